@@ -1,0 +1,53 @@
+"""Every error that p2pmr raises on purpose. Each knows the command line's exit status."""
+
+
+class Error(Exception):
+    """The base of all p2pmr errors. Its text is written for the user."""
+
+    exit_status = 1
+
+
+class BadInput(Error, ValueError):
+    """An argument, file or setting is wrong. Nothing ran."""
+
+    exit_status = 2
+
+
+class UnknownTask(BadInput):
+    """No task has this name."""
+
+
+class NameInUse(BadInput):
+    """Two live peers have one name."""
+
+
+class NoPeerMatched(Error):
+    """The target names no peer of the pool."""
+
+
+class Incomplete(Error):
+    """The value of an answer that lacks some peers was read without `partial=True`."""
+
+
+class QueryFailed(Error):
+    """The task's `on_error`, `finish` or `render` failed, so there is no value."""
+
+
+class Unreachable(Error):
+    """No peer could take the call."""
+
+    exit_status = 3
+
+
+class NotReady(Unreachable):
+    """The peer has not joined its pool yet, or is leaving it."""
+
+
+class Overloaded(Unreachable):
+    """The peer has as many queries in flight as it accepts."""
+
+
+class Refused(Error):
+    """The caller's credentials do not allow the call."""
+
+    exit_status = 3
