@@ -12,3 +12,7 @@ class Access(msgspec.Struct, frozen=True):
     """Files outside the roots are served too."""
     cwd: bytes = b""
     """Where a relative pattern is tried if no root has a match."""
+
+
+class Outside(PermissionError):
+    """A path leads out of the roots. Nothing is known of what is there."""

@@ -1,0 +1,64 @@
+"""Who reads what. Pure, so that readers of one listing agree without talking."""
+
+import heapq
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from p2pmr.files.listing import File
+
+# Weights are in bytes of plain text.
+_OPENING_WEIGHT = 4096
+_COMPRESSION_RATIO = 5
+
+
+class Split(NamedTuple):
+    """The lines of `file` that begin at a byte in [start, end). With no `end`, all of the rest."""
+
+    file: File
+    start: int = 0
+    end: int | None = None
+
+
+def share_out(files: Sequence[File], count: int, *, cut: bool) -> list[list[Split]]:
+    """`count` shares of about equal work, each in order of path. Without `cut`, files stay whole."""
+    shares: list[list[Split]] = [[] for _ in range(count)]
+    whole = [file for file in files if not (cut and _can_cut(file))]
+    loads = [(0, reader) for reader in range(count)]
+    for file in sorted(whole, key=_weight, reverse=True):
+        load, reader = loads[0]
+        heapq.heapreplace(loads, (load + _weight(file), reader))
+        shares[reader].append(Split(file))
+
+    # The files that can be cut are poured in, to bring the readers up to one level.
+    rest = [file for file in files if cut and _can_cut(file)]
+    level = _level([load for load, _ in loads], sum(map(_weight, rest)))
+    rooms = ((reader, level - load) for load, reader in sorted(loads))
+    room = 0
+    for file in rest:
+        start, size = 0, file.size or 0
+        while start < size:
+            while room <= 0:
+                reader, room = next(rooms)
+            end = min(size, start + room)
+            shares[reader].append(Split(file, start, end))
+            room -= end - start
+            start = end
+        room -= _OPENING_WEIGHT
+    return [sorted(share, key=lambda split: split.file.name) for share in shares]
+
+
+def _can_cut(file: File) -> bool:
+    return bool(file.size) and not file.compression
+
+
+def _weight(file: File) -> int:
+    return _OPENING_WEIGHT + (file.size or 0) * (_COMPRESSION_RATIO if file.compression else 1)
+
+
+def _level(loads: list[int], amount: int) -> int:
+    """The height that `amount` reaches when it is poured over `loads`."""
+    levels = []
+    for readers, load in enumerate(sorted(loads), 1):
+        amount += load
+        levels.append(-(-amount // readers))
+    return min(levels)

@@ -1,0 +1,138 @@
+"""From a split to clean text: UTF-8, whole lines, each ended by one line feed."""
+
+import codecs
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Annotated, BinaryIO
+
+import msgspec
+
+from p2pmr.errors import BadInput
+from p2pmr.files import compression
+from p2pmr.files.listing import File, changed, check_unchanged
+from p2pmr.files.patterns import unreadable
+from p2pmr.files.splits import Split
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+CHUNK_BYTES = 1 << 20
+MAX_LINE_BYTES = 64 << 20
+_SCAN_BYTES = 1 << 16
+
+Encoding = Annotated[str, msgspec.Meta(description="The files' text encoding, such as utf-16 or cp1252.")]
+"""The type of an `Args` field that names an encoding."""
+
+_LINE_END = re.compile(rb"\r\n?|\n")
+# A byte order mark, or else ASCII with a zero beside every character.
+_WIDE_TEXT = re.compile(rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|\0{0,3}(?:[\t-~](?:\0|\0\0\0)){4}")
+
+
+def codec_name(encoding: str) -> str:
+    """Python's own name for `encoding`. Raises BadInput if it is no text encoding."""
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding)
+        return codecs.lookup(encoding).name.removesuffix("-sig")
+    except (LookupError, ValueError):
+        raise BadInput(f"unknown encoding {encoding!r}") from None
+
+
+def read_split(fs: "AbstractFileSystem", split: Split, codec: str = "utf-8") -> Iterator[bytes]:
+    """The split's text, a run of lines at a time. Only plain UTF-8 files may be split in parts."""
+    file = split.file
+    try:
+        with fs.open(os.fsdecode(file.real), "rb") as stream:
+            check_unchanged(file, stream)
+            start = _next_line_start(stream, file, split.start)
+            end = file.size if split.end is None else _next_line_start(stream, file, split.end)
+            chunks = _read_range(stream, file, start, end)
+            if file.compression:
+                chunks = compression.decompress(file.compression, chunks, CHUNK_BYTES)
+            if codec != "utf-8":
+                chunks = _as_utf8(chunks, codec)
+            if start == 0:
+                chunks = _without_mark(chunks, file)
+            yield from _whole_lines(_with_line_feeds(chunks), file)
+            check_unchanged(file, stream)
+    except OSError as error:
+        raise unreadable(file.name, error) from None
+    except UnicodeError as error:
+        reason = getattr(error, "reason", error)
+        raise BadInput(f"{file.name} is not {codec} text ({reason}): check --encoding") from None
+
+
+def _next_line_start(stream: BinaryIO, file: File, offset: int) -> int:
+    """The first offset at or after `offset` where a line begins, or the listed end."""
+    if offset in (0, file.size):
+        return offset
+    assert file.size is not None
+    for position in range(offset - 1, file.size, _SCAN_BYTES):
+        if position - offset > MAX_LINE_BYTES:
+            raise _too_long(file)
+        # One byte more, to see the line feed after a carriage return.
+        window = b"".join(_read_range(stream, file, position, min(position + _SCAN_BYTES + 1, file.size)))
+        if (match := _LINE_END.search(window)) and match.start() < _SCAN_BYTES:
+            return position + match.end()
+    return file.size
+
+
+def _read_range(stream: BinaryIO, file: File, start: int, end: int | None) -> Iterator[bytes]:
+    if end is None:
+        # Unlike the stream, this raises when a file such as /proc/kmsg has nothing to give yet.
+        yield from iter(lambda: os.read(stream.fileno(), _SCAN_BYTES), b"")
+        return
+    stream.seek(start)
+    while start < end:
+        if not (chunk := stream.read(min(end - start, CHUNK_BYTES))):
+            raise changed(file)
+        start += len(chunk)
+        yield chunk
+
+
+def _as_utf8(chunks: Iterable[bytes], codec: str) -> Iterator[bytes]:
+    for text in codecs.iterdecode(chunks, codec, "surrogateescape"):
+        yield text.encode(errors="surrogateescape")
+
+
+def _without_mark(chunks: Iterator[bytes], file: File) -> Iterator[bytes]:
+    head = b""
+    for chunk in chunks:
+        head += chunk
+        if len(head) >= 20:
+            break
+    if _WIDE_TEXT.match(head):
+        raise BadInput(f"{file.name} looks like UTF-16 or UTF-32 text: name it, as in --encoding utf-16")
+    yield head.removeprefix(codecs.BOM_UTF8)
+    yield from chunks
+
+
+def _with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    after_return = False
+    for chunk in filter(None, chunks):
+        text = chunk.removeprefix(b"\n") if after_return else chunk
+        after_return = chunk.endswith(b"\r")
+        yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+
+
+def _whole_lines(chunks: Iterable[bytes], file: File) -> Iterator[bytes]:
+    begun: list[bytes] = []
+    length = 0
+    for chunk in chunks:
+        first_end = chunk.find(b"\n")
+        length += len(chunk) if first_end < 0 else first_end
+        if length > MAX_LINE_BYTES:
+            raise _too_long(file)
+        if first_end < 0:
+            begun.append(chunk)
+            continue
+        cut = chunk.rfind(b"\n") + 1
+        yield b"".join([*begun, memoryview(chunk)[:cut]])
+        begun, length = [chunk[cut:]], len(chunk) - cut
+    if length:
+        yield b"".join([*begun, b"\n"])
+
+
+def _too_long(file: File) -> BadInput:
+    return BadInput(f"{file.name} has a line past the limit of {MAX_LINE_BYTES >> 20} MiB")
