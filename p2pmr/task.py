@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 CACHE_ENTRIES = 64
 
-Paths = Annotated[list[str], msgspec.Meta(min_length=1, description="Files, folders or globs.", title="Paths")]
+Paths = Annotated[
+    list[str], msgspec.Meta(min_length=1, description="Files, folders or globs.", title="Paths")
+]
 """The type of an `Args` field that names files. A local pool lists them before any map runs."""
 
 
@@ -72,6 +74,8 @@ class Setting(Protocol):
     def reduce_arg(self) -> Any: ...
     def share(self) -> tuple[int, int]: ...
     def arc(self) -> list[str]: ...
+    def broadcast(self, fanout: int | None) -> list[list[str]]: ...
+    def greedy(self, address: str) -> list[list[str]]: ...
     def tree(self) -> list[Edge]: ...
     def reader(self) -> "Reader": ...
     def cache(self) -> MutableMapping[Any, Any]: ...
@@ -116,6 +120,17 @@ class Context:
     def arc(self) -> list[str]:
         """In `generate_tree`: the names of the peers left to reach, in ring order after this one."""
         return self._setting.arc()
+
+    def broadcast(self, fanout: int | None = None) -> list[Route]:
+        """In `generate_tree`: routes that tile the arc among at most `fanout` children."""
+        return self._routes(self._setting.broadcast(fanout))
+
+    def greedy(self, address: str) -> list[Route]:
+        """In `generate_tree`: the next hop toward the peer nearest a ring address or a name's address."""
+        return self._routes(self._setting.greedy(address))
+
+    def _routes(self, arcs: list[list[str]]) -> list[Route]:
+        return [Route(arc[0], arc[1:], self.gen_arg) for arc in arcs]
 
     @cached_property
     def tree(self) -> list[Edge]:
@@ -166,10 +181,7 @@ class Task:
 
     def generate_tree(self, ctx: Context) -> Iterable[Route]:
         """Routes to this peer's children. Peers of `ctx.arc` on no route are skipped."""
-        # Not at the top: most task processes never need the ring.
-        from p2pmr.ring import tile
-
-        return [Route(part[0], part[1:], ctx.gen_arg) for part in tile(ctx.arc)]
+        return ctx.broadcast()
 
     def on_error(self, ctx: Context, acc: Any, failure: Failure) -> Any:
         """Fold in a peer that failed or is missing, or raise to fail the whole query."""

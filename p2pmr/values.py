@@ -120,7 +120,7 @@ _MAX_DECIMAL_BITS = 14_000  # Python refuses decimal text past 4,300 digits
 
 
 def to_json(value: Any) -> str:
-    """The lossless JSON form of a decoded value, in ASCII."""
+    """The lossless JSON form of a value, in ASCII."""
     try:
         return json.dumps(_tagged(value, _PLAIN_JSON))
     except ValueError:  # an integer too long for decimal text
@@ -148,6 +148,9 @@ def _tagged(value: Any, plain: frozenset[type]) -> Any:
     if isinstance(value, list | tuple):
         return value if _all_of(value, plain) else [_tagged(item, plain) for item in value]
     if not isinstance(value, dict):
+        value = decode(encode(value))
+        if not hasattr(value, "dtype"):
+            return _tagged(value, plain)
         return {"$array": [value.dtype.str, value.shape, base64.b64encode(value.tobytes()).decode()]}
     if not _all_of(value, {str}) or (len(value) == 1 and next(iter(value)) in _JSON_TAGS):
         return {"$map": [[_tagged(key, plain), _tagged(item, plain)] for key, item in value.items()]}

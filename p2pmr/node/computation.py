@@ -1,0 +1,274 @@
+"""One request on one peer: ask the children, watch them, fold what comes, and reply once.
+
+Repair has one rule. Whatever part of a child's roster its reply does not account for is tiled again.
+A lost child is such a reply with nobody in it, and the child itself is then asked for its own value.
+"""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from p2pmr.node import coverage as fate
+from p2pmr.node import trees
+from p2pmr.node.coverage import NOBODY, Coverage, Part
+from p2pmr.node.events import (
+    BEAT,
+    Answer,
+    Beat,
+    CancelWork,
+    Disconnect,
+    Effects,
+    GenerateTree,
+    Outcome,
+    RunReduce,
+    Send,
+    Traits,
+    TreeGenerated,
+    Wake,
+    WarmUp,
+)
+from p2pmr.node.messages import RELAY_ONLY, CallId, Query, Reply, Request, Roster
+from p2pmr.node.state import (
+    Child,
+    State,
+    add_child_result,
+    try_next_reduce,
+    update_map,
+    update_reduce,
+    update_tree,
+)
+from p2pmr.node.table import Contact
+
+REROUTE_BEATS = 5
+"""Silence after which a child's arc goes to others. A false alarm costs only messages."""
+GIVE_UP_BEATS = 10
+"""Silence after which the child itself is missing."""
+FORGOTTEN_BEATS = 20
+"""A child that talks, but not of this request, has lost the request or its reply."""
+MAX_ATTEMPTS = 3
+WIND_UP_SECONDS = 0.5
+"""After a stop, the time that each level of the tree gets to hand up what it has."""
+
+
+def map_deadline(query: Query, began: float) -> float:
+    """All maps end at once, which leaves the rest of the timeout for the folds on the way up."""
+    return began + query.timeout - min(0.2 * query.timeout, 5.0)
+
+
+class MapReduceComputation(Struct, frozen=True, gc=False):
+    """Each method returns the next computation and adds its effects to `out`."""
+
+    id: int
+    parent: Contact | int | None
+    """Who gets the reply: a peer, a caller's ticket, or for a stop nobody."""
+    request: Request
+    query: Query
+    task: Traits | None
+    """None if this peer cannot run the task."""
+    began: float
+    deadline: float
+    fanout: int = trees.FANOUT
+    state: State = State()
+    beats: int = 0
+
+    def start(self, absent: Coverage, now: float, out: Effects) -> "MapReduceComputation":
+        """Reach the rest of the roster. `absent` are expected peers that nobody need ask."""
+        state = self.state if absent is NOBODY else update_tree(self.state, (), (), absent)
+        self._wake_if_due(now, out)
+        return self._advance(self._plan(state, self.request.roster[1:], now, out), out)
+
+    def map_finished(self, own: Part, out: Effects) -> "MapReduceComputation":
+        return self._advance(update_map(self.state, own), out)
+
+    def reduce_finished(self, outcome: Outcome, out: Effects) -> "MapReduceComputation":
+        return self._advance(update_reduce(self.state, outcome), out)
+
+    def tree_generated(self, event: TreeGenerated, now: float, out: Effects) -> "MapReduceComputation":
+        arc, names = event.arc, [seat.name for seat in event.arc]
+        if arc not in self.state.unplanned:
+            return self
+        routes = zip(trees.disjoint(names, (route for route, _ in event.routes)), event.routes, strict=True)
+        children = [Child(tuple(arc[p] for p in places), arg, now) for places, (_, arg) in routes if places]
+        reached = {seat.name for child in children for seat in child.roster}
+        rest = [name for name in names if name not in reached]
+        left_out = fate.failed(rest, event.error) if event.error else fate.skipped(rest)
+        return self._advance(self._call(self.state, arc, children, now, out, left_out), out)
+
+    def child_replied(
+        self, sender: Contact, reply: Reply, now: float, out: Effects
+    ) -> "MapReduceComputation":
+        place = reply.call.child
+        if not self.state.is_open(place) or (child := self.state.tree[place]).roster[0].name != sender.name:
+            return self
+        parts, rest = reply.parts, _handed_back(child.roster, reply.parts)
+        if rest is None:
+            parts = (Part(None, fate.failed([sender.name], "its reply did not match its roster")),)
+            rest = child.roster[1:]
+        parts = self._one_hop_up(parts, sender.name, now - child.sent)
+        state = self._plan(add_child_result(self.state, place, parts, reply.abort), rest, now, out)
+        if state.map_result is None and any(part.final for part in parts):
+            state = update_map(state, Part(None, fate.skipped(self._own_name())))
+        return self._advance(state, out)
+
+    def child_working(self, place: int, answered: int) -> "MapReduceComputation":
+        if not self.state.is_open(place):
+            return self
+        child = replace(self.state.tree[place], unmentioned=0, answered=answered)
+        return replace(self, state=replace(self.state, tree=self.state.tree.set(place, child)))
+
+    def link_lost(self, contact: Contact, now: float, out: Effects) -> "MapReduceComputation":
+        state = self.state
+        for place, child in state.open_children():
+            if child.roster[0].contact == contact:
+                state = self._retire(state, place, now, out)
+        return self if state is self.state else self._advance(state, out)
+
+    def beat(self, beat: Beat, patience: float, now: float, out: Effects) -> "MapReduceComputation":
+        state, reroute, give_up = self.state, round(REROUTE_BEATS * patience), GIVE_UP_BEATS * patience
+        for place, child in state.open_children():
+            contact = child.roster[0].contact
+            child = replace(
+                child,
+                silent=0 if contact in beat.heard else child.silent + 1,
+                unmentioned=0 if contact in beat.transferring else child.unmentioned + 1,
+            )
+            state = replace(state, tree=state.tree.set(place, child))
+            if child.silent >= give_up:
+                out.append(Disconnect(contact))
+                state = self._retire(state, place, now, out, ask_again=False)
+            elif child.silent == reroute or child.unmentioned >= FORGOTTEN_BEATS * patience:
+                state = self._retire(state, place, now, out)
+        if self.task and state.map_result is None and len(state.pending) > (not self.task.on_error):
+            out.append(WarmUp(self.task.name))
+        self._wake_if_due(now, out)
+        return replace(self, beats=self.beats + 1)._advance(state, out)
+
+    def wind_up(self, now: float, out: Effects) -> "MapReduceComputation":
+        """The query was stopped. Reply soon, but after the children, so that their folds count."""
+        deadline = min(self.deadline, now + WIND_UP_SECONDS * (self._height() + 1))
+        hurried = replace(self, deadline=deadline)
+        hurried._wake_if_due(now, out)
+        return hurried
+
+    def expire(self, out: Effects) -> "MapReduceComputation":
+        return self._reply(replace(self.state, done=True), out)
+
+    def answered(self) -> int:
+        """How many peers of the roster have a value on its way up."""
+        state = self.state
+        held = sum(len(part.coverage.answered) for part in state.unfolded())
+        return len(state.coverage.answered) + held + sum(child.answered for _, child in state.open_children())
+
+    def _advance(self, state: State, out: Effects) -> "MapReduceComputation":
+        task = self.task
+        state, part = try_next_reduce(state, task is not None, task is not None and task.on_error)
+        if state.done:
+            return self._reply(state, out)
+        if part is not None and state.reduce_result is not None:
+            out.append(RunReduce(self.id, self.query, state.reduce_result, part, self.deadline))
+        return replace(self, state=state)
+
+    def _plan(self, state: State, arc: Roster, now: float, out: Effects) -> State:
+        if not arc:
+            return state
+        gen_arg = self.request.gen_arg
+        if self.task and self.task.own_tree:
+            out.append(GenerateTree(self.id, self.query, arc, gen_arg, self.deadline))
+            return replace(state, unplanned=(*state.unplanned, arc))
+        children = [Child(tuple(part), gen_arg, now) for part in trees.tile(arc, self.fanout)]
+        return self._call(state, arc, children, now, out)
+
+    def _call(
+        self,
+        state: State,
+        arc: Roster,
+        children: list[Child],
+        now: float,
+        out: Effects,
+        left_out: Coverage = NOBODY,
+    ) -> State:
+        # Each level below takes an equal share of the time between the end of the maps and the deadline.
+        spare = max(0.0, self.deadline - max(now, map_deadline(self.query, self.began)))
+        time_left = self.deadline - now - spare / (self._height() + 1)
+        query, terms, age = self.request.query, self.request.terms, now - self.began
+        for place, child in enumerate(children, len(state.tree)):
+            request = Request(
+                CallId(self.id, place), query, terms, child.roster, age, time_left, child.gen_arg
+            )
+            out.append(Send(child.roster[0].contact, request))
+        return update_tree(state, arc, children, left_out)
+
+    def _retire(self, state: State, place: int, now: float, out: Effects, ask_again: bool = True) -> State:
+        child = state.tree[place]
+        head, rest = child.roster[:1], child.roster[1:]
+        if ask_again and child.attempt + 1 < MAX_ATTEMPTS:
+            alone = Child(head, child.gen_arg, now, child.attempt + 1, child.silent)
+            state = self._call(add_child_result(state, place, ()), head, [alone], now, out)
+        else:
+            state = add_child_result(state, place, [Part(None, fate.missing([head[0].name], fate.NO_ANSWER))])
+        return self._plan(state, rest, now, out)
+
+    def _reply(self, state: State, out: Effects) -> "MapReduceComputation":
+        if self.state.done:
+            return self
+        if state.reducing or state.unplanned:
+            out.append(CancelWork(self.id))
+        folded = Part(state.reduce_result, state.coverage, state.final and state.reduce_result is not None)
+        rest = self._unfinished(state)
+        if isinstance(self.parent, Contact):
+            out.append(Send(self.parent, Reply(self.request.call, (folded, *rest), state.abort)))
+        elif self.parent is not None:
+            out.append(_answer(self.parent, folded, rest, state.abort))
+        return replace(self, state=state)
+
+    def _unfinished(self, state: State) -> list[Part]:
+        """Everyone who is not in the fold. Values that missed their turn here go up to the parent."""
+        parts = state.unfolded()
+        waiting = [] if state.map_result else self._own_name()
+        if state.unplanned or len(state.child_reductions) < len(state.tree):
+            rosters = [*state.unplanned, *(child.roster for _, child in state.open_children())]
+            waiting += [seat.name for roster in rosters for seat in roster]
+        if waiting:
+            parts.append(
+                Part(None, fate.skipped(waiting) if state.final else fate.missing(waiting, fate.OUT_OF_TIME))
+            )
+        return parts
+
+    def _one_hop_up(self, parts: tuple[Part, ...], child: str, seconds: float) -> tuple[Part, ...]:
+        raised = [Part(p.value, replace(p.coverage, height=p.coverage.height + 1), p.final) for p in parts]
+        if self.request.terms.record_tree:
+            raised.append(Part(None, Coverage(edges=((self.request.roster[0].name, child, seconds),))))
+        return tuple(raised)
+
+    def _own_name(self) -> list[str]:
+        seat = self.request.roster[0]
+        return [] if seat.index == RELAY_ONLY else [seat.name]
+
+    def _height(self) -> int:
+        return trees.height(len(self.request.roster), self.fanout)
+
+    def _wake_if_due(self, now: float, out: Effects) -> None:
+        if self.deadline - now < 2 * BEAT:
+            out.append(Wake(self.id, self.deadline))
+
+
+def _handed_back(roster: Roster, parts: tuple[Part, ...]) -> Roster | None:
+    """The seats that a reply leaves out. None unless it has its sender, and only its roster, each once."""
+    names = [name for part in parts for name in part.coverage.names()]
+    covered = set(names)
+    rest = tuple(seat for seat in roster if seat.name not in covered)
+    valid = (
+        len(names) + len(rest) == len(roster)
+        and roster[0].name in covered
+        and all((part.value is None) != bool(part.coverage.answered) for part in parts)
+    )
+    return rest if valid else None
+
+
+def _answer(ticket: int, folded: Part, rest: list[Part], abort: str) -> Answer:
+    """The entry peer has no parent to hand values to, so those it did not fold are lost."""
+    unhandled = NOBODY
+    for part in rest:
+        names = part.coverage.answered
+        lost = fate.skipped(names) if folded.final else fate.missing(names, fate.OUT_OF_TIME)
+        unhandled = unhandled.merge(part.coverage.without_value(lost))
+    return Answer(ticket, replace(folded, coverage=folded.coverage.merge(unhandled)), unhandled, abort)

@@ -1,0 +1,70 @@
+"""Who is in a value. Coverage travels beside the value, and no task touches it."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+Reasons = tuple[tuple[str, str], ...]
+
+OUT_OF_TIME = "out of time"
+STOPPED = "stopped"
+NO_ANSWER = "no answer"
+KNOWN_DEAD = "known to be dead"
+NOT_A_MEMBER = "not a member of the pool"
+
+
+class Coverage(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
+    answered: tuple[str, ...] = ()
+    height: int = 0
+    failed: Reasons = ()
+    missing: Reasons = ()
+    skipped: tuple[str, ...] = ()
+    edges: tuple[tuple[str, str, float], ...] = ()
+
+    def merge(self, other: "Coverage") -> "Coverage":
+        return Coverage(
+            self.answered + other.answered,
+            max(self.height, other.height),
+            self.failed + other.failed,
+            self.missing + other.missing,
+            self.skipped + other.skipped,
+            self.edges + other.edges,
+        )
+
+    def names(self) -> Sequence[str]:
+        if not (self.failed or self.missing):
+            return self.answered + self.skipped
+        return [*self.answered, *self.skipped, *(name for name, _ in chain(self.failed, self.missing))]
+
+    def without_value(self, fate: "Coverage") -> "Coverage":
+        """This coverage once its value is lost, with `fate` saying what became of those who answered."""
+        return replace(self, answered=()).merge(fate)
+
+
+NOBODY = Coverage()
+
+
+class Part(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
+    """An encoded value and who is in it. With no value, nobody in it answered.
+
+    The failures beside a value have been through the task's `on_error`; those without one have not.
+    """
+
+    value: bytes | None
+    coverage: Coverage
+    final: bool = False
+    """The task asked to stop early with this value."""
+
+
+def failed(names: Iterable[str], message: str) -> Coverage:
+    return Coverage(failed=tuple((name, message) for name in names))
+
+
+def missing(names: Iterable[str], reason: str) -> Coverage:
+    return Coverage(missing=tuple((name, reason) for name in names))
+
+
+def skipped(names: Iterable[str]) -> Coverage:
+    return Coverage(skipped=tuple(names))

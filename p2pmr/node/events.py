@@ -1,0 +1,246 @@
+"""Events are facts that a driver reports to the node. Effects are commands that the node gives back.
+
+Times are seconds on the driver's monotonic clock, which no other peer shares.
+"""
+
+from collections.abc import Set
+
+from msgspec import Struct
+
+from p2pmr.errors import Error
+from p2pmr.node.coverage import Coverage, Part
+from p2pmr.node.messages import AnyMessage, Query, Roster
+from p2pmr.node.table import Contact, Member
+
+BEAT = 0.25
+"""Seconds from the end of one beat to the next. Silence is counted in beats, not in seconds, so a
+peer that was itself starved or frozen accuses nobody."""
+
+
+class Fact(Struct, frozen=True, gc=False):
+    pass
+
+
+class Traits(Fact, frozen=True):
+    """All that the node needs to know about a task."""
+
+    name: str
+    version: str = ""
+    own_tree: bool = False
+    on_error: bool = False
+    record_tree: bool = False
+    built_in: bool = False
+
+
+class Outcome(Fact, frozen=True):
+    """How a map or a reduce ended: with a value, with an error, or out of time."""
+
+    value: bytes | None = None
+    error: str = ""
+    final: bool = False
+    used_share: bool = False
+
+
+class Share(Fact, frozen=True):
+    """A peer's place among the live targeted peers, and among those that see the same disk."""
+
+    index: int
+    count: int
+    disk_index: int
+    disk_count: int
+
+
+class Started(Fact, frozen=True):
+    pass
+
+
+class Beat(Fact, frozen=True):
+    """Since the last beat: who sent anything, and with whom a large message is moving."""
+
+    heard: Set[Contact] = frozenset()
+    transferring: Set[Contact] = frozenset()
+
+
+class Received(Fact, frozen=True):
+    sender: Contact
+    message: AnyMessage
+    delay: float = 0.0
+    """An upper bound on the time since it was sent."""
+
+
+class LinkLost(Fact, frozen=True):
+    """A link broke or could not be made. Messages on it may or may not have arrived."""
+
+    contact: Contact
+
+
+class Introduced(Fact, frozen=True):
+    """A local pool hands each of its peers the whole table."""
+
+    members: tuple[Member, ...]
+
+
+class TaskAdded(Fact, frozen=True):
+    traits: Traits
+
+
+class ForgetAsked(Fact, frozen=True):
+    names: tuple[str, ...]
+
+
+class LeaveAsked(Fact, frozen=True):
+    pass
+
+
+class QueryAsked(Fact, frozen=True):
+    ticket: int
+    query: bytes
+    gen_arg: bytes
+    began: float
+    resumed: bool = False
+    """The caller already gave this query to another entry peer."""
+
+
+class StopAsked(Fact, frozen=True):
+    ticket: int
+
+
+class MapFinished(Fact, frozen=True):
+    query_id: str
+    outcome: Outcome
+
+
+class ReduceFinished(Fact, frozen=True):
+    computation: int
+    outcome: Outcome
+
+
+class TreeGenerated(Fact, frozen=True):
+    """Each route is a child and the peers behind it, with their `gen_arg`."""
+
+    computation: int
+    arc: Roster
+    routes: tuple[tuple[tuple[str, ...], bytes], ...] = ()
+    error: str = ""
+
+
+class Woken(Fact, frozen=True):
+    computation: int
+
+
+Event = (
+    Started
+    | Beat
+    | Received
+    | LinkLost
+    | Introduced
+    | TaskAdded
+    | ForgetAsked
+    | LeaveAsked
+    | QueryAsked
+    | StopAsked
+    | MapFinished
+    | ReduceFinished
+    | TreeGenerated
+    | Woken
+)
+
+
+class Send(Fact, frozen=True):
+    to: Contact
+    message: AnyMessage
+
+
+class Disconnect(Fact, frozen=True):
+    """Drop the links to a silent peer: after a partition, a new one works sooner than a stalled one."""
+
+    contact: Contact
+
+
+class RunMap(Fact, frozen=True):
+    """Report MapFinished by the deadline, and do not start after it."""
+
+    query: Query
+    share: Share
+    deadline: float
+
+
+class CancelMap(Fact, frozen=True):
+    query_id: str
+
+
+class RunReduce(Fact, frozen=True):
+    """Fold the part into `acc`: its value with `reduce`, or else its failures with `on_error`."""
+
+    computation: int
+    query: Query
+    acc: bytes
+    part: Part
+    deadline: float
+
+
+class GenerateTree(Fact, frozen=True):
+    computation: int
+    query: Query
+    arc: Roster
+    gen_arg: bytes
+    deadline: float
+
+
+class CancelWork(Fact, frozen=True):
+    """The computation is over: end its reduce and its tree generation."""
+
+    computation: int
+
+
+class WarmUp(Fact, frozen=True):
+    """Replies wait behind a map that may be killed. Have another process ready to fold them."""
+
+    task: str
+
+
+class Wake(Fact, frozen=True):
+    computation: int
+    at: float
+
+
+class ReportProgress(Fact, frozen=True):
+    ticket: int
+    answered: int
+    expected: int
+
+
+class Answer(Fact, frozen=True):
+    """The fold of a whole query. The failures in `unhandled` still await the task's `on_error`."""
+
+    ticket: int
+    part: Part
+    unhandled: Coverage
+    abort: str = ""
+
+
+class Reject(Fact, frozen=True):
+    ticket: int
+    error: Error
+
+
+class Quit(Fact, frozen=True):
+    error: Error
+
+
+Effect = (
+    Send
+    | Disconnect
+    | RunMap
+    | CancelMap
+    | RunReduce
+    | GenerateTree
+    | CancelWork
+    | WarmUp
+    | Wake
+    | ReportProgress
+    | Answer
+    | Reject
+    | Quit
+)
+Effects = list[Effect]

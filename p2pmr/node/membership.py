@@ -1,0 +1,224 @@
+"""Gossip membership: spread news, probe neighbours, and give verdicts.
+
+- Only a peer itself raises its incarnation, so it can overrule any report of its death.
+- Suspicion stays with the peer that has it, which asks others to probe too. Only verdicts travel.
+- A death is believed from fresh gossip alone. Found in another table it may date from a partition, so
+  the accused is told and probed instead. A peer that hears nobody keeps its verdicts to itself.
+- Records are never removed, so no old table can bring a forgotten peer back.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from msgspec import Struct
+from msgspec.structs import replace
+from pyrsistent import PMap, pmap
+
+from p2pmr.node.events import Beat, Disconnect, Effects, Send
+from p2pmr.node.messages import Ack, Gossip, Join, Ping, PingForMe, Sync, Vouch
+from p2pmr.node.table import BUCKETS, Contact, Member, Status, Table
+
+PROBE_BEATS = 4
+VERDICT_BEATS = 20
+HELPERS = 3
+MAX_ACCUSED = 16
+"""How many reports of death one sync follows up, so that a healed partition does not open every link."""
+
+_NO_AGES: PMap[str, int] = pmap()
+
+
+class Membership(Struct, frozen=True, gc=False):
+    me: Member
+    table: Table
+    seeds: tuple[str, ...] = ()
+    """Seeds that never answered. They may belong to a part of the pool that this one has not met."""
+    unanswered: PMap[str, int] = _NO_AGES
+    """The beats since each probed peer was last heard of."""
+    dead_for: PMap[str, int] = _NO_AGES
+    forget_after_beats: int | None = None
+    news: tuple[Member, ...] = ()
+    spoke: bool = False
+    """Gossip goes out at once, but at most once a beat."""
+    rival: Member | None = None
+    """A record of this peer's name that another process wrote, and that may still be running."""
+    beats: int = 0
+    last_heard: int = 0
+
+    def suspects(self) -> set[str]:
+        return {name for name, beats in self.unanswered.items() if beats > PROBE_BEATS}
+
+    def announce(self, me: Member, out: Effects) -> "Membership":
+        """Publish a new record of this peer, above every record of its name that it knows."""
+        known = self.table.members.get(me.name, me)
+        me = replace(me, incarnation=max(me.incarnation, known.incarnation) + 1)
+        return replace(self, me=me, table=self.table.put([me]), spoke=False)._spread([me], out)
+
+    def forget(self, names: Iterable[str], out: Effects) -> "Membership":
+        members = (self.table.members.get(name) for name in names)
+        return self.learn(
+            [replace(m, status=Status.LEFT) for m in members if m and m.status is Status.DEAD], out
+        )
+
+    def doubt(self, contact: Contact) -> "Membership":
+        """Probe this peer at the next beat."""
+        member = self.table.members.get(contact.name)
+        if not member or member.contact != contact or member.name == self.me.name:
+            return self
+        if member.status is not Status.ALIVE or member.name in self.unanswered:
+            return self
+        return replace(self, unanswered=self.unanswered.set(member.name, -1))
+
+    def receive(
+        self, sender: Contact, message: Ping | Ack | PingForMe | Vouch | Gossip | Sync, out: Effects
+    ) -> "Membership":
+        table = self.table
+        match message:
+            case Ping(digest, on_behalf_of):
+                differs = digest != table.digest and on_behalf_of is None
+                out.append(Send(sender, Ack(table.buckets if differs else (), on_behalf_of)))
+            case Ack(on_behalf_of=Contact() as asker):
+                out.append(Send(asker, Vouch(sender.name)))
+            case Ack(buckets) if len(buckets) == BUCKETS:
+                wanted = tuple(place for place in range(BUCKETS) if buckets[place] != table.buckets[place])
+                out.append(Send(sender, Sync(table.in_buckets(set(wanted)), wanted)))
+            case PingForMe(suspect):
+                out.append(Send(suspect, Ping(table.digest, sender)))
+                out.append(Send(sender, Ack()))
+            case Vouch(name):
+                return replace(self, unanswered=self.unanswered.discard(name))
+            case Gossip(members):
+                return self.learn(members, out)
+            case Sync(members, wanted):
+                synced = self.compare(members, out)
+                theirs = {member.name: member for member in members}
+                mine = synced.table.in_buckets(set(wanted)) if wanted else ()
+                if better := tuple(member for member in mine if member.overrules(theirs.get(member.name))):
+                    out.append(Send(sender, Sync(better)))
+                return synced
+        return self
+
+    def compare(self, members: Iterable[Member], out: Effects) -> "Membership":
+        """Learn from another peer's table."""
+        news = self.table.news_in(members)
+        accused = [m for m in news if m.name != self.me.name and is_hearsay(m, self.table)]
+        membership = self
+        turn = self.beats * MAX_ACCUSED % (len(accused) or 1)
+        for member in (accused[turn:] + accused[:turn])[:MAX_ACCUSED]:
+            out.append(Send(member.contact, Sync((member,))))
+            membership = membership.doubt(self.table.members[member.name].contact)
+        doubted = {member.name for member in accused}
+        return membership.learn(
+            [member for member in news if member.name not in doubted], out, pass_on_deaths=False
+        )
+
+    def learn(self, members: Iterable[Member], out: Effects, pass_on_deaths: bool = True) -> "Membership":
+        news = self.table.news_in(members)
+        if not news:
+            return self
+        others = [member for member in news if member.name != self.me.name]
+        unanswered = self.unanswered
+        for member in others:
+            unanswered = unanswered.discard(member.name) if unanswered else unanswered
+            if member.status is Status.DEAD:
+                out.append(Disconnect(member.contact))
+        membership = replace(self, table=self.table.put(others), unanswered=unanswered)
+        membership = membership._spread(
+            [m for m in others if pass_on_deaths or m.status is not Status.DEAD], out
+        )
+        about_me = next((member for member in news if member.name == self.me.name), None)
+        return membership._dispute(about_me, out) if about_me else membership
+
+    def overrule(self, record: Member, out: Effects) -> "Membership":
+        me = replace(self.me, incarnation=max(self.me.incarnation, record.incarnation))
+        return replace(self, rival=None).announce(me, out)
+
+    def beat(self, beat: Beat, patience: float, out: Effects) -> "Membership":
+        beats = self.beats + 1
+        membership = replace(
+            self, beats=beats, spoke=False, last_heard=beats if beat.heard else self.last_heard
+        )
+        if self.unanswered:
+            membership = membership._chase(beat, patience, out)
+        if beats % PROBE_BEATS == 0:
+            membership = membership._probe(beats // PROBE_BEATS, out)._expire(out)
+        return membership._spread((), out) if membership.news else membership
+
+    def _dispute(self, record: Member, out: Effects) -> "Membership":
+        if self.me.status is Status.LEFT:
+            return self
+        return replace(self, rival=record) if may_be_running(record, self.me) else self.overrule(record, out)
+
+    def _spread(self, records: Sequence[Member], out: Effects) -> "Membership":
+        news = (*self.news, *records)
+        if self.spoke or not news:
+            return replace(self, news=news)
+        gossip = Gossip(news)
+        out.extend(Send(neighbour.contact, gossip) for neighbour in self.table.neighbours(self.me.name))
+        return replace(self, news=(), spoke=True)
+
+    def _probe(self, turn: int, out: Effects) -> "Membership":
+        """One ping a period, whatever the pool's size: by turns the successor and another neighbour."""
+        if turn % 2 == 0:
+            self._seek_the_lost(turn // 2, out)
+        name = self.me.name
+        if turn % 2:
+            others = self.table.neighbours(name)[1:]
+            target = others[turn // 2 % len(others)] if others else None
+        else:
+            live = (member for member in self.table.walk(name) if member.status is Status.ALIVE)
+            target = next((member for member in live if member.name not in self.unanswered), None)
+        if target is None or target.name in self.unanswered:
+            return self
+        out.append(Send(target.contact, Ping(self.table.digest)))
+        return replace(self, unanswered=self.unanswered.set(target.name, 0))
+
+    def _seek_the_lost(self, turn: int, out: Effects) -> None:
+        """Call one dead peer or silent seed. Each dead peer is sought by the live peer before it."""
+        lost = []
+        for member in self.table.walk(self.me.name):
+            if member.status is Status.ALIVE:
+                break
+            if member.status is Status.DEAD:
+                lost.append(Send(member.contact, Ping(self.table.digest)))
+        lost += [Send(Contact("", seed), Join(seed)) for seed in self.seeds]
+        if lost:
+            out.append(lost[turn % len(lost)])
+
+    def _chase(self, beat: Beat, patience: float, out: Effects) -> "Membership":
+        unanswered, dead = {}, []
+        for name, before in sorted(self.unanswered.items()):
+            member, beats = self.table.members[name], before + 1
+            if before >= 0 and member.contact in beat.heard:
+                continue
+            if beats >= VERDICT_BEATS * patience:
+                dead.append(replace(member, status=Status.DEAD))
+                continue
+            unanswered[name] = beats
+            if beats % PROBE_BEATS == 0:
+                out.append(Send(member.contact, Ping(self.table.digest)))
+                helpers = self._helpers(beats // PROBE_BEATS, name) if beats else ()
+                out.extend(Send(helper.contact, PingForMe(member.contact)) for helper in helpers)
+        hears_others = self.beats - self.last_heard <= 2 * PROBE_BEATS
+        return replace(self, unanswered=pmap(unanswered)).learn(dead, out, pass_on_deaths=hears_others)
+
+    def _helpers(self, turn: int, suspect: str) -> Iterable[Member]:
+        others = [member for member in self.table.neighbours(self.me.name) if member.name != suspect]
+        start = turn * HELPERS % (len(others) or 1)
+        return islice(others[start:] + others[:start], HELPERS)
+
+    def _expire(self, out: Effects) -> "Membership":
+        if self.forget_after_beats is None:
+            return self
+        dead = (member.name for member in self.table.expected() if member.status is Status.DEAD)
+        dead_for = {name: self.dead_for.get(name, 0) + PROBE_BEATS for name in dead}
+        expired = [name for name, beats in dead_for.items() if beats > self.forget_after_beats]
+        return replace(self, dead_for=pmap(dead_for)).forget(expired, out)
+
+
+def is_hearsay(record: Member, table: Table) -> bool:
+    return record.status is Status.DEAD and table.is_alive(record.name)
+
+
+def may_be_running(record: Member, me: Member) -> bool:
+    """Whether a record of this peer's name could be another live process's."""
+    return record.boot != me.boot and record.address != me.address and record.status is not Status.LEFT

@@ -1,0 +1,148 @@
+"""What peers say to each other. Any message may be lost, late or overtaken."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from p2pmr.node.coverage import Part
+from p2pmr.node.table import Contact, Member
+from p2pmr.values import NONE
+
+MAX_TIMEOUT = 7 * 24 * 3600.0
+RELAY_ONLY = -1
+
+Seconds = Annotated[float, Meta(ge=-10 * MAX_TIMEOUT, le=10 * MAX_TIMEOUT)]
+
+
+class Record(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
+    pass
+
+
+class Query(Record, frozen=True):
+    """What the caller asks. It is forwarded as the caller's exact bytes."""
+
+    id: str
+    task: str
+    timeout: Seconds
+    map_arg: bytes = NONE
+    reduce_arg: bytes = NONE
+    on: str | None = None
+    alive_only: bool = False
+    version: str = ""
+    """If set, the version of the task that the caller insists on."""
+    cwd: bytes = b""
+    """The caller's folder, which only a local pool looks at."""
+
+
+class Seat(Record, frozen=True):
+    """One peer of a roster, as the entry peer knew it."""
+
+    name: str
+    address: str
+    boot: int
+    index: int
+    """Its place among the live targeted peers, or RELAY_ONLY."""
+
+    @property
+    def contact(self) -> Contact:
+        return Contact(self.name, self.address)
+
+
+Roster = tuple[Seat, ...]
+
+
+class Terms(Record, frozen=True):
+    """What the entry peer fixes for the whole tree."""
+
+    version: str
+    count: int
+    own_tree: bool = False
+    record_tree: bool = False
+    stop: bool = False
+    """Run nothing: end the query's work on every peer of the roster."""
+    outsiders: tuple[int, ...] = ()
+    """In a local pool, the indexes of the peers that do not share its disk."""
+
+
+class CallId(Record, frozen=True):
+    computation: int
+    child: int
+
+
+class Message(Record, frozen=True, tag=True):
+    pass
+
+
+class Request(Message, frozen=True):
+    """Answer for this roster, whose first seat is yours."""
+
+    call: CallId
+    query: bytes
+    terms: Terms
+    roster: Annotated[Roster, Meta(min_length=1)]
+    age: Seconds
+    time_left: Seconds
+    gen_arg: bytes = NONE
+
+
+class Reply(Message, frozen=True):
+    """Usually one part. More are what the sender could not fold; peers in none are handed back."""
+
+    call: CallId
+    parts: tuple[Part, ...]
+    abort: str = ""
+
+
+class Working(Message, frozen=True):
+    """These calls are still being served, and this many peers have answered in each."""
+
+    calls: tuple[tuple[CallId, int], ...]
+
+
+class Join(Message, frozen=True):
+    dialled: str
+
+
+class Welcome(Message, frozen=True):
+    dialled: str
+    boot: int
+    ready: bool
+    members: tuple[Member, ...]
+    waits_for: tuple[str, ...]
+    """If not ready: the peers that the sender is joining through, directly or not."""
+
+
+class Ping(Message, frozen=True):
+    digest: int
+    on_behalf_of: Contact | None = None
+
+
+class Ack(Message, frozen=True):
+    buckets: tuple[int, ...] = ()
+    """The table's bucket digests, if the ping's digest differed."""
+    on_behalf_of: Contact | None = None
+
+
+class PingForMe(Message, frozen=True):
+    suspect: Contact
+
+
+class Vouch(Message, frozen=True):
+    name: str
+
+
+class Gossip(Message, frozen=True):
+    """Fresh news, to believe and pass on."""
+
+    members: tuple[Member, ...]
+
+
+class Sync(Message, frozen=True):
+    """Records of any age. The receiver returns what it knows better in the `wanted` buckets."""
+
+    members: tuple[Member, ...]
+    wanted: tuple[int, ...] = ()
+
+
+MembershipMessage = Join | Welcome | Ping | Ack | PingForMe | Vouch | Gossip | Sync
+AnyMessage = Request | Reply | Working | MembershipMessage

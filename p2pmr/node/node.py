@@ -1,0 +1,144 @@
+"""The node: one peer's whole state, and the step that routes each event to its part."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from p2pmr.errors import NotReady
+from p2pmr.node import joining
+from p2pmr.node.events import (
+    Beat,
+    Disconnect,
+    Effects,
+    Event,
+    ForgetAsked,
+    Introduced,
+    LeaveAsked,
+    LinkLost,
+    MapFinished,
+    QueryAsked,
+    Received,
+    ReduceFinished,
+    Reject,
+    Send,
+    Started,
+    StopAsked,
+    TaskAdded,
+    TreeGenerated,
+    Woken,
+)
+from p2pmr.node.joining import Joining
+from p2pmr.node.membership import Membership
+from p2pmr.node.messages import Ack, Join, MembershipMessage, Ping, Reply, Request, Welcome, Working
+from p2pmr.node.queries import Queries
+from p2pmr.node.table import Contact, Status
+
+
+class Node(Struct, frozen=True, gc=False):
+    membership: Membership
+    queries: Queries
+    joining: Joining = Joining()
+    patience: float = 1.0
+    """Multiplies every wait for a silent peer."""
+
+    def not_ready(self) -> NotReady | None:
+        """Why the peer takes no caller's query now, if it does not."""
+        me = self.membership.me
+        if me.status is Status.LEFT:
+            return NotReady(f"{me.name} is not ready: it is leaving the pool")
+        return (
+            None
+            if self.joining.ready
+            else NotReady(f"{me.name} is not ready: it has not joined its pool yet")
+        )
+
+
+def step(node: Node, event: Event, now: float) -> tuple[Node, Effects]:
+    out: Effects = []
+    queries = _step_queries(node, event, now, out)
+    if queries is not None:
+        return Node(node.membership, queries, node.joining, node.patience), out
+    return _step_overlay(node, event, now, out), out
+
+
+def _step_queries(node: Node, event: Event, now: float, out: Effects) -> Queries | None:
+    """The events that concern queries alone, the most frequent first. None for any other."""
+    queries = node.queries
+    if isinstance(event, Received):
+        sender, message = event.sender, event.message
+        if isinstance(message, Request):
+            return queries.serve(sender, message, event.delay, now, out)
+        if isinstance(message, Reply):
+            key = message.call.computation
+            return queries.update(key, lambda each: each.child_replied(sender, message, now, out), now, out)
+        if isinstance(message, Working):
+            return queries.children_working(message, now, out)
+    elif isinstance(event, MapFinished):
+        return queries.map_finished(event, now, out)
+    elif isinstance(event, ReduceFinished):
+        return queries.update(
+            event.computation, lambda each: each.reduce_finished(event.outcome, out), now, out
+        )
+    elif isinstance(event, TreeGenerated):
+        return queries.update(event.computation, lambda each: each.tree_generated(event, now, out), now, out)
+    elif isinstance(event, QueryAsked):
+        if error := node.not_ready():
+            out.append(Reject(event.ticket, error))
+            return queries
+        return queries.enter(event, node.membership.table, now, out)
+    elif isinstance(event, StopAsked):
+        return queries.stop(event.ticket, now, out)
+    elif isinstance(event, Woken):
+        return queries.update(event.computation, lambda each: each.expire(out), now, out)
+    return None
+
+
+def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
+    membership, queries, join = node.membership, node.queries, node.joining
+    match event:
+        case Beat():
+            queries = queries.beat(event, node.patience, now, out)
+            for effect in out:
+                if isinstance(effect, Disconnect):
+                    membership = membership.doubt(effect.contact)
+            if not node.not_ready():
+                membership = membership.beat(event, node.patience, out)
+            join, membership = joining.beat(join, membership, out)
+        case Received(sender, message) if not isinstance(message, Request | Reply | Working):
+            join, membership = _receive(join, membership, sender, message, out)
+        case LinkLost(contact):
+            queries = queries.update_all(lambda each: each.link_lost(contact, now, out), now, out)
+            join, membership = joining.link_lost(join, membership.doubt(contact), contact, out)
+        case Started():
+            join, membership = joining.start(membership, out)
+        case Introduced(members):
+            join, membership = Joining(ready=True), replace(membership, table=membership.table.put(members))
+        case TaskAdded(traits):
+            queries = replace(queries, tasks=queries.tasks.set(traits.name, traits))
+            me = replace(
+                membership.me, tasks=tuple(sorted(t.name for t in queries.tasks.values() if not t.built_in))
+            )
+            membership = membership.announce(me, out) if join.ready else replace(membership, me=me)
+        case ForgetAsked(names):
+            membership = membership.forget(names, out)
+        case LeaveAsked():
+            me = replace(membership.me, status=Status.LEFT)
+            if join.ready and not membership.rival:
+                membership = membership.announce(me, out)
+            else:  # the name may be another peer's, so say nothing of it
+                join, membership = Joining(ready=True), replace(membership, me=me, rival=None)
+    return Node(membership, queries, join, node.patience)
+
+
+def _receive(
+    join: Joining, membership: Membership, sender: Contact, message: MembershipMessage, out: Effects
+) -> joining.Step:
+    if isinstance(message, Join):
+        if membership.me.status is not Status.LEFT:
+            out.append(Send(sender, joining.welcome(join, membership, message)))
+    elif isinstance(message, Welcome):
+        return joining.welcomed(join, membership, sender, message, out)
+    elif join.ready:
+        return join, membership.receive(sender, message, out)
+    elif isinstance(message, Ping):  # a pool that knows this peer is a better door than a dead seed
+        out += [Send(sender, Ack(on_behalf_of=message.on_behalf_of)), Send(sender, Join(sender.address))]
+    return join, membership

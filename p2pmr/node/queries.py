@@ -1,0 +1,251 @@
+"""All the queries on one peer: admit requests, give each a computation, and share map runs among them."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+from pyrsistent import PMap, pmap
+
+from p2pmr.errors import Error, Overloaded
+from p2pmr.node import coverage as fate
+from p2pmr.node import roster, runs, trees
+from p2pmr.node.computation import MapReduceComputation, map_deadline
+from p2pmr.node.coverage import NOBODY, Coverage, Part
+from p2pmr.node.events import (
+    Beat,
+    CancelMap,
+    Effects,
+    MapFinished,
+    QueryAsked,
+    Reject,
+    ReportProgress,
+    RunMap,
+    Send,
+    Traits,
+)
+from p2pmr.node.messages import RELAY_ONLY, CallId, Query, Reply, Request, Roster, Terms, Working
+from p2pmr.node.runs import Runs
+from p2pmr.node.table import Contact, Member, Table
+from p2pmr.values import NONE
+
+MAX_COMPUTATIONS = 4096
+MAX_QUERY_BYTES = 256 << 20
+"""The arguments of all the requests in flight on one peer."""
+EXPIRE_EVERY_BEATS = 20
+
+decode_query = msgspec.msgpack.Decoder(Query).decode
+
+Transition = Callable[[MapReduceComputation], MapReduceComputation]
+_NO_COMPUTATIONS: PMap[int, MapReduceComputation] = pmap()
+_NO_TASKS: PMap[str, Traits] = pmap()
+_NO_VALUE = Part(None, NOBODY)
+
+
+class Queries(Struct, frozen=True, gc=False):
+    name: str
+    boot: int
+    runs: Runs
+    next_id: int
+    """Starts at a random number, so that a late reply to an earlier process matches nothing."""
+    tasks: PMap[str, Traits] = _NO_TASKS
+    computations: PMap[int, MapReduceComputation] = _NO_COMPUTATIONS
+    fanout: int = trees.FANOUT
+    beats: int = 0
+
+    @staticmethod
+    def of(me: Member, now: float, fanout: int = trees.FANOUT) -> "Queries":
+        return Queries(me.name, me.boot, Runs(born=now), me.boot, fanout=fanout)
+
+    def enter(self, asked: QueryAsked, table: Table, now: float, out: Effects) -> "Queries":
+        """Become the root of a caller's query. The driver has checked its task and arguments."""
+        query = decode_query(asked.query)
+        try:
+            if self._is_full(asked.query, asked.gen_arg):
+                raise Overloaded(f"{self.name} has too many queries in flight; try again")
+            expected = roster.expect(table, self.name, query.on, query.alive_only, asked.resumed)
+        except Error as error:
+            out.append(Reject(asked.ticket, error))
+            return self
+        task = self.tasks[query.task]
+        terms = Terms(
+            task.version, expected.count, task.own_tree, task.record_tree, False, expected.outsiders
+        )
+        # The last quarter of the time after the maps is for `finish` and the way to the caller.
+        end = asked.began + query.timeout
+        deadline = end - (end - map_deadline(query, asked.began)) / 4
+        request = Request(CallId(0, 0), asked.query, terms, expected.roster, 0, 0, asked.gen_arg)
+        return self._open(
+            asked.ticket, request, query, task, asked.began, deadline, now, out, expected.absent
+        )
+
+    def serve(self, parent: Contact, request: Request, delay: float, now: float, out: Effects) -> "Queries":
+        try:
+            query = decode_query(request.query)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            return self._hand_back(parent, request, f"damaged query: {error}", out)
+        sent = now - delay
+        if request.roster[0].name != self.name:
+            return self
+        if sent + request.time_left <= now:
+            late = fate.missing((seat.name for seat in request.roster), fate.OUT_OF_TIME)
+            out.append(Send(parent, Reply(request.call, (Part(None, late),))))
+            return self
+        if request.terms.stop:
+            return self._sweep(parent, request, query, sent + request.time_left, now, out)
+        if self._is_full(request.query, request.gen_arg):
+            return self._hand_back(parent, request, "overloaded: too many queries in flight", out)
+        task = self.tasks.get(query.task)
+        if task is None or task.version != request.terms.version:
+            if request.terms.own_tree:  # without the task, it cannot know the routes
+                return self._hand_back(parent, request, self._lacks(query, request.terms), out)
+            task = None
+        return self._open(
+            parent, request, query, task, sent - request.age, sent + request.time_left, now, out
+        )
+
+    def map_finished(self, event: MapFinished, now: float, out: Effects) -> "Queries":
+        own = runs.own_part(self.name, event.outcome)
+        kept, waiting = self.runs.finish(event.query_id, own, event.outcome.used_share)
+        return replace(self, runs=kept)._deliver(own, waiting, now, out)
+
+    def children_working(self, working: Working, now: float, out: Effects) -> "Queries":
+        queries = self
+        for call, answered in working.calls:
+            if each := queries.computations.get(call.computation):
+                queries = queries._store(each.child_working(call.child, answered), now, out)
+        return queries
+
+    def stop(self, ticket: int, now: float, out: Effects) -> "Queries":
+        root = next((each for each in self.computations.values() if each.parent == ticket), None)
+        return self._start_sweep(root, root.request.roster[1:], now, out) if root else self
+
+    def beat(self, beat: Beat, patience: float, now: float, out: Effects) -> "Queries":
+        queries = self.update_all(lambda each: each.beat(beat, patience, now, out), now, out)
+        working: defaultdict[Contact, list[tuple[CallId, int]]] = defaultdict(list)
+        for each in queries.computations.values():
+            if each.beats < 2:  # most are over before anyone wonders
+                continue
+            if isinstance(each.parent, Contact):
+                working[each.parent].append((each.request.call, each.answered()))
+            elif each.parent is not None:
+                out.append(ReportProgress(each.parent, each.answered(), each.request.terms.count))
+        out.extend(Send(parent, Working(tuple(calls))) for parent, calls in working.items())
+        kept = queries.runs if self.beats % EXPIRE_EVERY_BEATS else queries.runs.expire(now)
+        return replace(queries, runs=kept, beats=self.beats + 1)
+
+    def update(self, key: int, transition: Transition, now: float, out: Effects) -> "Queries":
+        """Apply a transition to one computation, unless that is over."""
+        before = self.computations.get(key)
+        if before is None:
+            return self
+        after = transition(before)
+        return self if after is before else self._store(after, now, out)
+
+    def update_all(self, transition: Transition, now: float, out: Effects) -> "Queries":
+        queries = self
+        for key in sorted(self.computations):
+            queries = queries.update(key, transition, now, out)
+        return queries
+
+    def _open(
+        self,
+        parent: Contact | int | None,
+        request: Request,
+        query: Query,
+        task: Traits | None,
+        began: float,
+        deadline: float,
+        now: float,
+        out: Effects,
+        absent: Coverage = NOBODY,
+    ) -> "Queries":
+        computation = MapReduceComputation(
+            self.next_id, parent, request, query, task, began, deadline, self.fanout
+        )
+        computation = computation.start(absent, now, out)
+        kept, own = self._own_part(computation, now, out)
+        if own is not None:
+            computation = computation.map_finished(own, out)
+        return replace(self, runs=kept, next_id=self.next_id + 1)._store(computation, now, out)
+
+    def _own_part(
+        self, computation: MapReduceComputation, now: float, out: Effects
+    ) -> tuple[Runs, Part | None]:
+        """The peer's own part if it has one now. Otherwise the computation waits for the map run."""
+        query, terms, seat = computation.query, computation.request.terms, computation.request.roster[0]
+        if terms.stop:
+            return self.runs, Part(None, fate.skipped([self.name]))
+        if seat.index == RELAY_ONLY:
+            return self.runs, _NO_VALUE
+        if computation.task is None:
+            return self.runs, Part(None, fate.failed([self.name], self._lacks(query, terms)))
+        share, began = roster.share_of(seat, terms), computation.began
+        kept, own, is_new = self.runs.ask(
+            query, share, self.name, computation.id, began, seat.boot == self.boot, now
+        )
+        if is_new:
+            out.append(RunMap(query, share, min(map_deadline(query, began), computation.deadline)))
+        return kept, own
+
+    def _store(self, computation: MapReduceComputation, now: float, out: Effects) -> "Queries":
+        state = computation.state
+        if not state.done:
+            return replace(self, computations=self.computations.set(computation.id, computation))
+        queries = replace(self, computations=self.computations.discard(computation.id))
+        if isinstance(computation.parent, int) and (state.final or state.abort):
+            answered = set(state.coverage.answered)
+            busy = tuple(seat for seat in computation.request.roster[1:] if seat.name not in answered)
+            return queries._start_sweep(computation, busy, now, out)
+        return queries
+
+    def _deliver(self, own: Part, waiting: tuple[int, ...], now: float, out: Effects) -> "Queries":
+        queries = self
+        for key in waiting:
+            queries = queries.update(key, lambda each: each.map_finished(own, out), now, out)
+        return queries
+
+    def _start_sweep(self, root: MapReduceComputation, others: Roster, now: float, out: Effects) -> "Queries":
+        """A stop travels as a request of its own, so it too finds its way round lost relays."""
+        query = replace(root.query, map_arg=NONE, reduce_arg=NONE)
+        seats = (root.request.roster[0], *others)
+        request = Request(CallId(0, 0), msgspec.msgpack.encode(query), Terms("", 0, stop=True), seats, 0, 0)
+        return self._sweep(None, request, query, root.deadline, now, out)
+
+    def _sweep(
+        self,
+        parent: Contact | None,
+        request: Request,
+        query: Query,
+        deadline: float,
+        now: float,
+        out: Effects,
+    ) -> "Queries":
+        kept, waiting = self.runs.stop(query, self.name, now)
+        if waiting:
+            out.append(CancelMap(query.id))
+        queries = replace(self, runs=kept)._open(parent, request, query, None, now, deadline, now, out)
+        for each in queries.computations.values():
+            if each.query.id == query.id and not each.request.terms.stop:
+                queries = queries.update(each.id, lambda current: current.wind_up(now, out), now, out)
+        return queries._deliver(runs.stopped(self.name), waiting, now, out)
+
+    def _hand_back(self, parent: Contact, request: Request, why: str, out: Effects) -> "Queries":
+        """Fail for this peer alone. The parent finds other relays for the rest of the roster."""
+        out.append(Send(parent, Reply(request.call, (Part(None, fate.failed([self.name], why)),))))
+        return self
+
+    def _lacks(self, query: Query, terms: Terms) -> str:
+        task = self.tasks.get(query.task)
+        if task is None:
+            return f"it has no task named {query.task!r}"
+        return f"it has version {task.version!r} of {query.task!r}, and the entry peer has {terms.version!r}"
+
+    def _is_full(self, query: bytes, gen_arg: bytes) -> bool:
+        size = len(query) + len(gen_arg)
+        if size > MAX_QUERY_BYTES // MAX_COMPUTATIONS:  # small ones are bounded by their number
+            size += sum(
+                len(each.request.query) + len(each.request.gen_arg) for each in self.computations.values()
+            )
+        return len(self.computations) >= MAX_COMPUTATIONS or size > MAX_QUERY_BYTES

@@ -1,0 +1,134 @@
+"""Map runs, kept by query so that a map runs at most once however often the peer is asked.
+
+A peer can be sure that a map has not run only if it remembers every run since the query began. It
+does not after a restart or an eviction, and then it says "outcome unknown" instead of running it.
+"""
+
+from msgspec import Struct
+from msgspec.structs import replace
+from pyrsistent import PMap, pmap
+
+from p2pmr.node.coverage import OUT_OF_TIME, STOPPED, Coverage, Part, failed, missing
+from p2pmr.node.events import Outcome, Share
+from p2pmr.node.messages import Query
+
+MAX_RUNS = 20_000
+MAX_KEPT_BYTES = 256 << 20
+
+RESTARTED = "outcome unknown: the peer restarted since the query began"
+FORGOTTEN = "outcome unknown: the peer has served too many queries since this one began"
+DROPPED = "the map ran, but its value was dropped to bound memory"
+OTHER_QUERY = "this query id was already used with another task or argument"
+OTHER_SHARE = "the map already ran with another share of the work"
+
+_NO_RUNS: PMap[str, "Run"] = pmap()
+
+
+class Run(Struct, frozen=True, gc=False):
+    seen: float
+    keep_until: float
+    fingerprint: int | None
+    share: Share | None
+    """The share that its value depends on, or may yet."""
+    result: Part | None = None
+    waiting: tuple[int, ...] = ()
+    """The computations that want the result."""
+
+
+class Runs(Struct, frozen=True, gc=False):
+    born: float
+    by_query: PMap[str, Run] = _NO_RUNS
+    kept_bytes: int = 0
+    forgotten_until: float = float("-inf")
+    max_runs: int = MAX_RUNS
+    max_kept_bytes: int = MAX_KEPT_BYTES
+
+    def ask(
+        self, query: Query, share: Share, name: str, waiter: int, began: float, same_boot: bool, now: float
+    ) -> tuple["Runs", Part | None, bool]:
+        """The peer's own part if it is known already, and whether the map must now be started.
+
+        `began` is never later than the truth. `same_boot`: the entry peer knew this very process.
+        """
+        fingerprint = hash((query.task, query.map_arg))
+        run = self.by_query.get(query.id)
+        if run is None:
+            if began <= self.born and not same_boot:
+                return self, _failure(name, RESTARTED), False
+            if began <= self.forgotten_until:
+                return self, _failure(name, FORGOTTEN), False
+            return (
+                self._add(query.id, Run(now, now + query.timeout, fingerprint, share, None, (waiter,))),
+                None,
+                True,
+            )
+        if run.fingerprint not in (None, fingerprint):
+            return self, _failure(name, OTHER_QUERY), False
+        if run.share not in (None, share):
+            return self, _failure(name, OTHER_SHARE), False
+        if run.result is not None:
+            return self, run.result, False
+        run = replace(run, waiting=(*run.waiting, waiter))
+        return replace(self, by_query=self.by_query.set(query.id, run)), None, False
+
+    def finish(self, query_id: str, own: Part, used_share: bool) -> tuple["Runs", tuple[int, ...]]:
+        """Keep the result, and say who waited for it."""
+        run = self.by_query.get(query_id)
+        if run is None or run.result is not None:
+            return self, ()
+        finished = Run(run.seen, run.keep_until, run.fingerprint, run.share if used_share else None, own)
+        runs = replace(
+            self, by_query=self.by_query.set(query_id, finished), kept_bytes=self.kept_bytes + _size(finished)
+        )
+        return (runs._drop_values() if runs.kept_bytes > runs.max_kept_bytes else runs), run.waiting
+
+    def stop(self, query: Query, name: str, now: float) -> tuple["Runs", tuple[int, ...]]:
+        """End a running map, or see to it that one which has not started never will."""
+        if query.id not in self.by_query:
+            return self._add(query.id, Run(now, now + query.timeout, None, None, stopped(name))), ()
+        return self.finish(query.id, stopped(name), used_share=False)
+
+    def expire(self, now: float) -> "Runs":
+        """Drop the runs of queries past their deadline, which no request can start again."""
+        kept = {key: run for key, run in self.by_query.items() if run.keep_until > now or run.result is None}
+        return self if len(kept) == len(self.by_query) else self._holding(kept)
+
+    def _add(self, query_id: str, run: Run) -> "Runs":
+        runs = self._forget_older_half() if len(self.by_query) >= self.max_runs else self
+        return replace(runs, by_query=runs.by_query.set(query_id, run))
+
+    def _forget_older_half(self) -> "Runs":
+        horizon = sorted(run.seen for run in self.by_query.values())[len(self.by_query) // 2]
+        kept = {key: run for key, run in self.by_query.items() if run.seen > horizon or run.result is None}
+        return replace(self._holding(kept), forgotten_until=max(horizon, self.forgotten_until))
+
+    def _drop_values(self) -> "Runs":
+        """The largest go first, so that one query's bulk does not cost many small ones their repair."""
+        kept, size = dict(self.by_query.items()), self.kept_bytes
+        for key, run in sorted(kept.items(), key=lambda item: (-_size(item[1]), item[1].seen, item[0])):
+            if size <= self.max_kept_bytes // 2 or run.result is None or run.result.value is None:
+                break
+            size -= _size(run)
+            kept[key] = replace(run, result=_failure(run.result.coverage.answered[0], DROPPED))
+        return self._holding(kept)
+
+    def _holding(self, kept: dict[str, Run]) -> "Runs":
+        return replace(self, by_query=pmap(kept), kept_bytes=sum(map(_size, kept.values())))
+
+
+def own_part(name: str, outcome: Outcome) -> Part:
+    if outcome.value is not None:
+        return Part(outcome.value, Coverage((name,)), outcome.final)
+    return _failure(name, outcome.error) if outcome.error else Part(None, missing([name], OUT_OF_TIME))
+
+
+def stopped(name: str) -> Part:
+    return Part(None, missing([name], STOPPED))
+
+
+def _failure(name: str, message: str) -> Part:
+    return Part(None, failed([name], message))
+
+
+def _size(run: Run) -> int:
+    return len(run.result.value or b"") if run.result else 0

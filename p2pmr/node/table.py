@@ -1,0 +1,122 @@
+"""The membership table: one record per name, in ring order, with a digest for anti-entropy."""
+
+import enum
+import hashlib
+import zlib
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache, reduce
+from operator import xor
+
+from msgspec import Struct
+from pyrsistent import PMap, pmap
+
+from p2pmr.node.ring import position, shortcut_ranks
+
+BUCKETS = 64
+
+
+class Status(enum.IntEnum):
+    """At one incarnation, a later status overrules an earlier one."""
+
+    ALIVE = 0
+    DEAD = 1
+    LEFT = 2
+
+
+class Contact(Struct, frozen=True, gc=False, array_like=True):
+    """Where to send. A seed has no name yet; otherwise whoever is at the address must have this one."""
+
+    name: str
+    address: str
+
+
+class Member(Struct, frozen=True, gc=False, array_like=True):
+    name: str
+    address: str
+    boot: int
+    """Random, and new with each start of the process."""
+    incarnation: int = 0
+    status: Status = Status.ALIVE
+    tags: tuple[tuple[str, str], ...] = ()
+    tasks: tuple[str, ...] = ()
+    """The names of its tasks, but for the built-in ones."""
+    shares_disk: bool = False
+
+    @property
+    def contact(self) -> Contact:
+        return Contact(self.name, self.address)
+
+    def overrules(self, other: "Member | None") -> bool:
+        return other is None or (
+            (self.incarnation, self.boot, self.status) > (other.incarnation, other.boot, other.status)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    members: PMap[str, Member] = field(default_factory=pmap)
+    ring: tuple[str, ...] = ()
+    buckets: tuple[int, ...] = (0,) * BUCKETS
+
+    def put(self, records: Collection[Member]) -> "Table":
+        """The table with these records, of distinct names, in place of any it had."""
+        if not records:
+            return self
+        members, buckets, added = self.members.evolver(), list(self.buckets), []
+        for record in records:
+            old = self.members.get(record.name)
+            if old is None:
+                added.append(record.name)
+            buckets[bucket_of(record.name)] ^= _fingerprint(record) ^ (_fingerprint(old) if old else 0)
+            members[record.name] = record
+        ring = tuple(sorted([*self.ring, *added], key=position)) if added else self.ring
+        return Table(members.persistent(), ring, tuple(buckets))
+
+    def news_in(self, records: Iterable[Member]) -> list[Member]:
+        """The records that overrule this table's."""
+        news: dict[str, Member] = {}
+        for record in records:
+            if record.overrules(news.get(record.name) or self.members.get(record.name)):
+                news[record.name] = record
+        return list(news.values())
+
+    @cached_property
+    def digest(self) -> int:
+        return reduce(xor, self.buckets)
+
+    def in_buckets(self, wanted: Collection[int]) -> tuple[Member, ...]:
+        return tuple(self.members[name] for name in self.ring if bucket_of(name) in wanted)
+
+    def is_alive(self, name: str) -> bool:
+        member = self.members.get(name)
+        return member is not None and member.status is Status.ALIVE
+
+    def expected(self) -> list[Member]:
+        """In ring order, everyone who has not left."""
+        return [member for name in self.ring if (member := self.members[name]).status is not Status.LEFT]
+
+    def walk(self, name: str, start: int = 1, step: int = 1) -> Iterator[Member]:
+        """Once round the ring from `start` places after the member `name`, leaving that member out."""
+        here, size = bisect_left(self.ring, position(name), key=position), len(self.ring)
+        for offset in range(size):
+            other = self.ring[(here + start + offset * step) % size]
+            if other != name:
+                yield self.members[other]
+
+    def neighbours(self, name: str) -> list[Member]:
+        """The live peers that `name` keeps links to: its successor first, shortcuts, its predecessor."""
+        walks = [self.walk(name, rank) for rank in shortcut_ranks(len(self.ring))] + [self.walk(name, -1, -1)]
+        found = (next((member for member in walk if member.status is Status.ALIVE), None) for walk in walks)
+        return list({member.name: member for member in found if member}.values())
+
+
+def bucket_of(name: str) -> int:
+    return zlib.crc32(name.encode()) % BUCKETS
+
+
+@lru_cache(maxsize=1024)
+def _fingerprint(member: Member) -> int:
+    version = f"{member.boot} {member.incarnation} {member.status:d} {member.name}"
+    return int.from_bytes(hashlib.blake2b(version.encode(), digest_size=8).digest()) >> 1
