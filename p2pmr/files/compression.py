@@ -3,11 +3,14 @@
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bz2 import BZ2Decompressor
+    from lzma import LZMADecompressor
+
     from _typeshed import WriteableBuffer
 
 _SIGNATURE = re.compile(
@@ -19,6 +22,7 @@ _SIGNATURE = re.compile(
     rb"|(?P<zip>PK\x03\x04)"
     rb"|(?P<lz4>\x04\x22\x4d\x18)"
 )
+_INPUT_BYTES = 1 << 16  # what is left of it is copied at the end of each member
 _SUFFIXES = {".gz": "gzip", ".bz2": "bzip2", ".xz": "xz", ".zst": "zstd"}
 
 
@@ -32,40 +36,43 @@ def decompress(kind: str, chunks: Iterator[bytes], chunk_bytes: int) -> Iterator
     """The content of `chunks`, at most `chunk_bytes` at a time. Damage raises OSError."""
     if kind not in _SUFFIXES.values():
         raise OSError(f"{kind} is not supported: unpack it, or use gzip, bzip2, xz or zstd")
+    import bz2
     import lzma
-    import zlib
+
+    from isal import igzip, isal_zlib
 
     source = io.BufferedReader(_Joined(chunks))
     try:
         if not source.peek(1):
             raise EOFError("the file is empty")
         if kind == "xz":
-            yield from _xz(source, chunk_bytes)
-        elif kind == "gzip":
-            import gzip
-
-            yield from iter(partial(gzip.GzipFile(fileobj=source).read, chunk_bytes), b"")
+            yield from _members(source, partial(lzma.LZMADecompressor, lzma.FORMAT_XZ), chunk_bytes)
+        elif kind == "bzip2":
+            yield from _members(source, bz2.BZ2Decompressor, chunk_bytes)
         else:
-            import pyarrow as pa
-
-            # Not Python's bz2, which stops without a word at a later member that is damaged.
-            stream = pa.CompressedInputStream(source, "bz2" if kind == "bzip2" else kind)
+            stream = igzip.open(source) if kind == "gzip" else _open_zstd(source)  # type: ignore[no-untyped-call]
             yield from iter(partial(stream.read, chunk_bytes), b"")
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except (OSError, EOFError, isal_zlib.error, lzma.LZMAError) as error:  # type: ignore[misc]
         raise OSError(f"damaged or incomplete {kind} data ({error})") from None
 
 
-def _xz(source: io.BufferedIOBase, chunk_bytes: int) -> Iterator[bytes]:
-    """`lzma.open` stops without a word at padding, or at a later member that is damaged."""
-    import lzma
+def _open_zstd(source: io.BufferedIOBase) -> Any:
+    import pyarrow as pa
 
+    return pa.CompressedInputStream(source, "zstd")
+
+
+def _members(
+    source: io.BufferedIOBase, begin: "Callable[[], BZ2Decompressor | LZMADecompressor]", chunk_bytes: int
+) -> Iterator[bytes]:
+    """`bz2.open` and `lzma.open` stop without a word at padding, or at a later member that is damaged."""
     data = b""
-    while data or (data := source.read(chunk_bytes)):
+    while data or (data := source.read(_INPUT_BYTES)):
         if not (data := data.lstrip(b"\0")):
             continue
-        member = lzma.LZMADecompressor(lzma.FORMAT_XZ)
+        member = begin()
         while not member.eof:
-            if member.needs_input and not (data := data or source.read(chunk_bytes)):
+            if member.needs_input and not (data := data or source.read(_INPUT_BYTES)):
                 raise EOFError("the end is missing")
             yield member.decompress(data, chunk_bytes)
             data = b""

@@ -50,10 +50,10 @@ def read_split(fs: "AbstractFileSystem", split: Split, codec: str = "utf-8") -> 
             chunks = _read_range(stream, file, start, end)
             if file.compression:
                 chunks = compression.decompress(file.compression, chunks, CHUNK_BYTES)
-            if codec != "utf-8":
-                chunks = _as_utf8(chunks, codec)
-            if start == 0:
+            if start == 0 and not codec.startswith(("utf-16", "utf-32")):
                 chunks = _without_mark(chunks, file)
+            if codec != "utf-8":
+                chunks = _without_mark(_as_utf8(chunks, codec), file)
             yield from _whole_lines(_with_line_feeds(chunks), file)
             check_unchanged(file, stream)
     except OSError as error:

@@ -1,0 +1,70 @@
+"""The grep kernel: pure functions that find the lines that match a translated pattern."""
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from p2pmr.builtin import ere
+from p2pmr.errors import BadInput
+from p2pmr.files.arrow import one_value, split_lines
+
+
+def check(pattern: ere.Pattern) -> None:
+    """Raise BadInput if RE2 cannot hold the pattern."""
+    try:
+        _matches(pa.array([""]), pattern.exact)
+    except pa.ArrowInvalid:
+        raise BadInput("bad pattern: it is too large, or its repeats multiply to more than 1000") from None
+
+
+def matching_rows(text: bytes, pattern: ere.Pattern) -> npt.NDArray[np.intp]:
+    """The numbers, from 0, of the matching lines of `text`, each of which ends in a line feed."""
+    text = _with_strays_as_characters(text)
+    if not _matches(one_value(text).view(pa.string()), pattern.rough)[0]:
+        return np.empty(0, np.intp)
+    lines = split_lines(text).view(pa.string())
+    rows = np.flatnonzero(_matches(lines, pattern.rough))
+    return rows if pattern.exact == pattern.rough else rows[_matches_exactly(lines.take(rows), pattern)]
+
+
+def _matches_exactly(lines: pa.Array, pattern: ere.Pattern) -> npt.NDArray[np.bool_]:
+    """Of lines that match roughly."""
+    found = np.ones(len(lines), bool)
+    unsettled = np.arange(len(lines))
+    if pattern.on_ascii is not None:
+        if pattern.on_ascii != pattern.rough:
+            found = _matches(lines, pattern.on_ascii)
+        unsettled = unsettled[~pc.string_is_ascii(lines).to_numpy(zero_copy_only=False)]
+    if len(unsettled):
+        lines = lines.take(unsettled)
+        found[unsettled] = _matches(_marked(lines, pattern.marks) if pattern.marks else lines, pattern.exact)
+    return found
+
+
+def _marked(lines: pa.Array, times: int) -> pa.Array:
+    word = f"{ere.WORD_START * times}\\0{ere.WORD_END * times}"
+    lines = _replace(lines.cast(pa.large_string()), ere.WORD_CHARACTER + "+", word)
+    # Where a word and its line have an edge in common, the marks alternate, to match in either order.
+    start, end = f"\\1{ere.LINE_START}" * times, f"{ere.LINE_END}\\3" * times
+    return _replace(lines, f"^({ere.WORD_START}?)(.*?)({ere.WORD_END}?)$", f"{start}\\0{end}")
+
+
+def _replace(lines: pa.Array, expression: str, replacement: str) -> pa.Array:
+    return pc.replace_substring_regex(lines, _encode(expression), _encode(replacement))
+
+
+def _matches(lines: pa.Array, expression: str) -> npt.NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(lines, expression).to_numpy(zero_copy_only=False))
+
+
+def _with_strays_as_characters(text: bytes) -> bytes:
+    try:
+        one_value(text).cast(pa.string())
+    except pa.ArrowInvalid:
+        return _encode(text.decode(errors="surrogateescape"))
+    return text
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
