@@ -92,10 +92,11 @@ def test_a_peer_with_no_roots_serves_nothing(root):
         Reader(Access(cwd=bytes(root))).check(str(root / "a.log"))
 
 
-@pytest.mark.parametrize("way", ["..", "sub/../..", "{outside}", "up", "*/../up", "u*"])
+@pytest.mark.parametrize("way", ["..", "sub/../..", "{outside}", "up", "*/../up", "u*", "loop/../up"])
 @pytest.mark.parametrize("rest", ["{}", "{}/key", "{}/*", "{}/**", "{}*/key", "{}/key/x"])
 def test_nothing_outside_is_served_or_revealed(root, way, rest):
     (root / "up").symlink_to(root.parent)
+    (root / "loop").symlink_to("loop")
     there = f"{way.format(outside=root.parent)}/{rest}"
     exists, absent = (refusal(root, there.format(name)) for name in ("data[1]-secret", "data[1]-absent"))
     assert exists.replace("secret", "absent") == absent

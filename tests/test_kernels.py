@@ -146,6 +146,7 @@ def found(pattern, lines, **options):
         (r"\bcaf\b", ["caf", "\u201ccaf\u201d"], ["caf\xe9", "decaf"]),
         ("\\<\xe9t\xe9\\>", ["l'\xe9t\xe9"], ["\xe9t\xe9s"]),
         (r"-\<|\>x", ["-a"], ["a-", "x"]),
+        (r"$^|\<-", [""], ["a", "-"]),
         ("a\nb", ["a", "b"], ["c"]),
     ],
 )

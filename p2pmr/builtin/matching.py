@@ -45,9 +45,11 @@ def _matches_exactly(lines: pa.Array, pattern: ere.Pattern) -> npt.NDArray[np.bo
 def _marked(lines: pa.Array, times: int) -> pa.Array:
     word = f"{ere.WORD_START * times}\\0{ere.WORD_END * times}"
     lines = _replace(lines.cast(pa.large_string()), ere.WORD_CHARACTER + "+", word)
-    # Where a word and its line have an edge in common, the marks alternate, to match in either order.
+    # Where two edges fall together, their marks alternate, so that they match in either order.
     start, end = f"\\1{ere.LINE_START}" * times, f"{ere.LINE_END}\\3" * times
-    return _replace(lines, f"^({ere.WORD_START}?)(.*?)({ere.WORD_END}?)$", f"{start}\\0{end}")
+    marked = _replace(lines, f"^({ere.WORD_START}?)(.*?)({ere.WORD_END}?)$", f"{start}\\0{end}")
+    empty = pa.array([_encode((ere.LINE_START + ere.LINE_END) * times)], pa.large_binary()).view(marked.type)
+    return pc.if_else(pc.equal(lines, ""), empty[0], marked)
 
 
 def _replace(lines: pa.Array, expression: str, replacement: str) -> pa.Array:

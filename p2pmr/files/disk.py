@@ -1,19 +1,23 @@
 """The local disk as a read-only fsspec filesystem that shows only what an `Access` allows.
 
 A path is resolved first, and nothing is done with it unless the result lies in a root. It is then
-opened one name at a time without following links, so a link swapped in meanwhile leads nowhere.
+reached one name at a time without following links, so a link swapped in meanwhile leads nowhere.
 """
 
 import errno
 import io
 import os
 import stat
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from fsspec import AbstractFileSystem
 
 from p2pmr.files.access import Access, Outside
+
+T = TypeVar("T")
 
 # Without O_NONBLOCK, opening a FIFO waits for a writer.
 _READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
@@ -33,9 +37,7 @@ class Disk(AbstractFileSystem):  # type: ignore[misc]
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         real = os.path.realpath(path)
-        if not self._anywhere:
-            self._root_of(real)
-        mode = os.lstat(real).st_mode
+        mode = self._reach(real, os.lstat).st_mode
         return _entry(path, real, is_file=stat.S_ISREG(mode), is_folder=stat.S_ISDIR(mode))
 
     def ls(self, path: str, detail: bool = True, **_: Any) -> list[Any]:
@@ -73,8 +75,12 @@ class Disk(AbstractFileSystem):  # type: ignore[misc]
         raise Outside
 
     def _descriptor(self, real: str, flags: int) -> int:
+        return self._reach(real, partial(os.open, flags=flags | os.O_NOFOLLOW))
+
+    def _reach(self, real: str, call: Callable[..., T]) -> T:
+        """`call` on the last name of `real`, from its folder."""
         if self._anywhere:
-            return os.open(real, flags)
+            return call(real)
         root = self._root_of(real)
         *folders, name = real[len(root) :].split("/")
         parent = os.open(root, _PASS_THROUGH)
@@ -82,7 +88,7 @@ class Disk(AbstractFileSystem):  # type: ignore[misc]
             for folder in folders:
                 parent, above = os.open(folder, _PASS_THROUGH | os.O_NOFOLLOW, dir_fd=parent), parent
                 os.close(above)
-            return os.open(name or ".", flags | os.O_NOFOLLOW, dir_fd=parent)
+            return call(name or ".", dir_fd=parent)
         finally:
             os.close(parent)
 

@@ -65,6 +65,7 @@ class _Search:
 
     def _step(self, entries: list[_Entry], part: str) -> list[_Entry]:
         """What one more part of the pattern leads to."""
+        entries = [entry for entry in entries if entry.kind in ("directory", "unknown")]
         if not _WILDCARD.search(part):
             return [_child(entry, part) for entry in entries]
         if part == "**":
