@@ -22,6 +22,7 @@ from p2pmr.errors import (
 
 if TYPE_CHECKING:
     from p2pmr.client import AsyncClient, Client
+    from p2pmr.net.asking import Stopper
     from p2pmr.peer import Peer
     from p2pmr.pool import LocalPool
     from p2pmr.result import Result
@@ -49,6 +50,7 @@ __all__ = [
     "Refused",
     "Result",
     "Route",
+    "Stopper",
     "Table",
     "Task",
     "UnknownTask",
@@ -61,6 +63,7 @@ _MODULE_OF = {
     "LocalPool": "pool",
     "Peer": "peer",
     "Result": "result",
+    "Stopper": "net.asking",
 }
 
 

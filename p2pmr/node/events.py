@@ -64,8 +64,8 @@ class Beat(Fact, frozen=True):
 class Received(Fact, frozen=True):
     sender: Contact
     message: AnyMessage
-    delay: float = 0.0
-    """An upper bound on the time since it was sent."""
+    sent: float
+    """When it was sent, on this peer's clock, and never later than the truth."""
 
 
 class LinkLost(Fact, frozen=True):

@@ -2,8 +2,9 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import DecodeError, Meta, Struct, msgpack
 
+from p2pmr.errors import BadInput
 from p2pmr.node.coverage import Part
 from p2pmr.node.table import Contact, Member
 from p2pmr.values import NONE
@@ -32,6 +33,16 @@ class Query(Record, frozen=True):
     """If set, the version of the task that the caller insists on."""
     cwd: bytes = b""
     """The caller's folder, which only a local pool looks at."""
+
+
+_query_decoder = msgpack.Decoder(Query)
+
+
+def decode_query(data: bytes) -> Query:
+    try:
+        return _query_decoder.decode(data)
+    except (DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BadInput(f"damaged query: {error}") from None
 
 
 class Seat(Record, frozen=True):

@@ -66,7 +66,7 @@ def _step_queries(node: Node, event: Event, now: float, out: Effects) -> Queries
     if isinstance(event, Received):
         sender, message = event.sender, event.message
         if isinstance(message, Request):
-            return queries.serve(sender, message, event.delay, now, out)
+            return queries.serve(sender, message, event.sent, now, out)
         if isinstance(message, Reply):
             key = message.call.computation
             return queries.update(key, lambda each: each.child_replied(sender, message, now, out), now, out)

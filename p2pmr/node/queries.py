@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pyrsistent import PMap, pmap
 
-from p2pmr.errors import Error, Overloaded
+from p2pmr.errors import BadInput, Error, Overloaded
 from p2pmr.node import coverage as fate
 from p2pmr.node import roster, runs, trees
 from p2pmr.node.computation import MapReduceComputation, map_deadline
@@ -25,7 +25,17 @@ from p2pmr.node.events import (
     Send,
     Traits,
 )
-from p2pmr.node.messages import RELAY_ONLY, CallId, Query, Reply, Request, Roster, Terms, Working
+from p2pmr.node.messages import (
+    RELAY_ONLY,
+    CallId,
+    Query,
+    Reply,
+    Request,
+    Roster,
+    Terms,
+    Working,
+    decode_query,
+)
 from p2pmr.node.runs import Runs
 from p2pmr.node.table import Contact, Member, Table
 from p2pmr.values import NONE
@@ -34,8 +44,6 @@ MAX_COMPUTATIONS = 4096
 MAX_QUERY_BYTES = 256 << 20
 """The arguments of all the requests in flight on one peer."""
 EXPIRE_EVERY_BEATS = 20
-
-decode_query = msgspec.msgpack.Decoder(Query).decode
 
 Transition = Callable[[MapReduceComputation], MapReduceComputation]
 _NO_COMPUTATIONS: PMap[int, MapReduceComputation] = pmap()
@@ -80,12 +88,11 @@ class Queries(Struct, frozen=True, gc=False):
             asked.ticket, request, query, task, asked.began, deadline, now, out, expected.absent
         )
 
-    def serve(self, parent: Contact, request: Request, delay: float, now: float, out: Effects) -> "Queries":
+    def serve(self, parent: Contact, request: Request, sent: float, now: float, out: Effects) -> "Queries":
         try:
             query = decode_query(request.query)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            return self._hand_back(parent, request, f"damaged query: {error}", out)
-        sent = now - delay
+        except BadInput as error:
+            return self._hand_back(parent, request, str(error), out)
         if request.roster[0].name != self.name:
             return self
         if sent + request.time_left <= now:

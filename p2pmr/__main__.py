@@ -1,0 +1,3 @@
+from p2pmr.cli import main
+
+main()

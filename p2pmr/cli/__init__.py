@@ -1,0 +1,56 @@
+"""The command line. Commands import what they need when they run, so `--help` stays quick."""
+
+import os
+import signal
+import sys
+
+import click
+
+from p2pmr.cli import credentials, peer, pool, query, simulate
+from p2pmr.errors import Error
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="p2pmr")
+def commands() -> None:
+    """MapReduce with no master. Try: p2pmr run --local 8 wordcount FILE...
+
+    Exit status: 0 complete; 1 something failed or is missing, or no peer matched; 2 bad usage or input;
+    3 no peer reachable, or access refused.
+    """
+
+
+for command in (
+    query.run,
+    query.members,
+    query.tasks,
+    query.forget,
+    peer.peer,
+    pool.pool,
+    credentials.credentials,
+    simulate.simulate,
+):
+    commands.add_command(command)
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        sys.exit(commands.main(prog_name="p2pmr", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(2)
+    except click.ClickException as error:
+        _fail(" ".join(error.format_message().split()), 2)
+    except Error as error:
+        _fail(str(error), error.exit_status)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(128 + signal.SIGINT)
+
+
+def _fail(message: str, status: int) -> None:
+    from p2pmr.values import printable
+
+    click.echo(f"p2pmr: {printable(message)}", err=True)
+    sys.exit(status)

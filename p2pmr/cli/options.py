@@ -1,0 +1,20 @@
+"""Options that several commands share."""
+
+import click
+
+peers = click.option(
+    "--peer",
+    "peers",
+    metavar="HOST:PORT",
+    multiple=True,
+    help="The peer to call; repeat it for more to fall back on. "
+    "[default: P2PMR_PEER, then the pool of `pool up`, then 127.0.0.1:7470]",
+)
+insecure = click.option("--insecure", is_flag=True, help="No TLS. Accepted on loopback only.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+tasks = click.option(
+    "--tasks", metavar="FILE_OR_DIR", multiple=True, help="Python files with task classes. May repeat."
+)
+data_dirs = click.option(
+    "--data-dir", "data_dirs", metavar="DIR", multiple=True, help="Serve files only from here. May repeat."
+)

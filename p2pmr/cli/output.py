@@ -1,0 +1,125 @@
+"""Printing. Results go to stdout, all else to stderr, and nothing from a peer can drive the terminal."""
+
+import contextlib
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import click
+
+from p2pmr import values
+from p2pmr.result import Result
+
+MAX_NAMES = 20
+MAX_PADDED_WIDTH = 60
+"""One long cell does not widen its whole column."""
+
+
+def show_result(result: Result, as_json: bool) -> None:
+    if as_json:
+        names = ("complete", "answered", "missing", "failed", "skipped", "stopped_early", "height", "elapsed")
+        rest = values.to_json({name: getattr(result, name) for name in names})
+        click.echo(f'{{"value": {values.printable(result.value)}, {rest[1:]}')
+        return
+    if isinstance(result.value, str):
+        click.echo(values.printable(result.value))
+    elif result.answered or result.value.rows != [[None]]:
+        show_table(result.value.columns, result.value.rows)
+        if result.value.note:
+            click.echo(values.printable(result.value.note), err=True)
+    click.echo(values.printable("\n".join(account(result))), err=True)
+
+
+def account(result: Result) -> list[str]:
+    """Why each failed peer failed, then one line on who answered."""
+    lines = [f"{_some(names)} failed: {message}" for message, names in _grouped(result.failed)]
+    expected = result.answered + len(result.failed) + len(result.missing) + len(result.skipped)
+    parts = [
+        f"{result.answered} of {expected} peers answered in {result.elapsed:.3f} s",
+        f"tree height {result.height}",
+    ]
+    if result.failed:
+        parts.append(f"failed: {_some(result.failed)}")
+    parts += [f"missing: {', '.join(names)} ({why})" for why, names in _grouped(result.why_missing)]
+    if result.stopped_early:
+        parts.append("stopped early")
+    if result.skipped:
+        parts.append(f"skipped: {_some(result.skipped)}")
+    return [*lines, "; ".join(parts)]
+
+
+def show_records(records: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        click.echo(values.to_json(records))
+    else:
+        show_table(*values.tabulate(records))
+
+
+def show_table(columns: Sequence[Any], rows: Sequence[Sequence[Any]]) -> None:
+    cells = [[values.cell(item) for item in row] for row in ([columns, *rows] if columns else rows)]
+    widths: defaultdict[int, int] = defaultdict(int)
+    for row in cells:
+        for place, cell in enumerate(row):
+            widths[place] = max(widths[place], min(_width(cell), MAX_PADDED_WIDTH))
+    textual = {place for row in rows for place, item in enumerate(row) if type(item) not in (int, float)}
+
+    def pad(place: int, cell: str) -> str:
+        room = " " * (widths[place] - _width(cell))
+        return room + cell if place not in textual else cell + room * (place < len(widths) - 1)
+
+    if cells:
+        click.echo("\n".join("  ".join(pad(*item) for item in enumerate(row)).rstrip(" ") for row in cells))
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    """On a terminal, a bar that appears with the first report of progress."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    with contextlib.ExitStack() as stack:
+        bars: list[Any] = []
+
+        def report(answered: int, expected: int) -> None:
+            if not bars:
+                from rich import console, progress
+
+                columns = (
+                    progress.BarColumn(),
+                    progress.MofNCompleteColumn(),
+                    "peers",
+                    progress.TimeElapsedColumn(),
+                )
+                bar = progress.Progress(*columns, console=console.Console(stderr=True), transient=True)
+                bars.extend((stack.enter_context(bar), bar.add_task("")))
+            bars[0].update(bars[1], completed=answered, total=expected)
+
+        yield report
+
+
+def natural(name: str) -> list[Any]:
+    """A sort key that puts p2 before p10."""
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(re.split(r"(\d+)", name))]
+
+
+def _grouped(reasons: Mapping[str, str]) -> list[tuple[str, list[str]]]:
+    groups = defaultdict(list)
+    for name in sorted(reasons, key=natural):
+        groups[reasons[name]].append(name)
+    return list(groups.items())
+
+
+def _some(names: Iterable[str]) -> str:
+    ordered = sorted(names, key=natural)
+    more = len(ordered) - MAX_NAMES
+    return ", ".join(ordered[:MAX_NAMES]) + (f" and {more} more" if more > 0 else "")
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)

@@ -1,0 +1,98 @@
+"""A task's ARGs on the command line, parsed from the description that its peer gives."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import click
+
+from p2pmr import values
+from p2pmr.errors import BadInput
+from p2pmr.running import arguments
+from p2pmr.running.calls import Field
+
+_CLICK_TYPES: dict[str, Any] = {"int": click.INT, "float": click.FLOAT, "bool": click.BOOL}
+
+
+class Described(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def help(self) -> str: ...
+    @property
+    def fields(self) -> tuple[Field, ...] | None: ...
+
+
+def from_json(option: str, text: str | None) -> Any:
+    try:
+        return None if text is None else values.from_json(text)
+    except BadInput as error:
+        raise BadInput(f"{option}: {error}") from None
+
+
+def parse(task: Described, words: Sequence[str], map_arg: Any) -> dict[str, Any]:
+    """Any field can be given as --name. Bare words fill the others in order."""
+    if task.fields is None:
+        raise BadInput(f"{task.name} declares no Args, so it takes no {words[0]!r}; pass JSON with --map-arg")
+    if not isinstance(map_arg, dict | None):
+        raise BadInput("beside ARGs, --map-arg must be a JSON object")
+    context = _command(task).make_context(task.name, list(words))
+    named = (context.params[_key(place)] for place in range(len(task.fields)))
+    texts = {
+        field.name: text for field, text in zip(task.fields, named, strict=True) if text not in (None, ())
+    }
+    given = dict(map_arg or {})
+    bare = context.params["bare"]
+    literal = set(words[words.index("--") + 1 :]) if "--" in words else set()
+    if unknown := [word for word in bare if word not in literal and _looks_like_option(word)]:
+        raise BadInput(f"{task.name} has no option {unknown[0]}; `p2pmr run {task.name} --help` lists them")
+    texts |= arguments.in_order([field for field in task.fields if field.name not in {*texts, *given}], bare)
+    for field in task.fields:
+        if field.name in texts:
+            text = texts[field.name]
+            given[field.name] = (
+                [_convert(field, each) for each in text] if field.many else _convert(field, text)
+            )
+    return given
+
+
+def help_for(task: Described) -> str:
+    command = _command(task)
+    return values.printable(command.get_help(click.Context(command, info_name=f"p2pmr run {task.name}")))
+
+
+def _command(task: Described) -> click.Command:
+    fields = task.fields or ()
+    usage = " ".join(field.name.upper() + "..." * field.many for field in fields if field.required)
+    params: list[click.Parameter] = [_option(place, field) for place, field in enumerate(fields)]
+    params.append(click.Argument(["bare"], nargs=-1, metavar=usage or "[ARG]..." * bool(fields)))
+    settings = {"ignore_unknown_options": True}  # so that -5 is a number
+    return click.Command(task.name, settings, params=params, help=task.help, add_help_option=False)
+
+
+def _option(place: int, field: Field) -> click.Option:
+    flag = f"--{field.name.replace('_', '-')}"
+    text = f"{field.help} [default: {field.default}]" if field.default not in ("", "False") else field.help
+    if field.kind == "bool" and not field.many:
+        return click.Option([_key(place), f"{flag}/--no-{flag[2:]}"], default=None, help=text.strip())
+    metavar = "|".join(field.choices) or {"str": "TEXT", "float": "NUMBER"}.get(
+        field.kind, field.kind.upper()
+    )
+    return click.Option([_key(place), flag], multiple=field.many, metavar=metavar, help=text.strip())
+
+
+def _key(place: int) -> str:
+    return f"field{place}"
+
+
+def _looks_like_option(word: str) -> bool:
+    return word.startswith("-") and word.lstrip("-")[:1].isalpha()
+
+
+def _convert(field: Field, text: Any) -> Any:
+    if field.kind == "json":
+        return from_json(field.name, text)
+    kind = click.Choice(field.choices) if field.choices else _CLICK_TYPES.get(field.kind)
+    try:
+        return kind.convert(text, None, None) if kind else text
+    except click.BadParameter as error:
+        raise BadInput(f"bad argument {field.name}: {error.message}") from None

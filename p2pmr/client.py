@@ -1,0 +1,256 @@
+"""`Client` and `AsyncClient`: run queries on a pool through any of its peers."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from time import monotonic
+from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
+
+from msgspec.structs import replace
+
+from p2pmr import addresses
+from p2pmr.errors import BadInput, Error, Refused, Unreachable
+from p2pmr.net import asking
+from p2pmr.net import mapreduce_pb2 as wire
+from p2pmr.net.asking import Ask, Progress, Stopper, TaskDescription
+from p2pmr.net.calling import AsyncConnection, Connection, Conversation
+from p2pmr.node.messages import Query
+from p2pmr.result import FormName, MemberInfo, Result
+from p2pmr.trust import credentials
+
+PATIENCE_SECONDS = 2.0
+LONE_PATIENCE_SECONDS = 8.0
+"""With no other peer to move to, a silent one gets longer."""
+
+AnyConnection = TypeVar("AnyConnection", Connection, AsyncConnection)
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `run`."""
+
+    gen_arg: Any
+    reduce_arg: Any
+    on: str | Iterable[str] | None
+    alive: bool
+    """Leave out peers that are known to be dead."""
+    timeout: float | None
+    partial: bool
+    """Allow reading the value of an incomplete answer."""
+    query_id: str | None
+    version: str
+    """Refuse to run any other version of the task."""
+    form: FormName
+    """Have the entry peer give the value as JSON text, or rendered for people."""
+    progress: Progress | None
+    stopper: Stopper | None
+
+
+def default_addresses() -> list[str]:
+    """`P2PMR_PEER`, else the pool of `p2pmr pool up`, else the default address."""
+    if named := os.environ.get("P2PMR_PEER", "").replace(",", " ").split():
+        return named
+    from p2pmr.pool import standing
+
+    record = standing.current()
+    return [peer.address for peer in record.peers] if record else [addresses.DEFAULT]
+
+
+class _Base(Generic[AnyConnection]):
+    _connection_type: type[AnyConnection]
+
+    def __init__(self, address: str | Iterable[str] | None = None, *, insecure: bool = False) -> None:
+        """With several addresses, a call moves to the next when its peer dies, and nothing runs twice."""
+        given = default_addresses() if address is None else addresses.several(address)
+        self._addresses: list[str] = list(dict.fromkeys(str(addresses.parse(text)) for text in given))
+        if not self._addresses:
+            raise BadInput("a client needs at least one address")
+        self._credentials = None if insecure else credentials.load("client")
+        self._connections: dict[str, AnyConnection] = {}
+
+    def _attempts(self) -> "_Attempts[AnyConnection]":
+        return _Attempts(self)
+
+    def _connection(self, address: str) -> AnyConnection:
+        if address not in self._connections:
+            patience = PATIENCE_SECONDS if len(self._addresses) > 1 else LONE_PATIENCE_SECONDS
+            self._connections[address] = self._connection_type(address, self._credentials, patience)
+        return self._connections[address]
+
+
+class _Attempts(Generic[AnyConnection]):
+    """One call's tries, one for each address. Each is a `with` block that swallows a reason to move on."""
+
+    def __init__(self, client: _Base[AnyConnection]) -> None:
+        self._client: _Base[AnyConnection] = client
+        self._order = client._addresses
+        self._errors: list[Error] = []
+        self._conversation: Conversation | None = None
+
+    def __iter__(self) -> Iterator[AnyConnection]:
+        for address in self._order:
+            yield self._client._connection(address)
+            self._client._addresses = [
+                *(other for other in self._client._addresses if other != address),
+                address,
+            ]
+            ask = self._conversation.ask if self._conversation else None
+            if ask and monotonic() >= ask.began + ask.timeout:
+                return
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        if isinstance(error, Unreachable | Refused):
+            self._errors.append(error)
+            return True
+        return False
+
+    def conversation(self, ask: Ask, progress: Progress | None) -> Conversation:
+        earlier = self._conversation
+        resumed = earlier is not None and (earlier.asked or earlier.ask.resumed)
+        resumable = len(self._errors) + 1 < len(self._order)
+        self._conversation = Conversation(replace(ask, resumed=resumed, resumable=resumable), progress)
+        return self._conversation
+
+    def failure(self) -> Error:
+        first, others = self._errors[0], len(self._errors) - 1
+        return (
+            type(first)(f"{first} (and {others} more {'peer' if others == 1 else 'peers'} failed)")
+            if others
+            else first
+        )
+
+
+class Client(_Base[Connection]):
+    """Blocking. One client can serve several threads."""
+
+    _connection_type = Connection
+
+    def run(self, task: str, map_arg: Any = None, **options: Unpack[Options]) -> Result:
+        ask, attempts = _ask(task, map_arg, options), self._attempts()
+        for connection in attempts:
+            with attempts:
+                conversation = attempts.conversation(ask, options.get("progress"))
+                return _result(connection.run(conversation, options.get("stopper") or Stopper()), options)
+        raise attempts.failure()
+
+    def members(self) -> list[MemberInfo]:
+        return _members(self._call("Members", wire.MembersRequest()))
+
+    def tasks(self, name: str = "") -> list[TaskDescription]:
+        """The entry peer's tasks, or the one with this name."""
+        return _tasks(self._call("Tasks", wire.TasksRequest(name=_text(name))))
+
+    def forget(self, *names: str) -> None:
+        """Stop expecting these dead peers."""
+        self._call("Forget", wire.ForgetRequest(names=map(_text, names)))
+
+    def close(self) -> None:
+        while self._connections:
+            self._connections.popitem()[1].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, method: str, request: Any) -> Any:
+        attempts = self._attempts()
+        for connection in attempts:
+            with attempts:
+                return connection.call(method, request)
+        raise attempts.failure()
+
+
+class AsyncClient(_Base[AsyncConnection]):
+    """`Client` for asyncio, on one event loop. Cancelling `run` stops the query on every peer."""
+
+    _connection_type = AsyncConnection
+
+    async def run(self, task: str, map_arg: Any = None, **options: Unpack[Options]) -> Result:
+        ask, attempts = _ask(task, map_arg, options), self._attempts()
+        for connection in attempts:
+            with attempts:
+                conversation = attempts.conversation(ask, options.get("progress"))
+                return _result(
+                    await connection.run(conversation, options.get("stopper") or Stopper()), options
+                )
+        raise attempts.failure()
+
+    async def members(self) -> list[MemberInfo]:
+        return _members(await self._call("Members", wire.MembersRequest()))
+
+    async def tasks(self, name: str = "") -> list[TaskDescription]:
+        return _tasks(await self._call("Tasks", wire.TasksRequest(name=_text(name))))
+
+    async def forget(self, *names: str) -> None:
+        await self._call("Forget", wire.ForgetRequest(names=map(_text, names)))
+
+    async def close(self) -> None:
+        while self._connections:
+            await self._connections.popitem()[1].close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _call(self, method: str, request: Any) -> Any:
+        attempts = self._attempts()
+        for connection in attempts:
+            with attempts:
+                return await connection.call(method, request)
+        raise attempts.failure()
+
+
+def _ask(task: str, map_arg: Any, options: Options) -> Ask:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
+    if (form := asking.FORMS.get(options.get("form", "value"))) is None:
+        raise BadInput(f"form must be one of: {', '.join(asking.FORMS)}")
+    on, timeout = options.get("on"), options.get("timeout")
+    query = Query(
+        id=options.get("query_id") or os.urandom(12).hex(),
+        task=task,
+        timeout=asking.DEFAULT_TIMEOUT if timeout is None else timeout,
+        map_arg=asking.encode_argument("map_arg", map_arg),
+        reduce_arg=asking.encode_argument("reduce_arg", options.get("reduce_arg")),
+        on=None if on is None else ",".join(addresses.several(on)),
+        alive_only=bool(options.get("alive")),
+        version=options.get("version", ""),
+        cwd=_current_folder(),
+    )
+    gen_arg = asking.encode_argument("gen_arg", options.get("gen_arg"))
+    return Ask(asking.encode_query(query), gen_arg, form, monotonic(), query.timeout)
+
+
+def _current_folder() -> bytes:
+    try:
+        return os.getcwdb()
+    except OSError:  # it was deleted
+        return b""
+
+
+def _text(name: str) -> str:
+    return name.encode(errors="backslashreplace").decode()
+
+
+def _result(result: Result, options: Options) -> Result:
+    return dataclasses.replace(
+        result, form=options.get("form", "value"), partial=options.get("partial", False)
+    )
+
+
+def _members(reply: wire.MembersReply) -> list[MemberInfo]:
+    return [
+        MemberInfo(m.name, m.address, m.status, dict(sorted(m.tags.items())), m.ring_address)
+        for m in reply.members
+    ]
+
+
+def _tasks(reply: wire.TasksReply) -> list[TaskDescription]:
+    tasks: Sequence[wire.Task] = sorted(reply.tasks, key=lambda task: task.name)
+    return [asking.task_from_wire(task) for task in tasks]

@@ -1,0 +1,61 @@
+"""The user's p2pmr folder, and how files in it are written."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from p2pmr.errors import BadInput
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("P2PMR_HOME"):
+        return Path(chosen).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_data_path("p2pmr")
+
+
+def make_private(path: Path) -> Path:
+    """Create the folder, and any above it that are absent, for the owner alone."""
+    try:
+        if not path.parent.is_dir():
+            make_private(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+    except OSError as error:
+        raise BadInput(f"cannot create {path}: {error.strerror}") from None
+    return path
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Replace the file in one step. Only its owner can ever read it."""
+    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+
+
+def write_record(path: Path, version: int, record: dict[str, Any]) -> None:
+    write_private(path, json.dumps({"format": version, **record}).encode())
+
+
+def read_record(path: Path, version: int) -> dict[str, Any] | None:
+    """What `write_record` stored, or None if there is no such file."""
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        found = record.pop("format")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise BadInput(f"{path} is damaged; restore or remove it") from None
+    if found != version:
+        raise BadInput(f"{path} has format {found!r}, and this p2pmr reads format {version}; upgrade p2pmr")
+    return record

@@ -1,0 +1,100 @@
+"""The one place that imports users' files, and that trims their tracebacks."""
+
+import hashlib
+import linecache
+import os
+import sys
+import traceback
+from collections.abc import Iterable
+from importlib.util import decode_source
+from pathlib import Path
+from types import ModuleType
+
+from msgspec import Struct
+
+from p2pmr.errors import BadInput, Error
+
+MAX_SOURCE_BYTES = 4 << 20
+MAX_MESSAGE_CHARS = 4000
+_OUR_FOLDER = os.path.dirname(__file__) + os.sep
+
+
+class SourceFile(Struct, frozen=True):
+    """A file as it was when read. Every process runs these bytes, whatever happens to the file later."""
+
+    path: bytes
+    code: bytes
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.code.replace(b"\r\n", b"\n")).hexdigest()[:12]
+
+
+def python_files(paths: Iterable[str]) -> dict[Path, bool]:
+    """Each file once, with whether it was named outright. A folder gives its own `*.py`."""
+    found: dict[Path, bool] = {}
+    for path in map(Path, paths):
+        if not path.is_dir():
+            found[path.resolve()] = True
+            continue
+        inside = sorted(file for file in path.glob("*.py") if not file.name.startswith(("_", ".")))
+        if not inside:
+            raise BadInput(f"{path} holds no Python file")
+        for file in inside:
+            found.setdefault(file.resolve(), False)
+    return found
+
+
+def read(path: Path) -> SourceFile:
+    try:
+        with path.open("rb") as file:
+            code = file.read(MAX_SOURCE_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    if len(code) > MAX_SOURCE_BYTES:
+        raise BadInput(f"{path} is past the limit of {MAX_SOURCE_BYTES >> 20} MiB for a Python file")
+    if b"\0" in code:
+        raise BadInput(f"{path} is not Python source in UTF-8; if it was saved as UTF-16, save it as UTF-8")
+    return SourceFile(os.fsencode(path), code)
+
+
+def run(source: SourceFile) -> ModuleType:
+    """Import the file, once per process. It can import the modules beside it."""
+    path = os.fsdecode(source.path)
+    name = f"_p2pmr_{hashlib.sha256(source.path).hexdigest()[:8]}_{source.digest}"
+    if name in sys.modules:
+        return sys.modules[name]
+    if os.path.dirname(path) not in sys.path:
+        sys.path.append(os.path.dirname(path))
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = path
+    try:
+        code = compile(source.code, path, "exec", dont_inherit=True)
+        linecache.cache[path] = (len(source.code), None, decode_source(source.code).splitlines(True), path)
+        exec(code, module.__dict__)
+    except BaseException as error:
+        del sys.modules[name]
+        raise BadInput(f"cannot load {_one_line(error, path)}") from None
+    return module
+
+
+def explain(error: BaseException) -> str:
+    """For an error of ours its text; for any other the user's traceback, without our frames above it."""
+    if isinstance(error, Error):
+        text = str(error)
+    else:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
+            frames = frames.tb_next
+        text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    if len(text) > MAX_MESSAGE_CHARS:
+        text = f"{text[: MAX_MESSAGE_CHARS // 2]}\n[cut]\n{text[-MAX_MESSAGE_CHARS // 2 :]}"
+    return text.encode(errors="backslashreplace").decode() or type(error).__name__
+
+
+def _one_line(error: BaseException, path: str) -> str:
+    if isinstance(error, SyntaxError):
+        return f"{error.filename or path}, line {error.lineno}: {type(error).__name__}: {error.msg}"
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+    where = f"{path}, line {lines[-1]}" if lines else path
+    return f"{where}: {type(error).__name__}: {' '.join(str(error).split())}"

@@ -1,0 +1,170 @@
+"""A caller's connection to one peer, blocking or for asyncio. Both drive the same Conversation."""
+
+import asyncio
+import contextlib
+import queue
+from collections.abc import Iterator
+from time import monotonic
+from typing import Any
+
+import grpc
+
+from p2pmr.errors import Unreachable
+from p2pmr.net import asking, channels, status
+from p2pmr.net import mapreduce_pb2 as wire
+from p2pmr.net.asking import Ask, Progress, Stopper
+from p2pmr.net.mapreduce_pb2_grpc import MapReduceStub
+from p2pmr.result import Result
+from p2pmr.trust.credentials import Credentials
+
+UNARY_SECONDS = 15.0
+GRACE_SECONDS = 10.0
+"""Past the query's deadline, for a large value to arrive."""
+STOP_SECONDS = 2.0
+"""How long a caller that is giving up waits for its stop to be taken."""
+
+_STOP = wire.RunRequest(stop=True)
+
+
+class Conversation:
+    """The caller's side of one Run call, without I/O."""
+
+    def __init__(self, ask: Ask, progress: Progress | None) -> None:
+        self.ask, self._progress = ask, progress
+        self.asked = False
+        self.result: Result | None = None
+        self._chunks: list[bytes] = []
+
+    def seconds_left(self) -> float:
+        return self.ask.began + self.ask.timeout + GRACE_SECONDS - monotonic()
+
+    def hear(self, event: wire.RunEvent) -> wire.RunRequest | None:
+        """What to say in return, if anything."""
+        self._chunks.append(event.chunk)
+        kind, ask = event.WhichOneof("kind"), self.ask
+        if kind == "ready":
+            self.asked = True
+            return wire.RunRequest(
+                ask=wire.Ask(
+                    query=ask.query,
+                    gen_arg=ask.gen_arg,
+                    form=ask.form.name,
+                    age=monotonic() - ask.began,
+                    resumed=ask.resumed,
+                    resumable=ask.resumable,
+                    forwarded=ask.forwarded,
+                )
+            )
+        if kind == "progress" and self._progress:
+            self._progress(event.progress.answered, event.progress.expected)
+        elif kind == "reply":
+            self.result = asking.result_from(event.reply, b"".join(self._chunks))
+        return None
+
+
+class _Connection:
+    _api: Any
+
+    def __init__(self, address: str, credentials: Credentials | None, patience: float) -> None:
+        self.address: str = address
+        self._credentials, self._options = credentials, channels.calling(patience)
+        self._connect()
+
+    def _connect(self) -> None:
+        self._channel = channels.open_channel(self._api, self.address, self._credentials, self._options)
+        self._stub: Any = MapReduceStub(self._channel)  # type: ignore[no-untyped-call]
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as failure:
+            if not failure.trailing_metadata():  # the next call should not wait out this channel's backoff
+                self._connect()
+            raise status.error_from(failure, self.address) from None
+
+    def _result_of(self, conversation: Conversation) -> Result:
+        if conversation.result is None:
+            raise Unreachable(f"the peer at {self.address} ended the call without an answer")
+        return conversation.result
+
+
+class Connection(_Connection):
+    _api = grpc
+
+    def call(self, method: str, request: Any) -> Any:
+        with self._errors():
+            return getattr(self._stub, method)(request, timeout=UNARY_SECONDS)
+
+    def run(self, conversation: Conversation, stopper: Stopper) -> Result:
+        outbox: queue.SimpleQueue[wire.RunRequest | None] = queue.SimpleQueue()
+        call = self._stub.Run(iter(outbox.get, None), timeout=conversation.seconds_left())
+        with self._errors(), contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._hang_up, call, conversation, outbox)
+            for event in call:
+                if request := conversation.hear(event):
+                    outbox.put(request)
+                    cleanup.callback(stopper.listen(lambda: outbox.put(_STOP)))
+        return self._result_of(conversation)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    @staticmethod
+    def _hang_up(call: Any, conversation: Conversation, outbox: queue.SimpleQueue[Any]) -> None:
+        interrupted = conversation.asked and conversation.ask.resumable and not call.done()
+        outbox.put(_STOP if interrupted else None)
+        outbox.put(None)
+        if interrupted:  # to the peer, a hang-up alone could be a move to another entry peer
+            with contextlib.suppress(grpc.FutureTimeoutError, grpc.FutureCancelledError):
+                call.exception(STOP_SECONDS / 4)
+        call.cancel()
+
+
+class AsyncConnection(_Connection):
+    _api = grpc.aio
+
+    async def call(self, method: str, request: Any) -> Any:
+        with self._errors():
+            return await getattr(self._stub, method)(request, timeout=UNARY_SECONDS)
+
+    async def run(self, conversation: Conversation, stopper: Stopper) -> Result:
+        if not conversation.ask.resumable:
+            return await self._converse(conversation, stopper)
+        # To the peer, a hang-up alone could be a move to another entry peer. So say stop first.
+        inner = Stopper()
+        forget = stopper.listen(inner.stop)
+        task = asyncio.create_task(self._converse(conversation, inner))
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            inner.stop()
+            await asyncio.wait([task], timeout=STOP_SECONDS if conversation.asked else 0)
+            raise
+        finally:
+            task.cancel()
+            forget()
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def _converse(self, conversation: Conversation, stopper: Stopper) -> Result:
+        call, loop = self._stub.Run(timeout=conversation.seconds_left()), asyncio.get_running_loop()
+        stops: list[asyncio.Task[None]] = []
+
+        async def say(request: wire.RunRequest) -> None:
+            with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):  # the next read says why
+                await call.write(request)
+
+        def stop() -> None:
+            if not stops:
+                stops.append(loop.create_task(say(_STOP)))
+
+        with self._errors(), contextlib.ExitStack() as cleanup:
+            cleanup.callback(call.cancel)
+            async for event in call:
+                if request := conversation.hear(event):
+                    await say(request)
+                    cleanup.callback(stopper.listen(lambda: loop.call_soon_threadsafe(stop)))
+        return self._result_of(conversation)

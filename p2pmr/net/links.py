@@ -1,0 +1,216 @@
+"""Links between peers: one long-lived stream each, on which either end may send."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+import grpc
+
+from p2pmr.errors import Error
+from p2pmr.net import channels, status
+from p2pmr.net.framing import Framer, LinkError
+from p2pmr.net.mapreduce_pb2 import Batch, Hello
+from p2pmr.net.mapreduce_pb2_grpc import OverlayStub
+from p2pmr.node.events import Beat, Event, LinkLost, Received
+from p2pmr.node.messages import AnyMessage
+from p2pmr.node.table import Contact
+from p2pmr.trust.credentials import Credentials
+
+PROTOCOL = 1
+CONNECT_SECONDS = 5.0
+IDLE_SECONDS = 120.0
+"""Longer than a round of probes, which is what keeps the links to neighbours standing."""
+MAX_DIALLED = 128
+
+_EOF = grpc.aio.EOF
+_log = logging.getLogger("p2pmr")
+
+
+class _Link:
+    def __init__(self, contact: Contact, dialled: bool) -> None:
+        self.contact, self.dialled = contact, dialled
+        self.framer = Framer()
+        self.has_output = asyncio.Event()
+        self.task: asyncio.Task[Any] | None = None
+        self.greeted = self.closing = self.writing = False
+        self.used = monotonic()
+
+
+class Links:
+    """Sending never waits and never fails. What may not have arrived shows as a LinkLost event."""
+
+    def __init__(
+        self,
+        me: Contact,
+        local_pool: str,
+        credentials: Credentials | None,
+        patience: float,
+        report: Callable[[Event], None],
+    ) -> None:
+        self._hello = Hello(protocol=PROTOCOL, name=me.name, address=me.address, local_pool=local_pool)
+        self._credentials, self._report = credentials, report
+        self._connect_seconds = CONNECT_SECONDS * patience
+        self._current: dict[Contact, _Link] = {}
+        self._all: set[_Link] = set()
+        self._heard: set[Contact] = set()
+        self._transferring: set[Contact] = set()
+        self._warned: set[str] = set()
+        self._closed = False
+
+    def send(self, to: Contact, message: AnyMessage, now: float) -> None:
+        if self._closed:
+            return
+        link = self._current.get(to)
+        if link is None:
+            link = self._current[to] = _Link(to, dialled=True)
+            self._start(link, self._dial(link))
+        try:
+            link.framer.push(message, now)
+        except LinkError as error:
+            _log.warning("dropped the link to %s: %s", to.address, error)
+            self._break(link)
+        link.used = now
+        link.has_output.set()
+
+    async def accept(self, context: Any) -> None:
+        """Serve one incoming stream. Raises unless it ended with nothing lost."""
+        link = _Link(Contact("", ""), dialled=False)
+        task = self._start(link, self._answer(link, context))
+        try:
+            await asyncio.wait([task])
+        finally:
+            task.cancel()
+        if task.cancelled() or task.exception():
+            raise Error("the link was dropped" if task.cancelled() else str(task.exception()))
+
+    def disconnect(self, contact: Contact) -> None:
+        for link in [link for link in self._all if link.contact == contact and link.greeted]:
+            self._break(link)
+
+    def beat(self) -> Beat:
+        """What the links saw since the last beat. Also closes those that are idle or too many."""
+        beat = Beat(self._heard, self._transferring)
+        self._heard, self._transferring = set(), set()
+        now = monotonic()
+        dialled = [link for link in self._all if link.dialled and link.greeted and not link.closing]
+        for rank, link in enumerate(sorted(dialled, key=lambda link: -link.used)):
+            if now - link.used > (IDLE_SECONDS if rank < MAX_DIALLED else self._connect_seconds):
+                self._wind_down(link)
+        for link in [link for link in self._all if link.closing and now - link.used > 2 * IDLE_SECONDS]:
+            self._break(link)
+        return beat
+
+    async def close(self, flush_seconds: float) -> None:
+        self._closed = True
+        deadline = monotonic() + flush_seconds
+        while monotonic() < deadline and any(link.framer.has_output or link.writing for link in self._all):
+            await asyncio.sleep(0.01)
+        tasks = [link.task for link in self._all if link.task]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _start(self, link: _Link, coroutine: Any) -> asyncio.Task[Any]:
+        self._all.add(link)
+        link.task = task = asyncio.create_task(coroutine)
+        task.add_done_callback(lambda _: self._ended(link, task))
+        return task
+
+    async def _dial(self, link: _Link) -> None:
+        options = channels.dialling(self._connect_seconds)
+        async with channels.open_channel(
+            grpc.aio, link.contact.address, self._credentials, options
+        ) as channel:
+            call = OverlayStub(channel).Link()  # type: ignore[no-untyped-call]
+            async with asyncio.timeout(self._connect_seconds):
+                await call.write(Batch(hello=self._hello, my_clock=monotonic()))
+                self._greet(link, await call.read())
+            await self._pump(link, call)
+
+    async def _answer(self, link: _Link, context: Any) -> None:
+        async with asyncio.timeout(self._connect_seconds):
+            self._greet(link, await context.read())
+            await context.write(Batch(hello=self._hello, my_clock=monotonic()))
+        await self._pump(link, context)
+
+    def _greet(self, link: _Link, batch: Any) -> None:
+        if batch is _EOF:
+            raise LinkError("it hung up")
+        hello, ours = batch.hello, self._hello
+        if hello.protocol != PROTOCOL:
+            raise LinkError(f"one peer speaks protocol {hello.protocol} and the other {PROTOCOL}")
+        if link.contact.name not in ("", hello.name):
+            raise LinkError(f"{link.contact.address} is now the address of {hello.name!r}")
+        if hello.local_pool and ours.local_pool not in ("", hello.local_pool):
+            raise LinkError("it belongs to another local pool")
+        link.framer.feed(Batch(my_clock=batch.my_clock, your_clock=float("-inf")), monotonic())
+        self._heard.add(contact := Contact(hello.name, hello.address))
+        # The newest link wins: an older one may lead to a process that is gone.
+        self._current[contact] = link
+        link.contact, link.greeted = contact, True
+
+    async def _pump(self, link: _Link, stream: Any) -> None:
+        reader, writer = asyncio.current_task(), asyncio.create_task(self._write(link, stream))
+        writer.add_done_callback(
+            lambda _: writer.cancelled() or (writer.exception() and reader and reader.cancel())
+        )
+        try:
+            while (batch := await stream.read()) is not _EOF:
+                link.used = now = monotonic()
+                messages, transferring = link.framer.feed(batch, now)
+                self._heard.add(link.contact)
+                if transferring:
+                    self._transferring.add(link.contact)
+                    link.has_output.set()
+                for message, delay in messages:
+                    self._report(Received(link.contact, message, now - delay))
+            self._wind_down(link)
+            await writer
+        finally:
+            writer.cancel()
+
+    async def _write(self, link: _Link, stream: Any) -> None:
+        while True:
+            while link.framer.has_output:
+                link.writing = True
+                await stream.write(link.framer.pull(monotonic()))
+            link.writing = False
+            if link.closing:
+                break
+            link.has_output.clear()
+            await link.has_output.wait()
+        if link.dialled:
+            await stream.done_writing()
+
+    def _wind_down(self, link: _Link) -> None:
+        """Close with nothing lost: each end sends what it has, and reads until the other has too."""
+        self._unlist(link)
+        link.closing = True
+        link.has_output.set()
+
+    def _break(self, link: _Link) -> None:
+        self._unlist(link)
+        if link.task:
+            link.task.cancel()
+
+    def _ended(self, link: _Link, task: asyncio.Task[Any]) -> None:
+        self._all.discard(link)
+        self._unlist(link)
+        error = None if task.cancelled() else task.exception()
+        if self._closed or not (error or task.cancelled()) or not link.contact.address:
+            return
+        if isinstance(error, grpc.RpcError):
+            error = status.error_from(error, link.contact.address)
+        if not link.contact.name and link.contact.address not in self._warned:
+            self._warned.add(link.contact.address)
+            _log.warning("cannot join through %s yet, will keep trying: %s", link.contact.address, error)
+        if not isinstance(error, Error | LinkError | TimeoutError | asyncio.InvalidStateError | None):
+            _log.error("the link to %s failed", link.contact.address, exc_info=error)
+        self._heard.discard(link.contact)
+        self._report(LinkLost(link.contact))
+
+    def _unlist(self, link: _Link) -> None:
+        for contact in [contact for contact, listed in self._current.items() if listed is link]:
+            del self._current[contact]

@@ -1,0 +1,217 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class StartRequest(_message.Message):
+    __slots__ = ("task_name", "map_arg_json", "gen_arg_json", "reduce_arg_json", "on", "timeout", "query_id", "alive")
+    TASK_NAME_FIELD_NUMBER: _ClassVar[int]
+    MAP_ARG_JSON_FIELD_NUMBER: _ClassVar[int]
+    GEN_ARG_JSON_FIELD_NUMBER: _ClassVar[int]
+    REDUCE_ARG_JSON_FIELD_NUMBER: _ClassVar[int]
+    ON_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    QUERY_ID_FIELD_NUMBER: _ClassVar[int]
+    ALIVE_FIELD_NUMBER: _ClassVar[int]
+    task_name: str
+    map_arg_json: str
+    gen_arg_json: str
+    reduce_arg_json: str
+    on: str
+    timeout: float
+    query_id: str
+    alive: bool
+    def __init__(self, task_name: _Optional[str] = ..., map_arg_json: _Optional[str] = ..., gen_arg_json: _Optional[str] = ..., reduce_arg_json: _Optional[str] = ..., on: _Optional[str] = ..., timeout: _Optional[float] = ..., query_id: _Optional[str] = ..., alive: _Optional[bool] = ...) -> None: ...
+
+class StartReply(_message.Message):
+    __slots__ = ("value_json", "complete", "answered", "missing", "failed", "skipped", "stopped_early", "height", "elapsed", "why_missing")
+    class FailedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class WhyMissingEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    VALUE_JSON_FIELD_NUMBER: _ClassVar[int]
+    COMPLETE_FIELD_NUMBER: _ClassVar[int]
+    ANSWERED_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    STOPPED_EARLY_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    ELAPSED_FIELD_NUMBER: _ClassVar[int]
+    WHY_MISSING_FIELD_NUMBER: _ClassVar[int]
+    value_json: str
+    complete: bool
+    answered: int
+    missing: _containers.RepeatedScalarFieldContainer[str]
+    failed: _containers.ScalarMap[str, str]
+    skipped: _containers.RepeatedScalarFieldContainer[str]
+    stopped_early: bool
+    height: int
+    elapsed: float
+    why_missing: _containers.ScalarMap[str, str]
+    def __init__(self, value_json: _Optional[str] = ..., complete: _Optional[bool] = ..., answered: _Optional[int] = ..., missing: _Optional[_Iterable[str]] = ..., failed: _Optional[_Mapping[str, str]] = ..., skipped: _Optional[_Iterable[str]] = ..., stopped_early: _Optional[bool] = ..., height: _Optional[int] = ..., elapsed: _Optional[float] = ..., why_missing: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class RunRequest(_message.Message):
+    __slots__ = ("ask", "stop")
+    ASK_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    ask: Ask
+    stop: bool
+    def __init__(self, ask: _Optional[_Union[Ask, _Mapping]] = ..., stop: _Optional[bool] = ...) -> None: ...
+
+class Ask(_message.Message):
+    __slots__ = ("query", "gen_arg", "form", "age", "resumed", "resumable", "forwarded")
+    class Form(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        VALUE: _ClassVar[Ask.Form]
+        JSON: _ClassVar[Ask.Form]
+        RENDERED: _ClassVar[Ask.Form]
+    VALUE: Ask.Form
+    JSON: Ask.Form
+    RENDERED: Ask.Form
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    GEN_ARG_FIELD_NUMBER: _ClassVar[int]
+    FORM_FIELD_NUMBER: _ClassVar[int]
+    AGE_FIELD_NUMBER: _ClassVar[int]
+    RESUMED_FIELD_NUMBER: _ClassVar[int]
+    RESUMABLE_FIELD_NUMBER: _ClassVar[int]
+    FORWARDED_FIELD_NUMBER: _ClassVar[int]
+    query: bytes
+    gen_arg: bytes
+    form: Ask.Form
+    age: float
+    resumed: bool
+    resumable: bool
+    forwarded: bool
+    def __init__(self, query: _Optional[bytes] = ..., gen_arg: _Optional[bytes] = ..., form: _Optional[_Union[Ask.Form, str]] = ..., age: _Optional[float] = ..., resumed: _Optional[bool] = ..., resumable: _Optional[bool] = ..., forwarded: _Optional[bool] = ...) -> None: ...
+
+class RunEvent(_message.Message):
+    __slots__ = ("ready", "progress", "reply", "chunk")
+    READY_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    ready: bool
+    progress: Progress
+    reply: StartReply
+    chunk: bytes
+    def __init__(self, ready: _Optional[bool] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., reply: _Optional[_Union[StartReply, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("answered", "expected")
+    ANSWERED_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
+    answered: int
+    expected: int
+    def __init__(self, answered: _Optional[int] = ..., expected: _Optional[int] = ...) -> None: ...
+
+class MembersRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class MembersReply(_message.Message):
+    __slots__ = ("members",)
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    members: _containers.RepeatedCompositeFieldContainer[Member]
+    def __init__(self, members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ...) -> None: ...
+
+class Member(_message.Message):
+    __slots__ = ("name", "address", "status", "tags", "ring_address")
+    class TagsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
+    RING_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    address: str
+    status: str
+    tags: _containers.ScalarMap[str, str]
+    ring_address: str
+    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., status: _Optional[str] = ..., tags: _Optional[_Mapping[str, str]] = ..., ring_address: _Optional[str] = ...) -> None: ...
+
+class TasksRequest(_message.Message):
+    __slots__ = ("name", "forwarded")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FORWARDED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    forwarded: bool
+    def __init__(self, name: _Optional[str] = ..., forwarded: _Optional[bool] = ...) -> None: ...
+
+class TasksReply(_message.Message):
+    __slots__ = ("tasks",)
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    tasks: _containers.RepeatedCompositeFieldContainer[Task]
+    def __init__(self, tasks: _Optional[_Iterable[_Union[Task, _Mapping]]] = ...) -> None: ...
+
+class Task(_message.Message):
+    __slots__ = ("name", "version", "help", "fields_json")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    HELP_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_JSON_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    version: str
+    help: str
+    fields_json: str
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., help: _Optional[str] = ..., fields_json: _Optional[str] = ...) -> None: ...
+
+class ForgetRequest(_message.Message):
+    __slots__ = ("names",)
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ForgetReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Batch(_message.Message):
+    __slots__ = ("hello", "my_clock", "your_clock", "frames", "chunk", "last_chunk", "receiving")
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    MY_CLOCK_FIELD_NUMBER: _ClassVar[int]
+    YOUR_CLOCK_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    LAST_CHUNK_FIELD_NUMBER: _ClassVar[int]
+    RECEIVING_FIELD_NUMBER: _ClassVar[int]
+    hello: Hello
+    my_clock: float
+    your_clock: float
+    frames: _containers.RepeatedScalarFieldContainer[bytes]
+    chunk: bytes
+    last_chunk: bool
+    receiving: bool
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., my_clock: _Optional[float] = ..., your_clock: _Optional[float] = ..., frames: _Optional[_Iterable[bytes]] = ..., chunk: _Optional[bytes] = ..., last_chunk: _Optional[bool] = ..., receiving: _Optional[bool] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("protocol", "name", "address", "local_pool")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    LOCAL_POOL_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    name: str
+    address: str
+    local_pool: str
+    def __init__(self, protocol: _Optional[int] = ..., name: _Optional[str] = ..., address: _Optional[str] = ..., local_pool: _Optional[str] = ...) -> None: ...

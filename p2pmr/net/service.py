@@ -1,0 +1,138 @@
+"""The public RPCs, as a thin layer over the peer."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from time import monotonic
+from typing import Any, Protocol
+
+from p2pmr import values
+from p2pmr.errors import BadInput
+from p2pmr.net import asking
+from p2pmr.net import mapreduce_pb2 as wire
+from p2pmr.net.asking import Ask, Progress, Stopper, TaskDescription
+from p2pmr.node.messages import Query
+from p2pmr.result import MemberInfo, Result
+from p2pmr.running.calls import Form
+
+CHUNK_BYTES = 1 << 20
+ASK_SECONDS = 60.0
+
+
+class Backend(Protocol):
+    async def run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+        """Cancelling this leaves the query running; only the stopper stops it."""
+
+    async def tasks(self, name: str, forwarded: bool) -> Sequence[TaskDescription]: ...
+    def members(self) -> Sequence[MemberInfo]: ...
+    def forget(self, names: Sequence[str]) -> None: ...
+
+
+class MapReduceService:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    async def Start(self, request: wire.StartRequest, context: Any) -> wire.StartReply:
+        began, stopper = monotonic(), Stopper()
+        timeout, remaining = request.timeout or asking.DEFAULT_TIMEOUT, context.time_remaining()
+        query = Query(
+            id=request.query_id or os.urandom(12).hex(),
+            task=request.task_name,
+            timeout=timeout if remaining is None else min(timeout, max(remaining, 1e-3)),
+            map_arg=_argument("map_arg_json", request.map_arg_json),
+            reduce_arg=_argument("reduce_arg_json", request.reduce_arg_json),
+            on=request.on or None,
+            alive_only=request.alive,
+        )
+        gen_arg = _argument("gen_arg_json", request.gen_arg_json)
+        ask = Ask(asking.encode_query(query), gen_arg, Form.JSON, began, query.timeout)
+        result = await self._run(ask, None, stopper)
+        reply = asking.reply_from(result)
+        reply.value_json = result.data.decode()
+        return reply
+
+    async def Run(self, _requests: Any, context: Any) -> None:
+        # The caller speaks only after this, so `began` holds even if this process freezes meanwhile.
+        ready = monotonic()
+        await context.write(wire.RunEvent(ready=True))
+        try:
+            async with asyncio.timeout(ASK_SECONDS):
+                ask = _ask_from(await context.read(), ready)
+        except TimeoutError:
+            raise BadInput("no query came") from None
+        stopper, writing = Stopper(), list[asyncio.Task[None]]()
+
+        def progress(answered: int, expected: int) -> None:
+            if not writing or writing[0].done():
+                event = wire.RunEvent(progress=wire.Progress(answered=answered, expected=expected))
+                writing[:] = [_in_background(context.write(event))]
+
+        listening = _in_background(_await_stop(context, stopper))
+        try:
+            result = await self._run(ask, progress, stopper)
+        finally:
+            listening.cancel()
+            if writing:
+                await asyncio.wait(writing)
+        *chunks, last = range(0, len(result.data) or 1, CHUNK_BYTES)
+        for start in chunks:
+            await context.write(wire.RunEvent(chunk=result.data[start : start + CHUNK_BYTES]))
+        await context.write(wire.RunEvent(chunk=result.data[last:], reply=asking.reply_from(result)))
+
+    async def Members(self, _request: wire.MembersRequest, _context: Any) -> wire.MembersReply:
+        return wire.MembersReply(members=[member._asdict() for member in self._backend.members()])
+
+    async def Tasks(self, request: wire.TasksRequest, _context: Any) -> wire.TasksReply:
+        tasks = await self._backend.tasks(request.name, request.forwarded)
+        return wire.TasksReply(tasks=map(asking.task_to_wire, tasks))
+
+    async def Forget(self, request: wire.ForgetRequest, _context: Any) -> wire.ForgetReply:
+        self._backend.forget(request.names)
+        return wire.ForgetReply()
+
+    async def _run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+        try:
+            return await self._backend.run(ask, progress, stopper)
+        except asyncio.CancelledError:
+            if not ask.resumable:
+                stopper.stop()
+            raise
+
+
+def _argument(name: str, text: str) -> bytes:
+    try:
+        return values.encode(values.from_json(text), values.MAX_ARGUMENT_BYTES) if text else values.NONE
+    except BadInput as error:
+        raise BadInput(f"{name}: {error}") from None
+
+
+def _ask_from(request: Any, ready: float) -> Ask:
+    if not isinstance(request, wire.RunRequest) or not request.HasField("ask"):
+        raise BadInput("the first message of Run must be `ask`")
+    ask = request.ask
+    if not (ask.age >= 0 and 0 <= ask.form < len(Form)):
+        raise BadInput("`ask` has a bad age or form")
+    timeout = asking.decode_query(ask.query).timeout
+    return Ask(
+        ask.query,
+        ask.gen_arg,
+        Form(ask.form),
+        ready - ask.age,
+        timeout,
+        ask.resumed,
+        ask.resumable,
+        ask.forwarded,
+    )
+
+
+async def _await_stop(context: Any, stopper: Stopper) -> None:
+    request = await context.read()
+    if isinstance(request, wire.RunRequest) and request.stop:
+        stopper.stop()
+
+
+def _in_background(coroutine: Any) -> asyncio.Task[None]:
+    """If it fails, so does the call, which reports that."""
+    task = asyncio.create_task(coroutine)
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    return task

@@ -1,0 +1,151 @@
+"""`p2pmr.Peer`: a peer inside a user's own program."""
+
+import asyncio
+import threading
+from collections.abc import Coroutine, Iterable, Mapping
+from functools import cache
+from typing import Any, Self, TypeVar
+
+from p2pmr import addresses
+from p2pmr.addresses import PathLike
+from p2pmr.errors import BadInput, NotReady
+from p2pmr.node.events import Started
+from p2pmr.node.trees import FANOUT
+from p2pmr.peer.running_peer import RunningPeer
+from p2pmr.peer.settings import Settings, access_to
+from p2pmr.running import catalog
+from p2pmr.task import Task
+
+T = TypeVar("T")
+TaskClass = TypeVar("TaskClass", bound=type[Task])
+
+
+class Peer:
+    """Use `async with` to serve on the program's event loop, or `with` to serve on a background thread.
+
+    The arguments are the options of `p2pmr peer`. Entering waits until the peer has joined, for at most
+    `join_timeout` seconds; with None it does not wait.
+    """
+
+    def __init__(
+        self,
+        listen: str = addresses.DEFAULT,
+        *,
+        advertise: str | None = None,
+        join: str | Iterable[str] = (),
+        name: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        data_dirs: PathLike | Iterable[PathLike] = (),
+        tasks: PathLike | Iterable[PathLike] = (),
+        insecure: bool = False,
+        fanout: int = FANOUT,
+        patience: float = 1.0,
+        forget_after: float | None = None,
+        join_timeout: float | None = 30.0,
+    ) -> None:
+        self._settings = Settings(
+            listen=addresses.parse(listen, any_port=True),
+            advertise=addresses.parse(advertise, any_port=True) if advertise else None,
+            seeds=tuple(dict.fromkeys(map(addresses.parse, addresses.several(join)))),
+            name=name,
+            tags=dict(tags or {}),
+            access=access_to(addresses.several(data_dirs)),
+            insecure=insecure,
+            fanout=fanout,
+            patience=patience,
+            forget_after=forget_after,
+        )
+        self._catalog = catalog.discover(addresses.several(tasks))
+        self._classes: dict[str, type[Task]] = {}
+        self._join_timeout = join_timeout
+        self._running: RunningPeer | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    @property
+    def name(self) -> str:
+        return self._started().name
+
+    @property
+    def address(self) -> str:
+        return self._started().address
+
+    def register(self, cls: TaskClass) -> TaskClass:
+        """Serve this task by its name, before or after the peer starts. Also works as a decorator."""
+        task = catalog.describe_class(cls)
+        self._catalog = catalog.extended(self._catalog, [task])
+        self._classes[task.name] = cls
+        if self._running and self._loop:
+            self._loop.call_soon_threadsafe(self._running.add_task, task, cls)
+        return cls
+
+    async def joined(self) -> None:
+        """Wait until the peer takes queries."""
+        await self._until(self._started().ready)
+
+    async def serve_forever(self) -> None:
+        """Wait while the peer serves. Raises if it has to end, as when another peer has its name."""
+        await self._until(self._started().ended)
+
+    async def __aenter__(self) -> Self:
+        if self._running:
+            raise BadInput("this peer is running already")
+        self._loop, self._running = asyncio.get_running_loop(), RunningPeer(self._settings)
+        try:
+            for task in self._catalog.values():
+                self._running.add_task(task, self._classes.get(task.name))
+            await self._running.start(Started())
+            if self._join_timeout is not None:
+                await asyncio.wait_for(self.joined(), self._join_timeout)
+        except BaseException as error:
+            await self.__aexit__()
+            if isinstance(error, TimeoutError):
+                raise NotReady(
+                    f"could not join through {', '.join(map(str, self._settings.seeds))}"
+                ) from None
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        running, self._running = self._running, None
+        if running:
+            await running.leave()
+
+    def __enter__(self) -> Self:
+        return _in_background(self.__aenter__())
+
+    def __exit__(self, *_: object) -> None:
+        _in_background(self.__aexit__())
+
+    def _started(self) -> RunningPeer:
+        if self._running is None:
+            raise NotReady("the peer is not running; use it in a `with` or `async with` block")
+        return self._running
+
+    async def _until(self, event: asyncio.Event) -> None:
+        running = self._started()
+        waits = [asyncio.create_task(each.wait()) for each in (event, running.ended)]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+        if running.error:
+            raise running.error
+
+
+def _in_background(coroutine: Coroutine[Any, Any, T]) -> T:
+    future = asyncio.run_coroutine_threadsafe(coroutine, _background_loop())
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+@cache
+def _background_loop() -> asyncio.AbstractEventLoop:
+    """One for all peers of the program, since gRPC copes badly with several."""
+    import uvloop
+
+    loop = uvloop.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="p2pmr", daemon=True).start()
+    return loop

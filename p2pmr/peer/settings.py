@@ -1,0 +1,85 @@
+"""A peer's settings, checked before anything starts."""
+
+import os
+import re
+import socket
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from p2pmr import addresses
+from p2pmr.addresses import Address, PathLike
+from p2pmr.errors import BadInput
+from p2pmr.files import Access
+from p2pmr.node.trees import FANOUT
+
+MAX_TAG_CHARS = 4096
+_WORD = re.compile(r"\w[\w.:/@-]{0,127}")
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: Address
+    advertise: Address | None = None
+    seeds: tuple[Address, ...] = ()
+    name: str | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    access: Access = field(default_factory=Access)
+    insecure: bool = False
+    fanout: int = FANOUT
+    patience: float = 1.0
+    forget_after: float | None = None
+    local_pool: str = ""
+    """The id of the local pool whose disk this peer shares, if any."""
+
+    def __post_init__(self) -> None:
+        if self.name is not None and not _WORD.fullmatch(self.name):
+            raise BadInput(f"bad name {self.name!r}: use up to 128 letters, digits and any of _.:/@-")
+        for key, value in self.tags.items():
+            if not (
+                isinstance(key, str)
+                and _WORD.fullmatch(key)
+                and isinstance(value, str)
+                and value.isprintable()
+            ):
+                raise BadInput(
+                    f"bad tag {key!r}={value!r}: a key is like a name, and a value is printable text"
+                )
+        if sum(len(key) + len(value) for key, value in self.tags.items()) > MAX_TAG_CHARS:
+            raise BadInput(f"a peer's tags may have at most {MAX_TAG_CHARS} characters in all")
+        if self.fanout < 2 or not 1 <= self.patience <= 1000 or not 0 <= (self.forget_after or 0) < 1e12:
+            raise BadInput(
+                "the fan-out must be at least 2, patience from 1 to 1000, and forget-after not negative"
+            )
+        if self.advertise and self.advertise.is_wildcard:
+            raise BadInput(f"cannot advertise {self.advertise}: give an address that other peers can dial")
+        if self.insecure and (
+            far := [a for a in (self.listen, self.advertise, *self.seeds) if a and not a.is_loopback]
+        ):
+            raise BadInput(f"--insecure is accepted on loopback only, and {far[0]} is not loopback")
+        if self.listen.is_loopback and not self.advertise and (far := [s for s in self.seeds if s.is_remote]):
+            raise BadInput(
+                f"{far[0]} could not reach a peer that listens on {self.listen}; give --listen 0.0.0.0:PORT"
+            )
+
+    def address(self, port: int) -> Address:
+        """Where other peers reach this one, once it is bound to `port`."""
+        if self.advertise:
+            return Address(self.advertise.host, self.advertise.port or port)
+        return Address(addresses.own_host(self.seeds) if self.listen.is_wildcard else self.listen.host, port)
+
+    def name_at(self, port: int) -> str:
+        return self.name or socket.gethostname() + ("" if port == addresses.DEFAULT_PORT else f"-{port}")
+
+    @property
+    def remembers(self) -> bool:
+        """Only a peer that can come back under the same name has a use for the pool it knew."""
+        return not self.local_pool and bool(self.name or self.listen.port)
+
+
+def access_to(data_dirs: Iterable[PathLike], anywhere_without: bool = False) -> Access:
+    roots = []
+    for folder in data_dirs:
+        if not os.path.isdir(folder):
+            raise BadInput(f"the data directory {os.fspath(folder)} is not a folder")
+        roots.append(os.fsencode(os.path.abspath(folder)))
+    return Access(tuple(roots), anywhere_without and not roots)

@@ -1,0 +1,81 @@
+"""The main module of a local pool's launcher.
+
+It imports everything once and forks the peers, which makes them quick to start and lets them share
+memory. Then it only waits, to reap them.
+"""
+
+import gc
+import os
+import shutil
+import signal
+from functools import partial
+from time import monotonic
+
+import msgspec
+
+from p2pmr import home
+from p2pmr.errors import BadInput, Error
+from p2pmr.pool.plan import Launched, Plan, PoolPeer
+from p2pmr.process.channel import Channel
+from p2pmr.process.children import Forks, parent_channel
+from p2pmr.running import catalog
+
+END_SECONDS = 3.0
+_encode = msgspec.msgpack.encode
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    owner, forks, pool_id = parent_channel(), Forks(), os.urandom(8).hex()
+    plan = msgspec.msgpack.decode(owner.receive(), type=Plan)
+    try:
+        peers = _launch(plan, pool_id, forks, owner)
+    except Error as error:
+        owner.send(_encode(Launched(error=str(error).encode(errors="backslashreplace").decode())))
+    else:
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGCHLD})
+        owner.send(_encode(Launched(peers)))
+        while forks.channels and signal.sigwait({signal.SIGTERM, signal.SIGCHLD}) == signal.SIGCHLD:
+            forks.reap()
+    _end(forks)
+    shutil.rmtree(home.folder() / "listings" / pool_id, ignore_errors=True)
+    os._exit(0)
+
+
+def _launch(plan: Plan, pool_id: str, forks: Forks, owner: Channel) -> tuple[PoolPeer, ...]:
+    with catalog.discovering(map(os.fsdecode, plan.tasks)) as collect:
+        from p2pmr.node.table import Member
+        from p2pmr.pool import member
+
+        settings = member.settings_for(pool_id, [os.fsdecode(folder) for folder in plan.data_dirs])
+        tasks = collect()
+    gc.freeze()  # or the collector writes to every shared page
+    for index in range(plan.size):
+        forks.start(partial(member.main, settings, f"p{index}", tasks, owner))
+    try:
+        members = [
+            msgspec.msgpack.decode(channel.receive(), type=Member) for channel in forks.channels.values()
+        ]
+        table = _encode(members)
+        for channel in forks.channels.values():
+            channel.send(table)
+        for channel in forks.channels.values():
+            channel.receive()
+    except (EOFError, ConnectionError):
+        raise BadInput("a peer of the local pool failed to start") from None
+    return tuple(PoolPeer(m.name, m.address, pid) for m, pid in zip(members, forks.channels, strict=True))
+
+
+def _end(forks: Forks) -> None:
+    """Let the peers end their own children first. Any that remain die with this process."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
+    forks.signal(signal.SIGHUP, signal.SIGCONT)
+    deadline = monotonic() + END_SECONDS
+    forks.reap()
+    while forks.channels and monotonic() < deadline:
+        signal.sigtimedwait({signal.SIGCHLD}, 0.1)
+        forks.reap()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""The life of one peer of a local pool, after the fork."""
+
+import asyncio
+import dataclasses
+import logging
+import os
+import signal
+from collections.abc import Sequence
+
+import msgspec
+import uvloop
+
+from p2pmr.addresses import Address
+from p2pmr.node.events import Introduced
+from p2pmr.node.table import Member
+from p2pmr.peer.running_peer import RunningPeer
+from p2pmr.peer.settings import Settings, access_to
+from p2pmr.process.channel import Channel
+from p2pmr.running.catalog import Catalog
+
+
+def settings_for(pool_id: str, data_dirs: Sequence[str]) -> Settings:
+    return Settings(
+        Address("127.0.0.1", 0), access=access_to(data_dirs, anywhere_without=True), local_pool=pool_id
+    )
+
+
+def main(settings: Settings, name: str, tasks: Catalog, owner: Channel, launcher: Channel) -> None:
+    owner.close()
+    logging.basicConfig(format=f"p2pmr {name}: %(message)s")
+    uvloop.run(_serve(dataclasses.replace(settings, name=name), tasks, launcher))
+
+
+async def _serve(settings: Settings, tasks: Catalog, launcher: Channel) -> None:
+    peer, loop = RunningPeer(settings), asyncio.get_running_loop()
+    for task in tasks.values():
+        peer.add_task(task)
+
+    def end_with_the_pool() -> None:
+        peer.driver.close()
+        os._exit(0)
+
+    loop.add_signal_handler(signal.SIGHUP, end_with_the_pool)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, peer.ended.set)
+    launcher.send(msgspec.msgpack.encode(peer.driver.node.membership.me))
+    await peer.start(Introduced(msgspec.msgpack.decode(launcher.receive(), type=tuple[Member, ...])))
+    await peer.ready.wait()
+    launcher.send(b"")
+    launcher.close()
+    await peer.ended.wait()
+    await peer.leave()

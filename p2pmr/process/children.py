@@ -1,0 +1,126 @@
+"""Children that lead their own process group, and that die with their parent however it ends."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable
+from typing import IO
+
+from p2pmr.process.channel import Channel
+
+_STDERR = 2
+
+
+class Child:
+    """`python -m module`, with a socket to its parent. What it prints goes to the parent's stderr.
+
+    A child given a `log` is a daemon instead: it writes there, and outlives its parent.
+    """
+
+    def __init__(self, module: str, *, session: bool = False, log: IO[bytes] | None = None) -> None:
+        self.socket, theirs = socket.socketpair()
+        watched, self._lifeline = os.pipe()
+        try:
+            self.process = subprocess.Popen(
+                # -P: a user's `random.py` in the current folder must not stand in for a library.
+                [sys.executable, "-P", "-m", module, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=log or _STDERR,
+                stderr=log,
+                pass_fds=(theirs.fileno(), watched),
+                start_new_session=session,
+                process_group=None if session else 0,
+            )
+            if log is None:
+                _kill_group_on_close(watched, self.process.pid)
+        except OSError:
+            self.release()
+            raise
+        finally:
+            theirs.close()
+            os.close(watched)
+
+    def has_exited(self) -> bool:
+        """Asks without reaping, so that the id of its group stays taken until `kill`."""
+        return os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+    def kill(self) -> None:
+        """End the child and all that it started. `process.wait` or `process.poll` then reaps it."""
+        if self.process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+        self.release()
+
+    def end(self) -> str:
+        """Kill and reap the child, and say how it ended."""
+        self.kill()
+        status = self.process.wait()
+        if status >= 0:
+            return f"exited with status {status}"
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+
+    def release(self) -> None:
+        self.socket.close()
+        if self._lifeline >= 0:
+            os.close(self._lifeline)
+            self._lifeline = -1
+
+
+def parent_channel() -> Channel:
+    """In a Child: the way to its parent."""
+    sock = socket.socket(fileno=int(sys.argv.pop(1)))
+    sock.set_inheritable(False)
+    return Channel(sock)
+
+
+class Forks:
+    """Copies of this process, which share its memory and its group, and die with it.
+
+    For a process that leads its group and has started no thread, no event loop and nothing of gRPC.
+    """
+
+    def __init__(self) -> None:
+        self.channels: dict[int, Channel] = {}
+        watched, self._lifeline = os.pipe()
+        _kill_group_on_close(watched, os.getpid())
+
+    def start(self, main: Callable[[Channel], None]) -> None:
+        ours, theirs = socket.socketpair()
+        if pid := os.fork():
+            theirs.close()
+            self.channels[pid] = Channel(ours)
+            return
+        status = 1
+        try:
+            os.close(self._lifeline)
+            ours.close()
+            for other in self.channels.values():
+                other.close()
+            main(Channel(theirs))
+            status = 0
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(status)
+
+    def signal(self, *numbers: int) -> None:
+        for pid in self.channels:
+            for number in numbers:
+                os.kill(pid, number)
+
+    def reap(self) -> None:
+        for pid in [pid for pid in self.channels if os.waitpid(pid, os.WNOHANG)[0]]:
+            self.channels.pop(pid).close()
+
+
+def _kill_group_on_close(pipe: int, group: int) -> None:
+    """Have the kernel kill `group`, even a frozen or spinning one, once the pipe's writer is gone."""
+    fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
+    if sys.platform == "linux":
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)

@@ -1,0 +1,46 @@
+"""The child's side of a warm pool: answer one call at a time, and retire when too much has leaked."""
+
+import contextlib
+import os
+import resource
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from p2pmr.process.children import parent_channel
+
+STAYS, RETIRES = b"s", b"r"
+MAX_PEAK_KIB = 2 << 20
+MAX_OPEN_FILES = 256
+
+
+def serve(prepare: Callable[[bytes], Callable[[bytes], bytes]]) -> None:
+    """`prepare` turns the pool's greeting into the function that answers calls."""
+    parent, pid = parent_channel(), os.getpid()
+    limit = max(MAX_PEAK_KIB, _peak_kib())  # a new process inherits its parent's peak
+    with contextlib.suppress(OSError):  # when memory runs out, the kernel should pick this and not the peer
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    with contextlib.suppress(EOFError, ConnectionError):
+        answer = prepare(parent.receive())
+        parent.send(STAYS)
+        while True:
+            reply = answer(parent.receive())
+            if os.getpid() != pid:  # the call forked, and this is the copy
+                break
+            with contextlib.suppress(OSError, ValueError):
+                sys.stdout.flush()
+            parent.send((RETIRES if _peak_kib() > limit or _many_files_open() else STAYS) + reply)
+    os._exit(0)  # threads that a call left behind must not keep the process
+
+
+def _many_files_open() -> bool:
+    try:
+        lowest_free = os.open(os.devnull, os.O_RDONLY)
+    except OSError:
+        return True
+    os.close(lowest_free)
+    return lowest_free > MAX_OPEN_FILES
+
+
+def _peak_kib() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (10 if sys.platform == "darwin" else 0)

@@ -1,0 +1,232 @@
+"""A pool of warm children for an event loop: started on demand, killed at a deadline, ended when idle."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import monotonic
+
+from p2pmr.process.channel import HEADER
+from p2pmr.process.children import Child
+from p2pmr.process.serving import RETIRES
+
+MAX_CHILDREN = 32
+URGENT_CHILDREN = 4
+"""More, for urgent calls only, so that those never wait behind calls that hang."""
+IDLE_SECONDS = 30.0
+STUCK_SECONDS = 0.1
+"""Short calls queue for one child. The pool grows only when every child has been on one call this long."""
+START_SECONDS = 3.0
+_READ_BYTES = 64 << 10
+
+
+@dataclass(frozen=True)
+class Crash:
+    message: str
+
+
+Done = Callable[[bytes | Crash | None], None]
+"""Gets the reply, a crash, or None at the deadline."""
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    payload: bytes
+    deadline: float
+    done: Done
+    urgent: bool
+    timer: asyncio.TimerHandle | None = None
+    worker: "_Worker | None" = None
+
+
+class WarmPool:
+    def __init__(self, module: str, greeting: bytes) -> None:
+        self._module, self._greeting = module, greeting
+        self._loop = asyncio.get_running_loop()
+        self._queue: deque[Job] = deque()
+        self._workers: list[_Worker] = []
+        self._dying: list[Child] = []
+        self._growth: asyncio.TimerHandle | None = None
+
+    def submit(self, payload: bytes, deadline: float, done: Done, urgent: bool) -> Job:
+        job = Job(payload, deadline, done, urgent)
+        job.timer = self._loop.call_later(max(0.0, deadline - monotonic()), self._expire, job)
+        self._queue.appendleft(job) if urgent else self._queue.append(job)
+        self._dispatch()
+        return job
+
+    def cancel(self, job: Job) -> None:
+        if job.timer is None:
+            return
+        self._settle(job)
+        if job.worker:
+            self._remove(job.worker)
+        else:
+            self._queue.remove(job)
+        self._dispatch()
+
+    def keep_spare(self) -> None:
+        spare = next((worker for worker in self._workers if worker.job is None), None)
+        if spare:
+            spare.since = monotonic()
+        elif len(self._workers) < MAX_CHILDREN + URGENT_CHILDREN:
+            self._spawn()
+
+    def tend(self) -> None:
+        """Call now and then: ends the idle, and notices a death that left the socket open in a fork."""
+        for worker in list(self._workers):
+            if worker.job is None and monotonic() - worker.since > IDLE_SECONDS:
+                self._remove(worker)
+            elif worker.job and worker in self._workers and worker.child.has_exited():
+                self._died(worker)
+        self._dying = [child for child in self._dying if child.process.poll() is None]
+
+    def close(self) -> None:
+        for job in [*self._queue, *(worker.job for worker in self._workers if worker.job)]:
+            self._settle(job)
+        self._queue.clear()
+        for worker in list(self._workers):
+            self._remove(worker)
+        for child in self._dying:
+            child.process.wait()
+
+    def _dispatch(self) -> None:
+        # The oldest child first, so that the others go idle and the task's cache stays warm.
+        for worker in self._workers:
+            if not self._queue:
+                return
+            if worker.job is None and self._may_start(self._queue[0]):
+                worker.run(self._queue.popleft())
+        if self._queue and self._growth is None:
+            self._growth = self._loop.call_later(STUCK_SECONDS if self._workers else 0, self._grow)
+
+    def _may_start(self, job: Job) -> bool:
+        if job.urgent or len(self._workers) <= MAX_CHILDREN:
+            return True
+        return sum(worker.job is not None for worker in self._workers) < MAX_CHILDREN
+
+    def _grow(self) -> None:
+        self._growth, now, size = None, monotonic(), len(self._workers)
+        if self._queue and all(worker.is_stuck(now) for worker in self._workers):
+            room = MAX_CHILDREN + URGENT_CHILDREN * self._queue[0].urgent - size
+            for _ in range(min(len(self._queue), max(size, 1), room)):
+                self._spawn()
+        self._dispatch()
+
+    def _spawn(self) -> None:
+        try:
+            child = Child(self._module)
+        except OSError as error:
+            if self._queue and not self._workers:
+                self._settle(job := self._queue.popleft())
+                job.done(Crash(f"could not be started: {error.strerror}"))
+        else:
+            self._workers.append(_Worker(child, self._greeting, self._replied, self._died))
+
+    def _replied(self, worker: "_Worker", reply: bytes, retires: bool) -> None:
+        job, worker.job = worker.job, None
+        if retires:
+            self._remove(worker)
+        if job:
+            self._settle(job)
+            job.done(reply)
+        self._dispatch()
+
+    def _died(self, worker: "_Worker") -> None:
+        self._remove(worker)
+        crash = Crash(worker.child.end())
+        if job := worker.job:
+            self._settle(job)
+            job.done(crash)
+        self._dispatch()
+
+    def _expire(self, job: Job) -> None:
+        self.cancel(job)
+        job.done(None)
+
+    def _settle(self, job: Job) -> None:
+        if job.timer:
+            job.timer.cancel()
+        job.timer = None
+
+    def _remove(self, worker: "_Worker") -> None:
+        self._workers.remove(worker)
+        worker.kill()
+        self._dying.append(worker.child)
+
+
+class _Worker:
+    """One child and its socket, which never blocks the loop."""
+
+    def __init__(
+        self,
+        child: Child,
+        greeting: bytes,
+        replied: Callable[["_Worker", bytes, bool], None],
+        died: Callable[["_Worker"], None],
+    ) -> None:
+        self.child, self._replied, self._died = child, replied, died
+        self.job: Job | None = None
+        self.since = monotonic()
+        self._ready = False
+        self._loop = asyncio.get_running_loop()
+        self._incoming, self._outgoing = bytearray(), bytearray()
+        self._writing = False
+        child.socket.setblocking(False)
+        self._loop.add_reader(child.socket.fileno(), self._read)
+        self._send(greeting)
+
+    def run(self, job: Job) -> None:
+        self.job, job.worker, self.since = job, self, monotonic()
+        self._send(job.payload)
+
+    def is_stuck(self, now: float) -> bool:
+        return self.job is not None and now - self.since >= (STUCK_SECONDS if self._ready else START_SECONDS)
+
+    def kill(self) -> None:
+        self._loop.remove_reader(self.child.socket.fileno())
+        self._loop.remove_writer(self.child.socket.fileno())
+        self.child.kill()
+
+    def _send(self, message: bytes) -> None:
+        self._outgoing += HEADER.pack(len(message))
+        self._outgoing += message
+        self._write()
+
+    def _write(self) -> None:
+        try:
+            del self._outgoing[: self.child.socket.send(self._outgoing)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:  # the reader will find it dead
+            self._outgoing.clear()
+        if self._outgoing and not self._writing:
+            self._loop.add_writer(self.child.socket.fileno(), self._write)
+        elif self._writing and not self._outgoing:
+            self._loop.remove_writer(self.child.socket.fileno())
+        self._writing = bool(self._outgoing)
+
+    def _read(self) -> None:
+        try:
+            data = self.child.socket.recv(_READ_BYTES << 2 if self._incoming else _READ_BYTES)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            data = b""
+        if not data:
+            self._died(self)
+            return
+        incoming = self._incoming
+        incoming += data
+        while len(incoming) >= HEADER.size and len(incoming) >= (
+            end := HEADER.size + HEADER.unpack_from(incoming)[0]
+        ):
+            flag, reply = (
+                incoming[HEADER.size : HEADER.size + 1],
+                bytes(memoryview(incoming)[HEADER.size + 1 : end]),
+            )
+            del incoming[:end]
+            self.since = monotonic()
+            if self._ready:
+                self._replied(self, reply, flag == RETIRES)
+            self._ready = True

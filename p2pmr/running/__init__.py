@@ -1,0 +1,1 @@
+"""Running task code: find and describe tasks, and call their methods inline or in warm children."""

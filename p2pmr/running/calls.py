@@ -1,0 +1,100 @@
+"""What a peer and the code that runs its tasks say to each other."""
+
+import enum
+from typing import Literal
+
+from msgspec import Struct
+
+from p2pmr.files import Access
+from p2pmr.loading import SourceFile
+from p2pmr.values import NONE
+
+Method = Literal["check", "map", "reduce", "on_error", "generate_tree", "finish"]
+
+
+class Form(enum.IntEnum):
+    """How a caller wants the value."""
+
+    VALUE = 0
+    JSON = 1
+    RENDERED = 2
+
+
+class Field(Struct, frozen=True):
+    """One field of a task's `Args`, as a command line or a form needs it."""
+
+    name: str
+    kind: Literal["str", "int", "float", "bool", "json"]
+    many: bool = False
+    required: bool = False
+    default: str = ""
+    help: str = ""
+    choices: tuple[str, ...] = ()
+    is_paths: bool = False
+
+
+class Source(Struct, frozen=True):
+    """Where a task's class comes from: an installed module, a user's file, or the hosting program."""
+
+    attribute: str = ""
+    module: str = ""
+    file: SourceFile | None = None
+    pickled: bytes = b""
+    """Passes only from a program to its own children, never over the network."""
+    search_path: tuple[bytes, ...] = ()
+
+
+class TaskInfo(Struct, frozen=True):
+    name: str
+    version: str
+    help: str
+    origin: str
+    source: Source
+    fields: tuple[Field, ...] | None
+    """None if the task declares no `Args`."""
+    inline: frozenset[str]
+    overrides: frozenset[str]
+    record_tree: bool
+    built_in: bool
+
+
+class Host(Struct, frozen=True):
+    """The peer, as its tasks see it."""
+
+    name: str
+    address: str
+    tags: dict[str, str]
+    access: Access
+    fanout: int
+
+
+class Call(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
+    method: Method
+    deadline: float
+    """On the monotonic clock, which all processes of a host share."""
+    map_arg: bytes
+    reduce_arg: bytes
+    acc: bytes | None = None
+    value: bytes = NONE
+    share: tuple[int, int, int, int] | None = None
+    cwd: bytes = b""
+    listings: bytes = b""
+    """In a local pool, the query's folder for file listings."""
+    gen_arg: bytes = NONE
+    arc: tuple[str, ...] = ()
+    failures: tuple[tuple[str, str, bool], ...] = ()
+    edges: tuple[tuple[str, str, float], ...] = ()
+    form: Form = Form.VALUE
+
+
+class Returned(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
+    """With neither a value nor an error, the call ran out of time."""
+
+    value: bytes | None = None
+    error: str = ""
+    final: bool = False
+    used_share: bool = False
+    routes: tuple[tuple[tuple[str, ...], bytes], ...] = ()
+
+
+OUT_OF_TIME = Returned()

@@ -1,0 +1,95 @@
+"""Finding task classes and saying what they are. Run as a child, so that a peer imports no user's file."""
+
+import inspect
+import os
+import re
+from collections.abc import Iterator
+from importlib.metadata import entry_points
+from typing import Any
+
+import msgspec
+
+from p2pmr import loading, values
+from p2pmr.errors import BadInput
+from p2pmr.process.children import parent_channel
+from p2pmr.running import arguments
+from p2pmr.running.calls import Source, TaskInfo
+from p2pmr.task import Task
+
+METHODS = frozenset({"map", "reduce", "generate_tree", "on_error", "finish", "render"})
+
+
+def describe(cls: Any, source: Source, origin: str, built_in: bool = False) -> TaskInfo:
+    try:
+        if not (isinstance(cls, type) and issubclass(cls, Task)):
+            raise BadInput("it is not a subclass of p2pmr.Task")
+        name = getattr(cls, "name", None)
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w.:-]{0,127}", name):
+            raise BadInput('it needs a name of letters, digits and "_.:-", such as name = "busiest"')
+        overrides = frozenset(
+            method for method in METHODS if getattr(cls, method) is not getattr(Task, method)
+        )
+        if absent := sorted({"map", "reduce"} - overrides):
+            raise BadInput(f"it has no {absent[0]} method")
+        asynchronous = {method for method in METHODS if inspect.iscoroutinefunction(getattr(cls, method))}
+        if others := sorted(asynchronous - {"map"}):
+            raise BadInput(f"only map may be async, not {others[0]}")
+        inline = METHODS if cls.inline is True else frozenset(cls.inline or (METHODS if asynchronous else ()))
+        if not inline <= METHODS:
+            raise BadInput(f"inline must be True, False or a set of: {', '.join(sorted(METHODS))}")
+        fields = None if cls.Args is None else arguments.fields(cls.Args)
+    except BadInput as error:
+        raise BadInput(f"cannot use {getattr(cls, '__name__', cls)} from {origin}: {error}") from None
+    return TaskInfo(
+        name=name,
+        version=str(cls.version) or (source.file.digest if source.file else ""),
+        help=values.printable(inspect.cleandoc(cls.__doc__ or "")),
+        origin=values.printable(origin),
+        source=source,
+        fields=fields,
+        inline=inline | asynchronous,
+        overrides=overrides,
+        record_tree=bool(cls.record_tree),
+        built_in=built_in,
+    )
+
+
+def _installed(problems: list[str]) -> Iterator[TaskInfo]:
+    """One broken package must not keep a peer from starting."""
+    for point in {point.value: point for point in entry_points(group="p2pmr.tasks")}.values():
+        try:
+            source = Source(point.attr or "", point.module)
+            yield describe(point.load(), source, point.module, point.module.startswith("p2pmr.builtin."))
+        except Exception as error:
+            problems.append(f"left out the installed task {point.name!r}: {loading.explain(error)}")
+
+
+def _in_files(paths: list[str]) -> Iterator[TaskInfo]:
+    for path, named_outright in loading.python_files(paths).items():
+        file = loading.read(path)
+        module = loading.run(file)
+        classes = {
+            cls: attribute
+            for attribute, cls in vars(module).items()
+            if isinstance(cls, type) and issubclass(cls, Task) and cls.__module__ == module.__name__
+            if hasattr(cls, "name") or not (cls.__subclasses__() or cls.map is Task.map)  # not a mere base
+        }
+        if named_outright and not classes:
+            raise BadInput(f"{path} defines no subclass of p2pmr.Task with a name")
+        for cls, attribute in classes.items():
+            yield describe(cls, Source(attribute, file=file), str(path))
+
+
+def main() -> None:
+    parent = parent_channel()
+    paths = [os.fsdecode(path) for path in msgspec.msgpack.decode(parent.receive())]
+    tasks, problems, refusal = [], list[str](), ""
+    try:
+        tasks = [*_installed(problems), *_in_files(paths)]
+    except BadInput as error:
+        refusal = loading.explain(error)
+    parent.send(msgspec.msgpack.encode((tasks, problems, refusal)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+"""Sends each call of a task to where it runs: a warm child, or the peer's loop if the task asked for that."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from time import monotonic
+from typing import Any
+
+import msgspec
+
+from p2pmr.process.warm import Crash, WarmPool
+from p2pmr.running.calls import OUT_OF_TIME, Call, Form, Host, Returned, TaskInfo
+from p2pmr.running.runner import Runner
+from p2pmr.task import Task
+
+Done = Callable[[Returned], None]
+Cancel = Callable[[], object]
+
+_decode = msgspec.msgpack.Decoder(Returned).decode
+_encode = msgspec.msgpack.encode
+
+
+class Executor:
+    """Each task has children of its own, so what one task leaks or patches cannot touch another."""
+
+    def __init__(self, task: TaskInfo, host: Host, cls: type[Task] | None = None) -> None:
+        self.task = task
+        self._runner = Runner(cls or task.source, host)
+        self._children = WarmPool("p2pmr.running.worker", _encode((task.source, host)))
+
+    def start(self, call: Call, done: Done) -> Cancel | None:
+        """`done` is called once, by the deadline, unless the call is cancelled. None if that has happened."""
+        if not self._is_inline(call):
+            job = self._children.submit(
+                _encode(call),
+                call.deadline,
+                lambda reply: done(_returned(reply)),
+                urgent=call.method != "map",
+            )
+            return lambda: self._children.cancel(job)
+        returned = self._runner.run(call)
+        if isinstance(returned, Returned):
+            done(returned)
+            return None
+        return _start_coroutine(returned, call.deadline, done)
+
+    async def call(self, call: Call) -> Returned:
+        future: asyncio.Future[Returned] = asyncio.get_running_loop().create_future()
+        cancel = self.start(call, lambda returned: None if future.done() else future.set_result(returned))
+        try:
+            return await future
+        finally:
+            if cancel:
+                cancel()
+
+    def warm_up(self) -> None:
+        if "reduce" not in self.task.inline:
+            self._children.keep_spare()
+
+    def tend(self) -> None:
+        self._children.tend()
+
+    def close(self) -> None:
+        self._children.close()
+
+    def _is_inline(self, call: Call) -> bool:
+        inline = self.task.inline
+        if call.method == "finish":
+            needed = {"finish", "render"} if call.form is Form.RENDERED else {"finish"}
+            return (needed | {"on_error"} if call.failures else needed) <= inline
+        return ("map" if call.method == "check" else call.method) in inline
+
+
+def _returned(reply: bytes | Crash | None) -> Returned:
+    if isinstance(reply, Crash):
+        return Returned(error=f"the task's process {reply.message}")
+    return OUT_OF_TIME if reply is None else _decode(reply)
+
+
+def _start_coroutine(coroutine: Coroutine[Any, Any, Returned], deadline: float, done: Done) -> Cancel:
+    def finished(task: asyncio.Task[Returned]) -> None:
+        timer.cancel()
+        done(OUT_OF_TIME if task.cancelled() else task.result())
+
+    def cancel() -> None:
+        timer.cancel()
+        task.remove_done_callback(finished)
+        task.cancel()
+
+    def expire() -> None:
+        cancel()
+        done(OUT_OF_TIME)
+
+    task = asyncio.create_task(coroutine)
+    task.add_done_callback(finished)
+    timer = asyncio.get_running_loop().call_later(deadline - monotonic(), expire)
+    return cancel

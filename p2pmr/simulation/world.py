@@ -1,0 +1,210 @@
+"""The second driver of the node: many peers, one event queue, and faults on request."""
+
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from p2pmr.node import events, trees
+from p2pmr.node.events import BEAT, Effect, Event, Outcome, Traits
+from p2pmr.node.membership import Membership
+from p2pmr.node.messages import AnyMessage
+from p2pmr.node.node import Node, step
+from p2pmr.node.queries import Queries
+from p2pmr.node.table import Contact, Member, Table
+
+
+class Work(Protocol):
+    """Stands in for task code. Each call gives its result and how long it takes."""
+
+    @property
+    def tasks(self) -> list[Traits]: ...
+    def map(self, peer: str, effect: events.RunMap) -> tuple[Outcome, float]: ...
+    def reduce(self, peer: str, effect: events.RunReduce) -> tuple[Outcome, float]: ...
+    def generate_tree(self, peer: str, effect: events.GenerateTree) -> tuple[events.TreeGenerated, float]: ...
+
+
+@dataclass
+class Network:
+    latency: float = 0.001
+    jitter: float = 0.0
+    """Up to this much more for each message, which reorders them."""
+    loss: float = 0.0
+    cuts: set[tuple[str, str]] = field(default_factory=set)
+    """Sender and receiver between which nothing passes."""
+
+
+@dataclass(eq=False)
+class Process:
+    """One life of a peer."""
+
+    node: Node
+    contact: Contact
+    clock: float
+    """How far its clock is from the world's."""
+    running: bool = True
+    backlog: list[Event] | None = None
+    """While it is frozen, the events that wait for it."""
+    heard: set[Contact] = field(default_factory=set)
+    linked: dict["Process", None] = field(default_factory=dict)
+    maps: set[str] = field(default_factory=set)
+
+
+class World:
+    def __init__(self, random: Random, network: Network, work: Work, fanout: int = trees.FANOUT) -> None:
+        self.random, self.network, self.work, self.fanout = random, network, work, fanout
+        self.now = 0.0
+        self.processes: dict[str, Process] = {}
+        """The latest life of each name."""
+        self.map_runs: Counter[tuple[str, str]] = Counter()
+        self.observers: list[Callable[[Process, Effect], None]] = []
+        self._listening: dict[str, Process] = {}
+        self._unplugged: set[str] = set()
+        self._queue: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
+        self._order = itertools.count()
+
+    def after(self, seconds: float, action: Callable[..., None], *args: Any) -> None:
+        heapq.heappush(self._queue, (self.now + max(0.0, seconds), next(self._order), action, args))
+
+    def run(self, seconds: float, until: Callable[[], object] | None = None) -> None:
+        end, queue = self.now + seconds, self._queue
+        while queue and queue[0][0] <= end:
+            self.now, _, action, args = heapq.heappop(queue)
+            action(*args)
+            if until and until():
+                return
+        self.now = end
+
+    def member(self, name: str, address: str | None = None) -> Member:
+        return Member(name, address or f"{name}:1", self.random.getrandbits(61) + 1)
+
+    def start(self, me: Member, seeds: tuple[str, ...] = (), remembered: Table | None = None) -> Process:
+        process = self._boot(Membership(me, remembered or Table(), seeds))
+        self.tell(process, events.Started())
+        return process
+
+    def start_pool(self, members: list[Member]) -> None:
+        """Peers that already know each other. They share one table, so that thousands fit in memory."""
+        table = Table().put(members)
+        for me in members:
+            self.tell(self._boot(Membership(me, table)), events.Introduced(()))
+
+    def kill(self, process: Process, unplug: bool = False) -> None:
+        """A killed process's host resets its connections. An unplugged host says nothing."""
+        process.running = False
+        process.maps.clear()
+        if self._listening.get(process.contact.address) is process:
+            del self._listening[process.contact.address]
+        if unplug:
+            self._unplugged.add(process.contact.address)
+        else:
+            for other in list(process.linked):
+                self._reset(process, other)
+
+    def freeze(self, process: Process) -> None:
+        process.backlog = process.backlog or []
+
+    def thaw(self, process: Process) -> None:
+        backlog, process.backlog = process.backlog or [], None
+        for event in backlog:
+            self.tell(process, event)
+
+    def tell(self, process: Process, event: Event) -> None:
+        if not process.running:
+            return
+        if process.backlog is not None:
+            process.backlog.append(event)
+            return
+        if isinstance(event, events.Received):
+            process.heard.add(event.sender)
+        elif isinstance(event, events.LinkLost):
+            process.heard.discard(event.contact)
+        elif isinstance(event, events.Beat):
+            event, process.heard = events.Beat(process.heard), set()
+            self.after(BEAT, self.tell, process, event)
+        process.node, effects = step(process.node, event, self.now + process.clock)
+        for effect in effects:
+            for observer in self.observers:
+                observer(process, effect)
+            self._perform(process, effect)
+
+    def _boot(self, membership: Membership) -> Process:
+        me, clock = membership.me, self.random.uniform(-1e5, 1e5)
+        queries = Queries.of(me, self.now + clock, self.fanout)
+        for traits in self.work.tasks:
+            queries = replace(queries, tasks=queries.tasks.set(traits.name, traits))
+        process = Process(Node(membership, queries), me.contact, clock)
+        self.processes[me.name] = self._listening[me.address] = process
+        self._unplugged.discard(me.address)
+        self.after(self.random.uniform(0, BEAT), self.tell, process, events.Beat())
+        return process
+
+    def _perform(self, process: Process, effect: Effect) -> None:
+        name = process.contact.name
+        match effect:
+            case events.Send(to, message):
+                if self.random.random() >= self.network.loss:
+                    self.after(self._delay(), self._arrive, process, to, message, self.now)
+            case events.Disconnect(contact):
+                for other in [other for other in process.linked if other.contact == contact]:
+                    self._reset(process, other)
+                    self.after(0, self.tell, process, events.LinkLost(contact))
+            case events.RunMap(query, _, deadline):
+                left = deadline - process.clock - self.now
+                outcome, seconds = self.work.map(name, effect) if left > 0 else (Outcome(), 0.0)
+                self.map_runs[query.id, name] += left > 0
+                process.maps.add(query.id)
+                self.after(
+                    min(seconds, left),
+                    self._end_map,
+                    process,
+                    query.id,
+                    outcome if seconds < left else Outcome(),
+                )
+            case events.CancelMap(query_id):
+                process.maps.discard(query_id)
+            case events.RunReduce(computation):
+                outcome, seconds = self.work.reduce(name, effect)
+                self.after(seconds, self.tell, process, events.ReduceFinished(computation, outcome))
+            case events.GenerateTree():
+                generated, seconds = self.work.generate_tree(name, effect)
+                self.after(seconds, self.tell, process, generated)
+            case events.Wake(computation, at):
+                self.after(at - process.clock - self.now, self.tell, process, events.Woken(computation))
+            case events.Quit():
+                self.kill(process)
+
+    def _arrive(self, sender: Process, to: Contact, message: AnyMessage, sent: float) -> None:
+        receiver = self._listening.get(to.address)
+        if to.address in self._unplugged or (receiver and self._is_cut(sender, receiver)):
+            return
+        if receiver is None or to.name not in ("", receiver.contact.name):
+            self.after(self._delay(), self.tell, sender, events.LinkLost(to))
+            return
+        sender.linked[receiver] = receiver.linked[sender] = None
+        # As on a real link, the estimate of when it was sent is early by the latency of the way back.
+        self.tell(
+            receiver, events.Received(sender.contact, message, sent + receiver.clock - self.network.latency)
+        )
+
+    def _reset(self, process: Process, other: Process) -> None:
+        process.linked.pop(other, None)
+        other.linked.pop(process, None)
+        if not self._is_cut(process, other):
+            self.after(self._delay(), self.tell, other, events.LinkLost(process.contact))
+
+    def _end_map(self, process: Process, query_id: str, outcome: Outcome) -> None:
+        if query_id in process.maps:
+            process.maps.discard(query_id)
+            self.tell(process, events.MapFinished(query_id, outcome))
+
+    def _is_cut(self, sender: Process, receiver: Process) -> bool:
+        return (sender.contact.name, receiver.contact.name) in self.network.cuts
+
+    def _delay(self) -> float:
+        return self.network.latency + self.random.random() * self.network.jitter
