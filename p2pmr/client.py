@@ -82,7 +82,7 @@ class _Attempts(Generic[AnyConnection]):
 
     def __init__(self, client: _Base[AnyConnection]) -> None:
         self._client: _Base[AnyConnection] = client
-        self._order = client._addresses
+        self._order: list[str] = client._addresses
         self._errors: list[Error] = []
         self._conversation: Conversation | None = None
 

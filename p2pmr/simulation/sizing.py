@@ -80,7 +80,9 @@ def size(peers: int, fanout: int, latency: float, failure_rate: float, silent: b
     world.start_pool([world.member(f"node{n:05}", f"10.0.{n >> 8}.{n & 255}:7470") for n in range(peers)])
     entry, *others = world.processes.values()
     table, root = entry.node.membership.table, entry.contact.name
-    overlay: nx.Graph[str] = nx.Graph({name: [m.name for m in table.neighbours(name)] for name in table.ring})
+    overlay: nx.Graph[str] = nx.from_dict_of_lists(
+        {name: [m.name for m in table.neighbours(name)] for name in table.ring}
+    )
 
     world.run(1.0 + latency)
     world.observers = [idle := _Meter((object,))]
@@ -100,13 +102,13 @@ def size(peers: int, fanout: int, latency: float, failure_rate: float, silent: b
         peers=peers,
         answered=len(query.answer.part.coverage.answered),
         missing=len(query.answer.part.coverage.missing),
-        tree_height=max(nx.shortest_path_length(query.tree, root).values()),
+        tree_height=nx.dag_longest_path_length(query.tree),
         latency_seconds=round(world.now - began, 4),
         query_messages=query.messages,
         busiest_peer_bytes_out=max(query.bytes_out.values(), default=0),
         standing_links_per_peer=round(2 * overlay.number_of_edges() / peers, 1),
         most_standing_links=max(degree for _, degree in overlay.degree),
-        overlay_hops_from_entry=max(nx.shortest_path_length(overlay, root).values()),
+        overlay_hops_from_entry=len(list(nx.bfs_layers(overlay, root))) - 1,
         idle_messages_per_peer_second=round(idle.messages / peers / IDLE_SECONDS, 2),
         idle_bytes_per_peer_second=round(idle.bytes_out.total() / peers / IDLE_SECONDS, 1),
     )

@@ -65,10 +65,10 @@ class World:
         self.observers: list[Callable[[Process, Effect], None]] = []
         self._listening: dict[str, Process] = {}
         self._unplugged: set[str] = set()
-        self._queue: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
+        self._queue: list[tuple[float, int, Callable[..., object], tuple[Any, ...]]] = []
         self._order = itertools.count()
 
-    def after(self, seconds: float, action: Callable[..., None], *args: Any) -> None:
+    def after(self, seconds: float, action: Callable[..., object], *args: Any) -> None:
         heapq.heappush(self._queue, (self.now + max(0.0, seconds), next(self._order), action, args))
 
     def run(self, seconds: float, until: Callable[[], object] | None = None) -> None:
