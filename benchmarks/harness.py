@@ -1,0 +1,70 @@
+"""What all benchmarks share: a fair environment, real text, timing and the table of ratios."""
+
+import compileall
+import gzip
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import p2pmr
+
+DATA = Path(__file__).parent / "data"
+P2PMR = [sys.executable, "-m", "p2pmr"]
+_DICTIONARY = Path("/usr/share/dictd/gcide.dict.dz")
+
+
+@contextmanager
+def fair_environment() -> Iterator[Path]:
+    """Bytecode on and output buffered, for every contestant. Gives a scratch folder with a p2pmr home."""
+    for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED", "P2PMR_PEER"):
+        os.environ.pop(name, None)
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    compileall.compile_dir(Path(p2pmr.__file__).parent, quiet=1)
+    with tempfile.TemporaryDirectory(prefix="p2pmr-") as scratch:
+        os.environ["P2PMR_HOME"] = f"{scratch}/home"
+        subprocess.run([*P2PMR, "credentials", "export", f"{scratch}/pem"], check=True, capture_output=True)
+        yield Path(scratch)
+
+
+def real_text(megabytes: int = 200) -> Path:
+    """The GCIDE dictionary and the Linux kernel's documentation, in turn, until there is enough."""
+    path = DATA / f"text-{megabytes}.txt"
+    if path.exists():
+        return path
+    manuals = sorted(Path("/usr/share/doc").glob("linux-doc-*/Documentation/**/*.rst.gz"))
+    if not (_DICTIONARY.exists() and manuals):
+        sys.exit("This benchmark reads real text: apt-get install dict-gcide linux-doc")
+    text = b"\n".join(gzip.decompress(file.read_bytes()) for file in (_DICTIONARY, *manuals))
+    size = megabytes * 1_000_000
+    text = (text * (size // len(text) + 1))[:size]
+    DATA.mkdir(exist_ok=True)
+    path.with_suffix(".part").write_bytes(text[: text.rindex(b"\n") + 1])
+    return Path(shutil.move(path.with_suffix(".part"), path))
+
+
+def time_command(command: Sequence[str | Path], output: Path, runs: int = 3) -> float:
+    """The median wall time of a whole command, whose stdout is left in `output`."""
+    times = []
+    for _ in range(runs):
+        with output.open("wb") as stdout:
+            start = time.perf_counter()
+            done = subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE)
+            times.append(time.perf_counter() - start)
+        if done.returncode:
+            sys.exit(f"{command} failed:\n{done.stderr.decode(errors='replace')[-2000:]}")
+    return statistics.median(times)
+
+
+def print_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """As Markdown, ready for the docs."""
+    for row in (columns, ["---"] * len(columns), *rows):
+        print(
+            "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row) + " |"
+        )

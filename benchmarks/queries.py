@@ -1,0 +1,238 @@
+"""Latency, throughput, idle cost and start-up of 64 peers, beside 64 Dask workers and 64 Ray actors.
+
+Each contestant runs alone, in a process of its own, at its default settings.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import psutil
+from harness import P2PMR, fair_environment, print_table
+
+IN_FLIGHT = 32
+LOAD_SECONDS = 8.0
+IDLE_SECONDS = 15.0
+TRIVIAL_TASK = """
+import p2pmr
+
+class One(p2pmr.Task):
+    name = "one"
+
+    def map(self, ctx):
+        return 1
+
+    def reduce(self, ctx, acc, value):
+        return acc + value
+"""
+
+Figures = dict[str, float]
+
+
+def one() -> int:
+    return 1
+
+
+def median_ms(query: Callable[[], int], size: int) -> float:
+    times = []
+    for _ in range(20 + 200):
+        start = time.perf_counter()
+        assert query() == size
+        times.append(time.perf_counter() - start)
+    return 1000 * statistics.median(times[20:])
+
+
+async def per_second(query: Callable[[], Awaitable[int]], size: int) -> float:
+    async def keep_asking() -> int:
+        done = 0
+        while time.perf_counter() < start + LOAD_SECONDS:
+            assert await query() == size
+            done += 1
+        return done
+
+    await query()
+    start = time.perf_counter()
+    return sum(await asyncio.gather(*(keep_asking() for _ in range(IN_FLIGHT)))) / (
+        time.perf_counter() - start
+    )
+
+
+def idle_cost(pids: list[int]) -> Figures:
+    """Per node. Schedulers, nannies and raylets are left out, which favours the others."""
+    processes = [psutil.Process(pid) for pid in pids]
+
+    def cpu_seconds() -> float:
+        files = (file for pid in pids for file in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+        return sum(int(file.read_text().split()[0]) for file in files) / 1e9
+
+    time.sleep(IDLE_SECONDS)  # until the links to all neighbours stand
+    before = cpu_seconds()
+    time.sleep(IDLE_SECONDS)
+    return {
+        "cpu": 100 * (cpu_seconds() - before) / IDLE_SECONDS / len(pids),
+        "pss": statistics.mean(process.memory_full_info().pss for process in processes) / 2**20,
+    }
+
+
+def measure_p2pmr(size: int, scratch: Path) -> Figures:
+    import p2pmr
+
+    async def under_load(address: str, task: str) -> float:
+        async with p2pmr.AsyncClient(address) as client:
+
+            async def query() -> int:
+                return int((await client.run(task)).value)
+
+            return await per_second(query, size)
+
+    (scratch / "one.py").write_text(TRIVIAL_TASK)
+    start = time.perf_counter()
+    with p2pmr.LocalPool(size, tasks=[scratch / "one.py"]) as pool, p2pmr.Client(pool.addresses[0]) as client:
+        assert client.run("count").value == size
+        return {
+            "start": time.perf_counter() - start,
+            "latency": median_ms(lambda: client.run("count").value, size),
+            **idle_cost([peer.pid for peer in pool.peers]),
+            "rate": asyncio.run(under_load(pool.addresses[0], "count")),
+            "task latency": median_ms(lambda: client.run("one").value, size),
+            "task rate": asyncio.run(under_load(pool.addresses[0], "one")),
+        }
+
+
+def measure_fleet(size: int, scratch: Path) -> Figures:
+    """Separate `p2pmr peer` commands that join by gossip, and share no memory through a fork."""
+    import p2pmr
+
+    def start_peer(*options: str) -> subprocess.Popen[str]:
+        peer = subprocess.Popen(
+            [*P2PMR, "peer", "--listen", "127.0.0.1:0", *options], stderr=subprocess.PIPE, text=True
+        )
+        stack.callback(peer.wait)
+        stack.callback(peer.kill)
+        return peer
+
+    with contextlib.ExitStack() as stack:
+        start = time.perf_counter()
+        peers = [start_peer()]
+        assert peers[0].stderr
+        seed = peers[0].stderr.readline().split()[-1]
+        peers += [start_peer("--join", seed) for _ in range(size - 1)]
+        client = stack.enter_context(p2pmr.Client(seed))
+        while len(client.members()) < size or client.run("count", partial=True).value != size:
+            time.sleep(0.05)
+        return {
+            "start": time.perf_counter() - start,
+            **idle_cost([peer.pid for peer in peers]),
+            "latency": median_ms(lambda: client.run("count").value, size),
+        }
+
+
+def measure_dask(size: int, scratch: Path) -> Figures:
+    import os
+
+    from dask.distributed import Client, LocalCluster
+
+    async def under_load(address: str) -> float:
+        async with Client(address, asynchronous=True) as client:
+
+            async def query() -> int:
+                return sum((await client.run(one)).values())
+
+            return await per_second(query, size)
+
+    start = time.perf_counter()
+    with LocalCluster(n_workers=size, threads_per_worker=1) as cluster, Client(cluster) as client:
+        assert sum(client.run(one).values()) == size
+        return {
+            "start": time.perf_counter() - start,
+            "latency": median_ms(lambda: sum(client.run(one).values()), size),
+            **idle_cost(list(client.run(os.getpid).values())),
+            "rate": asyncio.run(under_load(cluster.scheduler_address)),
+        }
+
+
+def measure_ray(size: int, scratch: Path) -> Figures:
+    import os
+
+    import ray
+
+    class Node:
+        def one(self) -> int:
+            return 1
+
+        def pid(self) -> int:
+            return os.getpid()
+
+    async def query() -> int:
+        return sum(await asyncio.to_thread(ray.get, [actor.one.remote() for actor in actors]))
+
+    async def under_load() -> float:
+        from concurrent.futures import ThreadPoolExecutor
+
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(IN_FLIGHT))
+        return await per_second(query, size)
+
+    start = time.perf_counter()
+    with ray.init(_node_ip_address="127.0.0.1"):
+        remote = ray.remote(num_cpus=0)(Node)
+        actors = [remote.remote() for _ in range(size)]
+        assert sum(ray.get([actor.one.remote() for actor in actors])) == size
+        return {
+            "start": time.perf_counter() - start,
+            "latency": median_ms(lambda: sum(ray.get([actor.one.remote() for actor in actors])), size),
+            **idle_cost(ray.get([actor.pid.remote() for actor in actors])),
+            "rate": asyncio.run(under_load()),
+        }
+
+
+CONTESTANTS = {"p2pmr": measure_p2pmr, "fleet": measure_fleet, "dask": measure_dask, "ray": measure_ray}
+ROWS = [
+    ("`count`, median latency (ms)", "p2pmr", "latency"),
+    (f"`count`, queries a second with {IN_FLIGHT} in flight", "p2pmr", "rate"),
+    ("a user's trivial task, median latency (ms)", "p2pmr", "task latency"),
+    ("a user's trivial task, queries a second", "p2pmr", "task rate"),
+    ("idle peer, PSS (MiB)", "p2pmr", "pss"),
+    ("idle peer, CPU (% of a core)", "p2pmr", "cpu"),
+    ("start to the first whole answer (s)", "p2pmr", "start"),
+    ("separate `p2pmr peer` commands: `count` (ms)", "fleet", "latency"),
+    ("separate commands: idle PSS (MiB)", "fleet", "pss"),
+    ("separate commands: idle CPU (%)", "fleet", "cpu"),
+    ("separate commands: start (s)", "fleet", "start"),
+]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, default=64)
+    parser.add_argument("--only", choices=CONTESTANTS, help="measure one contestant, and print JSON")
+    args = parser.parse_args()
+    if args.only:
+        with fair_environment() as scratch:
+            print(json.dumps(CONTESTANTS[args.only](args.size, scratch)))
+        return
+    with fair_environment():
+        command = [sys.executable, __file__, "--size", str(args.size), "--only"]
+        found = {
+            name: json.loads(subprocess.check_output([*command, name]).splitlines()[-1])
+            for name in CONTESTANTS
+        }
+    rows = []
+    for label, contestant, key in ROWS:
+        ours, others = (
+            found[contestant][key],
+            [found[name][key.removeprefix("task ")] for name in ("dask", "ray")],
+        )
+        ratios = [ours / other if key.endswith("rate") else other / ours for other in others]
+        rows.append([label, ours, *others, *(f"{ratio:.1f}x" for ratio in ratios)])
+    print_table(["Measure", "p2pmr", "Dask", "Ray", "vs Dask", "vs Ray"], rows)
+
+
+if __name__ == "__main__":
+    main()
