@@ -25,7 +25,8 @@ def fair_environment() -> Iterator[Path]:
     """Bytecode on and output buffered, for every contestant. Gives a scratch folder with a p2pmr home."""
     for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED", "P2PMR_PEER"):
         os.environ.pop(name, None)
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # These keep Ray on loopback.
+    os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     compileall.compile_dir(Path(p2pmr.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory(prefix="p2pmr-") as scratch:
         os.environ["P2PMR_HOME"] = f"{scratch}/home"

@@ -180,7 +180,8 @@ def measure_ray(size: int, scratch: Path) -> Figures:
         return await per_second(query, size)
 
     start = time.perf_counter()
-    with ray.init(_node_ip_address="127.0.0.1"):
+    with ray.init():
+        assert ray.util.get_node_ip_address() == "127.0.0.1"
         remote = ray.remote(num_cpus=0)(Node)
         actors = [remote.remote() for _ in range(size)]
         assert sum(ray.get([actor.one.remote() for actor in actors])) == size

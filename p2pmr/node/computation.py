@@ -45,6 +45,7 @@ GIVE_UP_BEATS = 10
 FORGOTTEN_BEATS = 20
 """A child that talks, but not of this request, has lost the request or its reply."""
 MAX_ATTEMPTS = 3
+WARM_UP_SECONDS = 2.0
 WIND_UP_SECONDS = 0.5
 """After a stop, the time that each level of the tree gets to hand up what it has."""
 
@@ -74,7 +75,8 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         """Reach the rest of the roster. `absent` are expected peers that nobody need ask."""
         state = self.state if absent is NOBODY else update_tree(self.state, (), (), absent)
         self._wake_if_due(now, out)
-        return self._advance(self._plan(state, self.request.roster[1:], now, out), out)
+        state = self._plan(state, self.request.roster[1:], now, out)
+        return self if state is self.state else replace(self, state=state)
 
     def map_finished(self, own: Part, out: Effects) -> "MapReduceComputation":
         return self._advance(update_map(self.state, own), out)
@@ -137,7 +139,8 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
                 state = self._retire(state, place, now, out, ask_again=False)
             elif child.silent == reroute or child.unmentioned >= FORGOTTEN_BEATS * patience:
                 state = self._retire(state, place, now, out)
-        if self.task and state.map_result is None and len(state.pending) > (not self.task.on_error):
+        maps_end_soon = map_deadline(self.query, self.began) - now < WARM_UP_SECONDS
+        if self.task and state.map_result is None and state.pending and maps_end_soon:
             out.append(WarmUp(self.task.name))
         self._wake_if_due(now, out)
         return replace(self, beats=self.beats + 1)._advance(state, out)
@@ -253,15 +256,14 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
 
 def _handed_back(roster: Roster, parts: tuple[Part, ...]) -> Roster | None:
     """The seats that a reply leaves out. None unless it has its sender, and only its roster, each once."""
-    names = [name for part in parts for name in part.coverage.names()]
+    names: list[str] = []
+    for part in parts:
+        if (part.value is None) == bool(part.coverage.answered):
+            return None
+        names += part.coverage.names()
     covered = set(names)
-    rest = tuple(seat for seat in roster if seat.name not in covered)
-    valid = (
-        len(names) + len(rest) == len(roster)
-        and roster[0].name in covered
-        and all((part.value is None) != bool(part.coverage.answered) for part in parts)
-    )
-    return rest if valid else None
+    rest = tuple([seat for seat in roster if seat.name not in covered])
+    return rest if len(names) + len(rest) == len(roster) and roster[0].name in covered else None
 
 
 def _answer(ticket: int, folded: Part, rest: list[Part], abort: str) -> Answer:

@@ -24,6 +24,8 @@ class Coverage(Struct, frozen=True, gc=False, array_like=True, omit_defaults=Tru
     edges: tuple[tuple[str, str, float], ...] = ()
 
     def merge(self, other: "Coverage") -> "Coverage":
+        if self is NOBODY:
+            return other
         return Coverage(
             self.answered + other.answered,
             max(self.height, other.height),

@@ -113,7 +113,7 @@ def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
         case Introduced(members):
             join, membership = Joining(ready=True), replace(membership, table=membership.table.put(members))
         case TaskAdded(traits):
-            queries = replace(queries, tasks=queries.tasks.set(traits.name, traits))
+            queries = replace(queries, tasks=queries.tasks.insert(traits.name, traits))
             me = replace(
                 membership.me, tasks=tuple(sorted(t.name for t in queries.tasks.values() if not t.built_in))
             )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from pyrsistent import PMap, pmap
+from rpds import HashTrieMap
 
 from p2pmr.errors import BadInput, Error, Overloaded
 from p2pmr.node import coverage as fate
@@ -46,8 +46,8 @@ MAX_QUERY_BYTES = 256 << 20
 EXPIRE_EVERY_BEATS = 20
 
 Transition = Callable[[MapReduceComputation], MapReduceComputation]
-_NO_COMPUTATIONS: PMap[int, MapReduceComputation] = pmap()
-_NO_TASKS: PMap[str, Traits] = pmap()
+_NO_COMPUTATIONS: "HashTrieMap[int, MapReduceComputation]" = HashTrieMap()
+_NO_TASKS: "HashTrieMap[str, Traits]" = HashTrieMap()
 _NO_VALUE = Part(None, NOBODY)
 
 
@@ -57,8 +57,8 @@ class Queries(Struct, frozen=True, gc=False):
     runs: Runs
     next_id: int
     """Starts at a random number, so that a late reply to an earlier process matches nothing."""
-    tasks: PMap[str, Traits] = _NO_TASKS
-    computations: PMap[int, MapReduceComputation] = _NO_COMPUTATIONS
+    tasks: "HashTrieMap[str, Traits]" = _NO_TASKS
+    computations: "HashTrieMap[int, MapReduceComputation]" = _NO_COMPUTATIONS
     fanout: int = trees.FANOUT
     beats: int = 0
 
@@ -131,7 +131,7 @@ class Queries(Struct, frozen=True, gc=False):
     def beat(self, beat: Beat, patience: float, now: float, out: Effects) -> "Queries":
         queries = self.update_all(lambda each: each.beat(beat, patience, now, out), now, out)
         working: defaultdict[Contact, list[tuple[CallId, int]]] = defaultdict(list)
-        for each in queries.computations.values():
+        for _, each in sorted(queries.computations.items()):
             if each.beats < 2:  # most are over before anyone wonders
                 continue
             if isinstance(each.parent, Contact):
@@ -199,7 +199,7 @@ class Queries(Struct, frozen=True, gc=False):
     def _store(self, computation: MapReduceComputation, now: float, out: Effects) -> "Queries":
         state = computation.state
         if not state.done:
-            return replace(self, computations=self.computations.set(computation.id, computation))
+            return replace(self, computations=self.computations.insert(computation.id, computation))
         queries = replace(self, computations=self.computations.discard(computation.id))
         if isinstance(computation.parent, int) and (state.final or state.abort):
             answered = set(state.coverage.answered)
@@ -233,7 +233,7 @@ class Queries(Struct, frozen=True, gc=False):
         if waiting:
             out.append(CancelMap(query.id))
         queries = replace(self, runs=kept)._open(parent, request, query, None, now, deadline, now, out)
-        for each in queries.computations.values():
+        for _, each in sorted(queries.computations.items()):
             if each.query.id == query.id and not each.request.terms.stop:
                 queries = queries.update(each.id, lambda current: current.wind_up(now, out), now, out)
         return queries._deliver(runs.stopped(self.name), waiting, now, out)

@@ -6,7 +6,7 @@ does not after a restart or an eviction, and then it says "outcome unknown" inst
 
 from msgspec import Struct
 from msgspec.structs import replace
-from pyrsistent import PMap, pmap
+from rpds import HashTrieMap
 
 from p2pmr.node.coverage import OUT_OF_TIME, STOPPED, Coverage, Part, failed, missing
 from p2pmr.node.events import Outcome, Share
@@ -21,7 +21,7 @@ DROPPED = "the map ran, but its value was dropped to bound memory"
 OTHER_QUERY = "this query id was already used with another task or argument"
 OTHER_SHARE = "the map already ran with another share of the work"
 
-_NO_RUNS: PMap[str, "Run"] = pmap()
+_NO_RUNS: "HashTrieMap[str, Run]" = HashTrieMap()
 
 
 class Run(Struct, frozen=True, gc=False):
@@ -37,7 +37,7 @@ class Run(Struct, frozen=True, gc=False):
 
 class Runs(Struct, frozen=True, gc=False):
     born: float
-    by_query: PMap[str, Run] = _NO_RUNS
+    by_query: "HashTrieMap[str, Run]" = _NO_RUNS
     kept_bytes: int = 0
     forgotten_until: float = float("-inf")
     max_runs: int = MAX_RUNS
@@ -69,7 +69,7 @@ class Runs(Struct, frozen=True, gc=False):
         if run.result is not None:
             return self, run.result, False
         run = replace(run, waiting=(*run.waiting, waiter))
-        return replace(self, by_query=self.by_query.set(query.id, run)), None, False
+        return replace(self, by_query=self.by_query.insert(query.id, run)), None, False
 
     def finish(self, query_id: str, own: Part, used_share: bool) -> tuple["Runs", tuple[int, ...]]:
         """Keep the result, and say who waited for it."""
@@ -78,7 +78,9 @@ class Runs(Struct, frozen=True, gc=False):
             return self, ()
         finished = Run(run.seen, run.keep_until, run.fingerprint, run.share if used_share else None, own)
         runs = replace(
-            self, by_query=self.by_query.set(query_id, finished), kept_bytes=self.kept_bytes + _size(finished)
+            self,
+            by_query=self.by_query.insert(query_id, finished),
+            kept_bytes=self.kept_bytes + _size(finished),
         )
         return (runs._drop_values() if runs.kept_bytes > runs.max_kept_bytes else runs), run.waiting
 
@@ -95,7 +97,7 @@ class Runs(Struct, frozen=True, gc=False):
 
     def _add(self, query_id: str, run: Run) -> "Runs":
         runs = self._forget_older_half() if len(self.by_query) >= self.max_runs else self
-        return replace(runs, by_query=runs.by_query.set(query_id, run))
+        return replace(runs, by_query=runs.by_query.insert(query_id, run))
 
     def _forget_older_half(self) -> "Runs":
         horizon = sorted(run.seen for run in self.by_query.values())[len(self.by_query) // 2]
@@ -113,7 +115,7 @@ class Runs(Struct, frozen=True, gc=False):
         return self._holding(kept)
 
     def _holding(self, kept: dict[str, Run]) -> "Runs":
-        return replace(self, by_query=pmap(kept), kept_bytes=sum(map(_size, kept.values())))
+        return replace(self, by_query=HashTrieMap(kept), kept_bytes=sum(map(_size, kept.values())))
 
 
 def own_part(name: str, outcome: Outcome) -> Part:

@@ -12,14 +12,13 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
-from pyrsistent import PSet, PVector, pset, pvector
+from pyrsistent import PVector, pvector
 
 from p2pmr.node.coverage import NOBODY, Coverage, Part, failed
 from p2pmr.node.events import Outcome
 from p2pmr.node.messages import Roster
 
 _EMPTY: PVector = pvector()  # type: ignore[type-arg]
-_NO_CHILDREN: PSet[int] = pset()
 
 
 class Child(Struct, frozen=True, gc=False):
@@ -41,7 +40,7 @@ class State(Struct, frozen=True, gc=False):
     tree: PVector[Child] = _EMPTY
     unplanned: tuple[Roster, ...] = ()
     """Arcs whose part of the tree is not there yet."""
-    child_reductions: PSet[int] = _NO_CHILDREN
+    child_reductions: frozenset[int] = frozenset()
     pending: PVector[Part] = _EMPTY
     reducing: Part | None = None
     reduce_result: bytes | None = None
@@ -81,7 +80,7 @@ def add_child_result(state: State, place: int, parts: Sequence[Part], abort: str
         return state
     return replace(
         state,
-        child_reductions=state.child_reductions.add(place),
+        child_reductions=state.child_reductions | {place},
         pending=state.pending.extend(parts),
         abort=state.abort or abort,
     )

@@ -21,6 +21,7 @@ from p2pmr.node.computation import map_deadline
 from p2pmr.node.messages import Query
 from p2pmr.node.queries import MAX_QUERY_BYTES
 from p2pmr.node.table import Status
+from p2pmr.peer.convoy import Convoy
 from p2pmr.peer.driver import CallerEffect, Driver, failures_in
 from p2pmr.result import MemberInfo, Result
 from p2pmr.running import catalog
@@ -39,6 +40,7 @@ class Entry:
     def __init__(self, driver: Driver, credentials: Credentials | None) -> None:
         self._driver, self._credentials = driver, credentials
         self._tickets = itertools.count()
+        self._convoy = Convoy()
         self.in_flight = self._bytes_in_flight = 0
 
     async def run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
@@ -115,7 +117,8 @@ class Entry:
         try:
             if task.fields is not None and (checked := await executor.call(call)).error:
                 raise BadInput(checked.error)
-            answer = await self._fold(ask, progress, stopper)
+            async with self._convoy.place():
+                answer = await self._fold(ask, progress, stopper)
             data = await _finish(
                 answer, replace(call, deadline=ask.began + query.timeout, form=ask.form), executor
             )

@@ -49,6 +49,15 @@ class Child:
         """Asks without reaping, so that the id of its group stays taken until `kill`."""
         return os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
+    def activity(self) -> tuple[bool, float]:
+        """Whether it is running or waiting for a core, and the CPU seconds that it has used."""
+        try:
+            with open(f"/proc/{self.process.pid}/stat", "rb") as file:
+                fields = file.read().rpartition(b")")[2].split()
+        except OSError:
+            return False, 0.0
+        return fields[0] == b"R", (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
     def kill(self) -> None:
         """End the child and all that it started. `process.wait` or `process.poll` then reaps it."""
         if self.process.returncode is None:

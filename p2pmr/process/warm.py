@@ -1,6 +1,7 @@
 """A pool of warm children for an event loop: started on demand, killed at a deadline, ended when idle."""
 
 import asyncio
+import select
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -169,6 +170,7 @@ class _Worker:
         self.job: Job | None = None
         self.since = monotonic()
         self._ready = False
+        self._cpu_seen: float | None = None
         self._loop = asyncio.get_running_loop()
         self._incoming, self._outgoing = bytearray(), bytearray()
         self._writing = False
@@ -177,11 +179,24 @@ class _Worker:
         self._send(greeting)
 
     def run(self, job: Job) -> None:
-        self.job, job.worker, self.since = job, self, monotonic()
+        self.job, job.worker, self.since, self._cpu_seen = job, self, monotonic(), None
         self._send(job.payload)
 
     def is_stuck(self, now: float) -> bool:
-        return self.job is not None and now - self.since >= (STUCK_SECONDS if self._ready else START_SECONDS)
+        """Blocked or computing. Only starved of a core is not stuck: more children would make that worse."""
+        if self.job is None or now - self.since < (STUCK_SECONDS if self._ready else START_SECONDS):
+            return False
+        wants_core, cpu_seconds = self.child.activity()
+        if not wants_core:
+            return not self._has_replied()
+        if self._cpu_seen is None:
+            self._cpu_seen = cpu_seconds
+        return cpu_seconds - self._cpu_seen >= STUCK_SECONDS / 2
+
+    def _has_replied(self) -> bool:
+        poll = select.poll()
+        poll.register(self.child.socket, select.POLLIN)
+        return bool(poll.poll(0))
 
     def kill(self) -> None:
         self._loop.remove_reader(self.child.socket.fileno())

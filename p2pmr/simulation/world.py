@@ -137,7 +137,7 @@ class World:
         me, clock = membership.me, self.random.uniform(-1e5, 1e5)
         queries = Queries.of(me, self.now + clock, self.fanout)
         for traits in self.work.tasks:
-            queries = replace(queries, tasks=queries.tasks.set(traits.name, traits))
+            queries = replace(queries, tasks=queries.tasks.insert(traits.name, traits))
         process = Process(Node(membership, queries), me.contact, clock)
         self.processes[me.name] = self._listening[me.address] = process
         self._unplugged.discard(me.address)
