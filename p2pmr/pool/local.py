@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import subprocess
 from collections.abc import Iterable
 from typing import IO, Self
 
@@ -41,10 +40,7 @@ class LocalPool:
     def __exit__(self, *_: object) -> None:
         launcher, self._launcher = self._launcher, None
         if launcher:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                launcher.process.terminate()
-                launcher.process.wait(END_SECONDS)
-            launcher.end()
+            launcher.end(END_SECONDS)
 
 
 def plan_for(size: int, tasks: Paths, data_dirs: Paths) -> Plan:

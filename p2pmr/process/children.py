@@ -65,8 +65,12 @@ class Child:
                 os.killpg(self.process.pid, signal.SIGKILL)
         self.release()
 
-    def end(self) -> str:
-        """Kill and reap the child, and say how it ended."""
+    def end(self, grace: float = 0) -> str:
+        """Kill and reap the child, after SIGTERM if it has any grace, and say how it ended."""
+        if grace:
+            self.process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(grace)
         self.kill()
         status = self.process.wait()
         if status >= 0:

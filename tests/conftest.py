@@ -1,0 +1,50 @@
+import os
+
+import psutil
+import pytest
+from hypothesis import HealthCheck, settings
+from support import TASKS, Fleet, is_running, wait_until
+
+import p2pmr
+
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_home(tmp_path_factory):
+    """No test touches the user's own home or pool, and none leaves a process behind."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("P2PMR_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.delenv("P2PMR_PEER", raising=False)
+        yield
+    wait_until(lambda: not [child for child in psutil.Process().children() if is_running(child.pid)])
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A p2pmr home of this test's own."""
+    monkeypatch.setenv("P2PMR_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def fleet(home):
+    with Fleet() as fleet:
+        yield fleet
+
+
+@pytest.fixture(scope="module")
+def pool():
+    """Eight peers with the test tasks, for tests that harm no peer."""
+    with p2pmr.LocalPool(8, tasks=[TASKS]) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="module")
+def client(pool):
+    with p2pmr.Client(pool.addresses[3]) as client:
+        yield client

@@ -1,0 +1,144 @@
+"""Short stories on a fake clock."""
+
+from itertools import product
+from random import Random
+
+import pytest
+from msgspec.structs import replace
+
+from p2pmr.node import events
+from p2pmr.node.table import Status
+from p2pmr.simulation.work import Roll
+from p2pmr.simulation.world import Network, World
+
+NAMES = list("abcdef")
+
+
+@pytest.fixture
+def world():
+    world = World(Random(1), Network(0.005), Roll(Random(1)))
+    world.quits = []
+    world.observers.append(lambda p, e: isinstance(e, events.Quit) and world.quits.append((p, str(e.error))))
+    for name in NAMES:
+        world.start(world.member(name), () if name == "a" else ("a:1",))
+    world.run(5)
+    return world
+
+
+def views(world, name):
+    """What the running peers think of `name`."""
+    running = [p.node.membership.table for p in world.processes.values() if p.running]
+    return {(table.members[name].status, table.members[name].address) for table in running}
+
+
+def everyone_is_alive(world):
+    return all(
+        views(world, name) == {(Status.ALIVE, p.contact.address)} for name, p in world.processes.items()
+    )
+
+
+def test_a_crashed_peer_stays_expected_until_it_is_forgotten_and_may_return(world):
+    world.kill(world.processes["c"], unplug=True)
+    world.run(10)
+    assert views(world, "c") == {(Status.DEAD, "c:1")}
+    world.run(600)
+    assert views(world, "c") == {(Status.DEAD, "c:1")}
+    world.tell(world.processes["e"], events.ForgetAsked(("c", "d")))
+    world.run(2)
+    assert (views(world, "c"), views(world, "d")) == ({(Status.LEFT, "c:1")}, {(Status.ALIVE, "d:1")})
+    world.start(world.member("c"), ("b:1",))
+    world.run(2)
+    assert everyone_is_alive(world)
+
+
+def test_the_owner_can_have_the_dead_expire(world):
+    owner = world.processes["a"]
+    owner.node = replace(owner.node, membership=replace(owner.node.membership, forget_after_beats=120))
+    world.kill(world.processes["c"])
+    world.run(25)
+    assert views(world, "c") == {(Status.DEAD, "c:1")}
+    world.run(20)
+    assert views(world, "c") == {(Status.LEFT, "c:1")}
+
+
+def test_a_clean_leave_is_known_at_once(world):
+    world.tell(world.processes["c"], events.LeaveAsked())
+    world.kill(world.processes["c"])
+    world.run(0.3)
+    assert views(world, "c") == {(Status.LEFT, "c:1")}
+
+
+@pytest.mark.parametrize("address", ["a:1", "a:2"])
+def test_a_seed_restarts_from_its_memory_at_any_address(world, address):
+    old = world.processes["a"]
+    world.kill(old)
+    world.start(world.member("a", address), (), old.node.membership.table)
+    world.run(2)
+    assert everyone_is_alive(world)
+
+
+def test_a_peer_with_dead_seeds_and_no_memory_is_found_by_its_pool(world):
+    world.kill(world.processes["c"])
+    world.run(20)
+    assert world.start(world.member("c"), ("gone:1",)).node.not_ready()
+    world.run(5)
+    assert everyone_is_alive(world)
+
+
+def test_joining_a_peer_that_has_not_joined_gives_no_pool(world):
+    waiting = [world.start(world.member("x"), ("gone:1", "x:1")), world.start(world.member("y"), ("x:1",))]
+    world.run(60)
+    assert all(process.node.not_ready() for process in waiting)
+
+
+def test_the_second_peer_of_a_name_quits_and_the_first_is_undisturbed(world):
+    first, before = world.processes["c"], world.processes["a"].node.membership.table
+    second = world.start(world.member("c", "other:1"), ("a:1",))
+    world.run(10)
+    assert world.quits == [(second, "two live peers are named 'c': c:1 and other:1")]
+    assert first.running
+    assert world.processes["a"].node.membership.table is before
+
+
+def test_a_peer_that_wakes_to_find_its_name_taken_quits(world):
+    first = world.processes["c"]
+    world.freeze(first)
+    world.start(world.member("c", "other:1"), ("a:1",))
+    world.run(20)
+    world.thaw(first)
+    world.run(10)
+    assert world.quits == [(first, "two live peers are named 'c': other:1 and c:1")]
+    assert everyone_is_alive(world)
+
+
+def test_after_a_long_partition_the_halves_rejoin_and_accuse_none_of_their_own(world):
+    world.network.cuts = {*product("abc", "def"), *product("def", "abc")}
+    world.run(900)
+    tables = {name: world.processes[name].node.membership.table for name in "ad"}
+    assert [tables["a"].is_alive(name) for name in NAMES] == [True] * 3 + [False] * 3
+    assert [tables["d"].is_alive(name) for name in NAMES] == [False] * 3 + [True] * 3
+    world.network.cuts = set()
+
+    def accusation():
+        pairs = [*product("abc", "abc"), *product("def", "def")]
+        return [(a, b) for a, b in pairs if not world.processes[a].node.membership.table.is_alive(b)]
+
+    world.run(15, until=accusation)
+    assert not accusation()
+    assert everyone_is_alive(world)
+
+
+def test_others_vouch_for_a_peer_that_one_cannot_reach(world):
+    world.network.cuts = {("a", "b"), ("b", "a"), ("a", "c"), ("c", "a")}
+    world.run(120, until=lambda: not everyone_is_alive(world))
+    assert everyone_is_alive(world)
+
+
+def test_a_pause_of_the_whole_machine_accuses_nobody(world):
+    for process in world.processes.values():
+        world.freeze(process)
+    world.run(300)
+    for process in world.processes.values():
+        world.after(world.random.random(), world.thaw, process)
+    world.run(30, until=lambda: not everyone_is_alive(world))
+    assert everyone_is_alive(world)

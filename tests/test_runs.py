@@ -1,0 +1,101 @@
+"""A map runs at most once, in bounded memory; and what a peer refuses."""
+
+import msgspec
+
+from p2pmr import Overloaded
+from p2pmr.node import queries, runs
+from p2pmr.node.events import Outcome, QueryAsked, Reject, RunMap, Share, Traits
+from p2pmr.node.messages import CallId, Query, Request, Seat, Terms
+from p2pmr.node.queries import Queries
+from p2pmr.node.runs import Runs
+from p2pmr.node.table import Contact, Member, Table
+
+SHARE = Share(0, 2, 0, 2)
+ME = Member("me", "me:1", 5)
+
+
+def ask(kept, query_id, now=10, began=None, same_boot=True, share=SHARE, map_arg=b""):
+    query = Query(query_id, "t", 60, map_arg)
+    return kept.ask(query, share, "me", 1, now if began is None else began, same_boot, now)
+
+
+def run(kept, query_id, now=10, value=b"v", used_share=False):
+    kept, _, must_start = ask(kept, query_id, now)
+    assert must_start
+    return kept.finish(query_id, runs.own_part("me", Outcome(value)), used_share)[0]
+
+
+def refusal(answer):
+    _, own, must_start = answer
+    assert not must_start
+    return own.coverage.failed[0][1]
+
+
+def test_asked_again_the_peer_answers_from_the_run_it_has():
+    running, _, _ = ask(Runs(0), "q")
+    assert ask(running, "q")[1:] == (None, False)
+    _, own, must_start = ask(run(Runs(0), "q"), "q")
+    assert (own.value, must_start) == (b"v", False)
+
+
+def test_a_restarted_peer_does_not_guess():
+    assert refusal(ask(Runs(born=9), "q", began=8, same_boot=False)) == runs.RESTARTED
+    assert ask(Runs(born=9), "q", began=9.5, same_boot=False)[2]
+
+
+def test_a_run_serves_only_its_own_query_and_share():
+    assert refusal(ask(run(Runs(0), "q"), "q", map_arg=b"other")) == runs.OTHER_QUERY
+    other = Share(0, 1, 0, 1)
+    assert refusal(ask(run(Runs(0), "q", used_share=True), "q", share=other)) == runs.OTHER_SHARE
+    assert ask(run(Runs(0), "q"), "q", share=other)[1].value == b"v"
+
+
+def test_dropped_values_and_forgotten_runs_are_said_and_never_run_again():
+    kept = run(run(Runs(0, max_kept_bytes=100), "small"), "large", value=bytes(200))
+    assert kept.kept_bytes == 1
+    assert refusal(ask(kept, "large")) == runs.DROPPED
+    kept = Runs(0, max_runs=10)
+    for second in range(1, 100):
+        kept = run(kept, f"q{second}", now=second)
+        assert len(kept.by_query) <= 10
+    assert refusal(ask(kept, "q50", now=100, began=50)) == runs.FORGOTTEN
+    assert len(kept.expire(200).by_query) == 0
+
+
+def serve(state, query_id, time_left=60, sent=10, map_arg=b""):
+    query = msgspec.msgpack.encode(Query(query_id, "t", 60, map_arg))
+    request, out = Request(CallId(1, 0), query, Terms("", 1), (Seat("me", "me:1", 5, 0),), 0, time_left), []
+    return state.serve(Contact("parent", "parent:1"), request, sent, 10, out), out
+
+
+def idle():
+    state = Queries.of(ME, 0)
+    return msgspec.structs.replace(state, tasks=state.tasks.insert("t", Traits("t")))
+
+
+def test_a_request_that_waited_past_its_deadline_does_not_run():
+    _, (effect,) = serve(idle(), "q", time_left=5, sent=4)
+    assert effect.message.parts[0].coverage.missing == (("me", "out of time"),)
+
+
+def test_past_the_limit_of_requests_a_peer_refuses_at_once():
+    state = idle()
+    for number in range(queries.MAX_COMPUTATIONS):
+        state, (effect,) = serve(state, f"q{number}")
+        assert isinstance(effect, RunMap)
+    same, (effect,) = serve(state, "one more")
+    assert same is state
+    assert "overloaded" in effect.message.parts[0].coverage.failed[0][1]
+    out = []
+    state.enter(
+        QueryAsked(1, msgspec.msgpack.encode(Query("x", "t", 1)), b"", 10), Table().put([ME]), 10, out
+    )
+    assert [(type(effect), type(effect.error)) for effect in out] == [(Reject, Overloaded)]
+
+
+def test_arguments_in_flight_are_bounded(monkeypatch):
+    monkeypatch.setattr(queries, "MAX_QUERY_BYTES", 1 << 20)
+    state = idle()
+    for number in range(10):
+        state, _ = serve(state, f"q{number}", map_arg=bytes(300_000))
+    assert len(state.computations) == 3

@@ -1,0 +1,76 @@
+import os
+
+import pytest
+from support import cli, cli_json, one_line_error
+
+from p2pmr.node import computation, state, trees
+from p2pmr.simulation import sizing, trial
+
+
+@pytest.mark.parametrize("first", range(0, 300, 50))
+def test_the_promises_hold_under_random_faults(first):
+    reports = [trial.run(seed) for seed in range(first, first + 50)]
+    assert {report.seed: report.broken for report in reports if report.broken} == {}
+    assert sum(report.queries for report in reports) > 100
+
+
+def first_complaint(containing):
+    found = (what for seed in range(60) for what in trial.run(seed).broken if containing in what)
+    return next(found, None)
+
+
+def test_it_catches_a_planted_double_count(monkeypatch):
+    def counts_twice(before, outcome):
+        after = state.update_reduce(before, outcome)
+        return (
+            state.replace(after, pending=after.pending.append(before.reducing))
+            if len(after.tree) > 4 and len(after.coverage.answered) == 2
+            else after
+        )
+
+    monkeypatch.setattr(computation, "update_reduce", counts_twice)
+    assert first_complaint("not everyone is accounted for once: extra ['n")
+
+
+def test_it_catches_a_planted_value_without_its_coverage(monkeypatch):
+    def keeps_the_old_value(before, outcome):
+        return state.replace(state.update_reduce(before, outcome), reduce_result=before.reduce_result)
+
+    monkeypatch.setattr(computation, "update_reduce", keeps_the_old_value)
+    assert first_complaint("the value is not the fold")
+
+
+def test_it_catches_a_planted_dropped_arc(monkeypatch):
+    tile = trees.tile
+    monkeypatch.setattr(trees, "tile", lambda arc, fanout: tile(arc, fanout)[: max(1, fanout - 1)])
+    assert first_complaint("not everyone is accounted for once: extra [], absent ['n")
+
+
+def test_it_catches_a_planted_second_run(monkeypatch):
+    monkeypatch.setattr("p2pmr.node.runs.Runs.expire", lambda runs, now: runs._holding({}))
+    monkeypatch.setattr("p2pmr.node.queries.EXPIRE_EVERY_BEATS", 1)
+    assert first_complaint("ran 2 times")
+
+
+def test_a_seed_replays_in_any_process():
+    stories = {
+        cli("simulate", "--trials", 1, "--seed", 7, env={**os.environ, "PYTHONHASHSEED": hash_seed}).stderr
+        for hash_seed in "12"
+    }
+    assert stories == {"\n".join(trial.run(7).story) + "\n"}
+
+
+@pytest.mark.parametrize(("silent", "allowed"), [(False, 1), (True, 3)])
+def test_what_one_lost_relay_adds(silent, allowed):
+    for seed in range(20):
+        found = sizing.size(21, 4, 0.001, 0.05, silent, seed)
+        assert (found.answered, found.missing) == (20, 1)
+        assert found.latency_seconds < allowed
+
+
+def test_height_and_links_grow_as_log_n_and_gossip_stays_flat():
+    small, large = (cli_json("simulate", "--peers", peers) for peers in (64, 1024))
+    assert (small["tree_height"], large["tree_height"]) == (3, 5)
+    assert (small["most_standing_links"], large["most_standing_links"]) == (11, 19)
+    assert small["idle_messages_per_peer_second"] == large["idle_messages_per_peer_second"] == 2
+    assert "simulate takes 1 to" in one_line_error("simulate", "--peers", 0)
