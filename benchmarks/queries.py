@@ -5,7 +5,6 @@ Each contestant runs alone, in a process of its own, at its default settings.
 
 import argparse
 import asyncio
-import contextlib
 import json
 import statistics
 import subprocess
@@ -15,7 +14,8 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import psutil
-from harness import P2PMR, fair_environment, print_table
+from fleet import Fleet
+from harness import fair_environment, print_table
 
 IN_FLIGHT = 32
 LOAD_SECONDS = 8.0
@@ -110,26 +110,18 @@ def measure_fleet(size: int, scratch: Path) -> Figures:
     """Separate `p2pmr peer` commands that join by gossip, and share no memory through a fork."""
     import p2pmr
 
-    def start_peer(*options: str) -> subprocess.Popen[str]:
-        peer = subprocess.Popen(
-            [*P2PMR, "peer", "--listen", "127.0.0.1:0", *options], stderr=subprocess.PIPE, text=True
-        )
-        stack.callback(peer.wait)
-        stack.callback(peer.kill)
-        return peer
-
-    with contextlib.ExitStack() as stack:
+    with Fleet(scratch) as fleet:
         start = time.perf_counter()
-        peers = [start_peer()]
-        assert peers[0].stderr
-        seed = peers[0].stderr.readline().split()[-1]
-        peers += [start_peer("--join", seed) for _ in range(size - 1)]
-        client = stack.enter_context(p2pmr.Client(seed))
+        fleet.start("n0", "--listen", "127.0.0.1:0")
+        seed = fleet.address("n0")
+        for index in range(1, size):
+            fleet.start(f"n{index}", "--listen", "127.0.0.1:0", "--join", seed)
+        client = fleet.enter_context(p2pmr.Client(seed))
         while len(client.members()) < size or client.run("count", partial=True).value != size:
             time.sleep(0.05)
         return {
             "start": time.perf_counter() - start,
-            **idle_cost([peer.pid for peer in peers]),
+            **idle_cost([process.pid for process in fleet.processes.values()]),
             "latency": median_ms(lambda: client.run("count").value, size),
         }
 

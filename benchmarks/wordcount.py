@@ -43,8 +43,8 @@ def with_duckdb(path: str) -> None:
         """COPY (
             SELECT word, count(*) AS n FROM (
                 SELECT unnest(string_split(replace(line, chr(9), ' '), ' ')) AS word
-                FROM read_csv(?, columns={'line': 'VARCHAR'}, delim=e'\\x01', quote='', escape='', header=false,
-                              auto_detect=false, ignore_errors=true, strict_mode=false)
+                FROM read_csv(?, columns={'line': 'VARCHAR'}, delim=e'\\x01', quote='', escape='',
+                              header=false, auto_detect=false, ignore_errors=true, strict_mode=false)
             ) WHERE word <> '' GROUP BY word
         ) TO '/dev/stdout' (FORMAT json, USE_TMP_FILE false)""",
         [path],

@@ -70,6 +70,9 @@ class _Base(Generic[AnyConnection]):
     def _attempts(self) -> "_Attempts[AnyConnection]":
         return _Attempts(self)
 
+    def _try_last(self, address: str) -> None:
+        self._addresses = [*(other for other in self._addresses if other != address), address]
+
     def _connection(self, address: str) -> AnyConnection:
         if address not in self._connections:
             patience = PATIENCE_SECONDS if len(self._addresses) > 1 else LONE_PATIENCE_SECONDS
@@ -89,10 +92,7 @@ class _Attempts(Generic[AnyConnection]):
     def __iter__(self) -> Iterator[AnyConnection]:
         for address in self._order:
             yield self._client._connection(address)
-            self._client._addresses = [
-                *(other for other in self._client._addresses if other != address),
-                address,
-            ]
+            self._client._try_last(address)
             ask = self._conversation.ask if self._conversation else None
             if ask and monotonic() >= ask.began + ask.timeout:
                 return

@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import dataclasses
 import os
 import subprocess
 import sys
@@ -177,7 +178,7 @@ class Typed(Echo):
         mode: Literal["a", "b"] = "a"
 
     def map(self, ctx):
-        return vars(ctx.map_arg)
+        return dataclasses.asdict(ctx.map_arg)
 
 
 class Reads(Concatenates):

@@ -151,7 +151,12 @@ def test_a_busy_port_and_a_closed_one(pool):
         assert "connection refused" in one_line_error("run", "--peer", address, "count", status=3)
 
 
-GOOD = "import p2pmr\nclass T(p2pmr.Task):\n  name = 't'\n  def map(s, c): return 2\n  def reduce(s, c, a, v): return a + v\n"
+GOOD = """import p2pmr
+class T(p2pmr.Task):
+  name = 't'
+  def map(self, ctx): return 2
+  def reduce(self, ctx, acc, value): return acc + value
+"""
 
 
 @pytest.mark.parametrize(

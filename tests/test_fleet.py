@@ -181,9 +181,8 @@ def two_hosts():
 
     def cable(works):
         for host, other in zip(hosts, (2, 1), strict=True):
-            ip(
-                f"-n {host} neigh replace 10.77.0.{other} dev cable lladdr 02:00:00:00:00:0{other if works else 9}"
-            )
+            hardware = f"02:00:00:00:00:0{other if works else 9}"
+            ip(f"-n {host} neigh replace 10.77.0.{other} dev cable lladdr {hardware}")
 
     if ip(f"netns add {hosts[0]}", check=False):
         pytest.skip("making network namespaces needs root")

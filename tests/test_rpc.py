@@ -52,7 +52,7 @@ def test_grpcurl_needs_only_the_exported_files_and_reflection(pool, tmp_path):
     example = cli("credentials", "export", tmp_path / "pem").stderr.splitlines()[-1]
     command = shlex.split(example.replace("127.0.0.1:7470", pool.addresses[2]))
     reply = json.loads(subprocess.check_output(command))
-    assert (reply["valueJson"], reply["complete"], reply["answered"], reply["stoppedEarly"]) == (
+    assert (reply["value_json"], reply["complete"], reply["answered"], reply["stopped_early"]) == (
         "8",
         True,
         8,
@@ -163,9 +163,9 @@ def test_a_peer_lives_through_garbage_on_a_link_and_in_a_query(pool, client, cha
         for number in range(40):
             hello = wire.Batch(hello=wire.Hello(protocol=1, name="noise", address="127.0.0.1:1"))
             noise = random.randbytes(random.randrange(1, 60))
-            batch = wire.Batch(frames=[noise]).SerializeToString() if number % 2 else noise
+            batch = wire.Batch(frames=[noise]).SerializeToString() if number % 2 else b"\xff" * 11 + noise
             replies = link.stream_stream("/mapreduce.Overlay/Link")(iter([hello.SerializeToString(), batch]))
-            assert code_of(list, replies) in ("UNKNOWN", "INTERNAL")
+            assert code_of(list, replies) == "UNKNOWN"
             ask = wire.RunRequest(ask=wire.Ask(query=noise))
             assert code_of(list, stubs.MapReduceStub(channel).Run(iter([ask]))) == "INVALID_ARGUMENT"
     assert client.run("count").value == 8

@@ -57,7 +57,8 @@ def test_arrays_keep_dtype_and_shape_and_can_be_written_to(dtype):
 
 def test_the_documented_json_forms():
     assert values.to_json([b"hi", math.nan, -math.inf, {1: 2}, {"$bytes": 0}]) == (
-        '[{"$bytes": "aGk="}, {"$float": "nan"}, {"$float": "-inf"}, {"$map": [[1, 2]]}, {"$map": [["$bytes", 0]]}]'
+        '[{"$bytes": "aGk="}, {"$float": "nan"}, {"$float": "-inf"}, '
+        '{"$map": [[1, 2]]}, {"$map": [["$bytes", 0]]}]'
     )
     assert values.from_json(values.to_json([10**5000, 3])) == [10**5000, 3]
 

@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Any
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from p2pmr.errors import Error
 from p2pmr.net import channels, status
@@ -206,7 +207,9 @@ class Links:
         if not link.contact.name and link.contact.address not in self._warned:
             self._warned.add(link.contact.address)
             _log.warning("cannot join through %s yet, will keep trying: %s", link.contact.address, error)
-        if not isinstance(error, Error | LinkError | TimeoutError | asyncio.InvalidStateError | None):
+        if not isinstance(
+            error, Error | LinkError | DecodeError | TimeoutError | asyncio.InvalidStateError | None
+        ):
             _log.error("the link to %s failed", link.contact.address, exc_info=error)
         self._heard.discard(link.contact)
         self._report(LinkLost(link.contact))
