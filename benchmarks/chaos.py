@@ -1,4 +1,4 @@
-"""1,000 queries on 32 peers while peers are killed, frozen and restarted at random; then what one fault costs.
+"""1,000 queries on 32 peers that are killed, frozen and restarted at random; then what one fault costs.
 
 An answer is wrong if its value is not exactly its answered peers, if anyone is unaccounted for, or if a
 map ran twice. A peer is left out if it ran undisturbed from 3 s before the query to its end, and is not
