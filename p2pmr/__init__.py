@@ -6,9 +6,11 @@ Names load on first use, so that a task's process does not pay for gRPC.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from p2pmr import names
 from p2pmr.errors import (
     BadInput,
     Error,
+    Failed,
     Incomplete,
     NameInUse,
     NoPeerMatched,
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from p2pmr.net.asking import Stopper
     from p2pmr.peer import Peer
     from p2pmr.pool import LocalPool
+    from p2pmr.process.commands import run_command
     from p2pmr.result import Result
     from p2pmr.task import Context, Done, Edge, Failure, Paths, PeerInfo, Route, Table, Task
 
@@ -36,6 +39,7 @@ __all__ = [
     "Done",
     "Edge",
     "Error",
+    "Failed",
     "Failure",
     "Incomplete",
     "LocalPool",
@@ -55,6 +59,8 @@ __all__ = [
     "Task",
     "UnknownTask",
     "Unreachable",
+    "names",
+    "run_command",
 ]
 
 _MODULE_OF = {
@@ -64,6 +70,7 @@ _MODULE_OF = {
     "Peer": "peer",
     "Result": "result",
     "Stopper": "net.asking",
+    "run_command": "process.commands",
 }
 
 

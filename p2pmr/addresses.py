@@ -76,6 +76,18 @@ def own_host(seeds: Sequence[Address]) -> str:
     return next((host for host in hosts if not Address(host, 0).is_loopback), "127.0.0.1")
 
 
+def is_this_machine(ip: str) -> bool:
+    """Whether `ip` is one of this host's own. The route to such an address starts at itself."""
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            probe.connect((ip, 9))  # picks a route and sends nothing
+            return Address(ip, 0).is_loopback or ipaddress.ip_address(
+                probe.getsockname()[0]
+            ) == ipaddress.ip_address(ip)
+    except (OSError, ValueError):
+        return False
+
+
 def several(given: PathLike | Iterable[PathLike]) -> list[str]:
     """Lets a caller pass one address, name or path where a list is expected."""
     return [os.fspath(each) for each in ([given] if isinstance(given, str | os.PathLike) else given)]

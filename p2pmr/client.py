@@ -1,5 +1,6 @@
 """`Client` and `AsyncClient`: run queries on a pool through any of its peers."""
 
+import asyncio
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,12 +17,17 @@ from p2pmr.net.asking import Ask, Progress, Stopper, TaskDescription
 from p2pmr.net.calling import AsyncConnection, Connection, Conversation
 from p2pmr.node.messages import Query
 from p2pmr.result import FormName, MemberInfo, Result
+from p2pmr.running import shipping
+from p2pmr.running.calls import TaskInfo
 from p2pmr.trust import credentials
 
 PATIENCE_SECONDS = 2.0
 LONE_PATIENCE_SECONDS = 8.0
 """With no other peer to move to, a silent one gets longer."""
 
+Target = str | Iterable[str] | None
+"""An expression, or a list of terms."""
+Runnable = str | os.PathLike[str] | TaskInfo
 AnyConnection = TypeVar("AnyConnection", Connection, AsyncConnection)
 
 
@@ -30,7 +36,7 @@ class Options(TypedDict, total=False):
 
     gen_arg: Any
     reduce_arg: Any
-    on: str | Iterable[str] | None
+    on: Target
     alive: bool
     """Leave out peers that are known to be dead."""
     timeout: float | None
@@ -127,16 +133,18 @@ class Client(_Base[Connection]):
 
     _connection_type = Connection
 
-    def run(self, task: str, map_arg: Any = None, **options: Unpack[Options]) -> Result:
-        ask, attempts = _ask(task, map_arg, options), self._attempts()
+    def run(self, task: Runnable, map_arg: Any = None, **options: Unpack[Options]) -> Result:
+        """`task` is a name, or FILE.py[:NAME] to ship with the query."""
+        ask, attempts = _ask(_resolved(task), map_arg, options), self._attempts()
         for connection in attempts:
             with attempts:
                 conversation = attempts.conversation(ask, options.get("progress"))
                 return _result(connection.run(conversation, options.get("stopper") or Stopper()), options)
         raise attempts.failure()
 
-    def members(self) -> list[MemberInfo]:
-        return _members(self._call("Members", wire.MembersRequest()))
+    def members(self, on: Target = None, alive: bool = False) -> list[MemberInfo]:
+        """The peers that a query with this target would expect."""
+        return _members(self._call("Members", wire.MembersRequest(on=_target(on), alive=alive)))
 
     def tasks(self, name: str = "") -> list[TaskDescription]:
         """The entry peer's tasks, or the one with this name."""
@@ -169,7 +177,8 @@ class AsyncClient(_Base[AsyncConnection]):
 
     _connection_type = AsyncConnection
 
-    async def run(self, task: str, map_arg: Any = None, **options: Unpack[Options]) -> Result:
+    async def run(self, task: Runnable, map_arg: Any = None, **options: Unpack[Options]) -> Result:
+        task = await asyncio.to_thread(_resolved, task) if _is_file(task) else _resolved(task)
         ask, attempts = _ask(task, map_arg, options), self._attempts()
         for connection in attempts:
             with attempts:
@@ -179,8 +188,8 @@ class AsyncClient(_Base[AsyncConnection]):
                 )
         raise attempts.failure()
 
-    async def members(self) -> list[MemberInfo]:
-        return _members(await self._call("Members", wire.MembersRequest()))
+    async def members(self, on: Target = None, alive: bool = False) -> list[MemberInfo]:
+        return _members(await self._call("Members", wire.MembersRequest(on=_target(on), alive=alive)))
 
     async def tasks(self, name: str = "") -> list[TaskDescription]:
         return _tasks(await self._call("Tasks", wire.TasksRequest(name=_text(name))))
@@ -206,25 +215,43 @@ class AsyncClient(_Base[AsyncConnection]):
         raise attempts.failure()
 
 
-def _ask(task: str, map_arg: Any, options: Options) -> Ask:
+def _is_file(task: Runnable) -> bool:
+    return isinstance(task, os.PathLike) or (isinstance(task, str) and shipping.is_file(task))
+
+
+def _resolved(task: Runnable) -> str | TaskInfo:
+    if isinstance(task, TaskInfo):
+        return task
+    if not isinstance(task, str | os.PathLike):
+        raise BadInput(f"a task is given by its name or its file, not as {task!r}")
+    return shipping.task_in(os.fspath(task)) if _is_file(task) else os.fspath(task)
+
+
+def _ask(task: str | TaskInfo, map_arg: Any, options: Options) -> Ask:
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
     if (form := asking.FORMS.get(options.get("form", "value"))) is None:
         raise BadInput(f"form must be one of: {', '.join(asking.FORMS)}")
     on, timeout = options.get("on"), options.get("timeout")
+    name, code = (task, b"") if isinstance(task, str) else (task.name, shipping.pack(task))
     query = Query(
         id=options.get("query_id") or os.urandom(12).hex(),
-        task=task,
+        task=name,
         timeout=asking.DEFAULT_TIMEOUT if timeout is None else timeout,
         map_arg=asking.encode_argument("map_arg", map_arg),
         reduce_arg=asking.encode_argument("reduce_arg", options.get("reduce_arg")),
-        on=None if on is None else ",".join(addresses.several(on)),
+        on=_target(on),
         alive_only=bool(options.get("alive")),
         version=options.get("version", ""),
         cwd=_current_folder(),
+        code=code,
     )
     gen_arg = asking.encode_argument("gen_arg", options.get("gen_arg"))
     return Ask(asking.encode_query(query), gen_arg, form, monotonic(), query.timeout)
+
+
+def _target(on: Target) -> str | None:
+    return None if on is None else _text(",".join(addresses.several(on)))
 
 
 def _current_folder() -> bytes:

@@ -33,6 +33,14 @@ class QueryFailed(Error):
     """The task's `on_error`, `finish` or `render` failed, so there is no value."""
 
 
+class Failed(Error):
+    """Raise this in `map` to fail the peer, and yet have the `partial` value that it got so far folded in."""
+
+    def __init__(self, message: str, partial: object = None) -> None:
+        super().__init__(message)
+        self.partial = partial
+
+
 class Unreachable(Error):
     """No peer could take the call."""
 

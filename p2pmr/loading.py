@@ -59,12 +59,12 @@ def read(path: Path) -> SourceFile:
 
 
 def run(source: SourceFile) -> ModuleType:
-    """Import the file, once per process. It can import the modules beside it."""
+    """Import the file, once per process. If it lies on this host, it can import the modules beside it."""
     path = os.fsdecode(source.path)
     name = f"_p2pmr_{hashlib.sha256(source.path).hexdigest()[:8]}_{source.digest}"
     if name in sys.modules:
         return sys.modules[name]
-    if os.path.dirname(path) not in sys.path:
+    if os.path.isabs(path) and os.path.dirname(path) not in sys.path:
         sys.path.append(os.path.dirname(path))
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = path

@@ -73,6 +73,9 @@ class Setting(Protocol):
     def gen_arg(self) -> Any: ...
     def reduce_arg(self) -> Any: ...
     def share(self) -> tuple[int, int]: ...
+    def pool_size(self) -> int: ...
+    def time_left(self) -> float: ...
+    def cwd(self) -> str | None: ...
     def arc(self) -> list[str]: ...
     def broadcast(self, fanout: int | None) -> list[list[str]]: ...
     def greedy(self, address: str) -> list[list[str]]: ...
@@ -115,6 +118,21 @@ class Context:
     def count(self) -> int:
         """In `map`: the number of live targeted peers."""
         return self._setting.share()[1]
+
+    @property
+    def pool_size(self) -> int:
+        """In `map`: `count`, as a hint. A value that depends on `count` is void if a retry changes that."""
+        return self._setting.pool_size()
+
+    @property
+    def time_left(self) -> float:
+        """Seconds until this call is ended."""
+        return self._setting.time_left()
+
+    @property
+    def cwd(self) -> str | None:
+        """In `map`, in a local pool: the caller's folder."""
+        return self._setting.cwd()
 
     @cached_property
     def arc(self) -> list[str]:
@@ -170,6 +188,8 @@ class Task:
     inline: ClassVar[bool | Collection[str]] = False
     """Run on the peer's event loop: every method, or those named. Such code must never block."""
     record_tree: ClassVar[bool] = False
+    runs_code: ClassVar[bool] = False
+    """Its map does the caller's bidding: only operators call it, and only peers that allow exec run it."""
 
     def map(self, ctx: Context) -> Any:
         """This peer's own value."""

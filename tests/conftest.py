@@ -1,9 +1,10 @@
 import os
+import subprocess
 
 import psutil
 import pytest
 from hypothesis import HealthCheck, settings
-from support import TASKS, Fleet, is_running, wait_until
+from support import TASKS, Fleet, is_running, need, wait_until
 
 import p2pmr
 
@@ -48,3 +49,32 @@ def pool():
 def client(pool):
     with p2pmr.Client(pool.addresses[3]) as client:
         yield client
+
+
+@pytest.fixture
+def two_hosts():
+    """Two network namespaces, and a cable between them that can silently drop everything."""
+    need("ip")
+    hosts = [f"p2pmr-test-{os.getpid()}-{side}" for side in (1, 2)]
+
+    def ip(line, check=True):
+        return subprocess.run(["ip", *line.split()], check=check, capture_output=True).returncode
+
+    def cable(works):
+        for host, other in zip(hosts, (2, 1), strict=True):
+            hardware = f"02:00:00:00:00:0{other if works else 9}"
+            ip(f"-n {host} neigh replace 10.77.0.{other} dev cable lladdr {hardware}")
+
+    if ip(f"netns add {hosts[0]}", check=False):
+        pytest.skip("making network namespaces needs root")
+    try:
+        ip(f"netns add {hosts[1]}")
+        ip(f"-n {hosts[0]} link add cable type veth peer name cable netns {hosts[1]}")
+        for side, host in enumerate(hosts, 1):
+            ip(f"-n {host} addr add 10.77.0.{side}/24 dev cable")
+            ip(f"-n {host} link set cable address 02:00:00:00:00:0{side} up")
+            ip(f"-n {host} link set lo up")
+        yield [("ip", "netns", "exec", host) for host in hosts], cable
+    finally:
+        for host in hosts:
+            ip(f"netns del {host}", check=False)

@@ -94,6 +94,7 @@ def test_trace_is_drawn_and_exported(at):
 
 
 def test_tasks_are_listed(at):
+    assert re.search(r"^count +all +Count", cli("tasks", *at).stdout, re.M)
     summaries = {task["name"]: task["summary"] for task in cli_json("tasks", *at)}
     assert summaries.keys() >= {"count", "list", "trace", "wordcount", "grep"}
     assert summaries["typed"] == "Give back the arguments."

@@ -3,11 +3,9 @@
 import os
 import signal
 import socket
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-from support import TASKS, cli, cli_json, need, one_line_error, started, statuses, wait_until
+from support import TASKS, cli, cli_json, one_line_error, started, statuses, wait_until
 
 import p2pmr
 
@@ -168,35 +166,6 @@ def test_insecure_is_for_loopback(fleet):
     assert cli_json("run", "--peer", a.address, "--insecure", "count")["value"] == 1
     assert "--insecure" in one_line_error("run", "--peer", a.address, "count", status=3)
     assert "loopback only" in one_line_error("peer", "--insecure", "--listen", "0.0.0.0:0")
-
-
-@pytest.fixture
-def two_hosts():
-    """Two network namespaces, and a cable between them that can silently drop everything."""
-    need("ip")
-    hosts = [f"p2pmr-test-{os.getpid()}-{side}" for side in (1, 2)]
-
-    def ip(line, check=True):
-        return subprocess.run(["ip", *line.split()], check=check, capture_output=True).returncode
-
-    def cable(works):
-        for host, other in zip(hosts, (2, 1), strict=True):
-            hardware = f"02:00:00:00:00:0{other if works else 9}"
-            ip(f"-n {host} neigh replace 10.77.0.{other} dev cable lladdr {hardware}")
-
-    if ip(f"netns add {hosts[0]}", check=False):
-        pytest.skip("making network namespaces needs root")
-    try:
-        ip(f"netns add {hosts[1]}")
-        ip(f"-n {hosts[0]} link add cable type veth peer name cable netns {hosts[1]}")
-        for side, host in enumerate(hosts, 1):
-            ip(f"-n {host} addr add 10.77.0.{side}/24 dev cable")
-            ip(f"-n {host} link set cable address 02:00:00:00:00:0{side} up")
-            ip(f"-n {host} link set lo up")
-        yield [("ip", "netns", "exec", host) for host in hosts], cable
-    finally:
-        for host in hosts:
-            ip(f"netns del {host}", check=False)
 
 
 def test_a_pool_on_two_hosts_is_cut_in_two_and_rejoins(two_hosts, fleet, tmp_path):

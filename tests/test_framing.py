@@ -69,9 +69,7 @@ def busy_world():
     for name in "abcde":
         world.start(world.member(name), () if name == "a" else ("a:1",))
     world.run(2)
-    entry = world.processes["a"]
-    query = msgspec.msgpack.encode(Query("q", PLAIN, 60))
-    world.tell(entry, events.QueryAsked(0, query, b"\xc0", world.now + entry.clock))
+    world.ask(world.processes["a"], 0, Query("q", PLAIN, 60), world.now)
     world.run(1)
     return world, sent
 
@@ -93,7 +91,7 @@ def test_any_frame_gives_a_message_or_a_clean_error_and_the_node_lives(random):
             for message, _ in Framer().feed(Batch(frames=[bytes(frame)]), 1)[0]:
                 sender, receiver = random.sample(list(world.processes.values()), 2)
                 world.tell(receiver, events.Received(sender.contact, message, world.now + receiver.clock))
-    world.work.reduce = lambda peer, effect: (events.Outcome(effect.acc), 0)
+    world.work._reduce = lambda effect: (events.Outcome(effect.acc), 0)
     beats = world.processes["a"].node.queries.beats
     world.run(3)
     assert world.processes["a"].node.queries.beats > beats

@@ -16,7 +16,7 @@ ME = Member("me", "me:1", 5)
 
 def ask(kept, query_id, now=10, began=None, same_boot=True, share=SHARE, map_arg=b""):
     query = Query(query_id, "t", 60, map_arg)
-    return kept.ask(query, share, "me", 1, now if began is None else began, same_boot, now)
+    return kept.ask(query, "", share, "me", 1, now if began is None else began, same_boot, now)
 
 
 def run(kept, query_id, now=10, value=b"v", used_share=False):
@@ -88,7 +88,10 @@ def test_past_the_limit_of_requests_a_peer_refuses_at_once():
     assert "overloaded" in effect.message.parts[0].coverage.failed[0][1]
     out = []
     state.enter(
-        QueryAsked(1, msgspec.msgpack.encode(Query("x", "t", 1)), b"", 10), Table().put([ME]), 10, out
+        QueryAsked(1, msgspec.msgpack.encode(Query("x", "t", 1)), Traits("t"), b"", 10),
+        Table().put([ME]),
+        10,
+        out,
     )
     assert [(type(effect), type(effect.error)) for effect in out] == [(Reject, Overloaded)]
 

@@ -1,11 +1,9 @@
 import math
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from p2pmr import BadInput
-from p2pmr.node import ring, targets, trees
+from p2pmr.node import ring, trees
 from p2pmr.node.table import Member, Status, Table
 
 NAMES = st.lists(st.text("abcdef", min_size=1, max_size=3), unique=True, min_size=1, max_size=40)
@@ -56,17 +54,3 @@ def test_tables_agree_whatever_the_order_of_news(names, random):
         one_by_one.ring,
         one_by_one.digest,
     )
-
-
-def test_targets():
-    target = targets.parse("web[08-10,3], r[1-2]n[1-2],db1,role=a=b")
-    assert target.names == {"web08", "web09", "web10", "web3", "r1n1", "r1n2", "r2n1", "r2n2", "db1"}
-    assert target.tags == {("role", "a=b")}
-
-
-@pytest.mark.parametrize(
-    "text", ["web[1-", "web[a]", "web[5-1]", "web]", "n[1-999999999999]", "n[1-999][1-999]"]
-)
-def test_bad_targets(text):
-    with pytest.raises(BadInput, match="target"):
-        targets.parse(text)

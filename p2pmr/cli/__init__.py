@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from p2pmr.cli import credentials, peer, pool, query, simulate
+from p2pmr.cli import credentials, execute, members, peer, pool, query, simulate, tasks
 from p2pmr.errors import Error
 
 
@@ -22,9 +22,11 @@ def commands() -> None:
 
 for command in (
     query.run,
-    query.members,
-    query.tasks,
-    query.forget,
+    execute.execute,
+    members.members,
+    tasks.tasks,
+    tasks.task,
+    members.forget,
     peer.peer,
     pool.pool,
     credentials.credentials,

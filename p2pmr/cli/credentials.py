@@ -19,7 +19,8 @@ def credentials() -> None:
     type=click.Choice(["reader", "operator"]),
     default="reader",
     show_default=True,
-    help="What callers on that host may do. A reader runs queries; an operator can also forget peers.",
+    help="What callers on that host may do. A reader runs queries; "
+    "an operator can also run commands, ship code and forget peers.",
 )
 def issue(host: str, out: Path | None, role: str) -> None:
     """Write credentials for HOST to a folder. Copy it there, and install it or make it P2PMR_HOME."""

@@ -1,58 +1,75 @@
 """Printing. Results go to stdout, all else to stderr, and nothing from a peer can drive the terminal."""
 
 import contextlib
-import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import click
 
 from p2pmr import values
+from p2pmr.names import fold, in_order
 from p2pmr.result import Result
 
-MAX_NAMES = 20
 MAX_PADDED_WIDTH = 60
 """One long cell does not widen its whole column."""
 
 
+def say(text: str, err: bool = False) -> None:
+    click.echo(values.printable(text), err=err)
+
+
+def show_json(value: Any) -> None:
+    say(values.to_json(value))
+
+
 def show_result(result: Result, as_json: bool) -> None:
     if as_json:
-        names = ("complete", "answered", "missing", "failed", "skipped", "stopped_early", "height", "elapsed")
-        rest = values.to_json({name: getattr(result, name) for name in names})
-        click.echo(f'{{"value": {values.printable(result.value)}, {rest[1:]}')
+        fields = (
+            "complete",
+            "answered",
+            "missing",
+            "failed",
+            "skipped",
+            "stopped_early",
+            "height",
+            "elapsed",
+        )
+        rest = values.to_json({name: getattr(result, name) for name in fields})
+        value = result.value if result.form == "json" else values.to_json(result.value)
+        say(f'{{"value": {value}, {rest[1:]}')
         return
     if isinstance(result.value, str):
-        click.echo(values.printable(result.value))
+        say(result.value)
     elif result.answered or result.value.rows != [[None]]:
         show_table(result.value.columns, result.value.rows)
         if result.value.note:
-            click.echo(values.printable(result.value.note), err=True)
-    click.echo(values.printable("\n".join(account(result))), err=True)
+            say(result.value.note, err=True)
+    show_account(result)
 
 
-def account(result: Result) -> list[str]:
+def show_account(result: Result) -> None:
     """Why each failed peer failed, then one line on who answered."""
-    lines = [f"{_some(names)} failed: {message}" for message, names in _grouped(result.failed)]
+    lines = [f"{fold(names)} failed: {message}" for message, names in grouped(result.failed)]
     expected = result.answered + len(result.failed) + len(result.missing) + len(result.skipped)
     parts = [
         f"{result.answered} of {expected} peers answered in {result.elapsed:.3f} s",
         f"tree height {result.height}",
     ]
     if result.failed:
-        parts.append(f"failed: {_some(result.failed)}")
-    parts += [f"missing: {', '.join(names)} ({why})" for why, names in _grouped(result.why_missing)]
+        parts.append(f"failed: {fold(result.failed)}")
+    parts += [f"missing: {fold(names)} ({why})" for why, names in grouped(result.why_missing)]
     if result.stopped_early:
         parts.append("stopped early")
     if result.skipped:
-        parts.append(f"skipped: {_some(result.skipped)}")
-    return [*lines, "; ".join(parts)]
+        parts.append(f"skipped: {fold(result.skipped)}")
+    say("\n".join([*lines, "; ".join(parts)]), err=True)
 
 
 def show_records(records: list[dict[str, Any]], as_json: bool) -> None:
     if as_json:
-        click.echo(values.to_json(records))
+        show_json(records)
     else:
         show_table(*values.tabulate(records))
 
@@ -99,22 +116,11 @@ def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
         yield report
 
 
-def natural(name: str) -> list[Any]:
-    """A sort key that puts p2 before p10."""
-    return [int(piece) if place % 2 else piece for place, piece in enumerate(re.split(r"(\d+)", name))]
-
-
-def _grouped(reasons: Mapping[str, str]) -> list[tuple[str, list[str]]]:
+def grouped(reasons: Mapping[str, str]) -> list[tuple[str, list[str]]]:
     groups = defaultdict(list)
-    for name in sorted(reasons, key=natural):
+    for name in in_order(reasons):
         groups[reasons[name]].append(name)
     return list(groups.items())
-
-
-def _some(names: Iterable[str]) -> str:
-    ordered = sorted(names, key=natural)
-    more = len(ordered) - MAX_NAMES
-    return ", ".join(ordered[:MAX_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
 def _width(text: str) -> int:

@@ -21,6 +21,7 @@ from p2pmr.errors import BadInput
 @click.option("--tag", "tags", metavar="K=V", multiple=True, help="For --on to select by. May repeat.")
 @options.data_dirs
 @options.tasks
+@click.option("--allow-exec", is_flag=True, help="Let operators run commands and ship code here.")
 @click.option("--fanout", type=int, default=4, show_default=True, help="Children per peer in a query's tree.")
 @click.option(
     "--patience", default=1.0, show_default=True, help="Wait this many times longer for silent peers."

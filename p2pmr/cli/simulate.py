@@ -36,7 +36,6 @@ def simulate(
     as_json: bool,
 ) -> int:
     """Size a pool before building it. The real protocol runs on a fake clock and network."""
-    from p2pmr import values
     from p2pmr.cli import output
 
     if trials:
@@ -46,7 +45,7 @@ def simulate(
 
         figures = sizing.size(peers, fanout, latency / 1000, failure_rate, silent, seed)._asdict()
     if as_json:
-        click.echo(values.to_json(figures))
+        output.show_json(figures)
     else:
         output.show_table([], [[name.replace("_", " "), figure] for name, figure in figures.items()])
     return int(bool(figures.get("broken_seeds")))

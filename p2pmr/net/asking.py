@@ -12,6 +12,7 @@ from p2pmr.node import messages
 from p2pmr.node.messages import MAX_TIMEOUT, Query
 from p2pmr.result import FormName, Result
 from p2pmr.running.calls import Field, Form
+from p2pmr.trust.roles import Identity
 
 DEFAULT_TIMEOUT = 60.0
 MAX_ID_CHARS = 128
@@ -30,6 +31,8 @@ class Ask(msgspec.Struct, frozen=True):
     resumed: bool = False
     resumable: bool = False
     forwarded: bool = False
+    caller: Identity | None = None
+    """Set by the peer that takes the call."""
 
 
 class TaskDescription(NamedTuple):
@@ -81,7 +84,7 @@ def decode_query(data: bytes) -> Query:
 
 
 def check(query: Query) -> None:
-    if max(len(query.map_arg), len(query.reduce_arg)) > values.MAX_ARGUMENT_BYTES:
+    if max(len(query.map_arg), len(query.reduce_arg), len(query.code)) > values.MAX_ARGUMENT_BYTES:
         raise BadInput(f"an argument is past the limit of {values.MAX_ARGUMENT_BYTES >> 20} MiB")
     if not (isinstance(query.timeout, int | float) and 0 < query.timeout <= MAX_TIMEOUT):
         raise BadInput(

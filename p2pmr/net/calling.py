@@ -53,6 +53,7 @@ class Conversation:
                     resumed=ask.resumed,
                     resumable=ask.resumable,
                     forwarded=ask.forwarded,
+                    caller=ask.caller.common_name if ask.caller else "",
                 )
             )
         if kind == "progress" and self._progress:

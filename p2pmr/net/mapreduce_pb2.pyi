@@ -74,7 +74,7 @@ class RunRequest(_message.Message):
     def __init__(self, ask: _Optional[_Union[Ask, _Mapping]] = ..., stop: _Optional[bool] = ...) -> None: ...
 
 class Ask(_message.Message):
-    __slots__ = ("query", "gen_arg", "form", "age", "resumed", "resumable", "forwarded")
+    __slots__ = ("query", "gen_arg", "form", "age", "resumed", "resumable", "forwarded", "caller")
     class Form(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         VALUE: _ClassVar[Ask.Form]
@@ -90,6 +90,7 @@ class Ask(_message.Message):
     RESUMED_FIELD_NUMBER: _ClassVar[int]
     RESUMABLE_FIELD_NUMBER: _ClassVar[int]
     FORWARDED_FIELD_NUMBER: _ClassVar[int]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
     query: bytes
     gen_arg: bytes
     form: Ask.Form
@@ -97,7 +98,8 @@ class Ask(_message.Message):
     resumed: bool
     resumable: bool
     forwarded: bool
-    def __init__(self, query: _Optional[bytes] = ..., gen_arg: _Optional[bytes] = ..., form: _Optional[_Union[Ask.Form, str]] = ..., age: _Optional[float] = ..., resumed: _Optional[bool] = ..., resumable: _Optional[bool] = ..., forwarded: _Optional[bool] = ...) -> None: ...
+    caller: str
+    def __init__(self, query: _Optional[bytes] = ..., gen_arg: _Optional[bytes] = ..., form: _Optional[_Union[Ask.Form, str]] = ..., age: _Optional[float] = ..., resumed: _Optional[bool] = ..., resumable: _Optional[bool] = ..., forwarded: _Optional[bool] = ..., caller: _Optional[str] = ...) -> None: ...
 
 class RunEvent(_message.Message):
     __slots__ = ("ready", "progress", "reply", "chunk")
@@ -120,8 +122,12 @@ class Progress(_message.Message):
     def __init__(self, answered: _Optional[int] = ..., expected: _Optional[int] = ...) -> None: ...
 
 class MembersRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("on", "alive")
+    ON_FIELD_NUMBER: _ClassVar[int]
+    ALIVE_FIELD_NUMBER: _ClassVar[int]
+    on: str
+    alive: bool
+    def __init__(self, on: _Optional[str] = ..., alive: _Optional[bool] = ...) -> None: ...
 
 class MembersReply(_message.Message):
     __slots__ = ("members",)
@@ -185,6 +191,106 @@ class ForgetRequest(_message.Message):
 class ForgetReply(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class AddHandlerRequest(_message.Message):
+    __slots__ = ("task_name", "address", "version", "help", "own_tree", "map_from", "reduce_from", "tree_from", "finish_from")
+    TASK_NAME_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    HELP_FIELD_NUMBER: _ClassVar[int]
+    OWN_TREE_FIELD_NUMBER: _ClassVar[int]
+    MAP_FROM_FIELD_NUMBER: _ClassVar[int]
+    REDUCE_FROM_FIELD_NUMBER: _ClassVar[int]
+    TREE_FROM_FIELD_NUMBER: _ClassVar[int]
+    FINISH_FROM_FIELD_NUMBER: _ClassVar[int]
+    task_name: str
+    address: str
+    version: str
+    help: str
+    own_tree: bool
+    map_from: str
+    reduce_from: str
+    tree_from: str
+    finish_from: str
+    def __init__(self, task_name: _Optional[str] = ..., address: _Optional[str] = ..., version: _Optional[str] = ..., help: _Optional[str] = ..., own_tree: _Optional[bool] = ..., map_from: _Optional[str] = ..., reduce_from: _Optional[str] = ..., tree_from: _Optional[str] = ..., finish_from: _Optional[str] = ...) -> None: ...
+
+class AddHandlerReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class HandlerContext(_message.Message):
+    __slots__ = ("task_name", "peer_name", "peer_tags", "map_arg_json", "reduce_arg_json")
+    class PeerTagsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    TASK_NAME_FIELD_NUMBER: _ClassVar[int]
+    PEER_NAME_FIELD_NUMBER: _ClassVar[int]
+    PEER_TAGS_FIELD_NUMBER: _ClassVar[int]
+    MAP_ARG_JSON_FIELD_NUMBER: _ClassVar[int]
+    REDUCE_ARG_JSON_FIELD_NUMBER: _ClassVar[int]
+    task_name: str
+    peer_name: str
+    peer_tags: _containers.ScalarMap[str, str]
+    map_arg_json: str
+    reduce_arg_json: str
+    def __init__(self, task_name: _Optional[str] = ..., peer_name: _Optional[str] = ..., peer_tags: _Optional[_Mapping[str, str]] = ..., map_arg_json: _Optional[str] = ..., reduce_arg_json: _Optional[str] = ...) -> None: ...
+
+class MapRequest(_message.Message):
+    __slots__ = ("context", "index", "count")
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    context: HandlerContext
+    index: int
+    count: int
+    def __init__(self, context: _Optional[_Union[HandlerContext, _Mapping]] = ..., index: _Optional[int] = ..., count: _Optional[int] = ...) -> None: ...
+
+class ReduceRequest(_message.Message):
+    __slots__ = ("context", "acc_json", "value_json")
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    ACC_JSON_FIELD_NUMBER: _ClassVar[int]
+    VALUE_JSON_FIELD_NUMBER: _ClassVar[int]
+    context: HandlerContext
+    acc_json: str
+    value_json: str
+    def __init__(self, context: _Optional[_Union[HandlerContext, _Mapping]] = ..., acc_json: _Optional[str] = ..., value_json: _Optional[str] = ...) -> None: ...
+
+class HandlerValue(_message.Message):
+    __slots__ = ("value_json", "done")
+    VALUE_JSON_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    value_json: str
+    done: bool
+    def __init__(self, value_json: _Optional[str] = ..., done: _Optional[bool] = ...) -> None: ...
+
+class TreeRequest(_message.Message):
+    __slots__ = ("context", "arc", "gen_arg_json")
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    ARC_FIELD_NUMBER: _ClassVar[int]
+    GEN_ARG_JSON_FIELD_NUMBER: _ClassVar[int]
+    context: HandlerContext
+    arc: _containers.RepeatedScalarFieldContainer[str]
+    gen_arg_json: str
+    def __init__(self, context: _Optional[_Union[HandlerContext, _Mapping]] = ..., arc: _Optional[_Iterable[str]] = ..., gen_arg_json: _Optional[str] = ...) -> None: ...
+
+class TreeReply(_message.Message):
+    __slots__ = ("routes",)
+    class Route(_message.Message):
+        __slots__ = ("child", "behind", "gen_arg_json")
+        CHILD_FIELD_NUMBER: _ClassVar[int]
+        BEHIND_FIELD_NUMBER: _ClassVar[int]
+        GEN_ARG_JSON_FIELD_NUMBER: _ClassVar[int]
+        child: str
+        behind: _containers.RepeatedScalarFieldContainer[str]
+        gen_arg_json: str
+        def __init__(self, child: _Optional[str] = ..., behind: _Optional[_Iterable[str]] = ..., gen_arg_json: _Optional[str] = ...) -> None: ...
+    ROUTES_FIELD_NUMBER: _ClassVar[int]
+    routes: _containers.RepeatedCompositeFieldContainer[TreeReply.Route]
+    def __init__(self, routes: _Optional[_Iterable[_Union[TreeReply.Route, _Mapping]]] = ...) -> None: ...
 
 class Batch(_message.Message):
     __slots__ = ("hello", "my_clock", "your_clock", "frames", "chunk", "last_chunk", "receiving")

@@ -60,6 +60,11 @@ class MapReduceStub:
                 request_serializer=p2pmr_dot_net_dot_mapreduce__pb2.ForgetRequest.SerializeToString,
                 response_deserializer=p2pmr_dot_net_dot_mapreduce__pb2.ForgetReply.FromString,
                 _registered_method=True)
+        self.AddHandler = channel.unary_unary(
+                '/mapreduce.MapReduce/AddHandler',
+                request_serializer=p2pmr_dot_net_dot_mapreduce__pb2.AddHandlerRequest.SerializeToString,
+                response_deserializer=p2pmr_dot_net_dot_mapreduce__pb2.AddHandlerReply.FromString,
+                _registered_method=True)
 
 
 class MapReduceServicer:
@@ -101,6 +106,14 @@ class MapReduceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AddHandler(self, request, context):
+        """Adds a task to this peer, served by the caller's TaskHandler, until that service goes.
+        Accepted from the peer's own machine only.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_MapReduceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -128,6 +141,11 @@ def add_MapReduceServicer_to_server(servicer, server):
                     servicer.Forget,
                     request_deserializer=p2pmr_dot_net_dot_mapreduce__pb2.ForgetRequest.FromString,
                     response_serializer=p2pmr_dot_net_dot_mapreduce__pb2.ForgetReply.SerializeToString,
+            ),
+            'AddHandler': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddHandler,
+                    request_deserializer=p2pmr_dot_net_dot_mapreduce__pb2.AddHandlerRequest.FromString,
+                    response_serializer=p2pmr_dot_net_dot_mapreduce__pb2.AddHandlerReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -266,6 +284,194 @@ class MapReduce:
             '/mapreduce.MapReduce/Forget',
             p2pmr_dot_net_dot_mapreduce__pb2.ForgetRequest.SerializeToString,
             p2pmr_dot_net_dot_mapreduce__pb2.ForgetReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddHandler(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/mapreduce.MapReduce/AddHandler',
+            p2pmr_dot_net_dot_mapreduce__pb2.AddHandlerRequest.SerializeToString,
+            p2pmr_dot_net_dot_mapreduce__pb2.AddHandlerReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
+class TaskHandlerStub:
+    """What the caller of AddHandler serves. An error status fails that peer, with the status's text.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Map = channel.unary_unary(
+                '/mapreduce.TaskHandler/Map',
+                request_serializer=p2pmr_dot_net_dot_mapreduce__pb2.MapRequest.SerializeToString,
+                response_deserializer=p2pmr_dot_net_dot_mapreduce__pb2.HandlerValue.FromString,
+                _registered_method=True)
+        self.Reduce = channel.unary_unary(
+                '/mapreduce.TaskHandler/Reduce',
+                request_serializer=p2pmr_dot_net_dot_mapreduce__pb2.ReduceRequest.SerializeToString,
+                response_deserializer=p2pmr_dot_net_dot_mapreduce__pb2.HandlerValue.FromString,
+                _registered_method=True)
+        self.GenerateTree = channel.unary_unary(
+                '/mapreduce.TaskHandler/GenerateTree',
+                request_serializer=p2pmr_dot_net_dot_mapreduce__pb2.TreeRequest.SerializeToString,
+                response_deserializer=p2pmr_dot_net_dot_mapreduce__pb2.TreeReply.FromString,
+                _registered_method=True)
+
+
+class TaskHandlerServicer:
+    """What the caller of AddHandler serves. An error status fails that peer, with the status's text.
+    """
+
+    def Map(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Reduce(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GenerateTree(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_TaskHandlerServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Map': grpc.unary_unary_rpc_method_handler(
+                    servicer.Map,
+                    request_deserializer=p2pmr_dot_net_dot_mapreduce__pb2.MapRequest.FromString,
+                    response_serializer=p2pmr_dot_net_dot_mapreduce__pb2.HandlerValue.SerializeToString,
+            ),
+            'Reduce': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reduce,
+                    request_deserializer=p2pmr_dot_net_dot_mapreduce__pb2.ReduceRequest.FromString,
+                    response_serializer=p2pmr_dot_net_dot_mapreduce__pb2.HandlerValue.SerializeToString,
+            ),
+            'GenerateTree': grpc.unary_unary_rpc_method_handler(
+                    servicer.GenerateTree,
+                    request_deserializer=p2pmr_dot_net_dot_mapreduce__pb2.TreeRequest.FromString,
+                    response_serializer=p2pmr_dot_net_dot_mapreduce__pb2.TreeReply.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'mapreduce.TaskHandler', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('mapreduce.TaskHandler', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class TaskHandler:
+    """What the caller of AddHandler serves. An error status fails that peer, with the status's text.
+    """
+
+    @staticmethod
+    def Map(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/mapreduce.TaskHandler/Map',
+            p2pmr_dot_net_dot_mapreduce__pb2.MapRequest.SerializeToString,
+            p2pmr_dot_net_dot_mapreduce__pb2.HandlerValue.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Reduce(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/mapreduce.TaskHandler/Reduce',
+            p2pmr_dot_net_dot_mapreduce__pb2.ReduceRequest.SerializeToString,
+            p2pmr_dot_net_dot_mapreduce__pb2.HandlerValue.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GenerateTree(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/mapreduce.TaskHandler/GenerateTree',
+            p2pmr_dot_net_dot_mapreduce__pb2.TreeRequest.SerializeToString,
+            p2pmr_dot_net_dot_mapreduce__pb2.TreeReply.FromString,
             options,
             channel_credentials,
             insecure,

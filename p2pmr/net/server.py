@@ -27,7 +27,8 @@ class Server:
     """Binds at once, so that the peer knows its port before it serves."""
 
     def __init__(self, listen: Address, credentials: Credentials | None) -> None:
-        self._server = grpc.aio.server(interceptors=[_Guard(credentials is None)], options=channels.SERVER)
+        self._guard = _Guard(credentials is None)
+        self._server = grpc.aio.server(interceptors=[self._guard], options=channels.SERVER)
         self._health = health.aio.HealthServicer()
         _check_free(listen)
         try:
@@ -43,7 +44,8 @@ class Server:
             ) from None
 
     async def start(self, backend: Backend, links: Links) -> None:
-        stubs.add_MapReduceServicer_to_server(MapReduceService(backend), self._server)  # type: ignore[no-untyped-call]
+        service = MapReduceService(backend, self._guard.identify)
+        stubs.add_MapReduceServicer_to_server(service, self._server)  # type: ignore[no-untyped-call]
         stubs.add_OverlayServicer_to_server(_OverlayService(links), self._server)  # type: ignore[no-untyped-call]
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         names = (_SERVICE, "mapreduce.Overlay", health.SERVICE_NAME, reflection.SERVICE_NAME)
@@ -88,7 +90,7 @@ class _Guard(grpc.aio.ServerInterceptor):
     def _guard(self, method: Any, action: Action) -> Any:
         async def call(request: Any, context: Any) -> Any:
             try:
-                authorize(self._identity(context), action)
+                authorize(self.identify(context), action)
                 outcome = method(request, context)
                 return await outcome if inspect.isawaitable(outcome) else outcome
             except Error as error:
@@ -100,7 +102,7 @@ class _Guard(grpc.aio.ServerInterceptor):
 
         return generate if inspect.isasyncgenfunction(method) else call
 
-    def _identity(self, context: Any) -> Identity:
+    def identify(self, context: Any) -> Identity:
         if self._insecure:
             return ANYONE_ON_LOOPBACK
         names = context.auth_context().get("x509_common_name") or [b""]

@@ -2,18 +2,20 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+import urllib.parse
+from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any, Protocol
 
-from p2pmr import values
-from p2pmr.errors import BadInput
+from p2pmr import addresses, values
+from p2pmr.errors import BadInput, Refused
 from p2pmr.net import asking
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net.asking import Ask, Progress, Stopper, TaskDescription
 from p2pmr.node.messages import Query
 from p2pmr.result import MemberInfo, Result
 from p2pmr.running.calls import Form
+from p2pmr.trust.roles import Identity, Role
 
 CHUNK_BYTES = 1 << 20
 ASK_SECONDS = 60.0
@@ -24,13 +26,14 @@ class Backend(Protocol):
         """Cancelling this leaves the query running; only the stopper stops it."""
 
     async def tasks(self, name: str, forwarded: bool) -> Sequence[TaskDescription]: ...
-    def members(self) -> Sequence[MemberInfo]: ...
+    async def add_handler(self, request: wire.AddHandlerRequest) -> None: ...
+    def members(self, on: str | None, alive_only: bool) -> Sequence[MemberInfo]: ...
     def forget(self, names: Sequence[str]) -> None: ...
 
 
 class MapReduceService:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, identify: Callable[[Any], Identity]) -> None:
+        self._backend, self._identify = backend, identify
 
     async def Start(self, request: wire.StartRequest, context: Any) -> wire.StartReply:
         began, stopper = monotonic(), Stopper()
@@ -45,7 +48,14 @@ class MapReduceService:
             alive_only=request.alive,
         )
         gen_arg = _argument("gen_arg_json", request.gen_arg_json)
-        ask = Ask(asking.encode_query(query), gen_arg, Form.JSON, began, query.timeout)
+        ask = Ask(
+            asking.encode_query(query),
+            gen_arg,
+            Form.JSON,
+            began,
+            query.timeout,
+            caller=self._identify(context),
+        )
         result = await self._run(ask, None, stopper)
         reply = asking.reply_from(result)
         reply.value_json = result.data.decode()
@@ -57,7 +67,7 @@ class MapReduceService:
         await context.write(wire.RunEvent(ready=True))
         try:
             async with asyncio.timeout(ASK_SECONDS):
-                ask = _ask_from(await context.read(), ready)
+                ask = _ask_from(await context.read(), ready, self._identify(context))
         except TimeoutError:
             raise BadInput("no query came") from None
         stopper, writing = Stopper(), list[asyncio.Task[None]]()
@@ -79,8 +89,16 @@ class MapReduceService:
             await context.write(wire.RunEvent(chunk=result.data[start : start + CHUNK_BYTES]))
         await context.write(wire.RunEvent(chunk=result.data[last:], reply=asking.reply_from(result)))
 
-    async def Members(self, _request: wire.MembersRequest, _context: Any) -> wire.MembersReply:
-        return wire.MembersReply(members=[member._asdict() for member in self._backend.members()])
+    async def Members(self, request: wire.MembersRequest, _context: Any) -> wire.MembersReply:
+        members = self._backend.members(request.on if request.HasField("on") else None, request.alive)
+        return wire.MembersReply(members=[member._asdict() for member in members])
+
+    async def AddHandler(self, request: wire.AddHandlerRequest, context: Any) -> wire.AddHandlerReply:
+        source = urllib.parse.unquote(context.peer().partition(":")[2])
+        if not addresses.is_this_machine(source.rpartition(":")[0].strip("[]")):
+            raise Refused("access refused: AddHandler is accepted from the peer's own machine only")
+        await self._backend.add_handler(request)
+        return wire.AddHandlerReply()
 
     async def Tasks(self, request: wire.TasksRequest, _context: Any) -> wire.TasksReply:
         tasks = await self._backend.tasks(request.name, request.forwarded)
@@ -106,12 +124,14 @@ def _argument(name: str, text: str) -> bytes:
         raise BadInput(f"{name}: {error}") from None
 
 
-def _ask_from(request: Any, ready: float) -> Ask:
+def _ask_from(request: Any, ready: float, caller: Identity) -> Ask:
     if not isinstance(request, wire.RunRequest) or not request.HasField("ask"):
         raise BadInput("the first message of Run must be `ask`")
     ask = request.ask
     if not (ask.age >= 0 and 0 <= ask.form < len(Form)):
         raise BadInput("`ask` has a bad age or form")
+    if ask.forwarded and caller.role == Role.PEER:
+        caller = Identity.of(ask.caller)
     timeout = asking.decode_query(ask.query).timeout
     return Ask(
         ask.query,
@@ -122,6 +142,7 @@ def _ask_from(request: Any, ready: float) -> Ask:
         ask.resumed,
         ask.resumable,
         ask.forwarded,
+        caller,
     )
 
 

@@ -141,7 +141,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
                 state = self._retire(state, place, now, out)
         maps_end_soon = map_deadline(self.query, self.began) - now < WARM_UP_SECONDS
         if self.task and state.map_result is None and state.pending and maps_end_soon:
-            out.append(WarmUp(self.task.name))
+            out.append(WarmUp(self.query, self.task))
         self._wake_if_due(now, out)
         return replace(self, beats=self.beats + 1)._advance(state, out)
 
@@ -166,8 +166,8 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         state, part = try_next_reduce(state, task is not None, task is not None and task.on_error)
         if state.done:
             return self._reply(state, out)
-        if part is not None and state.reduce_result is not None:
-            out.append(RunReduce(self.id, self.query, state.reduce_result, part, self.deadline))
+        if task and part and state.reduce_result is not None:
+            out.append(RunReduce(self.id, self.query, task, state.reduce_result, part, self.deadline))
         return replace(self, state=state)
 
     def _plan(self, state: State, arc: Roster, now: float, out: Effects) -> State:
@@ -175,7 +175,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
             return state
         gen_arg = self.request.gen_arg
         if self.task and self.task.own_tree:
-            out.append(GenerateTree(self.id, self.query, arc, gen_arg, self.deadline))
+            out.append(GenerateTree(self.id, self.query, self.task, arc, gen_arg, self.deadline))
             return replace(state, unplanned=(*state.unplanned, arc))
         children = [Child(tuple(part), gen_arg, now) for part in trees.tile(arc, self.fanout)]
         return self._call(state, arc, children, now, out)
@@ -258,7 +258,11 @@ def _handed_back(roster: Roster, parts: tuple[Part, ...]) -> Roster | None:
     """The seats that a reply leaves out. None unless it has its sender, and only its roster, each once."""
     names: list[str] = []
     for part in parts:
-        if (part.value is None) == bool(part.coverage.answered):
+        if (
+            part.coverage.answered
+            if part.value is None
+            else not (part.coverage.answered or part.coverage.failed)
+        ):
             return None
         names += part.coverage.names()
     covered = set(names)

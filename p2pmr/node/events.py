@@ -30,10 +30,14 @@ class Traits(Fact, frozen=True):
     on_error: bool = False
     record_tree: bool = False
     built_in: bool = False
+    runs_code: bool = False
+    """Its map runs only on peers that allow exec."""
+    code: object = None
+    """The driver's own handle on the task, given back in effects. None for code that came with a query."""
 
 
 class Outcome(Fact, frozen=True):
-    """How a map or a reduce ended: with a value, with an error, or out of time."""
+    """How a map or a reduce ended: with a value, an error, or neither if out of time. A map may give both."""
 
     value: bytes | None = None
     error: str = ""
@@ -80,8 +84,9 @@ class Introduced(Fact, frozen=True):
     members: tuple[Member, ...]
 
 
-class TaskAdded(Fact, frozen=True):
-    traits: Traits
+class TaskChanged(Fact, frozen=True):
+    name: str
+    traits: Traits | None
 
 
 class ForgetAsked(Fact, frozen=True):
@@ -95,6 +100,7 @@ class LeaveAsked(Fact, frozen=True):
 class QueryAsked(Fact, frozen=True):
     ticket: int
     query: bytes
+    task: Traits
     gen_arg: bytes
     began: float
     resumed: bool = False
@@ -134,7 +140,7 @@ Event = (
     | Received
     | LinkLost
     | Introduced
-    | TaskAdded
+    | TaskChanged
     | ForgetAsked
     | LeaveAsked
     | QueryAsked
@@ -161,6 +167,7 @@ class RunMap(Fact, frozen=True):
     """Report MapFinished by the deadline, and do not start after it."""
 
     query: Query
+    task: Traits
     share: Share
     deadline: float
 
@@ -174,6 +181,7 @@ class RunReduce(Fact, frozen=True):
 
     computation: int
     query: Query
+    task: Traits
     acc: bytes
     part: Part
     deadline: float
@@ -182,6 +190,7 @@ class RunReduce(Fact, frozen=True):
 class GenerateTree(Fact, frozen=True):
     computation: int
     query: Query
+    task: Traits
     arc: Roster
     gen_arg: bytes
     deadline: float
@@ -196,7 +205,8 @@ class CancelWork(Fact, frozen=True):
 class WarmUp(Fact, frozen=True):
     """Replies wait behind a map that may be killed. Have another process ready to fold them."""
 
-    task: str
+    query: Query
+    task: Traits
 
 
 class Wake(Fact, frozen=True):
@@ -228,6 +238,7 @@ class Quit(Fact, frozen=True):
     error: Error
 
 
+Work = RunMap | RunReduce | GenerateTree
 Effect = (
     Send
     | Disconnect

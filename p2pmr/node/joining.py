@@ -25,6 +25,7 @@ class Joining(Struct, frozen=True, gc=False):
     doors: tuple[Contact, ...] = ()
     tried: frozenset[str] = frozenset()
     waits_for: frozenset[str] = frozenset()
+    remembers: bool = False
     welcomed: bool = False
     beats: int = 0
     rival_beats: int = 0
@@ -40,7 +41,7 @@ def start(membership: Membership, out: Effects) -> Step:
         m.contact for m in remembered[:REMEMBERED_SEEDS]
     ]
     out.extend(Send(door, Join(door.address)) for door in doors)
-    return settle(Joining(doors=tuple(doors)), membership, out)
+    return settle(Joining(doors=tuple(doors), remembers=len(membership.table.ring) > 1), membership, out)
 
 
 def welcome(joining: Joining, membership: Membership, join: Join) -> Welcome:
@@ -119,8 +120,7 @@ def _has_table(joining: Joining, membership: Membership) -> bool:
     if joining.welcomed or not joining.doors:
         return True
     all_tried = joining.beats >= WAIT_BEATS or all(door.address in joining.tried for door in joining.doors)
-    remembers = any(door.name for door in joining.doors)
-    return all_tried and (remembers or membership.me.name in joining.waits_for)
+    return all_tried and (joining.remembers or membership.me.name in joining.waits_for)
 
 
 def _take_name(joining: Joining, membership: Membership, out: Effects) -> Step:

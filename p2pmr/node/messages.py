@@ -33,6 +33,8 @@ class Query(Record, frozen=True):
     """If set, the version of the task that the caller insists on."""
     cwd: bytes = b""
     """The caller's folder, which only a local pool looks at."""
+    code: bytes = b""
+    """The task itself, if the caller ships it."""
 
 
 _query_decoder = msgpack.Decoder(Query)
@@ -68,6 +70,7 @@ class Terms(Record, frozen=True):
     version: str
     count: int
     own_tree: bool = False
+    on_error: bool = False
     record_tree: bool = False
     stop: bool = False
     """Run nothing: end the query's work on every peer of the roster."""

@@ -22,7 +22,7 @@ from p2pmr.node.events import (
     Send,
     Started,
     StopAsked,
-    TaskAdded,
+    TaskChanged,
     TreeGenerated,
     Woken,
 )
@@ -112,8 +112,9 @@ def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
             join, membership = joining.start(membership, out)
         case Introduced(members):
             join, membership = Joining(ready=True), replace(membership, table=membership.table.put(members))
-        case TaskAdded(traits):
-            queries = replace(queries, tasks=queries.tasks.insert(traits.name, traits))
+        case TaskChanged(name, traits):
+            tasks = queries.tasks.insert(name, traits) if traits else queries.tasks.discard(name)
+            queries = replace(queries, tasks=tasks)
             me = replace(
                 membership.me, tasks=tuple(sorted(t.name for t in queries.tasks.values() if not t.built_in))
             )

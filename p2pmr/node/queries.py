@@ -44,6 +44,7 @@ MAX_COMPUTATIONS = 4096
 MAX_QUERY_BYTES = 256 << 20
 """The arguments of all the requests in flight on one peer."""
 EXPIRE_EVERY_BEATS = 20
+NO_EXEC = "it runs no commands or shipped code, as it was started without --allow-exec"
 
 Transition = Callable[[MapReduceComputation], MapReduceComputation]
 _NO_COMPUTATIONS: "HashTrieMap[int, MapReduceComputation]" = HashTrieMap()
@@ -60,11 +61,12 @@ class Queries(Struct, frozen=True, gc=False):
     tasks: "HashTrieMap[str, Traits]" = _NO_TASKS
     computations: "HashTrieMap[int, MapReduceComputation]" = _NO_COMPUTATIONS
     fanout: int = trees.FANOUT
+    allows_exec: bool = False
     beats: int = 0
 
     @staticmethod
     def of(me: Member, now: float, fanout: int = trees.FANOUT) -> "Queries":
-        return Queries(me.name, me.boot, Runs(born=now), me.boot, fanout=fanout)
+        return Queries(me.name, me.boot, Runs(born=now), me.boot, fanout=fanout, allows_exec=me.allows_exec)
 
     def enter(self, asked: QueryAsked, table: Table, now: float, out: Effects) -> "Queries":
         """Become the root of a caller's query. The driver has checked its task and arguments."""
@@ -76,9 +78,15 @@ class Queries(Struct, frozen=True, gc=False):
         except Error as error:
             out.append(Reject(asked.ticket, error))
             return self
-        task = self.tasks[query.task]
+        task = asked.task
         terms = Terms(
-            task.version, expected.count, task.own_tree, task.record_tree, False, expected.outsiders
+            task.version,
+            expected.count,
+            task.own_tree,
+            task.on_error,
+            task.record_tree,
+            False,
+            expected.outsiders,
         )
         # The last quarter of the time after the maps is for `finish` and the way to the caller.
         end = asked.began + query.timeout
@@ -103,11 +111,9 @@ class Queries(Struct, frozen=True, gc=False):
             return self._sweep(parent, request, query, sent + request.time_left, now, out)
         if self._is_full(request.query, request.gen_arg):
             return self._hand_back(parent, request, "overloaded: too many queries in flight", out)
-        task = self.tasks.get(query.task)
-        if task is None or task.version != request.terms.version:
-            if request.terms.own_tree:  # without the task, it cannot know the routes
-                return self._hand_back(parent, request, self._lacks(query, request.terms), out)
-            task = None
+        task = self._task_for(query, request.terms)
+        if task is None and request.terms.own_tree:  # without the task, it cannot know the routes
+            return self._hand_back(parent, request, self._lacks(query, request.terms), out)
         return self._open(
             parent, request, query, task, sent - request.age, sent + request.time_left, now, out
         )
@@ -186,14 +192,15 @@ class Queries(Struct, frozen=True, gc=False):
             return self.runs, Part(None, fate.skipped([self.name]))
         if seat.index == RELAY_ONLY:
             return self.runs, _NO_VALUE
-        if computation.task is None:
+        task = computation.task
+        if task is None or (task.runs_code and not self.allows_exec):
             return self.runs, Part(None, fate.failed([self.name], self._lacks(query, terms)))
         share, began = roster.share_of(seat, terms), computation.began
         kept, own, is_new = self.runs.ask(
-            query, share, self.name, computation.id, began, seat.boot == self.boot, now
+            query, task.version, share, self.name, computation.id, began, seat.boot == self.boot, now
         )
         if is_new:
-            out.append(RunMap(query, share, min(map_deadline(query, began), computation.deadline)))
+            out.append(RunMap(query, task, share, min(map_deadline(query, began), computation.deadline)))
         return kept, own
 
     def _store(self, computation: MapReduceComputation, now: float, out: Effects) -> "Queries":
@@ -215,7 +222,7 @@ class Queries(Struct, frozen=True, gc=False):
 
     def _start_sweep(self, root: MapReduceComputation, others: Roster, now: float, out: Effects) -> "Queries":
         """A stop travels as a request of its own, so it too finds its way round lost relays."""
-        query = replace(root.query, map_arg=NONE, reduce_arg=NONE)
+        query = replace(root.query, map_arg=NONE, reduce_arg=NONE, code=b"")
         seats = (root.request.roster[0], *others)
         request = Request(CallId(0, 0), msgspec.msgpack.encode(query), Terms("", 0, stop=True), seats, 0, 0)
         return self._sweep(None, request, query, root.deadline, now, out)
@@ -243,8 +250,20 @@ class Queries(Struct, frozen=True, gc=False):
         out.append(Send(parent, Reply(request.call, (Part(None, fate.failed([self.name], why)),))))
         return self
 
+    def _task_for(self, query: Query, terms: Terms) -> Traits | None:
+        if query.code:
+            return (
+                Traits(query.task, terms.version, terms.own_tree, terms.on_error)
+                if self.allows_exec
+                else None
+            )
+        task = self.tasks.get(query.task)
+        return task if task and task.version == terms.version else None
+
     def _lacks(self, query: Query, terms: Terms) -> str:
         task = self.tasks.get(query.task)
+        if query.code or (task and task.version == terms.version):
+            return NO_EXEC
         if task is None:
             return f"it has no task named {query.task!r}"
         return f"it has version {task.version!r} of {query.task!r}, and the entry peer has {terms.version!r}"

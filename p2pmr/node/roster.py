@@ -20,17 +20,19 @@ class Expected(NamedTuple):
     outsiders: tuple[int, ...]
 
 
+def targeted(table: Table, on: str | None, alive_only: bool) -> targets.Selection:
+    matched, unknown = (table.expected(), []) if on is None else targets.select(on, table.expected())
+    members = [member for member in matched if member.status is Status.ALIVE or not alive_only]
+    if not members:
+        raise NoPeerMatched(f"no {'live ' * bool(matched)}peer matched {on!r}")
+    return targets.Selection(members, unknown)
+
+
 @lru_cache(maxsize=4)
 def expect(table: Table, entry: str, on: str | None, alive_only: bool, resumed: bool) -> Expected:
-    members, unknown = table.expected(), []
-    if on is not None:
-        target = targets.parse(on)
-        members = [member for member in members if target.matches(member)]
-        unknown = sorted(target.names.difference(member.name for member in members))
+    members, unknown = targeted(table, on, alive_only)
     live = [member for member in members if member.status is Status.ALIVE]
-    dead = [] if alive_only else [member.name for member in members if member.status is Status.DEAD]
-    if not live and not dead:
-        raise NoPeerMatched(f"no {'live ' * bool(members)}peer matched {on!r}")
+    dead = [member.name for member in members if member.status is Status.DEAD]
 
     # A resumed query is older than this table, so the table's boots say nothing about restarts.
     seats = {m.name: Seat(m.name, m.address, 0 if resumed else m.boot, index) for index, m in enumerate(live)}

@@ -44,13 +44,21 @@ class Runs(Struct, frozen=True, gc=False):
     max_kept_bytes: int = MAX_KEPT_BYTES
 
     def ask(
-        self, query: Query, share: Share, name: str, waiter: int, began: float, same_boot: bool, now: float
+        self,
+        query: Query,
+        version: str,
+        share: Share,
+        name: str,
+        waiter: int,
+        began: float,
+        same_boot: bool,
+        now: float,
     ) -> tuple["Runs", Part | None, bool]:
         """The peer's own part if it is known already, and whether the map must now be started.
 
         `began` is never later than the truth. `same_boot`: the entry peer knew this very process.
         """
-        fingerprint = hash((query.task, query.map_arg))
+        fingerprint = hash((query.task, version, query.map_arg))
         run = self.by_query.get(query.id)
         if run is None:
             if began <= self.born and not same_boot:
@@ -111,7 +119,7 @@ class Runs(Struct, frozen=True, gc=False):
             if size <= self.max_kept_bytes // 2 or run.result is None or run.result.value is None:
                 break
             size -= _size(run)
-            kept[key] = replace(run, result=_failure(run.result.coverage.answered[0], DROPPED))
+            kept[key] = replace(run, result=_failure(run.result.coverage.names()[0], DROPPED))
         return self._holding(kept)
 
     def _holding(self, kept: dict[str, Run]) -> "Runs":
@@ -119,9 +127,11 @@ class Runs(Struct, frozen=True, gc=False):
 
 
 def own_part(name: str, outcome: Outcome) -> Part:
-    if outcome.value is not None:
-        return Part(outcome.value, Coverage((name,)), outcome.final)
-    return _failure(name, outcome.error) if outcome.error else Part(None, missing([name], OUT_OF_TIME))
+    if outcome.error:
+        return Part(outcome.value, failed([name], outcome.error))
+    if outcome.value is None:
+        return Part(None, missing([name], OUT_OF_TIME))
+    return Part(outcome.value, Coverage((name,)), outcome.final)
 
 
 def stopped(name: str) -> Part:

@@ -43,6 +43,7 @@ class Member(Struct, frozen=True, gc=False, array_like=True):
     tasks: tuple[str, ...] = ()
     """The names of its tasks, but for the built-in ones."""
     shares_disk: bool = False
+    allows_exec: bool = False
 
     @property
     def contact(self) -> Contact:

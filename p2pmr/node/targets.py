@@ -1,36 +1,143 @@
-"""Which peers a query is for: `web[01-20],db1,role=cache` is the union of its terms."""
+"""Which peers a query is for, such as `role=web and not web[01-04],canary*`.
+
+A term is a name with ranges or wildcards, or a tag. A comma makes a list of terms, and binds tightest.
+Then come `not`, `and` and `or`.
+"""
 
 import math
 import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from itertools import product
 from typing import NamedTuple
 
 from p2pmr.errors import BadInput
+from p2pmr.names import KEYWORDS
 from p2pmr.node.table import Member
 
 MAX_NAMES = 100_000
-_COMMA_OUTSIDE_BRACKETS = re.compile(r"(?:\[[^\[\]]*\]|[^,])+")
-_RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?")
+MAX_TERMS = 20_000
+MAX_DEPTH = 32
+_TOKEN = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\[\]]*\]|[^\s(),"'])+|\S""")
+_QUOTED = re.compile(r""""([^"]*)"|'([^']*)'""")
+_RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 
 
-class Target(NamedTuple):
-    names: frozenset[str]
-    tags: frozenset[tuple[str, str]]
-
-    def matches(self, member: Member) -> bool:
-        return member.name in self.names or not self.tags.isdisjoint(member.tags)
+class Selection(NamedTuple):
+    members: list[Member]
+    unknown: list[str]
+    """Peers that the target asks for by name, and that the pool does not have."""
 
 
-def parse(text: str) -> Target:
-    names: set[str] = set()
-    tags = set()
-    for term in map(str.strip, _COMMA_OUTSIDE_BRACKETS.findall(text)):
-        key, is_tag, value = term.partition("=")
+def select(text: str, members: Sequence[Member]) -> Selection:
+    parser = _Parser(text, members)
+    chosen = parser.whole()
+    if unmatched := [
+        term for term, names in parser.excluded if names.isdisjoint(parser.known | parser.wanted)
+    ]:
+        # Running anyway would reach the very peer that a misspelt name was meant to spare.
+        raise BadInput(f"the target leaves out {unmatched[0]!r}, but the pool has no such peer")
+    return Selection(
+        [member for member in members if member.name in chosen], sorted(chosen & parser.wanted - parser.known)
+    )
+
+
+class _Parser:
+    """Each rule gives a set of names. An unknown peer might have any tags, so no tag rules it out."""
+
+    def __init__(self, text: str, members: Sequence[Member]) -> None:
+        self._text, self._members = text, members
+        self._tokens = _TOKEN.findall(text)[::-1]
+        if len(self._tokens) > 2 * MAX_TERMS:
+            raise BadInput(f"a target may have at most {MAX_TERMS:,} terms")
+        self.known = {member.name for member in members}
+        self._expanded: dict[str, set[str]] = {}
+        room = MAX_NAMES
+        for token in self._tokens:
+            if "=" not in token and token not in KEYWORDS and token not in "(),":
+                self._expanded[token] = set(_expand(_unquote(token), room))
+                room -= len(self._expanded[token])
+        self._strangers = {
+            n for names in self._expanded.values() for n in names if not _is_glob(n)
+        } - self.known
+        self.wanted: set[str] = set()
+        self.excluded: list[tuple[str, set[str]]] = []
+
+    def whole(self) -> set[str]:
+        chosen = self._either(False, 0) if self._tokens else set()
+        if self._tokens:
+            raise self._error(f"expected a comma, `and` or `or` before {self._tokens[-1]!r}")
+        return chosen
+
+    def _either(self, negated: bool, depth: int) -> set[str]:
+        chosen = self._both(negated, depth)
+        while self._take("or"):
+            chosen |= self._both(negated, depth)
+        return chosen
+
+    def _both(self, negated: bool, depth: int) -> set[str]:
+        chosen = self._list(negated, depth)
+        while self._take("and"):
+            chosen &= self._list(negated, depth)
+        return chosen
+
+    def _list(self, negated: bool, depth: int) -> set[str]:
+        if depth > MAX_DEPTH:
+            raise self._error(f"it nests more than {MAX_DEPTH} levels")
+        if self._take("not"):
+            return (self.known | self._strangers) - self._list(not negated, depth + 1)
+        chosen = self._term(negated, depth)
+        while self._take(",") and self._tokens:
+            chosen |= self._term(negated, depth)
+        return chosen
+
+    def _term(self, negated: bool, depth: int) -> set[str]:
+        if self._take("("):
+            chosen = self._either(negated, depth + 1)
+            if not self._take(")"):
+                raise self._error("a parenthesis is not closed")
+            return chosen
+        token = self._tokens.pop() if self._tokens else ""
+        if token in KEYWORDS or token in "),":
+            raise self._error(f"expected a name or a tag {f'before {token!r}' if token else 'at the end'}")
+        key, is_tag, pattern = _unquote(token).partition("=")
         if is_tag:
-            tags.add((key, value))
-        elif term:
-            names.update(_expand(term, MAX_NAMES - len(names)))
-    return Target(frozenset(names), frozenset(tags))
+            tagged = {
+                m.name for m in self._members if any(k == key and _matches(v, pattern) for k, v in m.tags)
+            }
+            return tagged if negated else tagged | self._strangers
+        names = self._expanded[token]
+        globs = [name for name in names if _is_glob(name)]
+        chosen = names.difference(globs)
+        if not negated:
+            self.wanted |= chosen
+        elif not globs:
+            self.excluded.append((token, names))
+        if len(globs) * len(self.known) > 50 * MAX_NAMES:
+            raise self._error("it has too many wildcards")
+        return chosen | {
+            name for glob in globs for name in self.known | self._strangers if _matches(name, glob)
+        }
+
+    def _take(self, token: str) -> bool:
+        return self._tokens[-1:] == [token] and bool(self._tokens.pop())
+
+    def _error(self, why: str) -> BadInput:
+        return BadInput(f"bad target {self._text[:200]!r}: {why}")
+
+
+def _is_glob(text: str) -> bool:
+    return "*" in text or "?" in text
+
+
+def _matches(text: str, glob: str) -> bool:
+    return fnmatchcase(text, glob.replace("[", "[[]"))
+
+
+def _unquote(token: str) -> str:
+    if token in "\"'":
+        raise BadInput("a quote in the target is not closed")
+    return _QUOTED.sub(lambda match: match[1] or match[2] or "", token)
 
 
 def _expand(term: str, room: int) -> list[str]:

@@ -1,22 +1,23 @@
 """Feeds events to the node and performs its effects. It decides nothing."""
 
 import asyncio
+import contextlib
 import os
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
-from typing import Any
+from typing import Any, cast
 
 from p2pmr import home
-from p2pmr.errors import Error
+from p2pmr.errors import BadInput, Error
 from p2pmr.net.links import Links
 from p2pmr.node import events
-from p2pmr.node.coverage import Coverage
-from p2pmr.node.events import Event, Outcome
+from p2pmr.node.events import Event
 from p2pmr.node.messages import Query
 from p2pmr.node.node import Node, step
 from p2pmr.peer.settings import Settings
-from p2pmr.running.calls import Call, Returned
+from p2pmr.running import steps
+from p2pmr.running.calls import Returned
 from p2pmr.running.executor import Cancel, Executor
 from p2pmr.trust.credentials import Credentials
 
@@ -24,12 +25,17 @@ CallerEffect = events.Answer | events.Reject | events.ReportProgress
 
 
 class Driver:
-    def __init__(self, node: Node, settings: Settings, credentials: Credentials | None) -> None:
-        self.node = node
+    def __init__(
+        self,
+        node: Node,
+        settings: Settings,
+        credentials: Credentials | None,
+        shipped: Callable[[bytes], Executor],
+    ) -> None:
+        self.node, self._shipped = node, shipped
         self.links = Links(
             node.membership.me.contact, settings.local_pool, credentials, settings.patience, self.handle
         )
-        self.executors: dict[str, Executor] = {}
         self.callers: dict[int, Callable[[CallerEffect], None]] = {}
         self.on_membership: Callable[[], None] = lambda: None
         self.on_quit: Callable[[Error], None] = lambda error: None
@@ -46,12 +52,12 @@ class Driver:
         self._performers: dict[type, Callable[[Any], object]] = {
             events.Send: lambda send: self.links.send(send.to, send.message, self._now),
             events.Disconnect: lambda effect: self.links.disconnect(effect.contact),
-            events.RunMap: self._run_map,
-            events.RunReduce: self._run_reduce,
-            events.GenerateTree: self._generate_tree,
+            events.RunMap: self._start,
+            events.RunReduce: self._start,
+            events.GenerateTree: self._start,
             events.CancelMap: lambda effect: self._cancel(effect.query_id),
             events.CancelWork: lambda effect: self._cancel(effect.computation),
-            events.WarmUp: lambda effect: self.executors[effect.task].warm_up(),
+            events.WarmUp: self._warm_up,
             events.Wake: self._wake,
             events.Answer: self._tell_caller,
             events.Reject: self._tell_caller,
@@ -87,59 +93,15 @@ class Driver:
         self._beat.cancel()
         for key in list(self._work):
             self._cancel(key)
-        for executor in self.executors.values():
-            executor.close()
 
     def _on_beat(self) -> None:
         self._beat = self._loop.call_later(events.BEAT, self._on_beat)
         self.handle(self.links.beat())
-        for executor in self.executors.values():
-            executor.tend()
 
-    def _run_map(self, effect: events.RunMap) -> None:
-        query, share = effect.query, effect.share
-        cwd, listings = self.place_of(query)
-        shares = (share.index, share.count, share.disk_index, share.disk_count)
-        call = Call(
-            "map", effect.deadline, query.map_arg, query.reduce_arg, share=shares, cwd=cwd, listings=listings
-        )
-        self._start(query.id, query, call, lambda returned: events.MapFinished(query.id, _outcome(returned)))
-
-    def _run_reduce(self, effect: events.RunReduce) -> None:
-        query, part = effect.query, effect.part
-        if part.value is not None:
-            call = Call("reduce", effect.deadline, query.map_arg, query.reduce_arg, effect.acc, part.value)
-        else:
-            failures = failures_in(part.coverage)
-            call = Call(
-                "on_error", effect.deadline, query.map_arg, query.reduce_arg, effect.acc, failures=failures
-            )
-
-        def finished(returned: Returned) -> Event:
-            return events.ReduceFinished(effect.computation, _outcome(returned, self._blame(call, returned)))
-
-        self._start(effect.computation, query, call, finished)
-
-    def _generate_tree(self, effect: events.GenerateTree) -> None:
-        query, arc = effect.query, tuple(seat.name for seat in effect.arc)
-        call = Call(
-            "generate_tree", effect.deadline, query.map_arg, query.reduce_arg, gen_arg=effect.gen_arg, arc=arc
-        )
-
-        def finished(returned: Returned) -> Event:
-            if returned.value is None and not returned.error:
-                return events.Woken(effect.computation)
-            return events.TreeGenerated(
-                effect.computation, effect.arc, returned.routes, self._blame(call, returned)
-            )
-
-        self._start(effect.computation, query, call, finished)
-
-    def _blame(self, call: Call, returned: Returned) -> str:
-        """This error is shown beside other peers' names, so it says where it arose."""
-        return returned.error and f"{call.method} failed on {self.node.queries.name}: {returned.error}"
-
-    def _start(self, key: str | int, query: Query, call: Call, finished: Callable[[Returned], Event]) -> None:
+    def _start(self, work: events.Work) -> None:
+        is_map = isinstance(work, events.RunMap)
+        key = work.query.id if isinstance(work, events.RunMap) else work.computation
+        call = steps.call_for(work, *(self.place_of(work.query) if is_map else (b"", b"")))
         cancel: Cancel | None = None
 
         def done(returned: Returned) -> None:
@@ -147,10 +109,21 @@ class Driver:
                 self._work[key].remove(cancel)
                 if not self._work[key]:
                     del self._work[key]
-            self.handle(finished(returned))
+            self.handle(steps.event_for(work, call, returned, self.node.queries.name))
 
-        if cancel := self.executors[query.task].start(call, done):
+        try:
+            cancel = self._executor(work).start(call, done)
+        except BadInput as error:
+            done(Returned(error=str(error)))
+        if cancel:
             self._work.setdefault(key, []).append(cancel)
+
+    def _warm_up(self, effect: events.WarmUp) -> None:
+        with contextlib.suppress(BadInput):
+            self._executor(effect).warm_up()
+
+    def _executor(self, effect: events.Work | events.WarmUp) -> Executor:
+        return cast("Executor", effect.task.code) or self._shipped(effect.query.code)
 
     def _cancel(self, key: str | int) -> None:
         for cancel in self._work.pop(key, ()):
@@ -164,11 +137,3 @@ class Driver:
     def _tell_caller(self, effect: CallerEffect) -> None:
         if caller := self.callers.get(effect.ticket):
             caller(effect)
-
-
-def failures_in(coverage: Coverage) -> tuple[tuple[str, str, bool], ...]:
-    return (*((*entry, False) for entry in coverage.failed), *((*entry, True) for entry in coverage.missing))
-
-
-def _outcome(returned: Returned, error: str = "") -> Outcome:
-    return Outcome(returned.value, error or returned.error, returned.final, returned.used_share)

@@ -10,35 +10,37 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from p2pmr import values
-from p2pmr.errors import BadInput, NotReady, Overloaded, QueryFailed
+from p2pmr.errors import BadInput, NotReady, Overloaded, QueryFailed, Refused
 from p2pmr.net import asking
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net.asking import Ask, Progress, Stopper, TaskDescription
 from p2pmr.net.calling import AsyncConnection, Conversation
-from p2pmr.node import events, ring
+from p2pmr.net.handlers import Handler
+from p2pmr.node import events, ring, roster
 from p2pmr.node.computation import map_deadline
 from p2pmr.node.messages import Query
 from p2pmr.node.queries import MAX_QUERY_BYTES
 from p2pmr.node.table import Status
 from p2pmr.peer.convoy import Convoy
-from p2pmr.peer.driver import CallerEffect, Driver, failures_in
+from p2pmr.peer.driver import CallerEffect, Driver
+from p2pmr.peer.registry import Registry
 from p2pmr.result import MemberInfo, Result
-from p2pmr.running import catalog
-from p2pmr.running.calls import Call, Form, Returned
+from p2pmr.running import catalog, steps
+from p2pmr.running.calls import Call, Host
 from p2pmr.running.executor import Executor
-from p2pmr.running.runner import present
 from p2pmr.trust.credentials import Credentials
+from p2pmr.trust.roles import Action, Identity, authorize
 
 MAX_CALLERS = 1024
-SMALL_BYTES = 64 << 10
-"""Work on more than this does not belong on the event loop."""
 FORWARD_PATIENCE = 5.0
 
 
 class Entry:
-    def __init__(self, driver: Driver, credentials: Credentials | None) -> None:
-        self._driver, self._credentials = driver, credentials
+    def __init__(
+        self, driver: Driver, registry: Registry, host: Host, credentials: Credentials | None
+    ) -> None:
+        self._driver, self._registry, self._host, self._credentials = driver, registry, host, credentials
+        self._watches: set[asyncio.Task[None]] = set()
         self._tickets = itertools.count()
         self._convoy = Convoy()
         self.in_flight = self._bytes_in_flight = 0
@@ -51,17 +53,18 @@ class Entry:
         self.in_flight, self._bytes_in_flight = self.in_flight + 1, self._bytes_in_flight + size
         try:
             query = asking.decode_query(ask.query)
-            if executor := self._driver.executors.get(query.task):
+            if query.code:
+                _require_operator(ask)
+            if executor := self._executor_for(query):
                 return await self._run_here(ask, query, executor, progress, stopper)
-            async with self._peer_with(query.task, ask.forwarded) as connection:
+            async with self._peer_with(query.task, ask.forwarded, bool(query.code)) as connection:
                 return await connection.run(Conversation(replace(ask, forwarded=True), progress), stopper)
         finally:
             self.in_flight, self._bytes_in_flight = self.in_flight - 1, self._bytes_in_flight - size
 
     async def tasks(self, name: str, forwarded: bool) -> Sequence[TaskDescription]:
-        here = [
-            executor.task for executor in self._driver.executors.values() if name in ("", executor.task.name)
-        ]
+        named = self._registry.by_name.items()
+        here = [each.task for known, each in named if name in ("", known) and not known.startswith(".")]
         if here or not name:
             return [TaskDescription(task.name, task.version, task.help, task.fields) for task in here]
         self._require_ready()
@@ -69,20 +72,41 @@ class Entry:
             reply = await connection.call("Tasks", wire.TasksRequest(name=name, forwarded=True))
         return [asking.task_from_wire(task) for task in reply.tasks]
 
-    def members(self) -> Sequence[MemberInfo]:
+    def members(self, on: str | None, alive_only: bool) -> Sequence[MemberInfo]:
         self._require_ready()
         membership = self._driver.node.membership
-        suspects = membership.suspects()
-        return [
-            MemberInfo(
-                member.name,
-                member.address,
-                "suspect" if member.name in suspects else member.status.name.lower(),
-                dict(member.tags),
-                ring.spell(ring.position(member.name)),
-            )
-            for member in membership.table.expected()
+        suspects, (members, unknown) = (
+            membership.suspects(),
+            roster.targeted(membership.table, on, alive_only),
+        )
+        rows = [
+            (m.name, m.address, "suspect" if m.name in suspects else m.status.name.lower(), dict(m.tags))
+            for m in members
         ]
+        rows += [(name, "", "unknown", {}) for name in unknown]
+        return [MemberInfo(*row, ring.spell(ring.position(row[0]))) for row in rows]
+
+    async def add_handler(self, request: wire.AddHandlerRequest) -> None:
+        registry, name = self._registry, request.task_name
+        handler = Handler(request, registry.by_name, self._host)
+        await handler.connect()
+
+        async def watch() -> None:
+            await handler.gone()
+            if registry.by_name.get(name) is handler:
+                registry.remove(name)
+
+        self._watches.add(watching := asyncio.create_task(watch()))
+        watching.add_done_callback(self._watches.discard)
+        other = registry.by_name.get(name)
+        if other and not (isinstance(other, Handler) and other.address == handler.address):
+            watching.cancel()
+            raise BadInput(f"duplicate task name {name!r}: the peer has it from {other.task.origin}")
+        registry.add(handler)
+
+    def close(self) -> None:
+        for watching in self._watches:
+            watching.cancel()
 
     def forget(self, names: Sequence[str]) -> None:
         self._require_ready()
@@ -100,6 +124,8 @@ class Entry:
         self, ask: Ask, query: Query, executor: Executor, progress: Progress | None, stopper: Stopper
     ) -> Result:
         started, task = monotonic(), executor.task
+        if task.runs_code:
+            _require_operator(ask)
         if query.version not in ("", task.version):
             raise BadInput(
                 f"the pool has another version of {task.name!r}; restart its peers with the new file"
@@ -118,29 +144,27 @@ class Entry:
             if task.fields is not None and (checked := await executor.call(call)).error:
                 raise BadInput(checked.error)
             async with self._convoy.place():
-                answer = await self._fold(ask, progress, stopper)
-            data = await _finish(
-                answer, replace(call, deadline=ask.began + query.timeout, form=ask.form), executor
+                answer = await self._fold(ask, steps.traits_of(task, executor), progress, stopper)
+            last = steps.last_step(
+                answer, task, replace(call, deadline=ask.began + query.timeout, form=ask.form)
             )
+            finished = await executor.call(last) if isinstance(last, Call) else last
         except asyncio.CancelledError:
             cancelled = ask.resumable  # the query may go on through another entry peer
             raise
         finally:
             if listings and not cancelled and os.path.exists(listings):
                 shutil.rmtree(listings, ignore_errors=True)
-        coverage = answer.part.coverage
-        return Result(
-            answered=len(coverage.answered),
-            failed=dict(coverage.failed),
-            why_missing=dict(sorted(coverage.missing)),
-            skipped=sorted(coverage.skipped),
-            stopped_early=answer.part.final,
-            height=coverage.height,
-            elapsed=monotonic() - started,
-            data=data,
-        )
+        return steps.result_of(answer, finished, monotonic() - started)
 
-    async def _fold(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> events.Answer:
+    def _executor_for(self, query: Query) -> Executor | None:
+        if not query.code:
+            return self._registry.by_name.get(query.task)
+        return self._registry.shipped(query.code) if self._driver.node.queries.allows_exec else None
+
+    async def _fold(
+        self, ask: Ask, task: events.Traits, progress: Progress | None, stopper: Stopper
+    ) -> events.Answer:
         if stopper.stopped:
             raise QueryFailed("the query was stopped before it began")
         driver, ticket = self._driver, next(self._tickets)
@@ -158,23 +182,28 @@ class Entry:
 
         driver.callers[ticket] = hear
         try:
-            driver.handle(events.QueryAsked(ticket, ask.query, ask.gen_arg, ask.began, ask.resumed))
+            driver.handle(events.QueryAsked(ticket, ask.query, task, ask.gen_arg, ask.began, ask.resumed))
             stopper.listen(lambda: driver.handle(events.StopAsked(ticket)))
             return await future
         finally:
             del driver.callers[ticket]
 
     @contextlib.asynccontextmanager
-    async def _peer_with(self, task: str, forwarded: bool) -> AsyncIterator[AsyncConnection]:
+    async def _peer_with(
+        self, task: str, forwarded: bool, shipped: bool = False
+    ) -> AsyncIterator[AsyncConnection]:
         """This peer could not fold a task that it lacks, so one that has it stands in as the entry."""
         membership = self._driver.node.membership
         live = [
             member for member in membership.table.walk(membership.me.name) if member.status is Status.ALIVE
         ]
-        holders = sorted((m for m in live if task in m.tasks), key=lambda m: m.name in membership.unanswered)
+        able = (member for member in live if (member.allows_exec if shipped else task in member.tasks))
+        holders = sorted(able, key=lambda member: member.name in membership.unanswered)
+        if shipped and (forwarded or not holders):
+            raise Refused("access refused: no peer runs shipped code; start them with --allow-exec")
         if forwarded or not holders:
             raise catalog.unknown_task(
-                task, {*self._driver.executors, *(t for m in live for t in m.tasks)} - {task}
+                task, {*self._registry.by_name, *(t for m in live for t in m.tasks)} - {task}
             )
         connection = AsyncConnection(holders[0].address, self._credentials, FORWARD_PATIENCE)
         try:
@@ -188,23 +217,5 @@ class Entry:
             raise error
 
 
-async def _finish(answer: events.Answer, call: Call, executor: Executor) -> bytes:
-    """The value in the caller's form."""
-    if answer.abort:
-        raise QueryFailed(answer.abort)
-    value, overrides = answer.part.value, executor.task.overrides
-    failures = failures_in(answer.unhandled) if "on_error" in overrides else ()
-    steps = overrides & ({"finish", "render"} if call.form is Form.RENDERED else {"finish"})
-    if not failures and (value is None or not steps):
-        data = value or values.NONE
-        if call.form is Form.VALUE:
-            return data
-        if len(data) <= SMALL_BYTES:
-            return present(values.decode(data), call.form)
-    edges = answer.part.coverage.edges
-    finished: Returned = await executor.call(
-        replace(call, method="finish", acc=value, failures=failures, edges=edges)
-    )
-    if finished.value is None:
-        raise QueryFailed(f"the last step failed: {finished.error or 'out of time; raise the timeout'}")
-    return finished.value
+def _require_operator(ask: Ask) -> None:
+    authorize(ask.caller or Identity("", ""), Action.RUN_CODE)

@@ -37,6 +37,7 @@ class Peer:
         tags: Mapping[str, str] | None = None,
         data_dirs: PathLike | Iterable[PathLike] = (),
         tasks: PathLike | Iterable[PathLike] = (),
+        allow_exec: bool = False,
         insecure: bool = False,
         fanout: int = FANOUT,
         patience: float = 1.0,
@@ -50,6 +51,7 @@ class Peer:
             name=name,
             tags=dict(tags or {}),
             access=access_to(addresses.several(data_dirs)),
+            allow_exec=allow_exec,
             insecure=insecure,
             fanout=fanout,
             patience=patience,
@@ -75,7 +77,7 @@ class Peer:
         self._catalog = catalog.extended(self._catalog, [task])
         self._classes[task.name] = cls
         if self._running and self._loop:
-            self._loop.call_soon_threadsafe(self._running.add_task, task, cls)
+            self._loop.call_soon_threadsafe(self._running.registry.add_class, task, cls)
         return cls
 
     async def joined(self) -> None:
@@ -92,7 +94,7 @@ class Peer:
         self._loop, self._running = asyncio.get_running_loop(), RunningPeer(self._settings)
         try:
             for task in self._catalog.values():
-                self._running.add_task(task, self._classes.get(task.name))
+                self._running.registry.add_class(task, self._classes.get(task.name))
             await self._running.start(Started())
             if self._join_timeout is not None:
                 await asyncio.wait_for(self.joined(), self._join_timeout)

@@ -15,10 +15,9 @@ from p2pmr.node.table import Member, Table
 from p2pmr.peer import memory
 from p2pmr.peer.driver import Driver
 from p2pmr.peer.entry import Entry
+from p2pmr.peer.registry import Registry
 from p2pmr.peer.settings import Settings
-from p2pmr.running.calls import Host, TaskInfo
-from p2pmr.running.executor import Executor
-from p2pmr.task import Task
+from p2pmr.running.calls import Host
 from p2pmr.trust import credentials
 
 DRAIN_SECONDS = 5.0
@@ -45,26 +44,25 @@ class RunningPeer:
             secrets.randbits(61) + 1,
             tags=tags,
             shares_disk=bool(settings.local_pool),
+            allows_exec=settings.allow_exec,
         )
         expiry = None if settings.forget_after is None else round(settings.forget_after / events.BEAT)
         membership = Membership(me, self._saved, tuple(map(str, settings.seeds)), forget_after_beats=expiry)
         node = Node(membership, Queries.of(me, monotonic(), settings.fanout), patience=settings.patience)
-        self.driver = Driver(node, settings, tls)
-        self._entry = Entry(self.driver, tls)
-        self._host = Host(self.name, self.address, dict(tags), settings.access, settings.fanout)
+        host = Host(self.name, self.address, dict(tags), settings.access, settings.fanout)
+        installed = self._memory and self._memory.parent.with_name("installed") / self._memory.name
+        self.registry: Registry = Registry(host, installed, lambda event: self.driver.handle(event))
+        self.driver: Driver = Driver(node, settings, tls, self.registry.shipped)
+        self._entry = Entry(self.driver, self.registry, host, tls)
+        self._allows_exec = settings.allow_exec
         self.ready, self.ended = asyncio.Event(), asyncio.Event()
         self.error: Error | None = None
         """Why the peer ended by itself, if it did."""
         self._changed = asyncio.Event()
         self._upkeep: asyncio.Task[None] | None = None
 
-    def add_task(self, task: TaskInfo, cls: type[Task] | None = None) -> None:
-        self.driver.executors[task.name] = Executor(task, self._host, cls)
-        own_tree, on_error = "generate_tree" in task.overrides, "on_error" in task.overrides
-        traits = events.Traits(task.name, task.version, own_tree, on_error, task.record_tree, task.built_in)
-        self.driver.handle(events.TaskAdded(traits))
-
     async def start(self, first_event: events.Event) -> None:
+        self.registry.start(self._allows_exec)
         self.driver.on_membership, self.driver.on_quit = self._note_change, self._quit
         await self._server.start(self._entry, self.driver.links)
         self._upkeep = asyncio.create_task(self._keep_up())
@@ -82,10 +80,15 @@ class RunningPeer:
             await asyncio.wait([self._upkeep])
         if self.ready.is_set() and not self.error:  # otherwise the file may be another peer's
             await self._save()
-        self.driver.close()
+        self.end_work()
         await self.driver.links.close(FLUSH_SECONDS)
         await self._server.stop(FLUSH_SECONDS / 4)
         self.ended.set()
+
+    def end_work(self) -> None:
+        self.driver.close()
+        self.registry.close()
+        self._entry.close()
 
     def _note_change(self) -> None:
         node = self.driver.node

@@ -1,5 +1,6 @@
 """A peer's settings, checked before anything starts."""
 
+import logging
 import os
 import re
 import socket
@@ -24,6 +25,7 @@ class Settings:
     name: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
     access: Access = field(default_factory=Access)
+    allow_exec: bool = False
     insecure: bool = False
     fanout: int = FANOUT
     patience: float = 1.0
@@ -49,6 +51,10 @@ class Settings:
         if self.fanout < 2 or not 1 <= self.patience <= 1000 or not 0 <= (self.forget_after or 0) < 1e12:
             raise BadInput(
                 "the fan-out must be at least 2, patience from 1 to 1000, and forget-after not negative"
+            )
+        if self.insecure and self.allow_exec:
+            logging.getLogger("p2pmr").warning(
+                "with --insecure and --allow-exec, any local user can run commands"
             )
         if self.advertise and self.advertise.is_wildcard:
             raise BadInput(f"cannot advertise {self.advertise}: give an address that other peers can dial")

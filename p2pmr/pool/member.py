@@ -21,7 +21,10 @@ from p2pmr.running.catalog import Catalog
 
 def settings_for(pool_id: str, data_dirs: Sequence[str]) -> Settings:
     return Settings(
-        Address("127.0.0.1", 0), access=access_to(data_dirs, anywhere_without=True), local_pool=pool_id
+        Address("127.0.0.1", 0),
+        access=access_to(data_dirs, anywhere_without=True),
+        allow_exec=True,
+        local_pool=pool_id,
     )
 
 
@@ -34,10 +37,10 @@ def main(settings: Settings, name: str, tasks: Catalog, owner: Channel, launcher
 async def _serve(settings: Settings, tasks: Catalog, launcher: Channel) -> None:
     peer, loop = RunningPeer(settings), asyncio.get_running_loop()
     for task in tasks.values():
-        peer.add_task(task)
+        peer.registry.add_class(task)
 
     def end_with_the_pool() -> None:
-        peer.driver.close()
+        peer.end_work()
         os._exit(0)
 
     loop.add_signal_handler(signal.SIGHUP, end_with_the_pool)

@@ -37,7 +37,7 @@ class Child:
                 process_group=None if session else 0,
             )
             if log is None:
-                _kill_group_on_close(watched, self.process.pid)
+                kill_group_on_close(watched, self.process.pid)
         except OSError:
             self.release()
             raise
@@ -100,7 +100,7 @@ class Forks:
     def __init__(self) -> None:
         self.channels: dict[int, Channel] = {}
         watched, self._lifeline = os.pipe()
-        _kill_group_on_close(watched, os.getpid())
+        kill_group_on_close(watched, os.getpid())
 
     def start(self, main: Callable[[Channel], None]) -> None:
         ours, theirs = socket.socketpair()
@@ -131,8 +131,8 @@ class Forks:
             self.channels.pop(pid).close()
 
 
-def _kill_group_on_close(pipe: int, group: int) -> None:
-    """Have the kernel kill `group`, even a frozen or spinning one, once the pipe's writer is gone."""
+def kill_group_on_close(pipe: int, group: int) -> None:
+    """Have the kernel kill `group`, even a frozen or spinning one, once the pipe's other end closes."""
     fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
     if sys.platform == "linux":
         fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)

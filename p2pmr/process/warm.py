@@ -18,6 +18,7 @@ IDLE_SECONDS = 30.0
 STUCK_SECONDS = 0.1
 """Short calls queue for one child. The pool grows only when every child has been on one call this long."""
 START_SECONDS = 3.0
+TEND_SECONDS = 0.5
 _READ_BYTES = 64 << 10
 
 
@@ -48,6 +49,7 @@ class WarmPool:
         self._workers: list[_Worker] = []
         self._dying: list[Child] = []
         self._growth: asyncio.TimerHandle | None = None
+        self._tending: asyncio.TimerHandle | None = None
 
     def submit(self, payload: bytes, deadline: float, done: Done, urgent: bool) -> Job:
         job = Job(payload, deadline, done, urgent)
@@ -73,14 +75,17 @@ class WarmPool:
         elif len(self._workers) < MAX_CHILDREN + URGENT_CHILDREN:
             self._spawn()
 
-    def tend(self) -> None:
-        """Call now and then: ends the idle, and notices a death that left the socket open in a fork."""
+    def _tend(self) -> None:
+        """End the idle, and notice a death that left the socket open in a fork."""
         for worker in list(self._workers):
             if worker.job is None and monotonic() - worker.since > IDLE_SECONDS:
                 self._remove(worker)
             elif worker.job and worker in self._workers and worker.child.has_exited():
                 self._died(worker)
         self._dying = [child for child in self._dying if child.process.poll() is None]
+        self._tending = (
+            self._loop.call_later(TEND_SECONDS, self._tend) if self._workers or self._dying else None
+        )
 
     def close(self) -> None:
         for job in [*self._queue, *(worker.job for worker in self._workers if worker.job)]:
@@ -123,6 +128,7 @@ class WarmPool:
                 job.done(Crash(f"could not be started: {error.strerror}"))
         else:
             self._workers.append(_Worker(child, self._greeting, self._replied, self._died))
+            self._tending = self._tending or self._loop.call_later(TEND_SECONDS, self._tend)
 
     def _replied(self, worker: "_Worker", reply: bytes, retires: bool) -> None:
         job, worker.job = worker.job, None

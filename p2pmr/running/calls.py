@@ -56,6 +56,7 @@ class TaskInfo(Struct, frozen=True):
     overrides: frozenset[str]
     record_tree: bool
     built_in: bool
+    runs_code: bool
 
 
 class Host(Struct, frozen=True):

@@ -11,10 +11,13 @@ import msgspec
 from p2pmr.errors import BadInput, UnknownTask
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child
+from p2pmr.running import describing
 from p2pmr.running.calls import Source, TaskInfo
 from p2pmr.task import Task
 
 LOAD_SECONDS = 120
+LIST, INSTALL, REMOVE = ".tasks", ".install", ".remove"
+"""The peers' own tasks. No user's has a name that starts with a dot."""
 
 Catalog = dict[str, TaskInfo]
 
@@ -25,8 +28,15 @@ def discover(paths: Iterable[str | os.PathLike[str]]) -> Catalog:
         return collect()
 
 
+def in_file(path: str) -> list[TaskInfo]:
+    with discovering([path], with_installed=False) as collect:
+        return list(collect().values())
+
+
 @contextlib.contextmanager
-def discovering(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Callable[[], Catalog]]:
+def discovering(
+    paths: Iterable[str | os.PathLike[str]], with_installed: bool = True
+) -> Iterator[Callable[[], Catalog]]:
     """Start `discover`, and give the function that waits for its result."""
     child = Child("p2pmr.running.describing")
     child.socket.settimeout(LOAD_SECONDS)
@@ -47,7 +57,7 @@ def discovering(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Callable[[]
 
     with contextlib.closing(Channel(child.socket)) as channel:
         try:
-            channel.send(msgspec.msgpack.encode([os.fsencode(path) for path in paths]))
+            channel.send(msgspec.msgpack.encode(([os.fsencode(path) for path in paths], with_installed)))
             yield collect
         finally:
             child.end()
@@ -63,13 +73,20 @@ def extended(catalog: Catalog, tasks: Iterable[TaskInfo]) -> Catalog:
     return catalog
 
 
+def describe_in_place(cls: type[Task]) -> TaskInfo:
+    return describing.describe(cls, Source(), getattr(cls, "__module__", "this program"))
+
+
+def own_task(cls: type[Task]) -> TaskInfo:
+    """For a task of the peer's own, whose name no user's task could have."""
+    return describing.describe(cls, Source(), "p2pmr", built_in=True, internal=True)
+
+
 def describe_class(cls: type[Task]) -> TaskInfo:
     """For a class of the hosting program. Unless it runs inline, the peer's children get a copy."""
     import cloudpickle
 
-    from p2pmr.running import describing
-
-    task = describing.describe(cls, Source(), getattr(cls, "__module__", "this program"))
+    task = describe_in_place(cls)
     if task.inline == describing.METHODS:
         return task
     try:
@@ -84,7 +101,7 @@ def describe_class(cls: type[Task]) -> TaskInfo:
 def unknown_task(name: str, known: Iterable[str]) -> UnknownTask:
     import difflib
 
-    names = sorted(set(known))
+    names = sorted({each for each in known if not each.startswith(".")})
     nearest = difflib.get_close_matches(name[:200], names, cutoff=0.5)
     hint = f"did you mean {' or '.join(nearest)}?" if nearest else f"the tasks are {', '.join(names[:30])}"
     return UnknownTask(f"unknown task {name[:200]!r}; {hint}")

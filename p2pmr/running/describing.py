@@ -4,7 +4,6 @@ import inspect
 import os
 import re
 from collections.abc import Iterator
-from importlib.metadata import entry_points
 from typing import Any
 
 import msgspec
@@ -19,13 +18,23 @@ from p2pmr.task import Task
 METHODS = frozenset({"map", "reduce", "generate_tree", "on_error", "finish", "render"})
 
 
-def describe(cls: Any, source: Source, origin: str, built_in: bool = False) -> TaskInfo:
+def check_name(name: Any) -> str:
+    if (
+        not isinstance(name, str)
+        or not re.fullmatch(r"\w[\w.:-]{0,127}", name)
+        or re.search(r"\.py(:|$)", name)
+    ):
+        raise BadInput('it needs a name of letters, digits and "_.:-", such as name = "busiest"')
+    return name
+
+
+def describe(
+    cls: Any, source: Source, origin: str, built_in: bool = False, version: str = "", internal: bool = False
+) -> TaskInfo:
     try:
         if not (isinstance(cls, type) and issubclass(cls, Task)):
             raise BadInput("it is not a subclass of p2pmr.Task")
-        name = getattr(cls, "name", None)
-        if not isinstance(name, str) or not re.fullmatch(r"\w[\w.:-]{0,127}", name):
-            raise BadInput('it needs a name of letters, digits and "_.:-", such as name = "busiest"')
+        name = check_name(getattr(cls, "name", None)) if not internal else cls.name
         overrides = frozenset(
             method for method in METHODS if getattr(cls, method) is not getattr(Task, method)
         )
@@ -42,7 +51,7 @@ def describe(cls: Any, source: Source, origin: str, built_in: bool = False) -> T
         raise BadInput(f"cannot use {getattr(cls, '__name__', cls)} from {origin}: {error}") from None
     return TaskInfo(
         name=name,
-        version=str(cls.version) or (source.file.digest if source.file else ""),
+        version=str(cls.version) or (source.file.digest if source.file else version),
         help=values.printable(inspect.cleandoc(cls.__doc__ or "")),
         origin=values.printable(origin),
         source=source,
@@ -51,15 +60,20 @@ def describe(cls: Any, source: Source, origin: str, built_in: bool = False) -> T
         overrides=overrides,
         record_tree=bool(cls.record_tree),
         built_in=built_in,
+        runs_code=bool(cls.runs_code),
     )
 
 
 def _installed(problems: list[str]) -> Iterator[TaskInfo]:
     """One broken package must not keep a peer from starting."""
+    from importlib.metadata import entry_points
+
     for point in {point.value: point for point in entry_points(group="p2pmr.tasks")}.values():
         try:
             source = Source(point.attr or "", point.module)
-            yield describe(point.load(), source, point.module, point.module.startswith("p2pmr.builtin."))
+            built_in = point.module.startswith("p2pmr.builtin.")
+            version = point.dist.version if point.dist and not built_in else ""
+            yield describe(point.load(), source, point.module, built_in, version)
         except Exception as error:
             problems.append(f"left out the installed task {point.name!r}: {loading.explain(error)}")
 
@@ -82,10 +96,10 @@ def _in_files(paths: list[str]) -> Iterator[TaskInfo]:
 
 def main() -> None:
     parent = parent_channel()
-    paths = [os.fsdecode(path) for path in msgspec.msgpack.decode(parent.receive())]
+    paths, with_installed = msgspec.msgpack.decode(parent.receive())
     tasks, problems, refusal = [], list[str](), ""
     try:
-        tasks = [*_installed(problems), *_in_files(paths)]
+        tasks = [*(_installed(problems) if with_installed else ()), *_in_files(list(map(os.fsdecode, paths)))]
     except BadInput as error:
         refusal = loading.explain(error)
     parent.send(msgspec.msgpack.encode((tasks, problems, refusal)))

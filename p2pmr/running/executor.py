@@ -1,5 +1,6 @@
 """Sends each call of a task to where it runs: a warm child, or the peer's loop if the task asked for that."""
 
+import abc
 import asyncio
 from collections.abc import Callable, Coroutine
 from time import monotonic
@@ -19,7 +20,27 @@ _decode = msgspec.msgpack.Decoder(Returned).decode
 _encode = msgspec.msgpack.encode
 
 
-class Executor:
+class Executor(abc.ABC):
+    task: TaskInfo
+
+    @abc.abstractmethod
+    def start(self, call: Call, done: Done) -> Cancel | None:
+        """`done` is called once, by the deadline, unless the call is cancelled. None if that has happened."""
+
+    async def call(self, call: Call) -> Returned:
+        future: asyncio.Future[Returned] = asyncio.get_running_loop().create_future()
+        cancel = self.start(call, lambda returned: None if future.done() else future.set_result(returned))
+        try:
+            return await future
+        finally:
+            if cancel:
+                cancel()
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Get ready to fold, if that takes time."""
+
+
+class PythonExecutor(Executor):
     """Each task has children of its own, so what one task leaks or patches cannot touch another."""
 
     def __init__(self, task: TaskInfo, host: Host, cls: type[Task] | None = None) -> None:
@@ -28,7 +49,6 @@ class Executor:
         self._children = WarmPool("p2pmr.running.worker", _encode((task.source, host)))
 
     def start(self, call: Call, done: Done) -> Cancel | None:
-        """`done` is called once, by the deadline, unless the call is cancelled. None if that has happened."""
         if not self._is_inline(call):
             job = self._children.submit(
                 _encode(call),
@@ -41,23 +61,11 @@ class Executor:
         if isinstance(returned, Returned):
             done(returned)
             return None
-        return _start_coroutine(returned, call.deadline, done)
-
-    async def call(self, call: Call) -> Returned:
-        future: asyncio.Future[Returned] = asyncio.get_running_loop().create_future()
-        cancel = self.start(call, lambda returned: None if future.done() else future.set_result(returned))
-        try:
-            return await future
-        finally:
-            if cancel:
-                cancel()
+        return start_coroutine(returned, call.deadline, done)
 
     def warm_up(self) -> None:
         if "reduce" not in self.task.inline:
             self._children.keep_spare()
-
-    def tend(self) -> None:
-        self._children.tend()
 
     def close(self) -> None:
         self._children.close()
@@ -76,7 +84,7 @@ def _returned(reply: bytes | Crash | None) -> Returned:
     return OUT_OF_TIME if reply is None else _decode(reply)
 
 
-def _start_coroutine(coroutine: Coroutine[Any, Any, Returned], deadline: float, done: Done) -> Cancel:
+def start_coroutine(coroutine: Coroutine[Any, Any, Returned], deadline: float, done: Done) -> Cancel:
     def finished(task: asyncio.Task[Returned]) -> None:
         timer.cancel()
         done(OUT_OF_TIME if task.cancelled() else task.result())

@@ -1,18 +1,19 @@
 """Calling one task's methods. The same code serves a warm child and the peer's own loop."""
 
+import contextlib
 import importlib
+import inspect
 import os
 import sys
 from collections.abc import Coroutine, MutableMapping
 from functools import cached_property
 from time import monotonic
-from types import CoroutineType
 from typing import Any
 
 import msgspec
 
 from p2pmr import loading, values
-from p2pmr.errors import BadInput
+from p2pmr.errors import BadInput, Failed
 from p2pmr.files import Reader
 from p2pmr.node import ring, trees
 from p2pmr.running.calls import OUT_OF_TIME, Call, Form, Host, Returned, Source
@@ -28,10 +29,22 @@ class Runner:
         return (_load(self._source) if isinstance(self._source, Source) else self._source)()
 
     @cached_property
+    def _is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.task.map)
+
+    @cached_property
     def cache(self) -> MutableMapping[Any, Any]:
         import cachetools
 
         return cachetools.LRUCache(CACHE_ENTRIES)
+
+    def run_blocking(self, call: Call) -> Returned:
+        returned = self.run(call)
+        if isinstance(returned, Returned):
+            return returned
+        import asyncio
+
+        return asyncio.run(returned)
 
     def run(self, call: Call) -> Returned | Coroutine[Any, Any, Returned]:
         """Never raises, whatever the task does. An async map gives a coroutine."""
@@ -48,12 +61,11 @@ class Runner:
     ) -> Returned | Coroutine[Any, Any, Returned]:
         task = self.task
         if call.method == "map":
-            value = task.map(ctx)
-            return (
-                self._awaited(value, setting) if isinstance(value, CoroutineType) else setting.returned(value)
-            )
+            if self._is_async:
+                return self._awaited(ctx, setting)
+            return setting.returned(task.map(ctx))
         if call.method == "generate_tree":
-            return Returned(values.NONE, routes=tuple(map(_encode_route, task.generate_tree(ctx))))
+            return Returned(values.NONE, routes=tuple(map(encode_route, task.generate_tree(ctx))))
         if call.method == "check":
             setting.check(ctx.map_arg)
             return Returned(values.NONE)
@@ -73,14 +85,18 @@ class Runner:
         value = task.finish(ctx, acc)
         return Returned(present(task.render(value) if call.form is Form.RENDERED else value, call.form))
 
-    async def _awaited(self, coroutine: Coroutine[Any, Any, Any], setting: "_Setting") -> Returned:
+    async def _awaited(self, ctx: Context, setting: "_Setting") -> Returned:
         try:
-            return setting.returned(await coroutine)
+            return setting.returned(await self.task.map(ctx))
         except BaseException as error:  # a cancelled call's result is dropped by whoever cancelled it
             return self._failure(error, setting)
 
     def _failure(self, error: BaseException, setting: "_Setting") -> Returned:
-        return Returned(error=loading.explain(error), used_share=setting.used_share)
+        partial = None
+        if isinstance(error, Failed) and error.partial is not None and setting.is_map:
+            with contextlib.suppress(BadInput):
+                partial = values.encode(error.partial)
+        return Returned(partial, loading.explain(error), used_share=setting.used_share)
 
 
 def present(value: Any, form: Form) -> bytes:
@@ -97,7 +113,7 @@ class _Setting:
 
     def __init__(self, runner: Runner, call: Call) -> None:
         self._runner, self._call = runner, call
-        self.used_share = False
+        self.used_share, self.is_map = False, call.method == "map"
 
     def returned(self, value: Any) -> Returned:
         final = isinstance(value, Done)
@@ -133,6 +149,15 @@ class _Setting:
 
     def share(self) -> tuple[int, int]:
         return self._share()[:2]
+
+    def pool_size(self) -> int:
+        return (self._call.share or self._share())[1]
+
+    def time_left(self) -> float:
+        return max(0.0, self._call.deadline - monotonic())
+
+    def cwd(self) -> str | None:
+        return os.fsdecode(self._call.cwd) or None
 
     def arc(self) -> list[str]:
         return list(self._call.arc)
@@ -170,7 +195,7 @@ class _Setting:
         return Reader(access, index, count, os.fsdecode(self._call.listings) or None)
 
 
-def _encode_route(route: Route) -> tuple[tuple[str, ...], bytes]:
+def encode_route(route: Route) -> tuple[tuple[str, ...], bytes]:
     if not isinstance(route, Route) or isinstance(route.behind, str):
         raise BadInput(f"generate_tree must give p2pmr.Route(child, [names behind it]), not {route!r}")
     names = tuple(values.printable(str(name)) for name in (route.child, *route.behind))

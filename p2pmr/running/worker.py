@@ -15,7 +15,7 @@ def prepare(greeting: bytes) -> Callable[[bytes], bytes]:
     with contextlib.suppress(BaseException):  # the first call tries again, and reports the failure
         _ = runner.task
     decode, encode = msgspec.msgpack.Decoder(Call).decode, msgspec.msgpack.encode
-    return lambda call: encode(runner.run(decode(call)))
+    return lambda call: encode(runner.run_blocking(decode(call)))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from p2pmr import values
 from p2pmr.node.coverage import KNOWN_DEAD
 from p2pmr.node.events import Answer
 from p2pmr.node.messages import Query
-from p2pmr.simulation.work import HANDLED, HANDLES_ERRORS, OWN_TREE
+from p2pmr.simulation.work import HANDLED, HANDLES_ERRORS, OWN_TREE, SEARCH
 
 SECONDS_PER_KILL = 1.0
 SECONDS_PER_SILENCE = 3.0
@@ -46,7 +46,9 @@ def broken_by_any_answer(asked: Asked) -> Iterator[str]:
         yield f"the value is not the fold of the answered peers: {_difference(folded, wanted)}"
     if unreported := asked.known_dead - {name for name, why in coverage.missing if why == KNOWN_DEAD}:
         yield f"the dead were not reported missing: {sorted(unreported)}"
-    if coverage.skipped and not (answer.part.final or asked.query.task == OWN_TREE):
+    # An early stop whose value was then lost leaves its skipped peers, in an answer that is incomplete.
+    lost_stop = asked.query.task == SEARCH and (coverage.failed or coverage.missing)
+    if coverage.skipped and not (answer.part.final or lost_stop or asked.query.task == OWN_TREE):
         yield f"peers were skipped for no reason: {sorted(coverage.skipped)}"
 
 

@@ -39,16 +39,11 @@ class _Count:
     def tasks(self) -> list[events.Traits]:
         return [events.Traits("count")]
 
-    def map(self, peer: str, effect: events.RunMap) -> tuple[Outcome, float]:
-        return Outcome(values.encode(1)), 0.0
-
-    def reduce(self, peer: str, effect: events.RunReduce) -> tuple[Outcome, float]:
-        return Outcome(
-            values.encode(values.decode(effect.acc) + values.decode(effect.part.value or b""))
-        ), 0.0
-
-    def generate_tree(self, peer: str, effect: events.GenerateTree) -> tuple[events.TreeGenerated, float]:
-        raise AssertionError("count has no tree of its own")
+    def perform(self, peer: str, work: events.Work) -> tuple[events.Event, float]:
+        if isinstance(work, events.RunReduce):
+            total = values.decode(work.acc) + values.decode(work.part.value or b"")
+            return events.ReduceFinished(work.computation, Outcome(values.encode(total))), 0.0
+        return events.MapFinished(work.query.id, Outcome(values.encode(1))), 0.0
 
 
 class _Meter:
@@ -91,8 +86,8 @@ def size(peers: int, fanout: int, latency: float, failure_rate: float, silent: b
     for process in world.random.sample(others, min(len(others), round(failure_rate * peers))):
         world.kill(process, unplug=silent)
     world.observers = [query := _Meter((Request, Reply, Working))]
-    began, encoded = world.now, msgspec.msgpack.encode(Query("0" * 24, "count", TIMEOUT))
-    world.tell(entry, events.QueryAsked(0, encoded, values.NONE, began + entry.clock))
+    began = world.now
+    world.ask(entry, 0, Query("0" * 24, "count", TIMEOUT), began)
     if not query.answer:
         world.run(TIMEOUT, until=lambda: query.answer)
     assert query.answer, "the reply comes by the deadline"

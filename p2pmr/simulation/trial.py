@@ -5,15 +5,12 @@ from itertools import product
 from random import Random
 from typing import NamedTuple
 
-import msgspec
-
 from p2pmr.node import events, trees
 from p2pmr.node.messages import Query
 from p2pmr.node.table import Status
 from p2pmr.simulation import promises, work
 from p2pmr.simulation.promises import Asked
 from p2pmr.simulation.world import Network, Process, World
-from p2pmr.values import NONE
 
 SETTLE_SECONDS = 90.0
 STORM_SECONDS = 6.0
@@ -55,6 +52,7 @@ class _Trial:
         self.asked: list[Asked] = []
         self.faults: list[Fault] = []
         self.left: set[str] = set()
+        self.mover: str | None = None
         self.story: list[str] = []
         self.broken: list[str] = []
 
@@ -186,10 +184,7 @@ class _Trial:
         asked = Asked(query, entry.contact.name, earlier.began if earlier else self.world.now, expected, dead)
         self.asked.append(asked)
         self._say(f"{asked.entry} is asked {query}")
-        ticket, encoded = len(self.asked) - 1, msgspec.msgpack.encode(query)
-        self.world.tell(
-            entry, events.QueryAsked(ticket, encoded, NONE, asked.began + entry.clock, bool(earlier))
-        )
+        self.world.ask(entry, len(self.asked) - 1, query, asked.began, resumed=bool(earlier))
         self.world.after(FAILOVER_SECONDS * self.random.random(), self._watch, asked, entry)
         return asked
 
@@ -253,7 +248,10 @@ class _Trial:
 
     def _restart(self, old: Process) -> None:
         name = old.contact.name
-        address = self.random.choice([old.contact.address, f"{name}:{self.random.randrange(2, 1 << 16)}"])
+        address = old.contact.address
+        # One name moves at most. Peers that all moved at once could not know where to look.
+        if self.random.random() < 0.5 and self.mover in (None, name):
+            self.mover, address = name, f"{name}:{self.random.randrange(2, 1 << 16)}"
         self.world.start(self.world.member(name, address), self.seeds[name], old.node.membership.table)
         # Until the pool has its new address, it is as good as silent.
         self.faults.append(

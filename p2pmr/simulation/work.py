@@ -33,14 +33,23 @@ class Roll:
             Traits(OWN_TREE, own_tree=True),
         ]
 
-    def map(self, peer: str, effect: events.RunMap) -> tuple[Outcome, float]:
+    def perform(self, peer: str, work: events.Work) -> tuple[events.Event, float]:
+        if isinstance(work, events.GenerateTree):
+            return self._generate_tree(peer, work)
+        if isinstance(work, events.RunMap):
+            outcome, seconds = self._map(peer, work)
+            return events.MapFinished(work.query.id, outcome), seconds
+        outcome, seconds = self._reduce(work)
+        return events.ReduceFinished(work.computation, outcome), seconds
+
+    def _map(self, peer: str, effect: events.RunMap) -> tuple[Outcome, float]:
         seconds, luck = self.random.random() * self.map_seconds, self.random.random()
         if luck >= self.failure_rate + self.hang_rate:
             return Outcome(values.encode([peer])), seconds
         self.spoiled.add((effect.query.id, peer))
         return Outcome(error="the map failed"), seconds if luck < self.failure_rate else float("inf")
 
-    def reduce(self, peer: str, effect: events.RunReduce) -> tuple[Outcome, float]:
+    def _reduce(self, effect: events.RunReduce) -> tuple[Outcome, float]:
         seconds, part = self.random.random() * self.reduce_seconds, effect.part
         acc = values.decode(effect.acc)
         if part.value is None:
@@ -52,7 +61,7 @@ class Roll:
         acc += values.decode(part.value)
         return Outcome(values.encode(acc), final=effect.query.task == SEARCH and len(acc) >= 3), seconds
 
-    def generate_tree(self, peer: str, effect: events.GenerateTree) -> tuple[events.TreeGenerated, float]:
+    def _generate_tree(self, peer: str, effect: events.GenerateTree) -> tuple[events.TreeGenerated, float]:
         """A careless tree: its routes overlap, name strangers, and leave peers out."""
         names = [*(seat.name for seat in effect.arc), peer, "stranger"]
         routes = [self.random.sample(names, self.random.randint(1, len(names))) for _ in range(3)]

@@ -8,25 +8,25 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, Protocol
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from p2pmr.node import events, trees
 from p2pmr.node.events import BEAT, Effect, Event, Outcome, Traits
 from p2pmr.node.membership import Membership
-from p2pmr.node.messages import AnyMessage
+from p2pmr.node.messages import AnyMessage, Query
 from p2pmr.node.node import Node, step
 from p2pmr.node.queries import Queries
 from p2pmr.node.table import Contact, Member, Table
+from p2pmr.values import NONE
 
 
 class Work(Protocol):
-    """Stands in for task code. Each call gives its result and how long it takes."""
+    """Stands in for task code. Each piece of work gives the event of its end, and how long it takes."""
 
     @property
     def tasks(self) -> list[Traits]: ...
-    def map(self, peer: str, effect: events.RunMap) -> tuple[Outcome, float]: ...
-    def reduce(self, peer: str, effect: events.RunReduce) -> tuple[Outcome, float]: ...
-    def generate_tree(self, peer: str, effect: events.GenerateTree) -> tuple[events.TreeGenerated, float]: ...
+    def perform(self, peer: str, work: events.Work) -> tuple[Event, float]: ...
 
 
 @dataclass
@@ -106,6 +106,18 @@ class World:
             for other in list(process.linked):
                 self._reset(process, other)
 
+    def ask(
+        self,
+        entry: Process,
+        ticket: int,
+        query: Query,
+        began: float,
+        resumed: bool = False,
+        gen_arg: bytes = NONE,
+    ) -> None:
+        task, encoded = entry.node.queries.tasks[query.task], msgpack.encode(query)
+        self.tell(entry, events.QueryAsked(ticket, encoded, task, gen_arg, began + entry.clock, resumed))
+
     def freeze(self, process: Process) -> None:
         process.backlog = process.backlog or []
 
@@ -154,26 +166,17 @@ class World:
                 for other in [other for other in process.linked if other.contact == contact]:
                     self._reset(process, other)
                     self.after(0, self.tell, process, events.LinkLost(contact))
-            case events.RunMap(query, _, deadline):
-                left = deadline - process.clock - self.now
-                outcome, seconds = self.work.map(name, effect) if left > 0 else (Outcome(), 0.0)
+            case events.RunMap(query=query, deadline=deadline):
+                left, late = deadline - process.clock - self.now, events.MapFinished(query.id, Outcome())
+                finished, seconds = self.work.perform(name, effect) if left > 0 else (late, 0.0)
                 self.map_runs[query.id, name] += left > 0
                 process.maps.add(query.id)
-                self.after(
-                    min(seconds, left),
-                    self._end_map,
-                    process,
-                    query.id,
-                    outcome if seconds < left else Outcome(),
-                )
+                self.after(min(seconds, left), self._end_map, process, finished if seconds < left else late)
             case events.CancelMap(query_id):
                 process.maps.discard(query_id)
-            case events.RunReduce(computation):
-                outcome, seconds = self.work.reduce(name, effect)
-                self.after(seconds, self.tell, process, events.ReduceFinished(computation, outcome))
-            case events.GenerateTree():
-                generated, seconds = self.work.generate_tree(name, effect)
-                self.after(seconds, self.tell, process, generated)
+            case events.RunReduce() | events.GenerateTree():
+                finished, seconds = self.work.perform(name, effect)
+                self.after(seconds, self.tell, process, finished)
             case events.Wake(computation, at):
                 self.after(at - process.clock - self.now, self.tell, process, events.Woken(computation))
             case events.Quit():
@@ -198,10 +201,10 @@ class World:
         if not self._is_cut(process, other):
             self.after(self._delay(), self.tell, other, events.LinkLost(process.contact))
 
-    def _end_map(self, process: Process, query_id: str, outcome: Outcome) -> None:
-        if query_id in process.maps:
-            process.maps.discard(query_id)
-            self.tell(process, events.MapFinished(query_id, outcome))
+    def _end_map(self, process: Process, finished: events.MapFinished) -> None:
+        if finished.query_id in process.maps:
+            process.maps.discard(finished.query_id)
+            self.tell(process, finished)
 
     def _is_cut(self, sender: Process, receiver: Process) -> bool:
         return (sender.contact.name, receiver.contact.name) in self.network.cuts

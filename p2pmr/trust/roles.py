@@ -18,6 +18,7 @@ class Role(enum.StrEnum):
 class Action(enum.StrEnum):
     QUERY = "query the pool"
     CHANGE_POOL = "change the pool"
+    RUN_CODE = "run commands or ship code"
     LINK = "act as a peer"
 
 
@@ -40,11 +41,12 @@ ANYONE_ON_LOOPBACK = Identity("insecure", "")
 
 _ALLOWED: dict[str, set[Action]] = {
     Role.READER: {Action.QUERY},
-    Role.OPERATOR: {Action.QUERY, Action.CHANGE_POOL},
+    Role.OPERATOR: {Action.QUERY, Action.CHANGE_POOL, Action.RUN_CODE},
     Role.PEER: {Action.QUERY, Action.LINK},
+    ANYONE_ON_LOOPBACK.role: set(Action),
 }
 
 
 def authorize(identity: Identity, action: Action) -> None:
-    if identity is not ANYONE_ON_LOOPBACK and action not in _ALLOWED.get(identity.role, ()):
+    if action not in _ALLOWED.get(identity.role, ()):
         raise Refused(f"access refused: the role {identity.role!r} may not {action}")

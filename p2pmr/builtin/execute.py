@@ -1,0 +1,86 @@
+"""`exec`."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+import p2pmr
+
+OUTPUT_BYTES = 1 << 20
+POOL_OUTPUT_BYTES = 32 << 20
+"""Shared among the peers by default, so that the fold stays a legal value even if all differ."""
+
+Outcomes = dict[tuple[int, bytes, bytes, bool], list[str]]
+
+
+class Exec(p2pmr.Task):
+    """Run a command, and group the peers whose output and exit code are equal.
+
+    Only peers that were started with --allow-exec run it. `p2pmr exec` is the command for this task.
+    """
+
+    name = "exec"
+    runs_code = True
+
+    class Args(msgspec.Struct):
+        command: Annotated[
+            list[str], msgspec.Meta(min_length=1, description="The program and its arguments.")
+        ]
+        shell: Annotated[bool, msgspec.Meta(description="Join the words, and give them to /bin/sh.")] = False
+        stdin: Annotated[Any, msgspec.Meta(description="The program's input, as text or bytes.")] = b""
+        max_output: Annotated[
+            Annotated[int, msgspec.Meta(ge=0, le=POOL_OUTPUT_BYTES)] | None,
+            msgspec.Meta(description="The bytes to keep of each of a peer's two streams."),
+        ] = None
+
+        def __post_init__(self) -> None:
+            self.stdin = _to_bytes(self.stdin) if isinstance(self.stdin, str) else self.stdin
+            if not isinstance(self.stdin, bytes):
+                raise ValueError("stdin must be text or bytes")
+            if any(b"\0" in _to_bytes(word) for word in self.command):
+                raise ValueError("a command cannot hold a NUL byte")
+
+    async def map(self, ctx: p2pmr.Context) -> Outcomes:
+        args = ctx.map_arg
+        default_limit = min(OUTPUT_BYTES, POOL_OUTPUT_BYTES // ctx.pool_size)
+        seconds = ctx.time_left - min(0.1 * ctx.time_left, 0.25)  # leaves time to report what it printed
+        ran = await p2pmr.run_command(
+            ["/bin/sh", "-c", " ".join(args.command)] if args.shell else args.command,
+            timeout=seconds,
+            max_output=default_limit if args.max_output is None else args.max_output,
+            stdin=args.stdin,
+            env={"P2PMR_PEER_NAME": ctx.peer.name},
+            cwd=ctx.cwd,
+        )
+        outcomes = {(ran.exit_code, ran.stdout, ran.stderr, ran.truncated): [ctx.peer.name]}
+        if ran.timed_out:
+            raise p2pmr.Failed(
+                "the command timed out, and was killed", outcomes if ran.stdout or ran.stderr else None
+            )
+        return outcomes
+
+    def reduce(self, ctx: p2pmr.Context, acc: Outcomes, value: Outcomes) -> Outcomes:
+        for outcome, peers in value.items():
+            acc.setdefault(outcome, []).extend(peers)
+        return acc
+
+    def finish(self, ctx: p2pmr.Context, acc: Outcomes) -> list[dict[str, Any]]:
+        """The largest group first."""
+        return [
+            {
+                "peers": p2pmr.names.in_order(peers),
+                "exit_code": exit_code,
+                "stdout": stdout.decode(errors="surrogateescape"),
+                "stderr": stderr.decode(errors="surrogateescape"),
+                "truncated": truncated,
+            }
+            for (exit_code, stdout, stderr, truncated), peers in sorted(acc.items(), key=_largest_first)
+        ]
+
+
+def _largest_first(group: tuple[Any, list[str]]) -> Any:
+    return -len(group[1]), min(map(p2pmr.names.order_key, group[1]))
+
+
+def _to_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")

@@ -1,0 +1,132 @@
+"""What the commands that run queries share: their options, their pool, and Ctrl-C."""
+
+import contextlib
+import dataclasses
+import signal
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from p2pmr.cli import options
+from p2pmr.errors import BadInput
+
+if TYPE_CHECKING:
+    from p2pmr.client import Client, Runnable
+    from p2pmr.result import Result
+
+
+@dataclasses.dataclass(frozen=True)
+class Calling:
+    peers: tuple[str, ...] = ()
+    insecure: bool = False
+    as_json: bool = False
+    on: str | None = None
+    alive: bool = False
+    timeout: float = 60.0
+    local: int | None = None
+    tasks: tuple[str, ...] = ()
+    dry_run: bool = False
+
+    @contextlib.contextmanager
+    def client(self) -> Iterator["Client"]:
+        with contextlib.ExitStack() as stack:
+            peers = self.peers
+            if self.local is not None:
+                if peers or self.insecure:
+                    raise BadInput(
+                        "--local starts a pool of its own, so it takes neither --peer nor --insecure"
+                    )
+                from p2pmr.pool import LocalPool
+
+                peers = (stack.enter_context(LocalPool(self.local, tasks=self.tasks)).peers[0].address,)
+            from p2pmr.client import Client
+
+            yield stack.enter_context(Client(peers or None, insecure=self.insecure))
+
+    def run(
+        self,
+        client: "Client",
+        task: "Runnable",
+        map_arg: Any = None,
+        first_signal: Callable[[], None] | None = None,
+        **more: Any,
+    ) -> "Result":
+        """With a progress bar. A signal stops the query, and lets its answer come."""
+        from p2pmr.cli import output
+        from p2pmr.net.asking import Stopper
+
+        stopper = Stopper()
+        given = {"on": self.on, "alive": self.alive, "timeout": self.timeout, **more}
+        steps = [first_signal, stopper.stop] if first_signal else [stopper.stop]
+        with on_signals(*steps), output.progress_bar() as progress:
+            return client.run(task, map_arg, partial=True, progress=progress, stopper=stopper, **given)
+
+    def show_who_would_run(self, client: "Client") -> int:
+        from p2pmr import names
+        from p2pmr.cli import output
+
+        members = client.members(self.on, self.alive)
+        absent = {member.name: member.status for member in members if member.status in ("dead", "unknown")}
+        would_run = names.in_order(member.name for member in members if member.name not in absent)
+        if self.as_json:
+            output.show_json({"peers": would_run, "missing": names.in_order(absent)})
+        else:
+            output.say(names.fold(would_run))
+            notes = (f"; {status}: {names.fold(some)}" for status, some in output.grouped(absent))
+            output.say(f"{len(would_run)} would run{''.join(notes)}", err=True)
+        return int(bool(absent))
+
+
+_OPTIONS = {
+    "peers": options.peers,
+    "local": click.option("--local", type=int, metavar="N", help="Start N peers for this command alone."),
+    "tasks": options.tasks,
+    "on": click.option(
+        "--on", metavar="TARGET", help="Only these peers: 'web[01-20],db1', 'role=web and not web0*'."
+    ),
+    "alive": click.option("--alive", is_flag=True, help="Leave out peers that are known to be dead."),
+    "dry_run": click.option("--dry-run", is_flag=True, help="List who would run, and run nothing."),
+    "timeout": click.option(
+        "--timeout", default=60.0, show_default=True, metavar="SECONDS", help="The reply comes by then."
+    ),
+    "as_json": options.as_json,
+    "insecure": options.insecure,
+}
+
+
+def calls_pool(*chosen: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Give a command these options, or all, and pass them to it as one first argument."""
+    names = [name for name in _OPTIONS if not chosen or name in (*chosen, "peers", "insecure")]
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(command)
+        def gather(**given: Any) -> Any:
+            calling = Calling(**{name: given.pop(name) for name in names})
+            return command(calling, **given)
+
+        decorated: Callable[..., Any] = gather
+        for name in reversed(names):
+            decorated = _OPTIONS[name](decorated)
+        return decorated
+
+    return decorate
+
+
+@contextlib.contextmanager
+def on_signals(*steps: Callable[[], object]) -> Iterator[None]:
+    """Each Ctrl-C or SIGTERM takes the next step, and one more ends the command."""
+    remaining = list(steps)
+
+    def handle(*_: object) -> None:
+        if not remaining:
+            raise KeyboardInterrupt
+        remaining.pop(0)()
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

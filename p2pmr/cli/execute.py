@@ -1,0 +1,131 @@
+"""`p2pmr exec`."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from p2pmr.cli.calling import Calling, calls_pool, on_signals
+from p2pmr.errors import BadInput, Error, NoPeerMatched, Unreachable
+
+if TYPE_CHECKING:
+    from p2pmr.client import Client
+    from p2pmr.result import Result
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@calls_pool()
+@click.option("--shell", is_flag=True, help="Join the words, and give them to /bin/sh.")
+@click.option("--stdin", "pass_stdin", is_flag=True, help="Give this command's input to each peer's.")
+@click.option(
+    "--max-output",
+    type=int,
+    metavar="BYTES",
+    help="Per stream and peer. [default: 1 MiB, less past 32 peers]",
+)
+@click.option("--diff", is_flag=True, help="Show how the odd outputs differ from the most common one.")
+@click.option("--batch", metavar="N|P%", help="Run on this many peers at a time. The timeout is per batch.")
+@click.option(
+    "--pause", type=click.FloatRange(0, 1e6), default=0.0, metavar="SECONDS", help="Between batches."
+)
+@click.option(
+    "--stop-on-error", is_flag=True, help="Skip the batches after one with an error or a missing peer."
+)
+@click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+def execute(
+    calling: Calling,
+    pass_stdin: bool,
+    diff: bool,
+    batch: str | None,
+    pause: float,
+    stop_on_error: bool,
+    **args: Any,
+) -> int:
+    """Run COMMAND on the peers that allow exec, and print equal outputs once.
+
+    In a rolling run the first Ctrl-C lets the batch finish and prints the target that remains.
+    """
+    from p2pmr import values
+    from p2pmr.cli import groups, output, rolling
+
+    size = rolling.parse_size(batch) if batch else None
+    if pass_stdin and not calling.dry_run:
+        data = sys.stdin.buffer.read(values.MAX_ARGUMENT_BYTES + 1)
+        if len(data) > values.MAX_ARGUMENT_BYTES:
+            raise BadInput(f"the input is past the limit of {values.MAX_ARGUMENT_BYTES >> 20} MiB")
+        args["stdin"] = data
+
+    def show(result: "Result") -> None:
+        if not calling.as_json:
+            groups.show(result.value or [], diff)
+        if size or not calling.as_json:
+            output.show_account(result)
+
+    with calling.client() as client:
+        if calling.dry_run:
+            return calling.show_who_would_run(client)
+        if size:
+            members = client.members(calling.on, calling.alive)
+            roll = _Roll(calling, client, args, rolling.batches([member.name for member in members], size))
+            result = roll.run(show, pause, stop_on_error)
+        else:
+            show(result := calling.run(client, "exec", args))
+    if calling.as_json:
+        output.show_result(result, as_json=True)
+    return int(rolling.has_error(result) or bool(result.skipped))
+
+
+class _Roll:
+    def __init__(
+        self, calling: Calling, client: "Client", args: dict[str, Any], batches: list[list[str]]
+    ) -> None:
+        self._calling, self._client, self._args, self._batches = calling, client, args, batches
+        self._interrupted = False
+
+    def run(self, show: Callable[["Result"], None], pause: float, stop_on_error: bool) -> "Result":
+        from p2pmr import names
+        from p2pmr.cli import output, rolling
+
+        results: list[Result] = []
+        try:
+            with on_signals(self._interrupt):
+                for number, batch in enumerate(self._batches, 1):
+                    resume_at = time.monotonic() + pause * bool(results)
+                    while not self._interrupted and time.monotonic() < resume_at:
+                        time.sleep(0.02)
+                    if self._interrupted:
+                        break
+                    output.say(f"batch {number} of {len(self._batches)}: {names.fold(batch)}", err=True)
+                    results.append(self._run_batch(batch, is_first=not results))
+                    show(results[-1])
+                    if stop_on_error and rolling.has_error(results[-1]):
+                        break
+        finally:
+            remaining = [name for batch in self._batches[len(results) :] for name in batch]
+            if remaining and (results or self._interrupted):
+                output.say(f"skipped {len(remaining)}; to go on: --on '{names.fold(remaining)}'", err=True)
+        return rolling.combined(results, remaining)
+
+    def _run_batch(self, batch: list[str], is_first: bool) -> "Result":
+        from p2pmr import names
+        from p2pmr.cli import rolling
+
+        try:
+            target = names.fold(batch)
+            return self._calling.run(
+                self._client, "exec", self._args, self._interrupt, on=target, alive=False
+            )
+        except NoPeerMatched:
+            return rolling.nobody(batch, "not a member of the pool")
+        except Error as error:
+            if is_first and not isinstance(error, Unreachable):
+                raise
+            self._interrupted = True  # the batch may have run, so it must not count as remaining
+            return rolling.nobody(batch, f"outcome unknown: {error}")
+
+    def _interrupt(self) -> None:
+        os.write(2, b"stopping after this batch; Ctrl-C again stops it too\n")  # safe in a signal handler
+        self._interrupted = True

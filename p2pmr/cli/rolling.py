@@ -1,0 +1,53 @@
+"""The decisions of a rolling run."""
+
+import re
+from typing import Any, NamedTuple
+
+from p2pmr import names, values
+from p2pmr.errors import BadInput
+from p2pmr.result import Result
+
+
+class Size(NamedTuple):
+    amount: int
+    is_percentage: bool
+
+
+def parse_size(text: str) -> Size:
+    match = re.fullmatch(r"([0-9]{1,9})(%?)", text)
+    if not match or not 0 < int(match[1]) <= (100 if match[2] else 10**9):
+        raise BadInput(f"bad batch size {text!r}: expected a number of peers, or a percentage such as 10%")
+    return Size(int(match[1]), bool(match[2]))
+
+
+def batches(peers: list[str], size: Size) -> list[list[str]]:
+    """In natural order. A percentage rounds down, but never to nobody."""
+    step = max(1, len(peers) * size.amount // 100) if size.is_percentage else size.amount
+    ordered = names.in_order(peers)
+    return [ordered[start : start + step] for start in range(0, len(ordered), step)]
+
+
+def has_error(result: Result) -> bool:
+    return not result.complete or any(group["exit_code"] for group in result.value or ())
+
+
+def nobody(batch: list[str], why: str) -> Result:
+    return Result(0, {}, dict.fromkeys(batch, why), [], False, 0, 0.0, values.NONE, partial=True)
+
+
+def combined(results: list[Result], skipped: list[str]) -> Result:
+    groups: dict[tuple[Any, ...], dict[str, Any]] = {}
+    for group in (group for result in results for group in result.value or ()):
+        outcome = tuple(item for key, item in group.items() if key != "peers")
+        groups.setdefault(outcome, {**group, "peers": []})["peers"] += group["peers"]
+    return Result(
+        answered=sum(result.answered for result in results),
+        failed={name: why for result in results for name, why in result.failed.items()},
+        why_missing={name: why for result in results for name, why in result.why_missing.items()},
+        skipped=skipped,
+        stopped_early=bool(skipped),
+        height=max((result.height for result in results), default=0),
+        elapsed=sum(result.elapsed for result in results),
+        data=values.encode(sorted(groups.values(), key=lambda group: -len(group["peers"])), limit=1 << 62),
+        partial=True,
+    )

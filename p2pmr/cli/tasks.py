@@ -1,0 +1,78 @@
+"""`p2pmr tasks` and `p2pmr task`."""
+
+from collections import Counter
+
+import click
+
+from p2pmr.cli.calling import Calling, calls_pool
+
+_manages = calls_pool("on", "alive", "timeout")
+
+
+@click.command()
+@calls_pool("on", "alive", "timeout", "as_json")
+def tasks(calling: Calling) -> None:
+    """List the pool's tasks, and which peers have which version."""
+    from p2pmr import names
+    from p2pmr.cli import output
+    from p2pmr.running import catalog
+
+    with calling.client() as client:
+        result = calling.run(client, catalog.LIST)
+    rows = [
+        {"name": name, "version": version, "peers": names.in_order(peers), "summary": summary}
+        for (name, version, summary), peers in sorted((result.value or {}).items())
+    ]
+    if not calling.as_json:
+        rows = [
+            {**row, "peers": "all" if len(row["peers"]) == result.answered else names.fold(row["peers"])}
+            for row in rows
+        ]
+    output.show_records(rows, calling.as_json)
+    if differing := [name for name, versions in Counter(row["name"] for row in rows).items() if versions > 1]:
+        output.say(f"versions differ: {', '.join(differing)}", err=True)
+    if not result.complete:
+        output.show_account(result)
+
+
+@click.group()
+def task() -> None:
+    """Keep tasks on the peers that allow exec, with no restart."""
+
+
+@task.command()
+@_manages
+@click.argument("file", metavar="FILE.py[:NAME]")
+def install(calling: Calling, file: str) -> int:
+    """Install the file's tasks, in place of any earlier version. Peers keep them across restarts."""
+    from p2pmr import names
+    from p2pmr.cli import output
+    from p2pmr.running import catalog, shipping
+
+    found = shipping.tasks_in(file)
+    with calling.client() as client:
+        result = calling.run(client, catalog.INSTALL, [shipping.pack(each) for each in found])
+    for each in found if result.value else ():
+        output.say(f"installed {each.name}, version {each.version}, on {names.fold(result.value[True])}")
+    output.show_account(result)
+    return int(not result.complete)
+
+
+@task.command()
+@_manages
+@click.argument("name")
+def remove(calling: Calling, name: str) -> int:
+    """Remove an installed task. Queries that have begun go on."""
+    from p2pmr import names
+    from p2pmr.cli import output
+    from p2pmr.errors import UnknownTask
+    from p2pmr.running import catalog
+
+    with calling.client() as client:
+        result = calling.run(client, catalog.REMOVE, name)
+    if removed := (result.value or {}).get(True):
+        output.say(f"removed {name} from {names.fold(removed)}")
+    elif result.complete:
+        raise UnknownTask(f"no peer has a task named {name!r}")
+    output.show_account(result)
+    return int(not result.complete)

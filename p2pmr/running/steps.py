@@ -1,0 +1,84 @@
+"""Between the node and task code: the call for each effect, the event for each return, and the last step."""
+
+from msgspec.structs import replace
+
+from p2pmr import values
+from p2pmr.errors import QueryFailed
+from p2pmr.node import events
+from p2pmr.node.coverage import Coverage
+from p2pmr.node.events import Event, Outcome, Traits, Work
+from p2pmr.result import Result
+from p2pmr.running.calls import Call, Form, Returned, TaskInfo
+from p2pmr.running.runner import present
+
+SMALL_BYTES = 64 << 10
+"""Work on more than this does not belong on the event loop."""
+
+
+def traits_of(task: TaskInfo, code: object) -> Traits:
+    own_tree, on_error = "generate_tree" in task.overrides, "on_error" in task.overrides
+    return Traits(
+        task.name, task.version, own_tree, on_error, task.record_tree, task.built_in, task.runs_code, code
+    )
+
+
+def call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
+    deadline, map_arg, reduce_arg = work.deadline, work.query.map_arg, work.query.reduce_arg
+    if isinstance(work, events.RunMap):
+        share = (work.share.index, work.share.count, work.share.disk_index, work.share.disk_count)
+        return Call("map", deadline, map_arg, reduce_arg, share=share, cwd=cwd, listings=listings)
+    if isinstance(work, events.GenerateTree):
+        arc = tuple(seat.name for seat in work.arc)
+        return Call("generate_tree", deadline, map_arg, reduce_arg, gen_arg=work.gen_arg, arc=arc)
+    if work.part.value is not None:
+        return Call("reduce", deadline, map_arg, reduce_arg, work.acc, work.part.value)
+    return Call("on_error", deadline, map_arg, reduce_arg, work.acc, failures=_failures(work.part.coverage))
+
+
+def event_for(work: Work, call: Call, returned: Returned, peer: str) -> Event:
+    if isinstance(work, events.RunMap):
+        outcome = Outcome(returned.value, returned.error, returned.final, returned.used_share)
+        return events.MapFinished(work.query.id, outcome)
+    # This error is shown beside other peers' names, so it says where it arose.
+    error = returned.error and f"{call.method} failed on {peer}: {returned.error}"
+    if isinstance(work, events.RunReduce):
+        return events.ReduceFinished(work.computation, Outcome(returned.value, error, returned.final))
+    if returned.value is None and not error:
+        return events.Woken(work.computation)
+    return events.TreeGenerated(work.computation, work.arc, returned.routes, error)
+
+
+def last_step(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Returned:
+    """The call that gives the value in the form that `call` asks for; or if none is needed, that value."""
+    if answer.abort:
+        raise QueryFailed(answer.abort)
+    value, edges = answer.part.value, answer.part.coverage.edges
+    failures = _failures(answer.unhandled) if "on_error" in task.overrides else ()
+    steps = task.overrides & ({"finish", "render"} if call.form is Form.RENDERED else {"finish"})
+    if not failures and (value is None or not steps):
+        data = value or values.NONE
+        if call.form is Form.VALUE:
+            return Returned(data)
+        if len(data) <= SMALL_BYTES:
+            return Returned(present(values.decode(data), call.form))
+    return replace(call, method="finish", acc=value, failures=failures, edges=edges)
+
+
+def result_of(answer: events.Answer, finished: Returned, elapsed: float) -> Result:
+    if finished.value is None:
+        raise QueryFailed(f"the last step failed: {finished.error or 'out of time; raise the timeout'}")
+    coverage = answer.part.coverage
+    return Result(
+        answered=len(coverage.answered),
+        failed=dict(coverage.failed),
+        why_missing=dict(sorted(coverage.missing)),
+        skipped=sorted(coverage.skipped),
+        stopped_early=answer.part.final,
+        height=coverage.height,
+        elapsed=elapsed,
+        data=finished.value,
+    )
+
+
+def _failures(coverage: Coverage) -> tuple[tuple[str, str, bool], ...]:
+    return (*((*entry, False) for entry in coverage.failed), *((*entry, True) for entry in coverage.missing))

@@ -1,0 +1,162 @@
+"""For the tests of your own tasks: a pool inside this process, and a check of the laws of `reduce`."""
+
+import dataclasses
+import itertools
+import math
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from random import Random
+from time import monotonic
+from typing import Any
+
+import msgspec
+
+from p2pmr import values
+from p2pmr.errors import BadInput
+from p2pmr.files import Access
+from p2pmr.node import events, trees
+from p2pmr.node.messages import Query
+from p2pmr.result import Result
+from p2pmr.running import catalog, steps
+from p2pmr.running.calls import Call, Host
+from p2pmr.running.runner import Runner
+from p2pmr.simulation.world import Network, World
+from p2pmr.task import Task
+
+TIMEOUT = 24 * 3600.0
+"""Long enough for a pause in a debugger."""
+MAX_TRIPLES = 500
+
+
+def run(
+    task: type[Task],
+    map_arg: Any = None,
+    *,
+    peers: int | Mapping[str, Mapping[str, str]] = 8,
+    gen_arg: Any = None,
+    reduce_arg: Any = None,
+    on: str | None = None,
+    seed: int = 0,
+    partial: bool = False,
+) -> Result:
+    """Run the task as a local pool would, but in this thread, where mocks and breakpoints work.
+
+    `peers` is a number, or names with their tags. The seed picks the order of the fold.
+    """
+    tags = {f"p{index}": {} for index in range(peers)} if isinstance(peers, int) else peers
+    if not tags:
+        raise BadInput("a pool needs at least one peer")
+    query = Query("test", "", TIMEOUT, values.encode(map_arg), values.encode(reduce_arg), on)
+    with tempfile.TemporaryDirectory() as listings:
+        result = _Pool(task, tags, os.fsencode(listings), seed).ask(query, values.encode(gen_arg))
+    return dataclasses.replace(result, partial=partial)
+
+
+def check_reduce(
+    task: type[Task],
+    samples: Sequence[Any],
+    *,
+    map_arg: Any = None,
+    reduce_arg: Any = None,
+    key: Callable[[Any], Any] = lambda value: value,
+) -> None:
+    """Raise AssertionError, with an example, unless `reduce` is commutative and associative on the samples.
+
+    Samples are values that `map` could return. Results are compared after `key`, such as `sorted` for a list
+    whose order does not matter, and floats may differ by rounding.
+    """
+    if len(samples) < 2:
+        raise BadInput("the laws can only be checked on two samples or more")
+    runner = Runner(task, _host("p0", {}))
+    arguments = (values.encode(map_arg), values.encode(reduce_arg))
+
+    def fold(acc: Any, value: Any) -> Any:
+        returned = runner.run_blocking(
+            Call("reduce", math.inf, *arguments, values.encode(acc), values.encode(value))
+        )
+        if returned.value is None:
+            raise AssertionError(f"reduce({acc!r}, {value!r}) failed: {returned.error}")
+        return values.decode(returned.value)
+
+    def require(law: str, one: Any, other: Any, operands: str) -> None:
+        if not _alike(key(one), key(other)):
+            raise AssertionError(
+                f"reduce is not {law}: {operands} gives {one!r} one way and {other!r} the other"
+            )
+
+    random = Random(0)
+    few = len(samples) ** 3 <= MAX_TRIPLES
+    triples = (
+        itertools.product(samples, repeat=3)
+        if few
+        else (random.choices(samples, k=3) for _ in range(MAX_TRIPLES))
+    )
+    for a, b, c in triples:
+        require("commutative", fold(a, b), fold(b, a), f"{a!r} with {b!r}")
+        require("associative", fold(fold(a, b), c), fold(a, fold(b, c)), f"{a!r}, {b!r} and {c!r}")
+
+
+class _Pool:
+    """The simulator's network, with the task's real code as the work."""
+
+    def __init__(
+        self, cls: type[Task], tags: Mapping[str, Mapping[str, str]], listings: bytes, seed: int
+    ) -> None:
+        self._task, self._listings = catalog.describe_in_place(cls), listings
+        self.tasks = [steps.traits_of(self._task, None)]
+        self._runners = {name: Runner(cls, _host(name, own)) for name, own in tags.items()}
+        self._world = World(Random(seed), Network(jitter=0.01), self)
+        members = (self._world.member(name) for name in tags)
+        self._world.start_pool(
+            [
+                msgspec.structs.replace(
+                    m, tags=tuple(tags[m.name].items()), shares_disk=True, allows_exec=True
+                )
+                for m in members
+            ]
+        )
+
+    def perform(self, peer: str, work: events.Work) -> tuple[events.Event, float]:
+        call = msgspec.structs.replace(
+            steps.call_for(work, os.getcwdb(), self._listings), deadline=monotonic() + TIMEOUT
+        )
+        return steps.event_for(work, call, self._runners[peer].run_blocking(call), peer), 0.0
+
+    def ask(self, query: Query, gen_arg: bytes) -> Result:
+        world, started = self._world, monotonic()
+        name, entry = next(iter(world.processes.items()))
+        call = Call(
+            "check", math.inf, query.map_arg, query.reduce_arg, cwd=os.getcwdb(), listings=self._listings
+        )
+        if self._task.fields is not None and (error := self._runners[name].run_blocking(call).error):
+            raise BadInput(error)
+        ends: list[events.Answer | events.Reject] = []
+        world.observers.append(
+            lambda _, e: ends.append(e) if isinstance(e, events.Answer | events.Reject) else None
+        )
+        world.ask(entry, 0, msgspec.structs.replace(query, task=self._task.name), world.now, gen_arg=gen_arg)
+        world.run(TIMEOUT, until=lambda: ends)
+        if isinstance(answer := ends[0], events.Reject):
+            raise answer.error
+        last = steps.last_step(answer, self._task, call)
+        finished = self._runners[name].run_blocking(last) if isinstance(last, Call) else last
+        return steps.result_of(answer, finished, monotonic() - started)
+
+
+def _host(name: str, tags: Mapping[str, str]) -> Host:
+    return Host(name, f"{name}:1", dict(tags), Access(anywhere=True), trees.FANOUT)
+
+
+def _alike(one: Any, other: Any) -> bool:
+    if hasattr(one, "tolist") and hasattr(other, "tolist"):
+        return _alike(one.tolist(), other.tolist())
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_alike(item, other[key]) for key, item in one.items())
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(_alike, one, other))
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, rel_tol=1e-6, abs_tol=1e-12) or (
+            math.isnan(one) and math.isnan(other)
+        )
+    return bool(one == other)
