@@ -25,7 +25,8 @@ from harness import fair_environment, print_table
 import p2pmr
 
 RECOVERY_SECONDS = 3.0
-CALLERS = 8
+FAULTS_PER_SECOND = 0.7
+CALLERS = 4
 TASK = """
 import asyncio, p2pmr
 
@@ -63,7 +64,7 @@ class Chaos:
     def harm(self) -> None:
         with ThreadPoolExecutor(len(self.names)) as threads:
             faults = []
-            while not self.over.wait(self.random.expovariate(0.7)):
+            while not self.over.wait(self.random.expovariate(FAULTS_PER_SECOND)):
                 name = self.random.choice(self.names)
                 if not any(end == math.inf for _, end in self.outages[name]):
                     self.outages[name].append(outage := [time.monotonic(), math.inf])

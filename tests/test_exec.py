@@ -107,7 +107,8 @@ def test_endless_output_is_cut_and_the_next_query_works(pool, client):
 
 
 def test_a_killed_relay_costs_one_line_and_takes_its_command_along(tmp_path):
-    script = f"echo $$ > {tmp_path}/$P2PMR_PEER_NAME; echo $$ >> {tmp_path}/all; until [ -e {tmp_path}/go ]; do sleep 0.05; done"
+    script = f"echo $$ > {tmp_path}/$P2PMR_PEER_NAME; echo $$ >> {tmp_path}/all"
+    script += f"; until [ -e {tmp_path}/go ]; do sleep 0.05; done"
     with p2pmr.LocalPool(8) as pool, p2pmr.Client(pool.addresses[0]) as client:
         relay = next(edge["source"] for edge in client.run("trace").value["edges"] if edge["source"] != "p0")
 

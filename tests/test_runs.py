@@ -22,7 +22,7 @@ def ask(kept, query_id, now=10, began=None, same_boot=True, share=SHARE, map_arg
 def run(kept, query_id, now=10, value=b"v", used_share=False):
     kept, _, must_start = ask(kept, query_id, now)
     assert must_start
-    return kept.finish(query_id, runs.own_part("me", Outcome(value)), used_share)[0]
+    return kept.finish(query_id, "me", runs.own_part("me", Outcome(value)), used_share)[0]
 
 
 def refusal(answer):
@@ -48,6 +48,9 @@ def test_a_run_serves_only_its_own_query_and_share():
     other = Share(0, 1, 0, 1)
     assert refusal(ask(run(Runs(0), "q", used_share=True), "q", share=other)) == runs.OTHER_SHARE
     assert ask(run(Runs(0), "q"), "q", share=other)[1].value == b"v"
+    both_wait, own = ask(ask(Runs(0), "q")[0], "q", share=other)[0], runs.own_part("me", Outcome(b"v"))
+    for used_share, expected in [(False, [b"v", b"v"]), (True, [b"v", None])]:
+        assert [part.value for _, part in both_wait.finish("q", "me", own, used_share)[1]] == expected
 
 
 def test_dropped_values_and_forgotten_runs_are_said_and_never_run_again():

@@ -36,7 +36,7 @@ from p2pmr.node.messages import (
     Working,
     decode_query,
 )
-from p2pmr.node.runs import Runs
+from p2pmr.node.runs import Deliveries, Runs
 from p2pmr.node.table import Contact, Member, Table
 from p2pmr.values import NONE
 
@@ -120,8 +120,8 @@ class Queries(Struct, frozen=True, gc=False):
 
     def map_finished(self, event: MapFinished, now: float, out: Effects) -> "Queries":
         own = runs.own_part(self.name, event.outcome)
-        kept, waiting = self.runs.finish(event.query_id, own, event.outcome.used_share)
-        return replace(self, runs=kept)._deliver(own, waiting, now, out)
+        kept, waiting = self.runs.finish(event.query_id, self.name, own, event.outcome.used_share)
+        return replace(self, runs=kept)._deliver(waiting, now, out)
 
     def children_working(self, working: Working, now: float, out: Effects) -> "Queries":
         queries = self
@@ -214,10 +214,11 @@ class Queries(Struct, frozen=True, gc=False):
             return queries._start_sweep(computation, busy, now, out)
         return queries
 
-    def _deliver(self, own: Part, waiting: tuple[int, ...], now: float, out: Effects) -> "Queries":
+    def _deliver(self, deliveries: Deliveries, now: float, out: Effects) -> "Queries":
         queries = self
-        for key in waiting:
-            queries = queries.update(key, lambda each: each.map_finished(own, out), now, out)
+        for key, own in deliveries:
+            if each := queries.computations.get(key):
+                queries = queries._store(each.map_finished(own, out), now, out)
         return queries
 
     def _start_sweep(self, root: MapReduceComputation, others: Roster, now: float, out: Effects) -> "Queries":
@@ -243,7 +244,7 @@ class Queries(Struct, frozen=True, gc=False):
         for _, each in sorted(queries.computations.items()):
             if each.query.id == query.id and not each.request.terms.stop:
                 queries = queries.update(each.id, lambda current: current.wind_up(now, out), now, out)
-        return queries._deliver(runs.stopped(self.name), waiting, now, out)
+        return queries._deliver(waiting, now, out)
 
     def _hand_back(self, parent: Contact, request: Request, why: str, out: Effects) -> "Queries":
         """Fail for this peer alone. The parent finds other relays for the rest of the roster."""

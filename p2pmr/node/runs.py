@@ -21,6 +21,7 @@ DROPPED = "the map ran, but its value was dropped to bound memory"
 OTHER_QUERY = "this query id was already used with another task or argument"
 OTHER_SHARE = "the map already ran with another share of the work"
 
+Deliveries = list[tuple[int, Part]]
 _NO_RUNS: "HashTrieMap[str, Run]" = HashTrieMap()
 
 
@@ -31,8 +32,11 @@ class Run(Struct, frozen=True, gc=False):
     share: Share | None
     """The share that its value depends on, or may yet."""
     result: Part | None = None
-    waiting: tuple[int, ...] = ()
-    """The computations that want the result."""
+    waiting: tuple[tuple[int, Share], ...] = ()
+    """The computations that want the result, each with the share that it gave this peer."""
+
+    def result_for(self, share: Share, name: str) -> Part | None:
+        return self.result if self.share in (None, share) else _failure(name, OTHER_SHARE)
 
 
 class Runs(Struct, frozen=True, gc=False):
@@ -66,37 +70,38 @@ class Runs(Struct, frozen=True, gc=False):
             if began <= self.forgotten_until:
                 return self, _failure(name, FORGOTTEN), False
             return (
-                self._add(query.id, Run(now, now + query.timeout, fingerprint, share, None, (waiter,))),
+                self._add(
+                    query.id, Run(now, now + query.timeout, fingerprint, share, None, ((waiter, share),))
+                ),
                 None,
                 True,
             )
         if run.fingerprint not in (None, fingerprint):
             return self, _failure(name, OTHER_QUERY), False
-        if run.share not in (None, share):
-            return self, _failure(name, OTHER_SHARE), False
         if run.result is not None:
-            return self, run.result, False
-        run = replace(run, waiting=(*run.waiting, waiter))
+            return self, run.result_for(share, name), False
+        run = replace(run, waiting=(*run.waiting, (waiter, share)))
         return replace(self, by_query=self.by_query.insert(query.id, run)), None, False
 
-    def finish(self, query_id: str, own: Part, used_share: bool) -> tuple["Runs", tuple[int, ...]]:
-        """Keep the result, and say who waited for it."""
+    def finish(self, query_id: str, name: str, own: Part, used_share: bool) -> tuple["Runs", Deliveries]:
+        """Keep the result, and say what each computation that waited for it gets."""
         run = self.by_query.get(query_id)
         if run is None or run.result is not None:
-            return self, ()
+            return self, []
         finished = Run(run.seen, run.keep_until, run.fingerprint, run.share if used_share else None, own)
         runs = replace(
             self,
             by_query=self.by_query.insert(query_id, finished),
             kept_bytes=self.kept_bytes + _size(finished),
         )
-        return (runs._drop_values() if runs.kept_bytes > runs.max_kept_bytes else runs), run.waiting
+        deliveries = [(waiter, finished.result_for(share, name) or own) for waiter, share in run.waiting]
+        return (runs._drop_values() if runs.kept_bytes > runs.max_kept_bytes else runs), deliveries
 
-    def stop(self, query: Query, name: str, now: float) -> tuple["Runs", tuple[int, ...]]:
+    def stop(self, query: Query, name: str, now: float) -> tuple["Runs", Deliveries]:
         """End a running map, or see to it that one which has not started never will."""
         if query.id not in self.by_query:
-            return self._add(query.id, Run(now, now + query.timeout, None, None, stopped(name))), ()
-        return self.finish(query.id, stopped(name), used_share=False)
+            return self._add(query.id, Run(now, now + query.timeout, None, None, _stopped(name))), []
+        return self.finish(query.id, name, _stopped(name), used_share=False)
 
     def expire(self, now: float) -> "Runs":
         """Drop the runs of queries past their deadline, which no request can start again."""
@@ -134,7 +139,7 @@ def own_part(name: str, outcome: Outcome) -> Part:
     return Part(outcome.value, Coverage((name,)), outcome.final)
 
 
-def stopped(name: str) -> Part:
+def _stopped(name: str) -> Part:
     return Part(None, missing([name], STOPPED))
 
 

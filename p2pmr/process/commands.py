@@ -48,7 +48,8 @@ async def run_command(
         timed_out = not await _exits(process, timeout)
         for capture in (stdout, stderr):
             capture.finish(outlive=not timed_out)
-    status = process.returncode if process.returncode >= 0 else 128 - process.returncode
+    status = -signal.SIGKILL if timed_out else process.returncode
+    status = status if status >= 0 else 128 - status
     return Completed(status, bytes(stdout.data), bytes(stderr.data), stdout.cut or stderr.cut, timed_out)
 
 
