@@ -199,7 +199,7 @@ class AsyncClient(_Base[AsyncConnection]):
 
     async def close(self) -> None:
         while self._connections:
-            await self._connections.popitem()[1].close()
+            await self._connections.popitem()[1].aclose()
 
     async def __aenter__(self) -> Self:
         return self

@@ -132,7 +132,7 @@ def from_json(text: str) -> Any:
         return json.loads(text, object_hook=_untagged)
     except RecursionError:
         raise BadInput(_TOO_DEEP) from None
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         raise BadInput(f"not valid JSON: {error}") from None
 
 

@@ -3,12 +3,13 @@
 import asyncio
 import ctypes
 import dataclasses
+import datetime
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypedDict
 
 import p2pmr
 
@@ -94,6 +95,9 @@ class Misbehave(Names):
         child = subprocess.Popen(["sleep", "600"])
         Path(ctx.map_arg["pids"]).write_text(f"{os.getpid()} {child.pid}")
         return sum(range(10**18))  # holds the interpreter lock
+
+    def leaves_a_child(self, ctx):
+        return [subprocess.Popen(["sleep", "600"]).pid]
 
     def leaks(self, ctx):
         for _ in range(300):
@@ -186,3 +190,39 @@ class Reads(Concatenates):
 
     def map(self, ctx):
         return list(ctx.lines(ctx.map_arg))
+
+
+class SlowFold(Hold):
+    name = "slow-fold"
+
+    def reduce(self, ctx, acc, value):
+        time.sleep(1.2)
+        return acc + value
+
+
+class HoldWithArgs(Hold):
+    name = "hold-with-args"
+
+    class Args(TypedDict):
+        folder: str
+
+
+class Common:
+    where: Path = Path()
+
+
+class Awkward(Echo):
+    name = "awkward"
+
+    class Args(Common):
+        day: datetime.date | None = None
+        either: int | str = 0
+        timeout: float = 3.0
+
+    def map(self, ctx):
+        return [
+            ctx.map_arg.where.name,
+            ctx.map_arg.day and ctx.map_arg.day.year,
+            ctx.map_arg.either,
+            ctx.map_arg.timeout,
+        ]

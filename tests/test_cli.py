@@ -15,6 +15,8 @@ import psutil
 import pytest
 from support import P2PMR, ROOT, TASKS, cli, cli_json, is_running, one_line_error, started, wait_until
 
+from p2pmr.cli import query, task_arguments
+
 
 @pytest.fixture
 def at(pool):
@@ -83,6 +85,23 @@ def test_args(at):
         re.S,
     )
     assert "--encoding" in cli("run", "wordcount", "--help").stdout
+
+
+def test_args_of_other_types_and_awkward_names(at):
+    words = ["a/b", "2020-02-03", "07", "--task-timeout", 9]
+    assert cli_json("run", *at, "--timeout", 30, "awkward", *words)["value"] == ["b", 2020, "07", 9]
+    assert cli_json("run", *at, "awkward", "--either", 7)["value"] == ["", None, 7, 3]
+    assert "--task-timeout" in one_line_error("run", *at, "awkward", "--timeout", 9)
+    flags = {flag for option in query.run.params for flag in option.opts if flag.startswith("--")}
+    assert flags == task_arguments.RUN_FLAGS
+
+
+@pytest.mark.parametrize(
+    ("redirect", "status", "stdout"), [(">/dev/full", 1, ""), (">&-", 0, ""), ("2>&-", 0, "1\n")]
+)
+def test_output_that_cannot_be_written(redirect, status, stdout):
+    done = cli("run", "--local", 1, "count", status=status, prefix=("sh", "-c", f'"$@" {redirect}', "sh"))
+    assert done.stdout == stdout
 
 
 def test_trace_is_drawn_and_exported(at):
@@ -170,6 +189,7 @@ class T(p2pmr.Task):
         (GOOD.encode("utf-16"), "UTF-16"),
         (GOOD.replace("'t'", "'count'").encode(), "duplicate task name 'count'"),
         (GOOD.replace("name", "nmae").encode(), "needs a name"),
+        ((GOOD + "  class Args:\n    limit = 10").encode(), "limit has no annotation"),
         (GOOD.replace("reduce", "fold").encode(), "no reduce method"),
     ],
 )

@@ -78,7 +78,7 @@ def map_failed(computation, out):
 
 
 def expired(computation, out):
-    return computation.expire(out)
+    return computation.expire(60, out)
 
 
 def lost_b(computation, out):

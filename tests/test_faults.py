@@ -178,3 +178,49 @@ with p2pmr.LocalPool(2, tasks=[{str(TASKS)!r}]) as pool:
             owner.kill()
     assert len(family) >= 5
     wait_until(lambda: not any(is_running(process.pid) for process in family))
+
+
+def test_a_stop_during_a_move_to_another_entry_peer_still_stops_the_work(scene, threads):
+    stopper = p2pmr.Stopper()
+    with p2pmr.Client(scene.pool.addresses[:2]) as client:
+        query = threads.submit(client.run, "hold-with-args", {"folder": str(scene.folder)}, stopper=stopper)
+        wait_until(lambda: len(started(scene.folder)) == 8)
+        scene.signal("p0", signal.SIGSTOP)
+        stopper.stop()
+        assert query.result().missing == scene.names
+    wait_until(
+        lambda: sum(is_running(int(pids[0])) for pids in started(scene.folder).values()) == 1, seconds=20
+    )
+
+
+def test_an_entry_peer_that_leaves_gives_its_callers_what_it_has(scene):
+    def progress(answered, _):
+        if answered == 7:
+            scene.signal("p0", signal.SIGTERM)
+
+    result = scene.client.run("hold", {"folder": str(scene.folder), "slow": [scene.leaf]}, progress=progress)
+    assert (result.answered, result.missing) == (7, [scene.leaf])
+
+
+def test_a_stand_in_for_an_entry_peer_that_lacks_the_task_can_die_too(scene, threads):
+    (renamed := scene.folder.with_suffix(".py")).write_text(
+        TASKS.read_text().replace('name = "', 'name = "new-')
+    )
+    cli("task", "install", "--peer", scene.pool.addresses[0], "--on", "not p0", f"{renamed}:new-hold")
+    ring = [member.name for member in scene.client.members()] * 2
+    stand_in = ring[ring.index("p0") + 1]
+    wait_until(
+        lambda: (
+            not cli("run", "--peer", scene.pool.addresses[0], "new-hold", "--help", status=None).returncode
+        )
+    )
+    query = threads.submit(scene.client.run, "new-hold", {"folder": str(scene.folder)})
+    wait_until(lambda: len(started(scene.folder)) == 7)
+    scene.signal(stand_in, signal.SIGKILL)
+    scene.release()
+    assert (query.result().answered, query.result().missing, list(query.result().failed)) == (
+        6,
+        [stand_in],
+        ["p0"],
+    )
+    assert set(scene.starts().values()) == {1}

@@ -63,6 +63,16 @@ def test_a_restarted_peer_remembers_the_pool(fleet, home):
     wait_until(lambda: run(b, "count").value == 2)
 
 
+def test_a_peer_that_is_told_to_join_another_pool_does_not_unite_the_two(fleet):
+    a, other = fleet.start("a"), fleet.start("other")
+    b = fleet.start("b", "--join", a.address)
+    b.process.terminate()
+    b.process.wait()
+    b = fleet.start("b", "--join", other.address)
+    sees(b, b="alive", other="alive")
+    sees(a, a="alive")
+
+
 def test_a_peer_that_restarts_during_a_query_does_not_run_it_again(fleet, tmp_path):
     (folder := tmp_path / "starts").mkdir()
     a = fleet.start("a", "--tasks", TASKS)

@@ -156,9 +156,21 @@ def test_a_spinning_map_holds_up_no_other_query_and_ends_with_its_children(clien
     wait_until(lambda: not any(is_running(int(pid)) for pid in pids.read_text().split()))
 
 
-def test_a_process_that_leaks_is_replaced(client):
-    (pid,) = client.run("misbehave", {"peer": "p1", "how": "leaks"}, on="p1").value
-    wait_until(lambda: not is_running(pid))
+@pytest.mark.parametrize("how", ["leaks", "leaves_a_child"])
+def test_a_process_that_leaks_is_replaced(client, how):
+    (pid,) = client.run("misbehave", {"peer": "p1", "how": how}, on="p1").value
+    wait_until(lambda: not is_running(pid), seconds=20)  # sooner than an idle one would end
+
+
+def test_after_a_stop_the_entry_folds_all_that_it_holds(client, folder):
+    stopper, arg = p2pmr.Stopper(), {"folder": str(folder), "slow": ["p3"]}
+    options = {
+        "on": "p[0-3]",
+        "stopper": stopper,
+        "progress": lambda answered, _: answered == 3 and stopper.stop(),
+    }
+    result = client.run("slow-fold", arg, partial=True, **options)
+    assert (sorted(result.value), result.why_missing) == (["p0", "p1", "p2"], {"p3": "stopped"})
 
 
 @pytest.mark.parametrize("slow", ["p3", "p0", "p5"])
@@ -181,7 +193,7 @@ def test_on_error(client):
     value = client.run("tolerant", arg, partial=True).value
     assert sorted(value) == ["lost p6", *(name for name in EVERYONE if name != "p6")]
     assert client.run("tolerant", arg, on="p6", partial=True).value == ["lost p6"]
-    with pytest.raises(p2pmr.QueryFailed, match="cannot do without p6"):
+    with pytest.raises(p2pmr.QueryFailed, match=r"(?s)cannot do without p6.*\np6: Traceback.*KeyError"):
         client.run("tolerant", arg, reduce_arg="strict")
 
 

@@ -4,8 +4,9 @@ import msgspec
 
 from p2pmr import Overloaded
 from p2pmr.node import queries, runs
+from p2pmr.node.coverage import Coverage, Part
 from p2pmr.node.events import Outcome, QueryAsked, Reject, RunMap, Share, Traits
-from p2pmr.node.messages import CallId, Query, Request, Seat, Terms
+from p2pmr.node.messages import CallId, Query, Reply, Request, Seat, Terms
 from p2pmr.node.queries import Queries
 from p2pmr.node.runs import Runs
 from p2pmr.node.table import Contact, Member, Table
@@ -105,3 +106,27 @@ def test_arguments_in_flight_are_bounded(monkeypatch):
     for number in range(10):
         state, _ = serve(state, f"q{number}", map_arg=bytes(300_000))
     assert len(state.computations) == 3
+
+
+def test_values_that_wait_to_be_folded_are_bounded(monkeypatch):
+    monkeypatch.setattr(queries, "MAX_HELD_BYTES", 1 << 20)
+    state, fates = idle(), []
+    for number in range(5):
+        query = msgspec.msgpack.encode(Query(f"q{number}", "t", 60))
+        roster, out = (Seat("me", "me:1", 5, 0), Seat("child", "child:1", 6, 1)), []
+        state = state.serve(
+            Contact("parent", "parent:1"),
+            Request(CallId(1, 0), query, Terms("", 2), roster, 0, 60),
+            10,
+            10,
+            out,
+        )
+        reply = state.within_memory(Reply(out[0].message.call, (Part(bytes(300_000), Coverage(("child",))),)))
+        state = state.update(
+            reply.call.computation,
+            lambda c, r=reply, s=roster[1]: c.child_replied(s.contact, r, 10, []),
+            10,
+            [],
+        )
+        fates.append(reply.parts[0].coverage.failed[0][1][:10] if reply.parts[0].value is None else "held")
+    assert fates == ["held"] * 3 + ["overloaded"] * 2

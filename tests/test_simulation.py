@@ -74,3 +74,8 @@ def test_height_and_links_grow_as_log_n_and_gossip_stays_flat():
     assert (small["most_standing_links"], large["most_standing_links"]) == (11, 19)
     assert small["idle_messages_per_peer_second"] == large["idle_messages_per_peer_second"] == 2
     assert "simulate takes 1 to" in one_line_error("simulate", "--peers", 0)
+
+
+def test_a_short_timeout_leaves_time_to_go_round_a_frozen_relay(monkeypatch):
+    monkeypatch.setattr(sizing, "TIMEOUT", 1.0)
+    assert {sizing.size(21, 4, 0.001, 0.05, True, seed).answered for seed in range(20)} == {20}

@@ -95,7 +95,15 @@ def test_any_bytes_give_a_value_or_a_clean_error(noise, value, place):
 
 
 @pytest.mark.parametrize(
-    "text", ['{"$bytes": 3}', '{"$map": [[{}, 1]]}', '{"$array": ["|O", [1], ""]}', "{", ""]
+    "text",
+    [
+        '{"$bytes": 3}',
+        '{"$map": [[{}, 1]]}',
+        '{"$array": ["|O", [1], ""]}',
+        "{",
+        "",
+        f'{{"$float": {"9" * 400}}}',
+    ],
 )
 def test_bad_json_is_a_clean_error(text):
     with pytest.raises(BadInput, match="not valid JSON"):

@@ -37,6 +37,7 @@ for command in (
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    _open_closed_streams()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         sys.exit(commands.main(prog_name="p2pmr", standalone_mode=False))
@@ -47,8 +48,19 @@ def main() -> None:
         _fail(" ".join(error.format_message().split()), 2)
     except Error as error:
         _fail(str(error), error.exit_status)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python fails again as it flushes on exit
+        _fail(f"{error.filename or 'cannot write'}: {error.strerror or error}", 1)
     except (click.Abort, KeyboardInterrupt):
         sys.exit(128 + signal.SIGINT)
+
+
+def _open_closed_streams() -> None:
+    """Or the first sockets opened would take their numbers."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, stream := open(os.devnull, mode))  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
 
 
 def _fail(message: str, status: int) -> None:

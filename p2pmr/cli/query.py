@@ -5,13 +5,14 @@ from typing import Any
 import click
 
 from p2pmr.cli.calling import Calling, calls_pool
-from p2pmr.errors import BadInput
+from p2pmr.errors import BadInput, UnknownTask
 
 
 class _KeepsSeparator(click.Command):
     """Click drops `--`, but the task's own parser needs it too."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["typed"] = args[: args.index("--")] if "--" in args else list(args)
         if "--" in args:
             args.insert(args.index("--"), "--")
         return super().parse_args(ctx, args)
@@ -51,10 +52,22 @@ def run(calling: Calling, wants_help: bool, words: tuple[str, ...], **given: Any
         return 0
     if calling.tasks and calling.local is None and not shipped:
         given["version"] = _describe(name, calling).version
+        with calling.client() as client:
+            try:
+                client.tasks(name)
+            except UnknownTask:
+                raise UnknownTask(
+                    f"the pool was started without {name!r}; to ship it, run its FILE.py"
+                ) from None
+    typed = click.get_current_context().meta["typed"]
+    after_name = typed[typed.index(name) + 1 :] if name in typed else []
+    late_flags = task_arguments.RUN_FLAGS.intersection(word.partition("=")[0] for word in after_name)
     with calling.client() as client:
-        if words or calling.dry_run:
+        if words or late_flags or calling.dry_run:
             described = shipped or client.tasks(name)[0]
-            given["map_arg"] = task_arguments.parse(described, words, given["map_arg"]) if words else None
+            task_arguments.refuse_ambiguous(described, late_flags)
+            if words:
+                given["map_arg"] = task_arguments.parse(described, words, given["map_arg"])
         if calling.dry_run:
             return calling.show_who_would_run(client)
         result = calling.run(client, shipped or name, form="json" if calling.as_json else "rendered", **given)

@@ -1,6 +1,7 @@
 """A task's ARGs on the command line, parsed from the description that its peer gives."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Sequence, Set
 from typing import Any, Protocol
 
 import click
@@ -11,6 +12,11 @@ from p2pmr.running import arguments
 from p2pmr.running.calls import Field
 
 _CLICK_TYPES: dict[str, Any] = {"int": click.INT, "float": click.FLOAT, "bool": click.BOOL}
+
+_JSON_START = re.compile(r'\s*(["\[{]|(true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?)\s*$)')
+RUN_FLAGS = frozenset({"--peer", "--local", "--tasks", "--on", "--alive", "--dry-run", "--timeout", "--json"})
+RUN_FLAGS |= {"--insecure", "--map-arg", "--gen-arg", "--reduce-arg", "--help"}
+"""A field with one of these names has the flag --task-NAME."""
 
 
 class Described(Protocol):
@@ -55,6 +61,14 @@ def parse(task: Described, words: Sequence[str], map_arg: Any) -> dict[str, Any]
     return given
 
 
+def refuse_ambiguous(task: Described, flags: Set[str]) -> None:
+    """`flags` are the options of `run` that stood after the task's name."""
+    for flag in flags & {_flag(field) for field in task.fields or ()}:
+        raise BadInput(
+            f"{flag} could be for run or for {task.name}: put it before the task, or use --task-{flag[2:]}"
+        )
+
+
 def help_for(task: Described) -> str:
     command = _command(task)
     return values.printable(command.get_help(click.Context(command, info_name=f"p2pmr run {task.name}")))
@@ -70,7 +84,7 @@ def _command(task: Described) -> click.Command:
 
 
 def _option(place: int, field: Field) -> click.Option:
-    flag = f"--{field.name.replace('_', '-')}"
+    flag = f"--task-{_flag(field)[2:]}" if _flag(field) in RUN_FLAGS else _flag(field)
     text = f"{field.help} [default: {field.default}]" if field.default not in ("", "False") else field.help
     if field.kind == "bool" and not field.many:
         return click.Option([_key(place), f"{flag}/--no-{flag[2:]}"], default=None, help=text.strip())
@@ -78,6 +92,10 @@ def _option(place: int, field: Field) -> click.Option:
         field.kind, field.kind.upper()
     )
     return click.Option([_key(place), flag], multiple=field.many, metavar=metavar, help=text.strip())
+
+
+def _flag(field: Field) -> str:
+    return f"--{field.name.replace('_', '-')}"
 
 
 def _key(place: int) -> str:
@@ -90,7 +108,8 @@ def _looks_like_option(word: str) -> bool:
 
 def _convert(field: Field, text: Any) -> Any:
     if field.kind == "json":
-        return from_json(field.name, text)
+        # Any type is possible, and a bare word may well be one, such as a date.
+        return from_json(field.name, text) if _JSON_START.match(text) else text
     kind = click.Choice(field.choices) if field.choices else _CLICK_TYPES.get(field.kind)
     try:
         return kind.convert(text, None, None) if kind else text

@@ -18,8 +18,8 @@ from p2pmr.result import Result
 from p2pmr.trust.credentials import Credentials
 
 UNARY_SECONDS = 15.0
-GRACE_SECONDS = 10.0
-"""Past the query's deadline, for a large value to arrive."""
+GRACE_SECONDS = 30.0
+"""The most that a caller waits past the query's deadline, for a large value to arrive."""
 STOP_SECONDS = 2.0
 """How long a caller that is giving up waits for its stop to be taken."""
 
@@ -36,7 +36,7 @@ class Conversation:
         self._chunks: list[bytes] = []
 
     def seconds_left(self) -> float:
-        return self.ask.began + self.ask.timeout + GRACE_SECONDS - monotonic()
+        return self.ask.began + self.ask.timeout + min(GRACE_SECONDS, 1 + self.ask.timeout / 2) - monotonic()
 
     def hear(self, event: wire.RunEvent) -> wire.RunRequest | None:
         """What to say in return, if anything."""
@@ -129,8 +129,8 @@ class AsyncConnection(_Connection):
         with self._errors():
             return await getattr(self._stub, method)(request, timeout=UNARY_SECONDS)
 
-    async def run(self, conversation: Conversation, stopper: Stopper) -> Result:
-        if not conversation.ask.resumable:
+    async def run(self, conversation: Conversation, stopper: Stopper, cancel_stops: bool = True) -> Result:
+        if not (conversation.ask.resumable and cancel_stops):
             return await self._converse(conversation, stopper)
         # To the peer, a hang-up alone could be a move to another entry peer. So say stop first.
         inner = Stopper()
@@ -147,7 +147,7 @@ class AsyncConnection(_Connection):
             task.cancel()
             forget()
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._channel.close()
 
     async def _converse(self, conversation: Conversation, stopper: Stopper) -> Result:

@@ -208,7 +208,14 @@ class Links:
             self._warned.add(link.contact.address)
             _log.warning("cannot join through %s yet, will keep trying: %s", link.contact.address, error)
         if not isinstance(
-            error, Error | LinkError | DecodeError | TimeoutError | asyncio.InvalidStateError | None
+            error,
+            Error
+            | LinkError
+            | DecodeError
+            | grpc.aio.BaseError
+            | TimeoutError
+            | asyncio.InvalidStateError
+            | None,
         ):
             _log.error("the link to %s failed", link.contact.address, exc_info=error)
         self._heard.discard(link.contact)

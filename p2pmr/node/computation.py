@@ -4,6 +4,8 @@ Repair has one rule. Whatever part of a child's roster its reply does not accoun
 A lost child is such a reply with nobody in it, and the child itself is then asked for its own value.
 """
 
+import math
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -39,20 +41,19 @@ from p2pmr.node.state import (
 from p2pmr.node.table import Contact
 
 REROUTE_BEATS = 5
-"""Silence after which a child's arc goes to others. A false alarm costs only messages."""
+"""Silence after which a child's arc goes to others, or less under a short timeout."""
 GIVE_UP_BEATS = 10
 """Silence after which the child itself is missing."""
 FORGOTTEN_BEATS = 20
 """A child that talks, but not of this request, has lost the request or its reply."""
 MAX_ATTEMPTS = 3
-WARM_UP_SECONDS = 2.0
 WIND_UP_SECONDS = 0.5
 """After a stop, the time that each level of the tree gets to hand up what it has."""
 
 
 def map_deadline(query: Query, began: float) -> float:
     """All maps end at once, which leaves the rest of the timeout for the folds on the way up."""
-    return began + query.timeout - min(0.2 * query.timeout, 5.0)
+    return began + query.timeout - max(min(0.2 * query.timeout, 5.0), 0.05 * query.timeout)
 
 
 class MapReduceComputation(Struct, frozen=True, gc=False):
@@ -70,6 +71,8 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
     fanout: int = trees.FANOUT
     state: State = State()
     beats: int = 0
+    fold_until: float = -math.inf
+    """After a stop the entry peer soon gives up on its children, but may fold what it holds until then."""
 
     def start(self, absent: Coverage, now: float, out: Effects) -> "MapReduceComputation":
         """Reach the rest of the roster. `absent` are expected peers that nobody need ask."""
@@ -85,7 +88,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         return self._advance(update_reduce(self.state, outcome), out)
 
     def tree_generated(self, event: TreeGenerated, now: float, out: Effects) -> "MapReduceComputation":
-        arc, names = event.arc, [seat.name for seat in event.arc]
+        arc, names = event.arc, _names(event.arc)
         if arc not in self.state.unplanned:
             return self
         routes = zip(trees.disjoint(names, (route for route, _ in event.routes)), event.routes, strict=True)
@@ -125,22 +128,23 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         return self if state is self.state else self._advance(state, out)
 
     def beat(self, beat: Beat, patience: float, now: float, out: Effects) -> "MapReduceComputation":
-        state, reroute, give_up = self.state, round(REROUTE_BEATS * patience), GIVE_UP_BEATS * patience
+        state = self.state
+        reroute = min(REROUTE_BEATS * BEAT * patience, self.query.timeout / 4)
         for place, child in state.open_children():
             contact = child.roster[0].contact
             child = replace(
                 child,
-                silent=0 if contact in beat.heard else child.silent + 1,
-                unmentioned=0 if contact in beat.transferring else child.unmentioned + 1,
+                silent=0 if contact in beat.heard else child.silent + beat.counts,
+                unmentioned=0 if contact in beat.transferring else child.unmentioned + beat.counts,
             )
             state = replace(state, tree=state.tree.set(place, child))
-            if child.silent >= give_up:
+            holds_others_up = len(child.roster) > 1 and min(child.silent * BEAT, now - child.sent) >= reroute
+            if child.silent >= GIVE_UP_BEATS * patience:
                 out.append(Disconnect(contact))
                 state = self._retire(state, place, now, out, ask_again=False)
-            elif child.silent == reroute or child.unmentioned >= FORGOTTEN_BEATS * patience:
+            elif holds_others_up or child.unmentioned >= FORGOTTEN_BEATS * patience:
                 state = self._retire(state, place, now, out)
-        maps_end_soon = map_deadline(self.query, self.began) - now < WARM_UP_SECONDS
-        if self.task and state.map_result is None and state.pending and maps_end_soon:
+        if self.task and state.map_result is None and state.pending:
             out.append(WarmUp(self.query, self.task))
         self._wake_if_due(now, out)
         return replace(self, beats=self.beats + 1)._advance(state, out)
@@ -148,12 +152,29 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
     def wind_up(self, now: float, out: Effects) -> "MapReduceComputation":
         """The query was stopped. Reply soon, but after the children, so that their folds count."""
         deadline = min(self.deadline, now + WIND_UP_SECONDS * (self._height() + 1))
-        hurried = replace(self, deadline=deadline)
+        fold_until = max(self.deadline, self.fold_until) if isinstance(self.parent, int) else -math.inf
+        hurried = replace(self, deadline=deadline, fold_until=fold_until)
         hurried._wake_if_due(now, out)
         return hurried
 
-    def expire(self, out: Effects) -> "MapReduceComputation":
-        return self._reply(replace(self.state, done=True), out)
+    def expire(self, deadline: float, out: Effects) -> "MapReduceComputation":
+        state = self.state
+        if deadline != self.deadline:
+            return self
+        if self.fold_until <= deadline:
+            return self._reply(replace(state, done=True), out)
+        for place, child in state.open_children():
+            state = add_child_result(
+                state, place, [Part(None, fate.missing(_names(child.roster), fate.STOPPED))]
+            )
+        for arc in state.unplanned:
+            state = update_tree(state, arc, (), fate.missing(_names(arc), fate.STOPPED))
+        return replace(self, deadline=self.fold_until)._advance(state, out)
+
+    def held_bytes(self) -> int:
+        return len(self.state.reduce_result or b"") + sum(
+            len(part.value or b"") for part in self.state.unfolded()
+        )
 
     def answered(self) -> int:
         """How many peers of the roster have a value on its way up."""
@@ -167,7 +188,11 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         if state.done:
             return self._reply(state, out)
         if task and part and state.reduce_result is not None:
-            out.append(RunReduce(self.id, self.query, task, state.reduce_result, part, self.deadline))
+            out.append(
+                RunReduce(
+                    self.id, self.query, task, state.reduce_result, part, max(self.deadline, self.fold_until)
+                )
+            )
         return replace(self, state=state)
 
     def _plan(self, state: State, arc: Roster, now: float, out: Effects) -> State:
@@ -252,6 +277,10 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
     def _wake_if_due(self, now: float, out: Effects) -> None:
         if self.deadline - now < 2 * BEAT:
             out.append(Wake(self.id, self.deadline))
+
+
+def _names(roster: Roster) -> list[str]:
+    return [seat.name for seat in roster]
 
 
 def _handed_back(roster: Roster, parts: tuple[Part, ...]) -> Roster | None:

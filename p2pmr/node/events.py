@@ -63,6 +63,8 @@ class Beat(Fact, frozen=True):
 
     heard: Set[Contact] = frozenset()
     transferring: Set[Contact] = frozenset()
+    counts: bool = True
+    """False if the peer was too busy to have listened, so that silence means nothing."""
 
 
 class Received(Fact, frozen=True):
@@ -132,6 +134,7 @@ class TreeGenerated(Fact, frozen=True):
 
 class Woken(Fact, frozen=True):
     computation: int
+    at: float
 
 
 Event = (
@@ -203,7 +206,7 @@ class CancelWork(Fact, frozen=True):
 
 
 class WarmUp(Fact, frozen=True):
-    """Replies wait behind a map that may be killed. Have another process ready to fold them."""
+    """Replies wait behind a map that may yet be killed. Have another process ready to fold them."""
 
     query: Query
     task: Traits

@@ -137,7 +137,7 @@ class Membership(Struct, frozen=True, gc=False):
         membership = replace(
             self, beats=beats, spoke=False, last_heard=beats if beat.heard else self.last_heard
         )
-        if self.unanswered:
+        if self.unanswered and (beat.counts or beat.heard):
             membership = membership._chase(beat, patience, out)
         if beats % PROBE_BEATS == 0:
             membership = membership._probe(beats // PROBE_BEATS, out)._expire(out)
@@ -187,7 +187,7 @@ class Membership(Struct, frozen=True, gc=False):
     def _chase(self, beat: Beat, patience: float, out: Effects) -> "Membership":
         unanswered, dead = {}, []
         for name, before in sorted(self.unanswered.items()):
-            member, beats = self.table.members[name], before + 1
+            member, beats = self.table.members[name], before + beat.counts
             if before >= 0 and member.contact in beat.heard:
                 continue
             if beats >= VERDICT_BEATS * patience:

@@ -68,7 +68,7 @@ def _step_queries(node: Node, event: Event, now: float, out: Effects) -> Queries
         if isinstance(message, Request):
             return queries.serve(sender, message, event.sent, now, out)
         if isinstance(message, Reply):
-            key = message.call.computation
+            key, message = message.call.computation, queries.within_memory(message)
             return queries.update(key, lambda each: each.child_replied(sender, message, now, out), now, out)
         if isinstance(message, Working):
             return queries.children_working(message, now, out)
@@ -88,7 +88,7 @@ def _step_queries(node: Node, event: Event, now: float, out: Effects) -> Queries
     elif isinstance(event, StopAsked):
         return queries.stop(event.ticket, now, out)
     elif isinstance(event, Woken):
-        return queries.update(event.computation, lambda each: each.expire(out), now, out)
+        return queries.update(event.computation, lambda each: each.expire(event.at, out), now, out)
     return None
 
 

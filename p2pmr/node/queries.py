@@ -43,6 +43,10 @@ from p2pmr.values import NONE
 MAX_COMPUTATIONS = 4096
 MAX_QUERY_BYTES = 256 << 20
 """The arguments of all the requests in flight on one peer."""
+MAX_HELD_BYTES = 1 << 30
+"""The values that wait to be folded on one peer."""
+SMALL_BYTES = 64 << 10
+"""What is smaller is bounded by the number of requests, and is not added up."""
 EXPIRE_EVERY_BEATS = 20
 NO_EXEC = "it runs no commands or shipped code, as it was started without --allow-exec"
 
@@ -122,6 +126,24 @@ class Queries(Struct, frozen=True, gc=False):
         own = runs.own_part(self.name, event.outcome)
         kept, waiting = self.runs.finish(event.query_id, self.name, own, event.outcome.used_share)
         return replace(self, runs=kept)._deliver(waiting, now, out)
+
+    def within_memory(self, reply: Reply) -> Reply:
+        if len(reply.parts) == 1 and len(reply.parts[0].value or b"") <= SMALL_BYTES:
+            return reply
+        return replace(reply, parts=tuple(map(self._admit, reply.parts)))
+
+    def _admit(self, part: Part) -> Part:
+        """The part, or if there is no room for its value, the failure of its peers."""
+        size = len(part.value or b"")
+        if (
+            size <= SMALL_BYTES
+            or size + sum(c.held_bytes() for c in self.computations.values()) <= MAX_HELD_BYTES
+        ):
+            return part
+        why = (
+            f"overloaded: {self.name} holds {MAX_HELD_BYTES >> 20} MiB of other values that wait to be folded"
+        )
+        return Part(None, part.coverage.without_value(fate.failed(part.coverage.answered, why)))
 
     def children_working(self, working: Working, now: float, out: Effects) -> "Queries":
         queries = self
@@ -218,7 +240,7 @@ class Queries(Struct, frozen=True, gc=False):
         queries = self
         for key, own in deliveries:
             if each := queries.computations.get(key):
-                queries = queries._store(each.map_finished(own, out), now, out)
+                queries = queries._store(each.map_finished(queries._admit(own), out), now, out)
         return queries
 
     def _start_sweep(self, root: MapReduceComputation, others: Roster, now: float, out: Effects) -> "Queries":
@@ -271,7 +293,7 @@ class Queries(Struct, frozen=True, gc=False):
 
     def _is_full(self, query: bytes, gen_arg: bytes) -> bool:
         size = len(query) + len(gen_arg)
-        if size > MAX_QUERY_BYTES // MAX_COMPUTATIONS:  # small ones are bounded by their number
+        if size > SMALL_BYTES:
             size += sum(
                 len(each.request.query) + len(each.request.gen_arg) for each in self.computations.values()
             )

@@ -16,6 +16,7 @@ from p2pmr.names import KEYWORDS
 from p2pmr.node.table import Member
 
 MAX_NAMES = 100_000
+MAX_CHARS = 128
 MAX_TERMS = 20_000
 MAX_DEPTH = 32
 _TOKEN = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\[\]]*\]|[^\s(),"'])+|\S""")
@@ -145,6 +146,11 @@ def _expand(term: str, room: int) -> list[str]:
     literals, brackets = pieces[::2], [_ranges(piece) for piece in pieces[1::2]]
     if any("[" in literal or "]" in literal for literal in literals):
         raise BadInput(f"unbalanced brackets in the target {term!r}")
+    if (
+        sum(map(len, literals)) + sum(max(max(len(str(r[-1])), w) for r, w in each) for each in brackets)
+        > MAX_CHARS
+    ):
+        raise BadInput(f"a name in the target is longer than {MAX_CHARS} characters")
     if math.prod(sum(len(numbers) for numbers, _ in ranges) for ranges in brackets) > room:
         raise BadInput(f"a target may name at most {MAX_NAMES:,} peers")
     choices = [[str(n).zfill(width) for numbers, width in ranges for n in numbers] for ranges in brackets]

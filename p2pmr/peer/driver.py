@@ -8,6 +8,8 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any, cast
 
+from msgspec.structs import replace
+
 from p2pmr import home
 from p2pmr.errors import BadInput, Error
 from p2pmr.net.links import Links
@@ -45,7 +47,7 @@ class Driver:
         self._loop = asyncio.get_running_loop()
         self._events: deque[Event] = deque()
         self._stepping = self._closed = False
-        self._now = 0.0
+        self._now = self._beat_at = monotonic()
         self._work: dict[str | int, list[Cancel]] = {}
         """How to cancel what is running, by query id for a map and otherwise by computation."""
         self._beat = self._loop.call_later(events.BEAT, self._on_beat)
@@ -95,8 +97,9 @@ class Driver:
             self._cancel(key)
 
     def _on_beat(self) -> None:
+        last, self._beat_at = self._beat_at, monotonic()
         self._beat = self._loop.call_later(events.BEAT, self._on_beat)
-        self.handle(self.links.beat())
+        self.handle(replace(self.links.beat(), counts=self._beat_at - last < 2 * events.BEAT))
 
     def _start(self, work: events.Work) -> None:
         is_map = isinstance(work, events.RunMap)
@@ -131,7 +134,7 @@ class Driver:
 
     def _wake(self, effect: events.Wake) -> None:
         self._loop.call_later(
-            max(0.0, effect.at - monotonic()), self.handle, events.Woken(effect.computation)
+            max(0.0, effect.at - monotonic()), self.handle, events.Woken(effect.computation, effect.at)
         )
 
     def _tell_caller(self, effect: CallerEffect) -> None:

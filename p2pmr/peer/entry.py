@@ -5,12 +5,12 @@ import contextlib
 import itertools
 import os
 import shutil
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from time import monotonic
 
 from msgspec.structs import replace
 
-from p2pmr.errors import BadInput, NotReady, Overloaded, QueryFailed, Refused
+from p2pmr.errors import BadInput, NotReady, Overloaded, QueryFailed, Refused, Unreachable
 from p2pmr.net import asking
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net.asking import Ask, Progress, Stopper, TaskDescription
@@ -32,7 +32,8 @@ from p2pmr.trust.credentials import Credentials
 from p2pmr.trust.roles import Action, Identity, authorize
 
 MAX_CALLERS = 1024
-FORWARD_PATIENCE = 5.0
+FORWARD_PATIENCE = 2.0
+MAX_STAND_INS = 8
 
 
 class Entry:
@@ -43,6 +44,7 @@ class Entry:
         self._watches: set[asyncio.Task[None]] = set()
         self._tickets = itertools.count()
         self._convoy = Convoy()
+        self._with_no_other_entry: set[Stopper] = set()
         self.in_flight = self._bytes_in_flight = 0
 
     async def run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
@@ -51,16 +53,18 @@ class Entry:
         if self.in_flight >= MAX_CALLERS or self._bytes_in_flight + size > MAX_QUERY_BYTES:
             raise Overloaded(f"{self._driver.node.queries.name} has too many queries in flight; try again")
         self.in_flight, self._bytes_in_flight = self.in_flight + 1, self._bytes_in_flight + size
+        if not ask.resumable:
+            self._with_no_other_entry.add(stopper)
         try:
             query = asking.decode_query(ask.query)
             if query.code:
                 _require_operator(ask)
             if executor := self._executor_for(query):
                 return await self._run_here(ask, query, executor, progress, stopper)
-            async with self._peer_with(query.task, ask.forwarded, bool(query.code)) as connection:
-                return await connection.run(Conversation(replace(ask, forwarded=True), progress), stopper)
+            return await self._forward(ask, query, progress, stopper)
         finally:
             self.in_flight, self._bytes_in_flight = self.in_flight - 1, self._bytes_in_flight - size
+            self._with_no_other_entry.discard(stopper)
 
     async def tasks(self, name: str, forwarded: bool) -> Sequence[TaskDescription]:
         named = self._registry.by_name.items()
@@ -68,8 +72,12 @@ class Entry:
         if here or not name:
             return [TaskDescription(task.name, task.version, task.help, task.fields) for task in here]
         self._require_ready()
-        async with self._peer_with(name, forwarded) as connection:
-            reply = await connection.call("Tasks", wire.TasksRequest(name=name, forwarded=True))
+        *first, last = self._stand_ins(name, forwarded)
+        for address in (*first, last):
+            with contextlib.suppress(*([] if address == last else [Unreachable])):
+                async with self._connection(address) as connection:
+                    reply = await connection.call("Tasks", wire.TasksRequest(name=name, forwarded=True))
+                break
         return [asking.task_from_wire(task) for task in reply.tasks]
 
     def members(self, on: str | None, alive_only: bool) -> Sequence[MemberInfo]:
@@ -103,6 +111,11 @@ class Entry:
             watching.cancel()
             raise BadInput(f"duplicate task name {name!r}: the peer has it from {other.task.origin}")
         registry.add(handler)
+
+    def hurry(self) -> None:
+        """The peer is about to go. Callers that cannot move to another get what is folded so far."""
+        for stopper in list(self._with_no_other_entry):
+            stopper.stop()
 
     def close(self) -> None:
         for watching in self._watches:
@@ -165,7 +178,7 @@ class Entry:
     async def _fold(
         self, ask: Ask, task: events.Traits, progress: Progress | None, stopper: Stopper
     ) -> events.Answer:
-        if stopper.stopped:
+        if stopper.stopped and not ask.resumed:
             raise QueryFailed("the query was stopped before it began")
         driver, ticket = self._driver, next(self._tickets)
         future: asyncio.Future[events.Answer] = asyncio.get_running_loop().create_future()
@@ -188,11 +201,27 @@ class Entry:
         finally:
             del driver.callers[ticket]
 
-    @contextlib.asynccontextmanager
-    async def _peer_with(
-        self, task: str, forwarded: bool, shipped: bool = False
-    ) -> AsyncIterator[AsyncConnection]:
-        """This peer could not fold a task that it lacks, so one that has it stands in as the entry."""
+    async def _forward(self, ask: Ask, query: Query, progress: Progress | None, stopper: Stopper) -> Result:
+        addresses, resumed = self._stand_ins(query.task, ask.forwarded, bool(query.code)), ask.resumed
+        while True:
+            address = addresses.pop(0)
+            passed_on = replace(
+                ask, forwarded=True, resumed=resumed, resumable=ask.resumable or bool(addresses)
+            )
+            conversation = Conversation(passed_on, progress)
+            try:
+                async with self._connection(address) as connection:
+                    return await connection.run(conversation, stopper, cancel_stops=not ask.resumable)
+            except Unreachable:
+                if not addresses or monotonic() >= ask.began + ask.timeout:
+                    raise
+                resumed |= conversation.asked
+
+    def _connection(self, address: str) -> contextlib.aclosing[AsyncConnection]:
+        return contextlib.aclosing(AsyncConnection(address, self._credentials, FORWARD_PATIENCE))
+
+    def _stand_ins(self, task: str, forwarded: bool, shipped: bool = False) -> list[str]:
+        """This peer could not fold a task that it lacks, so one that has it is the entry instead."""
         membership = self._driver.node.membership
         live = [
             member for member in membership.table.walk(membership.me.name) if member.status is Status.ALIVE
@@ -205,11 +234,7 @@ class Entry:
             raise catalog.unknown_task(
                 task, {*self._registry.by_name, *(t for m in live for t in m.tasks)} - {task}
             )
-        connection = AsyncConnection(holders[0].address, self._credentials, FORWARD_PATIENCE)
-        try:
-            yield connection
-        finally:
-            await connection.close()
+        return [member.address for member in holders[:MAX_STAND_INS]]
 
     def _require_ready(self) -> None:
         error: NotReady | None = self._driver.node.not_ready()

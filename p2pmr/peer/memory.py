@@ -1,5 +1,6 @@
 """The table that a peer keeps on disk, so that after a restart it still knows whom to expect."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -12,20 +13,26 @@ from p2pmr.node.table import Member, Table
 FORMAT = 1
 
 
+class _Stored(msgspec.Struct):
+    members: tuple[Member, ...] = ()
+    seeds: tuple[str, ...] = ()
+
+
 def path_for(name: str) -> Path:
     return home.folder() / "peers" / f"{quote(name, safe='')[:200]}.json"
 
 
-def load(path: Path) -> Table:
-    record = home.read_record(path, FORMAT) or {"members": []}
+def load(path: Path, seeds: Sequence[str]) -> Table:
+    """Nothing, if the peer is now told to join somewhere new: its memory would make one pool of two."""
     try:
-        return Table().put(Table().news_in(msgspec.convert(record.get("members"), list[Member])))
+        stored = msgspec.convert(home.read_record(path, FORMAT) or {}, _Stored)
     except msgspec.ValidationError:
         raise BadInput(f"{path} is damaged; restore or remove it") from None
+    familiar = {*stored.seeds, *(member.address for member in stored.members)}
+    return Table() if seeds and familiar.isdisjoint(seeds) else Table().put(Table().news_in(stored.members))
 
 
-def save(path: Path, table: Table) -> None:
+def save(path: Path, table: Table, seeds: Sequence[str]) -> None:
     home.make_private(path.parent)
-    home.write_record(
-        path, FORMAT, {"members": msgspec.to_builtins([table.members[name] for name in table.ring])}
-    )
+    stored = _Stored(tuple(table.members[name] for name in table.ring), tuple(seeds))
+    home.write_record(path, FORMAT, msgspec.to_builtins(stored))

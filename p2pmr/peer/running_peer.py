@@ -22,6 +22,7 @@ from p2pmr.trust import credentials
 
 DRAIN_SECONDS = 5.0
 """How long a leaving peer goes on with the queries that it has."""
+HURRY_SECONDS = 2.0
 FLUSH_SECONDS = 1.0
 SAVE_SECONDS = 0.5
 """The least time between two saves of the table."""
@@ -36,7 +37,8 @@ class RunningPeer:
         self.name = settings.name_at(self._server.port)
         self.address = str(settings.address(self._server.port))
         self._memory = memory.path_for(self.name) if settings.remembers else None
-        self._saved = memory.load(self._memory) if self._memory else Table()
+        self._seeds = tuple(map(str, settings.seeds))
+        self._saved = memory.load(self._memory, self._seeds) if self._memory else Table()
         tags = tuple(sorted(settings.tags.items()))
         me = Member(
             self.name,
@@ -47,7 +49,7 @@ class RunningPeer:
             allows_exec=settings.allow_exec,
         )
         expiry = None if settings.forget_after is None else round(settings.forget_after / events.BEAT)
-        membership = Membership(me, self._saved, tuple(map(str, settings.seeds)), forget_after_beats=expiry)
+        membership = Membership(me, self._saved, self._seeds, forget_after_beats=expiry)
         node = Node(membership, Queries.of(me, monotonic(), settings.fanout), patience=settings.patience)
         host = Host(self.name, self.address, dict(tags), settings.access, settings.fanout)
         installed = self._memory and self._memory.parent.with_name("installed") / self._memory.name
@@ -72,9 +74,9 @@ class RunningPeer:
         """Tell the pool, finish the queries in flight, and stop."""
         self.driver.handle(events.LeaveAsked())
         await self._server.set_ready(False)
-        deadline = monotonic() + DRAIN_SECONDS
-        while (self.driver.node.queries.computations or self._entry.in_flight) and monotonic() < deadline:
-            await asyncio.sleep(0.02)
+        await self._drain(DRAIN_SECONDS)
+        self._entry.hurry()
+        await self._drain(HURRY_SECONDS)
         if self._upkeep:
             self._upkeep.cancel()
             await asyncio.wait([self._upkeep])
@@ -84,6 +86,11 @@ class RunningPeer:
         await self.driver.links.close(FLUSH_SECONDS)
         await self._server.stop(FLUSH_SECONDS / 4)
         self.ended.set()
+
+    async def _drain(self, seconds: float) -> None:
+        deadline = monotonic() + seconds
+        while (self.driver.node.queries.computations or self._entry.in_flight) and monotonic() < deadline:
+            await asyncio.sleep(0.02)
 
     def end_work(self) -> None:
         self.driver.close()
@@ -115,6 +122,6 @@ class RunningPeer:
         if self._memory and table is not self._saved:
             self._saved = table
             try:
-                await asyncio.to_thread(memory.save, self._memory, table)
+                await asyncio.to_thread(memory.save, self._memory, table, self._seeds)
             except Error as error:
                 _log.warning("%s", error)

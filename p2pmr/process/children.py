@@ -134,6 +134,5 @@ class Forks:
 def kill_group_on_close(pipe: int, group: int) -> None:
     """Have the kernel kill `group`, even a frozen or spinning one, once the pipe's other end closes."""
     fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
-    if sys.platform == "linux":
-        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)

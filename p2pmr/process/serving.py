@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -29,7 +30,9 @@ def serve(prepare: Callable[[bytes], Callable[[bytes], bytes]]) -> None:
                 break
             with contextlib.suppress(OSError, ValueError):
                 sys.stdout.flush()
-            parent.send((RETIRES if _peak_kib() > limit or _many_files_open() else STAYS) + reply)
+            signal.alarm(0)
+            leaked = _peak_kib() > limit or _many_files_open() or _has_children()
+            parent.send((RETIRES if leaked else STAYS) + reply)
     os._exit(0)  # threads that a call left behind must not keep the process
 
 
@@ -42,5 +45,13 @@ def _many_files_open() -> bool:
     return lowest_free > MAX_OPEN_FILES
 
 
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
 def _peak_kib() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (10 if sys.platform == "darwin" else 0)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

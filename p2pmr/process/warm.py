@@ -72,7 +72,7 @@ class WarmPool:
         spare = next((worker for worker in self._workers if worker.job is None), None)
         if spare:
             spare.since = monotonic()
-        elif len(self._workers) < MAX_CHILDREN + URGENT_CHILDREN:
+        elif len(self._workers) < MAX_CHILDREN + URGENT_CHILDREN and self._all_stuck():
             self._spawn()
 
     def _tend(self) -> None:
@@ -112,12 +112,15 @@ class WarmPool:
         return sum(worker.job is not None for worker in self._workers) < MAX_CHILDREN
 
     def _grow(self) -> None:
-        self._growth, now, size = None, monotonic(), len(self._workers)
-        if self._queue and all(worker.is_stuck(now) for worker in self._workers):
+        self._growth, size = None, len(self._workers)
+        if self._queue and self._all_stuck():
             room = MAX_CHILDREN + URGENT_CHILDREN * self._queue[0].urgent - size
             for _ in range(min(len(self._queue), max(size, 1), room)):
                 self._spawn()
         self._dispatch()
+
+    def _all_stuck(self) -> bool:
+        return all(worker.is_stuck(monotonic()) for worker in self._workers)
 
     def _spawn(self) -> None:
         try:
@@ -148,8 +151,11 @@ class WarmPool:
         self._dispatch()
 
     def _expire(self, job: Job) -> None:
+        crowded_out = job.worker is None and len(self._workers) >= MAX_CHILDREN
         self.cancel(job)
-        job.done(None)
+        job.done(
+            Crash(f"never started: all {MAX_CHILDREN} were busy with other queries") if crowded_out else None
+        )
 
     def _settle(self, job: Job) -> None:
         if job.timer:

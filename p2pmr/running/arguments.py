@@ -1,6 +1,8 @@
 """A task's `Args`: what its fields are, and how a caller's `map_arg` becomes one."""
 
 import dataclasses
+import pathlib
+import typing
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -36,7 +38,10 @@ def build(declared: Any, given: Any) -> Any:
     if unknown := [key for key in given if key not in names]:
         raise BadInput(f"unknown argument {unknown[0]!r}; the task takes: {', '.join(names) or 'none'}")
     if absent := [field.name for field in known if field.required and field.name not in given]:
-        raise BadInput(f"missing argument {absent[0]!r}")
+        after_list = any(field.many for field in known[: names.index(absent[0])])
+        raise BadInput(
+            f"missing argument {absent[0]!r}" + f"; on the command line, use --{absent[0]}" * after_list
+        )
     given = {
         **given,
         **{f.name: [given[f.name]] for f in known if f.many and isinstance(given.get(f.name), str)},
@@ -45,7 +50,7 @@ def build(declared: Any, given: Any) -> Any:
     if isinstance(record, inspect.NamedTupleType):
         given = [given.get(field.name, field.default) for field in record.fields]
     try:
-        return msgspec.convert(given, record.cls)
+        return msgspec.convert(given, record.cls, dec_hook=_path_from_text)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise BadInput(f"bad argument: {str(error).replace('`$.', '`')}") from None
 
@@ -68,11 +73,29 @@ def paths_in(declared: Any, args: Any) -> list[list[str]]:
     return [paths for paths in found if paths]
 
 
+def _path_from_text(kind: Any, given: Any) -> Any:
+    return (
+        kind(given)
+        if isinstance(given, str) and isinstance(kind, type) and issubclass(kind, pathlib.PurePath)
+        else given
+    )
+
+
 @cache
 def _record(declared: Any) -> Any:
     record = inspect.type_info(declared)
     if isinstance(record, inspect.CustomType):  # a plain class with annotations
-        record = inspect.type_info(dataclasses.dataclass(declared, kw_only=True))
+        for base in reversed(declared.__mro__[:-1]):
+            dataclasses.dataclass(base, kw_only=True)
+        record = inspect.type_info(declared)
+    names = {field.name for field in getattr(record, "fields", ())} | set(typing.get_type_hints(declared))
+    for name, default in vars(declared).items():
+        if (
+            name not in names
+            and not name.startswith("_")
+            and isinstance(default, str | int | float | list | None)
+        ):
+            raise TypeError(f"{name} has no annotation")
     return record
 
 
@@ -94,6 +117,8 @@ def _field(field: inspect.Field) -> Field:
     elif isinstance(kind, inspect.EnumType):
         choices = [member.value for member in kind.cls]
     textual = bool(choices) and all(isinstance(choice, str) for choice in choices)
+    if isinstance(kind, inspect.CustomType) and issubclass(kind.cls, pathlib.PurePath):
+        kind = inspect.StrType()
     return Field(
         name=field.encode_name,
         kind="str" if textual else _KINDS.get(type(kind), "json"),

@@ -3,7 +3,7 @@
 import inspect
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import msgspec
@@ -43,7 +43,8 @@ def describe(
         asynchronous = {method for method in METHODS if inspect.iscoroutinefunction(getattr(cls, method))}
         if others := sorted(asynchronous - {"map"}):
             raise BadInput(f"only map may be async, not {others[0]}")
-        inline = METHODS if cls.inline is True else frozenset(cls.inline or (METHODS if asynchronous else ()))
+        chosen = cls.inline or (METHODS if asynchronous else ())
+        inline = frozenset(chosen) if isinstance(chosen, Collection) else METHODS
         if not inline <= METHODS:
             raise BadInput(f"inline must be True, False or a set of: {', '.join(sorted(METHODS))}")
         fields = None if cls.Args is None else arguments.fields(cls.Args)

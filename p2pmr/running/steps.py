@@ -1,9 +1,12 @@
 """Between the node and task code: the call for each effect, the event for each return, and the last step."""
 
+from collections import defaultdict
+
 from msgspec.structs import replace
 
 from p2pmr import values
 from p2pmr.errors import QueryFailed
+from p2pmr.names import fold
 from p2pmr.node import events
 from p2pmr.node.coverage import Coverage
 from p2pmr.node.events import Event, Outcome, Traits, Work
@@ -44,14 +47,14 @@ def event_for(work: Work, call: Call, returned: Returned, peer: str) -> Event:
     if isinstance(work, events.RunReduce):
         return events.ReduceFinished(work.computation, Outcome(returned.value, error, returned.final))
     if returned.value is None and not error:
-        return events.Woken(work.computation)
+        return events.Woken(work.computation, work.deadline)
     return events.TreeGenerated(work.computation, work.arc, returned.routes, error)
 
 
 def last_step(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Returned:
     """The call that gives the value in the form that `call` asks for; or if none is needed, that value."""
     if answer.abort:
-        raise QueryFailed(answer.abort)
+        raise QueryFailed(answer.abort + _absent(answer))
     value, edges = answer.part.value, answer.part.coverage.edges
     failures = _failures(answer.unhandled) if "on_error" in task.overrides else ()
     steps = task.overrides & ({"finish", "render"} if call.form is Form.RENDERED else {"finish"})
@@ -66,7 +69,9 @@ def last_step(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Retur
 
 def result_of(answer: events.Answer, finished: Returned, elapsed: float) -> Result:
     if finished.value is None:
-        raise QueryFailed(f"the last step failed: {finished.error or 'out of time; raise the timeout'}")
+        raise QueryFailed(
+            f"the last step failed: {finished.error or 'out of time; raise the timeout'}{_absent(answer)}"
+        )
     coverage = answer.part.coverage
     return Result(
         answered=len(coverage.answered),
@@ -78,6 +83,14 @@ def result_of(answer: events.Answer, finished: Returned, elapsed: float) -> Resu
         elapsed=elapsed,
         data=finished.value,
     )
+
+
+def _absent(answer: events.Answer) -> str:
+    """A query that fails has no result, so its error says who was not in the fold, and why."""
+    by_reason = defaultdict(list)
+    for name, why, _ in _failures(answer.part.coverage):
+        by_reason[why].append(name)
+    return "".join(f"\n{fold(names)}: {why}" for why, names in list(by_reason.items())[:5])
 
 
 def _failures(coverage: Coverage) -> tuple[tuple[str, str, bool], ...]:

@@ -178,7 +178,7 @@ class World:
                 finished, seconds = self.work.perform(name, effect)
                 self.after(seconds, self.tell, process, finished)
             case events.Wake(computation, at):
-                self.after(at - process.clock - self.now, self.tell, process, events.Woken(computation))
+                self.after(at - process.clock - self.now, self.tell, process, events.Woken(computation, at))
             case events.Quit():
                 self.kill(process)
 
