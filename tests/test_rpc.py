@@ -83,7 +83,7 @@ def test_start(channel):
         ({"task_name": "echo", "map_arg_json": "{"}, "INVALID_ARGUMENT"),
         ({"task_name": "echo", "map_arg_json": "[" * 200 + "]" * 200}, "INVALID_ARGUMENT"),
         ({"task_name": "count", "timeout": float("nan")}, "INVALID_ARGUMENT"),
-        ({"task_name": "count", "on": "é" * 50_000}, "FAILED_PRECONDITION"),
+        ({"task_name": "count", "on": "tag=" + "é" * 50_000}, "FAILED_PRECONDITION"),
     ],
 )
 def test_status_codes(channel, request_, code):
