@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
@@ -36,6 +37,8 @@ class Grep(p2pmr.Task):
         paths: p2pmr.Paths
         ignore_case: Annotated[bool, msgspec.Meta(description="Match upper and lower case alike.")] = False
         fixed_strings: Annotated[bool, msgspec.Meta(description="The pattern is plain text.")] = False
+        count: Annotated[bool, msgspec.Meta(description="Only count the matching lines.")] = False
+        first: Annotated[bool, msgspec.Meta(description="Stop every peer at the first match on any.")] = False
         limit: Annotated[int, msgspec.Meta(ge=0, le=MAX_LIMIT, description="The most lines to return.")] = (
             1000
         )
@@ -43,9 +46,13 @@ class Grep(p2pmr.Task):
 
         def __post_init__(self) -> None:
             codec_name(self.encoding)
+            if self.first and self.count:
+                raise p2pmr.BadInput("--first stops before the lines are counted, so it takes no --count")
+            if self.first or self.count:
+                self.limit = int(self.first)
             _compile(self.pattern, self.ignore_case, self.fixed_strings)
 
-    def map(self, ctx: p2pmr.Context) -> dict[str, Any]:
+    def map(self, ctx: p2pmr.Context) -> dict[str, Any] | p2pmr.Done:
         from p2pmr.builtin.matching import matching_rows
 
         args = ctx.map_arg
@@ -62,6 +69,8 @@ class Grep(p2pmr.Task):
                     yield [path, start, ctx.peer.name, rank, text]
 
         blocks = ctx.reader.blocks(args.paths, args.encoding)
+        if args.first and (first := list(islice(matches(), 1))):
+            return p2pmr.Done({"count": 1, "matches": first})
         first = _first(matches(), args.limit)
         count += sum(len(matching_rows(block.text, pattern)) for block in blocks)
         return {"count": count, "matches": first}
@@ -75,14 +84,21 @@ class Grep(p2pmr.Task):
             {"peer": peer, "path": path, "text": text.decode(errors="surrogateescape")}
             for path, _, peer, _, text in acc["matches"]
         ]
-        return {"count": acc["count"], "matches": matches, "truncated": len(matches) < acc["count"]}
+        if ctx.map_arg.first:
+            return {"count": len(matches), "matches": matches, "truncated": bool(matches), "only": "first"}
+        value = {"count": acc["count"], "matches": matches, "truncated": len(matches) < acc["count"]}
+        return value | {"only": "count"} if ctx.map_arg.count else value
 
     def render(self, value: dict[str, Any]) -> p2pmr.Table | str:
+        if value.get("only") == "count":
+            return str(value["count"])
         if not value["count"]:
             return "No line matches."
         rows = [[match["peer"], match["path"], match["text"]] for match in value["matches"]]
         note = "1 line matches." if value["count"] == 1 else f"{value['count']:,} lines match."
-        if value["truncated"]:
+        if value.get("only") == "first":
+            note = "Stopped at the first match; there may be more."
+        elif value["truncated"]:
             note += f" The first {len(rows):,} are shown; see --limit."
         return p2pmr.Table(["peer", "path", "text"], rows, note)
 

@@ -20,7 +20,7 @@ def check(pattern: ere.Pattern) -> None:
 
 def matching_rows(text: bytes, pattern: ere.Pattern) -> npt.NDArray[np.intp]:
     """The numbers, from 0, of the matching lines of `text`, each of which ends in a line feed."""
-    text = _with_strays_as_characters(text)
+    text = with_strays_as_characters(text)
     if not _matches(one_value(text).view(pa.string()), pattern.rough)[0]:
         return np.empty(0, np.intp)
     lines = split_lines(text).view(pa.string())
@@ -60,7 +60,7 @@ def _matches(lines: pa.Array, expression: str) -> npt.NDArray[np.bool_]:
     return np.asarray(pc.match_substring_regex(lines, expression).to_numpy(zero_copy_only=False))
 
 
-def _with_strays_as_characters(text: bytes) -> bytes:
+def with_strays_as_characters(text: bytes) -> bytes:
     try:
         one_value(text).cast(pa.string())
     except pa.ArrowInvalid:

@@ -1,0 +1,194 @@
+"""`facts` and `find`: what the peers' machines have."""
+
+import os
+import re
+import time
+from collections import Counter
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+import p2pmr
+from p2pmr.builtin import conditions
+
+SIZES = ("memory", "memory_free", "swap_used", "disk", "disk_free")
+NUMBERS = ("cpus", "load", "load_per_cpu", *SIZES, "memory_used_percent", "disk_used_percent", "uptime_days")
+TEXTS = ("os", "kernel", "arch", "python")
+
+Mount = Annotated[str, Meta(description="The mount point whose disk is measured.")]
+Found = dict[str, Any]
+
+
+def measure(mount: str) -> dict[str, Any]:
+    import platform
+
+    import psutil
+
+    # Any other path would tell a caller what exists outside the peer's --data-dir.
+    if mount != "/" and os.path.normpath(mount) not in {p.mountpoint for p in psutil.disk_partitions(True)}:
+        raise p2pmr.BadInput(f"{mount} is not a mount point")
+    memory, disk, load = psutil.virtual_memory(), psutil.disk_usage(mount), os.getloadavg()[0]
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        system = platform.freedesktop_os_release()["PRETTY_NAME"]
+    except OSError:
+        system = platform.system()
+    return {
+        "cpus": cpus,
+        "load": round(load, 2),
+        "load_per_cpu": round(load / (os.cpu_count() or 1), 2),
+        "memory": memory.total,
+        "memory_free": memory.available,
+        "swap_used": psutil.swap_memory().used,
+        "disk": disk.total,
+        "disk_free": disk.free,
+        "memory_used_percent": memory.percent,
+        "disk_used_percent": disk.percent,
+        "uptime_days": round((time.time() - psutil.boot_time()) / 86400, 2),
+        "os": system,
+        "kernel": platform.release(),
+        "arch": platform.machine(),
+        "python": platform.python_version(),
+    }
+
+
+class Facts(p2pmr.Task):
+    """Summarise the peers' CPUs, memory, disk, load and operating systems."""
+
+    name = "facts"
+    version = "1"
+    inline = frozenset({"reduce", "finish", "render"})
+
+    class Args(msgspec.Struct, forbid_unknown_fields=True):
+        mount: Mount = "/"
+
+    def map(self, ctx: p2pmr.Context) -> dict[str, Any]:
+        facts, peer = measure(ctx.map_arg.mount), ctx.peer.name
+        summary: dict[str, Any] = {"peers": 1} | {name: {facts[name]: 1} for name in TEXTS}
+        for name in NUMBERS:  # whole hundredths add up the same in any order
+            summary[name] = [[facts[name], peer], [facts[name], peer], round(facts[name] * 100)]
+        return summary
+
+    def reduce(self, ctx: p2pmr.Context, acc: dict[str, Any], value: dict[str, Any]) -> dict[str, Any]:
+        acc["peers"] += value["peers"]
+        for name in NUMBERS:
+            least, most, hundredths = zip(acc[name], value[name], strict=True)
+            acc[name] = [min(least), max(most), sum(hundredths)]
+        for name in TEXTS:
+            acc[name] = dict(Counter(acc[name]) + Counter(value[name]))
+        return acc
+
+    def finish(self, ctx: p2pmr.Context, acc: dict[str, Any]) -> dict[str, Any]:
+        for name in NUMBERS:
+            (least, least_peer), (most, most_peer), hundredths = acc[name]
+            acc[name] = {"min": least, "min_peer": least_peer, "max": most, "max_peer": most_peer}
+            acc[name]["mean"] = hundredths / (100 * acc["peers"])
+            if name in ("cpus", *SIZES):
+                acc[name]["total"] = hundredths // 100
+        for name in TEXTS:
+            acc[name] = dict(sorted(acc[name].items(), key=lambda item: (-item[1], item[0])))
+        return acc
+
+    def render(self, value: dict[str, Any]) -> p2pmr.Table:
+        rows = []
+        for name in NUMBERS:
+            fact = value[name]
+            least, mean, most, total = (
+                _shown(name, fact.get(key)) for key in ("min", "mean", "max", "total")
+            )
+            if least != most:
+                least, most = f"{least} ({fact['min_peer']})", f"{most} ({fact['max_peer']})"
+            rows.append([name, least, mean, most, total])
+        width = max(map(len, NUMBERS))
+        rows += [[f"{name:{width}}", text, f"on {n}"] for name in TEXTS for text, n in value[name].items()]
+        return p2pmr.Table(["fact", "min", "mean", "max", "total"], rows)
+
+
+class Find(p2pmr.Task):
+    """Find peers whose machines meet conditions, as in: find 'memory_free>=4GiB' --limit 3
+
+    With --limit alone, the first peers to answer are taken and the query stops early.
+    With --most or --least, every peer is asked and the best are taken.
+    """
+
+    name = "find"
+    version = "1"
+    inline = frozenset({"finish", "render"})
+
+    class Args(msgspec.Struct, forbid_unknown_fields=True):
+        where: Annotated[
+            list[str],
+            Meta(description=f"A condition on one of: {', '.join([*NUMBERS, *TEXTS])}, name, tags.KEY."),
+        ] = []
+        limit: Annotated[int, Meta(ge=1, description="The most peers to return. All by default.")] | None = (
+            None
+        )
+        most: Annotated[str | None, Meta(description="Put the peers with most of this fact first.")] = None
+        least: Annotated[str | None, Meta(description="Put the peers with least of this fact first.")] = None
+        mount: Mount = "/"
+
+        def __post_init__(self) -> None:
+            if self.most and self.least:
+                raise p2pmr.BadInput("give --most or --least, not both")
+            if (ranked := self.most or self.least) not in (None, *NUMBERS):
+                raise p2pmr.BadInput(f"cannot rank by {ranked!r}; the numbers are: {', '.join(NUMBERS)}")
+            for condition in map(conditions.parse, self.where):
+                _check(condition)
+
+    def map(self, ctx: p2pmr.Context) -> list[Found] | p2pmr.Done:
+        found = ctx.peer._asdict() | measure(ctx.map_arg.mount)
+        wanted = all(_holds(conditions.parse(text), found) for text in ctx.map_arg.where)
+        return _best([found] if wanted else [], ctx.map_arg)
+
+    def reduce(self, ctx: p2pmr.Context, acc: list[Found], value: list[Found]) -> list[Found] | p2pmr.Done:
+        return _best(acc + value, ctx.map_arg)
+
+    def render(self, value: list[Found]) -> p2pmr.Table | str:
+        if not value:
+            return "No peer meets the conditions."
+        names = ["name", "address", "cpus", "load", "memory_free", "disk_free", "os"]
+        return p2pmr.Table(names, [[_shown(name, found[name]) for name in names] for found in value])
+
+
+def _best(found: list[Found], args: Find.Args) -> list[Found] | p2pmr.Done:
+    ranked = args.most or args.least
+    sign: Literal[1, -1] = -1 if args.most else 1
+    found.sort(key=lambda peer: (sign * peer[ranked] if ranked else 0, len(peer["name"]), peer["name"]))
+    found = found[: args.limit]
+    return p2pmr.Done(found) if len(found) == args.limit and not ranked else found
+
+
+def _check(condition: conditions.Condition) -> None:
+    field = condition.field
+    if field not in (*NUMBERS, *TEXTS, "name") and not field.startswith("tags."):
+        raise p2pmr.BadInput(f"no fact {field!r}; there are: {', '.join([*NUMBERS, *TEXTS])}, name, tags.KEY")
+    if field in (*TEXTS, "name") and condition.test in conditions.ORDERINGS:
+        raise p2pmr.BadInput(f"{field} is text: compare it with =, != or ~")
+    if field in NUMBERS and condition.test == "=" and not re.fullmatch(conditions.NUMBER, condition.text):
+        raise p2pmr.BadInput(f"{field} equals a plain number only; for a size, use >= or <=")
+    if condition.test == "~":
+        try:
+            re.compile(condition.text)
+        except re.error as error:
+            raise p2pmr.BadInput(f"bad pattern {condition.text!r}: {error}") from None
+
+
+def _holds(condition: conditions.Condition, found: Found) -> bool:
+    field, test = condition.field, condition.test
+    fact = found[field] if field in found else found["tags"].get(field.removeprefix("tags."), "")
+    if test in conditions.ORDERINGS:
+        is_number = re.fullmatch(conditions.NUMBER, str(fact))
+        return bool(is_number and conditions.ORDERINGS[test](float(fact), condition.number))
+    if test == "~":
+        return bool(re.search(condition.text, str(fact))) != condition.negated
+    return bool(fact == (float(condition.text) if field in NUMBERS else condition.text)) != condition.negated
+
+
+def _shown(name: str, fact: Any) -> str:
+    if fact is None or isinstance(fact, str):
+        return fact or ""
+    if name not in SIZES:
+        return f"{round(fact, 2):g}"
+    power = min(5, max(0, int(fact).bit_length() - 1) // 10)
+    return f"{fact / 1024**power:.1f} {' KMGTP'[power]}iB" if power else f"{fact:.0f} B"

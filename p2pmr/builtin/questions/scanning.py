@@ -1,0 +1,229 @@
+"""From files to the values that a question is about, with an account of every line that gave none."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from p2pmr.builtin import conditions
+from p2pmr.builtin.matching import with_strays_as_characters
+from p2pmr.builtin.questions import tables, times
+from p2pmr.builtin.questions.question import WHOLE_LINE, Selection, Tally, is_position
+from p2pmr.builtin.questions.records import (
+    ACCESS_FIELDS,
+    AccessLog,
+    JsonLines,
+    Mask,
+    Records,
+    Rows,
+    Words,
+    array_of,
+    mask_of,
+    texts_of,
+)
+from p2pmr.errors import BadInput
+from p2pmr.files import Reader, codec_name
+
+THE_VALUE = ""
+EXAMPLE_CHARACTERS = 200
+
+_TABLE_NAME = re.compile(r"\.[ct]sv(\.\w+){0,2}$", re.IGNORECASE)
+_PATTERN_TOKEN = re.compile(
+    r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\\.|\[:.*?:\]|[^]])*\]|(?P<opens>\((?:\?P?<(?P<name>\w+)>|(?!\?)))",
+    re.DOTALL,
+)
+
+
+class Picked(NamedTuple):
+    path: str
+    values: pa.Array
+    """Strings, or for a numeric question finite doubles."""
+
+
+def check(args: Selection) -> None:
+    """Raise BadInput for what no line could satisfy."""
+    patterns = [each.text for each in args.conditions() if each.test == "~"]
+    for pattern in [*patterns, *filter(None, [args.regex])]:
+        try:
+            pc.match_substring_regex(pa.array([""]), _encoded(pattern))
+        except pa.ArrowInvalid as error:
+            raise BadInput(f"bad pattern {pattern!r}: {str(error).partition(': ')[2]}") from None
+    names = _names(args)
+    named = [name for name in names if not is_position(name)]
+    if args.format in (None, "words") and named:
+        raise BadInput(
+            f"no field {named[0]!r}: use a column's number or a group of --regex, or give --format csv, "
+            "json or access"
+        )
+    if args.format == "access" and (unknown := [name for name in names if name not in ACCESS_FIELDS]):
+        raise BadInput(f"an access log has no field {unknown[0]!r}; it has: {', '.join(ACCESS_FIELDS)}")
+    if args.format == "csv" and named and args.header is False:
+        raise BadInput(f"with --no-header, {named[0]!r} must be a column's number")
+    if args.format == "csv" and not named and args.header is None:
+        raise BadInput("the first row of a CSV file may be data or a header: give --header or --no-header")
+
+
+def _names(args: Selection) -> list[str]:
+    """The fields that the lines' format must provide."""
+    others = {THE_VALUE, *(_groups(args.regex)[1] if args.regex else ())}
+    asked = [*(each.field for each in args.conditions()), args.time_field() or THE_VALUE]
+    names = [args.picked(), *(name for name in asked if name not in others)]
+    return [name for name in names if name != WHOLE_LINE]
+
+
+@lru_cache(maxsize=8)
+def _groups(pattern: str) -> tuple[bytes, dict[str, int]]:
+    """`pattern` with a name for each group, as Arrow demands, and the places of the names that it had."""
+    places: dict[str, int] = {}
+    count = 0
+
+    def rename(match: re.Match[str]) -> str:
+        nonlocal count
+        if not match["opens"]:
+            return match[0]
+        if match["name"]:
+            places[match["name"]] = count
+        count += 1
+        return f"(?P<g{count}>"
+
+    renamed = _PATTERN_TOKEN.sub(rename, pattern)
+    return _encoded(renamed if count else f"(?P<all>{pattern})"), places
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+class Scan:
+    """One peer's pass over its files. A line is judged by format, conditions, time and value, in turn."""
+
+    def __init__(self, args: Selection, now: float, numeric: bool, max_value_bytes: int | None) -> None:
+        self._args, self._numeric, self._max_value_bytes = args, numeric, max_value_bytes
+        self._conditions, self._names = args.conditions(), _names(args)
+        self._window, self._zone = args.window(now), times.zone_named(args.zone)
+        self.tally = Tally()
+
+    def read(self, reader: Reader) -> Iterator[Picked]:
+        args = self._args
+        # A CSV file must go whole to one peer, as a file in another encoding does. ASCII passes every byte.
+        encoding = "ascii" if args.format == "csv" and codec_name(args.encoding) == "utf-8" else args.encoding
+        for path, parts in groupby(_parts(reader, args.paths, encoding), key=lambda part: part[0]):
+            written = os.path.getmtime(path) if args.is_timed() else 0.0
+            for records in self._records(path, (text for _, text in parts)):
+                yield Picked(path, self._pick(records, written))
+
+    def _records(self, path: str, texts: Iterator[bytes]) -> Iterator[Records]:
+        format = self._args.format
+        if format == "csv":
+            return tables.read(path, texts, self._args, self._names)
+        if format is None and self._names and _TABLE_NAME.search(path):
+            raise BadInput(f"{path} is named like a table: give --header or --no-header, or --format words")
+        if format in ("json", "access"):
+            return map(JsonLines if format == "json" else AccessLog, texts)
+        return map(Words if self._names else Records, texts)
+
+    def _pick(self, records: Records, written: float) -> pa.Array:
+        rows = records.rows()
+        rows = self._without(records, rows, records.malformed(rows), "malformed")
+        rows = self._meeting_conditions(records, rows)
+        if self._args.is_timed():
+            rows = self._in_window(records, rows, written)
+        values = self._field(records, THE_VALUE, rows)
+        lengths = pc.binary_length(values).fill_null(0).to_numpy()
+        faults = {"no_field": lengths == 0}
+        if self._numeric:
+            numbers = _numbers(values)
+            values, faults["not_number"] = pa.array(numbers), np.isnan(numbers) & (lengths > 0)
+        if self._max_value_bytes:
+            faults["too_long"] = lengths > self._max_value_bytes
+        for kind, faulty in faults.items():
+            self._without(records, rows, faulty, kind)
+        usable = ~np.logical_or.reduce(list(faults.values()))
+        values = values if usable.all() else values.filter(usable)
+        self.tally.add("used", len(values))
+        return values
+
+    def _meeting_conditions(self, records: Records, rows: Rows) -> Rows:
+        """A line that fails one condition is filtered out, even if another cannot be tested on it."""
+        if not self._conditions:
+            return rows
+        absent = not_number = np.zeros(len(rows), bool)
+        for condition in self._conditions:
+            texts = self._field(records, condition.field, rows)
+            is_absent = mask_of(texts.is_null())
+            holds, untestable = _test(condition, texts)
+            kept = holds | untestable | is_absent
+            absent, not_number = (absent | is_absent)[kept], (not_number | untestable)[kept]
+            rows = self._without(records, rows, ~kept, "filtered")
+        rows = self._without(records, rows, absent, "no_field")
+        return self._without(records, rows, not_number[~absent], "not_number")
+
+    def _in_window(self, records: Records, rows: Rows, written: float) -> Rows:
+        name = self._args.time_field()
+        texts = self._field(records, name, rows) if name else records.time(rows)
+        expression = times.stamp_expression(in_field=texts is not None)
+        parts = pc.extract_regex(records.lines(rows) if texts is None else texts, expression).flatten()
+        stamps = pc.binary_join_element_wise(*parts, "").fill_null("").dictionary_encode()
+        known = [times.seconds_of(stamp, self._zone, written) for stamp in texts_of(stamps.dictionary)]
+        seconds = np.array(known, float)[stamps.indices.to_numpy()]
+        untimed = np.isnan(seconds)
+        rows, seconds = self._without(records, rows, untimed, "no_time"), seconds[~untimed]
+        since, until = self._window
+        return self._without(records, rows, (seconds < since) | (seconds >= until), "filtered")
+
+    def _field(self, records: Records, name: str, rows: Rows) -> pa.Array:
+        args, group = self._args, None
+        if args.regex:
+            expression, places = _groups(args.regex)
+            group = places.get("value", 0) if name == THE_VALUE else places.get(name)
+        if name == THE_VALUE or group is not None:
+            name = args.picked()
+        texts = records.lines(rows) if name == WHOLE_LINE else records.field(name, rows)
+        return texts if group is None else pc.extract_regex(texts, expression).flatten()[group]
+
+    def _without(self, records: Records, rows: Rows, dropped: Mask, kind: str) -> Rows:
+        if not (count := int(np.count_nonzero(dropped))):
+            return rows
+        example = None
+        if kind != "filtered":
+            least = pc.min(records.lines(rows[dropped]).view(pa.binary())).as_py()
+            example = least.decode(errors="surrogatepass")[:EXAMPLE_CHARACTERS]
+        self.tally.add(kind, count, example)
+        return rows[~dropped]
+
+
+def _parts(reader: Reader, paths: list[str], encoding: str) -> Iterator[tuple[str, bytes]]:
+    for block in reader.blocks(paths, encoding):
+        start = 0
+        for split, length in block.parts:
+            yield split.file.name, with_strays_as_characters(block.text[start : start + length])
+            start += length
+
+
+def _test(condition: conditions.Condition, texts: pa.Array) -> tuple[Mask, Mask]:
+    """Where the condition holds, and where it needs a number and finds none."""
+    if condition.test in conditions.ORDERINGS:
+        numbers = _numbers(texts)
+        return conditions.ORDERINGS[condition.test](numbers, condition.number), np.isnan(numbers)
+    if condition.test == "~":
+        holds = pc.match_substring_regex(texts, _encoded(condition.text))
+    else:
+        holds = pc.equal(texts, array_of([condition.text])[0])
+    return mask_of(holds) != condition.negated, np.zeros(len(texts), bool)
+
+
+def _numbers(texts: pa.Array) -> npt.NDArray[np.float64]:
+    """NaN where a text is not a finite decimal number."""
+    texts = pc.ascii_trim_whitespace(texts)
+    is_number = mask_of(pc.match_substring_regex(texts, f"^{conditions.NUMBER}$"))
+    numbers = np.full(len(texts), np.nan)
+    numbers[is_number] = texts.filter(is_number).cast(pa.float64()).to_numpy() + 0.0  # no negative zero
+    numbers[np.isinf(numbers)] = np.nan
+    return numbers
