@@ -13,6 +13,7 @@ from p2pmr.errors import BadInput
 
 MAX_PATTERN_LENGTH = 10_000
 MAX_REPEAT = 1000
+MAX_PROBES = 5
 
 LINE_START, LINE_END, WORD_START, WORD_END = "\ud800\ud801\ud802\ud803"
 _MARKS = r"\x{d800}-\x{d803}"
@@ -59,6 +60,8 @@ class Pattern(NamedTuple):
     exact: str
     marks: int
     """How often each mark must be written into a line for `exact`, where an edge uses one up."""
+    probes: tuple[str, ...]
+    """Together these match what `rough` does, and are the quickest way to rule a long text out."""
 
 
 class _Token(NamedTuple):
@@ -81,13 +84,29 @@ def translate(pattern: str, *, ignore_case: bool = False, fixed: bool = False) -
         rough = flags + _write(tokens, anchors, rough=True)
     except ValueError as error:
         raise BadInput(f"bad pattern '{pattern}': {error}") from None
+    probes = tuple(flags + _write(branch, anchors, rough=True) for branch in _probed(tokens))
     edges = [token.text for token in tokens if token.kind == "edge"]
     if set(edges) <= set(anchors):
-        return Pattern(rough, rough, flags + _write(tokens, anchors), 0)
+        return Pattern(rough, rough, flags + _write(tokens, anchors), 0, probes)
     native = anchors | {r"\b": r"\b"}
     on_ascii = flags + _write(tokens, native, rough=True) if set(edges) <= set(native) else None
     marked = {edge: f"{_SKIP_MARKS}[{''.join(map(_literal, marks))}]" for edge, marks in _MARKS_OF.items()}
-    return Pattern(rough, on_ascii, flags + _write(tokens, marked, before_atom=_SKIP_MARKS), len(edges))
+    exact = flags + _write(tokens, marked, before_atom=_SKIP_MARKS)
+    return Pattern(rough, on_ascii, exact, len(edges), probes)
+
+
+def _probed(tokens: list[_Token]) -> list[list[_Token]]:
+    """RE2 skips ahead to plain text that starts a pattern, but not if there is a choice of such texts."""
+    branches: list[list[_Token]] = [[]]
+    depth = 0
+    for token in tokens:
+        depth += (token.kind == "(") - (token.kind == ")")
+        if token.kind == "|" and not depth:
+            branches.append([])
+        else:
+            branches[-1].append(token)
+    starts = [[t for t in branch[:4] if t.kind == "atom" and t.text[0] != "["] for branch in branches]
+    return branches if len(branches) <= MAX_PROBES and all(len(start) == 4 for start in starts) else [tokens]
 
 
 def _branch(line: str, fixed: bool) -> Iterator[_Token]:

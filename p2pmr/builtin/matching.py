@@ -21,7 +21,8 @@ def check(pattern: ere.Pattern) -> None:
 def matching_rows(text: bytes, pattern: ere.Pattern) -> npt.NDArray[np.intp]:
     """The numbers, from 0, of the matching lines of `text`, each of which ends in a line feed."""
     text = with_strays_as_characters(text)
-    if not _matches(one_value(text).view(pa.string()), pattern.rough)[0]:
+    whole = one_value(text).view(pa.string())
+    if not any(_matches(whole, probe)[0] for probe in pattern.probes):
         return np.empty(0, np.intp)
     lines = split_lines(text).view(pa.string())
     rows = np.flatnonzero(_matches(lines, pattern.rough))

@@ -19,8 +19,8 @@ from p2pmr.files.arrow import split_lines
 Rows = npt.NDArray[np.intp]
 Mask = npt.NDArray[np.bool_]
 
-TIME_NAMES = ("@timestamp", "timestamp", "time", "ts", "datetime", "date", "asctime", "time_iso8601")
-TIME_NAMES += ("time_local", "__REALTIME_TIMESTAMP")  # type: ignore[assignment]
+TIME_NAMES = ["@timestamp", "timestamp", "time", "ts", "datetime", "date", "asctime"]
+TIME_NAMES += ["time_iso8601", "time_local", "__REALTIME_TIMESTAMP"]  # nginx and journald
 
 
 def texts_of(array: pa.Array) -> list[str]:
@@ -129,8 +129,8 @@ def _entry(name: str = "") -> str:
 
 
 ACCESS_FIELDS = {
-    "client": [r"^(?:\S+:\d+ )?(?P<f>\S+) \S+ [^\[]+ \["],
-    "user": [r"^(?:\S+:\d+ )?\S+ \S+ (?P<f>[^\[]+) \["],
+    "client": [r"^(?:[\w.-]+:\d+ )?(?P<f>\S+) \S+ [^\[]+ \["],
+    "user": [r"^(?:[\w.-]+:\d+ )?\S+ \S+ (?P<f>[^\[]+) \["],
     "time": [r"^[^\[]*\[(?P<f>[^\]]+)"],
     "request": [_entry("request")],
     "method": [_entry("request"), r"^(?P<f>[A-Z][-A-Z]*) "],

@@ -115,7 +115,7 @@ class Scan:
         # A CSV file must go whole to one peer, as a file in another encoding does. ASCII passes every byte.
         encoding = "ascii" if args.format == "csv" and codec_name(args.encoding) == "utf-8" else args.encoding
         for path, parts in groupby(_parts(reader, args.paths, encoding), key=lambda part: part[0]):
-            written = os.path.getmtime(path) if args.is_timed() else 0.0
+            written = _written(path) if args.is_timed() else 0.0
             for records in self._records(path, (text for _, text in parts)):
                 yield Picked(path, self._pick(records, written))
 
@@ -205,6 +205,13 @@ def _parts(reader: Reader, paths: list[str], encoding: str) -> Iterator[tuple[st
         for split, length in block.parts:
             yield split.file.name, with_strays_as_characters(block.text[start : start + length])
             start += length
+
+
+def _written(path: str) -> float:
+    try:
+        return os.path.getmtime(path)
+    except OSError as error:  # rotated away while it was read
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
 
 
 def _test(condition: conditions.Condition, texts: pa.Array) -> tuple[Mask, Mask]:

@@ -4,12 +4,14 @@ A summary is exact if and only if all its values together fit the table, so neit
 nor the order of merging decides which it is.
 """
 
+from collections import deque
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
-import datasketches as ds
+import datasketches as ds  # type: ignore[import-untyped]
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 MAX_EXACT_VALUES = 100_000
 MAX_EXACT_BYTES = 32 << 20
@@ -102,6 +104,9 @@ class Counts:
 
 def _as_keys(values: pa.ChunkedArray) -> list[str]:
     """The sketches take valid text only, and Latin-1 makes that of any bytes."""
+    texts = values.combine_chunks().view(pa.string())
+    if pc.all(pc.string_is_ascii(texts)).as_py():
+        return list(texts.to_numpy(zero_copy_only=False))
     return [data.decode("latin-1") for data in values.to_pylist()]
 
 
@@ -117,9 +122,7 @@ class Frequent(Counts):
         return sketch
 
     def _update_sketch(self, table: pa.Table) -> None:
-        update = self.sketch.update
-        for key, count in zip(_as_keys(table["value"]), table["count"].to_numpy().tolist(), strict=True):
-            update(key, count)
+        deque(map(self.sketch.update, _as_keys(table["value"]), table["count"].to_numpy().tolist()), 0)
 
     def most(self, limit: int) -> tuple[list[tuple[str, int]], int]:
         """Values with counts, and how much any count, listed or not, may be too low."""
@@ -142,9 +145,7 @@ class Different(Counts):
         return ds.hll_sketch(self._LG_SIZE)
 
     def _update_sketch(self, table: pa.Table) -> None:
-        update = self.sketch.update
-        for key in _as_keys(table["value"]):
-            update(key)
+        deque(map(self.sketch.update, _as_keys(table["value"])), 0)
 
     def _merge_sketch(self, other: Any) -> None:
         union = ds.hll_union(self._LG_SIZE)

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
 
 from p2pmr.errors import BadInput
 
@@ -22,10 +23,11 @@ _DATES = [
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d))?"
 _OFFSET = r"[+-]\d\d(?::?\d\d)?"
 _ZONE = rf"(?:(?:UTC|GMT)?{_OFFSET}|(?:UTC|GMT)[+-]\d|z|{'|'.join([*_HOURS_EAST, *_AMBIGUOUS_ZONES])})\b"
-_TAIL = (
-    rf"(?: ?(?P<half>[AaPp])[Mm]\b)?(?: ?(?P<zone>{_ZONE}))?(?: (?P<late_year>(?:19|20)\d\d)(?:\]|:|$| ))?"
-)
+_TAIL = rf"(?: ?(?P<half>[AaPp])[Mm])?(?: ?(?P<zone>{_ZONE}))?(?: (?P<late_year>(?:19|20)\d\d))?"
+_STAMPS = [date + _CLOCK + _TAIL for date in _DATES]
 _EPOCH = r"1\d{9}"
+_SHORT_YEAR = rf"\d\d {_MONTH} \d\d "  # found, but not read, so that its year is not taken for syslog's day
+_WORD_END = r"(?:[^\w.-]|[.-]\s|[.-]?$)"  # a host named pm-1 is no time of day
 
 
 def _unnamed(expression: str) -> str:
@@ -33,12 +35,12 @@ def _unnamed(expression: str) -> str:
 
 
 def stamp_expression(*, in_field: bool) -> str:
-    """Finds the first stamp, for RE2. `head` and `tail` leave out the fraction, so lines share them.
+    """Finds the first stamp, for RE2. The groups leave out the fraction, so lines share them.
 
     A bare date or a number is a time only where it is a field of its own.
     """
-    head = _unnamed(f"(?:{'|'.join(_DATES)}){_CLOCK}")
-    stamp = rf"\b(?P<head>{head})(?:[.,]\d+)?(?P<tail>{_unnamed(_TAIL)})"
+    head = _unnamed(f"(?:{'|'.join([*_DATES, _SHORT_YEAR])}){_CLOCK}")
+    stamp = rf"\b(?P<head>{head})(?:[.,]\d+)?(?:(?P<zone>{_ZONE})|(?P<tail>{_unnamed(_TAIL)}){_WORD_END})?"
     if in_field:
         return rf"^(?P<epoch>{_EPOCH})(?:\d{{3}}){{0,3}}(?:\.\d+)?$|^(?P<date>\d{{4}}-\d\d-\d\d)$|{stamp}"
     return rf"^(?P<epoch>{_EPOCH})\.\d{{3,9}}\s|{stamp}"
@@ -46,11 +48,11 @@ def stamp_expression(*, in_field: bool) -> str:
 
 def seconds_of(stamp: str, zone: tzinfo | None, written: float) -> int | None:
     """None if `stamp` is no time. With no year, it is the last such day before its file was `written`."""
-    if re.fullmatch(_EPOCH, stamp):
-        return int(stamp)
-    if re.fullmatch(r"\d{4}-\d\d-\d\d", stamp):
-        stamp += " 00:00"
-    match = next(filter(None, (re.fullmatch(date + _CLOCK + _TAIL, stamp) for date in _DATES)), None)
+    if len(stamp) == 10:
+        if re.fullmatch(_EPOCH, stamp):
+            return int(stamp)
+        stamp += " 00:00" if "-" in stamp else ""
+    match = next(filter(None, (re.fullmatch(each, stamp) for each in _STAMPS)), None)
     if not match:
         return None
     if year := match["year"] or match["late_year"]:
@@ -76,6 +78,7 @@ def _seconds_in(year: int, match: re.Match[str], zone: tzinfo | None) -> int | N
         return None
 
 
+@lru_cache(maxsize=256)
 def _fixed_zone(name: str) -> tzinfo | None:
     if name.upper() in _HOURS_EAST:
         return timezone(timedelta(hours=_HOURS_EAST[name.upper()]))
