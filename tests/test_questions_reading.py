@@ -214,6 +214,18 @@ def test_only_plain_finite_numbers_are_numbers(ask):
     assert conditions.parse("a>2G").number == 2e9
 
 
+def test_thousands_and_decimal_commas_are_read_only_when_named(ask):
+    def read(text, **options):
+        value = ask(Stats, text, column="n", **options)
+        return value["sum"], value["lines"]["unusable"].get("not_number", 0)
+
+    text = "id;n\n1;4.500\n2;1\xa0200,5\n3;0.25\n"
+    assert read(text) == (0.25, 2)
+    assert read(text, decimal="comma") == (5700.5, 1)
+    assert read(text, decimal="point") == (4.75, 1)
+    assert read('id,n\n1,"1,200.5"\n2,4.500\n3,"1,5"', decimal="point") == (1205, 1)
+
+
 def test_top_counts_the_values_that_are_too_long_for_it(counted):
     assert counted("x" * 2049 + "\nshort") == ({"short": 1}, {"too_long": 1})
 

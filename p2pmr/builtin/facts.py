@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections import Counter
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
@@ -100,8 +100,7 @@ class Facts(p2pmr.Task):
             if least != most:
                 least, most = f"{least} ({fact['min_peer']})", f"{most} ({fact['max_peer']})"
             rows.append([name, least, mean, most, total])
-        width = max(map(len, NUMBERS))
-        rows += [[f"{name:{width}}", text, f"on {n}"] for name in TEXTS for text, n in value[name].items()]
+        rows += [[name, text, f"on {n}"] for name in TEXTS for text, n in value[name].items()]
         return p2pmr.Table(["fact", "min", "mean", "max", "total"], rows)
 
 
@@ -144,16 +143,20 @@ class Find(p2pmr.Task):
     def reduce(self, ctx: p2pmr.Context, acc: list[Found], value: list[Found]) -> list[Found] | p2pmr.Done:
         return _best(acc + value, ctx.map_arg)
 
+    def finish(self, ctx: p2pmr.Context, acc: list[Found]) -> list[Found]:
+        return [found | {"ranked_by": ctx.map_arg.most or ctx.map_arg.least} for found in acc]
+
     def render(self, value: list[Found]) -> p2pmr.Table | str:
         if not value:
             return "No peer meets the conditions."
-        names = ["name", "address", "cpus", "load", "memory_free", "disk_free", "os"]
+        shown = ["name", "address", value[0]["ranked_by"], "cpus", "load", "memory_free", "disk_free", "os"]
+        names = list(dict.fromkeys(filter(None, shown)))
         return p2pmr.Table(names, [[_shown(name, found[name]) for name in names] for found in value])
 
 
 def _best(found: list[Found], args: Find.Args) -> list[Found] | p2pmr.Done:
     ranked = args.most or args.least
-    sign: Literal[1, -1] = -1 if args.most else 1
+    sign = -1 if args.most else 1
     found.sort(key=lambda peer: (sign * peer[ranked] if ranked else 0, len(peer["name"]), peer["name"]))
     found = found[: args.limit]
     return p2pmr.Done(found) if len(found) == args.limit and not ranked else found

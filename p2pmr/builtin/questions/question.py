@@ -26,13 +26,13 @@ _FAULTS = {
     "malformed": "not in the format",
     "no_field": "without the field",
     "no_time": "without a time that can be read",
-    "not_number": "where the field is not a number",
+    "not_number": "where the field is not a plain number",
     "too_long": f"with a value past {MAX_TOP_VALUE_BYTES:,} bytes",
 }
 
 
 def is_position(name: str) -> bool:
-    return bool(re.fullmatch(r"-?[0-9]{1,6}", name))
+    return bool(re.fullmatch(r"0|-?[1-9][0-9]{0,5}", name))
 
 
 class Selection(msgspec.Struct, forbid_unknown_fields=True):
@@ -65,6 +65,10 @@ class Selection(msgspec.Struct, forbid_unknown_fields=True):
     ] = None
     delimiter: Annotated[str | None, Meta(description="The character between CSV cells, or tab.")] = None
     header: Annotated[bool | None, Meta(description="Whether each CSV file starts with a header.")] = None
+    decimal: Annotated[
+        Literal["point", "comma"] | None,
+        Meta(description="Read numbers such as 1,234.5 (point) or 1.234,5 (comma)."),
+    ] = None
     encoding: Encoding = "utf-8"
 
     def __post_init__(self) -> None:

@@ -51,6 +51,8 @@ def group_of(texts: pa.Array, expression: str) -> pa.Array:
 class Records:
     """A batch of lines. Fields are worked out only for the rows that are asked for."""
 
+    may_have_decimal_commas = False
+
     def __init__(self, text: bytes) -> None:
         self._text = text
 

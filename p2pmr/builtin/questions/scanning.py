@@ -139,7 +139,7 @@ class Scan:
         lengths = pc.binary_length(values).fill_null(0).to_numpy()
         faults = {"no_field": lengths == 0}
         if self._numeric:
-            numbers = _numbers(values)
+            numbers = _numbers(values, self._args.decimal, records)
             values, faults["not_number"] = pa.array(numbers), np.isnan(numbers) & (lengths > 0)
         if self._max_value_bytes:
             faults["too_long"] = lengths > self._max_value_bytes
@@ -158,7 +158,12 @@ class Scan:
         for condition in self._conditions:
             texts = self._field(records, condition.field, rows)
             is_absent = mask_of(texts.is_null())
-            holds, untestable = _test(condition, texts)
+            if condition.test in conditions.ORDERINGS:
+                numbers = _numbers(texts, self._args.decimal, records)
+                holds = conditions.ORDERINGS[condition.test](numbers, condition.number)
+                untestable = np.isnan(numbers)
+            else:
+                holds, untestable = _matches(condition, texts), np.zeros(len(rows), bool)
             kept = holds | untestable | is_absent
             absent, not_number = (absent | is_absent)[kept], (not_number | untestable)[kept]
             rows = self._without(records, rows, ~kept, "filtered")
@@ -214,22 +219,26 @@ def _written(path: str) -> float:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
 
 
-def _test(condition: conditions.Condition, texts: pa.Array) -> tuple[Mask, Mask]:
-    """Where the condition holds, and where it needs a number and finds none."""
-    if condition.test in conditions.ORDERINGS:
-        numbers = _numbers(texts)
-        return conditions.ORDERINGS[condition.test](numbers, condition.number), np.isnan(numbers)
+def _matches(condition: conditions.Condition, texts: pa.Array) -> Mask:
     if condition.test == "~":
         holds = pc.match_substring_regex(texts, _encoded(condition.text))
     else:
         holds = pc.equal(texts, array_of([condition.text])[0])
-    return mask_of(holds) != condition.negated, np.zeros(len(texts), bool)
+    return np.not_equal(mask_of(holds), condition.negated)
 
 
-def _numbers(texts: pa.Array) -> npt.NDArray[np.float64]:
+def _numbers(texts: pa.Array, decimal: str | None, records: Records) -> npt.NDArray[np.float64]:
     """NaN where a text is not a finite decimal number."""
     texts = pc.ascii_trim_whitespace(texts)
+    if decimal:
+        mark, other = (".", ",") if decimal == "point" else (",", ".")
+        between = rf"[{other} '\x{{a0}}\x{{202f}}]"
+        written = rf"^[+-]?(?:\d*|\d{{1,3}}(?:{between}\d\d\d)+)(?:[{mark}]\d*)?(?:[eE][+-]?\d+)?$"
+        bare = pc.replace_substring(pc.replace_substring_regex(texts, between, ""), mark, ".")
+        texts = pc.if_else(pc.match_substring_regex(texts, written), bare, "")
     is_number = mask_of(pc.match_substring_regex(texts, f"^{conditions.NUMBER}$"))
+    if not decimal and records.may_have_decimal_commas:  # 4.500 may be four and a half thousand
+        is_number = is_number & ~mask_of(pc.match_substring_regex(texts, r"^[+-]?[1-9]\d?\d?\.\d\d\d$"))
     numbers = np.full(len(texts), np.nan)
     numbers[is_number] = texts.filter(is_number).cast(pa.float64()).to_numpy() + 0.0  # no negative zero
     numbers[np.isinf(numbers)] = np.nan

@@ -44,6 +44,7 @@ class Cells(Records):
     def __init__(self, layout: Layout, texts: list[str], cells: list[list[str]]) -> None:
         self._layout, self._cells = layout, cells
         self._lines = array_of(texts)
+        self.may_have_decimal_commas = layout.delimiter == ";"
 
     def rows(self) -> Rows:
         return np.arange(len(self._cells))
