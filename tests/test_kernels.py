@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 from collections import Counter
 from functools import reduce
@@ -15,7 +16,7 @@ from hypothesis import strategies as st
 from p2pmr import BadInput, PeerInfo, values
 from p2pmr.builtin import ere, grep, words
 from p2pmr.builtin.grep import Grep
-from p2pmr.builtin.matching import matching_rows
+from p2pmr.builtin.matching import count_matching, matching_rows
 from p2pmr.builtin.wordcount import WordCount
 from p2pmr.files import Access, Reader
 
@@ -124,7 +125,17 @@ def test_grep_tells_a_match_from_no_match_and_from_no_file(tmp_path):
 
 def found(pattern, lines, **options):
     text = "".join(line + "\n" for line in lines).encode(errors="surrogateescape")
-    return [lines[row] for row in matching_rows(text, ere.translate(pattern, **options))]
+    translated = ere.translate(pattern, **options)
+    rows = matching_rows(text, translated)
+    assert count_matching(text, translated) == len(rows)
+    return [lines[row] for row in rows]
+
+
+@pytest.mark.parametrize("pattern", ["a", "a*", "b?", "(a|b)c", "[a-c]{2}", r"a\.", "[+-/]", "a b"])
+def test_plain_patterns_need_no_valid_text(pattern):
+    lines = ["", "\udcffa\udcc3a a.", "é", "ac\udce2bc", "a", " b"]
+    assert ere.translate(pattern).is_plain
+    assert found(pattern, lines) == [line for line in lines if re.search(pattern, line)]
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,8 @@ _TOKEN = re.compile(
     r"|\\?."
 )
 _MEMBER = re.compile(r"\[:(?P<name>.*?):\]|(?P<unsupported>\[[.=:])|(?P<low>.)(?:-(?P<high>.))?")
+_ESCAPED = re.compile(r"\\[.*+?()|]")
+_NOT_PLAIN = re.compile(r"[\\.^$]|\[:")
 
 
 class Pattern(NamedTuple):
@@ -62,6 +64,8 @@ class Pattern(NamedTuple):
     """How often each mark must be written into a line for `exact`, where an edge uses one up."""
     probes: tuple[str, ...]
     """Together these match what `rough` does, and are the quickest way to rule a long text out."""
+    is_plain: bool = False
+    """It matches only printable ASCII, wherever that stands, so any bytes will do and lines need no cutting."""
 
 
 class _Token(NamedTuple):
@@ -85,9 +89,13 @@ def translate(pattern: str, *, ignore_case: bool = False, fixed: bool = False) -
     except ValueError as error:
         raise BadInput(f"bad pattern '{pattern}': {error}") from None
     probes = tuple(flags + _write(branch, anchors, rough=True) for branch in _probed(tokens))
+    is_printable = pattern.isascii() and pattern.isprintable()
+    is_plain = (
+        is_printable and not ignore_case and (fixed or not _NOT_PLAIN.search(_ESCAPED.sub("", pattern)))
+    )
     edges = [token.text for token in tokens if token.kind == "edge"]
     if set(edges) <= set(anchors):
-        return Pattern(rough, rough, flags + _write(tokens, anchors), 0, probes)
+        return Pattern(rough, rough, flags + _write(tokens, anchors), 0, probes, is_plain)
     native = anchors | {r"\b": r"\b"}
     on_ascii = flags + _write(tokens, native, rough=True) if set(edges) <= set(native) else None
     marked = {edge: f"{_SKIP_MARKS}[{''.join(map(_literal, marks))}]" for edge, marks in _MARKS_OF.items()}

@@ -53,7 +53,7 @@ class Grep(p2pmr.Task):
             _compile(self.pattern, self.ignore_case, self.fixed_strings)
 
     def map(self, ctx: p2pmr.Context) -> dict[str, Any] | p2pmr.Done:
-        from p2pmr.builtin.matching import matching_rows
+        from p2pmr.builtin.matching import count_matching, matching_rows
 
         args = ctx.map_arg
         pattern = _compile(args.pattern, args.ignore_case, args.fixed_strings)
@@ -72,7 +72,7 @@ class Grep(p2pmr.Task):
         if args.first and (first := list(islice(matches(), 1))):
             return p2pmr.Done({"count": 1, "matches": first})
         first = _first(matches(), args.limit)
-        count += sum(len(matching_rows(block.text, pattern)) for block in blocks)
+        count += sum(count_matching(block.text, pattern) for block in blocks)
         return {"count": count, "matches": first}
 
     def reduce(self, ctx: p2pmr.Context, acc: dict[str, Any], value: dict[str, Any]) -> dict[str, Any]:

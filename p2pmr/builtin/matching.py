@@ -1,5 +1,7 @@
 """The grep kernel: pure functions that find the lines that match a translated pattern."""
 
+from functools import lru_cache
+
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
@@ -20,13 +22,25 @@ def check(pattern: ere.Pattern) -> None:
 
 def matching_rows(text: bytes, pattern: ere.Pattern) -> npt.NDArray[np.intp]:
     """The numbers, from 0, of the matching lines of `text`, each of which ends in a line feed."""
-    text = with_strays_as_characters(text)
+    text = text if pattern.is_plain else with_strays_as_characters(text)
     whole = one_value(text).view(pa.string())
     if not any(_matches(whole, probe)[0] for probe in pattern.probes):
         return np.empty(0, np.intp)
     lines = split_lines(text).view(pa.string())
     rows = np.flatnonzero(_matches(lines, pattern.rough))
     return rows if pattern.exact == pattern.rough else rows[_matches_exactly(lines.take(rows), pattern)]
+
+
+def count_matching(text: bytes, pattern: ere.Pattern) -> int:
+    """The number of `matching_rows`."""
+    if pattern.is_plain and len(pattern.probes) == 1 and not _matches_empty(pattern.exact):
+        return int(pc.count_substring_regex(one_value(text), f"(?:{pattern.exact}).*")[0].as_py())
+    return len(matching_rows(text, pattern))
+
+
+@lru_cache(maxsize=8)
+def _matches_empty(expression: str) -> bool:
+    return bool(_matches(pa.array([""]), expression)[0])
 
 
 def _matches_exactly(lines: pa.Array, pattern: ere.Pattern) -> npt.NDArray[np.bool_]:

@@ -67,11 +67,14 @@ class Reader:
         for block in self.blocks(patterns, encoding):
             yield batch(block.text, [split.file.path for split, _ in block.parts], block.line_counts())
 
-    def blocks(self, patterns: Patterns, encoding: str = "utf-8") -> Iterator[Block]:
-        """The same lines, uncut, about a mebibyte at a time. This is the fastest form."""
+    def blocks(self, patterns: Patterns, encoding: str = "utf-8", whole: bool = False) -> Iterator[Block]:
+        """The same lines, uncut, about a mebibyte at a time. This is the fastest form.
+
+        With `whole`, no file is shared among readers.
+        """
         codec = codec_name(encoding)
         texts, parts, size = [], [], 0
-        for split in self._share(patterns, cut=codec == "utf-8"):
+        for split in self._share(patterns, cut=codec == "utf-8" and not whole):
             for text in read_split(self._fs, split, codec):
                 texts.append(text)
                 parts.append((split, len(text)))

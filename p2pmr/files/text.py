@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 64 << 20
 _SCAN_BYTES = 1 << 16
+_PEEK_BYTES = 1 << 12
 
 Encoding = Annotated[str, msgspec.Meta(description="The files' text encoding, such as utf-16 or cp1252.")]
 """The type of an `Args` field that names an encoding."""
@@ -83,9 +84,13 @@ def _read_range(stream: BinaryIO, file: File, start: int, end: int | None) -> It
         # Unlike the stream, this raises when a file such as /proc/kmsg has nothing to give yet.
         yield from iter(lambda: os.read(stream.fileno(), _SCAN_BYTES), b"")
         return
-    stream.seek(start)
     while start < end:
-        if not (chunk := stream.read(min(end - start, CHUNK_BYTES))):
+        stop = start + CHUNK_BYTES
+        if stop < end:  # a chunk that ends with a line is passed on without a copy
+            stream.seek(stop)
+            stop += stream.read(_PEEK_BYTES).find(b"\n") + 1
+        stream.seek(start)
+        if not (chunk := stream.read(min(end, stop) - start)):
             raise changed(file)
         start += len(chunk)
         yield chunk
@@ -128,7 +133,7 @@ def _whole_lines(chunks: Iterable[bytes], file: File) -> Iterator[bytes]:
             begun.append(chunk)
             continue
         cut = chunk.rfind(b"\n") + 1
-        yield b"".join([*begun, memoryview(chunk)[:cut]])
+        yield chunk if cut == len(chunk) and not any(begun) else b"".join([*begun, memoryview(chunk)[:cut]])
         begun, length = [chunk[cut:]], len(chunk) - cut
     if length:
         yield b"".join([*begun, b"\n"])

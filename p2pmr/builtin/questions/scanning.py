@@ -29,7 +29,7 @@ from p2pmr.builtin.questions.records import (
     texts_of,
 )
 from p2pmr.errors import BadInput
-from p2pmr.files import Reader, codec_name
+from p2pmr.files import Reader
 
 THE_VALUE = ""
 EXAMPLE_CHARACTERS = 200
@@ -112,9 +112,10 @@ class Scan:
 
     def read(self, reader: Reader) -> Iterator[Picked]:
         args = self._args
-        # A CSV file must go whole to one peer, as a file in another encoding does. ASCII passes every byte.
-        encoding = "ascii" if args.format == "csv" and codec_name(args.encoding) == "utf-8" else args.encoding
-        for path, parts in groupby(_parts(reader, args.paths, encoding), key=lambda part: part[0]):
+        whole = args.format == "csv"  # a cell may span lines
+        for path, parts in groupby(
+            _parts(reader, args.paths, args.encoding, whole), key=lambda part: part[0]
+        ):
             written = _written(path) if args.is_timed() else 0.0
             for records in self._records(path, (text for _, text in parts)):
                 yield Picked(path, self._pick(records, written))
@@ -204,8 +205,8 @@ class Scan:
         return rows[~dropped]
 
 
-def _parts(reader: Reader, paths: list[str], encoding: str) -> Iterator[tuple[str, bytes]]:
-    for block in reader.blocks(paths, encoding):
+def _parts(reader: Reader, paths: list[str], encoding: str, whole: bool) -> Iterator[tuple[str, bytes]]:
+    for block in reader.blocks(paths, encoding, whole):
         start = 0
         for split, length in block.parts:
             yield split.file.name, with_strays_as_characters(block.text[start : start + length])
