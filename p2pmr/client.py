@@ -142,9 +142,11 @@ class Client(_Base[Connection]):
                 return _result(connection.run(conversation, options.get("stopper") or Stopper()), options)
         raise attempts.failure()
 
-    def members(self, on: Target = None, alive: bool = False) -> list[MemberInfo]:
-        """The peers that a query with this target would expect."""
-        return _members(self._call("Members", wire.MembersRequest(on=_target(on), alive=alive)))
+    def members(self, on: Target = None, alive: bool = False, task: str = "") -> list[MemberInfo]:
+        """The peers that a query with this target would expect. Those that cannot run `task` are "unable"."""
+        return _members(
+            self._call("Members", wire.MembersRequest(on=_target(on), alive=alive, task=_text(task)))
+        )
 
     def tasks(self, name: str = "") -> list[TaskDescription]:
         """The entry peer's tasks, or the one with this name."""
@@ -188,8 +190,10 @@ class AsyncClient(_Base[AsyncConnection]):
                 )
         raise attempts.failure()
 
-    async def members(self, on: Target = None, alive: bool = False) -> list[MemberInfo]:
-        return _members(await self._call("Members", wire.MembersRequest(on=_target(on), alive=alive)))
+    async def members(self, on: Target = None, alive: bool = False, task: str = "") -> list[MemberInfo]:
+        return _members(
+            await self._call("Members", wire.MembersRequest(on=_target(on), alive=alive, task=_text(task)))
+        )
 
     async def tasks(self, name: str = "") -> list[TaskDescription]:
         return _tasks(await self._call("Tasks", wire.TasksRequest(name=_text(name))))

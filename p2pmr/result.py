@@ -15,7 +15,7 @@ class MemberInfo(NamedTuple):
     name: str
     address: str
     status: str
-    """"alive", "suspect" or "dead"."""
+    """"alive", "suspect", "dead", "unknown" or "unable"."""
     tags: dict[str, str]
     ring_address: str
 

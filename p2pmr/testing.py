@@ -27,6 +27,7 @@ from p2pmr.task import Task
 TIMEOUT = 24 * 3600.0
 """Long enough for a pause in a debugger."""
 MAX_TRIPLES = 500
+ROUNDINGS = 64
 
 
 def run(
@@ -79,8 +80,10 @@ def check_reduce(
             raise AssertionError(f"reduce({acc!r}, {value!r}) failed: {returned.error}")
         return values.decode(returned.value)
 
+    in_samples = _rounding_in(list(samples))
+
     def require(law: str, one: Any, other: Any, operands: str) -> None:
-        if not _alike(key(one), key(other)):
+        if not _alike(key(one), key(other), ROUNDINGS * max(in_samples, _rounding_in(one))):
             raise AssertionError(
                 f"reduce is not {law}: {operands} gives {one!r} one way and {other!r} the other"
             )
@@ -148,15 +151,29 @@ def _host(name: str, tags: Mapping[str, str]) -> Host:
     return Host(name, f"{name}:1", dict(tags), Access(anywhere=True), trees.FANOUT)
 
 
-def _alike(one: Any, other: Any) -> bool:
-    if hasattr(one, "tolist") and hasattr(other, "tolist"):
-        return _alike(one.tolist(), other.tolist())
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_alike(item, other[key]) for key, item in one.items())
-    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
-        return len(one) == len(other) and all(map(_alike, one, other))
-    if isinstance(one, float) and isinstance(other, float):
-        return math.isclose(one, other, rel_tol=1e-6, abs_tol=1e-12) or (
-            math.isnan(one) and math.isnan(other)
+def _rounding_in(value: Any) -> float:
+    """About the largest error that one operation on the floats in `value` can make."""
+    if hasattr(value, "dtype"):
+        import numpy
+
+        finite = numpy.abs(value[numpy.isfinite(value)])
+        return (
+            float(finite.max(initial=0) * numpy.finfo(value.dtype).eps) if value.dtype.kind in "fc" else 0.0
         )
+    if isinstance(value, list | tuple | dict):
+        return max(map(_rounding_in, value.values() if isinstance(value, dict) else value), default=0.0)
+    return math.ulp(value) if isinstance(value, float) and math.isfinite(value) else 0.0
+
+
+def _alike(one: Any, other: Any, tolerance: float) -> bool:
+    if hasattr(one, "tolist") and hasattr(other, "tolist"):
+        return _alike(one.tolist(), other.tolist(), tolerance)
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_alike(one[key], other[key], tolerance) for key in one)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(
+            _alike(a, b, tolerance) for a, b in zip(one, other, strict=True)
+        )
+    if isinstance(one, float) and isinstance(other, float):
+        return one == other or abs(one - other) <= tolerance or (math.isnan(one) and math.isnan(other))
     return bool(one == other)

@@ -132,6 +132,8 @@ def test_tasks_are_listed(at):
         ("--timeout 0 count", 2, "timeout must be above 0"),
         ("--jsno count", 2, "--jsno"),
         ("typed", 2, "missing argument 'word'"),
+        ("typed w --times 1 --times 2", 2, "--times is given twice"),
+        ("top README.md --regex \\QGET", 2, "bad pattern"),
         ("typed w many", 2, "bad argument times"),
         ("typed w --lound", 2, "typed has no option --lound"),
         ("wordcount no-such-file", 2, "no-such-file"),

@@ -67,6 +67,30 @@ def test_arguments_arrive_as_given_and_a_shell_is_used_only_on_request(at, tmp_p
     assert "exited with exit code 127" in cli("exec", *at, "no-such-program", status=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("touch ran --on p1", "put --on before the command"),
+        ("--on p1 --on p2 touch ran", "--on is given twice"),
+        ("--batch= touch ran", "bad batch size"),
+        ("--stop-on-error touch ran", "need --batch"),
+    ],
+)
+def test_slips_that_would_widen_a_run_are_refused(at, tmp_path, words, message):
+    assert message in one_line_error("exec", *at, *words.split(), cwd=tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_diff_of_a_rolling_run_and_of_long_outputs(at):
+    done = shell(at, "seq 20000; [ $P2PMR_PEER_NAME != p4 ] || echo odd", "--diff", "--batch", 1)
+    assert done.stdout.splitlines()[1:] == [
+        "+++ p4",
+        "@@ too long to compare in full; the first difference is at line 20001 @@",
+        "+odd",
+    ]
+    assert answer(at, "sleep 600", "--timeout", 0.5, status=1)["value"] == []
+
+
 def test_stdin(at):
     assert answer(at, "wc -c", "--stdin", input="x" * 3_000_000)["value"][0]["stdout"].strip() == "3000000"
     assert answer(at, "cat", input="not asked for")["value"][0]["stdout"] == ""
@@ -181,6 +205,7 @@ def test_only_operators_run_commands_and_only_where_that_is_allowed(fleet, tmp_p
     found = answer(at, "echo $P2PMR_PEER_NAME", status=1)
     assert [group["stdout"] for group in found["value"]] == ["open\n"]
     assert "--allow-exec" in found["failed"]["closed"]
+    assert cli("exec", *at, "--dry-run", "true", status=1).stderr == "1 would run; unable: closed\n"
 
     cli("credentials", "issue", "reader", cwd=tmp_path)
     task = tmp_path / "mine.py"

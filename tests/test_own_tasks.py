@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import psutil
 import pytest
 from support import ROOT, TASKS, cli, cli_json, need, one_line_error, started, wait_until
 
@@ -27,7 +28,7 @@ import os, p2pmr
 class Mine(p2pmr.Task):
     """Mine."""
     name = "{name}"
-    inline = True
+    inline, version = True, "1"
     def map(self, ctx): return [{expression}]
     def reduce(self, ctx, acc, value): return acc + value
 ''')
@@ -76,6 +77,8 @@ def test_install_and_remove_and_versions_that_differ(fleet, tmp_path):
     cli("task", "install", *at, "--on", "b", write_task(path, 2))
     assert sorted(row["peers"] for row in cli_json("tasks", *at) if row["name"] == "mine") == [["a"], ["b"]]
     assert cli("tasks", *at).stderr == "versions differ: mine\n"
+    assert cli_json("run", "--peer", a.address, "--on", "b", "mine")["value"] == [2]
+    cli("tasks", *at, "--on", "a,stranger", status=1)
     b.process.terminate()
     b.process.wait()
     at = ("--peer", fleet.start("b", "--allow-exec", "--join", a.address).address)
@@ -158,6 +161,28 @@ def test_a_handler_serves_a_task_until_its_service_goes(pool, client, service):
     assert client.run("mixed", gen_arg=2).value == 3
     service.stop(None)
     wait_until(lambda: not {"sum", "mixed"} & {task.name for task in client.tasks()})
+
+
+def test_a_handler_needs_an_operator_can_be_added_again_and_goes_with_its_lender(
+    pool, client, service, tmp_path
+):
+    install = ("task", "install", "--peer", pool.addresses[3], "--on", "p3")
+    cli(*install, write_task(tmp_path / "lender.py", 1, "lender"))
+    peer, request = (
+        psutil.Process(pool.peers[3].pid),
+        {"task_name": "h", "address": service.address, "map_from": "lender"},
+    )
+    before = peer.num_fds()
+    for number in range(60):
+        add_handler([pool.addresses[3]], version=str(number // 2), **request)
+    wait_until(lambda: peer.num_fds() < before + 15)
+    assert client.run("h", on="p3").value == [1]
+    cli(*install, write_task(tmp_path / "lender.py", 2, "lender"))
+    assert "h" not in {task.name for task in client.tasks()}
+    cli("credentials", "issue", "reader", cwd=tmp_path)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(p2pmr.Refused):
+        patch.setenv("P2PMR_HOME", str(tmp_path / "reader"))
+        add_handler([pool.addresses[3]], **request)
 
 
 def test_bad_handlers_are_refused(pool, service, tmp_path):

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from hypothesis import strategies as st
 from p2pmr import BadInput, PeerInfo, values
 from p2pmr.builtin import conditions
 from p2pmr.builtin.facts import Find
-from p2pmr.builtin.questions import sketches
+from p2pmr.builtin.questions import records, sketches
 from p2pmr.builtin.questions.counting import Distinct, Sample, Top
 from p2pmr.builtin.questions.measuring import Histogram, Quantiles, Stats
 from p2pmr.files import Access, Reader
@@ -178,6 +179,8 @@ def test_what_is_ambiguous_is_refused(ask, options, message):
         "2026-03-01 07:00:00.123 EST [77] LOG",
         "2026/03/01 13:00:00 [error] 7#7",
         '::1 - - [01/Mar/2026:04:00:00 -0800] "GET /2020-01-01T00:00"',
+        "Mar  1 13:00:00 2001:db8::1 sshd: hello",
+        "[01-Mar-2026 07:00:00 America/New_York] PHP Fatal error",
         "Mar  1 13:00:00 host sshd[7]: hello",
         "<34>Mar 01 13:00:00 host",
         "[Sun Mar 01 13:00:00.123456 2026] [core:error]",
@@ -291,3 +294,27 @@ def test_tasks_import_nothing_heavy():
         f"import sys, {modules}; print({{'numpy', 'pyarrow', 'datasketches', 'psutil'}} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_spaces_and_quotes_in_a_pattern_count():
+    texts = [conditions.parse(each).text for each in ["0~ 500 ", '0~"-"', "0 ~ ' 500 '", 'method = "GET"']]
+    assert texts == [" 500 ", '"-"', " 500 ", "GET"]
+
+
+@pytest.mark.parametrize(
+    ("start", "client", "user"),
+    [
+        ("shop.example.com 1.2.3.4 - -", "1.2.3.4", "-"),
+        ("shop:443 ::1 - Ann Lee", "::1", "Ann Lee"),
+        ("1.2.3.4 ident ann", "1.2.3.4", "ann"),
+        ("9.9.9.9, 10.0.0.1 - -", None, None),
+    ],
+)
+def test_the_start_of_an_access_log_line(start, client, user):
+    def field(name):
+        text = f'{start} [01/Mar/2026:12:00:00 +0000] "GET / HTTP/1.1" 200 5'
+        for expression in records.ACCESS_FIELDS[name]:
+            text = text and (match := re.search(expression, text)) and match["f"]
+        return text
+
+    assert (field("client"), field("user")) == (client, user)

@@ -35,6 +35,7 @@ POOL = [Member(name, "h:1", 1, tags=tuple(tags.items())) for name, tags in TAGS.
         ("web[07-09] and not web07", "web08 web09", ""),
         ("role=web and not web[01-08]", "web09 web10", ""),
         ("role=wbe", "", ""),
+        ("db1 and not drained=yes and not zone=c", "db1", ""),
     ],
 )
 def test_selection(text, chosen, unknown):
@@ -50,7 +51,7 @@ def test_selection(text, chosen, unknown):
     [
         *["web[1-", "web[a]", "web[5-1]", "web]", "n[1-999999999999]", "n[1-999][1-999]"],
         *["db1 web08", "db1 and", "and db1", "(db1", "db1)", "()", "not", "'db1", "db1,,web08", "(" * 500],
-        "not dbb1",
+        *["not dbb1", "not web[8-10]", "not rol=db", "not role=DB", "role!=db", "not role==db"],
         "a" * 3000 + "[1-99999]",
     ],
 )

@@ -41,13 +41,13 @@ def test_the_laws_of_reduce():
     def task(reduce):
         return type("T", (sample_tasks.Names,), {"reduce": lambda self, ctx, a, b: reduce(a, b)})
 
-    testing.check_reduce(task(lambda a, b: a + b), [0.1, 0.2, 0.3])
+    testing.check_reduce(task(lambda a, b: a + b), [0.1, 0.2, 0.3, 1e6 + 0.1, -1e6])
     testing.check_reduce(task(lambda a, b: a + b), list(np.random.default_rng(0).random((20, 2))))
     testing.check_reduce(sample_tasks.Names, [["a"], ["b"]], key=sorted)
     with pytest.raises(AssertionError, match=r"not commutative: \['a'\] with \['b'\]"):
         testing.check_reduce(sample_tasks.Names, [["a"], ["b"]])
     with pytest.raises(AssertionError, match="not associative"):
-        testing.check_reduce(task(lambda a, b: (a + b) / 2), [1.0, 2.0])
+        testing.check_reduce(task(lambda a, b: (a + b) / 2), [1772366400.0, 1772366460.0])
 
 
 def test_a_tree_of_one_s_own():

@@ -35,12 +35,15 @@ def parse(condition: str) -> Condition:
         raise BadInput(
             f"{condition!r} is not a condition: write a field, one of = != < <= > >= ~ !~, a value"
         )
-    field, sign, text = match[1].strip(), match[2], match[3].strip()
+    field, sign, text = match[1].strip(), match[2], match[3]
+    is_spaced = match[1].endswith(" ") and text.startswith(" ")
+    is_literal = "~" in sign and not is_spaced  # in a pattern, spaces and quotes count
+    text = text if is_literal else text.strip()
     if re.search(r"(?: and | or |&&|\|\|) ?[\w.$@-]+ ?[!=~<>]", text):
         raise BadInput(
             f"{condition!r} joins conditions: repeat --where for 'and', and use ~ with a|b for 'or'"
         )
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+    if not is_literal and len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         text = text[1:-1]
     if sign in ORDERINGS:
         return Condition(field, sign, False, text, _quantity(text, condition))

@@ -65,7 +65,7 @@ class Pattern(NamedTuple):
     probes: tuple[str, ...]
     """Together these match what `rough` does, and are the quickest way to rule a long text out."""
     is_plain: bool = False
-    """It matches only printable ASCII, wherever that stands, so any bytes will do and lines need no cutting."""
+    """It matches only printable ASCII, wherever that stands, so text needs no checking or cutting."""
 
 
 class _Token(NamedTuple):

@@ -63,12 +63,14 @@ class Calling:
         with on_signals(*steps), output.progress_bar() as progress:
             return client.run(task, map_arg, partial=True, progress=progress, stopper=stopper, **given)
 
-    def show_who_would_run(self, client: "Client") -> int:
+    def show_who_would_run(self, client: "Client", task: str) -> int:
         from p2pmr import names
         from p2pmr.cli import output
 
-        members = client.members(self.on, self.alive)
-        absent = {member.name: member.status for member in members if member.status in ("dead", "unknown")}
+        members = client.members(self.on, self.alive, task)
+        absent = {
+            member.name: member.status for member in members if member.status not in ("alive", "suspect")
+        }
         would_run = names.in_order(member.name for member in members if member.name not in absent)
         if self.as_json:
             output.show_json({"peers": would_run, "missing": names.in_order(absent)})
@@ -79,12 +81,22 @@ class Calling:
         return int(bool(absent))
 
 
+def _only_one(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> str | None:
+    if len(given) > 1:
+        raise BadInput("--on is given twice; join the targets with a comma, `and` or `or`")
+    return given[0] if given else None
+
+
 _OPTIONS = {
     "peers": options.peers,
     "local": click.option("--local", type=int, metavar="N", help="Start N peers for this command alone."),
     "tasks": options.tasks,
     "on": click.option(
-        "--on", metavar="TARGET", help="Only these peers: 'web[01-20],db1', 'role=web and not web0*'."
+        "--on",
+        metavar="TARGET",
+        multiple=True,
+        callback=_only_one,
+        help="Only these peers: 'web[01-20],db1', 'role=web and not web0*'.",
     ),
     "alive": click.option("--alive", is_flag=True, help="Leave out peers that are known to be dead."),
     "dry_run": click.option("--dry-run", is_flag=True, help="List who would run, and run nothing."),
@@ -116,7 +128,7 @@ def calls_pool(*chosen: str) -> Callable[[Callable[..., Any]], Callable[..., Any
 
 @contextlib.contextmanager
 def on_signals(*steps: Callable[[], object]) -> Iterator[None]:
-    """Each Ctrl-C or SIGTERM takes the next step, and one more ends the command."""
+    """Each Ctrl-C, SIGTERM or SIGHUP takes the next step, and one more ends the command."""
     remaining = list(steps)
 
     def handle(*_: object) -> None:
@@ -124,7 +136,12 @@ def on_signals(*steps: Callable[[], object]) -> Iterator[None]:
             raise KeyboardInterrupt
         remaining.pop(0)()
 
-    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    heeded = [
+        signal.SIGINT,
+        signal.SIGTERM,
+        *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN),
+    ]
+    before = {number: signal.signal(number, handle) for number in heeded}
     try:
         yield
     finally:

@@ -16,7 +16,25 @@ if TYPE_CHECKING:
     from p2pmr.result import Result
 
 
-@click.command("exec", context_settings={"allow_interspersed_args": False})
+MAX_INPUT_BYTES = 15 << 20
+"""It travels in one argument, with the command."""
+
+
+class _Exec(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        typed = list(args)
+        rest = super().parse_args(ctx, args)
+        command = ctx.params["command"]
+        ours = {flag for option in self.params for flag in option.opts if flag.startswith("--")}
+        late = [word for word in command if word.partition("=")[0] in ours]
+        if late and typed[: -len(command)][-1:] != ["--"]:  # or a late --on would run it everywhere
+            raise BadInput(
+                f"put {late[0]} before the command, or if it is the command's own, put -- before that"
+            )
+        return rest
+
+
+@click.command("exec", cls=_Exec, context_settings={"allow_interspersed_args": False})
 @calls_pool()
 @click.option("--shell", is_flag=True, help="Join the words, and give them to /bin/sh.")
 @click.option("--stdin", "pass_stdin", is_flag=True, help="Give this command's input to each peer's.")
@@ -48,33 +66,36 @@ def execute(
 
     In a rolling run the first Ctrl-C lets the batch finish and prints the target that remains.
     """
-    from p2pmr import values
     from p2pmr.cli import groups, output, rolling
 
-    size = rolling.parse_size(batch) if batch else None
+    size = None if batch is None else rolling.parse_size(batch)
+    if not size and (pause or stop_on_error):
+        raise BadInput("--pause and --stop-on-error are for a rolling run, so they need --batch")
     if pass_stdin and not calling.dry_run:
-        data = sys.stdin.buffer.read(values.MAX_ARGUMENT_BYTES + 1)
-        if len(data) > values.MAX_ARGUMENT_BYTES:
-            raise BadInput(f"the input is past the limit of {values.MAX_ARGUMENT_BYTES >> 20} MiB")
+        data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
+        if len(data) > MAX_INPUT_BYTES:
+            raise BadInput(f"the input is past the limit of {MAX_INPUT_BYTES >> 20} MiB")
         args["stdin"] = data
 
     def show(result: "Result") -> None:
         if not calling.as_json:
-            groups.show(result.value or [], diff)
+            groups.show(result.value or [], "none" if size and diff else "diff" if diff else "whole")
         if size or not calling.as_json:
             output.show_account(result)
 
     with calling.client() as client:
         if calling.dry_run:
-            return calling.show_who_would_run(client)
+            return calling.show_who_would_run(client, "exec")
         if size:
             members = client.members(calling.on, calling.alive)
             roll = _Roll(calling, client, args, rolling.batches([member.name for member in members], size))
             result = roll.run(show, pause, stop_on_error)
+            if diff and not calling.as_json:  # the majority is known only now
+                groups.show_outputs(result.value, "diff")
         else:
             show(result := calling.run(client, "exec", args))
     if calling.as_json:
-        output.show_result(result, as_json=True)
+        output.show_result(result if result.value else rolling.with_no_groups(result), as_json=True)
     return int(rolling.has_error(result) or bool(result.skipped))
 
 

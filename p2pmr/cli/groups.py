@@ -2,22 +2,31 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from p2pmr.cli.output import say
 from p2pmr.names import fold
 
 RULE = "-" * 15
 
+MAX_COMPARED_LINES = 5000
+"""A full comparison takes time in the square of this."""
+
+View = Literal["whole", "diff", "none"]
 Groups = list[dict[str, Any]]
 
 
-def show(groups: Groups, diff: bool) -> None:
-    outputs = _by(groups, "stdout")
-    if lines := list(_differences(outputs) if diff else _blocks(outputs)):
-        say("\n".join(lines))
+def show(groups: Groups, view: View) -> None:
+    show_outputs(groups, view)
     if lines := list(_remarks(groups)):
         say("\n".join(lines), err=True)
+
+
+def show_outputs(groups: Groups, view: View) -> None:
+    if view != "none" and (
+        lines := list((_differences if view == "diff" else _blocks)(_by(groups, "stdout")))
+    ):
+        say("\n".join(lines))
 
 
 def _blocks(outputs: list[tuple[str, list[str]]]) -> Iterator[str]:
@@ -30,10 +39,24 @@ def _differences(outputs: list[tuple[str, list[str]]]) -> Iterator[str]:
     import difflib
 
     for text, peers in outputs[1:]:
-        common, majority = outputs[0]
-        yield from difflib.unified_diff(
-            _lines(common), _lines(text), _label(majority), _label(peers), lineterm=""
-        )
+        (common, majority), odd = outputs[0], _lines(text)
+        if common.count("\n") * len(odd) > MAX_COMPARED_LINES**2:
+            yield from (
+                f"--- {_label(majority)}",
+                f"+++ {_label(peers)}",
+                *_first_difference(_lines(common), odd),
+            )
+        else:
+            yield from difflib.unified_diff(_lines(common), odd, _label(majority), _label(peers), lineterm="")
+
+
+def _first_difference(common: list[str], odd: list[str]) -> Iterator[str]:
+    place = next(
+        (at for at, (a, b) in enumerate(zip(common, odd, strict=False)) if a != b), min(len(common), len(odd))
+    )
+    yield f"@@ too long to compare in full; the first difference is at line {place + 1} @@"
+    yield from (f"-{line}" for line in common[place : place + 1])
+    yield from (f"+{line}" for line in odd[place : place + 1])
 
 
 def _lines(text: str) -> list[str]:

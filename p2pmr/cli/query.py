@@ -69,7 +69,7 @@ def run(calling: Calling, wants_help: bool, words: tuple[str, ...], **given: Any
             if words:
                 given["map_arg"] = task_arguments.parse(described, words, given["map_arg"])
         if calling.dry_run:
-            return calling.show_who_would_run(client)
+            return calling.show_who_would_run(client, "exec" if shipped else name)
         result = calling.run(client, shipped or name, form="json" if calling.as_json else "rendered", **given)
     output.show_result(result, calling.as_json)
     return 0 if result.complete else 1

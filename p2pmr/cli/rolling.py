@@ -1,5 +1,6 @@
 """The decisions of a rolling run."""
 
+import dataclasses
 import re
 from typing import Any, NamedTuple
 
@@ -33,6 +34,10 @@ def has_error(result: Result) -> bool:
 
 def nobody(batch: list[str], why: str) -> Result:
     return Result(0, {}, dict.fromkeys(batch, why), [], False, 0, 0.0, values.NONE, partial=True)
+
+
+def with_no_groups(result: Result) -> Result:
+    return dataclasses.replace(result, data=values.encode([]))
 
 
 def combined(results: list[Result], skipped: list[str]) -> Result:

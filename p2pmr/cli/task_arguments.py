@@ -55,6 +55,10 @@ def parse(task: Described, words: Sequence[str], map_arg: Any) -> dict[str, Any]
     for field in task.fields:
         if field.name in texts:
             text = texts[field.name]
+            if isinstance(text, tuple) and not field.many:
+                if len(text) > 1:
+                    raise BadInput(f"{_flag(field)} is given twice")
+                text = text[0]
             given[field.name] = (
                 [_convert(field, each) for each in text] if field.many else _convert(field, text)
             )
@@ -91,7 +95,7 @@ def _option(place: int, field: Field) -> click.Option:
     metavar = "|".join(field.choices) or {"str": "TEXT", "float": "NUMBER"}.get(
         field.kind, field.kind.upper()
     )
-    return click.Option([_key(place), flag], multiple=field.many, metavar=metavar, help=text.strip())
+    return click.Option([_key(place), flag], multiple=True, metavar=metavar, help=text.strip())
 
 
 def _flag(field: Field) -> str:

@@ -11,7 +11,7 @@ _manages = calls_pool("on", "alive", "timeout")
 
 @click.command()
 @calls_pool("on", "alive", "timeout", "as_json")
-def tasks(calling: Calling) -> None:
+def tasks(calling: Calling) -> int:
     """List the pool's tasks, and which peers have which version."""
     from p2pmr import names
     from p2pmr.cli import output
@@ -33,6 +33,7 @@ def tasks(calling: Calling) -> None:
         output.say(f"versions differ: {', '.join(differing)}", err=True)
     if not result.complete:
         output.show_account(result)
+    return int(not result.complete)
 
 
 @click.group()

@@ -1,7 +1,7 @@
 """A task whose parts are methods of a gRPC service on the peer's own machine, or parts of other tasks."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any
 
@@ -28,13 +28,15 @@ _OPTIONS = [
 
 class Handler(Executor):
     def __init__(self, request: wire.AddHandlerRequest, tasks: Mapping[str, Executor], host: Host) -> None:
-        self.address, self._host = request.address, host
-        self._borrowed = _borrowed(request, tasks)
-        self.task = _describe(request, self._borrowed)
+        self.request, self._host = request, host
+        self._watch: asyncio.Task[None] | None = None
+        self._closing: asyncio.Task[None] | None = None
+        self.borrowed = _borrowed(request, tasks)
+        self.task = _describe(request, self.borrowed)
         self._channel: Any = grpc.aio.insecure_channel(_target(request.address), _OPTIONS)
         self._stub: Any = TaskHandlerStub(self._channel)  # type: ignore[no-untyped-call]
 
-    async def connect(self) -> None:
+    async def connect(self, on_gone: Callable[[], None]) -> None:
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 while (
@@ -45,16 +47,17 @@ class Handler(Executor):
                     await self._channel.wait_for_state_change(state)
         except TimeoutError:
             await self._channel.close()
-            raise BadInput(f"no gRPC service without TLS answers at {self.address}") from None
+            raise BadInput(f"no gRPC service without TLS answers at {self.request.address}") from None
+        self._watch = asyncio.create_task(self._channel.wait_for_state_change(grpc.ChannelConnectivity.READY))
+        self._watch.add_done_callback(lambda watch: None if watch.cancelled() else on_gone())
 
-    async def gone(self) -> None:
-        try:
-            await self._channel.wait_for_state_change(grpc.ChannelConnectivity.READY)
-        finally:
-            await self._channel.close()
+    def disconnect(self) -> None:
+        self._closing = self._closing or asyncio.create_task(self._channel.close())
+        if self._watch:
+            self._watch.cancel()
 
     def start(self, call: Call, done: Done) -> Cancel | None:
-        if lender := self._borrowed.get("map" if call.method == "check" else call.method):
+        if lender := self.borrowed.get("map" if call.method == "check" else call.method):
             return lender.start(call, done)
         return start_coroutine(self._call(call), call.deadline, done)
 

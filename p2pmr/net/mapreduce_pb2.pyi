@@ -122,12 +122,14 @@ class Progress(_message.Message):
     def __init__(self, answered: _Optional[int] = ..., expected: _Optional[int] = ...) -> None: ...
 
 class MembersRequest(_message.Message):
-    __slots__ = ("on", "alive")
+    __slots__ = ("on", "alive", "task")
     ON_FIELD_NUMBER: _ClassVar[int]
     ALIVE_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
     on: str
     alive: bool
-    def __init__(self, on: _Optional[str] = ..., alive: _Optional[bool] = ...) -> None: ...
+    task: str
+    def __init__(self, on: _Optional[str] = ..., alive: _Optional[bool] = ..., task: _Optional[str] = ...) -> None: ...
 
 class MembersReply(_message.Message):
     __slots__ = ("members",)

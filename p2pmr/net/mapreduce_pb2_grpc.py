@@ -108,7 +108,7 @@ class MapReduceServicer:
 
     def AddHandler(self, request, context):
         """Adds a task to this peer, served by the caller's TaskHandler, until that service goes.
-        Accepted from the peer's own machine only.
+        Accepted from the peer's own machine only. Needs the operator role.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

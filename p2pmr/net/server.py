@@ -20,7 +20,11 @@ from p2pmr.trust.credentials import Credentials
 from p2pmr.trust.roles import ANYONE_ON_LOOPBACK, Action, Identity, authorize
 
 _SERVICE = "mapreduce.MapReduce"
-_ACTIONS = {"/mapreduce.Overlay/Link": Action.LINK, "/mapreduce.MapReduce/Forget": Action.CHANGE_POOL}
+_ACTIONS = {
+    "/mapreduce.Overlay/Link": Action.LINK,
+    "/mapreduce.MapReduce/Forget": Action.CHANGE_POOL,
+    "/mapreduce.MapReduce/AddHandler": Action.CHANGE_POOL,
+}
 
 
 class Server:

@@ -27,7 +27,7 @@ class Backend(Protocol):
 
     async def tasks(self, name: str, forwarded: bool) -> Sequence[TaskDescription]: ...
     async def add_handler(self, request: wire.AddHandlerRequest) -> None: ...
-    def members(self, on: str | None, alive_only: bool) -> Sequence[MemberInfo]: ...
+    def members(self, on: str | None, alive_only: bool, task: str) -> Sequence[MemberInfo]: ...
     def forget(self, names: Sequence[str]) -> None: ...
 
 
@@ -90,7 +90,9 @@ class MapReduceService:
         await context.write(wire.RunEvent(chunk=result.data[last:], reply=asking.reply_from(result)))
 
     async def Members(self, request: wire.MembersRequest, _context: Any) -> wire.MembersReply:
-        members = self._backend.members(request.on if request.HasField("on") else None, request.alive)
+        members = self._backend.members(
+            request.on if request.HasField("on") else None, request.alive, request.task
+        )
         return wire.MembersReply(members=[member._asdict() for member in members])
 
     async def AddHandler(self, request: wire.AddHandlerRequest, context: Any) -> wire.AddHandlerReply:

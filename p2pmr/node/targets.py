@@ -7,6 +7,7 @@ Then come `not`, `and` and `or`.
 import math
 import re
 from collections.abc import Sequence
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import product
 from typing import NamedTuple
@@ -33,11 +34,12 @@ class Selection(NamedTuple):
 def select(text: str, members: Sequence[Member]) -> Selection:
     parser = _Parser(text, members)
     chosen = parser.whole()
-    if unmatched := [
-        term for term, names in parser.excluded if names.isdisjoint(parser.known | parser.wanted)
-    ]:
-        # Running anyway would reach the very peer that a misspelt name was meant to spare.
-        raise BadInput(f"the target leaves out {unmatched[0]!r}, but the pool has no such peer")
+    # Running anyway would reach the very peer that a misspelling was meant to spare.
+    unpadded = {_without_padding(name) for name in parser.known}
+    for term, names in parser.excluded:
+        strangers = names - parser.known - parser.wanted
+        if strangers == names or not unpadded.isdisjoint(map(_without_padding, strangers)):
+            raise BadInput(f"the target leaves out {term!r}, but the pool has no {min(strangers)!r}")
     return Selection(
         [member for member in members if member.name in chosen], sorted(chosen & parser.wanted - parser.known)
     )
@@ -102,10 +104,14 @@ class _Parser:
         if token in KEYWORDS or token in "),":
             raise self._error(f"expected a name or a tag {f'before {token!r}' if token else 'at the end'}")
         key, is_tag, pattern = _unquote(token).partition("=")
+        if key.endswith("!") or pattern.startswith("="):
+            raise self._error("a tag is written KEY=VALUE, or `not KEY=VALUE`")
         if is_tag:
             tagged = {
                 m.name for m in self._members if any(k == key and _matches(v, pattern) for k, v in m.tags)
             }
+            if negated and not tagged and (meant := self._tag_like(key, pattern)):
+                raise self._error(f"no peer has {token}; did you mean {meant}?")
             return tagged if negated else tagged | self._strangers
         names = self._expanded[token]
         globs = [name for name in names if _is_glob(name)]
@@ -120,11 +126,28 @@ class _Parser:
             name for glob in globs for name in self.known | self._strangers if _matches(name, glob)
         }
 
+    def _tag_like(self, key: str, value: str) -> str | None:
+        """Leaving out a tag that nobody has is common, as with `not drained=yes`. A near miss is a slip."""
+        tags = {tag for member in self._members for tag in member.tags}
+        keys = {known for known, _ in tags}
+        near = {key} if key in keys else set(get_close_matches(key, keys, cutoff=0.7))
+        slips = (
+            f"{k}={v}"
+            for k, v in sorted(tags)
+            if k in near or k.lower() == key.lower()
+            if _matches(v.lower(), value.lower())
+        )
+        return next(slips, None)
+
     def _take(self, token: str) -> bool:
         return self._tokens[-1:] == [token] and bool(self._tokens.pop())
 
     def _error(self, why: str) -> BadInput:
         return BadInput(f"bad target {self._text[:200]!r}: {why}")
+
+
+def _without_padding(name: str) -> str:
+    return re.sub(r"(?<![0-9])0+(?=[0-9])", "", name)
 
 
 def _is_glob(text: str) -> bool:

@@ -15,18 +15,17 @@ from p2pmr.net import asking
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net.asking import Ask, Progress, Stopper, TaskDescription
 from p2pmr.net.calling import AsyncConnection, Conversation
-from p2pmr.net.handlers import Handler
 from p2pmr.node import events, ring, roster
 from p2pmr.node.computation import map_deadline
 from p2pmr.node.messages import Query
 from p2pmr.node.queries import MAX_QUERY_BYTES
-from p2pmr.node.table import Status
+from p2pmr.node.table import Member, Status
 from p2pmr.peer.convoy import Convoy
 from p2pmr.peer.driver import CallerEffect, Driver
 from p2pmr.peer.registry import Registry
 from p2pmr.result import MemberInfo, Result
 from p2pmr.running import catalog, steps
-from p2pmr.running.calls import Call, Host
+from p2pmr.running.calls import Call
 from p2pmr.running.executor import Executor
 from p2pmr.trust.credentials import Credentials
 from p2pmr.trust.roles import Action, Identity, authorize
@@ -37,11 +36,8 @@ MAX_STAND_INS = 8
 
 
 class Entry:
-    def __init__(
-        self, driver: Driver, registry: Registry, host: Host, credentials: Credentials | None
-    ) -> None:
-        self._driver, self._registry, self._host, self._credentials = driver, registry, host, credentials
-        self._watches: set[asyncio.Task[None]] = set()
+    def __init__(self, driver: Driver, registry: Registry, credentials: Credentials | None) -> None:
+        self._driver, self._registry, self._credentials = driver, registry, credentials
         self._tickets = itertools.count()
         self._convoy = Convoy()
         self._with_no_other_entry: set[Stopper] = set()
@@ -59,7 +55,8 @@ class Entry:
             query = asking.decode_query(ask.query)
             if query.code:
                 _require_operator(ask)
-            if executor := self._executor_for(query):
+            executor = self._executor_for(query)
+            if executor and (ask.forwarded or not self._may_differ_from_target(query)):
                 return await self._run_here(ask, query, executor, progress, stopper)
             return await self._forward(ask, query, progress, stopper)
         finally:
@@ -80,46 +77,31 @@ class Entry:
                 break
         return [asking.task_from_wire(task) for task in reply.tasks]
 
-    def members(self, on: str | None, alive_only: bool) -> Sequence[MemberInfo]:
+    def members(self, on: str | None, alive_only: bool, task: str) -> Sequence[MemberInfo]:
         self._require_ready()
         membership = self._driver.node.membership
-        suspects, (members, unknown) = (
-            membership.suspects(),
-            roster.targeted(membership.table, on, alive_only),
-        )
-        rows = [
-            (m.name, m.address, "suspect" if m.name in suspects else m.status.name.lower(), dict(m.tags))
-            for m in members
-        ]
+        members, unknown = roster.targeted(membership.table, on, alive_only)
+        suspects, here = membership.suspects(), self._registry.by_name.get(task)
+
+        def status(member: Member) -> str:
+            has_task = not task or task in member.tasks or (here and here.task.built_in)
+            if member.status is Status.ALIVE and not (
+                has_task and (member.allows_exec or not (here and here.task.runs_code))
+            ):
+                return "unable"
+            return "suspect" if member.name in suspects else member.status.name.lower()
+
+        rows = [(member.name, member.address, status(member), dict(member.tags)) for member in members]
         rows += [(name, "", "unknown", {}) for name in unknown]
         return [MemberInfo(*row, ring.spell(ring.position(row[0]))) for row in rows]
 
     async def add_handler(self, request: wire.AddHandlerRequest) -> None:
-        registry, name = self._registry, request.task_name
-        handler = Handler(request, registry.by_name, self._host)
-        await handler.connect()
-
-        async def watch() -> None:
-            await handler.gone()
-            if registry.by_name.get(name) is handler:
-                registry.remove(name)
-
-        self._watches.add(watching := asyncio.create_task(watch()))
-        watching.add_done_callback(self._watches.discard)
-        other = registry.by_name.get(name)
-        if other and not (isinstance(other, Handler) and other.address == handler.address):
-            watching.cancel()
-            raise BadInput(f"duplicate task name {name!r}: the peer has it from {other.task.origin}")
-        registry.add(handler)
+        await self._registry.add_handler(request)
 
     def hurry(self) -> None:
         """The peer is about to go. Callers that cannot move to another get what is folded so far."""
         for stopper in list(self._with_no_other_entry):
             stopper.stop()
-
-    def close(self) -> None:
-        for watching in self._watches:
-            watching.cancel()
 
     def forget(self, names: Sequence[str]) -> None:
         self._require_ready()
@@ -170,6 +152,21 @@ class Entry:
                 shutil.rmtree(listings, ignore_errors=True)
         return steps.result_of(answer, finished, monotonic() - started)
 
+    def _may_differ_from_target(self, query: Query) -> bool:
+        """The entry's version of a task is the query's, so a canary's must not be judged by an outsider's."""
+        if query.on is None or query.code or not self._registry.is_installed(query.task):
+            return False
+        targeted = self._targeted(query)
+        return self._driver.node.queries.name not in targeted and any(
+            query.task in m.tasks for m in targeted.values()
+        )
+
+    def _targeted(self, query: Query | None) -> dict[str, Member]:
+        if query is None or query.on is None:
+            return {}
+        members = roster.targeted(self._driver.node.membership.table, query.on, False).members
+        return {member.name: member for member in members if member.status is Status.ALIVE}
+
     def _executor_for(self, query: Query) -> Executor | None:
         if not query.code:
             return self._registry.by_name.get(query.task)
@@ -202,7 +199,7 @@ class Entry:
             del driver.callers[ticket]
 
     async def _forward(self, ask: Ask, query: Query, progress: Progress | None, stopper: Stopper) -> Result:
-        addresses, resumed = self._stand_ins(query.task, ask.forwarded, bool(query.code)), ask.resumed
+        addresses, resumed = self._stand_ins(query.task, ask.forwarded, query), ask.resumed
         while True:
             address = addresses.pop(0)
             passed_on = replace(
@@ -220,14 +217,15 @@ class Entry:
     def _connection(self, address: str) -> contextlib.aclosing[AsyncConnection]:
         return contextlib.aclosing(AsyncConnection(address, self._credentials, FORWARD_PATIENCE))
 
-    def _stand_ins(self, task: str, forwarded: bool, shipped: bool = False) -> list[str]:
+    def _stand_ins(self, task: str, forwarded: bool, query: Query | None = None) -> list[str]:
         """This peer could not fold a task that it lacks, so one that has it is the entry instead."""
         membership = self._driver.node.membership
         live = [
             member for member in membership.table.walk(membership.me.name) if member.status is Status.ALIVE
         ]
+        shipped, targeted = bool(query and query.code), self._targeted(query)
         able = (member for member in live if (member.allows_exec if shipped else task in member.tasks))
-        holders = sorted(able, key=lambda member: member.name in membership.unanswered)
+        holders = sorted(able, key=lambda m: (m.name not in targeted, m.name in membership.unanswered))
         if shipped and (forwarded or not holders):
             raise Refused("access refused: no peer runs shipped code; start them with --allow-exec")
         if forwarded or not holders:

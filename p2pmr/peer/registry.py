@@ -9,6 +9,8 @@ from typing import Any
 
 from p2pmr import home
 from p2pmr.errors import BadInput
+from p2pmr.net.handlers import Handler
+from p2pmr.net.mapreduce_pb2 import AddHandlerRequest
 from p2pmr.node import events
 from p2pmr.running import catalog, shipping, steps
 from p2pmr.running.calls import Host, TaskInfo
@@ -34,12 +36,30 @@ class Registry:
         self.add(self._executor(task, cls))
 
     def add(self, executor: Executor) -> None:
+        self._retire(executor.task.name)
         self.by_name[executor.task.name] = executor
         self._report(events.TaskChanged(executor.task.name, steps.traits_of(executor.task, executor)))
 
     def remove(self, name: str) -> None:
-        del self.by_name[name]
+        self._retire(name)
         self._report(events.TaskChanged(name, None))
+
+    async def add_handler(self, request: AddHandlerRequest) -> None:
+        name = request.task_name
+        if isinstance(same := self.by_name.get(name), Handler) and same.request == request:
+            return
+        handler = Handler(request, self.by_name, self._host)
+        await handler.connect(
+            on_gone=lambda: self.remove(name) if self.by_name.get(name) is handler else None
+        )
+        other = self.by_name.get(name)
+        if other and not (isinstance(other, Handler) and other.request.address == request.address):
+            handler.disconnect()
+            raise BadInput(f"duplicate task name {name!r}: the peer has it from {other.task.origin}")
+        self.add(handler)
+
+    def is_installed(self, name: str) -> bool:
+        return name in self._installed
 
     def start(self, allows_exec: bool) -> None:
         """Add the tasks that manage the others, and those that were installed before a restart."""
@@ -80,6 +100,18 @@ class Registry:
     def close(self) -> None:
         for executor in list(self._all):
             executor.close()
+        for each in self.by_name.values():
+            if isinstance(each, Handler):
+                each.disconnect()
+
+    def _retire(self, name: str) -> None:
+        """Handlers that borrowed from the task go with it, or they would run its old code."""
+        old = self.by_name.pop(name, None)
+        if isinstance(old, Handler):
+            old.disconnect()
+        for other, each in list(self.by_name.items()):
+            if isinstance(each, Handler) and old in each.borrowed.values() and other in self.by_name:
+                self.remove(other)
 
     def _executor(self, task: TaskInfo, cls: type[Task] | None = None) -> Executor:
         executor = PythonExecutor(task, self._host, cls)

@@ -55,7 +55,7 @@ class RunningPeer:
         installed = self._memory and self._memory.parent.with_name("installed") / self._memory.name
         self.registry: Registry = Registry(host, installed, lambda event: self.driver.handle(event))
         self.driver: Driver = Driver(node, settings, tls, self.registry.shipped)
-        self._entry = Entry(self.driver, self.registry, host, tls)
+        self._entry = Entry(self.driver, self.registry, tls)
         self._allows_exec = settings.allow_exec
         self.ready, self.ended = asyncio.Event(), asyncio.Event()
         self.error: Error | None = None
@@ -95,7 +95,6 @@ class RunningPeer:
     def end_work(self) -> None:
         self.driver.close()
         self.registry.close()
-        self._entry.close()
 
     def _note_change(self) -> None:
         node = self.driver.node

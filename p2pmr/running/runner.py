@@ -43,8 +43,10 @@ class Runner:
         if isinstance(returned, Returned):
             return returned
         import asyncio
+        from concurrent.futures import ThreadPoolExecutor
 
-        return asyncio.run(returned)
+        with ThreadPoolExecutor(1) as thread:  # this one may have a loop running already
+            return thread.submit(asyncio.run, returned).result()
 
     def run(self, call: Call) -> Returned | Coroutine[Any, Any, Returned]:
         """Never raises, whatever the task does. An async map gives a coroutine."""

@@ -64,4 +64,6 @@ def _portable(task: TaskInfo) -> TaskInfo:
         raise BadInput("only a task in a file can be sent to peers")
     file = loading.SourceFile(os.path.basename(task.source.file.path), task.source.file.code)
     source, origin = Source(task.source.attribute, file=file), os.path.basename(task.origin)
-    return replace(task, source=source, origin=origin, inline=frozenset(), built_in=False)
+    # An edit is a new version, whatever the class declares.
+    version = task.version if task.version.endswith(file.digest) else f"{task.version}+{file.digest}"
+    return replace(task, version=version, source=source, origin=origin, inline=frozenset(), built_in=False)

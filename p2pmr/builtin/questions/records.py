@@ -130,9 +130,12 @@ def _entry(name: str = "") -> str:
     return _ENTRY.format_map({key: f"(?P<f>{part})" if key == name else part for key, part in _PARTS.items()})
 
 
+_VIRTUAL_HOST = r"^(?:[\w.-]+(?::\d+)? )??"
+_IDENT_AND_USER = r"- [^\[]+|\S+ \S+"
+
 ACCESS_FIELDS = {
-    "client": [r"^(?:[\w.-]+:\d+ )?(?P<f>\S+) \S+ [^\[]+ \["],
-    "user": [r"^(?:[\w.-]+:\d+ )?\S+ \S+ (?P<f>[^\[]+) \["],
+    "client": [rf"{_VIRTUAL_HOST}(?P<f>[^\s,]+) (?:{_IDENT_AND_USER}) \["],
+    "user": [rf"{_VIRTUAL_HOST}[^\s,]+ (?P<f>{_IDENT_AND_USER}) \[", r"^\S+ (?P<f>.+)"],
     "time": [r"^[^\[]*\[(?P<f>[^\]]+)"],
     "request": [_entry("request")],
     "method": [_entry("request"), r"^(?P<f>[A-Z][-A-Z]*) "],

@@ -53,6 +53,8 @@ def check(args: Selection) -> None:
     for pattern in [*patterns, *filter(None, [args.regex])]:
         try:
             pc.match_substring_regex(pa.array([""]), _encoded(pattern))
+            if pattern == args.regex:
+                pc.match_substring_regex(pa.array([""]), _groups(pattern)[0])
         except pa.ArrowInvalid as error:
             raise BadInput(f"bad pattern {pattern!r}: {str(error).partition(': ')[2]}") from None
     names = _names(args)

@@ -22,8 +22,11 @@ _DATES = [
 ]
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d))?"
 _OFFSET = r"[+-]\d\d(?::?\d\d)?"
-_ZONE = rf"(?:(?:UTC|GMT)?{_OFFSET}|(?:UTC|GMT)[+-]\d|z|{'|'.join([*_HOURS_EAST, *_AMBIGUOUS_ZONES])})\b"
-_TAIL = rf"(?: ?(?P<half>[AaPp])[Mm])?(?: ?(?P<zone>{_ZONE}))?(?: (?P<late_year>(?:19|20)\d\d))?"
+_PLACE = r"(?:Africa|America|Antarctica|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[A-Z][\w/-]*"
+_NAMED_ZONE = "|".join([_PLACE, *_HOURS_EAST, *_AMBIGUOUS_ZONES])
+_ZONE = rf"(?:(?:UTC|GMT)?{_OFFSET}|(?:UTC|GMT)[+-]\d|z|{_NAMED_ZONE})\b"
+_LATE_YEAR = r"2\d{3}:[0-9a-f:]+|(?P<late_year>(?:19|20)\d\d)"  # an IPv6 host is no year
+_TAIL = rf"(?: ?(?P<half>[AaPp])[Mm])?(?: ?(?P<zone>{_ZONE}))?(?: (?:{_LATE_YEAR}))?"
 _STAMPS = [date + _CLOCK + _TAIL for date in _DATES]
 _EPOCH = r"1\d{9}"
 _SHORT_YEAR = rf"\d\d {_MONTH} \d\d "  # found, but not read, so that its year is not taken for syslog's day
@@ -70,6 +73,8 @@ def _seconds_in(year: int, match: re.Match[str], zone: tzinfo | None) -> int | N
         hour = hour % 12 + 12 * (match["half"] in "Pp")
     try:
         moment = datetime(year, month, int(match["day"]), hour, int(match["minute"]), second - (second == 60))
+        if "/" in (match["zone"] or ""):
+            return int(moment.replace(tzinfo=zone_named(match["zone"])).timestamp())
         if match["zone"] not in _AMBIGUOUS_ZONES:
             return int(moment.replace(tzinfo=_fixed_zone(match["zone"] or "") or zone).timestamp())
         moment = moment.replace(tzinfo=zone) if zone else moment.astimezone()
