@@ -1,0 +1,219 @@
+"""Everything that a job keeps in its stores. `FORMAT` changes whenever old records would be misread."""
+
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from p2pmr.errors import StoreError
+from p2pmr.files.listing import File
+
+FORMAT = 1
+T = TypeVar("T")
+
+State = Literal["running", "done", "failed", "cancelled"]
+InputFormat = Literal["lines", "files", "bytes", "jsonl", "csv", "parquet", "blocks"]
+OutputFormat = Literal["text", "jsonl", "parquet", "values"]
+Compression = Literal["gzip", "bzip2", "zstd"]
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """The options that shape a job's result."""
+
+    input_format: InputFormat = "lines"
+    encoding: str = "utf-8"
+    delimiter: str = ","
+    skip_bad_records: bool = False
+    format: OutputFormat = "text"
+    compress: Compression | None = None
+    seed: int = 0
+    args: bytes = b"\x80"
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    """The options that a resumed job may change."""
+
+    memory: int = 512 << 20
+    attempts: int = 3
+    task_timeout: float = 600.0
+    overwrite: bool = False
+
+
+class Code(Struct, frozen=True, kw_only=True):
+    """A job's program as it was when submitted."""
+
+    kind: Literal["installed", "file", "pickle"]
+    name: str
+    path: bytes = b""
+    body: bytes = b""
+    modules: dict[bytes, bytes] = {}
+    """Helper modules, by relative path."""
+
+
+class Blob(Struct, frozen=True, array_like=True):
+    """A whole file in the file store."""
+
+    name: str
+    size: int
+    checksum: int
+
+
+class Stage(Struct, frozen=True):
+    kind: Literal["map", "reduce", "publish"]
+    step: int
+    tasks: int
+    partitions: int = 0
+    """Of the step's shuffle, if it has one."""
+    ranged: bool = False
+    """Partitions are ranges of keys, not hashes."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.step + 1}" if self.step else self.kind
+
+
+class Spec(Struct, frozen=True, kw_only=True):
+    id: str
+    created: float
+    fingerprint: str
+    """Of the code, side files, settings and inputs. Only jobs that agree in it share work."""
+    code: Code
+    side_files: dict[bytes, Blob]
+    settings: Settings
+    stages: list[Stage]
+    output: bytes
+    files_url: bytes
+    cwd: bytes
+    python_path: list[bytes]
+    attended: bool
+    """Somebody ran it and waits, and did not just submit it."""
+
+
+class Piece(Struct, frozen=True, array_like=True):
+    """Part of an input file: bytes, or row groups of Parquet, from `start` to `end`."""
+
+    file: File
+    modified: int
+    tail_checksum: int
+    start: int = 0
+    end: int | None = None
+    lines: tuple[int, int] | None = None
+    """Only these lines, of a file that cannot be cut by bytes."""
+    one_line_records: bool = True
+
+
+class MapInput(Struct, frozen=True, array_like=True):
+    pieces: list[Piece] = []
+    items: bytes | None = None
+    """Or a part of a Python list, encoded."""
+    first_item: int = 0
+
+
+class Segment(Struct, frozen=True, array_like=True):
+    """A file of blocks. Its index, at the end, has the partition, count and checksum of each."""
+
+    name: str
+    index_start: int
+    index_size: int
+    index_checksum: int
+    rows: int
+    samples: list[bytes] = []
+
+
+class Commit(Struct, kw_only=True):
+    """The result of the attempt that won a task."""
+
+    attempt: str
+    segments: list[Segment] = []
+    part: Blob | None = None
+    schema: bytes = b""
+    """Of a Parquet part."""
+    records_in: int = 0
+    records_out: int = 0
+    rows_in: int = 0
+    seconds: float = 0.0
+    counters: dict[str, dict[str, int | float]] = {}
+    timers: dict[str, float] = {}
+
+
+class Failure(Struct, frozen=True):
+    message: str
+    damaged: str = ""
+    """The name of a stored file that is missing or wrong."""
+
+
+class Phase(Struct, frozen=True, kw_only=True):
+    """One entry of a job's log. Whoever first writes the next entry closes this one."""
+
+    number: int
+    state: State
+    stage: int
+    winners: list[list[int | None]]
+    """For each task of each stage up to this one, the phase that committed it."""
+    limits: Limits
+    began: float
+    ranges: list[bytes] = []
+    """The first key of each partition but the first."""
+    redone: dict[str, int] = {}
+    error: str = ""
+
+    @property
+    def open_tasks(self) -> list[int]:
+        return [task for task, winner in enumerate(self.winners[self.stage]) if winner is None]
+
+
+class Ticket(Struct, frozen=True, array_like=True):
+    """A message in the queue."""
+
+    phase: int
+    task: int
+    is_second: bool = False
+
+
+class Attempt(Struct, kw_only=True):
+    id: str
+    stage: int
+    task: int
+    worker: str
+    began: float
+    seconds: float = 0.0
+    outcome: Literal["running", "won", "lost", "failed", "stopped"] = "running"
+    error: str = ""
+
+
+class Presence(Struct, frozen=True, kw_only=True):
+    """A worker's latest word on what it is doing."""
+
+    name: str
+    host: str
+    pid: int
+    expires: float
+    phase: int = -1
+    task: int | None = None
+    since: float = 0.0
+    activity: str = "idle"
+
+
+class Assignment(Struct, frozen=True, kw_only=True):
+    """All that one attempt needs beside the spec and the file store."""
+
+    attempt: str
+    stage: int
+    task: int
+    limits: Limits
+    input: MapInput | None = None
+    upstream: list[Commit] = []
+    ranges: list[bytes] = []
+
+
+def dump(record: Any) -> bytes:
+    return bytes([FORMAT]) + msgspec.msgpack.encode(record)
+
+
+def load(data: bytes, kind: type[T]) -> T:
+    if data[:1] != bytes([FORMAT]):
+        raise StoreError(f"a stored record is not of format {FORMAT}, which this p2pmr reads; upgrade p2pmr")
+    try:
+        return msgspec.msgpack.decode(memoryview(data)[1:], type=kind)
+    except msgspec.DecodeError as error:
+        raise StoreError(f"a stored record is damaged: {error}") from None

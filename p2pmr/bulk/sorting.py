@@ -1,0 +1,122 @@
+"""Pure functions over arrays of byte strings: building, hashing and stable sorting them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Integers = npt.NDArray[np.int64]
+Words = npt.NDArray[np.uint64]
+
+_WORD = 8
+_FIRST_BYTES = np.array([(1 << 8 * length) - 1 for length in range(_WORD + 1)], "<u8")
+_HASHED_AT_ONCE = 1 << 19
+
+
+def binary(items: Sequence[bytes]) -> pa.Array:
+    offsets = np.zeros(len(items) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, items), np.int64, len(items)), out=offsets[1:])
+    return from_parts(offsets, b"".join(items))
+
+
+def from_parts(offsets: Integers, data: object) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def parts(array: pa.Array) -> tuple[Integers, npt.NDArray[np.uint8]]:
+    """The offsets, from 0, and the bytes of a large binary array."""
+    _, offsets, data = array.buffers()
+    edges = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
+    return edges - edges[0], np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]]
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def take(data: pa.Array | pa.Table, rows: npt.NDArray[np.integer]) -> pa.Array | pa.Table:
+    # Handing NumPy's array over as it is would have Arrow import pandas, where that is installed.
+    indices = np.ascontiguousarray(rows, np.int64)
+    return data.take(pa.Array.from_buffers(pa.int64(), len(indices), [None, pa.py_buffer(indices)]))
+
+
+def cuts(sizes: Integers, size: int) -> list[int]:
+    """Edges of runs of rows of about `size` bytes. `sizes` is a running sum that starts with 0."""
+    inner = np.flatnonzero(np.diff(sizes[:-1] // size)) + 1
+    return [0, *inner.tolist(), len(sizes) - 1] if len(sizes) > 1 else [0]
+
+
+def order(keys: pa.Array) -> Integers:
+    """The rows in order of key, and equal keys in the order in which they came.
+
+    Sorting integers is many times faster than comparing strings. So the first bytes in which keys differ
+    share an integer with the row's number, and only rows that tie in those bytes are compared.
+    """
+    count = len(keys)
+    if count < 2:
+        return np.arange(count)
+    offsets, data = parts(keys)
+    starts, lengths = offsets[:-1], np.diff(offsets)
+    for skipped in range(0, 8 * _WORD, _WORD):
+        heads = _words(data, starts + skipped, lengths - skipped).byteswap()
+        if differing := int(heads.min() ^ heads.max()).bit_length():
+            if common := (64 - differing) // 8:
+                heads = _words(data, starts + skipped + common, lengths - skipped - common).byteswap()
+            break
+    bits = np.uint64((count - 1).bit_length())
+    packed = heads >> bits << bits | np.arange(count, dtype=np.uint64)
+    packed.sort()
+    heads = packed >> bits
+    rows = (packed - (heads << bits)).astype(np.int64)
+    same = heads[1:] == heads[:-1]
+    tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+    if len(tied):
+        again = rows[tied]
+        rows[tied] = again[np.from_dlpack(pc.sort_indices(take(keys, again)))]
+    return rows
+
+
+def partitions(keys: pa.Array, count: int) -> Integers:
+    """By a hash of all of each key's bytes. Stored segments depend on it, so it belongs to their format."""
+    result = np.zeros(len(keys), np.int64)
+    if count == 1 or not len(keys):
+        return result
+    offsets, data = parts(keys)
+    edges = cuts(offsets, _HASHED_AT_ONCE)
+    for first, last in zip(edges, edges[1:], strict=False):
+        result[first:last] = _hashes(offsets[first : last + 1], data) % np.uint64(count)
+    return result
+
+
+def _hashes(offsets: Integers, data: npt.NDArray[np.uint8]) -> Words:
+    lengths = np.diff(offsets)
+    words = lengths // _WORD + 1
+    firsts = np.cumsum(words) - words
+    within = (np.arange(words.sum()) - np.repeat(firsts, words)) * _WORD
+    left = np.repeat(lengths, words) - within
+    values = _words(data, np.repeat(offsets[:-1], words) + within, left)
+    return _mixed(np.add.reduceat(_mixed(values + _mixed(left.astype(np.uint64))), firsts))
+
+
+def _mixed(values: Words) -> Words:
+    values = (values ^ values >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed: Words = values ^ values >> np.uint64(29)
+    return mixed
+
+
+def _words(data: npt.NDArray[np.uint8], starts: Integers, lengths: Integers) -> Words:
+    """Up to 8 bytes at each start, little-endian, with zeros past each length."""
+    if len(data) < _WORD:
+        data = np.append(data, np.zeros(_WORD, np.uint8))
+    last = len(data) - _WORD
+    word_at: Words = np.ndarray(last + 1, "<u8", data, strides=1)
+    words = word_at[np.minimum(starts, last)]
+    late = np.flatnonzero(starts > last)
+    words[late] >>= (np.minimum(starts[late] - last, _WORD - 1) * 8).astype(np.uint64)
+    result: Words = words & _FIRST_BYTES[np.clip(lengths, 0, _WORD)]
+    return result

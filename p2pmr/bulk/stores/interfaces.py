@@ -1,0 +1,82 @@
+"""The three things that a job needs from the world. Any call may raise StoreError, and any thread may call."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+_COPY_BYTES = 4 << 20
+
+
+class Lease(NamedTuple):
+    queue: str
+    receipt: str
+    body: bytes
+
+
+class Queue(ABC):
+    """Named queues. A message may come late, out of order, more than once, or even never."""
+
+    @abstractmethod
+    def send(self, queue: str, bodies: Sequence[bytes]) -> None: ...
+
+    @abstractmethod
+    def receive(self, queue: str, seconds: float) -> Lease | None:
+        """A message, hidden from others for `seconds`. None does not prove the queue empty."""
+
+    @abstractmethod
+    def renew(self, lease: Lease, seconds: float) -> None:
+        """Hide the message for `seconds` from now."""
+
+    @abstractmethod
+    def finish(self, lease: Lease) -> None: ...
+
+    @abstractmethod
+    def drop(self, queue: str) -> None: ...
+
+
+class Status(ABC):
+    """Small records by table and key. A read sees every write that has returned."""
+
+    @abstractmethod
+    def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
+        """The value that the key now has, which is how a caller learns whether it won."""
+
+    @abstractmethod
+    def put(self, table: str, key: str, value: bytes) -> None: ...
+
+    @abstractmethod
+    def get(self, table: str, key: str) -> bytes | None: ...
+
+    @abstractmethod
+    def keys(self, table: str, prefix: str) -> list[str]:
+        """In order."""
+
+    @abstractmethod
+    def scan(self, table: str, prefix: str) -> dict[str, bytes]:
+        """In order of key."""
+
+    @abstractmethod
+    def delete(self, table: str, prefix: str) -> None: ...
+
+
+class Files(ABC):
+    """Files by names with slashes. Each is written once and whole, and is read by range."""
+
+    @abstractmethod
+    def put(self, name: str, chunks: Iterable[bytes | memoryview]) -> None:
+        """No reader sees part of the file, not even if `chunks` raises."""
+
+    @abstractmethod
+    def read(self, name: str, start: int, size: int) -> bytes:
+        """Fewer bytes if the file ends early, and none if it does not exist."""
+
+    @abstractmethod
+    def delete(self, folder: str) -> None:
+        """Remove every file whose name starts with `folder` and a slash."""
+
+    def export(self, name: str, path: Path) -> None:
+        """Make a new local file with the same content."""
+        with path.open("xb") as copy:
+            while chunk := self.read(name, copy.tell(), _COPY_BYTES):
+                copy.write(chunk)

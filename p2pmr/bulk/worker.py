@@ -1,0 +1,263 @@
+"""The one worker loop. No worker is in charge: each takes tickets, and when it has none, tends the job.
+
+The queue is only a hint. What counts is in the status store: an attempt matters only if it wins its
+commit, and a task that is neither committed nor being worked on is queued again.
+"""
+
+import os
+import socket
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from p2pmr.bulk import inputs, plan
+from p2pmr.bulk.ledger import Ledger, MissingRecord, job_ids
+from p2pmr.bulk.records import Assignment, Attempt, Commit, Failure, Phase, Presence, Ticket, load
+from p2pmr.bulk.stores import Lease, Stores
+from p2pmr.errors import UnknownJob
+
+SHOWN_LOG_BYTES = 2000
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In seconds."""
+
+    lease: float = 10.0
+    """After this long without a word from a worker, others take its task. It renews every tenth of it."""
+    grace: float = 1.0
+    """How long a task may be in nobody's hands before its ticket counts as lost."""
+    straggler: float = 5.0
+    """No task gets a second attempt sooner."""
+    idle: float = 0.25
+    """The longest pause between two looks for work."""
+
+
+class Outcome(NamedTuple):
+    result: Commit | Failure | None
+    """None if the attempt was stopped."""
+    log: bytes = b""
+
+
+class Runner(Protocol):
+    """Where attempts run."""
+
+    def run(self, job: Ledger, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:
+        """Calls `go_on` often, with what the attempt is doing, and stops the attempt if it says no."""
+
+    def close(self) -> None: ...
+
+
+class Worker:
+    def __init__(self, stores: Stores, runner: Runner, timing: Timing, stop: threading.Event) -> None:
+        self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
+        self._stores, self._runner, self._timing, self._stop = stores, runner, timing, stop
+        self._jobs: dict[str, Ledger] = {}
+        self._noted: dict[str, float] = {}
+        self._unattended: dict[str, dict[tuple[int, int], tuple[float, float]]] = {}
+
+    def work(self, job: str | None = None, *, until_idle: bool = True) -> None:
+        """Work on one job until it ends, or else on all jobs, the oldest first."""
+        pause = 0.0
+        try:
+            while not self._stop.wait(pause):
+                active = [job] if job else job_ids(self._stores, "active")
+                for gone in self._jobs.keys() - active:
+                    self._drop(gone)
+                running = False
+                for each in active:
+                    worked = self._turn(each)
+                    running = running or worked is not None
+                    if worked:
+                        pause = 0.0
+                        break
+                else:
+                    if not running:
+                        self._runner.close()
+                        if until_idle:
+                            break
+                    pause = min(self._timing.idle, pause * 1.2 + 0.001)
+            for each in list(self._jobs):
+                self._drop(each)
+        finally:
+            self._runner.close()
+
+    def _drop(self, job: str) -> None:
+        self._jobs.pop(job).leave(self.name)
+        self._noted.pop(job, None)
+        self._unattended.pop(job, None)
+
+    def _turn(self, job_id: str) -> bool | None:
+        """Whether there was anything to do, or None if the job is over."""
+        job = self._jobs.setdefault(job_id, Ledger(self._stores, job_id))
+        try:
+            lease = self._stores.queue.receive(job.id, self._timing.lease)
+            phase = job.phase()  # read second, so that it is no older than the ticket
+            if phase.state != "running":
+                job.put_away()
+                return None
+            if lease is None:
+                return self._tend(job, phase)
+            self._serve(job, phase, lease)
+        except UnknownJob:
+            job.forget()
+            return None
+        except MissingRecord:
+            if job.phase().state == "running":
+                raise
+        return True
+
+    def _serve(self, job: Ledger, phase: Phase, lease: Lease) -> None:
+        ticket = load(lease.body, Ticket)
+        wanted = (
+            ticket.phase == phase.number
+            and not job.is_committed(phase, ticket.task)
+            and len(self._running(job, phase)[ticket.task]) <= ticket.is_second
+        )
+        again = wanted and self._attempt(job, phase, ticket.task, lease)
+        if again:
+            job.send(phase, [ticket.task])
+        self._stores.queue.finish(lease)
+
+    def _attempt(self, job: Ledger, phase: Phase, task: int, lease: Lease) -> bool:
+        """Run the task once, and say whether it needs another go."""
+        attempt = Attempt(id=os.urandom(6).hex(), stage=phase.stage, task=task, worker=self.name, began=time.time())
+        title = f"{job.spec.stages[phase.stage].title}, task {task}"
+        renewed = time.monotonic()
+
+        def go_on(activity: str) -> bool:
+            nonlocal renewed
+            if time.monotonic() - renewed >= self._timing.lease / 10:
+                renewed = time.monotonic()
+                self._stores.queue.renew(lease, self._timing.lease)
+                self._note(job, phase=phase.number, task=task, since=attempt.began, activity=f"{title}: {activity}")
+                if job.phase().number != phase.number or job.is_committed(phase, task):
+                    return False
+            return not self._stop.is_set()
+
+        self._note(job, phase=phase.number, task=task, since=attempt.began, activity=title)
+        job.note_attempt(phase, attempt)
+        assignment = _assignment(job, phase, task, attempt.id)
+        result, log = self._runner.run(job, assignment, go_on)
+        attempt.seconds = time.time() - attempt.began
+        if isinstance(result, Commit):
+            attempt.outcome = "won" if job.commit(phase, task, result) else "lost"
+        elif result is None or job.phase().number != phase.number:
+            attempt.outcome = "stopped"
+        else:
+            attempt.outcome, attempt.error = "failed", result.message
+        if attempt.outcome != "won":
+            job.files.delete(f"{job.id}/{attempt.id}")
+        job.note_attempt(phase, attempt, log)
+        self._note(job)
+        if isinstance(result, Failure) and attempt.outcome == "failed":
+            return _after_failure(job, phase, assignment, result, log)
+        return result is None and self._stop.is_set()
+
+    def _tend(self, job: Ledger, phase: Phase) -> bool:
+        """Open the next phase if this one is complete. If not, look for lost tickets and for stragglers."""
+        waiting = set(phase.open_tasks) - job.committed(phase)
+        now = time.time()
+        if not waiting:
+            _complete(job, phase)
+            return True
+        if time.monotonic() - self._noted.get(job.id, float("-inf")) > self._timing.lease / 3:
+            self._note(job)
+        running = {task: found for task, found in self._running(job, phase).items() if task in waiting}
+
+        # A queue may only be slow, so the wait doubles each time.
+        known, grace = self._unattended.get(job.id, {}), self._timing.grace
+        unattended = self._unattended[job.id] = {}
+        lost = []
+        for task in sorted(waiting - running.keys()):
+            due, wait = known.get((phase.number, task), (now + grace, grace))
+            if now >= due:
+                lost.append(task)
+                due, wait = now + 2 * wait, 2 * wait
+            unattended[phase.number, task] = due, wait
+        job.send(phase, lost)
+
+        if any(now - found[0].since > self._timing.straggler for found in running.values()):
+            finished = [commit.seconds for commit in job.commits(phase, phase.stage).values()]
+            for task in plan.stragglers(running, finished, self._timing.straggler, now):
+                if job.claim_second_attempt(phase, task, self.name):
+                    job.send(phase, [task], second=True)
+        return bool(lost)
+
+    def _running(self, job: Ledger, phase: Phase) -> defaultdict[int, list[Presence]]:
+        running = defaultdict(list)
+        for worker in job.workers():
+            if worker.phase == phase.number and worker.task is not None and worker.name != self.name:
+                running[worker.task].append(worker)
+        return running
+
+    def _note(
+        self, job: Ledger, *, phase: int = -1, task: int | None = None, since: float = 0.0, activity: str = "idle"
+    ) -> None:
+        self._noted[job.id] = time.monotonic()
+        presence = Presence(
+            name=self.name,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            expires=time.time() + self._timing.lease,
+            phase=phase,
+            task=task,
+            since=since,
+            activity=activity,
+        )
+        job.note_presence(presence)
+
+
+def _assignment(job: Ledger, phase: Phase, task: int, attempt: str) -> Assignment:
+    if phase.stage == 0:
+        upstream = []
+    elif job.spec.stages[phase.stage].kind == "map":
+        upstream = [job.commit_of(phase, phase.stage - 1, task)]
+    else:
+        commits = job.commits(phase, phase.stage - 1).values()
+        upstream = [Commit(attempt=c.attempt, segments=c.segments, part=c.part, schema=c.schema) for c in commits]
+    return Assignment(
+        attempt=attempt,
+        stage=phase.stage,
+        task=task,
+        limits=phase.limits,
+        input=job.inputs[task] if phase.stage == 0 else None,
+        upstream=upstream,
+        ranges=phase.ranges,
+    )
+
+
+def _complete(job: Ledger, phase: Phase) -> None:
+    commits = list(job.commits(phase, phase.stage).values())
+    if job.spec.stages[phase.stage].kind == "reduce":
+        maps = job.commits(phase, phase.stage - 1).values()
+        written = sum(segment.rows for commit in maps for segment in commit.segments)
+        if written != (read := sum(commit.rows_in for commit in commits)):
+            job.end(phase, "failed", f"the maps wrote {written:,} rows, but the reducers read {read:,}")
+            return
+    job.open(plan.after_completion(job.spec.stages, phase, commits, time.time()))
+
+
+def _after_failure(job: Ledger, phase: Phase, assignment: Assignment, failure: Failure, log: bytes) -> bool:
+    """Redo what was damaged, or end the job, or say that the task should be tried again."""
+    task = assignment.task
+    if failure.damaged and phase.stage:
+        for maker, commit in job.commits(phase, phase.stage - 1).items():
+            if failure.damaged.startswith(f"{job.id}/{commit.attempt}/"):
+                job.open(plan.after_damage(phase, job.committed(phase), maker, failure.message, time.time()))
+                return False
+    failures = sum(attempt.outcome == "failed" for attempt in job.attempts(f"{phase.number}/{task}/"))
+    if failures < phase.limits.attempts:
+        return True
+    if not job.is_committed(phase, task):
+        what = f"{job.spec.stages[phase.stage].title}, task {task}"
+        if assignment.input:
+            what += f" ({inputs.describe(assignment.input, job.spec.settings)})"
+        error = f"{what} failed {'once' if failures == 1 else f'{failures} times'}:\n{failure.message}"
+        if printed := log[-SHOWN_LOG_BYTES:].decode(errors="replace").strip():
+            error += f"\nIt last printed:\n{printed}"
+        job.end(phase, "failed", error.encode(errors="backslashreplace").decode())
+    return False

@@ -1,0 +1,168 @@
+"""What the author of a bulk job subclasses."""
+
+import contextlib
+import dataclasses
+import numbers
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from p2pmr.errors import BadInput
+
+Method = Callable[..., Any]
+Aggregate = Literal["sum", "min", "max", "count"]
+MAX_COUNTERS = 10_000
+
+
+class To(msgspec.Struct, frozen=True, gc=False):
+    """A key that names its partition: `yield To(3, key), value`."""
+
+    partition: int
+    key: Any
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Step:
+    """One map, and the shuffle and reduce after it. The fields are those that a `Job` may define."""
+
+    mapper_init: Method | None = None
+    mapper: Method | None = None
+    batch_mapper: Method | None = None
+    mapper_final: Method | None = None
+    combiner_init: Method | None = None
+    combiner: Method | None = None
+    combiner_final: Method | None = None
+    reducer_init: Method | None = None
+    reducer: Method | None = None
+    reducer_final: Method | None = None
+    fold_start: Method | None = None
+    fold: Method | None = None
+    fold_merge: Method | None = None
+    fold_finish: Method | None = None
+    aggregate: Aggregate | Mapping[str, Aggregate] | None = None
+    partitioner: Method | None = None
+    order_by: Method | None = None
+    sort_values: bool = False
+    partitions: int | None = None
+    """The number of reducers of this step, whatever --reducers says."""
+
+    def __post_init__(self) -> None:
+        ordered = self.order_by or self.sort_values
+        rules = {
+            "give `mapper` or `batch_mapper`, not both": self.mapper and self.batch_mapper,
+            "give `order_by` or `sort_values`, not both": self.order_by and self.sort_values,
+            "give only one of `reducer`, `fold` and `aggregate`": (
+                sum(map(bool, (self.reducer, self.fold, self.aggregate))) > 1
+            ),
+            "`fold` and `aggregate` are their own combiners": self.combiner and (self.fold or self.aggregate),
+            "`combiner_init` and `combiner_final` need a `combiner`": (
+                not self.combiner and (self.combiner_init or self.combiner_final)
+            ),
+            "`fold_start`, `fold_merge` and `fold_finish` need a `fold`": (
+                not self.fold and (self.fold_start or self.fold_merge or self.fold_finish)
+            ),
+            "`fold_merge` needs a `fold_start`": self.fold_merge and not self.fold_start,
+            "the order of values means nothing to an `aggregate`": self.aggregate and ordered,
+            "`partitions` must be at least 1": self.partitions is not None and self.partitions < 1,
+        }
+        for rule, broken in rules.items():
+            if broken:
+                raise BadInput(rule)
+        for name in self.aggregates.values():
+            if name not in ("sum", "min", "max", "count"):
+                raise BadInput(f"unknown aggregate {name!r}: use sum, min, max or count")
+
+    @property
+    def aggregates(self) -> Mapping[str, Aggregate]:
+        """By field of the result. A lone aggregate has the empty name."""
+        return {"": self.aggregate} if isinstance(self.aggregate, str) else self.aggregate or {}
+
+    @property
+    def shuffles(self) -> bool:
+        mapping = ("mapper_init", "mapper", "batch_mapper", "mapper_final")
+        return any(part for name, part in vars(self).items() if name not in mapping)
+
+
+@dataclasses.dataclass
+class Workspace:
+    """What the engine gives one attempt's `Job`, and takes back from it."""
+
+    side_files: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    counters: dict[tuple[str, str], float] = dataclasses.field(default_factory=dict)
+    timers: dict[str, float] = dataclasses.field(default_factory=dict)
+    signs_of_life: int = 0
+
+
+class Job:
+    """Define `mapper`, `combiner`, `reducer` or any other field of `Step`; or `steps` for a chain.
+
+    Each attempt at a task has an instance of its own.
+    """
+
+    input_format: str = "lines"
+    sorted: bool = False
+    """Always run as with --sorted."""
+    side_files: Sequence[str] = ()
+    """Files that travel with the job, relative to the file that defines it."""
+    args: Mapping[str, Any] = {}
+    """The --arg options. Set on the class, it gives the allowed names, with their defaults and types."""
+
+    task_id: int = 0
+    """The number of this map task or partition, the same on every retry."""
+    source: str | None = None
+    """The path of the file that is being read."""
+    reducers: int = 0
+    """The number of partitions of this step."""
+    seed: int = 0
+    """Differs between tasks, and is the same on every retry. `random` starts from it."""
+
+    def __new__(cls) -> "Job":
+        # Not in __init__, which a subclass may define without calling ours.
+        job = super().__new__(cls)
+        job._workspace = Workspace()
+        job.random = random.Random(0)
+        return job
+
+    _workspace: Workspace
+    random: random.Random
+
+    def steps(self) -> Sequence[Step]:
+        names = (field.name for field in dataclasses.fields(Step))
+        parts = {name: getattr(self, name) for name in names if hasattr(self, name)}
+        if not parts:
+            raise BadInput(f"{type(self).__name__} defines no mapper, reducer or steps")
+        return [Step(**parts)]
+
+    def increment_counter(self, group: str, name: str, n: float = 1) -> None:
+        """Only the attempt that wins its task is counted."""
+        workspace = self._workspace
+        if type(n) is not int:
+            if not isinstance(n, numbers.Real):
+                raise TypeError(f"a counter takes a number, not {n!r}")
+            n = int(n) if isinstance(n, numbers.Integral) else float(n)
+        workspace.signs_of_life += 1
+        try:
+            workspace.counters[group, name] += n
+        except KeyError:
+            if len(workspace.counters) >= MAX_COUNTERS:
+                raise BadInput(f"a task may have at most {MAX_COUNTERS:,} counters") from None
+            workspace.counters[group, name] = n
+
+    @contextlib.contextmanager
+    def timer(self, name: str) -> Iterator[None]:
+        """`with self.timer("parse"):` adds up seconds, which `job status` shows."""
+        timers, start = self._workspace.timers, time.perf_counter()
+        try:
+            yield
+        finally:
+            timers[name] = timers.get(name, 0.0) + time.perf_counter() - start
+
+    def side_file(self, name: str) -> str:
+        """The path of this worker's copy of a side file, by its base name."""
+        known = self._workspace.side_files
+        if name not in known:
+            raise BadInput(f"no side file is named {name!r}; the job has: {', '.join(known) or 'none'}")
+        return known[name]
