@@ -12,18 +12,26 @@ from p2pmr.errors import (
     Error,
     Failed,
     Incomplete,
+    JobFailed,
     NameInUse,
     NoPeerMatched,
     NotReady,
     Overloaded,
     QueryFailed,
     Refused,
+    StoreError,
+    UnknownJob,
     UnknownTask,
     Unreachable,
 )
 
 if TYPE_CHECKING:
+    from p2pmr.bulk.api import run_job, submit_job
+    from p2pmr.bulk.handle import JobHandle
+    from p2pmr.bulk.inline import run_inline
+    from p2pmr.bulk.keys import KeyBuilder
     from p2pmr.client import AsyncClient, Client
+    from p2pmr.job import Job, Step, To
     from p2pmr.net.asking import Stopper
     from p2pmr.peer import Peer
     from p2pmr.pool import LocalPool
@@ -42,6 +50,10 @@ __all__ = [
     "Failed",
     "Failure",
     "Incomplete",
+    "Job",
+    "JobFailed",
+    "JobHandle",
+    "KeyBuilder",
     "LocalPool",
     "NameInUse",
     "NoPeerMatched",
@@ -54,23 +66,38 @@ __all__ = [
     "Refused",
     "Result",
     "Route",
+    "Step",
     "Stopper",
+    "StoreError",
     "Table",
     "Task",
+    "To",
+    "UnknownJob",
     "UnknownTask",
     "Unreachable",
     "names",
     "run_command",
+    "run_inline",
+    "run_job",
+    "submit_job",
 ]
 
 _MODULE_OF = {
     "AsyncClient": "client",
     "Client": "client",
+    "Job": "job",
+    "JobHandle": "bulk.handle",
+    "KeyBuilder": "bulk.keys",
     "LocalPool": "pool",
     "Peer": "peer",
     "Result": "result",
+    "Step": "job",
     "Stopper": "net.asking",
     "run_command": "process.commands",
+    "To": "job",
+    "run_inline": "bulk.inline",
+    "run_job": "bulk.api",
+    "submit_job": "bulk.api",
 }
 
 

@@ -59,3 +59,17 @@ class Refused(Error):
     """The caller's credentials do not allow the call."""
 
     exit_status = 3
+
+
+class JobFailed(Error):
+    """A bulk job failed or was cancelled."""
+
+
+class UnknownJob(BadInput):
+    """The store has no job with this id."""
+
+
+class StoreError(Error):
+    """A job's store cannot be used."""
+
+    exit_status = 3

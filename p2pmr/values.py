@@ -9,7 +9,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import chain
 from typing import Any
 
@@ -40,6 +40,12 @@ def encode(value: Any, limit: int = MAX_VALUE_BYTES) -> bytes:
     if len(data) > MAX_DEPTH:  # every level costs a byte
         _check_depth(value)
     return data
+
+
+def encoder() -> Callable[[Any], bytes]:
+    """A quicker `encode` for very many small values in one thread. It checks no size."""
+    pack: Callable[[Any], bytes] = msgpack.Packer(default=_encode_other, unicode_errors="surrogatepass").pack
+    return pack
 
 
 def decode(data: bytes) -> Any:

@@ -50,13 +50,13 @@ class Grep(p2pmr.Task):
                 raise p2pmr.BadInput("--first stops before the lines are counted, so it takes no --count")
             if self.first or self.count:
                 self.limit = int(self.first)
-            _compile(self.pattern, self.ignore_case, self.fixed_strings)
+            compiled(self.pattern, self.ignore_case, self.fixed_strings)
 
     def map(self, ctx: p2pmr.Context) -> dict[str, Any] | p2pmr.Done:
         from p2pmr.builtin.matching import count_matching, matching_rows
 
         args = ctx.map_arg
-        pattern = _compile(args.pattern, args.ignore_case, args.fixed_strings)
+        pattern = compiled(args.pattern, args.ignore_case, args.fixed_strings)
         count = 0
 
         def matches() -> Iterator[Match]:
@@ -104,7 +104,7 @@ class Grep(p2pmr.Task):
 
 
 @lru_cache(maxsize=8)
-def _compile(pattern: str, ignore_case: bool, fixed: bool) -> ere.Pattern:
+def compiled(pattern: str, ignore_case: bool, fixed: bool) -> ere.Pattern:
     translated = ere.translate(pattern, ignore_case=ignore_case, fixed=fixed)
     from p2pmr.builtin.matching import check
 

@@ -5,6 +5,7 @@ import queue
 import threading
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 from isal import isal_zlib
@@ -25,6 +26,15 @@ class Damaged(BaseException):
     def __init__(self, name: str) -> None:
         super().__init__(f"the stored file {name} is damaged or missing")
         self.name = name
+
+
+def file_checksum(path: Path) -> tuple[int, int]:
+    """The size and checksum that a `Blob` of this file has."""
+    found = 0
+    with path.open("rb") as file:
+        while chunk := file.read(_HANDOVER_BYTES):
+            found = checksum(chunk, found)
+        return file.tell(), found
 
 
 def ahead(items: Iterator[T]) -> Generator[T, None, None]:

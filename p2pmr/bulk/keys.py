@@ -51,7 +51,11 @@ def not_a_key(key: Any) -> BadInput:
 
 def with_tuples(key: Any) -> Any:
     """A key as it was before it travelled as a value."""
-    return tuple([with_tuples(part) if type(part) is list else part for part in key]) if type(key) is list else key
+    return (
+        tuple([with_tuples(part) if type(part) is list else part for part in key])
+        if type(key) is list
+        else key
+    )
 
 
 def _large_integer(key: int) -> bytes:

@@ -151,7 +151,9 @@ class Ledger:
         if any(won is not None and (won, task) not in self._commits for task, won in enumerate(winners)):
             self.phase()  # raises if the job was removed meanwhile
             raise StoreError(f"the store has lost commits of job {self.id}; remove the job and run it again")
-        return {task: self._commits[number, task] for number, task in wanted if (number, task) in self._commits}
+        return {
+            task: self._commits[number, task] for number, task in wanted if (number, task) in self._commits
+        }
 
     def commit_of(self, phase: Phase, stage: int, task: int) -> Commit:
         """Of a stage that is complete."""

@@ -41,7 +41,9 @@ def stages(steps: Sequence[Step], maps: int, reducers: int | None, size: int, ra
         is_last = number == len(steps) - 1
         in_ranges = ranged and is_last
         if in_ranges and step.partitioner:
-            raise BadInput("--sorted chooses the partitions itself, so the last step cannot have a partitioner")
+            raise BadInput(
+                "--sorted chooses the partitions itself, so the last step cannot have a partitioner"
+            )
         if reducers == 0 and (step.shuffles or in_ranges):
             raise BadInput("--reducers 0 is only for a job that does nothing but map")
         partitions = 0
@@ -57,7 +59,9 @@ def stages(steps: Sequence[Step], maps: int, reducers: int | None, size: int, ra
 
 
 def first_phase(stages: Sequence[Stage], limits: Limits, now: float) -> Phase:
-    return Phase(number=0, state="running", stage=0, winners=[[None] * stages[0].tasks], limits=limits, began=now)
+    return Phase(
+        number=0, state="running", stage=0, winners=[[None] * stages[0].tasks], limits=limits, began=now
+    )
 
 
 def after_completion(stages: Sequence[Stage], phase: Phase, commits: Sequence[Commit], now: float) -> Phase:
@@ -95,7 +99,9 @@ def _following(phase: Phase, committed: Collection[int], now: float, **changes: 
     latest = list(phase.winners[-1])
     for task in committed:
         latest[task] = phase.number
-    return replace(phase, number=phase.number + 1, began=now, winners=[*phase.winners[:-1], latest], **changes)
+    return replace(
+        phase, number=phase.number + 1, began=now, winners=[*phase.winners[:-1], latest], **changes
+    )
 
 
 def key_ranges(commits: Iterable[Commit], partitions: int) -> list[bytes]:

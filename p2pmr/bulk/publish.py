@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from p2pmr.bulk.records import Settings
 from p2pmr.errors import BadInput
 
 SUCCESS = "_SUCCESS"
 _STAGING = ".p2pmr-"
+_SUFFIXES = {None: "", "gzip": ".gz", "bzip2": ".bz2", "zstd": ".zst"}
 
 
 def check(output: Path, overwrite: bool, needed: Iterable[tuple[str, str]]) -> None:
@@ -33,6 +35,11 @@ def check(output: Path, overwrite: bool, needed: Iterable[tuple[str, str]]) -> N
         raise BadInput(f"cannot use the output {output}: {error.strerror}") from None
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise BadInput(f"cannot write the output {output}: {nearest} is not a folder that you may write to")
+
+
+def part_names(count: int, settings: Settings) -> list[str]:
+    suffix = "" if settings.format == "parquet" else _SUFFIXES[settings.compress]
+    return [f"part-{number:05}{suffix}" for number in range(count)]
 
 
 def links_in(output: Path) -> list[str]:
@@ -68,6 +75,11 @@ def publish(
                 raise
     _swap(output, ready)
     _sync(output)
+
+
+def has_begun(output: Path, job: str) -> bool:
+    """Whether what `output` holds may be this job's own."""
+    return (output / (_STAGING + job) / "ready").exists()
 
 
 def clear_staging(output: Path, job: str) -> None:

@@ -38,7 +38,7 @@ class Report(msgspec.Struct):
 
 
 class ChildRunner:
-    """One child at a time. It serves one job, so that two jobs' modules never meet, until an attempt fails."""
+    """A child serves one job, so that two jobs' modules never meet, and only until an attempt fails."""
 
     def __init__(self) -> None:
         self._child: Child | None = None
@@ -113,7 +113,9 @@ class ChildRunner:
 
     def _next_report(self) -> Report | None:
         incoming = self._incoming
-        if len(incoming) < HEADER.size or len(incoming) < (end := HEADER.size + HEADER.unpack_from(incoming)[0]):
+        if len(incoming) < HEADER.size or len(incoming) < (
+            end := HEADER.size + HEADER.unpack_from(incoming)[0]
+        ):
             return None
         report = msgspec.msgpack.decode(bytes(incoming[HEADER.size : end]), type=Report)
         del incoming[:end]

@@ -59,7 +59,9 @@ class SegmentWriter:
             data = batch.slice(start, end - start).serialize()
             partition = 0 if partitions is None else int(partitions[start])
             first = b"" if keys is None else keys[start].as_py()[:KEY_PREFIX_BYTES]
-            self._blocks.append(Block(partition, self._upload.tell(), len(data), end - start, checksum(data), first))
+            self._blocks.append(
+                Block(partition, self._upload.tell(), len(data), end - start, checksum(data), first)
+            )
             self._upload.write(data)
 
     def finish(self, samples: Sequence[bytes] = ()) -> Segment:

@@ -22,7 +22,9 @@ ROUND_BYTES = 8 << 20
 """Rows are merged about this many bytes at a time; more would fall out of the processor's cache."""
 
 
-def write(context: Context, rows: pa.Table, groups: pa.Array | None = None, named: Sequence[int] = ()) -> None:
+def write(
+    context: Context, rows: pa.Table, groups: pa.Array | None = None, named: Sequence[int] = ()
+) -> None:
     """Store `rows` as one segment. `named` may give each row's partition, or -1 to leave it to the hash."""
     if not len(rows):
         return
@@ -97,7 +99,9 @@ def _within_memory(runs: Sequence[Run], memory: int) -> list[list[Run]]:
     return groups
 
 
-def _merged_run(context: Context, runs: Sequence[Run], schema: pa.Schema, low: bytes, high: bytes | None) -> Run:
+def _merged_run(
+    context: Context, runs: Sequence[Run], schema: pa.Schema, low: bytes, high: bytes | None
+) -> Run:
     if len(runs) == 1:
         return runs[0]
     writer = SegmentWriter(context.upload(), schema)

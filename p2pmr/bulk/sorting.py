@@ -1,6 +1,7 @@
 """Pure functions over arrays of byte strings: building, hashing and stable sorting them."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import numpy.typing as npt
@@ -39,10 +40,14 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def integers(numbers: npt.NDArray[np.integer]) -> pa.Array:
+    """`pa.array` would import pandas, where that is installed."""
+    data = np.ascontiguousarray(numbers, np.int64)
+    return pa.Array.from_buffers(pa.int64(), len(data), [None, pa.py_buffer(data)])
+
+
 def take(data: pa.Array | pa.Table, rows: npt.NDArray[np.integer]) -> pa.Array | pa.Table:
-    # Handing NumPy's array over as it is would have Arrow import pandas, where that is installed.
-    indices = np.ascontiguousarray(rows, np.int64)
-    return data.take(pa.Array.from_buffers(pa.int64(), len(indices), [None, pa.py_buffer(indices)]))
+    return data.take(integers(rows))
 
 
 def cuts(sizes: Integers, size: int) -> list[int]:
@@ -88,7 +93,7 @@ def partitions(keys: pa.Array, count: int) -> Integers:
         return result
     offsets, data = parts(keys)
     edges = cuts(offsets, _HASHED_AT_ONCE)
-    for first, last in zip(edges, edges[1:], strict=False):
+    for first, last in pairwise(edges):
         result[first:last] = _hashes(offsets[first : last + 1], data) % np.uint64(count)
     return result
 
@@ -120,3 +125,9 @@ def _words(data: npt.NDArray[np.uint8], starts: Integers, lengths: Integers) -> 
     words[late] >>= (np.minimum(starts[late] - last, _WORD - 1) * 8).astype(np.uint64)
     result: Words = words & _FIRST_BYTES[np.clip(lengths, 0, _WORD)]
     return result
+
+
+def joined(*pieces: pa.Array | bytes) -> pa.Array:
+    """Row by row. Arrays are large binary, and plain bytes go into every row."""
+    columns = [binary([piece])[0] if isinstance(piece, bytes) else piece for piece in (*pieces, b"")]
+    return pc.binary_join_element_wise(*columns)

@@ -124,7 +124,9 @@ class Worker:
 
     def _attempt(self, job: Ledger, phase: Phase, task: int, lease: Lease) -> bool:
         """Run the task once, and say whether it needs another go."""
-        attempt = Attempt(id=os.urandom(6).hex(), stage=phase.stage, task=task, worker=self.name, began=time.time())
+        attempt = Attempt(
+            id=os.urandom(6).hex(), stage=phase.stage, task=task, worker=self.name, began=time.time()
+        )
         title = f"{job.spec.stages[phase.stage].title}, task {task}"
         renewed = time.monotonic()
 
@@ -133,7 +135,9 @@ class Worker:
             if time.monotonic() - renewed >= self._timing.lease / 10:
                 renewed = time.monotonic()
                 self._stores.queue.renew(lease, self._timing.lease)
-                self._note(job, phase=phase.number, task=task, since=attempt.began, activity=f"{title}: {activity}")
+                self._note(
+                    job, phase=phase.number, task=task, since=attempt.began, activity=f"{title}: {activity}"
+                )
                 if job.phase().number != phase.number or job.is_committed(phase, task):
                     return False
             return not self._stop.is_set()
@@ -195,7 +199,13 @@ class Worker:
         return running
 
     def _note(
-        self, job: Ledger, *, phase: int = -1, task: int | None = None, since: float = 0.0, activity: str = "idle"
+        self,
+        job: Ledger,
+        *,
+        phase: int = -1,
+        task: int | None = None,
+        since: float = 0.0,
+        activity: str = "idle",
     ) -> None:
         self._noted[job.id] = time.monotonic()
         presence = Presence(
@@ -218,7 +228,9 @@ def _assignment(job: Ledger, phase: Phase, task: int, attempt: str) -> Assignmen
         upstream = [job.commit_of(phase, phase.stage - 1, task)]
     else:
         commits = job.commits(phase, phase.stage - 1).values()
-        upstream = [Commit(attempt=c.attempt, segments=c.segments, part=c.part, schema=c.schema) for c in commits]
+        upstream = [
+            Commit(attempt=c.attempt, segments=c.segments, part=c.part, schema=c.schema) for c in commits
+        ]
     return Assignment(
         attempt=attempt,
         stage=phase.stage,

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from p2pmr.cli import credentials, execute, members, peer, pool, query, simulate, tasks
+from p2pmr.cli import credentials, execute, job, members, peer, pool, query, simulate, tasks
 from p2pmr.errors import Error
 
 
@@ -27,6 +27,8 @@ for command in (
     tasks.tasks,
     tasks.task,
     members.forget,
+    job.job,
+    job.worker,
     peer.peer,
     pool.pool,
     credentials.credentials,

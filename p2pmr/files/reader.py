@@ -34,6 +34,19 @@ class Block(NamedTuple):
         return counts
 
 
+def in_blocks(runs: Iterable[tuple[Split, bytes]]) -> Iterator[Block]:
+    texts, parts, size = [], [], 0
+    for split, text in runs:
+        texts.append(text)
+        parts.append((split, len(text)))
+        size += len(text)
+        if size >= CHUNK_BYTES // 2:
+            yield Block(b"".join(texts), parts)
+            texts, parts, size = [], [], 0
+    if texts:
+        yield Block(b"".join(texts), parts)
+
+
 class Reader:
     """Reader `index` of `count` that see the same disk. Between them they read each line once.
 
@@ -73,17 +86,8 @@ class Reader:
         With `whole`, no file is shared among readers.
         """
         codec = codec_name(encoding)
-        texts, parts, size = [], [], 0
-        for split in self._share(patterns, cut=codec == "utf-8" and not whole):
-            for text in read_split(self._fs, split, codec):
-                texts.append(text)
-                parts.append((split, len(text)))
-                size += len(text)
-                if size >= CHUNK_BYTES // 2:
-                    yield Block(b"".join(texts), parts)
-                    texts, parts, size = [], [], 0
-        if texts:
-            yield Block(b"".join(texts), parts)
+        splits = self._share(patterns, cut=codec == "utf-8" and not whole)
+        yield from in_blocks((split, text) for split in splits for text in read_split(self._fs, split, codec))
 
     @cached_property
     def _fs(self) -> "AbstractFileSystem":

@@ -22,16 +22,16 @@ class Split(NamedTuple):
 def share_out(files: Sequence[File], count: int, *, cut: bool) -> list[list[Split]]:
     """`count` shares of about equal work, each in order of path. Without `cut`, files stay whole."""
     shares: list[list[Split]] = [[] for _ in range(count)]
-    whole = [file for file in files if not (cut and _can_cut(file))]
+    whole = [file for file in files if not (cut and can_cut(file))]
     loads = [(0, reader) for reader in range(count)]
-    for file in sorted(whole, key=_weight, reverse=True):
+    for file in sorted(whole, key=weight, reverse=True):
         load, reader = loads[0]
-        heapq.heapreplace(loads, (load + _weight(file), reader))
+        heapq.heapreplace(loads, (load + weight(file), reader))
         shares[reader].append(Split(file))
 
     # The files that can be cut are poured in, to bring the readers up to one level.
-    rest = [file for file in files if cut and _can_cut(file)]
-    level = _level([load for load, _ in loads], sum(map(_weight, rest)))
+    rest = [file for file in files if cut and can_cut(file)]
+    level = _level([load for load, _ in loads], sum(map(weight, rest)))
     rooms = ((reader, level - load) for load, reader in sorted(loads))
     room = 0
     for file in rest:
@@ -47,11 +47,11 @@ def share_out(files: Sequence[File], count: int, *, cut: bool) -> list[list[Spli
     return [sorted(share, key=lambda split: split.file.name) for share in shares]
 
 
-def _can_cut(file: File) -> bool:
+def can_cut(file: File) -> bool:
     return bool(file.size) and not file.compression
 
 
-def _weight(file: File) -> int:
+def weight(file: File) -> int:
     return _OPENING_WEIGHT + (file.size or 0) * (_COMPRESSION_RATIO if file.compression else 1)
 
 

@@ -44,7 +44,9 @@ def open_stores(url: Location | None = None) -> Stores:
     except BadInput as error:
         raise StoreError(str(error)) from None
     database = Database(root / "jobs.sqlite")
-    return Stores(str(root), SqliteQueue(database), SqliteStatus(database), str(root / "files"), root / "scratch")
+    return Stores(
+        str(root), SqliteQueue(database), SqliteStatus(database), str(root / "files"), root / "scratch"
+    )
 
 
 def _folder(url: Location, option: str) -> Path:

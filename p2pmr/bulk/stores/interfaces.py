@@ -1,4 +1,4 @@
-"""The three things that a job needs from the world. Any call may raise StoreError, and any thread may call."""
+"""The three things that a job needs from the world. Any thread may call; calls may raise StoreError."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence

@@ -18,7 +18,9 @@ _AFTER_ANY_KEY = "\U0010ffff"
 _TABLES = """
 CREATE TABLE store (format INTEGER NOT NULL, host TEXT NOT NULL);
 CREATE TABLE status (name TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (name, key));
-CREATE TABLE messages (id INTEGER PRIMARY KEY AUTOINCREMENT, queue TEXT, due REAL, deliveries INTEGER, body BLOB);
+CREATE TABLE messages (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, queue TEXT, due REAL, deliveries INTEGER, body BLOB
+);
 CREATE INDEX messages_by_due ON messages (queue, due, id);
 """
 
@@ -41,7 +43,9 @@ class Database:
         self.run("PRAGMA synchronous = NORMAL")
         ((found, host),) = self.run("SELECT format, host FROM store")
         if found != FORMAT:
-            raise StoreError(f"{path} has format {found}, and this p2pmr reads format {FORMAT}; upgrade p2pmr")
+            raise StoreError(
+                f"{path} has format {found}, and this p2pmr reads format {FORMAT}; upgrade p2pmr"
+            )
         if host != socket.gethostname():
             raise StoreError(
                 f"the job store {path.parent} belongs to the host {host}, and SQLite cannot be shared "
@@ -132,7 +136,9 @@ class SqliteStatus(Status):
         self._database = database
 
     def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
-        statement = "INSERT INTO status VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = value RETURNING value"
+        statement = (
+            "INSERT INTO status VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = value RETURNING value"
+        )
         return bytes(self._database.run(statement, table, key, value)[0][0])
 
     def put(self, table: str, key: str, value: bytes) -> None:

@@ -1,0 +1,118 @@
+"""How a step's methods are called: every way to reduce becomes one `Reduction`."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from p2pmr.job import Aggregate, Method, Step
+
+Pair = tuple[Any, Any]
+Pairs = Iterable[Pair]
+
+
+class Sink(Protocol):
+    """Where a task's results go."""
+
+    def add(self, pairs: Pairs) -> None: ...
+
+    def add_columns(self, key: Any, value: Any) -> None:
+        """Two Arrow arrays of one length."""
+
+    def finish(self) -> None: ...
+
+
+class Reduction(NamedTuple):
+    reduce: Callable[[Any, Iterator[Any]], Pairs]
+    combine: Callable[[Any, Iterator[Any]], Pairs] | None = None
+    makes_states: bool = False
+    """`combine` must see every value, because `reduce` takes only what it makes."""
+
+
+def generating(method: Method) -> Method:
+    """`method` as a generator function, in which a stray StopIteration is an error and not a silent end."""
+    if inspect.isgeneratorfunction(method):
+        return method
+
+    def generate(*arguments: Any) -> Iterator[Any]:
+        result = method(*arguments)
+        if result is not None:
+            yield from result
+
+    return generate
+
+
+def optional(method: Method | None) -> Iterator[Any]:
+    if method:
+        yield from generating(method)()
+
+
+def reduction(step: Step) -> Reduction:
+    if step.aggregate:
+        step = _aggregate_as_fold(step.aggregates)
+    ordered = bool(step.order_by or step.sort_values)  # a combiner would see the values out of order
+    if step.fold:
+        return _folding(step, step.fold, ordered)
+    combine = generating(step.combiner) if step.combiner and not ordered else None
+    return Reduction(step.reducer or step.combiner or _unchanged, combine)
+
+
+def _unchanged(key: Any, values: Iterator[Any]) -> Iterator[Pair]:
+    for value in values:
+        yield key, value
+
+
+def _folding(step: Step, fold: Method, ordered: bool) -> Reduction:
+    start, merge = step.fold_start, step.fold_merge
+    finish = generating(step.fold_finish or (lambda key, state: [(key, state)]))
+
+    def folded(key: Any, values: Iterator[Any]) -> Any:
+        return functools.reduce(functools.partial(fold, key), values, start(key) if start else next(values))
+
+    def combine(key: Any, values: Iterator[Any]) -> Iterator[Pair]:
+        yield key, folded(key, values)
+
+    def reduce(key: Any, values: Iterator[Any]) -> Iterator[Pair]:
+        yield from finish(key, folded(key, values))
+
+    def reduce_states(key: Any, states: Iterator[Any]) -> Iterator[Pair]:
+        assert merge is not None
+        yield from finish(key, functools.reduce(functools.partial(merge, key), states))
+
+    if ordered or (start and not merge):
+        return Reduction(reduce)
+    return Reduction(reduce_states, combine, makes_states=True) if start else Reduction(reduce, combine)
+
+
+_OPERATIONS: dict[str, Method] = {"sum": operator.add, "count": operator.add, "min": min, "max": max}
+
+
+def _aggregate_as_fold(aggregates: Mapping[str, Aggregate]) -> Step:
+    """For values that are Python objects already. It agrees with the Arrow path, which ignores nulls."""
+    operations = [_OPERATIONS[name] for name in aggregates.values()]
+
+    def single(value: Any, field: str, name: str) -> Any:
+        if name == "count":
+            return 1
+        item = value[field] if field and isinstance(value, dict) else value
+        if name == "sum":
+            return item if item is None else 0 + item
+        return item if item == item else None
+
+    def merge(_: Any, left: list[Any], right: list[Any]) -> list[Any]:
+        return [
+            b if a is None else a if b is None else operation(a, b)
+            for operation, a, b in zip(operations, left, right, strict=True)
+        ]
+
+    return Step(
+        fold_start=lambda _: [None] * len(operations),
+        fold=lambda key, state, value: merge(
+            key, state, [single(value, *item) for item in aggregates.items()]
+        ),
+        fold_merge=merge,
+        fold_finish=lambda key, state: [
+            (key, state[0] if "" in aggregates else dict(zip(aggregates, state, strict=True)))
+        ],
+    )

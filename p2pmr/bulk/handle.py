@@ -1,0 +1,151 @@
+"""A stored job, as a program sees it."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from p2pmr import values
+from p2pmr.bulk import keys, publish, status, submit
+from p2pmr.bulk.ledger import Ledger
+from p2pmr.bulk.local import LocalWorkers
+from p2pmr.bulk.stores import Location, Stores, open_stores
+from p2pmr.errors import BadInput, JobFailed
+from p2pmr.files import compression
+from p2pmr.files.patterns import unreadable
+
+Watch = Callable[[], None] | None
+
+
+class JobHandle:
+    """`JobHandle(id)` finds a job that any process submitted to the same store."""
+
+    def __init__(self, id: str, store: Location | Stores | None = None) -> None:
+        self.id = id
+        self.ledger = Ledger(store if isinstance(store, Stores) else open_stores(store), values.printable(id))
+        self.ledger.phase()
+
+    def __repr__(self) -> str:
+        return f"JobHandle({self.id!r}, store={self.ledger.stores.url!r})"
+
+    def status(self) -> "status.JobStatus":
+        return status.status(self.ledger)
+
+    def counters(self) -> dict[str, dict[str, int | float]]:
+        """Of the tasks that are committed so far."""
+        return self.status().counters
+
+    def wait(self, timeout: float | None = None, *, watch: Watch = None) -> "JobHandle":
+        """Raises JobFailed if the job failed or was cancelled, and TimeoutError if it is still running."""
+        began = time.monotonic()
+        while (phase := self.ledger.phase()).state == "running":
+            waited = time.monotonic() - began
+            if timeout is not None and waited >= timeout:
+                raise TimeoutError(f"job {self.id} is still running after {timeout:g} s")
+            if watch:
+                watch()
+            time.sleep(min(0.2, 0.005 + waited / 20))
+        self.ledger.put_away()
+        if phase.state == "failed":
+            raise JobFailed(f"job {self.id} failed: {phase.error}")
+        if phase.state == "cancelled":
+            raise JobFailed(f"job {self.id} was cancelled" + f": {phase.error}" * bool(phase.error))
+        self.ledger.release_output()
+        return self
+
+    def resume(self, workers: int | None = None, *, watch: Watch = None) -> "JobHandle":
+        """Work on the job here until it ends. Tasks that are committed are not done again."""
+        with LocalWorkers(workers) as local:
+            submit.resume(self.ledger)
+            return self.finish_with(local, watch)
+
+    def finish_with(self, local: LocalWorkers, watch: Watch = None) -> "JobHandle":
+        most = max(stage.tasks for stage in self.ledger.spec.stages)
+        local.work(self.ledger.stores, self.id, most=most, watch=watch)
+        return self.wait(watch=watch)
+
+    def cancel(self) -> None:
+        """Stop the job. It keeps its committed tasks, and can be resumed."""
+        self.ledger.cancel()
+
+    def remove(self) -> None:
+        """Stop the job, and delete its records and intermediate data. Its output stays."""
+        self.ledger.remove()
+
+    def logs(self) -> str:
+        """What each attempt printed, and why it failed."""
+        printed, stages, lines = self.ledger.logs(), self.ledger.spec.stages, []
+        for attempt in self.status().attempts:
+            if attempt.id in printed or attempt.error:
+                lines.append(
+                    f"== {stages[attempt.stage].title}, task {attempt.task}, "
+                    f"on {attempt.worker}: {attempt.outcome}"
+                )
+                lines += filter(
+                    None,
+                    (
+                        printed.get(attempt.id, b"").decode(errors="surrogateescape").rstrip("\n"),
+                        attempt.error,
+                    ),
+                )
+        return "".join(line + "\n" for line in lines)
+
+    def parts(self) -> list[Path]:
+        """The files of the output, in order. The job must be done."""
+        phase, spec = self.ledger.phase(), self.ledger.spec
+        if phase.state != "done":
+            raise JobFailed(f"job {self.id} has no output: its state is {phase.state}")
+        output = Path(os.fsdecode(spec.output))
+        paths = [output / name for name in publish.part_names(spec.stages[-2].tasks, spec.settings)]
+        try:
+            is_ours = (output / publish.SUCCESS).stat().st_mtime <= phase.began + 1
+        except OSError:
+            is_ours = False
+        if not (is_ours and all(path.exists() for path in paths)):
+            raise BadInput(f"the output of job {self.id} in {output} has been removed or replaced")
+        return paths
+
+    def text(self) -> Iterator[bytes]:
+        """The output, decompressed, in pieces. Parquet is shown as JSON Lines."""
+        settings = self.ledger.spec.settings
+        if settings.format == "parquet":
+            from p2pmr.bulk.outputs import json_line
+
+            yield from (json_line(*pair).encode() for pair in self.output())
+            return
+        for path in self.parts():
+            try:
+                with path.open("rb") as file:
+                    chunks = iter(lambda: file.read(1 << 20), b"")
+                    yield from (
+                        compression.decompress(settings.compress, chunks, 1 << 20)
+                        if settings.compress
+                        else chunks
+                    )
+            except OSError as error:
+                raise unreadable(str(path), error) from None
+
+    def output(self) -> Iterator[Any]:
+        """Text as its lines without their ends; JSON Lines and Parquet as pairs of key and value."""
+        kind = self.ledger.spec.settings.format
+        if kind == "parquet":
+            import pyarrow.parquet as pq
+
+            from p2pmr.bulk import tables
+
+            for path in self.parts():
+                with path.open("rb") as file:
+                    for batch in pq.ParquetFile(file).iter_batches():
+                        yield from zip(*map(tables.to_python, batch.columns), strict=True)
+            return
+        rest = b""
+        for chunk in self.text():
+            *lines, rest = (rest + chunk).split(b"\n")
+            for line in lines:
+                text = line.decode(errors="surrogateescape")
+                if kind == "text":
+                    yield text
+                else:
+                    record = values.from_json(text)
+                    yield keys.with_tuples(record["key"]), record["value"]

@@ -1,0 +1,211 @@
+"""From patterns or a list to map tasks, and telling whether a listed file has changed since."""
+
+import math
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import islice, pairwise
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from msgspec.structs import replace
+
+from p2pmr import values
+from p2pmr.bulk.plan import MAX_TASKS
+from p2pmr.bulk.records import MapInput, Piece, Settings
+from p2pmr.errors import BadInput
+from p2pmr.files import Access
+from p2pmr.files.listing import HEAD_BYTES, check_unchanged, list_files
+from p2pmr.files.patterns import unreadable
+from p2pmr.files.splits import Split, can_cut, weight
+from p2pmr.files.text import read_split
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+LIST_TASKS = 256
+MAX_COUNTED_BYTES = 256 << 20
+"""--lines-per-task reads its input when the job is submitted."""
+
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_NOT_QUOTE_OR_END = bytes(set(range(256)) - set(b'"\n'))
+
+
+@cache
+def disk() -> "AbstractFileSystem":
+    from p2pmr.files.disk import Disk
+
+    return Disk(Access(anywhere=True))
+
+
+def listed(patterns: Sequence[str], settings: Settings) -> list[Piece]:
+    """Each file as one piece, in order of path."""
+    pieces = []
+    for file in list_files(disk(), patterns, [[os.getcwd()]]):
+        try:
+            with disk().open(os.fsdecode(file.real)) as stream:
+                tail = _tail(stream, file.size)
+                is_parquet = tail.endswith(b"PAR1") and os.pread(stream.fileno(), 4, 0) == b"PAR1"
+                pieces.append(Piece(file, os.fstat(stream.fileno()).st_mtime_ns, zlib.crc32(tail)))
+        except OSError as error:
+            raise unreadable(file.name, error) from None
+        if is_parquet and settings.input_format not in ("parquet", "bytes"):
+            raise BadInput(f"{file.name} is a Parquet file; give --input-format parquet")
+    return pieces
+
+
+def check_same(piece: Piece, *, may_grow: bool = True) -> None:
+    """Raise if the file is not what was listed, so that old and new data never meet in one result."""
+    file = piece.file
+    if file.size is None:
+        return
+    try:
+        with disk().open(os.fsdecode(file.real)) as stream:
+            check_unchanged(file, stream)
+            status = os.fstat(stream.fileno())
+            grew = (
+                may_grow
+                and status.st_size > file.size
+                and zlib.crc32(_tail(stream, file.size)) == piece.tail_checksum
+            )
+    except OSError as error:
+        raise unreadable(file.name, error) from None
+    except BadInput:
+        pass
+    else:
+        if grew or (status.st_size, status.st_mtime_ns) == (file.size, piece.modified):
+            return
+    raise BadInput(f"{file.name} has changed since the job was submitted; run the job again")
+
+
+def _tail(stream: BinaryIO, size: int | None) -> bytes:
+    return os.pread(stream.fileno(), min(size, HEAD_BYTES), max(0, size - HEAD_BYTES)) if size else b""
+
+
+def total_weight(files: Iterable[Piece]) -> int:
+    return sum(weight(piece.file) for piece in files)
+
+
+def by_size(files: Sequence[Piece], size: int, settings: Settings) -> list[MapInput]:
+    """Tasks of about `size` bytes: large files are cut, and small ones are packed."""
+
+    def tasks() -> Iterator[MapInput]:
+        pieces: list[Piece] = []
+        room = size
+        for whole in files:
+            for piece, load in _cut(whole, size, settings):
+                if pieces and load > 2 * room:
+                    yield MapInput(pieces)
+                    pieces, room = [], size
+                pieces.append(piece)
+                room -= load
+        yield MapInput(pieces)
+
+    return _bounded(tasks(), "--split-size")
+
+
+def _cut(piece: Piece, size: int, settings: Settings) -> Iterator[tuple[Piece, int]]:
+    """The parts of a file, with their weights."""
+    file = piece.file
+    if settings.input_format == "parquet":
+        metadata = open_parquet(piece).metadata
+        for group in range(metadata.num_row_groups):
+            yield replace(piece, start=group, end=group + 1), metadata.row_group(group).total_byte_size
+        return
+    if settings.input_format == "csv":
+        piece = replace(piece, one_line_records=can_cut(file) and _has_one_line_records(piece, settings))
+    length = file.size or 0
+    if length <= size or not _can_cut(piece, settings):
+        yield piece, weight(file)
+        return
+    count = math.ceil(length / size)
+    for start, end in pairwise(length * part // count for part in range(count + 1)):
+        yield replace(piece, start=start, end=end), size
+
+
+def _can_cut(piece: Piece, settings: Settings) -> bool:
+    in_lines = settings.input_format not in ("files", "bytes") and piece.one_line_records
+    return in_lines and can_cut(piece.file) and settings.encoding == "utf-8"
+
+
+def _has_one_line_records(piece: Piece, settings: Settings) -> bool:
+    """Whether a CSV file starts with its header, and no quoted field of it holds a line end."""
+    for number, text in enumerate(read_split(disk(), Split(piece.file), settings.encoding)):
+        if not number and not text[: text.find(b"\n")].strip(b' \t"' + settings.delimiter.encode()):
+            return False
+        if b'"' in text and b'"' in text.translate(None, _NOT_QUOTE_OR_END).replace(b'""', b""):
+            return False
+    return True
+
+
+def open_parquet(piece: Piece) -> Any:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        return pq.ParquetFile(
+            disk().open(os.fsdecode(piece.file.real)), pre_buffer=False, buffer_size=1 << 20
+        )
+    except (pa.ArrowException, OSError) as error:
+        raise BadInput(f"cannot read {piece.file.name} as Parquet: {error}") from None
+
+
+def by_lines(files: Sequence[Piece], lines: int, settings: Settings) -> list[MapInput]:
+    """Tasks of `lines` lines. None spans two files, and a CSV header is not counted."""
+    if settings.input_format in ("files", "bytes", "parquet"):
+        raise BadInput(f"--lines-per-task does not apply to the input format {settings.input_format}")
+    if total_weight(files) > MAX_COUNTED_BYTES:
+        raise BadInput(
+            f"--lines-per-task is for inputs of up to {MAX_COUNTED_BYTES >> 20} MiB; use --split-size"
+        )
+    header = settings.input_format == "csv"
+
+    def tasks() -> Iterator[MapInput]:
+        for piece in files:
+            file = piece.file
+            if header and not _has_one_line_records(piece, settings):
+                raise BadInput(
+                    f"--lines-per-task needs one record on each line, which {file.name} does not have"
+                )
+            if _can_cut(piece, settings):
+                with disk().open(os.fsdecode(file.real)) as stream:
+                    starts = (line.start() for line in _LINE.finditer(stream.read(file.size)))
+                edges = [0, *islice(starts, lines + header, (MAX_TASKS + 2) * lines, lines), file.size or 0]
+                yield from (
+                    MapInput([replace(piece, start=start, end=end)]) for start, end in pairwise(edges)
+                )
+            else:
+                count = sum(text.count(b"\n") for text in read_split(disk(), Split(file), settings.encoding))
+                edges = [0, *range(lines + header, count, lines)[: MAX_TASKS + 1], count]
+                yield from (MapInput([replace(piece, lines=span)]) for span in pairwise(edges))
+
+    return _bounded(tasks(), "--lines-per-task")
+
+
+def of_items(items: Sequence[Any], each: int | None) -> list[MapInput]:
+    each = each or math.ceil(len(items) / LIST_TASKS) or 1
+    starts = range(0, len(items) or 1, each)
+    tasks = (MapInput(items=values.encode(items[start : start + each]), first_item=start) for start in starts)
+    return _bounded(tasks, "lines_per_task")
+
+
+def _bounded(tasks: Iterator[MapInput], option: str) -> list[MapInput]:
+    result = list(islice(tasks, MAX_TASKS + 1))
+    if len(result) > MAX_TASKS:
+        raise BadInput(f"that makes more than {MAX_TASKS:,} tasks; raise {option}")
+    return result
+
+
+def describe(task: MapInput, settings: Settings) -> str:
+    if not task.pieces:
+        return f"the list from item {task.first_item}"
+    first, names = task.pieces[0], list(dict.fromkeys(piece.file.name for piece in task.pieces))
+    if len(names) > 1:
+        return ", ".join(names) if len(names) <= 3 else f"{len(names):,} files from {names[0]} to {names[-1]}"
+    if first.lines:
+        return f"{names[0]}, lines {first.lines[0] + 1} to {first.lines[1]}"
+    if first.end is None:
+        return names[0]
+    unit = "row groups" if settings.input_format == "parquet" else "bytes"
+    return f"{names[0]}, {unit} {first.start:,} to {task.pieces[-1].end:,}"

@@ -1,0 +1,64 @@
+"""The local engine: it starts the worker loop in some threads of this process, each with its own child."""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from typing import Self
+
+from p2pmr.bulk.runners import ChildRunner
+from p2pmr.bulk.stores import Stores
+from p2pmr.bulk.worker import Timing, Worker
+from p2pmr.errors import BadInput
+
+MAX_WORKERS = 1024
+TIMING = Timing(idle=0.03)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class LocalWorkers:
+    def __init__(self, count: int | None) -> None:
+        self._count = cores() if count is None else count
+        if not 0 <= self._count <= MAX_WORKERS:
+            raise BadInput(f"--workers must be between 0 and {MAX_WORKERS}")
+        self._runners = [ChildRunner() for _ in range(self._count)]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for runner in self._runners:
+            runner.close()
+
+    def warm(self, count: int = 1) -> None:
+        for runner in self._runners[:count]:
+            runner.warm()
+
+    def work(
+        self,
+        stores: Stores,
+        job: str | None,
+        *,
+        most: int = MAX_WORKERS,
+        until_idle: bool = True,
+        timing: Timing = TIMING,
+        watch: Callable[[], None] | None = None,
+    ) -> None:
+        """Returns when the work is over. Interrupted, it hands the running tasks back first."""
+        stop, runners = threading.Event(), self._runners[:most]
+        if not runners:
+            return
+        with ThreadPoolExecutor(len(runners)) as threads:
+            try:
+                workers = [Worker(stores, runner, timing, stop) for runner in runners]
+                loops = [threads.submit(worker.work, job, until_idle=until_idle) for worker in workers]
+                while not wait(loops, 0.1 if watch else None, FIRST_COMPLETED).done:
+                    if watch:
+                        watch()
+            finally:
+                stop.set()
+        for loop in loops:
+            loop.result()

@@ -1,0 +1,220 @@
+"""Checking a job and storing it, or finding that the same job is there to be resumed."""
+
+import contextlib
+import hashlib
+import os
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from p2pmr import home, loading, values
+from p2pmr.bulk import code, inputs, plan, publish
+from p2pmr.bulk.background import file_checksum
+from p2pmr.bulk.ledger import INDEX, Ledger, output_key
+from p2pmr.bulk.options import Options, size
+from p2pmr.bulk.records import Blob, Code, MapInput, Settings, Spec, dump, load
+from p2pmr.bulk.stores import Stores, files_location
+from p2pmr.errors import BadInput, UnknownJob
+from p2pmr.files.patterns import unreadable
+from p2pmr.job import Job, Step
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+class Request(NamedTuple):
+    job: type[Job]
+    code: Code
+    inputs: Paths | None
+    items: Iterable[Any] | None
+    output: str | os.PathLike[str]
+    options: Options
+
+
+class Submitted(NamedTuple):
+    job: Ledger
+    note: str = ""
+
+
+def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
+    if not os.fspath(request.output):
+        raise BadInput("the output needs a name")
+    output, limits = Path(request.output).resolve(), request.options.limits()
+    side_files = _side_files(request)
+    spec, tasks = _planned(stores, request, output, side_files, attended)
+    needed = list(_must_survive(stores, spec, tasks, side_files.values()))
+    publish.check(output, True, needed)
+    if linked := set(publish.links_in(output)) & {path for path, what in needed if what == "the input"}:
+        raise BadInput(f"the output {output} links to the input {min(linked)}; choose another output")
+
+    key = output_key(spec.output)
+    earlier, note = _holder(stores, key), ""
+    if earlier:
+        state = earlier.phase().state
+        if earlier.spec.fingerprint == spec.fingerprint:
+            if state == "done" and not limits.overwrite and (output / publish.SUCCESS).exists():
+                return Submitted(earlier, f"job {earlier.id} had already finished")
+            if state != "done":
+                if not publish.has_begun(output, earlier.id):
+                    publish.check(output, limits.overwrite, ())
+                earlier.activate(limits)
+                return Submitted(earlier, f"resuming job {earlier.id}")
+        elif state == "running" and earlier.workers():
+            raise BadInput(f"job {earlier.id} is at work on the output {output}; wait for it or cancel it")
+    publish.check(output, limits.overwrite, ())
+    if earlier:
+        if state != "done":
+            earlier.cancel(f"job {spec.id} took over its output")
+            note = f"starting afresh: the unfinished job {earlier.id} had other code, options or inputs"
+        earlier.release_output()
+
+    job = Ledger(stores, spec.id)
+    job.create(spec, tasks, limits)
+    for name, path in side_files.items():
+        with path.open("rb") as file:
+            job.files.put(spec.side_files[name].name, iter(lambda: file.read(1 << 20), b""))
+    if stores.status.put_if_absent(INDEX, key, dump(spec.id)) != dump(spec.id):
+        job.remove()  # the same output was claimed just now
+        return submit(stores, request, attended=attended)
+    job.activate()
+    return Submitted(job, note)
+
+
+def resume(job: Ledger) -> None:
+    """With the code that it was submitted with. Refused if the inputs are no longer the same."""
+    phase = job.phase()
+    if phase.state != "done":
+        for piece in {piece.file.real: piece for task in job.inputs for piece in task.pieces}.values():
+            inputs.check_same(piece, may_grow=False)
+        key = output_key(job.spec.output)
+        if (holder := _holder(job.stores, key)) and holder.id != job.id:
+            raise BadInput(f"job {holder.id} has taken over the output of job {job.id}")
+        job.stores.status.put_if_absent(INDEX, key, dump(job.id))
+        job.activate()
+
+
+def _holder(stores: Stores, key: str) -> Ledger | None:
+    """The job that has claimed an output."""
+    if record := stores.status.get(INDEX, key):
+        job = Ledger(stores, load(record, str))
+        try:
+            job.phase()
+        except UnknownJob:
+            stores.status.delete(INDEX, key)
+        else:
+            return job
+    return None
+
+
+def _planned(
+    stores: Stores, request: Request, output: Path, side_files: dict[bytes, Path], attended: bool
+) -> tuple[Spec, list[MapInput]]:
+    options, job_id = request.options, time.strftime("%Y%m%d-%H%M%S-") + os.urandom(3).hex()
+    settings = options.settings(request.job)
+    steps = _steps(request.job, settings, side_files)
+    if settings.input_format == "blocks" and (request.items is not None or not steps[0].batch_mapper):
+        raise BadInput("the input format blocks needs a batch mapper, and files as input")
+    tasks, weight = _tasks(request, settings)
+    reducers = options.reducers if options.reducers is not None else request.job.reducers or None
+    stages = plan.stages(steps, len(tasks), reducers, weight, options.sorted or request.job.sorted)
+    try:
+        blobs = {
+            name: Blob(f"{job_id}/side/{number}", *file_checksum(path))
+            for number, (name, path) in enumerate(side_files.items())
+        }
+    except OSError as error:
+        raise unreadable(error.filename, error) from None
+    files_url = os.fsencode(files_location(options.files or stores.default_files))
+    shaping = [
+        replace(request.code, body=code.identity(request.code)),
+        [(name, blob.size, blob.checksum) for name, blob in blobs.items()],
+        settings,
+        stages,
+        tasks,
+        files_url,
+        # What the kernel makes up on each read is never the same input twice.
+        any(piece.file.size is None for task in tasks for piece in task.pieces) and job_id,
+    ]
+    spec = Spec(
+        id=job_id,
+        created=time.time(),
+        fingerprint=hashlib.sha256(dump(shaping)).hexdigest(),
+        code=request.code,
+        side_files=blobs,
+        settings=settings,
+        stages=stages,
+        output=os.fsencode(output),
+        files_url=files_url,
+        cwd=os.getcwdb(),
+        python_path=[
+            os.fsencode(os.path.abspath(path)) for path in sys.path if request.code.kind == "pickle"
+        ],
+        attended=attended,
+    )
+    return spec, tasks
+
+
+def _steps(job: type[Job], settings: Settings, side_files: dict[bytes, Path]) -> Sequence[Step]:
+    paths = {os.fsdecode(name): str(path) for name, path in side_files.items()}
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            steps = code.instance(job, values.decode(settings.args), paths).steps()
+    except (Exception, SystemExit) as error:
+        raise BadInput(loading.explain(error)) from None
+    if not (isinstance(steps, list | tuple) and steps and all(isinstance(step, Step) for step in steps)):
+        raise BadInput("`steps` must return a list of one or more p2pmr.Step")
+    return steps
+
+
+def _tasks(request: Request, settings: Settings) -> tuple[list[MapInput], int]:
+    """The map tasks, and about how many bytes they read."""
+    options, given = request.options, request.inputs
+    if (given is None) == (request.items is None):
+        raise BadInput("a job needs either inputs, which are paths, or items, which are records")
+    if given is None:
+        tasks = inputs.of_items(list(request.items or ()), options.lines_per_task)
+        return tasks, sum(len(task.items or b"") for task in tasks)
+    patterns = [os.fspath(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
+    if not patterns:
+        raise BadInput("a job needs at least one input")
+    files = inputs.listed(patterns, settings)
+    weight = inputs.total_weight(files)
+    if options.lines_per_task:
+        return inputs.by_lines(files, options.lines_per_task, settings), weight
+    split = (
+        plan.default_split_size(weight)
+        if options.split_size is None
+        else size(options.split_size, "--split-size")
+    )
+    return inputs.by_size(files, split, settings), weight
+
+
+def _side_files(request: Request) -> dict[bytes, Path]:
+    folder = Path(os.fsdecode(code.file_of(request.job))).parent
+    found: dict[bytes, Path] = {}
+    for path in (*(folder / name for name in request.job.side_files), *map(Path, request.options.side_files)):
+        if not path.is_file():
+            raise BadInput(f"the side file {path} is not a file")
+        if found.setdefault(os.fsencode(path.name), path.resolve()) != path.resolve():
+            raise BadInput(f"two side files are named {path.name}")
+    return dict(sorted(found.items()))
+
+
+def _must_survive(
+    stores: Stores, spec: Spec, tasks: Sequence[MapInput], side_files: Iterable[Path]
+) -> Iterable[tuple[str, str]]:
+    files = {piece.file for task in tasks for piece in task.pieces}
+    folders = {folder: os.path.realpath(folder) for folder in {os.path.dirname(file.name) for file in files}}
+    for file in files:
+        folder, name = os.path.split(file.name)
+        for path in (os.fsdecode(file.real), file.name, os.path.join(folders[folder], name)):
+            yield path, "the input"
+    yield from ((str(path), "the side file") for path in side_files)
+    yield os.fsdecode(spec.code.path), "the job's file"
+    yield os.getcwd(), "the current folder"
+    yield os.path.realpath(home.folder()), "the p2pmr folder"
+    yield stores.url, "the job store"
+    yield os.fsdecode(spec.files_url), "the job store"
