@@ -1,0 +1,93 @@
+import contextlib
+import json
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import p2pmr
+
+EXAMPLES = Path(__file__).parents[2] / "tasks"
+COMMAND = [sys.executable, "-m", "p2pmr"]
+
+
+def write(name, content):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return name
+
+
+def job_file(body, name="job.py"):
+    head = "import os, random, signal, sys, time\nfrom pathlib import Path\nimport p2pmr\n"
+    body = textwrap.indent(textwrap.dedent(body), "    ")
+    return write(name, f"{head}class Mine(p2pmr.Job):{body}")
+
+
+def command(line, status=0, **options):
+    words = line.split() if isinstance(line, str) else line
+    done = subprocess.run([*COMMAND, *words], capture_output=True, errors="surrogateescape", timeout=60, **options)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def report(line, status=0):
+    return json.loads(command(line + " --json", status).stdout)
+
+
+@contextlib.contextmanager
+def background(line, **options):
+    process = subprocess.Popen([*COMMAND, *line.split()], stderr=subprocess.DEVNULL, **options)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def parts(folder="out"):
+    assert Path(folder, "_SUCCESS").exists()
+    return [path.read_bytes() for path in sorted(Path(folder).glob("part-*"))]
+
+
+def lines(folder="out"):
+    return b"".join(parts(folder)).decode(errors="surrogateescape").split("\n")[:-1]
+
+
+def listing(folder="out"):
+    return sorted(path.name for path in Path(folder).iterdir())
+
+
+def job_with(**members):
+    """A job whose methods are plain functions that need no `self`."""
+    members = {name: staticmethod(item) if callable(item) else item for name, item in members.items()}
+    return type("Mine", (p2pmr.Job,), members)
+
+
+def output_of(job, items=None, **options):
+    return p2pmr.run_inline(job, items, **options).output
+
+
+def echo(key, value):
+    yield key, value
+
+
+def records_of(inputs, **options):
+    return [value for _, value in output_of(job_with(mapper=echo), inputs=inputs, **options)]
+
+
+def finish_inline(handle, job):
+    """Work a submitted job off in this process, which spares starting children."""
+    import threading
+
+    from p2pmr.bulk.inline import InlineRunner
+    from p2pmr.bulk.worker import Timing, Worker
+
+    Worker(handle.ledger.stores, InlineRunner(job), Timing(), threading.Event()).work(handle.id)
+    return handle.wait()
+
+
+def run_here(job, inputs=None, output="out", **options):
+    from p2pmr.bulk import code
+
+    return finish_inline(p2pmr.submit_job(job, inputs, output, **options), code.capture(job)[0])
