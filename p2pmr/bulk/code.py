@@ -56,7 +56,7 @@ def load(code: Code) -> type[Job]:
         found = getattr(import_module(module_name), name)
         return found
     module, path = loading.run(loading.SourceFile(code.path, code.body)), os.fsdecode(code.path)
-    jobs = {
+    jobs: dict[str, type[Job]] = {
         name: item for name, item in vars(module).items() if isinstance(item, type) and issubclass(item, Job)
     }
     own = [name for name, item in jobs.items() if item.__module__ == module.__name__]

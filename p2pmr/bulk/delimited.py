@@ -34,7 +34,7 @@ class Parser:
         self._context, self.name, self._before_header = context, name, has_header
         self._delimiter = context.settings.delimiter
         try:
-            header = next((row for row in self._reader(start) if not _is_empty(row)), [])
+            header: list[str] = next((row for row in self._reader(start) if not _is_empty(row)), [])
         except csv.Error as error:
             raise BadInput(f"{path}: its header is not CSV ({error}); see --delimiter") from None
         self._fields = _field_names(header, path, self._delimiter)
@@ -107,7 +107,7 @@ class Parser:
                     column_names=self._fields,
                     skip_rows=int(self._before_header),
                 ),
-                pyarrow.csv.ParseOptions(self._delimiter),
+                pyarrow.csv.ParseOptions(delimiter=self._delimiter),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(self._fields, pa.string()), check_utf8=False
                 ),

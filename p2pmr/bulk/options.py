@@ -110,7 +110,7 @@ def _arguments(declared: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
         kind = declared[name] if isinstance(declared[name], type) else type(declared[name])
         if isinstance(value, str) and kind in (bool, int, float, list, dict):
             try:
-                read = values.from_json if kind in (list, dict) else kind
+                read: Any = values.from_json if kind in (list, dict) else kind
                 result[name] = _BOOLEANS[value.lower()] if kind is bool else read(value)
             except (KeyError, ValueError):
                 raise BadInput(

@@ -67,7 +67,7 @@ class EncodingSink:
     def add_columns(self, key: pa.Array, value: pa.Array) -> None:
         for start in range(0, len(key), 1 << 15):
             some = (tables.to_python(column.slice(start, 1 << 15)) for column in (key, value))
-            self.add(zip(*some, strict=True))  # type: ignore[arg-type]
+            self.add(zip(*some, strict=True))
 
     def _flush(self, items: list[Any]) -> None:
         self._context.commit.records_out += len(items)
@@ -110,7 +110,7 @@ def _compressor(kind: str | None) -> Callable[[Any], Any]:
     if kind == "gzip":
         from isal import igzip
 
-        return lambda data: igzip.compress(data, mtime=0)  # type: ignore[no-untyped-call]
+        return lambda data: igzip.compress(data, mtime=0)
     if kind == "bzip2":
         import bz2
 
@@ -121,7 +121,7 @@ def _compressor(kind: str | None) -> Callable[[Any], Any]:
 def _plain_text(key: pa.Array, value: pa.Array) -> Any:
     """What `text_line` would give, if the columns are text or integers that need no quotes. Else None."""
     present = [column for column in (key, value) if column.null_count < len(column)]
-    fields = []
+    fields: list[Any] = []
     for column in present:
         if column.null_count or not (tables.is_text(column.type) or pa.types.is_integer(column.type)):
             return None

@@ -82,7 +82,7 @@ def order(keys: pa.Array) -> Integers:
     tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
     if len(tied):
         again = rows[tied]
-        rows[tied] = again[np.from_dlpack(pc.sort_indices(take(keys, again)))]
+        rows[tied] = again[np.from_dlpack(pc.sort_indices(take(keys, again))).view(np.int64)]
     return rows
 
 

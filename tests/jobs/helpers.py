@@ -26,7 +26,9 @@ def job_file(body, name="job.py"):
 
 def command(line, status=0, **options):
     words = line.split() if isinstance(line, str) else line
-    done = subprocess.run([*COMMAND, *words], capture_output=True, errors="surrogateescape", timeout=60, **options)
+    done = subprocess.run(
+        [*COMMAND, *words], capture_output=True, errors="surrogateescape", timeout=60, **options
+    )
     assert done.returncode == status, done.stderr
     return done
 

@@ -26,7 +26,13 @@ def by_key(aggregate):
 
 @pytest.mark.parametrize(
     "make_key",
-    [lambda n: f"w{n}", lambda n: n - 50, lambda n: n / 4, lambda n: b"\0" * (n % 3) + str(n).encode(), lambda n: n % 2 == 0],
+    [
+        lambda n: f"w{n}",
+        lambda n: n - 50,
+        lambda n: n / 4,
+        lambda n: b"\0" * (n % 3) + str(n).encode(),
+        lambda n: n % 2 == 0,
+    ],
 )
 def test_aggregates_agree_with_python(make_key):
     draw = random.Random(0)
@@ -38,8 +44,12 @@ def test_aggregates_agree_with_python(make_key):
 
     def aggregated(items):
         known = [item for item in items if item is not None]
-        return {"total": sum(known) if known else None, "least": min(known, default=None),
-                "most": max(known, default=None), "rows": len(items)}
+        return {
+            "total": sum(known) if known else None,
+            "least": min(known, default=None),
+            "most": max(known, default=None),
+            "rows": len(items),
+        }
 
     expected = [(key, aggregated(groups[key])) for key in [None, *sorted(groups.keys() - {None})]]
     options = {"memory": "1MiB", "sorted": True, "reducers": 3, "split_size": "40KiB"}
@@ -62,10 +72,14 @@ def test_a_sum_past_the_widest_type_is_refused():
 
 
 def test_tuple_keys_dates_and_decimals():
-    job = job_with(batch_mapper=lambda b: [((b["city"], b["day"]), {"paid": b["price"]})], aggregate={"paid": "sum"})
+    job = job_with(
+        batch_mapper=lambda b: [((b["city"], b["day"]), {"paid": b["price"]})], aggregate={"paid": "sum"}
+    )
     days = [datetime.date(2020, 1, day) for day in (2, 1, 2, 2)]
     prices = [decimal.Decimal(text) for text in ("0.10", "5.00", "0.20", "1.00")]
-    assert from_parquet(job, {"city": ["a", "a", "a", "a\0"], "day": days, "price": prices}, 1, split_size=1) == [
+    assert from_parquet(
+        job, {"city": ["a", "a", "a", "a\0"], "day": days, "price": prices}, 1, split_size=1
+    ) == [
         (("a", "2020-01-01"), {"paid": "5.00"}),
         (("a", "2020-01-02"), {"paid": "0.30"}),
         (("a\0", "2020-01-02"), {"paid": "1.00"}),
@@ -74,7 +88,11 @@ def test_tuple_keys_dates_and_decimals():
 
 def test_integers_and_floats_from_different_batches_meet():
     job = job_with(batch_mapper=lambda batch: [(batch["value"], batch["value"])], aggregate="sum")
-    assert output_of(job, [1, 1.0, 2.5, 0, -0.0], lines_per_task=1, reducers=2, sorted=True) == [(0, 0), (1, 2), (2.5, 2.5)]
+    assert output_of(job, [1, 1.0, 2.5, 0, -0.0], lines_per_task=1, reducers=2, sorted=True) == [
+        (0, 0),
+        (1, 2),
+        (2.5, 2.5),
+    ]
     with pytest.raises(p2pmr.BadInput, match="one type"):
         output_of(job_with(batch_mapper=lambda b: [(b["value"], None)], aggregate="count"), [1, "a"])
 
@@ -83,7 +101,11 @@ def test_a_batch_mapper_feeds_a_python_reducer_a_plain_shuffle_or_the_output():
     columns = {"k": ["b", "a", "b"], "v": [1.5, 2.5, 0.5]}
     mapper = by_key(None).batch_mapper
     assert from_parquet(job_with(batch_mapper=mapper), columns) == [("b", 1.5), ("a", 2.5), ("b", 0.5)]
-    assert from_parquet(job_with(batch_mapper=mapper), columns, sorted=True) == [("a", 2.5), ("b", 1.5), ("b", 0.5)]
+    assert from_parquet(job_with(batch_mapper=mapper), columns, sorted=True) == [
+        ("a", 2.5),
+        ("b", 1.5),
+        ("b", 0.5),
+    ]
     listing = job_with(batch_mapper=mapper, reducer=lambda key, values: [(key, list(values))])
     assert from_parquet(listing, columns) == [("a", [2.5]), ("b", [1.5, 0.5])]
 

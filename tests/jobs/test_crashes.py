@@ -1,4 +1,4 @@
-"""A worker dies before and after each store call, over a queue that duplicates, delays, reorders and loses."""
+"""A worker dies before and after each store call, over a queue that repeats, delays, reorders and loses."""
 
 import dataclasses
 import os
@@ -133,7 +133,19 @@ def test_the_same_command_finishes_whenever_the_last_one_died():
         assert len(status.attempts) <= sum(phase.total for phase in status.phases) + 1
         assert not Path(stores.default_files, handle.id).exists()
         moment += 1
-    calls = ("put_if_absent", "put", "get", "scan", "keys", "delete", "send", "receive", "finish", "read", "export")
+    calls = (
+        "put_if_absent",
+        "put",
+        "get",
+        "scan",
+        "keys",
+        "delete",
+        "send",
+        "receive",
+        "finish",
+        "read",
+        "export",
+    )
     assert {f"{when} {call}" for call in calls for when in ("before", "after")} <= crashes.keys()
 
 
@@ -184,7 +196,9 @@ def test_damage_that_keeps_coming_fails_the_job_and_a_resume_mends_it():
 
 def place(job, parts, output="out"):
     names = [f"part-{number}" for number in range(len(parts))]
-    publish.publish(Path(output).absolute(), job, names, lambda n, path: path.write_text(parts[n]), overwrite=True)
+    publish.publish(
+        Path(output).absolute(), job, names, lambda n, path: path.write_text(parts[n]), overwrite=True
+    )
 
 
 @pytest.mark.parametrize("moment", range(10))

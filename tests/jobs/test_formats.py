@@ -67,7 +67,10 @@ def test_a_file_that_grows_is_read_as_listed():
             file.write("more\n")
         yield key, line
 
-    assert output_of(job_with(mapper=mapper), inputs=write("in", "a\nb\n"), split_size=2) == [(None, "a"), (None, "b")]
+    assert output_of(job_with(mapper=mapper), inputs=write("in", "a\nb\n"), split_size=2) == [
+        (None, "a"),
+        (None, "b"),
+    ]
 
 
 def test_thousands_of_small_files_make_few_tasks_and_each_knows_its_source():
@@ -116,7 +119,10 @@ def test_csv(read, content, options):
 @pytest.mark.parametrize("read", [records_of, batch_records])
 def test_csv_with_line_ends_in_fields_and_other_delimiters(read):
     write("in", 'a;b\n"1\n2;3\n";4\n5;6\n')
-    assert read("in", input_format="csv", delimiter=";", split_size=2) == [{"a": "1\n2;3\n", "b": "4"}, {"a": "5", "b": "6"}]
+    assert read("in", input_format="csv", delimiter=";", split_size=2) == [
+        {"a": "1\n2;3\n", "b": "4"},
+        {"a": "5", "b": "6"},
+    ]
     with pytest.raises(p2pmr.BadInput, match="--delimiter ';'"):
         read("in", input_format="csv")
     with pytest.raises(p2pmr.BadInput, match="line 2: a quote is not closed"):
@@ -207,4 +213,7 @@ def test_parquet_parts_have_one_schema():
     assert list(handle.output()) == [(("1", 1), {"n": 1.0}), (("2.5", 1), {"n": 2.5})]
     with pytest.raises(p2pmr.BadInput, match="one typed column"):
         run_here(job, output="mixed", items=[1, "a"], format="parquet")
-    assert list(run_here("wordcount", write("in", b"\xff a"), "stray", format="parquet").output()) == [(b"a", 1), (b"\xff", 1)]
+    assert list(run_here("wordcount", write("in", b"\xff a"), "stray", format="parquet").output()) == [
+        (b"a", 1),
+        (b"\xff", 1),
+    ]

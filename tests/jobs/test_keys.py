@@ -62,7 +62,9 @@ def test_key_builder_sorts_field_by_field(rows):
     assert sorted(rows, key=built) == expected
 
 
-@given(st.binary(max_size=80), st.lists(st.lists(st.sampled_from([b"\0", b"\1", b"a" * 7, b"\xff"]), max_size=4)))
+@given(
+    st.binary(max_size=80), st.lists(st.lists(st.sampled_from([b"\0", b"\1", b"a" * 7, b"\xff"]), max_size=4))
+)
 def test_the_sort_is_stable_and_by_bytes(prefix, pieces):
     items = [prefix + b"".join(piece) for piece in pieces]
     order = sorting.order(sorting.binary([b"outside the slice", *items])[1:])
@@ -83,7 +85,12 @@ def test_partitions_depend_on_the_key_alone_and_are_even():
     st.lists(st.none() | st.floats(allow_nan=False), min_size=1),
 )
 def test_columns_of_numbers_sort_exactly(whole, floats):
-    encoded = [column_keys.encode(pa.array(whole, pa.int64())), column_keys.encode(pa.array(floats, pa.float64()))]
-    pairs = sorted(zip(pa.concat_arrays(encoded).to_pylist(), whole + floats, strict=True), key=lambda p: p[0])
+    encoded = [
+        column_keys.encode(pa.array(whole, pa.int64())),
+        column_keys.encode(pa.array(floats, pa.float64())),
+    ]
+    pairs = sorted(
+        zip(pa.concat_arrays(encoded).to_pylist(), whole + floats, strict=True), key=lambda p: p[0]
+    )
     for (first, low), (second, high) in pairwise(pairs):
         assert low == high if first == second else natural(low) < natural(high)

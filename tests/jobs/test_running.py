@@ -101,7 +101,12 @@ def test_changed_code_starts_afresh():
 
 def test_anything_that_shapes_the_result_makes_a_new_job():
     write("job.py", "import p2pmr\nclass J(p2pmr.Job):\n  def mapper(self, *_):\n    import helper")
-    write("helper.py", "import inner.part"), write("inner/part.py", "A = 1"), write("side", "1"), write("in", "a" * 3000)
+    (
+        write("helper.py", "import inner.part"),
+        write("inner/part.py", "A = 1"),
+        write("side", "1"),
+        write("in", "a" * 3000),
+    )
 
     def submitted(**options):
         return p2pmr.submit_job("job.py", "in", "out", side_files=["side"], **options).id
@@ -125,12 +130,15 @@ def test_an_input_that_was_edited_is_never_mixed_in():
 
 
 def test_helpers_and_side_files_travel_with_the_job():
-    job_file("""
+    job_file(
+        """
         side_files = ["factor.txt"]
         def mapper(self, _, line):
             from tools.scale import scaled
             yield scaled(line, Path(self.side_file("factor.txt")).read_text()), None
-    """, "code/job.py")
+    """,
+        "code/job.py",
+    )
     write("code/tools/scale.py", "def scaled(a, b): return int(a) * int(b)"), write("code/factor.txt", "6")
     handle = p2pmr.submit_job("code/job.py", write("in", "7"), "out")
     write("code/tools/scale.py", "broken("), write("code/factor.txt", "0")
@@ -138,7 +146,9 @@ def test_helpers_and_side_files_travel_with_the_job():
 
 
 def test_a_script_that_defines_its_job_resumes_too():
-    write("sweep.py", """
+    write(
+        "sweep.py",
+        """
 import os, p2pmr
 class Sweep(p2pmr.Job):
     def mapper(self, _, n):
@@ -147,7 +157,8 @@ class Sweep(p2pmr.Job):
         yield n, 1 / (n - os.path.exists("bad") * 2)
 handle = p2pmr.run_job(Sweep, items=[1, 2], output="out", format="jsonl", workers=1, attempts=1)
 print(list(handle.output()))
-""")
+""",
+    )
     write("bad", "")
     failed = subprocess.run([sys.executable, "sweep.py"], capture_output=True, text=True)
     assert "item 1" in failed.stderr and "ZeroDivisionError" in failed.stderr
@@ -178,7 +189,9 @@ def test_a_task_that_keeps_failing_fails_the_job(code, causes):
     write("in", "good\nbad\n")
     failed = command(f"{RUN} --attempts 2 --json" + " --task-timeout 1" * ("match" in code), status=1)
     assert '"state": "failed"' in failed.stdout
-    assert all(cause in failed.stderr for cause in (os.path.abspath("in"), "failed 2 times", *causes)), failed.stderr
+    assert all(cause in failed.stderr for cause in (os.path.abspath("in"), "failed 2 times", *causes)), (
+        failed.stderr
+    )
     assert "bulk" not in failed.stderr or "SEGV" in code
     assert (len(calls()), Path("out").exists()) == (2, False)
 
@@ -309,9 +322,15 @@ def test_the_bytes_do_not_depend_on_workers_or_hash_seeds():
 
 
 def test_a_full_disk_is_an_error_and_the_old_output_stays():
-    write("in", b"".join(b"%09d\n" % n for n in range(300_000))), write("out/part-00000", "old\n"), write("out/_SUCCESS", "")
+    (
+        write("in", b"".join(b"%09d\n" % n for n in range(300_000))),
+        write("out/part-00000", "old\n"),
+        write("out/_SUCCESS", ""),
+    )
     line = "job run sort -i in -o out --overwrite --split-size 9MB --attempts 1"
-    failed = command(line, status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20,) * 2))
+    failed = command(
+        line, status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20,) * 2)
+    )
     assert "cannot write to" in failed.stderr and "File too large" in failed.stderr
     assert lines() == ["old"]
     assert "resuming" in command(line).stderr
@@ -328,11 +347,24 @@ def test_overwriting():
 
 @pytest.mark.parametrize(
     ("source", "output"),
-    [("data/in", "data/in"), ("data", "data"), ("data/in", "link"), ("link/in", "data"), ("data/in", "."),
-     ("data/in", "links"), ("links/in", "links"), ("data/in", "../home")],
+    [
+        ("data/in", "data/in"),
+        ("data", "data"),
+        ("data/in", "link"),
+        ("link/in", "data"),
+        ("data/in", "."),
+        ("data/in", "links"),
+        ("links/in", "links"),
+        ("data/in", "../home"),
+    ],
 )
 def test_an_output_that_is_holds_or_links_to_the_input_is_refused(source, output):
-    write("data/in", "precious"), os.mkdir("links"), os.symlink("data", "link"), os.symlink("../data/in", "links/in")
+    (
+        write("data/in", "precious"),
+        os.mkdir("links"),
+        os.symlink("data", "link"),
+        os.symlink("../data/in", "links/in"),
+    )
     with pytest.raises(p2pmr.BadInput, match="choose another output"):
         p2pmr.submit_job("sort", source, output, overwrite=True)
     assert Path("links/in").read_text() == "precious"
@@ -365,7 +397,9 @@ def test_a_terminal_gets_a_bar_for_each_phase():
     """)
     write("in", "a")
     ours, theirs = pty.openpty()
-    process = subprocess.Popen([sys.executable, "-m", "p2pmr", *RUN.split()], stderr=theirs, env={**os.environ, "TERM": "xterm"})
+    process = subprocess.Popen(
+        [sys.executable, "-m", "p2pmr", *RUN.split()], stderr=theirs, env={**os.environ, "TERM": "xterm"}
+    )
     shown = b""
     while b"is done" not in shown:
         shown += os.read(ours, 1 << 16)

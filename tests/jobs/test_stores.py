@@ -80,13 +80,23 @@ def test_files_are_whole_or_absent(reopen):
     files.put("j/ab/1", [b"kept"])
     with pytest.raises(KeyError):
         files.put("j/b/1", broken())
-    assert [files.read("j/a/1", 2, 2), files.read("j/a/1", 4, 9), files.read("j/b/1", 0, 9)] == [b"23", b"45", b""]
+    assert [files.read("j/a/1", 2, 2), files.read("j/a/1", 4, 9), files.read("j/b/1", 0, 9)] == [
+        b"23",
+        b"45",
+        b"",
+    ]
     files.export("j/a/1", Path("copy"))
     files.delete("j/a")
-    assert (files.read("j/a/1", 0, 9), files.read("j/ab/1", 0, 9), Path("copy").read_bytes()) == (b"", b"kept", b"012345")
+    assert (files.read("j/a/1", 0, 9), files.read("j/ab/1", 0, 9), Path("copy").read_bytes()) == (
+        b"",
+        b"kept",
+        b"012345",
+    )
 
 
-@pytest.mark.parametrize(("change", "message"), [("host = 'other'", "belongs to the host other"), ("format = 9", "upgrade")])
+@pytest.mark.parametrize(
+    ("change", "message"), [("host = 'other'", "belongs to the host other"), ("format = 9", "upgrade")]
+)
 def test_the_embedded_store_refuses_another_host_or_format(change, message):
     open_stores("store")
     assert stat.S_IMODE(os.stat("store").st_mode) == 0o700

@@ -70,7 +70,9 @@ def test_integer_keys_sort_as_numbers():
 
 def test_equal_keys_form_one_group_that_keeps_the_first_spelling():
     items = [True, "a", None, 1.0, [1, "x"], 1, b"a", [1.0, "x"], None, 2.0, "a\0", ""]
-    output = output_of(job_with(mapper=as_key, reducer=summed), items, sorted=True, reducers=4, lines_per_task=1)
+    output = output_of(
+        job_with(mapper=as_key, reducer=summed), items, sorted=True, reducers=4, lines_per_task=1
+    )
     assert repr(output) == repr(
         [(None, 2), (True, 3), (2.0, 1), ("", 1), ("a", 1), ("a\0", 1), (b"a", 1), ((1, "x"), 2)]
     )
@@ -86,7 +88,9 @@ def test_values_come_by_task_then_position_however_often_it_spills(options):
         yield key, list(map(int, values)) == list(range(key, 36_000, 7))
 
     job = job_with(mapper=mapper, reducer=reducer)
-    assert sorted(output_of(job, range(0, 36_000, 9000), memory="1MiB", **options)) == [(k, True) for k in range(7)]
+    assert sorted(output_of(job, range(0, 36_000, 9000), memory="1MiB", **options)) == [
+        (k, True) for k in range(7)
+    ]
 
 
 def test_sorted_gives_a_total_order_in_even_parts_also_for_long_keys():
@@ -136,12 +140,17 @@ def test_a_value_that_changes_after_it_was_yielded_keeps_its_state_then():
     expected = [[0], [0, 1], [0, 1, 2]]
     assert output_of(job_with(mapper=mapper, reducer=listed), [0]) == [("k", expected)]
     for skip in (False, True):
-        assert [value for _, value in output_of(job_with(mapper=mapper), [0], skip_bad_records=skip)] == expected
+        assert [
+            value for _, value in output_of(job_with(mapper=mapper), [0], skip_bad_records=skip)
+        ] == expected
 
 
 def test_a_fold_is_its_own_combiner():
     items = [["a", 3], ["a", 9], ["b", 4], ["a", 6], ["a", 2], ["b", 6]]
-    assert output_of(job_with(mapper=as_pair, fold=lambda _, most, n: max(most, n)), items) == [("a", 9), ("b", 6)]
+    assert output_of(job_with(mapper=as_pair, fold=lambda _, most, n: max(most, n)), items) == [
+        ("a", 9),
+        ("b", 6),
+    ]
     mean = {
         "mapper": as_pair,
         "fold_start": lambda _: (0, 0),
@@ -177,7 +186,12 @@ def test_a_job_chooses_partitions():
             yield p2pmr.To(item % self.reducers, item), 1
 
     for job in (ByPartitioner, ByMapper):
-        assert output_of(job, [5, 5, 3, 4, 5, 8], reducers=3) == [(3, [0, 1]), (4, [1, 1]), (5, [2, 3]), (8, [2, 1])]
+        assert output_of(job, [5, 5, 3, 4, 5, 8], reducers=3) == [
+            (3, [0, 1]),
+            (4, [1, 1]),
+            (5, [2, 3]),
+            (8, [2, 1]),
+        ]
         with pytest.raises(p2pmr.BadInput, match="--sorted chooses"):
             output_of(job, [1], reducers=3, sorted=True)
     with pytest.raises(p2pmr.BadInput, match="not one of 0 to 2"):
@@ -208,13 +222,17 @@ def test_steps_chain():
 
 def test_arguments_take_the_types_of_their_defaults():
     class Typed(p2pmr.Job):
-        args = {"n": 1, "loud": False, "name": str}  # noqa: RUF012
+        args = {"n": 1, "loud": False, "name": str}
 
         def mapper(self, *_):
             yield None, self.args
 
     assert output_of(Typed, [0], args={"n": "7", "name": "8"})[0][1] == {"n": 7, "loud": False, "name": "8"}
-    for args, message in (({}, "needs --arg name"), ({"name": "", "m": 1}, "unknown"), ({"name": "", "n": "x"}, "int")):
+    for args, message in (
+        ({}, "needs --arg name"),
+        ({"name": "", "m": 1}, "unknown"),
+        ({"name": "", "n": "x"}, "int"),
+    ):
         with pytest.raises(p2pmr.BadInput, match=message):
             output_of(Typed, [0], args=args)
 
@@ -231,7 +249,9 @@ def stop(*_):
     raise StopIteration
 
 
-@pytest.mark.parametrize("method", ["mapper", "combiner", "reducer", "fold", "mapper_final", "partitioner", "order_by"])
+@pytest.mark.parametrize(
+    "method", ["mapper", "combiner", "reducer", "fold", "mapper_final", "partitioner", "order_by"]
+)
 def test_stop_iteration_never_shortens_the_output(method):
     with pytest.raises((RuntimeError, StopIteration)):
         output_of(job_with(**{"mapper": as_key, method: stop}), [1] * 9)
@@ -252,7 +272,7 @@ def test_an_exception_reaches_the_caller_with_its_record():
         ({"mapper": lambda *_: [(1, {2})], "reducer": summed}, "set is not a value"),
         ({"mapper": echo, "batch_mapper": echo}, "not both"),
         ({"aggregate": "mean"}, "unknown aggregate"),
-        ({"steps": lambda: []}, "one or more"),
+        ({"steps": list}, "one or more"),
     ],
 )
 def test_mistakes_are_explained(members, message):
