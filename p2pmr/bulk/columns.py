@@ -178,8 +178,7 @@ def reduced(context: Context, step: Step) -> Iterator[tuple[pa.Array, pa.Array]]
 
 
 def _folded(rows: pa.Table, aggregates: Mapping[str, Aggregate]) -> pa.Table:
-    keys = sorting.whole(rows[SORT])
-    begins = np.append(True, np.from_dlpack(pc.not_equal(keys[1:], keys[:-1]).cast(pa.int8())))
+    begins = sorting.begins(sorting.whole(rows[SORT]))
     (numbers,), results = _aggregated([sorting.integers(np.cumsum(begins))], rows, aggregates)
     order = np.argsort(np.from_dlpack(numbers), kind="stable")
     firsts = sorting.take(rows.drop_columns(list(results)), np.flatnonzero(begins))

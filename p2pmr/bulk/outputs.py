@@ -7,13 +7,15 @@ from typing import Any
 import pyarrow as pa
 
 from p2pmr import values
-from p2pmr.bulk import keys, pairs, segments, sorting, tables
+from p2pmr.bulk import keys, segments, sorting, tables
+from p2pmr.bulk.buffer import decode_all
 from p2pmr.bulk.calling import Pairs
 from p2pmr.bulk.context import Context
 from p2pmr.bulk.reading import Chunk
 from p2pmr.job import To
 
 _FLUSH_BYTES = 1 << 19
+_PAIR = "pair"
 _SHORT_INTEGER = 1 << 64
 # Line ends, and surrogates that stand for no byte.
 _BREAKS_A_LINE = re.compile("[\n\r\ud800-\udc7f\udd00-\udfff]").search
@@ -140,10 +142,10 @@ class Handover(EncodingSink):
         super().__init__(context)
         encode = values.encoder()
         self._encode = lambda key, value: encode((key, value))
-        self._writer = segments.SegmentWriter(context.upload(), pa.schema({pairs.PAYLOAD: pa.large_binary()}))
+        self._writer = segments.SegmentWriter(context.upload(), pa.schema({_PAIR: pa.large_binary()}))
 
     def _write(self, items: list[bytes]) -> None:
-        self._writer.write(pa.table({pairs.PAYLOAD: sorting.binary(items)}))
+        self._writer.write(pa.table({_PAIR: sorting.binary(items)}))
 
     def finish(self) -> None:
         self._context.commit.segments.append(self._writer.finish())
@@ -151,8 +153,9 @@ class Handover(EncodingSink):
 
 def handed_over(context: Context) -> Iterator[Chunk]:
     (segment,) = context.assignment.upstream[0].segments
-    stored = segments.read_run(context.files, segments.open_run(context.files, segment), _FLUSH_BYTES)
-    for rows in pairs.decoded_rows(stored):
+    stored = segments.read_run(context.files, segments.open_run(context.files, segment), segments.BLOCK_BYTES)
+    for table in stored:
+        rows = decode_all(len(table), sorting.parts(sorting.whole(table[_PAIR]))[1])
         yield _chunk([keys.with_tuples(row[0]) for row in rows], [row[1] for row in rows])
 
 

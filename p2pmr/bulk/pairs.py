@@ -1,181 +1,124 @@
 """The shuffle's adapter for Python keys and values.
 
-A row of the shuffle holds one key and a run of its values, encoded as `[key, [value, ...]]`.
+A row holds a run of one key's encoded values, and their number. Plain text keys are read back from the sort
+bytes. Any other key travels as a value too, since 1, 1.0 and True sort alike.
 """
 
 import operator
-import struct
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, groupby, islice, pairwise, starmap
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from p2pmr import values
 from p2pmr.bulk import keys, shuffle, sorting, tables
+from p2pmr.bulk.buffer import Buffer, Held, decode_all, decoded, packed
 from p2pmr.bulk.calling import Pair, Pairs, Reduction, generating, optional
 from p2pmr.bulk.context import Context
 from p2pmr.bulk.segments import SORT
 from p2pmr.errors import BadInput
-from p2pmr.job import Step, To
+from p2pmr.job import Method, Step, To
 
-PAYLOAD = "payload"
+PAYLOAD, COUNT, KEY, GROUP = "payload", "count", "key", "group"
 BUFFER_SHARE = 0.6
 """Of the memory budget."""
-# What CPython takes to hold these. Estimated, not measured, so that a retry spills at the same records.
-_KEY_BYTES, _VALUE_BYTES = 220, 40
-_RUN_VALUES, _RUN_BYTES = 4096, 32 << 10
+_ROW_BYTES = 32 << 10
 _DECODED_BYTES = 128 << 10
-_NOTHING: Any = object()
-_array_header = struct.Struct(">BI").pack
-
-Groups = defaultdict[Any, list[int | bytes]]
-"""An int stands for itself. Any other value is encoded at once, since its maker may go on to change it."""
 
 
 class PairShuffle:
     def __init__(self, context: Context, step: Step, reduction: Reduction) -> None:
         self._context, self._step, self._reduction = context, step, reduction
         self._encode = values.encoder()
-        self._groups: Groups = defaultdict(list)
-        self._size = 0
-        self._has_encoded = False
+        self._buffer = Buffer(will_combine=bool(reduction.combine))
 
     def add(self, pairs: Pairs) -> None:
-        pairs, count = iter(pairs), 16
-        limit = self._context.memory * BUFFER_SHARE
-        while True:
-            known, before = len(self._groups), self._size
-            if not self._fill(self._groups, islice(pairs, count), limit):
-                return
-            self._size += count * _VALUE_BYTES + self._size_of_last_keys(len(self._groups) - known)
-            count = min(2 * count, 8192) if self._size - before < limit / 64 else max(1, count // 2)
+        pairs, limit = iter(pairs), self._context.memory * BUFFER_SHARE
+        while self._buffer.take_some(pairs, limit):
             self._context.tick()
-            if self._size > limit:
+            if self._buffer.size > limit:
                 self.finish()
 
     def add_columns(self, key: pa.Array, value: pa.Array) -> None:
         self.add(zip(tables.to_python(key), tables.to_python(value), strict=True))
 
-    def _fill(self, groups: Groups, pairs: Pairs, limit: float) -> bool:
-        """The hot loop of a Python job. Says whether there was any pair."""
-        encode, size = self._encode, self._size
-        key = value = _NOTHING
-        try:
-            for key, value in pairs:
-                if type(value) is int:
-                    groups[key].append(value)
-                else:
-                    groups[key].append(data := encode(value))
-                    size += 2 * len(data) + 16
-                    if size > limit:
-                        break
-        except TypeError:
-            if isinstance(key, list | dict | set | bytearray):
-                raise keys.not_a_key(key) from None
-            raise
-        self._has_encoded |= size != self._size
-        self._size = size
-        return key is not _NOTHING
-
-    def _size_of_last_keys(self, count: int) -> int:
-        latest = list(islice(reversed(self._groups), count))
-        kinds = set(map(type, latest))
-        if kinds <= {str, bytes}:
-            return count * _KEY_BYTES + 3 * sum(map(len, latest))
-        if kinds <= {int, float}:
-            return count * _KEY_BYTES
-        plain = [key.key if type(key) is To else key for key in latest]
-        try:
-            return count * 2 * _KEY_BYTES + 5 * len(self._encode(plain))
-        except BadInput:
-            list(map(keys.encode, plain))  # for the better message
-            raise
-
     def finish(self) -> None:
         """Combine and store what is buffered."""
-        context, groups = self._context, self._groups
+        context, buffer, combine = self._context, self._buffer, self._reduction.combine
         where, context.where = context.where, None
-        if groups:
-            context.commit.records_out += sum(map(len, groups.values()))
-            if self._reduction.combine:
-                context.activity = "combining"
-                self._combine(groups, self._reduction.combine)
-                context.where = None
-            shuffle.write(context, *self._rows(groups))
-        self._size, self._has_encoded, context.where = 0, False, where
+        self._buffer = Buffer(will_combine=bool(combine))
+        if len(counts := buffer.counts()):
+            context.commit.records_out += int(counts.sum())
+            shuffle.write(
+                context,
+                *self._rows(self._combined(buffer, counts, combine) if combine else buffer.release(counts)),
+            )
+        context.where = where
 
-    def _combine(self, groups: Groups, combine: Callable[[Any, Iterator[Any]], Pairs]) -> None:
-        least = 1 if self._reduction.makes_states else 2
-        chosen = [item for item in groups.items() if len(item[1]) >= least]
-        groups.update((key, []) for key, _ in chosen)
-        opened = self._decoded if self._has_encoded else iter
+    def _combined(self, buffer: Buffer, counts: sorting.Integers, combine: Method) -> Held:
+        """A key with one value has nothing to combine, and most keys are such."""
+        self._context.activity = "combining"
+        is_chosen = counts >= (1 if self._reduction.makes_states else 2)
+        wanted = is_chosen.tolist()
+        chosen = list(compress(buffer.by_key, wanted))
 
-        def combined(key: Any, items: list[Any]) -> Pairs:
-            if type(key) is To:
-                return ((To(key.partition, new), value) for new, value in combine(key.key, opened(items)))
-            return combine(key, opened(items))
+        def in_its_partition(key: Any, items: Iterator[Any]) -> Any:
+            if type(key) is not To:
+                return combine(key, items)
+            return ((To(key.partition, new), value) for new, value in combine(key.key, items))
 
-        work = self._context.walk(chosen, lambda index: f"combining the key {chosen[index][0]!r:.200}")
-        results = chain.from_iterable(starmap(combined, work))
-        step = self._step
-        self._fill(
-            groups, chain(optional(step.combiner_init), results, optional(step.combiner_final)), float("inf")
-        )
-        for key, _ in chosen:
-            if not groups[key]:
-                del groups[key]
-        chosen.clear()
+        work = self._context.walk(chosen, lambda index: f"combining the key {chosen[index]!r:.200}")
+        calls = map(in_its_partition if buffer.names_partitions else combine, work, buffer.opened(wanted))
+        first, last = optional(self._step.combiner_init), optional(self._step.combiner_final)
+        names, items, encode = [], [], self._encode
+        for key, value in chain.from_iterable(chain([first], calls, [last])):
+            names.append(key)
+            items.append(value if type(value) is int else encode(value))
+        self._context.where = None
+        rest = buffer.release(counts, ~is_chosen)
+        rest.names.extend(names)
+        rest.items.extend(items)
+        return rest._replace(counts=np.append(rest.counts, np.ones(len(names), np.int64)))
 
-    def _decoded(self, items: list[Any]) -> Iterator[Any]:
-        return chain.from_iterable(map(values.decode, self._runs(items)))
-
-    def _runs(self, items: list[Any]) -> Iterator[bytes]:
-        """The values as encoded lists, each small enough to decode at once."""
-        for start in range(0, len(items), _RUN_VALUES):
-            run = items[start : start + _RUN_VALUES]
-            if not self._has_encoded:
-                yield self._encode(run)
-                continue
-            run = [item if type(item) is bytes else self._encode(item) for item in run]
-            each = len(run) if len(run) == 1 else max(1, len(run) * _RUN_BYTES // sum(map(len, run)))
-            for first in range(0, len(run), each):
-                part = run[first : first + each]
-                yield _array_header(0xDD, len(part)) + b"".join(part)
-
-    def _rows(self, groups: Groups) -> tuple[pa.Table, pa.Array | None, Sequence[int]]:
-        """Empties `groups`."""
-        names, lists, encode = list(groups), list(groups.values()), self._encode
-        groups.clear()
-        names, named = self._partitions(names)
-        group_bytes = _encoded_keys(names)
-        ordering = self._step.order_by or (
-            self._step.sort_values and (lambda _, value: keys.with_tuples(value))
-        )
-        if not (ordering or self._has_encoded) and max(map(len, lists), default=0) <= _RUN_VALUES:
-            payloads = list(map(encode, zip(names, lists, strict=True)))
-            return pa.table({SORT: group_bytes, PAYLOAD: sorting.binary(payloads)}), None, named
-        payloads, counts, suffixes = [], [], []
-        for name, items in zip(self._context.walk(names), lists, strict=True):
-            head, before = b"\x92" + encode(name), len(payloads)
-            if ordering:
-                suffixes += [keys.encode(ordering(name, value)) for value in self._decoded(items)]
-                payloads += [
-                    head + b"\x91" + (item if type(item) is bytes else encode(item)) for item in items
+    def _rows(self, held: Held) -> tuple[pa.Table, pa.Array | None, Sequence[int]]:
+        names, items, counts = held
+        ordering = self._step.order_by or (self._step.sort_values and _by_value)
+        named: list[int] = []
+        group_bytes = None if ordering or self._step.partitioner else _plain_text(names)
+        columns = {}
+        if group_bytes is None:
+            names, named = self._partitions(names)
+            group_bytes = sorting.binary(list(map(keys.encode, names)))
+            columns[KEY] = sorting.binary(list(map(self._encode, names)))
+        columns[SORT] = group_bytes
+        owners = None
+        if ordering:
+            owners = np.repeat(np.arange(len(names)), counts)
+            spelled = map(names.__getitem__, self._context.walk(owners.tolist()))
+            suffixes = sorting.binary(
+                [
+                    keys.encode(ordering(*pair))
+                    for pair in zip(spelled, decoded(items, self._encode), strict=True)
                 ]
-            elif len(items) == 1 and type(items[0]) is bytes:
-                payloads.append(head + b"\x91" + items[0])
-            else:
-                payloads += [head + run for run in self._runs(items)]
-            items.clear()
-            counts.append(len(payloads) - before)
-        owners = np.repeat(np.arange(len(names)), counts)
-        group_bytes = sorting.take(group_bytes, owners)
-        sort_bytes = sorting.joined(group_bytes, sorting.binary(suffixes)) if ordering else group_bytes
-        table = pa.table({SORT: sort_bytes, PAYLOAD: sorting.binary(payloads)})
-        return table, group_bytes, np.array(named)[owners].tolist() if named else ()
+            )
+        offsets, data = packed(items, self._encode)
+        items.clear()
+        edges = firsts = np.append(0, np.cumsum(counts))
+        if ordering:
+            edges = np.arange(len(offsets))
+        elif np.diff(offsets[firsts]).max(initial=0) > _ROW_BYTES:
+            edges = np.union1d(firsts, sorting.cuts(offsets, _ROW_BYTES))
+            owners = np.searchsorted(firsts, edges[:-1], side="right") - 1
+        if owners is not None:
+            columns = {name: sorting.take(column, owners) for name, column in columns.items()}
+            named = np.array(named)[owners].tolist() if named else []
+        if ordering:
+            columns |= {GROUP: columns[SORT], SORT: sorting.joined(columns[SORT], suffixes)}
+        columns[PAYLOAD] = sorting.from_parts(offsets[edges], data)
+        columns[COUNT] = sorting.integers(np.diff(edges)).cast(pa.int32())
+        return pa.table(columns), columns.get(GROUP), named
 
     def _partitions(self, names: list[Any]) -> tuple[list[Any], list[int]]:
         """The plain keys, and the partitions that the job chose for them if it chose any."""
@@ -184,9 +127,12 @@ class PairShuffle:
             return names, []
 
         def partition(key: Any) -> int:
-            if type(key) is not To and not partitioner:
+            if type(key) is To:
+                chosen = key.partition
+            elif partitioner:
+                chosen = partitioner(key, count)
+            else:
                 return -1
-            chosen = key.partition if type(key) is To else partitioner(key, count)  # type: ignore[misc]
             if not (hasattr(chosen, "__index__") and 0 <= chosen < count):
                 raise BadInput(
                     f"the partition of {key!r:.200} is {chosen!r:.40}, not one of 0 to {count - 1}"
@@ -196,51 +142,105 @@ class PairShuffle:
         return [key.key if type(key) is To else key for key in names], [partition(key) for key in names]
 
 
-def _encoded_keys(names: Sequence[Any]) -> pa.Array:
-    """`keys.encode` of each. Plain text, the usual case, is done in one piece."""
-    if set(map(type, names)) == {str} and (text := "\0".join(names)).count("\0") == len(names) - 1:
-        data = (
-            keys.TEXT + text.encode("utf-8", "surrogatepass").replace(b"\0", keys.END + keys.TEXT) + keys.END
-        )
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)[1::2] + 1
-        return sorting.from_parts(np.append(0, ends), data)
-    return sorting.binary(list(map(keys.encode, names)))
+def _by_value(_: Any, value: Any) -> Any:
+    return keys.with_tuples(value)
 
 
-def decoded_rows(stored: Iterable[pa.Table]) -> Iterator[list[Any]]:
-    """The payloads, few enough at a time that their Python objects stay small."""
-    for table in stored:
-        offsets, data = sorting.parts(sorting.whole(table[PAYLOAD]))
-        for first, last in pairwise(sorting.cuts(offsets, _DECODED_BYTES)):
-            yield values.decode(
-                _array_header(0xDD, last - first) + data[offsets[first] : offsets[last]].tobytes()
-            )
+def _plain_text(names: Sequence[Any]) -> pa.Array | None:
+    """`keys.encode` of each, done in one piece, if all are text with no zero byte."""
+    try:
+        text = "\0".join(names).encode("utf-8", "surrogatepass")
+    except TypeError:
+        return None
+    if text.count(b"\0") != len(names) - 1:
+        return None
+    data = keys.TEXT + text.replace(b"\0", keys.END + keys.TEXT) + keys.END
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)[1::2] + 1
+    return sorting.from_parts(np.append(0, ends), data)
+
+
+def _keys_of(rows: pa.Table, places: sorting.Integers) -> list[Any]:
+    def texts(places: sorting.Integers) -> list[str]:
+        data = sorting.parts(sorting.take(sorting.whole(rows[SORT]), places))[1].tobytes()
+        return data[1:-2].decode("utf-8", "surrogatepass").split((keys.END + keys.TEXT).decode())
+
+    if not len(places):
+        return []
+    if KEY not in rows.column_names:
+        return texts(places)
+    spelled = sorting.take(sorting.whole(rows[KEY]), places)
+    names = decode_all(len(spelled) - spelled.null_count, sorting.parts(spelled.drop_null())[1])
+    if list in set(map(type, names)):
+        names = list(map(keys.with_tuples, names))
+    if not spelled.null_count:
+        return names
+    is_text = spelled.is_null().to_pylist()
+    sources = iter(names), iter(texts(places[is_text]))
+    return [next(sources[kind]) for kind in is_text]
+
+
+class _Slice(NamedTuple):
+    """Few enough values that their Python objects stay small."""
+
+    carried: list[Any]
+    """More values of the last key before this slice."""
+    names: list[Any]
+    lists: list[list[Any]]
+
+
+def _slices(context: Context) -> Iterator[_Slice]:
+    previous = None
+    for rows in context.ahead(shuffle.read(context)):
+        groups = sorting.whole(rows[GROUP if GROUP in rows.column_names else SORT])
+        begins, previous = sorting.begins(groups, previous), groups[-1].as_py()
+        offsets, data = sorting.parts(sorting.whole(rows[PAYLOAD]))
+        totals = np.append(0, np.cumsum(np.from_dlpack(sorting.whole(rows[COUNT])), dtype=np.int64))
+        context.commit.records_in += int(totals[-1])
+        for first, last in pairwise(sorting.cuts(offsets + sorting.parts(groups)[0], _DECODED_BYTES)):
+            items = decode_all(totals[last] - totals[first], data[offsets[first] : offsets[last]])
+            places = np.flatnonzero(begins[first:last]) + first
+            edges = [*(totals[places] - totals[first]).tolist(), len(items)]
+            context.tick()
+            yield _Slice(items[: edges[0]], _keys_of(rows, places), [items[a:b] for a, b in pairwise(edges)])
 
 
 def reduced(context: Context, reduction: Reduction) -> Iterator[Pair]:
     """What the reducer yields for this partition."""
-    key, second = None, operator.itemgetter(1)
+    slices, reduce = _slices(context), generating(reduction.reduce)
+    current: _Slice | None = None
     trouble: list[BaseException] = []
 
-    def rows() -> Iterator[Iterator[Any]]:
+    def last_values(items: list[Any]) -> Iterator[Iterator[Any]]:
+        """Of a slice's last key, which may go on through any number of slices."""
+        nonlocal current
+        yield context.walk(items)
         try:
-            for some in decoded_rows(context.ahead(shuffle.read(context))):
-                context.commit.records_in += sum(map(len, map(second, some)))
-                yield context.walk(some)
+            while current := next(slices, None):
+                yield context.walk(current.carried)
+                if current.names:
+                    return
+        except GeneratorExit:
+            raise
         except BaseException as error:
             trouble.append(error)
             raise
 
-    def calls() -> Iterator[Pairs]:
-        nonlocal key
-        reduce, flat = generating(reduction.reduce), chain.from_iterable
-        for key, group in groupby(flat(rows()), operator.itemgetter(0)):
-            if type(key) is list:
-                key = keys.with_tuples(key)
-            yield reduce(key, flat(map(second, group)))
+    def calls(names: list[Any], lists: list[list[Any]]) -> Iterator[Iterator[Pairs]]:
+        whole = context.walk(names[:-1], lambda index: f"reducing the key {names[index]!r:.200}")
+        yield map(reduce, whole, map(iter, lists))
+        context.where = lambda: f"reducing the key {names[-1]!r:.200}"
+        rest = last_values(lists[-1])
+        yield iter([reduce(names[-1], chain.from_iterable(rest))])
         context.where = None
+        for _ in rest:
+            pass
         if trouble:  # the reducer caught it, and took its values to have ended
             raise trouble[0]
 
-    context.where = lambda: f"reducing the key {key!r:.200}"
-    return chain.from_iterable(calls())
+    def all_calls() -> Iterator[Iterator[Pairs]]:
+        nonlocal current
+        current = next(slices, None)
+        while current:
+            yield from calls(current.names, current.lists)
+
+    return chain.from_iterable(chain.from_iterable(all_calls()))

@@ -1,5 +1,6 @@
 """Pure functions over arrays of byte strings: building, hashing and stable sorting them."""
 
+import io
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -19,7 +20,9 @@ _HASHED_AT_ONCE = 1 << 19
 def binary(items: Sequence[bytes]) -> pa.Array:
     offsets = np.zeros(len(items) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, items), np.int64, len(items)), out=offsets[1:])
-    return from_parts(offsets, b"".join(items))
+    data = io.BytesIO()
+    data.writelines(items)  # `join` would take 80 bytes more for each item
+    return from_parts(offsets, data.getvalue())
 
 
 def from_parts(offsets: Integers, data: object) -> pa.Array:
@@ -54,6 +57,12 @@ def cuts(sizes: Integers, size: int) -> list[int]:
     """Edges of runs of rows of about `size` bytes. `sizes` is a running sum that starts with 0."""
     inner = np.flatnonzero(np.diff(sizes[:-1] // size)) + 1
     return [0, *inner.tolist(), len(sizes) - 1] if len(sizes) > 1 else [0]
+
+
+def begins(keys: pa.Array, previous: bytes | None = None) -> npt.NDArray[np.bool_]:
+    """Which rows differ from the row before."""
+    differ = np.from_dlpack(pc.not_equal(keys[1:], keys[:-1]).cast(pa.int8())).view(np.bool_)
+    return np.append(keys[0].as_py() != previous, differ)
 
 
 def order(keys: pa.Array) -> Integers:

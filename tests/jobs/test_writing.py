@@ -115,6 +115,17 @@ def test_sorted_gives_a_total_order_in_even_parts_also_for_long_keys():
     assert max(result.counters["sizes"].values()) < 1.3 * min(result.counters["sizes"].values())
 
 
+@pytest.mark.parametrize("items", [[1, 1, 2, 1], [1, 1, True, 1.0], [2**40, -(2**63)], [1, 2**63, "a"]])
+def test_values_keep_their_order_and_type(items):
+    job = job_with(mapper=lambda _, some: [("k", item) for item in some], reducer=listed)
+    assert repr(output_of(job, [items])) == repr([("k", items)])
+
+
+def test_a_reducer_may_leave_values_unread():
+    job = job_with(mapper=lambda _, key: [(key, "x" * 100)] * 5000, reducer=lambda key, _: [(key, None)])
+    assert output_of(job, "abca") == [("a", None), ("b", None), ("c", None)]
+
+
 def test_secondary_sort():
     items = [["b", [3, "x"]], ["a", [10, "y"]], ["b", [-1, "z"]], ["a", [9, "w"]], ["a", [10, "a"]]]
     by_value = job_with(mapper=as_pair, reducer=listed, sort_values=True, combiner=lambda *_: 1 / 0)
