@@ -12,6 +12,9 @@ Pair = tuple[Any, Any]
 Pairs = Iterable[Pair]
 
 
+_is_known = functools.partial(operator.is_not, None)
+
+
 class Sink(Protocol):
     """Where a task's results go."""
 
@@ -49,6 +52,8 @@ def optional(method: Method | None) -> Iterator[Any]:
 
 
 def reduction(step: Step) -> Reduction:
+    if step.aggregate == "sum":  # the commonest, and many times quicker than a fold
+        return Reduction(_summed, _summed)
     if step.aggregate:
         step = _aggregate_as_fold(step.aggregates)
     ordered = bool(step.order_by or step.sort_values)  # a combiner would see the values out of order
@@ -61,6 +66,12 @@ def reduction(step: Step) -> Reduction:
 def _unchanged(key: Any, values: Iterator[Any]) -> Iterator[Pair]:
     for value in values:
         yield key, value
+
+
+def _summed(key: Any, values: Iterator[Any]) -> Iterator[Pair]:
+    known = filter(_is_known, values)
+    first = next(known, None)
+    yield key, first if first is None else sum(known, 0 + first)
 
 
 def _folding(step: Step, fold: Method, ordered: bool) -> Reduction:

@@ -56,6 +56,10 @@ def test_aggregates_agree_with_python(make_key):
     assert from_parquet(by_key(ALL), {"k": keys, "v": numbers}, **options) == expected
     in_python = job_with(mapper=lambda _, row: [(row["k"], row["v"])], aggregate=ALL)
     assert from_parquet(in_python, {"k": keys, "v": numbers}, **options) == expected
+    in_python.aggregate = "sum"
+    assert from_parquet(in_python, {"k": keys, "v": numbers}, **options) == [
+        (k, v["total"]) for k, v in expected
+    ]
 
 
 @pytest.mark.parametrize("group", [1, 2, 100])

@@ -1,6 +1,7 @@
 """A worker dies before and after each store call, over a queue that repeats, delays, reorders and loses."""
 
 import dataclasses
+import itertools
 import os
 import random
 import threading
@@ -13,13 +14,13 @@ import p2pmr
 from p2pmr.bulk import code, publish, submit
 from p2pmr.bulk.inline import InlineRunner
 from p2pmr.bulk.options import Options
-from p2pmr.bulk.stores import Lease, Queue, open_stores
+from p2pmr.bulk.stores import Lease, Queue, Status, open_stores
 from p2pmr.bulk.worker import Timing, Worker
 
 from .helpers import finish_inline, lines, listing, write
 
 WORDS = ["a b a", "c a b", "d d", "e"]
-TIMING = Timing(lease=0, grace=0.02, idle=0.001)
+TIMING = Timing(lease=0, grace=0, idle=0)
 
 
 class Frequencies(p2pmr.Job):
@@ -71,15 +72,14 @@ class UnrulyQueue(Queue):
 
 
 class Fuse:
-    """Blows at one moment. After that no call of its process has any effect."""
+    """Blows when a point is passed for the n-th time. After that no call of its process has any effect."""
 
-    def __init__(self, moment):
-        self.left, self.blown_at = moment, None
+    def __init__(self, point, passes):
+        self.point, self.left = point, passes
 
-    def tick(self, where):
-        self.left -= 1
+    def tick(self, point):
+        self.left -= point == self.point
         if self.left < 0:
-            self.blown_at = self.blown_at or where
             raise Crash
 
     def guard(self, store):
@@ -112,19 +112,21 @@ def whole_command(stores, request):
     return job
 
 
-def test_the_same_command_finishes_whenever_the_last_one_died():
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize(
+    "call", sorted({*Queue.__abstractmethods__, *Status.__abstractmethods__, "read", "export"} - {"renew"})
+)
+def test_the_same_command_finishes_whenever_the_last_one_died(when, call):
     expected = Counter(" ".join(WORDS).split())
-    embedded, program, crashes = open_stores(), code.capture(Frequencies), Counter()
-    moment = 0
-    while True:
-        stores = dataclasses.replace(embedded, queue=UnrulyQueue(random.Random(0)))
-        request = submit.Request(*program, None, WORDS, f"out{moment}", Options(lines_per_task=2))
-        fuse = Fuse(moment)
+    embedded, program = open_stores(), code.capture(Frequencies)
+    for passes in itertools.count():
+        stores = dataclasses.replace(embedded, queue=UnrulyQueue(random.Random(call)))
+        request = submit.Request(*program, None, WORDS, f"out{passes}", Options(lines_per_task=2))
         try:
-            whole_command(fuse.around(stores), request)
+            whole_command(Fuse(f"{when} {call}", passes).around(stores), request)
             break
         except Crash:
-            crashes[fuse.blown_at] += 1
+            pass
         handle = p2pmr.JobHandle(whole_command(stores, request).id, stores).wait()
         assert lines(request.output) == [f"{word}\t{count}" for word, count in sorted(expected.items())]
         assert listing(request.output) == ["_SUCCESS", "part-00000"]
@@ -132,21 +134,7 @@ def test_the_same_command_finishes_whenever_the_last_one_died():
         assert status.counters == {"words": expected}
         assert len(status.attempts) <= sum(phase.total for phase in status.phases) + 1
         assert not Path(stores.default_files, handle.id).exists()
-        moment += 1
-    calls = (
-        "put_if_absent",
-        "put",
-        "get",
-        "scan",
-        "keys",
-        "delete",
-        "send",
-        "receive",
-        "finish",
-        "read",
-        "export",
-    )
-    assert {f"{when} {call}" for call in calls for when in ("before", "after")} <= crashes.keys()
+    assert passes, "the job never made this call"
 
 
 class Interruptions(InlineRunner):
