@@ -72,6 +72,8 @@ def main() -> None:
             current.clear()
             report = Report(commit=result) if isinstance(result, Commit) else Report(failure=result)
             parent.send(msgspec.msgpack.encode(report))
+        del context
+        gc.collect()  # large Arrow buffers in a cycle make too few objects to set the collector off
 
 
 def _print_to(path: Path) -> int:

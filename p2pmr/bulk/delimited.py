@@ -4,8 +4,9 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, filterfalse, islice
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from p2pmr.errors import BadInput
 from p2pmr.files.text import CHUNK_BYTES, MAX_LINE_BYTES
 
 _CHUNK_RECORDS = 8192
+_PROBED_ROWS = 20
 _DELIMITERS = {",": ",", ";": "';'", "\t": "tab", "|": "'|'"}
 
 
@@ -33,11 +35,19 @@ class Parser:
         csv.field_size_limit(MAX_LINE_BYTES)
         self._context, self.name, self._before_header = context, name, has_header
         self._delimiter = context.settings.delimiter
+        rows = filterfalse(_is_empty, self._reader(start))
         try:
-            header: list[str] = next((row for row in self._reader(start) if not _is_empty(row)), [])
+            header: list[str] = next(rows, [])
         except csv.Error as error:
             raise BadInput(f"{path}: its header is not CSV ({error}); see --delimiter") from None
         self._fields = _field_names(header, path, self._delimiter)
+        # Under a title every record is bad, and skipping them all would pass for a success.
+        with suppress(csv.Error):
+            too_wide = [not _is_empty(row[len(self._fields) :]) for row in islice(rows, _PROBED_ROWS)]
+            if len(too_wide) > 1 and 2 * sum(too_wide) > len(too_wide):
+                raise BadInput(
+                    f"{path}: most rows have more fields than the first; remove what is above the header"
+                )
 
     def records(
         self, texts: Iterable[bytes], first: int = 0
@@ -130,7 +140,7 @@ def _is_empty(row: list[str]) -> bool:
 
 def _field_names(header: list[str], path: str, delimiter: str) -> list[str]:
     names = [name.strip() for name in header]
-    if len(names) == 1 or "".join(names).startswith("sep="):
+    if len(names) == 1:
         for other, spelling in _DELIMITERS.items():
             if other != delimiter and other in header[0]:
                 raise BadInput(

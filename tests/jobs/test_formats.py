@@ -147,6 +147,12 @@ def test_a_bad_record_is_named_or_else_skipped_and_counted(job, kind, content, o
     assert result.counters == {"p2pmr": {"skipped records": 1}}
 
 
+@pytest.mark.parametrize("title", ["Sales", "Sales,", "sep=,"])
+def test_a_title_is_not_taken_for_the_header(title):
+    with pytest.raises(p2pmr.BadInput, match="above the header"):
+        records_of(write("in", f"{title}\na,b\n1,2\n"), input_format="csv", skip_bad_records=True)
+
+
 def test_a_record_that_the_mapper_fails_on_is_skipped_whole():
     def mapper(_, line):
         yield "began", line
