@@ -4,6 +4,7 @@ python benchmarks/jobs.py [words] [sort] [small] [memory]
 """
 
 import hashlib
+import os
 import re
 import shutil
 import statistics
@@ -170,16 +171,20 @@ def memory(scratch):
         ("`sort`", "sort", 4000, check_sorted),
         ("one key's values", scratch / "one_key.py", 1000, check_one_key),
     ):
-        times = []
+        times, copies = [], []
         for size in (megabytes // 10, megabytes):
-            expected = random_lines(scratch / "lines", size)
+            # Pages that were just freed are quicker to fill, which would favour the run that fits in them.
             shutil.rmtree(scratch / "out", ignore_errors=True)
-            seconds, peak = with_peak_memory(
-                ours(job, scratch / "lines", scratch, "--memory", f"{BUDGET_MIB}MiB")
-            )
+            (scratch / "lines").unlink(missing_ok=True)
+            expected = random_lines(scratch / "lines", size)
+            os.sync()
+            command = ours(job, scratch / "lines", scratch, "--memory", f"{BUDGET_MIB}MiB")
+            seconds, peak = with_peak_memory(command)
             check(scratch / "out", expected)
             times.append(seconds)
-            rows.append([f"{work}, {size:,} MB", seconds, f"{seconds / times[0]:.1f}x", peak])
+            copies.append(time_command(["cat", scratch / "lines"], scratch / "out" / "copy", runs=1))
+            growth = f"{seconds / times[0]:.1f}x"
+            rows.append([f"{work}, {size:,} MB", seconds, growth, peak, copies[-1]])
     return rows
 
 
@@ -195,6 +200,7 @@ def main(chosen):
                 "Seconds",
                 "Over the smaller",
                 "A worker's peak RSS, MiB",
+                "A plain copy, s",
             ]
             print_table(columns, memory(scratch))
 
