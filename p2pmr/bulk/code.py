@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from p2pmr import loading
 from p2pmr.bulk.background import file_checksum
@@ -45,16 +45,14 @@ def capture(job: Named) -> tuple[type[Job], Code]:
 
 
 def load(code: Code) -> type[Job]:
-    found: type[Job]
     if code.kind == "pickle":
         import pickle
 
-        found = pickle.loads(code.body)  # the store is trusted: it is where a job's code comes from
-        return found
+        # The store is trusted: it is where a job's code comes from.
+        return cast(type[Job], pickle.loads(code.body))
     if code.kind == "installed":
         module_name, _, name = code.name.partition(":")
-        found = getattr(import_module(module_name), name)
-        return found
+        return cast(type[Job], getattr(import_module(module_name), name))
     module, path = loading.run(loading.SourceFile(code.path, code.body)), os.fsdecode(code.path)
     jobs: dict[str, type[Job]] = {
         name: item for name, item in vars(module).items() if isinstance(item, type) and issubclass(item, Job)
