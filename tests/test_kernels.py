@@ -131,9 +131,11 @@ def found(pattern, lines, **options):
     return [lines[row] for row in rows]
 
 
-@pytest.mark.parametrize("pattern", ["a", "a*", "b?", "(a|b)c", "[a-c]{2}", r"a\.", "[+-/]", "a b"])
+@pytest.mark.parametrize(
+    "pattern", ["a", "a*", "b?", "(a|b)c", "[a-c]{2}", r"a\.", "[+-/]", "a b", " /ab c/ "]
+)
 def test_plain_patterns_need_no_valid_text(pattern):
-    lines = ["", "\udcffa\udcc3a a.", "é", "ac\udce2bc", "a", " b"]
+    lines = ["", "\udcffa\udcc3a a.", "é", "ac\udce2bc", "a", " b", "ab c", "x /ab c/ "]
     assert ere.translate(pattern).is_plain
     assert found(pattern, lines) == [line for line in lines if re.search(pattern, line)]
 

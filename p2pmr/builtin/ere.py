@@ -48,6 +48,7 @@ _TOKEN = re.compile(
     r"|\\?."
 )
 _MEMBER = re.compile(r"\[:(?P<name>.*?):\]|(?P<unsupported>\[[.=:])|(?P<low>.)(?:-(?P<high>.))?")
+_CORE = re.compile(r"""[ /"':=,-]*(\w[\w /"':=,-]{2,}\w)[ /"':=,-]*""")
 _ESCAPED = re.compile(r"\\[.*+?()|]")
 _NOT_PLAIN = re.compile(r"[\\.^$]|\[:")
 
@@ -63,7 +64,7 @@ class Pattern(NamedTuple):
     marks: int
     """How often each mark must be written into a line for `exact`, where an edge uses one up."""
     probes: tuple[str, ...]
-    """Together these match what `rough` does, and are the quickest way to rule a long text out."""
+    """Together these match all that `rough` does, and are the quickest way to rule a long text out."""
     is_plain: bool = False
     """It matches only printable ASCII, wherever that stands, so text needs no checking or cutting."""
 
@@ -93,6 +94,9 @@ def translate(pattern: str, *, ignore_case: bool = False, fixed: bool = False) -
     is_plain = (
         is_printable and not ignore_case and (fixed or not _NOT_PLAIN.search(_ESCAPED.sub("", pattern)))
     )
+    if is_plain and (core := _CORE.fullmatch(pattern)):
+        # RE2 skips ahead by a text's first and last byte, which works badly on spaces and slashes.
+        probes = ("".join(map(_literal, core[1])),)
     edges = [token.text for token in tokens if token.kind == "edge"]
     if set(edges) <= set(anchors):
         return Pattern(rough, rough, flags + _write(tokens, anchors), 0, probes, is_plain)

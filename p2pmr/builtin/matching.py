@@ -34,6 +34,8 @@ def matching_rows(text: bytes, pattern: ere.Pattern) -> npt.NDArray[np.intp]:
 def count_matching(text: bytes, pattern: ere.Pattern) -> int:
     """The number of `matching_rows`."""
     if pattern.is_plain and len(pattern.probes) == 1 and not _matches_empty(pattern.exact):
+        if not _matches(one_value(text), pattern.probes[0])[0]:
+            return 0
         return int(pc.count_substring_regex(one_value(text), f"(?:{pattern.exact}).*")[0].as_py())
     return len(matching_rows(text, pattern))
 

@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so `--help` stays quick."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -39,6 +41,9 @@ for command in (
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Most of a short command is imports and shutdown, where collecting finds nothing and costs a fifth.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     _open_closed_streams()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

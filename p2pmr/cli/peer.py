@@ -50,7 +50,9 @@ def peer(tags: tuple[str, ...], **settings: Any) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with peer:
+            gc.collect()
             gc.freeze()
+            gc.set_threshold(2000)
             serving, stopping = asyncio.create_task(announce()), asyncio.create_task(stop.wait())
             await asyncio.wait([serving, stopping], return_when=asyncio.FIRST_COMPLETED)
             serving.result() if serving.done() else serving.cancel()
