@@ -5,6 +5,7 @@ A lost child is such a reply with nobody in it, and the child itself is then ask
 """
 
 import math
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -144,6 +145,8 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
                 state = self._retire(state, place, now, out, ask_again=False)
             elif holds_others_up or child.unmentioned >= FORGOTTEN_BEATS * patience:
                 state = self._retire(state, place, now, out)
+            elif beat.counts and child.silent == REROUTE_BEATS:
+                self._send([(place, child)], now, out)  # whichever reply comes first will do
         if self.task and state.map_result is None and state.pending:
             out.append(WarmUp(self.query, self.task))
         self._wake_if_due(now, out)
@@ -214,16 +217,19 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         out: Effects,
         left_out: Coverage = NOBODY,
     ) -> State:
+        self._send(enumerate(children, len(state.tree)), now, out)
+        return update_tree(state, arc, children, left_out)
+
+    def _send(self, children: Iterable[tuple[int, Child]], now: float, out: Effects) -> None:
         # Each level below takes an equal share of the time between the end of the maps and the deadline.
         spare = max(0.0, self.deadline - max(now, map_deadline(self.query, self.began)))
         time_left = self.deadline - now - spare / (self._height() + 1)
         query, terms, age = self.request.query, self.request.terms, now - self.began
-        for place, child in enumerate(children, len(state.tree)):
+        for place, child in children:
             request = Request(
                 CallId(self.id, place), query, terms, child.roster, age, time_left, child.gen_arg
             )
             out.append(Send(child.roster[0].contact, request))
-        return update_tree(state, arc, children, left_out)
 
     def _retire(self, state: State, place: int, now: float, out: Effects, ask_again: bool = True) -> State:
         child = state.tree[place]
