@@ -139,13 +139,17 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
                 unmentioned=0 if contact in beat.transferring else child.unmentioned + beat.counts,
             )
             state = replace(state, tree=state.tree.set(place, child))
-            holds_others_up = len(child.roster) > 1 and min(child.silent * BEAT, now - child.sent) >= reroute
+            is_relay = len(child.roster) > 1
+            holds_others_up = is_relay and min(child.silent * BEAT, now - child.sent) >= reroute
             if child.silent >= GIVE_UP_BEATS * patience:
                 out.append(Disconnect(contact))
                 state = self._retire(state, place, now, out, ask_again=False)
-            elif holds_others_up or child.unmentioned >= FORGOTTEN_BEATS * patience:
+            elif (
+                holds_others_up
+                or child.unmentioned >= (GIVE_UP_BEATS if is_relay else FORGOTTEN_BEATS) * patience
+            ):
                 state = self._retire(state, place, now, out)
-            elif beat.counts and child.silent == REROUTE_BEATS:
+            elif beat.counts and not is_relay and child.unmentioned % REROUTE_BEATS == 0 < child.unmentioned:
                 self._send([(place, child)], now, out)  # whichever reply comes first will do
         if self.task and state.map_result is None and state.pending:
             out.append(WarmUp(self.query, self.task))

@@ -136,7 +136,9 @@ class _Trial:
         ):
             self.world.run(AMPLE_TIMEOUT, until=lambda: asked.answers)
             if asked.answers:
-                yield from promises.broken_by_repair(asked, live, self._seconds_without_faults())
+                yield from promises.broken_by_repair(
+                    asked, live, self._seconds_without_faults(asked.query.task)
+                )
                 if left_out := live - set(asked.answers[0].part.coverage.answered):
                     yield f"after healing, live peers were left out: {sorted(left_out)}"
 
@@ -153,16 +155,23 @@ class _Trial:
             yield "no reply came by the deadline"
         elif not (self.loss or asked.stopped) and asked.query.timeout == AMPLE_TIMEOUT:
             spoiled = {name for query, name in self.work.spoiled if query == asked.query.id}
-            allowed = self._seconds_without_faults() + sum(f.seconds_allowed * len(f.names) for f in faults)
+            allowed = self._seconds_without_faults(asked.query.task) + sum(
+                f.seconds_allowed * len(f.names) for f in faults
+            )
             slow = spoiled or asked is not next(a for a in self.asked if a.query.id == asked.query.id)
             yield from promises.broken_by_repair(
                 asked, set(self.names) - troubled - spoiled, AMPLE_TIMEOUT if slow else allowed
             )
 
-    def _seconds_without_faults(self) -> float:
+    def _seconds_without_faults(self, task: str) -> float:
         network, size = self.world.network, len(self.names)
         hop = 2 * (network.latency + network.jitter) + (self.world.fanout + 3) * self.work.reduce_seconds
-        return self.work.map_seconds + hop * max(trees.height(size, self.world.fanout), size // 2) + 0.01
+        return (
+            self.work.map_seconds
+            + hop
+            * (size - 1 if task == work.OWN_TREE else max(trees.height(size, self.world.fanout), size // 2))
+            + 0.01
+        )
 
     def _ask_someone(self) -> None:
         task = self.random.choice([work.PLAIN, work.PLAIN, work.HANDLES_ERRORS, work.OWN_TREE, work.SEARCH])
@@ -249,8 +258,8 @@ class _Trial:
     def _restart(self, old: Process) -> None:
         name = old.contact.name
         address = old.contact.address
-        # One name moves at most. Peers that all moved at once could not know where to look.
-        if self.random.random() < 0.5 and self.mover in (None, name):
+        # Only while it can find the others: peers that all moved, or that left, could be anywhere.
+        if self.random.random() < 0.5 and self.mover in (None, name) and not self.left - {name}:
             self.mover, address = name, f"{name}:{self.random.randrange(2, 1 << 16)}"
         self.world.start(self.world.member(name, address), self.seeds[name], old.node.membership.table)
         # Until the pool has its new address, it is as good as silent.
