@@ -1,5 +1,6 @@
 """One seeded trial: build a pool, run queries through a storm of faults, heal, and check every promise."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import product
 from random import Random
@@ -52,6 +53,7 @@ class _Trial:
         self.asked: list[Asked] = []
         self.faults: list[Fault] = []
         self.left: set[str] = set()
+        self.cuts: Counter[tuple[str, str]] = Counter()
         self.mover: str | None = None
         self.story: list[str] = []
         self.broken: list[str] = []
@@ -283,11 +285,13 @@ class _Trial:
         self._sever("partitioned off", side, pairs | {(b, a) for a, b in pairs})
 
     def _sever(self, verb: str, names: list[str], pairs: set[tuple[str, str]]) -> None:
-        cuts = self.world.network.cuts
-        cuts |= pairs
-        self._fault(
-            verb, names, self.random.choice([1.0, 4.0, 30.0]), None, lambda: cuts.difference_update(pairs)
-        )
+        def count(change: int) -> None:
+            """Faults can overlap, and a pair stays cut until the last one ends."""
+            self.cuts.update(dict.fromkeys(pairs, change))
+            self.world.network.cuts = set(+self.cuts)
+
+        count(1)
+        self._fault(verb, names, self.random.choice([1.0, 4.0, 30.0]), None, lambda: count(-1))
 
     def _fault(
         self, verb: str, names: list[str], seconds: float, allowed: float | None, undo: Callable[[], None]
