@@ -37,11 +37,18 @@ def capture(job: Named) -> tuple[type[Job], Code]:
     code = Code(
         kind="file", name=name, path=source.path, body=source.code, modules=_helpers(folder, source.code)
     )
-    with contextlib.redirect_stdout(sys.stderr):
+    with contained():
         found = load(code)
     return found, Code(
         kind="file", name=name or found.__name__, path=code.path, body=code.body, modules=code.modules
     )
+
+
+@contextlib.contextmanager
+def contained() -> Iterator[None]:
+    """For the job's code in the submitter, whose standard output and current folder are the user's."""
+    with contextlib.redirect_stdout(sys.stderr), contextlib.chdir(os.curdir):
+        yield
 
 
 def load(code: Code) -> type[Job]:

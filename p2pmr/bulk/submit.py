@@ -1,6 +1,5 @@
 """Checking a job and storing it, or finding that the same job is there to be resumed."""
 
-import contextlib
 import hashlib
 import os
 import sys
@@ -160,7 +159,7 @@ def _planned(
 def _steps(job: type[Job], settings: Settings, side_files: dict[bytes, Path]) -> Sequence[Step]:
     paths = {os.fsdecode(name): str(path) for name, path in side_files.items()}
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with code.contained():
             steps = code.instance(job, values.decode(settings.args), paths).steps()
     except (Exception, SystemExit) as error:
         raise BadInput(loading.explain(error)) from None
