@@ -9,6 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
+from msgspec.structs import replace
+
 from p2pmr import loading
 from p2pmr.bulk.background import file_checksum
 from p2pmr.bulk.records import Code, Spec
@@ -35,13 +37,16 @@ def capture(job: Named) -> tuple[type[Job], Code]:
     source = loading.read(Path(path).resolve())
     folder = Path(os.fsdecode(source.path)).parent
     code = Code(
-        kind="file", name=name, path=source.path, body=source.code, modules=_helpers(folder, source.code)
+        kind="file",
+        name=name,
+        path=source.path,
+        body=source.code,
+        modules=_helpers(folder, source.code),
+        root=os.fsencode(folder),
     )
     with contained():
         found = load(code)
-    return found, Code(
-        kind="file", name=name or found.__name__, path=code.path, body=code.body, modules=code.modules
-    )
+    return found, replace(code, name=name or found.__name__)
 
 
 @contextlib.contextmanager
@@ -72,6 +77,11 @@ def load(code: Code) -> type[Job]:
     if len({jobs[name] for name in own}) > 1:
         raise BadInput(f"{path} has several jobs: {', '.join(own)}; name one, as in {path}:{own[-1]}")
     return jobs[own[0]]
+
+
+def module_paths(code: Code) -> list[str]:
+    """Where the helper modules were found."""
+    return [os.fsdecode(os.path.join(code.root, name)) for name in code.modules]
 
 
 def title(code: Code) -> str:
@@ -113,6 +123,7 @@ def _pickled(job: type[Job]) -> Code:
 
     module = sys.modules.get(job.__module__)
     path, modules = Path(os.fsdecode(file_of(job))), {}
+    root = path.parent
     is_installed = job.__module__.startswith("p2pmr.") or {"site-packages", "dist-packages"} & set(path.parts)
     with contextlib.ExitStack() as stack:
         if module and path.suffix == ".py" and path.is_file() and not is_installed:
@@ -126,7 +137,14 @@ def _pickled(job: type[Job]) -> Code:
             body = cloudpickle.dumps(job)
         except Exception as error:
             raise BadInput(f"{job.__name__} cannot be sent to workers: {error}") from None
-    return Code(kind="pickle", name=job.__name__, path=file_of(job), body=body, modules=modules)
+    return Code(
+        kind="pickle",
+        name=job.__name__,
+        path=file_of(job),
+        body=body,
+        modules=modules,
+        root=os.fsencode(root),
+    )
 
 
 def file_of(job: type[Job]) -> bytes:

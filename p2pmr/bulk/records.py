@@ -47,7 +47,8 @@ class Code(Struct, frozen=True, kw_only=True):
     path: bytes = b""
     body: bytes = b""
     modules: dict[bytes, bytes] = {}
-    """Helper modules, by relative path."""
+    """Helper modules, by their path in `root`."""
+    root: bytes = b""
 
 
 class Blob(Struct, frozen=True, array_like=True):

@@ -46,7 +46,8 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
     spec, tasks = _planned(stores, request, output, side_files, attended)
     needed = list(_must_survive(stores, spec, tasks, side_files.values()))
     publish.check(output, True, needed)
-    if linked := set(publish.links_in(output)) & {path for path, what in needed if what == "the input"}:
+    links = tuple(os.path.join(link, "") for link in publish.links_in(output))
+    if linked := [path for path, what in needed if what == "the input" and (path + os.sep).startswith(links)]:
         raise BadInput(f"the output {output} links to the input {min(linked)}; choose another output")
 
     key = output_key(spec.output)
@@ -213,6 +214,7 @@ def _must_survive(
             yield path, "the input"
     yield from ((str(path), "the side file") for path in side_files)
     yield os.fsdecode(spec.code.path), "the job's file"
+    yield from ((os.path.realpath(path), "the job's module") for path in code.module_paths(spec.code))
     yield os.getcwd(), "the current folder"
     yield os.path.realpath(home.folder()), "the p2pmr folder"
     yield stores.url, "the job store"

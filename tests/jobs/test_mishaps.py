@@ -23,3 +23,15 @@ def test_a_job_that_changes_folder_does_not_move_its_input_and_output(source):
     command(f"{RUN} --overwrite --store store")
     assert Path("other/out/precious").read_text() == "kept"
     assert lines() == ["here"]
+
+
+def test_an_output_that_holds_a_helper_module_is_refused():
+    write("in", "a"), write("job.py", "import report.style\n" + ECHO), write("report/style.py", "A = 1")
+    assert "choose another output" in command("job run job.py -i in -o report --overwrite", status=2).stderr
+    assert Path("report/style.py").exists()
+
+
+def test_an_output_that_links_to_the_inputs_folder_is_refused():
+    write("data/in", "a"), os.mkdir("out"), os.symlink("../data", "out/data")
+    with pytest.raises(p2pmr.BadInput, match="links to the input"):
+        p2pmr.submit_job("sort", "data", "out", overwrite=True)
