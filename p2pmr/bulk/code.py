@@ -46,7 +46,9 @@ def capture(job: Named) -> tuple[type[Job], Code]:
     )
     with contained():
         found = load(code)
-    return found, replace(code, name=name or found.__name__)
+    return found, replace(
+        code, name=name or found.__name__, borrowed=_borrowed([code.body, *code.modules.values()], folder)
+    )
 
 
 @contextlib.contextmanager
@@ -80,8 +82,8 @@ def load(code: Code) -> type[Job]:
 
 
 def module_paths(code: Code) -> list[str]:
-    """Where the helper modules were found."""
-    return [os.fsdecode(os.path.join(code.root, name)) for name in code.modules]
+    """Where the modules that the job imports were found."""
+    return [os.fsdecode(os.path.join(code.root, name)) for name in (*code.modules, *code.borrowed)]
 
 
 def title(code: Code) -> str:
@@ -123,13 +125,15 @@ def _pickled(job: type[Job]) -> Code:
 
     module = sys.modules.get(job.__module__)
     path, modules = Path(os.fsdecode(file_of(job))), {}
-    root = path.parent
-    is_installed = job.__module__.startswith("p2pmr.") or {"site-packages", "dist-packages"} & set(path.parts)
+    root, borrowed = path.parent, {}
+    is_installed = job.__module__.startswith("p2pmr.") or _is_installed(path)
     with contextlib.ExitStack() as stack:
         if module and path.suffix == ".py" and path.is_file() and not is_installed:
             package = module.__package__ or ""
             root = path.parents[len(package.split(".")) if package else 0]
-            modules = _helpers(root, loading.read(path).code, package)
+            source = loading.read(path).code
+            modules = _helpers(root, source, package)
+            borrowed = _borrowed([source, *modules.values()], root)
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
@@ -144,6 +148,7 @@ def _pickled(job: type[Job]) -> Code:
         body=body,
         modules=modules,
         root=os.fsencode(root),
+        borrowed=borrowed,
     )
 
 
@@ -170,6 +175,32 @@ def _helpers(root: Path, source: bytes, package: str = "") -> dict[bytes, bytes]
     return dict(sorted(found.items()))
 
 
+def _borrowed(sources: Iterable[bytes], root: Path) -> dict[bytes, tuple[int, int]]:
+    """What `sources` import through `sys.path`. It may need the files around it, so it is not copied."""
+    folders = [
+        folder
+        for folder in map(Path, map(os.path.abspath, sys.path))
+        if not (_is_installed(folder) or any(folder.glob("*.dist-info")))  # as `pip --target` leaves
+    ]
+    found: dict[bytes, tuple[int, int]] = {}
+    seen = {"p2pmr", *sys.stdlib_module_names}
+    waiting = [name for source in sources for name in _imported(source)]
+    while waiting:
+        if (name := waiting.pop()) in seen:
+            continue
+        seen.add(name)
+        if any(_files_of(root, name)):
+            continue
+        for path in (path for folder in folders for path in _files_of(folder, name) if path.is_file()):
+            found[os.fsencode(path)] = file_checksum(path)
+            waiting += _imported(path.read_bytes())
+    return dict(sorted(found.items()))
+
+
+def _is_installed(path: Path) -> bool:
+    return bool({"site-packages", "dist-packages"} & set(path.parts))
+
+
 def _files_of(root: Path, name: str) -> Iterable[Path]:
     if (root / f"{name}.py").is_file():
         return [root / f"{name}.py"]
@@ -194,6 +225,9 @@ class Program:
 
     def install(self) -> tuple[type[Job], dict[str, str]]:
         if self._installed is None:
+            for name, checksum in self._spec.code.borrowed.items():
+                if (path := Path(os.fsdecode(name))).exists() and file_checksum(path) != checksum:
+                    raise BadInput(f"{path} has changed since the job was submitted; run the job again")
             modules = self._scratch / "modules"
             for name, source in self._spec.code.modules.items():
                 path = modules / os.fsdecode(name)

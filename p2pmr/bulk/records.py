@@ -49,6 +49,8 @@ class Code(Struct, frozen=True, kw_only=True):
     modules: dict[bytes, bytes] = {}
     """Helper modules, by their path in `root`."""
     root: bytes = b""
+    borrowed: dict[bytes, tuple[int, int]] = {}
+    """The size and checksum of each imported file that is neither copied nor installed, by path."""
 
 
 class Blob(Struct, frozen=True, array_like=True):

@@ -35,3 +35,19 @@ def test_an_output_that_links_to_the_inputs_folder_is_refused():
     write("data/in", "a"), os.mkdir("out"), os.symlink("../data", "out/data")
     with pytest.raises(p2pmr.BadInput, match="links to the input"):
         p2pmr.submit_job("sort", "data", "out", overwrite=True)
+
+
+@pytest.mark.parametrize("by_environment", [False, True])
+def test_two_versions_of_a_module_from_elsewhere_never_meet(by_environment, monkeypatch):
+    if by_environment:
+        monkeypatch.setenv("PYTHONPATH", os.path.abspath("lib"), prepend=os.pathsep)
+    head = "import sys\n" + "sys.path.insert(0, 'lib')\n" * (not by_environment) + "import rules\n"
+    write("job.py", head + ECHO.replace("None", "rules.tag(line)")), write("in", "a\nb\n")
+    write("lib/rules.py", "from tags import tag")
+    write("lib/tags.py", "def tag(line): return {'a': 'old'}[line]")
+    run = f"{RUN} --lines-per-task 1 --workers 1 --attempts 1"
+    job = report(run, status=1)["id"]
+    write("lib/tags.py", "def tag(line): return 'new'")
+    assert "tags.py has changed since" in command(f"job resume {job}", status=1).stderr
+    command(run)
+    assert lines() == ["a\tnew", "b\tnew"]
