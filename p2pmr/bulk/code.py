@@ -4,10 +4,11 @@ import ast
 import contextlib
 import os
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from msgspec.structs import replace
 
@@ -20,6 +21,7 @@ from p2pmr.job import Job
 
 MAX_MODULE_BYTES = 64 << 20
 ENTRY_POINTS = "p2pmr.jobs"
+_CONTAINING = threading.RLock()
 
 Named = str | os.PathLike[str] | type[Job]
 
@@ -53,9 +55,20 @@ def capture(job: Named) -> tuple[type[Job], Code]:
 
 @contextlib.contextmanager
 def contained() -> Iterator[None]:
-    """For the job's code in the submitter, whose standard output and current folder are the user's."""
-    with contextlib.redirect_stdout(sys.stderr), contextlib.chdir(os.curdir):
-        yield
+    """For the job's code in the submitter, whose standard output, folder and exit status are not its own."""
+    leave, caller = os._exit, (os.getpid(), threading.get_ident())
+
+    def refuse(status: int) -> NoReturn:
+        if os._exit is refuse and caller == (os.getpid(), threading.get_ident()):
+            raise SystemExit(f"it called os._exit({status})")
+        leave(status)
+
+    with _CONTAINING, contextlib.redirect_stdout(sys.stderr), contextlib.chdir(os.curdir):
+        os._exit = refuse
+        try:
+            yield
+        finally:
+            os._exit = leave
 
 
 def load(code: Code) -> type[Job]:

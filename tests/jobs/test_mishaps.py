@@ -51,3 +51,12 @@ def test_two_versions_of_a_module_from_elsewhere_never_meet(by_environment, monk
     assert "tags.py has changed since" in command(f"job resume {job}", status=1).stderr
     command(run)
     assert lines() == ["a\tnew", "b\tnew"]
+
+
+@pytest.mark.parametrize(
+    "source", ["os._exit(0)\n" + ECHO, ECHO + "  def steps(self):\n    from os import _exit\n    _exit(0)"]
+)
+def test_a_job_that_exits_while_it_is_loaded_is_an_error(source):
+    write("in", "a"), write("job.py", "import os\n" + source)
+    error = command(RUN, status=2).stderr
+    assert "job.py" in error and "os._exit(0)" in error
