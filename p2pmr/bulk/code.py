@@ -2,6 +2,8 @@
 
 import ast
 import contextlib
+import hashlib
+import io
 import os
 import sys
 import threading
@@ -13,6 +15,7 @@ from typing import Any, NoReturn, cast
 from msgspec.structs import replace
 
 from p2pmr import loading
+from p2pmr.bulk import keys
 from p2pmr.bulk.background import file_checksum
 from p2pmr.bulk.records import Code, Spec
 from p2pmr.bulk.stores import Files
@@ -107,13 +110,7 @@ def title(code: Code) -> str:
 
 def identity(code: Code) -> bytes:
     """The code's body without what differs each time that one class is pickled."""
-    body = code.body
-    if code.kind == "pickle":
-        from cloudpickle import cloudpickle
-
-        for tracking_id in list(cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID):
-            body = body.replace(tracking_id.encode(), b"")
-    return body
+    return code.digest or code.body
 
 
 def instance(job_class: type[Job], args: Mapping[str, Any], side_files: Mapping[str, str]) -> Job:
@@ -151,7 +148,7 @@ def _pickled(job: type[Job]) -> Code:
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
-            body = cloudpickle.dumps(job)
+            body, digest = cloudpickle.dumps(job), _digest(job)
         except Exception as error:
             raise BadInput(f"{job.__name__} cannot be sent to workers: {error}") from None
     return Code(
@@ -162,7 +159,26 @@ def _pickled(job: type[Job]) -> Code:
         modules=modules,
         root=os.fsencode(root),
         borrowed=borrowed,
+        digest=digest,
     )
+
+
+def _digest(job: type[Job]) -> bytes:
+    """Of its pickle, but with sets in order and without the random ids that cloudpickle gives to classes."""
+    from cloudpickle import cloudpickle
+
+    class Steady(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, item: Any) -> Any:
+            if type(item) in (set, frozenset):
+                with contextlib.suppress(BadInput):
+                    return type(item).__name__, sorted(item, key=keys.encode)
+            return None
+
+    Steady(file := io.BytesIO()).dump(job)
+    body = file.getvalue()
+    for tracking_id in list(cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID):
+        body = body.replace(tracking_id.encode(), b"")
+    return hashlib.sha256(body).digest()
 
 
 def file_of(job: type[Job]) -> bytes:

@@ -46,6 +46,8 @@ class Code(Struct, frozen=True, kw_only=True):
     name: str
     path: bytes = b""
     body: bytes = b""
+    digest: bytes = b""
+    """Stands for a pickled body when jobs are compared."""
     modules: dict[bytes, bytes] = {}
     """Helper modules, by their path in `root`."""
     root: bytes = b""

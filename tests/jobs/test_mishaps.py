@@ -60,3 +60,17 @@ def test_a_job_that_exits_while_it_is_loaded_is_an_error(source):
     write("in", "a"), write("job.py", "import os\n" + source)
     error = command(RUN, status=2).stderr
     assert "job.py" in error and "os._exit(0)" in error
+
+
+def test_a_script_whose_job_comes_with_a_set_is_the_same_job_each_time():
+    script = ECHO.replace("None", "line in STOP or line in {'x', 'y', 'z', 'w'}") + (
+        "import sys\nSTOP = {*sys.argv[1], ('a', 1), None}\n"
+        "print(p2pmr.submit_job(J, items=['a'], output='out').id)"
+    )
+    write("script.py", script)
+
+    def submitted(seed, letters):
+        environment = {**os.environ, "PYTHONHASHSEED": seed}
+        return subprocess.check_output([sys.executable, "script.py", letters], env=environment, timeout=60)
+
+    assert submitted("1", "abcdefgh") == submitted("2", "abcdefgh") != submitted("2", "abcdefgi")
