@@ -173,5 +173,6 @@ def _publish(context: Context) -> None:
     names = publish.part_names(len(commits), settings)
     try:
         publish.publish(output, context.spec.id, names, fetch, context.assignment.limits.overwrite)
+        context.commit.stamp = publish.stamp(output)
     except OSError as error:
         raise BadInput(f"cannot write the output {output}: {error.strerror}") from None

@@ -97,14 +97,9 @@ class JobHandle:
         if phase.state != "done":
             raise JobFailed(f"job {self.id} has no output: its state is {phase.state}")
         output = Path(os.fsdecode(spec.output))
-        paths = [output / name for name in publish.part_names(spec.stages[-2].tasks, spec.settings)]
-        try:
-            is_ours = (output / publish.SUCCESS).stat().st_mtime <= phase.began + 1
-        except OSError:
-            is_ours = False
-        if not (is_ours and all(path.exists() for path in paths)):
+        if not self.ledger.has_output():
             raise BadInput(f"the output of job {self.id} in {output} has been removed or replaced")
-        return paths
+        return [output / name for name in publish.part_names(spec.stages[-2].tasks, spec.settings)]
 
     def text(self) -> Iterator[bytes]:
         """The output, decompressed, in pieces. Parquet is shown as JSON Lines."""

@@ -195,6 +195,17 @@ class Ledger:
         if self.phase().state == "running":  # resumed meanwhile
             self._status.put(INDEX, f"active/{self.id}/", dump(self.spec.created))
 
+    def has_output(self) -> bool:
+        """Whether the job is done, and its output folder still holds what it put there."""
+        phase, spec = self.phase(), self.spec
+        output = Path(os.fsdecode(spec.output))
+        names = [publish.SUCCESS, *publish.part_names(spec.stages[-2].tasks, spec.settings)]
+        return (
+            phase.state == "done"
+            and all((output / name).exists() for name in names)
+            and publish.stamp(output) == self.commit_of(phase, phase.stage, 0).stamp
+        )
+
     def release_output(self) -> None:
         """After this, the same command is a new job."""
         key = output_key(self.spec.output)

@@ -77,6 +77,14 @@ def publish(
     _sync(output)
 
 
+def stamp(output: Path) -> int | None:
+    """Tells one whole output from a later one in the same folder."""
+    try:
+        return (output / SUCCESS).stat().st_mtime_ns
+    except OSError:
+        return None
+
+
 def has_begun(output: Path, job: str) -> bool:
     """Whether what `output` holds may be this job's own."""
     return (output / (_STAGING + job) / "ready").exists()

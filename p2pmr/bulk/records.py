@@ -133,6 +133,8 @@ class Commit(Struct, kw_only=True):
     part: Blob | None = None
     schema: bytes = b""
     """Of a Parquet part."""
+    stamp: int | None = None
+    """Of the output that was published."""
     records_in: int = 0
     records_out: int = 0
     rows_in: int = 0

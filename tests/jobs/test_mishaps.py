@@ -74,3 +74,11 @@ def test_a_script_whose_job_comes_with_a_set_is_the_same_job_each_time():
         return subprocess.check_output([sys.executable, "script.py", letters], env=environment, timeout=60)
 
     assert submitted("1", "abcdefgh") == submitted("2", "abcdefgh") != submitted("2", "abcdefgi")
+
+
+def test_a_handle_knows_that_its_output_was_replaced_at_once():
+    first = run_here("sort", write("in", "a"))
+    assert list(first.output()) == ["a"]
+    run_here("sort", write("in", "b"), overwrite=True)
+    with pytest.raises(p2pmr.BadInput, match="removed or replaced"):
+        list(first.output())
