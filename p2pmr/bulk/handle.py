@@ -21,6 +21,9 @@ Watch = Callable[[], None] | None
 class JobHandle:
     """`JobHandle(id)` finds a job that any process submitted to the same store."""
 
+    releases_output = True
+    """Whether seeing the job done makes the same command a new job. A command does that as it exits."""
+
     def __init__(self, id: str, store: Location | Stores | None = None) -> None:
         self.id = id
         self.ledger = Ledger(store if isinstance(store, Stores) else open_stores(store), values.printable(id))
@@ -51,7 +54,8 @@ class JobHandle:
             raise JobFailed(f"job {self.id} failed: {phase.error}")
         if phase.state == "cancelled":
             raise JobFailed(f"job {self.id} was cancelled" + f": {phase.error}" * bool(phase.error))
-        self.ledger.release_output()
+        if self.releases_output:
+            self.ledger.release_output()
         return self
 
     def resume(self, workers: int | None = None, *, watch: Watch = None) -> "JobHandle":

@@ -81,6 +81,10 @@ class Ledger:
             self.stores.queue.drop(self.id)
             self.send(phase, sorted(set(phase.open_tasks) - self.committed(phase)))
 
+    def attend(self) -> None:
+        """Somebody now waits for a job that was only submitted."""
+        self._status.put(self.id, "attended", dump(True))
+
     @cached_property
     def spec(self) -> Spec:
         return self._need("spec", Spec)
@@ -189,7 +193,7 @@ class Ledger:
         if state == "done":
             self._delete_data()
             self._status.delete(self.id, "inputs")
-            if not self.spec.attended:
+            if not (self.spec.attended or self._status.get(self.id, "attended")):
                 self.release_output()
         self._status.delete(INDEX, f"active/{self.id}/")
         if self.phase().state == "running":  # resumed meanwhile

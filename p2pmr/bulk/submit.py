@@ -55,11 +55,13 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
     if earlier:
         state = earlier.phase().state
         if earlier.spec.fingerprint == spec.fingerprint:
-            if state == "done" and not limits.overwrite and (output / publish.SUCCESS).exists():
+            if (attended or not limits.overwrite) and earlier.has_output():
                 return Submitted(earlier, f"job {earlier.id} had already finished")
             if state != "done":
                 if not publish.has_begun(output, earlier.id):
                     publish.check(output, limits.overwrite, ())
+                if attended:
+                    earlier.attend()
                 earlier.activate(limits)
                 return Submitted(earlier, f"resuming job {earlier.id}")
         elif state == "running" and earlier.workers():

@@ -1,10 +1,12 @@
 """`p2pmr job` and `p2pmr worker`."""
 
+import atexit
 import contextlib
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -114,7 +116,7 @@ def job() -> None:
 @job.command()
 @_defines_a_job
 @workers
-def run(workers: int | None, as_json: bool, **definition: Any) -> int:
+def run(workers: int | None, as_json: bool, **definition: Any) -> NoReturn:
     """Run JOB: wordcount, grep, index, sort or FILE.py[:Class].
 
     If the same job was begun before and did not finish, this resumes it.
@@ -124,7 +126,9 @@ def run(workers: int | None, as_json: bool, **definition: Any) -> int:
     with LocalWorkers(workers) as local:
         local.warm()
         handle = _start(attended=True, **definition)
-        return _follow(handle, as_json, lambda watch: handle.finish_with(local, watch))
+        handle.releases_output = False
+        _follow(handle, as_json, lambda watch: handle.finish_with(local, watch))
+    _exit_as_done(handle)
 
 
 @job.command()
@@ -305,6 +309,15 @@ def _follow(handle: "JobHandle", as_json: bool, until_over: Callable[["Watch"], 
         raise problem
     job_output.show_end(found)
     return 0
+
+
+def _exit_as_done(handle: "JobHandle") -> NoReturn:
+    """Once the output is released the same command is refused, so the exit must follow at once."""
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    handle.ledger.release_output()
+    os._exit(0)
 
 
 @contextlib.contextmanager

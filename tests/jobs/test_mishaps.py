@@ -82,3 +82,32 @@ def test_a_handle_knows_that_its_output_was_replaced_at_once():
     run_here("sort", write("in", "b"), overwrite=True)
     with pytest.raises(p2pmr.BadInput, match="removed or replaced"):
         list(first.output())
+
+
+KILLED_AFTER_THE_END = """
+import os, p2pmr.cli, p2pmr.cli.job_output as shown, p2pmr.bulk.local as local, atexit
+die = lambda *_: os.kill(os.getpid(), 9)
+{}
+p2pmr.cli.main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("moment", "option", "was_submitted"),
+    [
+        ("shown.show_end = die", "", False),
+        ("local.LocalWorkers.__exit__ = die", " --overwrite", False),
+        ("atexit.register(die)", "", False),
+        ("atexit.register(die)", "", True),
+    ],
+)
+def test_the_same_command_finishes_if_the_last_was_killed_after_the_end(moment, option, was_submitted):
+    write("in", "a"), write("job.py", ECHO)
+    if was_submitted:
+        command(RUN.replace("run", "submit"))
+    dying = [sys.executable, "-c", KILLED_AFTER_THE_END.format(moment), *(RUN + option).split()]
+    assert subprocess.run(dying, capture_output=True, timeout=60).returncode == -9
+    (job,) = report("job list")
+    assert report(RUN + option)["id"] == job["id"]
+    assert lines() == ["a"]
+    assert "--overwrite" in command(RUN, status=2).stderr
