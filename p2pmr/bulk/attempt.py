@@ -14,7 +14,7 @@ from typing import Any
 from p2pmr import loading, values
 from p2pmr.bulk import calling, code, columns, outputs, pairs, publish, reading
 from p2pmr.bulk.background import Damaged, file_checksum
-from p2pmr.bulk.calling import Pairs, Sink, generating, optional
+from p2pmr.bulk.calling import Pairs, Sink, as_pairs, generating, optional
 from p2pmr.bulk.context import BadRecord, Context
 from p2pmr.bulk.records import Commit, Failure
 from p2pmr.errors import BadInput, StoreError
@@ -74,7 +74,7 @@ def _map(context: Context, job: Job, step: Step) -> None:
         for item in emitted:
             sink.add_columns(*columns.normalized(item))
     else:
-        sink.add(emitted)
+        sink.add(as_pairs(emitted))
     sink.finish()
 
 
@@ -129,13 +129,13 @@ def _batch_calls(context: Context, job: Job, mapper: Method) -> Iterator[Pairs]:
 def _reduce(context: Context, _: Job, step: Step) -> None:
     context.activity = "merging and reducing"
     sink = _result_sink(context)
-    sink.add(optional(step.reducer_init))
+    sink.add(as_pairs(optional(step.reducer_init)))
     if columns.stays_in_arrow(step):
         for key, value in columns.reduced(context, step):
             sink.add_columns(key, value)
     else:
-        sink.add(pairs.reduced(context, calling.reduction(step)))
-    sink.add(optional(step.reducer_final))
+        sink.add(as_pairs(pairs.reduced(context, calling.reduction(step))))
+    sink.add(as_pairs(optional(step.reducer_final)))
     sink.finish()
 
 

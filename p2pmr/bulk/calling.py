@@ -4,8 +4,10 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
+from p2pmr.errors import BadInput
 from p2pmr.job import Aggregate, Method, Step
 
 Pair = tuple[Any, Any]
@@ -49,6 +51,15 @@ def generating(method: Method) -> Method:
 def optional(method: Method | None) -> Iterator[Any]:
     if method:
         yield from generating(method)()
+
+
+def as_pairs(items: Iterator[Any]) -> Pairs:
+    """The text "US" would unpack to a key and a value. For speed, only the first item is checked."""
+    for first in items:
+        if isinstance(first, str | bytes | dict | set) or not isinstance(first, Iterable):
+            raise BadInput(f"a job must yield pairs, as in `yield key, value`, not {first!r:.80}")
+        return chain([first], items)
+    return ()
 
 
 def reduction(step: Step) -> Reduction:

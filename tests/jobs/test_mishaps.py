@@ -111,3 +111,17 @@ def test_the_same_command_finishes_if_the_last_was_killed_after_the_end(moment, 
     assert report(RUN + option)["id"] == job["id"]
     assert lines() == ["a"]
     assert "--overwrite" in command(RUN, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"mapper": lambda _, code: iter([code])},
+        {"mapper": lambda _, code: (code, code)},
+        {"mapper": lambda _, code: [{"country": code, "count": 1}], "aggregate": "count"},
+        {"mapper": lambda _, code: [(code, 1)], "reducer": lambda code, _: [code]},
+    ],
+)
+def test_what_is_not_a_pair_is_not_taken_apart(members):
+    with pytest.raises(p2pmr.BadInput, match="must yield pairs"):
+        output_of(job_with(**members), ["US", "NO"])
