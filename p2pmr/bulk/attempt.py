@@ -130,11 +130,15 @@ def _reduce(context: Context, _: Job, step: Step) -> None:
     context.activity = "merging and reducing"
     sink = _result_sink(context)
     sink.add(as_pairs(optional(step.reducer_init)))
+    if not step.reducer:  # the combiner stands in for it
+        sink.add(as_pairs(optional(step.combiner_init)))
     if columns.stays_in_arrow(step):
         for key, value in columns.reduced(context, step):
             sink.add_columns(key, value)
     else:
         sink.add(as_pairs(pairs.reduced(context, calling.reduction(step))))
+    if not step.reducer:
+        sink.add(as_pairs(optional(step.combiner_final)))
     sink.add(as_pairs(optional(step.reducer_final)))
     sink.finish()
 

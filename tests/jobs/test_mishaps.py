@@ -125,3 +125,20 @@ def test_the_same_command_finishes_if_the_last_was_killed_after_the_end(moment, 
 def test_what_is_not_a_pair_is_not_taken_apart(members):
     with pytest.raises(p2pmr.BadInput, match="must yield pairs"):
         output_of(job_with(**members), ["US", "NO"])
+
+
+def test_a_combiner_that_stands_in_for_the_reducer_is_set_up_and_finished():
+    class Held(p2pmr.Job):
+        def mapper(self, _, word):
+            yield word, 1
+
+        def combiner_init(self):
+            self.totals = {}
+
+        def combiner(self, word, counts):
+            self.totals[word] = sum(counts)
+
+        def combiner_final(self):
+            yield from self.totals.items()
+
+    assert output_of(Held, list("aabbab")) == [("a", 3), ("b", 3)]
