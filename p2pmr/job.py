@@ -66,7 +66,10 @@ class Step:
             ),
             "`fold_merge` needs a `fold_start`": self.fold_merge and not self.fold_start,
             "the order of values means nothing to an `aggregate`": self.aggregate and ordered,
-            "`partitions` must be at least 1": self.partitions is not None and self.partitions < 1,
+            "`partitions` must be a whole number, at least 1": (
+                self.partitions is not None
+                and not (isinstance(self.partitions, int) and self.partitions >= 1)
+            ),
         }
         for rule, broken in rules.items():
             if broken:

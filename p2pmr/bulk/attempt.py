@@ -37,6 +37,8 @@ def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -
     for (group, name), count in context.workspace.counters.items():
         counters = commit.counters.setdefault(_label(group), {})
         counters[_label(name)] = counters.get(_label(name), 0) + count
+        if isinstance(count, int) and abs(count) >= 1 << 63:
+            raise BadInput(f"the counter {_label(name)!r} does not fit in 64 bits")
     commit.timers = {_label(name): seconds for name, seconds in context.workspace.timers.items()}
     commit.seconds = time.perf_counter() - began
     return commit

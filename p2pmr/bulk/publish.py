@@ -26,6 +26,8 @@ def check(output: Path, overwrite: bool, needed: Iterable[tuple[str, str]]) -> N
         if os.path.join(path, "").startswith(inside):
             raise BadInput(f"the output {output} is or holds {what} {path}; choose another output")
     try:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            output.stat()  # `exists` would hide a loop of links
         if output.exists() and not output.is_dir():
             raise BadInput(f"the output {output} exists and is not a folder")
         if not overwrite and _entries(output):

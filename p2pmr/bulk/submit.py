@@ -4,7 +4,7 @@ import hashlib
 import os
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,7 +41,8 @@ class Submitted(NamedTuple):
 def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
     if not os.fspath(request.output):
         raise BadInput("the output needs a name")
-    output, limits = Path(request.output).resolve(), request.options.limits()
+    _check_class(request.job)
+    output, limits = Path(os.path.realpath(request.output)), request.options.limits()
     side_files = _side_files(request)
     spec, tasks = _planned(stores, request, output, side_files, attended)
     needed = list(_must_survive(stores, spec, tasks, side_files.values()))
@@ -96,6 +97,18 @@ def resume(job: Ledger) -> None:
             raise BadInput(f"job {holder.id} has taken over the output of job {job.id}")
         job.stores.status.put_if_absent(INDEX, key, dump(job.id))
         job.activate()
+
+
+def _check_class(job: type[Job]) -> None:
+    rules = {
+        "`reducers` must be a whole number, 0 or more": isinstance(job.reducers or 0, int)
+        and (job.reducers or 0) >= 0,
+        "`args` must be a dict of names and defaults": isinstance(job.args, Mapping),
+        "`side_files` must be a list of paths": not isinstance(job.side_files, str | os.PathLike),
+    }
+    for rule, holds in rules.items():
+        if not holds:
+            raise BadInput(f"{job.__name__}: {rule}")
 
 
 def _holder(stores: Stores, key: str) -> Ledger | None:

@@ -142,3 +142,27 @@ def test_a_combiner_that_stands_in_for_the_reducer_is_set_up_and_finished():
             yield from self.totals.items()
 
     assert output_of(Held, list("aabbab")) == [("a", 3), ("b", 3)]
+
+
+@pytest.mark.parametrize(
+    ("body", "output", "status", "message"),
+    [
+        ("reducers = '4'", "out", 2, "`reducers` must be a whole number"),
+        ("reducers = -1", "out", 2, "`reducers` must be a whole number"),
+        ("def steps(self): return [p2pmr.Step(partitions=2.0)]", "out", 2, "`partitions` must be"),
+        ("args = ['a']", "out", 2, "`args` must be a dict"),
+        ("side_files = 'in'", "out", 2, "`side_files` must be a list"),
+        ("pass", "loop", 2, "cannot use the output"),
+        (
+            "def mapper_init(self): self.increment_counter('a', 'b', 2**70)",
+            "out",
+            1,
+            "does not fit in 64 bits",
+        ),
+    ],
+)
+def test_slips_get_a_message_and_no_traceback(body, output, status, message):
+    write("in", "a"), os.symlink("loop", "loop")
+    job_file(f"\n{body}\ndef mapper(self, _, line): yield line, 1")
+    error = command(f"job run job.py -i in -o {output} --attempts 1", status=status).stderr
+    assert message in error and "Traceback" not in error
