@@ -15,7 +15,7 @@ from p2pmr.bulk import code, publish, submit
 from p2pmr.bulk.inline import InlineRunner
 from p2pmr.bulk.options import Options
 from p2pmr.bulk.stores import Lease, Queue, Status, open_stores
-from p2pmr.bulk.worker import Timing, Worker
+from p2pmr.bulk.worker import Outcome, Timing, Worker
 
 from .helpers import finish_inline, lines, listing, write
 
@@ -106,15 +106,26 @@ class Fuse:
         )
 
 
+class RenewingRunner(InlineRunner):
+    """Asks to go on before and after each attempt, which with no lease time renews the lease."""
+
+    def run(self, job, assignment, go_on):
+        if go_on("starting"):
+            outcome = super().run(job, assignment, go_on)
+            if go_on("finishing"):
+                return outcome
+        return Outcome(None)
+
+
 def whole_command(stores, request):
     job = submit.submit(stores, request, attended=True).job
-    Worker(stores, InlineRunner(Frequencies), TIMING, threading.Event()).work(job.id)
+    Worker(stores, RenewingRunner(Frequencies), TIMING, threading.Event()).work(job.id)
     return job
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize(
-    "call", sorted({*Queue.__abstractmethods__, *Status.__abstractmethods__, "read", "export"} - {"renew"})
+    "call", sorted({*Queue.__abstractmethods__, *Status.__abstractmethods__, "read", "export"})
 )
 def test_the_same_command_finishes_whenever_the_last_one_died(when, call):
     expected = Counter(" ".join(WORDS).split())
