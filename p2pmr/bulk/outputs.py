@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from json.encoder import encode_basestring_ascii
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +18,7 @@ from p2pmr.job import To
 _FLUSH_BYTES = 1 << 19
 _PAIR = "pair"
 _SHORT_INTEGER = 1 << 64
+_SHORT_TUPLE = 4
 # Line ends, and surrogates that stand for no byte.
 _BREAKS_A_LINE = re.compile("[\n\r\ud800-\udc7f\udd00-\udfff]").search
 
@@ -24,6 +26,8 @@ _BREAKS_A_LINE = re.compile("[\n\r\ud800-\udc7f\udd00-\udfff]").search
 def text_line(key: Any, value: Any) -> str:
     if type(key) is str and type(value) is int and key.isprintable() and abs(value) < _SHORT_INTEGER:
         return f"{key}\t{value}\n"
+    if type(key) is tuple and type(value) is int and abs(value) < _SHORT_INTEGER:
+        return f"{_json(key)}\t{value}\n"
     if key is None or value is None:
         return "\n" if key is value else _field(value if key is None else key) + "\n"
     first = _json(key) if isinstance(key, str) and "\t" in key else _field(key)
@@ -42,6 +46,10 @@ def _json(item: Any) -> str:
     kind = type(item)
     if (kind is int or kind is float) and -_SHORT_INTEGER < item < _SHORT_INTEGER:
         return repr(item)
+    if kind is str:
+        return encode_basestring_ascii(item)
+    if kind is tuple and len(item) <= _SHORT_TUPLE:
+        return f"[{', '.join([encode_basestring_ascii(p) if type(p) is str else _json(p) for p in item])}]"
     if kind is To:
         raise keys.not_a_key(item)
     return values.to_json(item)

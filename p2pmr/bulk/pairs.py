@@ -90,7 +90,7 @@ class PairShuffle:
         columns = {}
         if group_bytes is None:
             names, named = self._partitions(names)
-            group_bytes = sorting.binary(list(map(keys.encode, names)))
+            group_bytes = _text_tuples(names) or sorting.binary(list(map(keys.encode, names)))
             columns[KEY] = sorting.binary(list(map(self._encode, names)))
         columns[SORT] = group_bytes
         owners = None
@@ -159,6 +159,23 @@ def _plain_text(names: Sequence[Any]) -> pa.Array | None:
     return sorting.from_parts(np.append(0, ends), data)
 
 
+def _text_tuples(names: Sequence[Any]) -> pa.Array | None:
+    """The same, if all are tuples of such text and none is empty."""
+    if set(map(type, names)) != {tuple} or not all(names):
+        return None
+    opening, between, closing = keys.TUPLE + keys.TEXT, keys.END + keys.TEXT, keys.END + b"\0"
+    try:
+        text = (closing + opening).decode().join(map(between.decode().join, names))
+    except TypeError:
+        return None
+    data = opening + text.encode("utf-8", "surrogatepass") + closing
+    zeros = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)
+    expected = np.cumsum(2 * np.fromiter(map(len, names), np.int64, len(names)) + 1)
+    if len(zeros) != expected[-1]:
+        return None
+    return sorting.from_parts(np.append(0, zeros[expected - 1] + 1), data)
+
+
 def _keys_of(rows: pa.Table, places: sorting.Integers) -> list[Any]:
     def texts(places: sorting.Integers) -> list[str]:
         data = sorting.parts(sorting.take(sorting.whole(rows[SORT]), places))[1].tobytes()
@@ -170,7 +187,10 @@ def _keys_of(rows: pa.Table, places: sorting.Integers) -> list[Any]:
         return texts(places)
     spelled = sorting.take(sorting.whole(rows[KEY]), places)
     names = decode_all(len(spelled) - spelled.null_count, sorting.parts(spelled.drop_null())[1])
-    if list in set(map(type, names)):
+    kinds = set(map(type, names))
+    if kinds == {list} and list not in set(map(type, chain.from_iterable(names))):
+        names = list(map(tuple, names))
+    elif list in kinds:
         names = list(map(keys.with_tuples, names))
     if not spelled.null_count:
         return names

@@ -1,13 +1,17 @@
 """What users' job files, folders and timing do to a job."""
 
+import itertools
+import json
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import p2pmr
+from p2pmr.bulk import keys
 
 from .helpers import command, job_file, job_with, lines, output_of, report, run_here, write
 
@@ -166,3 +170,18 @@ def test_slips_get_a_message_and_no_traceback(body, output, status, message):
     job_file(f"\n{body}\ndef mapper(self, _, line): yield line, 1")
     error = command(f"job run job.py -i in -o {output} --attempts 1", status=status).stderr
     assert message in error and "Traceback" not in error
+
+
+@pytest.mark.parametrize("odd", [("a",), (), ("a\0", "b"), ("a", 1.5), ("a", ("b", None)), "ab"])
+def test_tuples_of_text_group_sort_and_print_as_any_other_key(odd):
+    words = ["", "a", "a\t", 'b"', "\x03", "\x05", "é", "\udcff", "\U0001f600"]
+    plain = [key for length in (1, 2, 3) for key in itertools.product(words, repeat=length)]
+    job = job_with(
+        mapper=lambda _, is_mixed: [(key, 1) for key in plain + [odd] * is_mixed],
+        reducer=lambda key, ones: [(key, sum(ones))],
+    )
+    counts = Counter([*plain, *plain, odd])
+    run_here(job, items=[False, True], reducers=3, sorted=True)
+    assert lines() == [
+        f"{key if key == 'ab' else json.dumps(key)}\t{counts[key]}" for key in sorted(counts, key=keys.encode)
+    ]
