@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from p2pmr.bulk import tables
+from p2pmr.bulk import sorting, tables
 from p2pmr.bulk.context import Context
 from p2pmr.errors import BadInput
 from p2pmr.files.text import CHUNK_BYTES, MAX_LINE_BYTES
@@ -108,6 +108,12 @@ class Parser:
         import pyarrow.compute as pc
         import pyarrow.csv
 
+        if b'"' in text:  # Arrow reads on after a closing quote
+            delimiter = rf"\x{ord(self._delimiter):02x}"
+            field = rf'"([^"\n]|"")*"|[^"\n{delimiter}][^\n{delimiter}]*|'
+            rows = rf"\A(({field})[\n{delimiter}])*\z"
+            if not pc.match_substring_regex(sorting.binary([text]), rows)[0].as_py():
+                return None
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(text),

@@ -185,3 +185,12 @@ def test_tuples_of_text_group_sort_and_print_as_any_other_key(odd):
     assert lines() == [
         f"{key if key == 'ab' else json.dumps(key)}\t{counts[key]}" for key in sorted(counts, key=keys.encode)
     ]
+
+
+@pytest.mark.parametrize("row", ['1,"The "best" one"', '"1"2,x', '1,"x" '])
+def test_bad_quotes_are_a_bad_record_on_the_batch_path_too(row):
+    write("in", f'a,b\n0,"x, ""y"""\n{row}\n2,5"" z\n')
+    job = job_with(batch_mapper=lambda batch: [(batch["a"], batch["b"])], input_format="csv")
+    with pytest.raises(p2pmr.BadInput, match="in, line 3: bad quotes"):
+        output_of(job, inputs="in")
+    assert output_of(job, inputs="in", skip_bad_records=True) == [("0", 'x, "y"'), ("2", '5"" z')]
