@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from p2pmr.errors import BadInput
 from p2pmr.job import Aggregate, Method, Step
 
@@ -82,7 +84,20 @@ def _unchanged(key: Any, values: Iterator[Any]) -> Iterator[Pair]:
 def _summed(key: Any, values: Iterator[Any]) -> Iterator[Pair]:
     known = filter(_is_known, values)
     first = next(known, None)
-    yield key, first if first is None else sum(known, 0 + first)
+    if type(first) is np.ndarray:
+        yield key, functools.reduce(_add, known, 0 + first)
+    else:
+        yield key, first if first is None else sum(known, 0 + first)
+
+
+def _add(left: Any, right: Any) -> Any:
+    """Arrays of integers wrap around in silence, which puts them far from the sum as floats."""
+    total = left + right
+    if type(total) is np.ndarray and total.dtype.kind in "iu":
+        error = np.abs(np.add(left, right, dtype=np.float64) - total)
+        if (error >= 2.0 ** (8 * total.itemsize - 1)).any():
+            raise BadInput(f"a sum of arrays overflows {total.dtype}; yield arrays of a wider type")
+    return total
 
 
 def _folding(step: Step, fold: Method, ordered: bool) -> Reduction:
@@ -107,7 +122,7 @@ def _folding(step: Step, fold: Method, ordered: bool) -> Reduction:
     return Reduction(reduce_states, combine, makes_states=True) if start else Reduction(reduce, combine)
 
 
-_OPERATIONS: dict[str, Method] = {"sum": operator.add, "count": operator.add, "min": min, "max": max}
+_OPERATIONS: dict[str, Method] = {"sum": _add, "count": operator.add, "min": min, "max": max}
 
 
 def _aggregate_as_fold(aggregates: Mapping[str, Aggregate]) -> Step:

@@ -8,6 +8,8 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
 import p2pmr
@@ -194,3 +196,13 @@ def test_bad_quotes_are_a_bad_record_on_the_batch_path_too(row):
     with pytest.raises(p2pmr.BadInput, match="in, line 3: bad quotes"):
         output_of(job, inputs="in")
     assert output_of(job, inputs="in", skip_bad_records=True) == [("0", 'x, "y"'), ("2", '5"" z')]
+
+
+@pytest.mark.parametrize("aggregate", ["sum", {"total": "sum"}])
+@pytest.mark.parametrize(("kind", "large"), [("int64", 2**62), ("int64", -(2**62) - 1), ("uint8", 200)])
+def test_a_sum_of_arrays_does_not_wrap_around(aggregate, kind, large):
+    job = job_with(mapper=lambda _, number: [("all", np.array([1, number], kind))], aggregate=aggregate)
+    ((_, total),) = output_of(job, [3, 4, 5, 6])
+    assert list(total if aggregate == "sum" else total["total"]) == [4, 18]
+    with pytest.raises(p2pmr.BadInput, match=f"overflows {kind}"):
+        output_of(job, [large, large])
