@@ -39,7 +39,7 @@ def encode(column: pa.Array, *, is_last: bool = True) -> pa.Array:
 def _numbers(column: pa.Array) -> pa.Array:
     """The nearest double and what it misses by, so that integers and floats compare exactly."""
     is_float = pa.types.is_floating(column.type)
-    filled = column.cast(pa.float64() if is_float else pa.int64())
+    filled = column if column.type == pa.uint64() else column.cast(pa.float64() if is_float else pa.int64())
     numbers = np.from_dlpack(filled.fill_null(0) if filled.null_count else filled)
     nearest = numbers.astype(np.float64) + 0.0  # -0.0 becomes 0.0
     if np.isnan(nearest).any():
@@ -49,7 +49,7 @@ def _numbers(column: pa.Array) -> pa.Array:
     bits = nearest.view(np.uint64)
     rows["nearest"] = np.where(nearest < 0, ~bits, bits | _SIGN)
     # Halved, because the largest integers round up to 2**63.
-    rows["rest"] = 1 << 15 if is_float else numbers - (nearest / 2).astype(np.int64) * 2 + (1 << 15)
+    rows["rest"] = 1 << 15 if is_float else numbers - (nearest / 2).astype(numbers.dtype) * 2 + (1 << 15)
     if not is_float:
         rows["rest"][np.abs(nearest) < 1 << 53] = 1 << 15
     encoded = sorting.from_parts(np.arange(len(column) + 1) * _NUMBER.itemsize, rows.view(np.uint8))

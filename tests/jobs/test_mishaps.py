@@ -206,3 +206,9 @@ def test_a_sum_of_arrays_does_not_wrap_around(aggregate, kind, large):
     assert list(total if aggregate == "sum" else total["total"]) == [4, 18]
     with pytest.raises(p2pmr.BadInput, match=f"overflows {kind}"):
         output_of(job, [large, large])
+
+
+def test_unsigned_keys_use_all_64_bits():
+    numbers = [2**64 - 1, 3, 2**63 + 1, 2**63, 2**64 - 2, 2**63 - 1, 2**53 + 1, 2**63 + 1]
+    job = job_with(batch_mapper=lambda _: [(pa.array(numbers, pa.uint64()), None)], aggregate="count")
+    assert output_of(job, ["once"]) == sorted(Counter(numbers).items())
