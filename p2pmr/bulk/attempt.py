@@ -103,7 +103,7 @@ def _all_or_nothing(context: Context, mapper: Method, key: Any, value: Any) -> P
     try:
         return [
             (new, deepcopy(item) if isinstance(item, list | dict | tuple) else item)
-            for new, item in mapper(key, value)
+            for new, item in as_pairs(mapper(key, value))
         ]
     except MemoryError:
         raise

@@ -16,6 +16,7 @@ Pair = tuple[Any, Any]
 Pairs = Iterable[Pair]
 
 
+_NOT_PAIRS = (str, bytes, dict, set)
 _is_known = functools.partial(operator.is_not, None)
 
 
@@ -58,7 +59,7 @@ def optional(method: Method | None) -> Iterator[Any]:
 def as_pairs(items: Iterator[Any]) -> Pairs:
     """The text "US" would unpack to a key and a value. For speed, only the first item is checked."""
     for first in items:
-        if isinstance(first, str | bytes | dict | set) or not isinstance(first, Iterable):
+        if type(first) is not tuple and (isinstance(first, _NOT_PAIRS) or not hasattr(first, "__iter__")):
             raise BadInput(f"a job must yield pairs, as in `yield key, value`, not {first!r:.80}")
         return chain([first], items)
     return ()

@@ -15,7 +15,7 @@ import pyarrow as pa
 from p2pmr import values
 from p2pmr.bulk import keys, shuffle, sorting, tables
 from p2pmr.bulk.buffer import Buffer, Held, decode_all, decoded, packed
-from p2pmr.bulk.calling import Pair, Pairs, Reduction, generating, optional
+from p2pmr.bulk.calling import Pair, Pairs, Reduction, as_pairs, generating, optional
 from p2pmr.bulk.context import Context
 from p2pmr.bulk.segments import SORT
 from p2pmr.errors import BadInput
@@ -73,7 +73,7 @@ class PairShuffle:
         calls = map(in_its_partition if buffer.names_partitions else combine, work, buffer.opened(wanted))
         first, last = optional(self._step.combiner_init), optional(self._step.combiner_final)
         names, items, encode = [], [], self._encode
-        for key, value in chain.from_iterable(chain([first], calls, [last])):
+        for key, value in as_pairs(chain.from_iterable(chain([first], calls, [last]))):
             names.append(key)
             items.append(value if type(value) is int else encode(value))
         self._context.where = None

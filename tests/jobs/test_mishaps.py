@@ -126,11 +126,21 @@ def test_the_same_command_finishes_if_the_last_was_killed_after_the_end(moment, 
         {"mapper": lambda _, code: (code, code)},
         {"mapper": lambda _, code: [{"country": code, "count": 1}], "aggregate": "count"},
         {"mapper": lambda _, code: [(code, 1)], "reducer": lambda code, _: [code]},
+        {
+            "mapper": lambda _, code: [(code, 1)] * 2,
+            "combiner": lambda code, _: [code],
+            "reducer": lambda code, _: [(code, 1)],
+        },
     ],
 )
 def test_what_is_not_a_pair_is_not_taken_apart(members):
     with pytest.raises(p2pmr.BadInput, match="must yield pairs"):
         output_of(job_with(**members), ["US", "NO"])
+
+
+def test_what_is_not_a_pair_is_counted_if_bad_records_are_skipped():
+    job = job_with(mapper=lambda _, code: [code])
+    assert p2pmr.run_inline(job, ["US"], skip_bad_records=True) == ([], {"p2pmr": {"skipped records": 1}})
 
 
 def test_a_combiner_that_stands_in_for_the_reducer_is_set_up_and_finished():
