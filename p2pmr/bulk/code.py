@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import io
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -24,6 +25,9 @@ from p2pmr.job import Job
 
 MAX_MODULE_BYTES = 64 << 20
 ENTRY_POINTS = "p2pmr.jobs"
+_FIRST_NAME = re.compile(r"f?'(\w+)(\.|'$)")
+_ANY_MODULE = "*"
+"""Stands for an import whose name is worked out as the job runs."""
 _CONTAINING = threading.RLock()
 
 Named = str | os.PathLike[str] | type[Job]
@@ -231,6 +235,8 @@ def _is_installed(path: Path) -> bool:
 
 
 def _files_of(root: Path, name: str) -> Iterable[Path]:
+    if name == _ANY_MODULE:
+        return filter(Path.is_file, root.glob("*.py"))
     if (root / f"{name}.py").is_file():
         return [root / f"{name}.py"]
     return (root / name).rglob("*.py") if (root / name).is_dir() else []
@@ -243,6 +249,15 @@ def _imported(source: bytes) -> Iterator[str]:
                 yield from (alias.name.partition(".")[0] for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 yield node.module.partition(".")[0]
+            elif (
+                isinstance(node, ast.Call) and node.args and _called(node) in ("import_module", "__import__")
+            ):
+                written = _FIRST_NAME.match(ast.unparse(node.args[0]))
+                yield written[1] if written else _ANY_MODULE
+
+
+def _called(call: ast.Call) -> str:
+    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
 
 
 class Program:

@@ -1,8 +1,10 @@
 """From patterns or a list to map tasks, and telling whether a listed file has changed since."""
 
+import contextlib
 import math
 import os
 import re
+import threading
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
 LIST_TASKS = 256
+PREFETCHED_FILES = 64
+PREFETCHED_BYTES = 64 << 20
 MAX_COUNTED_BYTES = 256 << 20
 """--lines-per-task reads its input when the job is submitted."""
 
@@ -77,6 +81,19 @@ def check_same(piece: Piece, *, may_grow: bool = True) -> None:
         if grew or (status.st_size, status.st_mtime_ns) == (file.size, piece.modified):
             return
     raise BadInput(f"{file.name} has changed since the job was submitted; run the job again")
+
+
+def prefetch(task: MapInput) -> None:
+    """Have the kernel start to read a task's input, without waiting for it."""
+
+    def advise() -> None:
+        for piece in task.pieces[:PREFETCHED_FILES]:
+            with contextlib.suppress(OSError), disk().open(os.fsdecode(piece.file.real)) as stream:
+                length = min((piece.end or piece.file.size or 0) - piece.start, PREFETCHED_BYTES)
+                if length > 0:
+                    os.posix_fadvise(stream.fileno(), piece.start, length, os.POSIX_FADV_WILLNEED)
+
+    threading.Thread(target=advise, daemon=True).start()
 
 
 def _tail(stream: BinaryIO, size: int | None) -> bytes:

@@ -145,6 +145,10 @@ class Worker:
         self._note(job, phase=phase.number, task=task, since=attempt.began, activity=title)
         job.note_attempt(phase, attempt)
         assignment = _assignment(job, phase, task, attempt.id)
+        if phase.stage == 0 and job.spec.settings.input_format != "parquet":
+            # Tickets go out in order, so this is most likely the task that this worker takes next.
+            for upcoming in job.inputs[task + len(job.workers()) :][:1]:
+                inputs.prefetch(upcoming)
         result, log = self._runner.run(job, assignment, go_on)
         attempt.seconds = time.time() - attempt.began
         if isinstance(result, Commit):

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+from support import wait_until
 
 import p2pmr
 from p2pmr.bulk import keys
@@ -222,3 +223,23 @@ def test_unsigned_keys_use_all_64_bits():
     numbers = [2**64 - 1, 3, 2**63 + 1, 2**63, 2**64 - 2, 2**63 - 1, 2**53 + 1, 2**63 + 1]
     job = job_with(batch_mapper=lambda _: [(pa.array(numbers, pa.uint64()), None)], aggregate="count")
     assert output_of(job, ["once"]) == sorted(Counter(numbers).items())
+
+
+@pytest.mark.parametrize("name", ["'rules'", "'RULES'.lower()"])
+def test_two_versions_of_a_module_imported_by_name_never_meet(name):
+    head = f"import importlib\nrules = importlib.import_module({name})\n"
+    write("job.py", head + ECHO.replace("None", "rules.tag(line)")), write("in", "a\nb\n")
+    write("rules.py", "def tag(line): return {'a': 'old'}[line]")
+    run = f"{RUN} --lines-per-task 1 --workers 1 --attempts 1"
+    command(run, status=1)
+    write("rules.py", "def tag(line): return 'new'")
+    command(run)
+    assert lines() == ["a\tnew", "b\tnew"]
+
+
+def test_a_worker_asks_for_the_next_tasks_input_ahead_of_time(monkeypatch):
+    asked = []
+    monkeypatch.setattr(os, "posix_fadvise", lambda _, start, length, advice: asked.append((start, length)))
+    write("in", "123456789\n" * 30)
+    run_here("sort", "in", split_size=100)
+    wait_until(lambda: sorted(asked) == [(100, 100), (200, 100)])
