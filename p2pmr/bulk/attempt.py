@@ -70,7 +70,7 @@ def _map(context: Context, job: Job, step: Step) -> None:
     if step.batch_mapper:
         results = _batch_calls(context, job, generating(step.batch_mapper))
     else:
-        results = _calls(context, job, generating(step.mapper) if step.mapper else None)
+        results = _calls(context, job, step)
     emitted = chain.from_iterable(chain([optional(step.mapper_init)], results, [optional(step.mapper_final)]))
     if step.batch_mapper:
         for item in emitted:
@@ -80,15 +80,18 @@ def _map(context: Context, job: Job, step: Step) -> None:
     sink.finish()
 
 
-def _calls(context: Context, job: Job, mapper: Method | None) -> Iterator[Pairs]:
+def _calls(context: Context, job: Job, step: Step) -> Iterator[Pairs]:
     """The mapper's generator for each record. No Python code of ours runs between two records."""
+    mapper = generating(step.mapper) if step.mapper else None
 
     def by_chunk() -> Iterator[Iterator[Pairs]]:
         for chunk in context.ahead((outputs.handed_over if context.stage.step else reading.chunks)(context)):
             job.source = chunk.source
             context.commit.records_in += len(chunk.values)
             records = context.walk(chunk.values, chunk.name)
-            if mapper is None:
+            if step.chunk_mapper:
+                yield iter([step.chunk_mapper(chunk.all_keys(), records) or ()])
+            elif mapper is None:
                 yield iter([zip(chunk.all_keys(), records, strict=False)])
             elif context.settings.skip_bad_records:
                 yield map(partial(_all_or_nothing, context, mapper), chunk.all_keys(), records)

@@ -143,7 +143,7 @@ class JobHandle:
             *lines, rest = (rest + chunk).split(b"\n")
             for line in lines:
                 text = line.decode(errors="surrogateescape")
-                if kind == "text":
+                if kind != "jsonl":
                     yield text
                 else:
                     record = values.from_json(text)

@@ -132,6 +132,8 @@ def _planned(
     steps = _steps(request.job, settings, side_files)
     if settings.input_format == "blocks" and (request.items is not None or not steps[0].batch_mapper):
         raise BadInput("the input format blocks needs a batch mapper, and files as input")
+    if settings.skip_bad_records and any(step.chunk_mapper for step in steps):
+        raise BadInput("--skip-bad-records cannot skip one record of a chunk mapper")
     tasks, weight = _tasks(request, settings)
     reducers = options.reducers if options.reducers is not None else request.job.reducers or None
     stages = plan.stages(steps, len(tasks), reducers, weight, options.sorted or request.job.sorted)
@@ -195,7 +197,8 @@ def _tasks(request: Request, settings: Settings) -> tuple[list[MapInput], int]:
     patterns = [os.fspath(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
     if not patterns:
         raise BadInput("a job needs at least one input")
-    files = inputs.listed(patterns, settings)
+    groups = [[pattern] for pattern in patterns] if request.job.inputs_as_given else [patterns]
+    files = [file for group in groups for file in inputs.listed(group, settings)]
     weight = inputs.total_weight(files)
     if options.lines_per_task:
         return inputs.by_lines(files, options.lines_per_task, settings), weight

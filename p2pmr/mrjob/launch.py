@@ -1,0 +1,133 @@
+"""What a program asks for, checked and put in a form that can be sent to workers."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from p2pmr import loading
+from p2pmr.errors import BadInput
+from p2pmr.mrjob import arguments, compat
+from p2pmr.mrjob.job import MRJob
+from p2pmr.mrjob.protocol import ValueOnly
+from p2pmr.mrjob.step import ROLES, MRStep
+
+UNSUPPORTED = (
+    *(role + suffix for role in ROLES for suffix in ("_cmd", "_pre_filter")),
+    *(f"run_{role}" for role in (*ROLES, "spark")),
+    *("mapper_raw", "spark", "spark_args", "map_pairs", "combine_pairs", "reduce_pairs", "pick_protocols"),
+    *("HADOOP_INPUT_FORMAT", "HADOOP_OUTPUT_FORMAT", "PARTITIONER", "LIBJARS", "ARCHIVES", "DIRS"),
+    *("hadoop_input_format", "hadoop_output_format", "partitioner", "libjars", "archives", "dirs"),
+    *("set_up_logging", "configure_options", "load_options"),
+)
+
+
+class Shape(NamedTuple):
+    """Enough of a step to plan it without importing the program."""
+
+    maps: bool
+    combines: bool
+    reduces: bool
+    orders_values: bool
+    reducers: int | None
+    environment: Mapping[str, str]
+
+
+class Launch(NamedTuple):
+    load: Callable[[], Any]
+    """Gives the program's class in a worker."""
+    is_imported: bool
+    """Else the class is pickled, since no import would find it."""
+    argv: list[str]
+    folder: str
+    shapes: list[Shape]
+    file_names: Mapping[str, str]
+
+
+def prepared(job: MRJob) -> tuple[Launch, dict[str, str]]:
+    """The launch, and the paths of its files by the names that tasks know."""
+    if hooks := [name for name in UNSUPPORTED if getattr(job if name.isupper() else type(job), name, None)]:
+        raise BadInput(f"p2pmr.mrjob does not support {', '.join(hooks)}, which {type(job).__name__} defines")
+    if not job.options.no_conf:
+        arguments.refuse_configuration_file()
+    shapes = list(_shapes(job))
+    files, file_names = _files(job)
+    argv = [job.mr_job_script() or sys.argv[0], *job._command_line]
+    program, importer = type(job), _importer(type(job))
+    return Launch(importer or (lambda: program), bool(importer), argv, os.getcwd(), shapes, file_names), files
+
+
+def _shapes(job: MRJob) -> Iterator[Shape]:
+    steps = list(job.steps())
+    if not steps:
+        raise BadInput(f"{type(job).__name__} defines no mapper, reducer or steps")
+    for number, step in enumerate(steps):
+        if not isinstance(step, MRStep):
+            kind = f"{type(step).__module__}.{type(step).__name__}"
+            raise BadInput(f"p2pmr.mrjob does not support {kind} as a step; use p2pmr.mrjob.MRStep")
+        properties = {**job.jobconf(), **job.options.jobconf, **(step["jobconf"] or {})}
+        ends_in_mapper = number == len(steps) - 1 and not step.has("reducer")
+        shuffled = job.output_protocol() if ends_in_mapper else job.internal_protocol()
+        yield Shape(
+            maps=number == 0 or step.has("mapper") or step.has("combiner") or ends_in_mapper,
+            combines=step.has("combiner"),
+            reduces=step.has("reducer"),
+            # mrjob sorts by what comes first on a line, which with no key is the value.
+            orders_values=bool(job.sort_values()) or isinstance(shuffled, ValueOnly),
+            reducers=compat.reducers(properties),
+            environment=compat.variables(properties) | job.options.cmdenv,
+        )
+
+
+def _files(job: MRJob) -> tuple[dict[str, str], dict[str, str]]:
+    """Paths by name; and for the files that options give, names by the options' text."""
+    paths: dict[str, str] = {}
+
+    def add(entry: str, *, may_rename: bool) -> str:
+        path, _, name = entry.rpartition("#") if "#" in os.path.basename(entry) else (entry, "", "")
+        name, path = name or os.path.basename(path), os.path.realpath(arguments.expanded(path))
+        if not os.path.isfile(path):
+            raise BadInput(f"{entry}, which is to travel with the job, is not a file")
+        while paths.setdefault(name, path) != path:
+            if not may_rename:
+                raise BadInput(f"two of the job's files are named {name}; rename one as in PATH#NAME")
+            name = f"{len(paths)}-{name}"
+        return name
+
+    declared = job.files()
+    for entry in [declared] if isinstance(declared, str) else declared:
+        add(entry, may_rename=False)
+    for entry in job.options.upload_files or ():
+        add(entry, may_rename=False)
+    names = {}
+    for option in job._file_options:
+        given = getattr(job.options, option.dest)
+        for entry in given if type(given) is list else [given]:
+            # A default may be the name of one of FILES, or of nothing.
+            if entry and (given != option.default or (entry not in paths and os.path.isfile(entry))):
+                names[entry] = add(entry, may_rename=True)
+    return paths, names
+
+
+def _importer(program: type[MRJob]) -> Callable[[], Any] | None:
+    module, path = sys.modules.get(program.__module__), program.mr_job_script()
+    if not (module and path and os.path.isfile(path) and getattr(module, program.__name__, None) is program):
+        return None
+    if module.__name__ == "__main__" and not module.__package__:
+        return partial(_from_source, loading.read(Path(path).resolve()), program.__name__)
+    return partial(
+        _from_module, module.__spec__.name if module.__spec__ else module.__name__, program.__name__
+    )
+
+
+def _from_source(source: loading.SourceFile, name: str) -> Any:
+    if program := getattr(loading.run(source), name, None):
+        return program
+    raise BadInput(f'workers cannot import {name}; define it outside `if __name__ == "__main__"`')
+
+
+def _from_module(module: str, name: str) -> Any:
+    return getattr(import_module(module), name)

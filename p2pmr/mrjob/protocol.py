@@ -1,0 +1,110 @@
+"""How a pair becomes a line of bytes and back. A `...ValueProtocol` drops the key, and reads it as None."""
+
+import ast
+import json
+import pickle
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class _Form(NamedTuple):
+    load: Callable[[bytes], Any]
+    dump: Callable[[Any], bytes]
+
+
+def _text(line: bytes) -> str:
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        return line.decode("latin-1")
+
+
+_BYTES = _Form(bytes, lambda item: item)
+_TEXT = _Form(_text, str.encode)
+_JSON = _Form(lambda field: json.loads(field.decode()), lambda item: json.dumps(item).encode())
+_REPR = _Form(lambda field: ast.literal_eval(field.decode()), lambda item: repr(item).encode())
+_PICKLE = _Form(
+    lambda field: pickle.loads(field.decode("unicode_escape").encode("latin-1")),
+    lambda item: pickle.dumps(item).decode("latin-1").encode("unicode_escape"),
+)
+
+
+class ValueOnly:
+    _form: _Form
+
+    def read(self, line: bytes) -> tuple[Any, Any]:
+        return None, self._form.load(line)
+
+    def write(self, key: Any, value: Any) -> bytes:
+        return self._form.dump(value)
+
+
+class _EncodedFields:
+    _form: _Form
+
+    def read(self, line: bytes) -> tuple[Any, Any]:
+        key, tab, value = line.partition(b"\t")
+        if not tab:
+            raise ValueError(f"{type(self).__name__} needs a tab between key and value: {line!r:.200}")
+        return self._form.load(key), self._form.load(value)
+
+    def write(self, key: Any, value: Any) -> bytes:
+        return self._form.dump(key) + b"\t" + self._form.dump(value)
+
+
+class RawFields:
+    """None is left out with its tab, and a line with no tab is all key."""
+
+    _form: _Form
+
+    def read(self, line: bytes) -> tuple[Any, Any]:
+        whole = self._form.load(line)
+        key, tab, value = whole.partition("\t" if isinstance(whole, str) else b"\t")
+        return key, value if tab else None
+
+    def write(self, key: Any, value: Any) -> bytes:
+        return b"\t".join([self._form.dump(field) for field in (key, value) if field is not None])
+
+
+class JSONProtocol(_EncodedFields):
+    _form = _JSON
+
+
+class JSONValueProtocol(ValueOnly):
+    _form = _JSON
+
+
+class ReprProtocol(_EncodedFields):
+    _form = _REPR
+
+
+class ReprValueProtocol(ValueOnly):
+    _form = _REPR
+
+
+class PickleProtocol(_EncodedFields):
+    _form = _PICKLE
+
+
+class PickleValueProtocol(ValueOnly):
+    _form = _PICKLE
+
+
+class TextProtocol(RawFields):
+    _form = _TEXT
+
+
+class TextValueProtocol(ValueOnly):
+    _form = _TEXT
+
+
+class BytesProtocol(RawFields):
+    _form = _BYTES
+
+
+class BytesValueProtocol(ValueOnly):
+    _form = _BYTES
+
+
+RawProtocol, RawValueProtocol = TextProtocol, TextValueProtocol
+StandardJSONProtocol, StandardJSONValueProtocol = JSONProtocol, JSONValueProtocol

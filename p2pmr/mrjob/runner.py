@@ -1,0 +1,123 @@
+"""What `make_runner` gives: it submits a program to the engine, works on it, and reads its output."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from p2pmr import values
+from p2pmr.bulk.local import LocalWorkers
+from p2pmr.errors import BadInput
+from p2pmr.mrjob import launch
+from p2pmr.mrjob.job import MRJob
+
+if TYPE_CHECKING:
+    from p2pmr.bulk.handle import JobHandle
+
+Counters = dict[str, dict[str, int]]
+
+
+class Runner:
+    def __init__(self, job: MRJob) -> None:
+        self._job, self._options = job, job.options
+        self._launch, self._files = launch.prepared(job)
+        self._cleanup = contextlib.ExitStack()
+        self._handle: JobHandle | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cleanup()
+
+    def run(self) -> None:
+        """Raises JobFailed, with the record and the traceback, if a task keeps failing."""
+        if self._handle:
+            raise BadInput("this runner has run already")
+        with LocalWorkers(self._options.num_cores) as workers:
+            workers.warm(2)
+            self._handle = handle = self._submit()
+            if not self._options.output_dir:
+                self._cleanup.callback(handle.remove)
+            handle.finish_with(workers)
+        if self._options.output_dir:  # until now it was kept, for the same command to resume
+            self._cleanup.callback(handle.remove)
+
+    def cat_output(self) -> Iterator[bytes]:
+        return self._started().text()
+
+    def get_output_dir(self) -> str:
+        return os.fsdecode(self._started().ledger.spec.output)
+
+    def counters(self) -> list[Counters]:
+        """For each step, by group and name."""
+        steps: list[Counters] = [{} for _ in self._launch.shapes]
+        for label, counts in sorted(self._started().counters().items()):
+            step, _, group = label.partition(" ")
+            totals = steps[int(step)].setdefault(group.replace(",", ";"), {})
+            for name, count in sorted(counts.items()):
+                totals[name.replace(",", ";")] = totals.get(name.replace(",", ";"), 0) + int(count)
+        return steps
+
+    def report(self) -> str:
+        """What the tasks printed, and the counters."""
+        handle = self._started()
+        lines = [f"job {handle.id}"] * self._options.verbose + handle.logs().splitlines()
+        for groups in filter(None, self.counters()):
+            lines.append(f"Counters: {sum(map(len, groups.values()))}")
+            for group, counts in groups.items():
+                lines.append(f"\t{values.printable(group)}")
+                lines += [f"\t\t{values.printable(name)}={count}" for name, count in counts.items()]
+        return "".join(line + "\n" for line in lines)
+
+    def cleanup(self) -> None:
+        """Delete all but the folder that --output-dir names."""
+        self._cleanup.close()
+
+    def _started(self) -> "JobHandle":
+        if not self._handle:
+            raise BadInput("call run() first")
+        return self._handle
+
+    def _submit(self) -> "JobHandle":
+        # Imported while the workers start.
+        from p2pmr.bulk import api
+        from p2pmr.bulk.options import Options
+        from p2pmr.mrjob.adapter import Adapter
+
+        program, last = type(self._job), self._launch.shapes[-1]
+        try:
+            temporary = tempfile.TemporaryDirectory(prefix="p2pmr-", dir=self._options.local_tmp_dir or None)
+            scratch = Path(self._cleanup.enter_context(temporary))
+            inputs, side_files = self._inputs(scratch), self._linked_files(scratch)
+        except OSError as error:
+            raise BadInput(f"cannot write {error.filename or 'a temporary file'}: {error.strerror}") from None
+        options = Options(
+            format="raw", sorted=last.combines or last.reduces, side_files=side_files, task_timeout=0
+        )
+        # In the program's module, so that the engine takes along the modules that it imports.
+        job = type(program.__name__, (Adapter,), {"__module__": program.__module__, "launch": self._launch})
+        output = self._options.output_dir or scratch / "output"
+        try:
+            return api.start(job, inputs, None, output, None, options, attended=True)[0]
+        except BadInput as error:
+            if "--overwrite" in str(error):
+                raise BadInput(f"the output {output} is not empty; remove it or name another") from None
+            raise
+
+    def _inputs(self, scratch: Path) -> list[str]:
+        paths = [path.removeprefix("file://") for path in self._options.args or ["-"]]
+        if "-" in paths:
+            with (scratch / "STDIN").open("wb") as copy:
+                copy.writelines(self._job.stdin)
+        return [str(scratch / "STDIN") if path == "-" else path for path in paths]
+
+    def _linked_files(self, scratch: Path) -> list[Path]:
+        """The engine names a side file by the last part of its path."""
+        folder = scratch / "files"
+        folder.mkdir()
+        for name, path in self._files.items():
+            (folder / name).symlink_to(path)
+        return [folder / name for name in self._files]
