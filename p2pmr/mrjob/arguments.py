@@ -55,7 +55,7 @@ def _positive(text: str) -> int:
 
 
 class _Assign(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, options: object, text: object, *_: object) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, options: object, text: object, *_: object) -> None:
         name, equals, value = str(text).partition("=")
         if not (name and equals):
             raise argparse.ArgumentError(self, f"must be KEY=VALUE, not {text!r}")

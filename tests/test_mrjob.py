@@ -1,0 +1,266 @@
+"""mrjob programs. The expected lines are those that mrjob's documented protocols give."""
+
+import gzip
+import io
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import ROOT
+
+import p2pmr
+from p2pmr.mrjob import MRJob, MRStep, protocol, wires
+from p2pmr.mrjob.compat import jobconf_from_env
+
+
+@pytest.fixture(autouse=True)
+def workplace(home, tmp_path, monkeypatch):
+    for name in ("P2PMR_STORE", "MRJOB_CONF"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+
+
+def printed(program, text=b"", *arguments):
+    job = program(["--num-cores", "1", *arguments]).sandbox(stdin=io.BytesIO(text))
+    job.execute()
+    return job.stdout.getvalue()
+
+
+def command(source, *arguments, stdin=b""):
+    Path("app").mkdir(exist_ok=True)
+    Path("app/program.py").write_text(dedent(source))
+    return subprocess.run([sys.executable, "app/program.py", *arguments], input=stdin, capture_output=True)
+
+
+def test_a_program_with_options_files_and_counters():
+    Path("app").mkdir()
+    Path("app/stop.txt").write_text("the")
+    Path("app/helper.py").write_text("def words(line): return line.split()")
+    Path("stop.txt").write_text("a")
+    Path("z.txt").write_text("the cat\r\na dog\n")
+    Path("b.gz").write_bytes(gzip.compress(b"the caf\xe9 cat"))
+    source = """
+        from p2pmr.mrjob.job import MRJob
+        from helper import words
+
+        class Words(MRJob):
+            FILES = ["stop.txt#common"]
+            seen = []
+
+            def configure_args(self):
+                super().configure_args()
+                self.add_passthru_arg("--weight", type=int, default=1)
+                self.add_file_arg("--also")
+
+            def mapper_init(self):
+                self.stop = {open("common").read(), open(self.options.also).read()}
+
+            def mapper(self, _, line):
+                self.increment_counter("in,put", "lines")
+                self.seen.extend(set(words(line)) - self.stop)
+
+            def mapper_final(self):
+                return [(word, self.options.weight) for word in self.seen]
+
+            def reducer(self, word, counts):
+                yield word, sum(counts)
+
+        Words.run()
+    """
+    done = command(source, "z.txt", "--weight", "10", "b.gz", "-", "--also", "stop.txt", stdin=b"dog")
+    assert done.stdout == b'"caf\\u00e9"\t10\n"cat"\t20\n"dog"\t20\n', done.stderr
+    assert done.stderr == b"Counters: 1\n\tin;put\n\t\tlines=4\n"
+    listed = subprocess.run([sys.executable, "-m", "p2pmr", "job", "list"], capture_output=True, check=True)
+    assert b"Words" not in listed.stdout
+
+
+def test_a_failure_names_the_record_and_prints_no_output():
+    Path("numbers").write_text("1\nx\n")
+    source = """
+        from p2pmr.mrjob import MRJob
+
+        class Numbers(MRJob):
+            def mapper(self, _, line):
+                yield None, int(line)
+
+        if __name__ == "__main__":
+            Numbers.run()
+    """
+    done = command(source, "numbers")
+    assert (done.returncode, done.stdout) == (1, b"")
+    assert b"numbers, line 2" in done.stderr and b"int(line)" in done.stderr
+
+
+def test_keys_are_grouped_and_ordered_by_their_json():
+    class Keys(MRJob):
+        def mapper(self, _, line):
+            for key in (10, 9, 1, True, 1.0, None, "é", "z", (1, 2), [1, 2], {"a": (1,)}):
+                yield key, (2**70, {3: None})
+            yield 9, 2**70
+
+        def reducer(self, key, values):
+            yield key, [type(key).__name__, *values]
+
+    value = [2**70, {"3": None}]
+    expected = [
+        ("é", ["str", value]),
+        ("z", ["str", value]),
+        (1, ["int", value]),
+        (1.0, ["float", value]),
+        (10, ["int", value]),
+        (9, ["int", value, 2**70]),
+        ([1, 2], ["list", value, value]),
+        (None, ["NoneType", value]),
+        (True, ["bool", value]),
+        ({"a": [1]}, ["dict", value]),
+    ]
+    assert printed(Keys, b"x").decode() == "".join(f"{json.dumps(k)}\t{json.dumps(v)}\n" for k, v in expected)
+
+
+@pytest.mark.parametrize("internal", [protocol.JSONProtocol, protocol.ReprProtocol])
+def test_a_combiner_sees_every_key_and_sorted_values(internal):
+    class Chain(MRJob):
+        SORT_VALUES = True
+        INTERNAL_PROTOCOL = internal
+
+        def steps(self):
+            return [
+                MRStep(mapper=self.split, combiner=self.gather, reducer=self.spread),
+                MRStep(reducer=self.gather, jobconf={"mapred.reduce.tasks": 3}),
+            ]
+
+        def split(self, _, line):
+            yield line[0], int(line[1:])
+
+        def gather(self, key, values):
+            yield key, list(values)
+
+        def spread(self, key, lists):
+            for numbers in lists:
+                yield key, numbers
+                yield "all", numbers[0]
+
+    assert printed(Chain, b"a9\na10\nb100\n") == b'"a"\t[[10, 9]]\n"all"\t[10, 100]\n"b"\t[[100]]\n'
+
+
+def test_inputs_come_as_given_and_each_has_its_own_mapper():
+    class Files(MRJob):
+        JOBCONF = {"my.flag": True}
+
+        def mapper_init(self):
+            self.name = jobconf_from_env("map.input.file")
+
+        def mapper(self, _, line):
+            yield jobconf_from_env("my.flag"), self.name
+
+        def reducer(self, flag, names):
+            yield flag, list(names)
+
+    Path("a").write_text("1")
+    Path("b").write_text("2")
+    names = json.dumps([Path(name).absolute().as_uri() for name in "bab"])
+    assert printed(Files, b"", "b", "a", "b").decode() == f'"true"\t{names}\n'
+
+
+def test_raw_lines_pass_as_they_are():
+    class Raw(MRJob):
+        INPUT_PROTOCOL = INTERNAL_PROTOCOL = OUTPUT_PROTOCOL = protocol.BytesProtocol
+
+        def reducer(self, key, values):
+            for value in values:
+                yield key, value and value + b"\r\n."
+
+    assert printed(Raw, b'\xff\ta\tb\n"k"\n') == b'"k"\n\xff\ta\tb\r\n.\n'
+
+
+def test_a_lone_combiner_and_a_last_mapper():
+    class Lone(MRJob):
+        INPUT_PROTOCOL = protocol.JSONValueProtocol
+        INTERNAL_PROTOCOL = protocol.PickleProtocol
+        OUTPUT_PROTOCOL = protocol.RawValueProtocol
+
+        def steps(self):
+            return [
+                MRStep(combiner=lambda _, numbers: [("set", set(numbers))]),
+                MRStep(mapper=lambda key, numbers: [(None, f"{key} {numbers}")]),
+            ]
+
+    assert printed(Lone, b"2\n1\n2\n") == b"set {1, 2}\n"
+
+
+def test_empty_input_still_starts_and_ends_tasks_and_the_output_is_kept():
+    class Ends(MRJob):
+        def mapper_final(self):
+            yield "mapper", 0
+
+        def reducer_init(self):
+            yield "reducer", 0
+
+    assert printed(Ends, b"", "-o", "out") == b""
+    assert Path("out/part-00000").read_bytes() == b'"reducer"\t0\n"mapper"\t0\n'
+    with pytest.raises(p2pmr.BadInput, match="is not empty"):
+        printed(Ends, b"", "-o", "out")
+
+
+@pytest.mark.parametrize(
+    ("parts", "arguments", "named"),
+    [
+        ({"mapper_cmd": lambda self: "cat"}, [], "mapper_cmd"),
+        ({"reducer_pre_filter": lambda self: "cat"}, [], "reducer_pre_filter"),
+        ({"pick_protocols": lambda self: None}, [], "pick_protocols"),
+        ({"PARTITIONER": "x"}, [], "PARTITIONER"),
+        ({"DIRS": ["x"]}, [], "DIRS"),
+        ({"FILES": ["absent"]}, [], "absent"),
+        ({"JOBCONF": {"stream.num.map.output.key.fields": 2}}, [], "stream.num.map.output.key.fields"),
+        ({"steps": lambda self: [MRStep(mapper_raw=print)]}, [], "mapper_raw"),
+        ({"steps": lambda self: [p2pmr.Step()]}, [], "p2pmr.job.Step"),
+        ({}, ["--setup", "true"], "--setup"),
+        ({}, ["-r", "emr"], "emr"),
+        ({}, ["-D", "mapreduce.job.reduces=0"], "mapreduce.job.reduces"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name(parts, arguments, named):
+    with pytest.raises(p2pmr.BadInput, match=named):
+        type("Program", (MRJob,), {"mapper": print, **parts})(arguments).make_runner()
+
+
+def test_a_configuration_file_is_not_passed_over_in_silence():
+    program = type("Program", (MRJob,), {"mapper": print})
+    Path("~/.mrjob.conf").expanduser().touch()
+    with pytest.raises(p2pmr.BadInput, match=r"mrjob\.conf"):
+        program([]).make_runner()
+    assert program(["--no-conf"]).make_runner()
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters()),
+    lambda inner: (
+        st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.text() | st.integers(), inner)
+    ),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=100, derandomize=True, database=None, deadline=None)
+@given(JSON, JSON)
+def test_the_shortcuts_for_json_agree_with_the_protocol(key, value):
+    plain, wire = protocol.JSONProtocol(), wires.JsonWire()
+    line = plain.write(key, value)
+    assert list(wires.printer(plain)([(key, value)])) == [(None, line.decode())]
+    ((name, item),) = wire.written([(key, value)])
+    assert f"{name}\t{wires.encoded_order(item)}" == line.decode()
+    assert repr(wire.reduced(lambda key, values: (key, *values), name, [item])) == repr(plain.read(line))
+
+
+def test_the_examples_in_the_docs_run():
+    program, test = re.findall(r"```python\n(.*?)```", (ROOT / "docs/mrjob.md").read_text(), re.S)
+    Path("lengths.py").write_text(program)
+    subprocess.run([sys.executable, "-c", test], check=True)
