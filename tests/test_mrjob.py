@@ -17,6 +17,7 @@ from support import ROOT
 import p2pmr
 from p2pmr.mrjob import MRJob, MRStep, protocol, wires
 from p2pmr.mrjob.compat import jobconf_from_env
+from p2pmr.values import decode, encode
 
 
 @pytest.fixture(autouse=True)
@@ -256,7 +257,8 @@ def test_the_shortcuts_for_json_agree_with_the_protocol(key, value):
     line = plain.write(key, value)
     assert list(wires.printer(plain)([(key, value)])) == [(None, line.decode())]
     ((name, item),) = wire.written([(key, value)])
-    assert f"{name}\t{wires.encoded_order(item)}" == line.decode()
+    item = decode(encode(item))
+    assert f"{name}\t{wires.encoded_order(name, item)}" == line.decode()
     assert repr(wire.reduced(lambda key, values: (key, *values), name, [item])) == repr(plain.read(line))
 
 

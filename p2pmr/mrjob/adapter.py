@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any, ClassVar
 
@@ -34,7 +35,10 @@ class Adapter(Job):
         if shape.combines or shape.reduces:
             # A lone combiner sees each value once, as it would in mrjob with one map task.
             parts |= _Reducing(self, number, "reducer" if shape.reduces else "combiner").parts("reducer")
-            parts |= {"partitions": shape.reducers, "order_by": _by_encoding if shape.orders_values else None}
+            parts |= {
+                "partitions": shape.reducers,
+                "order_by": wires.encoded_order if shape.orders_values else None,
+            }
         return Step(**parts)
 
     def program(self, step: int, role: str) -> MRJob:
@@ -64,10 +68,6 @@ class Adapter(Job):
 
     def is_last(self, step: int) -> bool:
         return step == len(self.launch.shapes) - 1
-
-
-def _by_encoding(_: Any, value: Any) -> Any:
-    return wires.encoded_order(value)
 
 
 def _same_pair(key: Any, value: Any) -> Iterator[tuple[Any, Any]]:
@@ -144,7 +144,10 @@ class _Reducing:
 
     def _reduce(self, key: str, values: Iterable[Any]) -> Pairs:
         if self._sorts:
-            values = iter(sorted(values, key=wires.encoded_order))
+            items = list(values)
+            if len(items) > 1:
+                items.sort(key=partial(wires.encoded_order, key))
+            values = iter(items)
         yield from self._write(self._reduced(self._reducer, key, values))
 
     def _finish(self) -> Pairs:

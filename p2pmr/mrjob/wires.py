@@ -23,30 +23,33 @@ Writer = Callable[[Pairs], Pairs]
 _pieces = c_make_encoder(None, json.JSONEncoder().default, _quoted, None, ": ", ", ", False, False, True)
 _scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
 _join = "".join
+_SCALARS = frozenset({type(None), bool, int, float, str})
+_are_scalars = _SCALARS.issuperset
 
 
 class JsonWire:
-    """JSON text, except that a value that is an int stays one: the engine is quickest with those."""
+    """A key is JSON text. A value is JSON in bytes, unless the engine gives it back as JSON would."""
 
     def __init__(self, *, reads_own_pairs: bool = False) -> None:
-        self._only_ints = reads_own_pairs
+        self._all_plain = reads_own_pairs
 
     def written(self, pairs: Pairs) -> Pairs:
         for key, value in pairs:
-            if type(value) is not int:
-                value, self._only_ints = _join(_pieces(value, 0)), False
+            kind = type(value)
+            if not (kind in _SCALARS or ((kind is tuple or kind is list) and _are_scalars(map(type, value)))):
+                value, self._all_plain = _join(_pieces(value, 0)).encode(), False
             yield _quoted(key) if type(key) is str else _join(_pieces(key, 0)), value
 
     def mapped(self, mapper: Method, keys: Iterable[Any], values: Iterable[Any]) -> Iterator[Pairs]:
         return map(mapper, (_scan(key, 0)[0] for key in keys), _read_values(values))
 
     def reduced(self, reducer: Method, key: str, values: Iterable[Any]) -> Pairs:
-        return reducer(_scan(key, 0)[0], values if self._only_ints else _read_values(values)) or ()
+        return reducer(_scan(key, 0)[0], values if self._all_plain else _read_values(values)) or ()
 
 
 def _read_values(values: Iterable[Any]) -> Iterator[Any]:
     for value in values:
-        yield value if type(value) is int else _scan(value, 0)[0]
+        yield _scan(value.decode(), 0)[0] if type(value) is bytes else value
 
 
 class LineWire:
@@ -91,9 +94,9 @@ def wire(protocol: Any, *, reads_own_pairs: bool = False) -> Wire:
     return JsonWire(reads_own_pairs=reads_own_pairs) if is_json else LineWire(protocol)
 
 
-def encoded_order(value: Any) -> Any:
-    """Of a value on either wire."""
-    return str(value) if type(value) is int else value
+def encoded_order(_: Any, value: Any) -> str:
+    """What orders a value of either wire."""
+    return value.decode("latin-1") if type(value) is bytes else _join(_pieces(value, 0))
 
 
 def mapped_input(protocol: Any, mapper: Method, lines: Iterable[str]) -> Iterator[Pairs]:
