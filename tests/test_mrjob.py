@@ -83,6 +83,29 @@ def test_a_program_with_options_files_and_counters():
     assert b"Words" not in listed.stdout
 
 
+def test_the_same_command_resumes_a_job_that_has_an_output_folder():
+    Path("a").write_text("a")
+    source = """
+        from p2pmr.mrjob import MRJob
+
+        class Waits(MRJob):
+            def mapper(self, _, line):
+                open("mapped", "a").write(line)
+                yield line, 1
+
+            def reducer(self, key, ones):
+                yield key, open("ready").read()
+
+        if __name__ == "__main__":
+            Waits.run()
+    """
+    assert command(source, "a", "-o", "out").returncode == 1
+    Path("ready").write_text("now")
+    assert command(source, "a", "-o", "out").returncode == 0
+    assert Path("out/part-00000").read_text() == '"a"\t"now"\n'
+    assert Path("mapped").read_text() == "a"
+
+
 def test_a_failure_names_the_record_and_prints_no_output():
     Path("numbers").write_text("1\nx\n")
     source = """

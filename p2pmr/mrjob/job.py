@@ -57,9 +57,9 @@ class MRJob:
         self.options, unknown = self.arg_parser.parse_known_intermixed_args(args)
         if unknown:
             self.arg_parser.error(f"neither this job nor p2pmr.mrjob supports the option {unknown[0]}")
-        for option in self._file_options if self._host else ():
-            assert self._host
-            given, name = getattr(self.options, option.dest), self._host.file_names.get
+        name = (MRJob._host.file_names if MRJob._host else {}).get
+        for option in self._file_options:
+            given = getattr(self.options, option.dest)
             shipped = [name(path, path) for path in given] if type(given) is list else name(given, given)
             setattr(self.options, option.dest, shipped)
 
@@ -108,12 +108,12 @@ class MRJob:
         return getattr(sys.modules.get(cls.__module__), "__file__", None)
 
     def is_task(self) -> bool:
-        return self._host is not None
+        return MRJob._host is not None
 
     def increment_counter(self, group: Any, counter: Any, amount: int = 1) -> None:
         if not isinstance(amount, int):
             raise TypeError(f"a counter takes a whole number, not {amount!r}")
-        if host := self._host:
+        if host := MRJob._host:
             host.job.increment_counter(f"{host.step} {group}", str(counter), amount)
         else:
             self.stderr.write(f"reporter:counter:{group},{counter},{amount:d}\n".encode())
@@ -159,7 +159,7 @@ class MRJob:
     @classmethod
     def run(cls) -> None:
         """The program's command line."""
-        if cls._host:  # a worker is importing a program that has no `if __name__ == "__main__"`
+        if MRJob._host:  # a worker is importing a program that has no `if __name__ == "__main__"`
             return
         # Leave by an exception, so that workers end and temporary files go.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -25,6 +25,7 @@ class Runner:
         self._launch, self._files = launch.prepared(job)
         self._cleanup = contextlib.ExitStack()
         self._handle: JobHandle | None = None
+        self._counters: list[Counters] = []
 
     def __enter__(self) -> Self:
         return self
@@ -42,6 +43,7 @@ class Runner:
             if not self._options.output_dir:
                 self._cleanup.callback(handle.remove)
             handle.finish_with(workers)
+        self._counters = _by_step(handle.counters(), len(self._launch.shapes))
         if self._options.output_dir:  # until now it was kept, for the same command to resume
             self._cleanup.callback(handle.remove)
 
@@ -53,13 +55,7 @@ class Runner:
 
     def counters(self) -> list[Counters]:
         """For each step, by group and name."""
-        steps: list[Counters] = [{} for _ in self._launch.shapes]
-        for label, counts in sorted(self._started().counters().items()):
-            step, _, group = label.partition(" ")
-            totals = steps[int(step)].setdefault(group.replace(",", ";"), {})
-            for name, count in sorted(counts.items()):
-                totals[name.replace(",", ";")] = totals.get(name.replace(",", ";"), 0) + int(count)
-        return steps
+        return self._counters
 
     def report(self) -> str:
         """What the tasks printed, and the counters."""
@@ -121,3 +117,14 @@ class Runner:
         for name, path in self._files.items():
             (folder / name).symlink_to(path)
         return [folder / name for name in self._files]
+
+
+def _by_step(counters: Mapping[str, Mapping[str, float]], length: int) -> list[Counters]:
+    """A group's label starts with its step. mrjob turns commas in names into semicolons."""
+    steps: list[Counters] = [{} for _ in range(length)]
+    for label, counts in sorted(counters.items()):
+        step, _, group = label.partition(" ")
+        totals = steps[int(step)].setdefault(group.replace(",", ";"), {})
+        for name, count in sorted(counts.items()):
+            totals[name.replace(",", ";")] = totals.get(name.replace(",", ";"), 0) + int(count)
+    return steps

@@ -289,3 +289,21 @@ def test_an_exception_reaches_the_caller_with_its_record():
 def test_mistakes_are_explained(members, message):
     with pytest.raises(p2pmr.BadInput, match=message):
         output_of(job_with(**members), [1])
+
+
+def test_a_chunk_mapper_and_a_combiner_that_sees_every_value():
+    class Wrapped(p2pmr.Job):
+        always_combines = sort_values = True
+
+        def chunk_mapper(self, keys, numbers):
+            return ((number % 2, number) for number in numbers)
+
+        def combiner(self, key, numbers):
+            yield key, list(numbers)
+
+        def reducer(self, key, lists):
+            yield key, list(lists)
+
+    assert p2pmr.run_inline(Wrapped, [3, 2, 1]).output == [(0, [[2]]), (1, [[1], [3]])]
+    with pytest.raises(p2pmr.BadInput, match="chunk mapper"):
+        p2pmr.run_inline(Wrapped, [1], skip_bad_records=True)
