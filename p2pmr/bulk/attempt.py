@@ -13,6 +13,7 @@ from typing import Any
 
 from p2pmr import loading, values
 from p2pmr.bulk import calling, code, columns, outputs, pairs, publish, reading
+from p2pmr.bulk.adapter import Adapter
 from p2pmr.bulk.background import Damaged, file_checksum
 from p2pmr.bulk.calling import Pairs, Sink, as_pairs, generating, optional
 from p2pmr.bulk.context import BadRecord, Context
@@ -33,7 +34,10 @@ def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -
             identity = f"{context.settings.seed}/{stage.step}/{stage.kind}/{job.task_id}"
             job.seed = int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4])
             job.random.seed(identity)
-            (_map if stage.kind == "map" else _reduce)(context, job, job.steps()[stage.step])
+            if isinstance(job, Adapter):
+                job.attempt(context)
+            else:
+                (_map if stage.kind == "map" else _reduce)(context, job, job.steps()[stage.step])
     for (group, name), count in context.workspace.counters.items():
         counters = commit.counters.setdefault(_label(group), {})
         counters[_label(name)] = counters.get(_label(name), 0) + count
@@ -157,7 +161,9 @@ def _result_sink(context: Context) -> Sink:
 
 def _publish(context: Context) -> None:
     context.activity = "placing the parts"
-    commits, settings = context.assignment.upstream, context.settings
+    settings = context.settings
+    named = publish.parts_by_name(context.assignment.upstream, settings)
+    names, commits = list(named), list(named.values())
     output = Path(os.fsdecode(context.spec.output))
     conform: Callable[[Path], None] | None = None
     if settings.format == "parquet":
@@ -176,7 +182,6 @@ def _publish(context: Context) -> None:
         if conform and commits[number].schema != common:
             conform(path)
 
-    names = publish.part_names(len(commits), settings)
     try:
         publish.publish(output, context.spec.id, names, fetch, context.assignment.limits.overwrite)
         context.commit.stamp = publish.stamp(output)

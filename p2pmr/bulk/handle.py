@@ -103,7 +103,8 @@ class JobHandle:
         output = Path(os.fsdecode(spec.output))
         if not self.ledger.has_output():
             raise BadInput(f"the output of job {self.id} in {output} has been removed or replaced")
-        return [output / name for name in publish.part_names(spec.stages[-2].tasks, spec.settings)]
+        commits = self.ledger.commits(phase, len(spec.stages) - 2).values()
+        return [output / name for name in publish.parts_by_name(commits, spec.settings)]
 
     def text(self) -> Iterator[bytes]:
         """The output, decompressed, in pieces. Parquet is shown as JSON Lines."""

@@ -102,7 +102,7 @@ def by_size(files: Sequence[Piece], size: int, settings: Settings) -> list[MapIn
                 room -= load
         yield MapInput(pieces)
 
-    return _bounded(tasks(), "--split-size")
+    return bounded(tasks(), "--split-size")
 
 
 def _cut(piece: Piece, size: int, settings: Settings) -> Iterator[tuple[Piece, int]]:
@@ -180,17 +180,17 @@ def by_lines(files: Sequence[Piece], lines: int, settings: Settings) -> list[Map
                 edges = [0, *range(lines + header, count, lines)[: MAX_TASKS + 1], count]
                 yield from (MapInput([replace(piece, lines=span)]) for span in pairwise(edges))
 
-    return _bounded(tasks(), "--lines-per-task")
+    return bounded(tasks(), "--lines-per-task")
 
 
 def of_items(items: Sequence[Any], each: int | None) -> list[MapInput]:
     each = each or math.ceil(len(items) / LIST_TASKS) or 1
     starts = range(0, len(items) or 1, each)
     tasks = (MapInput(items=values.encode(items[start : start + each]), first_item=start) for start in starts)
-    return _bounded(tasks, "lines_per_task")
+    return bounded(tasks, "lines_per_task")
 
 
-def _bounded(tasks: Iterator[MapInput], option: str) -> list[MapInput]:
+def bounded(tasks: Iterator[MapInput], option: str) -> list[MapInput]:
     result = list(islice(tasks, MAX_TASKS + 1))
     if len(result) > MAX_TASKS:
         raise BadInput(f"that makes more than {MAX_TASKS:,} tasks; raise {option}")

@@ -98,10 +98,13 @@ class LinesOutput(EncodingSink):
 
     def add_columns(self, key: pa.Array, value: pa.Array) -> None:
         if self._is_text and len(key) and (text := _plain_text(key, value)) is not None:
-            self._context.commit.records_out += len(key)
-            self._put(text)
+            self.add_text(text, len(key))
         else:
             super().add_columns(key, value)
+
+    def add_text(self, text: Any, lines: int) -> None:
+        self._context.commit.records_out += lines
+        self._put(text)
 
     def _write(self, items: list[str]) -> None:
         self._put("".join(items).encode(errors="surrogateescape"))

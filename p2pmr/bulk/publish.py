@@ -11,12 +11,16 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from p2pmr.bulk.records import Settings
+from p2pmr.bulk.records import Commit, Settings
 from p2pmr.errors import BadInput
 
 SUCCESS = "_SUCCESS"
 _STAGING = ".p2pmr-"
 _SUFFIXES = {None: "", "gzip": ".gz", "bzip2": ".bz2", "zstd": ".zst"}
+
+
+class OutputExists(BadInput):
+    """Something is in the way of the output."""
 
 
 def check(output: Path, overwrite: bool, needed: Iterable[tuple[str, str]]) -> None:
@@ -29,7 +33,7 @@ def check(output: Path, overwrite: bool, needed: Iterable[tuple[str, str]]) -> N
         with suppress(FileNotFoundError, NotADirectoryError):
             output.stat()  # `exists` would hide a loop of links
         if output.exists() and not output.is_dir():
-            raise BadInput(f"the output {output} exists and is not a folder")
+            raise OutputExists(f"the output {output} exists and is not a folder")
         if not overwrite and _entries(output):
             raise _exists(output)
         nearest = next(path for path in (output, *output.parents) if path.exists())
@@ -39,9 +43,9 @@ def check(output: Path, overwrite: bool, needed: Iterable[tuple[str, str]]) -> N
         raise BadInput(f"cannot write the output {output}: {nearest} is not a folder that you may write to")
 
 
-def part_names(count: int, settings: Settings) -> list[str]:
+def parts_by_name(commits: Iterable[Commit], settings: Settings) -> dict[str, Commit]:
     suffix = "" if settings.format == "parquet" else _SUFFIXES[settings.compress]
-    return [f"part-{number:05}{suffix}" for number in range(count)]
+    return {f"part-{number:05}{suffix}": commit for number, commit in enumerate(commits) if commit.part}
 
 
 def links_in(output: Path) -> list[str]:
@@ -125,7 +129,7 @@ def _entries(output: Path) -> list[str]:
 
 
 def _exists(output: Path) -> BadInput:
-    return BadInput(f"the output {output} exists; give --overwrite to replace it")
+    return OutputExists(f"the output {output} exists; give --overwrite to replace it")
 
 
 def _sync(path: Path) -> None:

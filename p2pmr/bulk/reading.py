@@ -59,7 +59,7 @@ def batches(context: Context) -> Iterator[Batch]:
     if task.items is not None or kind in ("files", "bytes"):
         yield from map(as_batch, chunks(context))
     elif kind in ("lines", "blocks"):
-        runs = ((Split(p.file, p.start, p.end), text) for p in task.pieces for text in _texts(context, p))
+        runs = ((Split(p.file, p.start, p.end), text) for p in task.pieces for text in texts_of(context, p))
         for block in in_blocks(runs):
             files, counts = [split.file for split, _ in block.parts], block.line_counts()
             data: Any = block
@@ -80,7 +80,7 @@ def as_batch(chunk: Chunk) -> Batch:
     return Batch(chunk.source, data, len(data))
 
 
-def _texts(context: Context, piece: Piece) -> Iterator[bytes]:
+def texts_of(context: Context, piece: Piece) -> Iterator[bytes]:
     inputs.check_same(piece)
     texts = read_split(inputs.disk(), Split(piece.file, piece.start, piece.end), context.settings.encoding)
     if piece.lines is None:
@@ -115,7 +115,7 @@ def _among(name: Callable[[int], str], lines: Sequence[int]) -> Callable[[int], 
 
 def _lines(context: Context, piece: Piece) -> Iterator[Chunk]:
     name, first = _line_namer(piece), 0
-    for text in _texts(context, piece):
+    for text in texts_of(context, piece):
         lines = text.decode(errors="surrogateescape").split("\n")
         lines.pop()
         yield Chunk(piece.file.name, None, lines, _among(name, range(first, first + len(lines))))
@@ -137,7 +137,7 @@ def _whole_file(context: Context, piece: Piece) -> Iterator[Chunk]:
         inputs.check_same(piece)
     else:
         data = bytearray()
-        for text in _texts(context, piece):
+        for text in texts_of(context, piece):
             data += text
             if len(data) > limit:
                 raise too_large
@@ -147,7 +147,7 @@ def _whole_file(context: Context, piece: Piece) -> Iterator[Chunk]:
 
 def _jsonl(context: Context, piece: Piece) -> Iterator[Chunk]:
     name, first = _line_namer(piece), 0
-    for text in _texts(context, piece):
+    for text in texts_of(context, piece):
         records, lines = _parse_json(context, text, first, name)
         yield Chunk(piece.file.name, None, records, _among(name, lines))
         first += text.count(b"\n")
@@ -174,7 +174,7 @@ def _parse_json(
 
 def _jsonl_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
     name, first = _line_namer(piece), 0
-    for text in _texts(context, piece):
+    for text in texts_of(context, piece):
         records = []
         for record, line in zip(*_parse_json(context, text, first, name), strict=True):
             if type(record) is dict:
@@ -198,12 +198,12 @@ def _csv_parser(context: Context, piece: Piece) -> delimited.Parser:
 
 def _csv(context: Context, piece: Piece) -> Iterator[Chunk]:
     parser = _csv_parser(context, piece)
-    for records, lines in parser.records(_texts(context, piece)):
+    for records, lines in parser.records(texts_of(context, piece)):
         yield Chunk(piece.file.name, None, records, _among(parser.name, lines))
 
 
 def _csv_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
-    return _csv_parser(context, piece).batches(_texts(context, piece), piece.one_line_records)
+    return _csv_parser(context, piece).batches(texts_of(context, piece), piece.one_line_records)
 
 
 def _parquet_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:

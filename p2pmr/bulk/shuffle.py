@@ -23,7 +23,10 @@ ROUND_BYTES = 8 << 20
 
 
 def write(
-    context: Context, rows: pa.Table, groups: pa.Array | None = None, named: Sequence[int] = ()
+    context: Context,
+    rows: pa.Table,
+    groups: pa.Array | None = None,
+    named: Sequence[int] | sorting.Integers = (),
 ) -> None:
     """Store `rows` as one segment. `named` may give each row's partition, or -1 to leave it to the hash."""
     if not len(rows):
@@ -36,16 +39,15 @@ def write(
     order = sorting.order(keys)
     partitions, samples = None, []
     if stage.ranged:
-        if named:
+        if len(named):
             raise BadInput("--sorted chooses the partitions itself, so a mapper cannot name one")
         count = min(len(order), max(MIN_SAMPLES, 4 * stage.partitions))
         sampled = sorting.take(groups, order[np.arange(count) * len(order) // count])
         samples = [key[:KEY_PREFIX_BYTES] for key in sampled.to_pylist()]
     elif stage.partitions > 1:
-        partitions = sorting.partitions(groups, stage.partitions)
-        if named:
-            chosen = np.array(named)
-            partitions = np.where(chosen < 0, partitions, chosen)
+        partitions = np.asarray(named) if len(named) else np.full(len(rows), -1)
+        if partitions.min() < 0:
+            partitions = np.where(partitions < 0, sorting.partitions(groups, stage.partitions), partitions)
         order = order[np.argsort(partitions[order].astype(np.uint16), kind="stable")]
         partitions = partitions[order]
     writer = SegmentWriter(context.upload(), rows.schema)

@@ -6,12 +6,13 @@ import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from msgspec.structs import replace
 
 from p2pmr import home, loading, values
 from p2pmr.bulk import code, inputs, plan, publish
+from p2pmr.bulk.adapter import Adapter
 from p2pmr.bulk.background import file_checksum
 from p2pmr.bulk.ledger import INDEX, Ledger, output_key
 from p2pmr.bulk.options import Options, size
@@ -197,6 +198,9 @@ def _tasks(request: Request, settings: Settings) -> tuple[list[MapInput], int]:
         raise BadInput("a job needs at least one input")
     files = inputs.listed(patterns, settings)
     weight = inputs.total_weight(files)
+    if issubclass(request.job, Adapter):
+        adapter = code.instance(request.job, values.decode(settings.args), {})
+        return cast(Adapter, adapter).map_inputs(files, settings), weight
     if options.lines_per_task:
         return inputs.by_lines(files, options.lines_per_task, settings), weight
     split = (

@@ -127,8 +127,8 @@ def run(workers: int | None, as_json: bool, **definition: Any) -> NoReturn:
         local.warm()
         handle = _start(attended=True, **definition)
         handle.releases_output = False
-        _follow(handle, as_json, lambda watch: handle.finish_with(local, watch))
-    _exit_as_done(handle)
+        follow(handle, as_json, lambda watch: handle.finish_with(local, watch))
+    exit_as_done(handle)
 
 
 @job.command()
@@ -178,7 +178,7 @@ def status(id: str, store: str | None, as_json: bool, in_full: bool) -> None:
 def wait(id: str, store: str | None, as_json: bool, timeout: float | None) -> int:
     """Wait for a job to end. This starts no worker."""
     handle = _handle(id, store)
-    return _follow(handle, as_json, lambda watch: handle.wait(timeout, watch=watch))
+    return follow(handle, as_json, lambda watch: handle.wait(timeout, watch=watch))
 
 
 @job.command()
@@ -189,7 +189,7 @@ def wait(id: str, store: str | None, as_json: bool, timeout: float | None) -> in
 def resume(id: str, store: str | None, workers: int | None, as_json: bool) -> int:
     """Finish a job here, with the code that it was submitted with."""
     handle = _handle(id, store)
-    return _follow(handle, as_json, lambda watch: handle.resume(workers, watch=watch))
+    return follow(handle, as_json, lambda watch: handle.resume(workers, watch=watch))
 
 
 @job.command()
@@ -290,7 +290,7 @@ def _start(
     return handle
 
 
-def _follow(handle: "JobHandle", as_json: bool, until_over: Callable[["Watch"], object]) -> int:
+def follow(handle: "JobHandle", as_json: bool, until_over: Callable[["Watch"], object]) -> int:
     from p2pmr.cli import job_output
 
     problem = None
@@ -311,7 +311,7 @@ def _follow(handle: "JobHandle", as_json: bool, until_over: Callable[["Watch"], 
     return 0
 
 
-def _exit_as_done(handle: "JobHandle") -> NoReturn:
+def exit_as_done(handle: "JobHandle") -> NoReturn:
     """Once the output is released the same command is refused, so the exit must follow at once."""
     atexit._run_exitfuncs()
     sys.stdout.flush()

@@ -55,13 +55,31 @@ def read_split(fs: "AbstractFileSystem", split: Split, codec: str = "utf-8") -> 
                 chunks = _without_mark(chunks, file)
             if codec != "utf-8":
                 chunks = _without_mark(_as_utf8(chunks, codec), file)
-            yield from _whole_lines(_with_line_feeds(chunks), file)
+            yield from whole_lines(chunks, MAX_LINE_BYTES, _too_long(file))
             check_unchanged(file, stream)
     except OSError as error:
         raise unreadable(file.name, error) from None
     except UnicodeError as error:
         reason = getattr(error, "reason", error)
         raise BadInput(f"{file.name} is not {codec} text ({reason}): check --encoding") from None
+
+
+def line_offsets(fs: "AbstractFileSystem", split: Split) -> Iterator[int]:
+    """The byte at which each line of `read_split` begins, after decompression. One more may follow."""
+    file = split.file
+    with fs.open(os.fsdecode(file.real), "rb") as stream:
+        position, after_return = _next_line_start(stream, file, split.start), False
+        chunks = _read_range(stream, file, position, file.size)
+        if file.compression:
+            chunks = compression.decompress(file.compression, chunks, CHUNK_BYTES)
+        yield position
+        for chunk in filter(None, chunks):
+            if after_return and not chunk.startswith(b"\n"):
+                yield position
+            after_return = chunk.endswith(b"\r")
+            ends = (match.end() for match in _LINE_END.finditer(chunk))
+            yield from (position + end for end in ends if not (after_return and end == len(chunk)))
+            position += len(chunk)
 
 
 def _next_line_start(stream: BinaryIO, file: File, offset: int) -> int:
@@ -121,14 +139,15 @@ def _with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:
         yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
-def _whole_lines(chunks: Iterable[bytes], file: File) -> Iterator[bytes]:
+def whole_lines(chunks: Iterable[bytes], longest: int, too_long: Exception) -> Iterator[bytes]:
+    """Runs of lines, each ended by one line feed whatever ended it before."""
     begun: list[bytes] = []
     length = 0
-    for chunk in chunks:
+    for chunk in _with_line_feeds(chunks):
         first_end = chunk.find(b"\n")
         length += len(chunk) if first_end < 0 else first_end
-        if length > MAX_LINE_BYTES:
-            raise _too_long(file)
+        if length > longest:
+            raise too_long
         if first_end < 0:
             begun.append(chunk)
             continue

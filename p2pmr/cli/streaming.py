@@ -1,0 +1,77 @@
+"""`p2pmr streaming`."""
+
+import click
+
+from p2pmr.cli.job import follow
+from p2pmr.errors import Error, JobFailed
+
+_OUTPUT_EXISTS, _CANNOT_LAUNCH = 4, 5
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@click.argument("words", metavar="-input PATH -output FOLDER -mapper COMMAND ...", nargs=-1, type=str)
+def streaming(words: tuple[str, ...]) -> int:
+    """Run a Hadoop Streaming command line, in place of `hadoop jar hadoop-streaming.jar`.
+
+    \b
+      -input PATH...        Files, folders or globs. May repeat.
+      -output FOLDER        Must not exist.
+      -mapper COMMAND       Runs with no shell, as do the next two.
+      -combiner COMMAND
+      -reducer COMMAND      Or NONE, or aggregate.
+      -numReduceTasks N     [default: 1]
+      -partitioner CLASS    HashPartitioner or KeyFieldBasedPartitioner.
+      -inputformat CLASS    TextInputFormat, KeyValueTextInputFormat or NLineInputFormat.
+      -files LIST           PATH[#NAME],... for the working directory.
+      -archives LIST        The same, unpacked.
+      -cmdenv NAME=VALUE    For the scripts' environment. May repeat.
+      -D NAME=VALUE         A Hadoop property, by its old or new name. May repeat.
+      -lazyOutput           Leave out empty parts.
+      -background           Print the job's id and return while it runs.
+      --workers, --memory, --store, --encoding, --overwrite: as for `p2pmr job run`.
+
+    Exit status: 1 failed job or bad usage; 3 bad configuration; 4 the output exists; 5 other launch errors.
+    """
+    from p2pmr.bulk.publish import OutputExists
+    from p2pmr.streaming.flags import Usage
+    from p2pmr.streaming.properties import BadConfiguration
+
+    if words and words[0] in ("-h", "-help", "-info"):
+        click.echo(click.get_current_context().get_help())
+        return 0
+    try:
+        return _run(words)
+    except Error as error:
+        if not isinstance(error, Usage | BadConfiguration | JobFailed):
+            error.exit_status = _OUTPUT_EXISTS if isinstance(error, OutputExists) else _CANNOT_LAUNCH
+        raise
+
+
+def _run(words: tuple[str, ...]) -> int:
+    from p2pmr.bulk import detached
+    from p2pmr.bulk.local import LocalWorkers
+    from p2pmr.bulk.stores import open_stores
+    from p2pmr.streaming import flags, job, shipping, translation
+    from p2pmr.values import printable
+
+    given = flags.parse(words)
+    count, in_background = given.one("workers"), bool(given.one("background"))
+    if count and not count.isdecimal():
+        raise flags.Usage(f"--workers must be a whole number, not {count!r}")
+    workers = int(count) if count else None
+    with LocalWorkers(workers) as local:
+        if not in_background:
+            local.warm()
+        translated = translation.translate(given, shipping.Cargo())
+        if translated.ignored:
+            click.echo(
+                printable(f"ignored, as they only tune Hadoop: {', '.join(translated.ignored)}"), err=True
+            )
+        handle, note = job.start(translated, open_stores(given.one("store")), attended=not in_background)
+        if note:
+            click.echo(note, err=True)
+        if not in_background:
+            return follow(handle, False, lambda watch: handle.finish_with(local, watch))
+    detached.start(handle, workers)
+    click.echo(handle.id)
+    return 0

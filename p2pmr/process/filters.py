@@ -1,0 +1,92 @@
+"""Running a program as a filter: bytes go in, bytes come out, and no pipe can hold up another."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import select
+import subprocess
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from functools import partial
+
+_PIPE_BYTES = 1 << 20
+_TRICKLE_BYTES = 48 << 10
+_PAUSE_SECONDS = 0.002
+
+
+class Filter:
+    """The program stays in this process's group, so whatever ends a `Child` ends it and its own children."""
+
+    def __init__(self, command: Sequence[str], env: Mapping[str, str], cwd: str) -> None:
+        pipe = subprocess.PIPE
+        start = partial(subprocess.Popen, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=cwd)
+        try:
+            self._process = process = start(command)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            self._process = process = start(["/bin/sh", *command])  # as execvp does without a #! line
+        assert process.stdin and process.stdout and process.stderr
+        self._pipes = process.stdin, process.stdout, process.stderr
+        for end in self._pipes:
+            os.set_blocking(end.fileno(), False)
+        self._pause = 0.0
+        with contextlib.suppress(PermissionError):  # a user has only so much room for pipes
+            for end in self._pipes[:2]:
+                fcntl.fcntl(end, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            self._pause = _PAUSE_SECONDS
+
+    @property
+    def status(self) -> int:
+        """Once `run` is through: the exit status, or minus the signal."""
+        return self._process.wait()
+
+    def run(
+        self, chunks: Iterator[bytes], on_stderr: Callable[[bytes], None]
+    ) -> Generator[bytes, None, None]:
+        """Its stdout, until that is closed and the program has exited. It need not read all of `chunks`."""
+        stdin, stdout, stderr = (end.fileno() for end in self._pipes)
+        exited = os.pidfd_open(self._process.pid)
+        events, awaited, unsent = select.poll(), {stdout, exited}, memoryview(b"")
+        events.register(stdin, select.POLLOUT)
+        for source in (stdout, stderr, exited):
+            events.register(source, select.POLLIN)
+        try:
+            while awaited:
+                moved = 0
+                for ready, _ in events.poll():
+                    if ready == stdin:
+                        unsent = unsent or memoryview(next(filter(len, chunks), b""))
+                        count = _write(stdin, unsent)
+                        unsent = unsent[count:]
+                    elif count := len(data := b"" if ready == exited else os.read(ready, _PIPE_BYTES)):
+                        if ready == stdout:
+                            yield data
+                        else:
+                            on_stderr(data)
+                    moved += count
+                    if not count:
+                        events.unregister(ready)
+                        awaited.discard(ready)
+                        if ready == stdin:
+                            self._pipes[0].close()
+                # Waking for each small write of a script would cost about as much as the script.
+                if 0 < moved < _TRICKLE_BYTES:
+                    time.sleep(self._pause)
+            with contextlib.suppress(BlockingIOError):
+                on_stderr(os.read(stderr, _PIPE_BYTES))
+        finally:
+            os.close(exited)
+            self._process.kill()
+            self._process.wait()
+            for end in self._pipes:
+                end.close()
+
+
+def _write(pipe: int, data: memoryview) -> int:
+    """Zero if there is nothing left to write, or nobody to read it."""
+    try:
+        return os.write(pipe, data)
+    except BrokenPipeError:
+        return 0

@@ -1,0 +1,1 @@
+"""Hadoop Streaming on the job engine: its command line, and an adapter that runs scripts as tasks."""

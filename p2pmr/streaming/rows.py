@@ -1,0 +1,83 @@
+"""Records as rows of the shuffle. Equal lines travel as one row with a count, which suits counting jobs."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from p2pmr.bulk import sorting
+from p2pmr.bulk.segments import SORT
+from p2pmr.bulk.sorting import Integers
+from p2pmr.files.arrow import split_lines
+from p2pmr.streaming import fields
+from p2pmr.streaming.recipe import Cut, Recipe
+
+_SAMPLE_LINES = 4096
+_TEXT_BYTES = 1 << 20
+
+
+class Records(NamedTuple):
+    keys: pa.Array
+    values: pa.Array
+    counts: Integers
+
+    @property
+    def total(self) -> int:
+        return int(self.counts.sum())
+
+
+def once_each(keys: pa.Array, values: pa.Array) -> Records:
+    return Records(keys, values, np.ones(len(keys), np.int64))
+
+
+def lines_of(text: bytes) -> pa.Array:
+    return split_lines(text).cast(pa.large_binary())
+
+
+def parsed(text: bytes, rule: Cut, *, in_order: bool) -> Records:
+    lines = split_lines(text)
+    sample = lines[:_SAMPLE_LINES]
+    if in_order or len(sample.unique()) > 0.8 * len(sample):
+        return once_each(*fields.cut(lines.cast(pa.large_binary()), rule))
+    distinct, counts = lines.value_counts().flatten()
+    return Records(*fields.cut(distinct.cast(pa.large_binary()), rule), np.from_dlpack(counts))
+
+
+def partitions(keys: pa.Array, recipe: Recipe, count: int) -> Integers:
+    if count == 1:
+        return np.zeros(len(keys), np.int64)
+    if recipe.partitioner == "hash":
+        return fields.hash_partitions(keys, count)
+    return fields.field_partitions(keys, recipe.partition_by, recipe.field_separator, count)
+
+
+def to_table(records: Records, recipe: Recipe) -> pa.Table:
+    keys, values, counts = records
+    order = [fields.sort_bytes(keys, recipe.sort_by, recipe.field_separator)] if recipe.sort_by else []
+    if recipe.aggregate:
+        # With equal values, and a histogram's equal items, side by side, no aggregate has to remember them.
+        items = pc.replace_substring_regex(values, r"\t[^\t]*$", "")
+        order += [fields.terminated(keys), fields.terminated(items), values]
+    columns = {SORT: sorting.joined(*order), "key": keys} if order else {SORT: keys}
+    return pa.table({**columns, "value": values, "count": sorting.integers(counts)})
+
+
+def from_table(table: pa.Table) -> Records:
+    keys = table["key" if "key" in table.column_names else SORT]
+    counts = np.from_dlpack(sorting.whole(table["count"]))
+    return Records(sorting.whole(keys), sorting.whole(table["value"]), counts)
+
+
+def as_text(batches: Iterable[Records], separator: bytes) -> Iterator[bytes]:
+    """Lines of key, separator and value, in pieces of bounded size."""
+    for keys, values, counts in batches:
+        lines = sorting.joined(keys, separator, values, b"\n")
+        sizes = np.append(0, np.cumsum(np.diff(sorting.parts(lines)[0]) * counts))
+        for start, end in pairwise(sorting.cuts(sizes, _TEXT_BYTES)):
+            some = lines[start:end]
+            if counts[start:end].max() > 1:
+                some = pc.binary_repeat(some, sorting.integers(counts[start:end]))
+            yield sorting.parts(some)[1].tobytes()

@@ -1,0 +1,148 @@
+"""Running a task's scripts: their working directory and environment, and what they say on stderr."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from p2pmr.bulk.context import Context
+from p2pmr.errors import BadInput
+from p2pmr.files.text import whole_lines
+from p2pmr.process.filters import Filter
+from p2pmr.streaming import properties, shipping
+from p2pmr.streaming.recipe import Recipe
+
+MAX_COUNTERS = 1000
+_MAX_REPORT_BYTES = 4096
+_COUNTER = re.compile(rb"counter:([^,]*),([^,]*),\s*([+-]?\d{1,18})")
+
+
+class Scripts:
+    def __init__(self, context: Context, recipe: Recipe, side_files: Mapping[str, str]) -> None:
+        self._context, self._recipe = context, recipe
+        own = context.scratch / context.assignment.attempt
+        context.cleanup.callback(shutil.rmtree, own, ignore_errors=True)
+        self._folder, self._output_dir = own / "work", own / "output"
+        self._output_dir.mkdir(parents=True)
+        shipping.link(recipe.shipped, side_files, context.scratch / "shipped", self._folder)
+        exported = properties.exported({**recipe.properties, **self._task_properties()})
+        self._env = {**os.environ, "PWD": str(self._folder), **exported, **recipe.environment}
+
+    def run(self, role: str, command: Sequence[str], chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """What the command prints, in runs of whole lines. Raises at the end if it failed."""
+        context, title = self._context, f"the {role} `{shlex.join(command)}`"
+        script, reporter = self._start(title, command), _Reporter(context, self._recipe.reporter_prefix)
+        output = context.cleanup.enter_context(closing(script.run(self._ticking(chunks), reporter.feed)))
+        longest = context.memory // 32
+        too_long = BadInput(f"{title} printed a line of over {longest:,} bytes, which is 1/32 of --memory")
+        yield from whole_lines(_in_blocks(self._ticking(output), context.memory // 128), longest, too_long)
+        reporter.finish()
+        if script.status < 0:  # its output is cut short, whatever the job says of exit statuses
+            raise BadInput(f"{title} was killed by signal {-script.status}")
+        if script.status and self._recipe.exit_status_counts:
+            raise BadInput(f"{title} exited with status {script.status}")
+        if left := os.listdir(self._output_dir):
+            raise BadInput(f"{title} left {left[0]} in mapreduce_task_output_dir, which is not published")
+
+    def _ticking(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._context.tick()
+            yield chunk
+
+    def _start(self, title: str, command: Sequence[str]) -> Filter:
+        here = self._folder / command[0]
+        program = str(here) if here.is_file() else shutil.which(command[0], path=self._env.get("PATH"))
+        if not program:
+            raise BadInput(f"cannot run {title}: {command[0]} is neither among -files nor on the PATH")
+        try:
+            return Filter([program, *command[1:]], self._env, str(self._folder))
+        except FileNotFoundError:
+            with Path(program).open("rb") as file:
+                first = file.readline(200)
+            cause = "has a Windows line end" if first.endswith(b"\r\n") else "names no installed program"
+            raise BadInput(f"cannot run {title}: its first line, {first!r}, {cause}") from None
+        except OSError as error:
+            raise BadInput(f"cannot run {title}: {error.strerror}") from None
+
+    def _task_properties(self) -> dict[str, str]:
+        context = self._context
+        spec, assignment, is_map = context.spec, context.assignment, context.stage.kind == "map"
+        day, time, unique = spec.id.split("-")
+        job = f"{day}{time}_{int(unique, 16):04}"
+        task = f"{job}_{'m' if is_map else 'r'}_{assignment.task:06}"
+        found: dict[str, object] = {
+            "mapreduce.job.id": f"job_{job}",
+            "mapreduce.job.maps": spec.stages[0].tasks,
+            "mapreduce.job.reduces": spec.stages[0].partitions,
+            "mapreduce.task.id": f"task_{task}",
+            "mapreduce.task.attempt.id": f"attempt_{task}_{int(assignment.attempt[:7], 16)}",
+            "mapreduce.task.partition": assignment.task,
+            "mapreduce.task.ismap": str(is_map).lower(),
+            "mapreduce.task.output.dir": self._output_dir,
+            "mapreduce.output.fileoutputformat.outputdir": f"file:{os.fsdecode(spec.output)}",
+        }
+        for piece in assignment.input.pieces if assignment.input else ():
+            # Hadoop's splits own the line that starts at their end, so their edges are a byte earlier.
+            start, size = max(0, piece.start - 1), piece.file.size or 0
+            end = size if piece.end is None or piece.end == size else piece.end - 1
+            found["mapreduce.map.input.file"] = f"file:{os.path.abspath(piece.file.name)}"
+            found["mapreduce.map.input.start"], found["mapreduce.map.input.length"] = start, end - start
+        return {name: str(value) for name, value in found.items()}
+
+
+def _in_blocks(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
+    block = bytearray()
+    for chunk in chunks:
+        block += chunk
+        while len(block) >= size:
+            yield bytes(memoryview(block)[:size])
+            del block[:size]
+    yield bytes(block)
+
+
+class _Reporter:
+    """Takes counters and status out of a script's stderr, and passes the rest to the attempt's log."""
+
+    def __init__(self, context: Context, prefix: bytes) -> None:
+        self._context, self._prefix = context, prefix
+        self._begun = b""
+        self._status = ""
+
+    def feed(self, data: bytes) -> None:
+        self._context.tick()
+        text = self._begun + data
+        end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+        if len(text) - end > _MAX_REPORT_BYTES:
+            end = len(text)
+        text, self._begun = text[:end], text[end:]
+        if self._prefix in text:
+            text = b"".join(map(self._left_of, text.splitlines(keepends=True)))
+        sys.stderr.buffer.write(text)
+        sys.stderr.buffer.flush()
+
+    def finish(self) -> None:
+        if self._begun:
+            self.feed(b"\n")
+        if self._status:
+            print(f"last status: {self._status}", file=sys.stderr)
+
+    def _left_of(self, line: bytes) -> bytes:
+        if not line.startswith(self._prefix):
+            return line
+        report = line[len(self._prefix) :].strip()
+        if report.startswith(b"status:"):
+            status = report[len(b"status:") : _MAX_REPORT_BYTES].strip()
+            self._context.activity = self._status = status.decode(errors="replace")
+            return b""
+        if len(report) > _MAX_REPORT_BYTES or not (match := _COUNTER.fullmatch(report)):
+            return b"warning: neither a counter nor a status: " + line
+        counters = self._context.workspace.counters
+        name = match[1].decode(errors="replace"), match[2].decode(errors="replace")
+        counters[name] = counters.get(name, 0) + int(match[3])
+        if len(counters) > MAX_COUNTERS:
+            raise BadInput(f"a task may have at most {MAX_COUNTERS:,} counters")
+        return b""
