@@ -26,6 +26,13 @@ def count_pyspark_rdd(source, target):
     counts.map(lambda pair: f"{pair[0]}\t{pair[1]}").saveAsTextFile(target)
 
 
+def pipe_pyspark(source, target, mapper, reducer):
+    lines = _spark().sparkContext.textFile(source).pipe(mapper, dict(os.environ), checkCode=True)
+    pairs = lines.map(lambda line: tuple(line.split("\t", 1)))
+    in_order = pairs.repartitionAndSortWithinPartitions(os.cpu_count()).map("\t".join)
+    in_order.pipe(reducer, dict(os.environ), checkCode=True).saveAsTextFile(target)
+
+
 def count_spark_sql(source, target):
     from pyspark.sql import functions as f
 

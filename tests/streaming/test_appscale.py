@@ -1,0 +1,94 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from support import ROOT, is_running, need, wait_until
+
+from p2pmr import BadInput, JobFailed, UnknownJob, appscale
+from p2pmr.appscale import getAllIPs, getMRLogs, getMROutput, putMRInput, runMRJob, writeTempFile
+
+
+def script(name, text):
+    Path(name).write_text(text)
+    return str(Path(name).resolve())
+
+
+@pytest.fixture(autouse=True)
+def three_nodes(monkeypatch):
+    monkeypatch.setattr(appscale, "cores", lambda: 3)
+    before = set(psutil.Process().children())
+    yield
+    wait_until(lambda: set(psutil.Process().children()) <= before)
+
+
+def test_the_example():
+    need("ruby")
+    done = subprocess.run([sys.executable, ROOT / "tasks/appscale/main.py", "3001"], capture_output=True)
+    results = dict(line.split(b"\t") for line in done.stdout.splitlines())
+    assert results[b"count"] == b"3001"
+    assert 1300 < float(results[b"sum"]) < 1700
+    assert done.stderr.count(b"drew the numbers") == len(os.sched_getaffinity(0))
+
+
+def test_a_job_outlives_its_starter_and_its_workers(monkeypatch):
+    monkeypatch.setattr(appscale, "_UNATTENDED_SECONDS", 0.1)
+    script("map.sh", 'echo $PPID > "$here/pid"; until test -e "$here/go"; do sleep 0.02; done; cat')
+    script("reduce.py", "import sys\nprint(sys.stdin.read().upper(), end='')")
+    putMRInput("é\t1\n", "/data/in,[1]")
+    config = {"here": os.getcwd()}
+    start = f"from p2pmr.appscale import *; runMRJob('map.sh', 'reduce.py', 'data/in,[1]', 'out', {config})"
+    subprocess.run([sys.executable, "-c", start], check=True, capture_output=True)
+    assert ": running" in getMRLogs("out")
+    child = int(wait_until(lambda: Path("pid").exists() and Path("pid").read_text()))
+    psutil.Process(child).parent().send_signal(signal.SIGKILL)
+    wait_until(lambda: not is_running(child))
+    Path("go").touch()
+    assert getMROutput("out") == "É\t1\n"
+
+
+def test_each_chosen_node_has_a_task_and_an_output_can_be_an_input():
+    need("awk")
+    count = script(
+        "count.awk", 'END { print "lines\\t" NR; print "reporter:counter:g,maps,1" > "/dev/stderr" }'
+    )
+    putMRInput("a long first line, so that bytes would not divide evenly\nb\nc\nd\n", "in")
+    excluded = writeTempFile(".txt", getAllIPs()[0] + "\n")
+    runMRJob(count, "NONE", "in", "out", {"mapred.hosts.exclude": excluded, "my.flag": True})
+    os.remove(excluded)
+    assert getMROutput("out") == "lines\t2\nlines\t2\n"
+    for expected in ("nodes: 127.0.0.2, 127.0.0.3\n", "-D my.flag=true", "g: maps = 2"):
+        assert expected in getMRLogs("out")
+
+    failing = script("fail.sh", "cat >&2; exit 9")
+    runMRJob(
+        failing,
+        count,
+        "out",
+        "next",
+        {"mapred.map.max.attempts": 1, "mapred.hosts": script("one", "127.0.0.1")},
+    )
+    with pytest.raises(JobFailed, match="status 9"):
+        getMROutput("next")
+    assert "lines\t2" in getMRLogs("next")
+
+
+def test_mistakes_are_named():
+    mapper = script("map.sh", "cat")
+    putMRInput("a\n", "in")
+    for call in (getMROutput, getMRLogs):
+        with pytest.raises(UnknownJob, match="no job was started"):
+            call("out")
+    for arguments, cause in [
+        ((mapper, mapper, "absent", "out"), "putMRInput"),
+        ((mapper, "absent.rb", "in", "out"), "absent.rb is not a file"),
+        ((mapper, mapper, "in", "../out"), "not a location"),
+        ((mapper, mapper, "in", "in"), "holds the input"),
+        ((mapper, mapper, "in", "out", {"mapred.hosts": script("odd", "elsewhere")}), "not among"),
+        ((mapper, mapper, "in", "out", {"dfs.hosts.exclude": script("all", "\n".join(getAllIPs()))}), "none"),
+    ]:
+        with pytest.raises(BadInput, match=cause):
+            runMRJob(*arguments)
