@@ -37,7 +37,7 @@ if current is not None:
 FLOODS = {
     "10 million short, distinct lines": ("seq 10000000", 10_000_000),
     "100 million empty lines": ("perl -e 'print qq(\\n) x 1000 for 1..100000'", 100_000_000),
-    "100 lines of 5 MB": ("perl -e 'print $_, q(x) x 5000000, qq(\\n) for 1..100'", 100),
+    "100 lines of 4 MB, near the limit": ("perl -e 'print $_, q(x) x 4000000, qq(\\n) for 1..100'", 100),
     "1 GB to stderr, with no line end": ("sh -c 'head -c 1000000000 /dev/zero >&2; echo done'", 1),
 }
 

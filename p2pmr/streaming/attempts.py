@@ -120,7 +120,7 @@ class Attempt:
         if not context.stage.partitions:
             self._write(self._as_output(batches))
             return
-        share = context.memory // (10 if recipe.combiner else 5)
+        share = context.memory // (16 if recipe.combiner else 8)
         stored = _Buffer(share, lambda table, partitions: shuffle.write(context, table, named=partitions))
         first = _Buffer(share, lambda *full: self._combine(*full, stored)) if recipe.combiner else stored
         for records in batches:

@@ -37,9 +37,9 @@ class Scripts:
         context, title = self._context, f"the {role} `{shlex.join(command)}`"
         script, reporter = self._start(title, command), _Reporter(context, self._recipe.reporter_prefix)
         output = context.cleanup.enter_context(closing(script.run(self._ticking(chunks), reporter.feed)))
-        longest = context.memory // 32
-        too_long = BadInput(f"{title} printed a line of over {longest:,} bytes, which is 1/32 of --memory")
-        yield from whole_lines(_in_blocks(self._ticking(output), context.memory // 128), longest, too_long)
+        longest = context.memory // 64
+        too_long = BadInput(f"{title} printed a line of over {longest:,} bytes, which is 1/64 of --memory")
+        yield from whole_lines(_in_blocks(self._ticking(output), context.memory // 192), longest, too_long)
         reporter.finish()
         if script.status < 0:  # its output is cut short, whatever the job says of exit statuses
             raise BadInput(f"{title} was killed by signal {-script.status}")
