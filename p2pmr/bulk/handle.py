@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from p2pmr import values
-from p2pmr.bulk import keys, publish, status, submit
+from p2pmr.bulk import keys, status, submit
 from p2pmr.bulk.ledger import Ledger
 from p2pmr.bulk.local import LocalWorkers
 from p2pmr.bulk.stores import Location, Stores, open_stores
@@ -103,8 +103,7 @@ class JobHandle:
         output = Path(os.fsdecode(spec.output))
         if not self.ledger.has_output():
             raise BadInput(f"the output of job {self.id} in {output} has been removed or replaced")
-        commits = self.ledger.commits(phase, len(spec.stages) - 2).values()
-        return [output / name for name in publish.parts_by_name(commits, spec.settings)]
+        return [output / name for name in self.ledger.part_names(phase)]
 
     def text(self) -> Iterator[bytes]:
         """The output, decompressed, in pieces. Parquet is shown as JSON Lines."""

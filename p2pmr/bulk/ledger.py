@@ -201,14 +201,16 @@ class Ledger:
 
     def has_output(self) -> bool:
         """Whether the job is done, and its output folder still holds what it put there."""
-        phase, spec = self.phase(), self.spec
-        output = Path(os.fsdecode(spec.output))
-        names = [publish.SUCCESS, *publish.part_names(spec.stages[-2].tasks, spec.settings)]
+        phase, output = self.phase(), Path(os.fsdecode(self.spec.output))
         return (
             phase.state == "done"
-            and all((output / name).exists() for name in names)
+            and all((output / name).exists() for name in [publish.SUCCESS, *self.part_names(phase)])
             and publish.stamp(output) == self.commit_of(phase, phase.stage, 0).stamp
         )
+
+    def part_names(self, done: Phase) -> list[str]:
+        commits = self.commits(done, len(self.spec.stages) - 2).values()
+        return list(publish.parts_by_name(commits, self.spec.settings))
 
     def release_output(self) -> None:
         """After this, the same command is a new job."""

@@ -2,7 +2,7 @@
 
 import click
 
-from p2pmr.cli.job import follow
+from p2pmr.cli.job import exit_as_done, follow
 from p2pmr.errors import Error, JobFailed
 
 _OUTPUT_EXISTS, _CANNOT_LAUNCH = 4, 5
@@ -71,7 +71,10 @@ def _run(words: tuple[str, ...]) -> int:
         if note:
             click.echo(note, err=True)
         if not in_background:
-            return follow(handle, False, lambda watch: handle.finish_with(local, watch))
+            handle.releases_output = False
+            follow(handle, False, lambda watch: handle.finish_with(local, watch))
+    if not in_background:
+        exit_as_done(handle)
     detached.start(handle, workers)
     click.echo(handle.id)
     return 0

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -122,7 +123,7 @@ class Attempt:
             return
         share = context.memory // (16 if recipe.combiner else 8)
         stored = _Buffer(share, lambda table, partitions: shuffle.write(context, table, named=partitions))
-        first = _Buffer(share, lambda *full: self._combine(*full, stored)) if recipe.combiner else stored
+        first = _Buffer(share, partial(self._combine, stored=stored)) if recipe.combiner else stored
         for records in batches:
             self._commit.records_out += records.total
             partitions = rows.partitions(records.keys, recipe, context.stage.partitions)

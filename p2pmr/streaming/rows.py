@@ -43,7 +43,7 @@ def parsed(text: bytes, rule: Cut, *, in_order: bool) -> Records:
     if in_order or len(sample.unique()) > 0.8 * len(sample):
         return once_each(*fields.cut(lines.cast(pa.large_binary()), rule))
     distinct, counts = lines.value_counts().flatten()
-    return Records(*fields.cut(distinct.cast(pa.large_binary()), rule), np.from_dlpack(counts))
+    return Records(*fields.cut(distinct.cast(pa.large_binary()), rule), np.from_dlpack(counts).view(np.int64))
 
 
 def partitions(keys: pa.Array, recipe: Recipe, count: int) -> Integers:
@@ -67,7 +67,7 @@ def to_table(records: Records, recipe: Recipe) -> pa.Table:
 
 def from_table(table: pa.Table) -> Records:
     keys = table["key" if "key" in table.column_names else SORT]
-    counts = np.from_dlpack(sorting.whole(table["count"]))
+    counts = np.from_dlpack(sorting.whole(table["count"])).view(np.int64)
     return Records(sorting.whole(keys), sorting.whole(table["value"]), counts)
 
 

@@ -91,7 +91,7 @@ def test_the_comparator_on_numbers():
 
 
 def test_the_comparator_on_what_is_partly_a_number():
-    """Where the numbers are equal, Hadoop goes by one more byte, and in no consistent order. Here they tie."""
+    """Where the numbers are equal, Hadoop goes by one more byte. Here they tie."""
     chance = random.Random(5)
     found = comparisons((each, some_keys(chance, NUMBERS)) for each in ["-n", "-nr", "-k2,2n"] * 50)
     check([each for each in found if each[0]], 10_000)

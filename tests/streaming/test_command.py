@@ -49,8 +49,9 @@ def test_a_word_count_in_four_languages_past_its_memory():
         'h = Hash.new(0); $<.each { |l| k, n = l.split; h[k] += n.to_i }; h.each { puts _1 * "\\t" }',
     )
     said = run(
-        "-files lib/reduce.py,lib/helper.py -file sum.rb -input in -mapper 'perl map.pl' -combiner ./combine.sh "
-        f"-reducer '{sys.executable} reduce.py' -numReduceTasks 2 --memory 1MiB -D mapreduce.task.io.sort.mb=9"
+        "-files lib/reduce.py,lib/helper.py -file sum.rb -input in -mapper 'perl map.pl' "
+        "-combiner ./combine.sh -D mapreduce.task.io.sort.mb=9 "
+        f"-reducer '{sys.executable} reduce.py' -numReduceTasks 2 --memory 1MiB"
     )
     found = [line.split("\t") for part in parts() for line in part.decode().splitlines()]
     assert sorted(found) == sorted([word, str(count)] for word, count in Counter(words).items())
@@ -69,7 +70,7 @@ def test_a_secondary_sort_in_which_ties_keep_their_text():
     write("in", "b.9.x.v1\na.2.y.v2\nb.10.y.v3\na.02.x.v4\na.11.z.v5\n")
     run(
         f"-input in -mapper cat -reducer cat -partitioner {HADOOP}.lib.KeyFieldBasedPartitioner -lazyOutput "
-        f"-D mapred.output.key.comparator.class={HADOOP}.lib.KeyFieldBasedComparator -D mapred.reduce.tasks=4 "
+        f"-D mapred.output.key.comparator.class={HADOOP}.lib.KeyFieldBasedComparator -numReduceTasks 4 "
         "-D stream.map.output.field.separator=. -D stream.num.map.output.key.fields=3 "
         "-D map.output.key.field.separator=. -D mapred.text.key.partitioner.options=-k1,1 "
         "-D mapred.text.key.comparator.options=-k2,2nr -D stream.reduce.input.field.separator=: "
@@ -102,8 +103,8 @@ def test_splits_files_archives_and_the_environment():
     write("empty", "")
     write("pack/word", "packed")
     shutil.make_archive("pack", "gztar", "pack")
-    names = "map_input_start mapreduce_map_input_length mapreduce_task_partition mapred_task_is_map my_own GREETING"
-    shown = " ".join(f"${name}" for name in names.split())
+    names = "map_input_start mapreduce_map_input_length mapreduce_task_partition mapred_task_is_map my_own"
+    shown = " ".join(f"${name}" for name in [*names.split(), "GREETING"])
     write("show", f"echo ${{map_input_file##*/}} {shown} $(cat here/word dir/word) $(cat)\n")
     run(
         "-input in,empty -mapper show -reducer NONE -archives pack.tar.gz#here -files pack#dir -D my.own=1 "
@@ -148,7 +149,8 @@ def test_with_no_input_only_the_mapper_is_heard():
     write("in", "")
     write("reduce", "echo reporter:counter:g,n,1 >&2; wc -l; exit 7")
     said = run(
-        "-input in -mapper 'echo a' -reducer ./reduce -numReduceTasks 2 -D stream.non.zero.exit.is.failure=false"
+        "-input in -mapper 'echo a' -reducer ./reduce -numReduceTasks 2 "
+        "-D stream.non.zero.exit.is.failure=false"
     )
     assert parts() == [b"1\t\n", b""]
     assert "g: n = 1\n" in said
