@@ -60,8 +60,8 @@ def write(
     context.activity = "mapping"
 
 
-def read(context: Context) -> Iterator[pa.Table]:
-    """This reducer's rows, in order."""
+def read(context: Context, share: int = 8) -> Iterator[pa.Table]:
+    """This reducer's rows, in order. The blocks that are merged at once fit in 1/`share` of the memory."""
     task, ranges = context.assignment.task, context.assignment.ranges
     low, high = [b"", *ranges, None][task : task + 2] if context.stage.ranged else (b"", None)
     runs = []
@@ -80,7 +80,7 @@ def read(context: Context) -> Iterator[pa.Table]:
     if not runs:
         return
     schema = common_schema([run.schema for run in runs])
-    while len(groups := _within_memory(runs, context.memory // 8)) > 1:
+    while len(groups := _within_memory(runs, context.memory // share)) > 1:
         runs = [_merged_run(context, group, schema, low or b"", high) for group in groups]
     for table in _merge(context, runs, schema, low or b"", high):
         context.commit.rows_in += len(table)

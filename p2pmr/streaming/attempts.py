@@ -146,7 +146,7 @@ class Attempt:
                 stored.add(rows.to_table(records, recipe), np.full(records.total, partitions[chosen[0]]))
 
     def _shuffled(self) -> Iterator[Records]:
-        for records in map(rows.from_table, filter(len, shuffle.read(self._context))):
+        for records in map(rows.from_table, filter(len, shuffle.read(self._context, share=24))):
             self._commit.records_in += records.total
             yield records
 

@@ -74,10 +74,10 @@ def from_table(table: pa.Table) -> Records:
 def as_text(batches: Iterable[Records], separator: bytes) -> Iterator[bytes]:
     """Lines of key, separator and value, in pieces of bounded size."""
     for keys, values, counts in batches:
-        lines = sorting.joined(keys, separator, values, b"\n")
-        sizes = np.append(0, np.cumsum(np.diff(sorting.parts(lines)[0]) * counts))
+        lengths = np.diff(sorting.parts(keys)[0] + sorting.parts(values)[0]) + len(separator) + 1
+        sizes = np.append(0, np.cumsum(lengths * counts))
         for start, end in pairwise(sorting.cuts(sizes, _TEXT_BYTES)):
-            some = lines[start:end]
+            some = sorting.joined(keys[start:end], separator, values[start:end], b"\n")
             if counts[start:end].max() > 1:
                 some = pc.binary_repeat(some, sorting.integers(counts[start:end]))
             yield sorting.parts(some)[1].tobytes()

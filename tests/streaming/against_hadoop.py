@@ -80,7 +80,8 @@ def test_the_comparator_on_numbers():
     chance = random.Random(4)
 
     def number():
-        whole = chance.choice(["1", "9", "10", "010", "25", "123456789012345678901234"])
+        # No number comes both with and without leading zeros: Hadoop does not let 10 and 010 tie.
+        whole = chance.choice(["1", "9", "10", "007", "25", "123456789012345678901234"])
         return chance.choice(["", "-"]) + whole + chance.choice(["", "", ".5", ".50", ".05", ".125"])
 
     def keys():
