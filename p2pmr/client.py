@@ -49,6 +49,8 @@ class Options(TypedDict, total=False):
     """Have the entry peer give the value as JSON text, or rendered for people."""
     progress: Progress | None
     stopper: Stopper | None
+    trace: bool
+    """Record the query's tree in `Result.tree`."""
 
 
 def default_addresses() -> list[str]:
@@ -251,7 +253,8 @@ def _ask(task: str | TaskInfo, map_arg: Any, options: Options) -> Ask:
         code=code,
     )
     gen_arg = asking.encode_argument("gen_arg", options.get("gen_arg"))
-    return Ask(asking.encode_query(query), gen_arg, form, monotonic(), query.timeout)
+    trace = bool(options.get("trace"))
+    return Ask(asking.encode_query(query), gen_arg, form, monotonic(), query.timeout, trace=trace)
 
 
 def _target(on: Target) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from p2pmr import values
 from p2pmr.errors import Incomplete
-from p2pmr.task import Table
+from p2pmr.task import Edge, Table
 
 FormName = Literal["value", "json", "rendered"]
 
@@ -35,6 +35,8 @@ class Result:
     data: bytes = field(repr=False)
     form: FormName = field(default="value", repr=False)
     partial: bool = field(default=False, repr=False)
+    tree: list[Edge] = field(default_factory=list, repr=False)
+    """With `trace`: each peer that was called, once. The first is the entry peer, whose parent is ""."""
 
     @property
     def missing(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Printing. Results go to stdout, all else to stderr, and nothing from a peer can drive the terminal."""
 
 import contextlib
+import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ import click
 from p2pmr import values
 from p2pmr.names import fold, in_order
 from p2pmr.result import Result
+from p2pmr.task import Edge
 
 MAX_PADDED_WIDTH = 60
 """One long cell does not widen its whole column."""
@@ -36,7 +38,8 @@ def show_result(result: Result, as_json: bool) -> None:
             "height",
             "elapsed",
         )
-        rest = values.to_json({name: getattr(result, name) for name in fields})
+        tree = {"tree": [_edge_json(edge) for edge in result.tree]} if result.tree else {}
+        rest = values.to_json({name: getattr(result, name) for name in fields} | tree)
         value = result.value if result.form == "json" else values.to_json(result.value)
         say(f'{{"value": {value}, {rest[1:]}')
         return
@@ -46,7 +49,30 @@ def show_result(result: Result, as_json: bool) -> None:
         show_table(result.value.columns, result.value.rows)
         if result.value.note:
             say(result.value.note, err=True)
+    if result.tree:
+        say("\n".join(_tree_lines(result)), err=True)
     show_account(result)
+
+
+def _edge_json(edge: Edge) -> dict[str, Any]:
+    return edge._asdict() | {"seconds": edge.seconds if edge.seconds < math.inf else None}
+
+
+def _tree_lines(result: Result) -> Iterator[str]:
+    children: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    for edge in result.tree:
+        children[edge.parent][edge.child] = edge.seconds
+    notes = dict.fromkeys(result.failed, "failed") | dict.fromkeys(result.missing, "missing")
+    root = result.tree[0]
+    waiting = [(root.child, root.seconds, "", "")]
+    while waiting:  # a task's own tree may be a chain, too deep for recursion
+        name, seconds, branch, below = waiting.pop()
+        time = f"{seconds * 1000:.1f} ms" if seconds < math.inf else "no reply"
+        yield f"{branch}{name}  {time}  {notes.get(name, '')}".rstrip()
+        called = children.pop(name, {})
+        for place, child in enumerate(reversed(in_order(called))):
+            twig, gap = ("├── ", "│   ") if place else ("└── ", "    ")
+            waiting.append((child, called[child], below + twig, below + gap))
 
 
 def show_account(result: Result) -> None:

@@ -23,9 +23,10 @@ class _KeepsSeparator(click.Command):
 @click.option("--map-arg", metavar="JSON", help="The argument of map, in place of or beside ARGs.")
 @click.option("--gen-arg", metavar="JSON", help="The argument of generate_tree.")
 @click.option("--reduce-arg", metavar="JSON", help="The argument of reduce.")
+@click.option("--trace", is_flag=True, help="Also show the query's tree, with a time for each peer.")
 @click.option("--help", "wants_help", is_flag=True, help="Show this message, or after TASK the task's own.")
 @click.argument("words", metavar="TASK [ARG]...", nargs=-1, type=click.UNPROCESSED)
-def run(calling: Calling, wants_help: bool, words: tuple[str, ...], **given: Any) -> int:
+def run(calling: Calling, trace: bool, wants_help: bool, words: tuple[str, ...], **given: Any) -> int:
     """Run TASK on every peer and print the folded answer. Ctrl-C prints what is folded so far.
 
     TASK is a name, or FILE.py[:NAME] to ship with the query to the peers that allow exec.
@@ -70,7 +71,8 @@ def run(calling: Calling, wants_help: bool, words: tuple[str, ...], **given: Any
                 given["map_arg"] = task_arguments.parse(described, words, given["map_arg"])
         if calling.dry_run:
             return calling.show_who_would_run(client, "exec" if shipped else name)
-        result = calling.run(client, shipped or name, form="json" if calling.as_json else "rendered", **given)
+        form = "json" if calling.as_json else "rendered"
+        result = calling.run(client, shipped or name, form=form, trace=trace, **given)
     output.show_result(result, calling.as_json)
     return 0 if result.complete else 1
 

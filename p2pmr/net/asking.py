@@ -12,6 +12,7 @@ from p2pmr.node import messages
 from p2pmr.node.messages import MAX_TIMEOUT, Query
 from p2pmr.result import FormName, Result
 from p2pmr.running.calls import Field, Form
+from p2pmr.task import Edge
 from p2pmr.trust.roles import Identity
 
 DEFAULT_TIMEOUT = 60.0
@@ -33,6 +34,7 @@ class Ask(msgspec.Struct, frozen=True):
     forwarded: bool = False
     caller: Identity | None = None
     """Set by the peer that takes the call."""
+    trace: bool = False
 
 
 class TaskDescription(NamedTuple):
@@ -107,6 +109,7 @@ def reply_from(result: Result) -> wire.StartReply:
         stopped_early=result.stopped_early,
         height=result.height,
         elapsed=result.elapsed,
+        tree=[edge._asdict() for edge in result.tree],
     )
 
 
@@ -120,6 +123,7 @@ def result_from(reply: wire.StartReply, data: bytes) -> Result:
         height=reply.height,
         elapsed=reply.elapsed,
         data=data,
+        tree=[Edge(edge.parent, edge.child, edge.seconds) for edge in reply.tree],
     )
 
 

@@ -48,6 +48,7 @@ class Conversation:
                 ask=wire.Ask(
                     query=ask.query,
                     gen_arg=ask.gen_arg,
+                    trace=ask.trace,
                     form=ask.form.name,
                     age=monotonic() - ask.began,
                     resumed=ask.resumed,

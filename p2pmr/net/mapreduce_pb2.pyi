@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class StartRequest(_message.Message):
-    __slots__ = ("task_name", "map_arg_json", "gen_arg_json", "reduce_arg_json", "on", "timeout", "query_id", "alive")
+    __slots__ = ("task_name", "map_arg_json", "gen_arg_json", "reduce_arg_json", "on", "timeout", "query_id", "alive", "trace")
     TASK_NAME_FIELD_NUMBER: _ClassVar[int]
     MAP_ARG_JSON_FIELD_NUMBER: _ClassVar[int]
     GEN_ARG_JSON_FIELD_NUMBER: _ClassVar[int]
@@ -17,6 +17,7 @@ class StartRequest(_message.Message):
     TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     QUERY_ID_FIELD_NUMBER: _ClassVar[int]
     ALIVE_FIELD_NUMBER: _ClassVar[int]
+    TRACE_FIELD_NUMBER: _ClassVar[int]
     task_name: str
     map_arg_json: str
     gen_arg_json: str
@@ -25,10 +26,11 @@ class StartRequest(_message.Message):
     timeout: float
     query_id: str
     alive: bool
-    def __init__(self, task_name: _Optional[str] = ..., map_arg_json: _Optional[str] = ..., gen_arg_json: _Optional[str] = ..., reduce_arg_json: _Optional[str] = ..., on: _Optional[str] = ..., timeout: _Optional[float] = ..., query_id: _Optional[str] = ..., alive: _Optional[bool] = ...) -> None: ...
+    trace: bool
+    def __init__(self, task_name: _Optional[str] = ..., map_arg_json: _Optional[str] = ..., gen_arg_json: _Optional[str] = ..., reduce_arg_json: _Optional[str] = ..., on: _Optional[str] = ..., timeout: _Optional[float] = ..., query_id: _Optional[str] = ..., alive: _Optional[bool] = ..., trace: _Optional[bool] = ...) -> None: ...
 
 class StartReply(_message.Message):
-    __slots__ = ("value_json", "complete", "answered", "missing", "failed", "skipped", "stopped_early", "height", "elapsed", "why_missing")
+    __slots__ = ("value_json", "complete", "answered", "missing", "failed", "skipped", "stopped_early", "height", "elapsed", "why_missing", "tree")
     class FailedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -53,6 +55,7 @@ class StartReply(_message.Message):
     HEIGHT_FIELD_NUMBER: _ClassVar[int]
     ELAPSED_FIELD_NUMBER: _ClassVar[int]
     WHY_MISSING_FIELD_NUMBER: _ClassVar[int]
+    TREE_FIELD_NUMBER: _ClassVar[int]
     value_json: str
     complete: bool
     answered: int
@@ -63,7 +66,18 @@ class StartReply(_message.Message):
     height: int
     elapsed: float
     why_missing: _containers.ScalarMap[str, str]
-    def __init__(self, value_json: _Optional[str] = ..., complete: _Optional[bool] = ..., answered: _Optional[int] = ..., missing: _Optional[_Iterable[str]] = ..., failed: _Optional[_Mapping[str, str]] = ..., skipped: _Optional[_Iterable[str]] = ..., stopped_early: _Optional[bool] = ..., height: _Optional[int] = ..., elapsed: _Optional[float] = ..., why_missing: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    tree: _containers.RepeatedCompositeFieldContainer[Edge]
+    def __init__(self, value_json: _Optional[str] = ..., complete: _Optional[bool] = ..., answered: _Optional[int] = ..., missing: _Optional[_Iterable[str]] = ..., failed: _Optional[_Mapping[str, str]] = ..., skipped: _Optional[_Iterable[str]] = ..., stopped_early: _Optional[bool] = ..., height: _Optional[int] = ..., elapsed: _Optional[float] = ..., why_missing: _Optional[_Mapping[str, str]] = ..., tree: _Optional[_Iterable[_Union[Edge, _Mapping]]] = ...) -> None: ...
+
+class Edge(_message.Message):
+    __slots__ = ("parent", "child", "seconds")
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    CHILD_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    parent: str
+    child: str
+    seconds: float
+    def __init__(self, parent: _Optional[str] = ..., child: _Optional[str] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class RunRequest(_message.Message):
     __slots__ = ("ask", "stop")
@@ -74,7 +88,7 @@ class RunRequest(_message.Message):
     def __init__(self, ask: _Optional[_Union[Ask, _Mapping]] = ..., stop: _Optional[bool] = ...) -> None: ...
 
 class Ask(_message.Message):
-    __slots__ = ("query", "gen_arg", "form", "age", "resumed", "resumable", "forwarded", "caller")
+    __slots__ = ("query", "gen_arg", "form", "age", "resumed", "resumable", "forwarded", "caller", "trace")
     class Form(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         VALUE: _ClassVar[Ask.Form]
@@ -91,6 +105,7 @@ class Ask(_message.Message):
     RESUMABLE_FIELD_NUMBER: _ClassVar[int]
     FORWARDED_FIELD_NUMBER: _ClassVar[int]
     CALLER_FIELD_NUMBER: _ClassVar[int]
+    TRACE_FIELD_NUMBER: _ClassVar[int]
     query: bytes
     gen_arg: bytes
     form: Ask.Form
@@ -99,7 +114,8 @@ class Ask(_message.Message):
     resumable: bool
     forwarded: bool
     caller: str
-    def __init__(self, query: _Optional[bytes] = ..., gen_arg: _Optional[bytes] = ..., form: _Optional[_Union[Ask.Form, str]] = ..., age: _Optional[float] = ..., resumed: _Optional[bool] = ..., resumable: _Optional[bool] = ..., forwarded: _Optional[bool] = ..., caller: _Optional[str] = ...) -> None: ...
+    trace: bool
+    def __init__(self, query: _Optional[bytes] = ..., gen_arg: _Optional[bytes] = ..., form: _Optional[_Union[Ask.Form, str]] = ..., age: _Optional[float] = ..., resumed: _Optional[bool] = ..., resumable: _Optional[bool] = ..., forwarded: _Optional[bool] = ..., caller: _Optional[str] = ..., trace: _Optional[bool] = ...) -> None: ...
 
 class RunEvent(_message.Message):
     __slots__ = ("ready", "progress", "reply", "chunk")

@@ -55,6 +55,7 @@ class MapReduceService:
             began,
             query.timeout,
             caller=self._identify(context),
+            trace=request.trace,
         )
         result = await self._run(ask, None, stopper)
         reply = asking.reply_from(result)
@@ -145,6 +146,7 @@ def _ask_from(request: Any, ready: float, caller: Identity) -> Ask:
         ask.resumable,
         ask.forwarded,
         caller,
+        trace=ask.trace,
     )
 
 

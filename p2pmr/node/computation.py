@@ -171,9 +171,8 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         if self.fold_until <= deadline:
             return self._reply(replace(state, done=True), out)
         for place, child in state.open_children():
-            state = add_child_result(
-                state, place, [Part(None, fate.missing(_names(child.roster), fate.STOPPED))]
-            )
+            lost = Part(None, fate.missing(_names(child.roster), fate.STOPPED))
+            state = add_child_result(state, place, [lost, *self._edge(child.roster[0].name)])
         for arc in state.unplanned:
             state = update_tree(state, arc, (), fate.missing(_names(arc), fate.STOPPED))
         return replace(self, deadline=self.fold_until)._advance(state, out)
@@ -242,7 +241,8 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
             alone = Child(head, child.gen_arg, now, child.attempt + 1, child.silent)
             state = self._call(add_child_result(state, place, ()), head, [alone], now, out)
         else:
-            state = add_child_result(state, place, [Part(None, fate.missing([head[0].name], fate.NO_ANSWER))])
+            lost = Part(None, fate.missing([head[0].name], fate.NO_ANSWER))
+            state = add_child_result(state, place, [lost, *self._edge(head[0].name)])
         return self._plan(state, rest, now, out)
 
     def _reply(self, state: State, out: Effects) -> "MapReduceComputation":
@@ -265,6 +265,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         if state.unplanned or len(state.child_reductions) < len(state.tree):
             rosters = [*state.unplanned, *(child.roster for _, child in state.open_children())]
             waiting += [seat.name for roster in rosters for seat in roster]
+            parts += [part for _, child in state.open_children() for part in self._edge(child.roster[0].name)]
         if waiting:
             parts.append(
                 Part(None, fate.skipped(waiting) if state.final else fate.missing(waiting, fate.OUT_OF_TIME))
@@ -273,9 +274,13 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
 
     def _one_hop_up(self, parts: tuple[Part, ...], child: str, seconds: float) -> tuple[Part, ...]:
         raised = [Part(p.value, replace(p.coverage, height=p.coverage.height + 1), p.final) for p in parts]
-        if self.request.terms.record_tree:
-            raised.append(Part(None, Coverage(edges=((self.request.roster[0].name, child, seconds),))))
-        return tuple(raised)
+        return (*raised, *self._edge(child, seconds))
+
+    def _edge(self, child: str, seconds: float = math.inf) -> tuple[Part, ...]:
+        """The call to a child, if the tree is recorded. It takes for ever if no reply comes."""
+        if not self.request.terms.record_tree:
+            return ()
+        return (Part(None, Coverage(edges=((self.request.roster[0].name, child, seconds),))),)
 
     def _own_name(self) -> list[str]:
         seat = self.request.roster[0]

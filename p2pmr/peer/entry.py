@@ -139,7 +139,7 @@ class Entry:
             if task.fields is not None and (checked := await executor.call(call)).error:
                 raise BadInput(checked.error)
             async with self._convoy.place():
-                answer = await self._fold(ask, steps.traits_of(task, executor), progress, stopper)
+                answer = await self._fold(ask, steps.traits_of(task, executor, ask.trace), progress, stopper)
             last = steps.last_step(
                 answer, task, replace(call, deadline=ask.began + query.timeout, form=ask.form)
             )
@@ -150,7 +150,8 @@ class Entry:
         finally:
             if listings and not cancelled and os.path.exists(listings):
                 shutil.rmtree(listings, ignore_errors=True)
-        return steps.result_of(answer, finished, monotonic() - started)
+        root = self._driver.node.queries.name if ask.trace else None
+        return steps.result_of(answer, finished, monotonic() - started, root)
 
     def _may_differ_from_target(self, query: Query) -> bool:
         """The entry's version of a task is the query's, so a canary's must not be judged by an outsider's."""

@@ -1,5 +1,6 @@
 """Between the node and task code: the call for each effect, the event for each return, and the last step."""
 
+import math
 from collections import defaultdict
 
 from msgspec.structs import replace
@@ -13,16 +14,16 @@ from p2pmr.node.events import Event, Outcome, Traits, Work
 from p2pmr.result import Result
 from p2pmr.running.calls import Call, Form, Returned, TaskInfo
 from p2pmr.running.runner import present
+from p2pmr.task import Edge
 
 SMALL_BYTES = 64 << 10
 """Work on more than this does not belong on the event loop."""
 
 
-def traits_of(task: TaskInfo, code: object) -> Traits:
+def traits_of(task: TaskInfo, code: object, trace: bool = False) -> Traits:
     own_tree, on_error = "generate_tree" in task.overrides, "on_error" in task.overrides
-    return Traits(
-        task.name, task.version, own_tree, on_error, task.record_tree, task.built_in, task.runs_code, code
-    )
+    record = task.record_tree or trace
+    return Traits(task.name, task.version, own_tree, on_error, record, task.built_in, task.runs_code, code)
 
 
 def call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
@@ -55,7 +56,7 @@ def last_step(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Retur
     """The call that gives the value in the form that `call` asks for; or if none is needed, that value."""
     if answer.abort:
         raise QueryFailed(answer.abort + _absent(answer))
-    value, edges = answer.part.value, answer.part.coverage.edges
+    value = answer.part.value
     failures = _failures(answer.unhandled) if "on_error" in task.overrides else ()
     steps = task.overrides & ({"finish", "render"} if call.form is Form.RENDERED else {"finish"})
     if not failures and (value is None or not steps):
@@ -64,10 +65,12 @@ def last_step(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Retur
             return Returned(data)
         if len(data) <= SMALL_BYTES:
             return Returned(present(values.decode(data), call.form))
+    edges = tuple(edge for edge in answer.part.coverage.edges if task.record_tree and edge[2] < math.inf)
     return replace(call, method="finish", acc=value, failures=failures, edges=edges)
 
 
-def result_of(answer: events.Answer, finished: Returned, elapsed: float) -> Result:
+def result_of(answer: events.Answer, finished: Returned, elapsed: float, root: str | None = None) -> Result:
+    """With the entry peer's name as `root`, the result has the tree."""
     if finished.value is None:
         raise QueryFailed(
             f"the last step failed: {finished.error or 'out of time; raise the timeout'}{_absent(answer)}"
@@ -82,6 +85,7 @@ def result_of(answer: events.Answer, finished: Returned, elapsed: float) -> Resu
         height=coverage.height,
         elapsed=elapsed,
         data=finished.value,
+        tree=[Edge("", root, elapsed), *(Edge(*edge) for edge in coverage.edges)] if root else [],
     )
 
 
