@@ -39,6 +39,10 @@ class Address(NamedTuple):
         return not any(Address(str(where[0]), 0).is_loopback for *_, where in found)
 
     @property
+    def is_name(self) -> bool:
+        return self._ip() is None
+
+    @property
     def is_wildcard(self) -> bool:
         ip = self._ip()
         return bool(ip and ip.is_unspecified)
@@ -72,7 +76,8 @@ def own_host(seeds: Sequence[Address]) -> str:
     entries = (
         entry for name, entries in psutil.net_if_addrs().items() if name in running for entry in entries
     )
-    hosts = (entry.address for entry in entries if entry.family == socket.AF_INET)
+    routed = (e for e in entries if e.family in (socket.AF_INET, socket.AF_INET6) and "%" not in e.address)
+    hosts = (entry.address for entry in sorted(routed, key=lambda entry: entry.family))
     return next((host for host in hosts if not Address(host, 0).is_loopback), "127.0.0.1")
 
 

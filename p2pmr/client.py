@@ -1,6 +1,7 @@
 """`Client` and `AsyncClient`: run queries on a pool through any of its peers."""
 
 import asyncio
+import copy
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,16 +11,17 @@ from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 from msgspec.structs import replace
 
 from p2pmr import addresses
-from p2pmr.errors import BadInput, Error, Refused, Unreachable
+from p2pmr.errors import BadInput, Error, Refused, Unreachable, Unsigned
 from p2pmr.net import asking
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net.asking import Ask, Progress, Stopper, TaskDescription
 from p2pmr.net.calling import AsyncConnection, Connection, Conversation
 from p2pmr.node.messages import Query
 from p2pmr.result import FormName, MemberInfo, Result
-from p2pmr.running import shipping
+from p2pmr.running import catalog, shipping
 from p2pmr.running.calls import TaskInfo
-from p2pmr.trust import credentials
+from p2pmr.trust import bundles, credentials, signing
+from p2pmr.trust.credentials import Credentials
 
 PATIENCE_SECONDS = 2.0
 LONE_PATIENCE_SECONDS = 8.0
@@ -53,27 +55,40 @@ class Options(TypedDict, total=False):
     """Record the query's tree in `Result.tree`."""
 
 
-def default_addresses() -> list[str]:
-    """`P2PMR_PEER`, else the pool of `p2pmr pool up`, else the default address."""
-    if named := os.environ.get("P2PMR_PEER", "").replace(",", " ").split():
-        return named
-    from p2pmr.pool import standing
-
-    record = standing.current()
-    return [peer.address for peer in record.peers] if record else [addresses.DEFAULT]
-
-
 class _Base(Generic[AnyConnection]):
     _connection_type: type[AnyConnection]
 
-    def __init__(self, address: str | Iterable[str] | None = None, *, insecure: bool = False) -> None:
+    def __init__(
+        self,
+        address: str | Iterable[str] | None = None,
+        *,
+        bundle: addresses.PathLike | None = None,
+        insecure: bool = False,
+    ) -> None:
         """With several addresses, a call moves to the next when its peer dies, and nothing runs twice."""
-        given = default_addresses() if address is None else addresses.several(address)
-        self._addresses: list[str] = list(dict.fromkeys(str(addresses.parse(text)) for text in given))
-        if not self._addresses:
-            raise BadInput("a client needs at least one address")
-        self._credentials = None if insecure else credentials.load("client")
+        self._addresses: list[str]
+        self.credentials: Credentials | None
+        self._addresses, self.credentials = _way_in(address, bundle, insecure)
         self._connections: dict[str, AnyConnection] = {}
+        self._signed_tasks: set[str] = {"exec", catalog.INSTALL, catalog.REMOVE}
+        """Signing costs every peer a check, so other tasks are signed once a peer has asked for it."""
+
+    def through(self, entries: Iterable[str]) -> Self:
+        """A new client with the same credentials, which tries these addresses first."""
+        other = copy.copy(self)
+        other._addresses, other._connections = list(dict.fromkeys([*entries, *self._addresses])), {}
+        return other
+
+    def _prepared(self, task: Runnable, map_arg: Any, options: Options) -> Ask:
+        ask = ask_for(task, map_arg, options)
+        needs_signature = not isinstance(task, str) or _is_file(task) or task in self._signed_tasks
+        return signed(ask, self.credentials) if needs_signature else ask
+
+    def _signed_after_all(self, task: Runnable, ask: Ask, refusal: Unsigned) -> Ask:
+        if ask.signature or not isinstance(task, str):
+            raise refusal
+        self._signed_tasks.add(task)
+        return signed(ask, self.credentials)
 
     def _attempts(self) -> "_Attempts[AnyConnection]":
         return _Attempts(self)
@@ -84,7 +99,7 @@ class _Base(Generic[AnyConnection]):
     def _connection(self, address: str) -> AnyConnection:
         if address not in self._connections:
             patience = PATIENCE_SECONDS if len(self._addresses) > 1 else LONE_PATIENCE_SECONDS
-            self._connections[address] = self._connection_type(address, self._credentials, patience)
+            self._connections[address] = self._connection_type(address, self.credentials, patience)
         return self._connections[address]
 
 
@@ -109,7 +124,7 @@ class _Attempts(Generic[AnyConnection]):
         pass
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
-        if isinstance(error, Unreachable | Refused):
+        if isinstance(error, Unreachable | Refused) and not isinstance(error, Unsigned):
             self._errors.append(error)
             return True
         return False
@@ -137,7 +152,14 @@ class Client(_Base[Connection]):
 
     def run(self, task: Runnable, map_arg: Any = None, **options: Unpack[Options]) -> Result:
         """`task` is a name, or FILE.py[:NAME] to ship with the query."""
-        ask, attempts = _ask(_resolved(task), map_arg, options), self._attempts()
+        ask = self._prepared(task, map_arg, options)
+        try:
+            return self._run(ask, options)
+        except Unsigned as refusal:
+            return self._run(self._signed_after_all(task, ask, refusal), options)
+
+    def _run(self, ask: Ask, options: Options) -> Result:
+        attempts = self._attempts()
         for connection in attempts:
             with attempts:
                 conversation = attempts.conversation(ask, options.get("progress"))
@@ -182,8 +204,15 @@ class AsyncClient(_Base[AsyncConnection]):
     _connection_type = AsyncConnection
 
     async def run(self, task: Runnable, map_arg: Any = None, **options: Unpack[Options]) -> Result:
-        task = await asyncio.to_thread(_resolved, task) if _is_file(task) else _resolved(task)
-        ask, attempts = _ask(task, map_arg, options), self._attempts()
+        task = await asyncio.to_thread(_resolved, task) if _is_file(task) else task
+        ask = self._prepared(task, map_arg, options)
+        try:
+            return await self._run(ask, options)
+        except Unsigned as refusal:
+            return await self._run(self._signed_after_all(task, ask, refusal), options)
+
+    async def _run(self, ask: Ask, options: Options) -> Result:
+        attempts = self._attempts()
         for connection in attempts:
             with attempts:
                 conversation = attempts.conversation(ask, options.get("progress"))
@@ -221,6 +250,30 @@ class AsyncClient(_Base[AsyncConnection]):
         raise attempts.failure()
 
 
+def _way_in(
+    address: str | Iterable[str] | None, path: addresses.PathLike | None, insecure: bool
+) -> tuple[list[str], Credentials | None]:
+    """The addresses to try, and the credentials that they take."""
+    if insecure and path:
+        raise BadInput("a bundle holds credentials, so it cannot go with --insecure")
+    named = os.environ.get("P2PMR_PEER", "").replace(",", " ").split()
+    given, bundle = named if address is None else addresses.several(address), bundles.named(path)
+    if not path and (bundle or not given):
+        from p2pmr.pool import standing
+
+        record = standing.current()
+        local = [peer.address for peer in record.peers] if record else []
+        given = given or (local if address is None else [])
+        if given and {*local, *credentials.local_addresses}.issuperset(given):
+            bundle = None
+    if address is None and not given:
+        given = (bundle.options.get("join") if bundle else None) or [addresses.DEFAULT]
+    if not given:
+        raise BadInput("a client needs at least one address")
+    parsed = list(dict.fromkeys(str(addresses.parse(text)) for text in given))
+    return parsed, None if insecure else bundles.for_caller(bundle)
+
+
 def _is_file(task: Runnable) -> bool:
     return isinstance(task, os.PathLike) or (isinstance(task, str) and shipping.is_file(task))
 
@@ -233,7 +286,12 @@ def _resolved(task: Runnable) -> str | TaskInfo:
     return shipping.task_in(os.fspath(task)) if _is_file(task) else os.fspath(task)
 
 
-def _ask(task: str | TaskInfo, map_arg: Any, options: Options) -> Ask:
+def signed(ask: Ask, own: Credentials | None) -> Ask:
+    return replace(ask, signature=signing.sign(own, signing.QUERY, ask.query, ask.timeout))
+
+
+def ask_for(runnable: Runnable, map_arg: Any, options: Options) -> Ask:
+    task = _resolved(runnable)
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
     if (form := asking.FORMS.get(options.get("form", "value"))) is None:
@@ -280,7 +338,7 @@ def _result(result: Result, options: Options) -> Result:
 
 def _members(reply: wire.MembersReply) -> list[MemberInfo]:
     return [
-        MemberInfo(m.name, m.address, m.status, dict(sorted(m.tags.items())), m.ring_address)
+        MemberInfo(m.name, m.address, m.status, dict(sorted(m.tags.items())), m.ring_address, m.certificate)
         for m in reply.members
     ]
 

@@ -61,6 +61,10 @@ class Refused(Error):
     exit_status = 3
 
 
+class Unsigned(Refused):
+    """The query needs an operator's signature. `Client` then signs it, and asks again."""
+
+
 class JobFailed(Error):
     """A bulk job failed or was cancelled."""
 

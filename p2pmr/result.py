@@ -18,6 +18,8 @@ class MemberInfo(NamedTuple):
     """"alive", "suspect", "dead", "unknown" or "unable"."""
     tags: dict[str, str]
     ring_address: str
+    certificate: str = ""
+    """The name in its certificate, by which it is revoked."""
 
 
 @dataclass(frozen=True)

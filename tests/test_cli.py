@@ -138,7 +138,7 @@ def test_tasks_are_listed(at):
         ("typed w --lound", 2, "typed has no option --lound"),
         ("wordcount no-such-file", 2, "no-such-file"),
         ("grep ( README.md", 2, "pattern"),
-        ("--local 2 count", 2, "neither --peer"),
+        ("--local 2 count", 2, "takes no --peer"),
         ("", 2, "needs a TASK"),
     ],
 )
@@ -272,8 +272,9 @@ def test_a_standing_pool(home, tmp_path):
         ("import p2pmr.cli", "grpc pyarrow networkx numpy"),
         (
             "import p2pmr.pool.member, p2pmr.builtin.census, p2pmr.builtin.trace",
-            "pyarrow networkx numpy cryptography",
+            "pyarrow networkx numpy prometheus_client",
         ),
+        ("import p2pmr.client", "cryptography tomllib pyarrow"),
         ("import p2pmr.running.worker", "grpc asyncio pyarrow numpy"),
     ],
 )

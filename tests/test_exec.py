@@ -207,18 +207,18 @@ def test_only_operators_run_commands_and_only_where_that_is_allowed(fleet, tmp_p
     assert "--allow-exec" in found["failed"]["closed"]
     assert cli("exec", *at, "--dry-run", "true", status=1).stderr == "1 would run; unable: closed\n"
 
-    cli("credentials", "issue", "reader", cwd=tmp_path)
+    cli("credentials", "issue", "reader", "--role", "reader", cwd=tmp_path)
     task = tmp_path / "mine.py"
     task.write_text(f"""
 import os, p2pmr
-if os.environ.get("P2PMR_HOME") != {str(tmp_path / "reader")!r}:
+if "P2PMR_BUNDLE" not in os.environ:
     open({str(tmp_path / "ran")!r}, "a").write(str(os.getppid()) + " ")
 class Mine(p2pmr.Task):
     name = "mine"
     def map(self, ctx): return [ctx.peer.name]
     def reduce(self, ctx, acc, value): return acc + value
 """)
-    as_reader = {"status": 3, "env": {**os.environ, "P2PMR_HOME": str(tmp_path / "reader")}}
+    as_reader = {"status": 3, "env": {**os.environ, "P2PMR_BUNDLE": str(tmp_path / "reader.toml")}}
     for words in (
         ["exec", *at, "touch", tmp_path / "ran"],
         ["run", *at, task],

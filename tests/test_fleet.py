@@ -180,8 +180,10 @@ def test_insecure_is_for_loopback(fleet):
 
 def test_a_pool_on_two_hosts_is_cut_in_two_and_rejoins(two_hosts, fleet, tmp_path):
     (here, there), cable = two_hosts
-    cli("credentials", "issue", "there", "--out", tmp_path / "there")
-    options = {"listen": "0.0.0.0:0", "prefix": there, "env": {"P2PMR_HOME": str(tmp_path / "there")}}
+    cli("credentials", "init")
+    cli("credentials", "issue", "there", "--out", tmp_path / "there.toml")
+    env = {"P2PMR_HOME": str(tmp_path / "there"), "P2PMR_BUNDLE": str(tmp_path / "there.toml")}
+    options = {"listen": "0.0.0.0:0", "prefix": there, "env": env}
     a = fleet.start("a", listen="0.0.0.0:0", prefix=here)
     fleet.start("b", "--join", a.address, listen="0.0.0.0:0", prefix=here)
     c, _ = (fleet.start(name, "--join", a.address, **options) for name in "cd")

@@ -19,7 +19,7 @@ from p2pmr.net import mapreduce_pb2_grpc as stubs
 from p2pmr.net.calling import Connection
 from p2pmr.running import shipping
 from p2pmr.running.calls import Source
-from p2pmr.trust import credentials
+from p2pmr.trust import bundles, credentials
 
 
 def write_task(path, expression, name="mine"):
@@ -144,9 +144,9 @@ def service():
     server.stop(None).wait()
 
 
-def add_handler(addresses, **request):
+def add_handler(addresses, bundle=None, **request):
     for address in addresses:
-        with contextlib.closing(Connection(address, credentials.load("client"), 5)) as connection:
+        with contextlib.closing(Connection(address, bundles.for_caller(bundle), 5)) as connection:
             connection.call("AddHandler", wire.AddHandlerRequest(**request))
 
 
@@ -179,10 +179,9 @@ def test_a_handler_needs_an_operator_can_be_added_again_and_goes_with_its_lender
     assert client.run("h", on="p3").value == [1]
     cli(*install, write_task(tmp_path / "lender.py", 2, "lender"))
     assert "h" not in {task.name for task in client.tasks()}
-    cli("credentials", "issue", "reader", cwd=tmp_path)
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(p2pmr.Refused):
-        patch.setenv("P2PMR_HOME", str(tmp_path / "reader"))
-        add_handler([pool.addresses[3]], **request)
+    cli("credentials", "issue", "reader", "--role", "reader", cwd=tmp_path)
+    with pytest.raises(p2pmr.Refused):
+        add_handler([pool.addresses[3]], bundles.read(tmp_path / "reader.toml"), **request)
 
 
 def test_bad_handlers_are_refused(pool, service, tmp_path):
@@ -219,7 +218,7 @@ def test_the_node_example(pool, client, tmp_path):
         (pytest.fail if os.environ.get("P2PMR_TESTS_NEED_TOOLS") else pytest.skip)(
             "run npm install in tasks/node"
         )
-    credentials.export(tmp_path)
+    credentials.export(credentials.load("client"), tmp_path)
     with subprocess.Popen(
         ["node", example / "handler.js", tmp_path, *pool.addresses], stdout=subprocess.PIPE
     ) as node:

@@ -1,7 +1,6 @@
 """The RPC as any gRPC client sees it, and who is refused."""
 
 import json
-import os
 import shlex
 import stat
 import subprocess
@@ -11,21 +10,11 @@ from random import Random
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from support import cli, cli_json, is_running, need, one_line_error, started, wait_until
+from support import cli, is_running, need, one_line_error, started, wait_until
 
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net import mapreduce_pb2_grpc as stubs
 from p2pmr.trust import credentials
-
-METHODS = [
-    *(
-        f"/{service.full_name}/{m.name}"
-        for service in wire.DESCRIPTOR.services_by_name.values()
-        for m in service.methods
-    ),
-    "/grpc.health.v1.Health/Check",
-    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
-]
 
 
 def connect(address, authority, certificate=None, key=None):
@@ -107,36 +96,6 @@ def test_cancelling_start_stops_the_query(channel, tmp_path):
     wait_until(lambda: not any(is_running(int(pids[0])) for pids in started(tmp_path).values()))
 
 
-@pytest.mark.parametrize("who", ["no TLS", "no certificate", "another authority"])
-def test_a_caller_without_credentials_gets_nothing(pool, tmp_path, monkeypatch, who):
-    authority = credentials.load("client").authority
-    monkeypatch.setenv("P2PMR_HOME", str(tmp_path))
-    own = credentials.load("client")[1:] if who == "another authority" else ()
-    address = pool.addresses[0]
-    with grpc.insecure_channel(address) if who == "no TLS" else connect(address, authority, *own) as channel:
-        assert {code_of(channel.unary_unary(method), b"", timeout=30) for method in METHODS} == {
-            "UNAVAILABLE"
-        }
-    assert "another authority" in one_line_error("run", "--peer", address, "count", status=3)
-
-
-def test_roles(pool, channel, tmp_path):
-    assert code_of(channel.unary_unary("/mapreduce.Overlay/Link"), b"") == "PERMISSION_DENIED"
-    cli("credentials", "issue", "web1", cwd=tmp_path)
-    assert not list(tmp_path.rglob("ca.key"))
-    there = {"env": {**os.environ, "P2PMR_HOME": str(tmp_path / "there")}}
-    cli("credentials", "export", tmp_path / "own", **there)
-    assert (
-        "earlier credentials are now in" in cli("credentials", "install", tmp_path / "web1", **there).stderr
-    )
-    at = ("--peer", pool.addresses[0])
-    assert cli_json("run", *at, "count", **there)["value"] == 8
-    assert "'reader' may not change the pool" in one_line_error("forget", *at, "p1", status=3, **there)
-    assert "has no ca.key" in one_line_error("credentials", "issue", "web2", cwd=tmp_path, **there)
-    assert "exists already" in one_line_error("credentials", "issue", "web1", cwd=tmp_path)
-    assert "exists already" in one_line_error("credentials", "export", tmp_path / "own")
-
-
 def test_credentials_are_made_once_and_for_their_owner_alone(home):
     code = "from p2pmr.trust import credentials as c; input(); print(c.load('peer'))"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "umask": 0}
@@ -166,6 +125,6 @@ def test_a_peer_lives_through_garbage_on_a_link_and_in_a_query(pool, client, cha
             batch = wire.Batch(frames=[noise]).SerializeToString() if number % 2 else b"\xff" * 11 + noise
             replies = link.stream_stream("/mapreduce.Overlay/Link")(iter([hello.SerializeToString(), batch]))
             assert code_of(list, replies) == "UNKNOWN"
-            ask = wire.RunRequest(ask=wire.Ask(query=noise))
+            ask = wire.RunRequest(ask=wire.Ask(query=noise, protocol=1))
             assert code_of(list, stubs.MapReduceStub(channel).Run(iter([ask]))) == "INVALID_ARGUMENT"
     assert client.run("count").value == 8

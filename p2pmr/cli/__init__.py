@@ -8,7 +8,20 @@ import sys
 
 import click
 
-from p2pmr.cli import credentials, execute, job, members, peer, pool, query, simulate, streaming, tasks
+from p2pmr.cli import (
+    credentials,
+    doctor,
+    execute,
+    job,
+    members,
+    peer,
+    pool,
+    query,
+    sign,
+    simulate,
+    streaming,
+    tasks,
+)
 from p2pmr.errors import Error
 
 
@@ -35,6 +48,8 @@ for command in (
     peer.peer,
     pool.pool,
     credentials.credentials,
+    sign.sign,
+    doctor.doctor,
     simulate.simulate,
 ):
     commands.add_command(command)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 @dataclasses.dataclass(frozen=True)
 class Calling:
     peers: tuple[str, ...] = ()
+    bundle: str | None = None
     insecure: bool = False
     as_json: bool = False
     on: str | None = None
@@ -34,16 +35,16 @@ class Calling:
         with contextlib.ExitStack() as stack:
             peers = self.peers
             if self.local is not None:
-                if peers or self.insecure:
+                if peers or self.insecure or self.bundle:
                     raise BadInput(
-                        "--local starts a pool of its own, so it takes neither --peer nor --insecure"
+                        "--local starts a pool of its own, so it takes no --peer, --bundle or --insecure"
                     )
                 from p2pmr.pool import LocalPool
 
                 peers = (stack.enter_context(LocalPool(self.local, tasks=self.tasks)).peers[0].address,)
             from p2pmr.client import Client
 
-            yield stack.enter_context(Client(peers or None, insecure=self.insecure))
+            yield stack.enter_context(Client(peers or None, bundle=self.bundle, insecure=self.insecure))
 
     def run(
         self,
@@ -89,6 +90,7 @@ def _only_one(_context: click.Context, _option: click.Parameter, given: tuple[st
 
 _OPTIONS = {
     "peers": options.peers,
+    "bundle": options.bundle,
     "local": click.option("--local", type=int, metavar="N", help="Start N peers for this command alone."),
     "tasks": options.tasks,
     "on": click.option(
@@ -110,7 +112,7 @@ _OPTIONS = {
 
 def calls_pool(*chosen: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Give a command these options, or all, and pass them to it as one first argument."""
-    names = [name for name in _OPTIONS if not chosen or name in (*chosen, "peers", "insecure")]
+    names = [name for name in _OPTIONS if not chosen or name in (*chosen, "peers", "bundle", "insecure")]
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(command)

@@ -2,58 +2,203 @@
 
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from p2pmr import addresses
+from p2pmr.cli import options, serving
+from p2pmr.cli.calling import Calling, calls_pool
+from p2pmr.errors import BadInput
+
+if TYPE_CHECKING:
+    from p2pmr.result import Result
+    from p2pmr.trust.issuing import Issuer
+
+_MAX_DAYS = 10 * 365
+_out = click.option("--out", type=Path, metavar="FILE", help="The file to write. [default: NAME.toml]")
+_days = click.option(
+    "--days",
+    type=click.FloatRange(0, _MAX_DAYS, min_open=True),
+    default=_MAX_DAYS,
+    metavar="N",
+    help="How long it lasts. [default: ten years]",
+)
+_held = serving.peer_options(
+    "join", "listen", "tags", "data_dirs", "tasks", "allow_exec", "config", from_environment=False
+)
 
 
 @click.group()
 def credentials() -> None:
-    """Credentials for other hosts and other tools. This host's own are made on first use."""
+    """Make a pool's authority, and issue, renew and revoke what it signs."""
 
 
 @credentials.command()
-@click.argument("host")
-@click.option("--out", type=Path, metavar="DIR", help="The folder to write. [default: HOST]")
-@click.option(
-    "--role",
-    type=click.Choice(["reader", "operator"]),
-    default="reader",
-    show_default=True,
-    help="What callers on that host may do. A reader runs queries; "
-    "an operator can also run commands, ship code and forget peers.",
-)
-def issue(host: str, out: Path | None, role: str) -> None:
-    """Write credentials for HOST to a folder. Copy it there, and install it or make it P2PMR_HOME."""
-    from p2pmr.trust import credentials, roles
-
-    out = out or Path(host)
-    credentials.issue(host, roles.Role(role), out)
-    click.echo(out)
-    click.echo(
-        f"Copy it to {host}, and there run: p2pmr credentials install {shlex.quote(out.name)}", err=True
-    )
-
-
-@credentials.command()
-@click.argument("folder", type=Path)
-def install(folder: Path) -> None:
-    """Use the issued credentials in FOLDER on this host."""
+def init() -> None:
+    """Create a pool's authority in P2PMR_HOME. Keep that folder off the pool's peers, and back it up."""
     from p2pmr.trust import credentials
 
-    backup = credentials.install(folder)
-    click.echo(f"installed; the earlier credentials are now in {backup}" if backup else "installed", err=True)
+    existed = credentials.exist()
+    click.echo(credentials.ensure())
+    click.echo("This home has an authority already." if existed else "Created the authority.", err=True)
 
 
 @credentials.command()
-@click.argument("folder", type=Path, default="p2pmr-credentials")
-def export(folder: Path) -> None:
-    """Write ca.pem, client.pem and client.key to FOLDER, for any gRPC client."""
-    from p2pmr import addresses
-    from p2pmr.trust import credentials, roles
+@click.argument("name")
+@click.option(
+    "--role",
+    type=click.Choice(["peer", "registrar", "reader", "operator"]),
+    default="peer",
+    show_default=True,
+    help="A registrar is a peer that also enrols invited ones. A reader runs queries. "
+    "An operator can also run commands, ship code, start jobs and forget peers.",
+)
+@_held
+@_days
+@_out
+def issue(name: str, role: str, days: float, out: Path | None, **settings: Any) -> None:
+    """Write a bundle for one peer or caller: a file with seeds, settings and credentials."""
+    _write_bundle(name, role, days, out, settings)
 
-    paths = [str(path) for path in credentials.export(folder)]
+
+@credentials.command()
+@click.argument("name")
+@_held
+@click.option(
+    "--hours",
+    type=click.FloatRange(0, 24 * _MAX_DAYS, min_open=True),
+    default=24,
+    show_default=True,
+    metavar="N",
+    help="How long hosts can enrol with it. Those that have, stay.",
+)
+@_out
+def invite(name: str, hours: float, out: Path | None, **settings: Any) -> None:
+    """Write a bundle for any number of peers. Each gets a key, and a name that begins with NAME."""
+    _write_bundle(name, "invitation", hours / 24, out, settings)
+
+
+@credentials.command("list")
+@options.as_json
+def list_issued(as_json: bool) -> None:
+    """List what this authority has issued. `p2pmr members` shows the peers that were invited."""
+    from p2pmr.cli import output
+    from p2pmr.trust.verifier import spell_time
+
+    issuer = _issuer()
+    rows = [
+        {
+            "name": holder.identity.name,
+            "role": holder.identity.role,
+            "expires": spell_time(holder.expires),
+            "revoked": bool(issuer.verifier.revocations.revoked(holder)),
+        }
+        for holder in issuer.issued()
+    ]
+    output.show_records(rows, as_json)
+
+
+@credentials.command()
+@calls_pool("timeout")
+@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+def revoke(calling: Calling, names: tuple[str, ...]) -> int:
+    """Shut out all that has been issued under these names. Peers that miss it hear it from the others."""
+    from p2pmr import authority
+
+    with calling.client() as client:
+        result, shut_out = authority.revoke(client, _issuer(), names, calling.timeout)
+    click.echo(f"revoked {', '.join(names)}")
+    if shut_out:
+        click.echo(f"Once `members` shows them dead: p2pmr forget {shlex.join(shut_out)}", err=True)
+    return _account(result)
+
+
+@credentials.command()
+@calls_pool("on", "alive", "timeout")
+@_days
+def renew(calling: Calling, days: float) -> int:
+    """Give running peers, and this home, new certificates for the keys that they have."""
+    from datetime import timedelta
+
+    from p2pmr import authority
+
+    issuer, life = _issuer(), timedelta(days=days)
+    authority.renew_own(issuer)
+    with calling.client() as client:
+        result = authority.renew(
+            client, issuer, life, on=calling.on, alive=calling.alive, timeout=calling.timeout
+        )
+    return _account(result)
+
+
+@credentials.command()
+@options.bundle
+@click.argument("folder", type=Path, default="p2pmr-credentials")
+def export(bundle: str | None, folder: Path) -> None:
+    """Write ca.pem, client.pem and client.key to FOLDER, for any gRPC client."""
+    from p2pmr.trust import bundles, credentials, roles
+
+    paths = [str(path) for path in credentials.export(bundles.for_caller(bundles.named(bundle)), folder)]
     click.echo("\n".join(paths))
     flags = [word for pair in zip(("-cacert", "-cert", "-key"), paths, strict=True) for word in pair]
     call = ["-d", '{"task_name": "count"}', addresses.DEFAULT, "mapreduce.MapReduce/Start"]
     example = shlex.join(["grpcurl", *flags, "-authority", roles.POOL_NAME, *call])
     click.echo(f"The TLS server name is {roles.POOL_NAME}. For example:\n{example}", err=True)
+
+
+def _issuer() -> "Issuer":
+    from p2pmr import home
+    from p2pmr.trust import credentials
+    from p2pmr.trust.issuing import Issuer
+
+    if not credentials.exist():
+        raise BadInput(
+            f"{home.folder()} has no authority; do this where the pool's was made, "
+            "or make one with `p2pmr credentials init`"
+        )
+    return Issuer()
+
+
+def _account(result: "Result") -> int:
+    from p2pmr.cli import output
+
+    output.show_account(result)
+    return int(not result.complete)
+
+
+def _write_bundle(name: str, role: str, days: float, out: Path | None, given: dict[str, Any]) -> None:
+    from datetime import timedelta
+
+    from p2pmr import home
+    from p2pmr.trust import bundles
+    from p2pmr.trust.roles import Identity
+
+    out, settings = out or Path(f"{name}.toml"), serving.with_config(given)
+    if out.exists():
+        raise BadInput(f"{out} exists already")
+    if days != days:
+        raise BadInput("a lifetime must be a number")
+    bundle = _issuer().bundle(Identity(role, name), timedelta(days=days), _checked(role, settings))
+    home.write_private(out, bundles.text_of(bundle).encode())
+    click.echo(out)
+    command = "members" if role in ("reader", "operator") else "peer"
+    click.echo(
+        f"It holds a private key. Where it is to be used: p2pmr {command} --bundle {shlex.quote(out.name)}",
+        err=True,
+    )
+
+
+def _checked(role: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """A mistake would otherwise show only when the bundle's host boots."""
+    from p2pmr.peer.settings import settings_from
+
+    is_caller = role in ("reader", "operator")
+    unfit = settings.keys() - {"join"} if is_caller else settings.keys() & {"bundle", "insecure"}
+    if unfit or (unfit := settings.keys() & ({"name", "advertise"} if role == "invitation" else set())):
+        raise BadInput(f"a bundle for this role cannot hold the setting {min(unfit)!r}")
+    if role == "invitation" and "join" not in settings:
+        raise BadInput("an invitation needs --join, with a registrar among the seeds")
+    reachable = {"listen": f"0.0.0.0:{addresses.DEFAULT_PORT}"}
+    settings_from(reachable | settings | {"data_dirs": ()})  # those are on another host
+    return settings if is_caller else reachable | settings

@@ -10,6 +10,9 @@ peers = click.option(
     help="The peer to call; repeat it for more to fall back on. "
     "[default: P2PMR_PEER, then the pool of `pool up`, then 127.0.0.1:7470]",
 )
+bundle = click.option(
+    "--bundle", metavar="FILE", help="Call with its credentials, and its seeds. [default: P2PMR_BUNDLE]"
+)
 insecure = click.option("--insecure", is_flag=True, help="No TLS. Accepted on loopback only.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 tasks = click.option(

@@ -15,7 +15,7 @@ _CLICK_TYPES: dict[str, Any] = {"int": click.INT, "float": click.FLOAT, "bool": 
 
 _JSON_START = re.compile(r'\s*(["\[{]|(true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?)\s*$)')
 RUN_FLAGS = frozenset({"--peer", "--local", "--tasks", "--on", "--alive", "--dry-run", "--timeout", "--json"})
-RUN_FLAGS |= {"--insecure", "--map-arg", "--gen-arg", "--reduce-arg", "--trace", "--help"}
+RUN_FLAGS |= {"--insecure", "--bundle", "--map-arg", "--gen-arg", "--reduce-arg", "--trace", "--help"}
 """A field with one of these names has the flag --task-NAME."""
 
 

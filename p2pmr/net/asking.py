@@ -32,6 +32,7 @@ class Ask(msgspec.Struct, frozen=True):
     resumed: bool = False
     resumable: bool = False
     forwarded: bool = False
+    signature: bytes = b""
     caller: Identity | None = None
     """Set by the peer that takes the call."""
     trace: bool = False

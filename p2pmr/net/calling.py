@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 
 from p2pmr.errors import Unreachable
-from p2pmr.net import asking, channels, status
+from p2pmr.net import asking, channels, protocol, status
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net.asking import Ask, Progress, Stopper
 from p2pmr.net.mapreduce_pb2_grpc import MapReduceStub
@@ -54,7 +54,9 @@ class Conversation:
                     resumed=ask.resumed,
                     resumable=ask.resumable,
                     forwarded=ask.forwarded,
-                    caller=ask.caller.common_name if ask.caller else "",
+                    caller=str(ask.caller or ""),
+                    signature=ask.signature,
+                    protocol=protocol.VERSION,
                 )
             )
         if kind == "progress" and self._progress:

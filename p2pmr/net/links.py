@@ -1,6 +1,7 @@
 """Links between peers: one long-lived stream each, on which either end may send."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable
 from time import monotonic
@@ -9,17 +10,19 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
+from p2pmr import logs
 from p2pmr.errors import Error
-from p2pmr.net import channels, status
+from p2pmr.net import channels, protocol, status
 from p2pmr.net.framing import Framer, LinkError
-from p2pmr.net.mapreduce_pb2 import Batch, Hello
+from p2pmr.net.mapreduce_pb2 import Batch, Hello, Notice
 from p2pmr.net.mapreduce_pb2_grpc import OverlayStub
-from p2pmr.node.events import Beat, Event, LinkLost, Received
+from p2pmr.net.vetting import Vetting
+from p2pmr.node.events import Beat, Event, LinkLost, LinkWanted, Received
 from p2pmr.node.messages import AnyMessage
-from p2pmr.node.table import Contact
-from p2pmr.trust.credentials import Credentials
+from p2pmr.node.table import OUTBOUND, Contact
+from p2pmr.trust.certificates import Holder
+from p2pmr.trust.keyring import Keyring
 
-PROTOCOL = 1
 CONNECT_SECONDS = 5.0
 IDLE_SECONDS = 120.0
 """Longer than a round of probes, which is what keeps the links to neighbours standing."""
@@ -30,8 +33,9 @@ _log = logging.getLogger("p2pmr")
 
 
 class _Link:
-    def __init__(self, contact: Contact, dialled: bool) -> None:
-        self.contact, self.dialled = contact, dialled
+    def __init__(self, contact: Contact, dialled: bool, vetting: Vetting) -> None:
+        self.contact, self.dialled, self.vetting = contact, dialled, vetting
+        self.notice: Notice | None = None
         self.framer = Framer()
         self.has_output = asyncio.Event()
         self.task: asyncio.Task[Any] | None = None
@@ -46,38 +50,48 @@ class Links:
         self,
         me: Contact,
         local_pool: str,
-        credentials: Credentials | None,
+        keyring: Keyring,
         patience: float,
         report: Callable[[Event], None],
     ) -> None:
-        self._hello = Hello(protocol=PROTOCOL, name=me.name, address=me.address, local_pool=local_pool)
-        self._credentials, self._report = credentials, report
+        self._hello = Hello(
+            protocol=protocol.VERSION, name=me.name, address=me.address, local_pool=local_pool
+        )
+        self._keyring, self._report = keyring, report
+        self.on_seed_failure: Callable[[str, object], None] = lambda address, error: None
         self._connect_seconds = CONNECT_SECONDS * patience
         self._current: dict[Contact, _Link] = {}
         self._all: set[_Link] = set()
         self._heard: set[Contact] = set()
         self._transferring: set[Contact] = set()
-        self._warned: set[str] = set()
         self._closed = False
+        keyring.on_new_credentials.append(self._show_new_certificate)
+        keyring.on_new_revocations += [self.drop_the_unfit, self._send_notices]
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def go_by(self, address: str) -> None:
+        self._hello.address = address
 
     def send(self, to: Contact, message: AnyMessage, now: float) -> None:
         if self._closed:
             return
         link = self._current.get(to)
         if link is None:
-            link = self._current[to] = _Link(to, dialled=True)
-            self._start(link, self._dial(link))
+            link = self._current[to] = _Link(to, to.address != OUTBOUND, Vetting(self._keyring))
+            self._start(link, self._dial(link) if link.dialled else self._await_call(link))
         try:
             link.framer.push(message, now)
         except LinkError as error:
-            _log.warning("dropped the link to %s: %s", to.address, error)
+            logs.warning(f"dropped the link to {to.name}: {error}")
             self._break(link)
         link.used = now
         link.has_output.set()
 
-    async def accept(self, context: Any) -> None:
+    async def accept(self, context: Any, dialler: Holder | None) -> None:
         """Serve one incoming stream. Raises unless it ended with nothing lost."""
-        link = _Link(Contact("", ""), dialled=False)
+        link = _Link(Contact("", ""), False, Vetting(self._keyring, dialler))
         task = self._start(link, self._answer(link, context))
         try:
             await asyncio.wait([task])
@@ -89,6 +103,13 @@ class Links:
     def disconnect(self, contact: Contact) -> None:
         for link in [link for link in self._all if link.contact == contact and link.greeted]:
             self._break(link)
+
+    def drop_the_unfit(self) -> None:
+        """Those whose certificate has expired or been revoked."""
+        for link in list(self._all):
+            if objection := link.vetting.objection():
+                logs.warning(f"dropped the link to {link.contact.name}: {objection}")
+                self._break(link)
 
     def beat(self) -> Beat:
         """What the links saw since the last beat. Also closes those that are idle or too many."""
@@ -113,6 +134,23 @@ class Links:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
+    def _show_new_certificate(self) -> None:
+        """A new handshake shows it on the links that this peer dialled, and a notice on the others."""
+        for link in [link for link in self._all if link.dialled]:
+            self._wind_down(link)
+        self._send_notices()
+
+    def _send_notices(self) -> None:
+        for link in self._all:
+            if link.greeted:
+                self._notify(link)
+
+    def _notify(self, link: _Link) -> None:
+        if notice := link.vetting.notice():
+            link.notice = link.notice or Notice()
+            link.notice.MergeFrom(notice)
+            link.has_output.set()
+
     def _start(self, link: _Link, coroutine: Any) -> asyncio.Task[Any]:
         self._all.add(link)
         link.task = task = asyncio.create_task(coroutine)
@@ -121,36 +159,54 @@ class Links:
 
     async def _dial(self, link: _Link) -> None:
         options = channels.dialling(self._connect_seconds)
-        async with channels.open_channel(
-            grpc.aio, link.contact.address, self._credentials, options
-        ) as channel:
+        link.vetting, own = Vetting(self._keyring), self._keyring.credentials
+        async with channels.open_channel(grpc.aio, link.contact.address, own, options) as channel:
             call = OverlayStub(channel).Link()  # type: ignore[no-untyped-call]
             async with asyncio.timeout(self._connect_seconds):
-                await call.write(Batch(hello=self._hello, my_clock=monotonic()))
+                with contextlib.suppress(asyncio.InvalidStateError):  # refused, and the read says why
+                    await call.write(self._greeting(None))
                 self._greet(link, await call.read())
             await self._pump(link, call)
+
+    async def _await_call(self, link: _Link) -> None:
+        """Holds the messages for a peer that cannot be dialled. Its call takes them over."""
+        self._report(LinkWanted(link.contact))
+        await asyncio.sleep(self._connect_seconds)
+        raise TimeoutError
+
+    def _greeting(self, notice: Notice | None) -> Batch:
+        self._hello.revocations_version = self._keyring.verifier.revocations.version
+        return Batch(hello=self._hello, my_clock=monotonic(), notice=notice)
 
     async def _answer(self, link: _Link, context: Any) -> None:
         async with asyncio.timeout(self._connect_seconds):
             self._greet(link, await context.read())
-            await context.write(Batch(hello=self._hello, my_clock=monotonic()))
+            notice, link.notice = link.notice, None
+            await context.write(self._greeting(notice))
         await self._pump(link, context)
 
     def _greet(self, link: _Link, batch: Any) -> None:
         if batch is _EOF:
             raise LinkError("it hung up")
         hello, ours = batch.hello, self._hello
-        if hello.protocol != PROTOCOL:
-            raise LinkError(f"one peer speaks protocol {hello.protocol} and the other {PROTOCOL}")
+        if mismatch := protocol.mismatch(hello.protocol, hello.name, ours.name):
+            raise LinkError(mismatch)
         if link.contact.name not in ("", hello.name):
             raise LinkError(f"{link.contact.address} is now the address of {hello.name!r}")
         if hello.local_pool and ours.local_pool not in ("", hello.local_pool):
             raise LinkError("it belongs to another local pool")
+        link.vetting.their_version = hello.revocations_version
+        link.vetting.hear(batch.notice)
+        contact = Contact(hello.name, hello.address)
+        if (held := self._current.get(contact)) and not (held.dialled or held.greeted):
+            link.framer, held.contact = held.framer, Contact("", "")
+            self._break(held)
         link.framer.feed(Batch(my_clock=batch.my_clock, your_clock=float("-inf")), monotonic())
-        self._heard.add(contact := Contact(hello.name, hello.address))
+        self._heard.add(contact)
         # The newest link wins: an older one may lead to a process that is gone.
         self._current[contact] = link
         link.contact, link.greeted = contact, True
+        self._notify(link)
 
     async def _pump(self, link: _Link, stream: Any) -> None:
         reader, writer = asyncio.current_task(), asyncio.create_task(self._write(link, stream))
@@ -162,6 +218,8 @@ class Links:
                 link.used = now = monotonic()
                 messages, transferring = link.framer.feed(batch, now)
                 self._heard.add(link.contact)
+                if batch.HasField("notice"):
+                    link.vetting.hear(batch.notice)
                 if transferring:
                     self._transferring.add(link.contact)
                     link.has_output.set()
@@ -174,9 +232,12 @@ class Links:
 
     async def _write(self, link: _Link, stream: Any) -> None:
         while True:
-            while link.framer.has_output:
-                link.writing = True
-                await stream.write(link.framer.pull(monotonic()))
+            while link.framer.has_output or link.notice:
+                link.writing, batch = True, link.framer.pull(monotonic())
+                if link.notice:
+                    batch.notice.CopyFrom(link.notice)
+                    link.notice = None
+                await stream.write(batch)
             link.writing = False
             if link.closing:
                 break
@@ -204,9 +265,8 @@ class Links:
             return
         if isinstance(error, grpc.RpcError):
             error = status.error_from(error, link.contact.address)
-        if not link.contact.name and link.contact.address not in self._warned:
-            self._warned.add(link.contact.address)
-            _log.warning("cannot join through %s yet, will keep trying: %s", link.contact.address, error)
+        if not link.contact.name:
+            self.on_seed_failure(link.contact.address, str(error or "") or "it does not answer")
         if not isinstance(
             error,
             Error

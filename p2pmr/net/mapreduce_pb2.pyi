@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class StartRequest(_message.Message):
-    __slots__ = ("task_name", "map_arg_json", "gen_arg_json", "reduce_arg_json", "on", "timeout", "query_id", "alive", "trace")
+    __slots__ = ("task_name", "map_arg_json", "gen_arg_json", "reduce_arg_json", "on", "timeout", "query_id", "alive", "signed_query", "signature", "trace")
     TASK_NAME_FIELD_NUMBER: _ClassVar[int]
     MAP_ARG_JSON_FIELD_NUMBER: _ClassVar[int]
     GEN_ARG_JSON_FIELD_NUMBER: _ClassVar[int]
@@ -17,6 +17,8 @@ class StartRequest(_message.Message):
     TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     QUERY_ID_FIELD_NUMBER: _ClassVar[int]
     ALIVE_FIELD_NUMBER: _ClassVar[int]
+    SIGNED_QUERY_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
     TRACE_FIELD_NUMBER: _ClassVar[int]
     task_name: str
     map_arg_json: str
@@ -26,8 +28,10 @@ class StartRequest(_message.Message):
     timeout: float
     query_id: str
     alive: bool
+    signed_query: bytes
+    signature: bytes
     trace: bool
-    def __init__(self, task_name: _Optional[str] = ..., map_arg_json: _Optional[str] = ..., gen_arg_json: _Optional[str] = ..., reduce_arg_json: _Optional[str] = ..., on: _Optional[str] = ..., timeout: _Optional[float] = ..., query_id: _Optional[str] = ..., alive: _Optional[bool] = ..., trace: _Optional[bool] = ...) -> None: ...
+    def __init__(self, task_name: _Optional[str] = ..., map_arg_json: _Optional[str] = ..., gen_arg_json: _Optional[str] = ..., reduce_arg_json: _Optional[str] = ..., on: _Optional[str] = ..., timeout: _Optional[float] = ..., query_id: _Optional[str] = ..., alive: _Optional[bool] = ..., signed_query: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., trace: _Optional[bool] = ...) -> None: ...
 
 class StartReply(_message.Message):
     __slots__ = ("value_json", "complete", "answered", "missing", "failed", "skipped", "stopped_early", "height", "elapsed", "why_missing", "tree")
@@ -88,7 +92,7 @@ class RunRequest(_message.Message):
     def __init__(self, ask: _Optional[_Union[Ask, _Mapping]] = ..., stop: _Optional[bool] = ...) -> None: ...
 
 class Ask(_message.Message):
-    __slots__ = ("query", "gen_arg", "form", "age", "resumed", "resumable", "forwarded", "caller", "trace")
+    __slots__ = ("query", "gen_arg", "form", "age", "resumed", "resumable", "forwarded", "caller", "signature", "protocol", "trace")
     class Form(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         VALUE: _ClassVar[Ask.Form]
@@ -105,6 +109,8 @@ class Ask(_message.Message):
     RESUMABLE_FIELD_NUMBER: _ClassVar[int]
     FORWARDED_FIELD_NUMBER: _ClassVar[int]
     CALLER_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     TRACE_FIELD_NUMBER: _ClassVar[int]
     query: bytes
     gen_arg: bytes
@@ -114,8 +120,10 @@ class Ask(_message.Message):
     resumable: bool
     forwarded: bool
     caller: str
+    signature: bytes
+    protocol: int
     trace: bool
-    def __init__(self, query: _Optional[bytes] = ..., gen_arg: _Optional[bytes] = ..., form: _Optional[_Union[Ask.Form, str]] = ..., age: _Optional[float] = ..., resumed: _Optional[bool] = ..., resumable: _Optional[bool] = ..., forwarded: _Optional[bool] = ..., caller: _Optional[str] = ..., trace: _Optional[bool] = ...) -> None: ...
+    def __init__(self, query: _Optional[bytes] = ..., gen_arg: _Optional[bytes] = ..., form: _Optional[_Union[Ask.Form, str]] = ..., age: _Optional[float] = ..., resumed: _Optional[bool] = ..., resumable: _Optional[bool] = ..., forwarded: _Optional[bool] = ..., caller: _Optional[str] = ..., signature: _Optional[bytes] = ..., protocol: _Optional[int] = ..., trace: _Optional[bool] = ...) -> None: ...
 
 class RunEvent(_message.Message):
     __slots__ = ("ready", "progress", "reply", "chunk")
@@ -154,7 +162,7 @@ class MembersReply(_message.Message):
     def __init__(self, members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ...) -> None: ...
 
 class Member(_message.Message):
-    __slots__ = ("name", "address", "status", "tags", "ring_address")
+    __slots__ = ("name", "address", "status", "tags", "ring_address", "certificate")
     class TagsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -167,12 +175,14 @@ class Member(_message.Message):
     STATUS_FIELD_NUMBER: _ClassVar[int]
     TAGS_FIELD_NUMBER: _ClassVar[int]
     RING_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
     name: str
     address: str
     status: str
     tags: _containers.ScalarMap[str, str]
     ring_address: str
-    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., status: _Optional[str] = ..., tags: _Optional[_Mapping[str, str]] = ..., ring_address: _Optional[str] = ...) -> None: ...
+    certificate: str
+    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., status: _Optional[str] = ..., tags: _Optional[_Mapping[str, str]] = ..., ring_address: _Optional[str] = ..., certificate: _Optional[str] = ...) -> None: ...
 
 class TasksRequest(_message.Message):
     __slots__ = ("name", "forwarded")
@@ -209,6 +219,48 @@ class ForgetRequest(_message.Message):
 class ForgetReply(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class ExamineRequest(_message.Message):
+    __slots__ = ("dial_back",)
+    DIAL_BACK_FIELD_NUMBER: _ClassVar[int]
+    dial_back: str
+    def __init__(self, dial_back: _Optional[str] = ...) -> None: ...
+
+class ExamineReply(_message.Message):
+    __slots__ = ("name", "boot", "protocol", "version", "clock", "not_ready", "registrar", "dialled_boot", "dial_error", "address")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    BOOT_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_FIELD_NUMBER: _ClassVar[int]
+    NOT_READY_FIELD_NUMBER: _ClassVar[int]
+    REGISTRAR_FIELD_NUMBER: _ClassVar[int]
+    DIALLED_BOOT_FIELD_NUMBER: _ClassVar[int]
+    DIAL_ERROR_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    boot: int
+    protocol: int
+    version: str
+    clock: float
+    not_ready: str
+    registrar: bool
+    dialled_boot: int
+    dial_error: str
+    address: str
+    def __init__(self, name: _Optional[str] = ..., boot: _Optional[int] = ..., protocol: _Optional[int] = ..., version: _Optional[str] = ..., clock: _Optional[float] = ..., not_ready: _Optional[str] = ..., registrar: _Optional[bool] = ..., dialled_boot: _Optional[int] = ..., dial_error: _Optional[str] = ..., address: _Optional[str] = ...) -> None: ...
+
+class EnrolRequest(_message.Message):
+    __slots__ = ("public_key",)
+    PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
+    public_key: bytes
+    def __init__(self, public_key: _Optional[bytes] = ...) -> None: ...
+
+class EnrolReply(_message.Message):
+    __slots__ = ("certificate",)
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    certificate: bytes
+    def __init__(self, certificate: _Optional[bytes] = ...) -> None: ...
 
 class AddHandlerRequest(_message.Message):
     __slots__ = ("task_name", "address", "version", "help", "own_tree", "map_from", "reduce_from", "tree_from", "finish_from")
@@ -311,7 +363,7 @@ class TreeReply(_message.Message):
     def __init__(self, routes: _Optional[_Iterable[_Union[TreeReply.Route, _Mapping]]] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ("hello", "my_clock", "your_clock", "frames", "chunk", "last_chunk", "receiving")
+    __slots__ = ("hello", "my_clock", "your_clock", "frames", "chunk", "last_chunk", "receiving", "notice")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     MY_CLOCK_FIELD_NUMBER: _ClassVar[int]
     YOUR_CLOCK_FIELD_NUMBER: _ClassVar[int]
@@ -319,6 +371,7 @@ class Batch(_message.Message):
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     LAST_CHUNK_FIELD_NUMBER: _ClassVar[int]
     RECEIVING_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     my_clock: float
     your_clock: float
@@ -326,16 +379,29 @@ class Batch(_message.Message):
     chunk: bytes
     last_chunk: bool
     receiving: bool
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., my_clock: _Optional[float] = ..., your_clock: _Optional[float] = ..., frames: _Optional[_Iterable[bytes]] = ..., chunk: _Optional[bytes] = ..., last_chunk: _Optional[bool] = ..., receiving: _Optional[bool] = ...) -> None: ...
+    notice: Notice
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., my_clock: _Optional[float] = ..., your_clock: _Optional[float] = ..., frames: _Optional[_Iterable[bytes]] = ..., chunk: _Optional[bytes] = ..., last_chunk: _Optional[bool] = ..., receiving: _Optional[bool] = ..., notice: _Optional[_Union[Notice, _Mapping]] = ...) -> None: ...
+
+class Notice(_message.Message):
+    __slots__ = ("certificate", "proof", "revocations")
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    PROOF_FIELD_NUMBER: _ClassVar[int]
+    REVOCATIONS_FIELD_NUMBER: _ClassVar[int]
+    certificate: bytes
+    proof: bytes
+    revocations: bytes
+    def __init__(self, certificate: _Optional[bytes] = ..., proof: _Optional[bytes] = ..., revocations: _Optional[bytes] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "name", "address", "local_pool")
+    __slots__ = ("protocol", "name", "address", "local_pool", "revocations_version")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     LOCAL_POOL_FIELD_NUMBER: _ClassVar[int]
+    REVOCATIONS_VERSION_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     name: str
     address: str
     local_pool: str
-    def __init__(self, protocol: _Optional[int] = ..., name: _Optional[str] = ..., address: _Optional[str] = ..., local_pool: _Optional[str] = ...) -> None: ...
+    revocations_version: int
+    def __init__(self, protocol: _Optional[int] = ..., name: _Optional[str] = ..., address: _Optional[str] = ..., local_pool: _Optional[str] = ..., revocations_version: _Optional[int] = ...) -> None: ...

@@ -65,6 +65,16 @@ class MapReduceStub:
                 request_serializer=p2pmr_dot_net_dot_mapreduce__pb2.AddHandlerRequest.SerializeToString,
                 response_deserializer=p2pmr_dot_net_dot_mapreduce__pb2.AddHandlerReply.FromString,
                 _registered_method=True)
+        self.Examine = channel.unary_unary(
+                '/mapreduce.MapReduce/Examine',
+                request_serializer=p2pmr_dot_net_dot_mapreduce__pb2.ExamineRequest.SerializeToString,
+                response_deserializer=p2pmr_dot_net_dot_mapreduce__pb2.ExamineReply.FromString,
+                _registered_method=True)
+        self.Enrol = channel.unary_unary(
+                '/mapreduce.MapReduce/Enrol',
+                request_serializer=p2pmr_dot_net_dot_mapreduce__pb2.EnrolRequest.SerializeToString,
+                response_deserializer=p2pmr_dot_net_dot_mapreduce__pb2.EnrolReply.FromString,
+                _registered_method=True)
 
 
 class MapReduceServicer:
@@ -114,6 +124,20 @@ class MapReduceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Examine(self, request, context):
+        """What a peer says of itself, also before it has joined.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Enrol(self, request, context):
+        """Gives the holder of an invitation a peer's certificate. Only a registrar does.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_MapReduceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -146,6 +170,16 @@ def add_MapReduceServicer_to_server(servicer, server):
                     servicer.AddHandler,
                     request_deserializer=p2pmr_dot_net_dot_mapreduce__pb2.AddHandlerRequest.FromString,
                     response_serializer=p2pmr_dot_net_dot_mapreduce__pb2.AddHandlerReply.SerializeToString,
+            ),
+            'Examine': grpc.unary_unary_rpc_method_handler(
+                    servicer.Examine,
+                    request_deserializer=p2pmr_dot_net_dot_mapreduce__pb2.ExamineRequest.FromString,
+                    response_serializer=p2pmr_dot_net_dot_mapreduce__pb2.ExamineReply.SerializeToString,
+            ),
+            'Enrol': grpc.unary_unary_rpc_method_handler(
+                    servicer.Enrol,
+                    request_deserializer=p2pmr_dot_net_dot_mapreduce__pb2.EnrolRequest.FromString,
+                    response_serializer=p2pmr_dot_net_dot_mapreduce__pb2.EnrolReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -311,6 +345,60 @@ class MapReduce:
             '/mapreduce.MapReduce/AddHandler',
             p2pmr_dot_net_dot_mapreduce__pb2.AddHandlerRequest.SerializeToString,
             p2pmr_dot_net_dot_mapreduce__pb2.AddHandlerReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Examine(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/mapreduce.MapReduce/Examine',
+            p2pmr_dot_net_dot_mapreduce__pb2.ExamineRequest.SerializeToString,
+            p2pmr_dot_net_dot_mapreduce__pb2.ExamineReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Enrol(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/mapreduce.MapReduce/Enrol',
+            p2pmr_dot_net_dot_mapreduce__pb2.EnrolRequest.SerializeToString,
+            p2pmr_dot_net_dot_mapreduce__pb2.EnrolReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -1,9 +1,7 @@
-"""A peer's gRPC server. Every call, to any service, passes `authorize` first."""
+"""A peer's gRPC server."""
 
 import errno
-import inspect
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import grpc
@@ -11,46 +9,42 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from p2pmr.addresses import Address
-from p2pmr.errors import BadInput, Error
-from p2pmr.net import channels, status
+from p2pmr.errors import BadInput
+from p2pmr.net import channels
 from p2pmr.net import mapreduce_pb2_grpc as stubs
+from p2pmr.net.guard import Guard
 from p2pmr.net.links import Links
-from p2pmr.net.service import Backend, MapReduceService
+from p2pmr.net.service import Backend, Front, MapReduceService
 from p2pmr.trust.credentials import Credentials
-from p2pmr.trust.roles import ANYONE_ON_LOOPBACK, Action, Identity, authorize
+from p2pmr.trust.keyring import Keyring
 
 _SERVICE = "mapreduce.MapReduce"
-_ACTIONS = {
-    "/mapreduce.Overlay/Link": Action.LINK,
-    "/mapreduce.MapReduce/Forget": Action.CHANGE_POOL,
-    "/mapreduce.MapReduce/AddHandler": Action.CHANGE_POOL,
-}
 
 
 class Server:
     """Binds at once, so that the peer knows its port before it serves."""
 
-    def __init__(self, listen: Address, credentials: Credentials | None) -> None:
-        self._guard = _Guard(credentials is None)
-        self._server = grpc.aio.server(interceptors=[self._guard], options=channels.SERVER)
+    def __init__(self, listen: Address, keyring: Keyring) -> None:
+        self.guard = Guard(keyring.verifier)
+        self._server = grpc.aio.server(interceptors=[self.guard], options=channels.SERVER)
         self._health = health.aio.HealthServicer()
         _check_free(listen)
         try:
-            if credentials is None:
+            if keyring.credentials is None:
                 self.port = self._server.add_insecure_port(str(listen))
             else:
-                pairs = [(credentials.key, credentials.certificate)]
-                tls = grpc.ssl_server_credentials(pairs, credentials.authority, require_client_auth=True)
-                self.port = self._server.add_secure_port(str(listen), tls)
+                self.port = self._server.add_secure_port(
+                    str(listen), _following(keyring, keyring.credentials)
+                )
         except RuntimeError:
             raise BadInput(
                 f"cannot listen on {listen}: it is taken, or the credentials are damaged"
             ) from None
 
-    async def start(self, backend: Backend, links: Links) -> None:
-        service = MapReduceService(backend, self._guard.identify)
+    async def start(self, backend: Backend, front: Front, links: Links) -> None:
+        service = MapReduceService(backend, front, self.guard.identify)
         stubs.add_MapReduceServicer_to_server(service, self._server)  # type: ignore[no-untyped-call]
-        stubs.add_OverlayServicer_to_server(_OverlayService(links), self._server)  # type: ignore[no-untyped-call]
+        stubs.add_OverlayServicer_to_server(_OverlayService(links, self.guard), self._server)  # type: ignore[no-untyped-call]
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         names = (_SERVICE, "mapreduce.Overlay", health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(names, self._server)
@@ -67,50 +61,27 @@ class Server:
 
 
 class _OverlayService:
-    def __init__(self, links: Links) -> None:
-        self._links = links
+    def __init__(self, links: Links, guard: Guard) -> None:
+        self._links, self._guard = links, guard
 
     async def Link(self, _batches: Any, context: Any) -> None:
-        await self._links.accept(context)
+        await self._links.accept(context, self._guard.holder(context))
 
 
-class _Guard(grpc.aio.ServerInterceptor):
-    def __init__(self, insecure: bool) -> None:
-        self._insecure = insecure
-        self._guarded: dict[str, Any] = {}
+def _following(keyring: Keyring, served: Credentials) -> grpc.ServerCredentials:
+    """Each handshake uses the latest certificate, and a change leaves open streams alone."""
 
-    async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], details: Any) -> Any:
-        if details.method not in self._guarded:
-            handler = await continuation(details)
-            if handler is None:
-                return None
-            kind = "_".join(
-                "stream" if s else "unary" for s in (handler.request_streaming, handler.response_streaming)
-            )
-            guarded = self._guard(getattr(handler, kind), _ACTIONS.get(details.method, Action.QUERY))
-            self._guarded[details.method] = handler._replace(**{kind: guarded})
-        return self._guarded[details.method]
+    def configuration(own: Credentials) -> Any:
+        return grpc.ssl_server_certificate_configuration([(own.key, own.certificate)], own.authority)
 
-    def _guard(self, method: Any, action: Action) -> Any:
-        async def call(request: Any, context: Any) -> Any:
-            try:
-                authorize(self.identify(context), action)
-                outcome = method(request, context)
-                return await outcome if inspect.isawaitable(outcome) else outcome
-            except Error as error:
-                await status.abort(context, error)
+    def changed() -> Any:
+        nonlocal served
+        earlier, served = served, keyring.credentials or served
+        return None if served is earlier else configuration(served)
 
-        async def generate(request: Any, context: Any) -> AsyncIterator[Any]:
-            async for response in await call(request, context):
-                yield response
-
-        return generate if inspect.isasyncgenfunction(method) else call
-
-    def identify(self, context: Any) -> Identity:
-        if self._insecure:
-            return ANYONE_ON_LOOPBACK
-        names = context.auth_context().get("x509_common_name") or [b""]
-        return Identity.of(names[0].decode(errors="replace"))
+    return grpc.dynamic_ssl_server_credentials(
+        configuration(served), changed, require_client_authentication=True
+    )
 
 
 def _check_free(listen: Address) -> None:

@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any, Protocol
 
-from p2pmr import addresses, values
+from p2pmr import addresses, logs, values
 from p2pmr.errors import BadInput, Refused
-from p2pmr.net import asking
+from p2pmr.net import asking, protocol
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net.asking import Ask, Progress, Stopper, TaskDescription
 from p2pmr.node.messages import Query
 from p2pmr.result import MemberInfo, Result
 from p2pmr.running.calls import Form
-from p2pmr.trust.roles import Identity, Role
+from p2pmr.trust.roles import Action, Identity, Role, authorize
 
 CHUNK_BYTES = 1 << 20
 ASK_SECONDS = 60.0
@@ -31,29 +31,25 @@ class Backend(Protocol):
     def forget(self, names: Sequence[str]) -> None: ...
 
 
+class Front(Protocol):
+    async def examine(self, dial_back: str) -> wire.ExamineReply: ...
+    def enrol(self, invitation: Identity, public_key: bytes) -> bytes: ...
+
+
 class MapReduceService:
-    def __init__(self, backend: Backend, identify: Callable[[Any], Identity]) -> None:
-        self._backend, self._identify = backend, identify
+    def __init__(self, backend: Backend, front: Front, identify: Callable[[Any], Identity]) -> None:
+        self._backend, self._front, self._identify = backend, front, identify
 
     async def Start(self, request: wire.StartRequest, context: Any) -> wire.StartReply:
         began, stopper = monotonic(), Stopper()
-        timeout, remaining = request.timeout or asking.DEFAULT_TIMEOUT, context.time_remaining()
-        query = Query(
-            id=request.query_id or os.urandom(12).hex(),
-            task=request.task_name,
-            timeout=timeout if remaining is None else min(timeout, max(remaining, 1e-3)),
-            map_arg=_argument("map_arg_json", request.map_arg_json),
-            reduce_arg=_argument("reduce_arg_json", request.reduce_arg_json),
-            on=request.on or None,
-            alive_only=request.alive,
-        )
-        gen_arg = _argument("gen_arg_json", request.gen_arg_json)
+        query = _signed_query(request) or _plain_query(request, context.time_remaining())
         ask = Ask(
-            asking.encode_query(query),
-            gen_arg,
+            query,
+            _argument("gen_arg_json", request.gen_arg_json),
             Form.JSON,
             began,
-            query.timeout,
+            asking.decode_query(query).timeout,
+            signature=request.signature,
             caller=self._identify(context),
             trace=request.trace,
         )
@@ -101,15 +97,25 @@ class MapReduceService:
         if not addresses.is_this_machine(source.rpartition(":")[0].strip("[]")):
             raise Refused("access refused: AddHandler is accepted from the peer's own machine only")
         await self._backend.add_handler(request)
+        logs.info("added a handler", task=request.task_name, caller=str(self._identify(context)))
         return wire.AddHandlerReply()
 
     async def Tasks(self, request: wire.TasksRequest, _context: Any) -> wire.TasksReply:
         tasks = await self._backend.tasks(request.name, request.forwarded)
         return wire.TasksReply(tasks=map(asking.task_to_wire, tasks))
 
-    async def Forget(self, request: wire.ForgetRequest, _context: Any) -> wire.ForgetReply:
+    async def Forget(self, request: wire.ForgetRequest, context: Any) -> wire.ForgetReply:
         self._backend.forget(request.names)
+        logs.info("forgot", peers=list(request.names), caller=str(self._identify(context)))
         return wire.ForgetReply()
+
+    async def Examine(self, request: wire.ExamineRequest, context: Any) -> wire.ExamineReply:
+        if request.dial_back:
+            authorize(self._identify(context), Action.DIAL_BACK)
+        return await self._front.examine(request.dial_back)
+
+    async def Enrol(self, request: wire.EnrolRequest, context: Any) -> wire.EnrolReply:
+        return wire.EnrolReply(certificate=self._front.enrol(self._identify(context), request.public_key))
 
     async def _run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
         try:
@@ -118,6 +124,27 @@ class MapReduceService:
             if not ask.resumable:
                 stopper.stop()
             raise
+
+
+def _signed_query(request: wire.StartRequest) -> bytes:
+    given = {field.name for field, _ in request.ListFields()} - {"gen_arg_json", "trace"}
+    if request.signed_query and (extra := given - {"signed_query", "signature"}):
+        raise BadInput(f"`signed_query` holds the whole query, so `{min(extra)}` cannot come with it")
+    return request.signed_query
+
+
+def _plain_query(request: wire.StartRequest, remaining: float | None) -> bytes:
+    timeout = request.timeout or asking.DEFAULT_TIMEOUT
+    query = Query(
+        id=request.query_id or os.urandom(12).hex(),
+        task=request.task_name,
+        timeout=timeout if remaining is None else min(timeout, max(remaining, 1e-3)),
+        map_arg=_argument("map_arg_json", request.map_arg_json),
+        reduce_arg=_argument("reduce_arg_json", request.reduce_arg_json),
+        on=request.on or None,
+        alive_only=request.alive,
+    )
+    return asking.encode_query(query)
 
 
 def _argument(name: str, text: str) -> bytes:
@@ -131,6 +158,8 @@ def _ask_from(request: Any, ready: float, caller: Identity) -> Ask:
     if not isinstance(request, wire.RunRequest) or not request.HasField("ask"):
         raise BadInput("the first message of Run must be `ask`")
     ask = request.ask
+    if mismatch := protocol.mismatch(ask.protocol, "the caller", "the peer"):
+        raise Refused(mismatch)
     if not (ask.age >= 0 and 0 <= ask.form < len(Form)):
         raise BadInput("`ask` has a bad age or form")
     if ask.forwarded and caller.role == Role.PEER:
@@ -145,6 +174,7 @@ def _ask_from(request: Any, ready: float, caller: Identity) -> Ask:
         ask.resumed,
         ask.resumable,
         ask.forwarded,
+        ask.signature,
         caller,
         trace=ask.trace,
     )

@@ -19,6 +19,7 @@ _CODES: dict[type[errors.Error], StatusCode] = {
     errors.NotReady: StatusCode.UNAVAILABLE,
     errors.Overloaded: StatusCode.RESOURCE_EXHAUSTED,
     errors.Refused: StatusCode.PERMISSION_DENIED,
+    errors.Unsigned: StatusCode.PERMISSION_DENIED,
 }
 _BY_NAME = {kind.__name__: kind for kind in _CODES}
 
@@ -39,8 +40,8 @@ def error_from(failure: Any, address: str) -> errors.Error:
             return _BY_NAME.get(value, errors.Error)(details)
     if re.search(r"(?i)ssl|tls|certificate", details):
         return errors.Refused(
-            f"the TLS handshake with {address} failed: its credentials are from another authority, "
-            "or it runs with --insecure (see `p2pmr credentials --help`)"
+            f"the TLS handshake with {address} failed: its credentials are from another authority "
+            "or have expired, or it runs with --insecure; `p2pmr doctor` can tell"
         )
     if failure.code() is StatusCode.DEADLINE_EXCEEDED:
         cause = "it did not reply in time"

@@ -6,6 +6,7 @@ A lost child is such a reply with nobody in it, and the child itself is then ask
 
 import math
 from collections.abc import Iterable
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -50,6 +51,8 @@ FORGOTTEN_BEATS = 20
 MAX_ATTEMPTS = 3
 WIND_UP_SECONDS = 0.5
 """After a stop, the time that each level of the tree gets to hand up what it has."""
+
+_is_outbound = attrgetter("is_outbound")
 
 
 def map_deadline(query: Query, began: float) -> float:
@@ -96,6 +99,8 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         children = [Child(tuple(arc[p] for p in places), arg, now) for places, (_, arg) in routes if places]
         reached = {seat.name for child in children for seat in child.roster}
         rest = [name for name in names if name not in reached]
+        if self.request.roster[0].is_outbound and isinstance(self.parent, Contact):
+            children = [child for child in children if not child.roster[0].is_outbound]  # so, handed back
         left_out = fate.failed(rest, event.error) if event.error else fate.skipped(rest)
         return self._advance(self._call(self.state, arc, children, now, out, left_out), out)
 
@@ -208,7 +213,9 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         if self.task and self.task.own_tree:
             out.append(GenerateTree(self.id, self.query, self.task, arc, gen_arg, self.deadline))
             return replace(state, unplanned=(*state.unplanned, arc))
-        children = [Child(tuple(part), gen_arg, now) for part in trees.tile(arc, self.fanout)]
+        children = [
+            Child(tuple(part), gen_arg, now) for part in trees.tile_around(arc, _is_outbound, self.fanout)
+        ]
         return self._call(state, arc, children, now, out)
 
     def _call(
@@ -227,10 +234,17 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         # Each level below takes an equal share of the time between the end of the maps and the deadline.
         spare = max(0.0, self.deadline - max(now, map_deadline(self.query, self.began)))
         time_left = self.deadline - now - spare / (self._height() + 1)
-        query, terms, age = self.request.query, self.request.terms, now - self.began
+        asked, age = self.request, now - self.began
         for place, child in children:
             request = Request(
-                CallId(self.id, place), query, terms, child.roster, age, time_left, child.gen_arg
+                CallId(self.id, place),
+                asked.query,
+                asked.terms,
+                child.roster,
+                age,
+                time_left,
+                child.gen_arg,
+                asked.signature,
             )
             out.append(Send(child.roster[0].contact, request))
 

@@ -54,8 +54,27 @@ class Share(Fact, frozen=True):
     disk_count: int
 
 
+class Warrant(Fact, frozen=True):
+    """The driver's verdict on a query's signature."""
+
+    refusal: str = ""
+    signer: object = None
+    """The driver's own record, given back with the map."""
+
+
+UNSIGNED = Warrant("access refused: this query needs an operator's signature")
+
+
 class Started(Fact, frozen=True):
-    pass
+    address: str = ""
+    """In place of the one that the peer expected to have."""
+
+
+class SeedsChanged(Fact, frozen=True):
+    """A seed's name has come to stand for other addresses."""
+
+    gone: tuple[str, ...]
+    found: tuple[str, ...]
 
 
 class Beat(Fact, frozen=True):
@@ -72,6 +91,13 @@ class Received(Fact, frozen=True):
     message: AnyMessage
     sent: float
     """When it was sent, on this peer's clock, and never later than the truth."""
+    warrant: Warrant = UNSIGNED
+
+
+class LinkWanted(Fact, frozen=True):
+    """Messages wait for a peer that cannot be dialled."""
+
+    contact: Contact
 
 
 class LinkLost(Fact, frozen=True):
@@ -107,6 +133,8 @@ class QueryAsked(Fact, frozen=True):
     began: float
     resumed: bool = False
     """The caller already gave this query to another entry peer."""
+    signature: bytes = b""
+    warrant: Warrant = UNSIGNED
 
 
 class StopAsked(Fact, frozen=True):
@@ -140,7 +168,9 @@ class Woken(Fact, frozen=True):
 Event = (
     Started
     | Beat
+    | SeedsChanged
     | Received
+    | LinkWanted
     | LinkLost
     | Introduced
     | TaskChanged
@@ -173,6 +203,7 @@ class RunMap(Fact, frozen=True):
     task: Traits
     share: Share
     deadline: float
+    warrant: Warrant = UNSIGNED
 
 
 class CancelMap(Fact, frozen=True):

@@ -5,6 +5,8 @@ and none is ready, it may also start from a pool that it remembers, or found one
 waiting for it in turn.
 """
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -35,13 +37,30 @@ Step = tuple[Joining, Membership]
 
 
 def start(membership: Membership, out: Effects) -> Step:
-    remembered = [m for m in membership.table.walk(membership.me.name, 0) if m.status is not Status.LEFT]
-    remembered.sort(key=lambda member: member.status)
-    doors = [Contact("", seed) for seed in membership.seeds] + [
-        m.contact for m in remembered[:REMEMBERED_SEEDS]
-    ]
+    doors = doors_of(membership)
     out.extend(Send(door, Join(door.address)) for door in doors)
-    return settle(Joining(doors=tuple(doors), remembers=len(membership.table.ring) > 1), membership, out)
+    return settle(Joining(doors=doors, remembers=len(membership.table.ring) > 1), membership, out)
+
+
+def doors_of(membership: Membership) -> tuple[Contact, ...]:
+    """Whom a peer asks to let it in: its seeds, and a few of those that it remembers."""
+    known = membership.table.walk(membership.me.name, 0)
+    remembered = [m for m in known if m.status is not Status.LEFT and not m.is_outbound]
+    remembered.sort(key=lambda member: member.status)
+    return (
+        *(Contact("", seed) for seed in membership.seeds),
+        *(m.contact for m in remembered[:REMEMBERED_SEEDS]),
+    )
+
+
+def seeds_changed(
+    joining: Joining, membership: Membership, gone: Sequence[str], found: Sequence[str]
+) -> Step:
+    live = {m.address for m in membership.table.members.values() if joining.ready and m.takes_calls}
+    new = [seed for seed in found if seed not in live and seed not in membership.seeds]
+    seeds = (*(seed for seed in membership.seeds if seed not in gone), *new)
+    doors = (*(d for d in joining.doors if d.name or d.address not in gone), *(Contact("", s) for s in new))
+    return replace(joining, doors=doors), replace(membership, seeds=seeds)
 
 
 def welcome(joining: Joining, membership: Membership, join: Join) -> Welcome:
@@ -113,6 +132,8 @@ def settle(joining: Joining, membership: Membership, out: Effects) -> Step:
     earlier = membership.table.members.get(me.name)
     if earlier and may_be_running(earlier, me):
         return beat(joining, replace(membership, rival=earlier), out)
+    if earlier and earlier.boot != me.boot:  # so that, of two that contest a name, the newcomer gives way
+        membership = replace(membership, contest=(earlier.boot, 1))
     return replace(joining, ready=True), membership.announce(me, out)
 
 

@@ -14,13 +14,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pyrsistent import PMap, pmap
 
-from p2pmr.node.events import Beat, Disconnect, Effects, Send
+from p2pmr.errors import NameInUse
+from p2pmr.node.events import Beat, Disconnect, Effects, Quit, Send
 from p2pmr.node.messages import Ack, Gossip, Join, Ping, PingForMe, Sync, Vouch
 from p2pmr.node.table import BUCKETS, Contact, Member, Status, Table
 
 PROBE_BEATS = 4
 VERDICT_BEATS = 20
 HELPERS = 3
+ROLL_CALL_BEATS = 16
+"""A ward pings each of its anchors twice in this time."""
+MAX_CONTESTS = 5
 MAX_ACCUSED = 16
 """How many reports of death one sync follows up, so that a healed partition does not open every link."""
 
@@ -41,6 +45,9 @@ class Membership(Struct, frozen=True, gc=False):
     """Gossip goes out at once, but at most once a beat."""
     rival: Member | None = None
     """A record of this peer's name that another process wrote, and that may still be running."""
+    contest: tuple[int, int] = (0, 0)
+    """A process that claimed this peer's name and cannot be asked if it lives, and how often it has."""
+    quiet_wards: frozenset[Contact] = frozenset()
     beats: int = 0
     last_heard: int = 0
 
@@ -65,6 +72,8 @@ class Membership(Struct, frozen=True, gc=False):
         if not member or member.contact != contact or member.name == self.me.name:
             return self
         if member.status is not Status.ALIVE or member.name in self.unanswered:
+            return self
+        if member.is_outbound and self.me.is_outbound:
             return self
         return replace(self, unanswered=self.unanswered.set(member.name, -1))
 
@@ -139,6 +148,8 @@ class Membership(Struct, frozen=True, gc=False):
         )
         if self.unanswered and (beat.counts or beat.heard):
             membership = membership._chase(beat, patience, out)
+        if self.quiet_wards or beats % ROLL_CALL_BEATS == 0:
+            membership = membership._call_the_roll(beat)
         if beats % PROBE_BEATS == 0:
             membership = membership._probe(beats // PROBE_BEATS, out)._expire(out)
         return membership._spread((), out) if membership.news else membership
@@ -146,14 +157,33 @@ class Membership(Struct, frozen=True, gc=False):
     def _dispute(self, record: Member, out: Effects) -> "Membership":
         if self.me.status is Status.LEFT:
             return self
-        return replace(self, rival=record) if may_be_running(record, self.me) else self.overrule(record, out)
+        if may_be_running(record, self.me):
+            return replace(self, rival=record)
+        if record.boot == self.me.boot or record.status is not Status.ALIVE:
+            return self.overrule(record, out)
+        times = 1 + (self.contest[1] if self.contest[0] == record.boot else 0)
+        if times < MAX_CONTESTS:
+            return replace(self, contest=(record.boot, times)).overrule(record, out)
+        out.append(Quit(NameInUse(f"two live peers are named {record.name!r}, both at {record.address}")))
+        return replace(self, rival=record)
+
+    def _call_the_roll(self, beat: Beat) -> "Membership":
+        """Wards may be many, so they do the pinging, and only the silent ones are probed."""
+        quiet = self.quiet_wards.difference(beat.heard)
+        if self.beats % ROLL_CALL_BEATS:
+            return replace(self, quiet_wards=quiet)
+        membership = self
+        for contact in quiet:
+            membership = membership.doubt(contact)
+        return replace(membership, quiet_wards=frozenset(m.contact for m in self.table.wards(self.me.name)))
 
     def _spread(self, records: Sequence[Member], out: Effects) -> "Membership":
         news = (*self.news, *records)
         if self.spoke or not news:
             return replace(self, news=news)
         gossip = Gossip(news)
-        out.extend(Send(neighbour.contact, gossip) for neighbour in self.table.neighbours(self.me.name))
+        hearers = (*self.table.neighbours(self.me.name), *self.table.wards(self.me.name))
+        out.extend(Send(hearer.contact, gossip) for hearer in hearers)
         return replace(self, news=(), spoke=True)
 
     def _probe(self, turn: int, out: Effects) -> "Membership":
@@ -161,11 +191,14 @@ class Membership(Struct, frozen=True, gc=False):
         if turn % 2 == 0:
             self._seek_the_lost(turn // 2, out)
         name = self.me.name
-        if turn % 2:
+        if self.me.is_outbound:
+            anchors = self.table.anchors(name)
+            target = anchors[turn % len(anchors)] if anchors else None
+        elif turn % 2:
             others = self.table.neighbours(name)[1:]
             target = others[turn // 2 % len(others)] if others else None
         else:
-            live = (member for member in self.table.walk(name) if member.status is Status.ALIVE)
+            live = (member for member in self.table.walk(name) if member.takes_calls)
             target = next((member for member in live if member.name not in self.unanswered), None)
         if target is None or target.name in self.unanswered:
             return self
@@ -176,9 +209,9 @@ class Membership(Struct, frozen=True, gc=False):
         """Call one dead peer or silent seed. Each dead peer is sought by the live peer before it."""
         lost = []
         for member in self.table.walk(self.me.name):
-            if member.status is Status.ALIVE:
+            if member.takes_calls:
                 break
-            if member.status is Status.DEAD:
+            if member.status is Status.DEAD and not member.is_outbound:  # those come back by themselves
                 lost.append(Send(member.contact, Ping(self.table.digest)))
         lost += [Send(Contact("", seed), Join(seed)) for seed in self.seeds]
         if lost:

@@ -6,7 +6,7 @@ from msgspec import DecodeError, Meta, Struct, msgpack
 
 from p2pmr.errors import BadInput
 from p2pmr.node.coverage import Part
-from p2pmr.node.table import Contact, Member
+from p2pmr.node.table import OUTBOUND, Contact, Member
 from p2pmr.values import NONE
 
 MAX_TIMEOUT = 7 * 24 * 3600.0
@@ -60,6 +60,10 @@ class Seat(Record, frozen=True):
     def contact(self) -> Contact:
         return Contact(self.name, self.address)
 
+    @property
+    def is_outbound(self) -> bool:
+        return self.address == OUTBOUND
+
 
 Roster = tuple[Seat, ...]
 
@@ -97,6 +101,8 @@ class Request(Message, frozen=True):
     age: Seconds
     time_left: Seconds
     gen_arg: bytes = NONE
+    signature: bytes = b""
+    """An operator's, over `query`."""
 
 
 class Reply(Message, frozen=True):
@@ -145,6 +151,13 @@ class Vouch(Message, frozen=True):
     name: str
 
 
+class CallBack(Message, frozen=True):
+    """`wanted` cannot be dialled, and is to dial `by`."""
+
+    wanted: Contact
+    by: Contact
+
+
 class Gossip(Message, frozen=True):
     """Fresh news, to believe and pass on."""
 
@@ -158,5 +171,5 @@ class Sync(Message, frozen=True):
     wanted: tuple[int, ...] = ()
 
 
-MembershipMessage = Join | Welcome | Ping | Ack | PingForMe | Vouch | Gossip | Sync
+MembershipMessage = Join | Welcome | Ping | Ack | PingForMe | Vouch | CallBack | Gossip | Sync
 AnyMessage = Request | Reply | Working | MembershipMessage

@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from p2pmr.errors import NotReady
-from p2pmr.node import joining
+from p2pmr.node import joining, outbound
 from p2pmr.node.events import (
     Beat,
     Disconnect,
@@ -14,11 +14,13 @@ from p2pmr.node.events import (
     Introduced,
     LeaveAsked,
     LinkLost,
+    LinkWanted,
     MapFinished,
     QueryAsked,
     Received,
     ReduceFinished,
     Reject,
+    SeedsChanged,
     Send,
     Started,
     StopAsked,
@@ -28,7 +30,7 @@ from p2pmr.node.events import (
 )
 from p2pmr.node.joining import Joining
 from p2pmr.node.membership import Membership
-from p2pmr.node.messages import Ack, Join, MembershipMessage, Ping, Reply, Request, Welcome, Working
+from p2pmr.node.messages import Ack, CallBack, Join, MembershipMessage, Ping, Reply, Request, Welcome, Working
 from p2pmr.node.queries import Queries
 from p2pmr.node.table import Contact, Status
 
@@ -66,7 +68,7 @@ def _step_queries(node: Node, event: Event, now: float, out: Effects) -> Queries
     if isinstance(event, Received):
         sender, message = event.sender, event.message
         if isinstance(message, Request):
-            return queries.serve(sender, message, event.sent, now, out)
+            return queries.serve(sender, message, event.sent, now, out, event.warrant)
         if isinstance(message, Reply):
             key, message = message.call.computation, queries.within_memory(message)
             return queries.update(key, lambda each: each.child_replied(sender, message, now, out), now, out)
@@ -108,8 +110,13 @@ def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
         case LinkLost(contact):
             queries = queries.update_all(lambda each: each.link_lost(contact, now, out), now, out)
             join, membership = joining.link_lost(join, membership.doubt(contact), contact, out)
-        case Started():
-            join, membership = joining.start(membership, out)
+        case LinkWanted(contact):
+            outbound.summon(membership.table, membership.me, contact, out)
+        case SeedsChanged(gone, found):
+            join, membership = joining.seeds_changed(join, membership, gone, found)
+        case Started(address):
+            me = replace(membership.me, address=address or membership.me.address)
+            join, membership = joining.start(replace(membership, me=me), out)
         case Introduced(members):
             join, membership = Joining(ready=True), replace(membership, table=membership.table.put(members))
         case TaskChanged(name, traits):
@@ -138,6 +145,8 @@ def _receive(
             out.append(Send(sender, joining.welcome(join, membership, message)))
     elif isinstance(message, Welcome):
         return joining.welcomed(join, membership, sender, message, out)
+    elif isinstance(message, CallBack):
+        outbound.hear(membership.me, message, out)
     elif join.ready:
         return join, membership.receive(sender, message, out)
     elif isinstance(message, Ping):  # a pool that knows this peer is a better door than a dead seed

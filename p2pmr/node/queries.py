@@ -14,6 +14,7 @@ from p2pmr.node import roster, runs, trees
 from p2pmr.node.computation import MapReduceComputation, map_deadline
 from p2pmr.node.coverage import NOBODY, Coverage, Part
 from p2pmr.node.events import (
+    UNSIGNED,
     Beat,
     CancelMap,
     Effects,
@@ -24,6 +25,7 @@ from p2pmr.node.events import (
     RunMap,
     Send,
     Traits,
+    Warrant,
 )
 from p2pmr.node.messages import (
     RELAY_ONLY,
@@ -95,12 +97,31 @@ class Queries(Struct, frozen=True, gc=False):
         # The last quarter of the time after the maps is for `finish` and the way to the caller.
         end = asked.began + query.timeout
         deadline = end - (end - map_deadline(query, asked.began)) / 4
-        request = Request(CallId(0, 0), asked.query, terms, expected.roster, 0, 0, asked.gen_arg)
+        request = Request(
+            CallId(0, 0), asked.query, terms, expected.roster, 0, 0, asked.gen_arg, asked.signature
+        )
         return self._open(
-            asked.ticket, request, query, task, asked.began, deadline, now, out, expected.absent
+            asked.ticket,
+            request,
+            query,
+            task,
+            asked.began,
+            deadline,
+            now,
+            out,
+            asked.warrant,
+            expected.absent,
         )
 
-    def serve(self, parent: Contact, request: Request, sent: float, now: float, out: Effects) -> "Queries":
+    def serve(
+        self,
+        parent: Contact,
+        request: Request,
+        sent: float,
+        now: float,
+        out: Effects,
+        warrant: Warrant = UNSIGNED,
+    ) -> "Queries":
         try:
             query = decode_query(request.query)
         except BadInput as error:
@@ -118,8 +139,10 @@ class Queries(Struct, frozen=True, gc=False):
         task = self._task_for(query, request.terms)
         if task is None and request.terms.own_tree:  # without the task, it cannot know the routes
             return self._hand_back(parent, request, self._lacks(query, request.terms), out)
+        if warrant.refusal and task and self.allows_exec and (task.runs_code or query.code):
+            return self._hand_back(parent, request, warrant.refusal, out)
         return self._open(
-            parent, request, query, task, sent - request.age, sent + request.time_left, now, out
+            parent, request, query, task, sent - request.age, sent + request.time_left, now, out, warrant
         )
 
     def map_finished(self, event: MapFinished, now: float, out: Effects) -> "Queries":
@@ -194,19 +217,20 @@ class Queries(Struct, frozen=True, gc=False):
         deadline: float,
         now: float,
         out: Effects,
+        warrant: Warrant = UNSIGNED,
         absent: Coverage = NOBODY,
     ) -> "Queries":
         computation = MapReduceComputation(
             self.next_id, parent, request, query, task, began, deadline, self.fanout
         )
         computation = computation.start(absent, now, out)
-        kept, own = self._own_part(computation, now, out)
+        kept, own = self._own_part(computation, warrant, now, out)
         if own is not None:
             computation = computation.map_finished(own, out)
         return replace(self, runs=kept, next_id=self.next_id + 1)._store(computation, now, out)
 
     def _own_part(
-        self, computation: MapReduceComputation, now: float, out: Effects
+        self, computation: MapReduceComputation, warrant: Warrant, now: float, out: Effects
     ) -> tuple[Runs, Part | None]:
         """The peer's own part if it has one now. Otherwise the computation waits for the map run."""
         query, terms, seat = computation.query, computation.request.terms, computation.request.roster[0]
@@ -222,7 +246,8 @@ class Queries(Struct, frozen=True, gc=False):
             query, task.version, share, self.name, computation.id, began, seat.boot == self.boot, now
         )
         if is_new:
-            out.append(RunMap(query, task, share, min(map_deadline(query, began), computation.deadline)))
+            deadline = min(map_deadline(query, began), computation.deadline)
+            out.append(RunMap(query, task, share, deadline, warrant))
         return kept, own
 
     def _store(self, computation: MapReduceComputation, now: float, out: Effects) -> "Queries":

@@ -62,7 +62,7 @@ class Runs(Struct, frozen=True, gc=False):
 
         `began` is never later than the truth. `same_boot`: the entry peer knew this very process.
         """
-        fingerprint = hash((query.task, version, query.map_arg, query.reduce_arg, query.cwd))
+        fingerprint = hash((query.task, version, query.map_arg, query.reduce_arg, query.cwd, query.code))
         run = self.by_query.get(query.id)
         if run is None:
             if began <= self.born and not same_boot:

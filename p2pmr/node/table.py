@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, reduce
+from itertools import islice
 from operator import xor
 
 from msgspec import Struct
@@ -15,6 +16,9 @@ from pyrsistent import PMap, pmap
 from p2pmr.node.ring import position, shortcut_ranks
 
 BUCKETS = 64
+OUTBOUND = "outbound-only"
+"""The address of a peer that cannot be dialled."""
+ANCHORS = 2
 
 
 class Status(enum.IntEnum):
@@ -44,6 +48,16 @@ class Member(Struct, frozen=True, gc=False, array_like=True):
     """The names of its tasks, but for the built-in ones."""
     shares_disk: bool = False
     allows_exec: bool = False
+    certificate: str = ""
+    """The name in its certificate."""
+
+    @property
+    def is_outbound(self) -> bool:
+        return self.address == OUTBOUND
+
+    @property
+    def takes_calls(self) -> bool:
+        return self.status is Status.ALIVE and self.address != OUTBOUND
 
     @property
     def contact(self) -> Contact:
@@ -108,9 +122,25 @@ class Table:
 
     def neighbours(self, name: str) -> list[Member]:
         """The live peers that `name` keeps links to: its successor first, shortcuts, its predecessor."""
+        if self.members[name].is_outbound:
+            return self.anchors(name)
         walks = [self.walk(name, rank) for rank in shortcut_ranks(len(self.ring))] + [self.walk(name, -1, -1)]
-        found = (next((member for member in walk if member.status is Status.ALIVE), None) for walk in walks)
+        found = (next((member for member in walk if member.takes_calls), None) for walk in walks)
         return list({member.name: member for member in found if member}.values())
+
+    def anchors(self, name: str) -> list[Member]:
+        """The peers to which `name`, which cannot be dialled, keeps links."""
+        return list(islice((member for member in self.walk(name, -1, -1) if member.takes_calls), ANCHORS))
+
+    def wards(self, name: str) -> list[Member]:
+        """The live peers that have `name` as an anchor."""
+        wards, passed = [], int(self.members[name].is_outbound) * ANCHORS
+        for member in self.walk(name):
+            if (passed := passed + member.takes_calls) >= ANCHORS:
+                break
+            if member.is_outbound and member.status is Status.ALIVE:
+                wards.append(member)
+        return wards
 
 
 def bucket_of(name: str) -> int:

@@ -45,11 +45,16 @@ def select(text: str, members: Sequence[Member]) -> Selection:
     )
 
 
+def includes(text: str, member: Member) -> bool:
+    """Whether the target has this peer. That depends on no other, so a peer can tell by itself."""
+    return member.name in _Parser(text, [member], strict=False).whole()
+
+
 class _Parser:
     """Each rule gives a set of names. An unknown peer might have any tags, so no tag rules it out."""
 
-    def __init__(self, text: str, members: Sequence[Member]) -> None:
-        self._text, self._members = text, members
+    def __init__(self, text: str, members: Sequence[Member], strict: bool = True) -> None:
+        self._text, self._members, self._strict = text, members, strict
         self._tokens = _TOKEN.findall(text)[::-1]
         if len(self._tokens) > 2 * MAX_TERMS:
             raise BadInput(f"a target may have at most {MAX_TERMS:,} terms")
@@ -110,7 +115,7 @@ class _Parser:
             tagged = {
                 m.name for m in self._members if any(k == key and _matches(v, pattern) for k, v in m.tags)
             }
-            if negated and not tagged and (meant := self._tag_like(key, pattern)):
+            if negated and self._strict and not tagged and (meant := self._tag_like(key, pattern)):
                 raise self._error(f"no peer has {token}; did you mean {meant}?")
             return tagged if negated else tagged | self._strangers
         names = self._expanded[token]

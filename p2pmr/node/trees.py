@@ -3,7 +3,7 @@
 Each part of a cut is a child followed by the peers that it answers for. Parts never overlap.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
@@ -18,6 +18,13 @@ def tile(arc: Sequence[Item], fanout: int = FANOUT) -> list[Sequence[Item]]:
     """Bounded broadcast: at most `fanout` runs of near-equal length that together are the arc."""
     count = min(fanout, len(arc))
     cuts = [len(arc) * part // count for part in range(count)]
+    return [arc[start:end] for start, end in pairwise([*cuts, len(arc)])]
+
+
+def tile_around(arc: Sequence[Item], is_leaf: Callable[[Item], bool], fanout: int) -> list[Sequence[Item]]:
+    """`tile`, where a leaf answers for nobody else: it goes with the nearest relay before it, or alone."""
+    relays = [place for place, item in enumerate(arc) if not is_leaf(item)]
+    cuts = [*range(relays[0] if relays else len(arc)), *(part[0] for part in tile(relays, fanout))]
     return [arc[start:end] for start, end in pairwise([*cuts, len(arc)])]
 
 

@@ -10,18 +10,20 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from p2pmr import home
-from p2pmr.errors import BadInput, Error
+from p2pmr import home, logs
+from p2pmr.errors import BadInput, Error, Refused
 from p2pmr.net.links import Links
 from p2pmr.node import events
 from p2pmr.node.events import Event
-from p2pmr.node.messages import Query
+from p2pmr.node.messages import Query, Request
 from p2pmr.node.node import Node, step
+from p2pmr.peer.notary import Notary
 from p2pmr.peer.settings import Settings
 from p2pmr.running import steps
 from p2pmr.running.calls import Returned
 from p2pmr.running.executor import Cancel, Executor
-from p2pmr.trust.credentials import Credentials
+from p2pmr.trust.keyring import Keyring
+from p2pmr.trust.verifier import Signer
 
 CallerEffect = events.Answer | events.Reject | events.ReportProgress
 
@@ -31,13 +33,18 @@ class Driver:
         self,
         node: Node,
         settings: Settings,
-        credentials: Credentials | None,
+        keyring: Keyring,
+        notary: Notary,
         shipped: Callable[[bytes], Executor],
     ) -> None:
-        self.node, self._shipped = node, shipped
+        self.node, self.notary, self._shipped = node, notary, shipped
         self.links = Links(
-            node.membership.me.contact, settings.local_pool, credentials, settings.patience, self.handle
+            node.membership.me.contact, settings.local_pool, keyring, settings.patience, self._hear
         )
+        keyring.on_new_revocations.append(self._end_revoked_work)
+        self.was_dialled = asyncio.Event()
+        """Set if a message comes before the node has started."""
+        self.maps = self.failed_maps = 0
         self.callers: dict[int, Callable[[CallerEffect], None]] = {}
         self.on_membership: Callable[[], None] = lambda: None
         self.on_quit: Callable[[Error], None] = lambda error: None
@@ -50,7 +57,9 @@ class Driver:
         self._now = self._beat_at = monotonic()
         self._work: dict[str | int, list[Cancel]] = {}
         """How to cancel what is running, by query id for a map and otherwise by computation."""
-        self._beat = self._loop.call_later(events.BEAT, self._on_beat)
+        self._signers: dict[str, Signer] = {}
+        """Of the maps that are running on a signature, by query id."""
+        self._beat: asyncio.TimerHandle | None = None
         self._performers: dict[type, Callable[[Any], object]] = {
             events.Send: lambda send: self.links.send(send.to, send.message, self._now),
             events.Disconnect: lambda effect: self.links.disconnect(effect.contact),
@@ -66,6 +75,11 @@ class Driver:
             events.ReportProgress: self._tell_caller,
             events.Quit: lambda effect: self.on_quit(effect.error),
         }
+
+    def start(self, first_event: Event) -> None:
+        self._beat = self._loop.call_later(events.BEAT, self._on_beat)
+        self.handle(first_event)
+        self.links.go_by(self.node.membership.me.address)
 
     def handle(self, event: Event) -> None:
         """An event that an effect causes waits until that step's other effects are done."""
@@ -92,9 +106,25 @@ class Driver:
 
     def close(self) -> None:
         self._closed = True
-        self._beat.cancel()
+        if self._beat:
+            self._beat.cancel()
         for key in list(self._work):
             self._cancel(key)
+
+    def _hear(self, event: Event) -> None:
+        if self._beat is None:
+            self.was_dialled.set()
+            return
+        request = event.message if isinstance(event, events.Received) else None
+        if isinstance(request, Request) and (request.signature or self.notary.verifier.authority is None):
+            event = replace(event, warrant=self.notary.warrant(request.query, request.signature))
+        self.handle(event)
+
+    def _end_revoked_work(self) -> None:
+        for query_id, signer in list(self._signers.items()):
+            if objection := self.notary.objection(signer):
+                self._cancel(query_id)
+                self.handle(events.MapFinished(query_id, events.Outcome(error=f"stopped: {objection}")))
 
     def _on_beat(self) -> None:
         last, self._beat_at = self._beat_at, monotonic()
@@ -112,11 +142,19 @@ class Driver:
                 self._work[key].remove(cancel)
                 if not self._work[key]:
                     del self._work[key]
+            if isinstance(key, str):
+                self._signers.pop(key, None)
+                self.maps += 1
+                self.failed_maps += bool(returned.error or returned.value is None)
+                if returned.error:
+                    logs.info("the map failed", query=key, task=work.query.task, why=returned.error)
             self.handle(steps.event_for(work, call, returned, self.node.queries.name))
 
         try:
+            if isinstance(work, events.RunMap) and (work.task.runs_code or work.query.code):
+                self._signers[work.query.id] = self.notary.admit(work, self.node.membership.me)
             cancel = self._executor(work).start(call, done)
-        except BadInput as error:
+        except (BadInput, Refused) as error:
             done(Returned(error=str(error)))
         if cancel:
             self._work.setdefault(key, []).append(cancel)
@@ -129,6 +167,8 @@ class Driver:
         return cast("Executor", effect.task.code) or self._shipped(effect.query.code)
 
     def _cancel(self, key: str | int) -> None:
+        if isinstance(key, str):
+            self._signers.pop(key, None)
         for cancel in self._work.pop(key, ()):
             cancel()
 

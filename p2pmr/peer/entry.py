@@ -5,12 +5,13 @@ import contextlib
 import itertools
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import monotonic
 
 from msgspec.structs import replace
 
-from p2pmr.errors import BadInput, NotReady, Overloaded, QueryFailed, Refused, Unreachable
+from p2pmr import logs
+from p2pmr.errors import BadInput, Error, NotReady, Overloaded, QueryFailed, Refused, Unreachable
 from p2pmr.net import asking
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net.asking import Ask, Progress, Stopper, TaskDescription
@@ -27,8 +28,9 @@ from p2pmr.result import MemberInfo, Result
 from p2pmr.running import catalog, steps
 from p2pmr.running.calls import Call
 from p2pmr.running.executor import Executor
-from p2pmr.trust.credentials import Credentials
-from p2pmr.trust.roles import Action, Identity, authorize
+from p2pmr.trust import signing
+from p2pmr.trust.keyring import Keyring
+from p2pmr.trust.roles import Action, authorize
 
 MAX_CALLERS = 1024
 FORWARD_PATIENCE = 2.0
@@ -36,14 +38,35 @@ MAX_STAND_INS = 8
 
 
 class Entry:
-    def __init__(self, driver: Driver, registry: Registry, credentials: Credentials | None) -> None:
-        self._driver, self._registry, self._credentials = driver, registry, credentials
+    def __init__(self, driver: Driver, registry: Registry, keyring: Keyring) -> None:
+        self._driver, self._registry, self._keyring = driver, registry, keyring
+        self.observe: Callable[[str, str, float], None] = lambda task, outcome, seconds: None
         self._tickets = itertools.count()
         self._convoy = Convoy()
         self._with_no_other_entry: set[Stopper] = set()
         self.in_flight = self._bytes_in_flight = 0
 
     async def run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+        query, outcome, details = asking.decode_query(ask.query), "cancelled", dict[str, object]()
+        try:
+            result = await self._admit(ask, query, progress, stopper)
+            outcome = "complete" if result.complete else "incomplete"
+            details = {
+                "answered": result.answered,
+                "failed": len(result.failed),
+                "missing": len(result.missing),
+            }
+            return result
+        except Error as error:
+            outcome, details = "refused" if isinstance(error, Refused) else "error", {"why": str(error)[:500]}
+            raise
+        finally:
+            seconds = round(monotonic() - ask.began, 4)
+            self.observe(query.task, outcome, seconds)
+            asked = {"query": query.id, "task": query.task[:200], "caller": str(ask.caller)}
+            logs.info("asked", **asked, outcome=outcome, seconds=seconds, **details)
+
+    async def _admit(self, ask: Ask, query: Query, progress: Progress | None, stopper: Stopper) -> Result:
         self._require_ready()
         size = len(ask.query) + len(ask.gen_arg)
         if self.in_flight >= MAX_CALLERS or self._bytes_in_flight + size > MAX_QUERY_BYTES:
@@ -52,12 +75,12 @@ class Entry:
         if not ask.resumable:
             self._with_no_other_entry.add(stopper)
         try:
-            query = asking.decode_query(ask.query)
-            if query.code:
-                _require_operator(ask)
+            known = self._registry.by_name.get(query.task)
+            needs_signature = query.code or (known and known.task.runs_code)
+            warrant = self._warrant(ask) if needs_signature else events.UNSIGNED
             executor = self._executor_for(query)
-            if executor and (ask.forwarded or not self._may_differ_from_target(query)):
-                return await self._run_here(ask, query, executor, progress, stopper)
+            if executor and (ask.forwarded or not self._has_better_entry(query)):
+                return await self._run_here(ask, query, warrant, executor, progress, stopper)
             return await self._forward(ask, query, progress, stopper)
         finally:
             self.in_flight, self._bytes_in_flight = self.in_flight - 1, self._bytes_in_flight - size
@@ -91,9 +114,16 @@ class Entry:
                 return "unable"
             return "suspect" if member.name in suspects else member.status.name.lower()
 
-        rows = [(member.name, member.address, status(member), dict(member.tags)) for member in members]
-        rows += [(name, "", "unknown", {}) for name in unknown]
-        return [MemberInfo(*row, ring.spell(ring.position(row[0]))) for row in rows]
+        def spelt(name: str) -> str:
+            return ring.spell(ring.position(name))
+
+        return [
+            *(
+                MemberInfo(m.name, m.address, status(m), dict(m.tags), spelt(m.name), m.certificate)
+                for m in members
+            ),
+            *(MemberInfo(name, "", "unknown", {}, spelt(name)) for name in unknown),
+        ]
 
     async def add_handler(self, request: wire.AddHandlerRequest) -> None:
         await self._registry.add_handler(request)
@@ -116,11 +146,15 @@ class Entry:
         self._driver.handle(events.ForgetAsked(tuple(names)))
 
     async def _run_here(
-        self, ask: Ask, query: Query, executor: Executor, progress: Progress | None, stopper: Stopper
+        self,
+        ask: Ask,
+        query: Query,
+        warrant: events.Warrant,
+        executor: Executor,
+        progress: Progress | None,
+        stopper: Stopper,
     ) -> Result:
         started, task = monotonic(), executor.task
-        if task.runs_code:
-            _require_operator(ask)
         if query.version not in ("", task.version):
             raise BadInput(
                 f"the pool has another version of {task.name!r}; restart its peers with the new file"
@@ -139,7 +173,9 @@ class Entry:
             if task.fields is not None and (checked := await executor.call(call)).error:
                 raise BadInput(checked.error)
             async with self._convoy.place():
-                answer = await self._fold(ask, steps.traits_of(task, executor, ask.trace), progress, stopper)
+                answer = await self._fold(
+                    ask, warrant, steps.traits_of(task, executor, ask.trace), progress, stopper
+                )
             last = steps.last_step(
                 answer, task, replace(call, deadline=ask.began + query.timeout, form=ask.form)
             )
@@ -152,6 +188,17 @@ class Entry:
                 shutil.rmtree(listings, ignore_errors=True)
         root = self._driver.node.queries.name if ask.trace else None
         return steps.result_of(answer, finished, monotonic() - started, root)
+
+    def _warrant(self, ask: Ask) -> events.Warrant:
+        if ask.caller and not ask.signature:  # so that one who cannot sign is told why
+            authorize(ask.caller, Action.RUN_CODE)
+        return events.Warrant(signer=self._keyring.verifier.check(signing.QUERY, ask.query, ask.signature))
+
+    def _has_better_entry(self, query: Query) -> bool:
+        """A peer that cannot be dialled cannot reach others like it, so it lets another be the root."""
+        if not self._driver.node.membership.me.is_outbound:
+            return self._may_differ_from_target(query) and bool(self._holders(query.task, query))
+        return bool(self._holders(query.task, query))
 
     def _may_differ_from_target(self, query: Query) -> bool:
         """The entry's version of a task is the query's, so a canary's must not be judged by an outsider's."""
@@ -174,7 +221,12 @@ class Entry:
         return self._registry.shipped(query.code) if self._driver.node.queries.allows_exec else None
 
     async def _fold(
-        self, ask: Ask, task: events.Traits, progress: Progress | None, stopper: Stopper
+        self,
+        ask: Ask,
+        warrant: events.Warrant,
+        task: events.Traits,
+        progress: Progress | None,
+        stopper: Stopper,
     ) -> events.Answer:
         if stopper.stopped and not ask.resumed:
             raise QueryFailed("the query was stopped before it began")
@@ -193,7 +245,11 @@ class Entry:
 
         driver.callers[ticket] = hear
         try:
-            driver.handle(events.QueryAsked(ticket, ask.query, task, ask.gen_arg, ask.began, ask.resumed))
+            driver.handle(
+                events.QueryAsked(
+                    ticket, ask.query, task, ask.gen_arg, ask.began, ask.resumed, ask.signature, warrant
+                )
+            )
             stopper.listen(lambda: driver.handle(events.StopAsked(ticket)))
             return await future
         finally:
@@ -216,30 +272,35 @@ class Entry:
                 resumed |= conversation.asked
 
     def _connection(self, address: str) -> contextlib.aclosing[AsyncConnection]:
-        return contextlib.aclosing(AsyncConnection(address, self._credentials, FORWARD_PATIENCE))
+        return contextlib.aclosing(AsyncConnection(address, self._keyring.credentials, FORWARD_PATIENCE))
 
     def _stand_ins(self, task: str, forwarded: bool, query: Query | None = None) -> list[str]:
         """This peer could not fold a task that it lacks, so one that has it is the entry instead."""
-        membership = self._driver.node.membership
-        live = [
-            member for member in membership.table.walk(membership.me.name) if member.status is Status.ALIVE
-        ]
-        shipped, targeted = bool(query and query.code), self._targeted(query)
-        able = (member for member in live if (member.allows_exec if shipped else task in member.tasks))
-        holders = sorted(able, key=lambda m: (m.name not in targeted, m.name in membership.unanswered))
-        if shipped and (forwarded or not holders):
+        if holders := [] if forwarded else self._holders(task, query):
+            return [member.address for member in holders[:MAX_STAND_INS]]
+        if not forwarded and self._holders(task, query, even_outbound=True):
+            what = "allows shipped code" if query and query.code else f"has the task {task!r}"
+            raise BadInput(f"no peer that can be dialled {what}, and the others need one to fold for them")
+        if query and query.code:
             raise Refused("access refused: no peer runs shipped code; start them with --allow-exec")
-        if forwarded or not holders:
-            raise catalog.unknown_task(
-                task, {*self._registry.by_name, *(t for m in live for t in m.tasks)} - {task}
-            )
-        return [member.address for member in holders[:MAX_STAND_INS]]
+        live = (m for m in self._driver.node.membership.table.expected() if m.status is Status.ALIVE)
+        raise catalog.unknown_task(
+            task, {*self._registry.by_name, *(t for m in live for t in m.tasks)} - {task}
+        )
+
+    def _holders(self, task: str, query: Query | None, even_outbound: bool = False) -> list[Member]:
+        """The other live peers that could be the entry of this task, the best first."""
+        membership, here = self._driver.node.membership, self._registry.by_name.get(task)
+        shipped, targeted = bool(query and query.code), self._targeted(query)
+        able = (
+            member
+            for member in membership.table.walk(membership.me.name)
+            if member.status is Status.ALIVE and (even_outbound or not member.is_outbound)
+            if (member.allows_exec if shipped else task in member.tasks or (here and here.task.built_in))
+        )
+        return sorted(able, key=lambda m: (m.name not in targeted, m.name in membership.unanswered))
 
     def _require_ready(self) -> None:
         error: NotReady | None = self._driver.node.not_ready()
         if error:
             raise error
-
-
-def _require_operator(ask: Ask) -> None:
-    authorize(ask.caller or Identity("", ""), Action.RUN_CODE)

@@ -6,15 +6,15 @@ from collections.abc import Coroutine, Iterable, Mapping
 from functools import cache
 from typing import Any, Self, TypeVar
 
-from p2pmr import addresses
+from p2pmr import addresses, config
 from p2pmr.addresses import PathLike
 from p2pmr.errors import BadInput, NotReady
-from p2pmr.node.events import Started
-from p2pmr.node.trees import FANOUT
+from p2pmr.peer import arrival
 from p2pmr.peer.running_peer import RunningPeer
-from p2pmr.peer.settings import Settings, access_to
+from p2pmr.peer.settings import settings_from
 from p2pmr.running import catalog
 from p2pmr.task import Task
+from p2pmr.trust import bundles
 
 T = TypeVar("T")
 TaskClass = TypeVar("TaskClass", bound=type[Task])
@@ -23,41 +23,37 @@ TaskClass = TypeVar("TaskClass", bound=type[Task])
 class Peer:
     """Use `async with` to serve on the program's event loop, or `with` to serve on a background thread.
 
-    The arguments are the options of `p2pmr peer`. Entering waits until the peer has joined, for at most
-    `join_timeout` seconds; with None it does not wait.
+    The arguments are the options of `p2pmr peer`; one that is left out comes from the bundle. Entering waits
+    until the peer has joined, for at most `join_timeout` seconds; with None it does not wait.
     """
 
     def __init__(
         self,
-        listen: str = addresses.DEFAULT,
+        listen: str | None = None,
         *,
+        bundle: PathLike | None = None,
         advertise: str | None = None,
+        outbound_only: bool | None = None,
         join: str | Iterable[str] = (),
         name: str | None = None,
         tags: Mapping[str, str] | None = None,
         data_dirs: PathLike | Iterable[PathLike] = (),
         tasks: PathLike | Iterable[PathLike] = (),
-        allow_exec: bool = False,
-        insecure: bool = False,
-        fanout: int = FANOUT,
-        patience: float = 1.0,
+        allow_exec: bool | None = None,
+        insecure: bool | None = None,
+        fanout: int | None = None,
+        patience: float | None = None,
         forget_after: float | None = None,
+        metrics: str | None = None,
         join_timeout: float | None = 30.0,
     ) -> None:
-        self._settings = Settings(
-            listen=addresses.parse(listen, any_port=True),
-            advertise=addresses.parse(advertise, any_port=True) if advertise else None,
-            seeds=tuple(dict.fromkeys(map(addresses.parse, addresses.several(join)))),
-            name=name,
-            tags=dict(tags or {}),
-            access=access_to(addresses.several(data_dirs)),
-            allow_exec=allow_exec,
-            insecure=insecure,
-            fanout=fanout,
-            patience=patience,
-            forget_after=forget_after,
-        )
-        self._catalog = catalog.discover(addresses.several(tasks))
+        given = dict(locals())
+        self._bundle = bundles.named(bundle)
+        options = config.layered(given, self._bundle.options if self._bundle else {})
+        if self._bundle and insecure:
+            raise BadInput("a bundle holds credentials, so it cannot go with --insecure")
+        self._settings = settings_from(options)
+        self._catalog = catalog.discover(addresses.several(options.get("tasks", ())))
         self._classes: dict[str, type[Task]] = {}
         self._join_timeout = join_timeout
         self._running: RunningPeer | None = None
@@ -91,13 +87,16 @@ class Peer:
     async def __aenter__(self) -> Self:
         if self._running:
             raise BadInput("this peer is running already")
-        self._loop, self._running = asyncio.get_running_loop(), RunningPeer(self._settings)
         try:
-            for task in self._catalog.values():
-                self._running.registry.add_class(task, self._classes.get(task.name))
-            await self._running.start(Started())
-            if self._join_timeout is not None:
-                await asyncio.wait_for(self.joined(), self._join_timeout)
+            async with asyncio.timeout(self._join_timeout):
+                keyring = await arrival.keyring_for(self._settings, self._bundle)
+                self._loop = asyncio.get_running_loop()
+                self._running = RunningPeer(self._settings, keyring, self._bundle)
+                for task in self._catalog.values():
+                    self._running.registry.add_class(task, self._classes.get(task.name))
+                await self._running.start()
+                if self._join_timeout is not None:
+                    await self.joined()
         except BaseException as error:
             await self.__aexit__()
             if isinstance(error, TimeoutError):

@@ -126,17 +126,18 @@ class Registry:
         self._installed = installed
 
 
+class Manager(Task):
+    """A task of the peer's own. Its value maps anything to the names of the peers for which that holds."""
+
+    inline = True
+
+    def reduce(self, ctx: Context, acc: dict[Any, list[str]], value: dict[Any, list[str]]) -> Any:
+        for key, peers in value.items():
+            acc.setdefault(key, []).extend(peers)
+        return acc
+
+
 def _managers(registry: Registry) -> list[type[Task]]:
-    class Manager(Task):
-        """Its value maps anything to the names of the peers for which that holds."""
-
-        inline = True
-
-        def reduce(self, ctx: Context, acc: dict[Any, list[str]], value: dict[Any, list[str]]) -> Any:
-            for key, peers in value.items():
-                acc.setdefault(key, []).extend(peers)
-            return acc
-
     class List(Manager):
         name = catalog.LIST
 

@@ -1,24 +1,34 @@
 """The life of one peer on an event loop: bind, join, serve, leave."""
 
 import asyncio
-import logging
+import contextlib
+import dataclasses
 import secrets
+from collections.abc import Coroutine
 from time import monotonic
+from typing import Any
 
+from p2pmr import logs
 from p2pmr.errors import Error
 from p2pmr.net.server import Server
-from p2pmr.node import events
+from p2pmr.node import events, joining
 from p2pmr.node.membership import Membership
 from p2pmr.node.node import Node
 from p2pmr.node.queries import Queries
-from p2pmr.node.table import Member, Table
-from p2pmr.peer import memory
+from p2pmr.node.table import OUTBOUND, Member, Table
+from p2pmr.peer import arrival, keeping, memory, seeds
 from p2pmr.peer.driver import Driver
 from p2pmr.peer.entry import Entry
+from p2pmr.peer.journal import Journal
+from p2pmr.peer.notary import Notary
+from p2pmr.peer.reception import Reception
 from p2pmr.peer.registry import Registry
 from p2pmr.peer.settings import Settings
+from p2pmr.running import catalog
 from p2pmr.running.calls import Host
-from p2pmr.trust import credentials
+from p2pmr.trust import bundles
+from p2pmr.trust.bundles import Bundle
+from p2pmr.trust.keyring import Keyring
 
 DRAIN_SECONDS = 5.0
 """How long a leaving peer goes on with the queries that it has."""
@@ -26,14 +36,19 @@ HURRY_SECONDS = 2.0
 FLUSH_SECONDS = 1.0
 SAVE_SECONDS = 0.5
 """The least time between two saves of the table."""
-
-_log = logging.getLogger("p2pmr")
+VET_SECONDS = 2.0
+"""How often links are checked for expiry, and the bundle for new credentials."""
+LOOKUP_SECONDS = 30.0
 
 
 class RunningPeer:
-    def __init__(self, settings: Settings) -> None:
-        tls = None if settings.insecure else credentials.load("peer")
-        self._server = Server(settings.listen, tls)
+    def __init__(self, settings: Settings, keyring: Keyring, bundle: Bundle | None = None) -> None:
+        certified = keyring.holder.identity.name if keyring.holder else ""
+        if bundle:
+            settings = dataclasses.replace(settings, name=settings.name or certified)
+        self._settings, self._keyring, self._bundle = settings, keyring, bundle
+        self.verifier = keyring.verifier
+        self._server = Server(settings.listen, keyring)
         self.name = settings.name_at(self._server.port)
         self.address = str(settings.address(self._server.port))
         self._memory = memory.path_for(self.name) if settings.remembers else None
@@ -47,28 +62,49 @@ class RunningPeer:
             tags=tags,
             shares_disk=bool(settings.local_pool),
             allows_exec=settings.allow_exec,
+            certificate=certified,
         )
         expiry = None if settings.forget_after is None else round(settings.forget_after / events.BEAT)
-        membership = Membership(me, self._saved, self._seeds, forget_after_beats=expiry)
+        membership = Membership(me, self._saved, forget_after_beats=expiry)
         node = Node(membership, Queries.of(me, monotonic(), settings.fanout), patience=settings.patience)
         host = Host(self.name, self.address, dict(tags), settings.access, settings.fanout)
         installed = self._memory and self._memory.parent.with_name("installed") / self._memory.name
+        self._journal = Journal(
+            self._memory and self._memory.parent.with_name("journals") / f"{self._memory.name}l"
+        )
         self.registry: Registry = Registry(host, installed, lambda event: self.driver.handle(event))
-        self.driver: Driver = Driver(node, settings, tls, self.registry.shipped)
-        self._entry = Entry(self.driver, self.registry, tls)
-        self._allows_exec = settings.allow_exec
+        notary = Notary(keyring.verifier, self._journal)
+        self.driver: Driver = Driver(node, settings, keyring, notary, self.registry.shipped)
+        self._entry = Entry(self.driver, self.registry, keyring)
+        self._complain = self.driver.links.on_seed_failure = arrival.Complaints()
         self.ready, self.ended = asyncio.Event(), asyncio.Event()
         self.error: Error | None = None
         """Why the peer ended by itself, if it did."""
         self._changed = asyncio.Event()
-        self._upkeep: asyncio.Task[None] | None = None
+        self._chores: list[asyncio.Task[None]] = []
+        self._closing = contextlib.ExitStack()
 
-    async def start(self, first_event: events.Event) -> None:
-        self.registry.start(self._allows_exec)
+    async def start(self, introduced: events.Introduced | None = None) -> None:
+        """Serve, and begin to join."""
+        self.registry.start(self._settings.allow_exec)
+        for cls in keeping.tasks(self._keyring):
+            self.registry.add_class(catalog.own_task(cls), cls)
+        if self._settings.metrics:
+            from p2pmr.peer.metrics import Metrics
+
+            metrics = Metrics(
+                self._settings.metrics, self.driver, self._keyring, lambda: self._server.guard.refusals
+            )
+            self._entry.observe = self._closing.enter_context(contextlib.closing(metrics)).observe
+            logs.info(f"metrics are at http://{metrics.address}/metrics")
         self.driver.on_membership, self.driver.on_quit = self._note_change, self._quit
-        await self._server.start(self._entry, self.driver.links)
-        self._upkeep = asyncio.create_task(self._keep_up())
-        self.driver.handle(first_event)
+        await self._server.start(self._entry, Reception(self.driver, self._keyring), self.driver.links)
+        self._spawn(self._keep_up())
+        self._spawn(self._vet())
+        if introduced:
+            self.driver.start(introduced)
+        else:
+            self._spawn(self._join())
 
     async def leave(self) -> None:
         """Tell the pool, finish the queries in flight, and stop."""
@@ -77,14 +113,15 @@ class RunningPeer:
         await self._drain(DRAIN_SECONDS)
         self._entry.hurry()
         await self._drain(HURRY_SECONDS)
-        if self._upkeep:
-            self._upkeep.cancel()
-            await asyncio.wait([self._upkeep])
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.gather(*self._chores, return_exceptions=True)
         if self.ready.is_set() and not self.error:  # otherwise the file may be another peer's
             await self._save()
         self.end_work()
         await self.driver.links.close(FLUSH_SECONDS)
         await self._server.stop(FLUSH_SECONDS / 4)
+        await asyncio.to_thread(self._closing.close)
         self.ended.set()
 
     async def _drain(self, seconds: float) -> None:
@@ -105,12 +142,64 @@ class RunningPeer:
         self.error = error
         self.ended.set()
 
+    def _spawn(self, chore: Coroutine[Any, Any, None]) -> None:
+        def ended(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                self._quit(error if isinstance(error, Error) else Error(f"the peer failed: {error!r}"))
+
+        self._chores.append(asyncio.create_task(chore))
+        self._chores[-1].add_done_callback(ended)
+
+    async def _join(self) -> None:
+        """Also follows the seeds' names for as long as the peer lives."""
+        settings, known, started = self._settings, set[str](), False
+        while not started or any(seed.is_name for seed in settings.seeds):
+            found = await seeds.resolve(settings.seeds, settings.listen)
+            self.driver.handle(
+                events.SeedsChanged(tuple(known - set(found)), tuple(s for s in found if s not in known))
+            )
+            known = set(found)
+            if not started and (address := await self._address_to_give()):
+                self.driver.start(events.Started(address))
+                started = True
+            await asyncio.sleep(LOOKUP_SECONDS if self.ready.is_set() else arrival.RETRY_SECONDS)
+
+    async def _address_to_give(self) -> str | None:
+        """None if there is no telling yet whether the peer can be dialled."""
+        if not self._settings.tests_its_reach:
+            return OUTBOUND if self._settings.outbound_only else self.address
+        membership = self.driver.node.membership
+        doors = (door.address for door in joining.doors_of(membership))
+        self.address = str(self._settings.address(self._server.port))  # the network may have come up since
+        replies = await arrival.dial_backs(doors, self.address, self._keyring.credentials, self._complain)
+        if arrival.is_unreachable(membership.me.boot, replies):
+            logs.info(f"{self.name} cannot be dialled at {self.address}, so it only dials out")
+            return OUTBOUND
+        if replies or self.driver.was_dialled.is_set():
+            return self.address
+        earlier = self._saved.members.get(self.name)
+        return earlier.address if earlier and earlier.address in (OUTBOUND, self.address) else None
+
+    async def _vet(self) -> None:
+        complaint = ""
+        while True:
+            await asyncio.sleep(VET_SECONDS)
+            self.driver.links.drop_the_unfit()
+            try:
+                if self._bundle and (own := bundles.read(self._bundle.path).in_use()):
+                    self._keyring.use(own)
+            except Error as error:
+                if complaint != (complaint := str(error)):
+                    logs.warning(f"keeping the credentials that are in use: {error}")
+
     async def _keep_up(self) -> None:
         while True:
             await self._changed.wait()
             self._changed.clear()
             if self.driver.node.not_ready():
                 continue
+            if not self.ready.is_set():  # only now is the name, and so the file, surely this peer's
+                self._journal.start()
             await self._server.set_ready(True)
             await self._save()
             self.ready.set()
@@ -123,4 +212,4 @@ class RunningPeer:
             try:
                 await asyncio.to_thread(memory.save, self._memory, table, self._seeds)
             except Error as error:
-                _log.warning("%s", error)
+                logs.warning(str(error))

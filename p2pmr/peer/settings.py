@@ -1,13 +1,13 @@
 """A peer's settings, checked before anything starts."""
 
-import logging
 import os
 import re
 import socket
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-from p2pmr import addresses
+from p2pmr import addresses, logs
 from p2pmr.addresses import Address, PathLike
 from p2pmr.errors import BadInput
 from p2pmr.files import Access
@@ -21,6 +21,9 @@ _WORD = re.compile(r"\w[\w.:/@-]{0,127}")
 class Settings:
     listen: Address
     advertise: Address | None = None
+    outbound_only: bool | None = None
+    """None: if the seeds cannot dial it."""
+    metrics: Address | None = None
     seeds: tuple[Address, ...] = ()
     name: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
@@ -53,18 +56,23 @@ class Settings:
                 "the fan-out must be at least 2, patience from 1 to 1000, and forget-after not negative"
             )
         if self.insecure and self.allow_exec:
-            logging.getLogger("p2pmr").warning(
-                "with --insecure and --allow-exec, any local user can run commands"
-            )
+            logs.warning("with --insecure and --allow-exec, any local user can run commands")
+        if self.outbound_only and (self.advertise or not self.seeds):
+            raise BadInput("a peer that only dials out needs --join, and has no address to --advertise")
         if self.advertise and self.advertise.is_wildcard:
             raise BadInput(f"cannot advertise {self.advertise}: give an address that other peers can dial")
         if self.insecure and (
             far := [a for a in (self.listen, self.advertise, *self.seeds) if a and not a.is_loopback]
         ):
             raise BadInput(f"--insecure is accepted on loopback only, and {far[0]} is not loopback")
-        if self.listen.is_loopback and not self.advertise and (far := [s for s in self.seeds if s.is_remote]):
+        if (
+            self.listen.is_loopback
+            and not (self.advertise or self.outbound_only)
+            and (far := [s for s in self.seeds if s.is_remote])
+        ):
             raise BadInput(
-                f"{far[0]} could not reach a peer that listens on {self.listen}; give --listen 0.0.0.0:PORT"
+                f"{far[0]} could not reach a peer that listens on {self.listen}; give --listen 0.0.0.0:PORT, "
+                "or --outbound-only"
             )
 
     def address(self, port: int) -> Address:
@@ -73,6 +81,14 @@ class Settings:
             return Address(self.advertise.host, self.advertise.port or port)
         return Address(addresses.own_host(self.seeds) if self.listen.is_wildcard else self.listen.host, port)
 
+    @property
+    def tests_its_reach(self) -> bool:
+        return (
+            self.outbound_only is None
+            and bool(self.seeds)
+            and not (self.advertise or self.listen.is_loopback)
+        )
+
     def name_at(self, port: int) -> str:
         return self.name or socket.gethostname() + ("" if port == addresses.DEFAULT_PORT else f"-{port}")
 
@@ -80,6 +96,22 @@ class Settings:
     def remembers(self) -> bool:
         """Only a peer that can come back under the same name has a use for the pool it knew."""
         return not self.local_pool and bool(self.name or self.listen.port)
+
+
+def settings_from(options: Mapping[str, Any]) -> Settings:
+    """`options` have the names of `Peer`'s arguments. Those that are absent take their defaults."""
+    plain = ("name", "tags", "outbound_only", "allow_exec", "insecure", "fanout", "patience", "forget_after")
+    places: dict[str, Any] = {
+        key: addresses.parse(options[key], any_port=True)
+        for key in ("advertise", "metrics")
+        if key in options
+    }
+    return Settings(
+        listen=addresses.parse(options.get("listen", addresses.DEFAULT), any_port=True),
+        seeds=tuple(dict.fromkeys(map(addresses.parse, addresses.several(options.get("join", ()))))),
+        access=access_to(addresses.several(options.get("data_dirs", ()))),
+        **{key: options[key] for key in plain if key in options} | places,
+    )
 
 
 def access_to(data_dirs: Iterable[PathLike], anywhere_without: bool = False) -> Access:

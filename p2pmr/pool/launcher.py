@@ -46,12 +46,15 @@ def _launch(plan: Plan, pool_id: str, forks: Forks, owner: Channel) -> tuple[Poo
     with catalog.discovering(map(os.fsdecode, plan.tasks)) as collect:
         from p2pmr.node.table import Member
         from p2pmr.pool import member
+        from p2pmr.trust import credentials
+        from p2pmr.trust.keyring import Keyring
 
+        keyring = Keyring(credentials.load("peer"))
         settings = member.settings_for(pool_id, [os.fsdecode(folder) for folder in plan.data_dirs])
         tasks = collect()
     gc.freeze()  # or the collector writes to every shared page
     for index in range(plan.size):
-        forks.start(partial(member.main, settings, f"p{index}", tasks, owner))
+        forks.start(partial(member.main, settings, keyring, f"p{index}", tasks, owner))
     try:
         members = [
             msgspec.msgpack.decode(channel.receive(), type=Member) for channel in forks.channels.values()

@@ -35,11 +35,13 @@ class LocalPool:
         if self._launcher:
             raise BadInput("this pool is running already")
         self._launcher, self.peers = launch(self._plan)
+        credentials.local_addresses.update(self.addresses)
         return self
 
     def __exit__(self, *_: object) -> None:
         launcher, self._launcher = self._launcher, None
         if launcher:
+            credentials.local_addresses.difference_update(self.addresses)
             launcher.end(END_SECONDS)
 
 

@@ -17,6 +17,7 @@ from p2pmr.peer.running_peer import RunningPeer
 from p2pmr.peer.settings import Settings, access_to
 from p2pmr.process.channel import Channel
 from p2pmr.running.catalog import Catalog
+from p2pmr.trust.keyring import Keyring
 
 
 def settings_for(pool_id: str, data_dirs: Sequence[str]) -> Settings:
@@ -28,14 +29,16 @@ def settings_for(pool_id: str, data_dirs: Sequence[str]) -> Settings:
     )
 
 
-def main(settings: Settings, name: str, tasks: Catalog, owner: Channel, launcher: Channel) -> None:
+def main(
+    settings: Settings, keyring: Keyring, name: str, tasks: Catalog, owner: Channel, launcher: Channel
+) -> None:
     owner.close()
     logging.basicConfig(format=f"p2pmr {name}: %(message)s")
-    uvloop.run(_serve(dataclasses.replace(settings, name=name), tasks, launcher))
+    uvloop.run(_serve(dataclasses.replace(settings, name=name), keyring, tasks, launcher))
 
 
-async def _serve(settings: Settings, tasks: Catalog, launcher: Channel) -> None:
-    peer, loop = RunningPeer(settings), asyncio.get_running_loop()
+async def _serve(settings: Settings, keyring: Keyring, tasks: Catalog, launcher: Channel) -> None:
+    peer, loop = RunningPeer(settings, keyring), asyncio.get_running_loop()
     for task in tasks.values():
         peer.registry.add_class(task)
 

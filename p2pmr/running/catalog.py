@@ -17,6 +17,7 @@ from p2pmr.task import Task
 
 LOAD_SECONDS = 120
 LIST, INSTALL, REMOVE = ".tasks", ".install", ".remove"
+CERTIFICATES, RENEW, REVOKE = ".certificates", ".renew", ".revoke"
 """The peers' own tasks. No user's has a name that starts with a dot."""
 
 Catalog = dict[str, TaskInfo]

@@ -191,9 +191,8 @@ class World:
             return
         sender.linked[receiver] = receiver.linked[sender] = None
         # As on a real link, the estimate of when it was sent is early by the latency of the way back.
-        self.tell(
-            receiver, events.Received(sender.contact, message, sent + receiver.clock - self.network.latency)
-        )
+        sent += receiver.clock - self.network.latency
+        self.tell(receiver, events.Received(sender.contact, message, sent, events.Warrant()))
 
     def _reset(self, process: Process, other: Process) -> None:
         process.linked.pop(other, None)

@@ -1,64 +1,100 @@
-"""Making certificates. All are ECDSA P-256, which every gRPC stack accepts."""
+"""Making certificates."""
 
+import hashlib
 import os
+import re
+import time
+from collections.abc import Container
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.hazmat.primitives import hashes
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from p2pmr.errors import BadInput
+from p2pmr.trust import certificates, keys
+from p2pmr.trust.certificates import Holder
 from p2pmr.trust.roles import POOL_NAME, Identity, Role
 
+AUTHORITY_LIFE = timedelta(days=30 * 365)
+LIFE = timedelta(days=10 * 365)
+MAX_NAME_CHARS = 48
 # Long ago, so that a host whose clock is behind still accepts a new certificate.
 _VALID_FROM = datetime(2000, 1, 1, tzinfo=UTC)
-_AUTHORITY_LIFE = timedelta(days=30 * 365)
-_CERTIFICATE_LIFE = timedelta(days=10 * 365)
+_NAME = re.compile(rf"\w[\w.@-]{{0,{MAX_NAME_CHARS - 1}}}", re.ASCII)
 
-Pair = tuple[bytes, bytes]
-"""A certificate and its key, as PEM."""
+
+class Pair(NamedTuple):
+    """As PEM."""
+
+    certificate: bytes
+    key: bytes
 
 
 def create() -> Pair:
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = _name(f"p2pmr authority {os.urandom(4).hex()}")
-    builder = _builder(name, name, key, _AUTHORITY_LIFE, is_authority=True)
-    return _pair(builder.sign(key, hashes.SHA256()), key)
+    key, name = keys.generate(), certificates.subject(Identity("authority", os.urandom(4).hex()), _now_ms())
+    builder = _builder(name, name, keys.private(key).public_key(), AUTHORITY_LIFE, levels_below=1)
+    return Pair(builder.sign(keys.private(key), hashes.SHA256()).public_bytes(keys.PEM), key)
 
 
-def issue(authority: Pair, identity: Identity) -> Pair:
+def issue(signer: Pair, identity: Identity, life: timedelta = LIFE) -> Pair:
+    if not _NAME.fullmatch(identity.name):
+        raise BadInput(
+            f"bad name {identity.name!r}: use up to {MAX_NAME_CHARS} ASCII letters, digits and any of _.@-"
+        )
+    key = keys.generate()
+    name = certificates.subject(identity, _now_ms())
+    return Pair(_certify(signer, name, identity.role, keys.private(key).public_key(), life), key)
+
+
+def enrol(registrar: Pair, invitation: str, key: keys.PublicKey) -> bytes:
+    """A peer's certificate and the registrar's. The name follows from the key, so no two are alike."""
+    name = f"{invitation}-{hashlib.sha256(keys.public_pem(key)).hexdigest()[:10]}"
+    subject = certificates.subject(Identity(Role.PEER, name), _now_ms())
+    return _certify(registrar, subject, Role.PEER, key, LIFE) + registrar.certificate
+
+
+def is_enrolled_name(name: str, invitations: Container[str]) -> bool:
+    match = re.fullmatch(r"(.+)-[0-9a-f]{10}", name)
+    return bool(match and match[1] in invitations)
+
+
+def renew(authority: Pair, holder: Holder, life: timedelta = LIFE) -> bytes:
+    """For the same key, so it is of no use to anyone else. Whatever revokes the old one revokes it too."""
+    subject = certificates.subject(holder.identity, holder.issued_ms, holder.registrar)
+    return _certify(authority, subject, holder.identity.role, holder.key, life)
+
+
+def _certify(signer: Pair, subject: x509.Name, role: str, key: keys.PublicKey, life: timedelta) -> bytes:
     """A peer's certificate serves and dials. A caller's only dials."""
     try:
-        issuer = x509.load_pem_x509_certificate(authority[0]).subject
-        signer = serialization.load_pem_private_key(authority[1], None)
-    except (ValueError, TypeError):
-        signer = None
-    if not isinstance(signer, ec.EllipticCurvePrivateKey):
-        raise BadInput("the authority's certificate or key is damaged")
-    key = ec.generate_private_key(ec.SECP256R1())
-    builder = _builder(_name(identity.common_name), issuer, key, _CERTIFICATE_LIFE, is_authority=False)
+        issuer = x509.load_pem_x509_certificate(signer.certificate).subject
+    except ValueError:
+        raise BadInput("the authority's certificate is damaged") from None
+    signing_key = keys.private(signer.key)
+    builder = _builder(subject, issuer, key, life, levels_below=0 if role == Role.REGISTRAR else None)
     builder = builder.add_extension(
-        x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), False
+        x509.AuthorityKeyIdentifier.from_issuer_public_key(signing_key.public_key()), False
     )
     uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
-    if identity.role == Role.PEER:
+    if role in (Role.PEER, Role.REGISTRAR):
         uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
+    if role == Role.PEER:
         builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(POOL_NAME)]), False)
-    return _pair(builder.add_extension(x509.ExtendedKeyUsage(uses), False).sign(signer, hashes.SHA256()), key)
+    builder = builder.add_extension(x509.ExtendedKeyUsage(uses), False)
+    return builder.sign(signing_key, hashes.SHA256()).public_bytes(keys.PEM)
 
 
 def _builder(
-    subject: x509.Name,
-    issuer: x509.Name,
-    key: ec.EllipticCurvePrivateKey,
-    life: timedelta,
-    is_authority: bool,
+    subject: x509.Name, issuer: x509.Name, key: keys.PublicKey, life: timedelta, levels_below: int | None
 ) -> x509.CertificateBuilder:
+    """With `levels_below`, the certificate may sign others."""
+    signs = levels_below is not None
     usage = x509.KeyUsage(
         digital_signature=True,
-        key_cert_sign=is_authority,
-        crl_sign=is_authority,
+        key_cert_sign=signs,
+        crl_sign=signs,
         content_commitment=False,
         key_encipherment=False,
         data_encipherment=False,
@@ -70,24 +106,15 @@ def _builder(
         x509.CertificateBuilder()
         .subject_name(subject)
         .issuer_name(issuer)
-        .public_key(key.public_key())
+        .public_key(key)
         .serial_number(x509.random_serial_number())
         .not_valid_before(_VALID_FROM)
         .not_valid_after(datetime.now(UTC) + life)
-        .add_extension(x509.BasicConstraints(is_authority, 0 if is_authority else None), True)
+        .add_extension(x509.BasicConstraints(signs, levels_below), True)
         .add_extension(usage, True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), False)
     )
 
 
-def _name(common_name: str) -> x509.Name:
-    ascii_name = common_name.encode("ascii", "replace").decode()
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, ascii_name)])
-
-
-def _pair(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> Pair:
-    pem = serialization.Encoding.PEM
-    return (
-        certificate.public_bytes(pem),
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
-    )
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000

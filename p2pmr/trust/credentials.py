@@ -1,6 +1,8 @@
-"""The credentials folder of a p2pmr home: made on first use, issued for other hosts, exported for tools."""
+"""The credentials in a p2pmr home: its own authority's, made on first use, and renewed certificates."""
 
+import hashlib
 import os
+import re
 import shutil
 import socket
 from pathlib import Path
@@ -11,9 +13,10 @@ from p2pmr.errors import BadInput
 from p2pmr.trust.roles import Identity, Role
 
 FORMAT = 1
-_FOLDER = "credentials"
 _MARKER = "format.json"
-_HOST_FILES = ("ca.pem", "peer.pem", "peer.key", "client.pem", "client.key")
+
+local_addresses: set[str] = set()
+"""Of this program's local pools, which take the home's own credentials whatever `P2PMR_BUNDLE` says."""
 
 
 class Credentials(NamedTuple):
@@ -22,50 +25,61 @@ class Credentials(NamedTuple):
     key: bytes
 
 
-def load(kind: Literal["peer", "client"]) -> Credentials:
-    folder = ensure()
-    return Credentials(*(_read(folder / name) for name in ("ca.pem", f"{kind}.pem", f"{kind}.key")))
+def folder() -> Path:
+    return home.folder() / "credentials"
+
+
+def exist() -> bool:
+    return home.read_record(folder() / _MARKER, FORMAT) is not None
+
+
+def load(kind: Literal["peer", "client", "ca"]) -> Credentials:
+    made = ensure()
+    return renewed(Credentials(*(_read(made / name) for name in ("ca.pem", f"{kind}.pem", f"{kind}.key"))))
 
 
 def ensure() -> Path:
     """The home's credentials folder. Of several processes that find none, one's wins, and all use it."""
-    folder = home.folder() / _FOLDER
-    if not _holds_credentials(folder):
-        from p2pmr.trust import authority
-
-        pair = authority.create()
-        _publish(folder, {"ca.key": pair[1], **_host_files(pair, socket.gethostname(), Role.OPERATOR)})
-        if not _holds_credentials(folder):
-            raise BadInput(f"{folder} has no {_MARKER}, so it does not hold p2pmr credentials; move it away")
-    return folder
+    if not exist():
+        _publish(_first_files())
+        if not exist():
+            raise BadInput(
+                f"{folder()} has no {_MARKER}, so it does not hold p2pmr credentials; move it away"
+            )
+    return folder()
 
 
-def issue(host: str, role: Role, destination: Path) -> None:
-    """Make `destination` a p2pmr home for another host. It never holds the authority's key."""
-    folder = ensure()
-    if not (folder / "ca.key").exists():
-        raise BadInput(
-            f"{folder} has no ca.key; issue credentials on the host that made the pool's authority"
-        )
-    files = _host_files((_read(folder / "ca.pem"), _read(folder / "ca.key")), host, role)
-    if not _publish(destination / _FOLDER, files):
-        raise BadInput(f"{destination / _FOLDER} exists already")
+def renewed(credentials: Credentials) -> Credentials:
+    """With the latest certificate that this home has for their key."""
+    record = read_texts(_renewal_path(credentials), "certificate")
+    return credentials._replace(certificate=record[0]) if record else credentials
 
 
-def install(source: Path) -> Path | None:
-    """Use issued credentials in this home. Returns where the earlier ones were moved, if there were any."""
-    if not _holds_credentials(source / _FOLDER):
-        raise BadInput(f"{source} was not made by `p2pmr credentials issue`")
-    files = {name: _read(source / _FOLDER / name) for name in _HOST_FILES}
-    folder, backup = home.folder() / _FOLDER, None
-    while not _publish(folder, files):
-        backup = folder.rename(folder.with_name(f"{_FOLDER}.replaced-{os.urandom(4).hex()}"))
-    return backup
+def keep_renewed(credentials: Credentials) -> None:
+    write_texts(_renewal_path(credentials), certificate=credentials.certificate)
 
 
-def export(destination: Path) -> list[Path]:
+def read_texts(path: Path, *names: str) -> list[bytes] | None:
+    record = home.read_record(path, FORMAT)
+    try:
+        return None if record is None else [record[name].encode() for name in names]
+    except (KeyError, AttributeError):
+        raise BadInput(f"{path} is damaged; restore or remove it") from None
+
+
+def write_texts(path: Path, **texts: bytes) -> None:
+    home.make_private(path.parent)
+    home.write_record(path, FORMAT, {name: text.decode() for name, text in texts.items()})
+
+
+def fingerprint(*texts: bytes) -> str:
+    """The same whatever an editor did to the line ends."""
+    return hashlib.sha256(b" ".join(word for text in texts for word in text.split())).hexdigest()[:32]
+
+
+def export(credentials: Credentials, destination: Path) -> list[Path]:
     """Write the authority's certificate and the caller's certificate and key, and return their paths."""
-    files = dict(zip(("ca.pem", "client.pem", "client.key"), load("client"), strict=True))
+    files = dict(zip(("ca.pem", "client.pem", "client.key"), credentials, strict=True))
     for name, data in files.items():
         if (destination / name).exists() and _read(destination / name) != data:
             raise BadInput(f"{destination / name} exists already, with other content")
@@ -75,30 +89,34 @@ def export(destination: Path) -> list[Path]:
     return [destination / name for name in files]
 
 
-def _host_files(pair: tuple[bytes, bytes], host: str, role: Role) -> dict[str, bytes]:
+def _renewal_path(credentials: Credentials) -> Path:
+    return home.folder() / "renewed" / f"{fingerprint(credentials.key)}.json"
+
+
+def _first_files() -> dict[str, bytes]:
     from p2pmr.trust import authority
 
-    issued = (*authority.issue(pair, Identity(Role.PEER, host)), *authority.issue(pair, Identity(role, host)))
-    return dict(zip(_HOST_FILES, (pair[0], *issued), strict=True))
+    root = authority.create()
+    host = re.sub(r"^\W|[^\w.-]", "_", socket.gethostname() or "host", flags=re.ASCII)
+    files = {"ca.pem": root.certificate, "ca.key": root.key}
+    for kind, role in (("peer", Role.PEER), ("client", Role.OPERATOR)):
+        identity = Identity(role, host[: authority.MAX_NAME_CHARS])
+        files[f"{kind}.pem"], files[f"{kind}.key"] = authority.issue(root, identity)
+    return files
 
 
-def _publish(folder: Path, files: dict[str, bytes]) -> bool:
+def _publish(files: dict[str, bytes]) -> None:
     """Put the folder in place whole, unless one with files is there."""
-    draft = home.make_private(folder.with_name(f".{folder.name}.{os.urandom(6).hex()}"))
+    draft = home.make_private(folder().with_name(f".{folder().name}.{os.urandom(6).hex()}"))
     try:
         for name, data in files.items():
             home.write_private(draft / name, data)
         home.write_record(draft / _MARKER, FORMAT, {})
-        draft.rename(folder)
+        draft.rename(folder())
     except OSError:
-        return False
+        pass
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    return True
-
-
-def _holds_credentials(folder: Path) -> bool:
-    return home.read_record(folder / _MARKER, FORMAT) is not None
 
 
 def _read(path: Path) -> bytes:

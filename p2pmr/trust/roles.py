@@ -13,9 +13,15 @@ class Role(enum.StrEnum):
     READER = "reader"
     OPERATOR = "operator"
     PEER = "peer"
+    INVITATION = "invitation"
+    REGISTRAR = "registrar"
+    """Signs the certificates of invited peers, and may do nothing else."""
 
 
 class Action(enum.StrEnum):
+    EXAMINE = "examine a peer"
+    DIAL_BACK = "have a peer dial an address"
+    ENROL = "enrol a peer"
     QUERY = "query the pool"
     CHANGE_POOL = "change the pool"
     RUN_CODE = "run commands or ship code"
@@ -27,22 +33,22 @@ class Identity(NamedTuple):
     name: str
 
     @staticmethod
-    def of(common_name: str) -> "Identity":
-        role, _, name = common_name.partition(":")
+    def of(text: str) -> "Identity":
+        role, _, name = text.partition(":")
         return Identity(role, name)
 
-    @property
-    def common_name(self) -> str:
-        return f"{self.role}:{self.name}"[:64]
+    def __str__(self) -> str:
+        return f"{self.role}:{self.name}"
 
 
 ANYONE_ON_LOOPBACK = Identity("insecure", "")
 """Every caller of a peer that was started with --insecure."""
 
 _ALLOWED: dict[str, set[Action]] = {
-    Role.READER: {Action.QUERY},
-    Role.OPERATOR: {Action.QUERY, Action.CHANGE_POOL, Action.RUN_CODE},
-    Role.PEER: {Action.QUERY, Action.LINK},
+    Role.INVITATION: {Action.EXAMINE, Action.ENROL},
+    Role.READER: {Action.EXAMINE, Action.QUERY},
+    Role.OPERATOR: {Action.EXAMINE, Action.QUERY, Action.DIAL_BACK, Action.CHANGE_POOL, Action.RUN_CODE},
+    Role.PEER: {Action.EXAMINE, Action.QUERY, Action.DIAL_BACK, Action.LINK},
     ANYONE_ON_LOOPBACK.role: set(Action),
 }
 

@@ -1,0 +1,36 @@
+"""`p2pmr sign`."""
+
+import click
+
+from p2pmr.cli import options
+
+
+@click.command()
+@options.bundle
+@click.option("--on", metavar="TARGET", help="Only these peers.")
+@click.option(
+    "--timeout", default=60.0, show_default=True, metavar="SECONDS", help="The reply comes by then."
+)
+@click.option("--map-arg", default="null", metavar="JSON")
+@click.option("--reduce-arg", default="null", metavar="JSON")
+@click.argument("task")
+def sign(
+    bundle: str | None, on: str | None, timeout: float, map_arg: str, reduce_arg: str, task: str
+) -> None:
+    """Print a signed request for the RPC `Start`, as JSON. It runs once, and soon expires."""
+    import base64
+    import json
+
+    from p2pmr import client, values
+    from p2pmr.trust import bundles
+
+    ask = client.ask_for(
+        task,
+        values.from_json(map_arg),
+        {"on": on, "timeout": timeout, "reduce_arg": values.from_json(reduce_arg)},
+    )
+    fields = {
+        "signed_query": ask.query,
+        "signature": client.signed(ask, bundles.for_caller(bundles.named(bundle))).signature,
+    }
+    click.echo(json.dumps({name: base64.b64encode(data).decode() for name, data in fields.items()}))

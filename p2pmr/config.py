@@ -1,0 +1,88 @@
+"""A peer's options as TOML files hold them, and how several sources of them combine."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from p2pmr.errors import BadInput
+
+MAX_BYTES = 1 << 20
+
+Options = dict[str, Any]
+
+
+class _Stored(msgspec.Struct, omit_defaults=True):
+    bundle: str | None = None
+    listen: str | None = None
+    advertise: str | None = None
+    outbound_only: bool | None = None
+    join: list[str] | str | None = None
+    name: str | None = None
+    tags: dict[str, str] | None = None
+    data_dirs: list[str] | str | None = None
+    tasks: list[str] | str | None = None
+    allow_exec: bool | None = None
+    fanout: int | None = None
+    patience: float | None = None
+    forget_after: float | None = None
+    metrics: str | None = None
+    log_format: Literal["text", "json"] | None = None
+    log_level: Literal["debug", "info", "warning", "error"] | None = None
+    insecure: bool | None = None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise BadInput(f"{path} is past the limit of {MAX_BYTES >> 20} MiB")
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text; save it in that encoding") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BadInput(f"{path} is not valid TOML: {error}") from None
+
+
+def options_in(table: Mapping[str, Any], path: Path) -> Options:
+    """Checked, and with relative paths taken from the file's folder."""
+    for key in table.keys() - set(_Stored.__struct_fields__):
+        near = difflib.get_close_matches(key.lower(), _Stored.__struct_fields__, n=1)
+        raise BadInput(
+            f"{path} has the unknown setting {key!r}" + "".join(f"; did you mean {n}?" for n in near)
+        )
+    try:
+        options: Options = msgspec.to_builtins(msgspec.convert(table, _Stored))
+    except msgspec.ValidationError as error:
+        raise BadInput(f"{path}: {error}".replace("`$.", "`")) from None
+    for key in options.keys() & {"join", "data_dirs", "tasks"}:
+        options[key] = [options[key]] if isinstance(options[key], str) else options[key]
+    for key in options.keys() & {"data_dirs", "tasks"}:
+        options[key] = [_beside(path, each) for each in options[key]]
+    return options | {key: _beside(path, options[key]) for key in options.keys() & {"bundle"}}
+
+
+def read(path: Path) -> Options:
+    return options_in(read_toml(path), path)
+
+
+def layered(*sources: Mapping[str, Any]) -> Options:
+    """The first source that has an option decides it. Tags are decided one by one."""
+    options: Options = {}
+    for source in reversed(sources):
+        given = {key: value for key, value in source.items() if value not in (None, (), {})}
+        tags = {**options.get("tags", {}), **given.get("tags", {})}
+        options |= given | ({"tags": tags} if tags else {})
+    return options
+
+
+def _beside(file: Path, path: str) -> str:
+    return os.path.join(file.absolute().parent, os.path.expanduser(path))

@@ -1,0 +1,51 @@
+"""Log lines with named fields, such as a query's or a job's id, as text or as JSON."""
+
+import json
+import logging
+import time
+from typing import Any
+
+_log = logging.getLogger("p2pmr")
+
+
+def info(message: str, **fields: Any) -> None:
+    if _log.isEnabledFor(logging.INFO):
+        _log.info(_Line(message, fields))
+
+
+def warning(message: str, **fields: Any) -> None:
+    _log.warning(_Line(message, fields))
+
+
+def configure(log_format: str = "text", log_level: str = "info") -> None:
+    """For a command that serves. A program that hosts a peer configures the logger `p2pmr` itself."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(log_format == "json"))
+    logging.basicConfig(handlers=[handler], force=True)
+    _log.setLevel(log_level.upper())
+
+
+class _Line:
+    def __init__(self, message: str, fields: dict[str, Any]) -> None:
+        self.message, self.fields = message, fields
+
+    def __str__(self) -> str:
+        # Other peers' words end up here, and must not forge a line or drive a terminal.
+        message = self.message if self.message.isprintable() else json.dumps(self.message)
+        return " ".join([message, *(f"{key}={json.dumps(value)}" for key, value in self.fields.items())])
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = record.msg if isinstance(record.msg, _Line) else _Line(record.getMessage(), {})
+        if record.exc_info:
+            line = _Line(line.message, line.fields | {"traceback": self.formatException(record.exc_info)})
+        when = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created)) + f".{int(record.msecs):03}Z"
+        level = record.levelname.lower()
+        if self._as_json:
+            return json.dumps({"time": when, "level": level, "message": line.message, **line.fields})
+        return f"{when} {level} {line}"

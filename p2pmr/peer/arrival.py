@@ -1,0 +1,96 @@
+"""What a peer settles with its seeds before it joins: its certificate, and whether it can be dialled."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+
+from p2pmr import logs
+from p2pmr.errors import BadInput, Error, Refused
+from p2pmr.net import examining
+from p2pmr.net.mapreduce_pb2 import ExamineReply
+from p2pmr.peer import seeds
+from p2pmr.peer.settings import Settings
+from p2pmr.trust import credentials, keys
+from p2pmr.trust.bundles import Bundle
+from p2pmr.trust.credentials import Credentials
+from p2pmr.trust.keyring import Keyring, holder_of
+from p2pmr.trust.revocations import Revocations
+from p2pmr.trust.verifier import Verifier
+
+RETRY_SECONDS = 1.0
+MAX_RETRY_SECONDS = 30.0
+
+
+class Complaints:
+    """Says why a seed is of no use, and again only when the reason changes."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, str] = {}
+
+    def __call__(self, address: str, error: object) -> None:
+        if self._last.get(address) != str(error):
+            self._last[address] = str(error)
+            logs.warning(f"cannot join through {address} yet, will keep trying: {error}")
+
+
+async def keyring_for(settings: Settings, bundle: Bundle | None) -> Keyring:
+    """With an invitation that this host has not taken up, this waits for a registrar."""
+    if settings.insecure:
+        return Keyring(None)
+    if bundle is None:
+        return Keyring(credentials.load("peer"))
+    return Keyring(bundle.in_use() or await _enrol(bundle, settings), bundle.registrar)
+
+
+async def _enrol(invitation: Bundle, settings: Settings) -> Credentials:
+    given, key = invitation.credentials, keys.generate()
+    if objection := Verifier(given.authority, Revocations()).objection(holder_of(given)):
+        raise Refused(f"{objection}; make a new one with `p2pmr credentials invite`")
+    if not settings.seeds:
+        raise BadInput("an invitation needs a registrar among its seeds; give --join")
+    complain, pause = Complaints(), RETRY_SECONDS
+    while True:
+        for address in await seeds.resolve(settings.seeds, settings.listen, limit=False):
+            try:
+                certificate = await examining.enrol(
+                    address, given, keys.public_pem(keys.private(key).public_key())
+                )
+            except Error as error:
+                complain(address, error)
+                continue
+            own = Credentials(given.authority, certificate, key)
+            logs.info(f"enrolled as {holder_of(own).identity.name}")
+            invitation.keep_enrolment(certificate, key)
+            return own
+        await asyncio.sleep(pause)
+        pause = min(1.5 * pause, MAX_RETRY_SECONDS)
+
+
+async def dial_backs(
+    doors: Iterable[str], address: str, own: Credentials | None, complain: Complaints
+) -> list[ExamineReply]:
+    """What the doors found at `address`. Once one has replied, those that are silent get little longer."""
+    replies: list[ExamineReply] = []
+
+    async def ask(door: str) -> None:
+        try:
+            replies.append(await examining.examine(door, own, address))
+        except Error as error:
+            complain(door, error)
+
+    waiting = {asyncio.create_task(ask(door)) for door in doors}
+    try:
+        while waiting and not replies:
+            _, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+        if waiting:
+            await asyncio.wait(waiting, timeout=RETRY_SECONDS / 4)
+    finally:
+        for task in waiting:
+            task.cancel()
+    return replies
+
+
+def is_unreachable(boot: int, replies: Sequence[ExamineReply]) -> bool:
+    """A peer that is itself a seed takes calls, whatever the others could do just now."""
+    return all(reply.boot != boot for reply in replies) and any(
+        reply.dialled_boot != boot for reply in replies
+    )

@@ -1,0 +1,75 @@
+"""What the holder of the authority's key does: issue bundles, and renew and revoke certificates."""
+
+import contextlib
+import time
+from collections.abc import Iterable
+from datetime import timedelta
+
+from p2pmr import config, home
+from p2pmr.errors import BadInput, Refused
+from p2pmr.trust import authority, certificates, credentials, revocations
+from p2pmr.trust.bundles import Bundle
+from p2pmr.trust.certificates import Holder
+from p2pmr.trust.credentials import Credentials
+from p2pmr.trust.revocations import Revocations
+from p2pmr.trust.roles import Action, Identity, Role
+from p2pmr.trust.verifier import Verifier
+
+
+class Issuer:
+    def __init__(self) -> None:
+        self.authority, certificate, key = credentials.load("ca")
+        self.pair = authority.Pair(certificate, key)
+        self._ledger = credentials.folder() / "issued"
+        self.verifier = Verifier(self.authority, revocations.load(self.authority))
+
+    def bundle(self, identity: Identity, life: timedelta, options: config.Options) -> Bundle:
+        """A registrar's is a peer's, with a second certificate that can sign for invited peers."""
+        if identity.role != Role.REGISTRAR:
+            return Bundle(identity, self._issue(identity, life), options)
+        peer = identity._replace(role=Role.PEER)
+        return Bundle(peer, self._issue(peer, life), options, self._issue(identity, authority.AUTHORITY_LIFE))
+
+    def issued(self) -> list[Holder]:
+        """The latest certificate of each role and name."""
+        return self._noted("*.pem")
+
+    def renewal(self, certificate: bytes, life: timedelta) -> bytes:
+        holder = certificates.verified(self.authority, certificate)
+        self.verifier.admit(holder, Action.LINK)  # or a stolen peer could have its invitation extended
+        renewed = authority.renew(self.pair, holder, life)
+        noted = [] if holder.registrar else self._noted(f"{holder.identity.name}.{holder.identity.role}.pem")
+        if any(each.key == holder.key for each in noted):
+            self._note(holder.identity, renewed)
+        return renewed
+
+    def is_revoked(self, certificate: bytes) -> bool:
+        try:
+            return bool(self.verifier.revocations.revoked(certificates.verified(self.authority, certificate)))
+        except Refused:
+            return False
+
+    def revoke(self, names: Iterable[str], signed_lists: Iterable[bytes]) -> Revocations:
+        """The pool's own lists are merged in, so that a restored home undoes no revocation."""
+        lists = [self.verifier.revocations]
+        for signed in signed_lists:
+            with contextlib.suppress(BadInput):  # a stolen peer must not hold up its own revocation
+                lists.append(revocations.opened(self.authority, signed))
+        extended = revocations.extended(lists, names, time.time_ns() // 1_000_000, self.pair.key)
+        revocations.save(self.authority, extended)
+        self.verifier.revocations = extended
+        return extended
+
+    def _issue(self, identity: Identity, life: timedelta) -> Credentials:
+        pair = authority.issue(self.pair, identity, life)
+        self._note(identity, pair.certificate)
+        return Credentials(self.authority, *pair)
+
+    def _noted(self, pattern: str) -> list[Holder]:
+        files = sorted(self._ledger.glob(pattern))
+        return [certificates.verified(self.authority, path.read_bytes()) for path in files]
+
+    def _note(self, identity: Identity, certificate: bytes) -> None:
+        home.write_private(
+            home.make_private(self._ledger) / f"{identity.name}.{identity.role}.pem", certificate
+        )
