@@ -110,6 +110,8 @@ class Membership(Struct, frozen=True, gc=False):
         """Learn from another peer's table."""
         news = self.table.news_in(members)
         accused = [m for m in news if m.name != self.me.name and is_hearsay(m, self.table)]
+        if self.me.is_outbound:  # it cannot probe its like; if it is wrong, its anchors' probes will tell
+            accused = [member for member in accused if not member.is_outbound]
         membership = self
         turn = self.beats * MAX_ACCUSED % (len(accused) or 1)
         for member in (accused[turn:] + accused[:turn])[:MAX_ACCUSED]:

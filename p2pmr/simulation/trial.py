@@ -1,14 +1,14 @@
 """One seeded trial: build a pool, run queries through a storm of faults, heal, and check every promise."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from itertools import product
 from random import Random
 from typing import NamedTuple
 
 from p2pmr.node import events, trees
 from p2pmr.node.messages import Query
-from p2pmr.node.table import Status
+from p2pmr.node.table import ANCHORS, OUTBOUND, Status
 from p2pmr.simulation import promises, work
 from p2pmr.simulation.promises import Asked
 from p2pmr.simulation.world import Network, Process, World
@@ -49,6 +49,8 @@ class _Trial:
         self.world = World(random, network, self.work, random.choice([2, 2, 3, 4]))
         self.world.observers.append(self._observe)
         self.names = [f"n{index}" for index in range(random.randint(2, 20))]
+        self.outbound = set(self.names[random.randint(3, 6) :] if seed % 4 == 3 else ())
+        """The peers that cannot be dialled."""
         self.seeds: dict[str, tuple[str, ...]] = {}
         self.asked: list[Asked] = []
         self.faults: list[Fault] = []
@@ -84,8 +86,9 @@ class _Trial:
             yield "work went on past every deadline"
 
         world.network.loss = self.work.failure_rate = self.work.hang_rate = 0
-        yield from self._settle("storm")
-        yield from self._last_query()
+        if any(process.contact.name not in self.outbound for process in self._running()):
+            yield from self._settle("storm")
+            yield from self._last_query()
         yield from self.broken
         for asked in self.asked:
             yield from (f"query {asked.query.id} at {asked.entry}: {what}" for what in self._judge(asked))
@@ -94,16 +97,16 @@ class _Trial:
     def _start_everyone(self) -> None:
         addresses = [f"{name}:1" for name in self.names]
         shape = self.random.choice(["one seed", "one list for all", "a ring of seeds"])
-        self._say(f"everyone starts at once, with {shape}")
+        self._say(f"everyone starts at once, with {shape}; {len(self.outbound)} only dial out")
+        dialled = len(self.names) - len(self.outbound)
         for index, name in enumerate(self.names):
             self.seeds[name] = {
                 "one seed": (addresses[0], "dead:1") if index else (),
                 "one list for all": (*addresses[:3], "dead:1"),
-                "a ring of seeds": (addresses[index - 1],),
+                "a ring of seeds": (addresses[(index - 1) % dialled],),
             }[shape]
-            self.world.after(
-                self.random.random(), self.world.start, self.world.member(name), self.seeds[name]
-            )
+            me = self.world.member(name, OUTBOUND if name in self.outbound else None)
+            self.world.after(self.random.random(), self.world.start, me, self.seeds[name])
         self.world.run(1.0)
 
     def _settle(self, after: str) -> Iterator[str]:
@@ -134,7 +137,7 @@ class _Trial:
         self.world.run(FAILOVER_SECONDS)
         live = {process.contact.name for process in self._running()}
         if live and (
-            asked := self._ask(self.random.choice(self._running()), Query("last", work.PLAIN, AMPLE_TIMEOUT))
+            asked := self._ask(self._pick(but=self.outbound), Query("last", work.PLAIN, AMPLE_TIMEOUT))
         ):
             self.world.run(AMPLE_TIMEOUT, until=lambda: asked.answers)
             if asked.answers:
@@ -149,6 +152,8 @@ class _Trial:
         # A false verdict takes a moment to undo, so a fault still counts just after it ends.
         faults = [fault for fault in self.faults if fault.start <= end and fault.end + 1 >= asked.began]
         troubled = {name for fault in faults for name in fault.names}
+        if len(troubled - self.outbound) >= ANCHORS:  # these could be all the anchors of any
+            troubled |= self.outbound
         if asked.answers:
             yield from promises.broken_by_any_answer(asked)
         if asked.entry in troubled:
@@ -168,6 +173,8 @@ class _Trial:
     def _seconds_without_faults(self, task: str) -> float:
         network, size = self.world.network, len(self.names)
         hop = 2 * (network.latency + network.jitter) + (self.world.fanout + 3) * self.work.reduce_seconds
+        if self.outbound:  # a call back takes three more legs, and an anchor folds all of its wards
+            hop = 5 * (network.latency + network.jitter) + size * self.work.reduce_seconds
         return (
             self.work.map_seconds
             + hop
@@ -179,13 +186,13 @@ class _Trial:
         task = self.random.choice([work.PLAIN, work.PLAIN, work.HANDLES_ERRORS, work.OWN_TREE, work.SEARCH])
         on = ",".join(self.random.sample(self.names, 2)) if self.random.random() < 0.15 else None
         timeout = self.random.choice([0.5, 3.0, AMPLE_TIMEOUT, AMPLE_TIMEOUT])
-        if entry := self._pick():
+        if entry := self._pick(but=self.outbound):
             asked = self._ask(entry, Query(f"q{len(self.asked)}", task, timeout, on=on))
             if asked and self.random.random() < 0.15:
                 self.world.after(self.random.random(), self._stop, asked, entry)
 
-    def _ask(self, entry: Process, query: Query, earlier: Asked | None = None) -> Asked | None:
-        if entry.node.not_ready():
+    def _ask(self, entry: Process | None, query: Query, earlier: Asked | None = None) -> Asked | None:
+        if entry is None or entry.node.not_ready():
             return None
         members = entry.node.membership.table.expected()
         expected = set(query.on.split(",")) if query.on else {member.name for member in members}
@@ -205,7 +212,7 @@ class _Trial:
             return
         if entry.running and entry.backlog is None:
             self.world.after(FAILOVER_SECONDS, self._watch, asked, entry)
-        elif other := self._pick():
+        elif other := self._pick(but=self.outbound):
             self._ask(other, asked.query, asked)
 
     def _stop(self, asked: Asked, entry: Process) -> None:
@@ -238,7 +245,7 @@ class _Trial:
     def _kill(self) -> None:
         if process := self._pick():
             unplug, down = self.random.random() < 0.3, self.random.choice([0.01, 1.0, 12.0, float("inf")])
-            allowed = promises.SECONDS_PER_SILENCE if unplug else promises.SECONDS_PER_KILL
+            allowed = promises.SECONDS_PER_SILENCE if unplug else self._seconds_per_kill(process)
             self.world.kill(process, unplug)
             verb = "unplugged" if unplug else "killed"
             self._fault(verb, [process.contact.name], down, allowed, lambda: self._restart(process))
@@ -253,15 +260,20 @@ class _Trial:
                 "left",
                 [process.contact.name],
                 down,
-                promises.SECONDS_PER_KILL,
+                self._seconds_per_kill(process),
                 lambda: self._restart(process),
             )
+
+    def _seconds_per_kill(self, process: Process) -> float:
+        """Nothing refuses a call for a peer that cannot be dialled, so its death is a silence."""
+        return promises.SECONDS_PER_SILENCE if process.contact.name in self.outbound else promises.SECONDS_PER_KILL
 
     def _restart(self, old: Process) -> None:
         name = old.contact.name
         address = old.contact.address
         # Only while it can find the others: peers that all moved, or that left, could be anywhere.
-        if self.random.random() < 0.5 and self.mover in (None, name) and not self.left - {name}:
+        may_move = self.mover in (None, name) and not self.left - {name} and name not in self.outbound
+        if self.random.random() < 0.5 and may_move:
             self.mover, address = name, f"{name}:{self.random.randrange(2, 1 << 16)}"
         self.world.start(self.world.member(name, address), self.seeds[name], old.node.membership.table)
         # Until the pool has its new address, it is as good as silent.
@@ -307,8 +319,8 @@ class _Trial:
     def _running(self) -> list[Process]:
         return [process for process in self.world.processes.values() if process.running]
 
-    def _pick(self) -> Process | None:
-        awake = [process for process in self._running() if process.backlog is None]
+    def _pick(self, but: Container[str] = ()) -> Process | None:
+        awake = [p for p in self._running() if p.backlog is None and p.contact.name not in but]
         return self.random.choice(awake) if awake else None
 
     def _is_quiet(self) -> bool:

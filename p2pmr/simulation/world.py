@@ -17,8 +17,10 @@ from p2pmr.node.membership import Membership
 from p2pmr.node.messages import AnyMessage, Query
 from p2pmr.node.node import Node, step
 from p2pmr.node.queries import Queries
-from p2pmr.node.table import Contact, Member, Table
+from p2pmr.node.table import OUTBOUND, Contact, Member, Table
 from p2pmr.values import NONE
+
+CALL_BACK_SECONDS = 5.0
 
 
 class Work(Protocol):
@@ -53,6 +55,8 @@ class Process:
     heard: set[Contact] = field(default_factory=set)
     linked: dict["Process", None] = field(default_factory=dict)
     maps: set[str] = field(default_factory=set)
+    held: dict[Contact, list[tuple[AnyMessage, float]]] = field(default_factory=dict)
+    """Messages that wait for a peer that cannot be dialled to call."""
 
 
 class World:
@@ -98,10 +102,10 @@ class World:
         """A killed process's host resets its connections. An unplugged host says nothing."""
         process.running = False
         process.maps.clear()
-        if self._listening.get(process.contact.address) is process:
-            del self._listening[process.contact.address]
+        if self._listening.get(place := _place(process.contact)) is process:
+            del self._listening[place]
         if unplug:
-            self._unplugged.add(process.contact.address)
+            self._unplugged.add(place)
         else:
             for other in list(process.linked):
                 self._reset(process, other)
@@ -151,14 +155,20 @@ class World:
         for traits in self.work.tasks:
             queries = replace(queries, tasks=queries.tasks.insert(traits.name, traits))
         process = Process(Node(membership, queries), me.contact, clock)
-        self.processes[me.name] = self._listening[me.address] = process
-        self._unplugged.discard(me.address)
+        self.processes[me.name] = self._listening[_place(me.contact)] = process
+        self._unplugged.discard(_place(me.contact))
         self.after(self.random.uniform(0, BEAT), self.tell, process, events.Beat())
         return process
 
     def _perform(self, process: Process, effect: Effect) -> None:
         name = process.contact.name
         match effect:
+            case events.Send(to, message) if to.address == OUTBOUND and not self._has_link(process, to):
+                if to not in process.held:
+                    process.held[to] = []
+                    self.after(0, self.tell, process, events.LinkWanted(to))
+                    self.after(CALL_BACK_SECONDS, self._give_up, process, to, process.held[to])
+                process.held[to].append((message, self.now))
             case events.Send(to, message):
                 if self.random.random() >= self.network.loss:
                     self.after(self._delay(), self._arrive, process, to, message, self.now)
@@ -183,16 +193,29 @@ class World:
                 self.kill(process)
 
     def _arrive(self, sender: Process, to: Contact, message: AnyMessage, sent: float) -> None:
-        receiver = self._listening.get(to.address)
-        if to.address in self._unplugged or (receiver and self._is_cut(sender, receiver)):
+        receiver = self._listening.get(_place(to))
+        if _place(to) in self._unplugged or (receiver and self._is_cut(sender, receiver)):
             return
+        if to.address == OUTBOUND and receiver and sender not in receiver.linked:  # its link has gone
+            receiver = None
+            sender.linked = {other: None for other in sender.linked if other.contact != to}
         if receiver is None or to.name not in ("", receiver.contact.name):
             self.after(self._delay(), self.tell, sender, events.LinkLost(to))
             return
         sender.linked[receiver] = receiver.linked[sender] = None
+        for held in receiver.held.pop(sender.contact, ()):
+            self.after(self._delay(), self._arrive, receiver, sender.contact, *held)
         # As on a real link, the estimate of when it was sent is early by the latency of the way back.
         sent += receiver.clock - self.network.latency
         self.tell(receiver, events.Received(sender.contact, message, sent, events.Warrant()))
+
+    def _has_link(self, process: Process, to: Contact) -> bool:
+        return any(other.contact == to for other in process.linked)
+
+    def _give_up(self, process: Process, to: Contact, held: list[tuple[AnyMessage, float]]) -> None:
+        if process.held.get(to) is held:
+            del process.held[to]
+            self.tell(process, events.LinkLost(to))
 
     def _reset(self, process: Process, other: Process) -> None:
         process.linked.pop(other, None)
@@ -210,3 +233,7 @@ class World:
 
     def _delay(self) -> float:
         return self.network.latency + self.random.random() * self.network.jitter
+
+
+def _place(contact: Contact) -> str:
+    return contact.name if contact.address == OUTBOUND else contact.address
