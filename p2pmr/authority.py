@@ -28,7 +28,7 @@ def revoke(client: Client, issuer: Issuer, names: Sequence[str], timeout: float)
             shut_out.update({member.name for member in members}.intersection(peers))
     others = [member for member in members if member.name not in shut_out] or members
     # The entry peer may be the very one that is revoked, and would have no reason to pass this on.
-    entries = [m.address for m in others if m.status == "alive" and m.address != OUTBOUND]
+    entries = [m.address for m in others if m.status == "alive" and not m.address.startswith(OUTBOUND)]
     with client.through(entries[:8]) as honest:
         on = f"not ({','.join(map(_quoted, shut_out))})" if shut_out and others is not members else None
         result = honest.run(catalog.REVOKE, revocations.signed, on=on, partial=True, timeout=timeout)

@@ -1,10 +1,9 @@
 import os
-import subprocess
 
 import psutil
 import pytest
 from hypothesis import HealthCheck, settings
-from support import TASKS, Fleet, is_running, need, wait_until
+from support import TASKS, Fleet, Namespaces, is_running, wait_until
 
 import p2pmr
 
@@ -20,7 +19,8 @@ def session_home(tmp_path_factory):
     """No test touches the user's own home or pool, and none leaves a process behind."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("P2PMR_HOME", str(tmp_path_factory.mktemp("home")))
-        patch.delenv("P2PMR_PEER", raising=False)
+        for name in ("P2PMR_PEER", "P2PMR_BUNDLE", "P2PMR_CONFIG"):
+            patch.delenv(name, raising=False)
         yield
     wait_until(lambda: not [child for child in psutil.Process().children() if is_running(child.pid)])
 
@@ -52,29 +52,22 @@ def client(pool):
 
 
 @pytest.fixture
-def two_hosts():
-    """Two network namespaces, and a cable between them that can silently drop everything."""
-    need("ip")
-    hosts = [f"p2pmr-test-{os.getpid()}-{side}" for side in (1, 2)]
+def namespaces():
+    with Namespaces() as namespaces:
+        yield namespaces
 
-    def ip(line, check=True):
-        return subprocess.run(["ip", *line.split()], check=check, capture_output=True).returncode
+
+@pytest.fixture
+def two_hosts(namespaces):
+    """Two network namespaces, and a cable between them that can silently drop everything."""
+    hosts = [namespaces.add(side) for side in (1, 2)]
+    namespaces.connect("cable", {host: f"10.77.0.{side}/24" for side, host in enumerate(hosts, 1)})
+    for side, host in enumerate(hosts, 1):
+        namespaces.run(host, f"ip link set cable address 02:00:00:00:00:0{side}")
 
     def cable(works):
         for host, other in zip(hosts, (2, 1), strict=True):
             hardware = f"02:00:00:00:00:0{other if works else 9}"
-            ip(f"-n {host} neigh replace 10.77.0.{other} dev cable lladdr {hardware}")
+            namespaces.run(host, f"ip neigh replace 10.77.0.{other} dev cable lladdr {hardware}")
 
-    if ip(f"netns add {hosts[0]}", check=False):
-        pytest.skip("making network namespaces needs root")
-    try:
-        ip(f"netns add {hosts[1]}")
-        ip(f"-n {hosts[0]} link add cable type veth peer name cable netns {hosts[1]}")
-        for side, host in enumerate(hosts, 1):
-            ip(f"-n {host} addr add 10.77.0.{side}/24 dev cable")
-            ip(f"-n {host} link set cable address 02:00:00:00:00:0{side} up")
-            ip(f"-n {host} link set lo up")
-        yield [("ip", "netns", "exec", host) for host in hosts], cable
-    finally:
-        for host in hosts:
-            ip(f"netns del {host}", check=False)
+    return hosts, cable

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -79,12 +80,36 @@ class FleetPeer:
         return re.search(pattern, self.log.read_text())
 
 
+class Namespaces(contextlib.ExitStack):
+    """Hosts on this machine. Each is given as the words that run a command on it."""
+
+    def add(self, name):
+        need("ip")
+        name = f"p2pmr-test-{os.getpid()}-{name}"
+        if subprocess.run(["ip", "netns", "add", name], capture_output=True).returncode:
+            pytest.skip("making network namespaces needs root")
+        self.callback(subprocess.run, ["ip", "netns", "del", name])
+        self.run(host := ("ip", "netns", "exec", name), "ip link set lo up")
+        return host
+
+    def connect(self, cable, addresses):
+        one, other = addresses
+        self.run(one, f"ip link add {cable} type veth peer name {cable} netns {other[-1]}")
+        for host, address in addresses.items():
+            self.run(host, f"ip addr add {address} dev {cable}", f"ip link set {cable} up")
+
+    def run(self, host, *lines):
+        for line in lines:
+            subprocess.run([*host, *shlex.split(line)], check=True)
+
+
 class Fleet(contextlib.ExitStack):
     """Separate `p2pmr peer` commands."""
 
     def spawn(self, name, *options, listen="127.0.0.1:0", prefix=(), env=None):
         log = self.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
-        command = [*prefix, *P2PMR, "peer", "--name", name, "--listen", listen, *map(str, options)]
+        given = [word for pair in (("--name", name), ("--listen", listen)) if pair[1] for word in pair]
+        command = [*prefix, *P2PMR, "peer", *given, *map(str, options)]
         process = subprocess.Popen(command, stderr=log, env={**os.environ, **(env or {})})
         self.callback(process.wait)
         self.callback(process.kill)
@@ -96,5 +121,5 @@ class Fleet(contextlib.ExitStack):
             lambda: peer.process.poll() is not None or peer.said("is ready" if ready else "listens on .*\n")
         )
         assert peer.process.poll() is None, peer.log.read_text()
-        peer.address = peer.said(r"listens on (\S+)")[1]
+        peer.address = peer.said(r'listens on ([^\s"]+)')[1]
         return peer

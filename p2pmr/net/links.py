@@ -19,7 +19,7 @@ from p2pmr.net.mapreduce_pb2_grpc import OverlayStub
 from p2pmr.net.vetting import Vetting
 from p2pmr.node.events import Beat, Event, LinkLost, LinkWanted, Received
 from p2pmr.node.messages import AnyMessage
-from p2pmr.node.table import OUTBOUND, Contact
+from p2pmr.node.table import Contact
 from p2pmr.trust.certificates import Holder
 from p2pmr.trust.keyring import Keyring
 
@@ -79,7 +79,7 @@ class Links:
             return
         link = self._current.get(to)
         if link is None:
-            link = self._current[to] = _Link(to, to.address != OUTBOUND, Vetting(self._keyring))
+            link = self._current[to] = _Link(to, not to.is_outbound, Vetting(self._keyring))
             self._start(link, self._dial(link) if link.dialled else self._await_call(link))
         try:
             link.framer.push(message, now)

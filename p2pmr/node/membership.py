@@ -24,7 +24,7 @@ VERDICT_BEATS = 20
 HELPERS = 3
 ROLL_CALL_BEATS = 16
 """A ward pings each of its anchors twice in this time."""
-MAX_CONTESTS = 5
+MAX_CONTESTS = 4
 MAX_ACCUSED = 16
 """How many reports of death one sync follows up, so that a healed partition does not open every link."""
 
@@ -166,7 +166,11 @@ class Membership(Struct, frozen=True, gc=False):
         times = 1 + (self.contest[1] if self.contest[0] == record.boot else 0)
         if times < MAX_CONTESTS:
             return replace(self, contest=(record.boot, times)).overrule(record, out)
-        out.append(Quit(NameInUse(f"two live peers are named {record.name!r}, both at {record.address}")))
+        out.append(
+            Quit(
+                NameInUse(f"two live peers are named {record.name!r}: {record.address} and {self.me.address}")
+            )
+        )
         return replace(self, rival=record)
 
     def _call_the_roll(self, beat: Beat) -> "Membership":
@@ -255,5 +259,7 @@ def is_hearsay(record: Member, table: Table) -> bool:
 
 
 def may_be_running(record: Member, me: Member) -> bool:
-    """Whether a record of this peer's name could be another live process's."""
+    """Whether a record of this peer's name could be another live process's, which it can ask."""
+    if record.is_outbound and me.is_outbound:
+        return False
     return record.boot != me.boot and record.address != me.address and record.status is not Status.LEFT

@@ -62,7 +62,7 @@ class Seat(Record, frozen=True):
 
     @property
     def is_outbound(self) -> bool:
-        return self.address == OUTBOUND
+        return self.address.startswith(OUTBOUND)
 
 
 Roster = tuple[Seat, ...]

@@ -16,8 +16,8 @@ from pyrsistent import PMap, pmap
 from p2pmr.node.ring import position, shortcut_ranks
 
 BUCKETS = 64
-OUTBOUND = "outbound-only"
-"""The address of a peer that cannot be dialled."""
+OUTBOUND = "outbound-only/"
+"""How the address of a peer that cannot be dialled begins. The rest tells its process from any other."""
 ANCHORS = 2
 
 
@@ -34,6 +34,10 @@ class Contact(Struct, frozen=True, gc=False, array_like=True):
 
     name: str
     address: str
+
+    @property
+    def is_outbound(self) -> bool:
+        return self.address.startswith(OUTBOUND)
 
 
 class Member(Struct, frozen=True, gc=False, array_like=True):
@@ -53,11 +57,11 @@ class Member(Struct, frozen=True, gc=False, array_like=True):
 
     @property
     def is_outbound(self) -> bool:
-        return self.address == OUTBOUND
+        return self.address.startswith(OUTBOUND)
 
     @property
     def takes_calls(self) -> bool:
-        return self.status is Status.ALIVE and self.address != OUTBOUND
+        return self.status is Status.ALIVE and not self.is_outbound
 
     @property
     def contact(self) -> Contact:
@@ -141,6 +145,10 @@ class Table:
             if member.is_outbound and member.status is Status.ALIVE:
                 wards.append(member)
         return wards
+
+
+def outbound_address(boot: int) -> str:
+    return f"{OUTBOUND}{boot % (1 << 32):08x}"
 
 
 def bucket_of(name: str) -> int:

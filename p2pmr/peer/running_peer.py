@@ -15,7 +15,7 @@ from p2pmr.node import events, joining
 from p2pmr.node.membership import Membership
 from p2pmr.node.node import Node
 from p2pmr.node.queries import Queries
-from p2pmr.node.table import OUTBOUND, Member, Table
+from p2pmr.node.table import Member, Table, outbound_address
 from p2pmr.peer import arrival, keeping, memory, seeds
 from p2pmr.peer.driver import Driver
 from p2pmr.peer.entry import Entry
@@ -166,19 +166,22 @@ class RunningPeer:
 
     async def _address_to_give(self) -> str | None:
         """None if there is no telling yet whether the peer can be dialled."""
-        if not self._settings.tests_its_reach:
-            return OUTBOUND if self._settings.outbound_only else self.address
         membership = self.driver.node.membership
+        outbound = outbound_address(membership.me.boot)
+        if not self._settings.tests_its_reach:
+            return outbound if self._settings.outbound_only else self.address
         doors = (door.address for door in joining.doors_of(membership))
         self.address = str(self._settings.address(self._server.port))  # the network may have come up since
         replies = await arrival.dial_backs(doors, self.address, self._keyring.credentials, self._complain)
         if arrival.is_unreachable(membership.me.boot, replies):
             logs.info(f"{self.name} cannot be dialled at {self.address}, so it only dials out")
-            return OUTBOUND
+            return outbound
         if replies or self.driver.was_dialled.is_set():
             return self.address
         earlier = self._saved.members.get(self.name)
-        return earlier.address if earlier and earlier.address in (OUTBOUND, self.address) else None
+        if earlier and earlier.is_outbound:
+            return outbound
+        return self.address if earlier and earlier.address == self.address else None
 
     async def _vet(self) -> None:
         complaint = ""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from p2pmr.node import events, trees
 from p2pmr.node.messages import Query
-from p2pmr.node.table import ANCHORS, OUTBOUND, Status
+from p2pmr.node.table import ANCHORS, Status
 from p2pmr.simulation import promises, work
 from p2pmr.simulation.promises import Asked
 from p2pmr.simulation.world import Network, Process, World
@@ -105,7 +105,7 @@ class _Trial:
                 "one list for all": (*addresses[:3], "dead:1"),
                 "a ring of seeds": (addresses[(index - 1) % dialled],),
             }[shape]
-            me = self.world.member(name, OUTBOUND if name in self.outbound else None)
+            me = self.world.member(name, outbound=name in self.outbound)
             self.world.after(self.random.random(), self.world.start, me, self.seeds[name])
         self.world.run(1.0)
 
@@ -266,7 +266,11 @@ class _Trial:
 
     def _seconds_per_kill(self, process: Process) -> float:
         """Nothing refuses a call for a peer that cannot be dialled, so its death is a silence."""
-        return promises.SECONDS_PER_SILENCE if process.contact.name in self.outbound else promises.SECONDS_PER_KILL
+        return (
+            promises.SECONDS_PER_SILENCE
+            if process.contact.name in self.outbound
+            else promises.SECONDS_PER_KILL
+        )
 
     def _restart(self, old: Process) -> None:
         name = old.contact.name
@@ -275,7 +279,11 @@ class _Trial:
         may_move = self.mover in (None, name) and not self.left - {name} and name not in self.outbound
         if self.random.random() < 0.5 and may_move:
             self.mover, address = name, f"{name}:{self.random.randrange(2, 1 << 16)}"
-        self.world.start(self.world.member(name, address), self.seeds[name], old.node.membership.table)
+        self.world.start(
+            self.world.member(name, address, name in self.outbound),
+            self.seeds[name],
+            old.node.membership.table,
+        )
         # Until the pool has its new address, it is as good as silent.
         self.faults.append(
             Fault(frozenset([name]), self.world.now, self.world.now + 8, promises.SECONDS_PER_SILENCE)

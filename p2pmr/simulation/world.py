@@ -17,7 +17,7 @@ from p2pmr.node.membership import Membership
 from p2pmr.node.messages import AnyMessage, Query
 from p2pmr.node.node import Node, step
 from p2pmr.node.queries import Queries
-from p2pmr.node.table import OUTBOUND, Contact, Member, Table
+from p2pmr.node.table import Contact, Member, Table, outbound_address
 from p2pmr.values import NONE
 
 CALL_BACK_SECONDS = 5.0
@@ -84,8 +84,9 @@ class World:
                 return
         self.now = end
 
-    def member(self, name: str, address: str | None = None) -> Member:
-        return Member(name, address or f"{name}:1", self.random.getrandbits(61) + 1)
+    def member(self, name: str, address: str | None = None, outbound: bool = False) -> Member:
+        boot = self.random.getrandbits(61) + 1
+        return Member(name, outbound_address(boot) if outbound else address or f"{name}:1", boot)
 
     def start(self, me: Member, seeds: tuple[str, ...] = (), remembered: Table | None = None) -> Process:
         process = self._boot(Membership(me, remembered or Table(), seeds))
@@ -102,7 +103,7 @@ class World:
         """A killed process's host resets its connections. An unplugged host says nothing."""
         process.running = False
         process.maps.clear()
-        if self._listening.get(place := _place(process.contact)) is process:
+        if self._listening.get(place := process.contact.address) is process:
             del self._listening[place]
         if unplug:
             self._unplugged.add(place)
@@ -155,15 +156,15 @@ class World:
         for traits in self.work.tasks:
             queries = replace(queries, tasks=queries.tasks.insert(traits.name, traits))
         process = Process(Node(membership, queries), me.contact, clock)
-        self.processes[me.name] = self._listening[_place(me.contact)] = process
-        self._unplugged.discard(_place(me.contact))
+        self.processes[me.name] = self._listening[me.address] = process
+        self._unplugged.discard(me.address)
         self.after(self.random.uniform(0, BEAT), self.tell, process, events.Beat())
         return process
 
     def _perform(self, process: Process, effect: Effect) -> None:
         name = process.contact.name
         match effect:
-            case events.Send(to, message) if to.address == OUTBOUND and not self._has_link(process, to):
+            case events.Send(to, message) if to.is_outbound and not self._has_link(process, to):
                 if to not in process.held:
                     process.held[to] = []
                     self.after(0, self.tell, process, events.LinkWanted(to))
@@ -193,10 +194,10 @@ class World:
                 self.kill(process)
 
     def _arrive(self, sender: Process, to: Contact, message: AnyMessage, sent: float) -> None:
-        receiver = self._listening.get(_place(to))
-        if _place(to) in self._unplugged or (receiver and self._is_cut(sender, receiver)):
+        receiver = self._listening.get(to.address)
+        if to.address in self._unplugged or (receiver and self._is_cut(sender, receiver)):
             return
-        if to.address == OUTBOUND and receiver and sender not in receiver.linked:  # its link has gone
+        if to.is_outbound and receiver and sender not in receiver.linked:  # its link has gone
             receiver = None
             sender.linked = {other: None for other in sender.linked if other.contact != to}
         if receiver is None or to.name not in ("", receiver.contact.name):
@@ -233,7 +234,3 @@ class World:
 
     def _delay(self) -> float:
         return self.network.latency + self.random.random() * self.network.jitter
-
-
-def _place(contact: Contact) -> str:
-    return contact.name if contact.address == OUTBOUND else contact.address
