@@ -6,7 +6,7 @@ ARG EXTRAS=redis,aws
 COPY pyproject.toml README.md /src/
 COPY p2pmr /src/p2pmr
 RUN python3 -m venv /opt/p2pmr && /opt/p2pmr/bin/pip install --no-cache-dir "/src[${EXTRAS}]"
-COPY deploy/p2pmr-ready /opt/p2pmr/bin/
+COPY --chmod=0755 deploy/p2pmr-ready /opt/p2pmr/bin/p2pmr-ready
 
 FROM python:${PYTHON}-slim
 # Debian keeps only the latest build of a package, so a pinned version would stop building.
@@ -14,7 +14,7 @@ FROM python:${PYTHON}-slim
 RUN apt-get update && apt-get install -y --no-install-recommends tini && rm -rf /var/lib/apt/lists/*
 # A new volume takes the owner of the folder that it covers.
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/p2pmr p2pmr \
-    && install -d -o p2pmr -g p2pmr -m 0700 /var/lib/p2pmr /etc/p2pmr /data
+    && install -d -o p2pmr -g p2pmr /var/lib/p2pmr /etc/p2pmr /data
 COPY --from=build /opt/p2pmr /opt/p2pmr
 ENV PATH=/opt/p2pmr/bin:$PATH \
     P2PMR_HOME=/var/lib/p2pmr \

@@ -57,8 +57,8 @@ spec:
             - peer
             - --bundle=/etc/p2pmr/bundle.toml
             - --join=p2pmr:7470
-            - --listen=[::]:7470
-            - --advertise=[$(POD_IP)]:7470
+            - --listen=0.0.0.0:7470
+            - --advertise=$(POD_IP):7470
             - --metrics=0.0.0.0:9470
             - --data-dir=/var/log
             # A node that is deleted may take its pod along with no SIGTERM.
