@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from p2pmr.cli import credentials, execute, job, members, peer, pool, query, simulate, streaming, tasks
+from p2pmr.cli import credentials, execute, job, members, peer, pool, query, simulate, streaming, tasks, ui
 from p2pmr.errors import Error
 
 
@@ -36,6 +36,7 @@ for command in (
     pool.pool,
     credentials.credentials,
     simulate.simulate,
+    ui.ui,
 ):
     commands.add_command(command)
 

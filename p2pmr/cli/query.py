@@ -42,12 +42,12 @@ def run(calling: Calling, trace: bool, wants_help: bool, words: tuple[str, ...],
         raise click.NoSuchOption(words[0])
 
     from p2pmr.cli import output, task_arguments
-    from p2pmr.running import shipping
+    from p2pmr.running import argument_text, shipping
 
     name, words = words[0], words[1:]
     shipped = shipping.task_in(name) if shipping.is_file(name) else None
     for key in given:
-        given[key] = task_arguments.from_json(f"--{key.replace('_', '-')}", given[key])
+        given[key] = argument_text.from_json(f"--{key.replace('_', '-')}", given[key])
     if wants_help:
         click.echo(task_arguments.help_for(shipped or _describe(name, calling)))
         return 0

@@ -1,6 +1,5 @@
 """A task's ARGs on the command line, parsed from the description that its peer gives."""
 
-import re
 from collections.abc import Sequence, Set
 from typing import Any, Protocol
 
@@ -8,12 +7,9 @@ import click
 
 from p2pmr import values
 from p2pmr.errors import BadInput
-from p2pmr.running import arguments
+from p2pmr.running import argument_text, arguments
 from p2pmr.running.calls import Field
 
-_CLICK_TYPES: dict[str, Any] = {"int": click.INT, "float": click.FLOAT, "bool": click.BOOL}
-
-_JSON_START = re.compile(r'\s*(["\[{]|(true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?)\s*$)')
 RUN_FLAGS = frozenset({"--peer", "--local", "--tasks", "--on", "--alive", "--dry-run", "--timeout", "--json"})
 RUN_FLAGS |= {"--insecure", "--map-arg", "--gen-arg", "--reduce-arg", "--trace", "--help"}
 """A field with one of these names has the flag --task-NAME."""
@@ -26,13 +22,6 @@ class Described(Protocol):
     def help(self) -> str: ...
     @property
     def fields(self) -> tuple[Field, ...] | None: ...
-
-
-def from_json(option: str, text: str | None) -> Any:
-    try:
-        return None if text is None else values.from_json(text)
-    except BadInput as error:
-        raise BadInput(f"{option}: {error}") from None
 
 
 def parse(task: Described, words: Sequence[str], map_arg: Any) -> dict[str, Any]:
@@ -59,9 +48,7 @@ def parse(task: Described, words: Sequence[str], map_arg: Any) -> dict[str, Any]
                 if len(text) > 1:
                     raise BadInput(f"{_flag(field)} is given twice")
                 text = text[0]
-            given[field.name] = (
-                [_convert(field, each) for each in text] if field.many else _convert(field, text)
-            )
+            given[field.name] = argument_text.convert(field, text)
     return given
 
 
@@ -108,14 +95,3 @@ def _key(place: int) -> str:
 
 def _looks_like_option(word: str) -> bool:
     return word.startswith("-") and word.lstrip("-")[:1].isalpha()
-
-
-def _convert(field: Field, text: Any) -> Any:
-    if field.kind == "json":
-        # Any type is possible, and a bare word may well be one, such as a date.
-        return from_json(field.name, text) if _JSON_START.match(text) else text
-    kind = click.Choice(field.choices) if field.choices else _CLICK_TYPES.get(field.kind)
-    try:
-        return kind.convert(text, None, None) if kind else text
-    except click.BadParameter as error:
-        raise BadInput(f"bad argument {field.name}: {error.message}") from None

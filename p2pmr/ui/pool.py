@@ -1,0 +1,124 @@
+"""Members, tasks and queries for the page, through `AsyncClient`."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from p2pmr import names
+from p2pmr.client import AsyncClient, default_addresses
+from p2pmr.errors import BadInput
+from p2pmr.net.asking import DEFAULT_TIMEOUT, Stopper, TaskDescription
+from p2pmr.running import argument_text, shipping
+from p2pmr.ui import showing
+
+
+class Form(msgspec.Struct, forbid_unknown_fields=True):
+    """As it was typed. The three arguments are JSON text."""
+
+    task: str
+    fields: dict[str, str] = {}
+    map_arg: str = ""
+    gen_arg: str = ""
+    reduce_arg: str = ""
+    on: str = ""
+    alive: bool = False
+    timeout: float = DEFAULT_TIMEOUT
+
+
+@dataclass
+class _Running:
+    stopper: Stopper = field(default_factory=Stopper)
+    answered: int = 0
+    expected: int = 0
+
+    def note(self, answered: int, expected: int) -> None:
+        self.answered, self.expected = answered, expected
+
+
+class Pool:
+    def __init__(self, peers: Sequence[str], insecure: bool) -> None:
+        self._given, self._insecure = list(peers), insecure
+        self._clients: dict[frozenset[str], AsyncClient] = {}
+        self._running: dict[str, _Running] = {}
+        self._client()  # so that a bad address ends the command
+
+    async def members(self) -> list[dict[str, Any]]:
+        members = await self._client().members()
+        return [showing.member(each) for each in sorted(members, key=lambda m: names.order_key(m.name))]
+
+    async def target(self, on: str, alive: bool, task: str) -> dict[str, Any]:
+        """Who would run, as `--dry-run` tells it."""
+        members = await self._client().members(on or None, alive, task)
+        absent = {each.name: each.status for each in members if each.status not in ("alive", "suspect")}
+        return {"count": len(members) - len(absent), "absent": showing.by_reason(absent)}
+
+    async def tasks(self, name: str) -> list[dict[str, Any]]:
+        return [msgspec.to_builtins(task._asdict()) for task in await self._client().tasks(name)]
+
+    async def run(self, id: str, form: Form) -> dict[str, Any]:
+        if not form.task or shipping.is_file(form.task):
+            raise BadInput("the dashboard runs a task by its name; to ship a file, use `p2pmr run`")
+        if id in self._running:
+            raise BadInput("this query is running already")
+        running = self._running[id] = _Running()
+        try:
+            client = self._client()
+            result = await client.run(
+                form.task,
+                _map_arg((await client.tasks(form.task))[0], form),
+                gen_arg=argument_text.from_json("gen_arg", form.gen_arg or None),
+                reduce_arg=argument_text.from_json("reduce_arg", form.reduce_arg or None),
+                on=form.on or None,
+                alive=form.alive,
+                timeout=form.timeout,
+                query_id=id,
+                form="rendered",
+                partial=True,
+                trace=True,
+                progress=running.note,
+                stopper=running.stopper,
+            )
+        finally:
+            del self._running[id]
+        return await asyncio.to_thread(showing.result, result, form.task)
+
+    async def progress(self, id: str) -> dict[str, int] | None:
+        running = self._running.get(id)
+        return {"answered": running.answered, "expected": running.expected} if running else None
+
+    async def stop(self, id: str) -> None:
+        if running := self._running.get(id):
+            running.stopper.stop()
+
+    def stop_all(self) -> None:
+        for running in list(self._running.values()):
+            running.stopper.stop()
+
+    async def close(self) -> None:
+        for client in self._clients.values():
+            await client.close()
+
+    def _client(self) -> AsyncClient:
+        """A new `pool up` has new ports, and the dashboard follows it."""
+        addresses = self._given or default_addresses()
+        if (key := frozenset(addresses)) not in self._clients:
+            self._clients[key] = AsyncClient(addresses, insecure=self._insecure)
+        return self._clients[key]
+
+
+def _map_arg(task: TaskDescription, form: Form) -> Any:
+    given = argument_text.from_json("map_arg", form.map_arg or None)
+    if not form.fields:
+        return given
+    if not isinstance(given, dict | None):
+        raise BadInput("beside the fields, map_arg must be a JSON object")
+    declared, given = {each.name: each for each in task.fields or ()}, given or {}
+    for name, text in form.fields.items():
+        if name not in declared:
+            raise BadInput(f"{task.name} has no argument {name!r} now; choose the task again")
+        lines = [line for line in text.split("\n") if line]
+        given[name] = argument_text.convert(declared[name], lines if declared[name].many else text)
+    return given

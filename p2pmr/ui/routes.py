@@ -1,0 +1,74 @@
+"""What the page may ask for."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from p2pmr.errors import BadInput, Error
+from p2pmr.ui import guard, showing
+from p2pmr.ui.jobs import Jobs
+from p2pmr.ui.pool import Form, Pool
+
+STATIC = Path(__file__).with_name("static")
+
+
+def application(pool: Pool, jobs: Jobs, token: str) -> ASGIApp:
+    async def run(request: Request) -> Any:
+        try:
+            form = msgspec.json.decode(await request.body(), type=Form)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise BadInput(f"bad form: {error}") from None
+        query = asyncio.create_task(pool.run(request.path_params["id"], form))
+        hang_up = asyncio.ensure_future(request.receive())
+        try:
+            await asyncio.wait([query, hang_up], return_when=asyncio.FIRST_COMPLETED)
+            return query.result() if query.done() else None
+        finally:
+            query.cancel()  # which stops it on every peer, if the page was closed
+            hang_up.cancel()
+
+    def of_job(method: Callable[..., Any]) -> Callable[[Request], Awaitable[Any]]:
+        return lambda request: jobs.ask(method, *request.path_params.values())
+
+    def target(request: Request) -> Awaitable[Any]:
+        given = request.query_params
+        return pool.target(given.get("on", ""), given.get("alive") == "true", given.get("task", ""))
+
+    routes = [
+        Route("/", lambda _: FileResponse(STATIC / "index.html")),
+        Mount("/static", StaticFiles(directory=STATIC)),
+        _api("GET /members", lambda _: pool.members()),
+        _api("GET /target", target),
+        _api("GET /tasks", lambda request: pool.tasks(request.query_params.get("name", ""))),
+        _api("POST /queries/{id}", run),
+        _api("GET /queries/{id}", lambda request: pool.progress(request.path_params["id"])),
+        _api("DELETE /queries/{id}", lambda request: pool.stop(request.path_params["id"])),
+        _api("GET /jobs", of_job(jobs.newest)),
+        _api("GET /jobs/{id}", of_job(jobs.details)),
+        _api("GET /jobs/{id}/logs", of_job(jobs.logs)),
+        _api("GET /jobs/{id}/output", of_job(jobs.output)),
+        _api("POST /jobs/{id}/cancel", of_job(jobs.cancel)),
+    ]
+    return guard.guarded(Starlette(routes=routes), token)
+
+
+def _api(name: str, answer: Callable[[Request], Awaitable[Any]]) -> Route:
+    async def respond(request: Request) -> Response:
+        try:
+            body, status = await answer(request), 200
+        except Error as error:
+            body, status = {"error": showing.start_of(str(error))}, 503 if error.exit_status == 3 else 400
+        return Response(json.dumps(body, separators=(",", ":")), status, media_type="application/json")
+
+    method, path = name.split()
+    return Route(f"/api{path}", respond, methods=[method])

@@ -1,0 +1,55 @@
+// A table's rows as bars, and a phase's tasks as columns.
+
+import { fill, h, number, percent } from "./dom.js";
+
+const MOST_BARS = 100;
+
+export const canChart = (columns, rows) => rows.length > 1 && columns.some(({ numeric }) => numeric);
+
+export function chart(columns, rows) {
+  const all = columns.map((column, place) => ({ ...column, place, name: column.title || `column ${place + 1}` }));
+  const numeric = all.filter((column) => column.numeric);
+  const size = numeric.find(({ title }) => title === "count") ?? numeric.at(-1);
+  const name = all.findLast((column) => column.title && !column.numeric) ?? all.find((column) => column !== size) ?? size;
+  const picker = (some, chosen) =>
+    h("select", { onchange: draw }, some.map((each) => h("option", { value: each.place, selected: each === chosen }, each.name)));
+  const [sizes, names, bars] = [picker(numeric, size), picker(all, name), h("div.bars", { tabindex: 0, role: "region", "aria-label": "Chart" })];
+
+  function draw() {
+    const shown = rows.slice(0, MOST_BARS);
+    // Halved, so that the span of the largest doubles is one too.
+    const lengths = shown.map((row) => row[sizes.value] / 2).map((length) => (Number.isFinite(length) ? length : 0));
+    const low = Math.min(0, ...lengths);
+    const span = Math.max(0, ...lengths) - low || 1;
+    const style = (length) => ({ marginLeft: percent((Math.min(0, length) - low) / span), width: percent(Math.abs(length) / span) });
+    fill(
+      bars,
+      shown.map((row, at) => [
+        h("span.clipped", { title: row[names.value] }, row[names.value]),
+        h("span.lane", h("i", { style: style(lengths[at]) })),
+        h("span.numeric.clipped", row[sizes.value]),
+      ]),
+    );
+  }
+
+  draw();
+  const cut = rows.length > MOST_BARS && h("span", `the first ${MOST_BARS} rows`);
+  return h("div.chart", bars, h("div.pager", cut, h("label", "Bars ", sizes), h("label", "Labels ", names)));
+}
+
+// `bars` has [task, size], or null where no task is done.
+export function skew({ bars, step, mean }, unit, measure, format) {
+  const [task, largest] = bars.filter(Boolean).reduce((a, b) => (b[1] > a[1] ? b : a));
+  const column = (bar) =>
+    bar
+      ? h("i", { title: `${unit} ${bar[0]}: ${format(bar[1])}`, class: bar[1] > 2 * mean && "outlier", style: { height: percent(bar[1] / largest) } })
+      : h("i.pending");
+  const ratio = `${(largest / mean).toFixed(1)}× the mean`;
+  const summary = `The largest is ${unit} ${task}, with ${format(largest)}.`;
+  return h(
+    "figure.skew",
+    h("figcaption.bar", h("span", `${measure} by ${unit}`), h("strong", { "data-state": largest > 2 * mean && "suspect" }, ratio)),
+    h("div.columns", { role: "img", "aria-label": summary }, bars.map(column), h("b", { style: { bottom: percent(mean / largest) } })),
+    h("small", summary, step > 1 && ` A bar is the largest of ${number(step)}.`),
+  );
+}

@@ -1,0 +1,47 @@
+// A task's declared Args as inputs. They give text, which the server reads as the command line would.
+
+import { h } from "./dom.js";
+
+const MOST_IN_VIEW = 4;
+const KINDS = { int: "A whole number.", float: "A number.", json: "JSON, or plain text." };
+let made = 0;
+
+export function labelled(name, input, help = "") {
+  const id = (input.id = `input-${++made}`);
+  Object.assign(input, { spellcheck: false, autocomplete: "off", autocapitalize: "off" });
+  if (help) input.setAttribute("aria-describedby", `${id}-help`);
+  const label = h("label", { for: id, class: input.required && "required" }, name);
+  const parts = input.type === "checkbox" ? [h("div.check", input, label)] : [label, input];
+  return h("div.field", parts, help && h("small", { id: `${id}-help` }, help));
+}
+
+export const folded = (title, ...children) => h("details", h("summary", title), h("div.fields", children));
+
+export function argumentInputs(fields) {
+  const inputs = fields.map((field) => ({ field, input: inputFor(field) }));
+  const draw = (some) => some.map(({ field, input }) => labelled(field.name, input, helpFor(field)));
+  const [needed, optional] = [true, false].map((wanted) => inputs.filter(({ field }) => field.required === wanted));
+  return {
+    elements: [draw(needed), optional.length > MOST_IN_VIEW ? folded(`Options (${optional.length})`, draw(optional)) : draw(optional)],
+    // What is left as it was is left out, so that the task's own default holds.
+    read: () => Object.fromEntries(inputs.map(({ field, input }) => [field.name, typed(input)]).filter(([, text]) => text)),
+  };
+}
+
+function typed(input) {
+  if (input.type !== "checkbox") return input.value;
+  return input.checked === input.defaultChecked ? "" : String(input.checked);
+}
+
+function inputFor({ kind, many, required, choices, default: fallback }) {
+  if (many) return h("textarea", { rows: 2, required, placeholder: ["()", "[]"].includes(fallback) ? "" : fallback });
+  if (kind === "bool" && fallback) return h("input", { type: "checkbox", checked: fallback === "True" });
+  if (kind !== "bool" && !choices.length) return h("input", { type: "text", required, placeholder: fallback });
+  const options = (kind === "bool" ? ["true", "false"] : choices).map((value) => h("option", { value }, value));
+  return h("select", { required }, h("option", { value: "" }, fallback && `${fallback} (default)`), options);
+}
+
+function helpFor({ help, kind, many, choices }) {
+  const listed = many && `One on each line${choices.length ? `, of: ${choices.join(", ")}` : ""}.`;
+  return [help || KINDS[kind], listed].filter(Boolean).join(" ");
+}

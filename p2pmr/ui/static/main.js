@@ -1,0 +1,43 @@
+// The views, and which one the address names.
+
+import { takeToken } from "./api.js";
+import { jobView } from "./job.js";
+import { jobsView } from "./jobs.js";
+import { poolView } from "./pool.js";
+import { queryView } from "./query.js";
+
+// Each has `element`, and `enter(signal, rest)`. The signal aborts when the user leaves.
+const views = { pool: poolView(), query: queryView(), jobs: jobsView() };
+let visit = new AbortController();
+
+function route() {
+  takeToken();
+  const [asked, rest] = location.hash.slice(1).split("/");
+  const name = Object.hasOwn(views, asked) ? asked : "pool";
+  const view = name === "jobs" && rest ? jobView(rest) : views[name];
+  visit.abort();
+  visit = new AbortController();
+  for (const link of document.querySelectorAll("header nav a")) {
+    link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
+    if (link.ariaCurrent) document.title = `${link.textContent} · p2pmr`;
+  }
+  const main = document.querySelector("main");
+  const hadFocus = main.contains(document.activeElement);
+  main.replaceChildren(view.element);
+  if (hadFocus) Object.assign(view.element, { tabIndex: -1 }).focus();
+  view.enter(visit.signal, rest);
+}
+
+function offerThemes(button) {
+  const themes = ["system", "light", "dark"];
+  const apply = (theme) => {
+    document.documentElement.dataset.theme = localStorage.theme = theme;
+    button.textContent = `Theme: ${theme}`;
+  };
+  button.onclick = () => apply(themes[(themes.indexOf(localStorage.theme) + 1) % themes.length]);
+  apply(themes.includes(localStorage.theme) ? localStorage.theme : "system");
+}
+
+offerThemes(document.querySelector("#theme"));
+addEventListener("hashchange", route);
+route();

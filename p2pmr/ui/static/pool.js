@@ -1,0 +1,128 @@
+// The ring and its members, live.
+
+import { watch } from "./api.js";
+import { canvas, dot, labels } from "./circle.js";
+import { badge, card, complaint, counted, empty, figure, fill, h, number, svg } from "./dom.js";
+import { table } from "./table.js";
+
+const RADIUS = 165;
+const MOST_NAMED = 72;
+const MOST_CHANGES = 50;
+
+export function poolView() {
+  let members = null, chosen = null;
+  const problem = complaint();
+  const [figures, ring, about] = [h("div.figures"), h("div"), h("div.about", { "aria-live": "polite" })];
+  const changes = h("ol.changes", { role: "log", tabindex: 0, "aria-label": "Changes" });
+  const filter = h("input", { type: "search", placeholder: "Filter", "aria-label": "Filter members", oninput: draw });
+  const none = empty("No member matches.");
+  const list = table("Members", [
+    { title: "name", draw: (name) => h("button.link", { type: "button", onclick: () => choose(name) }, name) },
+    { title: "status", draw: badge },
+    { title: "address" },
+    { title: "tags", draw: (_, row) => tags(row.member) },
+  ]);
+  const content = h(
+    "div.stack",
+    { hidden: true },
+    figures,
+    h(
+      "div.halves",
+      h("div.stack", card("Ring", ring, about), card("Changes since this page opened", changes)),
+      h("section.card.tall", h("div.bar", h("h2", "Members"), filter), list.element, none),
+    ),
+  );
+
+  function choose(name) {
+    chosen = name === chosen ? null : name;
+    draw();
+  }
+
+  function draw() {
+    const words = filter.value.toLowerCase().split(/\s+/);
+    const row = (member) => Object.assign([member.name, member.status, member.address, member.tags.join(" ")], { member });
+    const rows = members.map(row).filter((cells) => words.every((word) => cells.join(" ").toLowerCase().includes(word)));
+    const count = (status) => members.filter((member) => member.status === status).length;
+    const tally = (status) => figure(status, number(count(status)), count(status) > 0 && status);
+    const member = members.find(({ name }) => name === chosen);
+    list.show(rows);
+    none.hidden = rows.length > 0;
+    fill(figures, figure("members", number(members.length)), ["alive", "suspect", "dead"].map(tally));
+    fill(ring, drawRing(members, new Set(rows.map((each) => each.member)), member, count("alive"), choose));
+    fill(about, member ? describe(member) : h("p.note", "Each peer sits at the hash of its name. Choose one for more."));
+  }
+
+  function show(fresh) {
+    const time = new Date().toLocaleTimeString("en-GB");
+    for (const [what, names] of members ? differences(members, fresh) : []) {
+      changes.prepend(h("li", h("time", time), badge(what), names.length > 8 ? counted(names.length, "peer") : names.join(", ")));
+    }
+    while (changes.children.length > MOST_CHANGES) changes.lastChild.remove();
+    members = fresh;
+    content.hidden = false;
+    draw();
+  }
+
+  function complain(error) {
+    problem.show(error);
+    content.classList.toggle("stale", Boolean(error));
+  }
+
+  return {
+    element: h("div.stack", problem.element, content),
+    enter: (signal) => watch("members", signal, show, complain),
+  };
+}
+
+const tags = (member) => member.tags.map((tag) => h("span.tag", tag));
+
+function describe(member) {
+  return [
+    h("div.bar", h("h3", member.name, " ", badge(member.status)), h("a", { href: `#query/${encodeURIComponent(member.name)}` }, "Run a task on it")),
+    h("p", member.address, " ", tags(member)),
+    h("p.note", "Ring address ", h("code", member.ring)),
+  ];
+}
+
+function differences(before, after) {
+  const was = new Map(before.map(({ name, status }) => [name, status]));
+  const found = new Map();
+  const note = (what, name) => (found.get(what) ?? found.set(what, []).get(what)).push(name);
+  for (const { name, status } of after) {
+    if (was.get(name) !== status) note(was.has(name) || status !== "alive" ? status : "joined", name);
+    was.delete(name);
+  }
+  for (const name of was.keys()) note("left", name);
+  return found;
+}
+
+function drawRing(members, matching, chosen, alive, choose) {
+  const size = Math.max(2.2, Math.min(7, 45 / Math.sqrt(members.length)));
+  // What needs attention is larger, on top, and named first.
+  const weight = (member) => (member === chosen ? 3 : !matching.has(member) ? 0 : member.status === "alive" ? 1 : 2);
+  const peers = members
+    .map((member) => ({
+      name: member.name,
+      state: member.status,
+      weight: weight(member),
+      turn: parseInt(member.ring.slice(0, 8), 16) / 2 ** 32,
+      radius: RADIUS,
+    }))
+    .sort((a, b) => a.weight - b.weight);
+  const dots = peers.map((peer) => {
+    const drawn = dot(peer, peer.weight > 1 ? size + 2.5 : size, `${peer.name}: ${peer.state}`, () => choose(peer.name));
+    drawn.classList.toggle("dim", peer.weight === 0);
+    drawn.classList.toggle("chosen", peer.weight === 3);
+    drawn.classList.toggle("packed", size < 4 && peer.weight < 2);
+    return drawn;
+  });
+  const named = peers.filter((peer) => peer.weight > (matching.size > MOST_NAMED ? 1 : 0)).reverse();
+  return canvas(
+    `The ring: ${number(alive)} of ${counted(members.length, "member")} alive`,
+    svg("circle.track", { r: RADIUS }),
+    svg("text.total", { y: 4 }, number(alive)),
+    svg("text.caption", { y: 32 }, `of ${number(members.length)} alive`),
+    dots,
+    labels(named, RADIUS + 14),
+  );
+}

@@ -1,0 +1,49 @@
+// A query's answer: who is in it, its value, and its tree.
+
+import { canChart, chart } from "./chart.js";
+import { badge, card, counted, duration, empty, fill, h, number, preformatted, switcher } from "./dom.js";
+import { table } from "./table.js";
+import { tree } from "./tree.js";
+
+const LARGE_CHARS = 24;
+let preferred = "Table";
+
+export function resultOf(task, id, result) {
+  const [switches, shown] = valueOf(result.value);
+  const account = [
+    `${number(result.answered)} of ${counted(result.expected, "peer")} answered in ${duration(result.elapsed)}`,
+    result.stopped_early && "stopped early",
+  ];
+  const absent = ["failed", "missing", "skipped"].flatMap((state) => result[state].map((group) => absence(state, group)));
+  const title = h("h2", task, " ", badge(result.complete ? "complete" : "incomplete"));
+  return [
+    h(
+      "section.card.result",
+      h("div.bar", title, h("span.note.account", { role: "status" }, account.filter(Boolean).join(", ")), switches),
+      absent.length > 0 && h("ul.absent", absent),
+      shown,
+    ),
+    card(["Tree ", h("span.note", `height ${result.height} · query `, h("code", id))], tree(result.tree)),
+  ];
+}
+
+function absence(state, { peers, why }) {
+  const lines = why.trimEnd().split("\n");
+  const line = [badge(state), h("strong", peers), h("span", lines.at(-1))];
+  return h("li", lines.length > 1 ? h("details", h("summary", line), preformatted(why, "Error")) : line);
+}
+
+function valueOf(value) {
+  if (!value) return [null, empty("No peer gave a value.")];
+  const notes = [value.note, value.cut].map((text) => text && h("p.note.lines", text));
+  const alone = value.text ?? (!value.columns.length && value.rows.length === 1 && value.rows[0].length === 1 ? value.rows[0][0] : null);
+  if (alone !== null) {
+    return [null, [alone.length <= LARGE_CHARS && !alone.includes("\n") ? h("p.large", alone) : preformatted(alone, "Value"), notes]];
+  }
+  if (!value.rows.length) return [null, [empty("The value has no rows."), notes]];
+  const columns = value.numeric.map((numeric, place) => ({ title: value.columns[place] ?? "", numeric }));
+  const asTable = table("Value", columns, value.rows).element;
+  if (!canChart(columns, value.rows)) return [null, [asTable, notes]];
+  const [place, drawn] = [h("div"), { Table: asTable, Chart: chart(columns, value.rows) }];
+  return [switcher("Show as", Object.keys(drawn), preferred, (name) => fill(place, drawn[(preferred = name)])), [place, notes]];
+}
