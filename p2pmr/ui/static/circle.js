@@ -2,8 +2,8 @@
 
 import { svg } from "./dom.js";
 
-const LABEL_CHARS = 12;
-const LABEL_HEIGHT = 13;
+const LABEL_CHARS = 10;
+const LABEL_HEIGHT = 14;
 
 export const canvas = (label, ...children) =>
   svg("svg.circle", { viewBox: "-250 -250 500 500", role: "img", "aria-label": label }, children);

@@ -4,7 +4,7 @@ function build(element, classes, parts) {
   element.classList.add(...classes);
   const isAttributes = parts[0]?.constructor === Object;
   for (const [name, value] of Object.entries(isAttributes ? parts[0] : {})) {
-    if (typeof value === "function") element[name] = value;
+    if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
     else if (name === "style") Object.assign(element.style, value);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }

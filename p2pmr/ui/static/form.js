@@ -15,14 +15,23 @@ export function labelled(name, input, help = "") {
   return h("div.field", parts, help && h("small", { id: `${id}-help` }, help));
 }
 
-export const folded = (title, ...children) => h("details", h("summary", title), h("div.fields", children));
+// While folded, it says what is set inside.
+export function folded(title, ...children) {
+  const set = h("small");
+  const ontoggle = () => {
+    const inputs = details.open ? [] : [...details.querySelectorAll("input, select, textarea")].filter(typed);
+    set.textContent = inputs.map((input) => `${input.labels[0]?.textContent}=${typed(input).slice(0, 30)}`).join(", ");
+  };
+  const details = h("details", { ontoggle }, h("summary", title, " ", set), h("div.fields", children));
+  return details;
+}
 
 export function argumentInputs(fields) {
   const inputs = fields.map((field) => ({ field, input: inputFor(field) }));
   const draw = (some) => some.map(({ field, input }) => labelled(field.name, input, helpFor(field)));
   const [needed, optional] = [true, false].map((wanted) => inputs.filter(({ field }) => field.required === wanted));
   return {
-    elements: [draw(needed), optional.length > MOST_IN_VIEW ? folded(`Options (${optional.length})`, draw(optional)) : draw(optional)],
+    elements: [draw(needed), optional.length > MOST_IN_VIEW ? folded("Options", draw(optional)) : draw(optional)],
     // What is left as it was is left out, so that the task's own default holds.
     read: () => Object.fromEntries(inputs.map(({ field, input }) => [field.name, typed(input)]).filter(([, text]) => text)),
   };
@@ -34,9 +43,10 @@ function typed(input) {
 }
 
 function inputFor({ kind, many, required, choices, default: fallback }) {
-  if (many) return h("textarea", { rows: 2, required, placeholder: ["()", "[]"].includes(fallback) ? "" : fallback });
+  const placeholder = ["()", "[]", "b''"].includes(fallback) ? null : fallback;
+  if (many) return h("textarea", { rows: 2, required, placeholder });
   if (kind === "bool" && fallback) return h("input", { type: "checkbox", checked: fallback === "True" });
-  if (kind !== "bool" && !choices.length) return h("input", { type: "text", required, placeholder: fallback });
+  if (kind !== "bool" && !choices.length) return h("input", { type: "text", required, placeholder });
   const options = (kind === "bool" ? ["true", "false"] : choices).map((value) => h("option", { value }, value));
   return h("select", { required }, h("option", { value: "" }, fallback && `${fallback} (default)`), options);
 }

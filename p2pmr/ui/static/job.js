@@ -90,7 +90,7 @@ function phase({ name, done, total, records_in, records_out, records, seconds })
   const charts = [records && skew(records, unit, "Records", (n) => counted(n, "record")), seconds && skew(seconds, unit, "Time", duration)];
   return h(
     "section.card.phase",
-    h("div.bar", h("h2", name, " ", h("span.note", flow)), h("div.progress", meter(done, total, name), `${number(done)} of ${counted(total, unit)}`)),
+    h("div.bar", h("h2", name, " ", h("span.note", flow)), h("div.progress", `${number(done)} of ${counted(total, unit)}`, meter(done, total, name))),
     total > 1 && done > 0 && h("div.halves", charts),
   );
 }

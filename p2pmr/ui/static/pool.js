@@ -6,7 +6,8 @@ import { badge, card, complaint, counted, empty, figure, fill, h, number, svg } 
 import { table } from "./table.js";
 
 const RADIUS = 165;
-const MOST_NAMED = 72;
+const MOST_NAMED = 48;
+const LEAST_GAP = 1 / 60;
 const MOST_CHANGES = 50;
 
 export function poolView() {
@@ -96,6 +97,18 @@ function differences(before, after) {
   return found;
 }
 
+// Hashes cluster. Nudge neighbours apart, in order, until each dot can be seen and named.
+function spread(peers) {
+  for (let round = 0; round < 200; round++) {
+    peers.forEach((peer, place) => {
+      const next = peers[(place + 1) % peers.length];
+      const lack = LEAST_GAP - (next.turn - peer.turn + (next === peers[0]));
+      if (lack > 0) [peer.turn, next.turn] = [peer.turn - lack / 2, next.turn + lack / 2];
+    });
+  }
+  for (const peer of peers) peer.turn = (peer.turn + 1) % 1;
+}
+
 function drawRing(members, matching, chosen, alive, choose) {
   const size = Math.max(2.2, Math.min(7, 45 / Math.sqrt(members.length)));
   // What needs attention is larger, on top, and named first.
@@ -108,7 +121,9 @@ function drawRing(members, matching, chosen, alive, choose) {
       turn: parseInt(member.ring.slice(0, 8), 16) / 2 ** 32,
       radius: RADIUS,
     }))
-    .sort((a, b) => a.weight - b.weight);
+    .sort((a, b) => a.turn - b.turn);
+  if (peers.length <= MOST_NAMED) spread(peers);
+  peers.sort((a, b) => a.weight - b.weight);
   const dots = peers.map((peer) => {
     const drawn = dot(peer, peer.weight > 1 ? size + 2.5 : size, `${peer.name}: ${peer.state}`, () => choose(peer.name));
     drawn.classList.toggle("dim", peer.weight === 0);

@@ -16,7 +16,7 @@ export function queryView() {
   const other = labelled("Task name", otherName, "One that only other peers have.");
   const [help, fields, who] = [h("p.note.help"), h("div.fields"), h("small.who", { "aria-live": "polite" })];
   const on = h("input", { type: "text", placeholder: "every peer", oninput: previewSoon });
-  const timeout = h("input", { type: "number", value: 60, min: 0, step: "any", required: true });
+  const timeout = h("input", { type: "number", placeholder: 60, min: 0, step: "any" });
   const alive = h("input", { type: "checkbox", onchange: preview });
   const json = Object.fromEntries(["map_arg", "gen_arg", "reduce_arg"].map((name) => [name, h("textarea", { rows: 1 })]));
   const mapArg = labelled("map_arg", json.map_arg, "JSON.");
@@ -61,6 +61,7 @@ export function queryView() {
     fill(fields, inputs.elements);
     if (task && !task.fields) fields.append(mapArg);
     else more.lastChild.prepend(mapArg);
+    more.dispatchEvent(new Event("toggle"));
     preview();
   }
 
@@ -86,7 +87,8 @@ export function queryView() {
     if (!task || start.ariaDisabled === "true" || !form.reportValidity()) return;
     const texts = Object.fromEntries(Object.entries(json).map(([name, input]) => [name, input.value.trim()]));
     start.ariaDisabled = true;
-    await run({ task: task.name, fields: inputs.read(), ...texts, on: on.value, alive: alive.checked, timeout: timeout.valueAsNumber }, outcome);
+    const target = { on: on.value, alive: alive.checked, timeout: timeout.value ? timeout.valueAsNumber : undefined };
+    await run({ task: task.name, fields: inputs.read(), ...texts, ...target }, outcome);
     start.ariaDisabled = false;
     if (document.activeElement === document.body) start.focus({ preventScroll: true });
     preview();
@@ -127,6 +129,7 @@ async function run(body, outcome) {
     if (now?.expected) fill(progress, meter(now.answered, now.expected, "Progress"), `${number(now.answered)} of ${counted(now.expected, "peer")}`);
   };
   fill(outcome, h("section.card", h("div.bar", h("h2", `Running ${body.task}`), clock, stop), progress), problem.element);
+  outcome.scrollIntoView({ block: "nearest" });
   const answer = call(path, { method: "POST", body });
   watch(path, running.signal, showProgress, () => (clock.textContent = duration((performance.now() - began) / 1000)), PROGRESS_MS);
   try {

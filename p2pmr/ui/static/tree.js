@@ -80,11 +80,9 @@ function arrange(peers) {
 }
 
 function draw(order, find) {
-  const size = Math.max(1.6, Math.min(7, 40 / Math.sqrt(order.length)));
+  const size = Math.max(1.6, Math.min(8, 40 / Math.sqrt(order.length)));
   const edge = ({ above, turn, radius, seconds, state }) => {
-    const middle = (above.radius + radius) / 2;
-    const bend = point(above.radius ? above.turn : turn, middle);
-    const d = `M${point(above.turn, above.radius)}C${bend} ${point(turn, middle)} ${point(turn, radius)}`;
+    const d = `M${point(above.turn, above.radius)}Q${point(turn, (above.radius + radius) / 2)} ${point(turn, radius)}`;
     return svg(seconds === null ? "path.edge.silent" : "path.edge", { d, "data-state": state });
   };
   const drawn = (peer) => {
