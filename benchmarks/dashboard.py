@@ -25,7 +25,11 @@ TIMED = """async ([selector, text, awaited]) => {
     const frame = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
     if (text === null) target.click();
     else Object.assign(target, { value: text }).dispatchEvent(new Event("input"));
-    do await frame(); while (!document.querySelector(awaited));
+    do {
+        await frame();
+        const complaint = document.querySelector(".complaint:not(:empty)")?.textContent;
+        if (complaint || performance.now() - began > 20000) throw new Error(complaint ?? `no ${awaited}`);
+    } while (!document.querySelector(awaited));
     return performance.now() - began;
 }"""
 

@@ -37,11 +37,12 @@ function valueOf(value) {
   if (!value) return [null, empty("No peer gave a value.")];
   const notes = [value.note, value.cut].map((text) => text && h("p.note.lines", text));
   const alone = value.text ?? (!value.columns.length && value.rows.length === 1 && value.rows[0].length === 1 ? value.rows[0][0] : null);
+  if (alone === "") return [null, [empty("The value is empty text."), notes]];
   if (alone !== null) {
     return [null, [alone.length <= LARGE_CHARS && !alone.includes("\n") ? h("p.large", alone) : preformatted(alone, "Value"), notes]];
   }
-  if (!value.rows.length) return [null, [empty("The value has no rows."), notes]];
-  const draw = (text) => (text?.includes("\n") ? h("code", text) : text);
+  if (!value.rows.length || !value.numeric.length) return [null, [empty("The value has no rows."), notes]];
+  const draw = (text) => (/^[█-▏]+$/.test(text) ? h("span.drawn", text) : text?.includes("\n") ? h("code", text) : text);
   const columns = value.numeric.map((numeric, place) => ({ title: value.columns[place] ?? "", numeric, draw }));
   const asTable = table("Value", columns, value.rows).element;
   if (!canChart(columns, value.rows)) return [null, [asTable, notes]];
