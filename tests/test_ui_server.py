@@ -104,6 +104,15 @@ def test_the_tree_tells_a_relay_from_a_peer_that_answered(ui):
     assert [peer["state"] for peer in run(ui, "count", on="p0")["tree"]] == ["answered"]
 
 
+def test_with_a_readers_bundle_it_asks_but_runs_no_command(fleet, tmp_path):
+    peer, bundle = fleet.start("only", "--allow-exec"), tmp_path / "reader.toml"
+    cli("credentials", "issue", "watcher", "--role", "reader", "--join", peer.address, "--out", bundle)
+    with dashboard("--bundle", bundle) as ui:
+        assert run(ui, "count")["value"]["rows"] == [["1"]]
+        assert "operator" in run(ui, "exec", 503, fields={"command": f"touch\n{tmp_path}/ran"})["error"]
+    assert not (tmp_path / "ran").exists()
+
+
 def test_closing_the_page_stops_its_query(ui, tmp_path):
     with hold(ui, tmp_path):
         pids = held(tmp_path, 8)
@@ -128,6 +137,7 @@ def test_it_follows_a_new_pool_up(home):
             assert len(ui.api("members")) == 1
             cli("pool", "down")
             cli("pool", "up", 2)
+            ui.api("members", status=503)
             assert len(ui.api("members")) == 2
     finally:
         cli("pool", "down", status=None)

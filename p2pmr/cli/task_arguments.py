@@ -11,7 +11,7 @@ from p2pmr.running import argument_text, arguments
 from p2pmr.running.calls import Field
 
 RUN_FLAGS = frozenset({"--peer", "--local", "--tasks", "--on", "--alive", "--dry-run", "--timeout", "--json"})
-RUN_FLAGS |= {"--insecure", "--map-arg", "--gen-arg", "--reduce-arg", "--trace", "--help"}
+RUN_FLAGS |= {"--insecure", "--bundle", "--map-arg", "--gen-arg", "--reduce-arg", "--trace", "--help"}
 """A field with one of these names has the flag --task-NAME."""
 
 

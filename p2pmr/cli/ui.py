@@ -1,7 +1,5 @@
 """`p2pmr ui`."""
 
-import contextlib
-
 import click
 
 from p2pmr.cli import job
@@ -17,6 +15,8 @@ from p2pmr.errors import BadInput
 )
 def ui(calling: Calling, store: str | None, listen: str) -> None:
     """Serve the dashboard, and print its link. Whoever has the link acts with your credentials."""
+    from p2pmr.client import AsyncClient
+
     try:
         from p2pmr.ui import server
     except ModuleNotFoundError as error:
@@ -26,15 +26,13 @@ def ui(calling: Calling, store: str | None, listen: str) -> None:
 
     if calling.local is None and calling.tasks:
         raise BadInput("--tasks is for the pool that --local starts")
-    if calling.local is not None and (calling.peers or calling.insecure):
-        raise BadInput("--local starts a pool of its own, so it takes neither --peer nor --insecure")
-    with contextlib.ExitStack() as stack:
-        listener, peers = stack.enter_context(server.listen(listen)), list(calling.peers)
-        if calling.local is not None:
-            from p2pmr.pool import LocalPool
-
-            peers = stack.enter_context(LocalPool(calling.local, tasks=calling.tasks)).addresses
-        server.serve(listener, peers, calling.insecure, store, _announce)
+    with server.listen(listen) as listener, calling.entries() as entries:
+        server.serve(
+            listener,
+            lambda: AsyncClient(entries, bundle=calling.bundle, insecure=calling.insecure),
+            store,
+            _announce,
+        )
 
 
 def _announce(link: str) -> None:

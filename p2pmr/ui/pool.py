@@ -1,18 +1,20 @@
 """Members, tasks and queries for the page, through `AsyncClient`."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from p2pmr import names
-from p2pmr.client import AsyncClient, default_addresses
-from p2pmr.errors import BadInput
+from p2pmr.client import AsyncClient
+from p2pmr.errors import BadInput, Refused, Unreachable
 from p2pmr.net.asking import DEFAULT_TIMEOUT, Stopper, TaskDescription
 from p2pmr.running import argument_text, shipping
 from p2pmr.ui import showing
+
+T = TypeVar("T")
 
 
 class Form(msgspec.Struct, forbid_unknown_fields=True):
@@ -39,24 +41,22 @@ class _Running:
 
 
 class Pool:
-    def __init__(self, peers: Sequence[str], insecure: bool) -> None:
-        self._given, self._insecure = list(peers), insecure
-        self._clients: dict[frozenset[str], AsyncClient] = {}
+    def __init__(self, connect: Callable[[], AsyncClient]) -> None:
+        self._connect, self._client = connect, connect()
         self._running: dict[str, _Running] = {}
-        self._client()  # so that a bad address ends the command
 
     async def members(self) -> list[dict[str, Any]]:
-        members = await self._client().members()
+        members = await self._polled(self._client.members())
         return [showing.member(each) for each in sorted(members, key=lambda m: names.order_key(m.name))]
 
     async def target(self, on: str, alive: bool, task: str) -> dict[str, Any]:
         """Who would run, as `--dry-run` tells it."""
-        members = await self._client().members(on or None, alive, task)
+        members = await self._client.members(on or None, alive, task)
         absent = {each.name: each.status for each in members if each.status not in ("alive", "suspect")}
         return {"count": len(members) - len(absent), "absent": showing.by_reason(absent)}
 
     async def tasks(self, name: str) -> list[dict[str, Any]]:
-        return [msgspec.to_builtins(task._asdict()) for task in await self._client().tasks(name)]
+        return [msgspec.to_builtins(task._asdict()) for task in await self._polled(self._client.tasks(name))]
 
     async def run(self, id: str, form: Form) -> dict[str, Any]:
         if not form.task or shipping.is_file(form.task):
@@ -65,10 +65,9 @@ class Pool:
             raise BadInput("this query is running already")
         running = self._running[id] = _Running()
         try:
-            client = self._client()
-            result = await client.run(
+            result = await self._client.run(
                 form.task,
-                _map_arg((await client.tasks(form.task))[0], form),
+                _map_arg((await self._client.tasks(form.task))[0], form),
                 gen_arg=argument_text.from_json("gen_arg", form.gen_arg or None),
                 reduce_arg=argument_text.from_json("reduce_arg", form.reduce_arg or None),
                 on=form.on or None,
@@ -98,15 +97,15 @@ class Pool:
             running.stopper.stop()
 
     async def close(self) -> None:
-        for client in self._clients.values():
-            await client.close()
+        await self._client.close()
 
-    def _client(self) -> AsyncClient:
-        """A new `pool up` has new ports, and the dashboard follows it."""
-        addresses = self._given or default_addresses()
-        if (key := frozenset(addresses)) not in self._clients:
-            self._clients[key] = AsyncClient(addresses, insecure=self._insecure)
-        return self._clients[key]
+    async def _polled(self, call: Awaitable[T]) -> T:
+        """After a failure the next try has a new client, which finds a new `pool up` or a renewed bundle."""
+        try:
+            return await call
+        except (Unreachable, Refused):
+            self._client = self._connect()  # queries under way keep the old one
+            raise
 
 
 def _map_arg(task: TaskDescription, form: Form) -> Any:

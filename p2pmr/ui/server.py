@@ -4,12 +4,13 @@ import os
 import secrets
 import signal
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import uvicorn
 import uvloop
 
 from p2pmr import addresses
+from p2pmr.client import AsyncClient
 from p2pmr.errors import BadInput
 from p2pmr.ui import routes
 from p2pmr.ui.jobs import Jobs
@@ -33,13 +34,12 @@ def listen(text: str) -> socket.socket:
 
 def serve(
     listener: socket.socket,
-    peers: Sequence[str],
-    insecure: bool,
+    connect: Callable[[], AsyncClient],
     store: str | None,
     announce: Callable[[str], None],
 ) -> None:
     """Until SIGTERM or Ctrl-C."""
-    token, pool = secrets.token_urlsafe(32), Pool(peers, insecure)
+    token, pool = secrets.token_urlsafe(32), Pool(connect)
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
