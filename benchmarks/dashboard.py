@@ -65,7 +65,7 @@ def measure(browser, options):
 
 
 def main():
-    real = int(sys.argv[1]) if len(sys.argv) > 1 else 64
+    real = int(sys.argv[1]) if len(sys.argv) > 1 else 16
     with fair_environment(), chromium() as browser:
         small = measure(browser, ["--local", real])
         with serving(Crowd(1000)) as options:

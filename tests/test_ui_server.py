@@ -109,7 +109,7 @@ def test_with_a_readers_bundle_it_asks_but_runs_no_command(fleet, tmp_path):
     cli("credentials", "issue", "watcher", "--role", "reader", "--join", peer.address, "--out", bundle)
     with dashboard("--bundle", bundle) as ui:
         assert run(ui, "count")["value"]["rows"] == [["1"]]
-        assert "operator" in run(ui, "exec", 503, fields={"command": f"touch\n{tmp_path}/ran"})["error"]
+        assert "may not run" in run(ui, "exec", 503, fields={"command": f"touch\n{tmp_path}/ran"})["error"]
     assert not (tmp_path / "ran").exists()
 
 
