@@ -27,7 +27,7 @@ def test_the_readme_s_first_command_counts_real_words():
     command = shlex.split(
         re.search(r"^\./in-venv p2pmr (run [^#\n]*)", (ROOT / "README.md").read_text(), re.M)[1]
     )
-    files = [ROOT / "README.md", *(ROOT / "docs").rglob("*.*")]
+    files = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
     expected = Counter(word.decode() for file in files for word in file.read_bytes().split())
     answer = cli_json(*command, cwd=ROOT)
     assert answer.pop("elapsed") > 0
