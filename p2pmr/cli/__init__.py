@@ -21,6 +21,7 @@ from p2pmr.cli import (
     simulate,
     streaming,
     tasks,
+    ui,
 )
 from p2pmr.errors import Error
 
@@ -51,6 +52,7 @@ for command in (
     sign.sign,
     doctor.doctor,
     simulate.simulate,
+    ui.ui,
 ):
     commands.add_command(command)
 

@@ -31,20 +31,25 @@ class Calling:
     dry_run: bool = False
 
     @contextlib.contextmanager
-    def client(self) -> Iterator["Client"]:
-        with contextlib.ExitStack() as stack:
-            peers = self.peers
-            if self.local is not None:
-                if peers or self.insecure or self.bundle:
-                    raise BadInput(
-                        "--local starts a pool of its own, so it takes no --peer, --bundle or --insecure"
-                    )
-                from p2pmr.pool import LocalPool
+    def entries(self) -> Iterator[tuple[str, ...] | None]:
+        """The addresses to call, or None for a client's default."""
+        if self.local is None:
+            yield self.peers or None
+            return
+        if self.peers or self.insecure or self.bundle:
+            raise BadInput("--local starts a pool of its own, so it takes no --peer, --bundle or --insecure")
+        from p2pmr.pool import LocalPool
 
-                peers = (stack.enter_context(LocalPool(self.local, tasks=self.tasks)).peers[0].address,)
+        with LocalPool(self.local, tasks=self.tasks) as pool:
+            yield (pool.peers[0].address,)
+
+    @contextlib.contextmanager
+    def client(self) -> Iterator["Client"]:
+        with self.entries() as entries:
             from p2pmr.client import Client
 
-            yield stack.enter_context(Client(peers or None, bundle=self.bundle, insecure=self.insecure))
+            with Client(entries, bundle=self.bundle, insecure=self.insecure) as client:
+                yield client
 
     def run(
         self,
