@@ -238,6 +238,7 @@ def test_the_daemonset_joins_through_its_service_and_survives_new_pods(manifests
     service, daemons = manifests["Service"], manifests["DaemonSet"]["template"]
     assert (service["clusterIP"], service["publishNotReadyAddresses"]) == ("None", True)
     assert service["selector"] == daemons["metadata"]["labels"]
+    cli("credentials", "init")
     cli("credentials", "issue", "cluster", "--out", tmp_path / "bundle.toml")
     secrets = {"p2pmr-bundle": {"bundle.toml": (tmp_path / "bundle.toml").read_text()}}
     outside, _ = network.add_host()
@@ -347,6 +348,7 @@ def test_cloud_init_accepts_the_user_data():
 
 def test_an_appliance_boots_from_the_user_data(network, fleet, tmp_path):
     (outside, gate), (host, _) = network.add_host(), network.add_host()
+    cli("credentials", "init")
     cli("credentials", "issue", "gate", "--role", "registrar", "--out", tmp_path / "gate.toml")
     cli("credentials", "invite", "grid", "--join", f"{gate}:7470", "--out", tmp_path / "grid.toml")
     fleet.start(None, "--bundle", tmp_path / "gate.toml", listen=None, prefix=outside)
