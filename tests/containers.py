@@ -69,10 +69,9 @@ class Image:
     def command(self, words, *, env=(), mounts=(), user=None, groups=(), caps=None, read_only=False):
         """Runs `words` as process 1. A mount is a source, a target and whether it is read-only."""
         line = ["bwrap", "--bind", self.root, "/", "--dev", "/dev", "--proc", "/proc"]
-        for folder in sorted(self._shared):
-            self.path(folder).mkdir(parents=True, exist_ok=True)
-            line += ["--ro-bind-try", folder, folder]
-        for source, target, is_read_only in mounts:
+        shared = [(folder, folder, True) for folder in self._shared if os.path.exists(folder)]
+        for source, target, is_read_only in sorted([*shared, *mounts], key=lambda mount: mount[1]):
+            line += ["--dir", os.path.dirname(target)]  # or the folders above it are for root alone
             line += ["--ro-bind" if is_read_only else "--bind", source, target]
         line += ["--remount-ro", "/"] * read_only
         line += ["--unshare-pid", "--as-pid-1", "--die-with-parent", "--chdir", self.workdir, "--clearenv"]
@@ -187,6 +186,7 @@ class Network(contextlib.ExitStack):
         log = self.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
         command = image.command(words, mounts=[*mounts, (self._hosts_file, "/etc/hosts", True)], **options)
         process = subprocess.Popen([*host, *command], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        self.callback(lambda: print(words[-4:], Path(log.name).read_text()))  # shown if the test fails
         self.callback(process.wait)
         self.callback(process.kill)
         return Running(process, Path(log.name))

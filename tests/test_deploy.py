@@ -370,7 +370,7 @@ def test_an_appliance_boots_from_the_user_data(network, fleet, tmp_path):
         machine.path(file["path"]).parent.mkdir()
         machine.path(file["path"]).write_text(file["content"])
         machine.path(file["path"]).chmod(int(file["permissions"], 8))
-    sources = [(folder(machine.path("sources")), "/usr/local", False)]
+    sources = [(folder(machine.path("sources")), "/usr/local/src", False)]
     for words in user_data["runcmd"]:
         machine.run(words, env=OFFLINE_PIP, mounts=sources)
     machine.borrow_libraries()
@@ -386,7 +386,8 @@ def test_an_appliance_boots_from_the_user_data(network, fleet, tmp_path):
         return peer
 
     peer = boot()
-    (group,) = run("exec", "--", "sh", "-c", "id -un; touch /opt/p2pmr/x /etc/p2pmr/bundle.toml 2>&1 | wc -l")["value"]
+    script = "id -un; touch /opt/p2pmr/x /etc/p2pmr/bundle.toml 2>&1 | wc -l"
+    (group,) = run("--map-arg", json.dumps(["sh", "-c", script]), "exec")["value"]
     assert group["stdout"] == "p2pmr\n2\n"
     peer.terminate()
     peer.output(int(settings_of(machine.path("etc/systemd/system"))["TimeoutStopSec"][-1]))
