@@ -68,20 +68,22 @@ class Image:
 
     def command(self, words, *, env=(), mounts=(), user=None, groups=(), caps=None, read_only=False):
         """Runs `words` as process 1. A mount is a source, a target and whether it is read-only."""
-        line = ["bwrap", "--bind", self.root, "/", "--dev", "/dev", "--proc", "/proc"]
+        # bwrap gives up the right to kill another user's process, so it is in a namespace that ends whole.
+        line = ["unshare", "--pid", "--mount-proc", "--kill-child"]
+        line += ["bwrap", "--bind", self.root, "/", "--dev", "/dev", "--proc", "/proc"]
         shared = [(folder, folder, True) for folder in self._shared if os.path.exists(folder)]
         for source, target, is_read_only in sorted([*shared, *mounts], key=lambda mount: mount[1]):
             line += ["--dir", os.path.dirname(target)]  # or the folders above it are for root alone
             line += ["--ro-bind" if is_read_only else "--bind", source, target]
         line += ["--remount-ro", "/"] * read_only
-        line += ["--unshare-pid", "--as-pid-1", "--die-with-parent", "--chdir", self.workdir, "--clearenv"]
+        line += ["--unshare-pid", "--as-pid-1", "--chdir", self.workdir, "--clearenv"]
         for name, value in (self.env | dict(env)).items():
             line += ["--setenv", name, value]
         uid, gid = (user or self.user).split(":")
         line += ["setpriv", "--reuid", uid, "--regid", gid, "--groups", ",".join(map(str, [gid, *groups]))]
         if caps is not None:
             line += ["--bounding-set", "-all" + "".join(f",+{cap.lower()}" for cap in caps)]
-        return [*map(str, line), "--inh-caps=-all", "--pdeathsig", "KILL", *words]
+        return [*map(str, line), "--inh-caps=-all", *words]
 
     def run(self, words, **options):
         offline(*self.command(words, **options))
@@ -150,7 +152,7 @@ class Running:
 
     def inside(self):
         """Process 1 comes first."""
-        return psutil.Process(self.process.pid).children(recursive=True)
+        return psutil.Process(self.process.pid).children(recursive=True)[1:]
 
     def terminate(self):
         self.inside()[0].send_signal(signal.SIGTERM)
