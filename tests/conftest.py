@@ -4,10 +4,12 @@ import subprocess
 import psutil
 import pytest
 from hypothesis import HealthCheck, settings
+from servers import MotoServer, RedisServer, keep_off_the_cloud, new_bucket
 from support import TASKS, Fleet, is_running, need, wait_until
 
 import p2pmr
 
+keep_off_the_cloud()
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -20,7 +22,8 @@ def session_home(tmp_path_factory):
     """No test touches the user's own home or pool, and none leaves a process behind."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("P2PMR_HOME", str(tmp_path_factory.mktemp("home")))
-        patch.delenv("P2PMR_PEER", raising=False)
+        for name in ("P2PMR_PEER", "P2PMR_STORE", "P2PMR_FILES"):
+            patch.delenv(name, raising=False)
         yield
     wait_until(lambda: not [child for child in psutil.Process().children() if is_running(child.pid)])
 
@@ -49,6 +52,33 @@ def pool():
 def client(pool):
     with p2pmr.Client(pool.addresses[3]) as client:
         yield client
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    """Its `url` is a --store."""
+    need("redis-server")
+    with RedisServer(tmp_path / "redis") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def moto_server(session_home, tmp_path_factory):
+    with MotoServer(tmp_path_factory.mktemp("moto")) as server:
+        yield server
+
+
+@pytest.fixture
+def aws(moto_server, monkeypatch):
+    """Points this test and its children at moto, and gives a new --store there."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto_server.url)
+    return f"aws://test-{os.urandom(4).hex()}"
+
+
+@pytest.fixture
+def bucket(aws):
+    """The URL of a new bucket."""
+    return new_bucket()
 
 
 @pytest.fixture

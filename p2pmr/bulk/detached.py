@@ -19,7 +19,7 @@ def start(job: JobHandle, workers: int | None) -> None:
     with (home.make_private(stores.scratch) / "detached.log").open("ab") as log:
         child = Child("p2pmr.bulk.detached", session=True, log=log)
     channel = Channel(child.socket)
-    channel.send(msgspec.msgpack.encode([job.id, os.fsencode(stores.url), workers]))
+    channel.send(msgspec.msgpack.encode([job.id, os.fsencode(stores.address), workers]))
     channel.close()
     child.release()
     threading.Thread(target=child.process.wait, daemon=True).start()

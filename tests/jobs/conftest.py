@@ -7,3 +7,13 @@ def workplace(home, tmp_path, monkeypatch):
     monkeypatch.delenv("P2PMR_STORE", raising=False)
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
+
+
+@pytest.fixture(params=["embedded", "redis", "redis+s3"])
+def store(request, monkeypatch):
+    """The URL of each kind of store in turn."""
+    if request.param.endswith("+s3"):
+        monkeypatch.setenv("P2PMR_FILES", request.getfixturevalue("bucket") + "/files")
+    if request.param == "aws":
+        return request.getfixturevalue("aws")
+    return "store" if request.param == "embedded" else request.getfixturevalue("redis_server").url

@@ -1,4 +1,4 @@
-"""The conformance suite. A new store is one more parameter of `reopen`."""
+"""The conformance suite. A new store is one more parameter of the fixture `store`."""
 
 import os
 import sqlite3
@@ -15,10 +15,10 @@ from p2pmr.bulk.stores import open_stores
 from p2pmr.bulk.stores.sqlite import Database, SqliteStatus
 
 
-@pytest.fixture(params=["embedded"])
-def reopen():
+@pytest.fixture
+def reopen(store):
     """Gives a new connection to one store on each call."""
-    return lambda: open_stores("store")
+    return lambda: open_stores(store)
 
 
 def test_a_leased_message_is_hidden_until_its_lease_ends(reopen):

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from p2pmr import home
 from p2pmr.bulk.stores.folder import Folder
 from p2pmr.bulk.stores.interfaces import Files, Lease, Queue, Status
 from p2pmr.errors import BadInput, StoreError
+from p2pmr.files import urls
 
 __all__ = ["Files", "Lease", "Queue", "Status", "Stores", "files_location", "open_files", "open_stores"]
 
@@ -16,41 +17,75 @@ Location = str | os.PathLike[str]
 
 
 def open_files(url: str) -> Files:
-    return Folder(_folder(url, "--files"))
+    if not urls.scheme_of(location := files_location(url)):
+        return Folder(Path(location))
+    from p2pmr.bulk.stores.s3 import S3Files
+
+    return S3Files(urls.parse(location))
 
 
 def files_location(url: Location) -> str:
     """`url` in the form that means the same to every worker."""
-    return str(_folder(url, "--files"))
+    if (scheme := urls.scheme_of(url)) not in ("", "s3"):
+        raise BadInput(f"--files must be a folder or s3://BUCKET/PREFIX; {scheme}:// is not supported")
+    return urls.resolved(url if scheme else os.path.expanduser(url))
 
 
 @dataclass(frozen=True)
 class Stores:
     url: str
+    """For people. It holds no secret."""
+    address: str = field(repr=False)
+    """For `open_stores` in another process. It may hold a password, so it is never shown or stored."""
     queue: Queue
     status: Status
     default_files: str
     scratch: Path
     """On this host, for what no other worker reads."""
     open_files: Callable[[str], Files] = open_files
+    least_pause: float = 0.0
+    """Between two looks for work, where each is paid for."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether workers on other hosts may use it."""
+        return bool(urls.scheme_of(self.url))
 
 
 def open_stores(url: Location | None = None) -> Stores:
+    address = os.fspath(url or os.environ.get("P2PMR_STORE") or home.folder() / "jobs")
+    scheme = urls.scheme_of(address)
+    if scheme not in _OPENERS:
+        raise BadInput(
+            f"--store must be a folder, redis://, rediss:// or aws://; {scheme}:// is not supported"
+        )
+    return _OPENERS[scheme](address)
+
+
+def _embedded(folder: str) -> Stores:
     from p2pmr.bulk.stores.sqlite import Database, SqliteQueue, SqliteStatus
 
-    root = _folder(url or os.environ.get("P2PMR_STORE") or home.folder() / "jobs", "--store")
+    root = Path(folder).expanduser().resolve()
     try:
         home.make_private(root)
     except BadInput as error:
         raise StoreError(str(error)) from None
     database = Database(root / "jobs.sqlite")
+    queue, status = SqliteQueue(database), SqliteStatus(database)
+    return Stores(str(root), str(root), queue, status, _files_or(root / "files"), root / "scratch")
+
+
+def _redis(address: str) -> Stores:
+    from p2pmr.bulk.stores.redis import RedisQueue, RedisStatus, Server
+
+    server, files = Server(address), _files_or(home.folder() / "files")
     return Stores(
-        str(root), SqliteQueue(database), SqliteStatus(database), str(root / "files"), root / "scratch"
+        server.url, address, RedisQueue(server), RedisStatus(server), files, home.folder() / "scratch"
     )
 
 
-def _folder(url: Location, option: str) -> Path:
-    scheme, found, _ = os.fspath(url).partition("://")
-    if found:
-        raise BadInput(f"{option} must be a folder; {scheme}:// is not supported")
-    return Path(url).expanduser().resolve()
+def _files_or(default: Location) -> str:
+    return files_location(os.environ.get("P2PMR_FILES") or default)
+
+
+_OPENERS = {"": _embedded, "redis": _redis, "rediss": _redis}

@@ -1,11 +1,12 @@
 """The three things that a job needs from the world. Any thread may call; calls may raise StoreError."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-_COPY_BYTES = 4 << 20
+_COPY_BYTES = 16 << 20
 
 
 class Lease(NamedTuple):
@@ -59,6 +60,10 @@ class Status(ABC):
     @abstractmethod
     def delete(self, table: str, prefix: str) -> None: ...
 
+    def now(self) -> float:
+        """The time that all records use, so that the clocks of the hosts need not agree."""
+        return time.time()
+
 
 class Files(ABC):
     """Files by names with slashes. Each is written once and whole, and is read by range."""
@@ -74,6 +79,12 @@ class Files(ABC):
     @abstractmethod
     def delete(self, folder: str) -> None:
         """Remove every file whose name starts with `folder` and a slash."""
+
+    def read_on(self, name: str, start: int, sizes: Sequence[int]) -> Iterator[bytes]:
+        """Neighbouring ranges, each when it is asked for. They may stop where the file does."""
+        for size in sizes:
+            yield self.read(name, start, size)
+            start += size
 
     def export(self, name: str, path: Path) -> None:
         """Make a new local file with the same content."""

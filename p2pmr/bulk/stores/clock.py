@@ -1,0 +1,15 @@
+"""A server's time, which all hosts share however wrong their own clocks are."""
+
+import time
+
+
+class Clock:
+    def __init__(self) -> None:
+        self._offset = time.time() - time.monotonic()
+
+    def now(self) -> float:
+        return time.monotonic() + self._offset
+
+    def correct(self, told: float, asked: float, resolution: float = 0.0) -> None:
+        """The server's time was `told`, rounded down, at some moment since the monotonic time `asked`."""
+        self._offset = min(max(self._offset, told - time.monotonic()), told + resolution - asked)

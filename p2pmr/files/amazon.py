@@ -1,0 +1,89 @@
+"""Calls to AWS, or to what stands in for it, by boto3 with the user's own settings."""
+
+import os
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from p2pmr.errors import StoreError
+from p2pmr.files.extras import needing
+from p2pmr.files.patience import patiently
+
+with needing("aws", "AWS or S3"):
+    import boto3
+    from botocore import exceptions
+    from botocore.config import Config
+
+T = TypeVar("T")
+_CREATING = threading.Lock()  # a session is not safe for threads; its clients are
+_THROTTLED = ("Throttl", "ThroughputExceeded", "LimitExceeded", "SlowDown", "RequestTimeout", "OverLimit")
+_BROKEN = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
+
+
+class Refusal(StoreError):
+    """The service answered with an error. Only its code is told, as its text may quote credentials."""
+
+    def __init__(self, message: str, code: str, headers: dict[str, str]) -> None:
+        super().__init__(message)
+        self.code, self.headers = code, headers
+
+
+class Service:
+    def __init__(self, name: str, title: str) -> None:
+        """`title` is what errors call it."""
+        self._title, self._has_answered = title, False
+        settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
+        try:
+            with _CREATING:
+                self.session, self.client = _session(settings), _client(name, settings)
+        except exceptions.NoRegionError:
+            raise StoreError(f"{title} needs a region: set AWS_DEFAULT_REGION, or use a profile") from None
+        except (exceptions.BotoCoreError, ValueError) as error:
+            raise self._explained(error) from None
+
+    def call(self, operation: str, **arguments: Any) -> Any:
+        return self.guarded(lambda: getattr(self.client, operation)(**arguments))
+
+    def guarded(self, call: Callable[[], T]) -> T:
+        """Throttling and outages that outlast boto3's own retries are waited out, so `call` may repeat."""
+        try:
+            result = patiently(call, self._may_pass)
+        except (exceptions.BotoCoreError, exceptions.ClientError) as error:
+            raise self._explained(error) from None
+        self._has_answered = True
+        return result
+
+    def _may_pass(self, error: Exception) -> bool:
+        if isinstance(error, exceptions.ClientError):
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            return status in (429, 500, 502, 503, 504) or any(word in _code(error) for word in _THROTTLED)
+        return self._has_answered and isinstance(error, _BROKEN)  # a wrong address is reported at once
+
+    def _explained(self, error: Any) -> StoreError:
+        if isinstance(error, exceptions.ClientError):
+            headers = error.response.get("ResponseMetadata", {}).get("HTTPHeaders", {})
+            return Refusal(
+                f"{self._title}: {error.operation_name} gave {_code(error)}", _code(error), headers
+            )
+        if isinstance(error, exceptions.NoCredentialsError):
+            why = "no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
+        elif isinstance(error, _BROKEN):
+            why = f"no answer from {self.client.meta.endpoint_url.rpartition('@')[2]}"
+        else:
+            why = f"check the AWS settings ({type(error).__name__})"
+        return StoreError(f"cannot use {self._title}: {why}")
+
+
+def _code(error: Any) -> str:
+    return str(error.response.get("Error", {}).get("Code", "an error"))
+
+
+@lru_cache(1)
+def _session(settings: object) -> Any:
+    return boto3.Session()
+
+
+@lru_cache(3)
+def _client(name: str, settings: object) -> Any:
+    return _session(settings).client(name, config=Config(max_pool_connections=128))

@@ -1,0 +1,52 @@
+"""Names in object stores. A URL that is refused is never repeated, since it may hold a secret."""
+
+import os
+import re
+from typing import NamedTuple
+
+from p2pmr.errors import BadInput
+
+SCHEMES = ("s3", "gs", "az")
+_SCHEME = re.compile(r"([a-z][a-z0-9+.-]*)://|(rediss?|aws|s3):/", re.IGNORECASE)
+_BUCKET = re.compile(r"[\w.-]+", re.ASCII)
+_SIGNED = re.compile(r"[?&](x-amz-\w+|x-goog-\w+|signature|sig)=", re.IGNORECASE)
+
+
+class Url(NamedTuple):
+    scheme: str
+    bucket: str
+    key: str = ""
+    """With no slash at either end."""
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.bucket}/{self.key}".removesuffix("/")
+
+    def child(self, name: str) -> "Url":
+        return self._replace(key=f"{self.key}/{name}".strip("/"))
+
+
+def scheme_of(location: str | bytes | os.PathLike[str]) -> str:
+    """Empty for a path. One slash counts too, because `Path` makes one of two."""
+    match = _SCHEME.match(os.fsdecode(location))
+    return (match[1] or match[2]).lower() if match else ""
+
+
+def parse(location: str | bytes | os.PathLike[str]) -> Url:
+    scheme = scheme_of(location)
+    if scheme not in SCHEMES:
+        raise BadInput(f"{scheme}:// is not supported: give a path, or s3://, gs:// or az://")
+    text = os.fsdecode(location).partition(":")[2]
+    bucket, _, key = text.removeprefix("//").partition("/")
+    if not _BUCKET.fullmatch(bucket) or _SIGNED.search(key):
+        raise BadInput(
+            f"give {scheme}://BUCKET/PATH as text, with credentials in the environment and not in it"
+        )
+    names = [name for name in key.split("/") if name not in ("", ".")]
+    if ".." in names or any(character < " " or "\ud800" <= character <= "\udfff" for character in key):
+        raise BadInput(f"a path in {scheme}://{bucket} must be printable UTF-8, without `..`")
+    return Url(scheme, bucket, "/".join(names))
+
+
+def resolved(location: str | os.PathLike[str]) -> str:
+    """The one spelling of a URL, or of a path with its links followed."""
+    return str(parse(location)) if scheme_of(location) else os.path.realpath(location)

@@ -1,0 +1,105 @@
+"""Real servers on loopback, for the tests and benchmarks of the stores."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from support import wait_until
+
+# So that no client looks for the instance metadata service, for the user's own keys, or for real AWS.
+NO_REAL_CLOUD = {
+    "AWS_ACCESS_KEY_ID": "testing",
+    "AWS_SECRET_ACCESS_KEY": "not-a-real-secret",
+    "AWS_DEFAULT_REGION": "eu-west-1",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}
+
+
+def keep_off_the_cloud():
+    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
+        del os.environ[name]
+    os.environ.update(NO_REAL_CLOUD)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Server:
+    """A context manager. `start` after `kill` brings it back on the same port."""
+
+    def __init__(self, folder, *options):
+        self.folder, self.options, self.port = Path(folder), options, free_port()
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        with (self.folder / "log").open("ab") as log:
+            command = [*map(str, self.command()), *map(str, self.options)]
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
+        try:
+            wait_until(lambda: self.process.poll() is not None or self._listens(), 90)
+            assert self.process.poll() is None, (self.folder / "log").read_text()
+        except BaseException:
+            self.kill()
+            raise
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def _listens(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+class RedisServer(Server):
+    def command(self):
+        return ["redis-server", "--bind", "127.0.0.1", "--port", self.port, "--save", ""]
+
+    @property
+    def url(self):
+        return f"redis://127.0.0.1:{self.port}/0"
+
+    def run(self, *command):
+        import redis
+
+        with redis.Redis("127.0.0.1", self.port) as client:
+            return client.execute_command(*command)
+
+
+class MotoServer(Server):
+    """S3, SQS and DynamoDB."""
+
+    def command(self):
+        return [sys.executable, Path(__file__).with_name("moto_server.py"), self.port]
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+
+def client(service):
+    import boto3
+
+    return boto3.Session().client(service)
+
+
+def new_bucket():
+    """Its URL."""
+    name = f"test-{os.urandom(4).hex()}"
+    region = {"LocationConstraint": NO_REAL_CLOUD["AWS_DEFAULT_REGION"]}
+    client("s3").create_bucket(Bucket=name, CreateBucketConfiguration=region)
+    return f"s3://{name}"
