@@ -4,6 +4,7 @@ import subprocess
 import psutil
 import pytest
 from hypothesis import HealthCheck, settings
+from proxy import Proxy
 from servers import MotoServer, RedisServer, keep_off_the_cloud, new_bucket
 from support import TASKS, Fleet, is_running, need, wait_until
 
@@ -79,6 +80,15 @@ def aws(moto_server, monkeypatch):
 def bucket(aws):
     """The URL of a new bucket."""
     return new_bucket()
+
+
+@pytest.fixture
+def proxy(aws, moto_server, monkeypatch):
+    """Between this test and moto. boto3 does not retry, so that the product must."""
+    with Proxy(moto_server.port) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+        yield proxy
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Real servers on loopback, for the tests and benchmarks of the stores."""
 
+import json
 import os
 import socket
 import subprocess
@@ -91,10 +92,34 @@ class MotoServer(Server):
         return f"http://127.0.0.1:{self.port}"
 
 
+class SeaweedServer(Server):
+    """A real S3 server, which checks signatures."""
+
+    def command(self):
+        keys = {
+            "accessKey": NO_REAL_CLOUD["AWS_ACCESS_KEY_ID"],
+            "secretKey": NO_REAL_CLOUD["AWS_SECRET_ACCESS_KEY"],
+        }
+        identity = {"name": "test", "credentials": [keys], "actions": ["Admin"]}
+        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        ports = [f"{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
+        return [
+            *("weed", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
+            *("-master.volumeSizeLimitMB=100", "-volume.max=40", "-filer.localSocket=filer.sock", "-s3"),
+            *("-s3.config=s3.json", "-s3.ip.bind=127.0.0.1", "-s3.localSocket=s3.sock", "-s3.port.iceberg=0"),
+            f"-s3.port={self.port}",
+            *(f"-{name}={free_port()}" for name in [*ports, "s3.port.grpc"]),
+        ]
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+
 def client(service):
     import boto3
 
-    return boto3.Session().client(service)
+    return boto3.client(service, endpoint_url=os.environ["AWS_ENDPOINT_URL"])
 
 
 def new_bucket():

@@ -1,7 +1,6 @@
 """One attempt at one task. It touches only its input and the file store; the worker commits the result."""
 
 import hashlib
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -167,7 +166,7 @@ def _publish(context: Context) -> None:
     settings = context.settings
     named = publish.parts_by_name(context.assignment.upstream, settings)
     names, commits = list(named), list(named.values())
-    output = Path(os.fsdecode(context.spec.output))
+    output = publish.at(context.spec.output)
     conform: Callable[[Path], None] | None = None
     if settings.format == "parquet":
         from p2pmr.bulk import parquet
@@ -186,7 +185,7 @@ def _publish(context: Context) -> None:
             conform(path)
 
     try:
-        publish.publish(output, context.spec.id, names, fetch, context.assignment.limits.overwrite)
-        context.commit.stamp = publish.stamp(output)
+        output.publish(context.spec.id, names, fetch, context.assignment.limits.overwrite, context.scratch)
+        context.commit.stamp = output.stamp()
     except OSError as error:
-        raise BadInput(f"cannot write the output {output}: {error.strerror}") from None
+        raise BadInput(f"cannot write the output {output.location}: {error.strerror}") from None

@@ -230,6 +230,18 @@ def _borrowed(sources: Iterable[bytes], root: Path) -> dict[bytes, tuple[int, in
     return dict(sorted(found.items()))
 
 
+def with_spares(code: Code) -> Code:
+    """With copies of what it borrows, for hosts that lack the originals."""
+    if sum(size for size, _ in code.borrowed.values()) > MAX_MODULE_BYTES:
+        return code
+    spares: dict[bytes, bytes] = {}
+    for folder in map(Path, map(os.path.abspath, sys.path)):
+        for path in (Path(os.fsdecode(name)) for name in code.borrowed):
+            if path.is_relative_to(folder):
+                spares.setdefault(os.fsencode(path.relative_to(folder)), loading.read(path).code)
+    return replace(code, spares=spares)
+
+
 def _is_installed(path: Path) -> bool:
     return bool({"site-packages", "dist-packages"} & set(path.parts))
 
@@ -272,17 +284,22 @@ class Program:
             for name, checksum in self._spec.code.borrowed.items():
                 if (path := Path(os.fsdecode(name))).exists() and file_checksum(path) != checksum:
                     raise BadInput(f"{path} has changed since the job was submitted; run the job again")
-            modules = self._scratch / "modules"
-            for name, source in self._spec.code.modules.items():
-                path = modules / os.fsdecode(name)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(source)
-            sys.path.insert(0, str(modules))
+            sys.path.insert(0, _unpacked(self._spec.code.modules, self._scratch / "modules"))
             sys.path += [path for path in map(os.fsdecode, self._spec.python_path) if path not in sys.path]
+            if self._spec.code.spares:
+                sys.path.append(_unpacked(self._spec.code.spares, self._scratch / "spares"))
             with contextlib.suppress(OSError):
                 os.chdir(self._spec.cwd)
             self._installed = load(self._spec.code), side_files(self._spec, self._files, self._scratch)
         return self._installed
+
+
+def _unpacked(modules: Mapping[bytes, bytes], folder: Path) -> str:
+    for name, source in modules.items():
+        path = folder / os.fsdecode(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(source)
+    return str(folder)
 
 
 def side_files(spec: Spec, files: Files, scratch: Path) -> dict[str, str]:

@@ -1,13 +1,12 @@
 """A stored job, as a program sees it."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from p2pmr import values
-from p2pmr.bulk import keys, status, submit
+from p2pmr.bulk import inputs, keys, status, submit
 from p2pmr.bulk.ledger import Ledger
 from p2pmr.bulk.local import LocalWorkers
 from p2pmr.bulk.stores import Location, Stores, open_stores
@@ -95,15 +94,14 @@ class JobHandle:
                 )
         return "".join(line + "\n" for line in lines)
 
-    def parts(self) -> list[Path]:
-        """The files of the output, in order. The job must be done."""
-        phase, spec = self.ledger.phase(), self.ledger.spec
+    def parts(self) -> list[Path | str]:
+        """The paths or URLs of the output's files, in order. The job must be done."""
+        phase, output = self.ledger.phase(), self.ledger.output
         if phase.state != "done":
             raise JobFailed(f"job {self.id} has no output: its state is {phase.state}")
-        output = Path(os.fsdecode(spec.output))
         if not self.ledger.has_output():
-            raise BadInput(f"the output of job {self.id} in {output} has been removed or replaced")
-        return [output / name for name in self.ledger.part_names(phase)]
+            raise BadInput(f"the output of job {self.id} in {output.location} has been removed or replaced")
+        return [output.part(name) for name in self.ledger.part_names(phase)]
 
     def text(self) -> Iterator[bytes]:
         """The output, decompressed, in pieces. Parquet is shown as JSON Lines."""
@@ -115,8 +113,8 @@ class JobHandle:
             return
         for path in self.parts():
             try:
-                with path.open("rb") as file:
-                    chunks = iter(lambda: file.read(1 << 20), b"")
+                with inputs.disk().open(str(path)) as file:
+                    chunks = iter(lambda: file.read(8 << 20), b"")
                     yield from (
                         compression.decompress(settings.compress, chunks, 1 << 20)
                         if settings.compress
@@ -134,7 +132,7 @@ class JobHandle:
             from p2pmr.bulk import tables
 
             for path in self.parts():
-                with path.open("rb") as file:
+                with inputs.disk().open(str(path)) as file:
                     for batch in pq.ParquetFile(file).iter_batches():
                         yield from zip(*map(tables.to_python, batch.columns), strict=True)
             return

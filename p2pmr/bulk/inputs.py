@@ -4,11 +4,14 @@ import contextlib
 import math
 import os
 import re
+import shutil
 import threading
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from itertools import islice, pairwise
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from msgspec.structs import replace
@@ -17,8 +20,8 @@ from p2pmr import values
 from p2pmr.bulk.plan import MAX_TASKS
 from p2pmr.bulk.records import MapInput, Piece, Settings
 from p2pmr.errors import BadInput
-from p2pmr.files import Access
-from p2pmr.files.listing import HEAD_BYTES, check_unchanged, list_files
+from p2pmr.files import urls
+from p2pmr.files.listing import HEAD_BYTES, check_unchanged, described, matches
 from p2pmr.files.patterns import unreadable
 from p2pmr.files.splits import Split, can_cut, weight
 from p2pmr.files.text import read_split
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
 LIST_TASKS = 256
+LISTED_AT_ONCE = 32
 PREFETCHED_FILES = 64
 PREFETCHED_BYTES = 64 << 20
 MAX_COUNTED_BYTES = 256 << 20
@@ -38,25 +42,57 @@ _NOT_QUOTE_OR_END = bytes(set(range(256)) - set(b'"\n'))
 
 @cache
 def disk() -> "AbstractFileSystem":
-    from p2pmr.files.disk import Disk
+    from p2pmr.files.anywhere import Anywhere
 
-    return Disk(Access(anywhere=True))
+    return Anywhere()
 
 
 def listed(patterns: Sequence[str], settings: Settings) -> list[Piece]:
     """Each file as one piece, in order of path."""
-    pieces = []
-    for file in list_files(disk(), patterns, [[os.getcwd()]]):
+    found = matches(disk(), patterns, [[os.getcwd()]])
+    with ThreadPoolExecutor(LISTED_AT_ONCE) as threads:
+        each = threads.map if any(map(urls.scheme_of, patterns)) else map
+        return list(each(partial(_whole, settings), found))
+
+
+def _whole(settings: Settings, names: tuple[str, str]) -> Piece:
+    real, path = names
+    try:
+        with disk().open(real) as stream:
+            file = described(path, real, stream)
+            is_parquet = (
+                bool(file.size)
+                and _range(stream, 0, 4) == b"PAR1"
+                and _tail(stream, file.size).endswith(b"PAR1")
+            )
+            if is_parquet and settings.input_format not in ("parquet", "bytes"):
+                raise BadInput(f"{path} is a Parquet file; give --input-format parquet")
+            if urls.scheme_of(real):  # an object cannot grow, and its version tells all
+                return Piece(file, 0, 0)
+            return Piece(file, os.fstat(stream.fileno()).st_mtime_ns, zlib.crc32(_tail(stream, file.size)))
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def downloaded(pattern: str, folder: str) -> str:
+    """Copy the objects that match into `folder`, and give the pattern that matches the copies."""
+    for real, _ in matches(disk(), [pattern], []):
+        path = Path(folder, *urls.parse(real))
         try:
-            with disk().open(os.fsdecode(file.real)) as stream:
-                tail = _tail(stream, file.size)
-                is_parquet = tail.endswith(b"PAR1") and os.pread(stream.fileno(), 4, 0) == b"PAR1"
-                pieces.append(Piece(file, os.fstat(stream.fileno()).st_mtime_ns, zlib.crc32(tail)))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with disk().open(real) as stream, path.open("wb") as copy:
+                shutil.copyfileobj(stream, copy, 8 << 20)
         except OSError as error:
-            raise unreadable(file.name, error) from None
-        if is_parquet and settings.input_format not in ("parquet", "bytes"):
-            raise BadInput(f"{file.name} is a Parquet file; give --input-format parquet")
-    return pieces
+            raise unreadable(real, error) from None
+    return os.path.join(folder, *urls.parse(pattern))
+
+
+def refuse_subfolders(pattern: str, remedy: str) -> None:
+    """For a URL."""
+    depth = len(Path(urls.parse(pattern).key).parts)
+    for real, _ in matches(disk(), [pattern], []):
+        if len(names := urls.parse(real).key.split("/")) > depth + 1:
+            raise BadInput(f"the input {pattern} holds the folder {names[depth]}; {remedy}")
 
 
 def check_same(piece: Piece, *, may_grow: bool = True) -> None:
@@ -67,6 +103,8 @@ def check_same(piece: Piece, *, may_grow: bool = True) -> None:
     try:
         with disk().open(os.fsdecode(file.real)) as stream:
             check_unchanged(file, stream)
+            if urls.scheme_of(file.real):
+                return
             status = os.fstat(stream.fileno())
             grew = (
                 may_grow
@@ -93,11 +131,17 @@ def prefetch(task: MapInput) -> None:
                 if length > 0:
                     os.posix_fadvise(stream.fileno(), piece.start, length, os.POSIX_FADV_WILLNEED)
 
-    threading.Thread(target=advise, daemon=True).start()
+    if task.pieces and not any(urls.scheme_of(piece.file.real) for piece in task.pieces[:PREFETCHED_FILES]):
+        threading.Thread(target=advise, daemon=True).start()
 
 
 def _tail(stream: BinaryIO, size: int | None) -> bytes:
-    return os.pread(stream.fileno(), min(size, HEAD_BYTES), max(0, size - HEAD_BYTES)) if size else b""
+    return _range(stream, max(0, size - HEAD_BYTES), min(size, HEAD_BYTES)) if size else b""
+
+
+def _range(stream: BinaryIO, start: int, size: int) -> bytes:
+    stream.seek(start)
+    return stream.read(size)
 
 
 def total_weight(files: Iterable[Piece]) -> int:

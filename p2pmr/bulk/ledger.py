@@ -1,16 +1,18 @@
 """One job's records in the stores, and the moves that any process may make on them."""
 
+import errno
 import hashlib
 import os
 import shutil
 import socket
 import time
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from p2pmr.bulk import plan, publish
+from p2pmr.bulk import plan, publish, reach
 from p2pmr.bulk.records import (
     Attempt,
     Commit,
@@ -30,6 +32,8 @@ from p2pmr.errors import StoreError, UnknownJob
 T = TypeVar("T")
 INDEX = "index"
 """The table of all jobs. Each job also has a table and a queue of its own, named by its id."""
+_TRUSTED_SECONDS = 5.0
+"""A store that falls back to a snapshot may get another phase of the same number, so one is read again."""
 
 
 def job_ids(stores: Stores, kind: str = "job") -> list[str]:
@@ -42,10 +46,19 @@ def output_key(output: bytes) -> str:
     return f"output/{hashlib.sha256(output).hexdigest()}/"
 
 
-def is_live(worker: Presence) -> bool:
-    if worker.expires < time.time():
+@cache
+def process_space() -> str:
+    """Equal where a process id means the same, which the name of a host or a container does not promise."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return socket.gethostname()
+
+
+def is_live(worker: Presence, now: float) -> bool:
+    if worker.expires < now:
         return False
-    if worker.host == socket.gethostname():  # no need to wait out the lease of a process that is gone
+    if worker.host == process_space():  # no need to wait out the lease of a process that is gone
         try:
             os.kill(worker.pid, 0)
         except OSError as error:
@@ -58,24 +71,30 @@ class Ledger:
         self.stores, self.id = stores, job
         self._status = stores.status
         self._phase: Phase | None = None
+        self._phase_read = 0.0
         self._commits: dict[tuple[int, int], Commit] = {}
 
     def create(self, spec: Spec, inputs: list[MapInput], limits: Limits) -> None:
         """Store the job. No worker sees it before `activate`."""
+        self.spec = spec
+        reach.mark(self)
         self._status.put(self.id, "spec", dump(spec))
         self._status.put(self.id, "inputs", dump(inputs))
-        self._status.put(self.id, "phase/000000", dump(plan.first_phase(spec.stages, limits, time.time())))
+        self._status.put(self.id, "phase/000000", dump(plan.first_phase(spec.stages, limits, self.now())))
         self._status.put(INDEX, f"job/{self.id}/", dump(spec.created))
 
     def activate(self, limits: Limits | None = None) -> None:
         """Have workers take the job up, also after it failed or was cancelled."""
+        if self.stores.is_shared and (state := self.phase().state) != "done":
+            reach.mark_again(self, is_running=state == "running")
         self._status.put(INDEX, f"active/{self.id}/", dump(self.spec.created))
         phase = self.phase()
         if phase.state == "done":
             return
         if phase.state != "running" or limits not in (None, phase.limits):
-            self.open(plan.resumed(phase, self.committed(phase), limits or phase.limits, time.time()))
+            self.open(plan.resumed(phase, self.committed(phase), limits or phase.limits, self.now()))
             # Again, for a worker may have found the job ended and put it away in between.
+            reach.mark(self)
             self._status.put(INDEX, f"active/{self.id}/", dump(self.spec.created))
         else:
             self.stores.queue.drop(self.id)
@@ -84,6 +103,29 @@ class Ledger:
     def attend(self) -> None:
         """Somebody now waits for a job that was only submitted."""
         self._status.put(self.id, "attended", dump(True))
+
+    def check_inputs(self) -> None:
+        """End the job if the store has lost what it needs to begin again."""
+        phase = self.phase()
+        if phase.state == "running" and not phase.stage and self._status.get(self.id, "inputs") is None:
+            self.end(
+                phase, "failed", "the store has lost the list of its inputs; remove the job and run it again"
+            )
+
+    def now(self) -> float:
+        return self._status.now()
+
+    @contextmanager
+    def using_output(self, *, tidying: bool = False) -> Iterator[publish.Output]:
+        try:
+            yield self.output
+        except OSError as error:
+            if not (tidying and error.errno == errno.ENXIO):  # its whole bucket is gone
+                raise StoreError(f"cannot use the output {self.output.location}: {error.strerror}") from None
+
+    @cached_property
+    def output(self) -> publish.Output:
+        return publish.at(self.spec.output)
 
     @cached_property
     def spec(self) -> Spec:
@@ -106,9 +148,12 @@ class Ledger:
         keys = self._status.keys(self.id, "phase/")
         if not keys:
             raise self._unknown()
-        if self._phase is None or keys[-1] != f"phase/{self._phase.number:06}":
-            self._phase = self._need(keys[-1], Phase)
-        return self._phase
+        phase, is_old = self._phase, time.monotonic() - self._phase_read > _TRUSTED_SECONDS
+        if phase is None or is_old or keys[-1] != f"phase/{phase.number:06}":
+            phase, self._phase_read = self._need(keys[-1], Phase), time.monotonic()
+            if phase != self._phase:
+                self._phase, self._commits = phase, {}
+        return phase
 
     def open(self, proposed: Phase) -> None:
         """Close the phase before `proposed`, unless somebody has."""
@@ -118,7 +163,7 @@ class Ledger:
             self.send(proposed, proposed.open_tasks)
 
     def end(self, phase: Phase, state: State, error: str = "") -> None:
-        self.open(plan.ended(phase, self.committed(phase), state, error, time.time()))
+        self.open(plan.ended(phase, self.committed(phase), state, error, self.now()))
 
     def cancel(self, why: str = "") -> None:
         while (phase := self.phase()).state == "running":
@@ -130,7 +175,7 @@ class Ledger:
             self.stores.queue.send(self.id, tickets)
 
     def claim_second_attempt(self, phase: Phase, task: int, worker: str) -> bool:
-        mine = dump([worker, time.time()])
+        mine = dump([worker, self.now()])
         return self._status.put_if_absent(self.id, f"second/{phase.number}/{task}", mine) == mine
 
     def commit(self, phase: Phase, task: int, commit: Commit) -> bool:
@@ -146,15 +191,30 @@ class Ledger:
 
     def commits(self, phase: Phase, stage: int) -> dict[int, Commit]:
         """The commits that count as of `phase`, in order of task."""
+        found = self._surviving(phase, stage)
+        if any(won is not None and task not in found for task, won in enumerate(phase.winners[stage])):
+            self.phase()  # raises if the job was removed meanwhile
+            raise MissingRecord(
+                f"the store has lost commits of job {self.id}; resume the job, or run it again"
+            )
+        return found
+
+    def redo_what_is_lost(self, phase: Phase, stages: int) -> bool:
+        """Whether any of the first `stages` had to be opened again. If not, their `commits` fit together."""
+        self._commits = {}
+        commits = [self._surviving(phase, stage) for stage in range(stages)]
+        if unsound := plan.first_unsound(self.spec.stages, phase, commits):
+            self.phase()  # raises if the job was removed meanwhile
+            self.open(plan.after_loss(phase, self.committed(phase), *unsound, self.now()))
+        return bool(unsound)
+
+    def _surviving(self, phase: Phase, stage: int) -> dict[int, Commit]:
         winners = phase.winners[stage]
         wanted = [(phase.number if won is None else won, task) for task, won in enumerate(winners)]
         for number in {number for number, task in wanted if (number, task) not in self._commits}:
             for key, record in self._status.scan(self.id, f"commit/{number}/").items():
                 if (place := (number, int(key.rpartition("/")[2]))) not in self._commits:
                     self._commits[place] = load(record, Commit)
-        if any(won is not None and (won, task) not in self._commits for task, won in enumerate(winners)):
-            self.phase()  # raises if the job was removed meanwhile
-            raise StoreError(f"the store has lost commits of job {self.id}; remove the job and run it again")
         return {
             task: self._commits[number, task] for number, task in wanted if (number, task) in self._commits
         }
@@ -182,7 +242,8 @@ class Ledger:
         self._status.delete(self.id, f"worker/{worker}/")
 
     def workers(self) -> list[Presence]:
-        return list(filter(is_live, self._all("worker/", Presence)))
+        now = self.now()  # taken first, so that a slow read makes nobody look dead
+        return [worker for worker in self._all("worker/", Presence) if is_live(worker, now)]
 
     def put_away(self) -> None:
         """Tidy up after a job that has ended. Repeatable, and the job stays active until it is through."""
@@ -190,6 +251,7 @@ class Ledger:
         if state == "running":
             return
         self.stores.queue.drop(self.id)
+        reach.unmark(self)
         if state == "done":
             self._delete_data()
             self._status.delete(self.id, "inputs")
@@ -197,16 +259,18 @@ class Ledger:
                 self.release_output()
         self._status.delete(INDEX, f"active/{self.id}/")
         if self.phase().state == "running":  # resumed meanwhile
+            reach.mark(self)
             self._status.put(INDEX, f"active/{self.id}/", dump(self.spec.created))
 
     def has_output(self) -> bool:
         """Whether the job is done, and its output folder still holds what it put there."""
-        phase, output = self.phase(), Path(os.fsdecode(self.spec.output))
-        return (
-            phase.state == "done"
-            and all((output / name).exists() for name in [publish.SUCCESS, *self.part_names(phase)])
-            and publish.stamp(output) == self.commit_of(phase, phase.stage, 0).stamp
-        )
+        phase = self.phase()
+        with self.using_output() as output:
+            return (
+                phase.state == "done"
+                and {publish.SUCCESS, *self.part_names(phase)} <= set(output.entries())
+                and output.stamp() == self.commit_of(phase, phase.stage, 0).stamp
+            )
 
     def part_names(self, done: Phase) -> list[str]:
         commits = self.commits(done, len(self.spec.stages) - 2).values()
@@ -228,6 +292,7 @@ class Ledger:
     def forget(self) -> None:
         """Also for what a late worker wrote after the job was removed."""
         if "spec" in vars(self):
+            reach.unmark(self)
             self._delete_data()
         self.stores.queue.drop(self.id)
         self._status.delete(INDEX, f"active/{self.id}/")
@@ -236,7 +301,8 @@ class Ledger:
     def _delete_data(self) -> None:
         # In this order: a late publisher finds no parts, and so cannot stage the output again.
         self.files.delete(self.id)
-        publish.clear_staging(Path(os.fsdecode(self.spec.output)), self.id)
+        with self.using_output(tidying=True) as output:
+            output.clear_staging(self.id)
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def _all(self, prefix: str, kind: type[T]) -> list[T]:
@@ -251,8 +317,12 @@ class Ledger:
         return load(record, kind)
 
     def _unknown(self) -> UnknownJob:
+        if self._phase:
+            return UnknownJob(
+                f"job {self.id} is gone from {self.stores.url}: it was removed, or the store lost its data"
+            )
         return UnknownJob(f"no job {self.id!r} in {self.stores.url}; see `p2pmr job list`")
 
 
 class MissingRecord(StoreError):
-    """A record is gone, as the inputs are once a job is done."""
+    """A record is gone, as the inputs are once a job is done, or as any may be when a store fails."""

@@ -5,6 +5,7 @@ one all go on with the same. A phase runs the open tasks of one stage, and names
 before it. Ending, resuming and redoing damaged work are phases too.
 """
 
+import hashlib
 import math
 import statistics
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -13,12 +14,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from p2pmr.bulk.records import Commit, Limits, Phase, Presence, Stage, State
+from p2pmr.bulk.records import Commit, Limits, Phase, Presence, Stage, State, dump
 from p2pmr.errors import BadInput
 from p2pmr.job import Step
 
 MAX_TASKS = 100_000
 MAX_PARTITIONS = 10_000
+MAX_LOSSES = 10
 STRAGGLER_RATIO = 3
 
 
@@ -93,6 +95,45 @@ def after_damage(phase: Phase, committed: Collection[int], task: int, message: s
     winners[stage][task] = None
     redone = {**phase.redone, name: times}
     return replace(phase, number=phase.number + 1, began=now, stage=stage, winners=winners, redone=redone)
+
+
+def basis(stages: Sequence[Stage], stage: int, upstream: Iterable[Commit], ranges: list[bytes]) -> bytes:
+    """Stands for all that a task of `stage` reads. A commit keeps it."""
+    in_ranges = stages[stage].kind == "reduce" and stages[stage].ranged
+    read = [stage, [commit.attempt for commit in upstream], ranges if in_ranges else []]
+    return hashlib.sha256(dump(read)).digest()[:12]
+
+
+def first_unsound(
+    stages: Sequence[Stage], phase: Phase, commits: Sequence[Mapping[int, Commit]]
+) -> tuple[int, list[int]] | None:
+    """The first of some complete stages with tasks that the store has lost, or that read what it has lost."""
+    before: Mapping[int, Commit] = {}
+    for stage, found in enumerate(commits):
+        of_all, tasks = basis(stages, stage, before.values(), phase.ranges), []
+        for task in range(stages[stage].tasks):
+            reads_one = stage and stages[stage].kind == "map"
+            expected = basis(stages, stage, [before[task]], []) if reads_one else of_all
+            if task not in found or found[task].basis != expected:
+                tasks.append(task)
+        if tasks:
+            return stage, tasks
+        before = found
+    return None
+
+
+def after_loss(
+    phase: Phase, committed: Collection[int], stage: int, tasks: Iterable[int], now: float
+) -> Phase:
+    """Redo `tasks` of `stage`, and all that follows."""
+    times = phase.redone.get("lost", 0) + 1
+    if times > MAX_LOSSES:
+        return ended(phase, committed, "failed", "the store keeps losing the job's records", now)
+    following = _following(phase, committed, now)
+    winners = [*following.winners[:stage], list(following.winners[stage])]
+    for task in tasks:
+        winners[stage][task] = None
+    return replace(following, stage=stage, winners=winners, redone={**phase.redone, "lost": times})
 
 
 def _following(phase: Phase, committed: Collection[int], now: float, **changes: Any) -> Phase:

@@ -53,6 +53,8 @@ class Code(Struct, frozen=True, kw_only=True):
     root: bytes = b""
     borrowed: dict[bytes, tuple[int, int]] = {}
     """The size and checksum of each imported file that is neither copied nor installed, by path."""
+    spares: dict[bytes, bytes] = {}
+    """Their content by module path, for a host that lacks them."""
 
 
 class Blob(Struct, frozen=True, array_like=True):
@@ -92,6 +94,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     python_path: list[bytes]
     attended: bool
     """Somebody ran it and waits, and did not just submit it."""
+    host: str = ""
+    """Where it was submitted."""
 
 
 class Piece(Struct, frozen=True, array_like=True):
@@ -129,6 +133,8 @@ class Commit(Struct, kw_only=True):
     """The result of the attempt that won a task."""
 
     attempt: str
+    basis: bytes = b""
+    """Stands for the commits that it read."""
     segments: list[Segment] = []
     part: Blob | None = None
     schema: bytes = b""

@@ -93,14 +93,19 @@ def open_run(files: Files, segment: Segment) -> Run:
 
 def read_run(files: Files, run: Run, size: int) -> Iterator[pa.Table]:
     """The run's rows, checked, about `size` bytes to a read."""
-    place, blocks = 0, run.blocks
-    while place < len(blocks):
-        start, end = blocks[place].start, place + 1
-        while end < len(blocks) and blocks[end].start + blocks[end].size - start <= size:
-            end += 1
-        data = memoryview(files.read(run.name, start, blocks[end - 1].start + blocks[end - 1].size - start))
-        batches = []
-        for block in blocks[place:end]:
+    groups: list[list[Block]] = []
+    for block in run.blocks:
+        if not groups or block.start + block.size - groups[-1][0].start > size:
+            groups.append([])
+        groups[-1].append(block)
+    if not groups:
+        return
+    reads = files.read_on(
+        run.name, groups[0][0].start, [sum(block.size for block in some) for some in groups]
+    )
+    for blocks in groups:
+        start, data, batches = blocks[0].start, memoryview(next(reads, b"")), []
+        for block in blocks:
             piece = data[block.start - start : block.start - start + block.size]
             if len(piece) != block.size or checksum(piece) != block.checksum:
                 raise Damaged(run.name)
@@ -108,4 +113,3 @@ def read_run(files: Files, run: Run, size: int) -> Iterator[pa.Table]:
             if len(batches[-1]) != block.rows:
                 raise Damaged(run.name)
         yield pa.Table.from_batches(batches)
-        place = end

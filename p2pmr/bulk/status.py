@@ -70,7 +70,7 @@ def progress(job: Ledger) -> list[tuple[str, int, int]]:
 
 
 def status(job: Ledger) -> JobStatus:
-    phase, spec, now = job.phase(), job.spec, time.time()
+    phase, spec, now = job.phase(), job.spec, job.now()
     commits = [job.commits(phase, stage) if stage <= phase.stage else {} for stage in range(len(spec.stages))]
     winners = [commit for stage in commits for commit in stage.values()]
     workers = job.workers() if phase.state == "running" else []

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import socket
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,6 +20,7 @@ from p2pmr.bulk.options import Options, size
 from p2pmr.bulk.records import Blob, Code, MapInput, Settings, Spec, dump, load
 from p2pmr.bulk.stores import Stores, files_location
 from p2pmr.errors import BadInput, UnknownJob
+from p2pmr.files import urls
 from p2pmr.files.patterns import unreadable
 from p2pmr.job import Job, Step
 
@@ -43,14 +45,11 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
     if not os.fspath(request.output):
         raise BadInput("the output needs a name")
     _check_class(request.job)
-    output, limits = Path(os.path.realpath(request.output)), request.options.limits()
+    output, limits = publish.at(urls.resolved(request.output)), request.options.limits()
     side_files = _side_files(request)
-    spec, tasks = _planned(stores, request, output, side_files, attended)
-    needed = list(_must_survive(stores, spec, tasks, side_files.values()))
-    publish.check(output, True, needed)
-    links = tuple(os.path.join(link, "") for link in publish.links_in(output))
-    if linked := [path for path, what in needed if what == "the input" and (path + os.sep).startswith(links)]:
-        raise BadInput(f"the output {output} links to the input {min(linked)}; choose another output")
+    spec, tasks = _planned(stores, request, output.location, side_files, attended)
+    output.check_spares(_must_survive(stores, spec, tasks, side_files.values()))
+    output.check(overwrite=True)
 
     key = output_key(spec.output)
     earlier, note = _holder(stores, key), ""
@@ -60,15 +59,17 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
             if (attended or not limits.overwrite) and earlier.has_output():
                 return Submitted(earlier, f"job {earlier.id} had already finished")
             if state != "done":
-                if not publish.has_begun(output, earlier.id):
-                    publish.check(output, limits.overwrite, ())
+                if not output.has_begun(earlier.id):
+                    output.check(limits.overwrite)
                 if attended:
                     earlier.attend()
                 earlier.activate(limits)
                 return Submitted(earlier, f"resuming job {earlier.id}")
         elif state == "running" and earlier.workers():
-            raise BadInput(f"job {earlier.id} is at work on the output {output}; wait for it or cancel it")
-    publish.check(output, limits.overwrite, ())
+            raise BadInput(
+                f"job {earlier.id} is at work on the output {output.location}; wait for it or cancel it"
+            )
+    output.check(limits.overwrite)
     if earlier:
         if state != "done":
             earlier.cancel(f"job {spec.id} took over its output")
@@ -126,7 +127,7 @@ def _holder(stores: Stores, key: str) -> Ledger | None:
 
 
 def _planned(
-    stores: Stores, request: Request, output: Path, side_files: dict[bytes, Path], attended: bool
+    stores: Stores, request: Request, output: str, side_files: dict[bytes, Path], attended: bool
 ) -> tuple[Spec, list[MapInput]]:
     options, job_id = request.options, time.strftime("%Y%m%d-%H%M%S-") + os.urandom(3).hex()
     settings = options.settings(request.job)
@@ -158,9 +159,9 @@ def _planned(
     ]
     spec = Spec(
         id=job_id,
-        created=time.time(),
+        created=stores.status.now(),
         fingerprint=hashlib.sha256(dump(shaping)).hexdigest(),
-        code=request.code,
+        code=code.with_spares(request.code) if stores.is_shared else request.code,
         side_files=blobs,
         settings=settings,
         stages=stages,
@@ -171,6 +172,7 @@ def _planned(
             os.fsencode(os.path.abspath(path)) for path in sys.path if request.code.kind == "pickle"
         ],
         attended=attended,
+        host=socket.gethostname(),
     )
     return spec, tasks
 
@@ -216,6 +218,8 @@ def _tasks(request: Request, settings: Settings) -> tuple[list[MapInput], int]:
 
 def _side_files(request: Request) -> dict[bytes, Path]:
     folder = Path(os.fsdecode(code.file_of(request.job))).parent
+    if any(map(urls.scheme_of, (*request.job.side_files, *request.options.side_files))):
+        raise BadInput("a side file must be a local file; it travels with the job from there")
     found: dict[bytes, Path] = {}
     for path in (*(folder / name for name in request.job.side_files), *map(Path, request.options.side_files)):
         if not path.is_file():

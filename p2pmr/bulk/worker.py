@@ -6,6 +6,7 @@ commit, and a task that is neither committed nor being worked on is queued again
 
 import os
 import socket
+import sys
 import threading
 import time
 from collections import defaultdict
@@ -13,13 +14,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from p2pmr.bulk import inputs, plan
-from p2pmr.bulk.ledger import Ledger, MissingRecord, job_ids
+from p2pmr.bulk import inputs, plan, reach
+from p2pmr.bulk.ledger import Ledger, MissingRecord, job_ids, process_space
 from p2pmr.bulk.records import Assignment, Attempt, Commit, Failure, Phase, Presence, Ticket, load
 from p2pmr.bulk.stores import Lease, Stores
-from p2pmr.errors import UnknownJob
+from p2pmr.errors import Error, StoreError, UnknownJob
+from p2pmr.values import printable
 
 SHOWN_LOG_BYTES = 2000
+RECHECK_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Worker:
         self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
         self._stores, self._runner, self._timing, self._stop = stores, runner, timing, stop
         self._jobs: dict[str, Ledger] = {}
+        self._joined: set[str] = set()
+        self._declined: dict[str, tuple[float, str]] = {}
         self._noted: dict[str, float] = {}
         self._unattended: dict[str, dict[tuple[int, int], tuple[float, float]]] = {}
 
@@ -66,10 +71,12 @@ class Worker:
             while not self._stop.wait(pause):
                 active = [job] if job else job_ids(self._stores, "active")
                 for gone in self._jobs.keys() - active:
+                    if gone in self._joined:  # only those who know its files can tidy up after a lost job
+                        self._turn(gone, is_only=False)
                     self._drop(gone)
                 running = False
                 for each in active:
-                    worked = self._turn(each)
+                    worked = self._turn(each, is_only=bool(job))
                     running = running or worked is not None
                     if worked:
                         pause = 0.0
@@ -79,7 +86,8 @@ class Worker:
                         self._runner.close()
                         if until_idle:
                             break
-                    pause = min(self._timing.idle, pause * 1.2 + 0.001)
+                    least = self._stores.least_pause
+                    pause = min(max(self._timing.idle, 10 * least), pause * 1.2 + max(0.001, least))
             for each in list(self._jobs):
                 self._drop(each)
         finally:
@@ -87,18 +95,24 @@ class Worker:
 
     def _drop(self, job: str) -> None:
         self._jobs.pop(job).leave(self.name)
+        self._joined.discard(job)
+        self._declined.pop(job, None)
         self._noted.pop(job, None)
         self._unattended.pop(job, None)
 
-    def _turn(self, job_id: str) -> bool | None:
-        """Whether there was anything to do, or None if the job is over."""
+    def _turn(self, job_id: str, *, is_only: bool) -> bool | None:
+        """Whether there was anything to do, or None if the job is over or is not for this host."""
         job = self._jobs.setdefault(job_id, Ledger(self._stores, job_id))
         try:
+            if job.id not in self._joined and not self._join(job, is_only):
+                return None
             lease = self._stores.queue.receive(job.id, self._timing.lease)
             phase = job.phase()  # read second, so that it is no older than the ticket
             if phase.state != "running":
-                job.put_away()
+                self._put_away(job, is_only)
                 return None
+            if job.id not in self._joined:  # resumed just now
+                return False
             if lease is None:
                 return self._tend(job, phase)
             self._serve(job, phase, lease)
@@ -106,26 +120,54 @@ class Worker:
             job.forget()
             return None
         except MissingRecord:
-            if job.phase().state == "running":
-                raise
+            phase = job.phase()
+            if phase.state == "running" and not job.redo_what_is_lost(phase, phase.stage):
+                job.check_inputs()
         return True
+
+    def _join(self, job: Ledger, is_only: bool) -> bool:
+        """A worker that cannot reach a job's data says so, and leaves the job to those that can."""
+        if time.monotonic() - self._declined.get(job.id, (float("-inf"), ""))[0] < RECHECK_SECONDS:
+            return False
+        phase = job.phase()
+        if phase.state != "running":
+            return True
+        if not (problem := reach.problem(job)):
+            self._joined.add(job.id)
+        elif job.phase().number == phase.number:
+            self._decline(job, problem, is_only)
+            return False
+        return True
+
+    def _put_away(self, job: Ledger, is_only: bool) -> None:
+        try:
+            job.put_away()
+        except UnknownJob:
+            raise
+        except Error as error:  # one job's bucket must not keep a worker from all other jobs
+            self._decline(job, str(error), is_only)
+
+    def _decline(self, job: Ledger, problem: str, is_only: bool) -> None:
+        if is_only:
+            raise StoreError(reach.refusal(job, problem))
+        if problem != self._declined.get(job.id, (0, ""))[1]:
+            print(f"p2pmr: {printable(reach.refusal(job, problem))}", file=sys.stderr)
+        self._declined[job.id] = time.monotonic(), problem
 
     def _serve(self, job: Ledger, phase: Phase, lease: Lease) -> None:
         ticket = load(lease.body, Ticket)
-        wanted = (
-            ticket.phase == phase.number
-            and not job.is_committed(phase, ticket.task)
-            and len(self._running(job, phase)[ticket.task]) <= ticket.is_second
-        )
-        again = wanted and self._attempt(job, phase, ticket.task, lease)
-        if again:
-            job.send(phase, [ticket.task])
+        is_current = ticket.phase == phase.number and ticket.task < len(phase.winners[phase.stage])
+        if is_current and not job.is_committed(phase, ticket.task):
+            running = self._running(job, phase)
+            is_wanted = len(running[ticket.task]) <= ticket.is_second
+            if is_wanted and self._attempt(job, phase, ticket.task, lease, len(running)):
+                job.send(phase, [ticket.task])
         self._stores.queue.finish(lease)
 
-    def _attempt(self, job: Ledger, phase: Phase, task: int, lease: Lease) -> bool:
+    def _attempt(self, job: Ledger, phase: Phase, task: int, lease: Lease, at_work: int) -> bool:
         """Run the task once, and say whether it needs another go."""
         attempt = Attempt(
-            id=os.urandom(6).hex(), stage=phase.stage, task=task, worker=self.name, began=time.time()
+            id=os.urandom(6).hex(), stage=phase.stage, task=task, worker=self.name, began=job.now()
         )
         title = f"{job.spec.stages[phase.stage].title}, task {task}"
         renewed = time.monotonic()
@@ -142,16 +184,20 @@ class Worker:
                     return False
             return not self._stop.is_set()
 
+        # What is published must be of one piece, though the store may have fallen back at any time.
+        if job.spec.stages[phase.stage].kind == "publish" and job.redo_what_is_lost(phase, phase.stage):
+            return False
+        assignment = _assignment(job, phase, task, attempt.id)
         self._note(job, phase=phase.number, task=task, since=attempt.began, activity=title)
         job.note_attempt(phase, attempt)
-        assignment = _assignment(job, phase, task, attempt.id)
         if phase.stage == 0 and job.spec.settings.input_format != "parquet":
             # Tickets go out in order, so this is most likely the task that this worker takes next.
-            for upcoming in job.inputs[task + len(job.workers()) :][:1]:
+            for upcoming in job.inputs[task + at_work :][:1]:
                 inputs.prefetch(upcoming)
         result, log = self._runner.run(job, assignment, go_on)
-        attempt.seconds = time.time() - attempt.began
+        attempt.seconds = job.now() - attempt.began
         if isinstance(result, Commit):
+            result.basis = plan.basis(job.spec.stages, phase.stage, assignment.upstream, phase.ranges)
             attempt.outcome = "won" if job.commit(phase, task, result) else "lost"
         elif result is None or job.phase().number != phase.number:
             attempt.outcome = "stopped"
@@ -168,7 +214,7 @@ class Worker:
     def _tend(self, job: Ledger, phase: Phase) -> bool:
         """Open the next phase if this one is complete. If not, look for lost tickets and for stragglers."""
         waiting = set(phase.open_tasks) - job.committed(phase)
-        now = time.time()
+        now = job.now()
         if not waiting:
             _complete(job, phase)
             return True
@@ -214,9 +260,9 @@ class Worker:
         self._noted[job.id] = time.monotonic()
         presence = Presence(
             name=self.name,
-            host=socket.gethostname(),
+            host=process_space(),
             pid=os.getpid(),
-            expires=time.time() + self._timing.lease,
+            expires=job.now() + self._timing.lease,
             phase=phase,
             task=task,
             since=since,
@@ -247,6 +293,8 @@ def _assignment(job: Ledger, phase: Phase, task: int, attempt: str) -> Assignmen
 
 
 def _complete(job: Ledger, phase: Phase) -> None:
+    if job.redo_what_is_lost(phase, phase.stage + 1):
+        return
     commits = list(job.commits(phase, phase.stage).values())
     if job.spec.stages[phase.stage].kind == "reduce":
         maps = job.commits(phase, phase.stage - 1).values()
@@ -254,7 +302,7 @@ def _complete(job: Ledger, phase: Phase) -> None:
         if written != (read := sum(commit.rows_in for commit in commits)):
             job.end(phase, "failed", f"the maps wrote {written:,} rows, but the reducers read {read:,}")
             return
-    job.open(plan.after_completion(job.spec.stages, phase, commits, time.time()))
+    job.open(plan.after_completion(job.spec.stages, phase, commits, job.now()))
 
 
 def _after_failure(job: Ledger, phase: Phase, assignment: Assignment, failure: Failure, log: bytes) -> bool:
@@ -263,7 +311,7 @@ def _after_failure(job: Ledger, phase: Phase, assignment: Assignment, failure: F
     if failure.damaged and phase.stage:
         for maker, commit in job.commits(phase, phase.stage - 1).items():
             if failure.damaged.startswith(f"{job.id}/{commit.attempt}/"):
-                job.open(plan.after_damage(phase, job.committed(phase), maker, failure.message, time.time()))
+                job.open(plan.after_damage(phase, job.committed(phase), maker, failure.message, job.now()))
                 return False
     failures = sum(attempt.outcome == "failed" for attempt in job.attempts(f"{phase.number}/{task}/"))
     if failures < phase.limits.attempts:

@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from p2pmr.cli import credentials, execute, job, members, peer, pool, query, simulate, streaming, tasks
+from p2pmr.cli import credentials, execute, job, members, peer, pool, query, simulate, store, streaming, tasks
 from p2pmr.errors import Error
 
 
@@ -31,6 +31,7 @@ for command in (
     members.forget,
     job.job,
     job.worker,
+    store.store,
     streaming.streaming,
     peer.peer,
     pool.pool,

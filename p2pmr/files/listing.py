@@ -29,6 +29,7 @@ class File(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """None if the kernel makes the content up on each read, as in /proc and /sys."""
     compression: str
     inode: int
+    """Or the version of an object."""
     head_checksum: int
     """Tells a file that grew from one that was emptied and written again."""
 
@@ -42,16 +43,27 @@ def list_files(
 ) -> list[File]:
     """The files that match, in order of path."""
     files = []
-    for real, path in sorted(expand(fs, patterns, bases).items(), key=lambda names: names[1]):
+    for real, path in matches(fs, patterns, bases):
         try:
             with fs.open(real, "rb") as stream:
-                inode, size = _inode_and_size(stream)
-                head = _head(stream, size)
+                files.append(described(path, real, stream))
         except OSError as error:
             raise unreadable(path, error) from None
-        kind = compression.detect(path, head)
-        files.append(File(os.fsencode(path), os.fsencode(real), size, kind, inode, zlib.crc32(head)))
     return files
+
+
+def matches(
+    fs: "AbstractFileSystem", patterns: Sequence[str], bases: Sequence[Sequence[str]]
+) -> list[tuple[str, str]]:
+    """The resolved path and the path of each, in order of path."""
+    return sorted(expand(fs, patterns, bases).items(), key=lambda names: names[1])
+
+
+def described(path: str, real: str, stream: BinaryIO) -> File:
+    inode, size = _inode_and_size(stream)
+    head = _head(stream, size)
+    kind = compression.detect(path, head)
+    return File(os.fsencode(path), os.fsencode(real), size, kind, inode, zlib.crc32(head))
 
 
 def check_unchanged(file: File, stream: BinaryIO) -> None:
@@ -62,7 +74,7 @@ def check_unchanged(file: File, stream: BinaryIO) -> None:
     if (
         inode != file.inode
         or (size or 0) < file.size
-        or zlib.crc32(_head(stream, file.size)) != file.head_checksum
+        or not (hasattr(stream, "version") or zlib.crc32(_head(stream, file.size)) == file.head_checksum)
     ):
         raise changed(file)
 
@@ -80,7 +92,7 @@ def _head(stream: BinaryIO, size: int | None) -> bytes:
 
 def _inode_and_size(stream: BinaryIO) -> tuple[int, int | None]:
     if not isinstance(stream, io.FileIO):
-        return 0, stream.seek(0, os.SEEK_END)
+        return getattr(stream, "version", 0), stream.seek(0, os.SEEK_END)
     status = os.fstat(stream.fileno())
     claims_no_data = status.st_blocks == 0 and status.st_size in (0, os.sysconf("SC_PAGE_SIZE"))
     is_made_up = claims_no_data and os.fstatvfs(stream.fileno()).f_blocks == 0

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from p2pmr.errors import BadInput
+from p2pmr.files import urls
 from p2pmr.files.access import Outside
 
 if TYPE_CHECKING:
@@ -36,7 +37,11 @@ def expand(
     for pattern in patterns:
         if not pattern or "\0" in pattern:
             raise BadInput(f"{pattern!r} is not a path")
-        for entry in _Search(fs, pattern).files([["/"]] if pattern.startswith("/") else bases):
+        rest, folders = pattern, [["/"]] if pattern.startswith("/") else bases
+        if getattr(fs, "takes_urls", False) and urls.scheme_of(pattern):
+            url = urls.parse(pattern)
+            rest, folders = url.key, [[str(url._replace(key=""))]]
+        for entry in _Search(fs, pattern).files(rest, folders):
             found.setdefault(entry.real, entry.path)
     return found
 
@@ -47,8 +52,8 @@ class _Search:
         self._pattern = pattern
         self._why_none = "no such file"
 
-    def files(self, bases: Sequence[Sequence[str]]) -> list[_Entry]:
-        parts = [part for part in self._pattern.split("/") if part not in ("", ".")]
+    def files(self, rest: str, bases: Sequence[Sequence[str]]) -> list[_Entry]:
+        parts = [part for part in rest.split("/") if part not in ("", ".")]
         for folders in bases:
             entries = [_Entry(folder, folder, "unknown") for folder in folders]
             for part in parts:

@@ -102,6 +102,8 @@ def _read_range(stream: BinaryIO, file: File, start: int, end: int | None) -> It
         # Unlike the stream, this raises when a file such as /proc/kmsg has nothing to give yet.
         yield from iter(lambda: os.read(stream.fileno(), _SCAN_BYTES), b"")
         return
+    if hasattr(stream, "will_read_until"):  # each read of an object is a request
+        stream.will_read_until(end)
     while start < end:
         stop = start + CHUNK_BYTES
         if stop < end:  # a chunk that ends with a line is passed on without a copy

@@ -28,7 +28,8 @@ class Url(NamedTuple):
 def scheme_of(location: str | bytes | os.PathLike[str]) -> str:
     """Empty for a path. One slash counts too, because `Path` makes one of two."""
     match = _SCHEME.match(os.fsdecode(location))
-    return (match[1] or match[2]).lower() if match else ""
+    scheme = (match[1] or match[2]).lower() if match else ""
+    return "s3" if scheme in ("s3a", "s3n") else scheme  # as Hadoop spells it
 
 
 def parse(location: str | bytes | os.PathLike[str]) -> Url:
@@ -45,6 +46,11 @@ def parse(location: str | bytes | os.PathLike[str]) -> Url:
     if ".." in names or any(character < " " or "\ud800" <= character <= "\udfff" for character in key):
         raise BadInput(f"a path in {scheme}://{bucket} must be printable UTF-8, without `..`")
     return Url(scheme, bucket, "/".join(names))
+
+
+def qualified(location: str, file: str = "file:", folder: str = "") -> str:
+    """As Hadoop names a file to a task."""
+    return location if scheme_of(location) else file + os.path.abspath(os.path.join(folder, location))
 
 
 def resolved(location: str | os.PathLike[str]) -> str:

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any, ClassVar
 
 from p2pmr.bulk.calling import generating, optional, unchanged
+from p2pmr.files.urls import qualified
 from p2pmr.job import Job, Method, Step
 from p2pmr.mrjob import compat, wires
 from p2pmr.mrjob.job import Host, MRJob
@@ -49,8 +50,7 @@ class Adapter(Job):
         for name in compat.variables({compat.INPUT_FILE[0]: ""}):
             os.environ.pop(name, None)
         facts = {
-            compat.INPUT_FILE[0]: self.source
-            and "file://" + os.path.normpath(os.path.join(launch.folder, self.source)),
+            compat.INPUT_FILE[0]: self.source and qualified(self.source, "file://", launch.folder),
             compat.PARTITION[0]: self.task_id,
             compat.IS_MAP[0]: role != "reducer",
         }

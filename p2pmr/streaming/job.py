@@ -22,6 +22,7 @@ from p2pmr.bulk.stores import Stores
 from p2pmr.errors import BadInput
 from p2pmr.files.splits import Split, can_cut
 from p2pmr.files.text import read_split
+from p2pmr.files.urls import scheme_of
 from p2pmr.streaming.recipe import Recipe
 from p2pmr.streaming.translation import Translated
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 _LARGEST_SPLIT = 128 << 20
 _SLOP = 1.1
+_RECURSE = "to read that too, give -D mapreduce.input.fileinputformat.input.dir.recursive=true"
 _HIDDEN = ("_", ".")
 
 
@@ -94,12 +96,11 @@ def start(job: Translated, stores: Stores, *, attended: bool) -> tuple[JobHandle
 
 def _refuse_subfolders(patterns: Sequence[str]) -> None:
     for pattern in patterns:
+        if scheme_of(pattern):
+            inputs.refuse_subfolders(pattern, _RECURSE)
         is_literal = os.path.exists(pattern)
         for folder in map(Path, [pattern] if is_literal else glob.glob(pattern)):
             if folder.is_dir() and (is_literal or not folder.name.startswith(_HIDDEN)):
                 for entry in folder.iterdir():
                     if not entry.name.startswith(_HIDDEN) and entry.is_dir():
-                        raise BadInput(
-                            f"the input {folder} holds the folder {entry.name}; to read that too, give "
-                            "-D mapreduce.input.fileinputformat.input.dir.recursive=true"
-                        )
+                        raise BadInput(f"the input {folder} holds the folder {entry.name}; {_RECURSE}")

@@ -12,6 +12,7 @@ from pathlib import Path
 from p2pmr.bulk.context import Context
 from p2pmr.errors import BadInput
 from p2pmr.files.text import whole_lines
+from p2pmr.files.urls import qualified
 from p2pmr.process.filters import Filter
 from p2pmr.streaming import properties, shipping
 from p2pmr.streaming.recipe import Recipe
@@ -83,13 +84,13 @@ class Scripts:
             "mapreduce.task.partition": assignment.task,
             "mapreduce.task.ismap": str(is_map).lower(),
             "mapreduce.task.output.dir": self._output_dir,
-            "mapreduce.output.fileoutputformat.outputdir": f"file:{os.fsdecode(spec.output)}",
+            "mapreduce.output.fileoutputformat.outputdir": qualified(os.fsdecode(spec.output)),
         }
         for piece in assignment.input.pieces if assignment.input else ():
             # Hadoop's splits own the line that starts at their end, so their edges are a byte earlier.
             start, size = max(0, piece.start - 1), piece.file.size or 0
             end = size if piece.end is None or piece.end == size else piece.end - 1
-            found["mapreduce.map.input.file"] = f"file:{os.path.abspath(piece.file.name)}"
+            found["mapreduce.map.input.file"] = qualified(piece.file.name)
             found["mapreduce.map.input.start"], found["mapreduce.map.input.length"] = start, end - start
         return {name: str(value) for name, value in found.items()}
 

@@ -4,12 +4,16 @@ import os
 import re
 import shutil
 import tarfile
+import tempfile
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from glob import glob
 from pathlib import Path
 
+from p2pmr.bulk import inputs
 from p2pmr.errors import BadInput
+from p2pmr.files import urls
 from p2pmr.streaming.properties import BadConfiguration
 from p2pmr.streaming.recipe import Shipped
 
@@ -20,9 +24,11 @@ _ARCHIVES = {".zip": "zip", ".jar": "zip", ".tar": "tar", ".tar.gz": "tar", ".tg
 def local_path(uri: str) -> str:
     if not (match := _URI.match(uri)):
         return uri
+    if urls.scheme_of(uri) in urls.SCHEMES:
+        return str(urls.parse(uri))
     if (match[1] or match[2]).lower() != "file":
         raise BadConfiguration(
-            f"{uri} is not a local path; mount its file system, or copy with `hadoop fs -get` and `-put`"
+            f"{match[0]} is not supported; mount its file system, or copy with `hadoop fs -get` and `-put`"
         )
     return re.sub("^localhost/", "/", uri[match.end() :])
 
@@ -35,11 +41,17 @@ class Cargo:
         self.unshipped: list[tuple[str, int, int]] = []
         self._sources: dict[str, Path] = {}
 
+    @cached_property
+    def _downloads(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="p2pmr-")
+
     def add(self, lists: Iterable[str], *, unpack: bool = False) -> None:
         """Each list has entries of the form `uri[#name]`, between commas."""
         for entry in filter(None, ",".join(lists).split(",")):
             uri, _, name = entry.partition("#")
             pattern = local_path(uri)
+            if urls.scheme_of(pattern):
+                pattern = inputs.downloaded(pattern, self._downloads.name)
             if not (paths := [pattern] if os.path.exists(pattern) else sorted(glob(pattern))):
                 raise BadInput(f"cannot ship {pattern}: no such file")
             for path in paths:

@@ -5,6 +5,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+from servers import client
+
 import p2pmr
 
 EXAMPLES = Path(__file__).parents[2] / "tasks"
@@ -93,3 +95,19 @@ def run_here(job, inputs=None, output="out", **options):
     from p2pmr.bulk import code
 
     return finish_inline(p2pmr.submit_job(job, inputs, output, **options), code.capture(job)[0])
+
+
+def upload(path, url):
+    """A file, or all that a folder holds."""
+    bucket, _, key = url.removeprefix("s3://").partition("/")
+    s3 = client("s3")
+    for file in filter(Path.is_file, [Path(path), *Path(path).rglob("*")]):
+        s3.put_object(Bucket=bucket, Key=str(key / file.relative_to(path)), Body=file.read_bytes())
+
+
+def objects_in(url):
+    """Everything below a prefix, hidden or not, as another library than the product's reads it."""
+    bucket, _, prefix = f"{url}/".removeprefix("s3://").partition("/")
+    s3 = client("s3")
+    keys = [item["Key"] for item in s3.list_objects_v2(Bucket=bucket, Prefix=prefix).get("Contents", ())]
+    return {key.removeprefix(prefix): s3.get_object(Bucket=bucket, Key=key)["Body"].read() for key in keys}

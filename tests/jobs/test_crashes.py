@@ -1,5 +1,6 @@
 """A worker dies before and after each store call, over a queue that repeats, delays, reorders and loses."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -17,7 +18,7 @@ from p2pmr.bulk.options import Options
 from p2pmr.bulk.stores import Lease, Queue, Status, open_stores
 from p2pmr.bulk.worker import Outcome, Timing, Worker
 
-from .helpers import finish_inline, lines, listing, write
+from .helpers import finish_inline, lines, listing, objects_in, write
 
 WORDS = ["a b a", "c a b", "d d", "e"]
 TIMING = Timing(lease=0, grace=0, idle=0)
@@ -123,29 +124,48 @@ def whole_command(stores, request):
     return job
 
 
-@pytest.mark.parametrize("when", ["before", "after"])
-@pytest.mark.parametrize(
-    "call", sorted({*Queue.__abstractmethods__, *Status.__abstractmethods__, "read", "export"})
-)
-def test_the_same_command_finishes_whenever_the_last_one_died(when, call):
+CALLS = sorted({*Queue.__abstractmethods__, *Status.__abstractmethods__, "read", "export"})
+POINTS = [f"{when} {call}" for call in CALLS for when in ("before", "after")]
+
+
+def dies_and_is_finished(opened, point, passes):
+    """False if the job passes the point less often."""
     expected = Counter(" ".join(WORDS).split())
-    embedded, program = open_stores(), code.capture(Frequencies)
-    for passes in itertools.count():
-        stores = dataclasses.replace(embedded, queue=UnrulyQueue(random.Random(call)))
-        request = submit.Request(*program, None, WORDS, f"out{passes}", Options(lines_per_task=2))
-        try:
-            whole_command(Fuse(f"{when} {call}", passes).around(stores), request)
-            break
-        except Crash:
-            pass
-        handle = p2pmr.JobHandle(whole_command(stores, request).id, stores).wait()
-        assert lines(request.output) == [f"{word}\t{count}" for word, count in sorted(expected.items())]
-        assert listing(request.output) == ["_SUCCESS", "part-00000"]
-        status = handle.status()
-        assert status.counters == {"words": expected}
-        assert len(status.attempts) <= sum(phase.total for phase in status.phases) + 1
-        assert not Path(stores.default_files, handle.id).exists()
-    assert passes, "the job never made this call"
+    stores = dataclasses.replace(opened, queue=UnrulyQueue(random.Random(point.split()[1])), least_pause=0)
+    output = f"{point} {passes}"
+    request = submit.Request(*code.capture(Frequencies), None, WORDS, output, Options(lines_per_task=2))
+    with contextlib.suppress(Crash):
+        whole_command(Fuse(point, passes).around(stores), request)
+        return False
+    handle = p2pmr.JobHandle(whole_command(stores, request).id, stores).wait()
+    assert lines(output) == [f"{word}\t{count}" for word, count in sorted(expected.items())]
+    assert listing(output) == ["_SUCCESS", "part-00000"]
+    status = handle.status()
+    assert status.counters == {"words": expected}
+    assert len(status.attempts) <= sum(phase.total for phase in status.phases) + 1
+    if stores.default_files.startswith("s3://"):
+        assert not objects_in(f"{stores.default_files}/{handle.id}")
+    assert not Path(stores.default_files, handle.id).exists()
+    return True
+
+
+@pytest.mark.parametrize("point", POINTS)
+def test_the_same_command_finishes_whenever_the_last_one_died(point):
+    stores = open_stores()
+    deaths = next(passes for passes in itertools.count() if not dies_and_is_finished(stores, point, passes))
+    assert deaths, "the job never made this call"
+
+
+@pytest.mark.parametrize("store", ["redis", "redis+s3", "aws"], indirect=True)
+@pytest.mark.parametrize(
+    "point", POINTS if os.environ.get("P2PMR_TESTS_THOROUGH") else ["after put_if_absent"]
+)
+@pytest.mark.timeout(1200)
+def test_the_same_command_finishes_on_a_shared_store(store, point):
+    """Where files are on moto, which is slow, it dies at every seventh pass."""
+    stores = open_stores(store)
+    moments = itertools.count(0, 7 if stores.default_files.startswith("s3://") else 1)
+    assert next(passes for passes in moments if not dies_and_is_finished(stores, point, passes))
 
 
 class Interruptions(InlineRunner):
@@ -195,8 +215,8 @@ def test_damage_that_keeps_coming_fails_the_job_and_a_resume_mends_it():
 
 def place(job, parts, output="out"):
     names = [f"part-{number}" for number in range(len(parts))]
-    publish.publish(
-        Path(output).absolute(), job, names, lambda n, path: path.write_text(parts[n]), overwrite=True
+    publish.at(os.path.abspath(output)).publish(
+        job, names, lambda n, path: path.write_text(parts[n]), True, Path()
     )
 
 
@@ -214,9 +234,9 @@ def test_a_publisher_that_dies_or_wakes_late_at_any_rename_harms_nothing(moment,
                 assert lines() == ["old"] * 3
             place("one", ["new\n", "new\n"])
             assert lines() == ["new", "new"]
-            publish.clear_staging(Path("out").absolute(), "one")
+            publish.at(os.path.abspath("out")).clear_staging("one")
             place("two", ["newest\n"])
-            publish.clear_staging(Path("out").absolute(), "two")
+            publish.at(os.path.abspath("out")).clear_staging("two")
             if not wakes:
                 raise Crash
         return rename(source, target)

@@ -378,7 +378,7 @@ def test_an_output_that_is_holds_or_links_to_the_input_is_refused(source, output
         ("grep -i in -o out", "--arg pattern"),
         ("grep -i in -o out --arg pattern=(", "pattern"),
         ("sort -i in -o out --memory lots", "--memory must be a size"),
-        ("sort -i in -o out --store redis://127.0.0.1", "must be a folder"),
+        ("sort -i in -o out --store ftp://127.0.0.1", "must be a folder"),
         ("sort -i in -o in/out", "not a folder"),
     ],
 )

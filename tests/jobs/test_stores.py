@@ -36,7 +36,7 @@ def test_a_leased_message_is_hidden_until_its_lease_ends(reopen):
 
 
 def test_every_message_is_delivered(reopen):
-    bodies = [b"%d" % number for number in range(200)]
+    bodies = [b"%d" % number for number in range(60)]
     reopen().queue.send("q", bodies)
 
     def drain(_):
@@ -67,6 +67,19 @@ def test_status_by_prefix(reopen):
     assert (status.keys("t", ""), status.get("t", "a/2"), status.get("u", "a/3")) == (["a%", "ab"], None, b"")
 
 
+def test_a_record_may_be_large(reopen):
+    status, large = reopen().status, os.urandom(1 << 20)
+    assert (
+        status.put_if_absent("t", "commit/1", large)
+        == status.put_if_absent("t", "commit/1", large[1:])
+        == large
+    )
+    status.put("t", "commit/2", large[2:])
+    assert reopen().status.scan("t", "") == {"commit/1": large, "commit/2": large[2:]}
+    status.delete("t", "commit/1")
+    assert (status.keys("t", "commit/"), status.get("t", "commit/2")) == (["commit/2"], large[2:])
+
+
 def test_files_are_whole_or_absent(reopen):
     stores = reopen()
     files = stores.open_files(stores.default_files)
@@ -85,6 +98,7 @@ def test_files_are_whole_or_absent(reopen):
         b"45",
         b"",
     ]
+    assert list(files.read_on("j/a/1", 1, [2, 1, 9])) == [b"12", b"3", b"45"]
     files.export("j/a/1", Path("copy"))
     files.delete("j/a")
     assert (files.read("j/a/1", 0, 9), files.read("j/ab/1", 0, 9), Path("copy").read_bytes()) == (

@@ -84,8 +84,23 @@ def _redis(address: str) -> Stores:
     )
 
 
+def _aws(address: str) -> Stores:
+    from p2pmr.bulk.stores.aws import Resources
+    from p2pmr.bulk.stores.s3 import S3Files
+
+    made = Resources(address)
+    bucket = made.bucket(create=True)
+
+    def open_own(url: str) -> Files:
+        is_own = f"{url}/".startswith(f"{bucket}/")
+        return S3Files(urls.parse(url), may_create=True) if is_own else open_files(url)
+
+    files, scratch = _files_or(str(bucket)), home.folder() / "scratch"
+    return Stores(made.url, made.url, made.queue, made.status, files, scratch, open_own, least_pause=0.1)
+
+
 def _files_or(default: Location) -> str:
     return files_location(os.environ.get("P2PMR_FILES") or default)
 
 
-_OPENERS = {"": _embedded, "redis": _redis, "rediss": _redis}
+_OPENERS = {"": _embedded, "redis": _redis, "rediss": _redis, "aws": _aws}
