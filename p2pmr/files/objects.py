@@ -70,7 +70,9 @@ class Bucket:
     def put(self, key: str, content: bytes | Path, label: str = "") -> None:
         size = len(content) if isinstance(content, bytes) else content.stat().st_size
         with _plain_errors():
-            self._store.put(key, content, attributes=_labelled(label), **_in_parts(size))
+            self._store.put(
+                key, content, attributes=_labelled(label), chunk_size=_part_size(size), max_concurrency=2
+            )
 
     def put_if_absent(self, key: str, content: bytes) -> bytes:
         """What the object now holds, which also tells a put that lost to its own retry."""
@@ -87,8 +89,16 @@ class Bucket:
                 self._store.copy(source, target)
             else:
                 found = self._store.get(source)
-                chunks = (chunk for chunk in found)  # as it stands, it would pass for asynchronous
-                self._store.put(target, chunks, attributes=found.attributes, **_in_parts(size))
+                writer = obstore.open_writer(
+                    self._store,
+                    target,
+                    attributes=found.attributes,
+                    buffer_size=_part_size(size),
+                    max_concurrency=2,
+                )
+                for chunk in found:
+                    writer.write(chunk)
+                writer.close()  # only now, as this makes the object
 
     def delete(self, keys: Sequence[str]) -> None:
         try:
@@ -104,8 +114,8 @@ def _labelled(label: str) -> dict[str, str]:
     return {"p2pmr": label} if label else {}
 
 
-def _in_parts(size: int) -> dict[str, int]:
-    return {"chunk_size": max(8 << 20, size // 9000), "max_concurrency": 2}
+def _part_size(size: int) -> int:
+    return max(8 << 20, size // 9000)
 
 
 def _s3_settings(root: urls.Url, options: dict[str, Any]) -> dict[str, Any]:

@@ -289,7 +289,7 @@ def test_a_job_on_seaweedfs(redis_server, tmp_path, monkeypatch):
     need("weed")
     write("in/text", "".join(f"{number * 7919 % 400_009:099}\n" for number in range(400_000)))
     write("in/a b+#%20é", "odd\n")
-    command("job run sort -i in -o out --reducers 2")
+    command("job run sort -i in -o out --reducers 2 --split-size 20MiB")
     with SeaweedServer(tmp_path / "weed") as server:
         monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
         bucket = new_bucket()
