@@ -13,7 +13,6 @@ from pathlib import Path
 from urllib.parse import quote
 
 from p2pmr import home
-from p2pmr.bulk import detached
 from p2pmr.bulk.handle import JobHandle
 from p2pmr.bulk.local import LocalWorkers, cores
 from p2pmr.bulk.records import dump, load
@@ -77,7 +76,7 @@ def runMRJob(
     options += [f"nodes: {', '.join(nodes)}", *(f"-D {name}={value}" for name, value in settings.items())]
     options += [f"ignored, as it only tunes Hadoop: {name}" for name in translated.ignored]
     stores.status.put(_TABLE, _key(outputLoc), dump([handle.id, len(nodes), _as_bytes("\n".join(options))]))
-    detached.start(handle, len(nodes))
+    LocalWorkers(len(nodes)).detach(handle.ledger)
 
 
 def getMROutput(outputLoc: str) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from p2pmr.bulk import code, submit
+from p2pmr.bulk.engine import Several, choose
 from p2pmr.bulk.handle import JobHandle
-from p2pmr.bulk.local import LocalWorkers
 from p2pmr.bulk.options import Options
 from p2pmr.bulk.stores import Location, open_stores
 
@@ -18,15 +18,17 @@ def run_job(
     *,
     items: Iterable[Any] | None = None,
     workers: int | None = None,
+    engine: str = "local",
+    address: Several = None,
+    on: Several = None,
     store: Location | None = None,
     **options: Any,
 ) -> JobHandle:
-    """Run a job on this machine, or resume it if it was begun before. Raises JobFailed."""
-    with LocalWorkers(workers) as local:
-        local.warm()
-        return start(job, inputs, items, output, store, Options(**options), attended=True)[0].finish_with(
-            local
-        )
+    """Run a job, or resume it if it was begun before. Raises JobFailed."""
+    with choose(engine, workers, address, on) as chosen:
+        chosen.warm()
+        handle, _ = start(job, inputs, items, output, store, Options(**options), attended=True)
+        return handle.finish_with(chosen)
 
 
 def submit_job(
@@ -35,11 +37,19 @@ def submit_job(
     output: str | os.PathLike[str] = "",
     *,
     items: Iterable[Any] | None = None,
+    workers: int | None = None,
+    engine: str = "local",
+    address: Several = None,
+    on: Several = None,
     store: Location | None = None,
     **options: Any,
 ) -> JobHandle:
-    """Store a job for `p2pmr worker` or `JobHandle.resume` to do."""
-    return start(job, inputs, items, output, store, Options(**options), attended=False)[0]
+    """Store a job for `p2pmr worker` or `JobHandle.resume` to do, or hand it to a cluster, and return."""
+    with choose(engine, workers, address, on) as chosen:
+        handle, _ = start(job, inputs, items, output, store, Options(**options), attended=False)
+        if chosen.is_remote:
+            chosen.detach(handle.ledger)
+    return handle
 
 
 def start(

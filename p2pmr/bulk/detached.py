@@ -7,15 +7,14 @@ from contextlib import suppress
 import msgspec
 
 from p2pmr import home
-from p2pmr.bulk.handle import JobHandle
-from p2pmr.bulk.local import LocalWorkers
+from p2pmr.bulk.ledger import Ledger
 from p2pmr.errors import JobFailed, UnknownJob
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child, parent_channel
 
 
-def start(job: JobHandle, workers: int | None) -> None:
-    stores = job.ledger.stores
+def start(job: Ledger, workers: int) -> None:
+    stores = job.stores
     with (home.make_private(stores.scratch) / "detached.log").open("ab") as log:
         child = Child("p2pmr.bulk.detached", session=True, log=log)
     channel = Channel(child.socket)
@@ -26,6 +25,9 @@ def start(job: JobHandle, workers: int | None) -> None:
 
 
 def _main() -> None:
+    from p2pmr.bulk.handle import JobHandle
+    from p2pmr.bulk.local import LocalWorkers
+
     job, store, workers = msgspec.msgpack.decode(parent_channel().receive())
     with LocalWorkers(workers) as local, suppress(JobFailed, UnknownJob):
         JobHandle(job, os.fsdecode(store)).finish_with(local)

@@ -2,20 +2,18 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from p2pmr import values
 from p2pmr.bulk import keys, status, submit
+from p2pmr.bulk.engine import Engine, Several, Watch, choose
 from p2pmr.bulk.ledger import Ledger
-from p2pmr.bulk.local import LocalWorkers
 from p2pmr.bulk.stores import Location, Stores, open_stores
 from p2pmr.errors import BadInput, JobFailed
 from p2pmr.files import compression
 from p2pmr.files.patterns import unreadable
-
-Watch = Callable[[], None] | None
 
 
 class JobHandle:
@@ -58,15 +56,22 @@ class JobHandle:
             self.ledger.release_output()
         return self
 
-    def resume(self, workers: int | None = None, *, watch: Watch = None) -> "JobHandle":
-        """Work on the job here until it ends. Tasks that are committed are not done again."""
-        with LocalWorkers(workers) as local:
+    def resume(
+        self,
+        workers: int | None = None,
+        *,
+        engine: str = "local",
+        address: Several = None,
+        on: Several = None,
+        watch: Watch = None,
+    ) -> "JobHandle":
+        """Work on the job until it ends. Tasks that are committed are not done again."""
+        with choose(engine, workers, address, on) as chosen:
             submit.resume(self.ledger)
-            return self.finish_with(local, watch)
+            return self.finish_with(chosen, watch)
 
-    def finish_with(self, local: LocalWorkers, watch: Watch = None) -> "JobHandle":
-        most = max(stage.tasks for stage in self.ledger.spec.stages)
-        local.work(self.ledger.stores, self.id, most=most, watch=watch)
+    def finish_with(self, engine: Engine, watch: Watch = None) -> "JobHandle":
+        engine.attend(self.ledger, watch)
         return self.wait(watch=watch)
 
     def cancel(self) -> None:

@@ -6,6 +6,7 @@ import shutil
 import socket
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -184,11 +185,23 @@ class Ledger:
     def workers(self) -> list[Presence]:
         return list(filter(is_live, self._all("worker/", Presence)))
 
+    def note_mark(self, order: str, folder: Path) -> None:
+        self._status.put(self.id, f"mark/{order}", dump(os.fsencode(folder)))
+
+    def marked_folder(self, order: str) -> Path | None:
+        record = self._status.get(self.id, f"mark/{order}")
+        return Path(os.fsdecode(load(record, bytes))) if record else None
+
     def put_away(self) -> None:
         """Tidy up after a job that has ended. Repeatable, and the job stays active until it is through."""
+        marks = self._status.scan(self.id, "mark/")  # read first, so that none is of a later resume
         state = self.phase().state
         if state == "running":
             return
+        for key, folder in marks.items():
+            with suppress(OSError):
+                publish.mark(Path(os.fsdecode(load(folder, bytes))), key.rpartition("/")[2]).unlink()
+            self._status.delete(self.id, key)
         self.stores.queue.drop(self.id)
         if state == "done":
             self._delete_data()

@@ -2,16 +2,16 @@
 
 import os
 import threading
-from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from typing import Self
 
+from p2pmr.bulk import detached
+from p2pmr.bulk.engine import MAX_WORKERS, Engine, Watch
+from p2pmr.bulk.ledger import Ledger
 from p2pmr.bulk.runners import ChildRunner
 from p2pmr.bulk.stores import Stores
 from p2pmr.bulk.worker import Timing, Worker
 from p2pmr.errors import BadInput
 
-MAX_WORKERS = 1024
 TIMING = Timing(idle=0.03)
 
 
@@ -19,15 +19,12 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class LocalWorkers:
+class LocalWorkers(Engine):
     def __init__(self, count: int | None) -> None:
         self._count = cores() if count is None else count
         if not 0 <= self._count <= MAX_WORKERS:
             raise BadInput(f"--workers must be between 0 and {MAX_WORKERS}")
         self._runners = [ChildRunner() for _ in range(self._count)]
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         for runner in self._runners:
@@ -37,6 +34,16 @@ class LocalWorkers:
         for runner in self._runners[:count]:
             runner.warm()
 
+    def pin(self, job: Ledger) -> None:
+        for runner in self._runners:
+            runner.pinned = job
+
+    def attend(self, job: Ledger, watch: Watch = None) -> None:
+        self.work(job.stores, job.id, most=max(stage.tasks for stage in job.spec.stages), watch=watch)
+
+    def detach(self, job: Ledger) -> None:
+        detached.start(job, self._count)
+
     def work(
         self,
         stores: Stores,
@@ -45,7 +52,7 @@ class LocalWorkers:
         most: int = MAX_WORKERS,
         until_idle: bool = True,
         timing: Timing = TIMING,
-        watch: Callable[[], None] | None = None,
+        watch: Watch = None,
     ) -> None:
         """Returns when the work is over. Interrupted, it hands the running tasks back first."""
         stop, runners = threading.Event(), self._runners[:most]

@@ -91,6 +91,11 @@ def stamp(output: Path) -> int | None:
         return None
 
 
+def mark(folder: Path, order: str) -> Path:
+    """An empty file, by which another host can tell that it has the same `folder`."""
+    return folder / f"{_STAGING}mark-{order}"
+
+
 def has_begun(output: Path, job: str) -> bool:
     """Whether what `output` holds may be this job's own."""
     return (output / (_STAGING + job) / "ready").exists()

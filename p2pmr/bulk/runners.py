@@ -45,6 +45,8 @@ class ChildRunner:
         self._job = ""
         self._scratch: Path | None = None
         self._incoming = bytearray()
+        self.pinned: Ledger | None = None
+        """The job as it was verified. What the store later says of its code and inputs is ignored."""
 
     def warm(self) -> Child:
         """Start the child now, so that it imports its libraries while the job is still being planned."""
@@ -53,6 +55,10 @@ class ChildRunner:
         return self._child
 
     def run(self, job: Ledger, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:
+        if self.pinned:
+            job = self.pinned
+            if assignment.stage == 0:
+                assignment = msgspec.structs.replace(assignment, input=job.inputs[assignment.task])
         if self._job not in ("", job.id) or (self._child and self._child.has_exited()):
             self.close()
         try:

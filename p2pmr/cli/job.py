@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import signal
 import sys
@@ -14,15 +15,13 @@ from p2pmr.cli import options
 from p2pmr.errors import BadInput, JobFailed
 
 if TYPE_CHECKING:
-    from p2pmr.bulk.handle import JobHandle, Watch
+    from p2pmr.bulk.engine import Engine, Watch
+    from p2pmr.bulk.handle import JobHandle
 
 store = click.option(
     "--store",
     metavar="URL",
     help="The folder of the job store. [default: P2PMR_STORE, then jobs in P2PMR_HOME]",
-)
-workers = click.option(
-    "--workers", metavar="W", type=int, help="Workers to start here. [default: one for each core]"
 )
 job_id = click.argument("id")
 
@@ -90,22 +89,37 @@ _DEFINITION = (
         help="Without progress; 0 for none.",
     ),
     click.option("--files", metavar="URL", help="The folder for intermediate data. [default: in the store]"),
-    click.option(
-        "--engine",
-        type=click.Choice(["local"]),
-        default="local",
-        expose_value=False,
-        help="What starts the workers.",
-    ),
     store,
     options.as_json,
 )
 
+_ENGINE = (
+    click.option(
+        "--engine",
+        type=click.Choice(["local", "pool", "ray", "dask"]),
+        default="local",
+        help="Where the workers run. [default: local]",
+    ),
+    click.option(
+        "--workers",
+        metavar="W",
+        type=int,
+        help="Workers to start; in a pool, on each peer. [default: one for each core]",
+    ),
+    click.option(
+        "--address",
+        "--peer",
+        metavar="HOST:PORT",
+        multiple=True,
+        help="A peer of the pool, Ray's head or Dask's scheduler. "
+        "[default: as for `p2pmr run`; RAY_ADDRESS; DASK_SCHEDULER_ADDRESS]",
+    ),
+    click.option("--on", metavar="TARGET", help="The peers to work on. [default: all that allow exec]"),
+)
 
-def _defines_a_job(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_DEFINITION):
-        command = option(command)
-    return command
+
+def _with(*chosen: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(chosen), command)
 
 
 @click.group()
@@ -114,31 +128,30 @@ def job() -> None:
 
 
 @job.command()
-@_defines_a_job
-@workers
-def run(workers: int | None, as_json: bool, **definition: Any) -> NoReturn:
+@_with(*_DEFINITION, *_ENGINE)
+def run(as_json: bool, **definition: Any) -> NoReturn:
     """Run JOB: wordcount, grep, index, sort or FILE.py[:Class].
 
     If the same job was begun before and did not finish, this resumes it.
     """
-    from p2pmr.bulk.local import LocalWorkers
-
-    with LocalWorkers(workers) as local:
-        local.warm()
+    with _take_engine(definition) as engine:
+        engine.warm()
         handle = _start(attended=True, **definition)
         handle.releases_output = False
-        follow(handle, as_json, lambda watch: handle.finish_with(local, watch))
+        follow(handle, as_json, lambda watch: handle.finish_with(engine, watch), engine.is_remote)
     exit_as_done(handle)
 
 
 @job.command()
-@_defines_a_job
-@click.option("--workers", type=int, hidden=True, expose_value=False)
+@_with(*_DEFINITION, *_ENGINE)
 def submit(as_json: bool, **definition: Any) -> None:
-    """Store JOB for `p2pmr worker` to do, and print its id."""
+    """Store JOB for `p2pmr worker` to do, or hand it to an --engine, and print its id."""
     from p2pmr.cli import job_output
 
-    handle = _start(attended=False, **definition)
+    with _take_engine(definition) as engine:
+        handle = _start(attended=False, **definition)
+        if engine.is_remote:
+            engine.detach(handle.ledger)
     job_output.show_json(handle.status()) if as_json else click.echo(handle.id)
 
 
@@ -184,12 +197,14 @@ def wait(id: str, store: str | None, as_json: bool, timeout: float | None) -> in
 @job.command()
 @job_id
 @store
-@workers
+@_with(*_ENGINE)
 @options.as_json
-def resume(id: str, store: str | None, workers: int | None, as_json: bool) -> int:
-    """Finish a job here, with the code that it was submitted with."""
+def resume(id: str, store: str | None, as_json: bool, **where: Any) -> int:
+    """Finish a job, with the code that it was submitted with."""
     handle = _handle(id, store)
-    return follow(handle, as_json, lambda watch: handle.resume(workers, watch=watch))
+    return follow(
+        handle, as_json, lambda watch: handle.resume(**where, watch=watch), where["engine"] != "local"
+    )
 
 
 @job.command()
@@ -269,6 +284,12 @@ def _handle(id: str, store: str | None) -> "JobHandle":
     return JobHandle(id, store)
 
 
+def _take_engine(given: dict[str, Any]) -> "Engine":
+    from p2pmr.bulk.engine import choose
+
+    return choose(*map(given.pop, ("engine", "workers", "address", "on")))
+
+
 def _start(
     name: str,
     inputs: tuple[str, ...],
@@ -290,7 +311,9 @@ def _start(
     return handle
 
 
-def follow(handle: "JobHandle", as_json: bool, until_over: Callable[["Watch"], object]) -> int:
+def follow(
+    handle: "JobHandle", as_json: bool, until_over: Callable[["Watch"], object], goes_on: bool = False
+) -> int:
     from p2pmr.cli import job_output
 
     problem = None
@@ -300,7 +323,12 @@ def follow(handle: "JobHandle", as_json: bool, until_over: Callable[["Watch"], o
     except (JobFailed, TimeoutError) as error:
         problem = JobFailed(str(error))
     except (KeyboardInterrupt, SystemExit):
-        click.echo(f"stopped; `p2pmr job resume {handle.id}` finishes the job", err=True)
+        click.echo(
+            f"the job goes on; `p2pmr job wait {handle.id}` follows it, and `job cancel` stops it"
+            if goes_on
+            else f"stopped; `p2pmr job resume {handle.id}` finishes the job",
+            err=True,
+        )
         raise
     found = handle.status()
     if as_json:

@@ -28,7 +28,8 @@ def streaming(words: tuple[str, ...]) -> int:
       -D NAME=VALUE         A Hadoop property, by its old or new name. May repeat.
       -lazyOutput           Leave out empty parts.
       -background           Print the job's id and return while it runs.
-      --workers, --memory, --store, --encoding, --overwrite: as for `p2pmr job run`.
+      --workers, --memory, --store, --encoding, --overwrite,
+      --engine, --address, --on: as for `p2pmr job run`.
 
     Exit status: 1 failed job or bad usage; 3 bad configuration; 4 the output exists; 5 other launch errors.
     """
@@ -48,8 +49,7 @@ def streaming(words: tuple[str, ...]) -> int:
 
 
 def _run(words: tuple[str, ...]) -> int:
-    from p2pmr.bulk import detached
-    from p2pmr.bulk.local import LocalWorkers
+    from p2pmr.bulk.engine import choose
     from p2pmr.bulk.stores import open_stores
     from p2pmr.streaming import flags, job, shipping, translation
     from p2pmr.values import printable
@@ -59,9 +59,10 @@ def _run(words: tuple[str, ...]) -> int:
     if count and not count.isdecimal():
         raise flags.Usage(f"--workers must be a whole number, not {count!r}")
     workers = int(count) if count else None
-    with LocalWorkers(workers) as local:
+    addresses, on = given.given["address"] + given.given["peer"], given.one("on") or None
+    with choose(given.one("engine", "local"), workers, addresses, on) as engine:
         if not in_background:
-            local.warm()
+            engine.warm()
         translated = translation.translate(given, shipping.Cargo())
         if translated.ignored:
             click.echo(
@@ -70,11 +71,12 @@ def _run(words: tuple[str, ...]) -> int:
         handle, note = job.start(translated, open_stores(given.one("store")), attended=not in_background)
         if note:
             click.echo(note, err=True)
-        if not in_background:
+        if in_background:
+            engine.detach(handle.ledger)
+        else:
             handle.releases_output = False
-            follow(handle, False, lambda watch: handle.finish_with(local, watch))
+            follow(handle, False, lambda watch: handle.finish_with(engine, watch), engine.is_remote)
     if not in_background:
         exit_as_done(handle)
-    detached.start(handle, workers)
     click.echo(handle.id)
     return 0

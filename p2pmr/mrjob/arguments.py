@@ -19,7 +19,7 @@ class RaisingParser(argparse.ArgumentParser):
 def declare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("args", nargs="*", metavar="INPUT", help="files, folders or globs; - or nothing for standard input")
-    add("-r", "--runner", choices=["inline", "local"], help="either runs workers on this machine")
+    add("-r", "--runner", choices=["inline", "local", "pool", "ray", "dask"], help="where workers run")
     add("-o", "--output-dir", help="keep the output in this new or empty folder, and do not print it")
     add("--cat-output", action="store_true", default=None, help="print the output even so")
     add("--no-cat-output", "--no-output", dest="cat_output", action="store_false", help="do not print it")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from p2pmr import values
-from p2pmr.bulk.local import LocalWorkers
+from p2pmr.bulk.engine import choose
 from p2pmr.errors import BadInput
 from p2pmr.mrjob import launch
 from p2pmr.mrjob.job import MRJob
@@ -37,7 +37,8 @@ class Runner:
         """Raises JobFailed, with the record and the traceback, if a task keeps failing."""
         if self._handle:
             raise BadInput("this runner has run already")
-        with LocalWorkers(self._options.num_cores) as workers:
+        engine = "local" if self._options.runner in (None, "inline") else self._options.runner
+        with choose(engine, self._options.num_cores) as workers:
             workers.warm(2)
             self._handle = handle = self._submit()
             if not self._options.output_dir:

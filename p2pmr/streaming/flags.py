@@ -20,9 +20,11 @@ _ONE_VALUE = {
     *("output", "mapper", "combiner", "reducer", "numReduceTasks", "partitioner", "inputformat"),
     *("outputformat", "io", "files", "archives", "cacheFile", "cacheArchive", "cmdenv", "D", "jobconf", "fs"),
     *("workers", "store", "memory", "encoding"),
+    *("engine", "address", "peer", "on"),
 }
 _NO_VALUE = {"lazyOutput", "overwrite", "background"}
 _REPEATING = {"D", "jobconf", "cmdenv", "files", "archives", "cacheFile", "cacheArchive", *_MANY_VALUES}
+_REPEATING |= {"address", "peer"}
 _TUNING_WITH_VALUE = {"jt", "libjars", "mapdebug", "reducedebug", "tokenCacheFile", "cluster"}
 _TUNING = {"verbose", "debug"}
 _REFUSED = {

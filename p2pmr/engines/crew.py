@@ -1,0 +1,53 @@
+"""The workers that one order starts on one host. As a program, this is what a peer runs."""
+
+import signal
+import sys
+from collections.abc import Callable
+
+import msgspec
+
+from p2pmr.bulk.engine import Watch
+from p2pmr.bulk.local import LocalWorkers, cores
+from p2pmr.bulk.records import load
+from p2pmr.engines.order import Order, accept
+from p2pmr.errors import Error, UnknownJob
+from p2pmr.process.children import parent_channel
+
+
+def problem_with(order: bytes) -> str:
+    """Why this host cannot work on the job, if it cannot."""
+    try:
+        accept(load(order, Order))
+    except Error as error:
+        return str(error)
+    return ""
+
+
+def serve(order: bytes, workers: int, watch: Watch = None, begun: Callable[[], None] | None = None) -> str:
+    """Work until the job ends. Gives what stopped that, if anything did."""
+    try:
+        with LocalWorkers(workers) as local:
+            local.warm()
+            if job := accept(load(order, Order)):
+                if begun:
+                    begun()
+                local.pin(job)
+                local.attend(job, watch)
+    except UnknownJob:
+        pass
+    except Error as error:
+        return str(error)
+    return ""
+
+
+def _main() -> None:
+    """Tells the peer of a problem, or that there is none, once the work begins and again when it ends."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # which hands the running tasks back
+    peer = parent_channel()
+    order, workers, sharers = msgspec.msgpack.decode(peer.receive())
+    problem = serve(order, workers or max(1, cores() // sharers), begun=lambda: peer.send(b""))
+    peer.send(problem.encode(errors="backslashreplace"))
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,104 @@
+"""--engine dask: each worker is one long Dask task, which the scheduler runs again if its host is lost."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import cycle, islice
+from typing import Any, Self
+
+import dask.config
+import distributed
+
+from p2pmr.bulk.ledger import Ledger
+from p2pmr.engines.order import Order
+from p2pmr.engines.remote import RemoteEngine, errand, most_workers
+from p2pmr.errors import BadInput, Unreachable
+
+CONNECT_SECONDS = 5
+
+
+class DaskEngine(RemoteEngine):
+    host = "Dask worker"
+
+    def __init__(self, workers: int | None, addresses: Sequence[str]) -> None:
+        self._workers = workers
+        self._address: str | None = addresses[0] if addresses else None
+        self._own = contextlib.ExitStack()
+        self._client: Any = None
+
+    def __enter__(self) -> Self:
+        if not self._address:
+            with contextlib.suppress(ValueError):
+                self._client = distributed.default_client()
+                return self
+            self._address = dask.config.get("scheduler-address", None)
+        if not self._address:  # Dask would start a cluster of its own
+            raise BadInput("--engine dask needs a scheduler: give --address or set DASK_SCHEDULER_ADDRESS")
+        with self._reaching():
+            try:
+                self._client = distributed.Client(
+                    self._address, timeout=CONNECT_SECONDS, set_as_default=False
+                )
+            except (ValueError, TypeError) as error:
+                raise BadInput(f"cannot use {self._address!r} as a Dask scheduler: {error}") from None
+        self._own.callback(self._client.close)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._own.close()
+
+    def start(self, job: Ledger, order: Order) -> Mapping[str, str]:
+        with self._reaching():
+            threads = self._client.nthreads()
+            answers = self._client.run(_off_the_loop(errand("problem_with", order)), on_error="return")
+            problems = {host: a if isinstance(a, str) else repr(a) for host, a in answers.items()}
+            fit = [host for host, problem in problems.items() if not problem and host in threads]
+            if problems and not fit:
+                return problems
+            turns = range(max(threads.values(), default=0))
+            places = [[host] for turn in turns for host in fit if turn < threads[host]]
+            count = min(self._workers or len(places) or 1, most_workers(job))
+            work = _until_closed(errand("serve", order))
+            for number, place in enumerate(islice(cycle(places or [[]]), count)):
+                task = self._client.submit(
+                    work,
+                    key=f"p2pmr_{job.id.replace('-', '_')}-{order.id}{number:04x}",
+                    workers=place or None,
+                    allow_other_workers=bool(place),
+                )
+                distributed.fire_and_forget(task)
+        return problems
+
+    @contextlib.contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, distributed.client.ClosedClientError):
+            where = f" at {self._address}" if self._address else ""
+            raise Unreachable(f"cannot reach the Dask scheduler{where}") from None
+
+
+# These two make closures for the same reason as `errand`.
+
+
+def _off_the_loop(check: Callable[[], str]) -> Callable[[], Any]:
+    async def p2pmr_check() -> str:
+        import asyncio
+
+        return await asyncio.to_thread(check)
+
+    return p2pmr_check
+
+
+def _until_closed(serve: Callable[..., str]) -> Callable[[], None]:
+    def p2pmr_worker() -> None:
+        host = distributed.get_worker()
+
+        def hand_back_if_closing() -> None:
+            if host.status.name.startswith(("closing", "closed")):
+                raise distributed.Reschedule
+
+        if problem := serve(1, hand_back_if_closing):
+            logging.getLogger("p2pmr").warning("%s", problem)
+
+    return p2pmr_worker

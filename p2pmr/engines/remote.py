@@ -1,0 +1,109 @@
+"""What all engines on other hosts share: the order, the report at the start, and waiting for the end."""
+
+import logging
+import time
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import ClassVar, cast
+
+from p2pmr import names, values
+from p2pmr.bulk.engine import Engine, Watch
+from p2pmr.bulk.ledger import Ledger
+from p2pmr.bulk.records import dump
+from p2pmr.engines import order as orders
+from p2pmr.errors import Error, StoreError
+
+CHECK_SECONDS = 60.0
+"""How long a host may take to say whether it can work."""
+DESERTED_SECONDS = 5.0
+"""After this long with no worker on the job, the order is given again. The wait then doubles."""
+SHOWN_PROBLEMS = 5
+
+_log = logging.getLogger("p2pmr")
+
+
+class RemoteEngine(Engine):
+    is_remote = True
+    host: ClassVar[str]
+    """What the cluster calls one of its members."""
+
+    @abstractmethod
+    def start(self, job: Ledger, order: orders.Order) -> Mapping[str, str]:
+        """Have the hosts that can do so work, unless they do for this order. Gives each host's problem."""
+
+    def detach(self, job: Ledger) -> None:
+        self._begin(job)
+
+    def attend(self, job: Ledger, watch: Watch = None) -> None:
+        if (order := self._begin(job)) is None:
+            return
+        began = looked = attended = time.monotonic()
+        patience = DESERTED_SECONDS
+        while job.phase().state == "running":
+            if watch:
+                watch()
+            if (now := time.monotonic()) - looked > DESERTED_SECONDS / 5:
+                looked = now
+                if job.workers():
+                    attended, patience = now, DESERTED_SECONDS
+                elif now - attended > patience:
+                    _log.warning("job %s has no worker; asking the %ss again", job.id, self.host)
+                    self._start_or_fail(job, order)
+                    attended, patience = time.monotonic(), min(2 * patience, 300.0)
+            time.sleep(min(0.2, 0.01 + (now - began) / 100))
+
+    def _begin(self, job: Ledger) -> orders.Order | None:
+        order = orders.issue(job) if job.phase().state == "running" else None
+        try:
+            if order:
+                self._start_or_fail(job, order)
+        except Error:
+            if not job.workers():
+                job.cancel(f"no {self.host} could work on it")
+            raise
+        return order
+
+    def _start_or_fail(self, job: Ledger, order: orders.Order) -> None:
+        problems = self.start(job, order)
+        if not problems:
+            _log.warning("the cluster has no %s yet; job %s waits for one", self.host, job.id)
+        elif job.phase().state != "running":
+            return
+        elif all(problems.values()):
+            raise StoreError(f"no {self.host} can work on job {job.id}: {_summary(problems)}")
+        elif any(problems.values()):
+            _log.warning(
+                "%s",
+                values.printable(f"job {job.id} goes on without some {self.host}s: {_summary(problems)}"),
+            )
+
+
+def errand(function: str, order: orders.Order) -> Callable[..., str]:
+    """A function of `crew`, to be pickled by value. So a host that lacks p2pmr can say so, a scheduler needs
+    none, and the store's password is in no argument that a cluster might log."""
+    record = dump(order)
+
+    def p2pmr_worker(*arguments: object) -> str:
+        try:
+            from p2pmr.engines import crew
+        except ImportError as error:
+            return f"{error}; install p2pmr there, as on this host"
+        return cast(str, getattr(crew, function)(record, *arguments))
+
+    return p2pmr_worker
+
+
+def most_workers(job: Ledger) -> int:
+    return max(stage.tasks for stage in job.spec.stages)
+
+
+def _summary(problems: Mapping[str, str]) -> str:
+    hosts = defaultdict(list)
+    for host, problem in problems.items():
+        if problem:
+            hosts[problem].append(host)
+    lines = [f"{names.fold(alike)}: {problem}" for problem, alike in hosts.items()]
+    if len(lines) > SHOWN_PROBLEMS:
+        lines[SHOWN_PROBLEMS:] = [f"and {len(lines) - SHOWN_PROBLEMS} more"]
+    return "\n  ".join(["", *lines] if len(lines) > 1 else lines)
