@@ -285,13 +285,18 @@ class Program:
         return self._installed
 
 
+def sha256_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
 def side_files(spec: Spec, files: Files, scratch: Path) -> dict[str, str]:
     folder, paths = scratch / "side", {}
     folder.mkdir(exist_ok=True)
     for name, blob in spec.side_files.items():
         path = folder / os.fsdecode(name)
         files.export(blob.name, path)
-        if file_checksum(path) != (blob.size, blob.checksum):
+        if sha256_of(path) != spec.side_digests.get(name):
             raise StoreError(f"the stored copy of {path.name} is damaged; remove the job and run it again")
         paths[path.name] = str(path)
     return paths

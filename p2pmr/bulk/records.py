@@ -92,6 +92,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     python_path: list[bytes]
     attended: bool
     """Somebody ran it and waits, and did not just submit it."""
+    side_digests: dict[bytes, bytes] = {}
+    """SHA-256, so that a hash of the spec vouches for the side files too."""
 
 
 class Piece(Struct, frozen=True, array_like=True):

@@ -143,6 +143,7 @@ def _planned(
             name: Blob(f"{job_id}/side/{number}", *file_checksum(path))
             for number, (name, path) in enumerate(side_files.items())
         }
+        digests = {name: code.sha256_of(path) for name, path in side_files.items()}
     except OSError as error:
         raise unreadable(error.filename, error) from None
     files_url = os.fsencode(files_location(options.files or stores.default_files))
@@ -171,6 +172,7 @@ def _planned(
             os.fsencode(os.path.abspath(path)) for path in sys.path if request.code.kind == "pickle"
         ],
         attended=attended,
+        side_digests=digests,
     )
     return spec, tasks
 

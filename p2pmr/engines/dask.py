@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle, islice
 from typing import Any, Self
@@ -93,6 +94,8 @@ def _off_the_loop(check: Callable[[], str]) -> Callable[[], Any]:
 def _until_closed(serve: Callable[..., str]) -> Callable[[], None]:
     def p2pmr_worker() -> None:
         host = distributed.get_worker()
+        # Dask set this for its own process, which has read it. It would slow the tasks' allocator.
+        os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)
 
         def hand_back_if_closing() -> None:
             if host.status.name.startswith(("closing", "closed")):

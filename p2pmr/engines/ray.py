@@ -4,7 +4,8 @@ import contextlib
 import logging
 import os
 import socket
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
 import ray
@@ -13,11 +14,13 @@ from p2pmr import addresses as network
 from p2pmr.bulk.ledger import Ledger
 from p2pmr.engines.order import Order
 from p2pmr.engines.remote import CHECK_SECONDS, RemoteEngine, errand, most_workers
-from p2pmr.errors import BadInput, Unreachable
+from p2pmr.errors import BadInput, Refused, Unreachable
 
 CONNECT_SECONDS = 5
-NAMESPACE = "p2pmr"
+BEGIN_SECONDS = 2.0
+"""If all workers have begun by then, no node needs to be asked why not."""
 RESTARTS = 20
+NAMESPACE = "p2pmr"
 _NODE_ID = "ray.io/node-id"
 
 
@@ -26,80 +29,107 @@ class RayEngine(RemoteEngine):
 
     def __init__(self, workers: int | None, addresses: Sequence[str]) -> None:
         self._workers, self._given = workers, addresses[0] if addresses else None
-        self._own = contextlib.ExitStack()
+        self._connection = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
-        if ray.is_initialized():
-            if self._given and self._given not in ("auto", (used := ray.get_runtime_context().gcs_address)):
-                raise BadInput(f"this program is connected to Ray at {used} already; give no address")
-            return self
-        address = self._given or os.environ.get("RAY_ADDRESS") or "auto"
-        try:
-            if address != "auto":  # Ray would keep trying for minutes
-                where = network.parse(address.removeprefix("ray://"))
-                socket.create_connection((where.host, where.port), CONNECT_SECONDS).close()
-            ray.init(address, logging_level=logging.ERROR, configure_logging=False, log_to_driver=False)
-        except OSError as error:
-            why = error.strerror or str(error).partition(".")[0]
-            raise Unreachable(f"cannot reach Ray at {address}: {why}; see --address") from None
-        self._own.callback(ray.shutdown)
+        if not ray.is_initialized():
+            _connect(self._given or os.environ.get("RAY_ADDRESS") or "auto")
+            self._connection.callback(ray.shutdown)
+        elif self._given not in (None, "auto"):
+            raise BadInput("this program is connected to Ray already, so give no address")
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._own.close()
+        self._connection.close()
 
     def start(self, job: Ledger, order: Order) -> Mapping[str, str]:
-        try:
-            nodes = {n["NodeID"]: n for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU", 0) >= 1}
-            problems = _problems(list(nodes), order)
-            unfit = [node for node in nodes if problems[node]]
-            if len(unfit) < len(nodes) or not nodes:
-                cpus = sum(int(nodes[node]["Resources"]["CPU"]) for node in nodes if node not in unfit)
-                actor = ray.remote(_worker_class(errand("serve", order))).options(
-                    num_cpus=1,
-                    lifetime="detached",
-                    max_restarts=RESTARTS,
-                    namespace=NAMESPACE,
-                    get_if_exists=True,
-                    scheduling_strategy="SPREAD",
-                    label_selector={_NODE_ID: f"!in({','.join(unfit)})"} if unfit else None,
-                )
-                for number in range(min(self._workers or cpus or 1, most_workers(job))):
-                    actor.options(name=f"{job.id}/{order.id}/{number}").remote()
-        except ray.exceptions.RayError as error:
-            raise Unreachable(f"cannot start workers on Ray: {error}") from None
+        """Disconnecting takes a while, so it is done now, while the job runs."""
+        with contextlib.nullcontext() if ray.is_initialized() else self, self._connection:
+            try:
+                nodes = {n["NodeID"]: n for n in ray.nodes() if n["Alive"] and _cpus(n)}
+                problems = self._start_on(nodes, job, order)
+            except ray.exceptions.RayError as error:
+                raise Unreachable(f"cannot start workers on Ray: {error}") from None
         return {f"{nodes[node]['NodeManagerAddress']}/{node[:6]}": problems[node] for node in nodes}
 
+    def _start_on(self, nodes: Mapping[str, Any], job: Ledger, order: Order) -> dict[str, str]:
+        def wanted(fit: Collection[str]) -> int:
+            return min(self._workers or sum(_cpus(nodes[node]) for node in fit) or 1, most_workers(job))
 
-def _problems(nodes: Sequence[str], order: Order) -> dict[str, str]:
-    """Asked with no CPU, so that a busy node answers too."""
-    check = ray.remote(errand("problem_with", order))
-    asked = {check.options(num_cpus=0, label_selector={_NODE_ID: node}).remote(): node for node in nodes}
-    problems = dict.fromkeys(nodes, f"it did not answer in {CHECK_SECONDS:g} s")
-    for answer in ray.wait(list(asked), num_returns=len(asked), timeout=CHECK_SECONDS)[0] if asked else ():
+        actors = _actors(order, "any", wanted(nodes))
+        begun = _answers({actor.has_begun.remote(): n for n, actor in enumerate(actors)}, BEGIN_SECONDS)
+        idle = [actor for number, actor in enumerate(actors) if begun.get(number) is not True]
+        if not idle or job.phase().state != "running":
+            return dict.fromkeys(nodes, "")
+
+        check = ray.remote(num_cpus=0)(errand("problem_with", order))  # a busy node answers too
+        asked = {check.options(label_selector={_NODE_ID: node}).remote(): node for node in nodes}
+        problems = dict.fromkeys(nodes, f"it did not answer in {CHECK_SECONDS:g} s")
+        problems |= _answers(asked, CHECK_SECONDS)
+        if unfit := [node for node in nodes if problems[node]]:
+            for actor in idle:
+                ray.kill(actor)
+            if fit := nodes.keys() - unfit:
+                elsewhere = {_NODE_ID: f"!in({','.join(unfit)})"}
+                _actors(order, "fit", wanted(fit) - len(actors) + len(idle), label_selector=elsewhere)
+        return problems
+
+
+def _connect(address: str) -> None:
+    try:
+        if address != "auto":  # Ray would keep trying for minutes
+            socket.create_connection(network.parse(address.removeprefix("ray://")), CONNECT_SECONDS).close()
+        ray.init(address, logging_level=logging.ERROR, configure_logging=False, log_to_driver=False)
+    except OSError as error:
+        if type(error).__name__ == "AuthenticationError":  # which older versions of Ray lack
+            raise Refused(f"Ray at {address} refused access: {error}") from None
+        why = error.strerror or str(error).partition(". ")[0]
+        raise Unreachable(f"cannot reach Ray at {address}: {why}; see --address") from None
+
+
+def _cpus(node: Mapping[str, Any]) -> int:
+    return int(node["Resources"].get("CPU", 0))
+
+
+def _actors(order: Order, kind: str, count: int, **options: Any) -> list[Any]:
+    """Named, so that asking twice starts them once."""
+    worker = ray.remote(num_cpus=1, max_restarts=RESTARTS, scheduling_strategy="SPREAD", **options)(
+        _worker_class(errand("serve", order))
+    )
+    lasting = {"lifetime": "detached", "namespace": NAMESPACE, "get_if_exists": True}
+    names = (f"{order.job}/{order.id}/{kind}/{number}" for number in range(count))
+    return [worker.options(name=name, **lasting).remote() for name in names]
+
+
+def _answers(asked: Mapping[Any, Any], seconds: float) -> dict[Any, Any]:
+    """The results that come in time, by what each call was about. An error gives its last line."""
+    found = {}
+    for call in ray.wait(list(asked), num_returns=len(asked), timeout=seconds)[0] if asked else ():
         try:
-            problems[asked[answer]] = ray.get(answer)
+            found[asked[call]] = ray.get(call)
         except ray.exceptions.RayError as error:
-            problems[asked[answer]] = str(error).strip().rpartition("\n")[2]
-    return problems
+            found[asked[call]] = str(error).strip().rpartition("\n")[2]
+    return found
 
 
 def _worker_class(serve: Callable[..., str]) -> Any:
+    """Made here for the same reason as an `errand`."""
+
     class P2pmrWorker:
-        """It works from its constructor, since that is all that Ray calls when it starts an actor again."""
-
         def __init__(self) -> None:
-            import threading
-
-            me = ray.get_runtime_context().current_actor
+            """Ray calls only this when it starts an actor again, so the work begins here."""
+            self._begun, me = threading.Event(), ray.get_runtime_context().current_actor
 
             def work() -> None:
                 try:
-                    if problem := serve(1):
+                    if problem := serve(1, None, self._begun.set):
                         logging.getLogger("p2pmr").warning("%s", problem)
                 finally:
                     ray.kill(me)
 
             threading.Thread(target=work, daemon=True).start()
+
+        def has_begun(self) -> bool:
+            return self._begun.wait()
 
     return P2pmrWorker
