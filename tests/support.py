@@ -1,6 +1,7 @@
 """Real processes for the tests."""
 
 import contextlib
+import importlib.util
 import json
 import os
 import re
@@ -38,6 +39,11 @@ def is_running(pid):
 def need(tool):
     if not shutil.which(tool):
         (pytest.fail if os.environ.get("P2PMR_TESTS_NEED_TOOLS") else pytest.skip)(f"{tool} is not installed")
+
+
+def need_module(name):
+    if not importlib.util.find_spec(name):
+        (pytest.fail if os.environ.get("P2PMR_TESTS_NEED_TOOLS") else pytest.skip)(f"{name} is not installed")
 
 
 def cli(*words, status=0, prefix=(), **options):

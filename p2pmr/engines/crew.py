@@ -41,12 +41,12 @@ def serve(order: bytes, workers: int, watch: Watch = None, begun: Callable[[], N
 
 
 def _main() -> None:
-    """Tells the peer of a problem, or that there is none, once the work begins and again when it ends."""
+    """Says "begun" to the peer, and last of all "over" or what stopped it."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # which hands the running tasks back
     peer = parent_channel()
     order, workers, sharers = msgspec.msgpack.decode(peer.receive())
-    problem = serve(order, workers or max(1, cores() // sharers), begun=lambda: peer.send(b""))
-    peer.send(problem.encode(errors="backslashreplace"))
+    problem = serve(order, workers or max(1, cores() // sharers), begun=lambda: peer.send(b"begun"))
+    peer.send(problem.encode(errors="backslashreplace") or b"over")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from p2pmr.engines.order import Order
 from p2pmr.engines.remote import RemoteEngine, errand, most_workers
 from p2pmr.errors import BadInput, Unreachable
 
-CONNECT_SECONDS = 5
+CONNECT_SECONDS = 3
 
 
 class DaskEngine(RemoteEngine):

@@ -1,0 +1,69 @@
+"""The same whole commands with each engine, on a cluster that is already running: python benchmarks/engines.py
+
+One cluster runs at a time, and none while the local engine is timed. Each is in a network namespace, so this
+needs root.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from harness import P2PMR, fair_environment, print_table, real_text, time_command
+
+ROOT = Path(__file__).parent.parent
+sys.path.append(str(ROOT / "tests"))
+import hosts  # noqa: E402
+
+CORES = len(os.sched_getaffinity(0))
+PEER = "127.0.0.1:7470"
+
+
+def clusters(scratch):
+    """For each engine, its address and the commands that make its cluster."""
+    return {
+        "local": (None, []),
+        "pool": (PEER, [([*P2PMR, "peer", "--allow-exec", "--listen", PEER], "is ready")]),
+        "ray": (hosts.RAY, [hosts.ray_node(CORES, scratch=scratch / "ray")]),
+        "dask": (hosts.DASK, [hosts.dask_scheduler(), *[hosts.dask_worker(1)] * CORES]),
+    }
+
+
+def main():
+    with fair_environment() as scratch:
+        del os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
+        os.environ |= hosts.RAY_SETTINGS | {"DASK_TEMPORARY_DIRECTORY": str(scratch)}
+        text = real_text()
+        with text.open("rb") as file:
+            (scratch / "small").write_bytes(file.read(10_000))
+        works = {
+            "built-in `wordcount`, 10 kB": ("wordcount", scratch / "small", 3),
+            "built-in `wordcount`, 200 MB": ("wordcount", text, 3),
+            "word count as a Python job, 200 MB": (ROOT / "tasks/word_frequency.py", text, 2),
+        }
+        seconds, outputs, engines = {}, {}, clusters(scratch)
+        for engine, (address, members) in engines.items():
+            with hosts.Host() as host:
+                for command, ready in members:
+                    host.spawn(*command, until=ready)
+                for work, (job, source, runs) in works.items():
+                    command = [*host.prefix, *P2PMR, "job", "run", job, "-i", source, "-o", scratch / "out"]
+                    command += [
+                        "--overwrite",
+                        "--engine",
+                        engine,
+                        *(["--address", address] if address else []),
+                    ]
+                    seconds[work, engine] = time_command(command, scratch / "stdout", runs)
+                    output = [part.read_bytes() for part in sorted((scratch / "out").glob("part-*"))]
+                    assert output and outputs.setdefault(work, output) == output, (
+                        f"{engine} differs on {work}"
+                    )
+
+    def cell(work, engine):
+        return f"{seconds[work, engine]:.2f} s ({seconds[work, engine] / seconds[work, 'local']:.2f}x)"
+
+    print_table(["whole command", *engines], [[work, *(cell(work, e) for e in engines)] for work in works])
+
+
+if __name__ == "__main__":
+    main()

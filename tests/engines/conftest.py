@@ -1,0 +1,1 @@
+from jobs.conftest import workplace  # noqa: F401
