@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from p2pmr import values
 from p2pmr.errors import Incomplete
-from p2pmr.task import Table
+from p2pmr.task import Edge, Table
 
 FormName = Literal["value", "json", "rendered"]
 
@@ -18,6 +18,8 @@ class MemberInfo(NamedTuple):
     """"alive", "suspect", "dead", "unknown" or "unable"."""
     tags: dict[str, str]
     ring_address: str
+    certificate: str = ""
+    """The name in its certificate, by which it is revoked."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Result:
     data: bytes = field(repr=False)
     form: FormName = field(default="value", repr=False)
     partial: bool = field(default=False, repr=False)
+    tree: list[Edge] = field(default_factory=list, repr=False)
+    """With `trace`: each peer that was called, once. The first is the entry peer, whose parent is ""."""
 
     @property
     def missing(self) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from p2pmr.bulk import code, submit
-from p2pmr.bulk.engine import Several, choose
+from p2pmr.bulk.engine import Bundle, Several, choose
 from p2pmr.bulk.handle import JobHandle
 from p2pmr.bulk.options import Options
 from p2pmr.bulk.stores import Location, open_stores
@@ -21,11 +21,12 @@ def run_job(
     engine: str = "local",
     address: Several = None,
     on: Several = None,
+    bundle: Bundle = None,
     store: Location | None = None,
     **options: Any,
 ) -> JobHandle:
     """Run a job, or resume it if it was begun before. Raises JobFailed."""
-    with choose(engine, workers, address, on) as chosen:
+    with choose(engine, workers, address, on, bundle) as chosen:
         chosen.warm()
         handle, _ = start(job, inputs, items, output, store, Options(**options), attended=True)
         return handle.finish_with(chosen)
@@ -41,11 +42,12 @@ def submit_job(
     engine: str = "local",
     address: Several = None,
     on: Several = None,
+    bundle: Bundle = None,
     store: Location | None = None,
     **options: Any,
 ) -> JobHandle:
     """Store a job for `p2pmr worker` or `JobHandle.resume` to do, or hand it to a cluster, and return."""
-    with choose(engine, workers, address, on) as chosen:
+    with choose(engine, workers, address, on, bundle) as chosen:
         handle, _ = start(job, inputs, items, output, store, Options(**options), attended=False)
         if chosen.is_remote:
             chosen.detach(handle.ledger)

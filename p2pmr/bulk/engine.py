@@ -1,5 +1,6 @@
 """What starts a job's workers, and how --engine chooses one."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from importlib import import_module
@@ -15,6 +16,7 @@ MAX_WORKERS = 1024
 
 Watch = Callable[[], None] | None
 Several = str | Iterable[str] | None
+Bundle = str | os.PathLike[str] | None
 
 # By name, since these lie in a layer above, and two of them are extras.
 _ON_CLUSTERS = {"pool": "PoolEngine", "ray": "RayEngine", "dask": "DaskEngine"}
@@ -44,11 +46,13 @@ class Engine(ABC):
         """Start workers that outlive this process and end with the job."""
 
 
-def choose(name: str, workers: int | None = None, address: Several = None, on: Several = None) -> Engine:
+def choose(
+    name: str, workers: int | None = None, address: Several = None, on: Several = None, bundle: Bundle = None
+) -> Engine:
     if name not in ("local", *_ON_CLUSTERS):
         raise BadInput(f"unknown engine {name!r}: use local, {', '.join(_ON_CLUSTERS)}")
-    if on is not None and name != "pool":
-        raise BadInput("--on chooses peers, so it needs --engine pool")
+    if (on, bundle) != (None, None) and name != "pool":
+        raise BadInput("--on and --bundle are about peers, so they need --engine pool")
     addresses = [address] if isinstance(address, str) else list(address or ())
     if name == "local":
         from p2pmr.bulk.local import LocalWorkers
@@ -64,4 +68,4 @@ def choose(name: str, workers: int | None = None, address: Several = None, on: S
         engine = getattr(import_module(f"p2pmr.engines.{name}"), _ON_CLUSTERS[name])
     except ModuleNotFoundError as error:
         raise BadInput(f"--engine {name} needs {error.name}: pip install 'p2pmr[{name}]'") from None
-    return cast(Engine, engine(workers, addresses, *([on] if name == "pool" else [])))
+    return cast(Engine, engine(workers, addresses, *([on, bundle] if name == "pool" else [])))

@@ -8,7 +8,7 @@ from typing import Any
 
 from p2pmr import values
 from p2pmr.bulk import keys, status, submit
-from p2pmr.bulk.engine import Engine, Several, Watch, choose
+from p2pmr.bulk.engine import Bundle, Engine, Several, Watch, choose
 from p2pmr.bulk.ledger import Ledger
 from p2pmr.bulk.stores import Location, Stores, open_stores
 from p2pmr.errors import BadInput, JobFailed
@@ -63,10 +63,11 @@ class JobHandle:
         engine: str = "local",
         address: Several = None,
         on: Several = None,
+        bundle: Bundle = None,
         watch: Watch = None,
     ) -> "JobHandle":
         """Work on the job until it ends. Tasks that are committed are not done again."""
-        with choose(engine, workers, address, on) as chosen:
+        with choose(engine, workers, address, on, bundle) as chosen:
             submit.resume(self.ledger)
             return self.finish_with(chosen, watch)
 

@@ -115,6 +115,7 @@ _ENGINE = (
         "[default: as for `p2pmr run`; RAY_ADDRESS; DASK_SCHEDULER_ADDRESS]",
     ),
     click.option("--on", metavar="TARGET", help="The peers to work on. [default: all that allow exec]"),
+    options.bundle,
 )
 
 
@@ -287,7 +288,7 @@ def _handle(id: str, store: str | None) -> "JobHandle":
 def _take_engine(given: dict[str, Any]) -> "Engine":
     from p2pmr.bulk.engine import choose
 
-    return choose(*map(given.pop, ("engine", "workers", "address", "on")))
+    return choose(*map(given.pop, ("engine", "workers", "address", "on", "bundle")))
 
 
 def _start(

@@ -29,7 +29,7 @@ def streaming(words: tuple[str, ...]) -> int:
       -lazyOutput           Leave out empty parts.
       -background           Print the job's id and return while it runs.
       --workers, --memory, --store, --encoding, --overwrite,
-      --engine, --address, --on: as for `p2pmr job run`.
+      --engine, --address, --on, --bundle: as for `p2pmr job run`.
 
     Exit status: 1 failed job or bad usage; 3 bad configuration; 4 the output exists; 5 other launch errors.
     """
@@ -60,7 +60,7 @@ def _run(words: tuple[str, ...]) -> int:
         raise flags.Usage(f"--workers must be a whole number, not {count!r}")
     workers = int(count) if count else None
     addresses, on = given.given["address"] + given.given["peer"], given.one("on") or None
-    with choose(given.one("engine", "local"), workers, addresses, on) as engine:
+    with choose(given.one("engine", "local"), workers, addresses, on, given.one("bundle") or None) as engine:
         if not in_background:
             engine.warm()
         translated = translation.translate(given, shipping.Cargo())

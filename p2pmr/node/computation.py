@@ -6,6 +6,7 @@ A lost child is such a reply with nobody in it, and the child itself is then ask
 
 import math
 from collections.abc import Iterable
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -50,6 +51,8 @@ FORGOTTEN_BEATS = 20
 MAX_ATTEMPTS = 3
 WIND_UP_SECONDS = 0.5
 """After a stop, the time that each level of the tree gets to hand up what it has."""
+
+_is_outbound = attrgetter("is_outbound")
 
 
 def map_deadline(query: Query, began: float) -> float:
@@ -96,6 +99,8 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         children = [Child(tuple(arc[p] for p in places), arg, now) for places, (_, arg) in routes if places]
         reached = {seat.name for child in children for seat in child.roster}
         rest = [name for name in names if name not in reached]
+        if self.request.roster[0].is_outbound and isinstance(self.parent, Contact):
+            children = [child for child in children if not child.roster[0].is_outbound]  # so, handed back
         left_out = fate.failed(rest, event.error) if event.error else fate.skipped(rest)
         return self._advance(self._call(self.state, arc, children, now, out, left_out), out)
 
@@ -171,9 +176,8 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         if self.fold_until <= deadline:
             return self._reply(replace(state, done=True), out)
         for place, child in state.open_children():
-            state = add_child_result(
-                state, place, [Part(None, fate.missing(_names(child.roster), fate.STOPPED))]
-            )
+            lost = Part(None, fate.missing(_names(child.roster), fate.STOPPED))
+            state = add_child_result(state, place, [lost, *self._edge(child.roster[0].name)])
         for arc in state.unplanned:
             state = update_tree(state, arc, (), fate.missing(_names(arc), fate.STOPPED))
         return replace(self, deadline=self.fold_until)._advance(state, out)
@@ -209,7 +213,9 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         if self.task and self.task.own_tree:
             out.append(GenerateTree(self.id, self.query, self.task, arc, gen_arg, self.deadline))
             return replace(state, unplanned=(*state.unplanned, arc))
-        children = [Child(tuple(part), gen_arg, now) for part in trees.tile(arc, self.fanout)]
+        children = [
+            Child(tuple(part), gen_arg, now) for part in trees.tile_around(arc, _is_outbound, self.fanout)
+        ]
         return self._call(state, arc, children, now, out)
 
     def _call(
@@ -228,10 +234,17 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         # Each level below takes an equal share of the time between the end of the maps and the deadline.
         spare = max(0.0, self.deadline - max(now, map_deadline(self.query, self.began)))
         time_left = self.deadline - now - spare / (self._height() + 1)
-        query, terms, age = self.request.query, self.request.terms, now - self.began
+        asked, age = self.request, now - self.began
         for place, child in children:
             request = Request(
-                CallId(self.id, place), query, terms, child.roster, age, time_left, child.gen_arg
+                CallId(self.id, place),
+                asked.query,
+                asked.terms,
+                child.roster,
+                age,
+                time_left,
+                child.gen_arg,
+                asked.signature,
             )
             out.append(Send(child.roster[0].contact, request))
 
@@ -242,7 +255,8 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
             alone = Child(head, child.gen_arg, now, child.attempt + 1, child.silent)
             state = self._call(add_child_result(state, place, ()), head, [alone], now, out)
         else:
-            state = add_child_result(state, place, [Part(None, fate.missing([head[0].name], fate.NO_ANSWER))])
+            lost = Part(None, fate.missing([head[0].name], fate.NO_ANSWER))
+            state = add_child_result(state, place, [lost, *self._edge(head[0].name)])
         return self._plan(state, rest, now, out)
 
     def _reply(self, state: State, out: Effects) -> "MapReduceComputation":
@@ -265,6 +279,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         if state.unplanned or len(state.child_reductions) < len(state.tree):
             rosters = [*state.unplanned, *(child.roster for _, child in state.open_children())]
             waiting += [seat.name for roster in rosters for seat in roster]
+            parts += [part for _, child in state.open_children() for part in self._edge(child.roster[0].name)]
         if waiting:
             parts.append(
                 Part(None, fate.skipped(waiting) if state.final else fate.missing(waiting, fate.OUT_OF_TIME))
@@ -273,9 +288,13 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
 
     def _one_hop_up(self, parts: tuple[Part, ...], child: str, seconds: float) -> tuple[Part, ...]:
         raised = [Part(p.value, replace(p.coverage, height=p.coverage.height + 1), p.final) for p in parts]
-        if self.request.terms.record_tree:
-            raised.append(Part(None, Coverage(edges=((self.request.roster[0].name, child, seconds),))))
-        return tuple(raised)
+        return (*raised, *self._edge(child, seconds))
+
+    def _edge(self, child: str, seconds: float = math.inf) -> tuple[Part, ...]:
+        """The call to a child, if the tree is recorded. It takes for ever if no reply comes."""
+        if not self.request.terms.record_tree:
+            return ()
+        return (Part(None, Coverage(edges=((self.request.roster[0].name, child, seconds),))),)
 
     def _own_name(self) -> list[str]:
         seat = self.request.roster[0]
