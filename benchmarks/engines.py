@@ -1,4 +1,4 @@
-"""The same whole commands with each engine, on a cluster that is already running: python benchmarks/engines.py
+"""Whole commands with each engine, on a cluster that is already running: python benchmarks/engines.py
 
 One cluster runs at a time, and none while the local engine is timed. Each is in a network namespace, so this
 needs root.

@@ -1,6 +1,6 @@
 """AppScale's MapReduce API, over streaming jobs. All state is in the job store, so any process may call.
 
-A node is one of this machine's workers, one for each core, and is named by a loopback address.
+A node is a peer of the pool. With no pool it is one of this machine's workers, one for each core.
 """
 
 import ipaddress
@@ -8,18 +8,26 @@ import os
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
-from p2pmr import home
+from p2pmr import names
+from p2pmr.bulk import inputs
+from p2pmr.bulk.engine import Engine, choose
 from p2pmr.bulk.handle import JobHandle
-from p2pmr.bulk.local import LocalWorkers, cores
+from p2pmr.bulk.local import cores
 from p2pmr.bulk.records import dump, load
 from p2pmr.bulk.stores import Stores, open_stores
-from p2pmr.errors import BadInput, UnknownJob
+from p2pmr.errors import BadInput, Refused, StoreError, UnknownJob
+from p2pmr.pool import standing
 from p2pmr.streaming import flags, job, translation
 from p2pmr.streaming.shipping import Cargo
+
+if TYPE_CHECKING:
+    from p2pmr.result import MemberInfo
 
 __all__ = [
     "getAllIPs",
@@ -31,7 +39,7 @@ __all__ = [
     "writeTempFile",
 ]
 
-_TABLE = "appscale"
+_TABLE, _FOLDER = "appscale", "appscale-v1"
 _INTERPRETERS = {
     ".py": f'"{sys.executable}"',
     ".rb": "ruby",
@@ -46,14 +54,32 @@ _EXCLUDE = ("mapred.hosts.exclude", "mapreduce.jobtracker.hosts.exclude.filename
 _UNATTENDED_SECONDS = 3.0
 
 
+class _Node(NamedTuple):
+    address: str
+    peer: str = ""
+    host: str = ""
+    is_able: bool = True
+
+    @property
+    def known_as(self) -> set[str]:
+        return {self.address, self.peer, self.host}
+
+
+class _Started(NamedTuple):
+    job: str
+    nodes: int
+    on: str
+    """Empty if it was not started in a pool."""
+    options: bytes
+
+
 def putMRInput(data: str | bytes, inputLoc: str) -> None:
     """Store `data` under the name `inputLoc`, in place of what was put there before."""
-    path = _path(open_stores(), inputLoc)
+    stores = open_stores()
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        home.write_private(path, _as_bytes(data))
-    except OSError as error:
-        raise BadInput(f"cannot store {inputLoc!r}: {error.strerror}") from None
+        stores.open_files(_root(stores)).put(f"{_FOLDER}/{_key(inputLoc)}", [_as_bytes(data)])
+    except StoreError as error:
+        raise BadInput(f"cannot store {inputLoc!r}: {error}") from None
 
 
 def runMRJob(
@@ -62,26 +88,30 @@ def runMRJob(
     """Start a job and return. Scripts are relative to the main program, and `config` has `-D` options."""
     stores, settings = open_stores(), {name: _as_text(value) for name, value in (config or {}).items()}
     source, output = _path(stores, inputLoc), _path(stores, outputLoc)
-    if not source.exists():
+    if not inputs.disk().exists(source):
         raise BadInput(f"nothing is stored at {inputLoc!r}; call putMRInput first")
     nodes = _chosen_nodes(settings)
+    on = names.fold(node.peer for node in nodes if node.peer)
     given, cargo = flags.Flags(), Cargo()
-    given.given |= {"output": [str(output)], "overwrite": ["true"]}
+    given.given |= {"output": [output], "overwrite": ["true"]}
     given.properties += [item for item in settings.items() if item[0] not in _INCLUDE + _EXCLUDE]
     for role, script in {"mapper": mapper, "reducer": reducer}.items():
         given.given[role] = [script if script in ("NONE", "aggregate") else _command(script, role, cargo)]
-    translated = translation.translate(given, cargo, len(nodes))._replace(inputs=[str(source)])
-    handle, _ = job.start(translated, stores, attended=False)
-    options = [f"mapper: {mapper}", f"reducer: {reducer}", f"input: {inputLoc}", f"output: {outputLoc}"]
-    options += [f"nodes: {', '.join(nodes)}", *(f"-D {name}={value}" for name, value in settings.items())]
-    options += [f"ignored, as it only tunes Hadoop: {name}" for name in translated.ignored]
-    stores.status.put(_TABLE, _key(outputLoc), dump([handle.id, len(nodes), _as_bytes("\n".join(options))]))
-    LocalWorkers(len(nodes)).detach(handle.ledger)
+    translated = translation.translate(given, cargo, len(nodes))._replace(inputs=[source])
+    with _engine(on, len(nodes)) as engine:
+        handle, _ = job.start(translated, stores, attended=False)
+        options = [f"mapper: {mapper}", f"reducer: {reducer}", f"input: {inputLoc}", f"output: {outputLoc}"]
+        options += [f"nodes: {', '.join(node.address for node in nodes)}"]
+        options += [f"-D {name}={value}" for name, value in settings.items()]
+        options += [f"ignored, as it only tunes Hadoop: {name}" for name in translated.ignored]
+        record = _Started(handle.id, len(nodes), on, _as_bytes("\n".join(options)))
+        stores.status.put(_TABLE, _key(outputLoc), dump(record))
+        engine.detach(handle.ledger)
 
 
 def getMROutput(outputLoc: str) -> str:
     """Wait for the job and give its output. Raises JobFailed, or UnknownJob if none was started."""
-    handle, nodes, _ = _started(outputLoc)
+    handle, record = _started(outputLoc)
     attended = time.monotonic()
 
     def take_over_if_abandoned() -> None:
@@ -89,19 +119,19 @@ def getMROutput(outputLoc: str) -> str:
         if handle.ledger.workers():
             attended = time.monotonic()
         elif time.monotonic() - attended > _UNATTENDED_SECONDS:
-            with LocalWorkers(nodes) as local:
-                handle.finish_with(local)
+            with _engine(record.on, record.nodes) as engine:
+                handle.finish_with(engine)
 
     return b"".join(handle.wait(watch=take_over_if_abandoned).text()).decode(errors="surrogateescape")
 
 
 def getMRLogs(outputLoc: str) -> str:
     """The job's state, options and counters, and what its scripts wrote to stderr. It does not wait."""
-    handle, _, options = _started(outputLoc)
+    handle, record = _started(outputLoc)
     found = handle.status()
-    lines = [f"job {found.id}: {found.state}", options]
+    lines = [f"job {found.id}: {found.state}", record.options.decode(errors="surrogateescape")]
     lines += [
-        f"{group}: {name} = {n}" for group, names in found.counters.items() for name, n in names.items()
+        f"{group}: {name} = {n}" for group, tally in found.counters.items() for name, n in tally.items()
     ]
     return "\n".join([*lines, handle.logs()])
 
@@ -116,13 +146,42 @@ def writeTempFile(suffix: str, data: str | bytes) -> str:
 
 
 def getAllIPs() -> list[str]:
-    """One address for each node, from 127.0.0.1 up."""
-    return [str(ipaddress.IPv4Address("127.0.0.1") + number) for number in range(getNumOfNodes())]
+    """One address for each node that can work."""
+    return [node.address for node in _nodes() if node.is_able]
 
 
 def getNumOfNodes() -> int:
-    """The number of cores that this process may use."""
-    return cores()
+    """The live peers that allow exec, or with no pool, the cores that this process may use."""
+    return len(getAllIPs())
+
+
+def _has_pool() -> bool:
+    return bool(os.environ.get("P2PMR_PEER") or os.environ.get("P2PMR_BUNDLE") or standing.current())
+
+
+def _nodes() -> list[_Node]:
+    if not _has_pool():
+        return [_Node(str(ipaddress.IPv4Address("127.0.0.1") + number)) for number in range(cores())]
+    from p2pmr.client import Client
+    from p2pmr.engines import pool
+
+    with Client() as client:
+        peers = sorted(pool.members(client), key=lambda peer: names.order_key(peer.name))
+    hosts = {peer.name: peer.address.rpartition(":")[0].strip("[]") for peer in peers}
+    sharing, able = Counter(hosts.values()), {peer.name for peer in pool.able(peers)}
+    if not able:
+        raise Refused("no live peer of the pool runs jobs; start them with --allow-exec")
+
+    def address(peer: "MemberInfo") -> str:
+        if not (host := hosts[peer.name]):  # it only dials out
+            return peer.name
+        return host if sharing[host] == 1 else peer.address
+
+    return [_Node(address(peer), peer.name, hosts[peer.name], peer.name in able) for peer in peers]
+
+
+def _engine(on: str, nodes: int) -> Engine:
+    return choose("pool", on=on) if on and _has_pool() else choose("local", min(nodes, cores()))
 
 
 def _as_bytes(data: str | bytes) -> bytes:
@@ -140,8 +199,12 @@ def _key(location: str) -> str:
     return "/".join(quote(_as_bytes(part), safe="") for part in parts)
 
 
-def _path(stores: Stores, location: str) -> Path:
-    return Path(stores.url, "appscale-v1", _key(location))
+def _root(stores: Stores) -> str:
+    return stores.default_files if stores.is_shared else stores.url
+
+
+def _path(stores: Stores, location: str) -> str:
+    return f"{_root(stores)}/{_FOLDER}/{_key(location)}"
 
 
 def _command(script: str, role: str, cargo: Cargo) -> str:
@@ -155,25 +218,26 @@ def _command(script: str, role: str, cargo: Cargo) -> str:
     return f"{_INTERPRETERS.get(path.suffix.lower(), '')} './{name}'"
 
 
-def _chosen_nodes(settings: Mapping[str, str]) -> list[str]:
-    nodes = everyone = getAllIPs()
+def _chosen_nodes(settings: Mapping[str, str]) -> list[_Node]:
+    everyone = _nodes()
+    nodes = [node for node in everyone if node.is_able]
     for key in filter(settings.get, _INCLUDE + _EXCLUDE):
         try:
             listed = Path(settings[key]).read_text(encoding="utf-8-sig", errors="replace").split()
         except OSError as error:
             raise BadInput(f"cannot read {settings[key]}, which {key} names: {error.strerror}") from None
-        if unknown := set(listed) - set(everyone):
+        if unknown := set(listed).difference(*(node.known_as for node in everyone)):
             raise BadInput(f"{key} lists {min(unknown)!r}, which is not among getAllIPs()")
         if listed:
-            nodes = [node for node in nodes if (node in listed) == (key in _INCLUDE)]
+            nodes = [node for node in nodes if node.known_as.isdisjoint(listed) == (key in _EXCLUDE)]
     if not nodes:
         raise BadInput("the lists of nodes to include and exclude leave none")
     return nodes
 
 
-def _started(location: str) -> tuple[JobHandle, int, str]:
+def _started(location: str) -> tuple[JobHandle, _Started]:
     stores = open_stores()
     if (record := stores.status.get(_TABLE, _key(location))) is None:
         raise UnknownJob(f"no job was started with the output {location!r}")
-    job_id, nodes, options = load(record, tuple[str, int, bytes])
-    return JobHandle(job_id, stores), nodes, options.decode(errors="surrogateescape")
+    started = load(record, _Started)
+    return JobHandle(started.job, stores), started

@@ -1,4 +1,4 @@
-"""Hosts made of namespaces, and Ray and Dask clusters on them. Nothing there can reach this machine's network."""
+"""Hosts made of namespaces, and Ray and Dask clusters on them. Nothing there reaches a real network."""
 
 import contextlib
 import os
@@ -76,12 +76,15 @@ class Host(contextlib.ExitStack):
             process.kill()
             process.wait()
 
-    def connect(self, other, subnet):
-        """A cable. This end is 10.77.SUBNET.1, and the other 10.77.SUBNET.2."""
-        ip(f"-n {self.name} link add cable{subnet} type veth peer name cable{subnet} netns {other.name}")
-        for side, host in enumerate((self, other), 1):
-            ip(f"-n {host.name} addr add 10.77.{subnet}.{side}/24 dev cable{subnet}")
-            ip(f"-n {host.name} link set cable{subnet} up")
+    def serve_at(self, address, others):
+        """Each of the others gets a cable to this host and a route to `address`, and none to its fellows."""
+        ip(f"-n {self.name} addr add {address}/32 dev lo")
+        for number, other in enumerate(others):
+            ip(f"-n {self.name} link add cable{number} type veth peer name cable{number} netns {other.name}")
+            for side, host in enumerate((self, other), 1):
+                ip(f"-n {host.name} addr add 10.77.{number}.{side}/24 dev cable{number}")
+                ip(f"-n {host.name} link set cable{number} up")
+            ip(f"-n {other.name} route add {address} via 10.77.{number}.1")
 
 
 def ray_node(cpus, *, scratch=None):

@@ -19,6 +19,7 @@ from p2pmr.cli import (
     query,
     sign,
     simulate,
+    store,
     streaming,
     tasks,
 )
@@ -44,6 +45,7 @@ for command in (
     members.forget,
     job.job,
     job.worker,
+    store.store,
     streaming.streaming,
     peer.peer,
     pool.pool,

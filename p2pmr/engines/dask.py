@@ -12,7 +12,7 @@ import distributed
 
 from p2pmr.bulk.ledger import Ledger
 from p2pmr.engines.order import Order
-from p2pmr.engines.remote import RemoteEngine, errand, most_workers
+from p2pmr.engines.remote import CHECK_SECONDS, SILENT, RemoteEngine, errand, most_workers
 from p2pmr.errors import BadInput, Unreachable
 
 CONNECT_SECONDS = 3
@@ -86,7 +86,10 @@ def _off_the_loop(check: Callable[[], str]) -> Callable[[], Any]:
     async def p2pmr_check() -> str:
         import asyncio
 
-        return await asyncio.to_thread(check)
+        try:
+            return await asyncio.wait_for(asyncio.to_thread(check), CHECK_SECONDS)
+        except TimeoutError:
+            return SILENT
 
     return p2pmr_check
 

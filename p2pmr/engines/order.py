@@ -1,28 +1,21 @@
-"""What a remote host is told about a job, and how it makes sure that it sees what the submitter sees.
-
-The submitter leaves a mark with the order's random id in the store, among the files and beside the output.
-A host that has only a folder of the same name does not find it.
-"""
+"""What a remote host is told about a job, and how it makes sure that it sees what the submitter sees."""
 
 import hashlib
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from msgspec import Struct
 
-from p2pmr.bulk import inputs, publish
+from p2pmr.bulk import inputs, reach
 from p2pmr.bulk.ledger import Ledger, MissingRecord
 from p2pmr.bulk.records import MapInput, Piece, dump
 from p2pmr.bulk.stores import open_stores
-from p2pmr.errors import BadInput, Error, StoreError, UnknownJob
+from p2pmr.errors import Error, StoreError, UnknownJob
 
-CHECKED_INPUTS = 16
+CHECKED_INPUTS = 8
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _SHARE_STORE = "give a --store that every host reaches, such as redis://HOST:PORT/DB"
-_SHARE_FILES = "give --files as s3://BUCKET/PREFIX, or as a folder that every host mounts at that path"
-_SHARE = "put it on s3://, or in a folder that every host mounts at that path"
 
 
 class Order(Struct, frozen=True, kw_only=True):
@@ -44,22 +37,17 @@ class Unfit(StoreError):
 
 def issue(job: Ledger) -> Order | None:
     """None if the job is over."""
+    if job.phase().state != "running":
+        return None
     try:
         digest = _digest(job)
     except MissingRecord:
+        if job.phase().state == "running":
+            raise
         return None
-    order = Order(
-        id=os.urandom(8).hex(), job=job.id, store=os.fsencode(job.stores.url), digest=digest, python=_PYTHON
-    )
-    output = Path(os.fsdecode(job.spec.output))
-    folder = next(path for path in (output, *output.parents) if path.exists())
-    job.note_mark(order.id, folder)
-    job.files.put(_mark_name(order), [order.id.encode()])
-    try:
-        publish.mark(folder, order.id).touch()
-    except OSError as error:
-        raise BadInput(f"cannot write to {folder}, for the output {output}: {error.strerror}") from None
-    return order
+    job.spread()
+    store = os.fsencode(job.stores.address)
+    return Order(id=os.urandom(8).hex(), job=job.id, store=store, digest=digest, python=_PYTHON)
 
 
 def accept(order: Order) -> Ledger | None:
@@ -84,38 +72,27 @@ def _found(order: Order) -> Ledger:
         job = Ledger(open_stores(store), order.job)
         job.phase()
     except UnknownJob:
-        raise Unfit(f"the store {job.stores.url} is another one there; {_SHARE_STORE}") from None
+        raise Unfit(f"the store {job.stores.url} is another one here; {_SHARE_STORE}") from None
     except Error as error:
         raise Unfit(f"{error}; {_SHARE_STORE}") from None
     return job
 
 
 def _check(order: Order, job: Ledger) -> None:
-    if (folder := job.marked_folder(order.id)) is None:
-        raise Unfit(f"the store {job.stores.url} is another one there; {_SHARE_STORE}")
     if _digest(job) != order.digest:
         raise Unfit("the stored job is not what was submitted, or the host has another version of p2pmr")
     if job.spec.code.kind == "pickle" and order.python != _PYTHON:
         raise Unfit(
             f"a class from Python {order.python} does not load in {_PYTHON}; give the job as FILE.py:Class"
         )
-    try:
-        if job.files.read(_mark_name(order), 0, len(order.id)) != order.id.encode():
-            raise Unfit(f"the files in {os.fsdecode(job.spec.files_url)} are not shared with it")
-    except Error as error:
-        raise Unfit(f"{error}; {_SHARE_FILES}") from None
-    for piece in _some_files(job.inputs):
+    if problem := reach.problem(job):
+        raise Unfit(problem)
+    for piece in () if job.phase().stage else _some_files(job.inputs):
         try:
             inputs.check_same(piece)
         except Error as error:
-            why = "it is another file there" if "has changed" in str(error) else str(error)
-            raise Unfit(f"the input {piece.file.name} is not shared with it ({why}); {_SHARE}") from None
-    output = Path(os.fsdecode(job.spec.output))
-    # Publishing clears the output folder, and a mark with it.
-    if not (os.path.exists(publish.mark(folder, order.id)) or publish.has_begun(output, job.id)):
-        raise Unfit(f"the output {output} is not shared with it; {_SHARE}")
-    if not os.access(folder, os.W_OK | os.X_OK):
-        raise Unfit(f"it may not write to {folder}, for the output; run its workers as a user who may")
+            why = "it has changed, or is another file here" if "has changed" in str(error) else error
+            raise Unfit(f"its input {piece.file.name} cannot be used ({why}); {reach.REMEDY}") from None
 
 
 def _some_files(tasks: Sequence[MapInput]) -> list[Piece]:
@@ -132,7 +109,3 @@ def _some_files(tasks: Sequence[MapInput]) -> list[Piece]:
 
 def _digest(job: Ledger) -> bytes:
     return hashlib.sha256(dump([job.spec, job.inputs])).digest()
-
-
-def _mark_name(order: Order) -> str:
-    return f"{order.job}/marks/{order.id}"

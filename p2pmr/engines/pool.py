@@ -41,9 +41,8 @@ class PoolEngine(RemoteEngine):
     def __enter__(self) -> Self:
         try:
             if not able(members(self._client, self._on)):
-                raise Refused(
-                    f"no live peer {'of that target ' * bool(self._on)}runs jobs; start them with --allow-exec"
-                )
+                which = " of that target" * bool(self._on)
+                raise Refused(f"no live peer{which} runs jobs; start them with --allow-exec")
         except BaseException:
             self._client.close()
             raise

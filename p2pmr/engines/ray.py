@@ -13,7 +13,7 @@ import ray
 from p2pmr import addresses as network
 from p2pmr.bulk.ledger import Ledger
 from p2pmr.engines.order import Order
-from p2pmr.engines.remote import CHECK_SECONDS, RemoteEngine, errand, most_workers
+from p2pmr.engines.remote import CHECK_SECONDS, SILENT, RemoteEngine, errand, most_workers
 from p2pmr.errors import BadInput, Refused, Unreachable
 
 CONNECT_SECONDS = 5
@@ -64,7 +64,7 @@ class RayEngine(RemoteEngine):
 
         check = ray.remote(num_cpus=0)(errand("problem_with", order))  # a busy node answers too
         asked = {check.options(label_selector={_NODE_ID: node}).remote(): node for node in nodes}
-        problems = dict.fromkeys(nodes, f"it did not answer in {CHECK_SECONDS:g} s")
+        problems = dict.fromkeys(nodes, SILENT)
         problems |= _answers(asked, CHECK_SECONDS)
         if unfit := [node for node in nodes if problems[node]]:
             for actor in idle:

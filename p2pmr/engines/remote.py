@@ -16,6 +16,7 @@ from p2pmr.errors import Error, StoreError
 
 CHECK_SECONDS = 60.0
 """How long a host may take to say whether it can work."""
+SILENT = f"it did not answer in {CHECK_SECONDS:g} s; see that it reaches the store, the files and the input"
 DESERTED_SECONDS = 5.0
 """After this long with no worker on the job, the order is given again. The wait then doubles."""
 SHOWN_PROBLEMS = 5
@@ -54,7 +55,7 @@ class RemoteEngine(Engine):
             time.sleep(min(0.2, 0.01 + (now - began) / 100))
 
     def _begin(self, job: Ledger) -> orders.Order | None:
-        order = orders.issue(job) if job.phase().state == "running" else None
+        order = orders.issue(job)
         try:
             if order:
                 self._start_or_fail(job, order)
