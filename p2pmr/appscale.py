@@ -41,7 +41,8 @@ __all__ = [
 
 _TABLE, _FOLDER = "appscale", "appscale-v1"
 _INTERPRETERS = {
-    ".py": f'"{sys.executable}"',
+    # Another host may have its Python elsewhere.
+    ".py": f"""sh -c 'test -x "$0" && exec "$0" "$1"; exec python3 "$1"' "{sys.executable}" """,
     ".rb": "ruby",
     ".pl": "perl",
     ".awk": "awk -f",

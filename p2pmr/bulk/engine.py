@@ -46,6 +46,11 @@ class Engine(ABC):
         """Start workers that outlive this process and end with the job."""
 
 
+def most_workers(job: "Ledger") -> int:
+    """More than so many would have nothing to do."""
+    return max(stage.tasks for stage in job.spec.stages)
+
+
 def choose(
     name: str, workers: int | None = None, address: Several = None, on: Several = None, bundle: Bundle = None
 ) -> Engine:

@@ -106,7 +106,7 @@ class Ledger:
         return self.stores.is_shared or self._status.get(self.id, "spread") is not None
 
     def spread(self) -> None:
-        """Before a cluster gets the job. Its containers may share even an embedded store, and nothing else."""
+        """Before a cluster gets the job. Its containers may share an embedded store and nothing else."""
         if not self.is_spread:
             self._status.put(self.id, "spread", dump(True))
             reach.mark(self)

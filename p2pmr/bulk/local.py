@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
 from p2pmr.bulk import detached
-from p2pmr.bulk.engine import MAX_WORKERS, Engine, Watch
+from p2pmr.bulk.engine import MAX_WORKERS, Engine, Watch, most_workers
 from p2pmr.bulk.ledger import Ledger
 from p2pmr.bulk.runners import ChildRunner
 from p2pmr.bulk.stores import Stores
@@ -39,7 +39,7 @@ class LocalWorkers(Engine):
             runner.pinned = job
 
     def attend(self, job: Ledger, watch: Watch = None) -> None:
-        self.work(job.stores, job.id, most=max(stage.tasks for stage in job.spec.stages), watch=watch)
+        self.work(job.stores, job.id, most=most_workers(job), watch=watch)
 
     def detach(self, job: Ledger) -> None:
         detached.start(job, self._count)

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import msgspec
 
-from p2pmr.bulk.engine import Watch
-from p2pmr.bulk.local import LocalWorkers, cores
+from p2pmr.bulk.engine import Watch, most_workers
+from p2pmr.bulk.local import TIMING, LocalWorkers, cores
 from p2pmr.bulk.records import load
+from p2pmr.bulk.worker import Timing
 from p2pmr.engines.order import Order, accept
 from p2pmr.errors import Error, UnknownJob
 from p2pmr.process.children import parent_channel
@@ -32,7 +33,9 @@ def serve(order: bytes, workers: int, watch: Watch = None, begun: Callable[[], N
                 if begun:
                     begun()
                 local.pin(job)
-                local.attend(job, watch)
+                # A whole cluster may be waiting on one server, so there each worker asks less often.
+                timing = Timing() if job.stores.is_shared else TIMING
+                local.work(job.stores, job.id, most=most_workers(job), timing=timing, watch=watch)
     except UnknownJob:
         pass
     except Error as error:

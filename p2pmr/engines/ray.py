@@ -11,9 +11,10 @@ from typing import Any, Self
 import ray
 
 from p2pmr import addresses as network
+from p2pmr.bulk.engine import most_workers
 from p2pmr.bulk.ledger import Ledger
 from p2pmr.engines.order import Order
-from p2pmr.engines.remote import CHECK_SECONDS, SILENT, RemoteEngine, errand, most_workers
+from p2pmr.engines.remote import CHECK_SECONDS, SILENT, RemoteEngine, errand
 from p2pmr.errors import BadInput, Refused, Unreachable
 
 CONNECT_SECONDS = 5
@@ -22,6 +23,8 @@ BEGIN_SECONDS = 2.0
 RESTARTS = 20
 NAMESPACE = "p2pmr"
 _NODE_ID = "ray.io/node-id"
+_TURN = threading.RLock()
+"""A process has one connection to Ray, which one job must not close under another."""
 
 
 class RayEngine(RemoteEngine):
@@ -29,22 +32,28 @@ class RayEngine(RemoteEngine):
 
     def __init__(self, workers: int | None, addresses: Sequence[str]) -> None:
         self._workers, self._given = workers, addresses[0] if addresses else None
-        self._connection = contextlib.ExitStack()
+        self._connection, self._is_connected = contextlib.ExitStack(), False
 
     def __enter__(self) -> Self:
-        if not ray.is_initialized():
-            _connect(self._given or os.environ.get("RAY_ADDRESS") or "auto")
-            self._connection.callback(ray.shutdown)
-        elif self._given not in (None, "auto"):
-            raise BadInput("this program is connected to Ray already, so give no address")
+        if self._is_connected:
+            return self
+        with contextlib.ExitStack() as connection:
+            connection.enter_context(_TURN)
+            if not ray.is_initialized():
+                _connect(self._given or os.environ.get("RAY_ADDRESS") or "auto")
+                connection.callback(ray.shutdown)
+            elif self._given and self._given not in ("auto", ray.get_runtime_context().gcs_address):
+                raise BadInput("this program is connected to Ray already, so give no address")
+            self._connection, self._is_connected = connection.pop_all(), True
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._is_connected = False
         self._connection.close()
 
     def start(self, job: Ledger, order: Order) -> Mapping[str, str]:
         """Disconnecting takes a while, so it is done now, while the job runs."""
-        with contextlib.nullcontext() if ray.is_initialized() else self, self._connection:
+        with self:
             try:
                 nodes = {n["NodeID"]: n for n in ray.nodes() if n["Alive"] and _cpus(n)}
                 problems = self._start_on(nodes, job, order)

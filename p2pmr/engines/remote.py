@@ -95,10 +95,6 @@ def errand(function: str, order: orders.Order) -> Callable[..., str]:
     return p2pmr_worker
 
 
-def most_workers(job: Ledger) -> int:
-    return max(stage.tasks for stage in job.spec.stages)
-
-
 def _summary(problems: Mapping[str, str]) -> str:
     hosts = defaultdict(list)
     for host, problem in problems.items():

@@ -66,6 +66,7 @@ class _Job:
     """The boots of the members that know of it."""
     answered: asyncio.Event = field(default_factory=asyncio.Event)
     problem: str = ""
+    has_begun: bool = False
     crew: Child | None = None
     keeper: "asyncio.Task[None] | None" = None
 
@@ -123,6 +124,8 @@ class Jobs:
         for job in self._jobs.values():
             if job.crew:
                 job.crew.process.terminate()
+            elif job.keeper:
+                job.keeper.cancel()
         if keepers := [job.keeper for job in self._jobs.values() if job.keeper]:
             await asyncio.wait(keepers, timeout=HAND_BACK_SECONDS)
 
@@ -138,16 +141,15 @@ class Jobs:
         """A crew that is lost is replaced. So is one that ends just as the job is resumed."""
         try:
             for restart in range(RESTARTS + 1):
-                if self._is_leaving:
-                    break
                 order, word = job.order, await self._run_crew(job)
                 job.problem = "" if word == OVER else word
                 if job.problem and not self._is_leaving:
                     logs.warning("cannot work", job=order.job, why=job.problem)
-                if order is job.order:
-                    if word == OVER or not job.answered.is_set() or self._objection(job):
-                        break
-                    await asyncio.sleep(0 if self._is_leaving else 2**restart - 1)
+                is_final = word == OVER or not job.has_begun or self._objection(job)
+                if self._is_leaving or (is_final and order is job.order):
+                    break
+                job.answered.clear()
+                await asyncio.sleep(restart**2)
         finally:
             job.answered.set()
             del self._jobs[job.order.job]
@@ -168,7 +170,7 @@ class Jobs:
                 writer.write(HEADER.pack(len(message)) + message)
                 while (word := await _next_word(reader)) == BEGUN:
                     logs.info("working", job=order.job, operator=job.signer.identity.name)
-                    job.problem = ""
+                    job.problem, job.has_begun = "", True
                     job.answered.set()
                     stack.callback(asyncio.create_task(self._watch_over(job, crew)).cancel)
                 return word
