@@ -100,6 +100,17 @@ class Ledger:
             self.stores.queue.drop(self.id)
             self.send(phase, sorted(set(phase.open_tasks) - self.committed(phase)))
 
+    @property
+    def is_spread(self) -> bool:
+        """Whether its workers may see other folders than its submitter does."""
+        return self.stores.is_shared or self._status.get(self.id, "spread") is not None
+
+    def spread(self) -> None:
+        """Before a cluster gets the job. Its containers may share an embedded store and nothing else."""
+        if not self.is_spread:
+            self._status.put(self.id, "spread", dump(True))
+            reach.mark(self)
+
     def attend(self) -> None:
         """Somebody now waits for a job that was only submitted."""
         self._status.put(self.id, "attended", dump(True))

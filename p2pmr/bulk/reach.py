@@ -14,39 +14,39 @@ from p2pmr.files.urls import scheme_of
 if TYPE_CHECKING:
     from p2pmr.bulk.ledger import Ledger
 
-_REMEDY = "use a folder that all hosts share, or s3://"
+REMEDY = "use a folder that all hosts share, or s3://"
 
 
 def problem(job: "Ledger") -> str:
     """What keeps this host from working on a running job, and the remedy. Empty if nothing does."""
-    if not job.stores.is_shared:
+    if not job.is_spread:
         return ""
     try:
         if not _sees_files(job):
-            return f"its --files {os.fsdecode(job.spec.files_url)} are not here, or were deleted; {_REMEDY}"
+            return f"its --files {os.fsdecode(job.spec.files_url)} are not here, or were deleted; {REMEDY}"
         with job.using_output() as output:
             if not (output.is_marked(job.id) or output.has_begun(job.id)):
-                return f"its output {output.location} is not here; {_REMEDY}"
+                return f"its output {output.location} is not here; {REMEDY}"
     except Error as error:
         return str(error)
     if not _is_home(job) and not job.phase().stage:
         for piece in (piece for task in (job.inputs[0], job.inputs[-1]) for piece in task.pieces[:1]):
             if not (scheme_of(piece.file.real) or os.path.exists(piece.file.real)):
-                return f"its input {piece.file.name} is not here; {_REMEDY}"
+                return f"its input {piece.file.name} is not here; {REMEDY}"
     return ""
 
 
 def mark(job: "Ledger") -> None:
-    if job.stores.is_shared or scheme_of(job.spec.files_url):  # which also tries the bucket out
+    if job.is_spread or scheme_of(job.spec.files_url):  # which also tries the bucket out
         job.files.put(f"{job.id}/mark", [b"1"])
-    if job.stores.is_shared:
+    if job.is_spread:
         with job.using_output() as output:
             output.mark(job.id)
 
 
 def unmark(job: "Ledger") -> None:
     """The mark among its files goes with them."""
-    if job.stores.is_shared:
+    if job.is_spread:
         with job.using_output(tidying=True) as output:
             output.unmark(job.id)
 
