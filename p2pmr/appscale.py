@@ -22,6 +22,7 @@ from p2pmr.bulk.local import cores
 from p2pmr.bulk.records import dump, load
 from p2pmr.bulk.stores import Stores, open_stores
 from p2pmr.errors import BadInput, Refused, StoreError, UnknownJob
+from p2pmr.files import urls
 from p2pmr.pool import standing
 from p2pmr.streaming import flags, job, translation
 from p2pmr.streaming.shipping import Cargo
@@ -78,9 +79,14 @@ def putMRInput(data: str | bytes, inputLoc: str) -> None:
     """Store `data` under the name `inputLoc`, in place of what was put there before."""
     stores = open_stores()
     try:
-        stores.open_files(_root(stores)).put(f"{_FOLDER}/{_key(inputLoc)}", [_as_bytes(data)])
-    except StoreError as error:
-        raise BadInput(f"cannot store {inputLoc!r}: {error}") from None
+        if urls.scheme_of(inputLoc):
+            from p2pmr.files.objects import bucket_of
+
+            bucket_of(url := urls.parse(inputLoc)).put(url.key, _as_bytes(data))
+        else:
+            stores.open_files(_root(stores)).put(f"{_FOLDER}/{_key(inputLoc)}", [_as_bytes(data)])
+    except (StoreError, OSError) as error:
+        raise BadInput(f"cannot store {inputLoc!r}: {getattr(error, 'strerror', error)}") from None
 
 
 def runMRJob(
@@ -194,6 +200,8 @@ def _as_text(value: object) -> str:
 
 
 def _key(location: str) -> str:
+    if urls.scheme_of(location):
+        return str(urls.parse(location))
     parts = [part for part in location.split("/") if part not in ("", ".")]
     if not parts or ".." in parts:
         raise BadInput(f"{location!r} is not a location: give a name such as 'input' or 'runs/1'")
@@ -205,7 +213,7 @@ def _root(stores: Stores) -> str:
 
 
 def _path(stores: Stores, location: str) -> str:
-    return f"{_root(stores)}/{_FOLDER}/{_key(location)}"
+    return _key(location) if urls.scheme_of(location) else f"{_root(stores)}/{_FOLDER}/{_key(location)}"
 
 
 def _command(script: str, role: str, cargo: Cargo) -> str:

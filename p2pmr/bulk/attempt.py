@@ -166,7 +166,7 @@ def _publish(context: Context) -> None:
     settings = context.settings
     named = publish.parts_by_name(context.assignment.upstream, settings)
     names, commits = list(named), list(named.values())
-    output = publish.at(context.spec.output)
+    output = publish.at(context.spec.output, context.tick)
     conform: Callable[[Path], None] | None = None
     if settings.format == "parquet":
         from p2pmr.bulk import parquet

@@ -85,7 +85,7 @@ class Ledger:
 
     def activate(self, limits: Limits | None = None) -> None:
         """Have workers take the job up, also after it failed or was cancelled."""
-        if self.stores.is_shared and (state := self.phase().state) != "done":
+        if self.is_spread and (state := self.phase().state) != "done":
             reach.mark_again(self, is_running=state == "running")
         self._status.put(INDEX, f"active/{self.id}/", dump(self.spec.created))
         phase = self.phase()

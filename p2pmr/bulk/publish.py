@@ -86,11 +86,12 @@ class Output(ABC):
         return OutputExists(f"the output {self.location} exists and is not a folder")
 
 
-def at(location: str | bytes) -> Output:
+def at(location: str | bytes, tick: Callable[[], None] = lambda: None) -> Output:
+    """`tick` is told of progress that `fetch` does not show."""
     if urls.scheme_of(location):
         from p2pmr.bulk.publish_objects import ObjectOutput
 
-        return ObjectOutput(os.fsdecode(location))
+        return ObjectOutput(os.fsdecode(location), tick)
     from p2pmr.bulk.publish_folder import FolderOutput
 
     return FolderOutput(os.fsdecode(location))

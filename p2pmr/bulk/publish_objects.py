@@ -38,9 +38,9 @@ class Draft(Struct, frozen=True):
 class ObjectOutput(Output):
     """Each object is labelled with its job and the number of parts."""
 
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, tick: Callable[[], None]) -> None:
         super().__init__(location)
-        self._url = urls.parse(location)
+        self._url, self._tick = urls.parse(location), tick
 
     @property
     def _bucket(self) -> Bucket:
@@ -135,6 +135,7 @@ class ObjectOutput(Output):
 
         def place(name: str) -> None:
             self._bucket.copy(self._key(f"{draft.folder}/{name}"), self._key(name), draft.sizes.get(name, 0))
+            self._tick()
 
         try:
             old = [name for name in self._names() if not name.startswith(STAGING + job)]

@@ -170,7 +170,7 @@ class Worker:
             id=os.urandom(6).hex(), stage=phase.stage, task=task, worker=self.name, began=job.now()
         )
         title = f"{job.spec.stages[phase.stage].title}, task {task}"
-        renewed = time.monotonic()
+        renewed = began = time.monotonic()
 
         def go_on(activity: str) -> bool:
             nonlocal renewed
@@ -195,7 +195,7 @@ class Worker:
             for upcoming in job.inputs[task + at_work :][:1]:
                 inputs.prefetch(upcoming)
         result, log = self._runner.run(job, assignment, go_on)
-        attempt.seconds = job.now() - attempt.began
+        attempt.seconds = time.monotonic() - began
         if isinstance(result, Commit):
             result.basis = plan.basis(job.spec.stages, phase.stage, assignment.upstream, phase.ranges)
             attempt.outcome = "won" if job.commit(phase, task, result) else "lost"

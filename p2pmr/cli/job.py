@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 store = click.option(
     "--store",
     metavar="URL",
-    help="The folder of the job store. [default: P2PMR_STORE, then jobs in P2PMR_HOME]",
+    help="A folder, redis://HOST:PORT/DB or aws://PREFIX. [default: P2PMR_STORE, then jobs in P2PMR_HOME]",
 )
 job_id = click.argument("id")
 
@@ -34,9 +34,11 @@ _DEFINITION = (
         metavar="INPUT",
         multiple=True,
         required=True,
-        help="A file, folder or glob. May repeat.",
+        help="A file, folder or glob, also in s3://. May repeat.",
     ),
-    click.option("-o", "--output", metavar="OUTPUT", required=True, help="The folder for the parts."),
+    click.option(
+        "-o", "--output", metavar="OUTPUT", required=True, help="The folder or s3:// prefix for the parts."
+    ),
     click.option(
         "--reducers", metavar="R", type=int, help="Partitions. [default: from the size of the input]"
     ),
@@ -88,7 +90,11 @@ _DEFINITION = (
         show_default=True,
         help="Without progress; 0 for none.",
     ),
-    click.option("--files", metavar="URL", help="The folder for intermediate data. [default: in the store]"),
+    click.option(
+        "--files",
+        metavar="URL",
+        help="A folder or s3://BUCKET/PREFIX for intermediate data. [default: P2PMR_FILES]",
+    ),
     store,
     options.as_json,
 )

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from p2pmr.errors import BadInput
@@ -10,6 +11,9 @@ SCHEMES = ("s3", "gs", "az")
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]*)://|(rediss?|aws|s3):/", re.IGNORECASE)
 _BUCKET = re.compile(r"[\w.-]+", re.ASCII)
 _SIGNED = re.compile(r"[?&](x-amz-\w+|x-goog-\w+|signature|sig)=", re.IGNORECASE)
+_CREDENTIAL = re.compile(
+    r"(hadoop\.)?fs\..*(secret|access.?key|account\.key|private\.key|token$|password)", re.IGNORECASE
+)
 
 
 class Url(NamedTuple):
@@ -46,6 +50,12 @@ def parse(location: str | bytes | os.PathLike[str]) -> Url:
     if ".." in names or any(character < " " or "\ud800" <= character <= "\udfff" for character in key):
         raise BadInput(f"a path in {scheme}://{bucket} must be printable UTF-8, without `..`")
     return Url(scheme, bucket, "/".join(names))
+
+
+def refuse_credentials(properties: Iterable[str]) -> None:
+    """Hadoop takes an object store's keys as properties, which here would be stored with the job."""
+    for name in filter(_CREDENTIAL.match, properties):
+        raise BadInput(f"{name} is not supported: give each host its credentials in its environment")
 
 
 def qualified(location: str, file: str = "file:", folder: str = "") -> str:

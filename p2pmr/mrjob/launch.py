@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from p2pmr import loading
 from p2pmr.errors import BadInput
+from p2pmr.files.urls import refuse_credentials
 from p2pmr.mrjob import arguments, compat
 from p2pmr.mrjob.job import MRJob
 from p2pmr.mrjob.protocol import ValueOnly
@@ -69,6 +70,7 @@ def _shapes(job: MRJob) -> Iterator[Shape]:
             kind = f"{type(step).__module__}.{type(step).__name__}"
             raise BadInput(f"p2pmr.mrjob does not support {kind} as a step; use p2pmr.mrjob.MRStep")
         properties = {**job.jobconf(), **job.options.jobconf, **(step["jobconf"] or {})}
+        refuse_credentials(properties)
         ends_in_mapper = number == len(steps) - 1 and not step.has("reducer")
         shuffled = job.output_protocol() if ends_in_mapper else job.internal_protocol()
         yield Shape(

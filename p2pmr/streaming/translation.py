@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
 from p2pmr.bulk.options import Options
+from p2pmr.files import urls
 from p2pmr.streaming import flags as words
 from p2pmr.streaming.flags import Flags, Usage
 from p2pmr.streaming.properties import BadConfiguration, Properties
@@ -42,7 +43,9 @@ def translate(flags: Flags, cargo: Cargo, nodes: int = 1) -> Translated:
     given = Properties([*flags.properties, *from_flags])
     if flags.one("io", "text") != "text":
         raise BadConfiguration(f"-io {flags.one('io')} is not supported: scripts read and write text")
-    local_path(given.text("fs.defaultFS", given.text("fs.default.name")))
+    urls.refuse_credentials(given.values)
+    if urls.scheme_of(local_path(given.text("fs.defaultFS", given.text("fs.default.name")))):
+        raise BadConfiguration("fs.defaultFS must be file:///; give each path in an object store as a URL")
     given.text("mapreduce.job.name")
     _choice(given, "mapred.output.format.class", {"TextOutputFormat": None})
     for name in ("stream.map.input", "stream.map.output", "stream.reduce.input"):

@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import os
 import random
 import subprocess
 import sys
@@ -14,8 +15,10 @@ from proxy import xml_reply
 from servers import client
 
 import p2pmr
+from p2pmr import appscale
 from p2pmr.bulk import publish
 from p2pmr.files import objects, text
+from p2pmr.streaming import flags, shipping, translation
 
 from .helpers import command, echo, finish_inline, job_with, objects_in, run_here, upload, write
 
@@ -229,3 +232,20 @@ if __name__ == "__main__":
     words = [write("count.py", program), f"{bucket}/in", "--output-dir", f"{bucket}/out", "--no-conf"]
     subprocess.run([sys.executable, *words], check=True)
     assert objects_in(f"{bucket}/out") == {"_SUCCESS": b"", "part-00000": b'"a"\t1\n"b"\t2\n'}
+
+
+@pytest.mark.parametrize(
+    "option", ["-D fs.s3a.secret.key=hush", "-D fs.s3n.awsAccessKeyId=hush", "-fs s3://hush"]
+)
+def test_streaming_refuses_keys_as_properties_and_a_bucket_as_the_default(option):
+    words = f"{option} -input in -output out -mapper cat".split()
+    with pytest.raises(p2pmr.BadInput, match=r"its environment|as a URL") as caught:
+        translation.translate(flags.parse(words), shipping.Cargo())
+    assert "hush" not in str(caught.value)
+
+
+def test_appscale_s_locations_may_be_objects(bucket):
+    appscale.putMRInput("b\na\n", f"{bucket}/in")
+    appscale.runMRJob(os.path.abspath(write("map.sh", "cat")), "NONE", f"{bucket}/in", f"{bucket}/out")
+    assert appscale.getMROutput(f"{bucket}/out/") == "b\t\na\t\n"
+    assert b"".join(objects_in(f"{bucket}/out").values()) == b"b\t\na\t\n"

@@ -89,5 +89,5 @@ class Files(ABC):
     def export(self, name: str, path: Path) -> None:
         """Make a new local file with the same content."""
         with path.open("xb") as copy:
-            while chunk := self.read(name, copy.tell(), _COPY_BYTES):
-                copy.write(chunk)
+            while copy.write(self.read(name, copy.tell(), _COPY_BYTES)) == _COPY_BYTES:
+                pass
