@@ -50,7 +50,7 @@ def times(scratch, redis, _):
     rows = []
     for title, *job in [
         ("word count, 1,000 lines", "wordcount", numbered(scratch, 1000)),
-        ("word count, 500 tasks of 2 lines", "wordcount", numbered(scratch, 1000), "--lines-per-task", 2),
+        ("word count, 250 tasks of 4 lines", "wordcount", numbered(scratch, 1000), "--lines-per-task", 4),
         ("word count, 200 MB", "wordcount", real_text()),
     ]:
         seconds, outputs = {scratch / "store": [], redis.url: []}, []

@@ -266,11 +266,7 @@ class _Trial:
 
     def _seconds_per_kill(self, process: Process) -> float:
         """Nothing refuses a call for a peer that cannot be dialled, so its death is a silence."""
-        return (
-            promises.SECONDS_PER_SILENCE
-            if process.contact.name in self.outbound
-            else promises.SECONDS_PER_KILL
-        )
+        return promises.SECONDS_PER_SILENCE if process.contact.name in self.outbound else promises.SECONDS_PER_KILL
 
     def _restart(self, old: Process) -> None:
         name = old.contact.name
