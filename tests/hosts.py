@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import need, wait_until
+from support import Namespaces, need, wait_until
 
 OWN_ADDRESS = "10.77.255.1"
 """On each host's loopback device, since Ray makes no cluster on 127.0.0.1."""
@@ -19,10 +19,6 @@ RAY_SETTINGS = {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": "for-tests-only",
 }
-
-
-def ip(line):
-    return subprocess.run(["ip", *line.split()], check=True, capture_output=True, text=True).stdout
 
 
 def with_own(folder, *, standing_in):
@@ -36,20 +32,13 @@ def with_own(folder, *, standing_in):
     return ("unshare", "--mount", "sh", "-c", script, "sh", str(standing_in), str(folder))
 
 
-class Host(contextlib.ExitStack):
-    """A network namespace. All that runs in it ends with it."""
+class Host(Namespaces):
+    """One network namespace. All that runs in it ends with it."""
 
     def __enter__(self):
-        need("ip")
-        if os.geteuid():
-            pytest.skip("making namespaces needs root")
-        self.name = f"p2pmr-test-{os.getpid()}-{os.urandom(3).hex()}"
-        self.prefix, self._processes = ("ip", "netns", "exec", self.name), []
-        ip(f"netns add {self.name}")
-        self.callback(ip, f"netns del {self.name}")
+        self.prefix, self._processes = self.add(os.urandom(3).hex()), []
         self.callback(self.kill)
-        ip(f"-n {self.name} link set lo up")
-        ip(f"-n {self.name} addr add {OWN_ADDRESS}/32 dev lo")
+        self.run(self.prefix, f"ip addr add {OWN_ADDRESS}/32 dev lo")
         return self
 
     def spawn(self, *command, until="", **options):
@@ -65,7 +54,7 @@ class Host(contextlib.ExitStack):
         return process
 
     def pids(self):
-        return list(map(int, ip(f"netns pids {self.name}").split()))
+        return list(map(int, subprocess.check_output(["ip", "netns", "pids", self.prefix[-1]]).split()))
 
     def kill(self):
         while pids := self.pids():
@@ -78,13 +67,10 @@ class Host(contextlib.ExitStack):
 
     def serve_at(self, address, others):
         """Each of the others gets a cable to this host and a route to `address`, and none to its fellows."""
-        ip(f"-n {self.name} addr add {address}/32 dev lo")
-        for number, other in enumerate(others):
-            ip(f"-n {self.name} link add cable{number} type veth peer name cable{number} netns {other.name}")
-            for side, host in enumerate((self, other), 1):
-                ip(f"-n {host.name} addr add 10.77.{number}.{side}/24 dev cable{number}")
-                ip(f"-n {host.name} link set cable{number} up")
-            ip(f"-n {other.name} route add {address} via 10.77.{number}.1")
+        self.run(self.prefix, f"ip addr add {address}/32 dev lo")
+        for n, other in enumerate(others):
+            self.connect(f"cable{n}", {self.prefix: f"10.77.{n}.1/24", other.prefix: f"10.77.{n}.2/24"})
+            self.run(other.prefix, f"ip route add {address} via 10.77.{n}.1")
 
 
 def ray_node(cpus, *, scratch=None):

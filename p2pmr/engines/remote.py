@@ -49,7 +49,11 @@ class RemoteEngine(Engine):
                 if job.workers():
                     attended, patience = now, DESERTED_SECONDS
                 elif now - attended > patience:
-                    _log.warning("job %s has no worker, as when the cluster is full; asking the %ss again", job.id, self.host)
+                    _log.warning(
+                        "job %s has no worker, as when the cluster is full; asking the %ss again",
+                        job.id,
+                        self.host,
+                    )
                     self._start_or_fail(job, order)
                     attended, patience = time.monotonic(), min(2 * patience, 300.0)
             time.sleep(min(0.2, 0.01 + (now - began) / 100))
