@@ -2,10 +2,12 @@
 
 import json
 import logging
+import os
 import time
 from typing import Any
 
 _log = logging.getLogger("p2pmr")
+_HANDED_DOWN = "_P2PMR_LOGS"
 
 
 def info(message: str, **fields: Any) -> None:
@@ -23,6 +25,18 @@ def configure(log_format: str = "text", log_level: str = "info") -> None:
     handler.setFormatter(_Formatter(log_format == "json"))
     logging.basicConfig(handlers=[handler], force=True)
     _log.setLevel(log_level.upper())
+    os.environ[_HANDED_DOWN] = f"{log_format} {log_level}"
+
+
+def configure_as_parent() -> None:
+    """For a child that writes to the stderr of a command that serves."""
+    if settings := os.environ.get(_HANDED_DOWN):
+        configure(*settings.split())
+
+
+def are_wanted() -> bool:
+    """False in a command that reports in its own words, where even a warning would be noise."""
+    return _log.level != logging.NOTSET
 
 
 class _Line:

@@ -142,6 +142,7 @@ def build(folder):
 @dataclass
 class Running:
     process: subprocess.Popen
+    out: Path
     log: Path
 
     def said(self):
@@ -159,7 +160,7 @@ class Running:
 
     def output(self, seconds=60):
         assert self.process.wait(seconds) == 0, self.said()
-        return self.said()
+        return self.out.read_text()
 
 
 class Network(contextlib.ExitStack):
@@ -185,10 +186,10 @@ class Network(contextlib.ExitStack):
         self._hosts_file.write_text("".join(f"{ip} {name}\n" for name in names for ip in names[name]))
 
     def start(self, host, image, words, *, mounts=(), **options):
-        log = self.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+        out, log = (self.enter_context(tempfile.NamedTemporaryFile()) for _ in range(2))  # noqa: SIM115
         command = image.command(words, mounts=[*mounts, (self._hosts_file, "/etc/hosts", True)], **options)
-        process = subprocess.Popen([*host, *command], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        process = subprocess.Popen([*host, *command], stdin=subprocess.DEVNULL, stdout=out, stderr=log)
         self.callback(lambda: print(words[-4:], Path(log.name).read_text()))  # shown if the test fails
         self.callback(process.wait)
         self.callback(process.kill)
-        return Running(process, Path(log.name))
+        return Running(process, Path(out.name), Path(log.name))

@@ -60,16 +60,24 @@ class Compose:
 
     def __init__(self, image, network, disk):
         self._network, self.disk = network, disk
-        given = {"VALKEY_PASSWORD": "0f3a9c", "INPUT": str(folder(disk / "input")), "PATH": os.environ["PATH"]}
+        given = {
+            "VALKEY_PASSWORD": "0f3a9c",
+            "INPUT": str(folder(disk / "input")),
+            "PATH": os.environ["PATH"],
+        }
         options = ("-f", DEPLOY / "compose.yaml", "--profile", "cli", "config", "--format", "json")
-        self.services = json.loads(offline("docker-compose", *options, env=given).replace("$$", "$"))["services"]
+        self.services = json.loads(offline("docker-compose", *options, env=given).replace("$$", "$"))[
+            "services"
+        ]
         valkey = Image(disk / "valkey-image")
         folder(valkey.path("data"), "999:999")
         valkey.borrow("valkey-server"), valkey.borrow("valkey-cli")
         self._images = {"p2pmr:local": image, "valkey/valkey:9": valkey}
         self._hosts, names = {}, defaultdict(list)
         for name, service in self.services.items():
-            self._hosts[name], ip = network.add_host() if "networks" in service else (("unshare", "--net"), "")
+            self._hosts[name], ip = (
+                network.add_host() if "networks" in service else (("unshare", "--net"), "")
+            )
             for default in service.get("networks", {}).values():
                 for alias in [name, *(default or {}).get("aliases", [])]:
                     names[alias].append(ip)
@@ -151,7 +159,9 @@ def test_the_compose_pool_works_and_its_members_leave_cleanly(compose):
     script = "(true &); touch /data/$P2PMR_NAME; until test -e /data/end; do sleep 0.05; done; id -u"
     asked = compose.ask(f"run --peer peer1:7470 --json exec -- sh -c '{script}'")
     wait_until(lambda: (data / "peer1").exists() and (data / "peer2").exists())
-    wait_until(lambda: psutil.STATUS_ZOMBIE not in {p.status() for p in running["peer1"].inside()[0].children()})
+    wait_until(
+        lambda: psutil.STATUS_ZOMBIE not in {p.status() for p in running["peer1"].inside()[0].children()}
+    )
     running["peer1"].terminate()
     wait_until(lambda: not compose.is_healthy("peer1"))
     (data / "end").touch()
@@ -159,6 +169,19 @@ def test_the_compose_pool_works_and_its_members_leave_cleanly(compose):
     assert (group["peers"], group["stdout"]) == (["peer1", "peer2"], "10001\n")
     running["peer1"].output(compose.grace("peer1"))
     assert compose.ask("run count").output() == "1\n"
+
+
+def test_a_worker_logs_failures_and_a_run_stays_quiet(home, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("job.py").write_text(STUCK_JOB.replace("os.path.exists", "1 / 0 and print"))
+    Path("lines").write_text("one\n")
+    words = ("job.py", "-i", "lines", "-o", "out", "--attempts", 1)
+    job = cli("job", "submit", *words).stdout.strip()
+    monkeypatch.setenv("P2PMR_LOG_FORMAT", "json")
+    event = json.loads(cli("worker", "--until-idle", "--log-level", "warning").stderr)
+    assert (event["level"], event["message"], event["job"]) == ("warning", "task failed", job)
+    assert "ZeroDivisionError" in event["error"]
+    assert not re.search("task failed|job taken", cli("job", "run", *words, status=1).stderr)
 
 
 class Pod:
@@ -211,7 +234,9 @@ class Pod:
         return self
 
     def is_ready(self):
-        return self.run(self.container, self.container["readinessProbe"]["exec"]["command"]).process.wait() == 0
+        return (
+            self.run(self.container, self.container["readinessProbe"]["exec"]["command"]).process.wait() == 0
+        )
 
     def is_live(self):
         probe = self.container["livenessProbe"]["httpGet"]
@@ -231,10 +256,14 @@ def manifests(tmp_path):
 
 
 def test_the_manifests_fit_the_schemas_of_kubernetes(manifests, tmp_path):
-    assert offline("kubernetes-validate", "--strict", tmp_path / "all.yaml").count(" passed ") == len(manifests)
+    assert offline("kubernetes-validate", "--strict", tmp_path / "all.yaml").count(" passed ") == len(
+        manifests
+    )
 
 
-def test_the_daemonset_joins_through_its_service_and_survives_new_pods(manifests, image, network, home, tmp_path):
+def test_the_daemonset_joins_through_its_service_and_survives_new_pods(
+    manifests, image, network, home, tmp_path
+):
     service, daemons = manifests["Service"], manifests["DaemonSet"]["template"]
     assert (service["clusterIP"], service["publishNotReadyAddresses"]) == ("None", True)
     assert service["selector"] == daemons["metadata"]["labels"]
@@ -271,7 +300,9 @@ def test_the_daemonset_joins_through_its_service_and_survives_new_pods(manifests
     assert cli_json(*words, prefix=outside)["value"] == {"started": 1}
 
 
-def test_the_workers_of_kubernetes_take_the_store_from_their_secret(manifests, compose, image, network, tmp_path):
+def test_the_workers_of_kubernetes_take_the_store_from_their_secret(
+    manifests, compose, image, network, tmp_path
+):
     compose.start("valkey")
     (compose.disk / "input/lines").write_text("one one\n")
     job = compose.ask("job submit wordcount -i /input/lines -o /data/out").output().strip()
@@ -300,14 +331,22 @@ def settings_of(units):
 def system_calls(name):
     if not name.startswith("@"):
         return {name}
-    return set().union(*map(system_calls, re.findall(r"^ +([@\w]\S*)$", offline("systemd-analyze", "syscall-filter", name), re.MULTILINE)))
+    return set().union(
+        *map(
+            system_calls,
+            re.findall(r"^ +([@\w]\S*)$", offline("systemd-analyze", "syscall-filter", name), re.MULTILINE),
+        )
+    )
 
 
 def start_unit(machine, network, host):
     """With the unit's user, groups, variables, read-only root, system calls and memory protection."""
     unit = settings_of(machine.path("etc/systemd/system"))
     ids = {
-        file: {line.split(":")[0]: line.split(":")[2] for line in machine.path(f"etc/{file}").read_text().splitlines()}
+        file: {
+            line.split(":")[0]: line.split(":")[2]
+            for line in machine.path(f"etc/{file}").read_text().splitlines()
+        }
         for file in ("passwd", "group")
     }
     user = ":".join(ids[file][unit["User"][-1]] for file in ids)
@@ -339,7 +378,14 @@ def test_systemd_accepts_the_unit_and_finds_it_well_confined(drop_ins, tmp_path)
     (units / "sysinit.target").write_text("[Unit]\n")
     copy(Path(sys.executable).resolve(), tmp_path / "opt/p2pmr/bin/p2pmr")
     assert offline("systemd-analyze", "verify", f"--root={tmp_path}", "p2pmr.service") == ""
-    offline("systemd-analyze", "security", "--offline=true", "--threshold=20", f"--root={tmp_path}", "p2pmr.service")
+    offline(
+        "systemd-analyze",
+        "security",
+        "--offline=true",
+        "--threshold=20",
+        f"--root={tmp_path}",
+        "p2pmr.service",
+    )
 
 
 def test_cloud_init_accepts_the_user_data():
@@ -358,11 +404,15 @@ def test_an_appliance_boots_from_the_user_data(network, fleet, tmp_path):
     need("git")
     for name in ("pyproject.toml", "README.md", "p2pmr", "deploy", ".gitignore"):
         copy(ROOT / name, machine.path(f"origin/{name}"))
-    commit = "cd /origin; git init; git add .; git -c user.name=test -c user.email=test@example.org commit -m all"
+    commit = (
+        "cd /origin; git init; git add .; git -c user.name=test -c user.email=test@example.org commit -m all"
+    )
     machine.run(["sh", "-ec", commit])
     filled = re.sub(
         r"( +)# Replace this line.*\n",
-        lambda match: "".join(match[1] + line for line in (tmp_path / "grid.toml").read_text().splitlines(True)),
+        lambda match: "".join(
+            match[1] + line for line in (tmp_path / "grid.toml").read_text().splitlines(True)
+        ),
         (DEPLOY / "cloud-init.yaml").read_text().replace("https://example.org/p2pmr.git", "file:///origin"),
     )
     user_data = yaml.safe_load(filled)

@@ -6,7 +6,6 @@ commit, and a task that is neither committed nor being worked on is queued again
 
 import os
 import socket
-import sys
 import threading
 import time
 from collections import defaultdict
@@ -14,12 +13,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from p2pmr import logs
 from p2pmr.bulk import inputs, plan, reach
 from p2pmr.bulk.ledger import Ledger, MissingRecord, job_ids, process_space
 from p2pmr.bulk.records import Assignment, Attempt, Commit, Failure, Phase, Presence, Ticket, load
 from p2pmr.bulk.stores import Lease, Stores
 from p2pmr.errors import Error, StoreError, UnknownJob
-from p2pmr.values import printable
 
 SHOWN_LOG_BYTES = 2000
 RECHECK_SECONDS = 5.0
@@ -60,6 +59,7 @@ class Worker:
         self._stores, self._runner, self._timing, self._stop = stores, runner, timing, stop
         self._jobs: dict[str, Ledger] = {}
         self._joined: set[str] = set()
+        self._taken: set[str] = set()
         self._declined: dict[str, tuple[float, str]] = {}
         self._noted: dict[str, float] = {}
         self._unattended: dict[str, dict[tuple[int, int], tuple[float, float]]] = {}
@@ -96,6 +96,7 @@ class Worker:
     def _drop(self, job: str) -> None:
         self._jobs.pop(job).leave(self.name)
         self._joined.discard(job)
+        self._taken.discard(job)
         self._declined.pop(job, None)
         self._noted.pop(job, None)
         self._unattended.pop(job, None)
@@ -109,6 +110,9 @@ class Worker:
             lease = self._stores.queue.receive(job.id, self._timing.lease)
             phase = job.phase()  # read second, so that it is no older than the ticket
             if phase.state != "running":
+                if job.id in self._taken:
+                    self._taken.remove(job.id)
+                    logs.info("job ended", job=job.id, worker=self.name, state=phase.state)
                 self._put_away(job, is_only)
                 return None
             if job.id not in self._joined:  # resumed just now
@@ -151,7 +155,7 @@ class Worker:
         if is_only:
             raise StoreError(reach.refusal(job, problem))
         if problem != self._declined.get(job.id, (0, ""))[1]:
-            print(f"p2pmr: {printable(reach.refusal(job, problem))}", file=sys.stderr)
+            logs.warning(reach.refusal(job, problem), job=job.id)
         self._declined[job.id] = time.monotonic(), problem
 
     def _serve(self, job: Ledger, phase: Phase, lease: Lease) -> None:
@@ -187,6 +191,9 @@ class Worker:
         # What is published must be of one piece, though the store may have fallen back at any time.
         if job.spec.stages[phase.stage].kind == "publish" and job.redo_what_is_lost(phase, phase.stage):
             return False
+        if job.id not in self._taken:
+            self._taken.add(job.id)
+            logs.info("job taken", job=job.id, worker=self.name)
         assignment = _assignment(job, phase, task, attempt.id)
         self._note(job, phase=phase.number, task=task, since=attempt.began, activity=title)
         job.note_attempt(phase, attempt)
@@ -206,6 +213,7 @@ class Worker:
         if attempt.outcome != "won":
             job.files.delete(f"{job.id}/{attempt.id}")
         job.note_attempt(phase, attempt, log)
+        _log_end(job, title, attempt)
         self._note(job)
         if isinstance(result, Failure) and attempt.outcome == "failed":
             return _after_failure(job, phase, assignment, result, log)
@@ -269,6 +277,14 @@ class Worker:
             activity=activity,
         )
         job.note_presence(presence)
+
+
+def _log_end(job: Ledger, title: str, attempt: Attempt) -> None:
+    fields = {"job": job.id, "worker": attempt.worker, "task": title, "seconds": round(attempt.seconds, 3)}
+    if attempt.outcome != "failed":
+        logs.info("task done" if attempt.outcome == "won" else f"task {attempt.outcome}", **fields)
+    elif logs.are_wanted():
+        logs.warning("task failed", **fields, error=attempt.error)
 
 
 def _assignment(job: Ledger, phase: Phase, task: int, attempt: str) -> Assignment:

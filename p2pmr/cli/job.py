@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from p2pmr.cli import options
+from p2pmr.cli import options, serving
 from p2pmr.errors import BadInput, JobFailed
 
 if TYPE_CHECKING:
@@ -275,13 +275,17 @@ def rm(ids: tuple[str, ...], store: str | None) -> None:
     show_default=True,
     help="How long this worker may be silent before others take its task.",
 )
-def worker(store: str | None, until_idle: bool, workers: int, lease: float) -> None:
+@serving.peer_options("log_format", "log_level")
+def worker(store: str | None, until_idle: bool, workers: int, lease: float, **logging: str | None) -> None:
     """Work on the jobs in a store. Start and stop any number of these at any time."""
+    from p2pmr import logs
     from p2pmr.bulk.local import LocalWorkers
     from p2pmr.bulk.stores import open_stores
     from p2pmr.bulk.worker import Timing
 
-    with _terminating_like_an_interrupt(), LocalWorkers(workers) as local:
+    logs.configure(**{key: value for key, value in logging.items() if value})
+    # SIGTERM is how a worker that serves is meant to end, so a supervisor must not see a failure.
+    with _terminating_like_an_interrupt(cleanly=not until_idle), LocalWorkers(workers) as local:
         local.work(open_stores(store), None, until_idle=until_idle, timing=Timing(lease=lease))
 
 
@@ -356,9 +360,9 @@ def exit_as_done(handle: "JobHandle") -> NoReturn:
 
 
 @contextlib.contextmanager
-def _terminating_like_an_interrupt() -> Iterator[None]:
+def _terminating_like_an_interrupt(cleanly: bool = False) -> Iterator[None]:
     """So that workers hand their tasks back."""
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(0 if cleanly else 128 + number))
     try:
         yield
     finally:

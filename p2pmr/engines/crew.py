@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from p2pmr import logs
 from p2pmr.bulk.engine import Watch, most_workers
 from p2pmr.bulk.local import TIMING, LocalWorkers, cores
 from p2pmr.bulk.records import load
@@ -46,6 +47,7 @@ def serve(order: bytes, workers: int, watch: Watch = None, begun: Callable[[], N
 def _main() -> None:
     """Says "begun" to the peer, and last of all "over" or what stopped it."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # which hands the running tasks back
+    logs.configure_as_parent()
     peer = parent_channel()
     order, workers, sharers = msgspec.msgpack.decode(peer.receive())
     problem = serve(order, workers or max(1, cores() // sharers), begun=lambda: peer.send(b"begun"))

@@ -154,7 +154,7 @@ def test_a_worker_s_clock_does_not_matter(redis_server, monkeypatch):
 
 
 @pytest.mark.parametrize("missing", ["--files", "output", "input"])
-def test_a_host_that_lacks_a_folder_leaves_the_job_to_others(redis_server, missing, monkeypatch, capsys):
+def test_a_host_that_lacks_a_folder_leaves_the_job_to_others(redis_server, missing, monkeypatch, caplog):
     places = {name: Path(name.lstrip("-")).absolute() for name in ("--files", "output", "input")}
     write("input/in", "a\n")
     write("output/other", "")
@@ -165,9 +165,7 @@ def test_a_host_that_lacks_a_folder_leaves_the_job_to_others(redis_server, missi
         patch.setattr(socket, "gethostname", lambda: "far")
         worker = Worker(handle.ledger.stores, InlineRunner(None), Timing(), threading.Event())
         worker.work()
-        assert (
-            f"far cannot work on job {handle.id}: its {missing} {places[missing]}" in capsys.readouterr().err
-        )
+        assert f"far cannot work on job {handle.id}: its {missing} {places[missing]}" in caplog.text
         with pytest.raises(p2pmr.Error, match=r"all hosts share, or s3://|cannot read"):
             submit.resume(handle.ledger)
     assert handle.status().attempts == []
