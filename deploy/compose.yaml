@@ -41,13 +41,14 @@ services:
       - |
         test -e /var/lib/p2pmr/credentials || p2pmr credentials init
         test -e /etc/p2pmr/peer.toml || p2pmr credentials issue compose --out /etc/p2pmr/peer.toml \
-          --join pool:7470 --allow-exec --data-dir /input --data-dir /data
+          --join pool:7470 --allow-exec
     network_mode: none
     volumes: ["authority:/var/lib/p2pmr", "bundle:/etc/p2pmr"]
 
   peer1:
     <<: *peer
-    environment: {P2PMR_NAME: peer1}
+    # The only one that serves the shared files, or a query would count each of them three times.
+    environment: {P2PMR_NAME: peer1, P2PMR_DATA_DIRS: "/input,/data"}
     volumes: ["peer1:/var/lib/p2pmr", "bundle:/etc/p2pmr:ro", "data:/data", *input, /tmp]
   peer2:
     <<: *peer

@@ -10,11 +10,10 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-import psutil
 import pytest
 import yaml
 from containers import OFFLINE_PIP, Image, Network, build, copy, offline
-from support import ROOT, cli, cli_json, need, wait_until
+from support import ROOT, cli, cli_json, is_running, need, wait_until
 
 DEPLOY = ROOT / "deploy"
 STUCK_JOB = """
@@ -135,6 +134,11 @@ def test_the_compose_pool_works_and_its_members_leave_cleanly(compose):
     def said(name, message):
         return [event for event in running[name].events() if event["message"] == message]
 
+    copy(ROOT / "README.md", compose.disk / "input/README.md")
+    for line in re.findall(r"run --rm cli (.*)", (ROOT / "docs/deploy.md").read_text()):
+        compose.ask(line).output()
+    assert (data / "counts/_SUCCESS").exists()
+
     # A worker in mid-task, and then a peer that works on the same job, hand the task back.
     (compose.disk / "input/stuck.py").write_text(STUCK_JOB)
     (compose.disk / "input/lines").write_text("one\n")
@@ -147,7 +151,7 @@ def test_the_compose_pool_works_and_its_members_leave_cleanly(compose):
     stop("peer3")
     (data / "go").touch()
     for name in ("worker", "peer3"):
-        assert [event["job"] for event in said(name, "job taken") + said(name, "task stopped")] == [job] * 2
+        assert [said(name, message)[-1]["job"] for message in ("job taken", "task stopped")] == [job] * 2
     running["worker"] = compose.start("worker")
     resumed.output()
     assert (data / "out/part-00000").read_text() == "one\t1\n"
@@ -158,9 +162,7 @@ def test_the_compose_pool_works_and_its_members_leave_cleanly(compose):
     script = "(true &); touch /data/$P2PMR_NAME; until test -e /data/end; do sleep 0.05; done; id -u"
     asked = compose.ask(f"run --peer peer1:7470 --json exec -- sh -c '{script}'")
     wait_until(lambda: (data / "peer1").exists() and (data / "peer2").exists())
-    wait_until(
-        lambda: psutil.STATUS_ZOMBIE not in {p.status() for p in running["peer1"].inside()[0].children()}
-    )
+    wait_until(lambda: all(is_running(child.pid) for child in running["peer1"].inside()[0].children()))
     running["peer1"].terminate()
     wait_until(lambda: not compose.is_healthy("peer1"))
     (data / "end").touch()
@@ -302,7 +304,7 @@ def test_the_daemonset_joins_through_its_service_and_survives_new_pods(
 def test_the_workers_of_kubernetes_take_the_store_from_their_secret(
     manifests, compose, image, network, tmp_path
 ):
-    compose.start("valkey")
+    valkey = compose.start("valkey")
     (compose.disk / "input/lines").write_text("one one\n")
     job = compose.ask("job submit wordcount -i /input/lines -o /data/out").output().strip()
     spec = manifests["Deployment"]["template"]["spec"]
@@ -312,7 +314,9 @@ def test_the_workers_of_kubernetes_take_the_store_from_their_secret(
     secrets = {"p2pmr-store": compose.services["worker"]["environment"]}
     pod = Pod(image, network, spec, tmp_path, secrets).start()
     wait_until(lambda: "job ended" in pod.running.said())
-    pod.delete()
+    valkey.terminate()
+    valkey.output()
+    pod.delete()  # in time, though the store is gone
     assert (tmp_path / "data/out/part-00000").read_text() == "one\t2\n"
     assert {event["job"] for event in pod.running.events() if event["message"] == "task done"} == {job}
 

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from p2pmr.bulk.engine import Engine, Watch
     from p2pmr.bulk.handle import JobHandle
 
+HAND_BACK_SECONDS = 3
+
 store = click.option(
     "--store",
     metavar="URL",
@@ -361,8 +363,15 @@ def exit_as_done(handle: "JobHandle") -> NoReturn:
 
 @contextlib.contextmanager
 def _terminating_like_an_interrupt(cleanly: bool = False) -> Iterator[None]:
-    """So that workers hand their tasks back."""
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(0 if cleanly else 128 + number))
+    """So that workers hand their tasks back. If the store does not answer, their leases do that."""
+
+    def terminate(number: int, _frame: object) -> NoReturn:
+        status = 0 if cleanly else 128 + number
+        signal.signal(signal.SIGALRM, lambda *_: os._exit(status))
+        signal.alarm(HAND_BACK_SECONDS)
+        sys.exit(status)
+
+    before = signal.signal(signal.SIGTERM, terminate)
     try:
         yield
     finally:
