@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from p2pmr.bulk.handle import JobHandle
 
 HAND_BACK_SECONDS = 3
+TERMINATED = 128 + signal.SIGTERM
 
 store = click.option(
     "--store",
@@ -287,7 +288,8 @@ def worker(store: str | None, until_idle: bool, workers: int, lease: float, **lo
 
     logs.configure(**{key: value for key, value in logging.items() if value})
     # SIGTERM is how a worker that serves is meant to end, so a supervisor must not see a failure.
-    with _terminating_like_an_interrupt(cleanly=not until_idle), LocalWorkers(workers) as local:
+    status = TERMINATED if until_idle else 0
+    with _terminating_like_an_interrupt(status, HAND_BACK_SECONDS), LocalWorkers(workers) as local:
         local.work(open_stores(store), None, until_idle=until_idle, timing=Timing(lease=lease))
 
 
@@ -362,13 +364,13 @@ def exit_as_done(handle: "JobHandle") -> NoReturn:
 
 
 @contextlib.contextmanager
-def _terminating_like_an_interrupt(cleanly: bool = False) -> Iterator[None]:
-    """So that workers hand their tasks back. If the store does not answer, their leases do that."""
+def _terminating_like_an_interrupt(status: int = TERMINATED, within: int | None = None) -> Iterator[None]:
+    """So that workers hand their tasks back. If that takes over `within` seconds, their leases do it."""
 
-    def terminate(number: int, _frame: object) -> NoReturn:
-        status = 0 if cleanly else 128 + number
-        signal.signal(signal.SIGALRM, lambda *_: os._exit(status))
-        signal.alarm(HAND_BACK_SECONDS)
+    def terminate(*_: object) -> NoReturn:
+        if within:
+            signal.signal(signal.SIGALRM, lambda *_: os._exit(status))
+            signal.alarm(within)
         sys.exit(status)
 
     before = signal.signal(signal.SIGTERM, terminate)
