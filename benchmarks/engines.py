@@ -5,6 +5,7 @@ needs root.
 """
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def clusters(scratch):
 
 
 def main():
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the clusters are ended
     with fair_environment() as scratch:
         del os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
         os.environ |= hosts.RAY_SETTINGS | {"DASK_TEMPORARY_DIRECTORY": str(scratch)}
@@ -38,7 +40,7 @@ def main():
         works = {
             "built-in `wordcount`, 10 kB": ("wordcount", scratch / "small", 3),
             "built-in `wordcount`, 200 MB": ("wordcount", text, 3),
-            "word count as a Python job, 200 MB": (ROOT / "tasks/word_frequency.py", text, 2),
+            "word count as a Python job, 200 MB": (ROOT / "tasks/word_frequency.py", text, 1),
         }
         seconds, outputs, engines = {}, {}, clusters(scratch)
         for engine, (address, members) in engines.items():

@@ -106,6 +106,17 @@ def test_a_peer_runs_only_what_an_operator_signed_for_it(fleet):
         job.wait(40)
 
 
+def test_revoking_the_operator_ends_the_workers(fleet):
+    write_held_job()
+    peer = fleet.start("a", "--allow-exec")
+    cli("credentials", "issue", "alice", "--role", "operator", "--join", peer.address)
+    cli("job", "submit", *HELD, *IN_POOL, "--bundle", "alice.toml")
+    wait_for_holders(1)
+    cli("credentials", "revoke", "alice", "--peer", peer.address)
+    wait_until(lambda: peer.said("cannot work.*operator:alice is revoked"))
+    assert not (holders() or children_of(peer))
+
+
 def test_the_input_the_output_and_the_files_must_each_be_shared(fleet):
     apart = with_own(Path("own").resolve(), standing_in=Path("theirs").resolve())
     peer = fleet.start("far", "--allow-exec", prefix=apart)
