@@ -22,6 +22,7 @@ from p2pmr.cli import (
     store,
     streaming,
     tasks,
+    ui,
 )
 from p2pmr.errors import Error
 
@@ -53,6 +54,7 @@ for command in (
     sign.sign,
     doctor.doctor,
     simulate.simulate,
+    ui.ui,
 ):
     commands.add_command(command)
 
