@@ -4,7 +4,7 @@ import struct
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, compress, islice, repeat
+from itertools import chain, compress, islice, pairwise, repeat, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ _KEY_BYTES, _VALUE_BYTES, _TALLIED_BYTES = 220, 64, 10
 _NOTHING: Any = object()
 
 Encode = Callable[[Any], bytes]
+DecodeAll = Callable[[int, Any], list[Any]]
 
 
 class Held(NamedTuple):
@@ -64,12 +65,25 @@ class Buffer:
         counts = map(len, self._groups.values()) if self._tally is None else self._tally.values()
         return np.fromiter(counts, np.int64, len(self.by_key))
 
-    def opened(self, wanted: Iterable[bool]) -> Iterator[Iterator[Any]]:
-        """The values of each wanted key, as a reducer would see them."""
+    def opened(
+        self, counts: sorting.Integers, wanted: list[bool], decode: DecodeAll
+    ) -> Iterator[Iterator[Any]]:
+        """The values of each wanted key, as a reducer would see them. `counts` are those of these keys."""
         if self._tally is not None:
-            return map(repeat, repeat(self._constant), compress(self._tally.values(), wanted))
+            return map(repeat, repeat(self._constant), counts.tolist())
         lists = compress(self._groups.values(), wanted)
-        return map(decoded, lists, repeat(self._encode)) if self._has_encoded else map(iter, lists)
+        if not self._has_encoded:
+            return map(iter, lists)
+        totals = np.append(0, np.cumsum(counts))
+
+        def neighbours(first: int, last: int) -> Iterator[Iterator[Any]]:
+            """Most keys have so few values that to decode them apart would take most of the time."""
+            items = decoded(chain.from_iterable(list(islice(lists, last - first))), self._encode, decode)
+            edges = (totals[first:last] - totals[first]).tolist()
+            few = list(islice(items, edges[-1]))
+            return chain([iter(few[a:b]) for a, b in pairwise(edges)], [items])
+
+        return chain.from_iterable(starmap(neighbours, pairwise(sorting.cuts(totals, _RUN_VALUES))))
 
     def release(self, counts: sorting.Integers, wanted: npt.NDArray[np.bool_] | None = None) -> Held:
         """Empty the buffer, and give what it held for all keys, or for those that are wanted."""
@@ -81,6 +95,10 @@ class Buffer:
             items = [self._constant] * int(counts.sum())
         self.by_key.clear()
         return Held(names, items, counts)
+
+    @property
+    def has_one_value(self) -> bool:
+        return self._tally is not None
 
     @property
     def by_key(self) -> dict[Any, Any]:
@@ -163,17 +181,18 @@ def _packed_integers(numbers: sorting.Integers) -> tuple[sorting.Integers, Any]:
     return np.arange(0, rows.nbytes + 1, rows.itemsize), rows.view(np.uint8)
 
 
-def decode_all(count: int, data: Any) -> list[Any]:
+def decode_all(count: int, data: Any, decode: Callable[[bytes], Any] = values.decode) -> list[Any]:
     """Of encoded values that follow one another."""
-    items: list[Any] = values.decode(b"".join([struct.pack(">BI", 0xDD, count), data]))
+    items: list[Any] = decode(b"".join([struct.pack(">BI", 0xDD, count), data]))
     return items
 
 
-def decoded(items: list[Any], encode: Encode) -> Iterator[Any]:
+def decoded(items: Iterable[Any], encode: Encode, decode: DecodeAll = decode_all) -> Iterator[Any]:
     """Kept values, a few at a time."""
+    rest = iter(items)
 
-    def run(start: int) -> list[Any]:
-        some = [item if type(item) is bytes else encode(item) for item in items[start : start + _RUN_VALUES]]
-        return decode_all(len(some), b"".join(some))
+    def run() -> list[Any]:
+        some = [item if type(item) is bytes else encode(item) for item in islice(rest, _RUN_VALUES)]
+        return decode(len(some), b"".join(some)) if some else []
 
-    return chain.from_iterable(map(run, range(0, len(items), _RUN_VALUES)))
+    return chain.from_iterable(iter(run, []))

@@ -5,16 +5,16 @@ bytes. Any other key travels as a value too, since 1, 1.0 and True sort alike.
 """
 
 import operator
-from collections.abc import Iterator, Sequence
-from itertools import chain, compress, pairwise
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, compress, islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from p2pmr import values
-from p2pmr.bulk import keys, shuffle, sorting, tables
-from p2pmr.bulk.buffer import Buffer, Held, decode_all, decoded, packed
+from p2pmr.bulk import key_lists, keys, shuffle, sorting, tables
+from p2pmr.bulk.buffer import Buffer, DecodeAll, Held, decode_all, decoded, packed
 from p2pmr.bulk.calling import Pair, Pairs, Reduction, as_pairs, generating, optional
 from p2pmr.bulk.context import Context
 from p2pmr.bulk.segments import SORT
@@ -27,8 +27,14 @@ BUFFER_SHARE = 0.6
 _ROW_BYTES = 32 << 10
 _DECODED_BYTES = 128 << 10
 
+ReadKeys = Callable[[list[Any]], list[Any]]
+
 
 class PairShuffle:
+    """A subclass may have its own idea of how keys and values are combined, ordered and stored."""
+
+    _decode_all: DecodeAll = staticmethod(decode_all)
+
     def __init__(self, context: Context, step: Step, reduction: Reduction) -> None:
         self._context, self._step, self._reduction = context, step, reduction
         self._encode = values.encoder()
@@ -51,29 +57,36 @@ class PairShuffle:
         self._buffer = Buffer(will_combine=bool(combine))
         if len(counts := buffer.counts()):
             context.commit.records_out += int(counts.sum())
-            shuffle.write(
-                context,
-                *self._rows(self._combined(buffer, counts, combine) if combine else buffer.release(counts)),
+            self._store(
+                *self._rows(self._combined(buffer, counts, combine) if combine else buffer.release(counts))
             )
         context.where = where
+
+    def _store(self, rows: pa.Table, groups: pa.Array | None, named: Sequence[int]) -> None:
+        shuffle.write(self._context, rows, groups, named)
+
+    def _combiner_output(
+        self, combine: Method, names: list[Any], lists: Iterator[Iterator[Any]], buffer: Buffer
+    ) -> Pairs:
+        def in_its_partition(key: Any, items: Iterator[Any]) -> Any:
+            if type(key) is not To:
+                return combine(key, items)
+            return ((To(key.partition, new), value) for new, value in combine(key.key, items))
+
+        work = self._context.walk(names, lambda index: f"combining the key {names[index]!r:.200}")
+        calls = map(in_its_partition if buffer.names_partitions else combine, work, lists)
+        first, last = optional(self._step.combiner_init), optional(self._step.combiner_final)
+        return as_pairs(chain.from_iterable(chain([first], calls, [last])))
 
     def _combined(self, buffer: Buffer, counts: sorting.Integers, combine: Method) -> Held:
         """A key with one value has nothing to combine, and most keys are such."""
         self._context.activity = "combining"
         is_chosen = counts >= (1 if self._reduction.makes_states else 2)
         wanted = is_chosen.tolist()
-        chosen = list(compress(buffer.by_key, wanted))
-
-        def in_its_partition(key: Any, items: Iterator[Any]) -> Any:
-            if type(key) is not To:
-                return combine(key, items)
-            return ((To(key.partition, new), value) for new, value in combine(key.key, items))
-
-        work = self._context.walk(chosen, lambda index: f"combining the key {chosen[index]!r:.200}")
-        calls = map(in_its_partition if buffer.names_partitions else combine, work, buffer.opened(wanted))
-        first, last = optional(self._step.combiner_init), optional(self._step.combiner_final)
+        lists = buffer.opened(counts[is_chosen], wanted, self._decode_all)
+        pairs = self._combiner_output(combine, list(compress(buffer.by_key, wanted)), lists, buffer)
         names, items, encode = [], [], self._encode
-        for key, value in as_pairs(chain.from_iterable(chain([first], calls, [last]))):
+        for key, value in pairs:
             names.append(key)
             items.append(value if type(value) is int else encode(value))
         self._context.where = None
@@ -86,23 +99,17 @@ class PairShuffle:
         names, items, counts = held
         ordering = self._step.order_by or (self._step.sort_values and _by_value)
         named: list[int] = []
-        group_bytes = None if ordering or self._step.partitioner else _plain_text(names)
+        group_bytes = None if ordering or self._step.partitioner else key_lists.plain_text(names)
         columns = {}
         if group_bytes is None:
             names, named = self._partitions(names)
-            group_bytes = _text_tuples(names) or sorting.binary(list(map(keys.encode, names)))
+            group_bytes = key_lists.encode(names)
             columns[KEY] = sorting.binary(list(map(self._encode, names)))
         columns[SORT] = group_bytes
         owners = None
         if ordering:
             owners = np.repeat(np.arange(len(names)), counts)
-            spelled = map(names.__getitem__, self._context.walk(owners.tolist()))
-            suffixes = sorting.binary(
-                [
-                    keys.encode(ordering(*pair))
-                    for pair in zip(spelled, decoded(items, self._encode), strict=True)
-                ]
-            )
+            suffixes = self._suffixes(ordering, names, owners, items)
         offsets, data = packed(items, self._encode)
         items.clear()
         edges = firsts = np.append(0, np.cumsum(counts))
@@ -119,6 +126,14 @@ class PairShuffle:
         columns[PAYLOAD] = sorting.from_parts(offsets[edges], data)
         columns[COUNT] = sorting.integers(np.diff(edges)).cast(pa.int32())
         return pa.table(columns), columns.get(GROUP), named
+
+    def _suffixes(
+        self, ordering: Method, names: list[Any], owners: sorting.Integers, items: list[Any]
+    ) -> pa.Array:
+        """For each value, the bytes that order it among those of its key."""
+        spelled = map(names.__getitem__, self._context.walk(owners.tolist()))
+        orders = map(ordering, spelled, decoded(items, self._encode, self._decode_all))
+        return in_runs(key_lists.encode, orders)
 
     def _partitions(self, names: list[Any]) -> tuple[list[Any], list[int]]:
         """The plain keys, and the partitions that the job chose for them if it chose any."""
@@ -146,34 +161,13 @@ def _by_value(_: Any, value: Any) -> Any:
     return keys.with_tuples(value)
 
 
-def _plain_text(names: Sequence[Any]) -> pa.Array | None:
-    """`keys.encode` of each, done in one piece, if all are text with no zero byte."""
-    try:
-        text = "\0".join(names).encode("utf-8", "surrogatepass")
-    except TypeError:
-        return None
-    if text.count(b"\0") != len(names) - 1:
-        return None
-    data = keys.TEXT + text.replace(b"\0", keys.END + keys.TEXT) + keys.END
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)[1::2] + 1
-    return sorting.from_parts(np.append(0, ends), data)
-
-
-def _text_tuples(names: Sequence[Any]) -> pa.Array | None:
-    """The same, if all are tuples of such text and none is empty."""
-    if set(map(type, names)) != {tuple} or not all(names):
-        return None
-    opening, between, closing = keys.TUPLE + keys.TEXT, keys.END + keys.TEXT, keys.END + b"\0"
-    try:
-        text = (closing + opening).decode().join(map(between.decode().join, names))
-    except TypeError:
-        return None
-    data = opening + text.encode("utf-8", "surrogatepass") + closing
-    zeros = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)
-    expected = np.cumsum(2 * np.fromiter(map(len, names), np.int64, len(names)) + 1)
-    if len(zeros) != expected[-1]:
-        return None
-    return sorting.from_parts(np.append(0, zeros[expected - 1] + 1), data)
+def in_runs(encode: Callable[[list[Any]], pa.Array], items: Iterator[Any]) -> pa.Array:
+    """`encode` of all, with few enough at a time that their Python objects stay small."""
+    arrays, count = [sorting.binary([])], 16
+    while some := list(islice(items, count)):
+        arrays.append(encode(some))
+        count = min(2 * count, count * _DECODED_BYTES // arrays[-1].nbytes + 1)
+    return pa.concat_arrays(arrays)
 
 
 def _keys_of(rows: pa.Table, places: sorting.Integers) -> list[Any]:
@@ -208,7 +202,7 @@ class _Slice(NamedTuple):
     lists: list[list[Any]]
 
 
-def _slices(context: Context) -> Iterator[_Slice]:
+def _slices(context: Context, read_keys: ReadKeys, decode: DecodeAll) -> Iterator[_Slice]:
     previous = None
     for rows in context.ahead(shuffle.read(context)):
         groups = sorting.whole(rows[GROUP if GROUP in rows.column_names else SORT])
@@ -217,16 +211,19 @@ def _slices(context: Context) -> Iterator[_Slice]:
         totals = np.append(0, np.cumsum(np.from_dlpack(sorting.whole(rows[COUNT])), dtype=np.int64))
         context.commit.records_in += int(totals[-1])
         for first, last in pairwise(sorting.cuts(offsets + sorting.parts(groups)[0], _DECODED_BYTES)):
-            items = decode_all(totals[last] - totals[first], data[offsets[first] : offsets[last]])
+            items = decode(totals[last] - totals[first], data[offsets[first] : offsets[last]])
             places = np.flatnonzero(begins[first:last]) + first
             edges = [*(totals[places] - totals[first]).tolist(), len(items)]
             context.tick()
-            yield _Slice(items[: edges[0]], _keys_of(rows, places), [items[a:b] for a, b in pairwise(edges)])
+            names = read_keys(_keys_of(rows, places))
+            yield _Slice(items[: edges[0]], names, [items[a:b] for a, b in pairwise(edges)])
 
 
-def reduced(context: Context, reduction: Reduction) -> Iterator[Pair]:
+def reduced(
+    context: Context, reduction: Reduction, read_keys: ReadKeys = list, decode: DecodeAll = decode_all
+) -> Iterator[Pair]:
     """What the reducer yields for this partition."""
-    slices, reduce = _slices(context), generating(reduction.reduce)
+    slices, reduce = _slices(context, read_keys, decode), generating(reduction.reduce)
     current: _Slice | None = None
     trouble: list[BaseException] = []
 

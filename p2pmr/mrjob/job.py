@@ -8,9 +8,9 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, NamedTuple, Self
 
-from p2pmr.errors import BadInput, Error
+from p2pmr.errors import BadInput, Error, JobFailed
 from p2pmr.job import Job
-from p2pmr.mrjob import arguments
+from p2pmr.mrjob import arguments, counters
 from p2pmr.mrjob.protocol import JSONProtocol, RawValueProtocol
 from p2pmr.mrjob.step import METHODS, MRStep
 
@@ -25,6 +25,9 @@ class Host(NamedTuple):
     step: int
     file_names: Mapping[str, str]
     """What a task calls the files that options name."""
+
+    def count(self, group: Any, name: Any, amount: int) -> None:
+        self.job.increment_counter(counters.label(self.step, group), str(name), amount)
 
 
 class MRJob:
@@ -114,7 +117,7 @@ class MRJob:
         if not isinstance(amount, int):
             raise TypeError(f"a counter takes a whole number, not {amount!r}")
         if host := MRJob._host:
-            host.job.increment_counter(f"{host.step} {group}", str(counter), amount)
+            host.count(group, counter, amount)
         else:
             self.stderr.write(f"reporter:counter:{group},{counter},{amount:d}\n".encode())
 
@@ -180,10 +183,17 @@ class MRJob:
     def run_job(self) -> None:
         options = self.options
         with self.make_runner() as runner:
-            runner.run()
-            if not options.quiet:
-                self.stderr.write(runner.report().encode(errors="backslashreplace"))
-                self.stderr.flush()
+            try:
+                runner.run()
+            except JobFailed:
+                self._report(counters.text(runner.counters()))
+                raise
+            self._report(runner.report())
             if not options.output_dir if options.cat_output is None else options.cat_output:
                 self.stdout.writelines(runner.cat_output())
                 self.stdout.flush()
+
+    def _report(self, text: str) -> None:
+        if not self.options.quiet:
+            self.stderr.write(text.encode(errors="backslashreplace"))
+            self.stderr.flush()

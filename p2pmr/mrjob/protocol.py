@@ -41,12 +41,16 @@ class ValueOnly:
 
 class _EncodedFields:
     _form: _Form
+    _last_key: tuple[bytes | None, Any] = None, None
+    """A reducer reads one key many times."""
 
     def read(self, line: bytes) -> tuple[Any, Any]:
         key, tab, value = line.partition(b"\t")
         if not tab:
             raise ValueError(f"{type(self).__name__} needs a tab between key and value: {line!r:.200}")
-        return self._form.load(key), self._form.load(value)
+        if key != self._last_key[0]:
+            self._last_key = key, self._form.load(key)
+        return self._last_key[1], self._form.load(value)
 
     def write(self, key: Any, value: Any) -> bytes:
         return self._form.dump(key) + b"\t" + self._form.dump(value)

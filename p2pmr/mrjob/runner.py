@@ -3,20 +3,18 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from p2pmr import values
-from p2pmr.bulk.local import LocalWorkers
+from p2pmr.bulk.local import LocalWorkers, cores
 from p2pmr.errors import BadInput
-from p2pmr.mrjob import launch
+from p2pmr.mrjob import counters, launch
+from p2pmr.mrjob.counters import Counters
 from p2pmr.mrjob.job import MRJob
 
 if TYPE_CHECKING:
     from p2pmr.bulk.handle import JobHandle
-
-Counters = dict[str, dict[str, int]]
 
 
 class Runner:
@@ -42,8 +40,12 @@ class Runner:
             self._handle = handle = self._submit()
             if not self._options.output_dir:
                 self._cleanup.callback(handle.remove)
-            handle.finish_with(workers)
-        self._counters = _by_step(handle.counters(), len(self._launch.shapes))
+            try:
+                handle.finish_with(workers)
+            finally:
+                groups = handle.counters().items()
+                counts = (((group, name), n) for group, names in groups for name, n in names.items())
+                self._counters = counters.by_step(counts, len(self._launch.shapes))
         if self._options.output_dir:  # until now it was kept, for the same command to resume
             self._cleanup.callback(handle.remove)
 
@@ -54,19 +56,13 @@ class Runner:
         return os.fsdecode(self._started().ledger.spec.output)
 
     def counters(self) -> list[Counters]:
-        """For each step, by group and name."""
+        """For each step, by group and name. After a failure, those of the tasks that succeeded."""
         return self._counters
 
     def report(self) -> str:
         """What the tasks printed, and the counters."""
         handle = self._started()
-        lines = [f"job {handle.id}"] * self._options.verbose + handle.logs().splitlines()
-        for groups in filter(None, self.counters()):
-            lines.append(f"Counters: {sum(map(len, groups.values()))}")
-            for group, counts in groups.items():
-                lines.append(f"\t{values.printable(group)}")
-                lines += [f"\t\t{values.printable(name)}={count}" for name, count in counts.items()]
-        return "".join(line + "\n" for line in lines)
+        return f"job {handle.id}\n" * self._options.verbose + handle.logs() + counters.text(self.counters())
 
     def cleanup(self) -> None:
         """Delete all but the folder that --output-dir names."""
@@ -80,8 +76,10 @@ class Runner:
     def _submit(self) -> "JobHandle":
         # Imported while the workers start.
         from p2pmr.bulk import api
+        from p2pmr.bulk.inputs import listed, total_weight
         from p2pmr.bulk.options import Options
-        from p2pmr.mrjob.adapter import Adapter
+        from p2pmr.bulk.records import Settings
+        from p2pmr.mrjob.adapter import Adapter, reducers
 
         program, last = type(self._job), self._launch.shapes[-1]
         try:
@@ -90,11 +88,12 @@ class Runner:
             inputs, side_files = self._inputs(scratch), self._linked_files(scratch)
         except OSError as error:
             raise BadInput(f"cannot write {error.filename or 'a temporary file'}: {error.strerror}") from None
-        options = Options(
-            format="raw", sorted=last.combines or last.reduces, side_files=side_files, task_timeout=0
-        )
+        workers, shuffles = self._options.num_cores or cores(), last.combines or last.reduces
+        size = total_weight(listed(inputs, Settings()))
+        options = Options(sorted=shuffles, side_files=side_files, task_timeout=0)
         # In the program's module, so that the engine takes along the modules that it imports.
-        job = type(program.__name__, (Adapter,), {"__module__": program.__module__, "launch": self._launch})
+        facts = {"__module__": program.__module__, "launch": self._launch, "workers": workers}
+        job = type(program.__name__, (Adapter,), facts | {"partitions": reducers(size, workers)})
         output = self._options.output_dir or scratch / "output"
         try:
             return api.start(job, inputs, None, output, None, options, attended=True)[0]
@@ -117,14 +116,3 @@ class Runner:
         for name, path in self._files.items():
             (folder / name).symlink_to(path)
         return [folder / name for name in self._files]
-
-
-def _by_step(counters: Mapping[str, Mapping[str, float]], length: int) -> list[Counters]:
-    """A group's label starts with its step. mrjob turns commas in names into semicolons."""
-    steps: list[Counters] = [{} for _ in range(length)]
-    for label, counts in sorted(counters.items()):
-        step, _, group = label.partition(" ")
-        totals = steps[int(step)].setdefault(group.replace(",", ";"), {})
-        for name, count in sorted(counts.items()):
-            totals[name.replace(",", ";")] = totals.get(name.replace(",", ";"), 0) + int(count)
-    return steps

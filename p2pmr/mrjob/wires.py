@@ -1,59 +1,112 @@
-"""A program's pairs as the engine carries them: keys and values in the form that the protocol gives them.
+"""A program's pairs as the engine carries them, so that they arrive as their protocol would give them.
 
-So keys are grouped and ordered by their encoding, and a value is what is left of it after one. The default
-protocols have shortcuts with the same result. These loops are where a program's time goes.
+Keys are grouped and ordered by their encoding, and a value is what is left of it after one. JSON, the
+default, has shortcuts with the same result. They work on many items at a time, since a call of `json.dumps`
+takes longer than most mappers do.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby, repeat, starmap
-from json.encoder import c_make_encoder  # type: ignore[attr-defined]
-from json.encoder import encode_basestring_ascii as _quoted
 from operator import itemgetter
 from typing import Any
 
+import msgpack
+import msgspec
+
+from p2pmr import values
+from p2pmr.bulk import buffer
+from p2pmr.bulk.calling import Pairs
+from p2pmr.bulk.context import BadRecord
 from p2pmr.errors import BadInput
 from p2pmr.job import Method
 from p2pmr.mrjob import protocol as protocols
 
-Pairs = Iterable[tuple[Any, Any]]
-Writer = Callable[[Pairs], Pairs]
+_dumps = json.JSONEncoder(check_circular=False).encode
+_FENCE = "\x7f"
+_quick_loads = msgspec.json.Decoder().decode
 
-# What json.dumps builds anew for each call, which takes most of its time.
-_pieces = c_make_encoder(None, json.JSONEncoder().default, _quoted, None, ": ", ", ", False, False, True)
-_scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
-_join = "".join
-_SCALARS = frozenset({type(None), bool, int, float, str})
-_are_scalars = _SCALARS.issuperset
+
+def json_texts(items: list[Any]) -> list[str]:
+    """`json.dumps` of each: one list with a fence after each item, cut at the fences."""
+    fenced = [_FENCE] * (2 * len(items) + 1)
+    fenced[:-1:2] = items
+    try:
+        text = _dumps(fenced)
+    except (TypeError, ValueError):
+        return list(map(_json_text, items))
+    if text.count(fence := _dumps(_FENCE)) != len(items) + 1:
+        return list(map(_json_text, items))
+    return text[1:].split(f", {fence}, ")[:-1]
+
+
+def _json_text(item: Any) -> str:
+    try:
+        return _dumps(item)
+    except (TypeError, ValueError) as error:
+        raise BadRecord(f"cannot write {item!r:.200} as JSON: {error}") from None
+
+
+def _parsed(texts: list[str]) -> list[Any]:
+    items: list[Any] = json.loads(f"[{','.join(texts)}]")
+    return items
+
+
+def _as_json_gives(data: bytes) -> Any:
+    """The engine's encoding differs from JSON only in what these limits refuse."""
+    try:
+        return msgpack.unpackb(data, strict_map_key=True, max_bin_len=0, max_ext_len=0)
+    except ValueError:
+        return _parsed(json_texts(values.decode(data)))
 
 
 class JsonWire:
-    """A key is JSON text. A value is JSON in bytes, unless the engine gives it back as JSON would."""
-
-    def __init__(self, *, reads_own_pairs: bool = False) -> None:
-        self._all_plain = reads_own_pairs
+    """A value travels as the engine encodes it. So does a key other than text, until it is sorted."""
 
     def written(self, pairs: Pairs) -> Pairs:
+        encode = values.encoder()
         for key, value in pairs:
-            kind = type(value)
-            if not (kind in _SCALARS or ((kind is tuple or kind is list) and _are_scalars(map(type, value)))):
-                value, self._all_plain = _join(_pieces(value, 0)).encode(), False
-            yield _quoted(key) if type(key) is str else _join(_pieces(key, 0)), value
+            yield key if type(key) is str else encode(key), value
 
-    def mapped(self, mapper: Method, keys: Iterable[Any], values: Iterable[Any]) -> Iterator[Pairs]:
-        return map(mapper, (_scan(key, 0)[0] for key in keys), _read_values(values))
+    def sort_keys(self, names: list[Any]) -> list[str]:
+        """From keys as they were written."""
+        if encoded := [name for name in names if type(name) is bytes]:
+            opened = buffer.decode_all(len(encoded), b"".join(encoded))
+            if len(opened) < len(names):
+                others = iter(opened)
+                opened = [name if type(name) is str else next(others) for name in names]
+            names = opened
+        return json_texts(names)
 
-    def reduced(self, reducer: Method, key: str, values: Iterable[Any]) -> Pairs:
-        return reducer(_scan(key, 0)[0], values if self._all_plain else _read_values(values)) or ()
+    def own_keys(self, names: list[Any]) -> list[Any]:
+        """From keys as they were written, to what `reducer` and `mapped` take."""
+        kinds = set(map(type, names))
+        if kinds == {bytes}:
+            return self.decode_all(len(names), b"".join(names))
+        return names if kinds == {str} else _parsed(self.sort_keys(names))
 
+    def read_keys(self, texts: list[str]) -> list[Any]:
+        """The same, from sort keys."""
+        return _parsed(texts)
 
-def _read_values(values: Iterable[Any]) -> Iterator[Any]:
-    for value in values:
-        yield _scan(value.decode(), 0)[0] if type(value) is bytes else value
+    def decode_all(self, count: int, data: Any) -> list[Any]:
+        return buffer.decode_all(count, data, _as_json_gives)
+
+    def sort_values(self, items: list[Any]) -> list[bytes]:
+        return list(map(str.encode, json_texts(items)))
+
+    def mapped(self, mapper: Method, keys: Iterable[Any], items: Iterable[Any]) -> Iterator[Pairs]:
+        return map(mapper, keys, items)
+
+    def reducer(self, method: Method) -> Method:
+        return method
 
 
 class LineWire:
     """Any protocol's lines, cut at the first tab. The key is Latin-1 text, which sorts as its bytes do."""
+
+    sort_keys = own_keys = read_keys = sort_values = staticmethod(list)
+    decode_all = staticmethod(buffer.decode_all)
 
     def __init__(self, protocol: Any) -> None:
         self._protocol = protocol
@@ -74,29 +127,26 @@ class LineWire:
                     )
                 yield head.decode("latin-1"), tab + rest
 
-    def mapped(self, mapper: Method, keys: Iterable[Any], values: Iterable[Any]) -> Iterator[Pairs]:
-        return starmap(mapper, self._read(keys, values))
+    def mapped(self, mapper: Method, keys: Iterable[Any], items: Iterable[Any]) -> Iterator[Pairs]:
+        return starmap(mapper, self._read(keys, items))
 
-    def reduced(self, reducer: Method, key: str, values: Iterable[Any]) -> Pairs:
-        for name, pairs in groupby(self._read(repeat(key), values), itemgetter(0)):
-            yield from reducer(name, map(itemgetter(1), pairs)) or ()
+    def reducer(self, method: Method) -> Method:
+        def reduce(key: str, items: Iterable[bytes]) -> Pairs:
+            for name, pairs in groupby(self._read(repeat(key), items), itemgetter(0)):
+                yield from method(name, map(itemgetter(1), pairs))
 
-    def _read(self, keys: Iterable[str], values: Iterable[bytes]) -> Pairs:
-        for key, value in zip(keys, values, strict=False):
+        return reduce
+
+    def _read(self, keys: Iterable[str], items: Iterable[bytes]) -> Pairs:
+        for key, value in zip(keys, items, strict=False):
             yield self._protocol.read((key.encode("latin-1") + value).rstrip(b"\r"))
 
 
 Wire = JsonWire | LineWire
 
 
-def wire(protocol: Any, *, reads_own_pairs: bool = False) -> Wire:
-    is_json = type(protocol) is protocols.JSONProtocol
-    return JsonWire(reads_own_pairs=reads_own_pairs) if is_json else LineWire(protocol)
-
-
-def encoded_order(_: Any, value: Any) -> str:
-    """What orders a value of either wire."""
-    return value.decode("latin-1") if type(value) is bytes else _join(_pieces(value, 0))
+def wire(protocol: Any) -> Wire:
+    return JsonWire() if type(protocol) is protocols.JSONProtocol else LineWire(protocol)
 
 
 def mapped_input(protocol: Any, mapper: Method, lines: Iterable[str]) -> Iterator[Pairs]:
@@ -105,26 +155,14 @@ def mapped_input(protocol: Any, mapper: Method, lines: Iterable[str]) -> Iterato
     def read(line: str) -> Any:
         return protocol.read(line.encode(errors="surrogateescape"))
 
+    def json_value(line: str) -> Any:
+        try:
+            return _quick_loads(line)
+        except ValueError:  # NaN, a lone surrogate, or indeed bad JSON
+            return read(line)[1]
+
     if type(protocol) is protocols.TextValueProtocol:
         return map(mapper, repeat(None), (line if line.isascii() else read(line)[1] for line in lines))
+    if type(protocol) is protocols.JSONValueProtocol:
+        return map(mapper, repeat(None), (json_value(line) for line in lines))
     return starmap(mapper, (read(line) for line in lines))
-
-
-def printer(protocol: Any) -> Writer:
-    """Makes the lines of the output."""
-
-    def json_lines(pairs: Pairs) -> Pairs:
-        for key, value in pairs:
-            name = _quoted(key) if type(key) is str else _join(_pieces(key, 0))
-            yield None, f"{name}\t{value if type(value) is int else _join(_pieces(value, 0))}"
-
-    def json_values(pairs: Pairs) -> Pairs:
-        for _, value in pairs:
-            yield None, _join(_pieces(value, 0))
-
-    def any_lines(pairs: Pairs) -> Pairs:
-        for key, value in pairs:
-            yield None, protocol.write(key, value).decode("utf-8", "surrogateescape")
-
-    shortcuts = {protocols.JSONProtocol: json_lines, protocols.JSONValueProtocol: json_values}
-    return shortcuts.get(type(protocol), any_lines)

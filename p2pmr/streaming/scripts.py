@@ -1,7 +1,6 @@
 """Running a task's scripts: their working directory and environment, and what they say on stderr."""
 
 import os
-import re
 import shlex
 import shutil
 import sys
@@ -10,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from p2pmr.bulk.context import Context
+from p2pmr.bulk.reporter import Reporter
 from p2pmr.errors import BadInput
 from p2pmr.files.text import whole_lines
 from p2pmr.process.filters import Filter
@@ -17,8 +17,6 @@ from p2pmr.streaming import properties, shipping
 from p2pmr.streaming.recipe import Recipe
 
 MAX_COUNTERS = 1000
-_MAX_REPORT_BYTES = 4096
-_COUNTER = re.compile(rb"counter:([^,]*),([^,]*),\s*([+-]?\d{1,18})")
 
 
 class Scripts:
@@ -35,7 +33,8 @@ class Scripts:
     def run(self, role: str, command: Sequence[str], chunks: Iterable[bytes]) -> Iterator[bytes]:
         """What the command prints, in runs of whole lines. Raises at the end if it failed."""
         context, title = self._context, f"the {role} `{shlex.join(command)}`"
-        script, reporter = self._start(title, command), _Reporter(context, self._recipe.reporter_prefix)
+        script = self._start(title, command)
+        reporter = Reporter(context, sys.stderr.buffer, self._count, self._recipe.reporter_prefix)
         output = context.cleanup.enter_context(closing(script.run(self._ticking(chunks), reporter.feed)))
         longest = context.memory // 64
         too_long = BadInput(f"{title} printed a line of over {longest:,} bytes, which is 1/64 of --memory")
@@ -47,6 +46,12 @@ class Scripts:
             raise BadInput(f"{title} exited with status {script.status}")
         if left := os.listdir(self._output_dir):
             raise BadInput(f"{title} left {left[0]} in mapreduce_task_output_dir, which is not published")
+
+    def _count(self, group: str, name: str, amount: int) -> None:
+        counters = self._context.workspace.counters
+        counters[group, name] = counters.get((group, name), 0) + amount
+        if len(counters) > MAX_COUNTERS:
+            raise BadInput(f"a task may have at most {MAX_COUNTERS:,} counters")
 
     def _ticking(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
@@ -102,47 +107,3 @@ def _in_blocks(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
             yield bytes(memoryview(block)[:size])
             del block[:size]
     yield bytes(block)
-
-
-class _Reporter:
-    """Takes counters and status out of a script's stderr, and passes the rest to the attempt's log."""
-
-    def __init__(self, context: Context, prefix: bytes) -> None:
-        self._context, self._prefix = context, prefix
-        self._begun = b""
-        self._status = ""
-
-    def feed(self, data: bytes) -> None:
-        self._context.tick()
-        text = self._begun + data
-        end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
-        if len(text) - end > _MAX_REPORT_BYTES:
-            end = len(text)
-        text, self._begun = text[:end], text[end:]
-        if self._prefix in text:
-            text = b"".join(map(self._left_of, text.splitlines(keepends=True)))
-        sys.stderr.buffer.write(text)
-        sys.stderr.buffer.flush()
-
-    def finish(self) -> None:
-        if self._begun:
-            self.feed(b"\n")
-        if self._status:
-            print(f"last status: {self._status}", file=sys.stderr)
-
-    def _left_of(self, line: bytes) -> bytes:
-        if not line.startswith(self._prefix):
-            return line
-        report = line[len(self._prefix) :].strip()
-        if report.startswith(b"status:"):
-            status = report[len(b"status:") : _MAX_REPORT_BYTES].strip()
-            self._context.activity = self._status = status.decode(errors="replace")
-            return b""
-        if len(report) > _MAX_REPORT_BYTES or not (match := _COUNTER.fullmatch(report)):
-            return b"warning: neither a counter nor a status: " + line
-        counters = self._context.workspace.counters
-        name = match[1].decode(errors="replace"), match[2].decode(errors="replace")
-        counters[name] = counters.get(name, 0) + int(match[3])
-        if len(counters) > MAX_COUNTERS:
-            raise BadInput(f"a task may have at most {MAX_COUNTERS:,} counters")
-        return b""

@@ -1,0 +1,179 @@
+"""One map or reduce of an mrjob program. Each mapper, combiner and reducer has an instance of its own."""
+
+import io
+import os
+import sys
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, groupby
+from operator import attrgetter
+from typing import Any, ClassVar
+
+from p2pmr import values
+from p2pmr.bulk import outputs, pairs, reading
+from p2pmr.bulk.calling import Pairs, Reduction, Sink, generating, optional, unchanged
+from p2pmr.bulk.context import Context
+from p2pmr.bulk.reporter import Reporter
+from p2pmr.job import Job
+from p2pmr.mrjob import compat, counters, sinks, wires
+from p2pmr.mrjob.job import Host, MRJob
+from p2pmr.mrjob.launch import Launch
+from p2pmr.mrjob.sinks import Role
+
+
+class _Stderr(io.RawIOBase):
+    """One for all attempts of a process, since a logging handler keeps the stream that it first saw."""
+
+    def __init__(self) -> None:
+        self.log = sys.stderr.buffer
+        self.reporter: Reporter | None = None
+        self.text = io.TextIOWrapper(self, "utf-8", "backslashreplace", write_through=True)  # type: ignore[type-var]
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self.log.fileno()
+
+    def write(self, data: Any) -> int:
+        (self.reporter.feed if self.reporter else self.log.write)(bytes(data))
+        return len(data)
+
+
+class Attempt:
+    _module: ClassVar[str] = ""
+    _stderr: ClassVar[_Stderr | None] = None
+
+    def __init__(self, context: Context, job: Job, launch: Launch) -> None:
+        self._context, self._job, self._launch = context, job, launch
+        self._step = context.stage.step
+        self._shape, self._is_last = launch.shapes[self._step], self._step == len(launch.shapes) - 1
+        self._host = Host(job, self._step, launch.file_names)
+
+    def run(self) -> None:
+        stderr = Attempt._stderr = Attempt._stderr or _Stderr()
+        stderr.reporter = reporter = Reporter(self._context, stderr.log, self._host.count)
+        sys.stderr = stderr.text
+        try:
+            try:
+                self._map() if self._context.stage.kind == "map" else self._reduce()
+            finally:
+                stderr.reporter = None
+                reporter.finish()
+        except BaseException:
+            # A failed attempt commits nothing, so its counters are in no total.
+            counted = counters.by_step(self._context.workspace.counters.items(), self._step + 1)
+            stderr.log.write(counters.text(counted).encode(errors="backslashreplace"))
+            raise
+        finally:
+            stderr.log.flush()
+
+    def _map(self) -> None:
+        context, sink = self._context, None
+        context.activity = "mapping"
+        if not self._shape.maps:
+            sinks.shuffle_staged(context)
+            return
+        # mrjob starts a mapper for each file, so one is started for each here too, even within one task.
+        for source, chunks in self._sources():
+            self._job.source = source
+            program, role = self._role("mapper")
+            sink = sink or self._map_sink(role.writes)
+            reads = program.internal_protocol() if self._step else program.input_protocol()
+            calls = chain.from_iterable(self._mapper_calls(role, reads, chunks))
+            self._add(sink, role, chain.from_iterable(calls))
+        assert sink
+        sink.finish()
+
+    def _sources(self) -> Iterator[tuple[str | None, Iterator[reading.Chunk]]]:
+        context = self._context
+        chunks = context.ahead((outputs.handed_over if self._step else reading.chunks)(context))
+        if first := next(chunks, None):
+            yield from groupby(chain([first], chunks), attrgetter("source"))
+        else:
+            yield None, chunks
+
+    def _mapper_calls(
+        self, role: Role, protocol: Any, chunks: Iterator[reading.Chunk]
+    ) -> Iterator[Iterator[Pairs]]:
+        context, wire = self._context, wires.wire(protocol)
+        for chunk in chunks:
+            context.commit.records_in += len(chunk.values)
+            if chunk.keys is None:
+                yield wires.mapped_input(protocol, role.each, context.walk(chunk.values, chunk.name))
+            else:
+                keys = wire.own_keys(list(chunk.keys))
+                (items,) = wire.decode_all(1, values.encoder()(chunk.values))
+                yield wire.mapped(role.each, context.walk(keys, partial(_mapping_the_key, keys)), items)
+            context.where = None
+
+    def _map_sink(self, protocol: Any) -> Sink:
+        shape = self._shape
+        if not self._context.stage.partitions:
+            return self._result_sink(protocol)
+        combiner = (lambda: self._role("combiner")[1]) if shape.combines and shape.reduces else None
+        return sinks.Shuffle(self._context, wires.wire(protocol), shape.orders_values, combiner)
+
+    def _reduce(self) -> None:
+        """A lone combiner runs here, and sees each value once, as it would in mrjob with one map task."""
+        context = self._context
+        context.activity = "merging and reducing"
+        program, role = self._role("reducer" if self._shape.reduces else "combiner")
+        wire = wires.wire(program.internal_protocol() if self._shape.reduces else role.writes)
+        sink, reduction = self._result_sink(role.writes), Reduction(wire.reducer(role.each))
+        self._add(sink, role, pairs.reduced(context, reduction, wire.read_keys, wire.decode_all))
+        sink.finish()
+
+    def _result_sink(self, protocol: Any) -> Sink:
+        if self._is_last:
+            return sinks.Printer(self._context, protocol)
+        following = self._launch.shapes[self._step + 1]
+        if following.maps:
+            return outputs.Handover(self._context)
+        return sinks.Staged(self._context, wires.wire(protocol), following.orders_values, None)
+
+    def _add(self, sink: Sink, role: Role, results: Pairs) -> None:
+        results = chain(optional(role.init), results, optional(role.final))
+        sink.add(results if isinstance(sink, sinks.Printer) else wires.wire(role.writes).written(results))
+
+    def _role(self, name: str) -> tuple[MRJob, Role]:
+        program = self._program(name)
+        init, each, final = list(program.steps())[self._step].methods(name)
+        each = generating(each or (_same_pair if name == "mapper" else unchanged))
+        prints = self._is_last and (name == "reducer" or not self._shape.reduces)
+        return program, Role(
+            init, each, final, (program.output_protocol if prints else program.internal_protocol)()
+        )
+
+    def _program(self, role: str) -> MRJob:
+        """A new instance, in the surroundings that mrjob gives a task."""
+        launch, job = self._launch, self._job
+        for name in chain.from_iterable(shape.environment for shape in launch.shapes):
+            os.environ.pop(name, None)
+        for name in compat.variables({compat.INPUT_FILE[0]: ""}):
+            os.environ.pop(name, None)
+        facts = {
+            compat.INPUT_FILE[0]: job.source
+            and "file://" + os.path.normpath(os.path.join(launch.folder, job.source)),
+            compat.PARTITION[0]: job.task_id,
+            compat.IS_MAP[0]: role != "reducer",
+        }
+        os.environ.update(compat.variables(facts) | dict(self._shape.environment))
+        if MRJob._host is None and (copies := list(self._context.workspace.side_files.values())):
+            os.chdir(os.path.dirname(copies[0]))
+            sys.path.insert(0, os.getcwd())
+        sys.argv, MRJob._host = list(launch.argv), self._host
+        if launch.is_imported and Attempt._module and not (role == "combiner" and self._shape.reduces):
+            # What an earlier task left in the program's globals or on its class must not count again.
+            sys.modules.pop(Attempt._module, None)
+        program: type[MRJob] = launch.load()
+        Attempt._module = program.__module__
+        return program()
+
+
+def _same_pair(key: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+    yield key, value
+
+
+def _mapping_the_key(keys: list[Any], index: int) -> str:
+    return f"mapping the key {keys[index]!r:.200}"

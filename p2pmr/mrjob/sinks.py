@@ -1,0 +1,117 @@
+"""Where a task's pairs go: to the shuffle, to the next step, or to the output."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from p2pmr import values
+from p2pmr.bulk import outputs, pairs, segments, shuffle, sorting
+from p2pmr.bulk.buffer import Buffer, Held, decode_all, decoded
+from p2pmr.bulk.calling import Pairs, Reduction, optional, unchanged
+from p2pmr.bulk.context import Context
+from p2pmr.job import Method, Step
+from p2pmr.mrjob import protocol as protocols
+from p2pmr.mrjob import wires
+
+
+class Role(NamedTuple):
+    """A mapper, combiner or reducer, ready to run."""
+
+    init: Method | None
+    each: Method
+    final: Method | None
+    writes: Any
+    """The protocol of what it yields."""
+
+
+class Shuffle(pairs.PairShuffle):
+    """Takes pairs as `wire` has written them. Each buffer gets a new combiner."""
+
+    def __init__(
+        self, context: Context, wire: wires.Wire, orders_values: bool, combiner: Callable[[], Role] | None
+    ) -> None:
+        super().__init__(context, Step(sort_values=orders_values), Reduction(unchanged, combiner, True))
+        self._wire, self._decode_all = wire, wire.decode_all
+
+    def _combiner_output(
+        self, combine: Method, names: list[Any], lists: Iterator[Iterator[Any]], buffer: Buffer
+    ) -> Pairs:
+        role, wire, own = combine(), self._wire, self._wire.own_keys(names)
+        if self._step.sort_values and not buffer.has_one_value:
+            lists = map(self._in_order, lists)
+        work = self._context.walk(own, lambda index: f"combining the key {own[index]!r:.200}")
+        calls = map(wire.reducer(role.each), work, lists)
+        results = chain.from_iterable(chain([optional(role.init)], calls, [optional(role.final)]))
+        return wires.wire(role.writes).written(results)
+
+    def _in_order(self, unordered: Iterator[Any]) -> Iterator[Any]:
+        if len(items := list(unordered)) == 1:
+            return iter(items)
+        ranked = zip(self._wire.sort_values(items), items, strict=True)
+        return map(itemgetter(1), sorted(ranked, key=itemgetter(0)))
+
+    def _rows(self, held: Held) -> tuple[pa.Table, pa.Array | None, Sequence[int]]:
+        names = held.names
+        for start in range(0, len(names), 1024):  # in place, and while they are in the processor's cache
+            names[start : start + 1024] = self._wire.sort_keys(names[start : start + 1024])
+        return super()._rows(held)
+
+    def _suffixes(
+        self, ordering: Method, names: list[Any], owners: sorting.Integers, items: list[Any]
+    ) -> pa.Array:
+        spelled = self._wire.sort_values
+        return pairs.in_runs(lambda some: sorting.binary(spelled(some)), decoded(items, self._encode))
+
+
+class Staged(Shuffle):
+    """For a next step with no mapper, whose map task then has only to call `shuffle_staged`."""
+
+    def _store(self, rows: pa.Table, groups: pa.Array | None, named: Sequence[int]) -> None:
+        writer = segments.SegmentWriter(self._context.upload(), rows.schema)
+        writer.write(rows)
+        self._context.commit.segments.append(writer.finish())
+
+
+def shuffle_staged(context: Context) -> None:
+    for segment in context.assignment.upstream[0].segments:
+        run = segments.open_run(context.files, segment)
+        if run.blocks:
+            rows = pa.concat_tables(segments.read_run(context.files, run, shuffle.ROUND_BYTES))
+            rows = rows.combine_chunks()
+            shuffle.write(
+                context, rows, sorting.whole(rows[pairs.GROUP]) if pairs.GROUP in rows.column_names else None
+            )
+
+
+class Printer(outputs.EncodingSink):
+    """Writes the lines of the output."""
+
+    def __init__(self, context: Context, protocol: Any) -> None:
+        super().__init__(context)
+        self._part, self._kind, encode = outputs.LinesOutput(context), type(protocol), values.encoder()
+        self._encode = protocol.write
+        if self._kind is protocols.JSONProtocol:
+            self._encode = lambda key, value: encode((key, value))
+        elif self._kind is protocols.JSONValueProtocol:
+            self._encode = lambda _, value: encode(value)
+
+    def _write(self, items: list[bytes]) -> None:
+        text = json_lines(items, self._kind) if self._kind in _JSON else b"\n".join(items)
+        self._part.add_text(text + b"\n", lines=0)  # they are counted already
+
+    def finish(self) -> None:
+        self._part.finish()
+
+
+_JSON = (protocols.JSONProtocol, protocols.JSONValueProtocol)
+
+
+def json_lines(encoded: list[bytes], protocol: type) -> bytes:
+    items = decode_all(len(encoded), b"".join(encoded))
+    if protocol is protocols.JSONValueProtocol:
+        return "\n".join(wires.json_texts(items)).encode()
+    fields = iter(wires.json_texts(list(chain.from_iterable(items))))
+    return "\n".join(map("\t".join, zip(fields, fields, strict=True))).encode()
