@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from support import ROOT
 
 import p2pmr
-from p2pmr.mrjob import MRJob, MRStep, protocol, wires
+from p2pmr.mrjob import MRJob, MRStep, protocol, sinks, wires
 from p2pmr.mrjob.compat import jobconf_from_env
-from p2pmr.values import decode, encode
+from p2pmr.values import encode
 
 
 @pytest.fixture(autouse=True)
@@ -121,6 +121,30 @@ def test_a_failure_names_the_record_and_prints_no_output():
     done = command(source, "numbers")
     assert (done.returncode, done.stdout) == (1, b"")
     assert b"numbers, line 2" in done.stderr and b"int(line)" in done.stderr
+
+
+def test_counters_that_a_program_prints_count_and_a_failure_shows_them():
+    source = """
+        import sys
+        from p2pmr.mrjob import MRJob
+
+        class Counts(MRJob):
+            def mapper(self, _, line):
+                print("reporter:counter:own,lines,1", file=sys.stderr)
+                self.stderr.write(b"reporter:counter:own,lines,10\\n")
+                yield line, 1
+
+            def reducer(self, line, _):
+                self.increment_counter("own", "tried")
+                yield 1 // int(line), None
+
+        if __name__ == "__main__":
+            Counts.run()
+    """
+    assert command(source, stdin=b"1\n1\n").stderr == b"Counters: 2\n\town\n\t\tlines=22\n\t\ttried=1\n"
+    failed = command(source, stdin=b"0\n")
+    assert failed.returncode == 1
+    assert failed.stderr.startswith(b"Counters: 1\n\town\n\t\tlines=11\n") and b"tried=1\n" in failed.stderr
 
 
 def test_keys_are_grouped_and_ordered_by_their_json():
@@ -264,8 +288,9 @@ def test_a_configuration_file_is_not_passed_over_in_silence():
     assert program(["--no-conf"]).make_runner()
 
 
+AWKWARD = st.sampled_from(["\x7f", 'a, "\x7f', "\ud83d\ude00", 2**70])
 JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters()),
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters()) | AWKWARD,
     lambda inner: (
         st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.text() | st.integers(), inner)
     ),
@@ -274,15 +299,84 @@ JSON = st.recursive(
 
 
 @settings(max_examples=100, derandomize=True, database=None, deadline=None)
-@given(JSON, JSON)
-def test_the_shortcuts_for_json_agree_with_the_protocol(key, value):
+@given(st.lists(st.tuples(JSON, JSON), min_size=1, max_size=4))
+def test_the_shortcuts_for_json_agree_with_the_protocol(pairs):
     plain, wire = protocol.JSONProtocol(), wires.JsonWire()
-    line = plain.write(key, value)
-    assert list(wires.printer(plain)([(key, value)])) == [(None, line.decode())]
-    ((name, item),) = wire.written([(key, value)])
-    item = decode(encode(item))
-    assert f"{name}\t{wires.encoded_order(name, item)}" == line.decode()
-    assert repr(wire.reduced(lambda key, values: (key, *values), name, [item])) == repr(plain.read(line))
+    lines = [plain.write(*pair) for pair in pairs]
+    assert sinks.json_lines(list(map(encode, pairs)), protocol.JSONProtocol) == b"\n".join(lines)
+    names, items = map(list, zip(*wire.written(pairs), strict=True))
+    keys, values = map(list, zip(*map(plain.read, lines), strict=True))
+    assert wire.sort_keys(names) == [line.decode().split("\t")[0] for line in lines]
+    assert repr(wire.read_keys(wire.sort_keys(names))) == repr(keys)
+    assert json.dumps(wire.own_keys(names)) == json.dumps(keys)
+    assert repr(wire.decode_all(len(items), b"".join(map(encode, items)))) == repr(values)
+
+
+@pytest.mark.parametrize("pair", [(b"key", 1), ("key", [b"value"]), ("key", {(1, 2): 3})])
+def test_what_json_cannot_hold_is_named(pair):
+    program = type("Program", (MRJob,), {"mapper": lambda *_: [pair], "reducer": lambda _, k, v: [(k, 0)]})
+    with pytest.raises(p2pmr.JobFailed, match=r"cannot write (b'key'|\[b'value'\]|\{\(1, 2\): 3\}) as JSON"):
+        printed(program, b"x")
+
+
+def test_a_pair_is_taken_as_it_is_when_it_is_yielded():
+    class Reuses(MRJob):
+        def steps(self):
+            return [MRStep(mapper=self.grow, reducer=self.grow), MRStep(reducer=self.grow)]
+
+        def grow(self, _, items):
+            seen = []
+            for _ in items:
+                seen.append(0)
+                yield seen, seen
+
+    assert printed(Reuses, b"ab") == b"[0]\t[0]\n[0, 0]\t[0, 0]\n"
+
+
+def test_a_reducer_that_gets_no_key_does_not_run():
+    class Total(MRJob):
+        JOBCONF = {"mapreduce.job.reduces": 3}
+
+        def steps(self):
+            ends = {f"{role}_final": self.end for role in ("mapper", "reducer")}
+            return [MRStep(reducer=self.add, reducer_final=self.end), MRStep(reducer=self.add, **ends)]
+
+        def add(self, _, values):
+            yield None, len(list(values))
+
+        def end(self):
+            yield None, "end"
+
+    assert printed(Total, b"a\nb\n") == b'null\t3\nnull\t"end"\n'
+
+
+def test_a_large_input_is_shared_between_the_workers():
+    class Pairs(MRJob):
+        SORT_VALUES = True
+
+        def steps(self):
+            return [
+                MRStep(mapper=self.split, combiner=self.add, reducer=self.turn),
+                MRStep(reducer=self.least),
+            ]
+
+        def split(self, _, line):
+            yield (int(line) % 997, int(line) % 3), [1]
+
+        def add(self, key, counts):
+            yield key, [sum(count for (count,) in counts)]
+
+        def turn(self, key, counts):
+            yield key[0], [key[1], sum(count for (count,) in counts)]
+
+        def least(self, key, values):
+            yield key, next(values)
+
+    numbers = "".join(f"{number:100}\n" for number in range(997 * 3 * 4))
+    printed(Pairs, numbers.encode(), "--num-cores", "2", "-o", "out")
+    parts = [path.read_text() for path in sorted(Path("out").glob("part-*"))]
+    assert len(parts) == 2 and all(parts)
+    assert "".join(parts) == "".join(sorted(f"{key}\t[0, 4]\n" for key in range(997)))
 
 
 def test_the_examples_in_the_docs_run():

@@ -6,7 +6,7 @@ bytes. Any other key travels as a value too, since 1, 1.0 and True sort alike.
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, compress, islice, pairwise
+from itertools import chain, compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from p2pmr import values
 from p2pmr.bulk import key_lists, keys, shuffle, sorting, tables
-from p2pmr.bulk.buffer import Buffer, DecodeAll, Held, decode_all, decoded, packed
+from p2pmr.bulk.buffer import DECODED_BYTES, Buffer, DecodeAll, Held, decode_all, decoded, packed
 from p2pmr.bulk.calling import Pair, Pairs, Reduction, as_pairs, generating, optional
 from p2pmr.bulk.context import Context
 from p2pmr.bulk.segments import SORT
@@ -25,7 +25,6 @@ PAYLOAD, COUNT, KEY, GROUP = "payload", "count", "key", "group"
 BUFFER_SHARE = 0.6
 """Of the memory budget."""
 _ROW_BYTES = 32 << 10
-_DECODED_BYTES = 128 << 10
 
 ReadKeys = Callable[[list[Any]], list[Any]]
 
@@ -55,11 +54,11 @@ class PairShuffle:
         context, buffer, combine = self._context, self._buffer, self._reduction.combine
         where, context.where = context.where, None
         self._buffer = Buffer(will_combine=bool(combine))
-        if len(counts := buffer.counts()):
+        if len(counts := buffer.close()):
             context.commit.records_out += int(counts.sum())
-            self._store(
-                *self._rows(self._combined(buffer, counts, combine) if combine else buffer.release(counts))
-            )
+            held = self._combined(buffer, counts, combine) if combine else buffer.release(counts, counts > 0)
+            if held.names:
+                self._store(*self._rows(held))
         context.where = where
 
     def _store(self, rows: pa.Table, groups: pa.Array | None, named: Sequence[int]) -> None:
@@ -82,18 +81,21 @@ class PairShuffle:
         """A key with one value has nothing to combine, and most keys are such."""
         self._context.activity = "combining"
         is_chosen = counts >= (1 if self._reduction.makes_states else 2)
-        wanted = is_chosen.tolist()
-        lists = buffer.opened(counts[is_chosen], wanted, self._decode_all)
-        pairs = self._combiner_output(combine, list(compress(buffer.by_key, wanted)), lists, buffer)
+        chosen = list(compress(buffer.by_key, is_chosen.tolist()))
+        pairs = self._combiner_output(
+            combine, chosen, buffer.opened(counts, is_chosen, self._decode_all), buffer
+        )
         names, items, encode = [], [], self._encode
         for key, value in pairs:
             names.append(key)
             items.append(value if type(value) is int else encode(value))
         self._context.where = None
         rest = buffer.release(counts, ~is_chosen)
-        rest.names.extend(names)
-        rest.items.extend(items)
-        return rest._replace(counts=np.append(rest.counts, np.ones(len(names), np.int64)))
+        return Held(
+            rest.names + names,
+            pa.concat_arrays([rest.items, packed(items, encode)]),
+            np.append(rest.counts, np.ones(len(names), np.int64)),
+        )
 
     def _rows(self, held: Held) -> tuple[pa.Table, pa.Array | None, Sequence[int]]:
         names, items, counts = held
@@ -109,31 +111,29 @@ class PairShuffle:
         owners = None
         if ordering:
             owners = np.repeat(np.arange(len(names)), counts)
-            suffixes = self._suffixes(ordering, names, owners, items)
-        offsets, data = packed(items, self._encode)
-        items.clear()
+            spelled = map(names.__getitem__, self._context.walk(owners.tolist()))
+            suffixes = [self._suffixes(ordering, spelled, some) for some in decoded(items, decode_all)]
+        offsets, data = sorting.parts(items)
         edges = firsts = np.append(0, np.cumsum(counts))
         if ordering:
             edges = np.arange(len(offsets))
         elif np.diff(offsets[firsts]).max(initial=0) > _ROW_BYTES:
-            edges = np.union1d(firsts, sorting.cuts(offsets, _ROW_BYTES))
+            is_edge = np.zeros(len(offsets), np.bool_)
+            is_edge[firsts] = is_edge[sorting.cuts(offsets, _ROW_BYTES)] = True
+            edges = np.flatnonzero(is_edge)
             owners = np.searchsorted(firsts, edges[:-1], side="right") - 1
         if owners is not None:
             columns = {name: sorting.take(column, owners) for name, column in columns.items()}
             named = np.array(named)[owners].tolist() if named else []
         if ordering:
-            columns |= {GROUP: columns[SORT], SORT: sorting.joined(columns[SORT], suffixes)}
+            columns |= {GROUP: columns[SORT], SORT: sorting.joined(columns[SORT], pa.concat_arrays(suffixes))}
         columns[PAYLOAD] = sorting.from_parts(offsets[edges], data)
         columns[COUNT] = sorting.integers(np.diff(edges)).cast(pa.int32())
         return pa.table(columns), columns.get(GROUP), named
 
-    def _suffixes(
-        self, ordering: Method, names: list[Any], owners: sorting.Integers, items: list[Any]
-    ) -> pa.Array:
+    def _suffixes(self, ordering: Method, names: Iterator[Any], items: list[Any]) -> pa.Array:
         """For each value, the bytes that order it among those of its key."""
-        spelled = map(names.__getitem__, self._context.walk(owners.tolist()))
-        orders = map(ordering, spelled, decoded(items, self._encode, self._decode_all))
-        return in_runs(key_lists.encode, orders)
+        return key_lists.encode([ordering(key, item) for item, key in zip(items, names, strict=False)])
 
     def _partitions(self, names: list[Any]) -> tuple[list[Any], list[int]]:
         """The plain keys, and the partitions that the job chose for them if it chose any."""
@@ -161,15 +161,6 @@ def _by_value(_: Any, value: Any) -> Any:
     return keys.with_tuples(value)
 
 
-def in_runs(encode: Callable[[list[Any]], pa.Array], items: Iterator[Any]) -> pa.Array:
-    """`encode` of all, with few enough at a time that their Python objects stay small."""
-    arrays, count = [sorting.binary([])], 16
-    while some := list(islice(items, count)):
-        arrays.append(encode(some))
-        count = min(2 * count, count * _DECODED_BYTES // arrays[-1].nbytes + 1)
-    return pa.concat_arrays(arrays)
-
-
 def _keys_of(rows: pa.Table, places: sorting.Integers) -> list[Any]:
     def texts(places: sorting.Integers) -> list[str]:
         data = sorting.parts(sorting.take(sorting.whole(rows[SORT]), places))[1].tobytes()
@@ -193,7 +184,7 @@ def _keys_of(rows: pa.Table, places: sorting.Integers) -> list[Any]:
     return [next(sources[kind]) for kind in is_text]
 
 
-class _Slice(NamedTuple):
+class Slice(NamedTuple):
     """Few enough values that their Python objects stay small."""
 
     carried: list[Any]
@@ -202,7 +193,7 @@ class _Slice(NamedTuple):
     lists: list[list[Any]]
 
 
-def _slices(context: Context, read_keys: ReadKeys, decode: DecodeAll) -> Iterator[_Slice]:
+def sliced(context: Context, read_keys: ReadKeys = list, decode: DecodeAll = decode_all) -> Iterator[Slice]:
     previous = None
     for rows in context.ahead(shuffle.read(context)):
         groups = sorting.whole(rows[GROUP if GROUP in rows.column_names else SORT])
@@ -210,21 +201,19 @@ def _slices(context: Context, read_keys: ReadKeys, decode: DecodeAll) -> Iterato
         offsets, data = sorting.parts(sorting.whole(rows[PAYLOAD]))
         totals = np.append(0, np.cumsum(np.from_dlpack(sorting.whole(rows[COUNT])), dtype=np.int64))
         context.commit.records_in += int(totals[-1])
-        for first, last in pairwise(sorting.cuts(offsets + sorting.parts(groups)[0], _DECODED_BYTES)):
+        for first, last in pairwise(sorting.cuts(offsets + sorting.parts(groups)[0], DECODED_BYTES)):
             items = decode(totals[last] - totals[first], data[offsets[first] : offsets[last]])
             places = np.flatnonzero(begins[first:last]) + first
             edges = [*(totals[places] - totals[first]).tolist(), len(items)]
             context.tick()
             names = read_keys(_keys_of(rows, places))
-            yield _Slice(items[: edges[0]], names, [items[a:b] for a, b in pairwise(edges)])
+            yield Slice(items[: edges[0]], names, [items[a:b] for a, b in pairwise(edges)])
 
 
-def reduced(
-    context: Context, reduction: Reduction, read_keys: ReadKeys = list, decode: DecodeAll = decode_all
-) -> Iterator[Pair]:
+def reduced(context: Context, reduction: Reduction, given: Iterator[Slice] | None = None) -> Iterator[Pair]:
     """What the reducer yields for this partition."""
-    slices, reduce = _slices(context, read_keys, decode), generating(reduction.reduce)
-    current: _Slice | None = None
+    slices, reduce = given or sliced(context), generating(reduction.reduce)
+    current: Slice | None = None
     trouble: list[BaseException] = []
 
     def last_values(items: list[Any]) -> Iterator[Iterator[Any]]:

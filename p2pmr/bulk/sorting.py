@@ -95,6 +95,16 @@ def order(keys: pa.Array) -> Integers:
     return rows
 
 
+def order_of_numbers(numbers: npt.NDArray[np.uint32]) -> Integers:
+    """A stable `argsort`, but several times faster."""
+    packed = numbers.astype(np.uint64)
+    packed <<= np.uint64(32)
+    packed |= np.arange(len(numbers), dtype=np.uint32)
+    packed.sort()
+    packed &= np.uint64(0xFFFFFFFF)
+    return packed.view(np.int64)
+
+
 def partitions(keys: pa.Array, count: int) -> Integers:
     """By a hash of all of each key's bytes. Stored segments depend on it, so it belongs to their format."""
     result = np.zeros(len(keys), np.int64)

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from operator import attrgetter
 from typing import Any, ClassVar
 
@@ -52,7 +52,7 @@ class Attempt:
 
     def run(self) -> None:
         stderr = Attempt._stderr = Attempt._stderr or _Stderr()
-        stderr.reporter = reporter = Reporter(self._context, stderr.log, self._host.count)
+        stderr.reporter = reporter = Reporter(self._context, stderr.log, self._host.add_to_counter)
         sys.stderr = stderr.text
         try:
             try:
@@ -71,6 +71,8 @@ class Attempt:
     def _map(self) -> None:
         context, sink = self._context, None
         context.activity = "mapping"
+        if self._step and not context.assignment.upstream[0].segments:
+            return  # the task before it did not run
         if not self._shape.maps:
             sinks.shuffle_staged(context)
             return
@@ -120,8 +122,15 @@ class Attempt:
         context.activity = "merging and reducing"
         program, role = self._role("reducer" if self._shape.reduces else "combiner")
         wire = wires.wire(program.internal_protocol() if self._shape.reduces else role.writes)
+        slices = pairs.sliced(context, wire.read_keys, wire.decode_all)
+        first = list(islice(slices, 1))
+        # mrjob starts no reducer for want of a key, except one for a step that has no input at all.
+        if not first and (
+            context.assignment.task or any(each.segments for each in context.assignment.upstream)
+        ):
+            return
         sink, reduction = self._result_sink(role.writes), Reduction(wire.reducer(role.each))
-        self._add(sink, role, pairs.reduced(context, reduction, wire.read_keys, wire.decode_all))
+        self._add(sink, role, pairs.reduced(context, reduction, chain(first, slices)))
         sink.finish()
 
     def _result_sink(self, protocol: Any) -> Sink:

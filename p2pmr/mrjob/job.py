@@ -26,7 +26,7 @@ class Host(NamedTuple):
     file_names: Mapping[str, str]
     """What a task calls the files that options name."""
 
-    def count(self, group: Any, name: Any, amount: int) -> None:
+    def add_to_counter(self, group: Any, name: Any, amount: int) -> None:
         self.job.increment_counter(counters.label(self.step, group), str(name), amount)
 
 
@@ -117,7 +117,7 @@ class MRJob:
         if not isinstance(amount, int):
             raise TypeError(f"a counter takes a whole number, not {amount!r}")
         if host := MRJob._host:
-            host.count(group, counter, amount)
+            host.add_to_counter(group, counter, amount)
         else:
             self.stderr.write(f"reporter:counter:{group},{counter},{amount:d}\n".encode())
 

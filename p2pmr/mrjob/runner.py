@@ -62,7 +62,8 @@ class Runner:
     def report(self) -> str:
         """What the tasks printed, and the counters."""
         handle = self._started()
-        return f"job {handle.id}\n" * self._options.verbose + handle.logs() + counters.text(self.counters())
+        heading = f"job {handle.id}\n" if self._options.verbose else ""
+        return heading + handle.logs() + counters.text(self.counters())
 
     def cleanup(self) -> None:
         """Delete all but the folder that --output-dir names."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from p2pmr import values
 from p2pmr.bulk import outputs, pairs, segments, shuffle, sorting
-from p2pmr.bulk.buffer import Buffer, Held, decode_all, decoded
+from p2pmr.bulk.buffer import Buffer, Held, decode_all
 from p2pmr.bulk.calling import Pairs, Reduction, optional, unchanged
 from p2pmr.bulk.context import Context
 from p2pmr.job import Method, Step
@@ -33,13 +33,16 @@ class Shuffle(pairs.PairShuffle):
     def __init__(
         self, context: Context, wire: wires.Wire, orders_values: bool, combiner: Callable[[], Role] | None
     ) -> None:
-        super().__init__(context, Step(sort_values=orders_values), Reduction(unchanged, combiner, True))
+        reduction = Reduction(unchanged, unchanged if combiner else None, makes_states=True)
+        super().__init__(context, Step(sort_values=orders_values), reduction)
+        self._combiner = combiner
         self._wire, self._decode_all = wire, wire.decode_all
 
     def _combiner_output(
         self, combine: Method, names: list[Any], lists: Iterator[Iterator[Any]], buffer: Buffer
     ) -> Pairs:
-        role, wire, own = combine(), self._wire, self._wire.own_keys(names)
+        assert self._combiner
+        role, wire, own = self._combiner(), self._wire, self._wire.own_keys(names)
         if self._step.sort_values and not buffer.has_one_value:
             lists = map(self._in_order, lists)
         work = self._context.walk(own, lambda index: f"combining the key {own[index]!r:.200}")
@@ -59,11 +62,8 @@ class Shuffle(pairs.PairShuffle):
             names[start : start + 1024] = self._wire.sort_keys(names[start : start + 1024])
         return super()._rows(held)
 
-    def _suffixes(
-        self, ordering: Method, names: list[Any], owners: sorting.Integers, items: list[Any]
-    ) -> pa.Array:
-        spelled = self._wire.sort_values
-        return pairs.in_runs(lambda some: sorting.binary(spelled(some)), decoded(items, self._encode))
+    def _suffixes(self, ordering: Method, names: Iterator[Any], items: list[Any]) -> pa.Array:
+        return sorting.binary(self._wire.sort_values(items))
 
 
 class Staged(Shuffle):

@@ -105,11 +105,15 @@ class JsonWire:
 class LineWire:
     """Any protocol's lines, cut at the first tab. The key is Latin-1 text, which sorts as its bytes do."""
 
-    sort_keys = own_keys = read_keys = sort_values = staticmethod(list)
     decode_all = staticmethod(buffer.decode_all)
 
     def __init__(self, protocol: Any) -> None:
         self._protocol = protocol
+
+    def _as_they_are(self, items: list[Any]) -> list[Any]:
+        return items
+
+    sort_keys = own_keys = read_keys = sort_values = _as_they_are
 
     def written(self, pairs: Pairs) -> Pairs:
         protocol = self._protocol

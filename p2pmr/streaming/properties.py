@@ -53,7 +53,12 @@ _CHANGES_THE_RESULT = re.compile(
     ) | (map|reduce)\.output\.key\.value\.fields\.spec""",
     re.VERBOSE,
 )
-_HARMLESS = re.compile(r"stream\.(minRecWrittenToEnableSkip_|tmpdir|joindelay\.milli|verbose|numinputspecs)")
+_HARMLESS = re.compile(
+    r"""stream\.(minRecWrittenToEnableSkip_ | tmpdir | joindelay\.milli | verbose | numinputspecs
+    | num\.reduce\.output\.fields  # as Hadoop's guide spells it, though Hadoop never reads it
+    )""",
+    re.VERBOSE,
+)
 
 
 def new_name(name: str) -> str:

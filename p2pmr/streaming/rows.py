@@ -57,6 +57,8 @@ def partitions(keys: pa.Array, recipe: Recipe, count: int) -> Integers:
 def to_table(records: Records, recipe: Recipe) -> pa.Table:
     keys, values, counts = records
     order = [fields.sort_bytes(keys, recipe.sort_by, recipe.field_separator)] if recipe.sort_by else []
+    if recipe.sort_by and not recipe.aggregate:
+        order.append(keys)  # among keys that tie, a reducer must still find equal ones side by side
     if recipe.aggregate:
         # With equal values, and a histogram's equal items, side by side, no aggregate has to remember them.
         items = pc.replace_substring_regex(values, r"\t[^\t]*$", "")

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import p2pmr
-from p2pmr.bulk import column_keys, keys, sorting
+from p2pmr.bulk import column_keys, key_lists, keys, sorting
 
 numbers = st.one_of(
     st.booleans(),
@@ -36,6 +36,14 @@ def natural(key):
 def test_bytes_compare_as_keys_do(some):
     for low, high in pairwise(sorted(some, key=natural)):
         assert keys.encode(low) == keys.encode(high) if low == high else keys.encode(low) < keys.encode(high)
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(any_key, min_size=1, max_size=6) | st.lists(st.tuples(texts, numbers), min_size=1, max_size=4)
+)
+def test_many_keys_at_once_have_the_bytes_that_each_has_alone(some):
+    assert key_lists.encode(some * 64).to_pylist() == list(map(keys.encode, some)) * 64
 
 
 def test_equal_keys_have_equal_bytes():

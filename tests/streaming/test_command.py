@@ -66,18 +66,19 @@ def test_line_ends_bytes_and_missing_tabs():
     assert parts() == [b"\t\na\t\napple\t\nB\t\nfig\t\xff\tx\npear\t\n"]
 
 
-def test_a_secondary_sort_in_which_ties_keep_their_text():
-    write("in", "b.9.x.v1\na.2.y.v2\nb.10.y.v3\na.02.x.v4\na.11.z.v5\n")
+def test_a_secondary_sort_in_which_ties_keep_their_text_and_equal_keys_stay_together():
+    write("in", "b.9.x.v1\na.2.y.v2\nb.10.y.v3\na.02.x.v4\na.11.z.v5\na.2.y.v2\n")
     run(
         f"-input in -mapper cat -reducer cat -partitioner {HADOOP}.lib.KeyFieldBasedPartitioner -lazyOutput "
         f"-D mapred.output.key.comparator.class={HADOOP}.lib.KeyFieldBasedComparator -numReduceTasks 4 "
         "-D stream.map.output.field.separator=. -D stream.num.map.output.key.fields=3 "
         "-D map.output.key.field.separator=. -D mapred.text.key.partitioner.options=-k1,1 "
         "-D mapred.text.key.comparator.options=-k2,2nr -D stream.reduce.input.field.separator=: "
-        "-D stream.reduce.output.field.separator=: -D mapred.textoutputformat.separator=,"
+        "-D stream.reduce.output.field.separator=: -D mapred.textoutputformat.separator=, "
+        "-D stream.num.reduce.output.fields=2"
     )
     assert sorted(path.name for path in Path("out").glob("part-*")) == ["part-00001", "part-00002"]
-    assert parts() == [b"a.11.z,v5\na.2.y,v2\na.02.x,v4\n", b"b.10.y,v3\nb.9.x,v1\n"]
+    assert parts() == [b"a.11.z,v5\na.02.x,v4\na.2.y,v2\na.2.y,v2\n", b"b.10.y,v3\nb.9.x,v1\n"]
 
 
 def test_every_aggregate():
