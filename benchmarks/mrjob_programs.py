@@ -65,6 +65,8 @@ WORKS = [
     ("word count with a combiner, 30 MB", WORD_COUNT, 30_000_000),
     ("tuple values and no combiner, 10 MB", MEAN_PLACE, 10_000_000),
     ("two steps, tuple keys, `SORT_VALUES`, 7 MB", FOLLOWERS, 7_000_000),
+    ("tuple values and no combiner, 30 MB", MEAN_PLACE, 30_000_000),
+    ("two steps, tuple keys, `SORT_VALUES`, 30 MB", FOLLOWERS, 30_000_000),
     ("word count, 1 KB", WORD_COUNT, 1000),
 ]
 

@@ -76,10 +76,14 @@ def pyspark(source, scratch, scripts):
 
 def memory(scratch):
     (scratch / "line").write_text("one\n")
-    rows = []
+    budget = ["--memory", f"{BUDGET_MIB}MiB"]
+    command = ours(scratch / "line", scratch, "perl -e 'print qq(\\n) x 10000000'", "NONE", *budget)
+    shutil.rmtree(scratch / "out", ignore_errors=True)
+    rows = [["10 million empty lines, with no reducer", *with_peak_memory(command)]]
+    assert (scratch / "out" / "part-00000").stat().st_size == 20_000_000
     for title, (mapper, lines) in FLOODS.items():
         shutil.rmtree(scratch / "out", ignore_errors=True)
-        command = ours(scratch / "line", scratch, mapper, "wc -l", "--memory", f"{BUDGET_MIB}MiB")
+        command = ours(scratch / "line", scratch, mapper, "wc -l", *budget)
         rows.append([title, *with_peak_memory(command)])
         assert as_lines(scratch / "out") == [b"%d\t" % lines], f"lines were lost: {title}"
     return rows

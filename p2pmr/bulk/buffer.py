@@ -144,7 +144,8 @@ class Buffer:
         return bool(seen or other)
 
     def _group(self, pairs: Pairs, limit: float) -> bool:
-        names, items, encode, size = [], [], self._encode, self.size
+        items: list[int | bytes] = []
+        names, encode, size = [], self._encode, self.size
         for key, value in pairs:
             names.append(key)
             if type(value) is int:

@@ -61,8 +61,7 @@ class Attempt:
                 text = self._keyed_input_text()
             in_order = not context.stage.partitions
             printed = self._scripts.run("mapper", recipe.mapper, text)
-            batches = (rows.parsed(block, recipe.map_output, in_order=in_order) for block in printed)
-            self._pass_on(batches)
+            self._pass_on(rows.parsed(printed, recipe.map_output, in_order=in_order))
         else:
             self._pass_on(self._input_records())
         self._count("Map input records", self._commit.records_in)
@@ -84,7 +83,7 @@ class Attempt:
         else:
             text = rows.as_text(chain([first], batches), recipe.reduce_input_separator)
             printed = self._scripts.run("reducer", recipe.reducer, text)
-            results = (rows.parsed(block, recipe.reduce_output, in_order=True) for block in printed)
+            results = rows.parsed(printed, recipe.reduce_output, in_order=True)
             self._write(printed if recipe.output_is_verbatim else self._as_output(results))
             deque(batches, 0)  # the job checks that every row arrived, even if the script stopped early
         self._count("Reduce input records", self._commit.records_in)
@@ -104,7 +103,7 @@ class Attempt:
         offsets = islice(offsets, piece.lines[0] if piece.lines else 0, None)
         for text in filter(None, self._input_text()):
             if rule:
-                yield rows.parsed(text, rule, in_order=True)
+                yield from rows.parsed([text], rule, in_order=True)
             else:
                 lines = rows.lines_of(text)
                 numbers = sorting.integers(np.fromiter(offsets, np.int64, len(lines)))
@@ -140,8 +139,8 @@ class Attempt:
             given = rows.from_table(sorting.take(table, chosen))
             self._count("Combine input records", given.total)
             text = rows.as_text([given], recipe.reduce_input_separator)
-            for block in self._scripts.run("combiner", recipe.combiner, text):
-                records = rows.parsed(block, recipe.reduce_output, in_order=True)
+            printed = self._scripts.run("combiner", recipe.combiner, text)
+            for records in rows.parsed(printed, recipe.reduce_output, in_order=True):
                 self._count("Combine output records", records.total)
                 stored.add(rows.to_table(records, recipe), np.full(records.total, partitions[chosen[0]]))
 

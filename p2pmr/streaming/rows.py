@@ -17,6 +17,8 @@ from p2pmr.streaming.recipe import Cut, Recipe
 
 _SAMPLE_LINES = 4096
 _TEXT_BYTES = 1 << 20
+_CUT_LINES = 1 << 15
+"""Cutting and ordering take some 200 bytes for each line, however short it is."""
 
 
 class Records(NamedTuple):
@@ -37,13 +39,16 @@ def lines_of(text: bytes) -> pa.Array:
     return split_lines(text).cast(pa.large_binary())
 
 
-def parsed(text: bytes, rule: Cut, *, in_order: bool) -> Records:
-    lines = split_lines(text)
-    sample = lines[:_SAMPLE_LINES]
-    if in_order or len(sample.unique()) > 0.8 * len(sample):
-        return once_each(*fields.cut(lines.cast(pa.large_binary()), rule))
-    distinct, counts = lines.value_counts().flatten()
-    return Records(*fields.cut(distinct.cast(pa.large_binary()), rule), np.from_dlpack(counts).view(np.int64))
+def parsed(texts: Iterable[bytes], rule: Cut, *, in_order: bool) -> Iterator[Records]:
+    for lines in map(split_lines, texts):
+        sample, counts = lines[:_SAMPLE_LINES], None
+        if not in_order and len(sample.unique()) <= 0.8 * len(sample):
+            lines, tally = lines.value_counts().flatten()
+            counts = np.from_dlpack(tally).view(np.int64)
+        for start in range(0, len(lines), _CUT_LINES):
+            some = slice(start, start + _CUT_LINES)
+            keys, values = fields.cut(lines[some].cast(pa.large_binary()), rule)
+            yield once_each(keys, values) if counts is None else Records(keys, values, counts[some])
 
 
 def partitions(keys: pa.Array, recipe: Recipe, count: int) -> Integers:

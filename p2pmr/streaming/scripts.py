@@ -36,8 +36,12 @@ class Scripts:
         script = self._start(title, command)
         reporter = Reporter(context, sys.stderr.buffer, self._count, self._recipe.reporter_prefix)
         output = context.cleanup.enter_context(closing(script.run(self._ticking(chunks), reporter.feed)))
-        longest = context.memory // 64
-        too_long = BadInput(f"{title} printed a line of over {longest:,} bytes, which is 1/64 of --memory")
+        # The shuffle holds a line once more for each part of it that orders it.
+        copies = 1 if role == "reducer" else 1 + len(self._recipe.sort_by) + self._recipe.aggregate
+        longest = context.memory // (64 * copies)
+        too_long = BadInput(
+            f"{title} printed a line of over {longest:,} bytes, which is 1/{64 * copies} of --memory"
+        )
         yield from whole_lines(_in_blocks(self._ticking(output), context.memory // 192), longest, too_long)
         reporter.finish()
         if script.status < 0:  # its output is cut short, whatever the job says of exit statuses

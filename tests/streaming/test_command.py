@@ -146,6 +146,15 @@ def test_scripts_may_flood_stderr_and_stop_reading():
     assert "Reduce input records = 600,000" in said
 
 
+def test_a_flood_of_short_lines_stays_within_the_budget():
+    write("in", "a\n")
+    write("map", "yes '' | head -n 3000000; grep VmHWM /proc/$PPID/status")
+    run("-input in -mapper ./map -reducer NONE --memory 256MiB")
+    *empty, peak = parts()[0].splitlines()
+    assert len(empty) == 3_000_000
+    assert int(peak.split()[1]) < 256 << 10
+
+
 def test_with_no_input_only_the_mapper_is_heard():
     write("in", "")
     write("reduce", "echo reporter:counter:g,n,1 >&2; wc -l; exit 7")
