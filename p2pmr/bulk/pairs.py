@@ -1,6 +1,6 @@
 """The shuffle's adapter for Python keys and values.
 
-A row holds a run of one key's encoded values, and their number. Plain text keys are read back from the sort
+A row holds a run of one key's encoded values, and their number. Plain text keys are read back from the group
 bytes. Any other key travels as a value too, since 1, 1.0 and True sort alike.
 """
 
@@ -14,9 +14,10 @@ import pyarrow as pa
 
 from p2pmr import values
 from p2pmr.bulk import key_lists, keys, shuffle, sorting, tables
-from p2pmr.bulk.buffer import DECODED_BYTES, Buffer, DecodeAll, Held, decode_all, decoded, packed
+from p2pmr.bulk.buffer import Buffer, Held, decode_all, decoded
 from p2pmr.bulk.calling import Pair, Pairs, Reduction, as_pairs, generating, optional
 from p2pmr.bulk.context import Context
+from p2pmr.bulk.forms import DECODED_BYTES, DecodeAll, packed
 from p2pmr.bulk.segments import SORT
 from p2pmr.errors import BadInput
 from p2pmr.job import Method, Step, To
@@ -41,10 +42,14 @@ class PairShuffle:
 
     def add(self, pairs: Pairs) -> None:
         pairs, limit = iter(pairs), self._context.memory * BUFFER_SHARE
+        if self._step.order_by or self._step.sort_values:
+            limit /= 2  # each value will be in its sort bytes too
         while self._buffer.take_some(pairs, limit):
             self._context.tick()
             if self._buffer.size > limit:
+                refused = self._buffer.refused
                 self.finish()
+                self.add(refused)
 
     def add_columns(self, key: pa.Array, value: pa.Array) -> None:
         self.add(zip(tables.to_python(key), tables.to_python(value), strict=True))
@@ -101,7 +106,7 @@ class PairShuffle:
         names, items, counts = held
         ordering = self._step.order_by or (self._step.sort_values and _by_value)
         named: list[int] = []
-        group_bytes = None if ordering or self._step.partitioner else key_lists.plain_text(names)
+        group_bytes = None if self._step.partitioner else key_lists.plain_text(names)
         columns = {}
         if group_bytes is None:
             names, named = self._partitions(names)
@@ -161,9 +166,9 @@ def _by_value(_: Any, value: Any) -> Any:
     return keys.with_tuples(value)
 
 
-def _keys_of(rows: pa.Table, places: sorting.Integers) -> list[Any]:
+def _keys_of(rows: pa.Table, groups: pa.Array, places: sorting.Integers) -> list[Any]:
     def texts(places: sorting.Integers) -> list[str]:
-        data = sorting.parts(sorting.take(sorting.whole(rows[SORT]), places))[1].tobytes()
+        data = sorting.parts(sorting.take(groups, places))[1].tobytes()
         return data[1:-2].decode("utf-8", "surrogatepass").split((keys.END + keys.TEXT).decode())
 
     if not len(places):
@@ -206,7 +211,7 @@ def sliced(context: Context, read_keys: ReadKeys = list, decode: DecodeAll = dec
             places = np.flatnonzero(begins[first:last]) + first
             edges = [*(totals[places] - totals[first]).tolist(), len(items)]
             context.tick()
-            names = read_keys(_keys_of(rows, places))
+            names = read_keys(_keys_of(rows, groups, places))
             yield Slice(items[: edges[0]], names, [items[a:b] for a, b in pairwise(edges)])
 
 

@@ -291,6 +291,28 @@ def test_mistakes_are_explained(members, message):
         output_of(job_with(**members), [1])
 
 
+@pytest.mark.parametrize("ones", [3, 40_000])
+def test_a_combiner_gets_values_in_order_when_they_stop_being_all_the_same(ones):
+    class Turns(p2pmr.Job):
+        def mapper(self, _, count):
+            yield from [("a", 1), ("b", 1)] * count
+            yield "c", 2
+            for number in range(2000):
+                yield "ab"[number % 2], [number, "x" * 100]
+                yield number // 2, 2**70 + number
+
+        def combiner(self, key, values):
+            return ((key, value) for value in values)
+
+        reducer = staticmethod(listed)
+
+    found = dict(p2pmr.run_inline(Turns, [ones], memory="2MiB").output)
+    assert found.pop("a") == [1] * ones + [[number, "x" * 100] for number in range(0, 2000, 2)]
+    assert found.pop("b") == [1] * ones + [[number, "x" * 100] for number in range(1, 2000, 2)]
+    assert found.pop("c") == [2]
+    assert found == {key: [2**70 + 2 * key, 2**70 + 2 * key + 1] for key in range(1000)}
+
+
 def test_a_chunk_mapper_and_a_combiner_that_sees_every_value():
     class Wrapped(p2pmr.Job):
         always_combines = sort_values = True
