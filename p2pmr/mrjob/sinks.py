@@ -16,6 +16,9 @@ from p2pmr.job import Method, Step
 from p2pmr.mrjob import protocol as protocols
 from p2pmr.mrjob import wires
 
+_AT_ONCE = 1024
+"""So many keys or lines, as Python objects, stay in the processor's cache."""
+
 
 class Role(NamedTuple):
     """A mapper, combiner or reducer, ready to run."""
@@ -42,11 +45,16 @@ class Shuffle(pairs.PairShuffle):
         self, combine: Method, names: list[Any], lists: Iterator[Iterator[Any]], buffer: Buffer
     ) -> Pairs:
         assert self._combiner
-        role, wire, own = self._combiner(), self._wire, self._wire.own_keys(names)
+        role, wire = self._combiner(), self._wire
         if self._step.sort_values and not buffer.has_one_value:
             lists = map(self._in_order, lists)
-        work = self._context.walk(own, lambda index: f"combining the key {own[index]!r:.200}")
-        calls = map(wire.reducer(role.each), work, lists)
+
+        def work(start: int) -> Iterator[Any]:
+            own = wire.own_keys(names[start : start + _AT_ONCE])
+            return self._context.walk(own, lambda index: f"combining the key {own[index]!r:.200}")
+
+        keys = chain.from_iterable(map(work, range(0, len(names), _AT_ONCE)))
+        calls = map(wire.reducer(role.each), keys, lists)
         results = chain.from_iterable(chain([optional(role.init)], calls, [optional(role.final)]))
         return wires.wire(role.writes).written(results)
 
@@ -58,8 +66,8 @@ class Shuffle(pairs.PairShuffle):
 
     def _rows(self, held: Held) -> tuple[pa.Table, pa.Array | None, Sequence[int]]:
         names = held.names
-        for start in range(0, len(names), 1024):  # in place, and while they are in the processor's cache
-            names[start : start + 1024] = self._wire.sort_keys(names[start : start + 1024])
+        for start in range(0, len(names), _AT_ONCE):
+            names[start : start + _AT_ONCE] = self._wire.sort_keys(names[start : start + _AT_ONCE])
         return super()._rows(held)
 
     def _suffixes(self, ordering: Method, names: Iterator[Any], items: list[Any]) -> pa.Array:
@@ -99,8 +107,10 @@ class Printer(outputs.EncodingSink):
             self._encode = lambda _, value: encode(value)
 
     def _write(self, items: list[bytes]) -> None:
-        text = json_lines(items, self._kind) if self._kind in _JSON else b"\n".join(items)
-        self._part.add_text(text + b"\n", lines=0)  # they are counted already
+        if self._kind in _JSON:
+            starts = range(0, len(items), _AT_ONCE)
+            items = [json_lines(items[start : start + _AT_ONCE], self._kind) for start in starts]
+        self._part.add_text(b"\n".join(items) + b"\n", lines=0)  # they are counted already
 
     def finish(self) -> None:
         self._part.finish()
