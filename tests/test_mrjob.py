@@ -125,8 +125,11 @@ def test_a_failure_names_the_record_and_prints_no_output():
 
 def test_counters_that_a_program_prints_count_and_a_failure_shows_them():
     source = """
-        import sys
+        import io, sys
         from p2pmr.mrjob import MRJob
+
+        sys.stdout = io.TextIOWrapper(sys.stdout.buffer)
+        sys.stderr = io.TextIOWrapper(sys.stderr.buffer)
 
         class Counts(MRJob):
             def mapper(self, _, line):
@@ -135,7 +138,7 @@ def test_counters_that_a_program_prints_count_and_a_failure_shows_them():
                 yield line, 1
 
             def reducer(self, line, _):
-                self.increment_counter("own", "tried")
+                print("reporter:counter:own,tried,1", file=sys.stderr)
                 yield 1 // int(line), None
 
         if __name__ == "__main__":

@@ -32,6 +32,9 @@ class _Stderr(io.RawIOBase):
     def writable(self) -> bool:
         return True
 
+    def close(self) -> None:
+        """Never: a program may wrap it, and drop the wrapper when it is imported anew."""
+
     def fileno(self) -> int:
         return self.log.fileno()
 
@@ -53,11 +56,13 @@ class Attempt:
     def run(self) -> None:
         stderr = Attempt._stderr = Attempt._stderr or _Stderr()
         stderr.reporter = reporter = Reporter(self._context, stderr.log, self._host.add_to_counter)
-        sys.stderr = stderr.text
+        sys.stdout = sys.stderr = stderr.text
         try:
             try:
                 self._map() if self._context.stage.kind == "map" else self._reduce()
             finally:
+                sys.stdout.flush()
+                sys.stderr.flush()
                 stderr.reporter = None
                 reporter.finish()
         except BaseException:

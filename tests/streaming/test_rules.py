@@ -83,7 +83,7 @@ def test_the_comparator(options, in_order):
 
 def test_equal_lines_are_counted_and_come_back():
     lines = [b"a\t1\n", b"b\t2\n", b"\t\n"] * 200
-    records = rows.parsed(b"".join(lines), Cut(), in_order=False)
+    (records,) = rows.parsed([b"".join(lines)], Cut(), in_order=False)
     assert len(records.keys) == 3
     assert sorted(b"".join(rows.as_text([records], b"\t")).splitlines(True)) == sorted(lines)
 
