@@ -1,0 +1,40 @@
+"""`p2pmr ui`."""
+
+import click
+
+from p2pmr.cli import job
+from p2pmr.cli.calling import Calling, calls_pool
+from p2pmr.errors import BadInput
+
+
+@click.command()
+@calls_pool("local", "tasks")
+@job.store
+@click.option(
+    "--listen", default="127.0.0.1:0", metavar="HOST:PORT", help="On loopback only. [default: a free port]"
+)
+def ui(calling: Calling, store: str | None, listen: str) -> None:
+    """Serve the dashboard, and print its link. Whoever has the link acts with your credentials."""
+    from p2pmr.client import AsyncClient
+
+    try:
+        from p2pmr.ui import server
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in ("starlette", "uvicorn"):
+            raise
+        raise BadInput("the dashboard is an extra; install it with: pip install 'p2pmr[ui]'") from None
+
+    if calling.local is None and calling.tasks:
+        raise BadInput("--tasks is for the pool that --local starts")
+    with server.listen(listen) as listener, calling.entries() as entries:
+        server.serve(
+            listener,
+            lambda: AsyncClient(entries, bundle=calling.bundle, insecure=calling.insecure),
+            store,
+            _announce,
+        )
+
+
+def _announce(link: str) -> None:
+    click.echo("The dashboard is at this link until Ctrl-C. Keep it to yourself.", err=True)
+    click.echo(link)
