@@ -1,0 +1,127 @@
+"""Where a task's pairs go: to the shuffle, to the next step, or to the output."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from p2pmr import values
+from p2pmr.bulk import outputs, pairs, segments, shuffle, sorting
+from p2pmr.bulk.buffer import Buffer, Held, decode_all
+from p2pmr.bulk.calling import Pairs, Reduction, optional, unchanged
+from p2pmr.bulk.context import Context
+from p2pmr.job import Method, Step
+from p2pmr.mrjob import protocol as protocols
+from p2pmr.mrjob import wires
+
+_AT_ONCE = 1024
+"""So many keys or lines, as Python objects, stay in the processor's cache."""
+
+
+class Role(NamedTuple):
+    """A mapper, combiner or reducer, ready to run."""
+
+    init: Method | None
+    each: Method
+    final: Method | None
+    writes: Any
+    """The protocol of what it yields."""
+
+
+class Shuffle(pairs.PairShuffle):
+    """Takes pairs as `wire` has written them. Each buffer gets a new combiner."""
+
+    def __init__(
+        self, context: Context, wire: wires.Wire, orders_values: bool, combiner: Callable[[], Role] | None
+    ) -> None:
+        reduction = Reduction(unchanged, unchanged if combiner else None, makes_states=True)
+        super().__init__(context, Step(sort_values=orders_values), reduction)
+        self._combiner = combiner
+        self._wire, self._decode_all = wire, wire.decode_all
+
+    def _combiner_output(
+        self, combine: Method, names: list[Any], lists: Iterator[Iterator[Any]], buffer: Buffer
+    ) -> Pairs:
+        assert self._combiner
+        role, wire = self._combiner(), self._wire
+        if self._step.sort_values and not buffer.has_one_value:
+            lists = map(self._in_order, lists)
+
+        def work(start: int) -> Iterator[Any]:
+            own = wire.own_keys(names[start : start + _AT_ONCE])
+            return self._context.walk(own, lambda index: f"combining the key {own[index]!r:.200}")
+
+        keys = chain.from_iterable(map(work, range(0, len(names), _AT_ONCE)))
+        calls = map(wire.reducer(role.each), keys, lists)
+        results = chain.from_iterable(chain([optional(role.init)], calls, [optional(role.final)]))
+        return wires.wire(role.writes).written(results)
+
+    def _in_order(self, unordered: Iterator[Any]) -> Iterator[Any]:
+        if len(items := list(unordered)) == 1:
+            return iter(items)
+        ranked = zip(self._wire.sort_values(items), items, strict=True)
+        return map(itemgetter(1), sorted(ranked, key=itemgetter(0)))
+
+    def _rows(self, held: Held) -> tuple[pa.Table, pa.Array | None, Sequence[int]]:
+        names = held.names
+        for start in range(0, len(names), _AT_ONCE):
+            names[start : start + _AT_ONCE] = self._wire.sort_keys(names[start : start + _AT_ONCE])
+        return super()._rows(held)
+
+    def _suffixes(self, ordering: Method, names: Iterator[Any], items: list[Any]) -> pa.Array:
+        return sorting.binary(self._wire.sort_values(items))
+
+
+class Staged(Shuffle):
+    """For a next step with no mapper, whose map task then has only to call `shuffle_staged`."""
+
+    def _store(self, rows: pa.Table, groups: pa.Array | None, named: Sequence[int]) -> None:
+        writer = segments.SegmentWriter(self._context.upload(), rows.schema)
+        writer.write(rows)
+        self._context.commit.segments.append(writer.finish())
+
+
+def shuffle_staged(context: Context) -> None:
+    for segment in context.assignment.upstream[0].segments:
+        run = segments.open_run(context.files, segment)
+        if run.blocks:
+            rows = pa.concat_tables(segments.read_run(context.files, run, shuffle.ROUND_BYTES))
+            rows = rows.combine_chunks()
+            shuffle.write(
+                context, rows, sorting.whole(rows[pairs.GROUP]) if pairs.GROUP in rows.column_names else None
+            )
+
+
+class Printer(outputs.EncodingSink):
+    """Writes the lines of the output."""
+
+    def __init__(self, context: Context, protocol: Any) -> None:
+        super().__init__(context)
+        self._part, self._kind, encode = outputs.LinesOutput(context), type(protocol), values.encoder()
+        self._encode = protocol.write
+        if self._kind is protocols.JSONProtocol:
+            self._encode = lambda key, value: encode((key, value))
+        elif self._kind is protocols.JSONValueProtocol:
+            self._encode = lambda _, value: encode(value)
+
+    def _write(self, items: list[bytes]) -> None:
+        if self._kind in _JSON:
+            starts = range(0, len(items), _AT_ONCE)
+            items = [json_lines(items[start : start + _AT_ONCE], self._kind) for start in starts]
+        self._part.add_text(b"\n".join(items) + b"\n", lines=0)  # they are counted already
+
+    def finish(self) -> None:
+        self._part.finish()
+
+
+_JSON = (protocols.JSONProtocol, protocols.JSONValueProtocol)
+
+
+def json_lines(encoded: list[bytes], protocol: type) -> bytes:
+    items = decode_all(len(encoded), b"".join(encoded))
+    if protocol is protocols.JSONValueProtocol:
+        return "\n".join(wires.json_texts(items)).encode()
+    fields = iter(wires.json_texts(list(chain.from_iterable(items))))
+    return "\n".join(map("\t".join, zip(fields, fields, strict=True))).encode()
