@@ -1,29 +1,36 @@
 """Renewing and revoking certificates across a running pool."""
 
+import contextlib
 import dataclasses
 import difflib
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Unpack
 
+import msgspec
+
 from p2pmr import names as peer_names
 from p2pmr.client import Client, Options
-from p2pmr.errors import BadInput, Refused
+from p2pmr.errors import BadInput, Error, QueryFailed, Refused
 from p2pmr.node.table import OUTBOUND
 from p2pmr.result import MemberInfo, Result
 from p2pmr.running import catalog
-from p2pmr.trust import authority, certificates, credentials
+from p2pmr.trust import authority, credentials
 from p2pmr.trust.issuing import Issuer
 
 
 def revoke(client: Client, issuer: Issuer, names: Sequence[str], timeout: float) -> tuple[Result, list[str]]:
     """Who has the new list, and the peers that it shuts out. Those are asked nothing that matters."""
+    _require_own_pool(client, issuer)
     members = client.members()
     _check_names(issuer, names, members)
     shut_out = {member.name for member in members if member.certificate in names}
-    found = client.run(catalog.CERTIFICATES, alive=True, partial=True, timeout=min(timeout, 10))
-    revocations = issuer.revoke(names, _reported(found, "revocations"))
-    for certificate, peers in _reported(found, "certificate").items():
+    lists, holders = dict[bytes, list[str]](), dict[bytes, list[str]]()
+    with contextlib.suppress(Error):  # a stolen peer must not hold up its own revocation
+        found = client.run(catalog.CERTIFICATES, alive=True, partial=True, timeout=min(timeout, 10))
+        lists, holders = _reported(found, "revocations"), _reported(found, "certificate")
+    revocations = issuer.revoke(names, lists)
+    for certificate, peers in holders.items():
         if issuer.is_revoked(certificate):
             shut_out.update({member.name for member in members}.intersection(peers))
     others = [member for member in members if member.name not in shut_out] or members
@@ -36,6 +43,7 @@ def revoke(client: Client, issuer: Issuer, names: Sequence[str], timeout: float)
 
 
 def renew(client: Client, issuer: Issuer, life: timedelta, **options: Unpack[Options]) -> Result:
+    _require_own_pool(client, issuer)
     options["partial"] = True
     found = client.run(catalog.CERTIFICATES, **options)
     renewals, failed = {}, dict[str, str]()
@@ -48,27 +56,30 @@ def renew(client: Client, issuer: Issuer, life: timedelta, **options: Unpack[Opt
     return dataclasses.replace(result, failed={**result.failed, **failed})
 
 
-def renew_own(issuer: Issuer) -> None:
-    for own in (credentials.load("client"), credentials.load("peer")):
-        renewed = authority.renew(issuer.pair, certificates.verified(own.authority, own.certificate))
-        credentials.keep_renewed(own._replace(certificate=renewed))
-
-
 def _quoted(name: str) -> str:
     return f'"{name}"'
 
 
 def _reported(result: Result, kind: str) -> dict[bytes, list[str]]:
-    return {data: peers for (found, data), peers in (result.value or {}).items() if found == kind}
+    try:
+        found = msgspec.convert(result.value or {}, dict[tuple[str, bytes], list[str]])
+    except msgspec.ValidationError:
+        raise QueryFailed("a peer garbled the list of certificates") from None
+    return {data: peers for (each, data), peers in found.items() if each == kind}
+
+
+def _require_own_pool(client: Client, issuer: Issuer) -> None:
+    own = client.credentials
+    if own is None or credentials.fingerprint(own.authority) != credentials.fingerprint(issuer.authority):
+        raise BadInput("this home's authority is not in use with --insecure, or with another pool's bundle")
 
 
 def _check_names(issuer: Issuer, names: Sequence[str], members: Sequence[MemberInfo]) -> None:
     """A misspelt name would revoke nothing, and leave its owner thinking otherwise."""
-    own = certificates.verified(issuer.authority, credentials.load("client").certificate).identity.name
     known = {holder.identity.name for holder in issuer.issued()} | {member.certificate for member in members}
     certified_as = {member.name: member.certificate for member in members}
     for name in names:
-        if own in (name, certified_as.get(name)):
+        if issuer.own_name in (name, certified_as.get(name)):
             raise BadInput(f"{name} has this home's own certificate, which cannot be revoked")
         if name not in known and name in certified_as:
             raise BadInput(f"{name} runs with the certificate of {certified_as[name]}; revoke that name")

@@ -257,15 +257,16 @@ def _way_in(
     if insecure and path:
         raise BadInput("a bundle holds credentials, so it cannot go with --insecure")
     named = os.environ.get("P2PMR_PEER", "").replace(",", " ").split()
-    given, bundle = named if address is None else addresses.several(address), bundles.named(path)
-    if not path and (bundle or not given):
+    given = named if address is None else addresses.several(address)
+    takes_bundle = bool(path or os.environ.get("P2PMR_BUNDLE")) and not insecure
+    if not path and (takes_bundle or not given):
         from p2pmr.pool import standing
 
         record = standing.current()
         local = [peer.address for peer in record.peers] if record else []
         given = given or (local if address is None else [])
-        if given and {*local, *credentials.local_addresses}.issuperset(given):
-            bundle = None
+        takes_bundle &= not (given and {*local, *credentials.local_addresses}.issuperset(given))
+    bundle = bundles.named(path) if takes_bundle else None
     if address is None and not given:
         given = (bundle.options.get("join") if bundle else None) or [addresses.DEFAULT]
     if not given:

@@ -11,6 +11,8 @@ import msgspec
 from p2pmr.errors import BadInput
 
 MAX_BYTES = 1 << 20
+NEVER_TAGS = {"advertise", "allow_exec", "bundle", "data_dirs", "join", "listen", "log_format", "log_level"}
+"""A setting that is added at the end of a file lands in its last table."""
 
 Options = dict[str, Any]
 
@@ -38,6 +40,8 @@ class _Stored(msgspec.Struct, omit_defaults=True):
 def read_toml(path: Path) -> dict[str, Any]:
     import tomllib
 
+    if "-----BEGIN" in str(path):  # naming it in an error would put its key in a log
+        raise BadInput("a bundle is given by the path of its file, not by its text")
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -54,6 +58,17 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def options_in(table: Mapping[str, Any], path: Path) -> Options:
     """Checked, and with relative paths taken from the file's folder."""
+    options = as_written(table, path)
+    for key in options.keys() & {"data_dirs", "tasks"}:
+        options[key] = [_beside(path, each) for each in options[key]]
+    return options | {key: _beside(path, options[key]) for key in options.keys() & {"bundle"}}
+
+
+def as_written(table: Mapping[str, Any], path: Path) -> Options:
+    if isinstance(tags := table.get("tags"), dict):
+        for key in tags.keys() & _Stored.__struct_fields__:
+            if key in NEVER_TAGS or not isinstance(tags[key], str):
+                raise out_of_place(key, path)
     for key in table.keys() - set(_Stored.__struct_fields__):
         near = difflib.get_close_matches(key.lower(), _Stored.__struct_fields__, n=1)
         raise BadInput(
@@ -65,13 +80,11 @@ def options_in(table: Mapping[str, Any], path: Path) -> Options:
         raise BadInput(f"{path}: {error}".replace("`$.", "`")) from None
     for key in options.keys() & {"join", "data_dirs", "tasks"}:
         options[key] = [options[key]] if isinstance(options[key], str) else options[key]
-    for key in options.keys() & {"data_dirs", "tasks"}:
-        options[key] = [_beside(path, each) for each in options[key]]
-    return options | {key: _beside(path, options[key]) for key in options.keys() & {"bundle"}}
+    return options
 
 
-def read(path: Path) -> Options:
-    return options_in(read_toml(path), path)
+def out_of_place(key: str, path: Path) -> BadInput:
+    return BadInput(f"{path} has {key!r} out of place; settings go at the top, above any [table]")
 
 
 def layered(*sources: Mapping[str, Any]) -> Options:

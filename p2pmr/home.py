@@ -1,5 +1,6 @@
 """The user's p2pmr folder, and how files in it are written."""
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -37,7 +38,8 @@ def write_private(path: Path, data: bytes) -> None:
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
 
 

@@ -7,6 +7,7 @@ import socket
 import stat
 import subprocess
 import time
+import tomllib
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -125,6 +126,8 @@ def test_flags_come_before_variables_the_file_and_the_bundle(here, fleet):
         (lambda text: "alow_exec = true\n" + text, "did you mean allow_exec?"),
         (lambda text: 'fanout = "4"\n' + text, "Expected `int | null`, got `str` - at `fanout`"),
         (lambda text: text + "allow_exec = true\n", "settings go at the top"),
+        (lambda text: text.replace("[cred", '[tags]\njoin = "a:1"\n[cred'), "settings go at the top"),
+        (lambda text: text.replace("[cred", "[tags]\nallow_exec = true\n[cred"), "settings go at the top"),
         (lambda text: text[: len(text) // 2], "not valid TOML"),
         (lambda text: text.replace("format = 1", "format = 2"), "upgrade p2pmr"),
         (lambda text: text.partition("[credentials]")[0], "not a bundle"),
@@ -171,6 +174,25 @@ def test_ipv6(two_hosts, fleet):
     wanted = ["[fd77::1]:7470", "[fd77::2]:7470"]
     wait_until(lambda: [member["address"] for member in cli_json(*members, prefix=hosts[1])] == wanted)
     assert cli_json("run", *members[1:], "count", prefix=hosts[1])["value"] == 2
+    reach = findings("--listen", "0.0.0.0:7471", "--join", a.address, prefix=hosts[1], status=0)[-1]
+    assert reach[:2] == ("ok", "reach")
+
+
+def test_peers_that_start_before_their_network(two_hosts, namespaces, fleet):
+    hosts, _ = two_hosts
+    for side, host in enumerate(hosts, 1):
+        namespaces.run(host, f"ip addr del 10.77.0.{side}/24 dev cable")
+    anywhere = {"listen": "0.0.0.0:7470", "ready": False}
+    fleet.start("a", prefix=hosts[0], **anywhere)
+    b = fleet.start("b", "--reachable", "--join", "10.77.0.1:7470", prefix=hosts[1], **anywhere)
+    wait_until(lambda: b.said("cannot join"))
+    for side, host in enumerate(hosts, 1):
+        namespaces.run(host, f"ip addr add 10.77.0.{side}/24 dev cable")
+    wait_until(lambda: b.said("is ready"))
+    wanted = ["10.77.0.1:7470", "10.77.0.2:7470"]
+    for host in hosts:
+        wait_until(lambda at=host: [m["address"] for m in cli_json("members", prefix=at)] == wanted, 15)
+        wait_until(lambda at=host: cli_json("run", "count", prefix=at, status=None)["value"] == 2)
 
 
 def test_another_protocol_is_refused_by_name(pool):
@@ -317,3 +339,63 @@ def test_peers_behind_nat_are_queried_through_others_and_survive_the_loss_of_one
     hidden[0].process.terminate()
     hidden[0].process.wait()
     assert run(gates[0].address, "--alive", "count")["value"] == 2
+
+
+def test_peers_that_only_dial_out_wait_for_a_seed_that_left(namespaces, fleet):
+    place = {"prefix": namespaces.add("host")}
+    gate = fleet.start("gate", listen="127.0.0.1:7470", **place)
+    fleet.start("hidden", "--outbound-only", "--join", gate.address, **place)
+    gate.process.terminate()
+    gate.process.wait()
+    fleet.start("gate", listen=gate.address, **place)
+    wait_until(lambda: cli_json("run", "count", status=None, **place)["value"] == 2, 20)
+
+
+def test_a_registrar_takes_a_new_bundle_whole(here, fleet):
+    cli("credentials", "issue", "gate")
+    gate = boot(fleet, "gate.toml", here / "gate")
+    cli("credentials", "invite", "grid", "--join", gate.address)
+    cli("credentials", "issue", "gate", "--role", "registrar", "--out", "new.toml")
+    (here / "new.toml").replace(here / "gate.toml")
+    wait_until(lambda: gate.said("using a new certificate"))
+    assert findings("--bundle", "grid.toml", status=0)
+
+
+def test_a_bundle_through_a_pipe_or_in_place_of_its_path(here, fleet):
+    cli("credentials", "issue", "web1")
+    os.mkfifo("pipe")
+    with subprocess.Popen(["sh", "-c", "cat web1.toml > pipe"]):
+        assert fleet.start(None, "--bundle", "pipe").said("web1 is ready")
+    text = (here / "web1.toml").read_text()
+    for command in ("peer", "members"):
+        line = one_line_error(command, env={**os.environ, "P2PMR_BUNDLE": text})
+        assert "path" in line and "MIG" not in line
+
+
+def test_a_pool_that_takes_no_bundle_does_not_read_the_variable(here, fleet):
+    env = {**os.environ, "P2PMR_BUNDLE": "absent.toml"}
+    address = fleet.start("open", "--insecure").address
+    assert cli_json("run", "--insecure", "--peer", address, "count", env=env)["value"] == 1
+    assert cli_json("run", "--local", 1, "count", env=env)["value"] == 1
+    cli("credentials", "issue", "web1")
+    assert "cannot go with --insecure" in problem("--bundle", "web1.toml", "--insecure")
+
+
+def test_a_bundle_holds_its_host_s_paths_as_they_were_written(here):
+    (here / "site.toml").write_text('data_dirs = ["~/logs", "data"]')
+    cli("credentials", "issue", "web1", "--config", "site.toml")
+    assert tomllib.loads((here / "web1.toml").read_text())["data_dirs"] == ["~/logs", "data"]
+
+
+def test_a_peer_serves_from_a_home_that_has_become_read_only(here, namespaces, fleet):
+    cli("credentials", "issue", "web1", "--allow-exec", "--listen", "127.0.0.1:7470")
+    host = namespaces.add("host")
+    locked = (*host, "sh", "-c", 'mount -o bind,ro disk disk && exec "$@"', "sh")
+    (here / "disk").mkdir()
+    for prefix, failed in ((locked, ""), (host, ""), (locked, "it cannot record what it runs")):
+        peer = boot(fleet, "web1.toml", here / "disk", prefix=prefix, listen=None)
+        assert cli_json("run", "count", prefix=host)["value"] == 1
+        answer = cli_json("run", "exec", "true", prefix=host, status=None)
+        assert answer["failed"].get("web1", "").partition(":")[0] == failed
+        peer.process.terminate()
+        assert peer.process.wait() == 0

@@ -1,5 +1,7 @@
 """Who is refused, what needs a signature, and what a stolen peer's key cannot do."""
 
+import dataclasses
+import hashlib
 import json
 import os
 import queue
@@ -12,19 +14,22 @@ from datetime import timedelta
 import grpc
 import msgspec
 import pytest
+from cryptography.hazmat.primitives import hashes
 from google.protobuf import descriptor_pb2
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from support import ROOT, cli, cli_json, is_running, need, one_line_error, statuses, wait_until
 from test_rpc import code_of, connect
 
 import p2pmr
+from p2pmr import authority as pool_authority
 from p2pmr import client as calling
 from p2pmr import values
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net import mapreduce_pb2_grpc as stubs
 from p2pmr.node import messages
 from p2pmr.peer import journal
-from p2pmr.trust import authority, bundles, credentials, keys, revocations, signing
+from p2pmr.running import catalog, shipping
+from p2pmr.trust import authority, bundles, certificates, credentials, keys, revocations, signing
 from p2pmr.trust.credentials import Credentials
 from p2pmr.trust.issuing import Issuer
 from p2pmr.trust.keyring import Keyring, holder_of
@@ -295,6 +300,7 @@ def test_a_revoked_peer_is_shut_out_of_open_links_and_by_peers_that_were_away(ho
             "p2pmr forget stolen" in cli("credentials", "revoke", "stolen", "--peer", stolen.address).stderr
         )
         assert client.run("count", partial=True).missing == ["stolen"]
+        wait_until(lambda: stolen.said("cannot link to a: .*peer:stolen is revoked"))
         away = host("away", "--join", a.address)
         wait_until(lambda: away.said('revoked names=\\["stolen"\\]'))
         with p2pmr.Client(away.address) as other:
@@ -331,7 +337,7 @@ def test_revocations_cover_renewals_and_what_a_registrar_enrolled(home):
     key = keys.generate()
     chain = authority.enrol(authority.Pair(*registrar[1:]), "grid", keys.private(key).public_key())
     enrolled = Credentials(issuer.authority, chain, key)
-    renewed = enrolled._replace(certificate=issuer.renewal(chain, YEAR))
+    renewed = enrolled._replace(certificate=issuer.renewal(chain, authority.LIFE))
     with pytest.raises(p2pmr.Refused):
         issuer.renewal(issued("invitation").credentials.certificate, YEAR)
     first = issuer.revoke(["gate"], [b"noise"])
@@ -370,7 +376,100 @@ def test_renewed_certificates_take_over_with_no_outage_and_an_expired_one_is_dro
             assert time.time() < max(ends.values()) + 60
             time.sleep(0.1)
         wait_until(lambda: client.run("count", partial=True).missing == ["lapsed"])
+    wait_until(lambda: peers["lapsed"].said("peer:lapsed expired at .*; issue"))
     assert not any(peer.said("dropped the link to (pushed|replaced)") for peer in (first, *peers.values()))
     peers["pushed"].process.kill()
     with p2pmr.Client(host("pushed", *join).address) as client:
         wait_until(lambda: statuses(client)["replaced"] == "alive")
+
+
+def test_only_the_authority_renews_and_only_under_the_same_name(home):
+    issuer, registrar = Issuer(), authority.Pair(*issued("registrar", "gate").registrar[1:])
+    keyring = Keyring(issued("peer", "db1").credentials)
+    before, other = keyring.holder, keyring.holder._replace(identity=Identity("peer", "db2"))
+    for certificate in (
+        authority.enrol(registrar, "grid", before.key),
+        authority.renew(registrar, before) + registrar.certificate,
+        authority.renew(issuer.pair, other),
+    ):
+        with pytest.raises(p2pmr.Error, match="not the authority's renewal"):
+            keyring.take_renewal(certificate)
+    assert keyring.holder == before
+    keyring.take_renewal(issuer.renewal(keyring.credentials.certificate, 2 * YEAR))
+    assert keyring.holder.expires > before.expires
+
+
+def test_a_renewal_shortens_nothing(host):
+    peer, own, listed = host("a"), credentials.load("client"), cli_json("credentials", "list")
+    assert "outlasts" in cli("credentials", "renew", "--peer", peer.address, "--days", 1, status=1).stderr
+    assert (credentials.load("client"), cli_json("credentials", "list")) == (own, listed)
+
+
+def test_a_revoked_registrar_is_known_however_its_name_is_spelt(host):
+    address, registrar = host("a").address, issued("registrar", "gate").registrar
+    key, subject = keys.generate(), certificates.subject(Identity("peer", "x"), 0)
+    was = holder_of(registrar)
+
+    def members(spelling):  # TLS compares names without their case
+        name = certificates.subject(was.identity._replace(name=spelling), was.issued_ms)
+        builder = authority._builder(subject, name, keys.private(key).public_key(), YEAR, None)
+        leaf = builder.sign(keys.private(registrar.key), hashes.SHA256()).public_bytes(keys.PEM)
+        with connect(address, registrar.authority, leaf + registrar.certificate, key) as channel:
+            return stubs.MapReduceStub(channel).Members(wire.MembersRequest()).members
+
+    assert len(members("gate")) == 1
+    cli("credentials", "revoke", "gate", "--peer", address)
+    for spelling in ("gate", "GATE", "gate "):
+        with pytest.raises(grpc.RpcError):
+            members(spelling)
+
+
+def test_what_a_peer_reports_cannot_hold_up_a_revocation(host):
+    class Misled(p2pmr.Client):
+        def run(self, task, *arguments, **options):
+            result = super().run(task, *arguments, **options)
+            if task != catalog.CERTIFICATES:
+                return result
+            if isinstance(report, Exception):
+                raise report
+            return dataclasses.replace(result, data=values.encode(report))
+
+    reports = [7, {"x": 1}, {("certificate", 1): 2}, {("revocations", "x"): []}, p2pmr.QueryFailed("no")]
+    peer = host("a")
+    with Misled(peer.address) as client:
+        for n, report in enumerate(reports):  # noqa: B007
+            issued("reader", f"r{n}")
+            assert pool_authority.revoke(client, Issuer(), [f"r{n}"], 30)[0].complete
+            assert peer.said(f'revoked names=\\["r{n}"\\]')
+
+
+def test_what_could_not_be_revoked_is_refused(fleet, tmp_path):
+    own = holder_of(credentials.load("client")).identity.name
+    assert "could never be revoked" in one_line_error("credentials", "issue", own, cwd=tmp_path)
+    issued("reader", "bob")
+    address = fleet.start("open", "--insecure").address
+    assert "not in use" in one_line_error("credentials", "revoke", "bob", "--insecure", "--peer", address)
+
+
+def test_the_journal_follows_a_clock_that_was_ahead_when_it_began(tmp_path, monkeypatch):
+    now = time.time()
+    with monkeypatch.context() as ahead:
+        ahead.setattr(journal.time, "time", lambda: now + 8 * 3600)
+        (kept := journal.Journal(tmp_path / "journal")).start()
+    kept.enter("after the clock was set", time.time() + 1, now + 600)
+    with pytest.raises(p2pmr.Refused, match="does not know"):
+        kept.enter("before the journal", now - 5, now + 600)
+
+
+def test_the_log_has_the_hash_of_what_is_installed_and_who_passed_a_query_on(host, tmp_path):
+    (tmp_path / "one.py").write_text(
+        "import p2pmr\nclass One(p2pmr.Task):\n    name = 'one'\n"
+        "    def map(self, ctx): return 1\n    def reduce(self, ctx, acc, value): return acc + value\n"
+    )
+    a = host("a", "--allow-exec")
+    b = host("b", "--join", a.address)
+    cli("task", "install", "--peer", a.address, "--on", "a", tmp_path / "one.py")
+    packed = shipping.pack(shipping.task_in(str(tmp_path / "one.py")))
+    assert a.said(f"running .*{hashlib.sha256(packed).hexdigest()}")
+    wait_until(lambda: cli("run", "--peer", b.address, "--on", "a", "one", status=None).returncode == 0)
+    assert a.said('asked .*task="one" caller="operator:[^"]+ via b"')

@@ -124,7 +124,7 @@ def renew(calling: Calling, days: float) -> int:
     from p2pmr import authority
 
     issuer, life = _issuer(), timedelta(days=days)
-    authority.renew_own(issuer)
+    issuer.renew_own(life)
     with calling.client() as client:
         result = authority.renew(
             client, issuer, life, on=calling.on, alive=calling.alive, timeout=calling.timeout
@@ -174,7 +174,7 @@ def _write_bundle(name: str, role: str, days: float, out: Path | None, given: di
     from p2pmr.trust import bundles
     from p2pmr.trust.roles import Identity
 
-    out, settings = out or Path(f"{name}.toml"), serving.with_config(given)
+    out, settings = out or Path(f"{name}.toml"), serving.with_config(given, for_another_host=True)
     if out.exists():
         raise BadInput(f"{out} exists already")
     if days != days:
@@ -191,6 +191,7 @@ def _write_bundle(name: str, role: str, days: float, out: Path | None, given: di
 
 def _checked(role: str, settings: dict[str, Any]) -> dict[str, Any]:
     """A mistake would otherwise show only when the bundle's host boots."""
+    from p2pmr import config
     from p2pmr.peer.settings import settings_from
 
     is_caller = role in ("reader", "operator")
@@ -199,6 +200,8 @@ def _checked(role: str, settings: dict[str, Any]) -> dict[str, Any]:
         raise BadInput(f"a bundle for this role cannot hold the setting {min(unfit)!r}")
     if role == "invitation" and "join" not in settings:
         raise BadInput("an invitation needs --join, with a registrar among the seeds")
+    if misplaced := settings.get("tags", {}).keys() & config.NEVER_TAGS:
+        raise BadInput(f"a bundle cannot hold the tag {min(misplaced)!r}, which would look like the setting")
     reachable = {"listen": f"0.0.0.0:{addresses.DEFAULT_PORT}"}
     settings_from(reachable | settings | {"data_dirs": ()})  # those are on another host
     return settings if is_caller else reachable | settings

@@ -20,9 +20,9 @@ def peer(**given: Any) -> None:
 
     import uvloop
 
-    from p2pmr import config, logs
+    from p2pmr import logs
     from p2pmr.peer import Peer
-    from p2pmr.trust import bundles
+    from p2pmr.peer.settings import with_bundle
 
     async def serve(peer: Peer) -> None:
         await peer.__aenter__()
@@ -46,8 +46,6 @@ def peer(**given: Any) -> None:
         if not serving.cancelled():
             serving.result()
 
-    options = serving.with_config(given)
-    bundle = bundles.named(options.get("bundle"))
-    options = config.layered(options, bundle.options if bundle else {})
+    options = with_bundle(serving.with_config(given))
     logs.configure(options.pop("log_format", "text"), options.pop("log_level", "info"))
     uvloop.run(serve_until_told(Peer(join_timeout=None, **options)))

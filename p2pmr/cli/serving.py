@@ -76,9 +76,9 @@ def peer_options(*chosen: str, from_environment: bool = True) -> Callable[[Comma
     return decorate
 
 
-def with_config(given: dict[str, Any]) -> dict[str, Any]:
+def with_config(given: dict[str, Any], for_another_host: bool = False) -> dict[str, Any]:
     """The options, and for those that are absent, the settings of the `config` file among them."""
     from p2pmr import config
 
-    file = given.pop("config")
-    return config.layered(given, config.read(file) if file else {})
+    file, take = given.pop("config"), config.as_written if for_another_host else config.options_in
+    return config.layered(given, take(config.read_toml(file), file) if file else {})

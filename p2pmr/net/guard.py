@@ -50,8 +50,10 @@ class Guard(grpc.aio.ServerInterceptor):
         """None under --insecure."""
         if self._verifier.authority is None:
             return None
-        (certificate,) = context.auth_context()["x509_pem_cert"]
-        return certificates.presented(self._verifier.authority, certificate)
+        # TLS finds an issuer by a loose match of names, so the leaf alone does not say who signed it.
+        shown = context.auth_context()
+        chain = b"".join([*shown["x509_pem_cert"], *shown.get("x509_pem_cert_chain", ())])
+        return certificates.verified(self._verifier.authority, chain)
 
     def identify(self, context: Any) -> Identity:
         holder = self.holder(context)

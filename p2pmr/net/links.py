@@ -11,7 +11,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from p2pmr import logs
-from p2pmr.errors import Error
+from p2pmr.errors import Error, Unreachable
 from p2pmr.net import channels, protocol, status
 from p2pmr.net.framing import Framer, LinkError
 from p2pmr.net.mapreduce_pb2 import Batch, Hello, Notice
@@ -58,7 +58,8 @@ class Links:
             protocol=protocol.VERSION, name=me.name, address=me.address, local_pool=local_pool
         )
         self._keyring, self._report = keyring, report
-        self.on_seed_failure: Callable[[str, object], None] = lambda address, error: None
+        self.on_failure: Callable[[Contact, object], None] = lambda contact, error: None
+        """For any failure with a seed. With a member, only for a refusal, as silence is probed."""
         self._connect_seconds = CONNECT_SECONDS * patience
         self._current: dict[Contact, _Link] = {}
         self._all: set[_Link] = set()
@@ -203,8 +204,8 @@ class Links:
             self._break(held)
         link.framer.feed(Batch(my_clock=batch.my_clock, your_clock=float("-inf")), monotonic())
         self._heard.add(contact)
-        # The newest link wins: an older one may lead to a process that is gone.
-        self._current[contact] = link
+        if not link.closing:  # the newest link wins: an older one may lead to a process that is gone
+            self._current[contact] = link
         link.contact, link.greeted = contact, True
         self._notify(link)
 
@@ -265,8 +266,9 @@ class Links:
             return
         if isinstance(error, grpc.RpcError):
             error = status.error_from(error, link.contact.address)
-        if not link.contact.name:
-            self.on_seed_failure(link.contact.address, str(error or "") or "it does not answer")
+        refused = isinstance(error, Error | LinkError) and not isinstance(error, Unreachable)
+        if not link.contact.name or (refused and not link.greeted):
+            self.on_failure(link.contact, str(error or "") or "it does not answer")
         if not isinstance(
             error,
             Error

@@ -163,7 +163,7 @@ def _ask_from(request: Any, ready: float, caller: Identity) -> Ask:
     if not (ask.age >= 0 and 0 <= ask.form < len(Form)):
         raise BadInput("`ask` has a bad age or form")
     if ask.forwarded and caller.role == Role.PEER:
-        caller = Identity.of(ask.caller)
+        caller = Identity.of(f"{ask.caller[:200]} via {caller.name}")  # on that peer's word alone
     timeout = asking.decode_query(ask.query).timeout
     return Ask(
         ask.query,

@@ -70,6 +70,12 @@ class Started(Fact, frozen=True):
     """In place of the one that the peer expected to have."""
 
 
+class Moved(Fact, frozen=True):
+    """The peer's host had no network when it started, and now has."""
+
+    address: str
+
+
 class SeedsChanged(Fact, frozen=True):
     """A seed's name has come to stand for other addresses."""
 
@@ -168,6 +174,7 @@ class Woken(Fact, frozen=True):
 Event = (
     Started
     | Beat
+    | Moved
     | SeedsChanged
     | Received
     | LinkWanted

@@ -59,7 +59,8 @@ def seeds_changed(
     live = {m.address for m in membership.table.members.values() if joining.ready and m.takes_calls}
     new = [seed for seed in found if seed not in live and seed not in membership.seeds]
     seeds = (*(seed for seed in membership.seeds if seed not in gone), *new)
-    doors = (*(d for d in joining.doors if d.name or d.address not in gone), *(Contact("", s) for s in new))
+    kept = (door for door in joining.doors if door.name or door.address not in gone)
+    doors = tuple(dict.fromkeys([*kept, *(Contact("", seed) for seed in found)]))
     return replace(joining, doors=doors), replace(membership, seeds=seeds)
 
 
@@ -117,6 +118,10 @@ def beat(joining: Joining, membership: Membership, out: Effects) -> Step:
             out.append(Send(membership.rival.contact, Join(membership.rival.address)))
         return replace(joining, rival_beats=joining.rival_beats + 1), membership
     if joining.ready:
+        me = membership.me
+        if me.is_outbound and membership.beats % RETRY_BEATS == 0 and not membership.table.anchors(me.name):
+            # A seed that left and came back cannot call this peer, so this peer has to call it.
+            membership = replace(membership, seeds=tuple(d.address for d in joining.doors if not d.name))
         return joining, membership
     joining = replace(joining, beats=joining.beats + 1)
     if joining.beats % RETRY_BEATS == 0:

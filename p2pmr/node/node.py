@@ -16,6 +16,7 @@ from p2pmr.node.events import (
     LinkLost,
     LinkWanted,
     MapFinished,
+    Moved,
     QueryAsked,
     Received,
     ReduceFinished,
@@ -117,6 +118,9 @@ def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
         case Started(address):
             me = replace(membership.me, address=address or membership.me.address)
             join, membership = joining.start(replace(membership, me=me), out)
+        case Moved(address):
+            me = replace(membership.me, address=address)
+            membership = membership.announce(me, out) if join.ready else replace(membership, me=me)
         case Introduced(members):
             join, membership = Joining(ready=True), replace(membership, table=membership.table.put(members))
         case TaskChanged(name, traits):

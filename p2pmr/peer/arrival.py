@@ -7,6 +7,7 @@ from p2pmr import logs
 from p2pmr.errors import BadInput, Error, Refused
 from p2pmr.net import examining
 from p2pmr.net.mapreduce_pb2 import ExamineReply
+from p2pmr.node.table import Contact
 from p2pmr.peer import seeds
 from p2pmr.peer.settings import Settings
 from p2pmr.trust import credentials, keys
@@ -21,15 +22,16 @@ MAX_RETRY_SECONDS = 30.0
 
 
 class Complaints:
-    """Says why a seed is of no use, and again only when the reason changes."""
+    """Says why a seed or a member is of no use, and again only when the reason changes."""
 
     def __init__(self) -> None:
-        self._last: dict[str, str] = {}
+        self._last: dict[Contact, str] = {}
 
-    def __call__(self, address: str, error: object) -> None:
-        if self._last.get(address) != str(error):
-            self._last[address] = str(error)
-            logs.warning(f"cannot join through {address} yet, will keep trying: {error}")
+    def __call__(self, contact: Contact, error: object) -> None:
+        if self._last.get(contact) != str(error):
+            self._last[contact] = str(error)
+            seed = f"cannot join through {contact.address} yet, will keep trying"
+            logs.warning(f"{f'cannot link to {contact.name}' if contact.name else seed}: {error}")
 
 
 async def keyring_for(settings: Settings, bundle: Bundle | None) -> Keyring:
@@ -55,11 +57,12 @@ async def _enrol(invitation: Bundle, settings: Settings) -> Credentials:
                     address, given, keys.public_pem(keys.private(key).public_key())
                 )
             except Error as error:
-                complain(address, error)
+                complain(Contact("", address), error)
                 continue
             own = Credentials(given.authority, certificate, key)
-            logs.info(f"enrolled as {holder_of(own).identity.name}")
+            name = holder_of(own).identity.name
             invitation.keep_enrolment(certificate, key)
+            logs.info(f"enrolled as {name}")
             return own
         await asyncio.sleep(pause)
         pause = min(1.5 * pause, MAX_RETRY_SECONDS)
@@ -75,7 +78,7 @@ async def dial_backs(
         try:
             replies.append(await examining.examine(door, own, address))
         except Error as error:
-            complain(door, error)
+            complain(Contact("", door), error)
 
     waiting = {asyncio.create_task(ask(door)) for door in doors}
     try:

@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping
 from importlib import metadata
 from typing import Any, Literal, NamedTuple
 
-from p2pmr import addresses, config
+from p2pmr import addresses
 from p2pmr.addresses import Address
 from p2pmr.errors import BadInput, Error, Refused
 from p2pmr.net import examining, protocol
 from p2pmr.net.mapreduce_pb2 import ExamineReply
 from p2pmr.peer import seeds
-from p2pmr.peer.settings import Settings, settings_from
-from p2pmr.trust import bundles, credentials, revocations, signing
+from p2pmr.peer.settings import Settings, settings_from, with_bundle
+from p2pmr.trust import credentials, revocations, signing
 from p2pmr.trust.bundles import Bundle
 from p2pmr.trust.certificates import Holder
 from p2pmr.trust.credentials import Credentials
@@ -37,17 +37,19 @@ class Finding(NamedTuple):
 
 async def examine(given: Mapping[str, Any]) -> list[Finding]:
     try:
-        bundle = bundles.named(given.get("bundle"))
-        settings = settings_from(config.layered(given, bundle.options if bundle else {}))
+        options = with_bundle(given)
+        settings = settings_from(options)
     except Error as error:
         return [Finding("problem", "settings", str(error))]
     try:
-        own = _credentials(settings, bundle)
+        own = _credentials(settings, options.get("bundle"))
         holder = own and holder_of(own)
         findings = list(_of_certificate(own, holder)) if own and holder else []
     except Error as error:
         return [Finding("problem", "credentials", str(error))]
     role = holder.identity.role if holder else Role.PEER
+    if not (settings.seeds or settings.listen.port):
+        return findings
     doors = await seeds.resolve(settings.seeds, settings.listen) or (str(_own_door(settings)),)
     visits = await asyncio.gather(*(_visit(door, own) for door in doors))
     replies = {door: reply for door, (reply, _) in zip(doors, visits, strict=True) if reply}
@@ -58,7 +60,9 @@ async def examine(given: Mapping[str, Any]) -> list[Finding]:
             Finding("problem", "pool", "no seed that answered is a registrar, so none can enrol it")
         )
     if role == Role.PEER and settings.seeds and replies:
-        findings.append(await _reach(settings, own, next(iter(replies))))
+        # A host that is one of the seeds can always dial itself.
+        door = min(replies, key=lambda door: addresses.is_this_machine(addresses.parse(door).host))
+        findings.append(await _reach(settings, own, door))
     return findings
 
 
@@ -163,6 +167,13 @@ async def _reach(settings: Settings, own: Credentials | None, door: str) -> Find
     return Finding("problem", "reach", f"{text}; mend that, or give --outbound-only")
 
 
+def _bound(listen: Address) -> socket.socket:
+    """As gRPC binds it: either wildcard takes both families."""
+    if listen.is_wildcard and socket.has_dualstack_ipv6():
+        return socket.create_server(("::", listen.port), family=socket.AF_INET6, dualstack_ipv6=True)
+    return socket.create_server(listen, family=socket.AF_INET6 if ":" in listen.host else socket.AF_INET)
+
+
 async def _dial_back(settings: Settings, own: Credentials | None, door: str) -> tuple[Address, bool]:
     """To the peer, if it is running, and otherwise to a socket in its place."""
     called = asyncio.Event()
@@ -172,13 +183,13 @@ async def _dial_back(settings: Settings, own: Credentials | None, door: str) -> 
         writer.close()
 
     try:
-        server = await asyncio.start_server(answer, *settings.listen)
+        server = await asyncio.start_server(answer, sock=_bound(settings.listen))
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             with contextlib.suppress(Error):
                 running, address = (
                     await examining.examine(str(_own_door(settings)), own),
-                    settings.address(settings.listen.port),
+                    settings.address(settings.listen.port, [door]),
                 )
                 return address, (
                     await examining.examine(door, own, str(address))
@@ -188,6 +199,6 @@ async def _dial_back(settings: Settings, own: Credentials | None, door: str) -> 
             f"cannot listen on {settings.listen}: this host has no such address, or may not use the port"
         ) from None
     async with server:
-        address = settings.address(server.sockets[0].getsockname()[1])
+        address = settings.address(server.sockets[0].getsockname()[1], [door])
         await examining.examine(door, own, str(address))
     return address, called.is_set()

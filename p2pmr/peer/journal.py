@@ -35,16 +35,21 @@ class Journal:
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._state = (_read(path) if path else None) or _Stored(FORMAT, time.time(), 0.0, {})
-        self._compact_at = 0
+        self._compact_at, self._opened = 0, time.monotonic()
 
     def start(self) -> None:
-        self._compact()
+        try:
+            self._compact()
+        except Refused as error:  # the peer can still serve readers
+            logs.warning(f"signed work will be refused: {error}")
 
     def enter(self, query_id: str, signed: float, expires: float) -> None:
         """Returns once the entry would outlast a power cut. Raises if the query must not run."""
         if len(self._state.entries) >= self._compact_at:
             self._compact()
         state = self._state
+        # A host may boot with its clock far ahead, and have it set later.
+        state.since = min(state.since, time.time() - (time.monotonic() - self._opened))
         if query_id in state.entries:
             raise Refused("outcome unknown: it has run this query before, and no longer has the value")
         if signed < state.since or expires <= state.dropped_until:

@@ -13,7 +13,14 @@ from p2pmr.peer.journal import Journal
 from p2pmr.trust import signing
 from p2pmr.trust.verifier import Signer, Verifier
 
-_brief = reprlib.Repr()
+
+class _Brief(reprlib.Repr):
+    def repr_bytes(self, data: bytes, _level: int) -> str:
+        """Such as the code of a task that is installed."""
+        return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+_brief = _Brief()
 _brief.maxstring, _brief.maxlist, _brief.maxdict, _brief.maxother = 1000, 100, 20, 60
 _MAX_LOGGED_CHARS = 4000
 

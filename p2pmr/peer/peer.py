@@ -6,15 +6,15 @@ from collections.abc import Coroutine, Iterable, Mapping
 from functools import cache
 from typing import Any, Self, TypeVar
 
-from p2pmr import addresses, config
+from p2pmr import addresses
 from p2pmr.addresses import PathLike
 from p2pmr.errors import BadInput, NotReady
 from p2pmr.peer import arrival
 from p2pmr.peer.running_peer import RunningPeer
-from p2pmr.peer.settings import settings_from
+from p2pmr.peer.settings import settings_from, with_bundle
 from p2pmr.running import catalog
 from p2pmr.task import Task
-from p2pmr.trust import bundles
+from p2pmr.trust.bundles import Bundle
 
 T = TypeVar("T")
 TaskClass = TypeVar("TaskClass", bound=type[Task])
@@ -47,11 +47,8 @@ class Peer:
         metrics: str | None = None,
         join_timeout: float | None = 30.0,
     ) -> None:
-        given = dict(locals())
-        self._bundle = bundles.named(bundle)
-        options = config.layered(given, self._bundle.options if self._bundle else {})
-        if self._bundle and insecure:
-            raise BadInput("a bundle holds credentials, so it cannot go with --insecure")
+        options = with_bundle(dict(locals()))
+        self._bundle: Bundle | None = options.get("bundle")
         self._settings = settings_from(options)
         self._catalog = catalog.discover(addresses.several(options.get("tasks", ())))
         self._classes: dict[str, type[Task]] = {}

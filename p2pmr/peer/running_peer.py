@@ -8,7 +8,7 @@ from collections.abc import Coroutine
 from time import monotonic
 from typing import Any
 
-from p2pmr import logs
+from p2pmr import addresses, logs
 from p2pmr.errors import Error
 from p2pmr.net.server import Server
 from p2pmr.node import events, joining
@@ -26,7 +26,6 @@ from p2pmr.peer.registry import Registry
 from p2pmr.peer.settings import Settings
 from p2pmr.running import catalog
 from p2pmr.running.calls import Host
-from p2pmr.trust import bundles
 from p2pmr.trust.bundles import Bundle
 from p2pmr.trust.keyring import Keyring
 
@@ -76,7 +75,7 @@ class RunningPeer:
         notary = Notary(keyring.verifier, self._journal)
         self.driver: Driver = Driver(node, settings, keyring, notary, self.registry.shipped)
         self._entry = Entry(self.driver, self.registry, keyring)
-        self._complain = self.driver.links.on_seed_failure = arrival.Complaints()
+        self._complain = self.driver.links.on_failure = arrival.Complaints()
         self.ready, self.ended = asyncio.Event(), asyncio.Event()
         self.error: Error | None = None
         """Why the peer ended by itself, if it did."""
@@ -161,6 +160,7 @@ class RunningPeer:
             known = set(found)
             if not started and (address := await self._address_to_give()):
                 self.driver.start(events.Started(address))
+                self._spawn(self._await_network())
                 started = True
             await asyncio.sleep(LOOKUP_SECONDS if self.ready.is_set() else arrival.RETRY_SECONDS)
 
@@ -168,10 +168,10 @@ class RunningPeer:
         """None if there is no telling yet whether the peer can be dialled."""
         membership = self.driver.node.membership
         outbound = outbound_address(membership.me.boot)
+        self.address = self._current_address()
         if not self._settings.tests_its_reach:
             return outbound if self._settings.outbound_only else self.address
         doors = (door.address for door in joining.doors_of(membership))
-        self.address = str(self._settings.address(self._server.port))  # the network may have come up since
         replies = await arrival.dial_backs(doors, self.address, self._keyring.credentials, self._complain)
         if arrival.is_unreachable(membership.me.boot, replies):
             logs.info(f"{self.name} cannot be dialled at {self.address}, so it only dials out")
@@ -183,17 +183,38 @@ class RunningPeer:
             return outbound
         return self.address if earlier and earlier.address == self.address else None
 
+    def _current_address(self) -> str:
+        return str(self._settings.address(self._server.port, self.driver.node.membership.seeds))
+
+    async def _await_network(self) -> None:
+        """A peer that listens on all addresses goes by loopback only for as long as its host has no other."""
+        settings, first = self._settings, self.driver.node.membership.me.address
+        guessed = settings.listen.is_wildcard and not settings.advertise and first == self.address
+        if guessed and addresses.parse(first).is_loopback:
+            while self.address == first:
+                await asyncio.sleep(arrival.RETRY_SECONDS)
+                self.address = self._current_address()
+            logs.info(f"{self.name} is now at {self.address}")
+            self.driver.links.go_by(self.address)
+            self.driver.handle(events.Moved(self.address))
+
     async def _vet(self) -> None:
-        complaint = ""
+        keyring, said = self._keyring, set[str]()
         while True:
             await asyncio.sleep(VET_SECONDS)
             self.driver.links.drop_the_unfit()
+            complaints = set()
             try:
-                if self._bundle and (own := bundles.read(self._bundle.path).in_use()):
-                    self._keyring.use(own)
+                if self._bundle and (own := (bundle := self._bundle.again()).in_use()):
+                    keyring.use(own)
+                    self._bundle, keyring.registrar = bundle, bundle.registrar
             except Error as error:
-                if complaint != (complaint := str(error)):
-                    logs.warning(f"keeping the credentials that are in use: {error}")
+                complaints.add(f"keeping the credentials that are in use: {error}")
+            if keyring.holder and (objection := keyring.verifier.objection(keyring.holder)):
+                complaints.add(f"{objection}; issue this peer a new bundle")
+            for complaint in complaints - said:
+                logs.warning(complaint)
+            said = complaints
 
     async def _keep_up(self) -> None:
         while True:

@@ -3,15 +3,16 @@
 import os
 import re
 import socket
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from p2pmr import addresses, logs
+from p2pmr import addresses, config, logs
 from p2pmr.addresses import Address, PathLike
 from p2pmr.errors import BadInput
 from p2pmr.files import Access
 from p2pmr.node.trees import FANOUT
+from p2pmr.trust import bundles
 
 MAX_TAG_CHARS = 4096
 _WORD = re.compile(r"\w[\w.:/@-]{0,127}")
@@ -75,11 +76,14 @@ class Settings:
                 "or --outbound-only"
             )
 
-    def address(self, port: int) -> Address:
-        """Where other peers reach this one, once it is bound to `port`."""
+    def address(self, port: int, doors: Sequence[str] = ()) -> Address:
+        """Where other peers reach this one, once it is bound to `port`. `doors` are its seeds' addresses."""
         if self.advertise:
             return Address(self.advertise.host, self.advertise.port or port)
-        return Address(addresses.own_host(self.seeds) if self.listen.is_wildcard else self.listen.host, port)
+        if not self.listen.is_wildcard:
+            return Address(self.listen.host, port)
+        found = [door for door in map(addresses.parse, doors) if not door.is_name]  # a look-up would block
+        return Address(addresses.own_host(found if doors else self.seeds), port)
 
     @property
     def tests_its_reach(self) -> bool:
@@ -96,6 +100,15 @@ class Settings:
     def remembers(self) -> bool:
         """Only a peer that can come back under the same name has a use for the pool it knew."""
         return not self.local_pool and bool(self.name or self.listen.port)
+
+
+def with_bundle(given: Mapping[str, Any]) -> config.Options:
+    """The options, and for those that are absent, their bundle's. `bundle` is then the one that was read."""
+    bundle = bundles.named(given.get("bundle"))
+    options = config.layered({"bundle": bundle}, given, bundle.options if bundle else {})
+    if bundle and options.get("insecure"):
+        raise BadInput(f"the bundle {bundle.path} holds credentials, so it cannot go with --insecure")
+    return options
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:

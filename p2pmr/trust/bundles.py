@@ -36,6 +36,10 @@ class Bundle(NamedTuple):
         enrolled = credentials.read_texts(self._enrolment_path(), "certificate", "key")
         return credentials.renewed(Credentials(self.credentials.authority, *enrolled)) if enrolled else None
 
+    def again(self) -> "Bundle":
+        """As its file is now. A pipe can be read only once, and a file may be removed once it is read."""
+        return read(self.path) if os.path.isfile(self.path) else self
+
     def keep_enrolment(self, certificate: bytes, key: bytes) -> None:
         credentials.write_texts(self._enrolment_path(), certificate=certificate, key=key)
 
@@ -55,10 +59,12 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     registrar_key: str = ""
 
 
-def named(given: PathLike | None) -> Bundle | None:
+def named(given: PathLike | Bundle | None) -> Bundle | None:
     """The bundle at `given`, or else at `P2PMR_BUNDLE`, if either is set."""
+    if isinstance(given, Bundle):
+        return given
     path = given or os.environ.get("P2PMR_BUNDLE")
-    return read(Path(path).expanduser()) if path else None
+    return read(Path(os.path.expanduser(path))) if path else None
 
 
 def for_caller(bundle: Bundle | None) -> Credentials:
@@ -83,9 +89,7 @@ def read(path: Path) -> Bundle:
         raise BadInput(f"the [credentials] of {path} are damaged: {error}") from None
     options = config.options_in(table, path)
     if misplaced := (section.keys() - set(_Stored.__struct_fields__)) | (options.keys() & {"bundle"}):
-        raise BadInput(
-            f"{path} has {min(misplaced)!r} out of place; settings go at the top, above any [table]"
-        )
+        raise config.out_of_place(min(misplaced), path)
     authority = _pem(stored.authority)
     registrar = Credentials(authority, _pem(stored.registrar_certificate), _pem(stored.registrar_key))
     return Bundle(

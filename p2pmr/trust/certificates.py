@@ -35,16 +35,6 @@ class Holder(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def presented(authority: bytes, certificate: bytes) -> Holder:
-    """The holder of a certificate whose chain TLS has checked."""
-    try:
-        root, leaf = map(x509.load_pem_x509_certificate, (authority, certificate))
-        return _holder(leaf, by_authority=_signed(leaf, root))
-    except _DAMAGED:
-        raise Refused("access refused: the certificate is damaged, or is not one of p2pmr's") from None
-
-
-@lru_cache(maxsize=1024)
 def verified(authority: bytes, chain: bytes) -> Holder:
     """The holder of a certificate, which is followed by its registrar's if it has one."""
     try:
@@ -57,12 +47,19 @@ def verified(authority: bytes, chain: bytes) -> Holder:
             _signed(leaf, signer)
             and _signed(signer, root)
             and _identity(signer.subject).role == Role.REGISTRAR
-            for signer in rest[:1]
+            for signer in rest[:2]  # a TLS stack may show the leaf twice
         ):
             return _holder(leaf, by_authority)
     except _DAMAGED:
         raise Refused("access refused: the certificate is damaged, or is not one of p2pmr's") from None
     raise Refused("access refused: the certificate is from another pool's authority")
+
+
+def is_renewal(authority: bytes, chain: bytes, of: Holder) -> bool:
+    """A registrar can certify anyone's key, and whoever took that certificate would fall with it."""
+    holder = verified(authority, chain)
+    root, leaf = map(x509.load_pem_x509_certificate, (authority, chain))
+    return _signed(leaf, root) and holder._replace(expires=of.expires) == of
 
 
 @lru_cache(maxsize=8)

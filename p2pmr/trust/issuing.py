@@ -13,18 +13,25 @@ from p2pmr.trust.certificates import Holder
 from p2pmr.trust.credentials import Credentials
 from p2pmr.trust.revocations import Revocations
 from p2pmr.trust.roles import Action, Identity, Role
-from p2pmr.trust.verifier import Verifier
+from p2pmr.trust.verifier import Verifier, spell_time
 
 
 class Issuer:
     def __init__(self) -> None:
         self.authority, certificate, key = credentials.load("ca")
         self.pair = authority.Pair(certificate, key)
+        own = certificates.verified(self.authority, credentials.load("client").certificate)
+        self.own_name = own.identity.name
         self._ledger = credentials.folder() / "issued"
         self.verifier = Verifier(self.authority, revocations.load(self.authority))
 
     def bundle(self, identity: Identity, life: timedelta, options: config.Options) -> Bundle:
         """A registrar's is a peer's, with a second certificate that can sign for invited peers."""
+        if identity.name == self.own_name:
+            raise BadInput(
+                f"{identity.name} is the name in this home's own certificate, so it could never be revoked; "
+                "choose another"
+            )
         if identity.role != Role.REGISTRAR:
             return Bundle(identity, self._issue(identity, life), options)
         peer = identity._replace(role=Role.PEER)
@@ -37,11 +44,20 @@ class Issuer:
     def renewal(self, certificate: bytes, life: timedelta) -> bytes:
         holder = certificates.verified(self.authority, certificate)
         self.verifier.admit(holder, Action.LINK)  # or a stolen peer could have its invitation extended
+        if holder.expires > time.time() + life.total_seconds():
+            raise BadInput(f"its certificate outlasts a renewed one, until {spell_time(holder.expires)}")
         renewed = authority.renew(self.pair, holder, life)
         noted = [] if holder.registrar else self._noted(f"{holder.identity.name}.{holder.identity.role}.pem")
         if any(each.key == holder.key for each in noted):
             self._note(holder.identity, renewed)
         return renewed
+
+    def renew_own(self, life: timedelta) -> None:
+        """This home's operator and peer, even if they have expired."""
+        for own in (credentials.load("client"), credentials.load("peer")):
+            holder = certificates.verified(self.authority, own.certificate)
+            if holder.expires < time.time() + life.total_seconds():
+                credentials.keep_renewed(own._replace(certificate=authority.renew(self.pair, holder, life)))
 
     def is_revoked(self, certificate: bytes) -> bool:
         try:

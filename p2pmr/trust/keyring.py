@@ -42,6 +42,8 @@ class Keyring:
     def take_renewal(self, certificate: bytes) -> None:
         if self.credentials and self.holder:
             renewed = self.credentials._replace(certificate=certificate)
+            if not certificates.is_renewal(renewed.authority, certificate, self.holder):
+                raise Refused("access refused: that is not the authority's renewal of its certificate")
             if holder_of(renewed).expires < self.holder.expires:
                 raise BadInput("its certificate outlasts the renewed one")
             credentials.keep_renewed(renewed)
