@@ -1,11 +1,11 @@
 """The shuffle's adapter for Python keys and values.
 
-A row holds a run of one key's encoded values, and their number. Plain text keys are read back from the sort
+A row holds a run of one key's encoded values, and their number. Plain text keys are read back from the group
 bytes. Any other key travels as a value too, since 1, 1.0 and True sort alike.
 """
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, compress, pairwise
 from typing import Any, NamedTuple
 
@@ -13,10 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from p2pmr import values
-from p2pmr.bulk import keys, shuffle, sorting, tables
-from p2pmr.bulk.buffer import Buffer, Held, decode_all, decoded, packed
+from p2pmr.bulk import key_lists, keys, shuffle, sorting, tables
+from p2pmr.bulk.buffer import Buffer, Held, decode_all, decoded
 from p2pmr.bulk.calling import Pair, Pairs, Reduction, as_pairs, generating, optional
 from p2pmr.bulk.context import Context
+from p2pmr.bulk.forms import DECODED_BYTES, DecodeAll, packed
 from p2pmr.bulk.segments import SORT
 from p2pmr.errors import BadInput
 from p2pmr.job import Method, Step, To
@@ -25,10 +26,15 @@ PAYLOAD, COUNT, KEY, GROUP = "payload", "count", "key", "group"
 BUFFER_SHARE = 0.6
 """Of the memory budget."""
 _ROW_BYTES = 32 << 10
-_DECODED_BYTES = 128 << 10
+
+ReadKeys = Callable[[list[Any]], list[Any]]
 
 
 class PairShuffle:
+    """A subclass may have its own idea of how keys and values are combined, ordered and stored."""
+
+    _decode_all: DecodeAll = staticmethod(decode_all)
+
     def __init__(self, context: Context, step: Step, reduction: Reduction) -> None:
         self._context, self._step, self._reduction = context, step, reduction
         self._encode = values.encoder()
@@ -36,10 +42,14 @@ class PairShuffle:
 
     def add(self, pairs: Pairs) -> None:
         pairs, limit = iter(pairs), self._context.memory * BUFFER_SHARE
+        if self._step.order_by or self._step.sort_values:
+            limit /= 2  # each value will be in its sort bytes too
         while self._buffer.take_some(pairs, limit):
             self._context.tick()
             if self._buffer.size > limit:
+                refused = self._buffer.refused
                 self.finish()
+                self.add(refused)
 
     def add_columns(self, key: pa.Array, value: pa.Array) -> None:
         self.add(zip(tables.to_python(key), tables.to_python(value), strict=True))
@@ -49,76 +59,86 @@ class PairShuffle:
         context, buffer, combine = self._context, self._buffer, self._reduction.combine
         where, context.where = context.where, None
         self._buffer = Buffer(will_combine=bool(combine))
-        if len(counts := buffer.counts()):
+        if len(counts := buffer.close()):
             context.commit.records_out += int(counts.sum())
-            shuffle.write(
-                context,
-                *self._rows(self._combined(buffer, counts, combine) if combine else buffer.release(counts)),
-            )
+            held = self._combined(buffer, counts, combine) if combine else buffer.release(counts, counts > 0)
+            if held.names:
+                self._store(*self._rows(held))
         context.where = where
 
-    def _combined(self, buffer: Buffer, counts: sorting.Integers, combine: Method) -> Held:
-        """A key with one value has nothing to combine, and most keys are such."""
-        self._context.activity = "combining"
-        is_chosen = counts >= (1 if self._reduction.makes_states else 2)
-        wanted = is_chosen.tolist()
-        chosen = list(compress(buffer.by_key, wanted))
+    def _store(self, rows: pa.Table, groups: pa.Array | None, named: Sequence[int]) -> None:
+        shuffle.write(self._context, rows, groups, named)
 
+    def _combiner_output(
+        self, combine: Method, names: list[Any], lists: Iterator[Iterator[Any]], buffer: Buffer
+    ) -> Pairs:
         def in_its_partition(key: Any, items: Iterator[Any]) -> Any:
             if type(key) is not To:
                 return combine(key, items)
             return ((To(key.partition, new), value) for new, value in combine(key.key, items))
 
-        work = self._context.walk(chosen, lambda index: f"combining the key {chosen[index]!r:.200}")
-        calls = map(in_its_partition if buffer.names_partitions else combine, work, buffer.opened(wanted))
+        work = self._context.walk(names, lambda index: f"combining the key {names[index]!r:.200}")
+        calls = map(in_its_partition if buffer.names_partitions else combine, work, lists)
         first, last = optional(self._step.combiner_init), optional(self._step.combiner_final)
+        return as_pairs(chain.from_iterable(chain([first], calls, [last])))
+
+    def _combined(self, buffer: Buffer, counts: sorting.Integers, combine: Method) -> Held:
+        """A key with one value has nothing to combine, and most keys are such."""
+        self._context.activity = "combining"
+        is_chosen = counts >= (1 if self._reduction.makes_states else 2)
+        chosen = list(compress(buffer.by_key, is_chosen.tolist()))
+        pairs = self._combiner_output(
+            combine, chosen, buffer.opened(counts, is_chosen, self._decode_all), buffer
+        )
         names, items, encode = [], [], self._encode
-        for key, value in as_pairs(chain.from_iterable(chain([first], calls, [last]))):
+        for key, value in pairs:
             names.append(key)
             items.append(value if type(value) is int else encode(value))
         self._context.where = None
         rest = buffer.release(counts, ~is_chosen)
-        rest.names.extend(names)
-        rest.items.extend(items)
-        return rest._replace(counts=np.append(rest.counts, np.ones(len(names), np.int64)))
+        return Held(
+            rest.names + names,
+            pa.concat_arrays([rest.items, packed(items, encode)]),
+            np.append(rest.counts, np.ones(len(names), np.int64)),
+        )
 
     def _rows(self, held: Held) -> tuple[pa.Table, pa.Array | None, Sequence[int]]:
         names, items, counts = held
         ordering = self._step.order_by or (self._step.sort_values and _by_value)
         named: list[int] = []
-        group_bytes = None if ordering or self._step.partitioner else _plain_text(names)
+        group_bytes = None if self._step.partitioner else key_lists.plain_text(names)
         columns = {}
         if group_bytes is None:
             names, named = self._partitions(names)
-            group_bytes = _text_tuples(names) or sorting.binary(list(map(keys.encode, names)))
+            group_bytes = key_lists.encode(names)
             columns[KEY] = sorting.binary(list(map(self._encode, names)))
         columns[SORT] = group_bytes
         owners = None
         if ordering:
             owners = np.repeat(np.arange(len(names)), counts)
             spelled = map(names.__getitem__, self._context.walk(owners.tolist()))
-            suffixes = sorting.binary(
-                [
-                    keys.encode(ordering(*pair))
-                    for pair in zip(spelled, decoded(items, self._encode), strict=True)
-                ]
-            )
-        offsets, data = packed(items, self._encode)
-        items.clear()
+            suffixes = [self._suffixes(ordering, spelled, some) for some in decoded(items, decode_all)]
+        offsets, data = sorting.parts(items)
         edges = firsts = np.append(0, np.cumsum(counts))
         if ordering:
             edges = np.arange(len(offsets))
         elif np.diff(offsets[firsts]).max(initial=0) > _ROW_BYTES:
-            edges = np.union1d(firsts, sorting.cuts(offsets, _ROW_BYTES))
+            is_edge = np.zeros(len(offsets), np.bool_)
+            is_edge[firsts] = is_edge[sorting.cuts(offsets, _ROW_BYTES)] = True
+            edges = np.flatnonzero(is_edge)
             owners = np.searchsorted(firsts, edges[:-1], side="right") - 1
         if owners is not None:
             columns = {name: sorting.take(column, owners) for name, column in columns.items()}
             named = np.array(named)[owners].tolist() if named else []
         if ordering:
-            columns |= {GROUP: columns[SORT], SORT: sorting.joined(columns[SORT], suffixes)}
+            columns |= {GROUP: columns[SORT], SORT: sorting.joined(columns[SORT], pa.concat_arrays(suffixes))}
         columns[PAYLOAD] = sorting.from_parts(offsets[edges], data)
         columns[COUNT] = sorting.integers(np.diff(edges)).cast(pa.int32())
         return pa.table(columns), columns.get(GROUP), named
+
+    def _suffixes(self, ordering: Method, names: Iterator[Any], items: list[Any]) -> pa.Array:
+        """For each value, the bytes that order it among those of its key."""
+        return key_lists.encode([ordering(key, item) for item, key in zip(items, names, strict=False)])
 
     def _partitions(self, names: list[Any]) -> tuple[list[Any], list[int]]:
         """The plain keys, and the partitions that the job chose for them if it chose any."""
@@ -146,39 +166,9 @@ def _by_value(_: Any, value: Any) -> Any:
     return keys.with_tuples(value)
 
 
-def _plain_text(names: Sequence[Any]) -> pa.Array | None:
-    """`keys.encode` of each, done in one piece, if all are text with no zero byte."""
-    try:
-        text = "\0".join(names).encode("utf-8", "surrogatepass")
-    except TypeError:
-        return None
-    if text.count(b"\0") != len(names) - 1:
-        return None
-    data = keys.TEXT + text.replace(b"\0", keys.END + keys.TEXT) + keys.END
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)[1::2] + 1
-    return sorting.from_parts(np.append(0, ends), data)
-
-
-def _text_tuples(names: Sequence[Any]) -> pa.Array | None:
-    """The same, if all are tuples of such text and none is empty."""
-    if set(map(type, names)) != {tuple} or not all(names):
-        return None
-    opening, between, closing = keys.TUPLE + keys.TEXT, keys.END + keys.TEXT, keys.END + b"\0"
-    try:
-        text = (closing + opening).decode().join(map(between.decode().join, names))
-    except TypeError:
-        return None
-    data = opening + text.encode("utf-8", "surrogatepass") + closing
-    zeros = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)
-    expected = np.cumsum(2 * np.fromiter(map(len, names), np.int64, len(names)) + 1)
-    if len(zeros) != expected[-1]:
-        return None
-    return sorting.from_parts(np.append(0, zeros[expected - 1] + 1), data)
-
-
-def _keys_of(rows: pa.Table, places: sorting.Integers) -> list[Any]:
+def _keys_of(rows: pa.Table, groups: pa.Array, places: sorting.Integers) -> list[Any]:
     def texts(places: sorting.Integers) -> list[str]:
-        data = sorting.parts(sorting.take(sorting.whole(rows[SORT]), places))[1].tobytes()
+        data = sorting.parts(sorting.take(groups, places))[1].tobytes()
         return data[1:-2].decode("utf-8", "surrogatepass").split((keys.END + keys.TEXT).decode())
 
     if not len(places):
@@ -199,7 +189,7 @@ def _keys_of(rows: pa.Table, places: sorting.Integers) -> list[Any]:
     return [next(sources[kind]) for kind in is_text]
 
 
-class _Slice(NamedTuple):
+class Slice(NamedTuple):
     """Few enough values that their Python objects stay small."""
 
     carried: list[Any]
@@ -208,7 +198,7 @@ class _Slice(NamedTuple):
     lists: list[list[Any]]
 
 
-def _slices(context: Context) -> Iterator[_Slice]:
+def sliced(context: Context, read_keys: ReadKeys = list, decode: DecodeAll = decode_all) -> Iterator[Slice]:
     previous = None
     for rows in context.ahead(shuffle.read(context)):
         groups = sorting.whole(rows[GROUP if GROUP in rows.column_names else SORT])
@@ -216,18 +206,19 @@ def _slices(context: Context) -> Iterator[_Slice]:
         offsets, data = sorting.parts(sorting.whole(rows[PAYLOAD]))
         totals = np.append(0, np.cumsum(np.from_dlpack(sorting.whole(rows[COUNT])), dtype=np.int64))
         context.commit.records_in += int(totals[-1])
-        for first, last in pairwise(sorting.cuts(offsets + sorting.parts(groups)[0], _DECODED_BYTES)):
-            items = decode_all(totals[last] - totals[first], data[offsets[first] : offsets[last]])
+        for first, last in pairwise(sorting.cuts(offsets + sorting.parts(groups)[0], DECODED_BYTES)):
+            items = decode(totals[last] - totals[first], data[offsets[first] : offsets[last]])
             places = np.flatnonzero(begins[first:last]) + first
             edges = [*(totals[places] - totals[first]).tolist(), len(items)]
             context.tick()
-            yield _Slice(items[: edges[0]], _keys_of(rows, places), [items[a:b] for a, b in pairwise(edges)])
+            names = read_keys(_keys_of(rows, groups, places))
+            yield Slice(items[: edges[0]], names, [items[a:b] for a, b in pairwise(edges)])
 
 
-def reduced(context: Context, reduction: Reduction) -> Iterator[Pair]:
+def reduced(context: Context, reduction: Reduction, given: Iterator[Slice] | None = None) -> Iterator[Pair]:
     """What the reducer yields for this partition."""
-    slices, reduce = _slices(context), generating(reduction.reduce)
-    current: _Slice | None = None
+    slices, reduce = given or sliced(context), generating(reduction.reduce)
+    current: Slice | None = None
     trouble: list[BaseException] = []
 
     def last_values(items: list[Any]) -> Iterator[Iterator[Any]]:
