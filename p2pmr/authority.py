@@ -33,6 +33,8 @@ def revoke(client: Client, issuer: Issuer, names: Sequence[str], timeout: float)
     for certificate, peers in holders.items():
         if issuer.is_revoked(certificate):
             shut_out.update({member.name for member in members}.intersection(peers))
+    if heard := {peer for peers in holders.values() for peer in peers}:  # and those that were revoked before
+        shut_out.update(m.name for m in members if m.certificate in revocations.names and m.name not in heard)
     others = [member for member in members if member.name not in shut_out] or members
     # The entry peer may be the very one that is revoked, and would have no reason to pass this on.
     entries = [m.address for m in others if m.status == "alive" and not m.address.startswith(OUTBOUND)]

@@ -65,6 +65,8 @@ def options_in(table: Mapping[str, Any], path: Path) -> Options:
 
 
 def as_written(table: Mapping[str, Any], path: Path) -> Options:
+    if "credentials" in table:
+        raise BadInput(f"{path} is a bundle, so give it with --bundle")
     if isinstance(tags := table.get("tags"), dict):
         for key in tags.keys() & _Stored.__struct_fields__:
             if key in NEVER_TAGS or not isinstance(tags[key], str):

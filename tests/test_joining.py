@@ -6,6 +6,7 @@ import re
 import socket
 import stat
 import subprocess
+import sys
 import time
 import tomllib
 import urllib.request
@@ -90,6 +91,8 @@ def test_an_invitation_that_cannot_be_taken_up_says_why(here, fleet):
     assert problem("--bundle", "old.toml").startswith("expiry: they expired")
     cli("credentials", "invite", "new", "--join", plain.address)
     assert "no seed that answered is a registrar" in problem("--bundle", "new.toml")
+    homeless = {**os.environ, "P2PMR_HOME": "new.toml/home"}
+    assert "cannot keep a key of its own" in problem("--bundle", "new.toml", env=homeless)
     assert "no peer on this host has enrolled" in one_line_error("members", "--bundle", "new.toml")
     assert "needs --join" in one_line_error("credentials", "invite", "seedless")
     assert "exists already" in one_line_error("credentials", "invite", "new", "--join", plain.address)
@@ -130,6 +133,7 @@ def test_flags_come_before_variables_the_file_and_the_bundle(here, fleet):
         (lambda text: text.replace("[cred", "[tags]\nallow_exec = true\n[cred"), "settings go at the top"),
         (lambda text: text[: len(text) // 2], "not valid TOML"),
         (lambda text: text.replace("format = 1", "format = 2"), "upgrade p2pmr"),
+        (lambda text: text.replace("format = 1", 'format = "1"'), "Expected `int`, got `str`"),
         (lambda text: text.partition("[credentials]")[0], "not a bundle"),
         (lambda text: text.replace("MIG", "AAA"), "key is damaged"),
         (lambda text: text.encode("utf-16"), "not UTF-8"),
@@ -161,6 +165,34 @@ def test_one_name_stands_for_many_seeds_and_is_looked_up_again(two_hosts, fleet,
     wait_until(lambda: all(peer.said("is ready") for peer in peers))
     count = ("run", "--peer", "pool.test:7470", "count")
     wait_until(lambda: cli_json(*count, prefix=prefix, status=None)["value"] == 3)
+
+
+def test_a_silent_name_server_does_not_hold_up_sigterm(namespaces, fleet, tmp_path):
+    host = namespaces.add("host")
+    (resolver := tmp_path / "resolv.conf").write_text("nameserver 127.0.0.1\noptions timeout:30\n")
+    script = "import socket; s = socket.socket(type=socket.SOCK_DGRAM); s.bind(('', 53)); print(flush=True)"
+    server = [*host, sys.executable, "-c", f"{script}; s.recv(1); print(flush=True); input()"]
+    with subprocess.Popen(server, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as silent:
+        silent.stdout.readline()
+        prefix = (*host, "sh", "-c", f'mount --bind {resolver} /etc/resolv.conf && exec "$@"', "sh")
+        peer = fleet.spawn("a", "--join", "pool.test:7470", listen="0.0.0.0:7470", prefix=prefix)
+        silent.stdout.readline()
+        peer.process.terminate()
+        assert peer.process.wait(25) == 0
+        silent.communicate(b"\n")
+
+
+def test_bad_options_get_one_line(here):
+    cli("credentials", "issue", "web1", "--listen", "127.0.0.1:0")
+    for message, *words in (
+        ("give it with --bundle", "peer", "--config", "web1.toml"),
+        ("bad host name", "peer", "--bundle", "web1.toml", "--metrics", "a..b:1"),
+        ("must be a number", "credentials", "renew", "--days", "nan"),
+        ("cannot hold the path", "credentials", "issue", "x", "--data-dir", "/\udcff"),
+        ("cannot write", "credentials", "issue", "x", "--out", "absent/x.toml"),
+    ):
+        assert message in one_line_error(*words)
+    assert [row["name"] for row in cli_json("credentials", "list")] == ["web1"]
 
 
 def test_ipv6(two_hosts, fleet):
@@ -215,6 +247,8 @@ def test_doctor(here, fleet):
     assert [(verdict, topic) for verdict, topic, _ in well] == [("ok", topic) for topic in topics]
     running = fleet.start("running", "--join", seed.address)
     assert findings("--listen", running.address, "--join", seed.address, status=0)[-1][:2] == ("ok", "reach")
+    assert "is named seed" in findings(*peer, "--join", seed.address, "--name", "seed", status=0)[-2][2]
+    assert problem(*peer, "--tasks", "absent.py").startswith("settings: ")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         nowhere = "{}:{}".format(*closed.getsockname())

@@ -310,6 +310,8 @@ def test_a_revoked_peer_is_shut_out_of_open_links_and_by_peers_that_were_away(ho
             in cli("doctor", "--bundle", tmp_path / "stolen.toml", "--join", a.address, status=1).stdout
         )
 
+        issued("reader", "bob")
+        cli("credentials", "revoke", "bob", "--peer", a.address)  # it does not miss the one that is shut out
         stolen.process.kill()
         (tmp_path / "stolen.toml").unlink()
         host("stolen", "--join", a.address)

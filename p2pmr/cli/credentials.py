@@ -1,5 +1,6 @@
 """`p2pmr credentials`."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,8 @@ from p2pmr.cli.calling import Calling, calls_pool
 from p2pmr.errors import BadInput
 
 if TYPE_CHECKING:
+    from datetime import timedelta
+
     from p2pmr.result import Result
     from p2pmr.trust.issuing import Issuer
 
@@ -119,11 +122,9 @@ def revoke(calling: Calling, names: tuple[str, ...]) -> int:
 @_days
 def renew(calling: Calling, days: float) -> int:
     """Give running peers, and this home, new certificates for the keys that they have."""
-    from datetime import timedelta
-
     from p2pmr import authority
 
-    issuer, life = _issuer(), timedelta(days=days)
+    issuer, life = _issuer(), _life(days)
     issuer.renew_own(life)
     with calling.client() as client:
         result = authority.renew(
@@ -160,6 +161,14 @@ def _issuer() -> "Issuer":
     return Issuer()
 
 
+def _life(days: float) -> "timedelta":
+    from datetime import timedelta
+
+    if days != days:
+        raise BadInput("a lifetime must be a number")
+    return timedelta(days=days)
+
+
 def _account(result: "Result") -> int:
     from p2pmr.cli import output
 
@@ -168,8 +177,6 @@ def _account(result: "Result") -> int:
 
 
 def _write_bundle(name: str, role: str, days: float, out: Path | None, given: dict[str, Any]) -> None:
-    from datetime import timedelta
-
     from p2pmr import home
     from p2pmr.trust import bundles
     from p2pmr.trust.roles import Identity
@@ -177,9 +184,9 @@ def _write_bundle(name: str, role: str, days: float, out: Path | None, given: di
     out, settings = out or Path(f"{name}.toml"), serving.with_config(given, for_another_host=True)
     if out.exists():
         raise BadInput(f"{out} exists already")
-    if days != days:
-        raise BadInput("a lifetime must be a number")
-    bundle = _issuer().bundle(Identity(role, name), timedelta(days=days), _checked(role, settings))
+    if not os.access(out.parent, os.W_OK):  # or the authority would list what nobody has
+        raise BadInput(f"cannot write {out}: its folder is absent, or not writable")
+    bundle = _issuer().bundle(Identity(role, name), _life(days), _checked(role, settings))
     home.write_private(out, bundles.text_of(bundle).encode())
     click.echo(out)
     command = "members" if role in ("reader", "operator") else "peer"
@@ -202,6 +209,9 @@ def _checked(role: str, settings: dict[str, Any]) -> dict[str, Any]:
         raise BadInput("an invitation needs --join, with a registrar among the seeds")
     if misplaced := settings.get("tags", {}).keys() & config.NEVER_TAGS:
         raise BadInput(f"a bundle cannot hold the tag {min(misplaced)!r}, which would look like the setting")
+    for path in (*settings.get("data_dirs", ()), *settings.get("tasks", ())):
+        if path != path.encode(errors="replace").decode():
+            raise BadInput(f"a bundle is UTF-8 text, so it cannot hold the path {path!r}")
     reachable = {"listen": f"0.0.0.0:{addresses.DEFAULT_PORT}"}
     settings_from(reachable | settings | {"data_dirs": ()})  # those are on another host
     return settings if is_caller else reachable | settings

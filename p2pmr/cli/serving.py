@@ -49,11 +49,15 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "patience": ("--patience X", "Wait this many times longer for silent peers.", {"type": float}),
     "forget_after": ("--forget-after SECONDS", "Forget dead peers. [default: never]", {"type": float}),
     "metrics": ("--metrics HOST:PORT", "Serve Prometheus metrics here, without TLS.", {}),
-    "log_format": ("--log-format", "[default: text]", {"type": click.Choice(["text", "json"])}),
+    "log_format": (
+        "--log-format",
+        "[default: text]",
+        {"type": click.Choice(["text", "json"], case_sensitive=False)},
+    ),
     "log_level": (
         "--log-level",
         "[default: info]",
-        {"type": click.Choice(["debug", "info", "warning", "error"])},
+        {"type": click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)},
     ),
     "insecure": ("--insecure", "No TLS. Accepted on loopback only.", {"is_flag": True}),
 }

@@ -1,6 +1,7 @@
 """Calls that a host makes before it is a member: to learn of a seed, of its own reach, and to enrol."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 from p2pmr.net import mapreduce_pb2 as wire
@@ -22,6 +23,11 @@ async def enrol(address: str, invitation: Credentials, public_key: bytes) -> byt
         address, invitation, "Enrol", wire.EnrolRequest(public_key=public_key)
     )
     return reply.certificate
+
+
+async def members(address: str, credentials: Credentials | None) -> Sequence[wire.Member]:
+    reply: wire.MembersReply = await _call(address, credentials, "Members", wire.MembersRequest())
+    return reply.members
 
 
 async def _call(address: str, credentials: Credentials | None, method: str, request: Any) -> Any:

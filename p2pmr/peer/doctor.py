@@ -3,19 +3,21 @@
 import asyncio
 import contextlib
 import errno
+import os
 import socket
 import time
 from collections.abc import Iterator, Mapping
 from importlib import metadata
 from typing import Any, Literal, NamedTuple
 
-from p2pmr import addresses
+from p2pmr import addresses, home
 from p2pmr.addresses import Address
 from p2pmr.errors import BadInput, Error, Refused
 from p2pmr.net import examining, protocol
 from p2pmr.net.mapreduce_pb2 import ExamineReply
 from p2pmr.peer import seeds
 from p2pmr.peer.settings import Settings, settings_from, with_bundle
+from p2pmr.running import catalog
 from p2pmr.trust import credentials, revocations, signing
 from p2pmr.trust.bundles import Bundle
 from p2pmr.trust.certificates import Holder
@@ -39,6 +41,7 @@ async def examine(given: Mapping[str, Any]) -> list[Finding]:
     try:
         options = with_bundle(given)
         settings = settings_from(options)
+        await asyncio.to_thread(catalog.discover, options.get("tasks", ()))
     except Error as error:
         return [Finding("problem", "settings", str(error))]
     try:
@@ -48,6 +51,8 @@ async def examine(given: Mapping[str, Any]) -> list[Finding]:
     except Error as error:
         return [Finding("problem", "credentials", str(error))]
     role = holder.identity.role if holder else Role.PEER
+    if role in (Role.PEER, Role.INVITATION):
+        findings += _of_home(must_enrol=role == Role.INVITATION)
     if not (settings.seeds or settings.listen.port):
         return findings
     doors = await seeds.resolve(settings.seeds, settings.listen) or (str(_own_door(settings)),)
@@ -62,6 +67,8 @@ async def examine(given: Mapping[str, Any]) -> list[Finding]:
     if role == Role.PEER and settings.seeds and replies:
         # A host that is one of the seeds can always dial itself.
         door = min(replies, key=lambda door: addresses.is_this_machine(addresses.parse(door).host))
+        name = settings.name or (holder.identity.name if holder and "bundle" in options else "")
+        findings += await _of_name(name or settings.name_at(settings.listen.port), settings, own, door)
         findings.append(await _reach(settings, own, door))
     return findings
 
@@ -95,6 +102,27 @@ def _of_certificate(own: Credentials, holder: Holder) -> Iterator[Finding]:
     else:
         soon = left < EXPIRY_WARNING_SECONDS and holder.identity.role != Role.INVITATION
         yield Finding("warning" if soon else "ok", "expiry", f"they last until {when}")
+
+
+def _of_home(must_enrol: bool) -> Iterator[Finding]:
+    folder = home.folder()
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):
+        loss = "it cannot keep a key of its own" if must_enrol else "it will remember nothing"
+        text = f"{folder} is not writable, so {loss}; set P2PMR_HOME"
+        yield Finding("problem" if must_enrol else "warning", "settings", text)
+
+
+async def _of_name(name: str, settings: Settings, own: Credentials | None, door: str) -> list[Finding]:
+    with contextlib.suppress(Error):
+        if (await examining.examine(str(_own_door(settings)), own)).name == name:
+            return []
+    with contextlib.suppress(Error):
+        for member in await examining.members(door, own):
+            if member.name == name and member.status == "alive":
+                text = f"a live peer at {member.address} is named {name}; if it is another, change --name"
+                return [Finding("warning", "pool", text)]
+    return []
 
 
 async def _visit(door: str, own: Credentials | None) -> tuple[ExamineReply | None, list[Finding]]:

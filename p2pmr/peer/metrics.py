@@ -31,8 +31,9 @@ class Metrics:
         registry.register(self)
         try:
             self._server, self._thread = prometheus.start_http_server(listen.port, listen.host, registry)
-        except OSError as error:
-            raise BadInput(f"cannot serve metrics on {listen}: {error.strerror}") from None
+        except (OSError, UnicodeError) as error:
+            cause = getattr(error, "strerror", "bad host name")
+            raise BadInput(f"cannot serve metrics on {listen}: {cause}") from None
         self.address = listen._replace(port=self._server.server_port)
 
     def observe(self, task: str, outcome: str, seconds: float) -> None:

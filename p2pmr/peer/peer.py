@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 from p2pmr import addresses
 from p2pmr.addresses import PathLike
 from p2pmr.errors import BadInput, NotReady
-from p2pmr.peer import arrival
+from p2pmr.peer import arrival, seeds
 from p2pmr.peer.running_peer import RunningPeer
 from p2pmr.peer.settings import settings_from, with_bundle
 from p2pmr.running import catalog
@@ -87,8 +87,9 @@ class Peer:
         try:
             async with asyncio.timeout(self._join_timeout):
                 keyring = await arrival.keyring_for(self._settings, self._bundle)
-                self._loop = asyncio.get_running_loop()
-                self._running = RunningPeer(self._settings, keyring, self._bundle)
+                self._loop, listen = asyncio.get_running_loop(), self._settings.listen
+                doors = await seeds.resolve(self._settings.seeds, listen) if listen.is_wildcard else ()
+                self._running = RunningPeer(self._settings, keyring, self._bundle, doors)
                 for task in self._catalog.values():
                     self._running.registry.add_class(task, self._classes.get(task.name))
                 await self._running.start()

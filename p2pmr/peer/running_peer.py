@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import secrets
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from time import monotonic
 from typing import Any
 
@@ -41,7 +41,10 @@ LOOKUP_SECONDS = 30.0
 
 
 class RunningPeer:
-    def __init__(self, settings: Settings, keyring: Keyring, bundle: Bundle | None = None) -> None:
+    def __init__(
+        self, settings: Settings, keyring: Keyring, bundle: Bundle | None = None, doors: Sequence[str] = ()
+    ) -> None:
+        """`doors` are the seeds' addresses, which tell a host with several addresses which one to give."""
         certified = keyring.holder.identity.name if keyring.holder else ""
         if bundle:
             settings = dataclasses.replace(settings, name=settings.name or certified)
@@ -49,7 +52,7 @@ class RunningPeer:
         self.verifier = keyring.verifier
         self._server = Server(settings.listen, keyring)
         self.name = settings.name_at(self._server.port)
-        self.address = str(settings.address(self._server.port))
+        self.address = str(settings.address(self._server.port, doors))
         self._memory = memory.path_for(self.name) if settings.remembers else None
         self._seeds = tuple(map(str, settings.seeds))
         self._saved = memory.load(self._memory, self._seeds) if self._memory else Table()
@@ -81,6 +84,7 @@ class RunningPeer:
         """Why the peer ended by itself, if it did."""
         self._changed = asyncio.Event()
         self._chores: list[asyncio.Task[None]] = []
+        self._cannot_save = False
         self._closing = contextlib.ExitStack()
 
     async def start(self, introduced: events.Introduced | None = None) -> None:
@@ -235,5 +239,8 @@ class RunningPeer:
             self._saved = table
             try:
                 await asyncio.to_thread(memory.save, self._memory, table, self._seeds)
+                self._cannot_save = False
             except Error as error:
-                logs.warning(str(error))
+                if not self._cannot_save:
+                    logs.warning(f"the pool will not be remembered: {error}")
+                self._cannot_save = True

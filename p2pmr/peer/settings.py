@@ -3,7 +3,7 @@
 import os
 import re
 import socket
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -76,14 +76,14 @@ class Settings:
                 "or --outbound-only"
             )
 
-    def address(self, port: int, doors: Sequence[str] = ()) -> Address:
+    def address(self, port: int, doors: Iterable[str]) -> Address:
         """Where other peers reach this one, once it is bound to `port`. `doors` are its seeds' addresses."""
         if self.advertise:
             return Address(self.advertise.host, self.advertise.port or port)
         if not self.listen.is_wildcard:
             return Address(self.listen.host, port)
-        found = [door for door in map(addresses.parse, doors) if not door.is_name]  # a look-up would block
-        return Address(addresses.own_host(found if doors else self.seeds), port)
+        known = (*map(addresses.parse, doors), *self.seeds)
+        return Address(addresses.own_host([seed for seed in known if not seed.is_name]), port)
 
     @property
     def tests_its_reach(self) -> bool:

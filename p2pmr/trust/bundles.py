@@ -81,7 +81,7 @@ def read(path: Path) -> Bundle:
     section = table.pop("credentials", None)
     if not isinstance(section, dict):
         raise BadInput(f"{path} has no [credentials], so it is not a bundle; see `p2pmr credentials issue`")
-    if (found := section.get("format", FORMAT)) != FORMAT:
+    if isinstance(found := section.get("format"), int) and found != FORMAT:
         raise BadInput(f"{path} has format {found!r}, and this p2pmr reads format {FORMAT}; upgrade p2pmr")
     try:
         stored = msgspec.convert(section, _Stored)
