@@ -375,12 +375,14 @@ def test_peers_behind_nat_are_queried_through_others_and_survive_the_loss_of_one
     assert run(gates[0].address, "--alive", "count")["value"] == 2
 
 
-def test_peers_that_only_dial_out_wait_for_a_seed_that_left(namespaces, fleet):
+@pytest.mark.parametrize("reach", ["--outbound-only", "--reachable"])
+def test_a_seed_that_left_is_found_again_though_it_remembers_nothing(namespaces, fleet, home, reach):
     place = {"prefix": namespaces.add("host")}
     gate = fleet.start("gate", listen="127.0.0.1:7470", **place)
-    fleet.start("hidden", "--outbound-only", "--join", gate.address, **place)
+    fleet.start("other", reach, "--join", gate.address, **place)
     gate.process.terminate()
     gate.process.wait()
+    (home / "peers/gate.json").unlink()
     fleet.start("gate", listen=gate.address, **place)
     wait_until(lambda: cli_json("run", "count", status=None, **place)["value"] == 2, 20)
 

@@ -25,6 +25,8 @@ REMEMBERED_SEEDS = 8
 class Joining(Struct, frozen=True, gc=False):
     ready: bool = False
     doors: tuple[Contact, ...] = ()
+    met: tuple[Contact, ...] = ()
+    """Who answered at each address."""
     tried: frozenset[str] = frozenset()
     waits_for: frozenset[str] = frozenset()
     remembers: bool = False
@@ -61,7 +63,8 @@ def seeds_changed(
     seeds = (*(seed for seed in membership.seeds if seed not in gone), *new)
     kept = (door for door in joining.doors if door.name or door.address not in gone)
     doors = tuple(dict.fromkeys([*kept, *(Contact("", seed) for seed in found)]))
-    return replace(joining, doors=doors), replace(membership, seeds=seeds)
+    met = tuple(each for each in joining.met if each.address not in gone)
+    return replace(joining, doors=doors, met=met), replace(membership, seeds=seeds)
 
 
 def welcome(joining: Joining, membership: Membership, join: Join) -> Welcome:
@@ -84,6 +87,8 @@ def welcomed(
             )
         return joining, membership
     if message.ready:
+        met = (each for each in joining.met if each.address != dialled)
+        joining = replace(joining, met=(*met, Contact(sender.name, dialled)))
         membership = replace(membership, seeds=tuple(seed for seed in membership.seeds if seed != dialled))
     if joining.ready:
         if message.ready:  # the ping makes the sender's side learn of this one
@@ -118,11 +123,7 @@ def beat(joining: Joining, membership: Membership, out: Effects) -> Step:
             out.append(Send(membership.rival.contact, Join(membership.rival.address)))
         return replace(joining, rival_beats=joining.rival_beats + 1), membership
     if joining.ready:
-        me = membership.me
-        if me.is_outbound and membership.beats % RETRY_BEATS == 0 and not membership.table.anchors(me.name):
-            # A seed that left and came back cannot call this peer, so this peer has to call it.
-            membership = replace(membership, seeds=tuple(d.address for d in joining.doors if not d.name))
-        return joining, membership
+        return joining, membership if membership.beats % RETRY_BEATS else _miss_seeds(joining, membership)
     joining = replace(joining, beats=joining.beats + 1)
     if joining.beats % RETRY_BEATS == 0:
         out.extend(Send(door, Join(door.address)) for door in joining.doors)
@@ -140,6 +141,16 @@ def settle(joining: Joining, membership: Membership, out: Effects) -> Step:
     if earlier and earlier.boot != me.boot:  # so that, of two that contest a name, the newcomer gives way
         membership = replace(membership, contest=(earlier.boot, 1))
     return replace(joining, ready=True), membership.announce(me, out)
+
+
+def _miss_seeds(joining: Joining, membership: Membership) -> Membership:
+    """A seed that left may come back knowing nobody, and would then answer callers as a pool of one."""
+    table, me = membership.table, membership.me
+    stranded = me.is_outbound and not table.anchors(me.name)
+    left = {c.address for c in joining.met if (m := table.members.get(c.name)) and m.status is Status.LEFT}
+    missed = [d.address for d in joining.doors if not d.name and (stranded or d.address in left)]
+    seeds = tuple(dict.fromkeys([*membership.seeds, *missed]))
+    return membership if seeds == membership.seeds else replace(membership, seeds=seeds)
 
 
 def _has_table(joining: Joining, membership: Membership) -> bool:
