@@ -41,8 +41,8 @@ def test_it_catches_a_planted_value_without_its_coverage(monkeypatch):
 
 
 def test_it_catches_a_planted_dropped_arc(monkeypatch):
-    tile = trees.tile
-    monkeypatch.setattr(trees, "tile", lambda arc, fanout: tile(arc, fanout)[: max(1, fanout - 1)])
+    tile = trees.tile_around
+    monkeypatch.setattr(trees, "tile_around", lambda *given: tile(*given)[: max(1, given[-1] - 1)])
     assert first_complaint("not everyone is accounted for once: extra [], absent ['n")
 
 
