@@ -1,6 +1,6 @@
 """Short stories on a fake clock."""
 
-from itertools import product
+from itertools import accumulate, product
 from random import Random
 
 import pytest
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from p2pmr.node import events
 from p2pmr.node.table import Status
+from p2pmr.peer.pace import Pace
 from p2pmr.simulation.work import Roll
 from p2pmr.simulation.world import Network, World
 
@@ -142,3 +143,21 @@ def test_a_pause_of_the_whole_machine_accuses_nobody(world):
         world.after(world.random.random(), world.thaw, process)
     world.run(30, until=lambda: not everyone_is_alive(world))
     assert everyone_is_alive(world)
+
+
+@pytest.mark.parametrize(("lateness", "counted"), [(0.0, 100), (0.02, 100), (0.1, 25), (0.3, 0)])
+def test_the_later_a_peer_s_timer_is_the_fewer_beats_count(lateness, counted):
+    paces = list(accumulate([lateness] * 200, Pace.after, initial=Pace()))
+    assert sum(pace.counts for pace in paces[-100:]) == pytest.approx(counted, abs=1)
+    assert all(pace.counts for pace in list(accumulate([0.0] * 20, Pace.after, initial=paces[-1]))[-5:])
+
+
+def test_a_starved_peer_does_not_repeat_its_probes(world):
+    node = world.processes["a"].node
+    membership = node.membership.doubt(node.membership.table.members["b"].contact)
+    membership, sent = membership.beat(events.Beat(), 1, []), []
+    for _ in range(2):
+        membership = replace(membership, beats=0).beat(
+            events.Beat({node.membership.me.contact}, counts=False), 1, sent
+        )
+    assert (sent, "b" in membership.unanswered) == ([], True)

@@ -327,8 +327,9 @@ def test_revoking_an_operator_ends_the_commands_that_they_started(host, tmp_path
             if pid.exists() and pid.read_text() and is_running(int(pid.read_text())):
                 cli("credentials", "revoke", "alice", "--peer", peer.address)
 
-        result = client.run("exec", ["sh", "-c", f"echo $$ > {pid}; exec sleep 600"], progress=revoke)
-    assert result.failed == {"a": "stopped: the certificate of operator:alice is revoked"}
+        with pytest.raises(p2pmr.Refused, match="operator:alice is revoked"):
+            client.run("exec", ["sh", "-c", f"echo $$ > {pid}; exec sleep 600"], progress=revoke, timeout=600)
+    wait_until(lambda: not is_running(int(pid.read_text())))
     assert [row["revoked"] for row in cli_json("credentials", "list")] == [False, True]
     own = holder_of(credentials.load("client")).identity.name
     assert "own certificate" in one_line_error("credentials", "revoke", own, "--peer", peer.address)

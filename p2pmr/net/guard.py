@@ -56,7 +56,8 @@ class Guard(grpc.aio.ServerInterceptor):
         return certificates.verified(self._verifier.authority, chain)
 
     def identify(self, context: Any) -> Identity:
-        holder = self.holder(context)
+        """Raises if the caller's certificate has ceased to count since its call began."""
+        holder = self._admit(context, Action.EXAMINE)
         return holder.identity if holder else ANYONE_ON_LOOPBACK
 
     def _guard(self, method: Any, action: Action) -> Any:
@@ -78,7 +79,7 @@ class Guard(grpc.aio.ServerInterceptor):
 
         return generate if inspect.isasyncgenfunction(method) else call
 
-    def _admit(self, context: Any, action: Action) -> None:
+    def _admit(self, context: Any, action: Action) -> Holder | None:
         try:
             if holder := self.holder(context):
                 self._verifier.admit(holder, action)
@@ -90,3 +91,4 @@ class Guard(grpc.aio.ServerInterceptor):
             if (times := self._reasons[str(error)]).bit_count() == 1:  # a revoked peer keeps on calling
                 logs.warning(str(error), source=context.peer(), times=times)
             raise
+        return holder

@@ -17,7 +17,7 @@ from p2pmr.net.framing import Framer, LinkError
 from p2pmr.net.mapreduce_pb2 import Batch, Hello, Notice
 from p2pmr.net.mapreduce_pb2_grpc import OverlayStub
 from p2pmr.net.vetting import Vetting
-from p2pmr.node.events import Beat, Event, LinkLost, LinkWanted, Received
+from p2pmr.node.events import BEAT, Beat, Event, LinkLost, LinkWanted, Received
 from p2pmr.node.messages import AnyMessage
 from p2pmr.node.table import Contact
 from p2pmr.trust.certificates import Holder
@@ -41,6 +41,8 @@ class _Link:
         self.task: asyncio.Task[Any] | None = None
         self.greeted = self.closing = self.writing = False
         self.used = monotonic()
+        self.waited = 0.0
+        """For the greeting, in beats that counted."""
 
 
 class Links:
@@ -92,6 +94,7 @@ class Links:
 
     async def accept(self, context: Any, dialler: Holder | None) -> None:
         """Serve one incoming stream. Raises unless it ended with nothing lost."""
+        await context.send_initial_metadata(())  # gRPC cannot abort a call that was cancelled in sending it
         link = _Link(Contact("", ""), False, Vetting(self._keyring, dialler))
         task = self._start(link, self._answer(link, context))
         try:
@@ -112,11 +115,15 @@ class Links:
                 logs.warning(f"dropped the link to {link.contact.name}: {objection}")
                 self._break(link)
 
-    def beat(self) -> Beat:
-        """What the links saw since the last beat. Also closes those that are idle or too many."""
-        beat = Beat(self._heard, self._transferring)
+    def beat(self, counts: bool) -> Beat:
+        """What the links saw since the last beat. Also closes those that are idle, stuck or too many."""
+        beat = Beat(self._heard, self._transferring, counts)
         self._heard, self._transferring = set(), set()
         now = monotonic()
+        for link in [link for link in self._all if counts and not link.greeted]:
+            link.waited += BEAT
+            if link.waited > self._connect_seconds:
+                self._break(link)
         dialled = [link for link in self._all if link.dialled and link.greeted and not link.closing]
         for rank, link in enumerate(sorted(dialled, key=lambda link: -link.used)):
             if now - link.used > (IDLE_SECONDS if rank < MAX_DIALLED else self._connect_seconds):
@@ -159,31 +166,28 @@ class Links:
         return task
 
     async def _dial(self, link: _Link) -> None:
-        options = channels.dialling(self._connect_seconds)
+        options = channels.dialling(IDLE_SECONDS)  # `beat` gives up sooner
         link.vetting, own = Vetting(self._keyring), self._keyring.credentials
         async with channels.open_channel(grpc.aio, link.contact.address, own, options) as channel:
             call = OverlayStub(channel).Link()  # type: ignore[no-untyped-call]
-            async with asyncio.timeout(self._connect_seconds):
-                with contextlib.suppress(asyncio.InvalidStateError):  # refused, and the read says why
-                    await call.write(self._greeting(None))
-                self._greet(link, await call.read())
+            with contextlib.suppress(asyncio.InvalidStateError):  # refused, and the read says why
+                await call.write(self._greeting(None))
+            self._greet(link, await call.read())
             await self._pump(link, call)
 
     async def _await_call(self, link: _Link) -> None:
         """Holds the messages for a peer that cannot be dialled. Its call takes them over."""
         self._report(LinkWanted(link.contact))
-        await asyncio.sleep(self._connect_seconds)
-        raise TimeoutError
+        await asyncio.Future()
 
     def _greeting(self, notice: Notice | None) -> Batch:
         self._hello.revocations_version = self._keyring.verifier.revocations.version
         return Batch(hello=self._hello, my_clock=monotonic(), notice=notice)
 
     async def _answer(self, link: _Link, context: Any) -> None:
-        async with asyncio.timeout(self._connect_seconds):
-            self._greet(link, await context.read())
-            notice, link.notice = link.notice, None
-            await context.write(self._greeting(notice))
+        self._greet(link, await context.read())
+        notice, link.notice = link.notice, None
+        await context.write(self._greeting(notice))
         await self._pump(link, context)
 
     def _greet(self, link: _Link, batch: Any) -> None:
@@ -271,13 +275,7 @@ class Links:
             self.on_failure(link.contact, str(error or "") or "it does not answer")
         if not isinstance(
             error,
-            Error
-            | LinkError
-            | DecodeError
-            | grpc.aio.BaseError
-            | TimeoutError
-            | asyncio.InvalidStateError
-            | None,
+            Error | LinkError | DecodeError | grpc.aio.BaseError | asyncio.InvalidStateError | None,
         ):
             _log.error("the link to %s failed", link.contact.address, exc_info=error)
         self._heard.discard(link.contact)

@@ -54,6 +54,7 @@ class MapReduceService:
             trace=request.trace,
         )
         result = await self._run(ask, None, stopper)
+        self._identify(context)  # one who was revoked meanwhile gets no value
         reply = asking.reply_from(result)
         reply.value_json = result.data.decode()
         return reply
@@ -81,6 +82,7 @@ class MapReduceService:
             listening.cancel()
             if writing:
                 await asyncio.wait(writing)
+        self._identify(context)  # one who was revoked meanwhile gets no value
         *chunks, last = range(0, len(result.data) or 1, CHUNK_BYTES)
         for start in chunks:
             await context.write(wire.RunEvent(chunk=result.data[start : start + CHUNK_BYTES]))

@@ -233,7 +233,7 @@ class Membership(Struct, frozen=True, gc=False):
                 dead.append(replace(member, status=Status.DEAD))
                 continue
             unanswered[name] = beats
-            if beats % PROBE_BEATS == 0:
+            if beat.counts and beats % PROBE_BEATS == 0:
                 out.append(Send(member.contact, Ping(self.table.digest)))
                 helpers = self._helpers(beats // PROBE_BEATS, name) if beats else ()
                 out.extend(Send(helper.contact, PingForMe(member.contact)) for helper in helpers)

@@ -71,25 +71,30 @@ async def _enrol(invitation: Bundle, settings: Settings) -> Credentials:
 async def dial_backs(
     doors: Iterable[str], address: str, own: Credentials | None, complain: Complaints
 ) -> list[ExamineReply]:
-    """What the doors found at `address`. Once one has replied, those that are silent get little longer."""
-    replies: list[ExamineReply] = []
+    """What the doors found at `address`. A dial that fails is slow, so all that are up are waited for."""
 
-    async def ask(door: str) -> None:
+    async def is_up(door: str) -> str | None:
         try:
-            replies.append(await examining.examine(door, own, address))
+            await examining.examine(door, own)
         except Error as error:
             complain(Contact("", door), error)
+            return None
+        return door
 
-    waiting = {asyncio.create_task(ask(door)) for door in doors}
+    asked = [asyncio.create_task(is_up(door)) for door in doors]
     try:
-        while waiting and not replies:
-            _, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
-        if waiting:
-            await asyncio.wait(waiting, timeout=RETRY_SECONDS / 4)
+        for first in asyncio.as_completed(asked):
+            if await first:
+                await asyncio.wait(asked, timeout=RETRY_SECONDS)
+                break
+        up = [door for task in asked if task.done() and (door := task.result())]
     finally:
-        for task in waiting:
+        for task in asked:
             task.cancel()
-    return replies
+    replies = await asyncio.gather(
+        *(examining.examine(door, own, address) for door in up), return_exceptions=True
+    )
+    return [reply for reply in replies if isinstance(reply, ExamineReply)]
 
 
 def is_unreachable(boot: int, replies: Sequence[ExamineReply]) -> bool:

@@ -18,6 +18,7 @@ from p2pmr.node.events import Event
 from p2pmr.node.messages import Query, Request
 from p2pmr.node.node import Node, step
 from p2pmr.peer.notary import Notary
+from p2pmr.peer.pace import Pace
 from p2pmr.peer.settings import Settings
 from p2pmr.running import steps
 from p2pmr.running.calls import Returned
@@ -57,6 +58,7 @@ class Driver:
         self._now = self._beat_at = monotonic()
         self._work: dict[str | int, list[Cancel]] = {}
         """How to cancel what is running, by query id for a map and otherwise by computation."""
+        self._pace = Pace()
         self._signers: dict[str, Signer] = {}
         """Of the maps that are running on a signature, by query id."""
         self._beat: asyncio.TimerHandle | None = None
@@ -77,6 +79,7 @@ class Driver:
         }
 
     def start(self, first_event: Event) -> None:
+        self._beat_at = monotonic()
         self._beat = self._loop.call_later(events.BEAT, self._on_beat)
         self.handle(first_event)
         self.links.go_by(self.node.membership.me.address)
@@ -129,7 +132,8 @@ class Driver:
     def _on_beat(self) -> None:
         last, self._beat_at = self._beat_at, monotonic()
         self._beat = self._loop.call_later(events.BEAT, self._on_beat)
-        self.handle(replace(self.links.beat(), counts=self._beat_at - last < 2 * events.BEAT))
+        self._pace = self._pace.after(self._beat_at - last - events.BEAT)
+        self.handle(self.links.beat(self._pace.counts))
 
     def _start(self, work: events.Work) -> None:
         is_map = isinstance(work, events.RunMap)
