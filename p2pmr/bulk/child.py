@@ -39,6 +39,7 @@ def main() -> None:
     log = _print_to(scratch / LOG_NAME)
     files = open_files(os.fsdecode(spec.files_url))
     program = code.Program(spec, files, scratch)
+    parent.send(msgspec.msgpack.encode(Report("starting")))
     sending = threading.Lock()
     current: list[Context] = []
 

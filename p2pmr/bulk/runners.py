@@ -22,6 +22,8 @@ from p2pmr.process.children import Child
 KEPT_LOG_BYTES = 64 << 10
 LOG_NAME = "log"
 _POLL_SECONDS = 0.05
+_START_SECONDS = 60.0
+"""A new child's imports, which are slow on a busy host, do not count against a shorter --task-timeout."""
 
 
 class Greeting(msgspec.Struct):
@@ -44,7 +46,7 @@ class ChildRunner:
         self._child: Child | None = None
         self._job = ""
         self._scratch: Path | None = None
-        self._incoming = bytearray()
+        self._incoming, self._has_started = bytearray(), False
         self.pinned: Ledger | None = None
         """The job as it was verified. What the store later says of its code and inputs is ignored."""
 
@@ -85,6 +87,7 @@ class ChildRunner:
             shutil.rmtree(self._scratch, ignore_errors=True)
         self._child, self._job, self._scratch = None, "", None
         self._incoming.clear()
+        self._has_started = False
 
     def _watch(self, child: Child, timeout: float, go_on: Callable[[str], bool]) -> Commit | Failure | None:
         activity, silence = "starting", 0.0
@@ -99,11 +102,12 @@ class ChildRunner:
                     if result := report.commit or report.failure:
                         return result
                     activity, silence = report.activity, 0.0
+                    self._has_started = True
             elif child.has_exited():  # something that it forked holds the socket open
                 break
             # Time for which this process was itself stopped does not count against the task.
             silence += min(time.monotonic() - began, 1.0)
-            if timeout and silence > timeout:
+            if timeout and silence > (timeout if self._has_started else max(timeout, _START_SECONDS)):
                 return Failure(f"it made no progress for {timeout:g} s ({activity}); see --task-timeout")
         else:
             return None
