@@ -49,11 +49,15 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "patience": ("--patience X", "Wait this many times longer for silent peers.", {"type": float}),
     "forget_after": ("--forget-after SECONDS", "Forget dead peers. [default: never]", {"type": float}),
     "metrics": ("--metrics HOST:PORT", "Serve Prometheus metrics here, without TLS.", {}),
-    "log_format": ("--log-format", "[default: text]", {"type": click.Choice(["text", "json"])}),
+    "log_format": (
+        "--log-format",
+        "[default: text]",
+        {"type": click.Choice(["text", "json"], case_sensitive=False)},
+    ),
     "log_level": (
         "--log-level",
         "[default: info]",
-        {"type": click.Choice(["debug", "info", "warning", "error"])},
+        {"type": click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)},
     ),
     "insecure": ("--insecure", "No TLS. Accepted on loopback only.", {"is_flag": True}),
 }
@@ -76,9 +80,9 @@ def peer_options(*chosen: str, from_environment: bool = True) -> Callable[[Comma
     return decorate
 
 
-def with_config(given: dict[str, Any]) -> dict[str, Any]:
+def with_config(given: dict[str, Any], for_another_host: bool = False) -> dict[str, Any]:
     """The options, and for those that are absent, the settings of the `config` file among them."""
     from p2pmr import config
 
-    file = given.pop("config")
-    return config.layered(given, config.read(file) if file else {})
+    file, take = given.pop("config"), config.as_written if for_another_host else config.options_in
+    return config.layered(given, take(config.read_toml(file), file) if file else {})
