@@ -1,21 +1,18 @@
 """A stored job, as a program sees it."""
 
-import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from p2pmr import values
-from p2pmr.bulk import keys, status, submit
+from p2pmr.bulk import inputs, keys, status, submit
+from p2pmr.bulk.engine import Bundle, Engine, Several, Watch, choose
 from p2pmr.bulk.ledger import Ledger
-from p2pmr.bulk.local import LocalWorkers
 from p2pmr.bulk.stores import Location, Stores, open_stores
 from p2pmr.errors import BadInput, JobFailed
 from p2pmr.files import compression
 from p2pmr.files.patterns import unreadable
-
-Watch = Callable[[], None] | None
 
 
 class JobHandle:
@@ -58,15 +55,23 @@ class JobHandle:
             self.ledger.release_output()
         return self
 
-    def resume(self, workers: int | None = None, *, watch: Watch = None) -> "JobHandle":
-        """Work on the job here until it ends. Tasks that are committed are not done again."""
-        with LocalWorkers(workers) as local:
+    def resume(
+        self,
+        workers: int | None = None,
+        *,
+        engine: str = "local",
+        address: Several = None,
+        on: Several = None,
+        bundle: Bundle = None,
+        watch: Watch = None,
+    ) -> "JobHandle":
+        """Work on the job until it ends. Tasks that are committed are not done again."""
+        with choose(engine, workers, address, on, bundle) as chosen:
             submit.resume(self.ledger)
-            return self.finish_with(local, watch)
+            return self.finish_with(chosen, watch)
 
-    def finish_with(self, local: LocalWorkers, watch: Watch = None) -> "JobHandle":
-        most = max(stage.tasks for stage in self.ledger.spec.stages)
-        local.work(self.ledger.stores, self.id, most=most, watch=watch)
+    def finish_with(self, engine: Engine, watch: Watch = None) -> "JobHandle":
+        engine.attend(self.ledger, watch)
         return self.wait(watch=watch)
 
     def cancel(self) -> None:
@@ -95,15 +100,14 @@ class JobHandle:
                 )
         return "".join(line + "\n" for line in lines)
 
-    def parts(self) -> list[Path]:
-        """The files of the output, in order. The job must be done."""
-        phase, spec = self.ledger.phase(), self.ledger.spec
+    def parts(self) -> list[Path | str]:
+        """The paths or URLs of the output's files, in order. The job must be done."""
+        phase, output = self.ledger.phase(), self.ledger.output
         if phase.state != "done":
             raise JobFailed(f"job {self.id} has no output: its state is {phase.state}")
-        output = Path(os.fsdecode(spec.output))
         if not self.ledger.has_output():
-            raise BadInput(f"the output of job {self.id} in {output} has been removed or replaced")
-        return [output / name for name in self.ledger.part_names(phase)]
+            raise BadInput(f"the output of job {self.id} in {output.location} has been removed or replaced")
+        return [output.part(name) for name in self.ledger.part_names(phase)]
 
     def text(self) -> Iterator[bytes]:
         """The output, decompressed, in pieces. Parquet is shown as JSON Lines."""
@@ -115,8 +119,8 @@ class JobHandle:
             return
         for path in self.parts():
             try:
-                with path.open("rb") as file:
-                    chunks = iter(lambda: file.read(1 << 20), b"")
+                with inputs.disk().open(str(path)) as file:
+                    chunks = iter(lambda: file.read(8 << 20), b"")
                     yield from (
                         compression.decompress(settings.compress, chunks, 1 << 20)
                         if settings.compress
@@ -134,7 +138,7 @@ class JobHandle:
             from p2pmr.bulk import tables
 
             for path in self.parts():
-                with path.open("rb") as file:
+                with inputs.disk().open(str(path)) as file:
                     for batch in pq.ParquetFile(file).iter_batches():
                         yield from zip(*map(tables.to_python, batch.columns), strict=True)
             return

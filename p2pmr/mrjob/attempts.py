@@ -14,6 +14,7 @@ from p2pmr.bulk import outputs, pairs, reading
 from p2pmr.bulk.calling import Pairs, Reduction, Sink, generating, optional, unchanged
 from p2pmr.bulk.context import Context
 from p2pmr.bulk.reporter import Reporter
+from p2pmr.files.urls import qualified
 from p2pmr.job import Job
 from p2pmr.mrjob import compat, counters, sinks, wires
 from p2pmr.mrjob.job import Host, MRJob
@@ -167,8 +168,7 @@ class Attempt:
         for name in compat.variables({compat.INPUT_FILE[0]: ""}):
             os.environ.pop(name, None)
         facts = {
-            compat.INPUT_FILE[0]: job.source
-            and "file://" + os.path.normpath(os.path.join(launch.folder, job.source)),
+            compat.INPUT_FILE[0]: job.source and qualified(job.source, "file://", launch.folder),
             compat.PARTITION[0]: job.task_id,
             compat.IS_MAP[0]: role != "reducer",
         }

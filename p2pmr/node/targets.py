@@ -47,7 +47,12 @@ def select(text: str, members: Sequence[Member]) -> Selection:
 
 def includes(text: str, member: Member) -> bool:
     """Whether the target has this peer. That depends on no other, so a peer can tell by itself."""
-    return member.name in _Parser(text, [member], strict=False).whole()
+    return bool(among(text, [member]))
+
+
+def among(text: str, members: Sequence[Member]) -> list[Member]:
+    chosen = _Parser(text, members, strict=False).whole()
+    return [member for member in members if member.name in chosen]
 
 
 class _Parser:

@@ -19,6 +19,7 @@ from p2pmr.node.table import Member, Table, outbound_address
 from p2pmr.peer import arrival, keeping, memory, seeds
 from p2pmr.peer.driver import Driver
 from p2pmr.peer.entry import Entry
+from p2pmr.peer.jobs import Jobs
 from p2pmr.peer.journal import Journal
 from p2pmr.peer.notary import Notary
 from p2pmr.peer.reception import Reception
@@ -78,6 +79,7 @@ class RunningPeer:
         notary = Notary(keyring.verifier, self._journal)
         self.driver: Driver = Driver(node, settings, keyring, notary, self.registry.shipped)
         self._entry = Entry(self.driver, self.registry, keyring)
+        self._jobs = Jobs(keyring.verifier, lambda: self.driver.node.membership, self._entry)
         self._complain = self.driver.links.on_failure = arrival.Complaints()
         self.ready, self.ended = asyncio.Event(), asyncio.Event()
         self.error: Error | None = None
@@ -90,7 +92,7 @@ class RunningPeer:
     async def start(self, introduced: events.Introduced | None = None) -> None:
         """Serve, and begin to join."""
         self.registry.start(self._settings.allow_exec)
-        for cls in keeping.tasks(self._keyring):
+        for cls in (*keeping.tasks(self._keyring), self._jobs.task()):
             self.registry.add_class(catalog.own_task(cls), cls)
         if self._settings.metrics:
             from p2pmr.peer.metrics import Metrics
@@ -113,6 +115,7 @@ class RunningPeer:
         """Tell the pool, finish the queries in flight, and stop."""
         self.driver.handle(events.LeaveAsked())
         await self._server.set_ready(False)
+        await self._jobs.hand_back()
         await self._drain(DRAIN_SECONDS)
         self._entry.hurry()
         await self._drain(HURRY_SECONDS)
@@ -135,6 +138,7 @@ class RunningPeer:
     def end_work(self) -> None:
         self.driver.close()
         self.registry.close()
+        self._jobs.close()
 
     def _note_change(self) -> None:
         node = self.driver.node

@@ -1,0 +1,111 @@
+"""What a remote host is told about a job, and how it makes sure that it sees what the submitter sees."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from p2pmr.bulk import inputs, reach
+from p2pmr.bulk.ledger import Ledger, MissingRecord
+from p2pmr.bulk.records import MapInput, Piece, dump
+from p2pmr.bulk.stores import open_stores
+from p2pmr.errors import Error, StoreError, UnknownJob
+
+CHECKED_INPUTS = 8
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_SHARE_STORE = "give a --store that every host reaches, such as redis://HOST:PORT/DB"
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    id: str
+    job: str
+    store: bytes
+    """With its password, so an order is never shown or stored."""
+    digest: bytes
+    """Of the job's code, options, inputs and side files."""
+    python: str
+
+    def __repr__(self) -> str:
+        return f"Order({self.job})"
+
+
+class Unfit(StoreError):
+    """This host cannot work on the job. The text has the remedy."""
+
+
+def issue(job: Ledger) -> Order | None:
+    """None if the job is over."""
+    if job.phase().state != "running":
+        return None
+    try:
+        digest = _digest(job)
+    except MissingRecord:
+        if job.phase().state == "running":
+            raise
+        return None
+    job.spread()
+    store = os.fsencode(job.stores.address)
+    return Order(id=os.urandom(8).hex(), job=job.id, store=store, digest=digest, python=_PYTHON)
+
+
+def accept(order: Order) -> Ledger | None:
+    """The job, with the spec and inputs that the order is for, or None if it is over. Raises Unfit."""
+    job = _found(order)
+    try:
+        _check(order, job)
+    except Error as error:
+        if job.phase().state == "running":  # or else its marks went with it
+            raise Unfit(str(error)) from None
+    if job.phase().state == "running":
+        return job
+    job.put_away()
+    return None
+
+
+def _found(order: Order) -> Ledger:
+    store = os.fsdecode(order.store)
+    if os.path.isabs(store) and not os.path.isdir(store):  # opening it would make one
+        raise Unfit(f"the store {store} is a folder on another host; {_SHARE_STORE}")
+    try:
+        job = Ledger(open_stores(store), order.job)
+        job.phase()
+    except UnknownJob:
+        raise Unfit(f"the store {job.stores.url} is another one here; {_SHARE_STORE}") from None
+    except Error as error:
+        raise Unfit(f"{error}; {_SHARE_STORE}") from None
+    return job
+
+
+def _check(order: Order, job: Ledger) -> None:
+    if _digest(job) != order.digest:
+        raise Unfit("the stored job is not what was submitted, or the host has another version of p2pmr")
+    if job.spec.code.kind == "pickle" and order.python != _PYTHON:
+        raise Unfit(
+            f"a class from Python {order.python} does not load in {_PYTHON}; give the job as FILE.py:Class"
+        )
+    if problem := reach.problem(job):
+        raise Unfit(problem)
+    for piece in () if job.phase().stage else _some_files(job.inputs):
+        try:
+            inputs.check_same(piece)
+        except Error as error:
+            why = "it has changed, or is another file here" if "has changed" in str(error) else error
+            raise Unfit(f"its input {piece.file.name} cannot be used ({why}); {reach.REMEDY}") from None
+
+
+def _some_files(tasks: Sequence[MapInput]) -> list[Piece]:
+    """Evenly spread over the folders, and over the files. Each attempt checks its own input again."""
+    files = {piece.file.real: piece for task in tasks for piece in task.pieces}
+    by_folder = {os.path.dirname(path): path for path in files}
+    chosen = [
+        path
+        for paths in (list(by_folder.values()), list(files))
+        for path in paths[:: len(paths) // CHECKED_INPUTS + 1]
+    ]
+    return [files[path] for path in dict.fromkeys(chosen)]
+
+
+def _digest(job: Ledger) -> bytes:
+    return hashlib.sha256(dump([job.spec, job.inputs])).digest()

@@ -1,0 +1,73 @@
+"""--engine pool: a signed work order goes down the tree, and each chosen peer starts a crew."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import msgspec
+
+from p2pmr import addresses as network
+from p2pmr import names
+from p2pmr.bulk.engine import MAX_WORKERS, Several
+from p2pmr.bulk.ledger import Ledger
+from p2pmr.bulk.records import dump
+from p2pmr.client import Client
+from p2pmr.engines.order import Order
+from p2pmr.engines.remote import RemoteEngine
+from p2pmr.errors import BadInput, Refused
+from p2pmr.peer import jobs
+from p2pmr.result import MemberInfo
+from p2pmr.trust import signing
+
+ORDER_SECONDS = 7 * 24 * 3600.0
+"""For so long, a peer that hears of the job joins in."""
+_WHY_NOT = {
+    "unable": "it was not started with --allow-exec",
+    "dead": "it is dead",
+    "unknown": "the pool has no such peer",
+}
+
+
+class PoolEngine(RemoteEngine):
+    host = "peer"
+
+    def __init__(
+        self, workers: int | None, addresses: Sequence[str], on: Several, bundle: network.PathLike | None
+    ) -> None:
+        if (workers or 0) > MAX_WORKERS:
+            raise BadInput(f"--workers must be at most {MAX_WORKERS} on each peer")
+        self._workers, self._on = workers, None if on is None else ",".join(network.several(on))
+        self._client = Client(addresses or None, bundle=bundle)
+
+    def __enter__(self) -> Self:
+        try:
+            if not able(members(self._client, self._on)):
+                which = " of that target" * bool(self._on)
+                raise Refused(f"no live peer{which} runs jobs; start them with --allow-exec")
+        except BaseException:
+            self._client.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+
+    def start(self, job: Ledger, order: Order) -> Mapping[str, str]:
+        """The order may hold a password, so it goes only to the peers that can use it."""
+        chosen = members(self._client, self._on)
+        problems = {m.name: _WHY_NOT[m.status] for m in chosen if m.status in _WHY_NOT}
+        if not (on := names.fold(member.name for member in able(chosen))):
+            return problems
+        signed = msgspec.msgpack.encode(jobs.WorkOrder(job.id, self._on, self._workers, dump(order)))
+        signature = signing.sign(self._client.credentials, jobs.PURPOSE, signed, ORDER_SECONDS)
+        announcement = list(jobs.Announcement(signed, signature, on))
+        result = self._client.run(jobs.TASK, announcement, on=on, timeout=jobs.ANSWER_SECONDS, partial=True)
+        asked_for = problems if self._on else {}
+        return dict.fromkeys(result.value or (), "") | result.failed | result.why_missing | asked_for
+
+
+def members(client: Client, on: str | None = None) -> list[MemberInfo]:
+    return client.members(on, task="exec")
+
+
+def able(chosen: Sequence[MemberInfo]) -> list[MemberInfo]:
+    return [member for member in chosen if member.status not in _WHY_NOT]
