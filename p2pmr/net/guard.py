@@ -50,11 +50,14 @@ class Guard(grpc.aio.ServerInterceptor):
         """None under --insecure."""
         if self._verifier.authority is None:
             return None
-        (certificate,) = context.auth_context()["x509_pem_cert"]
-        return certificates.presented(self._verifier.authority, certificate)
+        # TLS finds an issuer by a loose match of names, so the leaf alone does not say who signed it.
+        shown = context.auth_context()
+        chain = b"".join([*shown["x509_pem_cert"], *shown.get("x509_pem_cert_chain", ())])
+        return certificates.verified(self._verifier.authority, chain)
 
     def identify(self, context: Any) -> Identity:
-        holder = self.holder(context)
+        """Raises if the caller's certificate has ceased to count since its call began."""
+        holder = self._admit(context, Action.EXAMINE)
         return holder.identity if holder else ANYONE_ON_LOOPBACK
 
     def _guard(self, method: Any, action: Action) -> Any:
@@ -76,7 +79,7 @@ class Guard(grpc.aio.ServerInterceptor):
 
         return generate if inspect.isasyncgenfunction(method) else call
 
-    def _admit(self, context: Any, action: Action) -> None:
+    def _admit(self, context: Any, action: Action) -> Holder | None:
         try:
             if holder := self.holder(context):
                 self._verifier.admit(holder, action)
@@ -88,3 +91,4 @@ class Guard(grpc.aio.ServerInterceptor):
             if (times := self._reasons[str(error)]).bit_count() == 1:  # a revoked peer keeps on calling
                 logs.warning(str(error), source=context.peer(), times=times)
             raise
+        return holder

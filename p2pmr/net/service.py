@@ -54,6 +54,7 @@ class MapReduceService:
             trace=request.trace,
         )
         result = await self._run(ask, None, stopper)
+        self._identify(context)  # one who was revoked meanwhile gets no value
         reply = asking.reply_from(result)
         reply.value_json = result.data.decode()
         return reply
@@ -81,6 +82,7 @@ class MapReduceService:
             listening.cancel()
             if writing:
                 await asyncio.wait(writing)
+        self._identify(context)  # one who was revoked meanwhile gets no value
         *chunks, last = range(0, len(result.data) or 1, CHUNK_BYTES)
         for start in chunks:
             await context.write(wire.RunEvent(chunk=result.data[start : start + CHUNK_BYTES]))
@@ -163,7 +165,7 @@ def _ask_from(request: Any, ready: float, caller: Identity) -> Ask:
     if not (ask.age >= 0 and 0 <= ask.form < len(Form)):
         raise BadInput("`ask` has a bad age or form")
     if ask.forwarded and caller.role == Role.PEER:
-        caller = Identity.of(ask.caller)
+        caller = Identity.of(f"{ask.caller[:200]} via {caller.name}")  # on that peer's word alone
     timeout = asking.decode_query(ask.query).timeout
     return Ask(
         ask.query,

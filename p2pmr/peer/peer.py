@@ -6,15 +6,15 @@ from collections.abc import Coroutine, Iterable, Mapping
 from functools import cache
 from typing import Any, Self, TypeVar
 
-from p2pmr import addresses, config
+from p2pmr import addresses
 from p2pmr.addresses import PathLike
 from p2pmr.errors import BadInput, NotReady
-from p2pmr.peer import arrival
+from p2pmr.peer import arrival, seeds
 from p2pmr.peer.running_peer import RunningPeer
-from p2pmr.peer.settings import settings_from
+from p2pmr.peer.settings import settings_from, with_bundle
 from p2pmr.running import catalog
 from p2pmr.task import Task
-from p2pmr.trust import bundles
+from p2pmr.trust.bundles import Bundle
 
 T = TypeVar("T")
 TaskClass = TypeVar("TaskClass", bound=type[Task])
@@ -47,11 +47,8 @@ class Peer:
         metrics: str | None = None,
         join_timeout: float | None = 30.0,
     ) -> None:
-        given = dict(locals())
-        self._bundle = bundles.named(bundle)
-        options = config.layered(given, self._bundle.options if self._bundle else {})
-        if self._bundle and insecure:
-            raise BadInput("a bundle holds credentials, so it cannot go with --insecure")
+        options = with_bundle(dict(locals()))
+        self._bundle: Bundle | None = options.get("bundle")
         self._settings = settings_from(options)
         self._catalog = catalog.discover(addresses.several(options.get("tasks", ())))
         self._classes: dict[str, type[Task]] = {}
@@ -90,8 +87,9 @@ class Peer:
         try:
             async with asyncio.timeout(self._join_timeout):
                 keyring = await arrival.keyring_for(self._settings, self._bundle)
-                self._loop = asyncio.get_running_loop()
-                self._running = RunningPeer(self._settings, keyring, self._bundle)
+                self._loop, listen = asyncio.get_running_loop(), self._settings.listen
+                doors = await seeds.resolve(self._settings.seeds, listen) if listen.is_wildcard else ()
+                self._running = RunningPeer(self._settings, keyring, self._bundle, doors)
                 for task in self._catalog.values():
                     self._running.registry.add_class(task, self._classes.get(task.name))
                 await self._running.start()
