@@ -47,6 +47,15 @@ class Address(NamedTuple):
         ip = self._ip()
         return bool(ip and ip.is_unspecified)
 
+    def resolved(self, family: int = socket.AF_INET) -> list["Address"]:
+        """Of one family, or a host with both would count as two. A name that has none stands for itself."""
+        try:
+            entries = socket.getaddrinfo(*self, type=socket.SOCK_STREAM) if self.is_name else []
+        except (OSError, UnicodeError):
+            entries = []
+        preferred = [entry for entry in entries if entry[0] == family] or entries
+        return sorted({Address(str(entry[4][0]), self.port) for entry in preferred}) or [self]
+
     def _ip(self) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         try:
             return ipaddress.ip_address(self.host)

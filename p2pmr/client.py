@@ -26,6 +26,7 @@ from p2pmr.trust.credentials import Credentials
 PATIENCE_SECONDS = 2.0
 LONE_PATIENCE_SECONDS = 8.0
 """With no other peer to move to, a silent one gets longer."""
+MAX_SPARES = 8
 
 Target = str | Iterable[str] | None
 """An expression, or a list of terms."""
@@ -271,8 +272,10 @@ def _way_in(
         given = (bundle.options.get("join") if bundle else None) or [addresses.DEFAULT]
     if not given:
         raise BadInput("a client needs at least one address")
-    parsed = list(dict.fromkeys(str(addresses.parse(text)) for text in given))
-    return parsed, None if insecure else bundles.for_caller(bundle)
+    parsed = [addresses.parse(text) for text in given]
+    # gRPC keeps to the first of a name's addresses that connects, even if that peer is not ready.
+    spares = [spare for each in parsed if len(found := each.resolved()) > 1 for spare in found[:MAX_SPARES]]
+    return list(dict.fromkeys(map(str, parsed + spares))), None if insecure else bundles.for_caller(bundle)
 
 
 def _is_file(task: Runnable) -> bool:

@@ -163,8 +163,11 @@ def test_one_name_stands_for_many_seeds_and_is_looked_up_again(two_hosts, fleet,
     assert not any(peer.said("is ready") for peer in peers)
     hosts.write_text("".join(f"127.0.0.{n} pool.test\n" for n in (1, 2, 3)))
     wait_until(lambda: all(peer.said("is ready") for peer in peers))
+    fleet.start("unready", "--join", "127.0.0.1:1", listen="127.0.0.1:7470", **options)
     count = ("run", "--peer", "pool.test:7470", "count")
-    wait_until(lambda: cli_json(*count, prefix=prefix, status=None)["value"] == 3)
+    wait_until(
+        lambda: cli_json(*count, prefix=prefix, env=os.environ | options["env"], status=None)["value"] >= 3
+    )
 
 
 def test_a_silent_name_server_does_not_hold_up_sigterm(namespaces, fleet, tmp_path):

@@ -3,6 +3,7 @@
 import os
 import threading
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from pathlib import Path
 
 from p2pmr.bulk import detached
 from p2pmr.bulk.engine import MAX_WORKERS, Engine, Watch, most_workers
@@ -14,9 +15,17 @@ from p2pmr.errors import BadInput
 
 TIMING = Timing(idle=0.03)
 
+_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may use. A container sees all of its host's, and has a quota."""
+    usable = len(os.sched_getaffinity(0))
+    try:
+        quota, period = map(int, _QUOTA.read_text().split())
+    except (OSError, ValueError):  # no control group, or "max"
+        return usable
+    return min(usable, -(-quota // period))
 
 
 class LocalWorkers(Engine):

@@ -19,7 +19,7 @@ class Metrics:
         self, listen: Address, driver: Driver, keyring: Keyring, refusals: Callable[[], int]
     ) -> None:
         self._driver, self._keyring, self._refusals = driver, keyring, refusals
-        registry = prometheus.CollectorRegistry()
+        registry = prometheus.CollectorRegistry(auto_describe=True)
         self._seconds = prometheus.Histogram(
             "p2pmr_query_seconds",
             "Queries that this peer was the entry of.",

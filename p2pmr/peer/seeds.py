@@ -6,7 +6,6 @@ import socket
 import threading
 from collections.abc import Iterable
 from concurrent.futures import Future
-from typing import Any
 
 from p2pmr.addresses import Address
 
@@ -22,23 +21,13 @@ async def resolve(seeds: Iterable[Address], listen: Address, limit: bool = True)
 
 
 async def _addresses_of(seed: Address, family: int) -> list[Address]:
-    """Of one family, or a host with both would count as two seeds. A name that has none stands for itself."""
     if not seed.is_name:
         return [seed]
-    found: Future[list[Any]] = Future()
+    found: Future[list[Address]] = Future()
     found.set_running_or_notify_cancel()
     # The loop's own look-up cannot be left behind, so a silent name server would hold up SIGTERM.
-    threading.Thread(target=lambda: found.set_result(_look_up(seed)), daemon=True).start()
-    entries = await asyncio.wrap_future(found)
-    preferred = [entry for entry in entries if entry[0] == family] or entries
-    return sorted({Address(str(entry[4][0]), seed.port) for entry in preferred}) or [seed]
-
-
-def _look_up(seed: Address) -> list[Any]:
-    try:
-        return socket.getaddrinfo(*seed, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
-        return []
+    threading.Thread(target=lambda: found.set_result(seed.resolved(family)), daemon=True).start()
+    return await asyncio.wrap_future(found)
 
 
 def _some_of(addresses: list[Address]) -> list[Address]:

@@ -406,3 +406,13 @@ def test_a_terminal_gets_a_bar_for_each_phase():
     assert process.wait() == 0
     os.close(ours), os.close(theirs)
     assert b"map " in shown and b"reduce " in shown and b"0/1" in shown
+
+
+@pytest.mark.parametrize(("quota", "cores"), [("max 100000", 8), ("150000 100000", 2), ("900000 50000", 8)])
+def test_workers_by_default_keep_to_a_container_s_quota(tmp_path, monkeypatch, quota, cores):
+    from p2pmr.bulk import local
+
+    (tmp_path / "cpu.max").write_text(quota + "\n")
+    monkeypatch.setattr(local, "_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(local.os, "sched_getaffinity", lambda _: range(8))
+    assert local.cores() == cores
