@@ -31,12 +31,10 @@ class Step:
     mapper_init: Method | None = None
     mapper: Method | None = None
     batch_mapper: Method | None = None
-    chunk_mapper: Method | None = None
     mapper_final: Method | None = None
     combiner_init: Method | None = None
     combiner: Method | None = None
     combiner_final: Method | None = None
-    always_combines: bool = False
     reducer_init: Method | None = None
     reducer: Method | None = None
     reducer_final: Method | None = None
@@ -55,9 +53,6 @@ class Step:
         ordered = self.order_by or self.sort_values
         rules = {
             "give `mapper` or `batch_mapper`, not both": self.mapper and self.batch_mapper,
-            "`chunk_mapper` takes the place of any other mapper": (
-                self.chunk_mapper and (self.mapper or self.batch_mapper)
-            ),
             "give `order_by` or `sort_values`, not both": self.order_by and self.sort_values,
             "give only one of `reducer`, `fold` and `aggregate`": (
                 sum(map(bool, (self.reducer, self.fold, self.aggregate))) > 1
@@ -90,7 +85,7 @@ class Step:
 
     @property
     def shuffles(self) -> bool:
-        mapping = ("mapper_init", "mapper", "batch_mapper", "chunk_mapper", "mapper_final")
+        mapping = ("mapper_init", "mapper", "batch_mapper", "mapper_final")
         return any(part for name, part in vars(self).items() if name not in mapping)
 
 

@@ -92,9 +92,7 @@ def _calls(context: Context, job: Job, step: Step) -> Iterator[Pairs]:
             job.source = chunk.source
             context.commit.records_in += len(chunk.values)
             records = context.walk(chunk.values, chunk.name)
-            if step.chunk_mapper:
-                yield iter([step.chunk_mapper(chunk.all_keys(), records) or ()])
-            elif mapper is None:
+            if mapper is None:
                 yield iter([zip(chunk.all_keys(), records, strict=False)])
             elif context.settings.skip_bad_records:
                 yield map(partial(_all_or_nothing, context, mapper), chunk.all_keys(), records)

@@ -73,8 +73,8 @@ def reduction(step: Step) -> Reduction:
     ordered = bool(step.order_by or step.sort_values)  # a combiner would see the values out of order
     if step.fold:
         return _folding(step, step.fold, ordered)
-    combine = generating(step.combiner) if step.combiner and (step.always_combines or not ordered) else None
-    return Reduction(step.reducer or step.combiner or unchanged, combine, step.always_combines)
+    combine = generating(step.combiner) if step.combiner and not ordered else None
+    return Reduction(step.reducer or step.combiner or unchanged, combine)
 
 
 def unchanged(key: Any, values: Iterator[Any]) -> Iterator[Pair]:

@@ -13,7 +13,6 @@ from p2pmr.bulk.buffer import decode_all
 from p2pmr.bulk.calling import Pairs
 from p2pmr.bulk.context import Context
 from p2pmr.bulk.reading import Chunk
-from p2pmr.errors import BadInput
 from p2pmr.job import To
 
 _FLUSH_BYTES = 1 << 19
@@ -37,12 +36,6 @@ def text_line(key: Any, value: Any) -> str:
 
 def json_line(key: Any, value: Any) -> str:
     return f'{{"key": {_json(key)}, "value": {_json(value)}}}\n'
-
-
-def raw_line(key: Any, value: Any) -> str:
-    if key is not None or not isinstance(value, str):
-        raise BadInput(f"the format raw takes None and a str, not {(key, value)!r:.200}")
-    return value + "\n"
 
 
 def _field(item: Any) -> str:
@@ -99,7 +92,7 @@ class LinesOutput(EncodingSink):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._is_text = context.settings.format == "text"
-        self._encode = {"text": text_line, "jsonl": json_line, "raw": raw_line}[context.settings.format]
+        self._encode = text_line if self._is_text else json_line
         self._upload = context.upload()
         self._compressor = _compressor(context.settings.compress)
 

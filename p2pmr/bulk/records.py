@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 State = Literal["running", "done", "failed", "cancelled"]
 InputFormat = Literal["lines", "files", "bytes", "jsonl", "csv", "parquet", "blocks"]
-OutputFormat = Literal["text", "jsonl", "parquet", "raw"]
+OutputFormat = Literal["text", "jsonl", "parquet"]
 Compression = Literal["gzip", "bzip2", "zstd"]
 
 

@@ -134,8 +134,6 @@ def _planned(
     steps = _steps(request.job, settings, side_files)
     if settings.input_format == "blocks" and (request.items is not None or not steps[0].batch_mapper):
         raise BadInput("the input format blocks needs a batch mapper, and files as input")
-    if settings.skip_bad_records and any(step.chunk_mapper for step in steps):
-        raise BadInput("--skip-bad-records cannot skip one record of a chunk mapper")
     tasks, weight = _tasks(request, settings)
     reducers = options.reducers if options.reducers is not None else request.job.reducers or None
     stages = plan.stages(steps, len(tasks), reducers, weight, options.sorted or request.job.sorted)

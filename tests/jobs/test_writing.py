@@ -311,21 +311,3 @@ def test_a_combiner_gets_values_in_order_when_they_stop_being_all_the_same(ones)
     assert found.pop("b") == [1] * ones + [[number, "x" * 100] for number in range(1, 2000, 2)]
     assert found.pop("c") == [2]
     assert found == {key: [2**70 + 2 * key, 2**70 + 2 * key + 1] for key in range(1000)}
-
-
-def test_a_chunk_mapper_and_a_combiner_that_sees_every_value():
-    class Wrapped(p2pmr.Job):
-        always_combines = sort_values = True
-
-        def chunk_mapper(self, keys, numbers):
-            return ((number % 2, number) for number in numbers)
-
-        def combiner(self, key, numbers):
-            yield key, list(numbers)
-
-        def reducer(self, key, lists):
-            yield key, list(lists)
-
-    assert p2pmr.run_inline(Wrapped, [3, 2, 1]).output == [(0, [[2]]), (1, [[1], [3]])]
-    with pytest.raises(p2pmr.BadInput, match="chunk mapper"):
-        p2pmr.run_inline(Wrapped, [1], skip_bad_records=True)
