@@ -3,26 +3,33 @@
 A node is a peer of the pool. With no pool it is one of this machine's workers, one for each core.
 """
 
+import errno
+import hashlib
 import ipaddress
 import os
+import re
 import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from p2pmr import names
-from p2pmr.bulk import inputs
+from p2pmr.bulk import inputs, publish
 from p2pmr.bulk.engine import Engine, choose
 from p2pmr.bulk.handle import JobHandle
+from p2pmr.bulk.ledger import Ledger
 from p2pmr.bulk.local import cores
 from p2pmr.bulk.records import dump, load
 from p2pmr.bulk.stores import Stores, open_stores
 from p2pmr.errors import BadInput, Refused, StoreError, UnknownJob
 from p2pmr.files import urls
+from p2pmr.files.listing import matches
+from p2pmr.files.patterns import unreadable
 from p2pmr.pool import standing
 from p2pmr.streaming import flags, job, translation
 from p2pmr.streaming.shipping import Cargo
@@ -40,7 +47,8 @@ __all__ = [
     "writeTempFile",
 ]
 
-_TABLE, _FOLDER = "appscale", "appscale-v1"
+_TABLE, _FOLDER, _COPIES = "appscale", "appscale-v1", "appscale-copies-v1"
+_OF_AN_OUTPUT = re.compile(rf"{publish.SUCCESS}|part-\d{{5,}}(\.\w+)?")
 _INTERPRETERS = {
     # Another host may have its Python elsewhere.
     ".py": f"""sh -c 'test -x "$0" && exec "$0" "$1"; exec python3 "$1"' "{sys.executable}" """,
@@ -73,45 +81,70 @@ class _Started(NamedTuple):
     on: str
     """Empty if it was not started in a pool."""
     options: bytes
+    copy: str = ""
+    """The folder with its own copy of the input, if it has one."""
 
 
 def putMRInput(data: str | bytes, inputLoc: str) -> None:
     """Store `data` under the name `inputLoc`, in place of what was put there before."""
-    stores = open_stores()
+    stores, content = open_stores(), _as_bytes(data)
+    _check_outside_outputs(stores, inputLoc)
+    if inputs.disk().isdir(_path(stores, inputLoc)) or _running_at(stores, _key(inputLoc)):
+        raise BadInput(f"{inputLoc!r} is an output, or holds other locations; choose another name")
     try:
         if urls.scheme_of(inputLoc):
             from p2pmr.files.objects import bucket_of
 
-            bucket_of(url := urls.parse(inputLoc)).put(url.key, _as_bytes(data))
+            bucket_of(url := urls.parse(inputLoc)).put(url.key, content)
         else:
-            stores.open_files(_root(stores)).put(f"{_FOLDER}/{_key(inputLoc)}", [_as_bytes(data)])
+            stores.open_files(_root(stores)).put(f"{_FOLDER}/{_key(inputLoc)}", [content])
     except (StoreError, OSError) as error:
         raise BadInput(f"cannot store {inputLoc!r}: {getattr(error, 'strerror', error)}") from None
 
 
 def runMRJob(
-    mapper: str, reducer: str, inputLoc: str, outputLoc: str, config: Mapping[str, object] | None = None
+    mapper: str,
+    reducer: str | None,
+    inputLoc: str,
+    outputLoc: str,
+    config: Mapping[str, object] | None = None,
 ) -> None:
     """Start a job and return. Scripts are relative to the main program, and `config` has `-D` options."""
-    stores, settings = open_stores(), {name: _as_text(value) for name, value in (config or {}).items()}
+    if not isinstance(config or {}, Mapping):
+        raise BadInput(f"config must be a dict of properties, not {type(config).__name__}")
+    stores, settings = open_stores(), {str(name): _as_text(value) for name, value in (config or {}).items()}
     source, output = _path(stores, inputLoc), _path(stores, outputLoc)
-    if not inputs.disk().exists(source):
-        raise BadInput(f"nothing is stored at {inputLoc!r}; call putMRInput first")
+    try:
+        inputs.disk().info(source)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENXIO):
+            raise BadInput(f"nothing is stored at {inputLoc!r}; call putMRInput first") from None
+        raise unreadable(source, error) from None
+    earlier = _record(stores, _key(outputLoc))
+    publish.at(output).check_spares([(source, "the input")])
+    _check_replaceable(stores, outputLoc, is_known=bool(earlier))
     nodes = _chosen_nodes(settings)
     on = names.fold(node.peer for node in nodes if node.peer)
     given, cargo = flags.Flags(), Cargo()
     given.given |= {"output": [output], "overwrite": ["true"]}
     given.properties += [item for item in settings.items() if item[0] not in _INCLUDE + _EXCLUDE]
-    for role, script in {"mapper": mapper, "reducer": reducer}.items():
+    for role, script in {"mapper": mapper, "reducer": "NONE" if reducer is None else reducer}.items():
         given.given[role] = [script if script in ("NONE", "aggregate") else _command(script, role, cargo)]
-    translated = translation.translate(given, cargo, len(nodes))._replace(inputs=[source])
+    translated = translation.translate(given, cargo, len(nodes))
     with _engine(on, len(nodes)) as engine:
-        handle, _ = job.start(translated, stores, attended=False)
+        copy, before = _copy_of_input(stores, inputLoc, outputLoc), earlier.copy if earlier else ""
+        source, spare = f"{_root(stores)}/{copy}/{_key(inputLoc)}" if copy else source, copy
+        try:
+            handle, _ = job.start(translated._replace(inputs=[source]), stores, attended=False)
+            spare = before
+        finally:
+            if spare and copy != before:
+                stores.open_files(_root(stores)).delete(spare)
         options = [f"mapper: {mapper}", f"reducer: {reducer}", f"input: {inputLoc}", f"output: {outputLoc}"]
         options += [f"nodes: {', '.join(node.address for node in nodes)}"]
         options += [f"-D {name}={value}" for name, value in settings.items()]
         options += [f"ignored, as it only tunes Hadoop: {name}" for name in translated.ignored]
-        record = _Started(handle.id, len(nodes), on, _as_bytes("\n".join(options)))
+        record = _Started(handle.id, len(nodes), on, _as_bytes("\n".join(options)), copy)
         stores.status.put(_TABLE, _key(outputLoc), dump(record))
         engine.detach(handle.ledger)
 
@@ -145,10 +178,11 @@ def getMRLogs(outputLoc: str) -> str:
 
 def writeTempFile(suffix: str, data: str | bytes) -> str:
     """The path of a new local file that holds `data`. Removing it is up to the caller."""
-    if os.sep in suffix:
-        raise BadInput(f"the suffix {suffix!r} must not hold a {os.sep}")
+    if not isinstance(suffix, str) or os.sep in suffix:
+        raise BadInput(f"the suffix {suffix!r} must be a string without a {os.sep}")
+    content = _as_bytes(data)
     with tempfile.NamedTemporaryFile(prefix="p2pmr-", suffix=suffix, delete=False) as file:
-        file.write(_as_bytes(data))
+        file.write(content)
     return file.name
 
 
@@ -192,6 +226,8 @@ def _engine(on: str, nodes: int) -> Engine:
 
 
 def _as_bytes(data: str | bytes) -> bytes:
+    if not isinstance(data, str | bytes):
+        raise BadInput(f"the data must be a string or bytes, not {type(data).__name__}")
     return data.encode(errors="surrogateescape") if isinstance(data, str) else data
 
 
@@ -200,6 +236,8 @@ def _as_text(value: object) -> str:
 
 
 def _key(location: str) -> str:
+    if not isinstance(location, str):
+        raise BadInput(f"a location must be a string, not {type(location).__name__}")
     if urls.scheme_of(location):
         return str(urls.parse(location))
     parts = [part for part in location.split("/") if part not in ("", ".")]
@@ -213,11 +251,75 @@ def _root(stores: Stores) -> str:
 
 
 def _path(stores: Stores, location: str) -> str:
-    return _key(location) if urls.scheme_of(location) else f"{_root(stores)}/{_FOLDER}/{_key(location)}"
+    return _place(stores, _key(location))
+
+
+def _place(stores: Stores, key: str) -> str:
+    return key if urls.scheme_of(key) else f"{_root(stores)}/{_FOLDER}/{key}"
+
+
+def _is_whole_output(path: str) -> bool:
+    return bool(inputs.disk().exists(f"{path}/{publish.SUCCESS}"))
+
+
+def _running_at(stores: Stores, key: str) -> bool:
+    """Whether a job is yet to write this output."""
+    with suppress(UnknownJob):
+        if record := _record(stores, key):
+            return Ledger(stores, record.job).phase().state == "running"
+    return False
+
+
+def _check_outside_outputs(stores: Stores, location: str) -> None:
+    """What lies in an output would be taken for a part of it, or be deleted with it."""
+    key = _key(location)
+    while key := key.rpartition("/")[0]:
+        if _running_at(stores, key) or (_record(stores, key) and _is_whole_output(_place(stores, key))):
+            raise BadInput(f"{location!r} lies in the output {unquote(key)!r}; choose another name")
+
+
+def _check_replaceable(stores: Stores, location: str, *, is_known: bool) -> None:
+    """A job replaces an earlier output and nothing else."""
+    _check_outside_outputs(stores, location)
+    output, inside = publish.at(_path(stores, location)), _key(location) + "/"
+    output.check(overwrite=True)
+    held = output.entries()
+    if is_known or publish.SUCCESS in held:
+        held = [name for name in held if not _OF_AN_OUTPUT.fullmatch(name)]
+    held += [
+        key.removeprefix(inside) for key in stores.status.keys(_TABLE, inside) if _running_at(stores, key)
+    ]
+    if held:
+        raise BadInput(
+            f"the output {location!r} holds {unquote(min(held))!r}, which the job would delete; "
+            "choose another output"
+        )
+
+
+def _copy_of_input(stores: Stores, location: str, output: str) -> str:
+    """The folder of a copy, which `putMRInput` leaves alone. URLs and outputs may be large, and get none."""
+    source = _path(stores, location)
+    if urls.scheme_of(location) or (_record(stores, _key(location)) and _is_whole_output(source)):
+        return ""
+    found = {}
+    for real, path in matches(inputs.disk(), [source], [[os.getcwd()]]):
+        try:
+            with inputs.disk().open(real) as stream:
+                found[_key(location) + path.removeprefix(source)] = stream.read()
+        except OSError as error:
+            raise unreadable(path, error) from None
+    # By content, so that the same call again finds the same job, and resumes it.
+    folder = f"{_COPIES}/{hashlib.sha256(dump([_key(output), found])).hexdigest()[:32]}"
+    for name, content in found.items():
+        if not inputs.disk().exists(f"{_root(stores)}/{folder}/{name}"):
+            stores.open_files(_root(stores)).put(f"{folder}/{name}", [content])
+    return folder
 
 
 def _command(script: str, role: str, cargo: Cargo) -> str:
     """Ship `script` under the name of its role, as the two may share a base name, and say how to run it."""
+    if not isinstance(script, str | os.PathLike):
+        raise BadInput(f"the {role} must be the path of a script, not {type(script).__name__}")
     main = getattr(sys.modules["__main__"], "__file__", None)
     path = (Path(main).resolve().parent if main else Path.cwd()) / script
     if not path.is_file():
@@ -244,9 +346,13 @@ def _chosen_nodes(settings: Mapping[str, str]) -> list[_Node]:
     return nodes
 
 
+def _record(stores: Stores, key: str) -> _Started | None:
+    record = stores.status.get(_TABLE, key)
+    return None if record is None else load(record, _Started)
+
+
 def _started(location: str) -> tuple[JobHandle, _Started]:
     stores = open_stores()
-    if (record := stores.status.get(_TABLE, _key(location))) is None:
+    if (started := _record(stores, _key(location))) is None:
         raise UnknownJob(f"no job was started with the output {location!r}")
-    started = load(record, _Started)
     return JobHandle(started.job, stores), started

@@ -4,8 +4,9 @@ All parts are first uploaded, whole and checked, as a draft in a hidden prefix i
 conditional put chooses among the drafts. After that each part is a copy out of that draft, and `_SUCCESS`
 is the last. The draft exists only for its turn, so a publisher that is late finds nothing to copy.
 
-A delete has no such source. So each follows a look at the draft, and a publisher that finds afterwards that
-its turn was over sees to it that `_SUCCESS` still tells the truth.
+An old object is first covered with a tombstone, also a copy out of the draft, and is then deleted on
+condition that it still holds those bytes, which no later job's object does. Where the store has no such
+condition, a publisher that finds that its turn was over sees to it that `_SUCCESS` still tells the truth.
 """
 
 import errno
@@ -28,6 +29,7 @@ from p2pmr.files.objects import Bucket, bucket_of
 T = TypeVar("T")
 R = TypeVar("R")
 _UPLOADS, _COPIES = 4, 16
+_TOMBSTONES = ("for-success", "for-others")
 
 
 class Draft(Struct, frozen=True):
@@ -110,6 +112,8 @@ class ObjectOutput(Output):
     ) -> dict[str, int]:
         # First, so that it outlives the job's staging only if the parts can no longer be fetched.
         self._bucket.put(self._key(f"{folder}/{SUCCESS}"), b"", label)
+        for name in _TOMBSTONES:
+            self._bucket.put(self._key(f"{folder}/{name}"), folder.encode(), _label(folder, 0))
         with tempfile.TemporaryDirectory(dir=scratch) as local:
 
             def upload(number: int) -> int:
@@ -126,12 +130,9 @@ class ObjectOutput(Output):
         if self._bucket.label(self._key(SUCCESS)) == label:
             return
 
-        def delete(names: list[str]) -> None:
-            nonlocal has_deleted
+        def need_turn() -> None:
             if not self._has_turn(draft):
                 raise FileNotFoundError(errno.ENOENT, "its staged parts are gone")
-            has_deleted = has_deleted or bool(names)
-            self._delete(names)
 
         def place(name: str) -> None:
             self._bucket.copy(self._key(f"{draft.folder}/{name}"), self._key(name), draft.sizes.get(name, 0))
@@ -141,15 +142,36 @@ class ObjectOutput(Output):
             old = [name for name in self._names() if not name.startswith(STAGING + job)]
             # Another job's staging goes first, or its publisher could later mix its parts with these.
             if staged := [name for name in old if name.startswith(STAGING)]:
-                delete(staged)
+                need_turn()
+                self._delete(staged)
                 old = [name for name in self._names() if not name.startswith(STAGING)]
-            delete([name for name in old if name not in draft.sizes])
+            old = [name for name in old if name not in draft.sizes]
+            has_deleted = bool(old)
+            for tombstone, names in zip(_TOMBSTONES, _vouching_and_others(old), strict=True):
+                self._withdraw(names, draft, tombstone)
+                need_turn()  # or else the tombstone may have gone before it covered them all
             _at_once(_COPIES, place, draft.sizes)
             place(SUCCESS)
         except FileNotFoundError:
             if has_deleted:
                 self._mend(label, draft)
             raise
+
+    def _withdraw(self, names: Sequence[str], draft: Draft, tombstone: str) -> None:
+        source = self._key(f"{draft.folder}/{tombstone}")
+
+        def cover(name: str) -> None:
+            with suppress(FileNotFoundError):  # another publisher has covered them all
+                self._bucket.copy(source, self._key(name), 0)
+            self._tick()
+
+        def delete(name: str) -> None:
+            self._bucket.delete_labelled(self._key(name), _label(draft.folder, 0))
+            self._tick()
+
+        _at_once(_COPIES, cover, names)
+        self._bucket.delete([source])  # so that a late publisher cannot bring a name back
+        _at_once(_COPIES, delete, names)
 
     def _mend(self, label: str, draft: Draft) -> None:
         """After a delete that may have come too late."""
@@ -176,13 +198,17 @@ class ObjectOutput(Output):
         return [key.removeprefix(self._url.key).lstrip("/") for key in self._bucket.below(self._key(folder))]
 
     def _delete(self, names: Sequence[str]) -> None:
-        """Each `_SUCCESS` goes before what it vouches for."""
-        vouching = {name for name in names if name.rpartition("/")[2] == SUCCESS}
-        for some in filter(None, (vouching, set(names) - vouching)):
+        for some in filter(None, _vouching_and_others(names)):
             self._bucket.delete(list(map(self._key, some)))
 
     def _key(self, name: str) -> str:
         return self._url.child(name).key
+
+
+def _vouching_and_others(names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Each `_SUCCESS` goes before what it vouches for."""
+    vouching = {name for name in names if name.rpartition("/")[2] == SUCCESS}
+    return sorted(vouching), [name for name in names if name not in vouching]
 
 
 def _label(job: str, parts: int) -> str:

@@ -55,6 +55,17 @@ class Bucket:
             return str(self._store.get(key, options={"head": True}).attributes.get("p2pmr", ""))
         return ""
 
+    def delete_labelled(self, key: str, label: str) -> None:
+        """Only if it has this label. S3 also refuses if it has got other bytes since that was seen."""
+        with suppress(FileNotFoundError):
+            with _plain_errors():
+                found = self._store.get(key, options={"head": True})
+            is_meant = found.attributes.get("p2pmr") == label
+            if is_meant and not (
+                self.root.scheme == "s3" and _delete_if(self.root, key, found.meta["e_tag"])
+            ):
+                self.delete([key])
+
     def children(self, folder: str) -> tuple[list[str], list[str]]:
         """The keys of its files and of its folders. The empty object that marks a folder is neither."""
         with _plain_errors():
@@ -116,6 +127,24 @@ def _labelled(label: str) -> dict[str, str]:
 
 def _part_size(size: int) -> int:
     return max(8 << 20, size // 9000)
+
+
+def _delete_if(root: urls.Url, key: str, e_tag: str) -> bool:
+    """False if the server has no such request. obstore has none either."""
+    from p2pmr.files.amazon import Refusal, Service
+
+    for _ in patience.tries():
+        try:
+            Service("s3", str(root)).call("delete_object", Bucket=root.bucket, Key=key, IfMatch=e_tag)
+        except Refusal as refusal:
+            if refusal.code == "ConditionalRequestConflict":
+                continue
+            if refusal.code == "NotImplemented":
+                return False
+            if refusal.code not in ("PreconditionFailed", "NoSuchKey"):
+                raise OSError(errno.EIO, f"the store answered {refusal.code}") from None
+        return True
+    raise OSError(errno.EIO, "a conditional delete keeps failing")
 
 
 def _s3_settings(root: urls.Url, options: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from p2pmr.errors import BadInput
 
 SCHEMES = ("s3", "gs", "az")
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]*)://|(rediss?|aws|s3):/", re.IGNORECASE)
+_MISTYPED = re.compile(r"[^/]*://")
 _BUCKET = re.compile(r"[\w.-]+", re.ASCII)
 _SIGNED = re.compile(r"[?&](x-amz-\w+|x-goog-\w+|signature|sig)=", re.IGNORECASE)
 _CREDENTIAL = re.compile(
@@ -31,7 +32,9 @@ class Url(NamedTuple):
 
 def scheme_of(location: str | bytes | os.PathLike[str]) -> str:
     """Empty for a path. One slash counts too, because `Path` makes one of two."""
-    match = _SCHEME.match(os.fsdecode(location))
+    match = _SCHEME.match(text := os.fsdecode(location))
+    if not match and _MISTYPED.match(text):  # as a path, it would put its password on the disk and in errors
+        raise BadInput("a URL must start with its scheme, as in s3://; remove any quote or space before that")
     scheme = (match[1] or match[2]).lower() if match else ""
     return "s3" if scheme in ("s3a", "s3n") else scheme  # as Hadoop spells it
 

@@ -167,7 +167,7 @@ def test_a_publisher_that_dies_or_wakes_late_at_any_write_never_leaves_a_false_s
         def interrupted(*arguments):
             if next(calls) == moment:
                 found = {name: data for name, data in objects_in(output.location).items() if name[0] != "."}
-                assert "_SUCCESS" not in found or found == whole(old)
+                assert "_SUCCESS" not in found or found | {"_SUCCESS": b""} == whole(old)
                 finish("one", new)
                 if after.endswith("job"):
                     finish("two", newest)
@@ -181,21 +181,18 @@ def test_a_publisher_that_dies_or_wakes_late_at_any_write_never_leaves_a_false_s
     old, new, newest = [b"old"] * 2, [b"new"], [b"newest"] * 2
     for name in ("put", "put_if_absent", "copy", "delete"):
         monkeypatch.setattr(objects.Bucket, name, interrupting(getattr(objects.Bucket, name)))
-    reached, lacks_success = [], 0
-    for moment in range(7):
+    monkeypatch.setattr(objects, "_delete_if", interrupting(objects._delete_if))
+    reached, moments = [], [0, *range(3, 13)]  # the first four writes are alike
+    for moment in moments:
         output, finished, calls = publish.at(f"{bucket}/{moment}"), set(), itertools.repeat(None)
-        finish("zero", old)
+        for name, data in whole(old).items():
+            client("s3").put_object(Bucket=bucket[5:], Key=f"{moment}/{name}", Body=data)
         calls = itertools.count()
         with pytest.raises((Crash, FileNotFoundError)):
             place("one", new)
             raise Crash
-        found = objects_in(output.location)
-        if after.endswith("job") and "_SUCCESS" not in found:
-            lacks_success += 1
-        else:
-            assert found == whole(newest if after.endswith("job") else new)
-    assert reached == list(range(7))
-    assert lacks_success <= 2, "only the two deletes can come too late"
+        assert objects_in(output.location) == whole(newest if after.endswith("job") else new)
+    assert reached == moments
 
 
 def test_streaming_reads_ships_and_writes_objects(bucket):

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -10,6 +11,9 @@ from support import ROOT, is_running, need, wait_until
 
 from p2pmr import BadInput, JobFailed, UnknownJob, appscale
 from p2pmr.appscale import getAllIPs, getMRLogs, getMROutput, putMRInput, runMRJob, writeTempFile
+from p2pmr.bulk import inputs
+from p2pmr.bulk.local import LocalWorkers
+from p2pmr.bulk.stores import open_stores
 
 
 def script(name, text):
@@ -17,12 +21,16 @@ def script(name, text):
     return str(Path(name).resolve())
 
 
+def is_detached(process):
+    with suppress(psutil.NoSuchProcess):
+        return "p2pmr.bulk.detached" in " ".join(process.cmdline())
+
+
 @pytest.fixture(autouse=True)
 def three_nodes(monkeypatch):
     monkeypatch.setattr(appscale, "cores", lambda: 3)
-    before = set(psutil.Process().children())
     yield
-    wait_until(lambda: set(psutil.Process().children()) <= before)
+    wait_until(lambda: not any(map(is_detached, psutil.Process().children())))
 
 
 def test_the_example():
@@ -92,3 +100,44 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(BadInput, match=cause):
             runMRJob(*arguments)
+    for arguments in [
+        (None, mapper, "in", "out"),
+        (mapper, mapper, None, "out"),
+        (mapper, None, "in", "out", [1]),
+    ]:
+        with pytest.raises(BadInput, match="must be"):
+            runMRJob(*arguments)
+    with pytest.raises(BadInput, match="string or bytes"):
+        putMRInput(["a"], "in")
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_job_keeps_its_input_and_no_location_harms_another(is_shared, request, monkeypatch):
+    if is_shared:
+        monkeypatch.setenv("P2PMR_STORE", request.getfixturevalue("redis_server").url)
+        monkeypatch.setenv("P2PMR_FILES", request.getfixturevalue("bucket"))
+    monkeypatch.setattr(appscale, "cores", lambda: 1)
+    mapper = script("map.sh", "cat")
+    putMRInput("first\t1\n", "d/x,é")
+    putMRInput("other\t1\n", "in")
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalWorkers, "detach", lambda *_: None)
+        for _ in range(2):
+            runMRJob(mapper, None, "d", "runs/1")
+    putMRInput("second\t2\n", "d/x,é")
+    for output, cause in {
+        "d": "holds 'x,é'",
+        "runs": "holds '1'",
+        "runs/1/more": "lies in the output",
+    }.items():
+        with pytest.raises(BadInput, match=cause):
+            runMRJob(mapper, None, "in", output)
+    monkeypatch.setattr(appscale, "_UNATTENDED_SECONDS", 0)
+    for _ in ("while it runs", "when it is done"):
+        for location in ("runs/1", "runs/1/part-00000", "d"):
+            with pytest.raises(BadInput, match="choose another name"):
+                putMRInput("lost\n", location)
+        assert getMROutput("runs/1") == "first\t1\n"
+    runMRJob(mapper, None, "d/x,é", "runs/1")
+    assert getMROutput("runs/1") == "second\t2\n"
+    assert len(inputs.disk().ls(f"{appscale._root(open_stores())}/{appscale._COPIES}")) == 1

@@ -1,6 +1,7 @@
 """From --store and --files to the three interfaces. A new kind of store is a new scheme here."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from p2pmr.files import urls
 __all__ = ["Files", "Lease", "Queue", "Status", "Stores", "files_location", "open_files", "open_stores"]
 
 Location = str | os.PathLike[str]
+_SERVER = re.compile(r"[^/]*:\d+(/\d*)?")
 
 
 def open_files(url: str) -> Files:
@@ -66,6 +68,8 @@ def _embedded(folder: str) -> Stores:
     from p2pmr.bulk.stores.sqlite import Database, SqliteQueue, SqliteStatus
 
     root = Path(folder).expanduser().resolve()
+    if _SERVER.fullmatch(folder) and not root.is_dir():
+        raise BadInput("--store looks like a server; put redis:// before it, or ./ if it is a folder")
     try:
         home.make_private(root)
     except BadInput as error:

@@ -1,0 +1,57 @@
+"""What can go wrong around shared stores and object stores."""
+
+import os
+from pathlib import Path
+
+import pytest
+from proxy import xml_reply
+from servers import client
+
+import p2pmr
+from p2pmr.bulk import publish
+
+from .helpers import objects_in, write
+
+
+def finish(output, job, parts):
+    names = [f"part-{number}" for number in range(parts)]
+    output.publish(job, names, lambda _, path: path.write_bytes(b"same"), True, Path())
+    output.clear_staging(job)
+
+
+@pytest.mark.parametrize("has_conditions", [True, False])
+def test_a_delete_that_arrives_after_a_later_job_has_written_the_same_bytes(bucket, proxy, has_conditions):
+    def late(request):
+        finish(output, "two", 2)
+        return (
+            request.forward()
+            if has_conditions
+            else xml_reply("<Error><Code>NotImplemented</Code></Error>", 501)
+        )
+
+    output = publish.at(f"{bucket}/out")
+    client("s3").put_object(Bucket=bucket[5:], Key="out/part-1", Body=b"same")
+    proxy.play("DELETE", late)
+    with pytest.raises(FileNotFoundError):
+        finish(output, "one", 1)
+    rest = {"part-1": b"same", "_SUCCESS": b""} if has_conditions else {}
+    assert objects_in(output.location) == {"part-0": b"same"} | rest
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        {"store": '"redis://:hush@127.0.0.1:1/0"'},
+        {"store": " redis://:hush@127.0.0.1:1/0"},
+        {"store": ":hush@127.0.0.1:1/0"},
+        {"store": "127.0.0.1:1"},
+        {"files": "'s3://bucket/files'"},
+        {"output": " s3://bucket/out"},
+        {"inputs": " s3://key:hush@bucket/in"},
+    ],
+)
+def test_a_mistyped_url_is_not_taken_for_a_folder(where):
+    with pytest.raises(p2pmr.BadInput, match=r"its scheme|put redis://") as caught:
+        p2pmr.submit_job("wordcount", **{"inputs": write("in", "a\n"), "output": "out"} | where)
+    assert "hush" not in str(caught.value)
+    assert os.listdir() == ["in"]
