@@ -7,7 +7,6 @@ import errno
 import hashlib
 import ipaddress
 import os
-import re
 import sys
 import tempfile
 import time
@@ -48,7 +47,6 @@ __all__ = [
 ]
 
 _TABLE, _FOLDER, _COPIES = "appscale", "appscale-v1", "appscale-copies-v1"
-_OF_AN_OUTPUT = re.compile(rf"{publish.SUCCESS}|part-\d{{5,}}(\.\w+)?")
 _INTERPRETERS = {
     # Another host may have its Python elsewhere.
     ".py": f"""sh -c 'test -x "$0" && exec "$0" "$1"; exec python3 "$1"' "{sys.executable}" """,
@@ -285,7 +283,7 @@ def _check_replaceable(stores: Stores, location: str, *, is_known: bool) -> None
     output.check(overwrite=True)
     held = output.entries()
     if is_known or publish.SUCCESS in held:
-        held = [name for name in held if not _OF_AN_OUTPUT.fullmatch(name)]
+        held = [name for name in held if not publish.OF_A_JOB.fullmatch(name)]
     held += [
         key.removeprefix(inside) for key in stores.status.keys(_TABLE, inside) if _running_at(stores, key)
     ]

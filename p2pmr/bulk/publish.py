@@ -1,6 +1,7 @@
 """A job's output, in a folder or an object store. Any number of publishers may run, die or wake late."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -12,6 +13,8 @@ from p2pmr.files import urls
 SUCCESS = "_SUCCESS"
 STAGING = ".p2pmr-"
 """Starts the name of all that a job keeps in its output for the time being."""
+OF_A_JOB = re.compile(rf"{SUCCESS}|part-\d+(\.\w+)?")
+"""The names that a job may publish."""
 _SUFFIXES = {None: "", "gzip": ".gz", "bzip2": ".bz2", "zstd": ".zst"}
 
 Fetch = Callable[[int, Path], None]

@@ -4,7 +4,7 @@ All parts are first uploaded, whole and checked, as a draft in a hidden prefix i
 conditional put chooses among the drafts. After that each part is a copy out of that draft, and `_SUCCESS`
 is the last. The draft exists only for its turn, so a publisher that is late finds nothing to copy.
 
-An old object is first covered with a tombstone, also a copy out of the draft, and is then deleted on
+An old part is first covered with a tombstone, also a copy out of the draft, and is then deleted on
 condition that it still holds those bytes, which no later job's object does. Where the store has no such
 condition, a publisher that finds that its turn was over sees to it that `_SUCCESS` still tells the truth.
 """
@@ -16,20 +16,21 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from msgspec import Struct
 
-from p2pmr.bulk.publish import STAGING, SUCCESS, Fetch, Output, mark_name
+from p2pmr.bulk.publish import OF_A_JOB, STAGING, SUCCESS, Fetch, Output, mark_name
 from p2pmr.bulk.records import dump, load
+from p2pmr.errors import BadInput
 from p2pmr.files import urls
 from p2pmr.files.objects import Bucket, bucket_of
 
 T = TypeVar("T")
 R = TypeVar("R")
 _UPLOADS, _COPIES = 4, 16
-_TOMBSTONES = ("for-success", "for-others")
+_TOMBSTONES = ("for-success", "for-parts")
 
 
 class Draft(Struct, frozen=True):
@@ -52,6 +53,10 @@ class ObjectOutput(Output):
         with suppress(FileNotFoundError):
             if self._url.key and self._bucket.head(self._url.key)["size"]:
                 raise self._no_folder()
+        for above in map(str, PurePosixPath(self._url.key).parents[:-1]):
+            with suppress(FileNotFoundError, PermissionError):  # a login may be limited to one prefix
+                if self._bucket.head(above)["size"]:
+                    raise BadInput(f"cannot write the output {self.location}: {above} is not a folder")
         if not overwrite and self.entries():
             raise self._exists()
         self.mark(trial := os.urandom(6).hex())  # better refused now than when the work is done
@@ -146,10 +151,12 @@ class ObjectOutput(Output):
                 self._delete(staged)
                 old = [name for name in self._names() if not name.startswith(STAGING)]
             old = [name for name in old if name not in draft.sizes]
-            has_deleted = bool(old)
-            for tombstone, names in zip(_TOMBSTONES, _vouching_and_others(old), strict=True):
+            of_jobs = [name for name in old if OF_A_JOB.fullmatch(name.rpartition("/")[2])]
+            has_deleted = bool(of_jobs)
+            for tombstone, names in zip(_TOMBSTONES, _vouching_and_others(of_jobs), strict=True):
                 self._withdraw(names, draft, tombstone)
                 need_turn()  # or else the tombstone may have gone before it covered them all
+            self._delete(list(set(old).difference(of_jobs)))
             _at_once(_COPIES, place, draft.sizes)
             place(SUCCESS)
         except FileNotFoundError:

@@ -10,7 +10,7 @@ from servers import client
 import p2pmr
 from p2pmr.bulk import publish
 
-from .helpers import objects_in, write
+from .helpers import objects_in, upload, write
 
 
 def finish(output, job, parts):
@@ -55,3 +55,9 @@ def test_a_mistyped_url_is_not_taken_for_a_folder(where):
         p2pmr.submit_job("wordcount", **{"inputs": write("in", "a\n"), "output": "out"} | where)
     assert "hush" not in str(caught.value)
     assert os.listdir() == ["in"]
+
+
+def test_an_output_below_an_object_is_refused_as_below_a_file(bucket):
+    upload(write("in", "a\n"), f"{bucket}/data/in")
+    with pytest.raises(p2pmr.BadInput, match="data/in is not a folder"):
+        p2pmr.submit_job("wordcount", "in", f"{bucket}/data/in/deep/out")
