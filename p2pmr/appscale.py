@@ -3,8 +3,6 @@
 A node is a peer of the pool. With no pool it is one of this machine's workers, one for each core.
 """
 
-import errno
-import hashlib
 import ipaddress
 import os
 import sys
@@ -12,25 +10,19 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
-from urllib.parse import quote, unquote
 
 from p2pmr import names
-from p2pmr.bulk import inputs, publish
+from p2pmr.bulk import publish
 from p2pmr.bulk.engine import Engine, choose
 from p2pmr.bulk.handle import JobHandle
-from p2pmr.bulk.ledger import Ledger
 from p2pmr.bulk.local import cores
-from p2pmr.bulk.records import dump, load
-from p2pmr.bulk.stores import Stores, open_stores
-from p2pmr.errors import BadInput, Refused, StoreError, UnknownJob
-from p2pmr.files import urls
-from p2pmr.files.listing import matches
-from p2pmr.files.patterns import unreadable
+from p2pmr.bulk.stores import open_stores
+from p2pmr.errors import BadInput, Refused, UnknownJob
 from p2pmr.pool import standing
-from p2pmr.streaming import flags, job, translation
+from p2pmr.streaming import flags, job, locations, translation
+from p2pmr.streaming.locations import Started, as_bytes
 from p2pmr.streaming.shipping import Cargo
 
 if TYPE_CHECKING:
@@ -46,7 +38,6 @@ __all__ = [
     "writeTempFile",
 ]
 
-_TABLE, _FOLDER, _COPIES = "appscale", "appscale-v1", "appscale-copies-v1"
 _INTERPRETERS = {
     # Another host may have its Python elsewhere.
     ".py": f"""sh -c 'test -x "$0" && exec "$0" "$1"; exec python3 "$1"' "{sys.executable}" """,
@@ -73,31 +64,9 @@ class _Node(NamedTuple):
         return {self.address, self.peer, self.host}
 
 
-class _Started(NamedTuple):
-    job: str
-    nodes: int
-    on: str
-    """Empty if it was not started in a pool."""
-    options: bytes
-    copy: str = ""
-    """The folder with its own copy of the input, if it has one."""
-
-
 def putMRInput(data: str | bytes, inputLoc: str) -> None:
     """Store `data` under the name `inputLoc`, in place of what was put there before."""
-    stores, content = open_stores(), _as_bytes(data)
-    _check_outside_outputs(stores, inputLoc)
-    if inputs.disk().isdir(_path(stores, inputLoc)) or _running_at(stores, _key(inputLoc)):
-        raise BadInput(f"{inputLoc!r} is an output, or holds other locations; choose another name")
-    try:
-        if urls.scheme_of(inputLoc):
-            from p2pmr.files.objects import bucket_of
-
-            bucket_of(url := urls.parse(inputLoc)).put(url.key, content)
-        else:
-            stores.open_files(_root(stores)).put(f"{_FOLDER}/{_key(inputLoc)}", [content])
-    except (StoreError, OSError) as error:
-        raise BadInput(f"cannot store {inputLoc!r}: {getattr(error, 'strerror', error)}") from None
+    locations.put(open_stores(), inputLoc, as_bytes(data))
 
 
 def runMRJob(
@@ -111,16 +80,11 @@ def runMRJob(
     if not isinstance(config or {}, Mapping):
         raise BadInput(f"config must be a dict of properties, not {type(config).__name__}")
     stores, settings = open_stores(), {str(name): _as_text(value) for name, value in (config or {}).items()}
-    source, output = _path(stores, inputLoc), _path(stores, outputLoc)
-    try:
-        inputs.disk().info(source)
-    except OSError as error:
-        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENXIO):
-            raise BadInput(f"nothing is stored at {inputLoc!r}; call putMRInput first") from None
-        raise unreadable(source, error) from None
-    earlier = _record(stores, _key(outputLoc))
+    source, output = locations.path_of(stores, inputLoc), locations.path_of(stores, outputLoc)
+    locations.check_stored(stores, inputLoc)
+    earlier = locations.started_at(stores, locations.key_of(outputLoc))
     publish.at(output).check_spares([(source, "the input")])
-    _check_replaceable(stores, outputLoc, is_known=bool(earlier))
+    locations.check_replaceable(stores, outputLoc, is_known=bool(earlier))
     nodes = _chosen_nodes(settings)
     on = names.fold(node.peer for node in nodes if node.peer)
     given, cargo = flags.Flags(), Cargo()
@@ -130,20 +94,23 @@ def runMRJob(
         given.given[role] = [script if script in ("NONE", "aggregate") else _command(script, role, cargo)]
     translated = translation.translate(given, cargo, len(nodes))
     with _engine(on, len(nodes)) as engine:
-        copy, before = _copy_of_input(stores, inputLoc, outputLoc), earlier.copy if earlier else ""
-        source, spare = f"{_root(stores)}/{copy}/{_key(inputLoc)}" if copy else source, copy
+        copy, before = locations.copy_of_input(stores, inputLoc, outputLoc), earlier.copy if earlier else ""
+        source, spare = (
+            f"{locations.root(stores)}/{copy}/{locations.key_of(inputLoc)}" if copy else source,
+            copy,
+        )
         try:
             handle, _ = job.start(translated._replace(inputs=[source]), stores, attended=False)
             spare = before
         finally:
             if spare and copy != before:
-                stores.open_files(_root(stores)).delete(spare)
+                stores.open_files(locations.root(stores)).delete(spare)
         options = [f"mapper: {mapper}", f"reducer: {reducer}", f"input: {inputLoc}", f"output: {outputLoc}"]
         options += [f"nodes: {', '.join(node.address for node in nodes)}"]
         options += [f"-D {name}={value}" for name, value in settings.items()]
         options += [f"ignored, as it only tunes Hadoop: {name}" for name in translated.ignored]
-        record = _Started(handle.id, len(nodes), on, _as_bytes("\n".join(options)), copy)
-        stores.status.put(_TABLE, _key(outputLoc), dump(record))
+        record = Started(handle.id, len(nodes), on, as_bytes("\n".join(options)), copy)
+        locations.note(stores, outputLoc, record)
         engine.detach(handle.ledger)
 
 
@@ -178,7 +145,7 @@ def writeTempFile(suffix: str, data: str | bytes) -> str:
     """The path of a new local file that holds `data`. Removing it is up to the caller."""
     if not isinstance(suffix, str) or os.sep in suffix:
         raise BadInput(f"the suffix {suffix!r} must be a string without a {os.sep}")
-    content = _as_bytes(data)
+    content = as_bytes(data)
     with tempfile.NamedTemporaryFile(prefix="p2pmr-", suffix=suffix, delete=False) as file:
         file.write(content)
     return file.name
@@ -223,95 +190,8 @@ def _engine(on: str, nodes: int) -> Engine:
     return choose("pool", on=on) if on and _has_pool() else choose("local", min(nodes, cores()))
 
 
-def _as_bytes(data: str | bytes) -> bytes:
-    if not isinstance(data, str | bytes):
-        raise BadInput(f"the data must be a string or bytes, not {type(data).__name__}")
-    return data.encode(errors="surrogateescape") if isinstance(data, str) else data
-
-
 def _as_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _key(location: str) -> str:
-    if not isinstance(location, str):
-        raise BadInput(f"a location must be a string, not {type(location).__name__}")
-    if urls.scheme_of(location):
-        return str(urls.parse(location))
-    parts = [part for part in location.split("/") if part not in ("", ".")]
-    if not parts or ".." in parts:
-        raise BadInput(f"{location!r} is not a location: give a name such as 'input' or 'runs/1'")
-    return "/".join(quote(_as_bytes(part), safe="") for part in parts)
-
-
-def _root(stores: Stores) -> str:
-    return stores.default_files if stores.is_shared else stores.url
-
-
-def _path(stores: Stores, location: str) -> str:
-    return _place(stores, _key(location))
-
-
-def _place(stores: Stores, key: str) -> str:
-    return key if urls.scheme_of(key) else f"{_root(stores)}/{_FOLDER}/{key}"
-
-
-def _is_whole_output(path: str) -> bool:
-    return bool(inputs.disk().exists(f"{path}/{publish.SUCCESS}"))
-
-
-def _running_at(stores: Stores, key: str) -> bool:
-    """Whether a job is yet to write this output."""
-    with suppress(UnknownJob):
-        if record := _record(stores, key):
-            return Ledger(stores, record.job).phase().state == "running"
-    return False
-
-
-def _check_outside_outputs(stores: Stores, location: str) -> None:
-    """What lies in an output would be taken for a part of it, or be deleted with it."""
-    key = _key(location)
-    while key := key.rpartition("/")[0]:
-        if _running_at(stores, key) or (_record(stores, key) and _is_whole_output(_place(stores, key))):
-            raise BadInput(f"{location!r} lies in the output {unquote(key)!r}; choose another name")
-
-
-def _check_replaceable(stores: Stores, location: str, *, is_known: bool) -> None:
-    """A job replaces an earlier output and nothing else."""
-    _check_outside_outputs(stores, location)
-    output, inside = publish.at(_path(stores, location)), _key(location) + "/"
-    output.check(overwrite=True)
-    held = output.entries()
-    if is_known or publish.SUCCESS in held:
-        held = [name for name in held if not publish.OF_A_JOB.fullmatch(name)]
-    held += [
-        key.removeprefix(inside) for key in stores.status.keys(_TABLE, inside) if _running_at(stores, key)
-    ]
-    if held:
-        raise BadInput(
-            f"the output {location!r} holds {unquote(min(held))!r}, which the job would delete; "
-            "choose another output"
-        )
-
-
-def _copy_of_input(stores: Stores, location: str, output: str) -> str:
-    """The folder of a copy, which `putMRInput` leaves alone. URLs and outputs may be large, and get none."""
-    source = _path(stores, location)
-    if urls.scheme_of(location) or (_record(stores, _key(location)) and _is_whole_output(source)):
-        return ""
-    found = {}
-    for real, path in matches(inputs.disk(), [source], [[os.getcwd()]]):
-        try:
-            with inputs.disk().open(real) as stream:
-                found[_key(location) + path.removeprefix(source)] = stream.read()
-        except OSError as error:
-            raise unreadable(path, error) from None
-    # By content, so that the same call again finds the same job, and resumes it.
-    folder = f"{_COPIES}/{hashlib.sha256(dump([_key(output), found])).hexdigest()[:32]}"
-    for name, content in found.items():
-        if not inputs.disk().exists(f"{_root(stores)}/{folder}/{name}"):
-            stores.open_files(_root(stores)).put(f"{folder}/{name}", [content])
-    return folder
 
 
 def _command(script: str, role: str, cargo: Cargo) -> str:
@@ -344,13 +224,8 @@ def _chosen_nodes(settings: Mapping[str, str]) -> list[_Node]:
     return nodes
 
 
-def _record(stores: Stores, key: str) -> _Started | None:
-    record = stores.status.get(_TABLE, key)
-    return None if record is None else load(record, _Started)
-
-
-def _started(location: str) -> tuple[JobHandle, _Started]:
+def _started(location: str) -> tuple[JobHandle, Started]:
     stores = open_stores()
-    if (started := _record(stores, _key(location))) is None:
+    if (started := locations.started_at(stores, locations.key_of(location))) is None:
         raise UnknownJob(f"no job was started with the output {location!r}")
     return JobHandle(started.job, stores), started

@@ -14,6 +14,7 @@ from p2pmr.appscale import getAllIPs, getMRLogs, getMROutput, putMRInput, runMRJ
 from p2pmr.bulk import inputs
 from p2pmr.bulk.local import LocalWorkers
 from p2pmr.bulk.stores import open_stores
+from p2pmr.streaming import locations
 
 
 def script(name, text):
@@ -140,4 +141,4 @@ def test_a_job_keeps_its_input_and_no_location_harms_another(is_shared, request,
         assert getMROutput("runs/1") == "first\t1\n"
     runMRJob(mapper, None, "d/x,é", "runs/1")
     assert getMROutput("runs/1") == "second\t2\n"
-    assert len(inputs.disk().ls(f"{appscale._root(open_stores())}/{appscale._COPIES}")) == 1
+    assert len(inputs.disk().ls(f"{locations.root(open_stores())}/{locations._COPIES}")) == 1
