@@ -287,7 +287,8 @@ def test_a_straggler_gets_a_second_attempt():
     with LocalWorkers(2) as local:
         local.work(handle.ledger.stores, handle.id, timing=Timing(straggler=0.5, idle=0.02))
     assert lines() == ["slow", "quick"]
-    assert [a.outcome for a in handle.status().attempts if (a.stage, a.task) == (0, 0)] == ["stopped", "won"]
+    attempts = [a.outcome for a in handle.status().attempts if (a.stage, a.task) == (0, 0)]
+    assert sorted(attempts) == ["stopped", "won"]  # whichever was first to map is the straggler
 
 
 def test_cancel_stops_the_work_and_rm_deletes_its_data(home):
