@@ -95,10 +95,8 @@ def runMRJob(
     translated = translation.translate(given, cargo, len(nodes))
     with _engine(on, len(nodes)) as engine:
         copy, before = locations.copy_of_input(stores, inputLoc, outputLoc), earlier.copy if earlier else ""
-        source, spare = (
-            f"{locations.root(stores)}/{copy}/{locations.key_of(inputLoc)}" if copy else source,
-            copy,
-        )
+        if spare := copy:
+            source = f"{locations.root(stores)}/{copy}/{locations.key_of(inputLoc)}"
         try:
             handle, _ = job.start(translated._replace(inputs=[source]), stores, attended=False)
             spare = before
