@@ -27,11 +27,15 @@ def is_detached(process):
         return "p2pmr.bulk.detached" in " ".join(process.cmdline())
 
 
+def wait_for_workers_to_end():
+    wait_until(lambda: not any(map(is_detached, psutil.Process().children())))
+
+
 @pytest.fixture(autouse=True)
 def three_nodes(monkeypatch):
     monkeypatch.setattr(appscale, "cores", lambda: 3)
     yield
-    wait_until(lambda: not any(map(is_detached, psutil.Process().children())))
+    wait_for_workers_to_end()
 
 
 def test_the_example():
@@ -142,3 +146,4 @@ def test_a_job_keeps_its_input_and_no_location_harms_another(is_shared, request,
     runMRJob(mapper, None, "d/x,é", "runs/1")
     assert getMROutput("runs/1") == "second\t2\n"
     assert len(inputs.disk().ls(f"{locations.root(open_stores())}/{locations._COPIES}")) == 1
+    wait_for_workers_to_end()  # while their servers are still there
