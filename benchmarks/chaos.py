@@ -100,7 +100,14 @@ class Chaos:
                 start <= ended and end + RECOVERY_SECONDS >= began for start, end in self.outages[name]
             ):
                 self.counts["live peers left out"] += 1
-                print(f"left out: {name}: {(result.failed | result.why_missing).get(name)}", file=sys.stderr)
+                lately = [
+                    (other, round(start - began, 1), round(end - began, 1))
+                    for other, outages in self.outages.items()
+                    for start, end in outages
+                    if start <= ended and end >= began - 10
+                ]
+                why = (result.failed | result.why_missing).get(name)
+                print(f"left out: {name}: {why}; outages, from the query's start: {lately}", file=sys.stderr)
 
 
 def storm(scratch: Path, size: int, queries: int, seed: int) -> Counter[str]:

@@ -224,3 +224,18 @@ def test_a_stand_in_for_an_entry_peer_that_lacks_the_task_can_die_too(scene, thr
         ["p0"],
     )
     assert set(scene.starts().values()) == {1}
+
+
+def test_an_entry_peer_that_was_frozen_catches_up_before_it_names_the_dead(fleet):
+    seed = fleet.start("seed")
+    entry, other = (fleet.start(name, "--join", seed.address) for name in ("entry", "other"))
+    with p2pmr.Client(seed.address) as watcher, p2pmr.Client(entry.address) as client:
+        wait_until(lambda: client.run("count", partial=True).value == 3)
+        other.process.kill()
+        wait_until(lambda: statuses(client)["other"] == "dead")
+        entry.process.send_signal(signal.SIGSTOP)
+        wait_until(lambda: statuses(watcher)["entry"] == "dead")
+        fleet.start("other", "--join", seed.address)
+        wait_until(lambda: statuses(watcher)["other"] == "alive")
+        entry.process.send_signal(signal.SIGCONT)
+        assert client.run("count").value == 3

@@ -90,6 +90,8 @@ class Beat(Fact, frozen=True):
     transferring: Set[Contact] = frozenset()
     counts: bool = True
     """False if the peer was too busy to have listened, so that silence means nothing."""
+    stalled: bool = False
+    """The peer has been frozen, or as good as, and may have missed news."""
 
 
 class Received(Fact, frozen=True):

@@ -24,6 +24,7 @@ VERDICT_BEATS = 20
 HELPERS = 3
 ROLL_CALL_BEATS = 16
 """A ward pings each of its anchors twice in this time."""
+CATCH_UP_BEATS = 6
 MAX_CONTESTS = 4
 MAX_ACCUSED = 16
 """How many reports of death one sync follows up, so that a healed partition does not open every link."""
@@ -47,6 +48,8 @@ class Membership(Struct, frozen=True, gc=False):
     """A record of this peer's name that another process wrote, and that may still be running."""
     contest: tuple[int, int] = (0, 0)
     """A process that claimed this peer's name and cannot be asked if it lives, and how often it has."""
+    behind: int = 0
+    """After a stall, the beats for which it goes on seeking a peer whose table is like its own."""
     quiet_wards: frozenset[Contact] = frozenset()
     beats: int = 0
     last_heard: int = 0
@@ -90,6 +93,8 @@ class Membership(Struct, frozen=True, gc=False):
             case Ack(buckets) if len(buckets) == BUCKETS:
                 wanted = tuple(place for place in range(BUCKETS) if buckets[place] != table.buckets[place])
                 out.append(Send(sender, Sync(table.in_buckets(set(wanted)), wanted)))
+            case Ack() if self.behind:
+                return replace(self, behind=0)
             case PingForMe(suspect):
                 out.append(Send(suspect, Ping(table.digest, sender)))
                 out.append(Send(sender, Ack()))
@@ -148,6 +153,8 @@ class Membership(Struct, frozen=True, gc=False):
         membership = replace(
             self, beats=beats, spoke=False, last_heard=beats if beat.heard else self.last_heard
         )
+        if beat.stalled or self.behind:
+            membership = membership._catch_up(beat.stalled, out)
         if self.unanswered and (beat.counts or beat.heard):
             membership = membership._chase(beat, patience, out)
         if self.quiet_wards or beats % ROLL_CALL_BEATS == 0:
@@ -172,6 +179,17 @@ class Membership(Struct, frozen=True, gc=False):
             )
         )
         return replace(self, rival=record)
+
+    def _catch_up(self, stalled: bool, out: Effects) -> "Membership":
+        """Its doubts are as old as its table, so they start afresh."""
+        neighbours = self.table.neighbours(self.me.name)
+        out.extend(
+            Send(each.contact, Ping(self.table.digest)) for each in neighbours[:1] + neighbours[1:][-1:]
+        )
+        if not stalled:
+            return replace(self, behind=self.behind - 1)
+        unanswered = pmap(dict.fromkeys(self.unanswered, -1))
+        return replace(self, behind=CATCH_UP_BEATS if neighbours else 0, unanswered=unanswered)
 
     def _call_the_roll(self, beat: Beat) -> "Membership":
         """Wards may be many, so they do the pinging, and only the silent ones are probed."""

@@ -18,7 +18,7 @@ from p2pmr.node.events import Event
 from p2pmr.node.messages import Query, Request
 from p2pmr.node.node import Node, step
 from p2pmr.peer.notary import Notary
-from p2pmr.peer.pace import Pace
+from p2pmr.peer.pace import STALL_SECONDS, Pace
 from p2pmr.peer.settings import Settings
 from p2pmr.running import steps
 from p2pmr.running.calls import Returned
@@ -132,8 +132,8 @@ class Driver:
     def _on_beat(self) -> None:
         last, self._beat_at = self._beat_at, monotonic()
         self._beat = self._loop.call_later(events.BEAT, self._on_beat)
-        self._pace = self._pace.after(self._beat_at - last - events.BEAT)
-        self.handle(self.links.beat(self._pace.counts))
+        self._pace = self._pace.after(lateness := self._beat_at - last - events.BEAT)
+        self.handle(replace(self.links.beat(self._pace.counts), stalled=lateness > STALL_SECONDS))
 
     def _start(self, work: events.Work) -> None:
         is_map = isinstance(work, events.RunMap)

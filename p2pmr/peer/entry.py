@@ -34,6 +34,7 @@ from p2pmr.trust.roles import Action, authorize
 
 MAX_CALLERS = 1024
 FORWARD_PATIENCE = 2.0
+CATCH_UP_SECONDS = 1.5
 MAX_STAND_INS = 8
 
 
@@ -172,6 +173,8 @@ class Entry:
         try:
             if task.fields is not None and (checked := await executor.call(call)).error:
                 raise BadInput(checked.error)
+            if self._driver.node.membership.behind:
+                await self._catch_up(min(CATCH_UP_SECONDS, query.timeout / 4))
             async with self._convoy.place():
                 answer = await self._fold(
                     ask, warrant, steps.traits_of(task, executor, ask.trace), progress, stopper
@@ -188,6 +191,12 @@ class Entry:
                 shutil.rmtree(listings, ignore_errors=True)
         root = self._driver.node.queries.name if ask.trace else None
         return steps.result_of(answer, finished, monotonic() - started, root)
+
+    async def _catch_up(self, seconds: float) -> None:
+        """Or a peer that came back while this one was frozen would be reported dead, and not asked."""
+        deadline = monotonic() + seconds
+        while self._driver.node.membership.behind and monotonic() < deadline:
+            await asyncio.sleep(0.01)
 
     def _warrant(self, ask: Ask) -> events.Warrant:
         if ask.caller and not ask.signature:  # so that one who cannot sign is told why

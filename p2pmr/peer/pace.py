@@ -10,6 +10,7 @@ from p2pmr.node.events import BEAT
 
 HARMLESS_LAG = 0.025
 """With twice this lag, every second beat counts."""
+STALL_SECONDS = 1.0
 _MEMORY = 0.75
 
 

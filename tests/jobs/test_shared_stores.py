@@ -10,6 +10,7 @@ import threading
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from proxy import xml_reply
 from servers import RedisServer, SeaweedServer, free_port, new_bucket
@@ -175,6 +176,11 @@ def test_a_host_that_lacks_a_folder_leaves_the_job_to_others(redis_server, missi
     assert (lines("output/out"), sorted(os.listdir("output"))) == (["a"], ["other", "out"])
 
 
+def follows_this_store(process):
+    store = (process.info["environ"] or {}).get("P2PMR_STORE")
+    return "p2pmr.bulk.detached" in (process.info["cmdline"] or ()) and store == os.environ["P2PMR_STORE"]
+
+
 def test_all_that_a_job_needs_comes_from_the_stores(redis_server, bucket, monkeypatch):
     monkeypatch.setenv("P2PMR_STORE", redis_server.url)
     monkeypatch.setenv("P2PMR_FILES", f"{bucket}/files")
@@ -198,6 +204,7 @@ def test_all_that_a_job_needs_comes_from_the_stores(redis_server, bucket, monkey
     shutil.rmtree("desk")
     cli("worker", "--until-idle", env=os.environ | {"P2PMR_HOME": os.path.abspath("far"), "P2PMR_FILES": ""})
     p2pmr.JobHandle(job).wait(60)
+    wait_until(lambda: not any(map(follows_this_store, psutil.process_iter(["cmdline", "environ"]))))
     found = {name: content for name, content in objects_in(bucket).items() if "part" in name}
     assert found == {"python/part-00000": b"1\tabc\n", "script/part-00000": b"cWORD = 'b'\t\n"}
 
