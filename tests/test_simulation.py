@@ -14,6 +14,10 @@ def test_the_promises_hold_under_random_faults(first):
     assert sum(report.queries for report in reports) > 100
 
 
+def test_a_slow_map_behind_nat_does_not_hold_up_the_routes_that_it_hands_back():
+    assert trial.run(9151).broken == []
+
+
 def first_complaint(containing):
     found = (what for seed in range(60) for what in trial.run(seed).broken if containing in what)
     return next(found, None)

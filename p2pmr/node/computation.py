@@ -30,7 +30,7 @@ from p2pmr.node.events import (
     Wake,
     WarmUp,
 )
-from p2pmr.node.messages import RELAY_ONLY, CallId, Query, Reply, Request, Roster
+from p2pmr.node.messages import RELAY_ONLY, CallId, HandBack, Query, Reply, Request, Roster
 from p2pmr.node.state import (
     Child,
     State,
@@ -100,7 +100,10 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         reached = {seat.name for child in children for seat in child.roster}
         rest = [name for name in names if name not in reached]
         if self.request.roster[0].is_outbound and isinstance(self.parent, Contact):
-            children = [child for child in children if not child.roster[0].is_outbound]  # so, handed back
+            beyond = [seat.name for child in children if child.roster[0].is_outbound for seat in child.roster]
+            children = [child for child in children if not child.roster[0].is_outbound]
+            if beyond:
+                out.append(Send(self.parent, HandBack(self.request.call, tuple(beyond))))
         left_out = fate.failed(rest, event.error) if event.error else fate.skipped(rest)
         return self._advance(self._call(self.state, arc, children, now, out, left_out), out)
 
@@ -119,6 +122,17 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         if state.map_result is None and any(part.final for part in parts):
             state = update_map(state, Part(None, fate.skipped(self._own_name())))
         return self._advance(state, out)
+
+    def child_handed_back(
+        self, sender: Contact, message: HandBack, now: float, out: Effects
+    ) -> "MapReduceComputation":
+        place, names = message.call.child, set(message.names) - {sender.name}
+        if not self.state.is_open(place) or (child := self.state.tree[place]).roster[0].name != sender.name:
+            return self
+        kept = replace(child, roster=tuple(seat for seat in child.roster if seat.name not in names))
+        state = replace(self.state, tree=self.state.tree.set(place, kept))
+        rest = tuple(seat for seat in child.roster if seat.name in names)
+        return self._advance(self._plan(state, rest, now, out), out)
 
     def child_working(self, place: int, answered: int) -> "MapReduceComputation":
         if not self.state.is_open(place):

@@ -113,6 +113,13 @@ class Reply(Message, frozen=True):
     abort: str = ""
 
 
+class HandBack(Message, frozen=True):
+    """The sender cannot reach these peers of its roster. Its reply will leave them out, but may be long."""
+
+    call: CallId
+    names: tuple[str, ...]
+
+
 class Working(Message, frozen=True):
     """These calls are still being served, and this many peers have answered in each."""
 
@@ -172,4 +179,4 @@ class Sync(Message, frozen=True):
 
 
 MembershipMessage = Join | Welcome | Ping | Ack | PingForMe | Vouch | CallBack | Gossip | Sync
-AnyMessage = Request | Reply | Working | MembershipMessage
+AnyMessage = Request | Reply | HandBack | Working | MembershipMessage

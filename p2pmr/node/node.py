@@ -31,7 +31,18 @@ from p2pmr.node.events import (
 )
 from p2pmr.node.joining import Joining
 from p2pmr.node.membership import Membership
-from p2pmr.node.messages import Ack, CallBack, Join, MembershipMessage, Ping, Reply, Request, Welcome, Working
+from p2pmr.node.messages import (
+    Ack,
+    CallBack,
+    HandBack,
+    Join,
+    MembershipMessage,
+    Ping,
+    Reply,
+    Request,
+    Welcome,
+    Working,
+)
 from p2pmr.node.queries import Queries
 from p2pmr.node.table import Contact, Status
 
@@ -75,6 +86,9 @@ def _step_queries(node: Node, event: Event, now: float, out: Effects) -> Queries
             return queries.update(key, lambda each: each.child_replied(sender, message, now, out), now, out)
         if isinstance(message, Working):
             return queries.children_working(message, now, out)
+        if isinstance(back := message, HandBack):
+            key = back.call.computation
+            return queries.update(key, lambda each: each.child_handed_back(sender, back, now, out), now, out)
     elif isinstance(event, MapFinished):
         return queries.map_finished(event, now, out)
     elif isinstance(event, ReduceFinished):
@@ -106,7 +120,7 @@ def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
             if not node.not_ready():
                 membership = membership.beat(event, node.patience, out)
             join, membership = joining.beat(join, membership, out)
-        case Received(sender, message) if not isinstance(message, Request | Reply | Working):
+        case Received(sender, message) if not isinstance(message, Request | Reply | HandBack | Working):
             join, membership = _receive(join, membership, sender, message, out)
         case LinkLost(contact):
             queries = queries.update_all(lambda each: each.link_lost(contact, now, out), now, out)
