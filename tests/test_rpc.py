@@ -1,5 +1,6 @@
 """The RPC as any gRPC client sees it, and who is refused."""
 
+import asyncio
 import json
 import shlex
 import stat
@@ -12,9 +13,13 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from support import cli, is_running, need, one_line_error, started, wait_until
 
+from p2pmr import client as client_module
+from p2pmr.net import asking
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net import mapreduce_pb2_grpc as stubs
+from p2pmr.net.service import MapReduceService
 from p2pmr.trust import credentials
+from p2pmr.trust.roles import Identity
 
 
 def connect(address, authority, certificate=None, key=None):
@@ -128,3 +133,30 @@ def test_a_peer_lives_through_garbage_on_a_link_and_in_a_query(pool, client, cha
             ask = wire.RunRequest(ask=wire.Ask(query=noise, protocol=1))
             assert code_of(list, stubs.MapReduceStub(channel).Run(iter([ask]))) == "INVALID_ARGUMENT"
     assert client.run("count").value == 8
+
+
+def test_run_leaves_its_last_read_to_end_with_the_call():
+    """gRPC never frees a read that was cancelled, which would cost an entry peer 100 bytes a query."""
+
+    class Call:
+        def __init__(self):
+            query = client_module.ask_for("count", None, {}).query
+            self.requests = [wire.RunRequest(ask=wire.Ask(query=query, protocol=1))]
+            self.last_read = asyncio.get_running_loop().create_future()
+
+        async def read(self):
+            return self.requests.pop() if self.requests else await self.last_read
+
+        async def write(self, _event):
+            pass
+
+    class Backend:
+        async def run(self, *_):
+            await asyncio.sleep(0)
+            return asking.result_from(wire.StartReply(), b"")
+
+    async def serve():
+        await MapReduceService(Backend(), None, lambda _: Identity("reader", "r")).Run(None, call := Call())
+        return call.last_read.cancelled()
+
+    assert asyncio.run(serve()) is False

@@ -75,11 +75,11 @@ class MapReduceService:
                 event = wire.RunEvent(progress=wire.Progress(answered=answered, expected=expected))
                 writing[:] = [_in_background(context.write(event))]
 
-        listening = _in_background(_await_stop(context, stopper))
+        # It ends with the call. gRPC leaks the memory of a read that is cancelled.
+        _in_background(_await_stop(context, stopper))
         try:
             result = await self._run(ask, progress, stopper)
         finally:
-            listening.cancel()
             if writing:
                 await asyncio.wait(writing)
         self._identify(context)  # one who was revoked meanwhile gets no value
