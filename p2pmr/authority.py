@@ -30,9 +30,10 @@ def revoke(client: Client, issuer: Issuer, names: Sequence[str], timeout: float)
         found = client.run(catalog.CERTIFICATES, alive=True, partial=True, timeout=min(timeout, 10))
         lists, holders = _reported(found, "revocations"), _reported(found, "certificate")
     revocations = issuer.revoke(names, lists)
-    for certificate, peers in holders.items():
-        if issuer.is_revoked(certificate):
-            shut_out.update({member.name for member in members}.intersection(peers))
+    revoked = {
+        peer for certificate, peers in holders.items() if issuer.is_revoked(certificate) for peer in peers
+    }
+    shut_out.update(member.name for member in members if member.name in revoked)
     if heard := {peer for peers in holders.values() for peer in peers}:  # and those that were revoked before
         shut_out.update(m.name for m in members if m.certificate in revocations.names and m.name not in heard)
     others = [member for member in members if member.name not in shut_out] or members

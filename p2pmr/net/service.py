@@ -42,7 +42,11 @@ class MapReduceService:
 
     async def Start(self, request: wire.StartRequest, context: Any) -> wire.StartReply:
         began, stopper = monotonic(), Stopper()
-        query = _signed_query(request) or _plain_query(request, context.time_remaining())
+        query = (
+            _signed_query(request)
+            if request.signed_query
+            else _plain_query(request, context.time_remaining())
+        )
         ask = Ask(
             query,
             _argument("gen_arg_json", request.gen_arg_json),
@@ -53,8 +57,7 @@ class MapReduceService:
             caller=self._identify(context),
             trace=request.trace,
         )
-        result = await self._run(ask, None, stopper)
-        self._identify(context)  # one who was revoked meanwhile gets no value
+        result = await self._run(context, ask, None, stopper)
         reply = asking.reply_from(result)
         reply.value_json = result.data.decode()
         return reply
@@ -78,11 +81,10 @@ class MapReduceService:
         # It ends with the call. gRPC leaks the memory of a read that is cancelled.
         _in_background(_await_stop(context, stopper))
         try:
-            result = await self._run(ask, progress, stopper)
+            result = await self._run(context, ask, progress, stopper)
         finally:
             if writing:
                 await asyncio.wait(writing)
-        self._identify(context)  # one who was revoked meanwhile gets no value
         *chunks, last = range(0, len(result.data) or 1, CHUNK_BYTES)
         for start in chunks:
             await context.write(wire.RunEvent(chunk=result.data[start : start + CHUNK_BYTES]))
@@ -119,18 +121,20 @@ class MapReduceService:
     async def Enrol(self, request: wire.EnrolRequest, context: Any) -> wire.EnrolReply:
         return wire.EnrolReply(certificate=self._front.enrol(self._identify(context), request.public_key))
 
-    async def _run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+    async def _run(self, context: Any, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
         try:
-            return await self._backend.run(ask, progress, stopper)
+            result = await self._backend.run(ask, progress, stopper)
         except asyncio.CancelledError:
             if not ask.resumable:
                 stopper.stop()
             raise
+        self._identify(context)  # one who was revoked meanwhile gets no value
+        return result
 
 
 def _signed_query(request: wire.StartRequest) -> bytes:
-    given = {field.name for field, _ in request.ListFields()} - {"gen_arg_json", "trace"}
-    if request.signed_query and (extra := given - {"signed_query", "signature"}):
+    given = {field.name for field, _ in request.ListFields()}
+    if extra := given - {"signed_query", "signature", "gen_arg_json", "trace"}:
         raise BadInput(f"`signed_query` holds the whole query, so `{min(extra)}` cannot come with it")
     return request.signed_query
 

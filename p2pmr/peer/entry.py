@@ -205,9 +205,8 @@ class Entry:
 
     def _has_better_entry(self, query: Query) -> bool:
         """A peer that cannot be dialled cannot reach others like it, so it lets another be the root."""
-        if not self._driver.node.membership.me.is_outbound:
-            return self._may_differ_from_target(query) and bool(self._holders(query.task, query))
-        return bool(self._holders(query.task, query))
+        unfit = self._driver.node.membership.me.is_outbound or self._may_differ_from_target(query)
+        return unfit and bool(self._holders(query.task, query))
 
     def _may_differ_from_target(self, query: Query) -> bool:
         """The entry's version of a task is the query's, so a canary's must not be judged by an outsider's."""
@@ -285,7 +284,7 @@ class Entry:
 
     def _stand_ins(self, task: str, forwarded: bool, query: Query | None = None) -> list[str]:
         """This peer could not fold a task that it lacks, so one that has it is the entry instead."""
-        if holders := [] if forwarded else self._holders(task, query):
+        if not forwarded and (holders := self._holders(task, query)):
             return [member.address for member in holders[:MAX_STAND_INS]]
         if not forwarded and self._holders(task, query, even_outbound=True):
             what = "allows shipped code" if query and query.code else f"has the task {task!r}"

@@ -73,7 +73,7 @@ class RunningPeer:
         host = Host(self.name, self.address, dict(tags), settings.access, settings.fanout)
         installed = self._memory and self._memory.parent.with_name("installed") / self._memory.name
         self._journal = Journal(
-            self._memory and self._memory.parent.with_name("journals") / f"{self._memory.name}l"
+            self._memory and self._memory.parent.with_name("journals") / f"{self._memory.stem}.jsonl"
         )
         self.registry: Registry = Registry(host, installed, lambda event: self.driver.handle(event))
         notary = Notary(keyring.verifier, self._journal)

@@ -33,7 +33,7 @@ class Pair(NamedTuple):
 
 
 def create() -> Pair:
-    key, name = keys.generate(), certificates.subject(Identity("authority", os.urandom(4).hex()), _now_ms())
+    key, name = keys.generate(), certificates.subject(Identity("authority", os.urandom(4).hex()), now_ms())
     builder = _builder(name, name, keys.private(key).public_key(), AUTHORITY_LIFE, levels_below=1)
     return Pair(builder.sign(keys.private(key), hashes.SHA256()).public_bytes(keys.PEM), key)
 
@@ -44,14 +44,14 @@ def issue(signer: Pair, identity: Identity, life: timedelta = LIFE) -> Pair:
             f"bad name {identity.name!r}: use up to {MAX_NAME_CHARS} ASCII letters, digits and any of _.@-"
         )
     key = keys.generate()
-    name = certificates.subject(identity, _now_ms())
+    name = certificates.subject(identity, now_ms())
     return Pair(_certify(signer, name, identity.role, keys.private(key).public_key(), life), key)
 
 
 def enrol(registrar: Pair, invitation: str, key: keys.PublicKey) -> bytes:
     """A peer's certificate and the registrar's. The name follows from the key, so no two are alike."""
     name = f"{invitation}-{hashlib.sha256(keys.public_pem(key)).hexdigest()[:10]}"
-    subject = certificates.subject(Identity(Role.PEER, name), _now_ms())
+    subject = certificates.subject(Identity(Role.PEER, name), now_ms())
     return _certify(registrar, subject, Role.PEER, key, LIFE) + registrar.certificate
 
 
@@ -116,5 +116,6 @@ def _builder(
     )
 
 
-def _now_ms() -> int:
+def now_ms() -> int:
+    """The one clock of issues and revocations, which are compared."""
     return time.time_ns() // 1_000_000

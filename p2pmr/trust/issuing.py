@@ -71,7 +71,7 @@ class Issuer:
         for signed in signed_lists:
             with contextlib.suppress(BadInput):  # a stolen peer must not hold up its own revocation
                 lists.append(revocations.opened(self.authority, signed))
-        extended = revocations.extended(lists, names, time.time_ns() // 1_000_000, self.pair.key)
+        extended = revocations.extended(lists, names, authority.now_ms(), self.pair.key)
         revocations.save(self.authority, extended)
         self.verifier.revocations = extended
         return extended
