@@ -56,8 +56,8 @@ class Driver:
         self._events: deque[Event] = deque()
         self._stepping = self._closed = False
         self._now = self._beat_at = monotonic()
-        self._work: dict[str | int, list[Cancel]] = {}
-        """How to cancel what is running, by query id for a map and otherwise by computation."""
+        self._work: dict[str | int, dict[object, Cancel]] = {}
+        """How to cancel what is running: by query id for a map or else by computation, and then by call."""
         self._pace = Pace()
         self._signers: dict[str, Signer] = {}
         """Of the maps that are running on a signature, by query id."""
@@ -139,13 +139,12 @@ class Driver:
         is_map = isinstance(work, events.RunMap)
         key = work.query.id if isinstance(work, events.RunMap) else work.computation
         call = steps.call_for(work, *(self.place_of(work.query) if is_map else (b"", b"")))
-        cancel: Cancel | None = None
+        token = object()
 
+        # `done` must not refer to `cancel`, which refers to it: the cycle would keep the call's values.
         def done(returned: Returned) -> None:
-            if cancel:
-                self._work[key].remove(cancel)
-                if not self._work[key]:
-                    del self._work[key]
+            if self._work.get(key, {}).pop(token, None) and not self._work[key]:
+                del self._work[key]
             if isinstance(key, str):
                 self._signers.pop(key, None)
                 self.maps += 1
@@ -157,11 +156,10 @@ class Driver:
         try:
             if isinstance(work, events.RunMap) and (work.task.runs_code or work.query.code):
                 self._signers[work.query.id] = self.notary.admit(work, self.node.membership.me)
-            cancel = self._executor(work).start(call, done)
+            if cancel := self._executor(work).start(call, done):
+                self._work.setdefault(key, {})[token] = cancel
         except (BadInput, Refused) as error:
             done(Returned(error=str(error)))
-        if cancel:
-            self._work.setdefault(key, []).append(cancel)
 
     def _warm_up(self, effect: events.WarmUp) -> None:
         with contextlib.suppress(BadInput):
@@ -173,7 +171,7 @@ class Driver:
     def _cancel(self, key: str | int) -> None:
         if isinstance(key, str):
             self._signers.pop(key, None)
-        for cancel in self._work.pop(key, ()):
+        for cancel in self._work.pop(key, {}).values():
             cancel()
 
     def _wake(self, effect: events.Wake) -> None:
