@@ -39,6 +39,8 @@ class Result:
     partial: bool = field(default=False, repr=False)
     tree: list[Edge] = field(default_factory=list, repr=False)
     """With `trace`: each peer that was called, once. The first is the entry peer, whose parent is ""."""
+    notes: dict[str, list[str]] = field(default_factory=dict)
+    """What maps said about their input without failing: each text, with the peers that said it."""
 
     @property
     def missing(self) -> list[str]:

@@ -99,6 +99,10 @@ class Context(ABC):
         """In `map`: the reader behind `files`, `lines` and `batches`."""
 
     @abstractmethod
+    def note(self, text: str) -> None:
+        """In `map`: tell the caller something about this peer's input, without failing."""
+
+    @abstractmethod
     def broadcast(self, fanout: int | None = None) -> list[Route]:
         """In `generate_tree`: routes that tile the arc among at most `fanout` children."""
 

@@ -40,6 +40,7 @@ def test_the_readme_s_first_command_counts_real_words():
         "skipped": [],
         "stopped_early": False,
         "height": 2,
+        "notes": {},
     }
 
 

@@ -234,7 +234,7 @@ def test_another_protocol_is_refused_by_name(pool):
     with connect(pool.addresses[0], *credentials.load("peer")) as channel:
         hello = wire.Batch(hello=wire.Hello(protocol=7, name="newer", address="127.0.0.1:1"))
         with pytest.raises(
-            grpc.RpcError, match="newer speaks protocol 7 and p0 speaks protocol 1; upgrade p2pmr on p0"
+            grpc.RpcError, match="newer speaks protocol 7 and p0 speaks protocol 2; upgrade p2pmr on p0"
         ):
             list(stubs.OverlayStub(channel).Link(iter([hello])))
         with pytest.raises(grpc.RpcError, match="upgrade p2pmr on the caller"):
@@ -265,7 +265,7 @@ def test_doctor(here, fleet):
 def test_doctor_compares_clocks_and_protocols(here):
     class Seed(stubs.MapReduceServicer):
         def Examine(self, request, context):
-            return wire.ExamineReply(name="seed", protocol=2, clock=time.time() - 3600)
+            return wire.ExamineReply(name="seed", protocol=7, clock=time.time() - 3600)
 
     server = grpc.server(ThreadPoolExecutor(1))
     stubs.add_MapReduceServicer_to_server(Seed(), server)

@@ -14,7 +14,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from support import cli, is_running, need, one_line_error, started, wait_until
 
 from p2pmr.client.request import ask_for
-from p2pmr.net import asking
+from p2pmr.net import asking, protocol
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net import mapreduce_pb2_grpc as stubs
 from p2pmr.net.service import MapReduceService
@@ -125,12 +125,14 @@ def test_a_peer_lives_through_garbage_on_a_link_and_in_a_query(pool, client, cha
     random = Random(0)
     with connect(pool.addresses[3], *credentials.load("peer")) as link:
         for number in range(40):
-            hello = wire.Batch(hello=wire.Hello(protocol=1, name="noise", address="127.0.0.1:1"))
+            hello = wire.Batch(
+                hello=wire.Hello(protocol=protocol.VERSION, name="noise", address="127.0.0.1:1")
+            )
             noise = random.randbytes(random.randrange(1, 60))
             batch = wire.Batch(frames=[noise]).SerializeToString() if number % 2 else b"\xff" * 11 + noise
             replies = link.stream_stream("/mapreduce.Overlay/Link")(iter([hello.SerializeToString(), batch]))
             assert code_of(list, replies) == "UNKNOWN"
-            ask = wire.RunRequest(ask=wire.Ask(query=noise, protocol=1))
+            ask = wire.RunRequest(ask=wire.Ask(query=noise, protocol=protocol.VERSION))
             assert code_of(list, stubs.MapReduceStub(channel).Run(iter([ask]))) == "INVALID_ARGUMENT"
     assert client.run("count").value == 8
 
@@ -141,7 +143,7 @@ def test_run_leaves_its_last_read_to_end_with_the_call():
     class Call:
         def __init__(self):
             query = ask_for("count", None, {}).encoded
-            self.requests = [wire.RunRequest(ask=wire.Ask(query=query, protocol=1))]
+            self.requests = [wire.RunRequest(ask=wire.Ask(query=query, protocol=protocol.VERSION))]
             self.last_read = asyncio.get_running_loop().create_future()
 
         async def read(self):

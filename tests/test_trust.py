@@ -26,6 +26,7 @@ from p2pmr import values
 from p2pmr.client import request as calling
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net import mapreduce_pb2_grpc as stubs
+from p2pmr.net import protocol
 from p2pmr.node import messages
 from p2pmr.peer import journal
 from p2pmr.running import catalog, shipping
@@ -144,7 +145,9 @@ def as_a_relay(address, name, query, signature):
         request = messages.Request(
             messages.CallId(1, 0), query, messages.Terms(version, 1), roster, 0, 50, signature=signature
         )
-        outbox.put(wire.Batch(hello=wire.Hello(protocol=1, name="relay", address="127.0.0.1:1")))
+        outbox.put(
+            wire.Batch(hello=wire.Hello(protocol=protocol.VERSION, name="relay", address="127.0.0.1:1"))
+        )
         batches = stubs.OverlayStub(channel).Link(iter(outbox.get, None), timeout=60)
         frame = msgspec.msgpack.encode((0.0, request))
         outbox.put(wire.Batch(frames=[frame], your_clock=next(batches).my_clock))

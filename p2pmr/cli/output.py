@@ -37,6 +37,7 @@ def show_result(result: Result, as_json: bool) -> None:
             "stopped_early",
             "height",
             "elapsed",
+            "notes",
         )
         tree = {"tree": [_edge_json(edge) for edge in result.tree]} if result.tree else {}
         rest = values.to_json({name: getattr(result, name) for name in fields} | tree)
@@ -76,8 +77,9 @@ def _tree_lines(result: Result) -> Iterator[str]:
 
 
 def show_account(result: Result) -> None:
-    """Why each failed peer failed, then one line on who answered."""
-    lines = [f"{fold(names)} failed: {message}" for message, names in grouped(result.failed)]
+    """Print the notes, why each failed peer failed, and then one line on who answered."""
+    lines = [f"{fold(names)}: note: {values.cell(text)}" for text, names in result.notes.items()]
+    lines += [f"{fold(names)} failed: {message}" for message, names in grouped(result.failed)]
     expected = result.answered + len(result.failed) + len(result.missing) + len(result.skipped)
     parts = [
         f"{result.answered} of {expected} peers answered in {result.elapsed:.3f} s",

@@ -75,6 +75,10 @@ class Reader:
         self._index = index
         self._count = count
         self._listings = listings
+        self.notes: list[str] = []
+        """What the caller should know about the input. A map's answer carries these."""
+        self.unreadable: list[str] = []
+        """A message for each file that could not be read. Any fails the peer, whose value is then partial."""
         self._listed: dict[tuple[str, ...], list[File]] = {}
 
     def check(self, patterns: Patterns) -> None:

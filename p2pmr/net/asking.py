@@ -123,6 +123,7 @@ def reply_from(result: Result) -> wire.StartReply:
         height=result.height,
         elapsed=result.elapsed,
         tree=[edge._asdict() for edge in result.tree],
+        notes=[wire.Note(text=text, peers=peers) for text, peers in result.notes.items()],
     )
 
 
@@ -137,6 +138,7 @@ def result_from(reply: wire.StartReply, data: bytes) -> Result:
         elapsed=reply.elapsed,
         data=data,
         tree=[Edge(edge.parent, edge.child, edge.seconds) for edge in reply.tree],
+        notes={note.text: list(note.peers) for note in reply.notes},
     )
 
 

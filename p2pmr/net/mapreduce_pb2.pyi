@@ -34,7 +34,7 @@ class StartRequest(_message.Message):
     def __init__(self, task_name: _Optional[str] = ..., map_arg_json: _Optional[str] = ..., gen_arg_json: _Optional[str] = ..., reduce_arg_json: _Optional[str] = ..., on: _Optional[str] = ..., timeout: _Optional[float] = ..., query_id: _Optional[str] = ..., alive: _Optional[bool] = ..., signed_query: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., trace: _Optional[bool] = ...) -> None: ...
 
 class StartReply(_message.Message):
-    __slots__ = ("value_json", "complete", "answered", "missing", "failed", "skipped", "stopped_early", "height", "elapsed", "why_missing", "tree")
+    __slots__ = ("value_json", "complete", "answered", "missing", "failed", "skipped", "stopped_early", "height", "elapsed", "why_missing", "notes", "tree")
     class FailedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -59,6 +59,7 @@ class StartReply(_message.Message):
     HEIGHT_FIELD_NUMBER: _ClassVar[int]
     ELAPSED_FIELD_NUMBER: _ClassVar[int]
     WHY_MISSING_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
     TREE_FIELD_NUMBER: _ClassVar[int]
     value_json: str
     complete: bool
@@ -70,8 +71,17 @@ class StartReply(_message.Message):
     height: int
     elapsed: float
     why_missing: _containers.ScalarMap[str, str]
+    notes: _containers.RepeatedCompositeFieldContainer[Note]
     tree: _containers.RepeatedCompositeFieldContainer[Edge]
-    def __init__(self, value_json: _Optional[str] = ..., complete: _Optional[bool] = ..., answered: _Optional[int] = ..., missing: _Optional[_Iterable[str]] = ..., failed: _Optional[_Mapping[str, str]] = ..., skipped: _Optional[_Iterable[str]] = ..., stopped_early: _Optional[bool] = ..., height: _Optional[int] = ..., elapsed: _Optional[float] = ..., why_missing: _Optional[_Mapping[str, str]] = ..., tree: _Optional[_Iterable[_Union[Edge, _Mapping]]] = ...) -> None: ...
+    def __init__(self, value_json: _Optional[str] = ..., complete: _Optional[bool] = ..., answered: _Optional[int] = ..., missing: _Optional[_Iterable[str]] = ..., failed: _Optional[_Mapping[str, str]] = ..., skipped: _Optional[_Iterable[str]] = ..., stopped_early: _Optional[bool] = ..., height: _Optional[int] = ..., elapsed: _Optional[float] = ..., why_missing: _Optional[_Mapping[str, str]] = ..., notes: _Optional[_Iterable[_Union[Note, _Mapping]]] = ..., tree: _Optional[_Iterable[_Union[Edge, _Mapping]]] = ...) -> None: ...
+
+class Note(_message.Message):
+    __slots__ = ("text", "peers")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    PEERS_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    peers: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, text: _Optional[str] = ..., peers: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Edge(_message.Message):
     __slots__ = ("parent", "child", "seconds")

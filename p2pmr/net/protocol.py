@@ -1,6 +1,6 @@
 """The version of all that is not plain protobuf: frames between peers, and the query in `Run`."""
 
-VERSION = 1
+VERSION = 2
 
 
 def mismatch(theirs: int, who: str, us: str) -> str:

@@ -7,6 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 Reasons = tuple[tuple[str, str], ...]
+Notes = tuple[tuple[str, tuple[str, ...]], ...]
+"""Each text, with the peers that said it."""
+
+MAX_NOTES = 100
+MORE_NOTES = "more notes were left out; ask fewer peers to see them"
 
 OUT_OF_TIME = "out of time"
 STOPPED = "stopped"
@@ -22,6 +27,7 @@ class Coverage(Struct, frozen=True, gc=False, array_like=True, omit_defaults=Tru
     missing: Reasons = ()
     skipped: tuple[str, ...] = ()
     edges: tuple[tuple[str, str, float], ...] = ()
+    notes: Notes = ()
 
     def merge(self, other: "Coverage") -> "Coverage":
         if self is NOBODY:
@@ -33,6 +39,7 @@ class Coverage(Struct, frozen=True, gc=False, array_like=True, omit_defaults=Tru
             self.missing + other.missing,
             self.skipped + other.skipped,
             self.edges + other.edges,
+            _grouped(self.notes + other.notes) if self.notes and other.notes else self.notes or other.notes,
         )
 
     def names(self) -> Sequence[str]:
@@ -58,6 +65,16 @@ class Part(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     coverage: Coverage
     final: bool = False
     """The task asked to stop early with this value."""
+
+
+def _grouped(notes: Notes) -> Notes:
+    """Join equal notes. Past the limit the first in sorted order stay, in any order of folding."""
+    peers: dict[str, tuple[str, ...]] = {}
+    for text, names in notes:
+        peers[text] = peers.get(text, ()) + names
+    cut = set(peers.pop(MORE_NOTES, ()))
+    cut.update(name for text in sorted(peers)[MAX_NOTES:] for name in peers.pop(text))
+    return (*peers.items(), (MORE_NOTES, tuple(sorted(cut)))) if cut else tuple(peers.items())
 
 
 def failed(names: Iterable[str], message: str) -> Coverage:

@@ -43,6 +43,7 @@ class Outcome(Fact, frozen=True):
     error: str = ""
     final: bool = False
     used_share: bool = False
+    notes: tuple[str, ...] = ()
 
 
 class Share(Fact, frozen=True):

@@ -132,11 +132,12 @@ class Runs(Struct, frozen=True, gc=False):
 
 
 def own_part(name: str, outcome: Outcome) -> Part:
+    notes = tuple([(text, (name,)) for text in outcome.notes])
     if outcome.error:
-        return Part(outcome.value, failed([name], outcome.error))
+        return Part(outcome.value, Coverage(failed=((name, outcome.error),), notes=notes), outcome.final)
     if outcome.value is None:
         return Part(None, missing([name], OUT_OF_TIME))
-    return Part(outcome.value, Coverage((name,)), outcome.final)
+    return Part(outcome.value, Coverage((name,), notes=notes), outcome.final)
 
 
 def _stopped(name: str) -> Part:

@@ -96,6 +96,7 @@ class Returned(Struct, frozen=True, gc=False, array_like=True, omit_defaults=Tru
     final: bool = False
     used_share: bool = False
     routes: tuple[tuple[tuple[str, ...], bytes], ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 OUT_OF_TIME = Returned()

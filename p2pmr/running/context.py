@@ -18,6 +18,10 @@ from p2pmr.node import ring, trees
 from p2pmr.running.calls import Call, Host
 from p2pmr.task import Context, Edge, PeerInfo, Route
 
+MAX_NOTES = 20
+MAX_NOTE_CHARS = 1000
+MAX_NAMED_FILES = 5
+
 
 class CallContext(Context):
     def __init__(
@@ -25,6 +29,7 @@ class CallContext(Context):
     ) -> None:
         self._call, self._host, self._args, self._cache = call, host, args, cache
         self.used_share = False
+        self._notes: dict[str, None] = {}
 
     def check(self) -> None:
         """That the caller's arguments fit the task's `Args`, and in a local pool that its files are there."""
@@ -87,9 +92,31 @@ class CallContext(Context):
     def time_left(self) -> float:
         return max(0.0, self._call.deadline - monotonic())
 
-    @property
+    @cached_property
     def reader(self) -> Reader:
         return self._reader(*self._share()[2:]) if self._call.listings else self._reader(0, 1)
+
+    def note(self, text: str) -> None:
+        if self._call.method != "map":
+            raise BadInput(f"a note can be made in map only, not in {self._call.method}")
+        if len(self._notes) <= MAX_NOTES:
+            self._notes[_one_line(str(text))] = None
+
+    def notes(self) -> tuple[str, ...]:
+        """Return what the reader and the task noted, within the limits."""
+        read = self.reader.notes if "reader" in vars(self) else ()
+        if not (read or self._notes):
+            return ()
+        notes = tuple(dict.fromkeys(map(_one_line, read)) | self._notes)
+        return notes if len(notes) <= MAX_NOTES else (*notes[:MAX_NOTES], "more notes were left out")
+
+    def unread(self) -> str:
+        """Return a message that names the files which the reader could not read, or "" if it read all."""
+        if "reader" not in vars(self):
+            return ""
+        faults = list(dict.fromkeys(self.reader.unreadable))
+        more = [f"and {len(faults) - MAX_NAMED_FILES:,} more"] if len(faults) > MAX_NAMED_FILES else []
+        return "; ".join([*map(_one_line, faults[:MAX_NAMED_FILES]), *more])
 
     def broadcast(self, fanout: int | None = None) -> list[Route]:
         if fanout is not None and fanout < 1:
@@ -115,3 +142,8 @@ class CallContext(Context):
     def _reader(self, index: int, count: int) -> Reader:
         access = replace(self._host.access, cwd=self._call.cwd)
         return Reader(access, index, count, os.fsdecode(self._call.listings) or None)
+
+
+def _one_line(text: str) -> str:
+    line = values.printable(text[: MAX_NOTE_CHARS + 1], keep="")
+    return line if len(line) <= MAX_NOTE_CHARS else line[: MAX_NOTE_CHARS - 1] + "…"

@@ -98,9 +98,10 @@ class Runner:
 def _returned(value: Any, call: Call, ctx: CallContext) -> Returned:
     final = isinstance(value, Done)
     try:
-        return Returned(values.encode(value.value if final else value), "", final, ctx.used_share)
+        encoded = values.encode(value.value if final else value)
     except BadInput as error:
         raise BadInput(f"{call.method} returned what cannot be sent: {error}") from None
+    return Returned(encoded, ctx.unread(), final, ctx.used_share, notes=ctx.notes())
 
 
 def _failure(error: BaseException, call: Call, ctx: CallContext) -> Returned:
@@ -108,7 +109,8 @@ def _failure(error: BaseException, call: Call, ctx: CallContext) -> Returned:
     if isinstance(error, Failed) and error.partial is not None and call.method == "map":
         with contextlib.suppress(BadInput):
             partial = values.encode(error.partial)
-    return Returned(partial, loading.explain(error), used_share=ctx.used_share)
+    message = "\n".join(filter(None, [ctx.unread(), loading.explain(error)]))
+    return Returned(partial, message, used_share=ctx.used_share, notes=ctx.notes())
 
 
 def present(value: Any, form: Form) -> bytes:

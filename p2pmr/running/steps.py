@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from p2pmr import values
 from p2pmr.errors import QueryFailed
-from p2pmr.names import fold
+from p2pmr.names import fold, in_order
 from p2pmr.node import events
 from p2pmr.node.coverage import Coverage
 from p2pmr.node.events import Event, Outcome, Traits, Work
@@ -41,7 +41,7 @@ def call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
 
 def event_for(work: Work, call: Call, returned: Returned, peer: str) -> Event:
     if isinstance(work, events.RunMap):
-        outcome = Outcome(returned.value, returned.error, returned.final, returned.used_share)
+        outcome = Outcome(returned.value, returned.error, returned.final, returned.used_share, returned.notes)
         return events.MapFinished(work.query.id, outcome)
     # This error is shown beside other peers' names, so it says where it arose.
     error = returned.error and f"{call.method} failed on {peer}: {returned.error}"
@@ -86,6 +86,7 @@ def result_of(answer: events.Answer, finished: Returned, elapsed: float, root: s
         elapsed=elapsed,
         data=finished.value,
         tree=[Edge("", root, elapsed), *(Edge(*edge) for edge in coverage.edges)] if root else [],
+        notes={text: in_order(names) for text, names in sorted(coverage.notes)},
     )
 
 

@@ -52,6 +52,10 @@ def result(found: Result, task: str) -> dict[str, Any]:
         "failed": by_reason(found.failed),
         "missing": by_reason(found.why_missing),
         "skipped": by_reason(dict.fromkeys(found.skipped, "")),
+        "notes": [
+            {"peers": start_of(names.fold(peers)), "why": start_of(text)}
+            for text, peers in found.notes.items()
+        ],
         "tree": tree(found),
     }
 

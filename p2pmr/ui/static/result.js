@@ -15,6 +15,7 @@ export function resultOf(task, id, result) {
     result.stopped_early && "stopped early",
   ];
   const absent = ["failed", "missing", "skipped"].flatMap((state) => result[state].map((group) => absence(state, group)));
+  absent.push(...result.notes.map((note) => absence("note", note)));
   const title = h("h2", task, " ", badge(result.complete ? "complete" : "incomplete"));
   return [
     h(
