@@ -122,9 +122,9 @@ def client(service):
     return boto3.client(service, endpoint_url=os.environ["AWS_ENDPOINT_URL"])
 
 
-def new_bucket():
+def new_bucket(name=None):
     """Its URL."""
-    name = f"test-{os.urandom(4).hex()}"
+    name = name or f"test-{os.urandom(4).hex()}"
     region = {"LocationConstraint": NO_REAL_CLOUD["AWS_DEFAULT_REGION"]}
     client("s3").create_bucket(Bucket=name, CreateBucketConfiguration=region)
     return f"s3://{name}"
