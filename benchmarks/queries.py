@@ -158,6 +158,9 @@ def measure_ray(size: int, scratch: Path) -> Figures:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(IN_FLIGHT))
         return await seconds_each(query, size)
 
+    # Without this file in its home, a Ray head asks the clouds' metadata addresses which cloud it is on.
+    os.environ["HOME"] = str(scratch)
+    (scratch / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     start = time.perf_counter()
     with ray.init():
         assert ray.util.get_node_ip_address() == "127.0.0.1"
