@@ -1,7 +1,6 @@
 """The named inputs and outputs of the AppScale calls, and the rules by which none harms another."""
 
 import errno
-import hashlib
 import os
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from urllib.parse import quote, unquote
 from p2pmr.bulk import inputs
 from p2pmr.bulk.publishing import publish
 from p2pmr.bulk.state.ledger import Ledger
-from p2pmr.bulk.state.records import dump, load
+from p2pmr.bulk.state.records import digest, dump, load
 from p2pmr.bulk.stores import Stores
 from p2pmr.errors import BadInput, StoreError, UnknownJob
 from p2pmr.files import urls
@@ -110,7 +109,7 @@ def copy_of_input(stores: Stores, location: str, output: str) -> str:
         except OSError as error:
             raise unreadable(path, error) from None
     # By content, so that the same call again finds the same job, and resumes it.
-    folder = f"{_COPIES}/{hashlib.sha256(dump([key_of(output), found])).hexdigest()[:32]}"
+    folder = f"{_COPIES}/{digest([key_of(output), found]).hex()[:32]}"
     for name, content in found.items():
         if not inputs.disk().exists(f"{root(stores)}/{folder}/{name}"):
             stores.open_files(root(stores)).put(f"{folder}/{name}", [content])

@@ -1,6 +1,5 @@
 """Checking a job and storing it, or finding that the same job is there to be resumed."""
 
-import hashlib
 import os
 import socket
 import sys
@@ -20,7 +19,7 @@ from p2pmr.bulk.publishing import publish
 from p2pmr.bulk.shuffling.background import file_checksum
 from p2pmr.bulk.state import plan
 from p2pmr.bulk.state.ledger import INDEX, Ledger, output_key
-from p2pmr.bulk.state.records import Blob, Code, MapInput, Settings, Spec, dump, load
+from p2pmr.bulk.state.records import Blob, Code, MapInput, Settings, Spec, digest, dump, load
 from p2pmr.bulk.stores import Stores, files_location
 from p2pmr.errors import BadInput, UnknownJob
 from p2pmr.files import urls
@@ -176,7 +175,7 @@ def _planned(
     spec = Spec(
         id=job_id,
         created=stores.status.now(),
-        fingerprint=hashlib.sha256(dump(shaping)).hexdigest(),
+        fingerprint=digest(shaping).hex(),
         code=imports.with_spares(request.code) if stores.is_shared else request.code,
         side_files=blobs,
         settings=settings,

@@ -130,4 +130,4 @@ def test_a_lock_that_stays_held_is_reported():
 
 def test_a_record_of_another_format_is_refused():
     with pytest.raises(p2pmr.StoreError, match="upgrade"):
-        records.load(b"\x02" + records.dump("x")[1:], str)
+        records.load(bytes([records.FORMAT + 1]) + records.dump("x")[1:], str)

@@ -131,7 +131,7 @@ class Ledger(Journal):
     def release_output(self) -> None:
         """After this, the same command is a new job."""
         key = output_key(self.spec.output)
-        if self._status.get(INDEX, key) == dump(self.id):
+        if (holder := self._status.get(INDEX, key)) and load(holder, str) == self.id:
             self._status.delete(INDEX, key)
 
     def remove(self) -> None:

@@ -5,7 +5,6 @@ one all go on with the same. A phase runs the open tasks of one stage, and names
 before it. Ending, resuming and redoing damaged work are phases too.
 """
 
-import hashlib
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
@@ -13,7 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from p2pmr.bulk.state.records import Commit, Limits, Phase, Presence, Stage, State, dump
+from p2pmr.bulk.state.records import Commit, Limits, Phase, Presence, Stage, State, digest
 from p2pmr.errors import BadInput
 from p2pmr.job import Step
 
@@ -100,7 +99,7 @@ def basis(stages: Sequence[Stage], stage: int, upstream: Iterable[Commit], range
     """Stands for all that a task of `stage` reads. A commit keeps it."""
     in_ranges = stages[stage].kind == "reduce" and stages[stage].ranged
     read = [stage, [commit.attempt for commit in upstream], ranges if in_ranges else []]
-    return hashlib.sha256(dump(read)).digest()[:12]
+    return digest(read)[:12]
 
 
 def first_unsound(

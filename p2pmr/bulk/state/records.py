@@ -1,5 +1,9 @@
-"""Everything that a job keeps in its stores. `FORMAT` changes whenever old records would be misread."""
+"""Everything that a job keeps in its stores. `FORMAT` changes whenever old code would misread it.
 
+Records of every earlier version are still read, so a new field needs a default that suits them.
+"""
+
+import hashlib
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -8,7 +12,7 @@ from msgspec import Struct
 from p2pmr.errors import StoreError
 from p2pmr.files.listing import File
 
-FORMAT = 1
+FORMAT = 2
 T = TypeVar("T")
 
 State = Literal["running", "done", "failed", "cancelled"]
@@ -82,6 +86,8 @@ class Stage(Struct, frozen=True):
 
 
 class Spec(Struct, frozen=True, kw_only=True):
+    version: int = FORMAT
+    """The format at which the job was submitted."""
     id: str
     created: float
     fingerprint: str
@@ -138,6 +144,8 @@ class Segment(Struct, frozen=True, array_like=True):
 class Commit(Struct, kw_only=True):
     """The result of the attempt that won a task."""
 
+    version: int = FORMAT
+    """The format of the code that made it, which in a resumed job may be later than the spec's."""
     attempt: str
     basis: bytes = b""
     """Stands for the commits that it read."""
@@ -230,9 +238,19 @@ def dump(record: Any) -> bytes:
 
 
 def load(data: bytes, kind: type[T]) -> T:
-    if data[:1] != bytes([FORMAT]):
-        raise StoreError(f"a stored record is not of format {FORMAT}, which this p2pmr reads; upgrade p2pmr")
+    if not (data and 1 <= data[0] <= FORMAT):
+        raise StoreError(
+            f"a stored record is not of format 1 to {FORMAT}, which this p2pmr reads; upgrade p2pmr"
+        )
     try:
-        return msgspec.msgpack.decode(memoryview(data)[1:], type=kind)
+        record = msgspec.msgpack.decode(memoryview(data)[1:], type=kind)
     except msgspec.DecodeError as error:
         raise StoreError(f"a stored record is damaged: {error}") from None
+    if data[0] == 1 and isinstance(record, Spec | Commit):  # these had no such field
+        return msgspec.structs.replace(record, version=1)
+    return record
+
+
+def digest(value: Any) -> bytes:
+    """Returns a SHA-256 that is the same at every format, so that stored digests still match."""
+    return hashlib.sha256(b"\x01" + msgspec.msgpack.encode(value)).digest()

@@ -31,7 +31,7 @@ def assignment(job: Ledger, phase: Phase, task: int, attempt: str) -> Assignment
 def _for_readers(commit: Commit) -> Commit:
     """Every reducer gets every commit, so what it does not need would cost maps times reducers."""
     segments = [replace(segment, samples=[]) for segment in commit.segments]
-    return Commit(attempt=commit.attempt, segments=segments, part=commit.part, schema=commit.schema)
+    return replace(commit, segments=segments, counters={}, timers={})
 
 
 def after_completion(job: Ledger, phase: Phase) -> None:
