@@ -175,8 +175,8 @@ def test_grep_stops_at_the_first_match(pool, client, tmp_path):
 def test_facts(client):
     facts, memory = client.run("facts").value, psutil.virtual_memory().total
     assert (facts["peers"], list(facts["os"].values())) == (3, [3])
-    assert [facts["memory"][key] for key in ("min", "mean", "max", "total")] == [memory] * 3 + [3 * memory]
-    assert facts["disk"]["max"] == psutil.disk_usage("/").total
+    assert facts["memory"]["min"] == facts["memory"]["total"] <= memory, "three peers are one machine"
+    assert facts["disk"]["max"] == facts["disk"]["total"] == psutil.disk_usage("/").total
     assert [row[0] for row in client.run("facts", form="rendered").value.rows[:2]] == ["cpus", "load"]
     failed = client.run("facts", {"mount": __file__}).failed
     assert list(failed.values()) == [f"{__file__} is not a mount point"] * 3

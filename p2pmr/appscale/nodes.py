@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from p2pmr import names
 from p2pmr.bulk.workers.engine import Engine, choose
-from p2pmr.bulk.workers.local import cores
 from p2pmr.client.finding import has_pool
 from p2pmr.errors import BadInput, Refused
+from p2pmr.process.resources import cores
 
 _INCLUDE = ("mapred.hosts", "mapreduce.jobtracker.hosts.filename", "dfs.hosts")
 _EXCLUDE = ("mapred.hosts.exclude", "mapreduce.jobtracker.hosts.exclude.filename", "dfs.hosts.exclude")

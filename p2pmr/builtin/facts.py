@@ -3,7 +3,8 @@
 import os
 import re
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -11,6 +12,7 @@ from msgspec import Meta
 
 import p2pmr
 from p2pmr.builtin import conditions
+from p2pmr.process import resources
 
 SIZES = ("memory", "memory_free", "swap_used", "disk", "disk_free")
 NUMBERS = ("cpus", "load", "load_per_cpu", *SIZES, "memory_used_percent", "disk_used_percent", "uptime_days")
@@ -18,6 +20,9 @@ TEXTS = ("os", "kernel", "arch", "python")
 
 Mount = Annotated[str, Meta(description="The mount point whose disk is measured.")]
 Found = dict[str, Any]
+Shares = dict[tuple[str, str, int | str], list[int]]
+"""By fact, machine or disk, and part of it: the amount of that part, and of the whole."""
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 def measure(mount: str) -> dict[str, Any]:
@@ -28,22 +33,22 @@ def measure(mount: str) -> dict[str, Any]:
     # Any other path would tell a caller what exists outside the peer's --data-dir.
     if mount != "/" and os.path.normpath(mount) not in {p.mountpoint for p in psutil.disk_partitions(True)}:
         raise p2pmr.BadInput(f"{mount} is not a mount point")
-    memory, disk, load = psutil.virtual_memory(), psutil.disk_usage(mount), os.getloadavg()[0]
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    host, disk, load = psutil.virtual_memory(), psutil.disk_usage(mount), os.getloadavg()[0]
+    memory = resources.memory(resources.Memory(host.total, host.available))
     try:
         system = platform.freedesktop_os_release()["PRETTY_NAME"]
     except OSError:
         system = platform.system()
     return {
-        "cpus": cpus,
+        "cpus": resources.cores(),
         "load": round(load, 2),
         "load_per_cpu": round(load / (os.cpu_count() or 1), 2),
         "memory": memory.total,
-        "memory_free": memory.available,
+        "memory_free": memory.free,
         "swap_used": psutil.swap_memory().used,
         "disk": disk.total,
         "disk_free": disk.free,
-        "memory_used_percent": memory.percent,
+        "memory_used_percent": round(100 - 100 * memory.free / memory.total, 1),
         "disk_used_percent": disk.percent,
         "uptime_days": round((time.time() - psutil.boot_time()) / 86400, 2),
         "os": system,
@@ -53,11 +58,44 @@ def measure(mount: str) -> dict[str, Any]:
     }
 
 
+def shares(facts: dict[str, Any], mount: str) -> Shares:
+    """Return this peer's part of each total. Peers that see the same part give it the same key."""
+    import socket
+
+    import psutil
+
+    machine = _BOOT_ID.read_text() if _BOOT_ID.exists() else socket.gethostname()
+    host, container = psutil.virtual_memory(), resources.container()
+    mounted = {each.mountpoint: each.device for each in psutil.disk_partitions(True)}
+    device = mounted.get(os.path.normpath(mount), "")
+    disk = (
+        f"{'' if ':/' in device else machine}{device} {facts['disk']}"  # SERVER:/PATH is one disk everywhere
+    )
+    return {
+        ("cpus", machine, str((container, resources.allowed_cpus()))): [facts["cpus"], os.cpu_count() or 1],
+        ("memory", machine, container): [facts["memory"], host.total],
+        ("memory_free", machine, container): [facts["memory_free"], host.available],
+        ("swap_used", machine, 0): [facts["swap_used"]] * 2,
+        ("disk", disk, 0): [facts["disk"]] * 2,
+        ("disk_free", disk, 0): [facts["disk_free"]] * 2,
+    }
+
+
+def totals(shares: Shares) -> Counter[str]:
+    """Add up the parts. Those of one machine or disk make no more than the whole of it."""
+    parts, sums = defaultdict(list), Counter[str]()
+    for (fact, whole, _), amounts in shares.items():
+        parts[fact, whole].append(amounts)
+    for (fact, _), each in parts.items():
+        sums[fact] += min(sum(part for part, _ in each), max(whole for _, whole in each))
+    return sums
+
+
 class Facts(p2pmr.Task):
     """Summarise the peers' CPUs, memory, disk, load and operating systems."""
 
     name = "facts"
-    version = "1"
+    version = "2"
     inline = frozenset({"reduce", "finish", "render"})
 
     class Args(msgspec.Struct, forbid_unknown_fields=True):
@@ -68,10 +106,12 @@ class Facts(p2pmr.Task):
         summary: dict[str, Any] = {"peers": 1} | {name: {facts[name]: 1} for name in TEXTS}
         for name in NUMBERS:  # whole hundredths add up the same in any order
             summary[name] = [[facts[name], peer], [facts[name], peer], round(facts[name] * 100)]
-        return summary
+        return summary | {"shares": shares(facts, ctx.map_arg.mount)}
 
     def reduce(self, ctx: p2pmr.Context, acc: dict[str, Any], value: dict[str, Any]) -> dict[str, Any]:
         acc["peers"] += value["peers"]
+        for key, amounts in value["shares"].items():
+            acc["shares"][key] = max(amounts, acc["shares"].get(key, amounts))
         for name in NUMBERS:
             least, most, hundredths = zip(acc[name], value[name], strict=True)
             acc[name] = [min(least), max(most), sum(hundredths)]
@@ -80,12 +120,13 @@ class Facts(p2pmr.Task):
         return acc
 
     def finish(self, ctx: p2pmr.Context, acc: dict[str, Any]) -> dict[str, Any]:
+        sums = totals(acc.pop("shares"))
         for name in NUMBERS:
             (least, least_peer), (most, most_peer), hundredths = acc[name]
             acc[name] = {"min": least, "min_peer": least_peer, "max": most, "max_peer": most_peer}
             acc[name]["mean"] = hundredths / (100 * acc["peers"])
-            if name in ("cpus", *SIZES):
-                acc[name]["total"] = hundredths // 100
+            if name in sums:
+                acc[name]["total"] = sums[name]
         for name in TEXTS:
             acc[name] = dict(sorted(acc[name].items(), key=lambda item: (-item[1], item[0])))
         return acc

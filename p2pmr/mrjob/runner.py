@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from p2pmr.bulk.workers.engine import choose
-from p2pmr.bulk.workers.local import cores
 from p2pmr.errors import BadInput
 from p2pmr.mrjob import counters, launch
 from p2pmr.mrjob.counters import Counters
 from p2pmr.mrjob.job import MRJob
+from p2pmr.process.resources import cores
 
 if TYPE_CHECKING:
     from p2pmr.bulk.handle import JobHandle

@@ -13,6 +13,7 @@ import pytest
 from support import is_running, wait_until
 
 import p2pmr
+from p2pmr.process import resources
 
 from .helpers import background, command, job_file, lines, listing, parts, report, run_here, write
 
@@ -414,9 +415,9 @@ def test_workers_by_default_keep_to_a_container_s_quota(tmp_path, monkeypatch, q
     from p2pmr.bulk.workers import local
 
     (tmp_path / "cpu.max").write_text(quota + "\n")
-    monkeypatch.setattr(local, "_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(resources, "_CGROUP", tmp_path)
     monkeypatch.setattr(local.os, "sched_getaffinity", lambda _: range(8))
-    assert local.cores() == cores
+    assert resources.cores() == cores
 
 
 def test_python_lists_the_jobs_of_a_store_oldest_first():

@@ -1,9 +1,7 @@
 """The local engine: it starts the worker loop in some threads of this process, each with its own child."""
 
-import os
 import threading
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from pathlib import Path
 
 from p2pmr.bulk.state.ledger import Ledger
 from p2pmr.bulk.stores import Stores
@@ -13,20 +11,9 @@ from p2pmr.bulk.workers.runners import ChildRunner
 from p2pmr.bulk.workers.shift import Timing
 from p2pmr.bulk.workers.worker import Worker
 from p2pmr.errors import BadInput, StoreError
+from p2pmr.process.resources import cores
 
 TIMING = Timing(idle=0.03)
-
-_QUOTA = Path("/sys/fs/cgroup/cpu.max")
-
-
-def cores() -> int:
-    """Those that this process may use. A container sees all of its host's, and has a quota."""
-    usable = len(os.sched_getaffinity(0))
-    try:
-        quota, period = map(int, _QUOTA.read_text().split())
-    except (OSError, ValueError):  # no control group, or "max"
-        return usable
-    return min(usable, -(-quota // period))
 
 
 class LocalWorkers(Engine):
