@@ -35,6 +35,9 @@ POOL = [Member(name, "h:1", 1, tags=tuple(tags.items())) for name, tags in TAGS.
         ("web[07-09] and not web07", "web08 web09", ""),
         ("role=web and not web[01-08]", "web09 web10", ""),
         ("role=wbe", "", ""),
+        ("zone=a,zone=b,'not'", "web08 web09 db1 not", ""),
+        ("(role=db and zone=a),(role=web and zone=b)", "web09 db1", ""),
+        ("db1 and not role=canary", "db1", ""),
         ("db1 and not drained=yes and not zone=c", "db1", ""),
     ],
 )
@@ -58,6 +61,110 @@ def test_selection(text, chosen, unknown):
 )
 def test_bad_targets(text):
     with pytest.raises(BadInput, match="target"):
+        targets.select(text, POOL)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *[
+            "web*,!web08",
+            "web*,!web0*",
+            "web*:!web08",
+            "web08,web09!web09",
+            "web[08-10]!web09",
+            "web*,\\!web08",
+        ],
+        *["web[08-10],-web09", "web* -web09", "web*,^web09", "web*&db1", "web*:&role=web", "web*,@spared"],
+        *[
+            "web*;web08",
+            "web*,~web08",
+            "web*,/08/",
+            "web*,'!web08'",
+            "web*,\u2013web08",
+            "web*,''",
+            "web[!8]",
+        ],
+        *["web* NOT web08", "NOT web08", "web* AND NOT web08", "web*,not web08", "web* and !web08"],
+        *[
+            "web*,!zone=a",
+            "web*,-zone=a",
+            "web*,zone!=a",
+            "not role==db",
+            "web*,zone=!a",
+            "web*,zone=a:!web08",
+        ],
+        *[
+            'not role=~"d.*"',
+            "role!~db",
+            "not zone=[a-b]",
+            "not role=db|web",
+            "role notin (db)",
+            "not rol*=db",
+        ],
+    ],
+)
+def test_other_tools_ways_to_leave_out_are_refused_with_ours(text):
+    with pytest.raises(BadInput, match="write `and not`"):
+        targets.select(text, POOL)
+
+
+@pytest.mark.parametrize(
+    ("text", "other"),
+    [
+        ("role=web,zone=a", "zone=a"),
+        ("not role=web, db1, zone=a", "zone=a"),
+        ("db1 or (role=web,role=web,'zone'=x)", "'zone'=x"),
+        ("role=web,zone", "zone=*"),
+    ],
+)
+def test_a_comma_between_different_tags_is_refused_with_both_spellings(text, other):
+    with pytest.raises(BadInput) as refusal:
+        targets.select(text, POOL)
+    assert f"`role=web and {other}`" in str(refusal.value) and f"`role=web or {other}`" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        *[
+            (f"role={value}", "role=web")
+            for value in ("wbe", "wab", "we", "webb", "webservers", "wbe*", "Web")
+        ],
+        *[(f"role={value}", "role=db") for value in ("bd", "dv", "dbs", "database", "mydb", "")],
+        *[("rloe=wbe", "role=web"), ("zone='new yrok'", "zone=new york"), ("zone=newyork", "zone=new york")],
+    ],
+)
+def test_a_misspelt_tag_after_not_is_refused(typed, meant):
+    with pytest.raises(BadInput, match=f"did you mean {meant}"):
+        targets.select(f"* and not {typed}", POOL)
+
+
+def test_any_name_or_tag_that_a_peer_has_stays_a_target():
+    odd = ["a:b", "a/b", "me@host", "_x", "n\u00e9", "NOT", "a-", "host+1", "-odd"]
+    pool = [Member(name, "h:1", 1, tags=(("note", "a&b!"), ("drained", "no"))) for name in odd]
+    for text in (",".join(odd), "note=a&b!", "note=a&*", "not drained=yes", "not note='x|y'"):
+        assert targets.select(text, pool).members == pool
+    assert [member.name for member in targets.select("host+*", pool).members] == ["host+1"]
+
+
+def test_a_stored_order_keeps_the_target_that_it_was_signed_with():
+    assert targets.includes("role=db,zone=b,!web09", POOL[1])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "n[1-99999]*",
+        "n[1-80000]," + ",".join(f"*{n}" for n in range(15_000)),
+        "n[1-80000]" + " and not db1" * 10_000,
+        "n[1-80000]" + " or role=web" * 10_000,
+        "role=" + "*a" * 1_000_000,
+    ],
+    ids=range(5),
+)
+def test_a_target_that_would_hold_up_the_peer_is_refused(text):
+    with pytest.raises(BadInput, match="too many wildcards or terms"):
         targets.select(text, POOL)
 
 
