@@ -1,10 +1,16 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import one_line_error
+from test_rpc import code_of, connect
 
+import p2pmr
 from p2pmr import BadInput, names
+from p2pmr.net import mapreduce_pb2 as wire
+from p2pmr.net import mapreduce_pb2_grpc as stubs
 from p2pmr.node import targets
 from p2pmr.node.table import Member
+from p2pmr.trust import credentials
 
 TAGS = {
     "web08": {"role": "web", "zone": "a"},
@@ -188,3 +194,15 @@ def test_folding():
 )
 def test_folded_names_expand_to_exactly_the_same(wanted):
     assert set(targets.select(names.fold(wanted), []).unknown) == wanted
+
+
+def test_no_way_of_calling_runs_a_target_with_a_mistake(pool, tmp_path):
+    address, touch = pool.addresses[0], ["touch", str(tmp_path / "ran")]
+    assert "`and not`" in one_line_error("exec", "--peer", address, "--on", "p*,!p1", "--", *touch)
+    assert "given twice" in one_line_error("sign", "--on", "not p1", "--on", "p*", "exec")
+    with p2pmr.Client(address) as client, pytest.raises(BadInput, match="`and not`"):
+        client.run("exec", touch, on=["p*", "-p1"])
+    with connect(address, *credentials.load("client")) as channel:
+        request = wire.StartRequest(task_name="count", on="p0,p1!p1")
+        assert code_of(stubs.MapReduceStub(channel).Start, request) == "INVALID_ARGUMENT"
+    assert not (tmp_path / "ran").exists()

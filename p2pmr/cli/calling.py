@@ -94,24 +94,12 @@ def absentees(members: list["MemberInfo"]) -> dict[str, str]:
     return {member.name: member.status for member in members if member.status not in ("alive", "suspect")}
 
 
-def _only_one(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> str | None:
-    if len(given) > 1:
-        raise BadInput("--on is given twice; join the targets with a comma, `and` or `or`")
-    return given[0] if given else None
-
-
 _OPTIONS = {
     "peers": options.peers,
     "bundle": options.bundle,
     "local": click.option("--local", type=int, metavar="N", help="Start N peers for this command alone."),
     "tasks": options.tasks,
-    "on": click.option(
-        "--on",
-        metavar="TARGET",
-        multiple=True,
-        callback=_only_one,
-        help="Only these peers: 'web[01-20],db1', 'role=web and not web0*'.",
-    ),
+    "on": options.target("Only these peers: 'web[01-20],db1', 'role=web and not web0*'."),
     "alive": click.option("--alive", is_flag=True, help="Leave out peers that are known to be dead."),
     "dry_run": click.option("--dry-run", is_flag=True, help="List who would run, and run nothing."),
     "timeout": click.option(

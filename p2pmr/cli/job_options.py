@@ -115,6 +115,6 @@ engine = _all(
         help="A peer of the pool, Ray's head or Dask's scheduler. "
         "[default: as for `p2pmr run`; RAY_ADDRESS; DASK_SCHEDULER_ADDRESS]",
     ),
-    click.option("--on", metavar="TARGET", help="The peers to work on. [default: all that allow exec]"),
+    options.target("The peers to work on. [default: all that allow exec]"),
     options.bundle,
 )

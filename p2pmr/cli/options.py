@@ -1,6 +1,10 @@
 """Options that several commands share."""
 
+from typing import Any
+
 import click
+
+from p2pmr.errors import BadInput
 
 peers = click.option(
     "--peer",
@@ -21,3 +25,14 @@ tasks = click.option(
 data_dirs = click.option(
     "--data-dir", "data_dirs", metavar="DIR", multiple=True, help="Serve files only from here. May repeat."
 )
+
+
+def target(help: str) -> Any:
+    """Return the option `--on`. It is refused twice, since the last would undo an exclusion in the first."""
+
+    def only_one(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> str | None:
+        if len(given) > 1:
+            raise BadInput("--on is given twice; join the targets with `and` or `or`")
+        return given[0] if given else None
+
+    return click.option("--on", metavar="TARGET", multiple=True, callback=only_one, help=help)

@@ -7,7 +7,7 @@ from p2pmr.cli import options
 
 @click.command()
 @options.bundle
-@click.option("--on", metavar="TARGET", help="Only these peers.")
+@options.target("Only these peers.")
 @click.option(
     "--timeout", default=60.0, show_default=True, metavar="SECONDS", help="The reply comes by then."
 )
