@@ -99,7 +99,7 @@ def getMROutput(outputLoc: str) -> str:
             attended = time.monotonic()
         elif time.monotonic() - attended > _UNATTENDED_SECONDS:
             with nodes.engine(record.on, record.nodes) as engine:
-                handle.finish_with(engine)
+                engine.attend(handle.ledger)
 
     return b"".join(handle.wait(watch=take_over_if_abandoned).text()).decode(errors="surrogateescape")
 

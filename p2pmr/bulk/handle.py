@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from p2pmr import values
 from p2pmr.bulk import inputs, status, submit
 from p2pmr.bulk.adapters import keys
+from p2pmr.bulk.signals import exiting_on_signals
 from p2pmr.bulk.state.ledger import Ledger
 from p2pmr.bulk.stores import Location, Stores, open_stores
 from p2pmr.bulk.workers.engine import Bundle, Engine, Several, Watch, choose
@@ -72,8 +74,20 @@ class JobHandle:
             return self.finish_with(chosen, watch)
 
     def finish_with(self, engine: Engine, watch: Watch = None) -> "JobHandle":
-        engine.attend(self.ledger, watch)
-        return self.wait(watch=watch)
+        """Has `engine` work on the job until it ends. Only a cluster goes on after an interrupt."""
+        with nullcontext() if engine.is_remote else self.stopping_if_interrupted():
+            engine.attend(self.ledger, watch)
+            return self.wait(watch=watch)
+
+    @contextmanager
+    def stopping_if_interrupted(self) -> Iterator[None]:
+        """Cancels the job on Ctrl-C, SIGTERM or a hang-up, so that no later worker finishes it unasked."""
+        with exiting_on_signals():
+            try:
+                yield
+            except (KeyboardInterrupt, SystemExit):
+                self.ledger.cancel(f"it was interrupted; `p2pmr job resume {self.id}` finishes it")
+                raise
 
     def cancel(self) -> None:
         """Stop the job. It keeps its committed tasks, and can be resumed."""

@@ -17,11 +17,11 @@ from p2pmr.bulk.options import Options, size
 from p2pmr.bulk.programs import code, imports, packages, program
 from p2pmr.bulk.publishing import publish
 from p2pmr.bulk.shuffling.background import file_checksum
-from p2pmr.bulk.state import plan
+from p2pmr.bulk.state import overwriting, plan
 from p2pmr.bulk.state.ledger import INDEX, Ledger, output_key
 from p2pmr.bulk.state.records import Blob, Code, MapInput, Settings, Spec, digest, dump, load
 from p2pmr.bulk.stores import Stores, files_location
-from p2pmr.errors import BadInput, UnknownJob
+from p2pmr.errors import BadInput, StoreError, UnknownJob
 from p2pmr.files import urls
 from p2pmr.files.patterns import unreadable
 from p2pmr.job import Job, Step
@@ -57,7 +57,7 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
     earlier, note = _holder(stores, key), ""
     if earlier:
         state = earlier.phase().state
-        if not (difference := _difference(earlier.spec, spec)):
+        if not (difference := _difference(earlier, spec)):
             if (attended or not limits.overwrite) and earlier.has_output():
                 return Submitted(earlier, f"job {earlier.id} had already finished")
             if state != "done":
@@ -65,6 +65,8 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
                     output.check(limits.overwrite)
                 if attended:
                     earlier.attend()
+                if limits.overwrite:
+                    overwriting.agree(earlier)
                 earlier.activate(limits)
                 return Submitted(earlier, f"resuming job {earlier.id}")
         elif state == "running" and earlier.workers():
@@ -74,12 +76,19 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
     output.check(limits.overwrite)
     if earlier:
         if state != "done":
-            earlier.cancel(f"job {spec.id} took over its output")
             note = f"starting afresh: the unfinished job {earlier.id} had {difference}"
+            try:
+                earlier.give_way(spec.id)
+            except StoreError as error:  # its --files may be what was wrong with it
+                if earlier.phase().state == "running":
+                    raise
+                note += f". Its data is left ({error}); `p2pmr job rm {earlier.id}` deletes it"
         earlier.release_output()
 
     job = Ledger(stores, spec.id)
     job.create(spec, tasks, limits)
+    if limits.overwrite:
+        overwriting.agree(job)
     for name, path in side_files.items():
         with path.open("rb") as file:
             job.files.put(spec.side_files[name].name, iter(lambda: file.read(1 << 20), b""))
@@ -94,6 +103,10 @@ def resume(job: Ledger) -> None:
     """With the code that it was submitted with. Refused if the inputs are no longer the same."""
     phase = job.phase()
     if phase.state != "done":
+        if successor := job.successor():
+            raise BadInput(f"job {successor} has taken over the output of job {job.id}")
+        if objection := overwriting.objection(job, phase.limits.overwrite):
+            raise BadInput(objection)
         for piece in {piece.file.real: piece for task in job.inputs for piece in task.pieces}.values():
             inputs.check_same(piece, may_grow=False)
         key = output_key(job.spec.output)
@@ -110,10 +123,10 @@ def resume(job: Ledger) -> None:
         job.activate()
 
 
-def _difference(earlier: Spec, spec: Spec) -> str:
-    if earlier.fingerprint != spec.fingerprint:
+def _difference(earlier: Ledger, spec: Spec) -> str:
+    if earlier.spec.fingerprint != spec.fingerprint or earlier.successor():
         return "other code, options or inputs"
-    upgraded = packages.changed(earlier.installed, spec.code.packages)
+    upgraded = packages.changed(earlier.spec.installed, spec.code.packages)
     return f"another version of {', '.join(upgraded)}" if upgraded else ""
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from p2pmr.cli import job_options, options, serving
-from p2pmr.cli.job_following import TERMINATED, exit_as_done, follow, terminating_like_an_interrupt
+from p2pmr.cli.job_following import exit_as_done, follow
 from p2pmr.cli.job_options import job_id, store
 from p2pmr.errors import BadInput
 
@@ -95,7 +95,7 @@ def status(id: str, store: str | None, as_json: bool, in_full: bool) -> None:
 def wait(id: str, store: str | None, as_json: bool, timeout: float | None) -> int:
     """Wait for a job to end. This starts no worker."""
     handle = _handle(id, store)
-    return follow(handle, as_json, lambda watch: handle.wait(timeout, watch=watch))
+    return follow(handle, as_json, lambda watch: handle.wait(timeout, watch=watch), goes_on=True)
 
 
 @job.command()
@@ -180,14 +180,15 @@ def rm(ids: tuple[str, ...], store: str | None) -> None:
 def worker(store: str | None, until_idle: bool, workers: int, lease: float, **logging: str | None) -> None:
     """Work on the jobs in a store. Start and stop any number of these at any time."""
     from p2pmr import logs
+    from p2pmr.bulk.signals import exiting_on_signals
     from p2pmr.bulk.stores import open_stores
     from p2pmr.bulk.workers.local import LocalWorkers
     from p2pmr.bulk.workers.shift import Timing
 
     logs.configure(**{key: value for key, value in logging.items() if value})
     # SIGTERM is how a worker that serves is meant to end, so a supervisor must not see a failure.
-    status = TERMINATED if until_idle else 0
-    with terminating_like_an_interrupt(status, HAND_BACK_SECONDS), LocalWorkers(workers) as local:
+    status = None if until_idle else 0
+    with exiting_on_signals(status, HAND_BACK_SECONDS), LocalWorkers(workers) as local:
         local.work(open_stores(store), None, until_idle=until_idle, timing=Timing(lease=lease))
 
 

@@ -3,9 +3,8 @@
 import atexit
 import contextlib
 import os
-import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
 import click
@@ -16,27 +15,30 @@ if TYPE_CHECKING:
     from p2pmr.bulk.handle import JobHandle
     from p2pmr.bulk.workers.engine import Watch
 
-TERMINATED = 128 + signal.SIGTERM
-
 
 def follow(
     handle: "JobHandle", as_json: bool, until_over: Callable[["Watch"], object], goes_on: bool = False
 ) -> int:
-    from p2pmr.cli import job_output
+    """Shows the job's progress and its end. An interrupt stops the job, unless it `goes_on` elsewhere."""
+    from p2pmr.bulk.signals import exiting_on_signals
 
     problem = None
     try:
-        with terminating_like_an_interrupt(), job_output.progress_bars(handle.ledger) as watch:
-            until_over(watch)
+        with exiting_on_signals() if goes_on else handle.stopping_if_interrupted():
+            from p2pmr.cli import job_output
+
+            with job_output.progress_bars(handle.ledger) as watch:
+                until_over(watch)
     except (JobFailed, TimeoutError) as error:
         problem = JobFailed(str(error))
     except (KeyboardInterrupt, SystemExit):
-        click.echo(
-            f"the job goes on; `p2pmr job wait {handle.id}` follows it, and `job cancel` stops it"
-            if goes_on
-            else f"stopped; `p2pmr job resume {handle.id}` finishes the job",
-            err=True,
-        )
+        with contextlib.suppress(OSError):  # the terminal has hung up
+            click.echo(
+                f"the job goes on; `p2pmr job wait {handle.id}` follows it, and `job cancel` stops it"
+                if goes_on
+                else f"stopped; `p2pmr job resume {handle.id}` finishes the job",
+                err=True,
+            )
         raise
     found = handle.status()
     if as_json:
@@ -54,20 +56,3 @@ def exit_as_done(handle: "JobHandle") -> NoReturn:
     sys.stderr.flush()
     handle.ledger.release_output()
     os._exit(0)
-
-
-@contextlib.contextmanager
-def terminating_like_an_interrupt(status: int = TERMINATED, within: int | None = None) -> Iterator[None]:
-    """So that workers hand their tasks back. If that takes over `within` seconds, their leases do it."""
-
-    def terminate(*_: object) -> NoReturn:
-        if within:
-            signal.signal(signal.SIGALRM, lambda *_: os._exit(status))
-            signal.alarm(within)
-        sys.exit(status)
-
-    before = signal.signal(signal.SIGTERM, terminate)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

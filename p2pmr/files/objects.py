@@ -71,10 +71,12 @@ class Bucket:
         return [item["path"] for item in found["objects"] if item["path"] != folder], found["common_prefixes"]
 
     def below(self, folder: str) -> list[str]:
+        return [item["path"] for item in self.described(folder)]
+
+    def described(self, folder: str) -> list[Any]:
+        """Returns the path, size and time of every object below `folder`."""
         with _plain_errors():
-            return [
-                item["path"] for item in self._store.list(folder or None).collect() if item["path"] != folder
-            ]
+            return [item for item in self._store.list(folder or None).collect() if item["path"] != folder]
 
     def put(self, key: str, content: bytes | Path, label: str = "") -> None:
         size = len(content) if isinstance(content, bytes) else content.stat().st_size

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, NamedTuple, Self
 
+from p2pmr.bulk.signals import exiting_on_signals
 from p2pmr.errors import BadInput, Error, JobFailed
 from p2pmr.job import Job
 from p2pmr.mrjob import arguments, counters
@@ -169,10 +170,9 @@ class MRJob:
         """The program's command line."""
         if MRJob._host:  # a worker is importing a program that has no `if __name__ == "__main__"`
             return
-        # Leave by an exception, so that workers end and temporary files go.
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:
-            cls().execute()
+            with exiting_on_signals():  # so that workers end and temporary files go
+                cls().execute()
         except Error as error:
             print(f"{os.path.basename(sys.argv[0])}: {error}", file=sys.stderr)
             sys.exit(error.exit_status)

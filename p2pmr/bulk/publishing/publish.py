@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from p2pmr.bulk.state.records import Commit, Settings
 from p2pmr.errors import BadInput
@@ -19,6 +20,13 @@ _SUFFIXES = {None: "", "gzip": ".gz", "bzip2": ".bz2", "zstd": ".zst"}
 
 Fetch = Callable[[int, Path], None]
 """Writes the part with this number to a local path, or raises."""
+
+
+class Held(NamedTuple):
+    """A file that an output holds."""
+
+    size: int
+    modified: float
 
 
 class OutputExists(BadInput):
@@ -68,6 +76,10 @@ class Output(ABC):
     @abstractmethod
     def entries(self) -> list[str]:
         """The names of what it holds, but for staging."""
+
+    @abstractmethod
+    def contents(self) -> dict[str, Held]:
+        """Returns every file at any depth, but for staging, by its path from the output."""
 
     @abstractmethod
     def part(self, name: str) -> Path | str: ...

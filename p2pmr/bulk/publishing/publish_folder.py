@@ -7,11 +7,12 @@ turn. A publisher that is late finds them gone, so it cannot change anything.
 
 import os
 import shutil
+import stat
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from p2pmr.bulk.publishing.publish import STAGING, SUCCESS, Fetch, Output, mark_name
+from p2pmr.bulk.publishing.publish import STAGING, SUCCESS, Fetch, Held, Output, mark_name
 from p2pmr.errors import BadInput
 
 
@@ -90,6 +91,17 @@ class FolderOutput(Output):
     def entries(self) -> list[str]:
         names = os.listdir(self._path) if self._path.is_dir() else []
         return [name for name in names if not name.startswith(STAGING)]
+
+    def contents(self) -> dict[str, Held]:
+        found, waiting = {}, self.entries()
+        while waiting:
+            path = self._path / (name := waiting.pop())
+            with suppress(FileNotFoundError, PermissionError):
+                if stat.S_ISDIR((status := path.lstat()).st_mode):
+                    waiting += (f"{name}/{inner}" for inner in os.listdir(path))
+                else:
+                    found[name] = Held(status.st_size, status.st_mtime)
+        return found
 
     def part(self, name: str) -> Path:
         return self._path / name

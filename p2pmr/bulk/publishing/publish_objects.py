@@ -21,7 +21,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from p2pmr.bulk.publishing.publish import OF_A_JOB, STAGING, SUCCESS, Fetch, Output, mark_name
+from p2pmr.bulk.publishing.publish import OF_A_JOB, STAGING, SUCCESS, Fetch, Held, Output, mark_name
 from p2pmr.bulk.state.records import dump, load
 from p2pmr.errors import BadInput
 from p2pmr.files import urls
@@ -99,6 +99,13 @@ class ObjectOutput(Output):
         files, folders = self._bucket.children(self._url.key)
         names = (key.rpartition("/")[2] for key in (*files, *folders))
         return [name for name in names if not name.startswith(STAGING)]
+
+    def contents(self) -> dict[str, Held]:
+        return {
+            name: Held(item["size"], item["last_modified"].timestamp())
+            for item in self._bucket.described(self._url.key)
+            if not (name := item["path"].removeprefix(self._url.key).lstrip("/")).startswith(STAGING)
+        }
 
     def part(self, name: str) -> str:
         return str(self._url.child(name))

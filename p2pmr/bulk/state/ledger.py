@@ -97,6 +97,15 @@ class Ledger(Journal):
             self.end(phase, "cancelled", why)
         self.put_away()
 
+    def give_way(self, successor: str) -> None:
+        """Ends the job for good, as another has taken over its output. Its data goes; its logs stay."""
+        self._status.put(self.id, "replaced", dump(successor))
+        self.cancel(f"job {successor} took over its output")
+
+    def successor(self) -> str:
+        """Returns the job that replaced this one, if any did."""
+        return load(record, str) if (record := self._status.get(self.id, "replaced")) else ""
+
     def put_away(self) -> None:
         """Tidy up after a job that has ended. Repeatable, and the job stays active until it is through."""
         state = self.phase().state
@@ -109,6 +118,10 @@ class Ledger(Journal):
             self._status.delete(self.id, "inputs")
             if not (self.spec.attended or self._status.get(self.id, "attended")):
                 self.release_output()
+        elif self.successor():  # which clears what this job has staged in the output
+            self.files.delete(self.id)
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            self._status.delete(self.id, "inputs")
         self._status.delete(INDEX, f"active/{self.id}/")
         if self.phase().state == "running":  # resumed meanwhile
             reach.mark(self)

@@ -30,7 +30,9 @@ def _main() -> None:
 
     job, store, workers = msgspec.msgpack.decode(parent_channel().receive())
     with LocalWorkers(workers) as local, suppress(JobFailed, UnknownJob):
-        JobHandle(job, os.fsdecode(store)).finish_with(local)
+        handle = JobHandle(job, os.fsdecode(store))
+        local.attend(handle.ledger)
+        handle.wait()
 
 
 if __name__ == "__main__":

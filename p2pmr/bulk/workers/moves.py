@@ -3,9 +3,10 @@
 from msgspec.structs import replace
 
 from p2pmr.bulk import inputs
-from p2pmr.bulk.state import plan
+from p2pmr.bulk.state import overwriting, plan
 from p2pmr.bulk.state.ledger import Ledger
 from p2pmr.bulk.state.records import Assignment, Commit, Failure, Phase
+from p2pmr.errors import StoreError
 
 SHOWN_LOG_BYTES = 2000
 
@@ -32,6 +33,14 @@ def _for_readers(commit: Commit) -> Commit:
     """Every reducer gets every commit, so what it does not need would cost maps times reducers."""
     segments = [replace(segment, samples=[]) for segment in commit.segments]
     return replace(commit, segments=segments, counters={}, timers={})
+
+
+def objection_to_publishing(job: Ledger, phase: Phase) -> Failure | None:
+    try:
+        objection = overwriting.objection(job, phase.limits.overwrite)
+    except StoreError as error:  # one job's bucket must not end the worker
+        objection = str(error)
+    return Failure(objection) if objection else None
 
 
 def after_completion(job: Ledger, phase: Phase) -> None:

@@ -174,7 +174,8 @@ class Shift:
             for upcoming in job.inputs[task + at_work : task + at_work + 1]:
                 inputs.prefetch(upcoming)
 
-        result, log = self._runner.run(job, assignment, go_on)
+        objection = moves.objection_to_publishing(job, phase) if stage.kind == "publish" else None
+        result, log = Outcome(objection) if objection else self._runner.run(job, assignment, go_on)
 
         attempt.seconds = time.monotonic() - began
         if isinstance(result, Commit):
