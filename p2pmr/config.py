@@ -31,6 +31,7 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     fanout: int | None = None
     patience: float | None = None
     forget_after: float | None = None
+    ephemeral: bool | None = None
     metrics: str | None = None
     log_format: Literal["text", "json"] | None = None
     log_level: Literal["debug", "info", "warning", "error"] | None = None

@@ -48,7 +48,7 @@ def write_record(path: Path, version: int, record: dict[str, Any]) -> None:
 
 
 def read_record(path: Path, version: int) -> dict[str, Any] | None:
-    """What `write_record` stored, or None if there is no such file."""
+    """Returns what `write_record` stored in this format or an earlier one, or None if there is no file."""
     try:
         record: dict[str, Any] = json.loads(path.read_bytes())
         found = record.pop("format")
@@ -58,6 +58,6 @@ def read_record(path: Path, version: int) -> dict[str, Any] | None:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, AttributeError):
         raise BadInput(f"{path} is damaged; restore or remove it") from None
-    if found != version:
+    if found not in range(1, version + 1):
         raise BadInput(f"{path} has format {found!r}, and this p2pmr reads format {version}; upgrade p2pmr")
     return record

@@ -62,11 +62,75 @@ def test_the_owner_can_have_the_dead_expire(world):
     assert views(world, "c") == {(Status.LEFT, "c:1")}
 
 
-def test_a_clean_leave_is_known_at_once(world):
-    world.tell(world.processes["c"], events.LeaveAsked())
+def stop(world, name, for_good=False):
+    world.tell(world.processes[name], events.LeaveAsked(for_good))
+    world.kill(world.processes[name])
+
+
+@pytest.mark.parametrize(("for_good", "status"), [(True, Status.LEFT), (False, Status.STOPPED)])
+def test_a_clean_stop_is_known_at_once_and_lasts(world, for_good, status):
+    stop(world, "c", for_good)
+    for seconds in (0.3, 120):
+        world.run(seconds)
+        assert views(world, "c") == {(status, "c:1")}
+
+
+def test_a_stopped_peer_can_be_forgotten_by_hand_or_by_time(world):
+    stop(world, "c")
+    stop(world, "d")
+    world.run(1)
+    world.tell(world.processes["e"], events.ForgetAsked(("c",)))
+    world.run(1)
+    assert (views(world, "c"), views(world, "d")) == ({(Status.LEFT, "c:1")}, {(Status.STOPPED, "d:1")})
+    owner = world.processes["a"]
+    owner.node = replace(owner.node, membership=replace(owner.node.membership, forget_after_beats=20))
+    world.run(8)
+    assert views(world, "d") == {(Status.LEFT, "d:1")}
+
+
+def names_known_to(process):
+    return "".join(sorted(process.node.membership.table.members))
+
+
+def test_a_peer_that_is_moved_to_a_pool_that_is_not_up_yet_waits_for_it(world):
     world.kill(world.processes["c"])
-    world.run(0.3)
-    assert views(world, "c") == {(Status.LEFT, "c:1")}
+    moved = world.start(world.member("c"), ("x:1",))
+    world.run(30)
+    assert moved.node.not_ready()
+    world.start(world.member("x"))
+    world.run(30)
+    assert (names_known_to(moved), names_known_to(world.processes["b"])) == ("cx", "abcdef")
+    assert not world.processes["b"].node.membership.table.is_alive("c")
+
+
+def test_a_newcomer_joins_the_pool_that_knows_most_of_its_seeds(world):
+    world.start(world.member("x"))
+    other = world.start(world.member("y"), ("x:1",))
+    world.run(2)
+    newcomer = world.start(world.member("g"), ("y:1", "b:1", "c:1"))
+    world.run(60)
+    assert (names_known_to(newcomer), names_known_to(other)) == ("abcdefg", "xy")
+    assert newcomer.node.joining.foreign == {"y:1"}
+
+
+def test_a_seed_that_comes_back_with_no_memory_is_found_though_another_has_joined_it(world):
+    world.kill(world.processes["a"])
+    world.run(20)
+    world.start(world.member("a"))
+    world.start(world.member("g"), ("a:1",))
+    world.run(15)
+    assert everyone_is_alive(world)
+
+
+def test_halves_that_have_forgotten_each_other_rejoin_through_a_seed(world):
+    world.network.cuts = {*product("abc", "def"), *product("def", "abc")}
+    world.run(60)
+    world.tell(world.processes["a"], events.ForgetAsked(tuple("def")))
+    world.tell(world.processes["d"], events.ForgetAsked(tuple("abc")))
+    world.run(10)
+    world.network.cuts = set()
+    world.run(30)
+    assert everyone_is_alive(world)
 
 
 @pytest.mark.parametrize("address", ["a:1", "a:2"])
@@ -79,11 +143,12 @@ def test_a_seed_restarts_from_its_memory_at_any_address(world, address):
 
 
 def test_a_peer_with_dead_seeds_and_no_memory_is_found_by_its_pool(world):
-    world.kill(world.processes["c"])
+    for name in "ac":
+        world.kill(world.processes[name])
     world.run(20)
-    assert world.start(world.member("c"), ("gone:1",)).node.not_ready()
-    world.run(5)
-    assert everyone_is_alive(world)
+    assert world.start(world.member("c"), ("a:1",)).node.not_ready()
+    world.run(10)
+    assert views(world, "c") == {(Status.ALIVE, "c:1")}
 
 
 def test_joining_a_peer_that_has_not_joined_gives_no_pool(world):

@@ -152,7 +152,7 @@ def test_a_spinning_map_holds_up_no_other_query_and_ends_with_its_children(clien
         assert client.run("misbehave", {"peer": None}).answered == 8
         assert not spinning.done()
         stopper.stop()
-    assert spinning.result().why_missing["p3"] == "stopped"
+    assert spinning.result().why_missing["p3"] == "the query was stopped"
     wait_until(lambda: not any(is_running(int(pid)) for pid in pids.read_text().split()))
 
 
@@ -170,7 +170,7 @@ def test_after_a_stop_the_entry_folds_all_that_it_holds(client, folder):
         "progress": lambda answered, _: answered == 3 and stopper.stop(),
     }
     result = client.run("slow-fold", arg, partial=True, **options)
-    assert (sorted(result.value), result.why_missing) == (["p0", "p1", "p2"], {"p3": "stopped"})
+    assert (sorted(result.value), result.why_missing) == (["p0", "p1", "p2"], {"p3": "the query was stopped"})
 
 
 @pytest.mark.parametrize("slow", ["p3", "p0", "p5"])

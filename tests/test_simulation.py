@@ -1,9 +1,10 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 from support import cli, cli_json, one_line_error
 
-from p2pmr.node import computation, state, trees
+from p2pmr.node import computation, events, pools, state, trees
 from p2pmr.simulation import sizing, trial
 
 
@@ -54,6 +55,22 @@ def test_it_catches_a_planted_second_run(monkeypatch):
     monkeypatch.setattr("p2pmr.node.runs.Runs.expire", lambda runs, now: runs._holding({}))
     monkeypatch.setattr("p2pmr.node.queries.EXPIRE_EVERY_BEATS", 1)
     assert first_complaint("ran 2 times")
+
+
+def test_it_catches_pools_that_merge_through_a_seed(monkeypatch):
+    monkeypatch.setattr(pools, "is_same_pool", lambda *_: True)
+    assert first_complaint("two pools merged")
+
+
+def test_it_catches_pools_that_merge_through_a_member_s_name_and_address(monkeypatch):
+    monkeypatch.setattr(pools, "origin_for", lambda *_: 1)
+    assert first_complaint("two pools merged")
+
+
+def test_it_catches_a_stopped_peer_that_is_no_longer_expected(monkeypatch):
+    leave = events.LeaveAsked
+    monkeypatch.setattr("p2pmr.simulation.storm.events", SimpleNamespace(LeaveAsked=lambda _: leave(True)))
+    assert first_complaint("no longer expects")
 
 
 def test_a_seed_replays_in_any_process():

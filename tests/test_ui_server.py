@@ -124,7 +124,7 @@ def test_ending_the_dashboard_stops_its_queries_and_answers_them(tmp_path):
         pids = held(tmp_path, 2)
         ui.process.terminate()
         assert json.load(connection.getresponse())["missing"] == [
-            {"peers": "p[0-1]", "count": 2, "why": "stopped"}
+            {"peers": "p[0-1]", "count": 2, "why": "the query was stopped"}
         ]
         ui.process.wait(30)
     wait_until(lambda: not any(map(is_running, pids)))

@@ -25,7 +25,7 @@ def members(calling: Calling) -> None:
 @calls_pool("peers")
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
 def forget(calling: Calling, names: tuple[str, ...]) -> None:
-    """Stop expecting dead peers. One that comes back is a member again."""
+    """Stop expecting dead or stopped peers. One that comes back is a member again."""
     with calling.client() as client:
         client.forget(*names)
     click.echo(f"forgot {', '.join(names)}", err=True)

@@ -10,7 +10,7 @@ from p2pmr.cli import serving
 @click.command()
 @serving.peer_options()
 def peer(**given: Any) -> None:
-    """Run a peer until SIGTERM or Ctrl-C, on which it leaves the pool cleanly.
+    """Run a peer until SIGTERM or Ctrl-C. The pool then expects it back, unless it is --ephemeral.
 
     Each setting comes from its flag, else a variable such as P2PMR_JOIN, else --config, else --bundle.
     """
@@ -49,4 +49,5 @@ def peer(**given: Any) -> None:
     gc.enable()
     options = with_bundle(serving.with_config(given))
     logs.configure(options.pop("log_format", "text"), options.pop("log_level", "info"))
+    options.setdefault("ephemeral", "bundle" in options and options["bundle"].is_invitation)
     uvloop.run(serve_until_told(Peer(join_timeout=None, **options)))

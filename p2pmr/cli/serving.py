@@ -51,7 +51,16 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "allow_exec": ("--allow-exec/--no-allow-exec", "Let operators run commands and ship code here.", {}),
     "fanout": ("--fanout K", "Children per peer in a query's tree. [default: 4]", {"type": int}),
     "patience": ("--patience X", "Wait this many times longer for silent peers.", {"type": float}),
-    "forget_after": ("--forget-after SECONDS", "Forget dead peers. [default: never]", {"type": float}),
+    "forget_after": (
+        "--forget-after SECONDS",
+        "Forget dead and stopped peers. [default: never]",
+        {"type": float},
+    ),
+    "ephemeral": (
+        "--ephemeral/--no-ephemeral",
+        "Leave the pool for good on stopping, and not be missed. [default: only an invited peer]",
+        {},
+    ),
     "metrics": ("--metrics HOST:PORT", "Serve Prometheus metrics here, without TLS.", {}),
     "log_format": (
         "--log-format",

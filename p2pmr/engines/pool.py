@@ -23,6 +23,7 @@ ORDER_SECONDS = 7 * 24 * 3600.0
 _WHY_NOT = {
     "unable": "it was not started with --allow-exec",
     "dead": "it is dead",
+    "stopped": "it is stopped",
     "unknown": "the pool has no such peer",
 }
 

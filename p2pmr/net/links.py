@@ -57,7 +57,11 @@ class Links:
         report: Callable[[Event], None],
     ) -> None:
         self._hello = Hello(
-            protocol=protocol.VERSION, name=me.name, address=me.address, local_pool=local_pool
+            protocol=protocol.VERSION,
+            name=me.name,
+            address=me.address,
+            origin=me.origin,
+            local_pool=local_pool,
         )
         self._keyring, self._report = keyring, report
         self.on_failure: Callable[[Contact, object], None] = lambda contact, error: None
@@ -198,11 +202,15 @@ class Links:
             raise LinkError(mismatch)
         if link.contact.name not in ("", hello.name):
             raise LinkError(f"{link.contact.address} is now the address of {hello.name!r}")
+        if link.contact.origin not in (0, hello.origin):
+            raise LinkError(
+                f"the {hello.name} at {link.contact.address} was started anew, perhaps for another pool"
+            )
         if hello.local_pool and ours.local_pool not in ("", hello.local_pool):
             raise LinkError("it belongs to another local pool")
         link.vetting.their_version = hello.revocations_version
         link.vetting.hear(batch.notice)
-        contact = Contact(hello.name, hello.address)
+        contact = Contact(hello.name, hello.address, hello.origin)
         if (held := self._current.get(contact)) and not (held.dialled or held.greeted):
             link.framer, held.contact = held.framer, Contact("", "")
             self._break(held)

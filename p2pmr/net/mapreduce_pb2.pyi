@@ -403,15 +403,17 @@ class Notice(_message.Message):
     def __init__(self, certificate: _Optional[bytes] = ..., proof: _Optional[bytes] = ..., revocations: _Optional[bytes] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "name", "address", "local_pool", "revocations_version")
+    __slots__ = ("protocol", "name", "address", "local_pool", "revocations_version", "origin")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     LOCAL_POOL_FIELD_NUMBER: _ClassVar[int]
     REVOCATIONS_VERSION_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     name: str
     address: str
     local_pool: str
     revocations_version: int
-    def __init__(self, protocol: _Optional[int] = ..., name: _Optional[str] = ..., address: _Optional[str] = ..., local_pool: _Optional[str] = ..., revocations_version: _Optional[int] = ...) -> None: ...
+    origin: int
+    def __init__(self, protocol: _Optional[int] = ..., name: _Optional[str] = ..., address: _Optional[str] = ..., local_pool: _Optional[str] = ..., revocations_version: _Optional[int] = ..., origin: _Optional[int] = ...) -> None: ...

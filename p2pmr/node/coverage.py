@@ -14,9 +14,10 @@ MAX_NOTES = 100
 MORE_NOTES = "more notes were left out; ask fewer peers to see them"
 
 OUT_OF_TIME = "out of time"
-STOPPED = "stopped"
+STOPPED = "the query was stopped"
 NO_ANSWER = "no answer"
 KNOWN_DEAD = "known to be dead"
+PEER_STOPPED = "stopped"
 NOT_A_MEMBER = "not a member of the pool"
 
 

@@ -135,7 +135,8 @@ class ForgetAsked(Fact, frozen=True):
 
 
 class LeaveAsked(Fact, frozen=True):
-    pass
+    for_good: bool
+    """If not, the pool goes on expecting the peer."""
 
 
 class QueryAsked(Fact, frozen=True):

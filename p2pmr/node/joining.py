@@ -3,6 +3,9 @@
 A peer that was told to join is ready once a ready peer has welcomed it. If every seed has been tried
 and none is ready, it may also start from a pool that it remembers, or found one with seeds that are
 waiting for it in turn.
+
+A seed's address may have passed to another pool. So a peer that has a table takes in only what `pools` finds
+to be its own, and a peer that has none joins the pool that knows most of its seeds.
 """
 
 from collections.abc import Sequence
@@ -11,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from p2pmr.errors import NameInUse
+from p2pmr.node import pools
 from p2pmr.node.events import Effects, Quit, Send
 from p2pmr.node.membership import Membership, is_hearsay, may_be_running
 from p2pmr.node.messages import Join, Ping, Welcome
@@ -20,15 +24,22 @@ RETRY_BEATS = 4
 WAIT_BEATS = 12
 """How long a silent seed or rival is waited for."""
 REMEMBERED_SEEDS = 8
+FOREIGN_BEATS = 40
+"""How often a seed that is in another pool is asked again."""
 
 
 class Joining(Struct, frozen=True, gc=False):
     ready: bool = False
     doors: tuple[Contact, ...] = ()
     met: tuple[Contact, ...] = ()
-    """Who answered at each address."""
+    """The member that each address led to, which may be this peer."""
+    foreign: frozenset[str] = frozenset()
+    """The addresses that led to another pool."""
     tried: frozenset[str] = frozenset()
-    waits_for: frozenset[str] = frozenset()
+    offers: tuple[tuple[Contact, Welcome], ...] = ()
+    """While the peer has no table, the latest answer from each address."""
+    cofounders: frozenset[Contact] = frozenset()
+    """The seeds that were waiting for this peer when it founded the pool."""
     remembers: bool = False
     welcomed: bool = False
     beats: int = 0
@@ -64,12 +75,21 @@ def seeds_changed(
     kept = (door for door in joining.doors if door.name or door.address not in gone)
     doors = tuple(dict.fromkeys([*kept, *(Contact("", seed) for seed in found)]))
     met = tuple(each for each in joining.met if each.address not in gone)
-    return replace(joining, doors=doors, met=met), replace(membership, seeds=seeds)
+    joining = replace(joining, doors=doors, met=met, foreign=joining.foreign.difference(gone))
+    return joining, replace(membership, seeds=seeds)
 
 
-def welcome(joining: Joining, membership: Membership, join: Join) -> Welcome:
+def welcome(joining: Joining, membership: Membership, sender: Contact, join: Join, out: Effects) -> Step:
+    """Answers a peer that asks to join, and notes the address at which it found this one."""
+    me, joining = membership.me, _meet(joining, membership.me.name, join.dialled)
     members = tuple(membership.table.members[name] for name in membership.table.ring)
-    return Welcome(join.dialled, membership.me.boot, joining.ready, members, tuple(sorted(joining.waits_for)))
+    seeds = _seeds_of(joining, membership)
+    # Two peers that name each other as seeds are meant to be one pool, whatever this one found earlier.
+    foreign = joining.foreign - {sender.address}
+    unmet = seeds.difference(foreign, (each.address for each in joining.met), (m.address for m in members))
+    lists = (tuple(sorted(each)) for each in (_waits_for(joining), seeds, unmet))
+    out.append(Send(sender, Welcome(join.dialled, me.boot, joining.ready, members, *lists)))
+    return joining, membership
 
 
 def welcomed(
@@ -77,41 +97,33 @@ def welcomed(
 ) -> Step:
     me, rival, dialled = membership.me, membership.rival, message.dialled
     if message.boot == me.boot:  # one list of seeds for the whole pool names this peer too
-        seeds = tuple(seed for seed in membership.seeds if seed != dialled)
         joining = replace(joining, doors=tuple(door for door in joining.doors if door.address != dialled))
-        return link_lost(joining, replace(membership, seeds=seeds), Contact(me.name, dialled), out)
+        return link_lost(
+            joining,
+            _without_seed(membership, dialled),
+            Contact(me.name, dialled, rival.origin if rival else 0),
+            out,
+        )
     if sender.name == me.name:
         if not joining.ready or (rival and rival.address == dialled):
             out.append(
                 Quit(NameInUse(f"two live peers are named {me.name!r}: {sender.address} and {me.address}"))
             )
         return joining, membership
-    if message.ready:
-        met = (each for each in joining.met if each.address != dialled)
-        joining = replace(joining, met=(*met, Contact(sender.name, dialled)))
-        membership = replace(membership, seeds=tuple(seed for seed in membership.seeds if seed != dialled))
-    if joining.ready:
-        if message.ready:  # the ping makes the sender's side learn of this one
-            membership = membership.compare(message.members, out)
-            out.append(Send(sender, Ping(membership.table.digest)))
-        return settle(joining, membership, out)
-
-    theirs = Table().put(Table().news_in(message.members))
-    mine = (member for member in membership.table.members.values() if not is_hearsay(member, theirs))
-    joining = replace(
-        joining,
-        tried=joining.tried | {dialled},
-        waits_for=joining.waits_for | {sender.name, *message.waits_for},
-        welcomed=joining.welcomed or message.ready,
-    )
-    return settle(joining, replace(membership, table=theirs.put(theirs.news_in(mine))), out)
+    joining = replace(joining, tried=joining.tried | {dialled})
+    if joining.ready or joining.welcomed or joining.remembers:
+        return settle(*_consider(joining, membership, sender, message, out), out)
+    others = (offer for offer in joining.offers if offer[1].dialled != dialled)
+    return settle(replace(joining, offers=(*others, (sender, message))), membership, out)
 
 
 def link_lost(joining: Joining, membership: Membership, contact: Contact, out: Effects) -> Step:
     if membership.rival and membership.rival.contact == contact:
         return _take_name(joining, membership, out)
     if not joining.ready:
-        return settle(replace(joining, tried=joining.tried | {contact.address}), membership, out)
+        offers = tuple(offer for offer in joining.offers if offer[0] != contact or offer[1].ready)
+        joining = replace(joining, tried=joining.tried | {contact.address}, offers=offers)
+        return settle(joining, membership, out)
     return joining, membership
 
 
@@ -132,7 +144,10 @@ def beat(joining: Joining, membership: Membership, out: Effects) -> Step:
 
 def settle(joining: Joining, membership: Membership, out: Effects) -> Step:
     """Become ready if the peer now may. A name that another process has used is checked first."""
-    if joining.ready or membership.rival or not _has_table(joining, membership):
+    if joining.ready or membership.rival:
+        return joining, membership
+    joining, membership = _choose_pool(joining, membership, out)
+    if not _has_table(joining, membership):
         return joining, membership
     me = membership.me
     earlier = membership.table.members.get(me.name)
@@ -140,15 +155,99 @@ def settle(joining: Joining, membership: Membership, out: Effects) -> Step:
         return beat(joining, replace(membership, rival=earlier), out)
     if earlier and earlier.boot != me.boot:  # so that, of two that contest a name, the newcomer gives way
         membership = replace(membership, contest=(earlier.boot, 1))
-    return replace(joining, ready=True), membership.announce(me, out)
+    cofounders = frozenset(sender for sender, offer in joining.offers if me.name in offer.waits_for)
+    return replace(joining, ready=True, offers=(), cofounders=cofounders), membership.announce(me, out)
+
+
+def _choose_pool(joining: Joining, membership: Membership, out: Effects) -> Step:
+    """Takes the table of the seed that knows most of this peer's seeds, once no better can be expected."""
+    seeds = _seeds_of(joining, membership)
+    order = {door.address: place for place, door in enumerate(joining.doors)}
+
+    def doubt(offer: tuple[Contact, Welcome]) -> tuple[int, bool, int]:
+        knows_me = pools.shares_a_member(membership.me, membership.table, offer[1])
+        unknown = -1 if knows_me else len(pools.unknown_to(offer[1], seeds))
+        return unknown, not offer[1].ready, order.get(offer[1].dialled, 0)
+
+    patient = joining.beats < 3 * WAIT_BEATS  # a seed that remembers a pool is ready by then, or is stuck
+    offers = sorted((o for o in joining.offers if o[1].ready or (patient and _has_pool(o[1]))), key=doubt)
+    if not (offers and offers[0][1].ready) or (doubt(offers[0])[0] > 0 and not _all_tried(joining)):
+        return joining, membership
+    joining, membership = _take_in(replace(joining, offers=()), membership, *offers[0], out)
+    for offer in offers[1:]:
+        joining, membership = _consider(joining, membership, *offer, out)
+    return joining, membership
+
+
+def _consider(
+    joining: Joining, membership: Membership, sender: Contact, message: Welcome, out: Effects
+) -> Step:
+    """Takes in the sender's table, unless it is that of another pool."""
+    me, table = membership.me, membership.table
+    live = {me.name: me.address} | {m.name: m.address for m in table.members.values() if m.takes_calls}
+    addresses = {me.address, *live.values(), *(each.address for each in joining.met if each.name in live)}
+    addresses -= {message.dialled}
+    if sender in joining.cofounders or pools.is_same_pool(me, table, addresses, message):
+        return _take_in(joining, membership, sender, message, out)
+    if not message.ready:
+        return joining, membership
+    return replace(joining, foreign=joining.foreign | {message.dialled}), _without_seed(
+        membership, message.dialled
+    )
+
+
+def _take_in(
+    joining: Joining, membership: Membership, sender: Contact, message: Welcome, out: Effects
+) -> Step:
+    if message.ready:
+        joining = replace(_meet(joining, sender.name, message.dialled), welcomed=True)
+        membership = _without_seed(membership, message.dialled)
+    if not joining.ready:
+        theirs = Table().put(Table().news_in(message.members))
+        mine = (member for member in membership.table.members.values() if not is_hearsay(member, theirs))
+        return joining, replace(membership, table=theirs.put(theirs.news_in(mine)))
+    if message.ready:  # the ping makes the sender's side learn of this one
+        membership = membership.compare(message.members, out)
+        out.append(Send(sender, Ping(membership.table.digest)))
+    return joining, membership
+
+
+def _meet(joining: Joining, name: str, address: str) -> Joining:
+    met = (*(each for each in joining.met if each.address != address), Contact(name, address))
+    return replace(joining, met=met, foreign=joining.foreign - {address})
+
+
+def _without_seed(membership: Membership, address: str) -> Membership:
+    return replace(membership, seeds=tuple(seed for seed in membership.seeds if seed != address))
+
+
+def _seeds_of(joining: Joining, membership: Membership) -> set[str]:
+    """Returns the addresses that the peer was told to join, but for its own."""
+    me = membership.me
+    own = {me.address, *(each.address for each in joining.met if each.name == me.name)}
+    return {door.address for door in joining.doors if not door.name} - own
+
+
+def _has_pool(message: Welcome) -> bool:
+    """Says whether the sender is ready, or soon will be because it remembers a pool."""
+    return message.ready or len(message.members) > 1
+
+
+def _waits_for(joining: Joining) -> set[str]:
+    """Returns the peers that this one joins through, directly or not. None, if a pool exists already."""
+    if any(_has_pool(offer) for _, offer in joining.offers):
+        return set()
+    return {name for sender, offer in joining.offers for name in (sender.name, *offer.waits_for)}
 
 
 def _miss_seeds(joining: Joining, membership: Membership) -> Membership:
-    """A seed that left may come back knowing nobody, and would then answer callers as a pool of one."""
+    """Calls a seed again once it is down. It may come back knowing nobody, and answer as a pool of one."""
     table, me = membership.table, membership.me
     stranded = me.is_outbound and not table.anchors(me.name)
-    left = {c.address for c in joining.met if (m := table.members.get(c.name)) and m.status is Status.LEFT}
-    missed = [d.address for d in joining.doors if not d.name and (stranded or d.address in left)]
+    down = {each.address for each in joining.met if not table.is_alive(each.name)} | joining.foreign
+    resting = joining.foreign if membership.beats % FOREIGN_BEATS else ()
+    given = (door.address for door in joining.doors if not door.name)
+    missed = [seed for seed in given if (stranded or seed in down) and seed not in resting]
     seeds = tuple(dict.fromkeys([*membership.seeds, *missed]))
     return membership if seeds == membership.seeds else replace(membership, seeds=seeds)
 
@@ -156,8 +255,11 @@ def _miss_seeds(joining: Joining, membership: Membership) -> Membership:
 def _has_table(joining: Joining, membership: Membership) -> bool:
     if joining.welcomed or not joining.doors:
         return True
-    all_tried = joining.beats >= WAIT_BEATS or all(door.address in joining.tried for door in joining.doors)
-    return all_tried and (joining.remembers or membership.me.name in joining.waits_for)
+    return _all_tried(joining) and (joining.remembers or membership.me.name in _waits_for(joining))
+
+
+def _all_tried(joining: Joining) -> bool:
+    return joining.beats >= WAIT_BEATS or all(door.address in joining.tried for door in joining.doors)
 
 
 def _take_name(joining: Joining, membership: Membership, out: Effects) -> Step:

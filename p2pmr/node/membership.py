@@ -40,7 +40,7 @@ class Membership(Struct, frozen=True, gc=False):
     """Seeds that never answered. They may belong to a part of the pool that this one has not met."""
     unanswered: PMap[str, int] = _NO_AGES
     """The beats since each probed peer was last heard of."""
-    dead_for: PMap[str, int] = _NO_AGES
+    down_for: PMap[str, int] = _NO_AGES
     forget_after_beats: int | None = None
     news: tuple[Member, ...] = ()
     shortcuts: tuple[Contact, ...] = ()
@@ -70,9 +70,7 @@ class Membership(Struct, frozen=True, gc=False):
 
     def forget(self, names: Iterable[str], out: Effects) -> "Membership":
         members = (self.table.members.get(name) for name in names)
-        return self.learn(
-            [replace(m, status=Status.LEFT) for m in members if m and m.status is Status.DEAD], out
-        )
+        return self.learn([replace(m, status=Status.LEFT) for m in members if m and m.is_down], out)
 
     def doubt(self, contact: Contact) -> "Membership":
         """Probe this peer at the next beat."""
@@ -177,7 +175,7 @@ class Membership(Struct, frozen=True, gc=False):
         return membership._spread((), out) if membership.news else membership
 
     def _dispute(self, record: Member, out: Effects) -> "Membership":
-        if self.me.status is Status.LEFT:
+        if self.me.has_signed_off:
             return self
         if may_be_running(record, self.me):
             return replace(self, rival=record)
@@ -253,12 +251,12 @@ class Membership(Struct, frozen=True, gc=False):
         return replace(self, unanswered=self.unanswered.set(target.name, 0))
 
     def _seek_the_lost(self, turn: int, out: Effects) -> None:
-        """Call one dead peer or silent seed. Each dead peer is sought by the live peer before it."""
+        """Call one silent seed, or one peer that is down. The live peer before it seeks each of those."""
         lost = []
         for member in self.table.walk(self.me.name):
             if member.takes_calls:
                 break
-            if member.status is Status.DEAD and not member.is_outbound:  # those come back by themselves
+            if member.is_down and not member.is_outbound:  # those come back by themselves
                 lost.append(Send(member.contact, Ping(self.table.digest)))
         lost += [Send(Contact("", seed), Join(seed)) for seed in self.seeds]
         if lost:
@@ -289,10 +287,10 @@ class Membership(Struct, frozen=True, gc=False):
     def _expire(self, out: Effects) -> "Membership":
         if self.forget_after_beats is None:
             return self
-        dead = (member.name for member in self.table.expected() if member.status is Status.DEAD)
-        dead_for = {name: self.dead_for.get(name, 0) + PROBE_BEATS for name in dead}
-        expired = [name for name, beats in dead_for.items() if beats > self.forget_after_beats]
-        return replace(self, dead_for=pmap(dead_for)).forget(expired, out)
+        down = (member.name for member in self.table.expected() if member.is_down)
+        down_for = {name: self.down_for.get(name, 0) + PROBE_BEATS for name in down}
+        expired = [name for name, beats in down_for.items() if beats > self.forget_after_beats]
+        return replace(self, down_for=pmap(down_for)).forget(expired, out)
 
 
 def is_hearsay(record: Member, table: Table) -> bool:
@@ -303,4 +301,4 @@ def may_be_running(record: Member, me: Member) -> bool:
     """Whether a record of this peer's name could be another live process's, which it can ask."""
     if record.is_outbound and me.is_outbound:
         return False
-    return record.boot != me.boot and record.address != me.address and record.status is not Status.LEFT
+    return record.boot != me.boot and record.address != me.address and not record.has_signed_off

@@ -55,10 +55,11 @@ class Seat(Record, frozen=True):
     boot: int
     index: int
     """Its place among the live targeted peers, or RELAY_ONLY."""
+    origin: int = 0
 
     @property
     def contact(self) -> Contact:
-        return Contact(self.name, self.address)
+        return Contact(self.name, self.address, self.origin)
 
     @property
     def is_outbound(self) -> bool:
@@ -137,6 +138,9 @@ class Welcome(Message, frozen=True):
     members: tuple[Member, ...]
     waits_for: tuple[str, ...]
     """If not ready: the peers that the sender is joining through, directly or not."""
+    seeds: tuple[str, ...] = ()
+    unmet: tuple[str, ...] = ()
+    """Those of the seeds that the sender knows neither as its own members nor as another pool's."""
 
 
 class Ping(Message, frozen=True):

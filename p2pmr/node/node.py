@@ -58,7 +58,7 @@ class Node(Struct, frozen=True, gc=False):
     def not_ready(self) -> NotReady | None:
         """Why the peer takes no caller's query now, if it does not."""
         me = self.membership.me
-        if me.status is Status.LEFT:
+        if me.has_signed_off:
             return NotReady(f"{me.name} is not ready: it is leaving the pool")
         return (
             None
@@ -146,8 +146,8 @@ def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
             membership = _amended(join, membership, out, tasks=own)
         case ForgetAsked(names):
             membership = membership.forget(names, out)
-        case LeaveAsked():
-            me = replace(membership.me, status=Status.LEFT)
+        case LeaveAsked(for_good):
+            me = replace(membership.me, status=Status.LEFT if for_good else Status.STOPPED)
             if join.ready and not membership.rival:
                 membership = membership.announce(me, out)
             else:  # the name may be another peer's, so say nothing of it
@@ -164,8 +164,8 @@ def _receive(
     join: Joining, membership: Membership, sender: Contact, message: MembershipMessage, out: Effects
 ) -> joining.Step:
     if isinstance(message, Join):
-        if membership.me.status is not Status.LEFT:
-            out.append(Send(sender, joining.welcome(join, membership, message)))
+        if not membership.me.has_signed_off:
+            return joining.welcome(join, membership, sender, message, out)
     elif isinstance(message, Welcome):
         return joining.welcomed(join, membership, sender, message, out)
     elif isinstance(message, CallBack):

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from p2pmr.errors import NoPeerMatched
 from p2pmr.node import targets
-from p2pmr.node.coverage import KNOWN_DEAD, NOBODY, NOT_A_MEMBER, Coverage, missing
+from p2pmr.node.coverage import KNOWN_DEAD, NOBODY, NOT_A_MEMBER, PEER_STOPPED, Coverage, missing
 from p2pmr.node.events import Share
 from p2pmr.node.messages import RELAY_ONLY, Roster, Seat, Terms
 from p2pmr.node.table import Status, Table
+
+WHY_DOWN = {Status.DEAD: KNOWN_DEAD, Status.STOPPED: PEER_STOPPED}
 
 
 class Expected(NamedTuple):
@@ -32,16 +34,19 @@ def targeted(table: Table, on: str | None, alive_only: bool) -> targets.Selectio
 def expect(table: Table, entry: str, on: str | None, alive_only: bool, resumed: bool) -> Expected:
     members, unknown = targeted(table, on, alive_only)
     live = [member for member in members if member.status is Status.ALIVE]
-    dead = [member.name for member in members if member.status is Status.DEAD]
+    down = tuple((member.name, WHY_DOWN[member.status]) for member in members if member.is_down)
 
     # A resumed query is older than this table, so the table's boots say nothing about restarts.
-    seats = {m.name: Seat(m.name, m.address, 0 if resumed else m.boot, index) for index, m in enumerate(live)}
+    seats = {
+        m.name: Seat(m.name, m.address, 0 if resumed else m.boot, index, m.origin)
+        for index, m in enumerate(live)
+    }
     me = table.members[entry]
     roster = (
-        seats.get(entry) or Seat(me.name, me.address, me.boot, RELAY_ONLY),
+        seats.get(entry) or Seat(me.name, me.address, me.boot, RELAY_ONLY, me.origin),
         *(seats[member.name] for member in table.walk(entry) if member.name in seats),
     )
-    absent = missing(dead, KNOWN_DEAD).merge(missing(unknown, NOT_A_MEMBER)) if dead or unknown else NOBODY
+    absent = Coverage(missing=down).merge(missing(unknown, NOT_A_MEMBER)) if down or unknown else NOBODY
     outsiders = tuple(index for index, member in enumerate(live) if not member.shares_disk)
     return Expected(roster, absent, len(live), outsiders if len(outsiders) < len(live) else ())
 

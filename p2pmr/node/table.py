@@ -22,18 +22,26 @@ ANCHORS = 2
 
 
 class Status(enum.IntEnum):
-    """At one incarnation, a later status overrules an earlier one."""
+    """What a table says of a member. The numbers are stored."""
 
     ALIVE = 0
     DEAD = 1
     LEFT = 2
+    """It left for good or was forgotten, and is not expected."""
+    STOPPED = 3
+    """It said that it was stopping, and is expected back."""
+
+
+_PRECEDENCE = {Status.ALIVE: 0, Status.DEAD: 1, Status.STOPPED: 2, Status.LEFT: 3}
+"""At one incarnation, a later status overrules an earlier one."""
 
 
 class Contact(Struct, frozen=True, gc=False, array_like=True):
-    """Where to send. A seed has no name yet; otherwise whoever is at the address must have this one."""
+    """Where to send. Whoever is at the address must have this name and origin. A seed has neither."""
 
     name: str
     address: str
+    origin: int = 0
 
     @property
     def is_outbound(self) -> bool:
@@ -56,6 +64,8 @@ class Member(Struct, frozen=True, gc=False, array_like=True):
     """The name in its certificate."""
     orders: int = 0
     """A digest of the orders to install tasks that it has followed, if any."""
+    origin: int = 0
+    """Tells it from a peer of another pool with its name; see `pools`. In a local pool it is 0."""
 
     @property
     def is_outbound(self) -> bool:
@@ -66,12 +76,23 @@ class Member(Struct, frozen=True, gc=False, array_like=True):
         return self.status is Status.ALIVE and not self.is_outbound
 
     @property
+    def is_down(self) -> bool:
+        """Says whether it is expected but does not run."""
+        return self.status in (Status.DEAD, Status.STOPPED)
+
+    @property
+    def has_signed_off(self) -> bool:
+        """Says whether it stopped or left, so that its process claims the name no longer."""
+        return self.status in (Status.STOPPED, Status.LEFT)
+
+    @property
     def contact(self) -> Contact:
-        return Contact(self.name, self.address)
+        return Contact(self.name, self.address, self.origin)
 
     def overrules(self, other: "Member | None") -> bool:
         return other is None or (
-            (self.incarnation, self.boot, self.status) > (other.incarnation, other.boot, other.status)
+            (self.incarnation, self.boot, _PRECEDENCE[self.status])
+            > (other.incarnation, other.boot, _PRECEDENCE[other.status])
         )
 
 

@@ -1,7 +1,7 @@
 """What a peer settles with its seeds before it joins: its certificate, and the address to go by."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence, Set
 from typing import Any
 
 from p2pmr import addresses, logs
@@ -10,7 +10,7 @@ from p2pmr.net import examining
 from p2pmr.net.mapreduce_pb2 import ExamineReply
 from p2pmr.node import events, joining
 from p2pmr.node.table import Contact, outbound_address
-from p2pmr.peer import seeds
+from p2pmr.peer import memory, seeds
 from p2pmr.peer.driver import Driver
 from p2pmr.peer.settings import Settings
 from p2pmr.trust import credentials, keys
@@ -78,6 +78,17 @@ class Arrival:
         me = driver.node.membership.me
         self._name, self.address = me.name, me.address
         self._complain = driver.links.on_failure = _Complaints()
+        self._foreign: Set[str] = frozenset()
+
+    def report_other_pools(self, foreign: Set[str]) -> None:
+        """Logs each seed that has just been found to be in another pool."""
+        for address in sorted(foreign - self._foreign):
+            logs.warning(
+                f"the peer at {address} is in another pool, so {self._name} keeps apart from it; take it out "
+                f"of --join, or to move {self._name} there, give --join that pool's seeds alone and remove "
+                f"{memory.path_for(self._name)}"
+            )
+        self._foreign = foreign
 
     async def join(self, spawn: Callable[[Coroutine[Any, Any, None]], None]) -> None:
         """Also follows the seeds' names for as long as the peer lives."""

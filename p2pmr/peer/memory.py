@@ -10,7 +10,8 @@ from p2pmr import home
 from p2pmr.errors import BadInput
 from p2pmr.node.table import Member, Table
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has no stopped members and no origins, and is read as it is."""
 
 
 class _Stored(msgspec.Struct):
@@ -22,14 +23,15 @@ def path_for(name: str) -> Path:
     return home.folder() / "peers" / f"{quote(name, safe='')[:200]}.json"
 
 
-def load(path: Path, seeds: Sequence[str]) -> Table:
-    """Nothing, if the peer is now told to join somewhere new: its memory would make one pool of two."""
+def load(path: Path, seeds: Sequence[str], address: str) -> Table:
+    """Returns the stored table, or an empty one if the peer at `address` is told to join elsewhere."""
     try:
         stored = msgspec.convert(home.read_record(path, FORMAT) or {}, _Stored)
     except msgspec.ValidationError:
         raise BadInput(f"{path} is damaged; restore or remove it") from None
     familiar = {*stored.seeds, *(member.address for member in stored.members)}
-    return Table() if seeds and familiar.isdisjoint(seeds) else Table().put(Table().news_in(stored.members))
+    others = set(seeds) - {address}  # one list of seeds for a whole pool names this peer too
+    return Table() if others and familiar.isdisjoint(others) else Table().put(Table().news_in(stored.members))
 
 
 def save(path: Path, table: Table, seeds: Sequence[str]) -> None:

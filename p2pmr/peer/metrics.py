@@ -45,7 +45,7 @@ class Metrics:
         driver, node = self._driver, self._driver.node
         members = GaugeMetricFamily("p2pmr_members", "Peers in this peer's table.", labels=["status"])
         found = Counter(member.status.name.lower() for member in node.membership.table.expected())
-        for status in ("alive", "dead"):
+        for status in ("alive", "dead", "stopped"):
             members.add_metric([status], found[status])
         yield members
         yield GaugeMetricFamily("p2pmr_ready", "1 if the peer takes queries.", int(not node.not_ready()))

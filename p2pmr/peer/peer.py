@@ -24,7 +24,8 @@ class Peer:
     """Use `async with` to serve on the program's event loop, or `with` to serve on a background thread.
 
     The arguments are the options of `p2pmr peer`; one that is left out comes from the bundle. Entering waits
-    until the peer has joined, for at most `join_timeout` seconds; with None it does not wait.
+    until the peer has joined, for at most `join_timeout` seconds; with None it does not wait. Unlike the
+    command, it leaves the pool for good when it stops, unless `ephemeral` is False.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Peer:
         fanout: int | None = None,
         patience: float | None = None,
         forget_after: float | None = None,
+        ephemeral: bool | None = None,
         metrics: str | None = None,
         join_timeout: float | None = 30.0,
     ) -> None:

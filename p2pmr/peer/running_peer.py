@@ -8,10 +8,12 @@ from collections.abc import Coroutine, Sequence
 from time import monotonic
 from typing import Any
 
+from msgspec.structs import replace
+
 from p2pmr import logs
 from p2pmr.errors import Error
 from p2pmr.net.server import Server
-from p2pmr.node import events
+from p2pmr.node import events, pools
 from p2pmr.node.membership import Membership
 from p2pmr.node.node import Node
 from p2pmr.node.queries import Queries
@@ -59,7 +61,7 @@ class RunningPeer:
         address = str(settings.address(self._server.port, doors))
         self._memory = memory.path_for(self.name) if settings.remembers else None
         self._seeds = tuple(map(str, settings.seeds))
-        self._saved = memory.load(self._memory, self._seeds) if self._memory else Table()
+        self._saved = memory.load(self._memory, self._seeds, address) if self._memory else Table()
         tags = tuple(sorted(settings.tags.items()))
         me = Member(
             self.name,
@@ -70,6 +72,8 @@ class RunningPeer:
             allows_exec=settings.allow_exec,
             certificate=certified,
         )
+        if not settings.local_pool:
+            me = replace(me, origin=pools.origin_for(me, self._saved, self._seeds))
         expiry = None if settings.forget_after is None else round(settings.forget_after / events.BEAT)
         membership = Membership(me, self._saved, forget_after_beats=expiry)
         node = Node(membership, Queries.of(me, monotonic(), settings.fanout), patience=settings.patience)
@@ -117,7 +121,7 @@ class RunningPeer:
 
     async def leave(self) -> None:
         """Tell the pool, finish the queries in flight, and stop."""
-        self.driver.handle(events.LeaveAsked())
+        self.driver.handle(events.LeaveAsked(for_good=self._settings.ephemeral))
         await self._server.set_ready(False)
         await self._jobs.hand_back()
         await self._drain(DRAIN_SECONDS)
@@ -146,6 +150,7 @@ class RunningPeer:
 
     def _note_change(self) -> None:
         node = self.driver.node
+        self.arrival.report_other_pools(node.joining.foreign)
         if (self._memory and node.membership.table is not self._saved) or not self.ready.is_set():
             self._changed.set()
 

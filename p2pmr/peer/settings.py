@@ -34,6 +34,8 @@ class Settings:
     fanout: int = FANOUT
     patience: float = 1.0
     forget_after: float | None = None
+    ephemeral: bool = True
+    """It leaves for good when it stops. Otherwise the pool goes on expecting it."""
     local_pool: str = ""
     """The id of the local pool whose disk this peer shares, if any."""
 
@@ -113,7 +115,7 @@ def with_bundle(given: Mapping[str, Any]) -> config.Options:
 
 def settings_from(options: Mapping[str, Any]) -> Settings:
     """`options` have the names of `Peer`'s arguments. Those that are absent take their defaults."""
-    plain = ("name", "tags", "outbound_only", "allow_exec", "insecure", "fanout", "patience", "forget_after")
+    plain = ("name", "tags", "outbound_only", "allow_exec", "insecure", "fanout", "patience")
     places: dict[str, Any] = {
         key: addresses.parse(options[key], any_port=True)
         for key in ("advertise", "metrics")
@@ -123,7 +125,7 @@ def settings_from(options: Mapping[str, Any]) -> Settings:
         listen=addresses.parse(options.get("listen", addresses.DEFAULT), any_port=True),
         seeds=tuple(dict.fromkeys(map(addresses.parse, addresses.several(options.get("join", ()))))),
         access=access_to(addresses.several(options.get("data_dirs", ()))),
-        **{key: options[key] for key in plain if key in options} | places,
+        **{key: options[key] for key in (*plain, "forget_after", "ephemeral") if key in options} | places,
     )
 
 

@@ -1,11 +1,10 @@
 """What an answer promises, as checks on a simulated query."""
 
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field
 
 from p2pmr import values
-from p2pmr.node.coverage import KNOWN_DEAD
 from p2pmr.node.events import Answer
 from p2pmr.node.messages import Query
 from p2pmr.simulation.work import HANDLED, HANDLES_ERRORS, OWN_TREE, SEARCH
@@ -22,8 +21,8 @@ class Asked:
     entry: str
     began: float
     expected: Set[str]
-    known_dead: Set[str]
-    """Both by the entry peer's table at that moment."""
+    down: Mapping[str, str]
+    """Why each dead or stopped peer is missing. Both are by the entry peer's table at that moment."""
     answers: list[Answer] = field(default_factory=list)
     answered_at: float = float("inf")
     stopped: bool = False
@@ -44,8 +43,8 @@ def broken_by_any_answer(asked: Asked) -> Iterator[str]:
         wanted.update(HANDLED + name for name, _ in coverage.failed + coverage.missing)
     if folded != wanted:
         yield f"the value is not the fold of the answered peers: {_difference(folded, wanted)}"
-    if unreported := asked.known_dead - {name for name, why in coverage.missing if why == KNOWN_DEAD}:
-        yield f"the dead were not reported missing: {sorted(unreported)}"
+    if unreported := asked.down.items() - set(coverage.missing):
+        yield f"dead or stopped peers were not reported as such: {sorted(unreported)}"
     # An early stop whose value was then lost leaves its skipped peers, in an answer that is incomplete.
     lost_stop = asked.query.task == SEARCH and (coverage.failed or coverage.missing)
     if coverage.skipped and not (answer.part.final or lost_stop or asked.query.task == OWN_TREE):
@@ -55,7 +54,7 @@ def broken_by_any_answer(asked: Asked) -> Iterator[str]:
 def broken_by_repair(asked: Asked, untroubled: Set[str], allowed_seconds: float) -> Iterator[str]:
     """These hold if the network lost nothing and the timeout left room for repair."""
     coverage = asked.answers[0].part.coverage
-    if lost := (untroubled & asked.expected) - asked.known_dead - {*coverage.answered, *coverage.skipped}:
+    if lost := (untroubled & asked.expected) - {*asked.down} - {*coverage.answered, *coverage.skipped}:
         reasons = [entry for entry in coverage.failed + coverage.missing if entry[0] in lost]
         yield f"a lost relay cost more than its own value: {reasons}"
     if (seconds := asked.answered_at - asked.began) > allowed_seconds:

@@ -34,6 +34,7 @@ class Storm:
         self.seeds: dict[str, tuple[str, ...]] = {}
         self.faults: list[Fault] = []
         self.left: set[str] = set()
+        """The peers that have left for good at some time. All others must stay expected."""
         self.cuts: Counter[tuple[str, str]] = Counter()
         self.mover: str | None = None
         self.story: list[str] = []
@@ -63,12 +64,13 @@ class Storm:
 
     def _leave(self) -> None:
         if (process := self.pick()) and not process.node.not_ready():
-            self.left.add(process.contact.name)
-            self.world.tell(process, events.LeaveAsked())
+            if for_good := self.random.random() < 0.5:
+                self.left.add(process.contact.name)
+            self.world.tell(process, events.LeaveAsked(for_good))
             self.world.kill(process)
             down = self.random.choice([1.0, float("inf")])
             self._fault(
-                "left",
+                "left" if for_good else "stopped",
                 [process.contact.name],
                 down,
                 self._seconds_per_kill(process),

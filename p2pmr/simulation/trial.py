@@ -4,18 +4,20 @@ from collections.abc import Iterator
 from random import Random
 from typing import NamedTuple
 
-from p2pmr.node import events, trees
+from p2pmr.node import events, roster, trees
 from p2pmr.node.messages import Query
 from p2pmr.node.table import ANCHORS, Status
 from p2pmr.simulation import promises, work
 from p2pmr.simulation.promises import Asked
 from p2pmr.simulation.storm import Storm
+from p2pmr.simulation.two_pools import TwoPools
 from p2pmr.simulation.world import Network, Process, World
 
 SETTLE_SECONDS = 90.0
 STORM_SECONDS = 6.0
 AMPLE_TIMEOUT = 60.0
 FAILOVER_SECONDS = 3.0
+TWO_POOLS_EVERY = 5
 
 
 class Report(NamedTuple):
@@ -28,7 +30,12 @@ class Report(NamedTuple):
 def run(seed: int) -> Report:
     trial = _Trial(seed)
     broken = list(trial.play())
-    return Report(seed, len(trial.asked), broken, trial.storm.story)
+    story = trial.storm.story
+    if seed % TWO_POOLS_EVERY == 0:
+        pools = TwoPools(seed)
+        broken += pools.play()
+        story += pools.story
+    return Report(seed, len(trial.asked), broken, story)
 
 
 class _Trial:
@@ -169,8 +176,8 @@ class _Trial:
         expected = set(query.on.split(",")) if query.on else {member.name for member in members}
         if not expected.intersection(member.name for member in members):
             return None
-        dead = {member.name for member in members if member.status is Status.DEAD} & expected
-        asked = Asked(query, entry.contact.name, earlier.began if earlier else self.world.now, expected, dead)
+        down = {m.name: roster.WHY_DOWN[m.status] for m in members if m.is_down and m.name in expected}
+        asked = Asked(query, entry.contact.name, earlier.began if earlier else self.world.now, expected, down)
         self.asked.append(asked)
         self.storm.say(f"{asked.entry} is asked {query}")
         self.world.ask(entry, len(self.asked) - 1, query, asked.began, resumed=bool(earlier))

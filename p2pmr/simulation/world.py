@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from p2pmr.node import events, trees
+from p2pmr.node import events, pools, trees
 from p2pmr.node.events import BEAT, Effect, Event, Outcome, Traits
 from p2pmr.node.membership import Membership
 from p2pmr.node.messages import AnyMessage, Query
@@ -89,7 +89,8 @@ class World:
         return Member(name, outbound_address(boot) if outbound else address or f"{name}:1", boot)
 
     def start(self, me: Member, seeds: tuple[str, ...] = (), remembered: Table | None = None) -> Process:
-        process = self._boot(Membership(me, remembered or Table(), seeds))
+        table = remembered or Table()
+        process = self._boot(Membership(replace(me, origin=pools.origin_for(me, table, seeds)), table, seeds))
         self.tell(process, events.Started())
         return process
 
@@ -202,7 +203,7 @@ class World:
         if to.is_outbound and receiver and sender not in receiver.linked:  # its link has gone
             receiver = None
             sender.linked = {other: None for other in sender.linked if other.contact != to}
-        if receiver is None or to.name not in ("", receiver.contact.name):
+        if receiver is None or (to.name and to != replace(receiver.contact, address=to.address)):
             self.after(self._delay(), self.tell, sender, events.LinkLost(to))
             return
         sender.linked[receiver] = receiver.linked[sender] = None

@@ -48,7 +48,7 @@ export function poolView() {
     const member = members.find(({ name }) => name === chosen);
     list.show(rows);
     none.hidden = rows.length > 0;
-    fill(figures, figure("members", number(members.length)), ["alive", "suspect", "dead"].map(tally));
+    fill(figures, figure("members", number(members.length)), ["alive", "suspect", "dead", "stopped"].map(tally));
     fill(ring, drawRing(members, new Set(rows.map((each) => each.member)), member, count("alive"), choose));
     fill(about, member ? describe(member) : h("p.note", "Each peer sits at the hash of its name. Choose one for more."));
   }
