@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import difflib
+import shlex
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import msgspec
 
@@ -16,12 +17,24 @@ from p2pmr.errors import BadInput, Error, QueryFailed, Refused
 from p2pmr.node.table import OUTBOUND
 from p2pmr.result import MemberInfo, Result
 from p2pmr.running import catalog
-from p2pmr.trust import authority, credentials
+from p2pmr.trust import credentials
+from p2pmr.trust.callers import invitation_in
 from p2pmr.trust.issuing import Issuer
+from p2pmr.trust.roles import Role
 
 
-def revoke(client: Client, issuer: Issuer, names: Sequence[str], timeout: float) -> tuple[Result, list[str]]:
-    """Who has the new list, and the peers that it shuts out. Those are asked nothing that matters."""
+class Revoked(NamedTuple):
+    result: Result
+    """Who has stored the new list."""
+    shut_out: list[str]
+    problems: list[str]
+    """A sentence for each peer that goes by a revoked name, and yet is not shut out."""
+    notes: list[str]
+    """What else the revoked may still have in the pool."""
+
+
+def revoke(client: Client, issuer: Issuer, names: Sequence[str], timeout: float) -> Revoked:
+    """Revoke the names and tell the pool. The peers that this shuts out are asked nothing that matters."""
     _require_own_pool(client, issuer)
     members = client.members()
     _check_names(issuer, names, members)
@@ -43,7 +56,14 @@ def revoke(client: Client, issuer: Issuer, names: Sequence[str], timeout: float)
     with client.through(entries[:8]) as honest:
         on = f"not ({','.join(map(_quoted, shut_out))})" if shut_out and others is not members else None
         result = honest.run(catalog.REVOKE, revocations.signed, on=on, partial=True, timeout=timeout)
-    return result, peer_names.in_order(shut_out)
+    staying = [member for member in members if member.name not in shut_out]
+    # A peer picks its own name, so this is no reason to hold up the revocation.
+    problems = [
+        f"the peer {member.name} is not shut out: {_what_to_revoke(issuer, member)}"
+        for member in staying
+        if member.name in names
+    ]
+    return Revoked(result, peer_names.in_order(shut_out), problems, _leftovers(issuer, names, staying))
 
 
 def renew(client: Client, issuer: Issuer, life: timedelta, **options: Unpack[Options]) -> Result:
@@ -81,12 +101,39 @@ def _require_own_pool(client: Client, issuer: Issuer) -> None:
 def _check_names(issuer: Issuer, names: Sequence[str], members: Sequence[MemberInfo]) -> None:
     """A misspelt name would revoke nothing, and leave its owner thinking otherwise."""
     known = {holder.identity.name for holder in issuer.issued()} | {member.certificate for member in members}
-    certified_as = {member.name: member.certificate for member in members}
+    known.discard("")
+    by_name = {member.name: member for member in members}
     for name in names:
-        if issuer.own_name in (name, certified_as.get(name)):
+        if name == issuer.own_name:
             raise BadInput(f"{name} has this home's own certificate, which cannot be revoked")
-        if name not in known and name in certified_as:
-            raise BadInput(f"{name} runs with the certificate of {certified_as[name]}; revoke that name")
-        if name not in known and not authority.is_enrolled_name(name, known):
+        if name not in known and name in by_name:
+            raise BadInput(f"nothing was issued as {name}: {_what_to_revoke(issuer, by_name[name])}")
+        if name not in known and invitation_in(name) not in known:
             near = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, known, n=1))
             raise BadInput(f"nothing has been issued under the name {name!r}{near}")
+
+
+def _what_to_revoke(issuer: Issuer, member: MemberInfo) -> str:
+    if member.certificate == issuer.own_name:
+        return "it has this home's own certificate, which cannot be revoked"
+    return f"it runs with the certificate of {member.certificate}, so run {_command([member.certificate])}"
+
+
+def _leftovers(issuer: Issuer, names: Sequence[str], staying: Sequence[MemberInfo]) -> list[str]:
+    notes = []
+    for holder in issuer.in_force():
+        role, name = holder.identity
+        if role == Role.INVITATION and name in map(invitation_in, names):
+            notes.append(
+                f"whoever has the invitation {name} can enrol again until you run {_command([name])}"
+            )
+    for role, name in (holder.identity for holder in issuer.issued() if holder.identity.name in names):
+        if role == Role.OPERATOR:
+            notes.append(f"any task that {name} installed stays until `p2pmr task remove`; see `p2pmr tasks`")
+        if enrolled := sorted({m.certificate for m in staying if invitation_in(m.certificate) == name}):
+            notes.append(f"the peers that enrolled with {name} stay until you run {_command(enrolled)}")
+    return notes
+
+
+def _command(names: Sequence[str]) -> str:
+    return f"`p2pmr credentials revoke {shlex.join(names)}`"

@@ -479,3 +479,17 @@ def test_the_log_has_the_hash_of_what_is_installed_and_who_passed_a_query_on(hos
     assert a.said(f"running .*operator=.*\n.*installed .*{hashlib.sha256(packed).hexdigest()}")
     wait_until(lambda: cli("run", "--peer", b.address, "--on", "a", "one", status=None).returncode == 0)
     assert a.said('asked .*task="one" caller="operator:[^"]+ via b"')
+
+
+def test_a_revocation_covers_what_was_issued_while_the_clock_was_ahead(home, monkeypatch):
+    credentials.ensure()
+    with monkeypatch.context() as ahead:
+        ahead.setattr(authority, "now_ms", lambda: int(time.time() + 3600) * 1000)
+        holder = holder_of(issued("reader", "bob").credentials)
+    assert Issuer().revoke(["bob"], []).revoked(holder) == "bob"
+
+
+def test_issuing_a_name_again_says_that_the_earlier_bundle_stays_good(home, tmp_path):
+    credentials.ensure()
+    assert "stays good" not in cli("credentials", "issue", "db1", cwd=tmp_path).stderr
+    assert "stays good" in cli("credentials", "issue", "db1", "--out", "new.toml", cwd=tmp_path).stderr

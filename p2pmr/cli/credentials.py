@@ -95,7 +95,7 @@ def list_issued(as_json: bool) -> None:
             "name": holder.identity.name,
             "role": holder.identity.role,
             "expires": spell_time(holder.expires),
-            "revoked": bool(issuer.verifier.revocations.revoked(holder)),
+            "revoked": bool(issuer.verifier.revocation(holder)),
         }
         for holder in issuer.issued()
     ]
@@ -107,14 +107,16 @@ def list_issued(as_json: bool) -> None:
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
 def revoke(calling: Calling, names: tuple[str, ...]) -> int:
     """Shut out all that has been issued under these names. Peers that miss it hear it from the others."""
-    from p2pmr import authority
+    from p2pmr import authority, values
 
     with calling.client() as client:
-        result, shut_out = authority.revoke(client, _issuer(), names, calling.timeout)
-    click.echo(f"revoked {', '.join(names)}")
-    if shut_out:
-        click.echo(f"Once `members` shows them dead: p2pmr forget {shlex.join(shut_out)}", err=True)
-    return _account(result)
+        revoked = authority.revoke(client, _issuer(), names, calling.timeout)
+    click.echo(f"revoked {'the bundles issued as ' * bool(revoked.problems)}{', '.join(names)}")
+    forget = [f"Once `members` shows them dead: p2pmr forget {shlex.join(revoked.shut_out)}"]
+    status = _account(revoked.result)
+    for line in [*(forget if revoked.shut_out else ()), *revoked.notes, *revoked.problems]:
+        click.echo(values.printable(line), err=True)
+    return status or int(bool(revoked.problems))
 
 
 @credentials.command()
@@ -186,7 +188,9 @@ def _write_bundle(name: str, role: str, days: float, out: Path | None, given: di
         raise BadInput(f"{out} exists already")
     if not os.access(out.parent, os.W_OK):  # or the authority would list what nobody has
         raise BadInput(f"cannot write {out}: its folder is absent, or not writable")
-    bundle = _issuer().bundle(Identity(role, name), _life(days), _checked(role, settings))
+    issuer = _issuer()
+    is_repeat = any(holder.identity.name == name for holder in issuer.in_force())
+    bundle = issuer.bundle(Identity(role, name), _life(days), _checked(role, settings))
     home.write_private(out, bundles.text_of(bundle).encode())
     click.echo(out)
     command = "members" if role in ("reader", "operator") else "peer"
@@ -194,6 +198,11 @@ def _write_bundle(name: str, role: str, days: float, out: Path | None, given: di
         f"It holds a private key. Where it is to be used: p2pmr {command} --bundle {shlex.quote(out.name)}",
         err=True,
     )
+    if is_repeat:
+        click.echo(
+            f"What was issued as {name} before stays good. To end that, revoke {name} and then issue again.",
+            err=True,
+        )
 
 
 def _checked(role: str, settings: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import msgspec
 
 from p2pmr import home, logs
 from p2pmr.errors import BadInput, Refused
+from p2pmr.trust.backlog import Backlog
 from p2pmr.trust.verifier import spell_time
 
 FORMAT = 1
@@ -32,8 +33,9 @@ class _Stored(msgspec.Struct):
 class Journal:
     """With no path, it begins anew at each start."""
 
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
+    def __init__(self, path: Path | None, backlog: Backlog | None = None) -> None:
+        self._path, self._backlog = path, backlog or Backlog()
+        self._is_in_memory = path is None
         self._state = (_read(path) if path else None) or _Stored(FORMAT, time.time(), 0.0, {})
         self._compact_at, self._opened = 0, time.monotonic()
 
@@ -60,7 +62,7 @@ class Journal:
         if len(state.entries) >= MAX_ENTRIES:
             raise Refused(f"overloaded: it has run {MAX_ENTRIES:,} signed queries that have not expired")
         state.entries[query_id] = expires
-        if self._path:
+        if self._path and not self._is_in_memory:
             try:
                 with open(self._path, "ab", opener=_existing_and_synced) as file:
                     file.write(json.dumps([query_id, expires]).encode() + b"\n")
@@ -72,12 +74,17 @@ class Journal:
         state.dropped_until = max([state.dropped_until, *(at for at in state.entries.values() if at < now)])
         state.entries = {key: at for key, at in state.entries.items() if at >= now}
         self._compact_at = min(MAX_ENTRIES, 2 * len(state.entries) + _SLACK)
-        if self._path:
+        if not self._is_in_memory:
             try:
-                home.make_private(self._path.parent)
-                home.write_private(self._path, msgspec.json.encode(state) + b"\n")
+                self._store()
             except BadInput as error:
                 self._go_on_in_memory(error)
+
+    def _store(self) -> None:
+        assert self._path
+        home.make_private(self._path.parent)
+        home.write_private(self._path, msgspec.json.encode(self._state) + b"\n")
+        self._is_in_memory = False
 
     def _go_on_in_memory(self, cause: Exception) -> None:
         """A full disk is just when an operator needs to run a command. Only a stale file would be unsafe."""
@@ -87,8 +94,8 @@ class Journal:
                 self._path.unlink()
         except OSError:
             raise Refused(f"it cannot record what it runs: {cause}") from None
-        logs.warning(f"keeping the journal in memory from now on: {cause}")
-        self._path = None
+        self._is_in_memory = True
+        self._backlog.put_off("its journal", self._store, cause)
 
 
 def _existing_and_synced(name: str, flags: int) -> int:

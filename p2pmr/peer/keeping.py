@@ -15,16 +15,19 @@ from p2pmr.running import catalog
 from p2pmr.task import Context, Task
 from p2pmr.trust import credentials
 from p2pmr.trust.bundles import Bundle
-from p2pmr.trust.keyring import Keyring
+from p2pmr.trust.keyring import RENEWAL, REVOCATIONS, Keyring
 
 VET_SECONDS = 2.0
 
 
 async def watch(keyring: Keyring, bundle: Bundle | None, links: Links) -> None:
-    """Drop the links whose certificates have expired, and take new credentials from the bundle."""
+    """Drop links whose certificates have expired, take new credentials from the bundle, and retry writes."""
     said = set[str]()
     while True:
-        await asyncio.sleep(VET_SECONDS)
+        try:
+            await asyncio.sleep(VET_SECONDS)
+        finally:  # also as the peer stops
+            keyring.backlog.retry()
         links.drop_the_unfit()
         complaints = set()
         try:
@@ -63,13 +66,15 @@ def tasks(keyring: Keyring) -> list[type[Task]]:
             if not (renewed := own and ctx.map_arg.get(credentials.fingerprint(own.certificate))):
                 raise Failed("no new certificate came for it")
             keyring.take_renewal(renewed)
+            keyring.backlog.require_stored(RENEWAL)
             return {}
 
     class Revoke(Manager):
         name = catalog.REVOKE
 
         def map(self, ctx: Context) -> Any:
-            keyring.take_revocations(ctx.map_arg)
+            keyring.take_revocations(ctx.map_arg)  # a link may have brought them first
+            keyring.backlog.require_stored(REVOCATIONS)
             return {}
 
     return [Certificates, Renew, Revoke]

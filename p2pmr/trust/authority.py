@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Container
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -53,11 +52,6 @@ def enrol(registrar: Pair, invitation: str, key: keys.PublicKey) -> bytes:
     name = f"{invitation}-{hashlib.sha256(keys.public_pem(key)).hexdigest()[:10]}"
     subject = certificates.subject(Identity(Role.PEER, name), now_ms())
     return _certify(registrar, subject, Role.PEER, key, LIFE) + registrar.certificate
-
-
-def is_enrolled_name(name: str, invitations: Container[str]) -> bool:
-    match = re.fullmatch(r"(.+)-[0-9a-f]{10}", name)
-    return bool(match and match[1] in invitations)
 
 
 def renew(authority: Pair, holder: Holder, life: timedelta = LIFE) -> bytes:

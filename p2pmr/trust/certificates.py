@@ -13,6 +13,7 @@ from cryptography.x509.oid import NameOID
 
 from p2pmr.errors import Refused
 from p2pmr.trust import keys
+from p2pmr.trust.callers import Caller, invitation_in
 from p2pmr.trust.roles import Identity, Role
 
 _DAMAGED = (ValueError, TypeError, IndexError, UnsupportedAlgorithm, x509.InvalidVersion)
@@ -32,6 +33,17 @@ class Holder(NamedTuple):
     registrar: Grant | None
     """Who enrolled it, if the authority did not issue it."""
     key: keys.PublicKey
+
+    @property
+    def grants(self) -> tuple[Grant, ...]:
+        # An enrolled peer's name is its key's own, and its time of issue is from another clock.
+        name = self.identity.name
+        return (Grant(name, 0), self.registrar) if self.registrar else (Grant(name, self.issued_ms),)
+
+    @property
+    def caller(self) -> Caller:
+        name = self.identity.name
+        return Caller(self.identity, self.grants, (invitation_in(name) or name) if self.registrar else "")
 
 
 @lru_cache(maxsize=1024)

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import timedelta
 
 from p2pmr import config, home
@@ -41,6 +41,10 @@ class Issuer:
         """The latest certificate of each role and name."""
         return self._noted("*.pem")
 
+    def in_force(self) -> list[Holder]:
+        """Return those of `issued` that have neither expired nor been revoked."""
+        return [holder for holder in self.issued() if not self.verifier.objection(holder)]
+
     def renewal(self, certificate: bytes, life: timedelta) -> bytes:
         holder = certificates.verified(self.authority, certificate)
         self.verifier.admit(holder, Action.LINK)  # or a stolen peer could have its invitation extended
@@ -61,17 +65,19 @@ class Issuer:
 
     def is_revoked(self, certificate: bytes) -> bool:
         try:
-            return bool(self.verifier.revocations.revoked(certificates.verified(self.authority, certificate)))
+            return bool(self.verifier.revocation(certificates.verified(self.authority, certificate)))
         except Refused:
             return False
 
-    def revoke(self, names: Iterable[str], signed_lists: Iterable[bytes]) -> Revocations:
+    def revoke(self, names: Collection[str], signed_lists: Iterable[bytes]) -> Revocations:
         """The pool's own lists are merged in, so that a restored home undoes no revocation."""
         lists = [self.verifier.revocations]
         for signed in signed_lists:
             with contextlib.suppress(BadInput):  # a stolen peer must not hold up its own revocation
                 lists.append(revocations.opened(self.authority, signed))
-        extended = revocations.extended(lists, names, authority.now_ms(), self.pair.key)
+        # This host's clock may have been ahead when it issued them.
+        issues = [holder.issued_ms for holder in self.issued() if holder.identity.name in names]
+        extended = revocations.extended(lists, names, max([authority.now_ms(), *issues]), self.pair.key)
         revocations.save(self.authority, extended)
         self.verifier.revocations = extended
         return extended

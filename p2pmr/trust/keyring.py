@@ -3,14 +3,16 @@
 from collections.abc import Callable
 
 from p2pmr import logs
-from p2pmr.errors import BadInput, Error, Refused
+from p2pmr.errors import BadInput, Refused
 from p2pmr.trust import certificates, credentials, keys, revocations
+from p2pmr.trust.backlog import Backlog
 from p2pmr.trust.certificates import Holder
 from p2pmr.trust.credentials import Credentials
 from p2pmr.trust.revocations import Revocations
 from p2pmr.trust.roles import Action, Role
 from p2pmr.trust.verifier import Verifier, spell_time
 
+RENEWAL, REVOCATIONS = "its renewed certificate", "the list of revocations"
 _PROOF_PREFIX = b"p2pmr link 1\n"
 
 
@@ -21,6 +23,7 @@ class Keyring:
         self.credentials, self.registrar = own, registrar
         self.verifier = Verifier(None, Revocations())
         self.holder: Holder | None = None
+        self.backlog = Backlog()
         self.on_new_credentials: list[Callable[[], None]] = []
         self.on_new_revocations: list[Callable[[], None]] = []
         if own:
@@ -33,7 +36,10 @@ class Keyring:
             return
         if new.authority != self.verifier.authority:
             raise BadInput("they are another pool's; restart the peer to move it")
-        self._require_usable(holder := holder_of(new))
+        holder = holder_of(new)
+        if self.holder and holder.key == self.holder.key and holder.expires < self.holder.expires:
+            return  # the renewal that is in use has yet to be stored
+        self._require_usable(holder)
         self.credentials, self.holder = new, holder
         logs.info("using a new certificate", expires=spell_time(holder.expires))
         for listener in self.on_new_credentials:
@@ -46,8 +52,8 @@ class Keyring:
                 raise Refused("access refused: that is not the authority's renewal of its certificate")
             if holder_of(renewed).expires < self.holder.expires:
                 raise BadInput("its certificate outlasts the renewed one")
-            credentials.keep_renewed(renewed)
             self.use(renewed)
+            self.backlog.write(RENEWAL, lambda: credentials.keep_renewed(renewed))
 
     def take_revocations(self, signed: bytes) -> None:
         authority = self.verifier.authority
@@ -60,10 +66,7 @@ class Keyring:
         logs.info("revoked", names=sorted(name for name, _ in offered.names.items() - earlier.names.items()))
         for listener in self.on_new_revocations:
             listener()
-        try:
-            revocations.save(authority, offered)
-        except Error as error:  # its next link brings the list again
-            logs.warning(str(error))
+        self.backlog.write(REVOCATIONS, lambda: revocations.save(authority, offered))
 
     def proof_for(self, dialler: Holder) -> tuple[bytes, bytes]:
         """gRPC shows a dialler nothing of the certificate that it checked, so the other end proves it.

@@ -10,7 +10,8 @@ import msgspec
 from p2pmr import home
 from p2pmr.errors import BadInput
 from p2pmr.trust import certificates, keys
-from p2pmr.trust.certificates import Grant, Holder
+from p2pmr.trust.callers import Caller
+from p2pmr.trust.certificates import Holder
 
 FORMAT = 1
 _PREFIX = b"p2pmr revocations 1\n"
@@ -24,12 +25,9 @@ class Revocations(msgspec.Struct, frozen=True):
     signed: bytes = b""
     """The list as it travels."""
 
-    def revoked(self, holder: Holder) -> str | None:
-        """The name whose revocation covers the holder, if there is one."""
-        # An enrolled peer's name is its key's own, and its time of issue is from another clock.
-        own = Grant(holder.identity.name, 0 if holder.registrar else holder.issued_ms)
-        grants = (own, holder.registrar) if holder.registrar else (own,)
-        return next((name for name, issued in grants if issued <= self.names.get(name, -1)), None)
+    def revoked(self, who: Holder | Caller) -> str | None:
+        """Return the name whose revocation covers them, if there is one."""
+        return next((name for name, issued in who.grants if issued <= self.names.get(name, -1)), None)
 
 
 def extended(lists: Iterable[Revocations], names: Iterable[str], now_ms: int, key: bytes) -> Revocations:

@@ -1,4 +1,4 @@
-"""An operator's signature over work, which every peer checks for itself. docs/security.md has the format."""
+"""A signature over work, which a peer checks for itself. docs/security.md has the format."""
 
 import struct
 import time
@@ -9,6 +9,8 @@ import msgspec
 from p2pmr.trust.credentials import Credentials
 
 QUERY = "query"
+ENTRY = "entry"
+"""The purpose of an entry peer's signature, which says who called it."""
 CLOCK_LEEWAY = 300.0
 """How far a peer's clock may be ahead of the signer's."""
 

@@ -8,6 +8,7 @@ import msgspec
 
 from p2pmr.errors import Refused, Unsigned
 from p2pmr.trust import certificates, keys, signing
+from p2pmr.trust.callers import Caller
 from p2pmr.trust.certificates import Holder
 from p2pmr.trust.revocations import Revocations
 from p2pmr.trust.roles import ANYONE_ON_LOOPBACK, Action, Identity, authorize
@@ -21,6 +22,10 @@ class Signer(NamedTuple):
     expires: float
     holder: Holder | None = None
 
+    @property
+    def caller(self) -> Caller:
+        return self.holder.caller if self.holder else Caller(self.identity)
+
 
 class Verifier:
     """With no authority, as under --insecure, everyone is an operator."""
@@ -32,9 +37,13 @@ class Verifier:
         """Why the certificate no longer counts, or nothing."""
         if holder.expires < time.time():
             return f"the certificate of {holder.identity} expired at {spell_time(holder.expires)}"
-        if name := self.revocations.revoked(holder):
-            by = "" if name == holder.identity.name else f", with all that the registrar {name} enrolled"
-            return f"the certificate of {holder.identity} is revoked{by}"
+        return self.revocation(holder)
+
+    def revocation(self, who: Holder | Caller) -> str:
+        """Return the news that they are revoked, or nothing."""
+        if name := self.revocations.revoked(who):
+            by = "" if name == who.identity.name else f", with all that the registrar {name} enrolled"
+            return f"the certificate of {str(who.identity)[:200]} is revoked{by}"
         return ""
 
     def admit(self, holder: Holder, action: Action) -> None:
@@ -42,8 +51,10 @@ class Verifier:
             raise Refused(f"access refused: {objection}")
         authorize(holder.identity, action)
 
-    def check(self, purpose: str, payload: bytes, signature: bytes) -> Signer:
-        """The operator who made this signature with `signing.sign`. Raises Refused unless it holds now."""
+    def check(
+        self, purpose: str, payload: bytes, signature: bytes, action: Action = Action.RUN_CODE
+    ) -> Signer:
+        """Return who made this signature. Raise Refused unless it holds now, and they may do `action`."""
         now = time.time()
         if self.authority is None:
             return Signer(ANYONE_ON_LOOPBACK, now, now)
@@ -54,7 +65,7 @@ class Verifier:
         except (msgspec.DecodeError, RecursionError):
             raise Refused("access refused: the signature is damaged") from None
         holder = certificates.verified(self.authority, given.certificate)
-        self.admit(holder, Action.RUN_CODE)
+        self.admit(holder, action)
         data = signing.signed_bytes(purpose, given.signed_ms, given.expires_ms, payload)
         if not keys.verifies(holder.key, given.ecdsa, data):
             raise Refused(f"access refused: {holder.identity} did not sign this {purpose}")
