@@ -59,7 +59,7 @@ def runMRJob(
     source, output = locations.path_of(stores, inputLoc), locations.path_of(stores, outputLoc)
     locations.check_stored(stores, inputLoc)
     earlier = locations.started_at(stores, locations.key_of(outputLoc))
-    publish.at(output).check_spares([(source, "the input")])
+    publish.at(output).check_spares([source])
     locations.check_replaceable(stores, outputLoc, is_known=bool(earlier))
     chosen = nodes.chosen(settings)
     on = names.fold(node.peer for node in chosen if node.peer)

@@ -82,7 +82,7 @@ def check_replaceable(stores: Stores, location: str, *, is_known: bool) -> None:
     """A job replaces an earlier output and nothing else."""
     _check_outside_outputs(stores, location)
     output, inside = publish.at(path_of(stores, location)), key_of(location) + "/"
-    output.check(overwrite=True)
+    output.check_usable()
     held = output.entries()
     if is_known or publish.SUCCESS in held:
         held = [name for name in held if not publish.OF_A_JOB.fullmatch(name)]

@@ -50,8 +50,8 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
     output, limits = publish.at(urls.resolved(request.output)), request.options.limits()
     side_files = _side_files(request)
     spec, tasks = _planned(stores, request, output.location, side_files, attended)
-    output.check_spares(_must_survive(stores, spec, tasks, side_files.values()))
-    output.check(overwrite=True)
+    output.check_spares(_input_paths(tasks), _must_survive(stores, spec, side_files.values()))
+    output.check_usable()
 
     key = output_key(spec.output)
     earlier, note = _holder(stores, key), ""
@@ -62,7 +62,7 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
                 return Submitted(earlier, f"job {earlier.id} had already finished")
             if state != "done":
                 if not output.has_begun(earlier.id):
-                    output.check(limits.overwrite)
+                    output.check_free(limits.overwrite)
                 if attended:
                     earlier.attend()
                 if limits.overwrite:
@@ -73,7 +73,7 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
             raise BadInput(
                 f"job {earlier.id} is at work on the output {output.location}; wait for it or cancel it"
             )
-    output.check(limits.overwrite)
+    output.check_free(limits.overwrite)
     if earlier:
         if state != "done":
             note = f"starting afresh: the unfinished job {earlier.id} had {difference}"
@@ -259,15 +259,18 @@ def _side_files(request: Request) -> dict[bytes, Path]:
     return dict(sorted(found.items()))
 
 
-def _must_survive(
-    stores: Stores, spec: Spec, tasks: Sequence[MapInput], side_files: Iterable[Path]
-) -> Iterable[tuple[str, str]]:
+def _input_paths(tasks: Sequence[MapInput]) -> list[str]:
+    """Returns each input's path as given, resolved, and with only its folder resolved."""
     files = {piece.file for task in tasks for piece in task.pieces}
     folders = {folder: os.path.realpath(folder) for folder in {os.path.dirname(file.name) for file in files}}
+    paths: list[str] = []
     for file in files:
         folder, name = os.path.split(file.name)
-        for path in (os.fsdecode(file.real), file.name, os.path.join(folders[folder], name)):
-            yield path, "the input"
+        paths += os.fsdecode(file.real), file.name, os.path.join(folders[folder], name)
+    return paths
+
+
+def _must_survive(stores: Stores, spec: Spec, side_files: Iterable[Path]) -> Iterable[tuple[str, str]]:
     yield from ((str(path), "the side file") for path in side_files)
     yield os.fsdecode(spec.code.path), "the job's file"
     yield from ((os.path.realpath(path), "the job's module") for path in code.module_paths(spec.code))

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -16,7 +17,12 @@ with needing("aws", "AWS or S3"):
 
 T = TypeVar("T")
 _CREATING = threading.Lock()  # a session is not safe for threads; its clients are
-_THROTTLED = ("Throttl", "ThroughputExceeded", "LimitExceeded", "SlowDown", "RequestTimeout", "OverLimit")
+_THROTTLED = {
+    *("Throttling", "ThrottlingException", "ThrottledException", "RequestThrottled", "KmsThrottled"),
+    *("RequestThrottledException", "KMS.ThrottlingException", "ProvisionedThroughputExceededException"),
+    *("LimitExceededException", "RequestLimitExceeded", "BandwidthLimitExceeded", "OverLimit"),
+    *("SlowDown", "RequestTimeout", "RequestTimeoutException"),
+}
 _BROKEN = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
 
 
@@ -28,10 +34,24 @@ class Refusal(StoreError):
         self.code, self.headers = code, headers
 
 
+@contextmanager
+def unless(*codes: str) -> Iterator[None]:
+    """Leave the block quietly on a refusal with one of these codes."""
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.code not in codes:
+            raise
+
+
+class _Unsent(Exception):
+    """Stops a request once its URL is known."""
+
+
 class Service:
     def __init__(self, name: str, title: str) -> None:
         """`title` is what errors call it."""
-        self._title, self._has_answered = title, False
+        self.title, self._has_answered = title, False
         settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
         try:
             with _CREATING:
@@ -43,6 +63,21 @@ class Service:
 
     def call(self, operation: str, **arguments: Any) -> Any:
         return self.guarded(lambda: getattr(self.client, operation)(**arguments))
+
+    def url_of(self, operation: str, region: str, **arguments: Any) -> str:
+        """Return where a call in `region` would go, by all of the user's settings. Nothing is sent."""
+
+        def stop(params: dict[str, Any], **_: Any) -> None:
+            raise _Unsent(params["url"])
+
+        with _CREATING:
+            client = self.session.client(self.client.meta.service_model.service_name, region_name=region)
+        client.meta.events.register_last("before-call", stop)
+        try:
+            self.guarded(lambda: getattr(client, operation)(**arguments))
+        except _Unsent as unsent:
+            return str(unsent)
+        raise AssertionError("the request was sent")
 
     def guarded(self, call: Callable[[], T]) -> T:
         """Throttling and outages that outlast boto3's own retries are waited out, so `call` may repeat."""
@@ -56,22 +91,20 @@ class Service:
     def _may_pass(self, error: Exception) -> bool:
         if isinstance(error, exceptions.ClientError):
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-            return status in (429, 500, 502, 503, 504) or any(word in _code(error) for word in _THROTTLED)
+            return status in (429, 500, 502, 503, 504) or _code(error) in _THROTTLED
         return self._has_answered and isinstance(error, _BROKEN)  # a wrong address is reported at once
 
     def _explained(self, error: Any) -> StoreError:
         if isinstance(error, exceptions.ClientError):
             headers = error.response.get("ResponseMetadata", {}).get("HTTPHeaders", {})
-            return Refusal(
-                f"{self._title}: {error.operation_name} gave {_code(error)}", _code(error), headers
-            )
+            return Refusal(f"{self.title}: {error.operation_name} gave {_code(error)}", _code(error), headers)
         if isinstance(error, exceptions.NoCredentialsError):
             why = "no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
         elif isinstance(error, _BROKEN):
             why = f"no answer from {self.client.meta.endpoint_url.rpartition('@')[2]}"
         else:
             why = f"check the AWS settings ({type(error).__name__})"
-        return StoreError(f"cannot use {self._title}: {why}")
+        return StoreError(f"cannot use {self.title}: {why}")
 
 
 def _code(error: Any) -> str:

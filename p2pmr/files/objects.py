@@ -4,26 +4,38 @@ import errno
 import io
 import os
 import re
+import threading
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, timedelta
-from functools import lru_cache
+from datetime import timedelta
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from p2pmr.errors import needing
+from p2pmr.errors import StoreError, needing
 from p2pmr.files import patience, urls
 
 with needing("aws", "input or output in an object store"):
     import obstore
     from obstore import exceptions, store
 
+if TYPE_CHECKING:
+    from p2pmr.files.s3 import S3Bucket
+
 READ_AHEAD_BYTES = 8 << 20
-LARGEST_COPY = 5 << 30
+LARGEST_COPY = 1 << 30
+"""S3 copies up to 5 GiB in one request, but gives no sign of progress meanwhile."""
 _KEPT_BEHIND = 2 << 20
 _STATUS = re.compile(r"status code: (\d{3}[ A-Za-z]*)")
 _CODE = re.compile(r"<Code>(\w+)</Code>")
+_MARKER_SUFFIX = "_$folder$"
+_MARKER_TYPES = ("application/x-directory", "httpd/unix-directory")
+_HIDING = threading.Lock()
+
+Moved = Callable[[int], None]
+"""Is told how many bytes have been moved so far."""
 
 
 class Bucket:
@@ -31,44 +43,69 @@ class Bucket:
 
     def __init__(self, scheme: str, name: str) -> None:
         self.root = urls.Url(scheme, name)
+        self._s3: S3Bucket | None = None
         retry: Any = {"max_retries": 30, "retry_timeout": timedelta(seconds=patience.SECONDS)}
-        options: Any = {"timeout": timedelta(minutes=10)}
-        settings = _s3_settings(self.root, options) if scheme == "s3" else {}
-        with _plain_errors():
+        # A transfer may take any time, so long as it does not stall.
+        options: Any = {"timeout": timedelta(days=30), "read_timeout": timedelta(minutes=5)}
+        settings: dict[str, Any] = {}
+        if scheme == "s3":
+            from p2pmr.files import s3
+
+            self._s3 = s3.S3Bucket(self.root)
+            if not (found := self._s3.obstore_settings()):
+                raise OSError(errno.ENXIO, "no such bucket")
+            settings, options = found[0], options | found[1]
+        with _plain_errors(), _endpoint_variable_hidden():
             self._store: Any = store.from_url(
                 str(self.root), retry_config=retry, client_options=options, **settings
             )
 
     def head(self, key: str) -> Any:
-        with _plain_errors():
-            return self._store.head(key)
+        """Return the object's `meta` and `attributes`."""
+        with self._reading(key):
+            return self._store.get(key, options={"head": True})
 
     def read(self, key: str, **options: Any) -> bytes:
-        with _plain_errors():
+        with self._reading(key):
             return bytes(self._store.get(key, options=options).bytes())
 
     def label(self, key: str) -> str:
         """What `put` gave it. Empty if there is none, or no such object."""
-        with suppress(FileNotFoundError), _plain_errors():
-            return str(self._store.get(key, options={"head": True}).attributes.get("p2pmr", ""))
+        with suppress(FileNotFoundError):
+            return str(self.head(key).attributes.get("p2pmr", ""))
         return ""
 
-    def delete_labelled(self, key: str, label: str) -> None:
-        """Only if it has this label. S3 also refuses if it has got other bytes since that was seen."""
-        with suppress(FileNotFoundError):
-            with _plain_errors():
-                found = self._store.get(key, options={"head": True})
-            is_meant = found.attributes.get("p2pmr") == label
-            if is_meant and not (
-                self.root.scheme == "s3" and _delete_if(self.root, key, found.meta["e_tag"])
-            ):
-                self.delete([key])
+    def deletes_on_condition(self, trial: str) -> bool:
+        """Return whether a conditional delete spares the object `trial`. Some servers ignore conditions."""
+        with _plain_refusals():
+            return bool(self._s3 and self._s3.deletes_on_condition(trial))
 
-    def children(self, folder: str) -> tuple[list[str], list[str]]:
-        """The keys of its files and of its folders. The empty object that marks a folder is neither."""
+    def delete_labelled(self, key: str, label: str) -> None:
+        """Delete the object if it has this label, and has got no other bytes since that was seen."""
+        with suppress(FileNotFoundError):
+            if (found := self.head(key)).attributes.get("p2pmr") == label:
+                if not self._s3:
+                    raise OSError(errno.ENOTSUP, f"delete {self.root.child(key)}, and resume the job")
+                with _plain_refusals():
+                    self._s3.delete_if(key, found.meta["e_tag"])
+
+    def children(self, folder: str) -> tuple[dict[str, int], set[str]]:
+        """Return the sizes of its files by key, and the keys of its folders.
+
+        Tools mark a folder with an empty object: `NAME/`, `NAME_$folder$`, or `NAME` beside `NAME/...`.
+        """
         with _plain_errors():
             found = self._store.list_with_delimiter(folder or None)
-        return [item["path"] for item in found["objects"] if item["path"] != folder], found["common_prefixes"]
+        files, folders = {}, set(found["common_prefixes"])
+        for item in found["objects"]:
+            key = item["path"]
+            if _marks(item, folder):
+                continue
+            if not item["size"] and key.endswith(_MARKER_SUFFIX):
+                folders.add(key.removesuffix(_MARKER_SUFFIX))
+            elif item["size"] or key not in folders:
+                files[key] = item["size"]
+        return files, folders
 
     def below(self, folder: str) -> list[str]:
         return [item["path"] for item in self.described(folder)]
@@ -76,14 +113,24 @@ class Bucket:
     def described(self, folder: str) -> list[Any]:
         """Returns the path, size and time of every object below `folder`."""
         with _plain_errors():
-            return [item for item in self._store.list(folder or None).collect() if item["path"] != folder]
+            return [item for item in self._store.list(folder or None).collect() if not _marks(item, folder)]
 
-    def put(self, key: str, content: bytes | Path, label: str = "") -> None:
-        size = len(content) if isinstance(content, bytes) else content.stat().st_size
+    def put(self, key: str, content: bytes, label: str = "") -> None:
         with _plain_errors():
-            self._store.put(
-                key, content, attributes=_labelled(label), chunk_size=_part_size(size), max_concurrency=2
-            )
+            self._store.put(key, content, attributes=_labelled(label))
+
+    def upload(self, key: str, path: Path, label: str, moved: Moved) -> None:
+        size = path.stat().st_size
+        step = max(8 << 20, size // 9000)  # an upload has at most 10,000 parts
+        with path.open("rb") as file, _plain_errors():
+
+            def chunks() -> Iterator[bytes]:
+                for chunk in iter(partial(file.read, step), b""):
+                    yield chunk
+                    moved(file.tell())
+
+            content = chunks() if size > step else file.read()
+            self._store.put(key, content, attributes=_labelled(label), chunk_size=step, max_concurrency=2)
 
     def put_if_absent(self, key: str, content: bytes) -> bytes:
         """What the object now holds, which also tells a put that lost to its own retry."""
@@ -94,22 +141,33 @@ class Bucket:
                 return self.read(key)
         raise OSError(errno.EIO, "a conditional write keeps failing")
 
-    def copy(self, source: str, target: str, size: int) -> None:
-        with _plain_errors():
-            if size <= LARGEST_COPY:
-                self._store.copy(source, target)
-            else:
-                found = self._store.get(source)
-                writer = obstore.open_writer(
-                    self._store,
-                    target,
-                    attributes=found.attributes,
-                    buffer_size=_part_size(size),
-                    max_concurrency=2,
-                )
-                for chunk in found:
-                    writer.write(chunk)
-                writer.close()  # only now, as this makes the object
+    def copy(self, source: str, target: str) -> None:
+        with self._reading(source):
+            self._store.copy(source, target)
+
+    def copy_large(self, source: str, target: str, begun: Callable[[str], None], moved: Moved) -> None:
+        """Copy an object of over LARGEST_COPY. If that takes an upload, `begun` gets its id for `abort`."""
+        if not self._s3:
+            return self.copy(source, target)
+        with self._reading(source), _plain_refusals():
+            return self._s3.copy_by_ranges(source, target, begun, moved)
+
+    def abort(self, key: str, upload: str) -> None:
+        if self._s3:
+            with _plain_refusals():
+                self._s3.abort(key, upload)
+
+    def abort_below(self, folder: str) -> None:
+        """Abort the unfinished uploads. Only S3 keeps them for ever."""
+        if self._s3:
+            with _plain_refusals():
+                self._s3.abort_below(f"{folder}/")
+
+    def delete_markers(self, keys: Sequence[str]) -> None:
+        """Delete each `KEY/`, which obstore lists as `KEY` and cannot name."""
+        if self._s3:
+            with _plain_refusals():
+                self._s3.delete([f"{key}/" for key in keys])
 
     def delete(self, keys: Sequence[str]) -> None:
         try:
@@ -120,65 +178,57 @@ class Bucket:
                 with suppress(FileNotFoundError), _plain_errors():
                     self._store.delete(key)
 
+    @contextmanager
+    def _reading(self, key: str) -> Iterator[None]:
+        """Report a missing key as missing, also to a login that is denied it."""
+        try:
+            with _plain_errors():
+                yield
+        except PermissionError:
+            with _plain_refusals():
+                if not (self._s3 and self._s3.lacks(key)):
+                    raise
+            raise FileNotFoundError(errno.ENOENT, "no such object") from None
+
 
 def _labelled(label: str) -> dict[str, str]:
     return {"p2pmr": label} if label else {}
 
 
-def _part_size(size: int) -> int:
-    return max(8 << 20, size // 9000)
+def _marks(item: Any, folder: str) -> bool:
+    """Return whether an object listed in `folder` is the marker of that folder itself."""
+    return item["path"] == folder or (
+        not item["size"] and item["path"] == f"{folder}/{_MARKER_SUFFIX}".lstrip("/")
+    )
 
 
-def _delete_if(root: urls.Url, key: str, e_tag: str) -> bool:
-    """False if the server has no such request. obstore has none either."""
-    from p2pmr.files.amazon import Refusal, Service
-
-    for _ in patience.tries():
+@contextmanager
+def _endpoint_variable_hidden() -> Iterator[None]:
+    """Hides from obstore the variable that it would prefer to the endpoint given. `os.environ` keeps it."""
+    with _HIDING:
+        if value := os.environ.get(name := "AWS_ENDPOINT_URL_S3"):
+            os.unsetenv(name)
         try:
-            Service("s3", str(root)).call("delete_object", Bucket=root.bucket, Key=key, IfMatch=e_tag)
-        except Refusal as refusal:
-            if refusal.code == "ConditionalRequestConflict":
-                continue
-            if refusal.code == "NotImplemented":
-                return False
-            if refusal.code not in ("PreconditionFailed", "NoSuchKey"):
-                raise OSError(errno.EIO, f"the store answered {refusal.code}") from None
-        return True
-    raise OSError(errno.EIO, "a conditional delete keeps failing")
+            yield
+        finally:
+            if value:
+                os.putenv(name, value)
 
 
-def _s3_settings(root: urls.Url, options: dict[str, Any]) -> dict[str, Any]:
-    """boto3's, so that profiles, roles and endpoints mean the same for input as for --files."""
-    from p2pmr.files.amazon import Refusal, Service
-
-    s3 = Service("s3", str(root))
+@contextmanager
+def _plain_refusals() -> Iterator[None]:
+    """Turn what S3 answers boto3 into an OSError."""
     try:
-        headers = s3.call("head_bucket", Bucket=root.bucket)["ResponseMetadata"]["HTTPHeaders"]
-    except Refusal as refusal:  # a login may be limited to one prefix
-        if refusal.code in ("404", "NoSuchBucket"):
+        yield
+    except StoreError as error:
+        code = getattr(error, "code", "")
+        if code == "NoSuchBucket":
             raise OSError(errno.ENXIO, "no such bucket") from None
-        headers = refusal.headers
-
-    def credentials() -> dict[str, Any]:
-        found = s3.guarded(lambda: s3.session.get_credentials().get_frozen_credentials())
-        return {
-            "access_key_id": found.access_key,
-            "secret_access_key": found.secret_key,
-            "token": found.token,
-            "expires_at": datetime.now(UTC) + timedelta(minutes=9),
-        }
-
-    meta = s3.client.meta
-    settings = {
-        "credential_provider": credentials,
-        "region": headers.get("x-amz-bucket-region", meta.region_name),
-    }
-    if not re.fullmatch(r"https://s3(\.[\w-]+)?\.amazonaws\.com", meta.endpoint_url):
-        settings["endpoint"] = meta.endpoint_url
-        options["allow_http"] = meta.endpoint_url.startswith("http:")
-    if authorities := s3.session._session.get_config_variable("ca_bundle"):
-        options["root_certificate"] = Path(authorities).read_bytes()
-    return settings
+        if code in ("404", "NoSuchKey", "NoSuchUpload"):
+            raise FileNotFoundError(errno.ENOENT, "no such object") from None
+        if code in ("403", "AccessDenied"):
+            raise PermissionError(errno.EACCES, "access is denied") from None
+        raise OSError(errno.EIO, str(error)) from None
 
 
 @contextmanager
@@ -197,7 +247,7 @@ def _plain_errors() -> Iterator[None]:
     except (exceptions.BaseError, ValueError) as error:
         if found := _CODE.search(str(error)) or _STATUS.search(str(error)):
             why = f"the store answered {found[1].strip()}"
-        elif isinstance(error, exceptions.InvalidPathError) or "path segment" in str(error):
+        elif isinstance(error, exceptions.InvalidPathError | ValueError):
             why = "a name in it has an empty part, dots for a part, or a control character"
         else:
             why = "no answer from the store; check its address and the credentials in the environment"
@@ -219,7 +269,7 @@ class ObjectStream(io.RawIOBase):
 
     def __init__(self, url: urls.Url) -> None:
         self._bucket, self._key = bucket_of(url), url.key
-        found = self._bucket.head(url.key)
+        found = self._bucket.head(url.key).meta
         self.size: int = found["size"]
         self._same = {"if_match": found["e_tag"]} if found["e_tag"] else {}
         self.version = zlib.crc32(str(found["e_tag"] or found["last_modified"]).encode()) + 1
@@ -262,26 +312,46 @@ class Objects:
 
     def info(self, path: str) -> dict[str, Any]:
         url = urls.parse(path)
-        bucket = bucket_of(url)
-        if url.key:
-            with suppress(FileNotFoundError):
-                bucket.head(url.key)
-                return _entry(url, url.key, "file")
-        if any(bucket.children(url.key)) or not url.key:
-            return _entry(url, url.key, "directory")
-        raise FileNotFoundError(errno.ENOENT, "no such object")
+        bucket, found = bucket_of(url), None
+        absence: OSError = FileNotFoundError(errno.ENOENT, "no such object")
+        try:
+            found = bucket.head(url.key) if url.key else None
+        except (FileNotFoundError, PermissionError) as error:  # a login limited to `KEY/*` is denied `KEY`
+            absence = error
+        if found and found.meta["size"]:
+            return _entry(url, url.key, "file")
+        try:
+            if (found and _is_marker(found)) or any(bucket.children(url.key)) or not url.key:
+                return _entry(url, url.key, "directory")
+        except PermissionError:
+            if not found:  # a login may read objects and list none
+                raise
+        if not found:
+            raise absence
+        return _entry(url, url.key, "file")
 
     def ls(self, path: str) -> list[dict[str, Any]]:
         url = urls.parse(path)
-        files, folders = bucket_of(url).children(url.key)
-        for key in set(files) & set(folders):
-            if bucket_of(url).head(key)["size"]:  # some tools mark a folder with an empty object of its name
-                raise OSError(errno.EINVAL, f"{key} is both an object and a folder")
-        entries = [_entry(url, key, "file") for key in set(files) - set(folders)]
+        bucket = bucket_of(url)
+        files, folders = bucket.children(url.key)
+        for key in files.keys() & folders:
+            raise OSError(errno.EINVAL, f"{key} is both an object and a folder")
+        empty = [key for key, size in files.items() if not size and key.rpartition("/")[2][0] not in "._"]
+        with ThreadPoolExecutor(16) as threads:
+            heads = zip(empty, threads.map(bucket.head, empty), strict=True)
+            folders |= {key for key, found in heads if _is_marker(found)}
+        entries = [_entry(url, key, "file") for key in files.keys() - folders]
         return entries + [_entry(url, key, "directory") for key in folders]
 
     def open(self, path: str) -> ObjectStream:
         return ObjectStream(urls.parse(path))
+
+
+def _is_marker(found: Any) -> bool:
+    """Return whether an empty object says that it stands for a folder, as those of blobfuse and s3fs do."""
+    attributes = {name.lower(): text for name, text in found.attributes.items()}
+    kind = str(attributes.get("content-type", ""))
+    return str(attributes.get("hdi_isfolder")).lower() == "true" or kind.startswith(_MARKER_TYPES)
 
 
 def _entry(url: urls.Url, key: str, kind: str) -> dict[str, Any]:

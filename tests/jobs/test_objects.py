@@ -17,7 +17,7 @@ from servers import client
 import p2pmr
 from p2pmr import appscale
 from p2pmr.bulk.publishing import publish
-from p2pmr.files import objects, text
+from p2pmr.files import objects, s3, text
 from p2pmr.streaming import flags, shipping, translation
 
 from .helpers import command, echo, finish_inline, job_with, objects_in, run_here, upload, write
@@ -116,7 +116,7 @@ def test_overwriting_leaves_only_the_new_parts(bucket, monkeypatch):
     upload("in", f"{bucket}/out/extra/file")
     with pytest.raises(p2pmr.BadInput, match="--overwrite"):
         run_here("wordcount", "in", f"{bucket}/out")
-    monkeypatch.setattr(objects, "LARGEST_COPY", 1)  # as for a part of over 5 GiB
+    monkeypatch.setattr(objects, "LARGEST_COPY", 1)  # as for a part of over 1 GiB
     run_here("wordcount", "in", f"{bucket}/out", overwrite=True)
     assert objects_in(bucket) == {"out-kept": b"a\n", "out/_SUCCESS": b"", "out/part-00000": b"a\t1\n"}
     with pytest.raises(p2pmr.BadInput, match="removed or replaced"):
@@ -179,10 +179,10 @@ def test_a_publisher_that_dies_or_wakes_late_at_any_write_never_leaves_a_false_s
         return interrupted
 
     old, new, newest = [b"old"] * 2, [b"new"], [b"newest"] * 2
-    for name in ("put", "put_if_absent", "copy", "delete"):
+    for name in ("put", "upload", "put_if_absent", "copy", "delete"):
         monkeypatch.setattr(objects.Bucket, name, interrupting(getattr(objects.Bucket, name)))
-    monkeypatch.setattr(objects, "_delete_if", interrupting(objects._delete_if))
-    reached, moments = [], [0, *range(3, 13)]  # the first four writes are alike
+    monkeypatch.setattr(s3.S3Bucket, "delete_if", interrupting(s3.S3Bucket.delete_if))
+    reached, moments = [], [0, *range(6, 16)]  # the first seven writes are alike
     for moment in moments:
         output, finished, calls = publish.at(f"{bucket}/{moment}"), set(), itertools.repeat(None)
         for name, data in whole(old).items():

@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 import pytest
-from proxy import xml_reply
 from servers import client
 
 import p2pmr
@@ -19,23 +18,20 @@ def finish(output, job, parts):
     output.clear_staging(job)
 
 
-@pytest.mark.parametrize("has_conditions", [True, False])
-def test_a_delete_that_arrives_after_a_later_job_has_written_the_same_bytes(bucket, proxy, has_conditions):
+def test_a_delete_that_arrives_after_a_later_job_has_written_the_same_bytes(bucket, proxy):
     def late(request):
-        finish(output, "two", 2)
-        return (
-            request.forward()
-            if has_conditions
-            else xml_reply("<Error><Code>NotImplemented</Code></Error>", 501)
-        )
+        if not request.path.endswith("part-1"):
+            proxy.play("DELETE", late)
+        else:
+            finish(output, "two", 2)
+        return request.forward()
 
     output = publish.at(f"{bucket}/out")
     client("s3").put_object(Bucket=bucket[5:], Key="out/part-1", Body=b"same")
     proxy.play("DELETE", late)
     with pytest.raises(FileNotFoundError):
         finish(output, "one", 1)
-    rest = {"part-1": b"same", "_SUCCESS": b""} if has_conditions else {}
-    assert objects_in(output.location) == {"part-0": b"same"} | rest
+    assert objects_in(output.location) == {"part-0": b"same", "part-1": b"same", "_SUCCESS": b""}
 
 
 @pytest.mark.parametrize(

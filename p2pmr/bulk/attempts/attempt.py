@@ -184,7 +184,12 @@ def _publish(context: Context) -> None:
     settings = context.settings
     named = publish.parts_by_name(context.assignment.upstream, settings)
     names, commits = list(named), list(named.values())
-    output = publish.at(context.spec.output, context.tick)
+
+    def progress(activity: str) -> None:
+        context.activity = activity
+        context.tick()
+
+    output = publish.at(context.spec.output, progress)
     conform: Callable[[Path], None] | None = None
     if settings.format == "parquet":
         from p2pmr.bulk.attempts import parquet
@@ -195,8 +200,9 @@ def _publish(context: Context) -> None:
     def fetch(number: int, path: Path) -> None:
         part = commits[number].part
         assert part is not None
-        context.files.export(part.name, path)
-        if file_checksum(path) != (part.size, part.checksum):
+        context.files.export(part.name, path, publish.moving(progress, "fetching", path.name, part.size))
+        checked = publish.moving(progress, "checking", path.name, part.size)
+        if file_checksum(path, checked) != (part.size, part.checksum):
             raise Damaged(part.name)
         context.tick()
         if conform and commits[number].schema != common:

@@ -3,7 +3,8 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ _SUFFIXES = {None: "", "gzip": ".gz", "bzip2": ".bz2", "zstd": ".zst"}
 
 Fetch = Callable[[int, Path], None]
 """Writes the part with this number to a local path, or raises."""
+Progress = Callable[[str], None]
+"""Is told what has just been done."""
 
 
 class Held(NamedTuple):
@@ -39,22 +42,44 @@ class Output(ABC):
     def __init__(self, location: str) -> None:
         self.location = location
 
-    def check(self, overwrite: bool) -> None:
-        """Raise unless a job may write here."""
-        try:
-            self._check(overwrite)
-        except OSError as error:
-            raise BadInput(f"cannot use the output {self.location}: {error.strerror}") from None
+    def check_usable(self) -> None:
+        """Raise unless this is a place that a job can write to, whatever it holds."""
+        with self._explaining():
+            self._check_usable()
 
-    def check_spares(self, needed: Iterable[tuple[str, str]]) -> None:
-        """`needed` has paths that must survive, and what they are."""
+    def check_free(self, overwrite: bool) -> None:
+        """Raise OutputExists unless the output is empty, or what it holds may and can be replaced."""
+        with self._explaining():
+            if not self.entries():
+                return
+            if not self._can_replace():
+                raise OutputExists(
+                    f"the output {self.location} exists, and --overwrite is not safe in a store without "
+                    "conditional deletes; delete what it holds, or choose another output"
+                )
+        if not overwrite:
+            raise OutputExists(f"the output {self.location} exists; give --overwrite to replace it")
+
+    def check_spares(self, inputs: Collection[str], others: Iterable[tuple[str, str]] = ()) -> None:
+        """Raise if the output holds a path that must survive. `others` has paths, and what to call them."""
         inside = os.path.join(self.location, "")
-        for path, what in needed:
+        for path, what in (*((path, "the input") for path in inputs), *others):
             if os.path.join(path, "").startswith(inside):
                 raise BadInput(f"the output {self.location} is or holds {what} {path}; choose another output")
 
     @abstractmethod
-    def _check(self, overwrite: bool) -> None: ...
+    def _check_usable(self) -> None: ...
+
+    def _can_replace(self) -> bool:
+        """Return whether old files can be deleted so that a late publisher deletes no later job's."""
+        return True
+
+    def _check_still_free(self, job: str, overwrite: bool) -> None:
+        try:
+            self.check_free(overwrite)
+        except OutputExists:
+            if not self.has_begun(job):
+                raise
 
     @abstractmethod
     def publish(
@@ -94,22 +119,31 @@ class Output(ABC):
     @abstractmethod
     def unmark(self, job: str) -> None: ...
 
-    def _exists(self) -> BadInput:
-        return OutputExists(f"the output {self.location} exists; give --overwrite to replace it")
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise BadInput(f"cannot use the output {self.location}: {error.strerror}") from None
 
     def _no_folder(self) -> BadInput:
         return OutputExists(f"the output {self.location} exists and is not a folder")
 
 
-def at(location: str | bytes, tick: Callable[[], None] = lambda: None) -> Output:
-    """`tick` is told of progress that `fetch` does not show."""
+def at(location: str | bytes, progress: Progress = lambda _: None) -> Output:
+    """`progress` is told of the work that `fetch` does not show."""
     if urls.scheme_of(location):
         from p2pmr.bulk.publishing.publish_objects import ObjectOutput
 
-        return ObjectOutput(os.fsdecode(location), tick)
+        return ObjectOutput(os.fsdecode(location), progress)
     from p2pmr.bulk.publishing.publish_folder import FolderOutput
 
     return FolderOutput(os.fsdecode(location))
+
+
+def moving(progress: Progress, verb: str, name: str, size: int) -> Callable[[int], None]:
+    """Return a function that reports how many bytes of a part are done."""
+    return lambda done: progress(f"{verb} {name}, {done >> 20:,} of {size >> 20:,} MiB")
 
 
 def mark_name(job: str) -> str:

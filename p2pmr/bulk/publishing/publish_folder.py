@@ -8,7 +8,7 @@ turn. A publisher that is late finds them gone, so it cannot change anything.
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,23 +21,18 @@ class FolderOutput(Output):
         super().__init__(location)
         self._path = Path(location)
 
-    def check_spares(self, needed: Iterable[tuple[str, str]]) -> None:
-        needed = list(needed)
-        super().check_spares(needed)
+    def check_spares(self, inputs: Collection[str], others: Iterable[tuple[str, str]] = ()) -> None:
+        super().check_spares(inputs, others)
         links = tuple(os.path.join(link, "") for link in _links_in(self._path))
-        if linked := [
-            path for path, what in needed if what == "the input" and (path + os.sep).startswith(links)
-        ]:
+        if linked := [path for path in inputs if (path + os.sep).startswith(links)]:
             raise BadInput(f"the output {self._path} links to the input {min(linked)}; choose another output")
 
-    def _check(self, overwrite: bool) -> None:
+    def _check_usable(self) -> None:
         output = self._path
         with suppress(FileNotFoundError, NotADirectoryError):
             output.stat()  # `exists` would hide a loop of links
         if output.exists() and not output.is_dir():
             raise self._no_folder()
-        if not overwrite and self.entries():
-            raise self._exists()
         nearest = self._nearest()
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             raise BadInput(
@@ -56,8 +51,7 @@ class FolderOutput(Output):
                     fetch(number, draft / "new" / name)
                     _sync(draft / "new" / name)
                 (draft / "new" / SUCCESS).touch()
-                if not overwrite and self.entries() and not ready.exists():
-                    raise self._exists()
+                self._check_still_free(job, overwrite)
                 draft.rename(ready)
             except Exception:
                 shutil.rmtree(draft, ignore_errors=True)

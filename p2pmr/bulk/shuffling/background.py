@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,12 +30,13 @@ class Damaged(BaseException):
         self.name = name
 
 
-def file_checksum(path: Path) -> tuple[int, int]:
+def file_checksum(path: Path, moved: Callable[[int], None] = lambda _: None) -> tuple[int, int]:
     """The size and checksum that a `Blob` of this file has."""
     found = 0
     with path.open("rb") as file:
         while chunk := file.read(_HANDOVER_BYTES):
             found = checksum(chunk, found)
+            moved(file.tell())
         return file.tell(), found
 
 

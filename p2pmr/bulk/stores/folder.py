@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -44,8 +44,8 @@ class Folder(Files):
     def delete(self, folder: str) -> None:
         shutil.rmtree(self._root / folder, ignore_errors=True)  # others may delete or write meanwhile
 
-    def export(self, name: str, path: Path) -> None:
+    def export(self, name: str, path: Path, moved: Callable[[int], None] = lambda _: None) -> None:
         try:
             os.link(self._root / name, path)
         except OSError:  # another filesystem, or one without links
-            super().export(name, path)
+            super().export(name, path, moved)

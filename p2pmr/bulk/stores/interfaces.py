@@ -2,11 +2,17 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from p2pmr.errors import StoreError
+
 _COPY_BYTES = 16 << 20
+
+
+class StoreFull(StoreError):
+    """The queue or the status store has no room for a write."""
 
 
 class Lease(NamedTuple):
@@ -37,11 +43,18 @@ class Queue(ABC):
 
 
 class Status(ABC):
-    """Small records by table and key. A read sees every write that has returned."""
+    """Small records by table and key. A read sees every write that has returned.
+
+    Reads and deletes work in a full store.
+    """
 
     @abstractmethod
     def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
         """The value that the key now has, which is how a caller learns whether it won."""
+
+    def put_even_if_full(self, table: str, key: str, value: bytes) -> bytes:
+        """Do as `put_if_absent`, also in a full store. It is for the record that ends a job."""
+        return self.put_if_absent(table, key, value)
 
     @abstractmethod
     def put(self, table: str, key: str, value: bytes) -> None: ...
@@ -59,6 +72,10 @@ class Status(ABC):
 
     @abstractmethod
     def delete(self, table: str, prefix: str) -> None: ...
+
+    def check_keeps_records(self) -> None:
+        """Raise if the store is set to drop records by itself."""
+        return
 
     def now(self) -> float:
         """The time that all records use, so that the clocks of the hosts need not agree."""
@@ -86,8 +103,8 @@ class Files(ABC):
             yield self.read(name, start, size)
             start += size
 
-    def export(self, name: str, path: Path) -> None:
-        """Make a new local file with the same content."""
+    def export(self, name: str, path: Path, moved: Callable[[int], None] = lambda _: None) -> None:
+        """Make a new local file with the same content. `moved` is told how many bytes it has so far."""
         with path.open("xb") as copy:
             while copy.write(self.read(name, copy.tell(), _COPY_BYTES)) == _COPY_BYTES:
-                pass
+                moved(copy.tell())

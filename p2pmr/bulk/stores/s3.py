@@ -8,19 +8,19 @@ from typing import Any
 
 from p2pmr.bulk.stores.interfaces import Files
 from p2pmr.errors import StoreError
-from p2pmr.files.amazon import Refusal, Service
+from p2pmr.files.amazon import Refusal, unless
 from p2pmr.files.patience import tries
+from p2pmr.files.s3 import DENIED, S3Bucket
 from p2pmr.files.urls import Url
 
 PART_BYTES = 8 << 20
 _PARTS_OF_ONE_SIZE = 1000  # an upload has at most 10,000
-_PASSING = ("InternalError", "SlowDown", "ServiceUnavailable")
 
 
 class S3Files(Files):
     def __init__(self, root: Url, *, may_create: bool = False) -> None:
         self._root, self._may_create = root, may_create
-        self._s3 = Service("s3", str(root))
+        self._s3 = S3Bucket(root)
 
     def put(self, name: str, chunks: Iterable[bytes | memoryview]) -> None:
         key, parts = self._root.child(name).key, _parts(chunks)
@@ -32,17 +32,17 @@ class S3Files(Files):
         try:
             sent, size = [], 0
             for number, part in enumerate(filter(None, chain([first], parts)), 1):
-                reply = self._call("upload_part", PartNumber=number, Body=part, **upload)
+                reply = self._s3.call("upload_part", PartNumber=number, Body=part, **upload)
                 sent.append({"PartNumber": number, "ETag": reply["ETag"]})
                 size += len(part)
             try:
-                self._call("complete_multipart_upload", MultipartUpload={"Parts": sent}, **upload)
+                self._s3.call("complete_multipart_upload", MultipartUpload={"Parts": sent}, **upload)
             except Refusal as refusal:  # which a retry gets when only the first reply was lost
                 if refusal.code != "NoSuchUpload" or len(self.read(name, size - 1, 2)) != 1:
                     raise
         except BaseException:
             with suppress(StoreError):
-                self._call("abort_multipart_upload", **upload)
+                self._s3.call("abort_multipart_upload", **upload)
             raise
 
     def read(self, name: str, start: int, size: int) -> bytes:
@@ -72,7 +72,9 @@ class S3Files(Files):
                 yield self._s3.guarded(partial(take, size))
                 start += size
         except Refusal as refusal:
-            if refusal.code not in ("NoSuchKey", "InvalidRange"):
+            if refusal.code not in ("NoSuchKey", "InvalidRange") and not (
+                refusal.code in DENIED and self._s3.lacks(key)
+            ):
                 raise
         finally:
             if body is not None:
@@ -80,56 +82,30 @@ class S3Files(Files):
 
     def delete(self, folder: str) -> None:
         prefix = self._root.child(folder).key
-        try:
+        with unless("NoSuchBucket"):
             self._empty(prefix and prefix + "/")
-        except Refusal as refusal:
-            if refusal.code != "NoSuchBucket":
-                raise
 
     def remove_bucket(self) -> bool:
         """With all that it holds. Whether there was one."""
-        try:
+        with unless("NoSuchBucket"):
             self._empty("")
-            self._call("delete_bucket")
-        except Refusal as refusal:
-            if refusal.code != "NoSuchBucket":
-                raise
-            return False
-        return True
+            self._s3.call("delete_bucket")
+            return True
+        return False
 
     def _empty(self, prefix: str) -> None:
         place: dict[str, str] = {}
         while True:
-            page = self._call("list_objects_v2", Prefix=prefix, **place)
-            self._delete_keys([item["Key"] for item in page.get("Contents", ())])
+            page = self._s3.call("list_objects_v2", Prefix=prefix, **place)
+            self._s3.delete([item["Key"] for item in page.get("Contents", ())])
             if not page.get("IsTruncated"):
                 break
             place = {"ContinuationToken": page["NextContinuationToken"]}
-        place = {}
-        while True:  # what killed workers began is billed until it is aborted
-            page = self._call("list_multipart_uploads", Prefix=prefix, **place)
-            for upload in page.get("Uploads", ()):
-                with suppress(Refusal):
-                    self._call("abort_multipart_upload", Key=upload["Key"], UploadId=upload["UploadId"])
-            if not page.get("IsTruncated"):
-                break
-            place = {"KeyMarker": page["NextKeyMarker"], "UploadIdMarker": page["NextUploadIdMarker"]}
-
-    def _delete_keys(self, keys: list[str]) -> None:
-        for _ in tries() if keys else ():
-            reply = self._call(
-                "delete_objects", Delete={"Objects": [{"Key": key} for key in keys], "Quiet": True}
-            )
-            errors = [error for error in reply.get("Errors", ()) if error["Code"] != "NoSuchKey"]
-            keys = [error["Key"] for error in errors]
-            if not errors or any(error["Code"] not in _PASSING for error in errors):
-                break
-        if keys:
-            raise StoreError(f"{self._root}: cannot delete {keys[0]}: {errors[0]['Code']}")
+        self._s3.abort_below(prefix)
 
     def _begin(self, operation: str, **arguments: Any) -> Any:
         try:
-            return self._call(operation, **arguments)
+            return self._s3.call(operation, **arguments)
         except Refusal as refusal:
             if refusal.code != "NoSuchBucket" or not self._may_create:
                 raise
@@ -137,17 +113,14 @@ class S3Files(Files):
         place = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
         for _ in tries():
             try:
-                self._call("create_bucket", **place)
+                self._s3.call("create_bucket", **place)
             except Refusal as refusal:
                 if refusal.code == "OperationAborted":  # somebody else is creating it
                     continue
                 if refusal.code != "BucketAlreadyOwnedByYou":
                     raise
             break
-        return self._call(operation, **arguments)
-
-    def _call(self, operation: str, **arguments: Any) -> Any:
-        return self._s3.call(operation, Bucket=self._root.bucket, **arguments)
+        return self._s3.call(operation, **arguments)
 
 
 def _parts(chunks: Iterable[bytes | memoryview]) -> Iterator[bytes]:

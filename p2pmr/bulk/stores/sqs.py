@@ -9,14 +9,13 @@ import os
 import re
 import threading
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 
 from p2pmr.bulk.stores.interfaces import Lease, Queue, Status
 from p2pmr.errors import StoreError
-from p2pmr.files.amazon import Refusal, Service
+from p2pmr.files.amazon import Service, unless
 from p2pmr.files.patience import tries
 
 _TABLE = "queues"
@@ -39,7 +38,7 @@ class SqsQueue(Queue):
             # Named before it is made, so that every sender makes the same one.
             fresh = f"{self._prefix}{os.urandom(8).hex()}".encode()
             name = self._status.put_if_absent(_TABLE, f"{queue}/", fresh).decode()
-            with _unless(*_GONE, "AWS.SimpleQueueService.QueueDeletedRecently"):  # too new, or just dropped
+            with unless(*_GONE, "AWS.SimpleQueueService.QueueDeletedRecently"):  # too new, or just dropped
                 if name not in self._urls:
                     self._urls[name] = self._sqs.call("create_queue", QueueName=name)["QueueUrl"]
                 with ThreadPoolExecutor(8) as threads:
@@ -54,7 +53,7 @@ class SqsQueue(Queue):
         url = last[1] if last and last[0] == queue else self._url(queue)
         if not url:
             return None
-        with _unless(*_GONE):
+        with unless(*_GONE):
             reply = self._sqs.call(
                 "receive_message",
                 QueueUrl=url,
@@ -97,7 +96,7 @@ class SqsQueue(Queue):
     def _url(self, queue: str) -> str | None:
         name = (self._status.get(_TABLE, f"{queue}/") or b"").decode()
         if name and name not in self._urls:
-            with _unless(*_GONE):
+            with unless(*_GONE):
                 self._urls[name] = self._sqs.call("get_queue_url", QueueName=name)["QueueUrl"]
         return self._urls.get(name)
 
@@ -112,22 +111,13 @@ class SqsQueue(Queue):
 
     def _with_receipt(self, operation: str, lease: Lease, **arguments: int) -> None:
         url, _, handle = lease.receipt.partition(" ")
-        with _unless(*_GONE, *_STALE):
+        with unless(*_GONE, *_STALE):
             self._sqs.call(operation, QueueUrl=url, ReceiptHandle=handle, **arguments)
 
     def _delete(self, url: str) -> None:
-        with _unless(*_GONE):
+        with unless(*_GONE):
             self._sqs.call("delete_queue", QueueUrl=url)
 
 
 def _whole(seconds: float) -> int:
     return min(math.ceil(seconds), _LONGEST_LEASE)
-
-
-@contextmanager
-def _unless(*codes: str) -> Iterator[None]:
-    try:
-        yield
-    except Refusal as refusal:
-        if refusal.code not in codes:
-            raise
