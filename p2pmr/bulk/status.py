@@ -79,7 +79,7 @@ def status(job: Ledger) -> JobStatus:
         state=phase.state,
         job=code.title(spec.code),
         output=os.fsdecode(spec.output),
-        elapsed=(now if phase.state == "running" else phase.began) - spec.created,
+        elapsed=max(0.0, (now if phase.state == "running" else phase.began) - spec.created),
         error=phase.error,
         counters={
             group: _summed(commit.counters.get(group, {}) for commit in winners)

@@ -139,7 +139,12 @@ def test_commits_spread_over_partition_keys(stores, aws):
 
 
 def test_a_new_table_is_not_used_before_it_is_active(aws, proxy):
-    proxy.play("DescribeTable", lambda _: json_reply({"Table": {"TableStatus": "CREATING"}}), 2)
+    def created(request):
+        proxy.play("DescribeTable", lambda _: json_reply({"Table": {"TableStatus": "CREATING"}}), 2)
+        proxy.counts.clear()
+        return request.forward()
+
+    proxy.play("CreateTable", created)
     open_stores(aws)
     assert proxy.counts["DescribeTable"] == 3
 
@@ -224,11 +229,15 @@ def test_the_documented_policy_names_the_calls_that_are_made():
         "ListObjectsV2": "ListBucket",
         "ListMultipartUploads": "ListBucketMultipartUploads",
         "DeleteObjects": "DeleteObject",
+        "HeadBucket": "ListBucket",
+        "HeadObject": "GetObject",
+        "UploadPartCopy": "PutObject",
         **dict.fromkeys(["CreateMultipartUpload", "UploadPart", "CompleteMultipartUpload"], "PutObject"),
     }
     made = set()
     for service in ("dynamodb", "sqs", "s3"):
         source = (ROOT / f"p2pmr/bulk/stores/{service}.py").read_text()
+        source += (ROOT / "p2pmr/files/s3.py").read_text() * (service == "s3")
         for method, operation in client(service).meta.method_to_api_mapping.items():
             if f'"{method}"' in source or f"client.{method}(" in source:
                 made.add(f"{service}:{by_another_name.get(operation, operation)}")

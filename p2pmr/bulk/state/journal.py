@@ -8,13 +8,16 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from p2pmr.bulk.state import plan
+from msgspec.structs import replace
+
+from p2pmr.bulk.state import leases, plan
 from p2pmr.bulk.state.records import (
     Attempt,
     Commit,
     MapInput,
     Phase,
     Presence,
+    Segment,
     Spec,
     State,
     Ticket,
@@ -27,6 +30,7 @@ from p2pmr.errors import StoreError, UnknownJob
 T = TypeVar("T")
 _TRUSTED_SECONDS = 5.0
 """A store that falls back to a snapshot may get another phase of the same number, so one is read again."""
+_READ_SINGLY = 8
 
 
 @cache
@@ -38,9 +42,7 @@ def process_space() -> str:
         return socket.gethostname()
 
 
-def is_live(worker: Presence, now: float) -> bool:
-    if worker.expires < now:
-        return False
+def _may_exist(worker: Presence) -> bool:
     if worker.host == process_space():  # no need to wait out the lease of a process that is gone
         try:
             os.kill(worker.pid, 0)
@@ -56,6 +58,7 @@ class Journal:
         self._phase: Phase | None = None
         self._phase_read = 0.0
         self._commits: dict[tuple[int, int], Commit] = {}
+        self._sightings: dict[str, leases.Sighting] = {}
 
     def now(self) -> float:
         return self._status.now()
@@ -86,7 +89,8 @@ class Journal:
     def open(self, proposed: Phase) -> None:
         """Close the phase before `proposed`, unless somebody has."""
         record = dump(proposed)
-        won = self._status.put_if_absent(self.id, f"phase/{proposed.number:06}", record) == record
+        put = self._status.put_if_absent if proposed.state == "running" else self._status.put_even_if_full
+        won = put(self.id, f"phase/{proposed.number:06}", record) == record
         if won and proposed.state == "running":
             self.send(proposed, proposed.open_tasks)
 
@@ -103,8 +107,21 @@ class Journal:
 
     def commit(self, phase: Phase, task: int, commit: Commit) -> bool:
         """By the stored record, because a store's own retry can lose to its first try."""
+        if any(segment.samples for segment in commit.segments):  # most of its size, and read only once
+            self._status.put(self.id, f"samples/{commit.attempt}", dump(commit.segments))
+            commit = replace(commit, segments=[replace(segment, samples=[]) for segment in commit.segments])
         stored = self._status.put_if_absent(self.id, f"commit/{phase.number}/{task}", dump(commit))
         return load(stored, Commit).attempt == commit.attempt
+
+    def with_samples(self, commits: Iterable[Commit]) -> list[Commit]:
+        """Returns the commits of a sorted stage as they were made. Those of version 1 hold their samples."""
+        found = self._status.scan(self.id, "samples/")
+        return [
+            replace(commit, segments=load(record, list[Segment]))
+            if (record := found.get(f"samples/{commit.attempt}"))
+            else commit
+            for commit in commits
+        ]
 
     def is_committed(self, phase: Phase, task: int) -> bool:
         return self._status.get(self.id, f"commit/{phase.number}/{task}") is not None
@@ -135,12 +152,21 @@ class Journal:
         winners = phase.winners[stage]
         wanted = [(phase.number if won is None else won, task) for task, won in enumerate(winners)]
         for number in {number for number, task in wanted if (number, task) not in self._commits}:
-            for key, record in self._status.scan(self.id, f"commit/{number}/").items():
+            for key, record in self._unread_commits(number).items():
                 if (place := (number, int(key.rpartition("/")[2]))) not in self._commits:
                     self._commits[place] = load(record, Commit)
         return {
             task: self._commits[number, task] for number, task in wanted if (number, task) in self._commits
         }
+
+    def _unread_commits(self, number: int) -> dict[str, bytes]:
+        """Returns at least the commits of a phase that were not read yet, so that a look costs little."""
+        prefix = f"commit/{number}/"
+        if read := {f"{prefix}{task}" for phase, task in self._commits if phase == number}:
+            unread = set(self._status.keys(self.id, prefix)) - read
+            if len(unread) <= _READ_SINGLY:
+                return {key: record for key in unread if (record := self._status.get(self.id, key))}
+        return self._status.scan(self.id, prefix)
 
     def commit_of(self, phase: Phase, stage: int, task: int) -> Commit:
         """Of a stage that is complete."""
@@ -165,8 +191,13 @@ class Journal:
         self._status.delete(self.id, f"worker/{worker}/")
 
     def workers(self) -> list[Presence]:
-        now = self.now()  # taken first, so that a slow read makes nobody look dead
-        return [worker for worker in self._all("worker/", Presence) if is_live(worker, now)]
+        """Returns those whose lease has not ended."""
+        now, timer = self.now(), time.monotonic()  # taken first, so that a slow read makes nobody look dead
+        self._sightings = sightings = {
+            worker.name: leases.sighted(worker, self._sightings.get(worker.name), now, timer)
+            for worker in self._all("worker/", Presence)
+        }
+        return [each.worker for each in sightings.values() if each.ends > timer and _may_exist(each.worker)]
 
     def _all(self, prefix: str, kind: type[T]) -> list[T]:
         return [load(record, kind) for record in self._status.scan(self.id, prefix).values()]

@@ -13,7 +13,7 @@ from p2pmr.bulk.publishing import publish
 from p2pmr.bulk.state import plan, reach
 from p2pmr.bulk.state.journal import Journal
 from p2pmr.bulk.state.records import Limits, MapInput, Phase, Spec, dump, load
-from p2pmr.bulk.stores import Files, Stores
+from p2pmr.bulk.stores import Files, StoreFull, Stores
 from p2pmr.errors import StoreError
 
 INDEX = "index"
@@ -34,6 +34,7 @@ class Ledger(Journal):
     def create(self, spec: Spec, inputs: list[MapInput], limits: Limits) -> None:
         """Store the job. No worker sees it before `activate`."""
         self.spec = spec
+        self._status.check_keeps_records()
         reach.mark(self)
         self._status.put(self.id, "spec", dump(spec))
         self._status.put(self.id, "inputs", dump(inputs))
@@ -148,7 +149,11 @@ class Ledger(Journal):
             self._status.delete(INDEX, key)
 
     def remove(self) -> None:
-        self.cancel()
+        try:
+            self.cancel()
+        except StoreFull:  # its files may be what fills the store's disk
+            self._delete_data()
+            self.cancel()
         self._delete_data()
         self.release_output()
         self._status.delete(INDEX, f"job/{self.id}/")

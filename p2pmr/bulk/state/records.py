@@ -215,6 +215,8 @@ class Presence(Struct, frozen=True, kw_only=True):
     host: str
     pid: int
     expires: float
+    lease: float = 3600.0
+    """In seconds. Version 1 did not tell, so the default is the longest."""
     phase: int = -1
     task: int | None = None
     since: float = 0.0

@@ -8,11 +8,21 @@ from pathlib import Path
 
 from p2pmr import home
 from p2pmr.bulk.stores.folder import Folder
-from p2pmr.bulk.stores.interfaces import Files, Lease, Queue, Status
+from p2pmr.bulk.stores.interfaces import Files, Lease, Queue, Status, StoreFull
 from p2pmr.errors import BadInput, StoreError
 from p2pmr.files import urls
 
-__all__ = ["Files", "Lease", "Queue", "Status", "Stores", "files_location", "open_files", "open_stores"]
+__all__ = [
+    "Files",
+    "Lease",
+    "Queue",
+    "Status",
+    "StoreFull",
+    "Stores",
+    "files_location",
+    "open_files",
+    "open_stores",
+]
 
 Location = str | os.PathLike[str]
 _SERVER = re.compile(r"[^/]*:\d+(/\d*)?")

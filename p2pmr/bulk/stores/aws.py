@@ -37,11 +37,11 @@ class Resources:
         except Refusal as refusal:
             if refusal.code != "ResourceNotFoundException":
                 raise
+            record = None
+        if record is None:
             if not create:
                 return None
             self.status.create()
-            record = None
-        if record is None:
             about = _About(FORMAT, f"{self._name}-{os.urandom(8).hex()}")
             record = self.status.put_if_absent("store", "about", msgspec.json.encode(about))
         about = msgspec.json.decode(record, type=_About)
@@ -55,6 +55,8 @@ class Resources:
         if bucket := self.bucket(create=False):
             if S3Files(bucket).remove_bucket():
                 removed.append(f"the bucket {bucket.bucket}")
-            self.status.destroy()
+            # A table answers for a while as it is deleted. Without this record, a new job waits for its end.
+            self.status.delete("store", "about")
+        if self.status.destroy():
             removed.append(f"the table {self._name}")
         return removed

@@ -4,7 +4,8 @@ import math
 import os
 import time
 import zlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -13,14 +14,17 @@ from typing import Any
 from p2pmr.bulk.stores.clock import Clock
 from p2pmr.bulk.stores.interfaces import Status
 from p2pmr.errors import StoreError
-from p2pmr.files.amazon import Refusal, Service
+from p2pmr.files.amazon import Refusal, Service, unless
 from p2pmr.files.patience import tries
 
 PIECE_BYTES = 350_000
 """An item holds 400 KB. A longer value is written in pieces first, and its item only names them."""
 _BATCH = 25
 # What is written for each task is spread over partition keys. Listing it costs one query for each.
-_SPREAD = {"commit/": 4, "attempt/": 4, "worker/": 2, "log/": 2}
+_SPREAD = {"commit/": 4, "attempt/": 4, "worker/": 2, "log/": 2, "samples/": 4}
+# Workers keep listing these keys, and a listing is billed for whole items. So a long value is kept apart.
+_LISTED, _LISTED_BYTES = ("phase/", "commit/"), 900
+_TABLE_SECONDS = 600.0
 
 Item = dict[str, Any]
 
@@ -32,29 +36,37 @@ class DynamoStatus(Status):
         self._threads = ThreadPoolExecutor(32)
 
     def create(self) -> None:
-        """Returns once the table can be used, whoever made it."""
+        """Return once the table can be used, whoever made it. One that is being deleted is made anew."""
         keys = {"pk": "HASH", "sk": "RANGE"}
-        try:
-            self._call(
-                "create_table",
-                KeySchema=[{"AttributeName": name, "KeyType": kind} for name, kind in keys.items()],
-                AttributeDefinitions=[{"AttributeName": name, "AttributeType": "S"} for name in keys],
-                BillingMode="PAY_PER_REQUEST",
-            )
-        except Refusal as refusal:
-            if refusal.code != "ResourceInUseException":
-                raise
-        for _ in tries():
-            try:
-                if self._call("describe_table")["Table"]["TableStatus"] == "ACTIVE":
-                    return
-            except Refusal as refusal:  # a description lags behind
-                if refusal.code != "ResourceNotFoundException":
-                    raise
+        for _ in tries(_TABLE_SECONDS):
+            if (state := self._state()) in ("ACTIVE", "UPDATING"):
+                return
+            if not state:
+                with unless("ResourceInUseException"):  # a description lags behind
+                    self._call(
+                        "create_table",
+                        KeySchema=[{"AttributeName": name, "KeyType": kind} for name, kind in keys.items()],
+                        AttributeDefinitions=[{"AttributeName": name, "AttributeType": "S"} for name in keys],
+                        BillingMode="PAY_PER_REQUEST",
+                    )
         raise StoreError(f"{self._title}: the table {self._name} did not become active; try again")
 
-    def destroy(self) -> None:
-        self._call("delete_table")
+    def destroy(self) -> bool:
+        """Delete the table, wait until it is gone, and return whether there was one."""
+        with unless("ResourceNotFoundException"):
+            with unless("ResourceInUseException"):  # it is being made, or deleted
+                self._call("delete_table")
+            for _ in tries(_TABLE_SECONDS):
+                if self._state() != "DELETING":
+                    return True
+            raise StoreError(f"{self._title}: the table {self._name} is still being deleted")
+        return False
+
+    def _state(self) -> str:
+        """Return the table's status, which is empty if there is no table."""
+        with unless("ResourceNotFoundException"):
+            return str(self._call("describe_table")["Table"]["TableStatus"])
+        return ""
 
     def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
         item = self._item(table, key, value)
@@ -81,7 +93,11 @@ class DynamoStatus(Status):
         return [item["sk"]["S"] for item in self._items(table, prefix, ProjectionExpression="sk")]
 
     def scan(self, table: str, prefix: str) -> dict[str, bytes]:
-        values = ((item["sk"]["S"], self._value(table, item)) for item in self._items(table, prefix))
+        items, pieces = self._items(table, prefix), defaultdict(list)
+        if any("v" not in item for item in items):  # one query for all, and not one for each
+            for piece in self._query(_pieces(table), prefix):
+                pieces[piece["sk"]["S"].rpartition("#")[0] + "#"].append(piece)
+        values = ((item["sk"]["S"], self._value(table, item, pieces)) for item in items)
         return {key: value for key, value in values if value is not None}
 
     def delete(self, table: str, prefix: str) -> None:
@@ -96,7 +112,7 @@ class DynamoStatus(Status):
 
     def _item(self, table: str, key: str, value: bytes) -> Item:
         item = _key(_partition(table, key), key)
-        if len(value) <= PIECE_BYTES:
+        if len(value) <= (_LISTED_BYTES if key.startswith(_LISTED) else PIECE_BYTES):
             return item | {"v": {"B": value}}
         name, count = f"{key}#{os.urandom(8).hex()}#", math.ceil(len(value) / PIECE_BYTES)
         for number in range(count):
@@ -104,10 +120,11 @@ class DynamoStatus(Status):
             self._call("put_item", Item=_key(_pieces(table), f"{name}{number:06}") | {"v": {"B": piece}})
         return item | {"pieces": {"S": name}, "n": {"N": str(count)}}
 
-    def _value(self, table: str, item: Item) -> bytes | None:
+    def _value(self, table: str, item: Item, known: Mapping[str, list[Item]] = {}) -> bytes | None:
         if "v" in item:
             return bytes(item["v"]["B"])
-        pieces = [piece["v"]["B"] for piece in self._query(_pieces(table), item["pieces"]["S"])]
+        name = item["pieces"]["S"]
+        pieces = [piece["v"]["B"] for piece in known.get(name) or self._query(_pieces(table), name)]
         if len(pieces) == int(item["n"]["N"]):
             return b"".join(pieces)
         key = {name: item[name] for name in ("pk", "sk")}

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from p2pmr.bulk.stores.clock import Clock
-from p2pmr.bulk.stores.interfaces import Lease, Queue, Status
+from p2pmr.bulk.stores.interfaces import Lease, Queue, Status, StoreFull
 from p2pmr.errors import BadInput, StoreError, needing
 from p2pmr.files.patience import patiently
 
@@ -67,6 +67,10 @@ class Server:
             raise StoreError(
                 f"{self.url} refused the login; give the right one as in redis://USER:PASSWORD@HOST"
             ) from None
+        except redis.OutOfMemoryError:
+            raise StoreFull(
+                f"the job store {self.url} is full; free room with `p2pmr job rm`, or raise its maxmemory"
+            ) from None
         except (redis.RedisError, UnicodeError) as error:
             # An unknown command is quoted with its arguments, which for a login are the password.
             why = str(error).partition(", with args")[0]
@@ -88,7 +92,9 @@ class Server:
         return self._has_answered or isinstance(error, redis.BusyLoadingError)
 
 
-_CLAIM = "redis.call('SETNX', KEYS[1], ARGV[1]) return redis.call('GET', KEYS[1])"
+# A full server refuses a script only at its first write, and only if that one may need memory.
+_EVEN_IF_FULL = "redis.call('DEL', 'p2pmr:nothing') "
+_CLAIM = _EVEN_IF_FULL + "redis.call('SETNX', KEYS[1], ARGV[1]) return redis.call('GET', KEYS[1])"
 _NOW = "local time = redis.call('TIME') local now = time[1] * 1000 + math.floor(time[2] / 1000) "
 _TAG_BYTES = 24
 _RECEIVE = f"""{_NOW}
@@ -148,6 +154,10 @@ _SCAN = f"""local found = {{}}
 {_EACH_KEY} found[#found + 1] = key found[#found + 1] = redis.call('HGET', KEYS[2], key) end
 return found"""
 _DELETE = _EACH_KEY + "redis.call('HDEL', KEYS[2], key) redis.call('ZREM', KEYS[1], key) end"
+_EVICTS = """
+local info = redis.pcall('INFO', 'memory')
+if type(info) ~= 'string' or string.match(info, '%smaxmemory:0%s') then return false end
+return string.match(info, 'maxmemory_policy:(allkeys%S+)')"""
 
 
 class RedisStatus(Status):
@@ -158,6 +168,10 @@ class RedisStatus(Status):
 
     def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
         earlier = self._server.script(_PUT_IF_ABSENT, _table(table), key, value)
+        return value if earlier is None else bytes(earlier)
+
+    def put_even_if_full(self, table: str, key: str, value: bytes) -> bytes:
+        earlier = self._server.script(_EVEN_IF_FULL + _PUT_IF_ABSENT, _table(table), key, value)
         return value if earlier is None else bytes(earlier)
 
     def put(self, table: str, key: str, value: bytes) -> None:
@@ -177,6 +191,14 @@ class RedisStatus(Status):
 
     def delete(self, table: str, prefix: str) -> None:
         self._server.script(_DELETE, _table(table), *_range(prefix))
+
+    def check_keeps_records(self) -> None:
+        # Its other policies take only keys that expire, and none of these does.
+        if policy := self._server.script(_EVICTS, []):
+            raise StoreError(
+                f"{self._server.url} may drop a job's records, since its maxmemory-policy is "
+                f"{policy.decode()}; set that to noeviction, or use another server"
+            )
 
     def now(self) -> float:
         if (asked := time.monotonic()) - self._asked > _CLOCK_SECONDS:

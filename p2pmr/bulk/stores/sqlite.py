@@ -5,15 +5,21 @@ import socket
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from p2pmr.bulk.stores.interfaces import Lease, Queue, Status
+from p2pmr.bulk.stores.interfaces import Lease, Queue, Status, StoreFull
 from p2pmr.errors import StoreError
 
 FORMAT = 1
 LOCK_SECONDS = 30.0
+RESERVE_BYTES = 256 << 10
+"""Even a delete needs room in SQLite's log, so a file keeps this much for the day that the disk is full."""
+_DELETED_AT_ONCE = 16
+_NO_INDEX = ("SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_SHMOPEN")
+_FULL = ("SQLITE_FULL", "SQLITE_IOERR_WRITE")  # the second is what a quota gives
 _AFTER_ANY_KEY = "\U0010ffff"
 _TABLES = """
 CREATE TABLE store (format INTEGER NOT NULL, host TEXT NOT NULL);
@@ -30,17 +36,14 @@ class Database:
 
     def __init__(self, path: Path, lock_seconds: float = LOCK_SECONDS) -> None:
         self._path, self._lock_seconds = path, lock_seconds
-        self._lock = threading.Lock()
+        self._lock, self._reserve = threading.Lock(), path.with_name("reserve")
         try:
             if not path.exists():
                 _create(path)
-            self._connection = sqlite3.connect(
-                path, timeout=lock_seconds, isolation_level=None, check_same_thread=False
-            )
+            self._connection = self._connect()
         except (sqlite3.Error, OSError) as error:
             raise self._explained(error) from None
-        # A power cut may lose the last commits, whose tasks are then done again.
-        self.run("PRAGMA synchronous = NORMAL")
+        self._is_set_up = False
         ((found, host),) = self.run("SELECT format, host FROM store")
         if found != FORMAT:
             raise StoreError(
@@ -51,20 +54,102 @@ class Database:
                 f"the job store {path.parent} belongs to the host {host}, and SQLite cannot be shared "
                 "between hosts; give another folder as --store"
             )
+        self._fill_reserve()
 
     def run(self, statement: str, *parameters: Any) -> list[Any]:
-        with self._lock:
-            try:
-                return self._connection.execute(statement, parameters).fetchall()
-            except sqlite3.Error as error:
-                raise self._explained(error) from None
+        return self._use(lambda connection: connection.execute(statement, parameters).fetchall())
 
-    def run_many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
+    def run_many(self, statement: str, rows: Sequence[Sequence[Any]]) -> None:
+        def insert(connection: sqlite3.Connection) -> list[Any]:
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                return connection.executemany(statement, rows).fetchall()
+
+        self._use(insert)
+
+    def run_even_if_full(self, statement: str, *parameters: Any) -> list[Any]:
+        """Run a small write, in the room of the reserve if there is no other."""
+        with suppress(StoreFull):
+            return self.run(statement, *parameters)
+        with self._reserve_spent():
+            return self.run(statement, *parameters)
+
+    def delete(self, table: str, condition: str, *parameters: Any) -> None:
+        """Delete rows. On a full disk, that takes many small transactions."""
+        with suppress(StoreFull):
+            self.run(f"DELETE FROM {table} WHERE {condition}", *parameters)
+            return
+        some = f"SELECT rowid FROM {table} WHERE {condition} LIMIT {_DELETED_AT_ONCE}"
+
+        def delete_some(connection: sqlite3.Connection) -> list[Any]:
+            connection.execute("PRAGMA secure_delete = FAST")  # or each freed page would go through the log
+            return connection.execute(
+                f"DELETE FROM {table} WHERE rowid IN ({some}) RETURNING 1", parameters
+            ).fetchall()
+
+        with self._reserve_spent():
+            while self._use(delete_some):
+                self._empty_log()
+
+    def shrink(self) -> None:
+        """Give the file's unused pages back to the disk, as far as there is room to move them."""
+
+        def some_pages(connection: sqlite3.Connection) -> list[Any]:
+            connection.executescript("PRAGMA incremental_vacuum(16)")
+            return []
+
+        if self.run("PRAGMA auto_vacuum") == [(0,)] or self.run("PRAGMA freelist_count")[0][0] < 256:
+            return
+        with suppress(StoreFull), self._reserve_spent():
+            while self.run("PRAGMA freelist_count")[0][0]:
+                try:
+                    self._use(some_pages)
+                except StoreFull:
+                    self._empty_log()
+                    self._use(some_pages)
+
+    @contextmanager
+    def _reserve_spent(self) -> Iterator[None]:
+        with suppress(OSError):
+            os.truncate(self._reserve, 0)
+        try:
+            self._empty_log()
+            yield
+        finally:
+            self._empty_log()
+            self._fill_reserve()
+
+    def _empty_log(self) -> None:
+        with suppress(StoreFull):
+            self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _fill_reserve(self) -> None:
+        with suppress(OSError), self._reserve.open("ab", buffering=0) as reserve:
+            reserve.write(os.urandom(max(0, RESERVE_BYTES - reserve.tell())))  # zeros may take no room
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(
+            self._path, timeout=self._lock_seconds, isolation_level=None, check_same_thread=False
+        )
+
+    def _use(self, work: Callable[[sqlite3.Connection], list[Any]]) -> list[Any]:
         with self._lock:
             try:
-                with self._connection:
-                    self._connection.execute("BEGIN IMMEDIATE")
-                    self._connection.executemany(statement, rows)
+                try:
+                    if not self._is_set_up:
+                        # A power cut may lose the last commits, whose tasks are then done again.
+                        self._connection.execute("PRAGMA synchronous = NORMAL")
+                        self._is_set_up = True
+                    return work(self._connection)
+                except sqlite3.Error as error:
+                    if _name(error) not in _NO_INDEX:
+                        raise
+                # There is no room for the index that processes share. One that is alone needs none.
+                self._connection.close()
+                self._connection, self._is_set_up = self._connect(), False
+                with closing(self._connect()) as alone:
+                    alone.execute("PRAGMA locking_mode = EXCLUSIVE")
+                    return work(alone)
             except sqlite3.Error as error:
                 raise self._explained(error) from None
 
@@ -73,7 +158,11 @@ class Database:
             self._connection.close()
 
     def _explained(self, error: Exception) -> StoreError:
-        if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+        if _name(error) in _FULL:
+            return StoreFull(
+                f"cannot write to the job store {self._path}: {error}; make room, as with `p2pmr job rm`"
+            )
+        if _name(error).startswith("SQLITE_BUSY"):
             return StoreError(
                 f"{self._path} stayed locked for {self._lock_seconds:g} s; "
                 "a stopped process may hold the lock: continue it or end it"
@@ -81,12 +170,16 @@ class Database:
         return StoreError(f"cannot use the job store {self._path}: {error}")
 
 
+def _name(error: Exception) -> str:
+    return getattr(error, "sqlite_errorname", "")
+
+
 def _create(path: Path) -> None:
     """Aside and then linked, so that processes that start together see a whole database or none."""
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     connection = sqlite3.connect(draft, isolation_level=None)
     try:
-        connection.executescript("PRAGMA synchronous = OFF;" + _TABLES)
+        connection.executescript("PRAGMA synchronous = OFF; PRAGMA auto_vacuum = INCREMENTAL;" + _TABLES)
         connection.execute("INSERT INTO store VALUES (?, ?)", (FORMAT, socket.gethostname()))
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
         connection.close()
@@ -128,7 +221,11 @@ class SqliteQueue(Queue):
         self._database.run("DELETE FROM messages WHERE id = ? AND deliveries = ?", *lease.receipt.split("/"))
 
     def drop(self, queue: str) -> None:
-        self._database.run("DELETE FROM messages WHERE queue = ?", queue)
+        self._database.delete("messages", "queue = ?", queue)
+
+
+_PUT_IF_ABSENT = "INSERT INTO status VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = value RETURNING value"
+_IN_RANGE = "name = ? AND key >= ? AND key < ?"
 
 
 class SqliteStatus(Status):
@@ -136,10 +233,10 @@ class SqliteStatus(Status):
         self._database = database
 
     def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
-        statement = (
-            "INSERT INTO status VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = value RETURNING value"
-        )
-        return bytes(self._database.run(statement, table, key, value)[0][0])
+        return bytes(self._database.run(_PUT_IF_ABSENT, table, key, value)[0][0])
+
+    def put_even_if_full(self, table: str, key: str, value: bytes) -> bytes:
+        return bytes(self._database.run_even_if_full(_PUT_IF_ABSENT, table, key, value)[0][0])
 
     def put(self, table: str, key: str, value: bytes) -> None:
         self._database.run("INSERT OR REPLACE INTO status VALUES (?, ?, ?)", table, key, value)
@@ -149,14 +246,16 @@ class SqliteStatus(Status):
         return rows[0][0] if rows else None
 
     def keys(self, table: str, prefix: str) -> list[str]:
-        return [key for (key,) in self._in_range("SELECT key", table, prefix, "ORDER BY key")]
+        return [key for (key,) in self._in_range("key", table, prefix)]
 
     def scan(self, table: str, prefix: str) -> dict[str, bytes]:
-        return dict(self._in_range("SELECT key, value", table, prefix, "ORDER BY key"))
+        return dict(self._in_range("key, value", table, prefix))
 
     def delete(self, table: str, prefix: str) -> None:
-        self._in_range("DELETE", table, prefix)
+        self._database.delete("status", _IN_RANGE, table, prefix, prefix + _AFTER_ANY_KEY)
+        if not prefix:
+            self._database.shrink()
 
-    def _in_range(self, verb: str, table: str, prefix: str, order: str = "") -> list[Any]:
-        statement = f"{verb} FROM status WHERE name = ? AND key >= ? AND key < ? {order}"
+    def _in_range(self, columns: str, table: str, prefix: str) -> list[Any]:
+        statement = f"SELECT {columns} FROM status WHERE {_IN_RANGE} ORDER BY key"
         return self._database.run(statement, table, prefix, prefix + _AFTER_ANY_KEY)

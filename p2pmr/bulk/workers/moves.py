@@ -53,6 +53,8 @@ def after_completion(job: Ledger, phase: Phase) -> None:
         if written != (read := sum(commit.rows_in for commit in commits)):
             job.end(phase, "failed", f"the maps wrote {written:,} rows, but the reducers read {read:,}")
             return
+    elif job.spec.stages[phase.stage].ranged:
+        commits = job.with_samples(commits)
     job.open(plan.after_completion(job.spec.stages, phase, commits, job.now()))
 
 

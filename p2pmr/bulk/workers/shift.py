@@ -198,7 +198,7 @@ class Shift:
         """Open the next phase if this one is complete. If not, look for lost tickets and for stragglers."""
         job = self._job
         waiting = set(phase.open_tasks) - job.committed(phase)
-        now = job.now()
+        now, timer = job.now(), time.monotonic()
         if not waiting:
             moves.after_completion(job, phase)
             return Turn.WORKED
@@ -209,10 +209,10 @@ class Shift:
         # A queue may only be slow, so the wait doubles each time.
         known, self._unattended, lost = self._unattended, {}, []
         for task in sorted(waiting - running.keys()):
-            due, wait = known.get((phase.number, task), (now + self._timing.grace, self._timing.grace))
-            if now >= due:
+            due, wait = known.get((phase.number, task), (timer + self._timing.grace, self._timing.grace))
+            if timer >= due:
                 lost.append(task)
-                due, wait = now + 2 * wait, 2 * wait
+                due, wait = timer + 2 * wait, 2 * wait
             self._unattended[phase.number, task] = due, wait
         job.send(phase, lost)
 
@@ -233,7 +233,14 @@ class Shift:
     def _note(self, **doing: Any) -> None:
         self._noted, expires = time.monotonic(), self._job.now() + self._timing.lease
         self._job.note_presence(
-            Presence(name=self._worker, host=process_space(), pid=os.getpid(), expires=expires, **doing)
+            Presence(
+                name=self._worker,
+                host=process_space(),
+                pid=os.getpid(),
+                expires=expires,
+                lease=self._timing.lease,
+                **doing,
+            )
         )
 
 
