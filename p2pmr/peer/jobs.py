@@ -120,7 +120,7 @@ class Jobs:
         self._is_leaving = True
         for job in self._jobs.values():
             if job.crew:
-                job.crew.process.terminate()
+                job.crew.terminate()
             elif job.keeper:
                 job.keeper.cancel()
         if keepers := [job.keeper for job in self._jobs.values() if job.keeper]:
@@ -189,7 +189,7 @@ class Jobs:
             else:
                 seen, pause = table, LOOK_SECONDS
             await asyncio.sleep(pause)
-        crew.process.terminate()
+        crew.terminate()
 
     async def _announce(self, job: _Job) -> None:
         members = self._chosen(job.order.on)

@@ -11,7 +11,7 @@ import shutil
 import signal
 import socket
 from functools import partial
-from time import monotonic
+from time import monotonic, sleep
 
 import msgspec
 
@@ -19,7 +19,8 @@ from p2pmr import home
 from p2pmr.errors import BadInput, Error
 from p2pmr.pool.plan import Launched, Plan, PoolPeer
 from p2pmr.process.channel import Channel
-from p2pmr.process.children import Forks, parent_channel
+from p2pmr.process.children import parent_channel
+from p2pmr.process.forked import Forks
 from p2pmr.process.nursery import Nursery
 from p2pmr.running import catalog, worker
 
@@ -96,12 +97,11 @@ def _start_peers(
 
 def _end(forks: Forks) -> None:
     """Let the peers end their own children first. Any that remain die with this process."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
     forks.signal(signal.SIGHUP, signal.SIGCONT)
     deadline = monotonic() + END_SECONDS
     forks.reap()
     while forks.channels and monotonic() < deadline:
-        signal.sigtimedwait({signal.SIGCHLD}, 0.1)
+        sleep(0.001)
         forks.reap()
 
 

@@ -19,8 +19,9 @@ from p2pmr.peer.settings import Settings, access_to
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child
 from p2pmr.process.nursery import Nursling
-from p2pmr.running import worker
+from p2pmr.process.trees import await_stops
 from p2pmr.running.catalog import Catalog
+from p2pmr.running.executor import new_child
 from p2pmr.trust.keyring import Keyring
 
 
@@ -54,7 +55,7 @@ async def _serve(
         try:
             return Nursling(nursery)
         except ConnectionError:  # it was killed
-            return Child(worker.__name__)
+            return new_child()
 
     peer, loop = RunningPeer(settings, keyring, spawn=spawn), asyncio.get_running_loop()
     for task in tasks.values():
@@ -62,6 +63,7 @@ async def _serve(
 
     def end_with_the_pool() -> None:
         peer.end_work()
+        await_stops()
         os._exit(0)
 
     loop.add_signal_handler(signal.SIGHUP, end_with_the_pool)

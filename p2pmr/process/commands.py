@@ -2,14 +2,15 @@
 
 import asyncio
 import contextlib
-import fcntl
+import hashlib
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from p2pmr.process.children import kill_group_on_close
+from p2pmr.process.pipes import waiting_bytes
+from p2pmr.process.trees import ProcessTree, exit_pipe
 
 _READ_BYTES = 1 << 16
 
@@ -21,6 +22,10 @@ class Completed(NamedTuple):
     stderr: bytes
     truncated: bool = False
     timed_out: bool = False
+    cancelled: bool = False
+    stdout_sha256: str = ""
+    """The digest of the whole stream, if it was cut."""
+    stderr_sha256: str = ""
 
 
 async def run_command(
@@ -31,140 +36,162 @@ async def run_command(
     stdin: bytes = b"",
     env: Mapping[str, str] | None = None,
     cwd: str | None = None,
+    linger: float = 0,
+    return_on_cancel: bool = False,
 ) -> Completed:
     """Run the program with no shell, adding `env` to the environment, until it exits.
 
-    On a timeout, on cancellation, or if this process dies, its whole process group is killed.
+    On a timeout or on cancellation, all that it started gets SIGTERM, and after a grace period SIGKILL.
+    The call then waits `linger` seconds at most for its last output, and gives the exit code 137.
+    With `return_on_cancel`, a cancelled call returns too. If this process dies, all are killed at once.
     """
     with contextlib.ExitStack() as cleanup:
         stdout, stderr = (cleanup.enter_context(contextlib.closing(_Capture(max_output))) for _ in range(2))
+        source = cleanup.enter_context(contextlib.closing(_Feed(stdin))) if stdin else None
         try:
-            process = _spawn(command, stdin, stdout, stderr, {**os.environ, **(env or {})}, cwd)
+            tree, process = ProcessTree.start(
+                command,
+                session=True,
+                env=env,
+                cwd=cwd,
+                stdin=source.theirs if source else subprocess.DEVNULL,
+                stdout=stdout.theirs,
+                stderr=stderr.theirs,
+            )
         except OSError as error:
             if error.filename is None:
                 raise
             message = f"{os.fsdecode(error.filename)}: {error.strerror}\n"
             return Completed(127 if isinstance(error, FileNotFoundError) else 126, b"", os.fsencode(message))
-        timed_out = not await _exits(process, timeout)
-        for capture in (stdout, stderr):
-            capture.finish(outlive=not timed_out)
-    status = -signal.SIGKILL if timed_out else process.returncode
-    status = status if status >= 0 else 128 - status
-    return Completed(status, bytes(stdout.data), bytes(stderr.data), stdout.cut or stderr.cut, timed_out)
+        in_time = cancelled = False
+        try:
+            stdout.start()
+            stderr.start()
+            if source:
+                source.start()
+            exited = cleanup.enter_context(_exit_event(process))
+            in_time = await _is_set_within(exited, timeout)
+        except asyncio.CancelledError:
+            if not return_on_cancel:
+                raise
+            cancelled = True
+        finally:
+            tree.let_go() if in_time else tree.stop()
+        if not in_time:
+            await _is_set_within(exited, linger)
+    status = process.returncode if in_time else -signal.SIGKILL
+    return Completed(
+        status if status >= 0 else 128 - status,
+        bytes(stdout.data),
+        bytes(stderr.data),
+        truncated=bool(stdout.whole or stderr.whole),
+        timed_out=not (in_time or cancelled),
+        cancelled=cancelled,
+        stdout_sha256=stdout.whole.hexdigest() if stdout.whole else "",
+        stderr_sha256=stderr.whole.hexdigest() if stderr.whole else "",
+    )
 
 
-def _spawn(
-    command: Sequence[str],
-    stdin: bytes,
-    stdout: "_Capture",
-    stderr: "_Capture",
-    env: dict[str, str],
-    cwd: str | None,
-) -> subprocess.Popen[bytes]:
-    # A file in memory: the program reads at its own pace, or not at all, and nobody has to feed it.
-    with open(os.memfd_create("stdin") if stdin else os.devnull, "r+b") as source:
-        source.write(stdin)
-        source.seek(0)
-        process = subprocess.Popen(
-            command,
-            stdin=source,
-            stdout=stdout.sink,
-            stderr=stderr.sink,
-            env=env,
-            cwd=cwd,
-            start_new_session=True,
-        )
-    stdout.start()
-    stderr.start()
-    return process
-
-
-async def _exits(process: subprocess.Popen[bytes], timeout: float) -> bool:
-    """Whether it exited in time. Either way it is reaped."""
-    loop, exited = asyncio.get_running_loop(), asyncio.Event()
-    watch = -1
-    lifeline: tuple[int, ...] = ()
+@contextlib.contextmanager
+def _exit_event(process: "subprocess.Popen[bytes]") -> Iterator[asyncio.Event]:
+    loop, exited, pipe = asyncio.get_running_loop(), asyncio.Event(), exit_pipe(process)
+    loop.add_reader(pipe, exited.set)
     try:
-        lifeline = os.pipe()
-        for end in lifeline:  # whichever end closes first when this process dies sets off the other
-            kill_group_on_close(end, process.pid)
-        watch = os.pidfd_open(process.pid)
-        loop.add_reader(watch, exited.set)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                await exited.wait()
-        return exited.is_set()
+        yield exited
     finally:
-        if not exited.is_set():
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-        for end in lifeline:
-            fcntl.fcntl(end, fcntl.F_SETFL, 0)
-        for end in lifeline:
-            os.close(end)
-        if watch >= 0:
-            loop.remove_reader(watch)
-            os.close(watch)
-        _reap(process)
+        loop.remove_reader(pipe)
+        os.close(pipe)
 
 
-def _reap(process: subprocess.Popen[bytes]) -> None:
-    """A killed program can be slow to go, as on a hung disk, and the loop must not wait for it."""
-    if process.poll() is None:
-        asyncio.get_running_loop().call_later(0.05, _reap, process)
+async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
+
+
+class _Feed:
+    """The input pipe. The program reads at its own pace, or not at all."""
+
+    def __init__(self, data: bytes) -> None:
+        self.theirs, self._sink = os.pipe()
+        self._unsent, self._loop = memoryview(data), asyncio.get_running_loop()
+
+    def start(self) -> None:
+        os.close(self.theirs)
+        self.theirs = -1
+        os.set_blocking(self._sink, False)
+        self._loop.add_writer(self._sink, self._write)
+
+    def close(self) -> None:
+        if self._sink >= 0:
+            self._loop.remove_writer(self._sink)
+            os.close(self._sink)
+        if self.theirs >= 0:
+            os.close(self.theirs)
+        self._sink = self.theirs = -1
+
+    def _write(self) -> None:
+        try:
+            self._unsent = self._unsent[os.write(self._sink, self._unsent) :]
+        except BlockingIOError:
+            return
+        except BrokenPipeError:
+            self._unsent = memoryview(b"")
+        if not self._unsent:
+            self.close()
 
 
 class _Capture:
-    """One output pipe. It is always drained, and what is past the limit is dropped."""
+    """One output pipe. It is always drained, and what is past the limit counts only for the digest."""
 
     def __init__(self, limit: int) -> None:
-        self._source, self.sink = os.pipe()
+        self._source, self.theirs = os.pipe()
         self._limit, self._loop = limit, asyncio.get_running_loop()
         self.data = bytearray()
-        self.cut = self._ended = False
+        self.whole: hashlib._Hash | None = None
+        """The digest of all that was read, once that is past the limit."""
+        self._is_open = False
 
     def start(self) -> None:
-        os.close(self.sink)
-        self.sink = -1
+        os.close(self.theirs)
+        self.theirs, self._is_open = -1, True
         os.set_blocking(self._source, False)
         self._loop.add_reader(self._source, self._read)
 
-    def finish(self, outlive: bool) -> None:
-        """Take what the program wrote before it exited, without waiting for whoever still has the pipe."""
-        for _ in range(fcntl.fcntl(self._source, fcntl.F_GETPIPE_SZ) // _READ_BYTES + 2):
-            self._read()
-        if outlive and not self._ended:
-            # A daemon has it. With no reader its next write would kill it, so `cat` reads while it lives.
-            os.set_blocking(self._source, True)
-            keep_reading = ["/bin/sh", "-c", "exec 3<&0; cat <&3 &"]
-            quiet = subprocess.DEVNULL
-            _reap(
-                subprocess.Popen(
-                    keep_reading,
-                    stdin=self._source,
-                    stdout=quiet,
-                    stderr=quiet,
-                    cwd="/",
-                    start_new_session=True,
-                )
-            )
-
     def close(self) -> None:
-        self._loop.remove_reader(self._source)
-        os.close(self._source)
-        if self.sink >= 0:
-            os.close(self.sink)
-
-    def _read(self) -> None:
-        if self._ended:
-            return
+        """Take what the program wrote before it exited, without waiting for whoever still has the pipe."""
         try:
-            data = os.read(self._source, _READ_BYTES)
+            if self._is_open:
+                self._read(waiting_bytes(self._source) + 1)
+            if self._is_open:
+                self._read()
+            if self._is_open:
+                self._loop.remove_reader(self._source)
+                _discard(self._source)
+        finally:
+            os.close(self._source)
+            if self.theirs >= 0:
+                os.close(self.theirs)
+
+    def _read(self, size: int = _READ_BYTES) -> None:
+        try:
+            data = os.read(self._source, size)
         except BlockingIOError:
             return
         room = self._limit - len(self.data)
+        if len(data) > room:
+            self.whole = self.whole or hashlib.sha256(self.data)
+            self.whole.update(data)
         self.data += data[:room]
-        self.cut |= len(data) > room
         if not data:
-            self._ended = True
+            self._is_open = False
             self._loop.remove_reader(self._source)
+
+
+def _discard(pipe: int) -> None:
+    """Have `cat` read a pipe while anybody holds it: with no reader, their next write would kill them."""
+    os.set_blocking(pipe, True)
+    quiet = subprocess.DEVNULL
+    command = ["/bin/sh", "-c", "exec 3<&0; cat <&3 &"]
+    subprocess.call(command, stdin=pipe, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True)

@@ -11,6 +11,8 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import partial
 
+from p2pmr.process.trees import exit_pipe
+
 _PIPE_BYTES = 1 << 20
 _TRICKLE_BYTES = 48 << 10
 _PAUSE_SECONDS = 0.002
@@ -19,7 +21,7 @@ _FREE_TRICKLES = 8
 
 
 class Filter:
-    """The program stays in this process's group, so whatever ends a `Child` ends it and its own children."""
+    """The program stays in this process's tree, so whatever ends a `Child` ends it and its own children."""
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str], cwd: str) -> None:
         pipe = subprocess.PIPE
@@ -35,7 +37,8 @@ class Filter:
         for end in self._pipes:
             os.set_blocking(end.fileno(), False)
         self._pause = 0.0
-        with contextlib.suppress(PermissionError):  # a user has only so much room for pipes
+        # A user has only so much room for pipes, and only Linux can enlarge them.
+        with contextlib.suppress(PermissionError, AttributeError):
             for end in self._pipes[:2]:
                 fcntl.fcntl(end, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
             self._pause = _PAUSE_SECONDS
@@ -50,7 +53,7 @@ class Filter:
     ) -> Generator[bytes, None, None]:
         """Its stdout, until that is closed and the program has exited. It need not read all of `chunks`."""
         stdin, stdout, stderr = (end.fileno() for end in self._pipes)
-        exited = os.pidfd_open(self._process.pid)
+        exited = exit_pipe(self._process)
         events, awaited, unsent = select.poll(), {stdout, exited}, memoryview(b"")
         trickles = itertools.count()
         events.register(stdin, select.POLLOUT)

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import settle_in
 
-STAYS, RETIRES = b"s", b"r"
+STAYS, HAS_FORKED, RETIRES = b"s", b"f", b"r"
+"""The first byte of a reply. A child that has forked stays too, but may have left a daemon behind."""
 MAX_PEAK_KIB = 2 << 20
 MAX_OPEN_FILES = 256
 
@@ -20,6 +21,8 @@ def serve(parent: Channel, prepare: Callable[[bytes], Callable[[bytes], bytes]])
     pid = os.getpid()
     limit = max(MAX_PEAK_KIB, _peak_kib())  # a new process inherits its parent's peak
     settle_in()
+    # By lines, so that a call that then hangs has been heard.
+    sys.stdout = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
     with contextlib.suppress(EOFError, ConnectionError):
         answer = prepare(parent.receive())
         parent.send(STAYS)
@@ -31,7 +34,7 @@ def serve(parent: Channel, prepare: Callable[[bytes], Callable[[bytes], bytes]])
                 sys.stdout.flush()
             signal.alarm(0)
             leaked = _peak_kib() > limit or _many_files_open() or _has_children()
-            parent.send(reply, RETIRES if leaked else STAYS)
+            parent.send(reply, RETIRES if leaked else HAS_FORKED if _has_reaped() else STAYS)
     os._exit(0)  # threads that a call left behind must not keep the process
 
 
@@ -46,10 +49,14 @@ def _many_files_open() -> bool:
 
 def _has_children() -> bool:
     try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        os.waitpid(-1, os.WNOHANG)  # it may reap one, which is harmless in a process that now retires
     except ChildProcessError:
         return False
     return True
+
+
+def _has_reaped() -> bool:
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss > 0
 
 
 def _peak_kib() -> int:

@@ -9,7 +9,8 @@ from time import monotonic
 
 from p2pmr.process.channel import HEADER
 from p2pmr.process.children import Child
-from p2pmr.process.serving import RETIRES
+from p2pmr.process.prints import Printed, Prints
+from p2pmr.process.serving import RETIRES, STAYS
 
 MAX_CHILDREN = 32
 URGENT_CHILDREN = 4
@@ -30,6 +31,7 @@ class Crash:
 
 
 Spawn = Callable[[], Child]
+"""Starts a child whose output is captured."""
 Done = Callable[[bytes | Crash | None], None]
 """Gets the reply, a crash, or None at the deadline."""
 
@@ -40,24 +42,26 @@ class Job:
     deadline: float
     done: Done
     urgent: bool
+    label: str
+    """Names the call beside what it prints."""
     timer: asyncio.TimerHandle | None = None
     worker: "_Worker | None" = None
 
 
 class WarmPool:
-    def __init__(self, spawn: Spawn, greeting: bytes) -> None:
-        self._new_child, self._greeting = spawn, greeting
+    def __init__(self, spawn: Spawn, greeting: bytes, printed: Printed) -> None:
+        self._new_child, self._greeting, self._printed = spawn, greeting, printed
         self._loop = asyncio.get_running_loop()
         self._queue: deque[Job] = deque()
         self._workers: list[_Worker] = []
         self._held: dict[Job, bytes] = {}
         self._holding: asyncio.TimerHandle | None = None
-        self._dying: list[Child] = []
+        self._dying: list[_Worker] = []
         self._growth: asyncio.TimerHandle | None = None
         self._tending: asyncio.TimerHandle | None = None
 
-    def submit(self, payload: bytes, deadline: float, done: Done, urgent: bool) -> Job:
-        job = Job(payload, deadline, done, urgent)
+    def submit(self, payload: bytes, deadline: float, done: Done, urgent: bool, label: str = "") -> Job:
+        job = Job(payload, deadline, done, urgent, label)
         job.timer = self._loop.call_later(max(0.0, deadline - monotonic()), self._expire, job)
         self._queue.appendleft(job) if urgent else self._queue.append(job)
         self._dispatch()
@@ -87,7 +91,7 @@ class WarmPool:
                 self._remove(worker)
             elif worker.job and worker in self._workers and worker.child.has_exited():
                 self._died(worker)
-        self._dying = [child for child in self._dying if not child.is_reaped()]
+        self._dying = [worker for worker in self._dying if not worker.close_if_gone()]
         self._tending = (
             self._loop.call_later(TEND_SECONDS, self._tend) if self._workers or self._dying else None
         )
@@ -99,8 +103,9 @@ class WarmPool:
         self._held.clear()
         for worker in list(self._workers):
             self._remove(worker)
-        for child in self._dying:
-            child.wait()
+        for worker in self._dying:
+            worker.child.wait()
+            worker.prints.close()
 
     def _dispatch(self) -> None:
         # The oldest child first, so that the others go idle and the task's cache stays warm.
@@ -136,7 +141,8 @@ class WarmPool:
                 self._settle(job := self._queue.popleft())
                 job.done(Crash(f"could not be started: {error.strerror}"))
         else:
-            self._workers.append(_Worker(child, self._greeting, self._replied, self._died))
+            prints = Prints(child.output, self._printed)
+            self._workers.append(_Worker(child, prints, self._greeting, self._replied, self._died))
             self._tending = self._tending or self._loop.call_later(TEND_SECONDS, self._tend)
 
     def _replied(self, worker: "_Worker", reply: bytes, retires: bool) -> None:
@@ -161,8 +167,11 @@ class WarmPool:
                 job.done(reply)
 
     def _died(self, worker: "_Worker") -> None:
-        self._remove(worker)
+        worker.detach()
         crash = Crash(worker.child.end())
+        worker.prints.flush()
+        worker.may_have_descendants = True
+        self._remove(worker)
         if job := worker.job:
             self._settle(job)
             job.done(crash)
@@ -182,8 +191,8 @@ class WarmPool:
 
     def _remove(self, worker: "_Worker") -> None:
         self._workers.remove(worker)
-        worker.kill()
-        self._dying.append(worker.child)
+        worker.end()
+        self._dying.append(worker)
 
 
 class _Worker:
@@ -192,11 +201,13 @@ class _Worker:
     def __init__(
         self,
         child: Child,
+        prints: Prints,
         greeting: bytes,
         replied: Callable[["_Worker", bytes, bool], None],
         died: Callable[["_Worker"], None],
     ) -> None:
-        self.child, self._replied, self._died = child, replied, died
+        self.child, self.prints, self._replied, self._died = child, prints, replied, died
+        self.may_have_descendants = False
         self.job: Job | None = None
         self.since = monotonic()
         self._ready = False
@@ -210,6 +221,7 @@ class _Worker:
 
     def run(self, job: Job) -> None:
         self.job, job.worker, self.since, self._cpu_seen = job, self, monotonic(), None
+        self.prints.begin_call(job.label)
         self._send(job.payload)
 
     def is_stuck(self, now: float) -> bool:
@@ -228,10 +240,20 @@ class _Worker:
         poll.register(self.child.socket, select.POLLIN)
         return bool(poll.poll(0))
 
-    def kill(self) -> None:
-        self._loop.remove_reader(self.child.socket.fileno())
-        self._loop.remove_writer(self.child.socket.fileno())
-        self.child.kill()
+    def detach(self) -> None:
+        if (number := self.child.socket.fileno()) >= 0:
+            self._loop.remove_reader(number)
+            self._loop.remove_writer(number)
+
+    def end(self) -> None:
+        """End the child. The search for its descendants is slow, so it is made only if there may be some."""
+        self.detach()
+        self.child.stop() if self.job or self.may_have_descendants else self.child.kill()
+
+    def close_if_gone(self) -> bool:
+        if is_gone := self.child.is_gone():
+            self.prints.close()
+        return is_gone
 
     def _send(self, message: bytes) -> None:
         self._outgoing += HEADER.pack(len(message))
@@ -272,6 +294,7 @@ class _Worker:
             )
             del incoming[:end]
             self.since = monotonic()
+            self.may_have_descendants |= flag != STAYS
             if self._ready:
                 self._replied(self, reply, flag == RETIRES)
             self._ready = True

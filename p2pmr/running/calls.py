@@ -86,6 +86,8 @@ class Call(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     failures: tuple[tuple[str, str, bool], ...] = ()
     edges: tuple[tuple[str, str, float], ...] = ()
     form: Form = Form.VALUE
+    query_id: str = ""
+    """For the log of what the call prints."""
 
 
 class Returned(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):

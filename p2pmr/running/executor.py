@@ -2,12 +2,16 @@
 
 import abc
 import asyncio
+import contextlib
+import sys
 from collections.abc import Callable, Coroutine
+from functools import partial
 from time import monotonic
 from typing import Any
 
 import msgspec
 
+from p2pmr import logs, values
 from p2pmr.process.children import Child
 from p2pmr.process.warm import Crash, Spawn, WarmPool
 from p2pmr.running.calls import OUT_OF_TIME, Call, Form, Host, Returned, TaskInfo
@@ -48,7 +52,7 @@ class PythonExecutor(Executor):
         self.task = task
         self._runner = Runner(cls or task.source, host)
         self._children = WarmPool(
-            spawn or (lambda: Child("p2pmr.running.worker")), _encode((task.source, host))
+            spawn or new_child, _encode((task.source, host)), partial(_show_print, host.name, task.name)
         )
 
     def start(self, call: Call, done: Done) -> Cancel | None:
@@ -58,6 +62,7 @@ class PythonExecutor(Executor):
                 call.deadline,
                 lambda reply: done(_returned(reply)),
                 urgent=call.method != "map",
+                label=call.query_id,
             )
             return lambda: self._children.cancel(job)
         returned = self._runner.run(call)
@@ -79,6 +84,19 @@ class PythonExecutor(Executor):
             needed = {"finish", "render"} if call.form is Form.RENDERED else {"finish"}
             return (needed | {"on_error"} if call.failures else needed) <= inline
         return ("map" if call.method == "check" else call.method) in inline
+
+
+def new_child() -> Child:
+    return Child("p2pmr.running.worker", capture=True)
+
+
+def _show_print(peer: str, task: str, query: str, line: str) -> None:
+    """Put a line that a task printed in the peer's log, or where there is no log, on stderr."""
+    if logs.are_wanted():
+        logs.info("printed", **({"query": query} if query else {}), task=task, text=line)
+    else:
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # stderr is closed, or there is none
+            sys.stderr.write(values.printable(f"{peer} {task}: {line}", keep="\t") + "\n")
 
 
 def _returned(reply: bytes | Crash | None) -> Returned:

@@ -30,12 +30,23 @@ def call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
     deadline, map_arg, reduce_arg = work.deadline, work.query.map_arg, work.query.reduce_arg
     if isinstance(work, events.RunMap):
         share = (work.share.index, work.share.count, work.share.disk_index, work.share.disk_count)
-        return Call("map", deadline, map_arg, reduce_arg, share=share, cwd=cwd, listings=listings)
+        return Call(
+            "map",
+            deadline,
+            map_arg,
+            reduce_arg,
+            share=share,
+            cwd=cwd,
+            listings=listings,
+            query_id=work.query.id,
+        )
     if isinstance(work, events.GenerateTree):
         arc = tuple(seat.name for seat in work.arc)
         return Call("generate_tree", deadline, map_arg, reduce_arg, gen_arg=work.gen_arg, arc=arc)
     if work.part.value is not None:
-        return Call("reduce", deadline, map_arg, reduce_arg, work.acc, work.part.value)
+        return Call(
+            "reduce", deadline, map_arg, reduce_arg, work.acc, work.part.value, query_id=work.query.id
+        )
     return Call("on_error", deadline, map_arg, reduce_arg, work.acc, failures=_failures(work.part.coverage))
 
 

@@ -111,6 +111,13 @@ def link(shipped: Sequence[Shipped], side_files: Mapping[str, str], shared: Path
         (folder / path.name).symlink_to(path)
 
 
+def _confined(member: tarfile.TarInfo, target: Path) -> tarfile.TarInfo:
+    member.name = member.name.lstrip("/")
+    if not (target / member.name).resolve().is_relative_to(target.resolve()):
+        raise tarfile.TarError(f"{member.name!r} would be extracted outside the destination")
+    return member
+
+
 def _unpack(archive: str, item: Shipped, target: Path) -> None:
     target.mkdir(exist_ok=True)
     try:
@@ -119,7 +126,10 @@ def _unpack(archive: str, item: Shipped, target: Path) -> None:
                 zipped.extractall(target)
         else:
             with tarfile.open(archive) as tar:
-                # Not "data", which refuses the link to its interpreter that a packed environment has.
-                tar.extractall(target, filter="tar")
+                if hasattr(tarfile, "tar_filter"):
+                    # Not "data", which refuses the link to its interpreter that a packed environment has.
+                    tar.extractall(target, filter="tar")
+                else:  # before Python 3.11.4, as in Debian 12
+                    tar.extractall(target, (_confined(member, target) for member in tar))
     except (zipfile.BadZipFile, tarfile.TarError, EOFError, OSError) as error:
         raise BadInput(f"cannot unpack the archive {item.name}: {error}") from None

@@ -20,7 +20,6 @@ def start(job: Ledger, workers: int) -> None:
     channel = Channel(child.socket)
     channel.send(msgspec.msgpack.encode([job.id, os.fsencode(stores.address), workers]))
     channel.close()
-    child.release()
     threading.Thread(target=child.process.wait, daemon=True).start()
 
 

@@ -64,6 +64,8 @@ class ChildRunner:
         result = self._watch(child, assignment.limits.task_timeout, go_on)
         log = self._take_log()
         if not isinstance(result, Commit):
+            child.stop()  # with all that the attempt started
+            child.wait()
             self.close()
         return Outcome(result, log)
 

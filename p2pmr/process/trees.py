@@ -1,0 +1,128 @@
+"""The one way to start and end a child: as the leader of a process group, with all that it starts."""
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, Self
+
+from p2pmr.process import ending
+from p2pmr.process.watchdog import watchdog
+
+GRACE_SECONDS = 2.0
+"""The time between SIGTERM and SIGKILL."""
+MARK_CHARS = 16
+
+_stopping: set[threading.Thread] = set()
+
+
+class Process(Protocol):
+    """The part of `subprocess.Popen` that every kind of child has."""
+
+    @property
+    def pid(self) -> int: ...
+
+    def poll(self) -> int | None: ...
+
+    def wait(self) -> int: ...
+
+
+class ProcessTree:
+    """A child and its descendants. Until it is stopped, killed or let go, it dies when this process does."""
+
+    def __init__(self, leader: int, mark: str) -> None:
+        self._leader, self._mark = leader, mark
+        self._stopper: threading.Thread | None = None
+        self._is_killed = False
+
+    @classmethod
+    def start(
+        cls, command: Sequence[str], *, session: bool, env: Mapping[str, str] | None = None, **options: Any
+    ) -> tuple[Self, "subprocess.Popen[bytes]"]:
+        """Start a program, adding `env` to the environment. `options` are those of `Popen`."""
+        watchdog.start()
+        mark = new_mark()
+        process = subprocess.Popen(
+            command,
+            env={**os.environ, **(env or {}), ending.MARK: mark},
+            start_new_session=session,
+            process_group=None if session else 0,
+            **options,
+        )
+        tree = cls(process.pid, mark)
+        tree.watch()
+        return tree, process
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopper is not None and self._stopper.is_alive()
+
+    def watch(self) -> None:
+        watchdog.watch(self._leader, self._mark)
+
+    def let_go(self) -> None:
+        """Let whatever still runs outlive this process."""
+        watchdog.forget(self._mark)
+
+    def kill(self) -> None:
+        """Kill the process group at once. This is quick, and enough for a child that has started nothing."""
+        if not self._is_killed:  # later, the id may be another group's
+            ending.signal_group(self._leader, signal.SIGKILL)
+        self._is_killed = True
+        if not self._stopper:
+            self.let_go()
+
+    def stop(self) -> None:
+        """In the background, send SIGTERM to the whole tree, and after the grace period SIGKILL."""
+        if self._stopper:
+            return
+        self.watch()
+        stopper = threading.Thread(target=self._stop, name="p2pmr-stop", daemon=False)
+        _stopping.add(stopper)
+        try:
+            stopper.start()
+        except RuntimeError:  # out of threads, or Python is exiting
+            _stopping.discard(stopper)
+            self.kill()
+        else:
+            self._stopper = stopper
+
+    def await_stop(self) -> None:
+        if self._stopper:
+            self._stopper.join()
+
+    def _stop(self) -> None:
+        try:
+            ending.end(self._leader, self._mark, GRACE_SECONDS)
+        finally:
+            self.kill()
+            self.let_go()
+            _stopping.discard(threading.current_thread())
+
+
+def new_mark() -> str:
+    return os.urandom(MARK_CHARS // 2).hex()
+
+
+def await_stops() -> None:
+    """Let every grace period run out. Python does so itself as it exits, but `os._exit` does not."""
+    for stopper in list(_stopping):
+        stopper.join()
+
+
+def exit_pipe(process: Process) -> int:
+    """Return a pipe that ends once `process` has exited and has been reaped."""
+    source, sink = os.pipe()
+
+    def wait() -> None:
+        process.wait()
+        os.close(sink)
+
+    try:
+        threading.Thread(target=wait, name="p2pmr-wait", daemon=True).start()
+    except RuntimeError:
+        os.close(source)
+        os.close(sink)
+        raise
+    return source
