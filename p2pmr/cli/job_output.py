@@ -99,6 +99,7 @@ def progress_bars(job: Ledger) -> Iterator[Callable[[], None] | None]:
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.fields[failed]}", style="red", markup=False),
     )
     with progress.Progress(
         *columns, console=console.Console(stderr=True), transient=True, auto_refresh=False
@@ -107,8 +108,11 @@ def progress_bars(job: Ledger) -> Iterator[Callable[[], None] | None]:
         def redraw() -> None:
             for place, (name, done, total) in enumerate(status.progress(job)):
                 if place == len(bars.task_ids):
-                    bars.add_task(name, total=total)
+                    bars.add_task(name, total=total, failed="")
                 bars.update(bars.task_ids[place], completed=done)
+            if failures := job.failures(job.phase()):
+                commonest = values.printable(Counter(failures).most_common(1)[0][0], keep="")
+                bars.update(bars.task_ids[place], failed=f"{len(failures):,} failed: {commonest[:40]}")
             bars.refresh()
 
         yield redraw

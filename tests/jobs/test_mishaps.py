@@ -140,8 +140,8 @@ def test_what_is_not_a_pair_is_not_taken_apart(members):
 
 
 def test_what_is_not_a_pair_is_counted_if_bad_records_are_skipped():
-    job = job_with(mapper=lambda _, code: [code])
-    assert p2pmr.run_inline(job, ["US"], skip_bad_records=True) == ([], {"p2pmr": {"skipped records": 1}})
+    job, skipped = job_with(mapper=lambda _, code: [code]), {"p2pmr": {"skipped records": 1}}
+    assert p2pmr.run_inline(job, ["US", ("NO", 1)], skip_bad_records=True) == ([("NO", 1)], skipped)
 
 
 def test_a_combiner_that_stands_in_for_the_reducer_is_set_up_and_finished():

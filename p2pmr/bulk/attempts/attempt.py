@@ -126,6 +126,7 @@ def _all_or_nothing(context: Context, mapper: Method, key: Any, value: Any) -> P
         if context.other_spelling(error):  # or all of that file's records would be skipped
             raise
         assert context.where is not None
+        context.commit.records_failed += 1
         context.bad_record(context.where, f"{type(error).__name__}: {error}")
         return ()
 

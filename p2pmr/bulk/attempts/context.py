@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from p2pmr.bulk.shuffling.background import Upload, ahead
-from p2pmr.bulk.state.records import Assignment, Commit, Spec
+from p2pmr.bulk.state.records import SKIPPED, Assignment, Commit, Spec
 from p2pmr.bulk.stores import Files
 from p2pmr.errors import BadInput
 from p2pmr.job import Workspace
 
 T = TypeVar("T")
-SKIPPED = ("p2pmr", "skipped records")
 LOGGED_SKIPS = 10
 
 

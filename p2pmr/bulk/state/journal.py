@@ -175,7 +175,14 @@ class Journal:
     def note_attempt(self, phase: Phase, attempt: Attempt, log: bytes = b"") -> None:
         if log:
             self._status.put(self.id, f"log/{attempt.id}", dump(log))
+        if attempt.outcome == "failed":
+            last = attempt.error.strip().rpartition("\n")[2][:200]
+            self._status.put(self.id, f"failure/{phase.number}/{attempt.id}", dump(last))
         self._status.put(self.id, f"attempt/{phase.number}/{attempt.task}/{attempt.id}", dump(attempt))
+
+    def failures(self, phase: Phase) -> list[str]:
+        """Returns the last line of each failed attempt's error. This costs far less than `attempts`."""
+        return self._all(f"failure/{phase.number}/", str)
 
     def attempts(self, prefix: str = "") -> list[Attempt]:
         return sorted(self._all(f"attempt/{prefix}", Attempt), key=lambda attempt: attempt.began)
@@ -192,12 +199,17 @@ class Journal:
 
     def workers(self) -> list[Presence]:
         """Returns those whose lease has not ended."""
+        return self.live_and_vanished()[0]
+
+    def live_and_vanished(self) -> tuple[list[Presence], list[Presence]]:
+        """Returns the workers that are alive, and the last word of those that ended without leaving."""
         now, timer = self.now(), time.monotonic()  # taken first, so that a slow read makes nobody look dead
         self._sightings = sightings = {
             worker.name: leases.sighted(worker, self._sightings.get(worker.name), now, timer)
             for worker in self._all("worker/", Presence)
         }
-        return [each.worker for each in sightings.values() if each.ends > timer and _may_exist(each.worker)]
+        live = {name: s.worker for name, s in sightings.items() if s.ends > timer and _may_exist(s.worker)}
+        return list(live.values()), [s.worker for name, s in sightings.items() if name not in live]
 
     def _all(self, prefix: str, kind: type[T]) -> list[T]:
         return [load(record, kind) for record in self._status.scan(self.id, prefix).values()]

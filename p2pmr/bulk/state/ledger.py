@@ -55,6 +55,8 @@ class Ledger(Journal):
             reach.mark(self)
             self._list_as_active()
         else:
+            for worker in self.live_and_vanished()[1]:  # so that no number of resumes fails a job
+                self.leave(worker.name)
             self.stores.queue.drop(self.id)
             self.send(phase, sorted(set(phase.open_tasks) - self.committed(phase)))
 

@@ -12,13 +12,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from p2pmr.bulk.state.records import Commit, Limits, Phase, Presence, Stage, State, digest
+from p2pmr.bulk.state.records import SKIPPED, Commit, Limits, Phase, Presence, Stage, State, digest
 from p2pmr.errors import BadInput
 from p2pmr.job import Step
 
 MAX_TASKS = 100_000
 MAX_PARTITIONS = 10_000
 MAX_LOSSES = 10
+MAX_VANISHED = 8
+"""So many workers may be lost at one task. Enough for bad luck, and few for a supervisor that backs off."""
+MAX_PAUSE = 30.0
 STRAGGLER_RATIO = 3
 
 
@@ -160,6 +163,18 @@ def key_ranges(commits: Iterable[Commit], partitions: int) -> list[bytes]:
             place += 1
         boundaries.append(samples[place][0])
     return boundaries
+
+
+def retry_pause(first: float, failures: int) -> float:
+    """Returns the seconds to wait after so many failures in a row."""
+    return min(first * 2.0 ** min(failures - 1, 32), MAX_PAUSE)
+
+
+def skipped_if_all(commits: Collection[Commit]) -> int:
+    """Returns the number of records that the maps of a stage skipped if that was all of them, or else 0."""
+    if any(commit.records_in > commit.records_failed for commit in commits):
+        return 0
+    return int(sum(commit.counters.get(SKIPPED[0], {}).get(SKIPPED[1], 0) for commit in commits))
 
 
 def stragglers(

@@ -13,6 +13,8 @@ from p2pmr.errors import StoreError
 from p2pmr.files.listing import File
 
 FORMAT = 2
+SKIPPED = ("p2pmr", "skipped records")
+"""The group and name of the counter for --skip-bad-records."""
 T = TypeVar("T")
 
 State = Literal["running", "done", "failed", "cancelled"]
@@ -156,6 +158,8 @@ class Commit(Struct, kw_only=True):
     stamp: int | None = None
     """Of the output that was published."""
     records_in: int = 0
+    records_failed: int = 0
+    """Those of `records_in` on which the mapper raised, and which were skipped."""
     records_out: int = 0
     rows_in: int = 0
     seconds: float = 0.0

@@ -1,11 +1,13 @@
 """The moves that take a job on. Each reads the ledger, asks `plan`, and writes the next phase."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from p2pmr.bulk import inputs
 from p2pmr.bulk.state import overwriting, plan
 from p2pmr.bulk.state.ledger import Ledger
-from p2pmr.bulk.state.records import Assignment, Commit, Failure, Phase
+from p2pmr.bulk.state.records import Assignment, Commit, Failure, Phase, Presence
 from p2pmr.errors import StoreError
 
 SHOWN_LOG_BYTES = 2000
@@ -53,6 +55,11 @@ def after_completion(job: Ledger, phase: Phase) -> None:
         if written != (read := sum(commit.rows_in for commit in commits)):
             job.end(phase, "failed", f"the maps wrote {written:,} rows, but the reducers read {read:,}")
             return
+    elif skipped := plan.skipped_if_all(commits):
+        error = f"{job.spec.stages[phase.stage].title} skipped every record as bad ({skipped:,} in all)"
+        logs = filter(None, map(job.logs().get, (commit.attempt for commit in commits)))
+        job.end(phase, "failed", _with_log(error, next(logs, b"")))
+        return
     elif job.spec.stages[phase.stage].ranged:
         commits = job.with_samples(commits)
     job.open(plan.after_completion(job.spec.stages, phase, commits, job.now()))
@@ -70,14 +77,30 @@ def after_failure(job: Ledger, phase: Phase, assignment: Assignment, failure: Fa
     if failures < phase.limits.attempts:
         return True
     if not job.is_committed(phase, task):
-        what = f"{job.spec.stages[phase.stage].title}, task {task}"
-        if assignment.input:
-            what += f" ({inputs.describe(assignment.input, job.spec.settings)})"
-        error = f"{what} failed {'once' if failures == 1 else f'{failures} times'}:\n{failure.message}"
-        if printed := log[-SHOWN_LOG_BYTES:].decode(errors="replace").strip():
-            error += f"\nIt last printed:\n{printed}"
-        job.end(phase, "failed", error.encode(errors="backslashreplace").decode())
+        times = "once" if failures == 1 else f"{failures} times"
+        error = f"{_described(job, phase, task)} failed {times}:\n{failure.message}"
+        job.end(phase, "failed", _with_log(error, log))
     return False
+
+
+def after_vanishing(job: Ledger, phase: Phase, task: int, workers: Sequence[Presence]) -> None:
+    """Ends a job whose task takes its workers down, before it holds up later jobs for ever."""
+    error = (
+        f"{_described(job, phase, task)} lost its worker {len(workers)} times, as when a task runs a whole "
+        f"container out of memory. Give the workers more memory, or the job less --memory, and resume it"
+    )
+    job.end(phase, "failed", _with_log(error, b""))
+
+
+def _described(job: Ledger, phase: Phase, task: int) -> str:
+    what = f"{job.spec.stages[phase.stage].title}, task {task}"
+    return what if phase.stage else f"{what} ({inputs.describe(job.inputs[task], job.spec.settings)})"
+
+
+def _with_log(error: str, log: bytes) -> str:
+    if printed := log[-SHOWN_LOG_BYTES:].decode(errors="replace").strip():
+        error += f"\nIt last printed:\n{printed}"
+    return error.encode(errors="backslashreplace").decode()
 
 
 def after_missing_record(job: Ledger) -> None:

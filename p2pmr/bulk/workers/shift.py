@@ -24,6 +24,8 @@ from p2pmr.bulk.workers import moves
 from p2pmr.errors import Error, UnknownJob
 
 RECHECK_SECONDS = 5.0
+_SUSPECT = threading.Lock()
+"""A process runs one task at a time that has lost many workers, so that only the guilty one loses more."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Timing:
     """How long a task may be in nobody's hands before its ticket counts as lost."""
     straggler: float = 5.0
     """No task gets a second attempt sooner."""
+    retry: float = 0.5
+    """The pause after a failed attempt. It doubles with each failure in a row."""
     idle: float = 0.25
     """The longest pause between two looks for work."""
 
@@ -67,10 +71,11 @@ class Shift:
         self, job: Ledger, worker: str, runner: Runner, timing: Timing, stop: threading.Event
     ) -> None:
         self._job, self._worker, self._runner, self._timing, self._stop = job, worker, runner, timing, stop
-        self.has_joined = self._has_taken = False
+        self.has_joined = self._has_taken = self._has_succeeded = False
+        self._failures_in_a_row = 0
         self.refusal = ""
         """Why this host leaves the job to others, if it does."""
-        self._refused = self._noted = float("-inf")
+        self._refused = self._noted = self._rests_until = float("-inf")
         self._unattended: dict[tuple[int, int], tuple[float, float]] = {}
 
     def turn(self) -> Turn:
@@ -78,12 +83,13 @@ class Shift:
         try:
             if not (self.has_joined or self._join()):
                 return Turn.NO_PART
-            lease = job.stores.queue.receive(job.id, self._timing.lease)
+            rests = time.monotonic() < self._rests_until
+            lease = None if rests else job.stores.queue.receive(job.id, self._timing.lease)
             phase = job.phase()  # read second, so that it is no older than the ticket
             if phase.state != "running":
                 self._put_away(phase)
                 return Turn.NO_PART
-            if not self.has_joined:  # resumed just now
+            if rests or not self.has_joined:  # the latter if it was resumed just now
                 return Turn.WAITED
             if lease is None:
                 return self._tend(phase)
@@ -133,11 +139,65 @@ class Shift:
         job, ticket = self._job, load(lease.body, Ticket)
         is_current = ticket.phase == phase.number and ticket.task < len(phase.winners[phase.stage])
         if is_current and not job.is_committed(phase, ticket.task):
-            running = self._running(phase)
-            is_wanted = len(running[ticket.task]) <= ticket.is_second
-            if is_wanted and self._attempt(phase, ticket.task, lease, len(running)):
-                job.send(phase, [ticket.task])
+            live, vanished = job.live_and_vanished()
+            running = self._running(phase, live)
+            lost = [
+                worker for worker in vanished if (worker.phase, worker.task) == (phase.number, ticket.task)
+            ]
+            if len(running[ticket.task]) <= ticket.is_second:
+                self._take(phase, ticket.task, lease, len(running), lost)
         job.stores.queue.finish(lease)
+
+    def _take(self, phase: Phase, task: int, lease: Lease, at_work: int, lost: list[Presence]) -> None:
+        if len(lost) >= plan.MAX_VANISHED:
+            moves.after_vanishing(self._job, phase, task, lost)
+        elif len(lost) < plan.MAX_VANISHED // 2:
+            self._work_on(phase, task, lease, at_work)
+        elif _SUSPECT.acquire(blocking=False):  # or else `_tend` queues it again
+            try:
+                self._work_on(phase, task, lease, at_work)
+            finally:
+                _SUSPECT.release()
+
+    def _work_on(self, phase: Phase, task: int, lease: Lease, at_work: int) -> None:
+        """Tries a task until it is settled. In the queue, it would wait for all others to fail first."""
+        while self._attempt(phase, task, lease, at_work):
+            pause = plan.retry_pause(self._timing.retry, self._failures_in_a_row)
+            hands_over = self._stop.is_set() or self._may_be_at_fault(phase)
+            go_on = self._keeping(phase, task, lease, self._job.now())
+            until = time.monotonic() + (self._timing.retry if hands_over else pause)
+            while (is_wanted := go_on("waiting to try again")) and time.monotonic() < until:
+                self._stop.wait(0.05)
+            if hands_over or not is_wanted:
+                self._note()
+                self._job.send(phase, [task])
+                self._rests_until = time.monotonic() + pause * hands_over
+                return
+        self._note()
+
+    def _may_be_at_fault(self, phase: Phase) -> bool:
+        """Whether nothing has worked in this process, while another is idle or has got somewhere."""
+        if self._has_succeeded:
+            return False
+        others = [w for w in self._job.workers() if (w.host, w.pid) != (process_space(), os.getpid())]
+        return any(w.task is None for w in others) or bool(others and self._job.committed(phase))
+
+    def _keeping(self, phase: Phase, task: int, lease: Lease, since: float) -> Callable[[str], bool]:
+        """Returns a function that renews the lease, and says whether the task is still wanted."""
+        job, renewed = self._job, time.monotonic()
+        title = _title(job, phase, task)
+
+        def go_on(activity: str) -> bool:
+            nonlocal renewed
+            if time.monotonic() - renewed >= self._timing.lease / 10:
+                renewed = time.monotonic()
+                job.stores.queue.renew(lease, self._timing.lease)
+                self._note(phase=phase.number, task=task, since=since, activity=f"{title}: {activity}")
+                if job.phase().number != phase.number or job.is_committed(phase, task):
+                    return False
+            return not self._stop.is_set()
+
+        return go_on
 
     def _attempt(self, phase: Phase, task: int, lease: Lease, at_work: int) -> bool:
         """Run the task once, and say whether it needs another go."""
@@ -145,20 +205,8 @@ class Shift:
         attempt = Attempt(
             id=os.urandom(6).hex(), stage=phase.stage, task=task, worker=self._worker, began=job.now()
         )
-        title = f"{stage.title}, task {task}"
-        renewed = began = time.monotonic()
-
-        def go_on(activity: str) -> bool:
-            nonlocal renewed
-            if time.monotonic() - renewed >= self._timing.lease / 10:
-                renewed = time.monotonic()
-                job.stores.queue.renew(lease, self._timing.lease)
-                self._note(
-                    phase=phase.number, task=task, since=attempt.began, activity=f"{title}: {activity}"
-                )
-                if job.phase().number != phase.number or job.is_committed(phase, task):
-                    return False
-            return not self._stop.is_set()
+        title, began = _title(job, phase, task), time.monotonic()
+        go_on = self._keeping(phase, task, lease, attempt.began)
 
         # What is published must be of one piece, though the store may have fallen back at any time.
         if stage.kind == "publish" and job.redo_what_is_lost(phase, phase.stage):
@@ -181,6 +229,7 @@ class Shift:
         if isinstance(result, Commit):
             result.basis = plan.basis(job.spec.stages, phase.stage, assignment.upstream, phase.ranges)
             attempt.outcome = "won" if job.commit(phase, task, result) else "lost"
+            self._has_succeeded, self._failures_in_a_row = True, 0
         elif result is None or job.phase().number != phase.number:
             attempt.outcome = "stopped"
         else:
@@ -189,8 +238,8 @@ class Shift:
             job.files.delete(f"{job.id}/{attempt.id}")
         job.note_attempt(phase, attempt, log)
         _log_end(job, title, attempt)
-        self._note()
         if isinstance(result, Failure) and attempt.outcome == "failed":
+            self._failures_in_a_row += 1
             return moves.after_failure(job, phase, assignment, result, log)
         return result is None and self._stop.is_set()
 
@@ -204,7 +253,9 @@ class Shift:
             return Turn.WORKED
         if time.monotonic() - self._noted > self._timing.lease / 3:
             self._note()
-        running = {task: found for task, found in self._running(phase).items() if task in waiting}
+        running = {
+            task: found for task, found in self._running(phase, job.workers()).items() if task in waiting
+        }
 
         # A queue may only be slow, so the wait doubles each time.
         known, self._unattended, lost = self._unattended, {}, []
@@ -223,9 +274,9 @@ class Shift:
                     job.send(phase, [task], second=True)
         return Turn.WORKED if lost else Turn.WAITED
 
-    def _running(self, phase: Phase) -> defaultdict[int, list[Presence]]:
+    def _running(self, phase: Phase, live: list[Presence]) -> defaultdict[int, list[Presence]]:
         running = defaultdict(list)
-        for worker in self._job.workers():
+        for worker in live:
             if worker.phase == phase.number and worker.task is not None and worker.name != self._worker:
                 running[worker.task].append(worker)
         return running
@@ -242,6 +293,10 @@ class Shift:
                 **doing,
             )
         )
+
+
+def _title(job: Ledger, phase: Phase, task: int) -> str:
+    return f"{job.spec.stages[phase.stage].title}, task {task}"
 
 
 def _log_end(job: Ledger, title: str, attempt: Attempt) -> None:
