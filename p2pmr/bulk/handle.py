@@ -1,12 +1,12 @@
 """A stored job, as a program sees it."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from p2pmr import values
+from p2pmr import logs, values
 from p2pmr.bulk import inputs, status, submit
 from p2pmr.bulk.adapters import keys
 from p2pmr.bulk.signals import exiting_on_signals
@@ -16,6 +16,11 @@ from p2pmr.bulk.workers.engine import Bundle, Engine, Several, Watch, choose
 from p2pmr.errors import BadInput, JobFailed
 from p2pmr.files import compression
 from p2pmr.files.patterns import unreadable
+
+LOOK_SECONDS = 2.0
+"""Between two looks for hosts that step aside."""
+DESERTED_SECONDS = 20.0
+"""After this long without a worker, a wait says so."""
 
 
 class JobHandle:
@@ -28,6 +33,7 @@ class JobHandle:
         self.id = id
         self.ledger = Ledger(store if isinstance(store, Stores) else open_stores(store), values.printable(id))
         self.ledger.phase()
+        self._told: set[str] = set()
 
     def __repr__(self) -> str:
         return f"JobHandle({self.id!r}, store={self.ledger.stores.url!r})"
@@ -41,14 +47,14 @@ class JobHandle:
 
     def wait(self, timeout: float | None = None, *, watch: Watch = None) -> "JobHandle":
         """Raises JobFailed if the job failed or was cancelled, and TimeoutError if it is still running."""
-        began = time.monotonic()
+        began, watch = time.monotonic(), self._telling(watch, of_desertion=True)
         while (phase := self.ledger.phase()).state == "running":
             waited = time.monotonic() - began
             if timeout is not None and waited >= timeout:
                 raise TimeoutError(f"job {self.id} is still running after {timeout:g} s")
-            if watch:
-                watch()
+            watch()
             time.sleep(min(0.2, 0.005 + waited / 20))
+        self._tell(self.ledger.refusals())
         self.ledger.put_away()
         if phase.state == "failed":
             raise JobFailed(f"job {self.id} failed: {phase.error}")
@@ -76,7 +82,7 @@ class JobHandle:
     def finish_with(self, engine: Engine, watch: Watch = None) -> "JobHandle":
         """Has `engine` work on the job until it ends. Only a cluster goes on after an interrupt."""
         with nullcontext() if engine.is_remote else self.stopping_if_interrupted():
-            engine.attend(self.ledger, watch)
+            engine.attend(self.ledger, self._telling(watch))
             return self.wait(watch=watch)
 
     @contextmanager
@@ -88,6 +94,32 @@ class JobHandle:
             except (KeyboardInterrupt, SystemExit):
                 self.ledger.cancel(f"it was interrupted; `p2pmr job resume {self.id}` finishes it")
                 raise
+
+    def _telling(self, watch: Watch, *, of_desertion: bool = False) -> Callable[[], None]:
+        """Returns `watch` with warnings added, so that a job that nobody can do does not hang in silence."""
+        looked = attended = time.monotonic()
+
+        def watch_and_tell() -> None:
+            nonlocal looked, attended
+            if watch:
+                watch()
+            if time.monotonic() - looked > LOOK_SECONDS:
+                looked = time.monotonic()
+                self._tell(self.ledger.refusals())
+                if not of_desertion or self.ledger.workers():
+                    attended = looked
+                elif looked - attended > DESERTED_SECONDS:
+                    self._tell(
+                        [f"job {self.id} has no worker; start `p2pmr worker` or `p2pmr job resume {self.id}`"]
+                    )
+
+        return watch_and_tell
+
+    def _tell(self, warnings: list[str]) -> None:
+        for warning in warnings:
+            if warning not in self._told:
+                self._told.add(warning)
+                logs.warning(warning)
 
     def cancel(self) -> None:
         """Stop the job. It keeps its committed tasks, and can be resumed."""

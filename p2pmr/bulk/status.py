@@ -45,6 +45,8 @@ class JobStatus(Struct):
     phases: list[PhaseStatus]
     workers: list[WorkerStatus]
     attempts: list[Attempt]
+    refusals: list[str]
+    """Which hosts leave the job to others, and why."""
 
     def as_dict(self) -> dict[str, Any]:
         return dict(to_builtins(self))
@@ -92,6 +94,7 @@ def status(job: Ledger) -> JobStatus:
         ],
         workers=[WorkerStatus(w.name, w.pid, w.activity, now - w.since if w.since else 0.0) for w in workers],
         attempts=_settled(job.attempts(), winners, {worker.name for worker in workers}),
+        refusals=job.refusals(),
     )
 
 

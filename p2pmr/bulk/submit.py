@@ -17,7 +17,7 @@ from p2pmr.bulk.options import Options, size
 from p2pmr.bulk.programs import code, imports, packages, program
 from p2pmr.bulk.publishing import publish
 from p2pmr.bulk.shuffling.background import file_checksum
-from p2pmr.bulk.state import overwriting, plan
+from p2pmr.bulk.state import fitness, overwriting, plan
 from p2pmr.bulk.state.ledger import INDEX, Ledger, output_key
 from p2pmr.bulk.state.records import Blob, Code, MapInput, Settings, Spec, digest, dump, load
 from p2pmr.bulk.stores import Stores, files_location
@@ -112,21 +112,28 @@ def resume(job: Ledger) -> None:
         key = output_key(job.spec.output)
         if (holder := _holder(job.stores, key)) and holder.id != job.id:
             raise BadInput(f"job {holder.id} has taken over the output of job {job.id}")
-        if job.spec.host == socket.gethostname() and (
-            upgraded := packages.changed(job.spec.installed, job.spec.code.packages)
-        ):
+        path, installed = fitness.search_path(job.spec), None
+        current, imported = phase.installed or job.spec.installed, job.spec.code.packages
+        if packages.changed(current, imported, path):
+            installed = packages.adopted(current, path)
+        here = packages.versions(packages.installed(path)) if imported else {}
+        if upgraded := [
+            name for name in packages.changed(job.spec.installed, imported, path) if name in here
+        ]:
             logs.warning(
                 f"job {job.id} began with another version of {', '.join(upgraded)}, and keeps the tasks "
                 "that were done with it; run the job again to start afresh"
             )
         job.stores.status.put_if_absent(INDEX, key, dump(job.id))
-        job.activate()
+        job.activate(installed=installed)
 
 
 def _difference(earlier: Ledger, spec: Spec) -> str:
     if earlier.spec.fingerprint != spec.fingerprint or earlier.successor():
         return "other code, options or inputs"
-    upgraded = packages.changed(earlier.spec.installed, spec.code.packages)
+    used = earlier.spec.installed, earlier.phase().installed or earlier.spec.installed
+    path = fitness.search_path(spec)
+    upgraded = sorted({name for each in used for name in packages.changed(each, spec.code.packages, path)})
     return f"another version of {', '.join(upgraded)}" if upgraded else ""
 
 
@@ -203,8 +210,21 @@ def _planned(
         side_digests=digests,
         host=socket.gethostname(),
         installed=packages.installed() if request.code.packages else [],
+        imports=_needed_by_workers(request),
+        added_path=packages.added_path() if request.code.kind == "file" else ([], []),
+        python=fitness.PYTHON,
     )
     return spec, tasks
+
+
+def _needed_by_workers(request: Request) -> list[str]:
+    """Returns the modules that workers import. A class needs less than the script that submits it."""
+    found = request.code
+    if not found.packages:
+        return []
+    if found.kind != "pickle" or issubclass(request.job, Adapter):  # mrjob's workers run the whole program
+        return packages.importable(found.packages)
+    return packages.importable(code.imports_of_class(request.job, found))
 
 
 def _steps(job: type[Job], settings: Settings, side_files: dict[bytes, Path]) -> Sequence[Step]:

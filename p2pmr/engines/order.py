@@ -1,22 +1,19 @@
 """What a remote host is told about a job, and how it makes sure that it sees what the submitter sees."""
 
-import hashlib
 import os
-import sys
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 from p2pmr.bulk import inputs
-from p2pmr.bulk.state import reach
+from p2pmr.bulk.state import fitness, reach
 from p2pmr.bulk.state.journal import MissingRecord
 from p2pmr.bulk.state.ledger import Ledger
-from p2pmr.bulk.state.records import MapInput, Piece, dump
+from p2pmr.bulk.state.records import MapInput, Piece, digest
 from p2pmr.bulk.stores import open_stores
 from p2pmr.errors import Error, StoreError, UnknownJob
 
 CHECKED_INPUTS = 8
-_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _SHARE_STORE = "give a --store that every host reaches, such as redis://HOST:PORT/DB"
 
 
@@ -27,7 +24,6 @@ class Order(Struct, frozen=True, kw_only=True):
     """With its password, so an order is never shown or stored."""
     digest: bytes
     """Of the job's code, options, inputs and side files."""
-    python: str
 
     def __repr__(self) -> str:
         return f"Order({self.job})"
@@ -42,14 +38,14 @@ def issue(job: Ledger) -> Order | None:
     if job.phase().state != "running":
         return None
     try:
-        digest = _digest(job)
+        expected = _digest(job)
     except MissingRecord:
         if job.phase().state == "running":
             raise
         return None
     job.spread()
     store = os.fsencode(job.stores.address)
-    return Order(id=os.urandom(8).hex(), job=job.id, store=store, digest=digest, python=_PYTHON)
+    return Order(id=os.urandom(8).hex(), job=job.id, store=store, digest=expected)
 
 
 def accept(order: Order) -> Ledger | None:
@@ -83,18 +79,16 @@ def _found(order: Order) -> Ledger:
 def _check(order: Order, job: Ledger) -> None:
     if _digest(job) != order.digest:
         raise Unfit("the stored job is not what was submitted, or the host has another version of p2pmr")
-    if job.spec.code.kind == "pickle" and order.python != _PYTHON:
-        raise Unfit(
-            f"a class from Python {order.python} does not load in {_PYTHON}; give the job as FILE.py:Class"
-        )
-    if problem := reach.problem(job):
+    if problem := reach.problem(job) or fitness.problem(job.spec, job.phase()):
         raise Unfit(problem)
     for piece in () if job.phase().stage else _some_files(job.inputs):
         try:
             inputs.check_same(piece)
         except Error as error:
-            why = "it has changed, or is another file here" if "has changed" in str(error) else error
-            raise Unfit(f"its input {piece.file.name} cannot be used ({why}); {reach.REMEDY}") from None
+            raise Unfit(
+                f"its input {piece.file.name} cannot be used ({error}); "
+                f"if it is another file here, {reach.REMEDY}"
+            ) from None
 
 
 def _some_files(tasks: Sequence[MapInput]) -> list[Piece]:
@@ -110,4 +104,4 @@ def _some_files(tasks: Sequence[MapInput]) -> list[Piece]:
 
 
 def _digest(job: Ledger) -> bytes:
-    return hashlib.sha256(dump([job.spec, job.inputs])).digest()
+    return digest([job.spec, job.inputs])

@@ -83,8 +83,6 @@ def _entry_point(name: str) -> str:
 
 def _pickled(job: type[Job]) -> Code:
     """By value unless it is installed, so that a later edit of its module does not reach a resumed job."""
-    import cloudpickle
-
     from p2pmr.bulk.programs import pickling
 
     module, path = sys.modules.get(job.__module__), Path(os.fsdecode(file_of(job)))
@@ -96,13 +94,23 @@ def _pickled(job: type[Job]) -> Code:
             package = module.__package__ or ""
             root = path.parents[len(package.split(".")) if package else 0]
             code = imports.with_imports(code, root, loading.read(path).code, package)
-            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
-                cloudpickle.register_pickle_by_value(module)
-                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+            stack.enter_context(pickling.by_value(module))
         try:
             return replace(code, body=pickling.pickled(job), digest=pickling.digest(job))
         except Exception as error:
             raise BadInput(f"{job.__name__} cannot be sent to workers: {error}") from None
+
+
+def imports_of_class(job: type[Job], code: Code) -> list[str]:
+    """Returns the installed modules that a pickled class uses, directly or through its helper modules."""
+    from p2pmr.bulk.programs import pickling
+
+    with pickling.by_value(sys.modules[job.__module__]) if code.root else contextlib.nullcontext():
+        names = pickling.modules(job) - {"", "__main__", "p2pmr", *sys.stdlib_module_names}
+    if not code.root:
+        return sorted(names)
+    source = "\n".join("__import__(any)" if name == packages.ANY else f"import {name}" for name in names)
+    return imports.with_imports(code, Path(os.fsdecode(code.root)), source.encode()).packages
 
 
 def _package_of(module: str) -> list[str]:

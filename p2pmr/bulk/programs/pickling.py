@@ -1,19 +1,31 @@
 """A job's class as bytes: those that are stored, and those by which two jobs are compared."""
 
 import contextlib
+import dis
 import hashlib
 import io
-from types import FunctionType, ModuleType
+from collections.abc import Iterator
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from cloudpickle import cloudpickle
 
 from p2pmr.bulk.adapters import keys
-from p2pmr.bulk.programs import stored_names
+from p2pmr.bulk.programs import packages, stored_names
 from p2pmr.errors import BadInput
 
 _GUESSED = "_cloudpickle_submodules"
 """Loaded modules that a function may mean by an attribute: `p2pmr.values`, if it calls `counts.values()`."""
+
+
+@contextlib.contextmanager
+def by_value(module: ModuleType) -> Iterator[None]:
+    """Has what `module` defines pickled whole, and not by its name."""
+    with contextlib.ExitStack() as stack:
+        if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield
 
 
 def pickled(job: type) -> bytes:
@@ -30,6 +42,12 @@ def digest(job: type) -> bytes:
     return hashlib.sha256(body).digest()
 
 
+def modules(job: type) -> set[str]:
+    """Returns the top-level modules that a worker imports to load the class and to run its functions."""
+    (pickler := _Noting(io.BytesIO())).dump(job)
+    return {name.partition(".")[0] for name in pickler.modules}
+
+
 class _Stored(cloudpickle.Pickler):  # type: ignore[misc]
     def persistent_id(self, item: Any) -> Any:
         return stored_names.name_of(item) if isinstance(item, type | FunctionType) else None
@@ -44,6 +62,25 @@ class _Stored(cloudpickle.Pickler):  # type: ignore[misc]
     def keeps(self, module: ModuleType) -> bool:
         """The modules of `p2pmr.mrjob` that a program can name are public, and so stay where they are."""
         return not stored_names.is_ours(module.__name__) or module.__name__.startswith("p2pmr.mrjob")
+
+
+class _Noting(_Stored):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.modules: set[str] = set()
+
+    def reducer_override(self, item: Any) -> Any:
+        reduced = super().reducer_override(item)
+        if isinstance(item, ModuleType):
+            if item.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                self.modules.add(item.__name__)
+        elif isinstance(item, CodeType):
+            self.modules.update(op.argval for op in dis.get_instructions(item) if op.opname == "IMPORT_NAME")
+            if {"import_module", "__import__"}.intersection(item.co_names):
+                self.modules.add(packages.ANY)
+        elif reduced is NotImplemented and isinstance(item, type | FunctionType | BuiltinFunctionType):
+            self.modules.add(item.__module__ or "")
+        return reduced
 
 
 class _Steady(_Stored):

@@ -21,6 +21,7 @@ from p2pmr.bulk.state.records import (
     Spec,
     State,
     Ticket,
+    digest,
     dump,
     load,
 )
@@ -190,6 +191,16 @@ class Journal:
     def logs(self) -> dict[str, bytes]:
         found = self._status.scan(self.id, "log/")
         return {key.removeprefix("log/"): load(record, bytes) for key, record in found.items()}
+
+    def note_refusal(self, refusal: str) -> None:
+        """Stores why a host leaves the job to others, for whoever waits for it."""
+        self._status.put(self.id, f"refusal/{digest(refusal).hex()[:16]}/", dump(refusal))
+
+    def withdraw_refusal(self, refusal: str) -> None:
+        self._status.delete(self.id, f"refusal/{digest(refusal).hex()[:16]}/")
+
+    def refusals(self) -> list[str]:
+        return sorted(self._all("refusal/", str))
 
     def note_presence(self, worker: Presence) -> None:
         self._status.put(self.id, f"worker/{worker.name}/", dump(worker))

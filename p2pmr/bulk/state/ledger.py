@@ -41,16 +41,19 @@ class Ledger(Journal):
         self._status.put(self.id, "phase/000000", dump(plan.first_phase(spec.stages, limits, self.now())))
         self._status.put(INDEX, f"job/{self.id}/", dump(spec.created))
 
-    def activate(self, limits: Limits | None = None) -> None:
-        """Have workers take the job up, also after it failed or was cancelled."""
+    def activate(self, limits: Limits | None = None, installed: list[str] | None = None) -> None:
+        """Have workers take the job up, also after it has ended, and perhaps with other packages."""
         if self.is_spread and (state := self.phase().state) != "done":
             reach.mark_again(self, is_running=state == "running")
         self._list_as_active()
         phase = self.phase()
         if phase.state == "done":
             return
-        if phase.state != "running" or limits not in (None, phase.limits):
-            self.open(plan.resumed(phase, self.committed(phase), limits or phase.limits, self.now()))
+        if phase.state != "running" or limits not in (None, phase.limits) or installed:
+            self._status.delete(self.id, "refusal/")
+            self.open(
+                plan.resumed(phase, self.committed(phase), limits or phase.limits, installed, self.now())
+            )
             # Again, for a worker may have found the job ended and put it away in between.
             reach.mark(self)
             self._list_as_active()

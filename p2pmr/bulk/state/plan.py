@@ -81,8 +81,11 @@ def ended(phase: Phase, committed: Collection[int], state: State, error: str, no
     return _following(phase, committed, now, state=state, error=error)
 
 
-def resumed(phase: Phase, committed: Collection[int], limits: Limits, now: float) -> Phase:
-    return _following(phase, committed, now, state="running", error="", redone={}, limits=limits)
+def resumed(
+    phase: Phase, committed: Collection[int], limits: Limits, installed: list[str] | None, now: float
+) -> Phase:
+    changes = {"limits": limits, "installed": installed or phase.installed}
+    return _following(phase, committed, now, state="running", error="", redone={}, **changes)
 
 
 def after_damage(phase: Phase, committed: Collection[int], task: int, message: str, now: float) -> Phase:

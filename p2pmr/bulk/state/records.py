@@ -110,6 +110,12 @@ class Spec(Struct, frozen=True, kw_only=True):
     """Where it was submitted."""
     installed: list[str] = []
     """The packages that were installed there, if the code imports any."""
+    imports: list[str] | None = None
+    """The modules of those packages that a worker must have. Format 1 did not note them."""
+    added_path: tuple[list[bytes], list[bytes]] = msgspec.field(default_factory=lambda: ([], []))
+    """The folders that the job's file puts before and after Python's own."""
+    python: str = ""
+    """The submitter's minor version."""
 
 
 class Piece(Struct, frozen=True, array_like=True):
@@ -187,6 +193,8 @@ class Phase(Struct, frozen=True, kw_only=True):
     """The first key of each partition but the first."""
     redone: dict[str, int] = {}
     error: str = ""
+    installed: list[str] | None = None
+    """The packages of whoever resumed the job with other versions. They stand in for the spec's."""
 
     @property
     def open_tasks(self) -> list[int]:

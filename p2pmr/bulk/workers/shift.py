@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
 
-from p2pmr import logs
+from p2pmr import logs, values
 from p2pmr.bulk import inputs
-from p2pmr.bulk.state import plan, reach
+from p2pmr.bulk.state import fitness, plan, reach
 from p2pmr.bulk.state.journal import MissingRecord, process_space
 from p2pmr.bulk.state.ledger import Ledger
 from p2pmr.bulk.state.records import Assignment, Attempt, Commit, Failure, Phase, Presence, Ticket, load
@@ -93,6 +93,10 @@ class Shift:
                 return Turn.WAITED
             if lease is None:
                 return self._tend(phase)
+            if problem := fitness.problem(job.spec, phase):  # after an upgrade here, or a resume elsewhere
+                job.stores.queue.renew(lease, 0)
+                self._step_aside(problem)
+                return Turn.NO_PART
             self._serve(phase, lease)
         except UnknownJob:
             job.forget()
@@ -106,18 +110,27 @@ class Shift:
         self._job.leave(self._worker)
 
     def _join(self) -> bool:
-        """A worker that cannot reach a job's data says so, and leaves the job to those that can."""
+        """A worker that lacks a job's data or packages says so, and leaves the job to those that can."""
         if time.monotonic() - self._refused < RECHECK_SECONDS:
             return False
         phase = self._job.phase()
         if phase.state != "running":
             return True
-        if not (problem := reach.problem(self._job)):
+        if not (problem := reach.problem(self._job) or fitness.problem(self._job.spec, phase)):
+            if self.refusal:
+                self._job.withdraw_refusal(self.refusal)
             self.has_joined, self.refusal = True, ""
         elif self._job.phase().number == phase.number:
-            self._refuse(problem)
+            self._step_aside(problem)
             return False
         return True
+
+    def _step_aside(self, problem: str) -> None:
+        if self.has_joined:
+            self.has_joined = False
+            self.leave()
+        self._refuse(problem)
+        self._job.note_refusal(self.refusal)
 
     def _put_away(self, phase: Phase) -> None:
         if self._has_taken:
@@ -133,7 +146,10 @@ class Shift:
             self.refusal = ""
 
     def _refuse(self, problem: str) -> None:
-        self.refusal, self._refused = reach.refusal(self._job, problem), time.monotonic()
+        self.refusal, self._refused = (
+            values.printable(reach.refusal(self._job, problem), keep=""),
+            time.monotonic(),
+        )
 
     def _serve(self, phase: Phase, lease: Lease) -> None:
         job, ticket = self._job, load(lease.body, Ticket)
