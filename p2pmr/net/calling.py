@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 import queue
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from time import monotonic
 from typing import Any
 
 import grpc
 
-from p2pmr.errors import Unreachable
-from p2pmr.net import asking, channels, protocol, status
+from p2pmr.errors import Error, Unreachable
+from p2pmr.net import asking, channels, diagnosis, protocol, status
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net.asking import Ask, Progress, Stopper
 from p2pmr.net.mapreduce_pb2_grpc import MapReduceStub
@@ -72,20 +72,24 @@ class _Connection:
     def __init__(self, address: str, credentials: Credentials | None, patience: float) -> None:
         self.address: str = address
         self._credentials, self._options = credentials, channels.calling(patience)
+        self._patience = patience
         self._connect()
 
     def _connect(self) -> None:
         self._channel = channels.open_channel(self._api, self.address, self._credentials, self._options)
         self._stub: Any = MapReduceStub(self._channel)  # type: ignore[no-untyped-call]
 
-    @contextlib.contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except grpc.RpcError as failure:
-            if not failure.trailing_metadata():  # the next call should not wait out this channel's backoff
-                self._connect()
-            raise status.error_from(failure, self.address) from None
+    def _error(self, failure: Any, began: float, conversation: Conversation | None) -> tuple[Error, bool]:
+        """Returns the error, and whether to look for its cause. That would only delay leaving a lost peer."""
+        if not failure.trailing_metadata():  # the next call should not wait out this channel's backoff
+            self._connect()
+        if not status.is_unexplained(failure):
+            return status.error_from(failure, self.address), False
+        if conversation and conversation.asked:
+            return diagnosis.unreachable(self.address, "it went away or fell silent during the query"), False
+        if monotonic() - began >= self._patience:
+            return diagnosis.unreachable(self.address, diagnosis.SILENT), False
+        return status.error_from(failure, self.address), True
 
     def _result_of(self, conversation: Conversation) -> Result:
         if conversation.result is None:
@@ -96,6 +100,15 @@ class _Connection:
 class Connection(_Connection):
     _api = grpc
 
+    @contextlib.contextmanager
+    def _errors(self, conversation: Conversation | None = None) -> Iterator[None]:
+        began = monotonic()
+        try:
+            yield
+        except grpc.RpcError as failure:
+            error, look = self._error(failure, began, conversation)
+            raise (diagnosis.explain(self.address, self._credentials, error) if look else error) from None
+
     def call(self, method: str, request: Any) -> Any:
         with self._errors():
             return getattr(self._stub, method)(request, timeout=UNARY_SECONDS)
@@ -103,7 +116,7 @@ class Connection(_Connection):
     def run(self, conversation: Conversation, stopper: Stopper) -> Result:
         outbox: queue.SimpleQueue[wire.RunRequest | None] = queue.SimpleQueue()
         call = self._stub.Run(iter(outbox.get, None), timeout=conversation.seconds_left())
-        with self._errors(), contextlib.ExitStack() as cleanup:
+        with self._errors(conversation), contextlib.ExitStack() as cleanup:
             cleanup.callback(self._hang_up, call, conversation, outbox)
             for event in call:
                 if request := conversation.hear(event):
@@ -128,8 +141,19 @@ class Connection(_Connection):
 class AsyncConnection(_Connection):
     _api = grpc.aio
 
+    @contextlib.asynccontextmanager
+    async def _errors(self, conversation: Conversation | None = None) -> AsyncIterator[None]:
+        began = monotonic()
+        try:
+            yield
+        except grpc.RpcError as failure:
+            error, look = self._error(failure, began, conversation)
+            if look:
+                error = await diagnosis.explain_async(self.address, self._credentials, error)
+            raise error from None
+
     async def call(self, method: str, request: Any) -> Any:
-        with self._errors():
+        async with self._errors():
             return await getattr(self._stub, method)(request, timeout=UNARY_SECONDS)
 
     async def run(self, conversation: Conversation, stopper: Stopper, cancel_stops: bool = True) -> Result:
@@ -165,7 +189,7 @@ class AsyncConnection(_Connection):
             if not stops:
                 stops.append(loop.create_task(say(_STOP)))
 
-        with self._errors(), contextlib.ExitStack() as cleanup:
+        async with self._errors(conversation), contextlib.AsyncExitStack() as cleanup:
             cleanup.callback(call.cancel)
             async for event in call:
                 if request := conversation.hear(event):

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from p2pmr import logs
 from p2pmr.errors import Error, Unreachable
-from p2pmr.net import channels, protocol, status
+from p2pmr.net import channels, diagnosis, protocol, status
 from p2pmr.net.framing import Framer, LinkError
 from p2pmr.net.mapreduce_pb2 import Batch, Hello, Notice
 from p2pmr.net.mapreduce_pb2_grpc import OverlayStub
@@ -27,6 +27,8 @@ CONNECT_SECONDS = 5.0
 IDLE_SECONDS = 120.0
 """Longer than a round of probes, which is what keeps the links to neighbours standing."""
 MAX_DIALLED = 128
+DIAGNOSIS_SECONDS = 10.0
+"""How often the cause is sought of failing to dial one peer."""
 
 _EOF = grpc.aio.EOF
 _log = logging.getLogger("p2pmr")
@@ -71,6 +73,7 @@ class Links:
         self._all: set[_Link] = set()
         self._heard: set[Contact] = set()
         self._transferring: set[Contact] = set()
+        self._diagnoses: dict[Contact, asyncio.Task[None]] = {}
         self._closed = False
         keyring.on_new_credentials.append(self._show_new_certificate)
         keyring.on_new_revocations += [self.drop_the_unfit, self._send_notices]
@@ -141,7 +144,7 @@ class Links:
         deadline = monotonic() + flush_seconds
         while monotonic() < deadline and any(link.framer.has_output or link.writing for link in self._all):
             await asyncio.sleep(0.01)
-        tasks = [link.task for link in self._all if link.task]
+        tasks = [link.task for link in self._all if link.task] + list(self._diagnoses.values())
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -228,20 +231,24 @@ class Links:
         )
         try:
             while (batch := await stream.read()) is not _EOF:
-                link.used = now = monotonic()
-                messages, transferring = link.framer.feed(batch, now)
-                self._heard.add(link.contact)
-                if batch.HasField("notice"):
-                    link.vetting.hear(batch.notice)
-                if transferring:
-                    self._transferring.add(link.contact)
-                    link.has_output.set()
-                for message, delay in messages:
-                    self._report(Received(link.contact, message, now - delay))
+                self._take(link, batch)
             self._wind_down(link)
             await writer
         finally:
             writer.cancel()
+
+    def _take(self, link: _Link, batch: Batch) -> None:
+        """Reports a batch's messages. In the reading loop, the last value would stay until the next came."""
+        link.used = now = monotonic()
+        messages, transferring = link.framer.feed(batch, now)
+        self._heard.add(link.contact)
+        if batch.HasField("notice"):
+            link.vetting.hear(batch.notice)
+        if transferring:
+            self._transferring.add(link.contact)
+            link.has_output.set()
+        for message, delay in messages:
+            self._report(Received(link.contact, message, now - delay))
 
     async def _write(self, link: _Link, stream: Any) -> None:
         while True:
@@ -272,15 +279,18 @@ class Links:
 
     def _ended(self, link: _Link, task: asyncio.Task[Any]) -> None:
         self._all.discard(link)
+        link.framer = Framer()  # the task's error refers back to the link, which would keep its frames
         self._unlist(link)
         error = None if task.cancelled() else task.exception()
         if self._closed or not (error or task.cancelled()) or not link.contact.address:
             return
+        unexplained = isinstance(error, grpc.RpcError) and status.is_unexplained(error)
         if isinstance(error, grpc.RpcError):
             error = status.error_from(error, link.contact.address)
-        refused = isinstance(error, Error | LinkError) and not isinstance(error, Unreachable)
-        if not link.contact.name or (refused and not link.greeted):
-            self.on_failure(link.contact, str(error or "") or "it does not answer")
+        if not (link.greeted or unexplained):
+            self._complain(link.contact, error)
+        elif not link.greeted and isinstance(error, Error) and link.contact not in self._diagnoses:
+            self._diagnoses[link.contact] = asyncio.create_task(self._diagnose(link.contact, error))
         if not isinstance(
             error,
             Error | LinkError | DecodeError | grpc.aio.BaseError | asyncio.InvalidStateError | None,
@@ -288,6 +298,19 @@ class Links:
             _log.error("the link to %s failed", link.contact.address, exc_info=error)
         self._heard.discard(link.contact)
         self._report(LinkLost(link.contact))
+
+    async def _diagnose(self, contact: Contact, error: Error) -> None:
+        try:
+            own = self._keyring.credentials
+            self._complain(contact, await diagnosis.explain_async(contact.address, own, error))
+            await asyncio.sleep(DIAGNOSIS_SECONDS)
+        finally:
+            del self._diagnoses[contact]
+
+    def _complain(self, contact: Contact, error: BaseException | None) -> None:
+        refused = isinstance(error, Error | LinkError) and not isinstance(error, Unreachable)
+        if refused or not contact.name:
+            self.on_failure(contact, str(error or "") or diagnosis.SILENT)
 
     def _unlist(self, link: _Link) -> None:
         for contact in [contact for contact, listed in self._current.items() if listed is link]:

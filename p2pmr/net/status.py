@@ -1,12 +1,12 @@
 """Errors as gRPC statuses, and back."""
 
-import re
 from typing import Any, NoReturn
 from urllib.parse import quote
 
 from grpc import StatusCode
 
 from p2pmr import errors
+from p2pmr.net import diagnosis
 
 _KEY = "p2pmr-error"
 _MAX_DETAILS_BYTES = 6000  # past 8 KiB of metadata, gRPC replaces the status
@@ -38,21 +38,16 @@ def error_from(failure: Any, address: str) -> errors.Error:
     for key, value in failure.trailing_metadata() or ():
         if key == _KEY:
             return _BY_NAME.get(value, errors.Error)(details)
-    if re.search(r"(?i)ssl|tls|certificate", details):
-        return errors.Refused(
-            f"the TLS handshake with {address} failed: its credentials are from another authority "
-            "or have expired, or it runs with --insecure; `p2pmr doctor` can tell"
-        )
     if failure.code() is StatusCode.DEADLINE_EXCEEDED:
-        cause = "it did not reply in time"
-    elif "refused" in details:
-        cause = "connection refused"
-    elif re.search(r"(?i)resol|DNS|getaddrinfo", details):
-        cause = "its name does not resolve"
-    elif re.search(r"(?i)timeout|timed out", details):
-        cause = "it does not answer"
-    elif "failed to connect" in details and re.search(r"(?i)closed|reset", details):
-        cause = "it closed the connection; it may not accept these credentials"
-    else:
-        cause = " ".join(details.split())[:200] or failure.code().name
-    return errors.Unreachable(f"cannot reach a peer at {address}: {cause}")
+        return diagnosis.unreachable(address, "it did not reply in time")
+    said = " ".join(details.split())[:200] or failure.code().name
+    return diagnosis.unreachable(
+        address, f"the connection failed, or the credentials were not accepted ({said})"
+    )
+
+
+def is_unexplained(failure: Any) -> bool:
+    """Says whether gRPC itself found the peer unavailable, for a reason that `diagnosis` may find."""
+    return failure.code() is StatusCode.UNAVAILABLE and _KEY not in dict(
+        tuple(failure.trailing_metadata() or ())
+    )

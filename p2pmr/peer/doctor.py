@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from p2pmr import addresses, home
 from p2pmr.addresses import Address
 from p2pmr.errors import BadInput, Error, Refused
-from p2pmr.net import examining, protocol
+from p2pmr.net import diagnosis, examining, protocol
 from p2pmr.net.mapreduce_pb2 import ExamineReply
 from p2pmr.peer import seeds
 from p2pmr.peer.settings import Settings, settings_from, with_bundle
@@ -131,7 +131,7 @@ async def _visit(door: str, own: Credentials | None) -> tuple[ExamineReply | Non
     try:
         reply = await examining.examine(door, own)
     except Refused as error:
-        return None, [Finding("problem", "credentials", f"{door}: {error}".partition("; `p2pmr doctor`")[0])]
+        return None, [Finding("problem", "credentials", f"{door}: {error}")]
     except Error:
         cause = (
             "it is no p2pmr peer, is frozen, or does not accept these credentials, as when they have expired"
@@ -141,17 +141,11 @@ async def _visit(door: str, own: Credentials | None) -> tuple[ExamineReply | Non
 
 
 async def _obstacle(door: Address) -> str:
-    """gRPC reports all of these, and a refused certificate, in much the same words."""
+    """Says why no connection to the seed can be opened, or returns nothing if one can."""
     try:
         _, writer = await asyncio.wait_for(asyncio.open_connection(*door), CONNECT_SECONDS)
-    except (socket.gaierror, UnicodeError):
-        return "the name does not resolve"
-    except TimeoutError:
-        return "no answer; the host is down, or a firewall drops the packets"
-    except ConnectionRefusedError:
-        return "connection refused; no peer listens there, or it listens on loopback only"
-    except OSError as error:
-        return f"there is no route to it ({errno.errorcode.get(error.errno or 0, error)})"
+    except (OSError, UnicodeError) as error:
+        return diagnosis.cause_of(error)
     writer.close()
     return ""
 

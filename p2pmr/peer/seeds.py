@@ -3,11 +3,10 @@
 import asyncio
 import random
 import socket
-import threading
 from collections.abc import Iterable
-from concurrent.futures import Future
 
 from p2pmr.addresses import Address
+from p2pmr.net.threads import in_daemon_thread
 
 SHARED = 6
 """Of a name's many addresses, all peers take the lowest few, so that those that start at once meet."""
@@ -23,11 +22,7 @@ async def resolve(seeds: Iterable[Address], listen: Address, limit: bool = True)
 async def _addresses_of(seed: Address, family: int) -> list[Address]:
     if not seed.is_name:
         return [seed]
-    found: Future[list[Address]] = Future()
-    found.set_running_or_notify_cancel()
-    # The loop's own look-up cannot be left behind, so a silent name server would hold up SIGTERM.
-    threading.Thread(target=lambda: found.set_result(seed.resolved(family)), daemon=True).start()
-    return await asyncio.wrap_future(found)
+    return await asyncio.wrap_future(in_daemon_thread(lambda: seed.resolved(family)))
 
 
 def _some_of(addresses: list[Address]) -> list[Address]:
