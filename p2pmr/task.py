@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Paths = Annotated[
     list[str], msgspec.Meta(min_length=1, description="Files, folders or globs.", title="Paths")
 ]
-"""The type of an `Args` field that names files. A local pool lists them before any map runs."""
+"""The type of an `Args` field that names files. Peers that share them list them before any map runs."""
 
 
 class Done(NamedTuple):
@@ -85,6 +85,8 @@ class Context(ABC):
     """In `generate_tree`: the names of the peers left to reach, in ring order after this one."""
     tree: list[Edge]
     """In `finish`, if the task sets `record_tree`: the calls whose replies were accepted."""
+    survey: Any
+    """If the task has a survey: its fold over the peers, in the methods that run after it."""
     cache: MutableMapping[Any, Any]
     """Keeps this task's most recently used entries between queries. It may be empty at any time."""
 
@@ -135,6 +137,14 @@ class Task:
     record_tree: ClassVar[bool] = False
     runs_code: ClassVar[bool] = False
     """Its map does the caller's bidding: only operators call it, and only peers that allow exec run it."""
+
+    def survey(self, ctx: Context) -> Any:
+        """Return this peer's value for a first round, whose fold every map then gets as `ctx.survey`."""
+        raise NotImplementedError
+
+    def reduce_survey(self, ctx: Context, acc: Any, value: Any) -> Any:
+        """Fold the values of `survey`, as `reduce` folds those of `map`."""
+        raise NotImplementedError
 
     def map(self, ctx: Context) -> Any:
         """This peer's own value."""

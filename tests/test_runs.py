@@ -11,7 +11,7 @@ from p2pmr.node.queries import Queries
 from p2pmr.node.runs import Runs
 from p2pmr.node.table import Contact, Member, Table
 
-SHARE = Share(0, 2, 0, 2)
+SHARE = Share(0, 2)
 ME = Member("me", "me:1", 5)
 
 
@@ -46,7 +46,7 @@ def test_a_restarted_peer_does_not_guess():
 
 def test_a_run_serves_only_its_own_query_and_share():
     assert refusal(ask(run(Runs(0), "q"), "q", map_arg=b"other")) == runs.OTHER_QUERY
-    other = Share(0, 1, 0, 1)
+    other = Share(0, 1)
     assert refusal(ask(run(Runs(0), "q", used_share=True), "q", share=other)) == runs.OTHER_SHARE
     assert ask(run(Runs(0), "q"), "q", share=other)[1].value == b"v"
     both_wait, own = ask(ask(Runs(0), "q")[0], "q", share=other)[0], runs.own_part("me", Outcome(b"v"))

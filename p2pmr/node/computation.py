@@ -16,6 +16,8 @@ from p2pmr.node import trees
 from p2pmr.node.coverage import NOBODY, Coverage, Part
 from p2pmr.node.events import (
     BEAT,
+    ONLY_ROUND,
+    SURVEY_ROUND,
     Answer,
     Beat,
     CancelWork,
@@ -23,6 +25,7 @@ from p2pmr.node.events import (
     Effects,
     GenerateTree,
     Outcome,
+    Round,
     RunReduce,
     Send,
     Traits,
@@ -40,6 +43,7 @@ from p2pmr.node.state import (
     update_reduce,
     update_tree,
 )
+from p2pmr.node.survey import SecondRound
 from p2pmr.node.table import Contact
 
 REROUTE_BEATS = 5
@@ -73,10 +77,25 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
     began: float
     deadline: float
     fanout: int = trees.FANOUT
+    second_round: SecondRound | None = None
+    """At the root of a survey, what follows it."""
     state: State = State()
     beats: int = 0
     fold_until: float = -math.inf
     """After a stop the entry peer soon gives up on its children, but may fold what it holds until then."""
+    stopped: bool = False
+
+    @property
+    def round(self) -> Round:
+        if self.request.survey:
+            return Round(survey=self.request.survey.value)
+        return ONLY_ROUND if self.request.terms.survey_until is None else SURVEY_ROUND
+
+    @property
+    def work_deadline(self) -> float:
+        """When the maps of this round end."""
+        until = self.request.terms.survey_until
+        return map_deadline(self.query, self.began) if until is None else self.began + until
 
     def start(self, absent: Coverage, now: float, out: Effects) -> "MapReduceComputation":
         """Reach the rest of the roster. `absent` are expected peers that nobody need ask."""
@@ -179,7 +198,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         """The query was stopped. Reply soon, but after the children, so that their folds count."""
         deadline = min(self.deadline, now + WIND_UP_SECONDS * (self._height() + 1))
         fold_until = max(self.deadline, self.fold_until) if isinstance(self.parent, int) else -math.inf
-        hurried = replace(self, deadline=deadline, fold_until=fold_until)
+        hurried = replace(self, deadline=deadline, fold_until=fold_until, stopped=True)
         hurried._wake_if_due(now, out)
         return hurried
 
@@ -207,17 +226,18 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         held = sum(len(part.coverage.answered) for part in state.unfolded())
         return len(state.coverage.answered) + held + sum(child.answered for _, child in state.open_children())
 
+    def fold(self) -> Part:
+        """Return the value of a root that is done, with all its peers accounted for."""
+        return _answer(0, *self._parts(self.state), "").part
+
     def _advance(self, state: State, out: Effects) -> "MapReduceComputation":
         task = self.task
         state, part = try_next_reduce(state, task is not None, task is not None and task.on_error)
         if state.done:
             return self._reply(state, out)
         if task and part and state.reduce_result is not None:
-            out.append(
-                RunReduce(
-                    self.id, self.query, task, state.reduce_result, part, max(self.deadline, self.fold_until)
-                )
-            )
+            deadline = max(self.deadline, self.fold_until)
+            out.append(RunReduce(self.id, self.query, task, state.reduce_result, part, deadline, self.round))
         return replace(self, state=state)
 
     def _plan(self, state: State, arc: Roster, now: float, out: Effects) -> State:
@@ -225,7 +245,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
             return state
         gen_arg = self.request.gen_arg
         if self.task and self.task.own_tree:
-            out.append(GenerateTree(self.id, self.query, self.task, arc, gen_arg, self.deadline))
+            out.append(GenerateTree(self.id, self.query, self.task, arc, gen_arg, self.deadline, self.round))
             return replace(state, unplanned=(*state.unplanned, arc))
         children = [
             Child(tuple(part), gen_arg, now) for part in trees.tile_around(arc, _is_outbound, self.fanout)
@@ -246,7 +266,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
 
     def _send(self, children: Iterable[tuple[int, Child]], now: float, out: Effects) -> None:
         # Each level below takes an equal share of the time between the end of the maps and the deadline.
-        spare = max(0.0, self.deadline - max(now, map_deadline(self.query, self.began)))
+        spare = max(0.0, self.deadline - max(now, self.work_deadline))
         time_left = self.deadline - now - spare / (self._height() + 1)
         asked, age = self.request, now - self.began
         for place, child in children:
@@ -259,6 +279,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
                 time_left,
                 child.gen_arg,
                 asked.signature,
+                asked.survey,
             )
             out.append(Send(child.roster[0].contact, request))
 
@@ -278,13 +299,16 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
             return self
         if state.reducing or state.unplanned:
             out.append(CancelWork(self.id))
-        folded = Part(state.reduce_result, state.coverage, state.final and state.reduce_result is not None)
-        rest = self._unfinished(state)
+        folded, rest = self._parts(state)
         if isinstance(self.parent, Contact):
             out.append(Send(self.parent, Reply(self.request.call, (folded, *rest), state.abort)))
-        elif self.parent is not None:
-            out.append(_answer(self.parent, folded, rest, state.abort))
+        elif self.parent is not None and not self.second_round:
+            out.append(replace(_answer(self.parent, folded, rest, state.abort), round=self.round))
         return replace(self, state=state)
+
+    def _parts(self, state: State) -> tuple[Part, list[Part]]:
+        folded = Part(state.reduce_result, state.coverage, state.final and state.reduce_result is not None)
+        return folded, self._unfinished(state)
 
     def _unfinished(self, state: State) -> list[Part]:
         """Everyone who is not in the fold. Values that missed their turn here go up to the parent."""
@@ -349,4 +373,10 @@ def _answer(ticket: int, folded: Part, rest: list[Part], abort: str) -> Answer:
         names = part.coverage.answered
         lost = fate.skipped(names) if folded.final else fate.missing(names, fate.OUT_OF_TIME)
         unhandled = unhandled.merge(part.coverage.without_value(lost))
-    return Answer(ticket, replace(folded, coverage=folded.coverage.merge(unhandled)), unhandled, abort)
+    coverage = folded.coverage.merge(unhandled)
+    if coverage.inputs and not folded.final:
+        faults = coverage.inputs.faults({name for name, _ in coverage.failed + coverage.missing})
+        answered = tuple(name for name in coverage.answered if name not in faults)
+        failed = Coverage(failed=tuple((name, faults[name]) for name in coverage.answered if name in faults))
+        coverage, unhandled = replace(coverage, answered=answered).merge(failed), unhandled.merge(failed)
+    return Answer(ticket, replace(folded, coverage=coverage), unhandled, abort)

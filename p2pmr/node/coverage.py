@@ -6,6 +6,8 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import replace
 
+from p2pmr.files.inputs import Inputs, grouped
+
 Reasons = tuple[tuple[str, str], ...]
 Notes = tuple[tuple[str, tuple[str, ...]], ...]
 """Each text, with the peers that said it."""
@@ -21,6 +23,13 @@ PEER_STOPPED = "stopped"
 NOT_A_MEMBER = "not a member of the pool"
 
 
+class Survey(Struct, frozen=True, gc=False, array_like=True):
+    """The fold of a query's first round, and the peers that are in it."""
+
+    value: bytes | None
+    peers: tuple[str, ...]
+
+
 class Coverage(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     answered: tuple[str, ...] = ()
     height: int = 0
@@ -29,6 +38,9 @@ class Coverage(Struct, frozen=True, gc=False, array_like=True, omit_defaults=Tru
     skipped: tuple[str, ...] = ()
     edges: tuple[tuple[str, str, float], ...] = ()
     notes: Notes = ()
+    inputs: Inputs | None = None
+    settled: Survey | None = None
+    """In a survey: the fold with which a map of this query has run already."""
 
     def merge(self, other: "Coverage") -> "Coverage":
         if self is NOBODY:
@@ -41,6 +53,8 @@ class Coverage(Struct, frozen=True, gc=False, array_like=True, omit_defaults=Tru
             self.skipped + other.skipped,
             self.edges + other.edges,
             _grouped(self.notes + other.notes) if self.notes and other.notes else self.notes or other.notes,
+            self.inputs.merge(other.inputs) if self.inputs and other.inputs else self.inputs or other.inputs,
+            self.settled or other.settled,
         )
 
     def names(self) -> Sequence[str]:
@@ -70,9 +84,7 @@ class Part(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
 
 def _grouped(notes: Notes) -> Notes:
     """Join equal notes. Past the limit the first in sorted order stay, in any order of folding."""
-    peers: dict[str, tuple[str, ...]] = {}
-    for text, names in notes:
-        peers[text] = peers.get(text, ()) + names
+    peers = grouped(notes)
     cut = set(peers.pop(MORE_NOTES, ()))
     cut.update(name for text in sorted(peers)[MAX_NOTES:] for name in peers.pop(text))
     return (*peers.items(), (MORE_NOTES, tuple(sorted(cut)))) if cut else tuple(peers.items())

@@ -8,6 +8,8 @@ from collections.abc import Set
 from msgspec import Struct
 
 from p2pmr.errors import Error
+from p2pmr.files.folders import Folder, Sharers
+from p2pmr.files.inputs import Inputs
 from p2pmr.node.coverage import Coverage, Part
 from p2pmr.node.messages import AnyMessage, Query, Roster
 from p2pmr.node.table import Contact, Member
@@ -34,6 +36,11 @@ class Traits(Fact, frozen=True):
     """Its map runs only on peers that allow exec."""
     code: object = None
     """The driver's own handle on the task, given back in effects. None for code that came with a query."""
+    surveys: bool = False
+    reads_files: bool = False
+    """It may do so, as any task of a user may."""
+    names_files: bool = False
+    """Its arguments name files, which peers that share folders list in a survey."""
 
 
 class Outcome(Fact, frozen=True):
@@ -44,15 +51,31 @@ class Outcome(Fact, frozen=True):
     final: bool = False
     used_share: bool = False
     notes: tuple[str, ...] = ()
+    inputs: Inputs | None = None
+    kept: bytes = b""
+    """What a survey leaves for the map on the same peer."""
 
 
 class Share(Fact, frozen=True):
-    """A peer's place among the live targeted peers, and among those that see the same disk."""
+    """A peer's place among the live targeted peers, and which of them have folders in common."""
 
     index: int
     count: int
-    disk_index: int
-    disk_count: int
+    sharers: tuple[Sharers, ...] = ()
+
+
+class Round(Fact, frozen=True):
+    """Which round of its query a piece of work belongs to."""
+
+    is_survey: bool = False
+    survey: bytes | None = None
+    """After a survey, its fold."""
+    kept: bytes = b""
+    """For a map, what this peer's survey left."""
+
+
+ONLY_ROUND = Round()
+SURVEY_ROUND = Round(is_survey=True)
 
 
 class Warrant(Fact, frozen=True):
@@ -130,6 +153,10 @@ class OrdersChanged(Fact, frozen=True):
     digest: int
 
 
+class FoldersChanged(Fact, frozen=True):
+    folders: tuple[Folder, ...]
+
+
 class ForgetAsked(Fact, frozen=True):
     names: tuple[str, ...]
 
@@ -191,6 +218,7 @@ Event = (
     | Introduced
     | TaskChanged
     | OrdersChanged
+    | FoldersChanged
     | ForgetAsked
     | LeaveAsked
     | QueryAsked
@@ -221,6 +249,7 @@ class RunMap(Fact, frozen=True):
     share: Share
     deadline: float
     warrant: Warrant = UNSIGNED
+    round: Round = ONLY_ROUND
 
 
 class CancelMap(Fact, frozen=True):
@@ -236,6 +265,7 @@ class RunReduce(Fact, frozen=True):
     acc: bytes
     part: Part
     deadline: float
+    round: Round = ONLY_ROUND
 
 
 class GenerateTree(Fact, frozen=True):
@@ -245,6 +275,7 @@ class GenerateTree(Fact, frozen=True):
     arc: Roster
     gen_arg: bytes
     deadline: float
+    round: Round = ONLY_ROUND
 
 
 class CancelWork(Fact, frozen=True):
@@ -278,6 +309,7 @@ class Answer(Fact, frozen=True):
     part: Part
     unhandled: Coverage
     abort: str = ""
+    round: Round = ONLY_ROUND
 
 
 class Reject(Fact, frozen=True):

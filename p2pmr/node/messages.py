@@ -5,7 +5,8 @@ from typing import Annotated
 from msgspec import DecodeError, Meta, Struct, msgpack
 
 from p2pmr.errors import BadInput
-from p2pmr.node.coverage import Part
+from p2pmr.files.folders import Sharers
+from p2pmr.node.coverage import Part, Survey
 from p2pmr.node.table import OUTBOUND, Contact, Member
 from p2pmr.values import NONE
 
@@ -79,8 +80,10 @@ class Terms(Record, frozen=True):
     record_tree: bool = False
     stop: bool = False
     """Run nothing: end the query's work on every peer of the roster."""
-    outsiders: tuple[int, ...] = ()
-    """In a local pool, the indexes of the peers that do not share its disk."""
+    sharers: tuple[Sharers, ...] = ()
+    """If the task may read files: the peers that have folders in common."""
+    survey_until: Seconds | None = None
+    """Set in a survey round: the query's age at which each peer's survey is ended."""
 
 
 class CallId(Record, frozen=True):
@@ -104,6 +107,7 @@ class Request(Message, frozen=True):
     gen_arg: bytes = NONE
     signature: bytes = b""
     """An operator's, over `query`."""
+    survey: Survey | None = None
 
 
 class Reply(Message, frozen=True):

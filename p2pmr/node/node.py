@@ -10,6 +10,7 @@ from p2pmr.node.events import (
     Disconnect,
     Effects,
     Event,
+    FoldersChanged,
     ForgetAsked,
     Introduced,
     LeaveAsked,
@@ -137,6 +138,8 @@ def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
             membership = _amended(join, membership, out, address=address)
         case OrdersChanged(digest):
             membership = _amended(join, membership, out, orders=digest)
+        case FoldersChanged(folders):
+            membership = _amended(join, membership, out, folders=folders)
         case Introduced(members):
             join, membership = Joining(ready=True), replace(membership, table=membership.table.put(members))
         case TaskChanged(name, traits):

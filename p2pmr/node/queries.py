@@ -10,7 +10,7 @@ from rpds import HashTrieMap
 
 from p2pmr.errors import BadInput, Error, Overloaded
 from p2pmr.node import coverage as fate
-from p2pmr.node import roster, runs, trees
+from p2pmr.node import roster, runs, survey, trees
 from p2pmr.node.computation import MapReduceComputation, map_deadline
 from p2pmr.node.coverage import NOBODY, Coverage, Part
 from p2pmr.node.events import (
@@ -24,6 +24,7 @@ from p2pmr.node.events import (
     ReportProgress,
     RunMap,
     Send,
+    Share,
     Traits,
     Warrant,
 )
@@ -39,6 +40,7 @@ from p2pmr.node.messages import (
     decode_query,
 )
 from p2pmr.node.runs import Deliveries, Runs
+from p2pmr.node.survey import SecondRound
 from p2pmr.node.table import Contact, Member, Table
 from p2pmr.values import NONE
 
@@ -78,7 +80,7 @@ class Queries(Struct, frozen=True, gc=False):
         """Become the root of a caller's query. The driver has checked its task and arguments."""
         query = asked.query
         try:
-            if self._is_full(asked.encoded, asked.gen_arg):
+            if self._is_full(len(asked.encoded) + len(asked.gen_arg)):
                 raise Overloaded(f"{self.name} has too many queries in flight; try again")
             expected = roster.expect(table, self.name, query.on, query.alive_only, asked.resumed)
         except Error as error:
@@ -92,7 +94,7 @@ class Queries(Struct, frozen=True, gc=False):
             task.on_error,
             task.record_tree,
             False,
-            expected.outsiders,
+            expected.sharers if task.reads_files else (),
         )
         # The last quarter of the time after the maps is for `finish` and the way to the caller.
         end = asked.began + query.timeout
@@ -100,6 +102,21 @@ class Queries(Struct, frozen=True, gc=False):
         request = Request(
             CallId(0, 0), asked.encoded, terms, expected.roster, 0, 0, asked.gen_arg, asked.signature
         )
+        if task.surveys or (task.names_files and any(group.folders for group in terms.sharers)):
+            second = SecondRound(request, task, deadline, asked.warrant, expected.absent)
+            request, deadline = survey.first_round(second, asked.began, now)
+            return self._open(
+                asked.ticket,
+                request,
+                query,
+                task,
+                asked.began,
+                deadline,
+                now,
+                out,
+                asked.warrant,
+                then=second,
+            )
         return self._open(
             asked.ticket,
             request,
@@ -134,7 +151,7 @@ class Queries(Struct, frozen=True, gc=False):
             return self
         if request.terms.stop:
             return self._sweep(parent, request, query, sent + request.time_left, now, out)
-        if self._is_full(request.query, request.gen_arg):
+        if self._is_full(_size(request)):
             return self._hand_back(parent, request, "overloaded: too many queries in flight", out)
         task = self._task_for(query, request.terms)
         if task is None and request.terms.own_tree:  # without the task, it cannot know the routes
@@ -146,8 +163,9 @@ class Queries(Struct, frozen=True, gc=False):
         )
 
     def map_finished(self, event: MapFinished, now: float, out: Effects) -> "Queries":
-        own = runs.own_part(self.name, event.outcome)
-        kept, waiting = self.runs.finish(event.query_id, self.name, own, event.outcome.used_share)
+        outcome = event.outcome
+        own = runs.own_part(self.name, outcome)
+        kept, waiting = self.runs.finish(event.query_id, self.name, own, outcome.used_share, outcome.kept)
         return replace(self, runs=kept)._deliver(waiting, now, out)
 
     def within_memory(self, reply: Reply) -> Reply:
@@ -188,7 +206,8 @@ class Queries(Struct, frozen=True, gc=False):
             if isinstance(each.parent, Contact):
                 working[each.parent].append((each.request.call, each.answered()))
             elif each.parent is not None:
-                out.append(ReportProgress(each.parent, each.answered(), each.request.terms.count))
+                answered = 0 if each.second_round else each.answered()
+                out.append(ReportProgress(each.parent, answered, each.request.terms.count))
         out.extend(Send(parent, Working(tuple(calls))) for parent, calls in working.items())
         kept = queries.runs if self.beats % EXPIRE_EVERY_BEATS else queries.runs.expire(now)
         return replace(queries, runs=kept, beats=self.beats + 1)
@@ -219,9 +238,12 @@ class Queries(Struct, frozen=True, gc=False):
         out: Effects,
         warrant: Warrant = UNSIGNED,
         absent: Coverage = NOBODY,
+        then: SecondRound | None = None,
     ) -> "Queries":
+        if task and request.terms.survey_until is not None:  # these methods belong to the maps' round
+            task = replace(task, own_tree=False, on_error=False)
         computation = MapReduceComputation(
-            self.next_id, parent, request, query, task, began, deadline, self.fanout
+            self.next_id, parent, request, query, task, began, deadline, self.fanout, then
         )
         computation = computation.start(absent, now, out)
         kept, own = self._own_part(computation, warrant, now, out)
@@ -241,13 +263,27 @@ class Queries(Struct, frozen=True, gc=False):
         task = computation.task
         if task is None or (task.runs_code and not self.allows_exec):
             return self.runs, Part(None, fate.failed([self.name], self._lacks(query, terms)))
-        share, began = roster.share_of(seat, terms), computation.began
+        share, round_ = Share(seat.index, terms.count, terms.sharers), computation.round
+        if round_.is_survey:
+            if past := self.runs.past_survey(query, task.version, self.name):
+                return self.runs, past
+            query = survey.run_of(query)
+        elif round_.survey:
+            round_ = replace(round_, kept=self.runs.kept_by(survey.run_of(query).id))
         kept, own, is_new = self.runs.ask(
-            query, task.version, share, self.name, computation.id, began, seat.boot == self.boot, now
+            query,
+            task.version,
+            share,
+            self.name,
+            computation.id,
+            computation.began,
+            seat.boot == self.boot,
+            now,
+            computation.request.survey,
         )
         if is_new:
-            deadline = min(map_deadline(query, began), computation.deadline)
-            out.append(RunMap(query, task, share, deadline, warrant))
+            deadline = min(computation.work_deadline, computation.deadline)
+            out.append(RunMap(query, task, share, deadline, warrant, round_))
         return kept, own
 
     def _store(self, computation: MapReduceComputation, now: float, out: Effects) -> "Queries":
@@ -255,6 +291,12 @@ class Queries(Struct, frozen=True, gc=False):
         if not state.done:
             return replace(self, computations=self.computations.insert(computation.id, computation))
         queries = replace(self, computations=self.computations.discard(computation.id))
+        if second := computation.second_round:
+            request, absent = survey.second_round(second, computation.fold(), computation.stopped)
+            ticket, query, began = computation.parent, computation.query, computation.began
+            return queries._open(
+                ticket, request, query, second.task, began, second.deadline, now, out, second.warrant, absent
+            )
         if isinstance(computation.parent, int) and (state.final or state.abort):
             answered = set(state.coverage.answered)
             busy = tuple(seat for seat in computation.request.roster[1:] if seat.name not in answered)
@@ -287,6 +329,11 @@ class Queries(Struct, frozen=True, gc=False):
         kept, waiting = self.runs.stop(query, self.name, now)
         if waiting:
             out.append(CancelMap(query.id))
+        if (first := survey.run_of(query)).id in kept.by_query:
+            kept, surveying = kept.stop(first, self.name, now)
+            waiting += surveying
+            if surveying:
+                out.append(CancelMap(first.id))
         queries = replace(self, runs=kept)._open(parent, request, query, None, now, deadline, now, out)
         for _, each in sorted(queries.computations.items()):
             if each.query.id == query.id and not each.request.terms.stop:
@@ -316,10 +363,11 @@ class Queries(Struct, frozen=True, gc=False):
             return f"it has no task named {query.task!r}"
         return f"it has version {task.version!r} of {query.task!r}, and the entry peer has {terms.version!r}"
 
-    def _is_full(self, query: bytes, gen_arg: bytes) -> bool:
-        size = len(query) + len(gen_arg)
+    def _is_full(self, size: int) -> bool:
         if size > SMALL_BYTES:
-            size += sum(
-                len(each.request.query) + len(each.request.gen_arg) for each in self.computations.values()
-            )
+            size += sum(_size(each.request) for each in self.computations.values())
         return len(self.computations) >= MAX_COMPUTATIONS or size > MAX_QUERY_BYTES
+
+
+def _size(request: Request) -> int:
+    return len(request.query) + len(request.gen_arg) + len((request.survey and request.survey.value) or b"")

@@ -1,14 +1,13 @@
 """Who a query expects. The entry peer's table decides, once."""
 
-from bisect import bisect_left
 from functools import lru_cache
 from typing import NamedTuple
 
 from p2pmr.errors import NoPeerMatched
+from p2pmr.files.folders import Sharers, sharers_among
 from p2pmr.node import targets
 from p2pmr.node.coverage import KNOWN_DEAD, NOBODY, NOT_A_MEMBER, PEER_STOPPED, Coverage, missing
-from p2pmr.node.events import Share
-from p2pmr.node.messages import RELAY_ONLY, Roster, Seat, Terms
+from p2pmr.node.messages import RELAY_ONLY, Roster, Seat
 from p2pmr.node.table import Status, Table
 
 WHY_DOWN = {Status.DEAD: KNOWN_DEAD, Status.STOPPED: PEER_STOPPED}
@@ -19,7 +18,7 @@ class Expected(NamedTuple):
     """The entry peer, then the live targeted peers in ring order after it."""
     absent: Coverage
     count: int  # type: ignore[assignment]
-    outsiders: tuple[int, ...]
+    sharers: tuple[Sharers, ...]
 
 
 def targeted(table: Table, on: str | None, alive_only: bool) -> targets.Selection:
@@ -47,10 +46,9 @@ def expect(table: Table, entry: str, on: str | None, alive_only: bool, resumed: 
         *(seats[member.name] for member in table.walk(entry) if member.name in seats),
     )
     absent = Coverage(missing=down).merge(missing(unknown, NOT_A_MEMBER)) if down or unknown else NOBODY
-    outsiders = tuple(index for index, member in enumerate(live) if not member.shares_disk)
-    return Expected(roster, absent, len(live), outsiders if len(outsiders) < len(live) else ())
-
-
-def share_of(seat: Seat, terms: Terms) -> Share:
-    before = bisect_left(terms.outsiders, seat.index)
-    return Share(seat.index, terms.count, seat.index - before, terms.count - len(terms.outsiders))
+    local = [member.name for member in live if member.shares_disk]
+    sharers = sharers_among((m.name, m.folders) for m in live) if len(local) < len(live) else ()
+    # A local pool divides all that it reads, unless another peer serves its folders too.
+    if local and not any(local[0] in group.names.split() for group in sharers):
+        sharers += (Sharers(" ".join(local)),)
+    return Expected(roster, absent, len(live), sharers)

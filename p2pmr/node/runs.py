@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from rpds import HashTrieMap
 
-from p2pmr.node.coverage import OUT_OF_TIME, STOPPED, Coverage, Part, failed, missing
+from p2pmr.node.coverage import OUT_OF_TIME, STOPPED, Coverage, Part, Survey, failed, missing
 from p2pmr.node.events import Outcome, Share
 from p2pmr.node.messages import Query
 
@@ -20,6 +20,7 @@ FORGOTTEN = "outcome unknown: the peer has served too many queries since this on
 DROPPED = "the map ran, but its value was dropped to bound memory"
 OTHER_QUERY = "this query id was already used with another task or argument"
 OTHER_SHARE = "the map already ran with another share of the work"
+OTHER_SURVEY = "the map already ran with the survey of another entry peer"
 
 Deliveries = list[tuple[int, Part]]
 _NO_RUNS: "HashTrieMap[str, Run]" = HashTrieMap()
@@ -34,6 +35,10 @@ class Run(Struct, frozen=True, gc=False):
     result: Part | None = None
     waiting: tuple[tuple[int, Share], ...] = ()
     """The computations that want the result, each with the share that it gave this peer."""
+    survey_digest: int = 0
+    survey: Survey | None = None
+    """The fold that the map ran with, for a later entry peer to adopt."""
+    kept: bytes = b""
 
     def result_for(self, share: Share, name: str) -> Part | None:
         return self.result if self.share in (None, share) else _failure(name, OTHER_SHARE)
@@ -57,38 +62,48 @@ class Runs(Struct, frozen=True, gc=False):
         began: float,
         same_boot: bool,
         now: float,
+        survey: Survey | None = None,
     ) -> tuple["Runs", Part | None, bool]:
         """The peer's own part if it is known already, and whether the map must now be started.
 
         `began` is never later than the truth. `same_boot`: the entry peer knew this very process.
         """
-        fingerprint = hash((query.task, version, query.map_arg, query.reduce_arg, query.cwd, query.code))
+        fingerprint, digest = _fingerprint(query, version), hash(survey)
         run = self.by_query.get(query.id)
         if run is None:
             if began <= self.born and not same_boot:
                 return self, _failure(name, RESTARTED), False
             if began <= self.forgotten_until:
                 return self, _failure(name, FORGOTTEN), False
-            return (
-                self._add(
-                    query.id, Run(now, now + query.timeout, fingerprint, share, None, ((waiter, share),))
-                ),
-                None,
-                True,
-            )
+            run = Run(now, now + query.timeout, fingerprint, share, None, ((waiter, share),), digest, survey)
+            return self._add(query.id, run), None, True
         if run.fingerprint not in (None, fingerprint):
             return self, _failure(name, OTHER_QUERY), False
+        if run.fingerprint is not None and run.survey_digest != digest:
+            return self, _failure(name, OTHER_SURVEY), False
         if run.result is not None:
             return self, run.result_for(share, name), False
         run = replace(run, waiting=(*run.waiting, (waiter, share)))
         return replace(self, by_query=self.by_query.insert(query.id, run)), None, False
 
-    def finish(self, query_id: str, name: str, own: Part, used_share: bool) -> tuple["Runs", Deliveries]:
+    def past_survey(self, query: Query, version: str, name: str) -> Part | None:
+        """Return the peer's part in a survey of a query whose map has begun here already, or was stopped."""
+        run = self.by_query.get(query.id)
+        if run and run.survey and run.fingerprint == _fingerprint(query, version):
+            return Part(None, Coverage(skipped=(name,), settled=run.survey))
+        return run.result if run and run.fingerprint is None else None
+
+    def kept_by(self, query_id: str) -> bytes:
+        return run.kept if (run := self.by_query.get(query_id)) else b""
+
+    def finish(
+        self, query_id: str, name: str, own: Part, used_share: bool, kept: bytes = b""
+    ) -> tuple["Runs", Deliveries]:
         """Keep the result, and say what each computation that waited for it gets."""
         run = self.by_query.get(query_id)
         if run is None or run.result is not None:
             return self, []
-        finished = Run(run.seen, run.keep_until, run.fingerprint, run.share if used_share else None, own)
+        finished = replace(run, share=run.share if used_share else None, result=own, waiting=(), kept=kept)
         runs = replace(
             self,
             by_query=self.by_query.insert(query_id, finished),
@@ -121,10 +136,11 @@ class Runs(Struct, frozen=True, gc=False):
         """The largest go first, so that one query's bulk does not cost many small ones their repair."""
         kept, size = dict(self.by_query.items()), self.kept_bytes
         for key, run in sorted(kept.items(), key=lambda item: (-_size(item[1]), item[1].seen, item[0])):
-            if size <= self.max_kept_bytes // 2 or run.result is None or run.result.value is None:
+            if size <= self.max_kept_bytes // 2 or run.result is None:
                 break
             size -= _size(run)
-            kept[key] = replace(run, result=_failure(run.result.coverage.names()[0], DROPPED))
+            lost = _failure(run.result.coverage.names()[0], DROPPED) if run.result.value else run.result
+            kept[key] = replace(run, result=lost, survey=None, kept=b"")
         return self._holding(kept)
 
     def _holding(self, kept: dict[str, Run]) -> "Runs":
@@ -134,10 +150,15 @@ class Runs(Struct, frozen=True, gc=False):
 def own_part(name: str, outcome: Outcome) -> Part:
     notes = tuple([(text, (name,)) for text in outcome.notes])
     if outcome.error:
-        return Part(outcome.value, Coverage(failed=((name, outcome.error),), notes=notes), outcome.final)
+        coverage = Coverage(failed=((name, outcome.error),), notes=notes, inputs=outcome.inputs)
+        return Part(outcome.value, coverage, outcome.final)
     if outcome.value is None:
         return Part(None, missing([name], OUT_OF_TIME))
-    return Part(outcome.value, Coverage((name,), notes=notes), outcome.final)
+    return Part(outcome.value, Coverage((name,), notes=notes, inputs=outcome.inputs), outcome.final)
+
+
+def _fingerprint(query: Query, version: str) -> int:
+    return hash((query.task, version, query.map_arg, query.reduce_arg, query.cwd, query.code))
 
 
 def _stopped(name: str) -> Part:
@@ -149,4 +170,6 @@ def _failure(name: str, message: str) -> Part:
 
 
 def _size(run: Run) -> int:
-    return len(run.result.value or b"") if run.result else 0
+    if run.result is None:
+        return 0
+    return len(run.result.value or b"") + len(run.kept) + len((run.survey and run.survey.value) or b"")

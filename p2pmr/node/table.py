@@ -13,6 +13,7 @@ from operator import xor
 from msgspec import Struct
 from rpds import HashTrieMap
 
+from p2pmr.files.folders import Folder
 from p2pmr.node.ring import position, shortcut_ranks
 
 BUCKETS = 64
@@ -66,6 +67,7 @@ class Member(Struct, frozen=True, gc=False, array_like=True):
     """A digest of the orders to install tasks that it has followed, if any."""
     origin: int = 0
     """Tells it from a peer of another pool with its name; see `pools`. In a local pool it is 0."""
+    folders: tuple[Folder, ...] = ()
 
     @property
     def is_outbound(self) -> bool:

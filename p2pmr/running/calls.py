@@ -6,10 +6,13 @@ from typing import Literal
 from msgspec import Struct
 
 from p2pmr.files import Access
+from p2pmr.files.folders import Sharers
+from p2pmr.files.inputs import Inputs
 from p2pmr.loading import SourceFile
 from p2pmr.values import NONE
 
-Method = Literal["check", "map", "reduce", "on_error", "generate_tree", "finish"]
+Method = Literal["check", "survey", "reduce_survey", "map", "reduce", "on_error", "generate_tree", "finish"]
+SURVEY_METHODS = frozenset({"survey", "reduce_survey"})
 
 
 class Form(enum.IntEnum):
@@ -77,7 +80,7 @@ class Call(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     reduce_arg: bytes
     acc: bytes | None = None
     value: bytes = NONE
-    share: tuple[int, int, int, int] | None = None
+    share: tuple[int, int] | None = None
     cwd: bytes = b""
     listings: bytes = b""
     """In a local pool, the query's folder for file listings."""
@@ -88,6 +91,20 @@ class Call(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     form: Form = Form.VALUE
     query_id: str = ""
     """For the log of what the call prints."""
+    sharers: tuple[Sharers, ...] = ()
+    survey: bytes = NONE
+    """The fold of the task's own survey."""
+    sightings: bytes = b""
+    """For a map, the fold of the files that the survey listed."""
+    kept: bytes = b""
+    """For a map, this peer's own listings from the survey."""
+
+
+class Surveyed(Struct, frozen=True, gc=False, array_like=True):
+    """The value of a survey round: that of the task's own survey, and the files in shared folders."""
+
+    value: bytes
+    sightings: bytes
 
 
 class Returned(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
@@ -99,6 +116,8 @@ class Returned(Struct, frozen=True, gc=False, array_like=True, omit_defaults=Tru
     used_share: bool = False
     routes: tuple[tuple[tuple[str, ...], bytes], ...] = ()
     notes: tuple[str, ...] = ()
+    inputs: Inputs | None = None
+    kept: bytes = b""
 
 
 OUT_OF_TIME = Returned()

@@ -85,6 +85,10 @@ class CallContext(Context):
         return [Edge(*edge) for edge in self._call.edges]
 
     @cached_property
+    def survey(self) -> Any:
+        return values.decode(self._call.survey)
+
+    @cached_property
     def cache(self) -> MutableMapping[Any, Any]:
         return self._cache()
 
@@ -94,11 +98,15 @@ class CallContext(Context):
 
     @cached_property
     def reader(self) -> Reader:
-        return self._reader(*self._share()[2:]) if self._call.listings else self._reader(0, 1)
+        local = next((group.names.split() for group in self._call.sharers if not group.folders), [])
+        if self._call.method != "map" or self._host.name not in local:
+            return self._reader(0, 1)
+        self.used_share = True
+        return self._reader(local.index(self._host.name), len(local))
 
     def note(self, text: str) -> None:
-        if self._call.method != "map":
-            raise BadInput(f"a note can be made in map only, not in {self._call.method}")
+        if self._call.method not in ("map", "survey"):
+            raise BadInput(f"a note can be made in map and survey only, not in {self._call.method}")
         if len(self._notes) <= MAX_NOTES:
             self._notes[_one_line(str(text))] = None
 
@@ -131,7 +139,7 @@ class CallContext(Context):
     def _routes(self, arcs: Iterable[Sequence[str]]) -> list[Route]:
         return [Route(arc[0], list(arc[1:]), self.gen_arg) for arc in arcs]
 
-    def _share(self) -> tuple[int, int, int, int]:
+    def _share(self) -> tuple[int, int]:
         if self._call.share is None:
             raise BadInput(
                 f"a peer's index, count and files are known in map only, not in {self._call.method}"

@@ -12,10 +12,10 @@ from p2pmr import loading, values
 from p2pmr.errors import BadInput
 from p2pmr.process.children import parent_channel
 from p2pmr.running import arguments
-from p2pmr.running.calls import Source, TaskInfo
+from p2pmr.running.calls import SURVEY_METHODS, Source, TaskInfo
 from p2pmr.task import Task
 
-METHODS = frozenset({"map", "reduce", "generate_tree", "on_error", "finish", "render"})
+METHODS = frozenset({"map", "reduce", "generate_tree", "on_error", "finish", "render"}) | SURVEY_METHODS
 
 
 def check_name(name: Any) -> str:
@@ -38,7 +38,8 @@ def describe(
         overrides = frozenset(
             method for method in METHODS if getattr(cls, method) is not getattr(Task, method)
         )
-        if absent := sorted({"map", "reduce"} - overrides):
+        needed = {"map", "reduce", *(SURVEY_METHODS if overrides & SURVEY_METHODS else ())}
+        if absent := sorted(needed - overrides):
             raise BadInput(f"it has no {absent[0]} method")
         asynchronous = {method for method in METHODS if inspect.iscoroutinefunction(getattr(cls, method))}
         if others := sorted(asynchronous - {"map"}):

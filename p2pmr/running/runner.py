@@ -11,9 +11,12 @@ from functools import cached_property
 from time import monotonic
 from typing import Any
 
+import msgspec
+
 from p2pmr import loading, values
 from p2pmr.errors import BadInput, Failed
-from p2pmr.running.calls import OUT_OF_TIME, Call, Form, Host, Returned, Source
+from p2pmr.files import sightings
+from p2pmr.running.calls import OUT_OF_TIME, Call, Form, Host, Returned, Source, Surveyed
 from p2pmr.running.context import CallContext
 from p2pmr.task import Done, Failure, Route, Table, Task
 
@@ -67,6 +70,10 @@ class Runner:
             if self._is_async:
                 return self._awaited(call, ctx)
             return _returned(task.map(ctx), call, ctx)
+        if call.method == "survey":
+            return self._survey(ctx)
+        if call.method == "reduce_survey":
+            return self._reduce_survey(call, ctx)
         if call.method == "generate_tree":
             return Returned(values.NONE, routes=tuple(map(encode_route, task.generate_tree(ctx))))
         if call.method == "check":
@@ -88,6 +95,27 @@ class Runner:
         value = task.finish(ctx, acc)
         return Returned(present(task.render(value) if call.form is Form.RENDERED else value, call.form))
 
+    @cached_property
+    def _has_survey(self) -> bool:
+        return type(self.task).survey is not Task.survey
+
+    def _survey(self, ctx: CallContext) -> Returned:
+        """Run the task's own survey, if it has one, and list the files that other peers may see too."""
+        value = _encoded(self.task.survey(ctx), "survey") if self._has_survey else values.NONE
+        seen, kept = b"", b""
+        surveyed = msgspec.msgpack.encode(Surveyed(value, seen))
+        return Returned(surveyed, used_share=ctx.used_share, notes=ctx.notes(), kept=kept)
+
+    def _reduce_survey(self, call: Call, ctx: CallContext) -> Returned:
+        acc, other = (msgspec.msgpack.decode(data or b"", type=Surveyed) for data in (call.acc, call.value))
+        value = values.NONE
+        if self._has_survey:
+            folded = self.task.reduce_survey(ctx, values.decode(acc.value), values.decode(other.value))
+            value = _encoded(folded, "reduce_survey")
+        return Returned(
+            msgspec.msgpack.encode(Surveyed(value, sightings.merge(acc.sightings, other.sightings)))
+        )
+
     async def _awaited(self, call: Call, ctx: CallContext) -> Returned:
         try:
             return _returned(await self.task.map(ctx), call, ctx)
@@ -97,11 +125,17 @@ class Runner:
 
 def _returned(value: Any, call: Call, ctx: CallContext) -> Returned:
     final = isinstance(value, Done)
-    try:
-        encoded = values.encode(value.value if final else value)
-    except BadInput as error:
-        raise BadInput(f"{call.method} returned what cannot be sent: {error}") from None
+    encoded = _encoded(value.value if final else value, call.method)
     return Returned(encoded, ctx.unread(), final, ctx.used_share, notes=ctx.notes())
+
+
+def _encoded(value: Any, method: str) -> bytes:
+    try:
+        if isinstance(value, Done):
+            raise BadInput("only map and reduce can end a query early")
+        return values.encode(value)
+    except BadInput as error:
+        raise BadInput(f"{method} returned what cannot be sent: {error}") from None
 
 
 def _failure(error: BaseException, call: Call, ctx: CallContext) -> Returned:

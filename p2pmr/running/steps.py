@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 
+import msgspec
 from msgspec.structs import replace
 
 from p2pmr import values
@@ -12,7 +13,7 @@ from p2pmr.node import events
 from p2pmr.node.coverage import Coverage
 from p2pmr.node.events import Event, Outcome, Traits, Work
 from p2pmr.result import Result
-from p2pmr.running.calls import Call, Form, Returned, TaskInfo
+from p2pmr.running.calls import Call, Form, Returned, Surveyed, TaskInfo
 from p2pmr.running.runner import present
 from p2pmr.task import Edge
 
@@ -23,13 +24,31 @@ SMALL_BYTES = 64 << 10
 def traits_of(task: TaskInfo, code: object, trace: bool = False) -> Traits:
     own_tree, on_error = "generate_tree" in task.overrides, "on_error" in task.overrides
     record = task.record_tree or trace
-    return Traits(task.name, task.version, own_tree, on_error, record, task.built_in, task.runs_code, code)
+    names_files = any(field.is_paths for field in task.fields or ())
+    return Traits(
+        task.name,
+        task.version,
+        own_tree,
+        on_error,
+        record,
+        task.built_in,
+        task.runs_code,
+        code,
+        surveys="survey" in task.overrides,
+        reads_files=names_files or not task.built_in,
+        names_files=names_files,
+    )
 
 
 def call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
+    call = _call_for(work, cwd, listings)
+    return call if work.round is events.ONLY_ROUND else _in_round(call, work.round)
+
+
+def _call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
     deadline, map_arg, reduce_arg = work.deadline, work.query.map_arg, work.query.reduce_arg
     if isinstance(work, events.RunMap):
-        share = (work.share.index, work.share.count, work.share.disk_index, work.share.disk_count)
+        share, sharers = (work.share.index, work.share.count), work.share.sharers
         return Call(
             "map",
             deadline,
@@ -39,6 +58,7 @@ def call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
             cwd=cwd,
             listings=listings,
             query_id=work.query.id,
+            sharers=sharers,
         )
     if isinstance(work, events.GenerateTree):
         arc = tuple(seat.name for seat in work.arc)
@@ -50,9 +70,30 @@ def call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
     return Call("on_error", deadline, map_arg, reduce_arg, work.acc, failures=_failures(work.part.coverage))
 
 
+def _in_round(call: Call, round_: events.Round) -> Call:
+    if round_.is_survey:
+        return replace(call, method="survey" if call.method == "map" else "reduce_survey")
+    if round_.survey is None:
+        return call
+    try:
+        fold = msgspec.msgpack.decode(round_.survey, type=Surveyed)
+    except msgspec.DecodeError:  # the call fails when it decodes these
+        fold = Surveyed(b"\xc1", b"\xc1")
+    sightings = fold.sightings if call.method == "map" else b""
+    return replace(call, survey=fold.value, sightings=sightings, kept=round_.kept)
+
+
 def event_for(work: Work, call: Call, returned: Returned, peer: str) -> Event:
     if isinstance(work, events.RunMap):
-        outcome = Outcome(returned.value, returned.error, returned.final, returned.used_share, returned.notes)
+        outcome = Outcome(
+            returned.value,
+            returned.error,
+            returned.final,
+            returned.used_share,
+            returned.notes,
+            returned.inputs,
+            returned.kept,
+        )
         return events.MapFinished(work.query.id, outcome)
     # This error is shown beside other peers' names, so it says where it arose.
     error = returned.error and f"{call.method} failed on {peer}: {returned.error}"
@@ -77,7 +118,7 @@ def last_step(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Retur
         if len(data) <= SMALL_BYTES:
             return Returned(present(values.decode(data), call.form))
     edges = tuple(edge for edge in answer.part.coverage.edges if task.record_tree and edge[2] < math.inf)
-    return replace(call, method="finish", acc=value, failures=failures, edges=edges)
+    return _in_round(replace(call, method="finish", acc=value, failures=failures, edges=edges), answer.round)
 
 
 def result_of(answer: events.Answer, finished: Returned, elapsed: float, root: str | None = None) -> Result:
@@ -97,7 +138,7 @@ def result_of(answer: events.Answer, finished: Returned, elapsed: float, root: s
         elapsed=elapsed,
         data=finished.value,
         tree=[Edge("", root, elapsed), *(Edge(*edge) for edge in coverage.edges)] if root else [],
-        notes={text: in_order(names) for text, names in sorted(coverage.notes)},
+        notes={text: in_order(set(names)) for text, names in sorted(coverage.notes)},
     )
 
 

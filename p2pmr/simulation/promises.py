@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from p2pmr import values
 from p2pmr.node.events import Answer
 from p2pmr.node.messages import Query
-from p2pmr.simulation.work import HANDLED, HANDLES_ERRORS, OWN_TREE, SEARCH
+from p2pmr.simulation.work import HANDLED, HANDLES_ERRORS, OWN_TREE, SEARCH, SURVEYS, WITH_SURVEY
 
 SECONDS_PER_KILL = 1.0
 SECONDS_PER_SILENCE = 3.0
@@ -36,7 +36,10 @@ def broken_by_any_answer(asked: Asked) -> Iterator[str]:
     coverage = answer.part.coverage
     if (named := Counter(coverage.names())) != Counter(asked.expected):
         yield f"not everyone is accounted for once: {_difference(named, Counter(asked.expected))}"
-    folded = Counter(values.decode(answer.part.value) if answer.part.value else ())
+    entries = values.decode(answer.part.value) if answer.part.value else []
+    folded = Counter(entry.partition(WITH_SURVEY)[0] for entry in entries)
+    if asked.query.task == SURVEYS:
+        yield from _broken_by_survey(answer, {entry.partition(WITH_SURVEY)[2] for entry in entries})
     wanted = Counter(coverage.answered)
     if asked.query.task == HANDLES_ERRORS:
         folded.update(HANDLED + name for name, _ in answer.unhandled.failed + answer.unhandled.missing)
@@ -49,6 +52,16 @@ def broken_by_any_answer(asked: Asked) -> Iterator[str]:
     lost_stop = asked.query.task == SEARCH and (coverage.failed or coverage.missing)
     if coverage.skipped and not (answer.part.final or lost_stop or asked.query.task == OWN_TREE):
         yield f"peers were skipped for no reason: {sorted(coverage.skipped)}"
+
+
+def _broken_by_survey(answer: Answer, folds_seen: Set[str]) -> Iterator[str]:
+    surveyed = values.decode(answer.round.survey) if answer.round.survey else []
+    if folds_seen - {" ".join(surveyed)}:
+        yield f"maps ran with different surveys: {sorted(folds_seen)}, and the entry peer has {surveyed}"
+    if len(set(surveyed)) < len(surveyed):
+        yield f"the survey counts a peer twice: {surveyed}"
+    if unsurveyed := set(answer.part.coverage.answered) - set(surveyed):
+        yield f"peers that missed the survey ran their map: {sorted(unsurveyed)}"
 
 
 def broken_by_repair(asked: Asked, untroubled: Set[str], allowed_seconds: float) -> Iterator[str]:

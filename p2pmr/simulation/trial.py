@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from random import Random
 from typing import NamedTuple
 
-from p2pmr.node import events, roster, trees
+from p2pmr.node import events, roster, runs, survey, trees
 from p2pmr.node.messages import Query
 from p2pmr.node.table import ANCHORS, Status
 from p2pmr.simulation import promises, work
@@ -17,6 +17,7 @@ SETTLE_SECONDS = 90.0
 STORM_SECONDS = 6.0
 AMPLE_TIMEOUT = 60.0
 FAILOVER_SECONDS = 3.0
+TASKS = (work.PLAIN, work.PLAIN, work.HANDLES_ERRORS, work.OWN_TREE, work.SEARCH, work.SURVEYS, work.SURVEYS)
 TWO_POOLS_EVERY = 5
 
 
@@ -144,11 +145,16 @@ class _Trial:
                 f.seconds_allowed * len(f.names) for f in faults
             )
             slow = spoiled or asked is not next(a for a in self.asked if a.query.id == asked.query.id)
+            if sum(each.query.id == asked.query.id for each in self.asked) > 1:  # entry peers may have raced
+                failed = asked.answers[0].part.coverage.failed
+                troubled |= {name for name, why in failed if why in (runs.OTHER_SURVEY, survey.MISSED)}
             yield from promises.broken_by_repair(
                 asked, set(self.names) - troubled - spoiled, AMPLE_TIMEOUT if slow else allowed
             )
 
     def _seconds_without_faults(self, task: str) -> float:
+        if task == work.SURVEYS:
+            return 2 * self._seconds_without_faults(work.PLAIN)
         network, size = self.world.network, len(self.names)
         hop = 2 * (network.latency + network.jitter) + (self.world.fanout + 3) * self.work.reduce_seconds
         if self.outbound:  # a call back takes three more legs, and an anchor folds all of its wards
@@ -161,7 +167,7 @@ class _Trial:
         )
 
     def _ask_someone(self) -> None:
-        task = self.random.choice([work.PLAIN, work.PLAIN, work.HANDLES_ERRORS, work.OWN_TREE, work.SEARCH])
+        task = self.random.choice(TASKS)
         on = ",".join(self.random.sample(self.names, 2)) if self.random.random() < 0.15 else None
         timeout = self.random.choice([0.5, 3.0, AMPLE_TIMEOUT, AMPLE_TIMEOUT])
         if entry := self.storm.pick(but=self.outbound):
@@ -201,7 +207,8 @@ class _Trial:
         self.world.after(1.0, self._check_stopped, asked, self.world.now)
 
     def _check_stopped(self, asked: Asked, at: float) -> None:
-        working = [process.contact.name for process in self.storm.running() if asked.query.id in process.maps]
+        ids = {asked.query.id, survey.run_of(asked.query).id}
+        working = [process.contact.name for process in self.storm.running() if ids & process.maps]
         if (
             working
             and not (self.loss or self.storm.faults or asked.answered_at < at)
@@ -216,7 +223,7 @@ class _Trial:
             asked.answered_at = self.world.now
             self.storm.say(f"{asked.entry} answers {asked.query.id}: {effect.part.coverage}")
         elif isinstance(effect, events.RunMap):
-            asked = next(each for each in self.asked if each.query.id == effect.query.id)
+            asked = next(each for each in self.asked if each.query.id == work.asked_as(effect))
             if effect.deadline - process.clock > asked.began + asked.query.timeout:
                 self.broken.append(
                     f"{process.contact.name} would run the map of {asked.query.id} past its deadline"

@@ -8,6 +8,9 @@ from p2pmr.node import events
 from p2pmr.node.events import Outcome, Traits
 
 PLAIN, HANDLES_ERRORS, OWN_TREE, SEARCH = "plain", "handles-errors", "own-tree", "search"
+SURVEYS = "surveys"
+"""Its survey lists peers too, and each map adds to its name the fold that it was given."""
+WITH_SURVEY = " after "
 HANDLED = "!"
 """Marks, in a value, a peer that went through `on_error`."""
 
@@ -31,6 +34,7 @@ class Roll:
             Traits(SEARCH),
             Traits(HANDLES_ERRORS, on_error=True),
             Traits(OWN_TREE, own_tree=True),
+            Traits(SURVEYS, surveys=True),
         ]
 
     def perform(self, peer: str, work: events.Work) -> tuple[events.Event, float]:
@@ -45,8 +49,10 @@ class Roll:
     def _map(self, peer: str, effect: events.RunMap) -> tuple[Outcome, float]:
         seconds, luck = self.random.random() * self.map_seconds, self.random.random()
         if luck >= self.failure_rate + self.hang_rate:
-            return Outcome(values.encode([peer])), seconds
-        self.spoiled.add((effect.query.id, peer))
+            fold = effect.round.survey
+            entry = peer + WITH_SURVEY + " ".join(values.decode(fold)) if fold else peer
+            return Outcome(values.encode([entry])), seconds
+        self.spoiled.add((asked_as(effect), peer))
         return Outcome(error="the map failed"), seconds if luck < self.failure_rate else float("inf")
 
     def _reduce(self, effect: events.RunReduce) -> tuple[Outcome, float]:
@@ -69,3 +75,8 @@ class Roll:
             effect.computation, effect.arc, tuple((tuple(r), values.NONE) for r in routes)
         )
         return generated, self.random.random() * self.reduce_seconds
+
+
+def asked_as(effect: events.RunMap) -> str:
+    """Return the id that the caller gave the query, in either round."""
+    return effect.query.id.partition("/")[0]

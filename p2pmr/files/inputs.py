@@ -1,0 +1,69 @@
+"""What maps report about their input, so that the entry peer can judge it with a view of the whole pool."""
+
+from collections.abc import Hashable, Iterable, Set
+from typing import TypeVar
+
+from msgspec import Struct
+
+from p2pmr.names import fold
+
+T = TypeVar("T", bound=Hashable)
+Names = tuple[str, ...]
+
+
+class Reliance(Struct, frozen=True, gc=False, array_like=True):
+    """A peer read only part of some files, and relies on these readers to make the same calls."""
+
+    readers: str
+    """Their names, joined by spaces."""
+    calls: frozenset[tuple[str, int]]
+    """The start of each call's patterns, and a digest of all that the readers must agree on."""
+
+
+class Inputs(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
+    matched: frozenset[int] = frozenset()
+    """The digests of the patterns that matched on some peer."""
+    unmatched: tuple[tuple[tuple[int, str], Names], ...] = ()
+    """The digest and the error of each other pattern, with the peers that tried it."""
+    reliances: tuple[tuple[Reliance, Names], ...] = ()
+    cached: Names = ()
+    """The peers whose maps used their cache, which may hold their share from an earlier query."""
+
+    def merge(self, other: "Inputs") -> "Inputs":
+        matched = self.matched | other.matched
+        unmatched = (entry for entry in self.unmatched + other.unmatched if entry[0][0] not in matched)
+        return Inputs(
+            matched,
+            tuple(grouped(unmatched).items()),
+            tuple(grouped(self.reliances + other.reliances).items()),
+            self.cached + other.cached,
+        )
+
+    def faults(self, accounted_for: Set[str]) -> dict[str, str]:
+        """Return the peers whose value cannot be called right, each with the reason.
+
+        Peers in `accounted_for` are named in the answer already.
+        """
+        faults: dict[str, str] = {}
+        for (digest, error), names in sorted(self.unmatched, key=lambda entry: entry[0][1]):
+            if digest not in self.matched:
+                faults = dict.fromkeys(names, f"{error}; it matches on no peer") | faults
+        callers = grouped(
+            ((reliance.readers, call), names) for reliance, names in self.reliances for call in reliance.calls
+        )
+        for (readers, (patterns, _)), names in sorted(callers.items()):
+            if others := set(readers.split()).difference(names, self.cached, accounted_for):
+                why = (
+                    f"it shared out {patterns} with {fold(others)}, whose map did not list the same files; "
+                    "take the patterns from a p2pmr.Paths argument, or read through ctx.reader.unshared()"
+                )
+                faults = dict.fromkeys(names, why) | faults
+        return faults
+
+
+def grouped(entries: Iterable[tuple[T, Names]]) -> dict[T, Names]:
+    """Return each key once, with the names of all its entries."""
+    groups: dict[T, Names] = {}
+    for key, names in entries:
+        groups[key] = groups.get(key, ()) + names
+    return groups

@@ -1,0 +1,60 @@
+"""What a survey learns of the files in shared folders: which peers listed each, and how long it was.
+
+Peers list at different moments, while logs grow and are rotated. So among the peers with one *view*, who must
+have listed the same files, only the first by name says which files there are.
+"""
+
+from functools import cache
+
+import msgspec
+
+from p2pmr.files.listing import File
+
+Names = frozenset[str]
+
+
+class Sightings(msgspec.Struct, array_like=True):
+    """The listings of one set of patterns, from any number of peers."""
+
+    views: dict[bytes, Names]
+    files: list[tuple[Names, dict[bytes, File]]]
+    """By the peers that listed them, then by identity: files as the first of those peers saw them."""
+
+    def merge(self, other: "Sightings") -> "Sightings":
+        union, first = cache(Names.union), cache(min)
+        seen = {key: (names, file) for names, files in self.files for key, file in files.items()}
+        for names, files in other.files:
+            for key, file in files.items():
+                before, theirs = seen.get(key, (names, file))
+                seen[key] = union(before, names), theirs if first(before) < first(names) else file
+        grouped: dict[Names, dict[bytes, File]] = {}
+        for key, (names, file) in seen.items():
+            grouped.setdefault(names, {})[key] = file
+        views = {view: names | self.views.get(view, Names()) for view, names in other.views.items()}
+        return Sightings(self.views | views, list(grouped.items()))
+
+    def agreed(self) -> list[tuple[Names, dict[bytes, File]]]:
+        """Return the files that count. A peer with none in common with the first speaks for itself."""
+        speakers: set[str] = set()
+        for peers in self.views.values():
+            first = min(peers)
+            speakers |= {first, *peers.difference(*(names for names, _ in self.files if first in names))}
+        return [(names, files) for names, files in self.files if names & speakers]
+
+
+def encode(by_patterns: dict[bytes, Sightings]) -> bytes:
+    return msgspec.msgpack.encode(by_patterns) if by_patterns else b""
+
+
+def decode(data: bytes) -> dict[bytes, Sightings]:
+    return msgspec.msgpack.decode(data, type=dict[bytes, Sightings]) if data else {}
+
+
+def merge(first: bytes, second: bytes) -> bytes:
+    """Fold two encoded values of a survey."""
+    if not (first and second):
+        return first or second
+    merged = decode(first)
+    for key, sightings in decode(second).items():
+        merged[key] = merged[key].merge(sightings) if key in merged else sightings
+    return encode(merged)
