@@ -412,11 +412,10 @@ def test_a_terminal_gets_a_bar_for_each_phase():
 
 @pytest.mark.parametrize(("quota", "cores"), [("max 100000", 8), ("150000 100000", 2), ("900000 50000", 8)])
 def test_workers_by_default_keep_to_a_container_s_quota(tmp_path, monkeypatch, quota, cores):
-    from p2pmr.bulk.workers import local
 
     (tmp_path / "cpu.max").write_text(quota + "\n")
     monkeypatch.setattr(resources, "_CGROUP", tmp_path)
-    monkeypatch.setattr(local.os, "sched_getaffinity", lambda _: range(8))
+    monkeypatch.setattr(resources.os, "sched_getaffinity", lambda _: range(8))
     assert resources.cores() == cores
 
 
