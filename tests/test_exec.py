@@ -1,14 +1,20 @@
+import asyncio
+import contextlib
+import hashlib
 import json
 import os
 import signal
 import subprocess
 import sys
 
+import grpc
 import psutil
 import pytest
 from support import P2PMR, cli, is_running, one_line_error, wait_until
 
 import p2pmr
+from p2pmr.net.mapreduce_pb2 import StartRequest
+from p2pmr.net.mapreduce_pb2_grpc import MapReduceStub
 
 EVERYONE = [f"p{index}" for index in range(8)]
 
@@ -93,7 +99,122 @@ def test_diff_of_a_rolling_run_and_of_long_outputs(at):
 
 def test_stdin(at):
     assert answer(at, "wc -c", "--stdin", input="x" * 3_000_000)["value"][0]["stdout"].strip() == "3000000"
-    assert answer(at, "cat", input="not asked for")["value"][0]["stdout"] == ""
+    assert answer(at, "true", "--stdin", input="x" * 3_000_000)["answered"] == 8
+
+
+def test_waiting_input_needs_a_choice_and_is_never_consumed(at, tmp_path):
+    (conf := tmp_path / "app.conf").write_text("new\n")
+    source, sink = os.pipe()
+    os.write(sink, b"new\n")
+    os.close(sink)
+    with conf.open() as file, open(source) as pipe:
+        for given in (file, pipe):
+            for words in (["exec"], ["exec", "--batch", 1], ["run", "exec"]):
+                refusal = one_line_error(*words, *at, "--", "tee", conf, stdin=given)
+                assert "--stdin" in refusal and "--no-stdin" in refusal
+            assert answer(at, "cat", "--no-stdin", stdin=given)["value"][0]["stdout"] == ""
+            assert given.read() == "new\n"
+            shell(at, "true", stdin=given)  # now it has ended
+
+
+def test_a_terminal_or_an_idle_pipe_is_no_input_but_late_input_is_an_error(at, tmp_path):
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"typed ahead\n")
+    os.mkfifo(fifo := tmp_path / "fifo")
+    with open(keyboard), open(terminal), open(fifo, "r+b", 0) as pipe:
+        for given in (terminal, pipe, subprocess.DEVNULL):
+            shell(at, "true", stdin=given)
+        late = shell(at, f"echo late > {fifo}", stdin=pipe, status=1)
+        assert "the command ran without it" in late.stderr
+        pipe.read(100)
+        found = answer(at, f"echo late > {fifo}", "--batch", 2, stdin=pipe, status=1)
+        assert (found["skipped"], found["complete"]) == (EVERYONE[2:], False)
+
+
+def test_outputs_that_differ_only_past_the_cut_are_not_equal(at):
+    script = "seq 100; [ $P2PMR_PEER_NAME != p4 ] || echo odd"
+    usual = "".join(f"{number}\n" for number in range(1, 101))
+    for options in [(), ("--batch", 3)]:
+        groups = answer(at, script, "--max-output", 4, *options, status=1)["value"]
+        assert [(len(group["peers"]), group["stdout"], group["stdout_sha256"]) for group in groups] == [
+            (count, "1\n2\n", hashlib.sha256(whole.encode()).hexdigest())
+            for count, whole in [(7, usual), (1, usual + "odd\n")]
+        ]
+        assert shell(at, script, "--max-output", 4, "--diff", *options, status=1).stdout.splitlines() == [
+            "--- p[0-3,5-7] (7)",
+            "+++ p4",
+            "@@ they differ after the cut; see --max-output @@",
+        ]
+
+
+@contextlib.contextmanager
+def holding(at, folder, *options):
+    """A caller whose command has printed a line on two peers, and goes on once there is a file `go`."""
+    script = "echo begun; echo $$ >> pids; until [ -e go ]; do sleep 0.05; done; echo $$ >> finished"
+    command = [*P2PMR, "exec", *at, *options, "--shell", script]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, cwd=folder) as process:
+        try:
+            yield process, pids_in(folder / "pids", 2)
+        finally:
+            (folder / "go").touch()
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP, signal.SIGTERM])
+@pytest.mark.parametrize("options", [("--on", "p[0-1]"), ("--batch", "2")])
+def test_a_command_outlives_a_lost_caller_and_no_batch_follows(at, client, tmp_path, number, options):
+    with holding(at, tmp_path, *options) as (caller, pids):
+        caller.send_signal(number)
+        if "--on" in options or number == signal.SIGKILL:
+            caller.wait()
+        client.run("exec", ["sleep", "0.1"])  # a stop would have gone round by now
+    assert sorted(pids_in(tmp_path / "finished", 2)) == sorted(pids) == sorted(pids_in(tmp_path / "pids", 2))
+
+
+def test_ctrl_c_stops_the_command_and_shows_what_it_printed(at, tmp_path):
+    with holding(at, tmp_path, "--on", "p[0-1]") as (caller, pids):
+        caller.send_signal(signal.SIGINT)
+        stdout, stderr = caller.communicate()
+        wait_until(lambda: not any(map(is_running, pids)))
+    assert (caller.returncode, stdout.splitlines()[1::2]) == (1, ["p[0-1] (2)", "begun"])
+    assert "p[0-1] failed: the command was stopped" in stderr
+
+
+def test_a_closed_stdout_stops_the_command(at, tmp_path):
+    with holding(at, tmp_path, "--on", "p[0-1]") as (caller, pids):
+        caller.stdout.close()
+        assert caller.wait() == 1
+        wait_until(lambda: not any(map(is_running, pids)))
+
+
+@pytest.mark.parametrize("way", ["Start", "AsyncClient", "Client"])
+def test_a_program_that_cancels_its_call_stops_the_command(fleet, tmp_path, way):
+    peer = fleet.start("web1", "--allow-exec", "--insecure")
+    command = ["sh", "-c", f"echo $$ > {tmp_path}/pids; exec sleep 600"]
+
+    async def cancel():
+        async with p2pmr.AsyncClient(peer.address, insecure=True) as client:
+            call = asyncio.create_task(client.run("exec", command, timeout=600))
+            await asyncio.to_thread(pids_in, tmp_path / "pids", 1)
+            call.cancel()
+            await asyncio.wait([call])
+
+    def interrupt(*_):
+        pids_in(tmp_path / "pids", 1)
+        raise KeyboardInterrupt
+
+    if way == "Start":
+        channel = fleet.enter_context(grpc.insecure_channel(peer.address))
+        request = StartRequest(task_name="exec", map_arg_json=json.dumps(command), timeout=600)
+        call = MapReduceStub(channel).Start.future(request)
+        pids_in(tmp_path / "pids", 1)
+        call.cancel()
+    elif way == "AsyncClient":
+        asyncio.run(cancel())
+    else:
+        with p2pmr.Client(peer.address, insecure=True) as client, pytest.raises(KeyboardInterrupt):
+            client.run("exec", command, timeout=600, progress=interrupt)
+    wait_until(lambda: not is_running(*pids_in(tmp_path / "pids", 1)))
 
 
 def test_a_peer_cannot_drive_the_terminal(at):

@@ -9,8 +9,10 @@ import p2pmr
 OUTPUT_BYTES = 1 << 20
 POOL_OUTPUT_BYTES = 32 << 20
 """Shared among the peers by default, so that the fold stays a legal value even if all differ."""
+_DIGESTS = ("stdout_sha256", "stderr_sha256")
 
-Outcomes = dict[tuple[int, bytes, bytes, bool], list[str]]
+Outcomes = dict[tuple[int, bytes, bytes, str, str], list[str]]
+"""The peers for each exit code, stdout, stderr, and digest of either stream if it was cut."""
 
 
 class Exec(p2pmr.Task):
@@ -42,21 +44,23 @@ class Exec(p2pmr.Task):
 
     async def map(self, ctx: p2pmr.Context) -> Outcomes:
         args = ctx.map_arg
-        default_limit = min(OUTPUT_BYTES, POOL_OUTPUT_BYTES // ctx.pool_size)
-        seconds = ctx.time_left - min(0.1 * ctx.time_left, 0.25)  # leaves time to report what it printed
+        spare = min(0.1 * ctx.time_left, 0.25)  # to report what it printed
         ran = await p2pmr.run_command(
             ["/bin/sh", "-c", " ".join(args.command)] if args.shell else args.command,
-            timeout=seconds,
-            max_output=default_limit if args.max_output is None else args.max_output,
+            timeout=ctx.time_left - spare,
+            linger=0.6 * spare,
+            return_on_cancel=True,
+            max_output=default_max_output(ctx.pool_size) if args.max_output is None else args.max_output,
             stdin=args.stdin,
             env={"P2PMR_PEER_NAME": ctx.peer.name},
             cwd=ctx.cwd,
         )
-        outcomes = {(ran.exit_code, ran.stdout, ran.stderr, ran.truncated): [ctx.peer.name]}
-        if ran.timed_out:
-            raise p2pmr.Failed(
-                "the command timed out, and was killed", outcomes if ran.stdout or ran.stderr else None
-            )
+        outcomes = {
+            (ran.exit_code, ran.stdout, ran.stderr, ran.stdout_sha256, ran.stderr_sha256): [ctx.peer.name]
+        }
+        if ran.timed_out or ran.cancelled:
+            why = "the command timed out, and was killed" if ran.timed_out else "the command was stopped"
+            raise p2pmr.Failed(why, outcomes if ran.stdout or ran.stderr else None)
         return outcomes
 
     def reduce(self, ctx: p2pmr.Context, acc: Outcomes, value: Outcomes) -> Outcomes:
@@ -72,10 +76,15 @@ class Exec(p2pmr.Task):
                 "exit_code": exit_code,
                 "stdout": stdout.decode(errors="surrogateescape"),
                 "stderr": stderr.decode(errors="surrogateescape"),
-                "truncated": truncated,
+                "truncated": any(digests),
+                **{key: digest for key, digest in zip(_DIGESTS, digests, strict=True) if digest},
             }
-            for (exit_code, stdout, stderr, truncated), peers in sorted(acc.items(), key=_largest_first)
+            for (exit_code, stdout, stderr, *digests), peers in sorted(acc.items(), key=_largest_first)
         ]
+
+
+def default_max_output(peers: int) -> int:
+    return min(OUTPUT_BYTES, POOL_OUTPUT_BYTES // peers)
 
 
 def _largest_first(group: tuple[Any, list[str]]) -> Any:

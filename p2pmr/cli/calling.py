@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from p2pmr.client import Client
     from p2pmr.client.request import Runnable
     from p2pmr.result import MemberInfo, Result
+
+LOSS_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+"""What a caller gets that is killed or hung up on."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,16 +66,29 @@ class Calling:
         task: "Runnable",
         map_arg: Any = None,
         first_signal: Callable[[], None] | None = None,
+        stop_if_unread: bool = False,
         **more: Any,
     ) -> "Result":
-        """With a progress bar. A signal stops the query, and lets its answer come."""
-        from p2pmr.cli import output
+        """Run a query with a progress bar. A signal stops it, and lets its answer come.
+
+        A command must not end halfway because its caller is lost, so of the signals only Ctrl-C stops `exec`.
+        """
+        from p2pmr.cli import output, stdio
         from p2pmr.net.asking import Stopper
 
         stopper = Stopper()
         given = {"on": self.on, "alive": self.alive, "timeout": self.timeout, **more}
         steps = [first_signal, stopper.stop] if first_signal else [stopper.stop]
-        with on_signals(*steps), output.progress_bar() as progress:
+        signals = [signal.SIGINT, *(() if task == "exec" else LOSS_SIGNALS)]
+        with on_signals(*steps, signals=signals), output.progress_bar() as bar:
+
+            def progress(answered: int, expected: int) -> None:
+                if stop_if_unread and not stopper.stopped and stdio.output_is_closed():
+                    stopper.stop()
+                    output.say("p2pmr: stopping, since nothing reads the output", err=True)
+                if bar:
+                    bar(answered, expected)
+
             return client.run(task, map_arg, partial=True, progress=progress, stopper=stopper, **given)
 
     def show_who_would_run(self, client: "Client", task: str) -> int:
@@ -128,22 +144,26 @@ def calls_pool(*chosen: str) -> Callable[[Callable[..., Any]], Callable[..., Any
     return decorate
 
 
-@contextlib.contextmanager
-def on_signals(*steps: Callable[[], object]) -> Iterator[None]:
-    """Each Ctrl-C, SIGTERM or SIGHUP takes the next step, and one more ends the command."""
+def on_signals(
+    *steps: Callable[[], object], signals: Sequence[int] = (signal.SIGINT, *LOSS_SIGNALS)
+) -> contextlib.AbstractContextManager[None]:
+    """Let each of these signals take the next step. One more ends the command."""
     remaining = list(steps)
 
-    def handle(*_: object) -> None:
+    def handle() -> None:
         if not remaining:
             raise KeyboardInterrupt
         remaining.pop(0)()
 
-    heeded = [
-        signal.SIGINT,
-        signal.SIGTERM,
-        *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN),
-    ]
-    before = {number: signal.signal(number, handle) for number in heeded}
+    return handling(signals, handle)
+
+
+@contextlib.contextmanager
+def handling(signals: Sequence[int], handle: Callable[[], object]) -> Iterator[None]:
+    """Call `handle` for each of these signals, but leave SIGHUP ignored under nohup."""
+    is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    heeded = [number for number in signals if not (number == signal.SIGHUP and is_nohup)]
+    before = {number: signal.signal(number, lambda *_: handle()) for number in heeded}
     try:
         yield
     finally:

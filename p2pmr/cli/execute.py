@@ -1,6 +1,7 @@
 """`p2pmr exec`."""
 
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from p2pmr import names
-from p2pmr.cli.calling import Calling, absentees, calls_pool, on_signals
+from p2pmr.cli.calling import LOSS_SIGNALS, Calling, absentees, calls_pool, handling, on_signals
 from p2pmr.errors import BadInput, Error, NoPeerMatched, Unreachable
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 MAX_INPUT_BYTES = 15 << 20
 """It travels in one argument, with the command."""
 _NOT_FOUND = 127
+_CHOICES = "add --stdin to give it to the command, or --no-stdin to leave it alone"
 
 
 class _Exec(click.Command):
@@ -39,7 +41,12 @@ class _Exec(click.Command):
 @click.command("exec", cls=_Exec, context_settings={"allow_interspersed_args": False})
 @calls_pool()
 @click.option("--shell", is_flag=True, help="Join the words, and give them to /bin/sh.")
-@click.option("--stdin", "pass_stdin", is_flag=True, help="Give this command's input to each peer's.")
+@click.option(
+    "--stdin/--no-stdin",
+    "pass_stdin",
+    default=None,
+    help="Give this command's input to each peer's, or leave it alone. With neither, input is an error.",
+)
 @click.option(
     "--max-output",
     type=int,
@@ -57,7 +64,7 @@ class _Exec(click.Command):
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def execute(
     calling: Calling,
-    pass_stdin: bool,
+    pass_stdin: bool | None,
     diff: bool,
     batch: str | None,
     pause: float,
@@ -68,7 +75,7 @@ def execute(
 
     In a rolling run the first Ctrl-C lets the batch finish and prints the target that remains.
     """
-    from p2pmr.cli import groups, output, rolling
+    from p2pmr.cli import groups, output, rolling, stdio
 
     size = None if batch is None else rolling.parse_size(batch)
     if not size and (pause or stop_on_error):
@@ -78,6 +85,9 @@ def execute(
         if len(data) > MAX_INPUT_BYTES:
             raise BadInput(f"the input is past the limit of {MAX_INPUT_BYTES >> 20} MiB")
         args["stdin"] = data
+
+    def has_stray_input() -> bool:
+        return pass_stdin is None and stdio.input_is_waiting()
 
     needs_shell = " " in args["command"][0] and not args["shell"]
 
@@ -98,17 +108,22 @@ def execute(
             for number in range(len(batches)):
                 output.say(rolling.title(batches, number), err=True)
             return calling.show_who_would_run(client, "exec")
+        if has_stray_input():  # as late as can be, since a pipe's writer starts when this command does
+            raise BadInput(f"input is waiting, so nothing was run; {_CHOICES}")
         if size:
             for status, some in output.grouped(absentees(members)):
                 output.say(f"{names.fold(some)} will not run it: {status}", err=True)
-            result = _Roll(calling, client, args, batches).run(show, pause, stop_on_error)
+            result = _Roll(calling, client, args, batches).run(show, pause, stop_on_error, has_stray_input)
             if diff and not calling.as_json:  # the majority is known only now
                 groups.show_outputs(result.value, "diff")
         else:
-            show(result := calling.run(client, "exec", args))
+            show(result := calling.run(client, "exec", args, stop_if_unread=True))
     if calling.as_json:
         output.show_result(result if result.value else rolling.with_no_groups(result), as_json=True)
-    return int(rolling.has_error(result) or bool(result.skipped))
+    if has_stray_input():
+        output.say(f"p2pmr: input came late, and the command ran without it; {_CHOICES}", err=True)
+        return 1
+    return rolling.exit_status(result)
 
 
 class _Roll:
@@ -116,19 +131,32 @@ class _Roll:
         self, calling: Calling, client: "Client", args: dict[str, Any], batches: list[list[str]]
     ) -> None:
         self._calling, self._client, self._args, self._batches = calling, client, args, batches
+        if args["max_output"] is None and batches:  # one cut for all, or equal outputs would look different
+            from p2pmr.builtin.execute import default_max_output
+
+            self._args = {**args, "max_output": default_max_output(len(batches[0]))}
         self._interrupted = False
 
-    def run(self, show: Callable[["Result"], None], pause: float, stop_on_error: bool) -> "Result":
+    def run(
+        self,
+        show: Callable[["Result"], None],
+        pause: float,
+        stop_on_error: bool,
+        has_stray_input: Callable[[], bool],
+    ) -> "Result":
         from p2pmr.cli import output, rolling
 
         results: list[Result] = []
         try:
-            with on_signals(self._interrupt):
+            with (
+                on_signals(self._interrupt, signals=[signal.SIGINT]),
+                handling(LOSS_SIGNALS, self._lose_caller),
+            ):
                 for number, batch in enumerate(self._batches):
                     resume_at = time.monotonic() + pause * bool(results)
                     while not self._interrupted and time.monotonic() < resume_at:
                         time.sleep(0.02)
-                    if self._interrupted:
+                    if self._interrupted or (results and has_stray_input()):
                         break
                     output.say(rolling.title(self._batches, number), err=True)
                     results.append(self._run_batch(batch, is_first=not results))
@@ -157,6 +185,10 @@ class _Roll:
                 raise
             self._interrupted = True  # the batch may have run, so it must not count as remaining
             return rolling.nobody(batch, f"outcome unknown: {error}")
+
+    def _lose_caller(self) -> None:
+        """Finish the batch, so as to say what remains, if anybody still listens."""
+        self._interrupted = True
 
     def _interrupt(self) -> None:
         os.write(2, b"stopping after this batch; Ctrl-C again stops it too\n")  # safe in a signal handler

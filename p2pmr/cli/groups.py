@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from p2pmr.cli.output import say
 from p2pmr.names import fold
@@ -14,6 +14,12 @@ MAX_COMPARED_LINES = 5000
 
 View = Literal["whole", "diff", "none"]
 Groups = list[dict[str, Any]]
+
+
+class _Stream(NamedTuple):
+    text: str
+    digest: str
+    """Of the whole stream if `text` is only its start, and otherwise empty."""
 
 
 def show(groups: Groups, view: View) -> None:
@@ -29,23 +35,22 @@ def show_outputs(groups: Groups, view: View) -> None:
         say("\n".join(lines))
 
 
-def _blocks(outputs: list[tuple[str, list[str]]]) -> Iterator[str]:
-    for text, peers in outputs:
+def _blocks(outputs: list[tuple[_Stream, list[str]]]) -> Iterator[str]:
+    for (text, _), peers in outputs:
         if text:
             yield from (RULE, _label(peers), RULE, text.removesuffix("\n"))
 
 
-def _differences(outputs: list[tuple[str, list[str]]]) -> Iterator[str]:
+def _differences(outputs: list[tuple[_Stream, list[str]]]) -> Iterator[str]:
     import difflib
 
-    for text, peers in outputs[1:]:
-        (common, majority), odd = outputs[0], _lines(text)
-        if common.count("\n") * len(odd) > MAX_COMPARED_LINES**2:
-            yield from (
-                f"--- {_label(majority)}",
-                f"+++ {_label(peers)}",
-                *_first_difference(_lines(common), odd),
-            )
+    for (text, _), peers in outputs[1:]:
+        ((common, _), majority), odd = outputs[0], _lines(text)
+        heading = f"--- {_label(majority)}", f"+++ {_label(peers)}"
+        if text == common:
+            yield from (*heading, "@@ they differ after the cut; see --max-output @@")
+        elif common.count("\n") * len(odd) > MAX_COMPARED_LINES**2:
+            yield from (*heading, *_first_difference(_lines(common), odd))
         else:
             yield from difflib.unified_diff(_lines(common), odd, _label(majority), _label(peers), lineterm="")
 
@@ -65,7 +70,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _remarks(groups: Groups) -> Iterator[str]:
-    for text, peers in _by(groups, "stderr"):
+    for (text, _), peers in _by(groups, "stderr"):
         label = fold(peers)
         yield from (f"{label}: {line}" for line in text.removesuffix("\n").split("\n") if text)
     yield from (
@@ -81,10 +86,12 @@ def _remarks(groups: Groups) -> Iterator[str]:
 
 
 def _by(groups: Groups, field: str) -> list[tuple[Any, list[str]]]:
-    """The peers that agree in one field, the most first."""
+    """Return the peers that agree in one field, the most first. Streams must agree past their cut too."""
     peers: defaultdict[Any, list[str]] = defaultdict(list)
     for group in groups:
-        peers[group[field]] += group["peers"]
+        is_stream = field in ("stdout", "stderr")
+        key = _Stream(group[field], group.get(f"{field}_sha256", "")) if is_stream else group[field]
+        peers[key] += group["peers"]
     return sorted(peers.items(), key=lambda item: -len(item[1]))
 
 

@@ -41,7 +41,7 @@ def run(calling: Calling, trace: bool, wants_help: bool, words: tuple[str, ...],
     if words[0].startswith("-"):
         raise click.NoSuchOption(words[0])
 
-    from p2pmr.cli import output, task_arguments
+    from p2pmr.cli import output, stdio, task_arguments
     from p2pmr.running import argument_text, shipping
 
     name, words = words[0], words[1:]
@@ -71,6 +71,10 @@ def run(calling: Calling, trace: bool, wants_help: bool, words: tuple[str, ...],
                 given["map_arg"] = task_arguments.parse(described, words, given["map_arg"])
         if calling.dry_run:
             return calling.show_who_would_run(client, "exec" if shipped else name)
+        if name == "exec" and stdio.input_is_waiting():
+            raise BadInput(
+                "input is waiting, so nothing was run; use `p2pmr exec` with --stdin or --no-stdin"
+            )
         form = "json" if calling.as_json else "rendered"
         result = calling.run(client, shipped or name, form=form, trace=trace, **given)
     output.show_result(result, calling.as_json)

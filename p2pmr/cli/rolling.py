@@ -14,6 +14,13 @@ class Size(NamedTuple):
     is_percentage: bool
 
 
+class _Combined(Result):
+    @property
+    def complete(self) -> bool:
+        """The peers that a rolling run skips were meant to run, unlike those that a task skips."""
+        return super().complete and not self.skipped
+
+
 def parse_size(text: str) -> Size:
     match = re.fullmatch(r"([0-9]{1,9})(%?)", text)
     if not match or not 0 < int(match[1]) <= (100 if match[2] else 10**9):
@@ -34,6 +41,11 @@ def title(batches: list[list[str]], index: int) -> str:
 
 def has_error(result: Result) -> bool:
     return not result.complete or any(group["exit_code"] for group in result.value or ())
+
+
+def exit_status(result: Result) -> int:
+    """Return 0 only if the command succeeded on every peer, and all of its output is there."""
+    return int(has_error(result) or any(group["truncated"] for group in result.value or ()))
 
 
 def closing_lines(result: Result) -> list[str]:
@@ -62,9 +74,9 @@ def with_no_groups(result: Result) -> Result:
 def combined(results: list[Result], skipped: list[str]) -> Result:
     groups: dict[tuple[Any, ...], dict[str, Any]] = {}
     for group in (group for result in results for group in result.value or ()):
-        outcome = tuple(item for key, item in group.items() if key != "peers")
+        outcome = tuple(item for item in group.items() if item[0] != "peers")
         groups.setdefault(outcome, {**group, "peers": []})["peers"] += group["peers"]
-    return Result(
+    return _Combined(
         answered=sum(result.answered for result in results),
         failed={name: why for result in results for name, why in result.failed.items()},
         why_missing={name: why for result in results for name, why in result.why_missing.items()},

@@ -39,6 +39,16 @@ class Ask(msgspec.Struct, frozen=True):
     caller: Identity | None = None
     """Set by the peer that takes the call."""
     trace: bool = False
+    cancel_stops: bool = True
+    """At the peer that takes the call: whether the query ends if the call does."""
+
+    @property
+    def outlives_run(self) -> bool:
+        """Whether the query goes on if its Run call ends without a stop.
+
+        Its caller may be moving to another entry peer, and a command must not be cut off halfway.
+        """
+        return self.resumable or (self.query.task == "exec" and not self.query.code)
 
     @property
     def deadline(self) -> float:

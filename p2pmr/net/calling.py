@@ -129,10 +129,10 @@ class Connection(_Connection):
 
     @staticmethod
     def _hang_up(call: Any, conversation: Conversation, outbox: queue.SimpleQueue[Any]) -> None:
-        interrupted = conversation.asked and conversation.ask.resumable and not call.done()
+        interrupted = conversation.asked and conversation.ask.outlives_run and not call.done()
         outbox.put(_STOP if interrupted else None)
         outbox.put(None)
-        if interrupted:  # to the peer, a hang-up alone could be a move to another entry peer
+        if interrupted:  # a hang-up alone would not stop it
             with contextlib.suppress(grpc.FutureTimeoutError, grpc.FutureCancelledError):
                 call.exception(STOP_SECONDS / 4)
         call.cancel()
@@ -157,9 +157,9 @@ class AsyncConnection(_Connection):
             return await getattr(self._stub, method)(request, timeout=UNARY_SECONDS)
 
     async def run(self, conversation: Conversation, stopper: Stopper, cancel_stops: bool = True) -> Result:
-        if not (conversation.ask.resumable and cancel_stops):
+        if not (conversation.ask.outlives_run and cancel_stops):
             return await self._converse(conversation, stopper)
-        # To the peer, a hang-up alone could be a move to another entry peer. So say stop first.
+        # A hang-up alone would not stop it, so say stop first.
         inner = Stopper()
         forget = stopper.listen(inner.stop)
         task = asyncio.create_task(self._converse(conversation, inner))

@@ -64,6 +64,7 @@ class MapReduceService:
                 ask = _ask_from(await context.read(), ready, self._identify(context))
         except TimeoutError:
             raise BadInput("no query came") from None
+        ask = replace(ask, cancel_stops=not ask.outlives_run)
         stopper, writing = Stopper(), list[asyncio.Task[None]]()
 
         def progress(answered: int, expected: int) -> None:
@@ -118,7 +119,7 @@ class MapReduceService:
         try:
             result = await self._backend.run(ask, progress, stopper)
         except asyncio.CancelledError:
-            if not ask.resumable:
+            if ask.cancel_stops:
                 stopper.stop()
             raise
         self._identify(context)  # one who was revoked meanwhile gets no value

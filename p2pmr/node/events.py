@@ -41,6 +41,8 @@ class Traits(Fact, frozen=True):
     """It may do so, as any task of a user may."""
     names_files: bool = False
     """Its arguments name files, which peers that share folders list in a survey."""
+    reports_stop: bool = False
+    """On a stop its map is interrupted, and soon gives what it has."""
 
 
 class Outcome(Fact, frozen=True):
@@ -256,6 +258,12 @@ class CancelMap(Fact, frozen=True):
     query_id: str
 
 
+class InterruptMap(Fact, frozen=True):
+    """Ask a map to end now. Unlike one that is cancelled, it still finishes."""
+
+    query_id: str
+
+
 class RunReduce(Fact, frozen=True):
     """Fold the part into `acc`: its value with `reduce`, or else its failures with `on_error`."""
 
@@ -327,6 +335,7 @@ Effect = (
     | Disconnect
     | RunMap
     | CancelMap
+    | InterruptMap
     | RunReduce
     | GenerateTree
     | CancelWork

@@ -18,6 +18,7 @@ from p2pmr.node.events import (
     Beat,
     CancelMap,
     Effects,
+    InterruptMap,
     MapFinished,
     QueryAsked,
     Reject,
@@ -327,7 +328,10 @@ class Queries(Struct, frozen=True, gc=False):
         out: Effects,
     ) -> "Queries":
         kept, waiting = self.runs.stop(query, self.name, now)
-        if waiting:
+        if waiting and (task := self.tasks.get(query.task)) and task.reports_stop:
+            kept, waiting = self.runs, []
+            out.append(InterruptMap(query.id))
+        elif waiting:
             out.append(CancelMap(query.id))
         if (first := survey.run_of(query)).id in kept.by_query:
             kept, surveying = kept.stop(first, self.name, now)

@@ -22,7 +22,7 @@ from p2pmr.peer.pace import STALL_SECONDS, Pace
 from p2pmr.peer.settings import Settings
 from p2pmr.running import steps
 from p2pmr.running.calls import Returned
-from p2pmr.running.executor import Cancel, Executor
+from p2pmr.running.executor import Cancel, Executor, RunningCoroutine
 from p2pmr.trust.keyring import Keyring
 from p2pmr.trust.verifier import Signer
 
@@ -69,6 +69,7 @@ class Driver:
             events.RunReduce: self._start,
             events.GenerateTree: self._start,
             events.CancelMap: lambda effect: self._cancel(effect.query_id),
+            events.InterruptMap: self._interrupt,
             events.CancelWork: lambda effect: self._cancel(effect.computation),
             events.WarmUp: self._warm_up,
             events.Wake: self._wake,
@@ -173,6 +174,11 @@ class Driver:
             self._signers.pop(key, None)
         for cancel in self._work.pop(key, {}).values():
             cancel()
+
+    def _interrupt(self, effect: events.InterruptMap) -> None:
+        for running in self._work.get(effect.query_id, {}).values():
+            if isinstance(running, RunningCoroutine):
+                running.interrupt()
 
     def _wake(self, effect: events.Wake) -> None:
         self._loop.call_later(

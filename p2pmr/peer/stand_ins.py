@@ -43,7 +43,7 @@ class StandIns:
             conversation = Conversation(passed_on, progress)
             try:
                 async with self._connection(address) as connection:
-                    return await connection.run(conversation, stopper, cancel_stops=not ask.resumable)
+                    return await connection.run(conversation, stopper, ask.cancel_stops)
             except Unreachable:
                 if not addresses or monotonic() >= ask.deadline:
                     raise

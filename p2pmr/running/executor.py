@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Coroutine
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -23,6 +23,17 @@ Cancel = Callable[[], object]
 
 _decode = msgspec.msgpack.Decoder(Returned).decode
 _encode = msgspec.msgpack.encode
+
+
+class RunningCoroutine(NamedTuple):
+    """The `Cancel` of an async map."""
+
+    cancel: Cancel
+    interrupt: Callable[[], object]
+    """Raises CancelledError in the map, whose outcome still counts."""
+
+    def __call__(self) -> None:
+        self.cancel()
 
 
 class Executor(abc.ABC):
@@ -122,4 +133,4 @@ def start_coroutine(coroutine: Coroutine[Any, Any, Returned], deadline: float, d
     task = asyncio.create_task(coroutine)
     task.add_done_callback(finished)
     timer = asyncio.get_running_loop().call_later(deadline - monotonic(), expire)
-    return cancel
+    return RunningCoroutine(cancel, task.cancel)

@@ -37,6 +37,7 @@ def traits_of(task: TaskInfo, code: object, trace: bool = False) -> Traits:
         surveys="survey" in task.overrides,
         reads_files=names_files or not task.built_in,
         names_files=names_files,
+        reports_stop=task.built_in and task.name == "exec",
     )
 
 
