@@ -14,7 +14,8 @@ import psutil
 from harness import P2PMR, fair_environment, print_table, real_text, time_command
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from proxy import Proxy
+from billing import Meter, units_of_looks
+from proxy import Proxy, Request
 from servers import MotoServer, RedisServer, keep_off_the_cloud
 
 RUNS = 5
@@ -65,24 +66,31 @@ def times(scratch, redis, _):
 
 
 def calls(scratch, _, proxy):
-    rows = []
+    """Counts requests, and DynamoDB's units, for whole jobs and for one look at a job in its last map."""
+    rows, looks = [], []
+    proxy.usual = meter = Meter()
     run(scratch, "aws://bench", "wordcount", numbered(scratch, 1))  # makes the table and the bucket
     for records, maps, reduces in [(1000, 10, 2), (1_000_000, 10, 2), (1000, 20, 2), (1000, 20, 4)]:
         proxy.counts.clear()
+        meter.clear()
         options = ["--lines-per-task", records // maps, "--reducers", reduces, "--workers", 1]
         run(scratch, "aws://bench", "sort", numbered(scratch, records), *options)
-        by_service = dict.fromkeys(["DynamoDB reads", "DynamoDB writes", "SQS", "S3"], 0)
-        for operation, count in proxy.counts.items():
-            if operation.split()[0].isupper():
-                by_service["S3"] += count
-            elif any(word in operation for word in _SQS):
-                by_service["SQS"] += count
-            else:
-                by_service["DynamoDB reads" if operation in ("GetItem", "Query") else "DynamoDB writes"] += (
-                    count
-                )
-        rows.append([f"{records:,}", maps, reduces, *by_service.values()])
-    print_table(["Requests to sort records", "maps", "reduces", *by_service], rows)
+        sqs = sum(count for name, count in proxy.counts.items() if any(word in name for word in _SQS))
+        s3 = sum(count for name, count in proxy.counts.items() if name.split()[0].isupper())
+        rows.append([f"{records:,}", maps, reduces, meter.read_units, meter.write_units, sqs, s3])
+    print_table(
+        ["To sort records", "maps", "reduces", "read units", "write units", "SQS requests", "S3 requests"],
+        rows,
+    )
+    for maps in (10, 100):
+        looks.append(
+            [maps, *units_of_looks(scratch / f"{maps} maps", "aws://bench", meter, maps, 100).values()]
+        )
+    print()
+    print_table(
+        ["Read units of a look at a sort, maps", "progress bar", "waiting worker", "job status"], looks
+    )
+    proxy.usual = Request.forward
 
 
 def idle(scratch, redis, proxy):

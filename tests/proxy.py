@@ -66,6 +66,8 @@ class Proxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.target, self.url = port, f"http://127.0.0.1:{self.server_port}"
         self.counts, self.faults, self.lock = Counter(), {}, threading.Lock()
+        self.usual = Request.forward
+        """Serves each request for which no fault is left."""
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -95,7 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(headers.get("content-length", 0)))
         with self.server.lock:
             self.server.counts[operation] += 1
-            fault = left.pop() if (left := self.server.faults.get(operation)) else Request.forward
+            fault = left.pop() if (left := self.server.faults.get(operation)) else self.server.usual
         reply = fault(Request(operation, self.command, self.path, headers, body, self.server.target))
         if reply:
             self.send_response_only(reply.status)

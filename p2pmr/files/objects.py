@@ -320,12 +320,8 @@ class Objects:
             absence = error
         if found and found.meta["size"]:
             return _entry(url, url.key, "file")
-        try:
-            if (found and _is_marker(found)) or any(bucket.children(url.key)) or not url.key:
-                return _entry(url, url.key, "directory")
-        except PermissionError:
-            if not found:  # a login may read objects and list none
-                raise
+        if (found and _is_marker(found)) or any(bucket.children(url.key)) or not url.key:
+            return _entry(url, url.key, "directory")
         if not found:
             raise absence
         return _entry(url, url.key, "file")

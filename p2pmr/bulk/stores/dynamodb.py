@@ -53,14 +53,16 @@ class DynamoStatus(Status):
 
     def destroy(self) -> bool:
         """Delete the table, wait until it is gone, and return whether there was one."""
-        with unless("ResourceNotFoundException"):
-            with unless("ResourceInUseException"):  # it is being made, or deleted
-                self._call("delete_table")
-            for _ in tries(_TABLE_SECONDS):
-                if self._state() != "DELETING":
-                    return True
-            raise StoreError(f"{self._title}: the table {self._name} is still being deleted")
-        return False
+        seen: list[str] = []
+        for _ in tries(_TABLE_SECONDS):
+            state = self._state()
+            if not state or ("DELETING" in seen and state != "DELETING"):  # a new job may have made it again
+                return bool(seen)
+            seen.append(state)
+            if state == "ACTIVE":  # which a description may go on saying for a moment
+                with unless("ResourceInUseException", "ResourceNotFoundException"):
+                    self._call("delete_table")
+        raise StoreError(f"{self._title}: the table {self._name} is still being deleted")
 
     def _state(self) -> str:
         """Return the table's status, which is empty if there is no table."""
