@@ -112,17 +112,21 @@ class Context(ABC):
     def greedy(self, address: str) -> list[Route]:
         """In `generate_tree`: the next hop toward the peer nearest a ring address or a name's address."""
 
-    def files(self, patterns: str | Iterable[str]) -> list[str]:
+    def files(self, patterns: str | Iterable[str], *, exclude: str | Iterable[str] = ()) -> list[str]:
         """The paths of the whole files that fall to this peer."""
-        return self.reader.files(patterns)
+        return self.reader.files(patterns, exclude=exclude)
 
-    def lines(self, patterns: str | Iterable[str], encoding: str = "utf-8") -> Iterator[str]:
+    def lines(
+        self, patterns: str | Iterable[str], encoding: str = "utf-8", *, exclude: str | Iterable[str] = ()
+    ) -> Iterator[str]:
         """The lines that fall to this peer, without their line ends."""
-        return self.reader.lines(patterns, encoding)
+        return self.reader.lines(patterns, encoding, exclude=exclude)
 
-    def batches(self, patterns: str | Iterable[str], encoding: str = "utf-8") -> Iterator["pa.RecordBatch"]:
+    def batches(
+        self, patterns: str | Iterable[str], encoding: str = "utf-8", *, exclude: str | Iterable[str] = ()
+    ) -> Iterator["pa.RecordBatch"]:
         """The same lines as Arrow batches."""
-        return self.reader.batches(patterns, encoding)
+        return self.reader.batches(patterns, encoding, exclude=exclude)
 
 
 class Task:

@@ -1,5 +1,6 @@
 """Which files a pattern names, and that none lies outside the roots."""
 
+import errno
 import os
 
 import msgspec
@@ -22,6 +23,15 @@ def root(tmp_path):
 
 def read(root, *patterns, **access):
     return list(Reader(Access(roots=(bytes(root),), **access)).lines(patterns))
+
+
+def account(root, *patterns, exclude=()):
+    """The lines, the notes and the messages for unreadable files, with paths from the root."""
+    reader = Reader(Access(roots=(bytes(root),)))
+    lines = list(reader.lines(patterns, exclude=exclude))
+    return lines, *(
+        [text.replace(f"{root}/", "") for text in texts] for texts in (reader.notes, reader.unreadable)
+    )
 
 
 def refusal(root, *patterns, **access):
@@ -65,7 +75,7 @@ def test_a_file_reached_in_several_ways_is_read_once(root):
 
 @pytest.mark.parametrize("pattern", ["gone", "*.csv", "gone/*", "a.log/x", "a.log/", "x" * 300, "\ud800"])
 def test_a_pattern_that_matches_nothing_is_named(root, pattern):
-    assert pattern in refusal(root, "a.log", pattern)
+    assert pattern in refusal(root, pattern)
 
 
 def test_an_empty_pattern_does_not_mean_everything(root):
@@ -102,12 +112,18 @@ def test_nothing_outside_is_served_or_revealed(root, way, rest):
     assert exists.replace("secret", "absent") == absent
 
 
-def test_links_that_lead_outside_are_refused_outright_and_passed_over_otherwise(root):
+def test_links_that_lead_outside_are_refused_outright_and_named_otherwise(root):
     secret = root.parent / "data[1]-secret"
     for name, target in [("file.log", secret / "key"), ("folder", secret), ("gone.log", secret / "gone")]:
         (root / name).symlink_to(target)
         assert refusal(root, name) == f"{name}: outside this peer's --data-dir"
     assert read(root, ".", "*", "*.log", "**/*") == ["a.log", "b.txt", "c.log", "d.log"]
+    note = "Left out {}: outside this peer's --data-dir."
+    assert account(root, "[a-g]*.log") == (["a.log"], [note.format("file.log, gone.log")], [])
+    assert account(root, "[fs]*/c.log") == (["c.log"], [note.format("file.log, folder")], [])
+    assert note.format("file.log, folder, gone.log") in account(root, ".")[1]
+    assert f"{root}/file.log is outside" in refusal(root, "file.*")
+    assert account(root, "[a-g]*.log", exclude=["[fg]*"]) == (["a.log"], [], [])
     assert read(root, "file.log", anywhere=True) == ["key"]
 
 
@@ -116,8 +132,8 @@ def test_a_folder_swapped_for_a_link_after_listing_is_not_followed(root):
     reader.check("sub/c.log")
     (root / "sub").rename(root.parent / "moved")
     (root / "sub").symlink_to(root.parent / "moved")
-    with pytest.raises(BadInput, match=r"cannot read .*c\.log"):
-        list(reader.lines("sub/c.log"))
+    assert list(reader.lines("sub/c.log")) == []
+    assert reader.unreadable == [f"cannot read {root}/sub/c.log: Not a directory"]
 
 
 def test_a_root_may_be_a_link(root):
@@ -137,7 +153,7 @@ def test_a_relative_pattern_is_tried_in_every_root_and_then_in_the_callers_folde
 
 def test_pipes_and_devices_are_not_read(root):
     os.mkfifo(root / "sub/pipe")
-    assert read(root, "sub") == ["c.log", "d.log"]
+    assert account(root, "sub") == (["c.log", "d.log"], ["Left out sub/pipe: not a regular file."], [])
     assert refusal(root, "sub/pipe") == "sub/pipe: not a regular file"
     assert refusal(root, "/dev/zero", anywhere=True) == "/dev/zero: not a regular file"
 
@@ -147,15 +163,54 @@ def test_a_file_swapped_for_a_pipe_after_listing_does_not_hang(root):
     reader.check("a.log")
     (root / "a.log").unlink()
     os.mkfifo(root / "a.log")
-    with pytest.raises(BadInput, match="not a regular file"):
-        list(reader.lines("a.log"))
+    assert list(reader.lines("a.log")) == []
+    assert reader.unreadable == [f"cannot read {root}/a.log: not a regular file"]
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may read anything")
-@pytest.mark.parametrize("name", ["sub/deep", "sub/c.log"])
-def test_what_cannot_be_read_is_an_error_and_not_a_short_answer(root, name):
-    (root / name).chmod(0)
-    try:
-        assert refusal(root, "**/*.log").startswith(f"cannot read {root / name}")
-    finally:
-        (root / name).chmod(0o700)
+@pytest.mark.parametrize(("name", "rest"), [("sub/deep", "a.log c.log"), ("sub/c.log", "a.log d.log")])
+def test_what_cannot_be_read_is_named_and_costs_only_itself(root, name, rest, monkeypatch):
+    def refusing(path, *arguments, **options):  # by hand, since root may read anything
+        if path == os.path.basename(name):
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return real_open(path, *arguments, **options)
+
+    real_open = os.open
+    monkeypatch.setattr(os, "open", refusing)
+    lines, _, unreadable = account(root, "**/*.log")
+    assert (lines, unreadable) == (rest.split(), [f"cannot read {name}: Permission denied"])
+    assert account(root, "**/*.log", exclude=[name])[::2] == (rest.split(), [])
+    assert refusal(root, name) == f"cannot read {root / name}: Permission denied"
+
+
+def test_hidden_names_and_broken_links_are_named_but_markers_are_not(root):
+    (root / "sub/dangling").symlink_to("gone")
+    hidden = "Left out {}: hidden by the . or _ that starts its name."
+    broken = "Left out sub/dangling: a link that leads nowhere."
+    assert account(root, ".")[1] == account(root, "*")[1] == [hidden.format("_b.txt, _tmp"), broken]
+    assert account(root, "**/*.log")[1] == [hidden.format("_tmp")]
+    assert account(root, ".", "_*", exclude=["dangling"])[1] == []
+
+
+@pytest.mark.parametrize(
+    ("exclude", "expected"),
+    [
+        ("*.txt", "a.log c.log d.log"),
+        ("[ac].log b.*", "d.log"),
+        ("deep", "a.log b.txt c.log"),
+        ("sub/", "a.log b.txt"),
+        ("sub/*.log", "a.log b.txt d.log"),
+        ("sub/**/*.log", "a.log b.txt"),
+        ("{root}/sub/deep", "a.log b.txt c.log"),
+        ("s*.log data* /sub", "a.log b.txt c.log d.log"),
+    ],
+)
+@pytest.mark.parametrize("patterns", [".", "{root}/**/*.*", "a.log b.txt sub/c.log sub/deep/d.log"])
+def test_exclude_leaves_out_files_and_folders_however_they_are_reached(root, patterns, exclude, expected):
+    (root / "_b.txt").unlink()
+    lines = account(root, *patterns.format(root=root).split(), exclude=exclude.format(root=root).split())[0]
+    assert lines == expected.split()
+
+
+def test_excluding_everything_is_an_error(root):
+    with pytest.raises(BadInput, match=r"\*\.log: --exclude leaves no file to read"):
+        account(root, "*.log", exclude="a.*")

@@ -8,6 +8,7 @@ import lzma
 import os
 import subprocess
 import sys
+import tarfile
 import tracemalloc
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,7 @@ from hypothesis import strategies as st
 
 from p2pmr import BadInput
 from p2pmr.files import Access, Reader, text
-from p2pmr.files.listing import File, described
+from p2pmr.files.listing import File
 from p2pmr.files.splits import Split, share_out
 
 ANYWHERE = Access(anywhere=True)
@@ -37,7 +38,10 @@ COMPRESS = {
 
 def read(path, count=1, encoding="utf-8"):
     readers = [Reader(ANYWHERE, index, count) for index in range(count)]
-    return [line for reader in readers for line in reader.lines(str(path), encoding)]
+    lines = [line for reader in readers for line in reader.lines(str(path), encoding)]
+    for message in (message for reader in readers for message in reader.unreadable):
+        raise BadInput(message)
+    return lines
 
 
 def saved(folder, data, name="a.txt"):
@@ -108,11 +112,26 @@ def test_a_damaged_compressed_file_is_named(tmp_path, suffix):
             read(saved(tmp_path, data, f"a.{suffix}"))
 
 
-def test_a_zip_archive_is_not_taken_for_text(tmp_path):
-    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
-        archive.writestr("a.txt", CLEAN)
-    with pytest.raises(BadInput, match=r"a\.zip: zip is not supported"):
-        read(tmp_path / "a.zip")
+@pytest.mark.parametrize("compress", [bytes, *COMPRESS.values()], ids=["plain", *COMPRESS])
+@pytest.mark.parametrize("kind", ["zip", tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_an_archive_is_named_and_the_rest_is_read(tmp_path, kind, compress):
+    path, archive = saved(tmp_path, CLEAN), io.BytesIO()
+    if kind == "zip":
+        with zipfile.ZipFile(archive, "w") as packer:
+            packer.write(path)
+    else:
+        with tarfile.open(fileobj=archive, mode="w", format=kind) as packer:
+            packer.add(path)
+    saved(tmp_path, compress(archive.getvalue()), "old")
+    readers = [Reader(ANYWHERE, index, 3) for index in range(3)]
+    assert [line for reader in readers for line in reader.lines(str(tmp_path))] == LINES
+    [message] = {message for reader in readers for message in reader.unreadable}
+    assert f"{tmp_path}/old: {'zip' if kind == 'zip' else 'tar'} is not supported" in message
+
+
+def test_a_file_that_was_compressed_twice_is_not_taken_for_text(tmp_path):
+    with pytest.raises(BadInput, match="gzip inside a compressed file"):
+        read(saved(tmp_path, bz2.compress(gzip.compress(CLEAN))))
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -124,7 +143,7 @@ def test_a_zip_archive_is_not_taken_for_text(tmp_path):
 def test_any_split_size_gives_each_line_once(pieces, split_bytes, chunk_bytes):
     data = b"".join(pieces)
     fs = SimpleNamespace(open=lambda _: io.BytesIO(data))
-    file = described("a", "a", fs.open("a"))
+    file = File(b"a", b"s3://bucket/a", len(data), "", 0, 0)
     splits = [Split(file, *edges) for edges in pairwise([*range(0, len(data), split_bytes), len(data)])]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "CHUNK_BYTES", chunk_bytes)
@@ -196,36 +215,6 @@ def test_readers_that_race_to_list_a_growing_file_agree(tmp_path):
         lines = [line for part in threads.map(share, range(8)) for line in part]
     assert len(lines) >= 100
     assert lines == path.read_text().splitlines()[: len(lines)]
-
-
-def rotate(path):
-    content = path.read_bytes()
-    path.rename(path.with_suffix(".1"))
-    path.write_bytes(content)
-
-
-@pytest.mark.parametrize(
-    "change",
-    [os.unlink, rotate, lambda path: os.truncate(path, 3), lambda path: path.write_bytes(b"other\n" * 99)],
-    ids=["deleted", "rotated", "cut", "emptied and refilled"],
-)
-def test_a_file_that_changed_since_it_was_listed_is_an_error(tmp_path, change):
-    path = saved(tmp_path, CLEAN)
-    reader = Reader(ANYWHERE)
-    reader.check(str(path))
-    change(path)
-    with pytest.raises(BadInput, match=r"a\.txt"):
-        list(reader.lines(str(path)))
-
-
-@pytest.mark.parametrize("refill", [b"", b"new\n" * 1_000_000], ids=["emptied", "refilled"])
-def test_a_file_that_is_emptied_midway_is_an_error(tmp_path, refill):
-    path = saved(tmp_path, b"old\n" * 1_000_000)
-    blocks = Reader(ANYWHERE).blocks(str(path))
-    next(blocks)
-    path.write_bytes(refill)
-    with pytest.raises(BadInput, match=r"a\.txt was replaced or cut short"):
-        list(blocks)
 
 
 @pytest.mark.parametrize("path", ["/proc/filesystems", "/sys/devices/system/cpu/online"])

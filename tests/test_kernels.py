@@ -77,11 +77,13 @@ def test_wordcount_of_no_words(tmp_path, content):
     assert WordCount().render({}).rows == []
 
 
-def test_wordcount_passes_on_an_error_met_midway(tmp_path):
+def test_wordcount_counts_the_rest_beside_a_damaged_file(tmp_path):
     (tmp_path / "a").write_text("word\n" * 1_000_000)
     (tmp_path / "b.gz").write_bytes(b"\x1f\x8b\x08")
-    with pytest.raises(BadInput, match=r"^cannot read .*b\.gz: damaged[^\n]*$"):
-        WordCount().map(context(WordCount.Args([str(tmp_path)])))
+    ctx = context(WordCount.Args([str(tmp_path)]))
+    assert WordCount().finish(ctx, WordCount().map(ctx)) == {"word": 1_000_000}
+    [message] = ctx.reader.unreadable
+    assert message.startswith(f"cannot read {tmp_path}/b.gz: damaged")
 
 
 def test_wordcount_shows_the_most_frequent_words():

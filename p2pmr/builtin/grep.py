@@ -10,7 +10,7 @@ import msgspec
 
 import p2pmr
 from p2pmr.builtin import ere
-from p2pmr.files import Block, Encoding, codec_name
+from p2pmr.files import Block, Encoding, Exclude, codec_name
 
 if TYPE_CHECKING:
     import numpy as np
@@ -44,6 +44,7 @@ class Grep(p2pmr.Task):
             1000
         )
         encoding: Encoding = "utf-8"
+        exclude: Exclude = []
 
         def __post_init__(self) -> None:
             codec_name(self.encoding)
@@ -69,7 +70,7 @@ class Grep(p2pmr.Task):
                 for rank, (path, start, text) in zip(ranks, _located(block, rows), strict=False):
                     yield [path, start, ctx.peer.name, rank, text]
 
-        blocks = ctx.reader.blocks(args.paths, args.encoding)
+        blocks = ctx.reader.blocks(args.paths, args.encoding, exclude=args.exclude)
         if args.first and (first := list(islice(matches(), 1))):
             return p2pmr.Done({"count": 1, "matches": first})
         first = _first(matches(), args.limit)

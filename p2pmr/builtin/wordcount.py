@@ -5,7 +5,7 @@ import heapq
 import msgspec
 
 import p2pmr
-from p2pmr.files import Encoding, codec_name
+from p2pmr.files import Encoding, Exclude, codec_name
 
 SHOWN_WORDS = 20
 
@@ -22,6 +22,7 @@ class WordCount(p2pmr.Task):
     class Args(msgspec.Struct, forbid_unknown_fields=True):
         paths: p2pmr.Paths
         encoding: Encoding = "utf-8"
+        exclude: Exclude = []
 
         def __post_init__(self) -> None:
             codec_name(self.encoding)
@@ -29,7 +30,7 @@ class WordCount(p2pmr.Task):
     def map(self, ctx: p2pmr.Context) -> bytes:
         from p2pmr.builtin import grouping, words
 
-        blocks = ctx.reader.blocks(ctx.map_arg.paths, ctx.map_arg.encoding)
+        blocks = ctx.reader.blocks(ctx.map_arg.paths, ctx.map_arg.encoding, exclude=ctx.map_arg.exclude)
         return grouping.to_bytes(words.total(words.to_be_totalled(block.text for block in blocks)))
 
     def reduce(self, ctx: p2pmr.Context, acc: bytes, value: bytes) -> bytes:

@@ -6,13 +6,12 @@ import os
 import re
 import shutil
 import threading
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from msgspec.structs import replace
 
@@ -20,11 +19,11 @@ from p2pmr import values
 from p2pmr.bulk.state.plan import MAX_TASKS
 from p2pmr.bulk.state.records import MapInput, Piece, Settings
 from p2pmr.errors import BadInput
-from p2pmr.files import urls
-from p2pmr.files.listing import HEAD_BYTES, File, check_unchanged, described, matches
+from p2pmr.files import compression, rotation, urls
+from p2pmr.files.listing import File, list_files, matches, unfinished_notes
 from p2pmr.files.patterns import unreadable
 from p2pmr.files.splits import Split, can_cut, weight
-from p2pmr.files.text import read_split
+from p2pmr.files.text import read_range, read_split
 
 if TYPE_CHECKING:
     from p2pmr.files.anywhere import Anywhere
@@ -47,31 +46,31 @@ def disk() -> "Anywhere":
     return Anywhere()
 
 
-def listed(patterns: Sequence[str], settings: Settings) -> list[Piece]:
-    """Each file as one piece, in order of path."""
-    found = matches(disk(), patterns, [[os.getcwd()]])
+def listed(
+    patterns: Sequence[str], settings: Settings, exclude: Sequence[str] = ()
+) -> tuple[list[Piece], list[str]]:
+    """Each file as one piece, in order of path, and notes on what was left out."""
     with ThreadPoolExecutor(LISTED_AT_ONCE) as threads:
         each = threads.map if any(map(urls.scheme_of, patterns)) else map
-        return list(each(partial(_whole, settings), found))
+        listing = list_files(disk(), patterns, [[os.getcwd()]], exclude, each)
+    if listing.unreadable:
+        raise BadInput(listing.unreadable[0])
+    files = listing.files
+    if settings.input_format in ("parquet", "bytes"):
+        files = [replace(file, is_unfinished=False) for file in files]
+    elif other := next((file for file in files if file.other_format), None):
+        if other.other_format == "Parquet":
+            raise BadInput(f"{other.name} is a Parquet file; give --input-format parquet")
+        raise unreadable(other.name, compression.not_text(other.other_format))
+    pieces = [Piece(file, file.modified, file.tail_checksum or 0) for file in files]
+    return pieces, listing.notes + unfinished_notes(files)
 
 
-def _whole(settings: Settings, names: tuple[str, str]) -> Piece:
-    real, path = names
-    try:
-        with disk().open(real) as stream:
-            file = described(path, real, stream)
-            is_parquet = (
-                bool(file.size)
-                and _range(stream, 0, 4) == b"PAR1"
-                and _tail(stream, file.size).endswith(b"PAR1")
-            )
-            if is_parquet and settings.input_format not in ("parquet", "bytes"):
-                raise BadInput(f"{path} is a Parquet file; give --input-format parquet")
-            if urls.scheme_of(real):  # an object cannot grow, and its version tells all
-                return Piece(file, 0, 0)
-            return Piece(file, os.fstat(stream.fileno()).st_mtime_ns, zlib.crc32(_tail(stream, file.size)))
-    except OSError as error:
-        raise unreadable(path, error) from None
+def file_of(piece: Piece) -> File:
+    """The piece's file. Jobs of version 1 kept two of its fields in the piece alone."""
+    if piece.file.modified or not piece.modified:
+        return piece.file
+    return replace(piece.file, modified=piece.modified, tail_checksum=piece.tail_checksum)
 
 
 def downloaded(pattern: str, folder: str) -> str:
@@ -95,34 +94,58 @@ def refuse_subfolders(pattern: str, remedy: str) -> None:
             raise BadInput(f"the input {pattern} holds the folder {names[depth]}; {remedy}")
 
 
-def check_same(piece: Piece, *, may_grow: bool = True) -> None:
-    """Raise if the file is not what was listed, so that old and new data never meet in one result."""
-    file = piece.file
-    if file.size is None:
-        return
-    try:
-        if may_grow and not urls.scheme_of(file.real):  # asked twice for each file of a task, so it is quick
-            status = os.stat(file.real)
-            if (status.st_ino, status.st_size, status.st_mtime_ns) == (file.inode, file.size, piece.modified):
-                return
-        with disk().open(os.fsdecode(file.real)) as stream:
-            check_unchanged(file, stream)
-            if urls.scheme_of(file.real):
-                return
-            status = os.fstat(stream.fileno())
-            grew = (
-                may_grow
-                and status.st_size > file.size
-                and zlib.crc32(_tail(stream, file.size)) == piece.tail_checksum
-            )
-    except OSError as error:
-        raise unreadable(file.name, error) from None
-    except BadInput:
-        pass
-    else:
-        if grew or (status.st_size, status.st_mtime_ns) == (file.size, piece.modified):
+def check_same(piece: Piece) -> None:
+    """Raise unless the listed bytes are to be found, under any name and with anything after them."""
+    if piece.file.size is not None:
+        opened(piece).close()
+
+
+def texts_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
+    """The piece's text, a run of lines at a time."""
+    with noticing_changes(piece.file):
+        texts = read_split(disk(), Split(file_of(piece), piece.start, piece.end), settings.encoding)
+        if piece.lines is None:
+            yield from texts
             return
-    raise BadInput(f"{file.name} has changed since the job was submitted; run the job again")
+        start, end = piece.lines
+        for text in texts:
+            count = text.count(b"\n")
+            if start < count and end > 0:
+                yield b"".join(text.splitlines(keepends=True)[max(0, start) : end])
+            start, end = start - count, end - count
+            if end <= 0:
+                break
+
+
+def bytes_of(piece: Piece) -> Iterator[bytes]:
+    """The bytes of the piece's whole file, as they are."""
+    file = file_of(piece)
+    with noticing_changes(file), rotation.opened(disk(), file) as stream:
+        yield from read_range(stream, 0, file.size)
+
+
+def opened(piece: Piece) -> BinaryIO:
+    """Opens the piece's file, wherever it is now."""
+    file = file_of(piece)
+    with noticing_changes(file):
+        if file.size in (None, file.start) or urls.scheme_of(file.real):
+            return cast(BinaryIO, rotation.opened(disk(), file))
+        return rotation.find(disk(), file).stream
+
+
+@contextlib.contextmanager
+def noticing_changes(file: File) -> Iterator[None]:
+    """Around reading `file`: an OSError becomes BadInput, and a change says what to do."""
+    try:
+        yield
+    except (OSError, BadInput) as error:
+        if isinstance(error, rotation.Changed) or isinstance(error.__context__, rotation.Changed):
+            raise changed(file.name) from None
+        raise error if isinstance(error, BadInput) else unreadable(file.name, error) from None
+
+
+def changed(what: str) -> BadInput:
+    return BadInput(f"{what} has changed since the job was submitted; run the job again")
 
 
 def prefetch(task: MapInput) -> None:
@@ -138,15 +161,6 @@ def prefetch(task: MapInput) -> None:
 
     if pieces and not any(urls.scheme_of(piece.file.real) for piece in pieces):
         threading.Thread(target=advise, daemon=True).start()
-
-
-def _tail(stream: BinaryIO, size: int | None) -> bytes:
-    return _range(stream, max(0, size - HEAD_BYTES), min(size, HEAD_BYTES)) if size else b""
-
-
-def _range(stream: BinaryIO, start: int, size: int) -> bytes:
-    stream.seek(start)
-    return stream.read(size)
 
 
 def total_weight(files: Iterable[Piece]) -> int:
@@ -175,18 +189,19 @@ def _cut(piece: Piece, size: int, settings: Settings) -> Iterator[tuple[Piece, i
     """The parts of a file, with their weights."""
     file = piece.file
     if settings.input_format == "parquet":
-        metadata = _footer(file, piece.modified)
+        metadata = _footer(piece)
         for group in range(metadata.num_row_groups):
             yield replace(piece, start=group, end=group + 1), metadata.row_group(group).total_byte_size
         return
     if settings.input_format == "csv":
         piece = replace(piece, one_line_records=can_cut(file) and _has_one_line_records(piece, settings))
-    length = file.size or 0
+    length = (file.size or 0) - file.start
     if length <= size or not _can_cut(piece, settings):
         yield piece, weight(file)
         return
     count = math.ceil(length / size)
-    for start, end in pairwise(length * part // count for part in range(count + 1)):
+    edges = [file.start + length * part // count for part in range(1, count + 1)]
+    for start, end in pairwise([0, *edges]):
         yield replace(piece, start=start, end=end), size
 
 
@@ -209,23 +224,25 @@ def _has_one_line_records(piece: Piece, settings: Settings) -> bool:
 
 
 def open_parquet(piece: Piece) -> Any:
-    return _parquet_file(piece.file, _footer(piece.file, piece.modified))
+    return _parquet_file(piece, _footer(replace(piece, start=0, end=None)))
 
 
 @lru_cache(1)
-def _footer(file: File, _modified: int) -> Any:
+def _footer(piece: Piece) -> Any:
     """It describes every row group, so it must not be parsed anew for each."""
-    opened = _parquet_file(file, None)
-    opened.close(force=True)
-    return opened.metadata
+    file = _parquet_file(piece, None)
+    file.close(force=True)
+    return file.metadata
 
 
-def _parquet_file(file: File, footer: Any) -> Any:
+def _parquet_file(piece: Piece, footer: Any) -> Any:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    file, stream = piece.file, opened(piece)
     try:
-        stream = disk().open(os.fsdecode(file.real))
+        if stream.seek(0, os.SEEK_END) != file.size:  # its footer is another
+            raise changed(file.name)
         return pq.ParquetFile(stream, metadata=footer, pre_buffer=False, buffer_size=1 << 20)
     except (pa.ArrowException, OSError) as error:
         raise BadInput(f"cannot read {file.name} as Parquet: {error}") from None
@@ -249,8 +266,10 @@ def by_lines(files: Sequence[Piece], lines: int, settings: Settings) -> list[Map
                     f"--lines-per-task needs one record on each line, which {file.name} does not have"
                 )
             if _can_cut(piece, settings):
-                with disk().open(os.fsdecode(file.real)) as stream:
-                    starts = (line.start() for line in _LINE.finditer(stream.read(file.size)))
+                with noticing_changes(file), rotation.opened(disk(), file) as stream:
+                    stream.seek(file.start)
+                    data = stream.read((file.size or 0) - file.start)
+                starts = (file.start + line.start() for line in _LINE.finditer(data))
                 edges = [0, *islice(starts, lines + header, (MAX_TASKS + 2) * lines, lines), file.size or 0]
                 yield from (
                     MapInput([replace(piece, start=start, end=end)]) for start, end in pairwise(edges)

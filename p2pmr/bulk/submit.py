@@ -108,7 +108,7 @@ def resume(job: Ledger) -> None:
         if objection := overwriting.objection(job, phase.limits.overwrite):
             raise BadInput(objection)
         for piece in {piece.file.real: piece for task in job.inputs for piece in task.pieces}.values():
-            inputs.check_same(piece, may_grow=False)
+            inputs.check_same(piece)
         key = output_key(job.spec.output)
         if (holder := _holder(job.stores, key)) and holder.id != job.id:
             raise BadInput(f"job {holder.id} has taken over the output of job {job.id}")
@@ -251,7 +251,7 @@ def _tasks(request: Request, settings: Settings) -> tuple[list[MapInput], int]:
     if not patterns:
         raise BadInput("a job needs at least one input")
     groups = [[pattern] for pattern in patterns] if request.job.inputs_as_given else [patterns]
-    files = [file for group in groups for file in inputs.listed(group, settings)]
+    files = [file for group in groups for file in inputs.listed(group, settings)[0]]
     weight = inputs.total_weight(files)
     if issubclass(request.job, Adapter):
         adapter = program.instance(request.job, values.decode(settings.args), {})

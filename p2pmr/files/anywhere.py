@@ -9,7 +9,7 @@ from p2pmr.files.disk import Disk
 
 class Anywhere:
     takes_urls = True
-    _disk = Disk(Access(anywhere=True))
+    _disk = Disk(Access(anywhere=True), is_served=False)
 
     def info(self, path: str) -> dict[str, Any]:
         return self._holder(path).info(path)

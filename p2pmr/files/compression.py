@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -18,10 +18,29 @@ _SIGNATURE = re.compile(
     rb"|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))"
     rb"|(?P<xz>\xfd7zXZ\x00)"
     rb"|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
-    # Not readable, but known, so that they are not taken for text.
-    rb"|(?P<zip>PK\x03\x04)"
-    rb"|(?P<lz4>\x04\x22\x4d\x18)"
 )
+# Formats that are not read, but are known so that they are not taken for text.
+_OTHER_FORMATS = {
+    "tar": rb".{257}ustar(?:\x0000|  \0)|[^\0].{98}\0[ 0-7]{6}[ 0-7\0]{42}[ 0-7]{6}[ 0-7\0]{2}",
+    "zip": rb"PK(?:\x03\x04|\x05\x06|\x07\x08)",
+    "7z": rb"7z\xbc\xaf\x27\x1c",
+    "rar": rb"Rar!\x1a\x07",
+    "cpio": rb"(?:07070[12][0-9A-Fa-f]{104}|070707[0-7]{70})[^\0\n]{1,400}\0|\xc7\x71.{0,24}\0",
+    "ar": rb"!<arch>\n",
+    "cab": rb"MSCF\0\0\0\0",
+    "xar": rb"xar!\0",
+    "rpm": rb"\xed\xab\xee\xdb",
+    "squashfs": rb"hsqs.{0,8}\0",
+    "ISO 9660": rb"\x01CD001\x01",
+    "lz4": rb"\x04\x22\x4d\x18|\x02\x21\x4c\x18",
+    "lzma": rb"\x5d\0\0(?:\x80\0|.{2}\xff{8})",
+    "lzip": rb"LZIP\x01",
+    "lzop": rb"\x89LZO\0",
+    "compress (.Z)": rb"\x1f\x9d[\x89-\x90]",
+    "Snappy": rb"\xff\x06\0\0sNaPpY",
+    "Parquet": rb"PAR1\x15",
+    "Avro": rb"Obj\x01.{1,3}avro\.",
+}
 _INPUT_BYTES = 1 << 16  # what is left of it is copied at the end of each member
 _SUFFIXES = {".gz": "gzip", ".bz2": "bzip2", ".xz": "xz", ".zst": "zstd"}
 
@@ -32,10 +51,34 @@ def detect(path: str, head: bytes) -> str:
     return str(match.lastgroup) if match else _SUFFIXES.get(os.path.splitext(path)[1], "")
 
 
+def without_suffix(name: str) -> str:
+    """The name that a file had before it was compressed."""
+    stem, suffix = os.path.splitext(name)
+    return stem if suffix in _SUFFIXES else name
+
+
+def other_format(head: bytes) -> str:
+    """The name of the archive or other format that starts so, or "" for what may be text."""
+    match = _other_formats().match(head)
+    return list(_OTHER_FORMATS)[match.lastindex - 1] if match and match.lastindex else ""
+
+
+@cache
+def _other_formats() -> re.Pattern[bytes]:
+    return re.compile(b"|".join(b"(%s)" % each for each in _OTHER_FORMATS.values()), re.DOTALL)
+
+
+def not_text(name: str) -> OSError:
+    """The refusal of a file in the format that `other_format` named."""
+    if name == "Parquet":
+        return OSError("it is a Parquet file, which only a job with --input-format parquet reads")
+    return OSError(f"{name} is not supported: unpack it, or leave it out with --exclude")
+
+
 def decompress(kind: str, chunks: Iterator[bytes], chunk_bytes: int) -> Iterator[bytes]:
     """The content of `chunks`, at most `chunk_bytes` at a time. Damage raises OSError."""
     if kind not in _SUFFIXES.values():
-        raise OSError(f"{kind} is not supported: unpack it, or use gzip, bzip2, xz or zstd")
+        raise not_text(kind)
     import bz2
     import lzma
 

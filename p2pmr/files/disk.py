@@ -9,45 +9,49 @@ import io
 import os
 import stat
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from p2pmr.files.access import Access, Outside
+from p2pmr.files.access import Access, Outside, Private
+from p2pmr.files.private import Guard
 
 T = TypeVar("T")
 
 # Without O_NONBLOCK, opening a FIFO waits for a writer.
 _READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+_KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "directory"}
 _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
 
 
 class Disk:
     """Paths are absolute. An entry's `destination` is its path with every link resolved."""
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: Access, *, is_served: bool = True) -> None:
+        """A disk that is served to callers withholds what is private, wherever that lies."""
+        self.is_served = is_served
+        self._guard = Guard() if is_served else None
         self._anywhere = access.anywhere
         self._roots = [os.path.join(os.path.realpath(os.fsdecode(root)), "") for root in access.roots]
 
     def info(self, path: str) -> dict[str, Any]:
         real = os.path.realpath(path)
-        mode = self._reach(real, os.lstat).st_mode
-        return _entry(path, real, is_file=stat.S_ISREG(mode), is_folder=stat.S_ISDIR(mode))
+        status = self._reach(real, os.lstat)
+        return _entry(path, real, _KINDS.get(stat.S_IFMT(status.st_mode), "other"), status.st_ino)
 
     def ls(self, path: str) -> list[dict[str, Any]]:
-        """Links that dangle or lead outside are left out."""
         real = os.path.realpath(path)
         prefix = os.path.join(real, "")
         entries = []
         folder = self._descriptor(real, _READ | os.O_DIRECTORY)
         try:
+            self._check_public(real)
             for child in list(os.scandir(folder)):
                 name = prefix + child.name
                 if child.is_symlink():
-                    with suppress(FileNotFoundError, NotADirectoryError, Outside):
-                        entries.append(self.info(name))
+                    entries.append(self._behind_link(name))
                 else:
-                    entries.append(_entry(name, name, is_file=child.is_file(), is_folder=child.is_dir()))
+                    kind = "file" if child.is_file() else "directory" if child.is_dir() else "other"
+                    entries.append(_entry(name, name, kind, child.inode()))
         finally:
             os.close(folder)
         return entries
@@ -55,10 +59,29 @@ class Disk:
     def open(self, path: str) -> io.FileIO:
         """Open the `destination` of a regular file."""
         descriptor = self._descriptor(path, _READ)
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        try:
+            if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+                raise OSError(errno.EINVAL, "not a regular file")
+            if self._guard and (why := self._guard.of_file(path, descriptor, status)):
+                raise Private(why)
+        except OSError:
             os.close(descriptor)
-            raise OSError(errno.EINVAL, "not a regular file")
+            raise
         return io.FileIO(descriptor)
+
+    def _behind_link(self, path: str) -> dict[str, Any]:
+        try:
+            return self.info(path)
+        except Outside:
+            return _entry(path, path, "outside")
+        except (FileNotFoundError, NotADirectoryError):
+            return _entry(path, path, "broken")
+        except OSError:  # looking it up again gives the reason
+            return _entry(path, path, "unknown")
+
+    def _check_public(self, folder: str) -> None:
+        if self._guard and (why := self._guard.of_folder(folder)):
+            raise Private(why)
 
     def _root_of(self, real: str) -> str:
         for root in self._roots:
@@ -71,9 +94,10 @@ class Disk:
 
     def _reach(self, real: str, call: Callable[..., T]) -> T:
         """`call` on the last name of `real`, from its folder."""
-        if self._anywhere:
+        root = "" if self._anywhere else self._root_of(real)
+        self._check_public(real.rpartition("/")[0] or "/")
+        if not root:
             return call(real)
-        root = self._root_of(real)
         *folders, name = real[len(root) :].split("/")
         parent = os.open(root, _PASS_THROUGH)
         try:
@@ -85,6 +109,5 @@ class Disk:
             os.close(parent)
 
 
-def _entry(name: str, real: str, *, is_file: bool, is_folder: bool) -> dict[str, Any]:
-    kind = "file" if is_file else "directory" if is_folder else "other"
-    return {"name": name, "destination": real, "type": kind}
+def _entry(name: str, real: str, kind: str, inode: int = 0) -> dict[str, Any]:
+    return {"name": name, "destination": real, "type": kind, "inode": inode}

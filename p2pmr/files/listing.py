@@ -1,24 +1,33 @@
 """A listing: the files of a query as they were at one moment, and where its readers share it."""
 
+import errno
 import io
 import os
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 
 from p2pmr.errors import BadInput
-from p2pmr.files import compression
-from p2pmr.files.access import Filesystem
-from p2pmr.files.patterns import expand, unreadable
+from p2pmr.files import compression, private, rotation
+from p2pmr.files.access import Filesystem, Private
+from p2pmr.files.copies import renamed_to, without_copies
+from p2pmr.files.patterns import Entry, Matches, expand, unreadable
+from p2pmr.files.rotation import END_BYTES
+from p2pmr.files.writers import Writers
 
-HEAD_BYTES = 1024
-_FORMAT = 1
+_FORMAT = 2
+_PASSES = 5
+_NAMED_IN_A_NOTE = 5
+_LARGEST_PACKED_BUNDLE = 16 << 10
+_LINE_ENDS = (b"\n", b"\r", b"\n\0", b"\r\0", b"\n\0\0\0", b"\r\0\0\0")  # also in UTF-16 and UTF-32
 
 
-class File(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class File(msgspec.Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
+    """Jobs store this, so a new field comes last and has a default."""
+
     path: bytes
     """As the pattern reached it."""
     real: bytes
@@ -29,71 +38,212 @@ class File(msgspec.Struct, frozen=True, array_like=True, gc=False):
     inode: int
     """Or the version of an object."""
     head_checksum: int
-    """Tells a file that grew from one that was emptied and written again."""
+    """With `tail_checksum`, tells a file that grew from one that was emptied and written again."""
+    is_unfinished: bool = False
+    """Its last line has no end and is still being written, so that line is not read."""
+    start: int = 0
+    """All bytes before this one are zeros, such as copytruncate leaves."""
+    tail_checksum: int | None = None
+    modified: int = 0
+    """In nanoseconds, or 0 if that is not known."""
+    device: int = 0
+    other_format: str = ""
+    """Such as tar, if it is known to be no text."""
 
     @property
     def name(self) -> str:
         return os.fsdecode(self.path)
 
 
-def list_files(fs: Filesystem, patterns: Sequence[str], bases: Sequence[Sequence[str]]) -> list[File]:
-    """The files that match, in order of path."""
-    files = []
-    for real, path in matches(fs, patterns, bases):
-        try:
-            with fs.open(real) as stream:
-                files.append(described(path, real, stream))
-        except OSError as error:
-            raise unreadable(path, error) from None
-    return files
+class Listing(msgspec.Struct, frozen=True):
+    files: list[File]
+    """In order of path."""
+    notes: list[str] = []
+    """Sentences on what was left out by rule."""
+    unreadable: list[str] = []
+    """A message for each file or folder that should have been read and cannot be."""
+
+
+Each = Callable[[Callable[[Entry], Any], list[Entry]], Iterable[Any]]
+
+
+def list_files(
+    fs: Filesystem,
+    patterns: Sequence[str],
+    bases: Sequence[Sequence[str]],
+    exclude: Sequence[str] = (),
+    each: Each = map,
+) -> Listing:
+    """Lists the files that match, each once though logs are rotated meanwhile.
+
+    If a folder changed while it was listed, the patterns are matched again, and what is new is added.
+    `each` is `map`, or a map that uses threads. Raises BadInput if no file can be read.
+    """
+    found = expand(fs, patterns, bases, exclude)
+    lister, latest, changed = _Lister(fs, found), found, set()
+    for number in range(_PASSES):
+        is_whole = lister.add(latest.files.values(), each)
+        changed |= latest.changed_folders()
+        if not changed or (number and is_whole):
+            break
+        with suppress(BadInput):  # all that a pattern matched has been rotated away
+            latest = expand(fs, patterns, bases, exclude)
+    files = sorted(without_copies(fs, lister.files, changed), key=lambda file: file.name)
+    listing = Listing(files, _notes(found.left_out), list(found.unreadable.values()))
+    if not files:
+        why = "--exclude leaves no file to read" if exclude else "no such file"
+        raise BadInput([*listing.unreadable, *listing.notes, f"{', '.join(patterns)}: {why}"][0])
+    return listing
 
 
 def matches(fs: Filesystem, patterns: Sequence[str], bases: Sequence[Sequence[str]]) -> list[tuple[str, str]]:
-    """The resolved path and the path of each, in order of path."""
-    return sorted(expand(fs, patterns, bases).items(), key=lambda names: names[1])
+    """The resolved path and the path of each, in order of path. What cannot be looked into is an error."""
+    found = expand(fs, patterns, bases)
+    for message in found.unreadable.values():
+        raise BadInput(message)
+    return [(entry.real, entry.path) for entry in sorted(found.files.values())]
 
 
-def described(path: str, real: str, stream: BinaryIO) -> File:
-    inode, size = _inode_and_size(stream)
-    head = _head(stream, size)
-    kind = compression.detect(path, head)
-    return File(os.fsencode(path), os.fsencode(real), size, kind, inode, zlib.crc32(head))
+class _Lister:
+    """Opens and describes the files that were matched. What it cannot open goes into `found`."""
+
+    def __init__(self, fs: Filesystem, found: Matches) -> None:
+        self._fs, self._found, self._writers = fs, found, Writers()
+        self._is_served = getattr(fs, "is_served", False)
+        self._seen: set[tuple[str, int]] = set()
+        self.files: list[File] = []
+
+    def add(self, entries: Iterable[Entry], each: Each) -> bool:
+        """Adds those that are new. False if one was gone, and so may now have another form."""
+        new = [entry for entry in entries if (entry.real, entry.inode) not in self._seen]
+        is_whole = True
+        for entry, file in zip(new, each(self._described, new), strict=True):
+            if isinstance(file, FileNotFoundError) and entry.inode:
+                is_whole = False
+                continue
+            self._seen.add((entry.real, entry.inode))
+            if isinstance(file, File):
+                self.files.append(file)
+                self._seen.add((os.fsdecode(file.real), entry.inode))
+            elif isinstance(file, Private) and entry.real not in self._found.named:
+                self._found.left_out[entry.path] = str(file)
+            else:
+                self._found.unreadable[entry.path] = str(unreadable(entry.path, file))
+        return is_whole
+
+    def _described(self, entry: Entry) -> File | OSError:
+        """Follows the entry's inode to its new name, if the file was renamed since it was matched."""
+        real = entry.real
+        for _ in range(rotation.TRIES):
+            file = self._opened(entry.path, real)
+            is_moved = (
+                isinstance(file, FileNotFoundError) or getattr(file, "inode", entry.inode) != entry.inode
+            )
+            if not (entry.inode and is_moved):
+                return file if real == entry.real or isinstance(file, OSError) else _renamed(entry, file)
+            now = rotation.renamed(self._fs, real, entry.inode)
+            if now is None:
+                return FileNotFoundError() if isinstance(file, OSError) else file
+            if now == real and isinstance(file, File):  # some filesystems give a folder other numbers
+                return file
+            real = now
+        return OSError("it keeps being renamed")
+
+    def _opened(self, path: str, real: str) -> File | OSError:
+        try:
+            with self._fs.open(real) as stream:
+                file = described(path, real, stream, self._writers)
+                if self._is_served and _holds_key(file, stream):
+                    raise Private(private.HOLDS_KEY)
+                return file
+        except OSError as error:
+            return error
 
 
-def check_unchanged(file: File, stream: BinaryIO, data: bytes = b"") -> None:
-    """Raise unless `stream` is the listed file, or that file with more at its end. `data` is all of it."""
-    if file.size is None:
-        return
-    inode, size = _inode_and_size(stream)
-    if inode != file.inode or (size or 0) < file.size:
-        raise changed(file)
-    if hasattr(stream, "version"):
-        return
-    if zlib.crc32(data[:HEAD_BYTES] or _head(stream, file.size)) != file.head_checksum:
-        raise changed(file)
+def _renamed(entry: Entry, file: File) -> File:
+    return renamed_to(msgspec.structs.replace(file, real=os.fsencode(entry.real)), os.fsdecode(file.real))
 
 
-def changed(file: File) -> BadInput:
-    return BadInput(f"{file.name} was replaced or cut short while it was being read")
+def described(path: str, real: str, stream: BinaryIO, writers: Writers) -> File:
+    names = os.fsencode(path), os.fsencode(real)
+    if not isinstance(stream, io.FileIO):  # an object cannot grow, and its version tells all
+        size = stream.seek(0, os.SEEK_END)
+        stream.seek(0)
+        head = stream.read(min(size, END_BYTES))
+        kind, version = compression.detect(path, head), getattr(stream, "version", 0)
+        other = "" if kind else compression.other_format(head)
+        return File(*names, size, kind, version, zlib.crc32(head), other_format=other)
+    descriptor = stream.fileno()
+    for _ in range(rotation.TRIES):
+        status, start = os.fstat(descriptor), 0
+        size = status.st_size
+        claims_no_data = status.st_blocks == 0 and size in (0, os.sysconf("SC_PAGE_SIZE"))
+        if claims_no_data and os.fstatvfs(descriptor).f_blocks == 0:
+            return File(*names, None, compression.detect(path, b""), status.st_ino, 0)
+        head, tail = rotation.ends(stream, 0, size)
+        kind = compression.detect(real, head) or compression.detect(path, head)
+        if not kind and head.startswith(b"\0\0\0\0"):
+            start = _after_zeros(descriptor, size)
+            head, tail = rotation.ends(stream, start, size)
+        if len(tail) == min(size - start, END_BYTES):  # else it was emptied just now
+            break
+    other = "" if kind else compression.other_format(head)
+    is_unended = bool(tail) and not (kind or other or tail.endswith(_LINE_ENDS))
+    # In this order, since a writer may end the line and leave before it is looked for.
+    is_unfinished = is_unended and (writers.is_at_work(descriptor) or os.fstat(descriptor).st_size != size)
+    identity = size, kind, status.st_ino, zlib.crc32(head)
+    return File(
+        *names, *identity, is_unfinished, start, zlib.crc32(tail), status.st_mtime_ns, status.st_dev, other
+    )
 
 
-def _head(stream: BinaryIO, size: int | None) -> bytes:
-    if size is None:
-        return b""
-    stream.seek(0)
-    return stream.read(min(size, HEAD_BYTES))
+def _after_zeros(descriptor: int, size: int) -> int:
+    """Where the data begins, rounded down to a whole character of any encoding. A hole is not read."""
+    position = 0
+    while position < size:
+        try:
+            position = min(size, os.lseek(descriptor, position, os.SEEK_DATA))
+        except OSError as error:  # or else the filesystem does not know of holes
+            if error.errno == errno.ENXIO:
+                break
+        if not (chunk := os.pread(descriptor, min(size - position, 1 << 20), position)):
+            break
+        if chunk != bytes(len(chunk)):
+            return (position + len(chunk) - len(chunk.lstrip(b"\0"))) & ~3
+        position += len(chunk)
+    return size
 
 
-def _inode_and_size(stream: BinaryIO) -> tuple[int, int | None]:
-    if not isinstance(stream, io.FileIO):
-        return getattr(stream, "version", 0), stream.seek(0, os.SEEK_END)
-    status = os.fstat(stream.fileno())
-    claims_no_data = status.st_blocks == 0 and status.st_size in (0, os.sysconf("SC_PAGE_SIZE"))
-    is_made_up = claims_no_data and os.fstatvfs(stream.fileno()).f_blocks == 0
-    return status.st_ino, None if is_made_up else status.st_size
+def _holds_key(file: File, stream: BinaryIO) -> bool:
+    """A larger compressed file is checked when it is read, so that listing stays quick."""
+    if not file.compression:
+        length = min((file.size or 0) - file.start, private.SEARCHED_BYTES)
+        return length > 100 and private.holds_key(os.pread(stream.fileno(), length, file.start))
+    with suppress(OSError):  # damage is reported when it is read
+        if (file.size or 0) <= _LARGEST_PACKED_BUNDLE:
+            return private.holds_key(next(filter(None, rotation.content(stream, file.compression)), b""))
+    return False
 
 
-def agree(folder: str, patterns: Sequence[str], make: Callable[[], list[File]]) -> list[File]:
+def _notes(left_out: dict[str, str]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for path, why in sorted(left_out.items()):
+        by_reason.setdefault(why, []).append(path)
+    return [f"Left out {_some(paths)}: {why}." for why, paths in by_reason.items()]
+
+
+def unfinished_notes(files: Iterable[File]) -> list[str]:
+    """A sentence that names those of `files` whose last line is not read, if there are any."""
+    paths = [file.name for file in files if file.is_unfinished]
+    return [f"Left out the last line of {_some(paths)}: it is still being written."] if paths else []
+
+
+def _some(paths: Sequence[str]) -> str:
+    more = len(paths) - _NAMED_IN_A_NOTE
+    return ", ".join(paths[:_NAMED_IN_A_NOTE]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def agree(folder: str, patterns: Sequence[object], make: Callable[[], Listing]) -> Listing:
     """The first listing of `patterns` that any process stored in `folder`."""
     import hashlib
 
@@ -103,7 +253,7 @@ def agree(folder: str, patterns: Sequence[str], make: Callable[[], list[File]]) 
             os.makedirs(folder, mode=0o700, exist_ok=True)
             _put_if_absent(path, msgspec.msgpack.encode(make()))
         with open(path, "rb") as stored:
-            return msgspec.msgpack.decode(stored.read(), type=list[File])
+            return msgspec.msgpack.decode(stored.read(), type=Listing)
     except OSError as error:
         raise BadInput(f"cannot keep the list of files in {folder}: {error.strerror}") from None
 

@@ -11,24 +11,57 @@ from typing import Any, NamedTuple
 
 from p2pmr.errors import BadInput
 from p2pmr.files import urls
-from p2pmr.files.access import Filesystem, Outside
+from p2pmr.files.access import Filesystem, Outside, Private, Stamp, stamp_of
 
 _WILDCARD = re.compile(r"[*?\[]")
 _HIDDEN = (".", "_")
+# What Hadoop, Spark, desktops and p2pmr itself leave beside data. Nobody misses these.
+_MARKER = re.compile(
+    r"_SUCCESS|_temporary|_(common_)?metadata|_(started|committed)_\d+|\..*\.crc|\.p2pmr-.*|\.DS_Store|\._.*"
+    r"|\.(git)?keep"
+)
+_OUTSIDE = "outside this peer's --data-dir"
+_NOT_READ = {"outside": _OUTSIDE, "broken": "a link that leads nowhere", "other": "not a regular file"}
+_HIDDEN_NAME = "hidden by the . or _ that starts its name"
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     path: str
+    """As the pattern reached it."""
     real: str
+    """With every link resolved."""
     kind: str
+    inode: int = 0
 
 
-def expand(fs: Filesystem, patterns: Iterable[str], bases: Sequence[Sequence[str]]) -> dict[str, str]:
-    """The resolved path of every file that matches, to the path by which it was first reached.
+class Matches:
+    """The files that some patterns match, and all that was met on the way and cannot be read."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, Entry] = {}
+        """By resolved path, each as it was first reached."""
+        self.named: set[str] = set()
+        """The resolved paths of those that a pattern names outright."""
+        self.left_out: dict[str, str] = {}
+        """The reason, by path."""
+        self.unreadable: dict[str, str] = {}
+        """The message, by path."""
+        self.stamps: dict[str, Stamp] = {}
+        """Of each folder, from before it was looked into."""
+
+    def changed_folders(self) -> set[str]:
+        """Those in which a name may have come or gone since."""
+        return {folder for folder, stamp in self.stamps.items() if stamp is None or stamp != stamp_of(folder)}
+
+
+def expand(
+    fs: Filesystem, patterns: Iterable[str], bases: Sequence[Sequence[str]], exclude: Sequence[str] = ()
+) -> Matches:
+    """Finds every file that matches one of `patterns` and none of `exclude`.
 
     A relative pattern is matched in all folders of the first group of `bases` that has a match.
     """
-    found: dict[str, str] = {}
+    found, excluded = Matches(), _Exclusions(exclude, bases)
     for pattern in patterns:
         if not pattern or "\0" in pattern:
             raise BadInput(f"{pattern!r} is not a path")
@@ -36,44 +69,101 @@ def expand(fs: Filesystem, patterns: Iterable[str], bases: Sequence[Sequence[str
         if getattr(fs, "takes_urls", False) and urls.scheme_of(pattern):
             url = urls.parse(pattern)
             rest, folders = url.key, [[str(url._replace(key=""))]]
-        for entry in _Search(fs, pattern).files(rest, folders):
-            found.setdefault(entry.real, entry.path)
+        for entry in _Search(fs, pattern, found, excluded).files(rest, folders):
+            found.files.setdefault(entry.real, entry)
+    if hidden := {path for path, why in found.left_out.items() if why == _HIDDEN_NAME}:
+        for path in (entry.path for entry in found.files.values()):  # another pattern may have named it
+            while "/." in path or "/_" in path:
+                if path in hidden:
+                    found.left_out.pop(path, None)
+                path = path.rpartition("/")[0]
     return found
 
 
+class _Exclusions:
+    """The globs of --exclude. Each matches any run of names in a path, or if absolute, its start."""
+
+    def __init__(self, globs: Sequence[str], bases: Sequence[Sequence[str]]) -> None:
+        self._bases = [os.path.join(folder, "") for folders in bases for folder in folders]
+        self._globs = [(glob.startswith("/") or "://" in glob, _names(glob)) for glob in globs]
+        if not all(names for _, names in self._globs):
+            raise BadInput("--exclude needs a name or a glob, such as '*.gz'")
+
+    def cover(self, path: str) -> bool:
+        if not self._globs:
+            return False
+        # The names of the folders above a --data-dir are not the caller's concern.
+        below = next((path[len(base) :] for base in self._bases if f"{path}/".startswith(base)), path)
+        return any(
+            _starts_with(_names(path), names) if is_absolute else _starts_with(_names(below), ["**", *names])
+            for is_absolute, names in self._globs
+        )
+
+
+def _names(path: str) -> list[str]:
+    return [name for name in path.split("/") if name not in ("", ".")]
+
+
+def _starts_with(names: Sequence[str], globs: Sequence[str]) -> bool:
+    """Whether the first of `names` match `globs`, one each, where `**` matches any number."""
+    places = [0]
+    for glob in globs:
+        if glob == "**":
+            places = list(range(places[0], len(names) + 1))
+        elif not (places := [at + 1 for at in places if at < len(names) and _is_like(names[at], glob)]):
+            return False
+    return True
+
+
+def _is_like(name: str, glob: str) -> bool:
+    return name == glob or fnmatch.fnmatchcase(name, glob)
+
+
 class _Search:
-    def __init__(self, fs: Filesystem, pattern: str) -> None:
+    def __init__(self, fs: Filesystem, pattern: str, found: Matches, excluded: _Exclusions) -> None:
         self._fs = fs
         self._pattern = pattern
+        self._found = found
+        self._excluded = excluded
         self._why_none = "no such file"
+        self._has_match = False
+        """Something matched that is excluded or cannot be read, so the pattern is not at fault."""
 
-    def files(self, rest: str, bases: Sequence[Sequence[str]]) -> list[_Entry]:
-        parts = [part for part in rest.split("/") if part not in ("", ".")]
+    def files(self, rest: str, bases: Sequence[Sequence[str]]) -> list[Entry]:
+        parts = _names(rest)
         for folders in bases:
-            entries = [_Entry(folder, folder, "unknown") for folder in folders]
+            entries = [Entry(folder, folder, "unknown") for folder in folders]
             for part in parts:
                 entries = self._step(entries, part)
-            entries = list(self._look_up(entries))
+            entries = list(self._look_up(self._wanted(entries)))
             if self._pattern.endswith("/"):
                 entries = [entry for entry in entries if entry.kind == "directory"]
-            if files := [entry for entry in self._walk(entries) if entry.kind == "file"]:
+            if not _WILDCARD.search(self._pattern):
+                self._found.named.update(entry.real for entry in entries)
+            files = []
+            for entry in self._walk(entries):
+                if entry.kind == "file":
+                    files.append(entry)
+                elif entry.kind in _NOT_READ:
+                    self._leave_out(entry, _NOT_READ[entry.kind])
+            if files or self._has_match:
                 return files
-            if entries:
-                has_folder = any(entry.kind == "directory" for entry in entries)
-                self._why_none = "the folder holds no files to read" if has_folder else "not a regular file"
+            if self._why_none == "no such file" and entries:
+                self._why_none = "the folder holds no files to read"
         raise BadInput(f"{self._pattern}: {self._why_none}")
 
-    def _step(self, entries: list[_Entry], part: str) -> list[_Entry]:
+    def _step(self, entries: list[Entry], part: str) -> list[Entry]:
         """What one more part of the pattern leads to."""
+        for entry in self._wanted(entry for entry in entries if entry.kind == "outside"):
+            self._leave_out(entry, _OUTSIDE)
         entries = [entry for entry in entries if entry.kind in ("directory", "unknown")]
         if not _WILDCARD.search(part):
             return [_child(entry, part) for entry in entries]
         if part == "**":
-            return list(self._walk(self._folders(entries)))
+            return list(self._walk(self._folders(entries), are_files_wanted=self._pattern.endswith("**")))
         matches = re.compile(fnmatch.translate(part)).match
-        hidden = _HIDDEN if part == "*" else () if part.startswith(".") else (".",)
         reached = {}
-        for entry in entries:
+        for entry in self._wanted(entries):
             literal = _child(entry, part)
             # A root's own path may hold wildcard characters, so above the roots they are plain text.
             if self._exists_or_is_outside(literal):
@@ -81,33 +171,46 @@ class _Search:
                 continue
             for folder in self._folders([entry]):
                 for name, child in self._children(folder):
-                    if matches(name) and not name.startswith(hidden):
+                    if part == "*" and name.startswith("_"):
+                        self._hide(name, child)
+                    elif matches(name) and (part.startswith(".") or not name.startswith(".")):
                         reached.setdefault(child.real, child)
         return list(reached.values())
 
-    def _exists_or_is_outside(self, entry: _Entry) -> bool:
+    def _exists_or_is_outside(self, entry: Entry) -> bool:
         try:
             self._fs.info(entry.real)
         except OSError as error:
             return isinstance(error, Outside)
         return True
 
-    def _folders(self, entries: Iterable[_Entry]) -> list[_Entry]:
+    def _wanted(self, entries: Iterable[Entry], are_matches: bool = True) -> Iterator[Entry]:
+        """Those of `entries` that are not excluded."""
+        for entry in entries:
+            if self._excluded.cover(entry.path):
+                self._has_match |= are_matches
+            else:
+                yield entry
+
+    def _folders(self, entries: Iterable[Entry]) -> list[Entry]:
         return [entry for entry in self._look_up(entries) if entry.kind == "directory"]
 
-    def _look_up(self, entries: Iterable[_Entry]) -> Iterator[_Entry]:
+    def _look_up(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         """Those of `entries` that exist."""
         for entry in entries:
+            if entry.kind != "unknown":
+                yield entry
+                continue
             try:
-                yield _described(entry.path, self._fs.info(entry.real)) if entry.kind == "unknown" else entry
-            except (FileNotFoundError, NotADirectoryError):
-                pass
-            except Outside:
-                self._why_none = "outside this peer's --data-dir"
+                found = _described(entry.path, self._fs.info(entry.real))
             except (OSError, UnicodeError) as error:
-                raise unreadable(entry.path, error) from None
+                self._note(entry, error)
+            else:
+                if found.kind == "file":
+                    self._watch(os.path.dirname(found.real))
+                yield found
 
-    def _walk(self, entries: list[_Entry]) -> Iterator[_Entry]:
+    def _walk(self, entries: list[Entry], *, are_files_wanted: bool = True) -> Iterator[Entry]:
         """`entries` and all that is visible below them, each once though links may loop."""
         seen = set()
         stack = entries[::-1]
@@ -118,27 +221,55 @@ class _Search:
             seen.add(entry.real)
             yield entry
             if entry.kind == "directory":
-                stack += [
-                    child for name, child in self._children(entry)[::-1] if not name.startswith(_HIDDEN)
-                ]
+                visible = []
+                for name, child in self._children(entry):
+                    if not name.startswith(_HIDDEN):
+                        visible.append(child)
+                    elif are_files_wanted or child.kind == "directory":
+                        self._hide(name, child)
+                stack += reversed(list(self._look_up(self._wanted(visible, are_files_wanted))))
 
-    def _children(self, folder: _Entry) -> list[tuple[str, _Entry]]:
+    def _children(self, folder: Entry) -> list[tuple[str, Entry]]:
+        self._watch(folder.real)
         try:
             infos = {info["name"].rpartition("/")[2]: info for info in self._fs.ls(folder.real)}
         except OSError as error:
-            raise unreadable(folder.path, error) from None
+            self._note(folder, error)
+            return []
         prefix = os.path.join(folder.path, "")
         return [(name, _described(prefix + name, infos[name])) for name in sorted(infos)]
 
+    def _watch(self, folder: str) -> None:
+        if folder not in self._found.stamps and folder.startswith("/"):
+            self._found.stamps[folder] = stamp_of(folder)
 
-def _child(entry: _Entry, name: str) -> _Entry:
-    return _Entry(os.path.join(entry.path, name), os.path.join(entry.real, name), "unknown")
+    def _note(self, entry: Entry, error: Exception) -> None:
+        """Records why `entry` cannot be looked at."""
+        if isinstance(error, Outside | Private):
+            self._leave_out(entry, str(error) or _OUTSIDE)
+        elif not isinstance(error, FileNotFoundError | NotADirectoryError):
+            self._found.unreadable[entry.path] = str(unreadable(entry.path, error))
+            self._has_match = True
+
+    def _hide(self, name: str, entry: Entry) -> None:
+        if not (_MARKER.fullmatch(name) or self._excluded.cover(entry.path)):
+            self._found.left_out.setdefault(entry.path, _HIDDEN_NAME)
+
+    def _leave_out(self, entry: Entry, why: str) -> None:
+        is_named = ("/" + entry.path).endswith("/" + "/".join(_names(self._pattern)))
+        self._why_none = why if is_named else f"no file to read, as {entry.path} is {why}"
+        if "/../" not in entry.path:  # what is outside one root may be in another
+            self._found.left_out[entry.path] = why
 
 
-def _described(path: str, info: dict[str, Any]) -> _Entry:
+def _child(entry: Entry, name: str) -> Entry:
+    return Entry(os.path.join(entry.path, name), os.path.join(entry.real, name), "unknown")
+
+
+def _described(path: str, info: dict[str, Any]) -> Entry:
     real = info.get("destination", info["name"])
     # `..` after a link cannot be tidied away as text.
-    return _Entry(real if "/../" in path + "/" else path, real, info["type"])
+    return Entry(real if "/../" in path + "/" else path, real, info["type"], info.get("inode", 0))
 
 
 def unreadable(path: str, error: Exception) -> BadInput:

@@ -3,12 +3,16 @@
 import os
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import msgspec
 
 from p2pmr.errors import BadInput
+from p2pmr.files import rotation
 from p2pmr.files.access import Access
 from p2pmr.files.disk import Disk
-from p2pmr.files.listing import File, agree, list_files
+from p2pmr.files.listing import File, Listing, agree, list_files, unfinished_notes
+from p2pmr.files.patterns import unreadable
 from p2pmr.files.splits import Split, share_out
 from p2pmr.files.text import CHUNK_BYTES, codec_name, read_split
 
@@ -18,6 +22,12 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Patterns = str | Iterable[str]
+
+Exclude = Annotated[
+    list[str],
+    msgspec.Meta(description="Leave out files and folders with such a name, as in '*.gz'. Repeats."),
+]
+"""The type of an `Args` field named `exclude`."""
 
 
 class Block(NamedTuple):
@@ -79,51 +89,88 @@ class Reader:
         """What the caller should know about the input. A map's answer carries these."""
         self.unreadable: list[str] = []
         """A message for each file that could not be read. Any fails the peer, whose value is then partial."""
-        self._listed: dict[tuple[str, ...], list[File]] = {}
+        self._listed: dict[tuple[tuple[str, ...], ...], Listing] = {}
 
-    def check(self, patterns: Patterns) -> None:
-        """Fix the list of files now. Raises BadInput if a pattern has no match or a file cannot be opened."""
-        self._list(patterns)
+    def check(self, patterns: Patterns, exclude: Patterns = ()) -> None:
+        """Fix the list of files now. Raises BadInput if a pattern has no match, or no file can be opened."""
+        self._list(patterns, exclude)
 
-    def files(self, patterns: Patterns) -> list[str]:
+    def files(self, patterns: Patterns, *, exclude: Patterns = ()) -> list[str]:
         """The paths of the whole files that fall to this reader."""
-        return [split.file.name for split in self._share(patterns, cut=False)]
+        paths = (self._path_now(split.file) for split in self._share(patterns, exclude, cut=False))
+        return [path for path in paths if path]
 
-    def lines(self, patterns: Patterns, encoding: str = "utf-8") -> Iterator[str]:
+    def lines(self, patterns: Patterns, encoding: str = "utf-8", *, exclude: Patterns = ()) -> Iterator[str]:
         """This reader's lines, without their ends."""
-        texts = (block.text.decode(errors="surrogateescape") for block in self.blocks(patterns, encoding))
+        blocks = self.blocks(patterns, encoding, exclude=exclude)
+        texts = (block.text.decode(errors="surrogateescape") for block in blocks)
         return chain.from_iterable(text.split("\n")[:-1] for text in texts)
 
-    def batches(self, patterns: Patterns, encoding: str = "utf-8") -> Iterator["pa.RecordBatch"]:
+    def batches(
+        self, patterns: Patterns, encoding: str = "utf-8", *, exclude: Patterns = ()
+    ) -> Iterator["pa.RecordBatch"]:
         """The same lines in two columns: `path` (a dictionary of binary) and `line` (binary)."""
         from p2pmr.files.arrow import batch
 
-        for block in self.blocks(patterns, encoding):
+        for block in self.blocks(patterns, encoding, exclude=exclude):
             yield batch(block.text, [split.file.path for split, _ in block.parts], block.line_counts())
 
-    def blocks(self, patterns: Patterns, encoding: str = "utf-8", whole: bool = False) -> Iterator[Block]:
+    def blocks(
+        self, patterns: Patterns, encoding: str = "utf-8", whole: bool = False, *, exclude: Patterns = ()
+    ) -> Iterator[Block]:
         """The same lines, uncut, about a mebibyte at a time. This is the fastest form.
 
         With `whole`, no file is shared among readers.
         """
         codec = codec_name(encoding)
-        splits = self._share(patterns, cut=codec == "utf-8" and not whole)
-        yield from in_blocks((split, text) for split in splits for text in read_split(self._fs, split, codec))
+        splits = self._share(patterns, exclude, cut=codec == "utf-8" and not whole)
+        self.notes += unfinished_notes(split.file for split in splits if split.end in (None, split.file.size))
+        yield from in_blocks((split, text) for split in splits for text in self._texts(split, codec))
 
-    def _share(self, patterns: Patterns, *, cut: bool) -> list[Split]:
-        return share_out(self._list(patterns), self._count, cut=cut)[self._index]
+    def _texts(self, split: Split, codec: str) -> Iterator[bytes]:
+        """A file that cannot be read to its end costs only itself."""
+        has_begun = False
+        try:
+            for text in read_split(self._fs, split, codec):
+                has_begun = True
+                yield text
+        except BadInput as error:
+            self.unreadable.append(f"{error}; only a part of it is counted" if has_begun else str(error))
 
-    def _list(self, patterns: Patterns) -> list[File]:
+    def _path_now(self, file: File) -> str:
+        """A task opens the path by itself, so it gets the name that a rotated file has now."""
+        if file.size is None:
+            return file.name
+        try:
+            place = rotation.find(self._fs, file)
+        except OSError as error:
+            self.unreadable.append(str(unreadable(file.name, error)))
+            return ""
+        place.stream.close()
+        return file.name if os.fsencode(place.real) == file.real else place.real
+
+    def _share(self, patterns: Patterns, exclude: Patterns, *, cut: bool) -> list[Split]:
+        listing = self._list(patterns, exclude)
+        if not self._index:  # one reader speaks for the listing
+            self.notes += listing.notes
+            self.unreadable += listing.unreadable
+        return share_out(listing.files, self._count, cut=cut)[self._index]
+
+    def _list(self, patterns: Patterns, exclude: Patterns) -> Listing:
         if not (self._access.roots or self._access.anywhere):
             raise BadInput("this peer serves no files: it needs --data-dir")
-        key = tuple(map(os.fspath, [patterns] if isinstance(patterns, str | os.PathLike) else patterns))
+        key = _texts_of(patterns), _texts_of(exclude)
 
-        def make() -> list[File]:
-            return list_files(self._fs, key, _bases(self._access))
+        def make() -> Listing:
+            return list_files(self._fs, key[0], _bases(self._access), key[1])
 
         if key not in self._listed:
             self._listed[key] = agree(self._listings, key, make) if self._listings else make()
         return self._listed[key]
+
+
+def _texts_of(patterns: Patterns) -> tuple[str, ...]:
+    return tuple(map(os.fspath, [patterns] if isinstance(patterns, str | os.PathLike) else patterns))
 
 
 def _bases(access: Access) -> list[list[str]]:

@@ -35,7 +35,7 @@ def share_out(files: Sequence[File], count: int, *, cut: bool) -> list[list[Spli
     rooms = ((reader, level - load) for load, reader in sorted(loads))
     room = 0
     for file in rest:
-        start, size = 0, file.size or 0
+        start, size = file.start, file.size or 0
         while start < size:
             while room <= 0:
                 reader, room = next(rooms)
@@ -48,11 +48,11 @@ def share_out(files: Sequence[File], count: int, *, cut: bool) -> list[list[Spli
 
 
 def can_cut(file: File) -> bool:
-    return bool(file.size) and not file.compression
+    return (file.size or 0) > file.start and not file.compression
 
 
 def weight(file: File) -> int:
-    return _OPENING_WEIGHT + (file.size or 0) * (_COMPRESSION_RATIO if file.compression else 1)
+    return _OPENING_WEIGHT + ((file.size or 0) - file.start) * (_COMPRESSION_RATIO if file.compression else 1)
 
 
 def _level(loads: list[int], amount: int) -> int:

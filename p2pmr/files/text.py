@@ -10,9 +10,9 @@ from typing import Annotated, BinaryIO
 import msgspec
 
 from p2pmr.errors import BadInput
-from p2pmr.files import compression
-from p2pmr.files.access import Filesystem
-from p2pmr.files.listing import File, changed, check_unchanged
+from p2pmr.files import compression, private, rotation
+from p2pmr.files.access import Filesystem, Private
+from p2pmr.files.listing import File
 from p2pmr.files.patterns import unreadable
 from p2pmr.files.splits import Split
 
@@ -20,13 +20,14 @@ CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 64 << 20
 _SCAN_BYTES = 1 << 16
 _PEEK_BYTES = 1 << 12
+_MARK_BYTES = 24
 
 Encoding = Annotated[str, msgspec.Meta(description="The files' text encoding, such as utf-16 or cp1252.")]
 """The type of an `Args` field that names an encoding."""
 
 _LINE_END = re.compile(rb"\r\n?|\n")
 # A byte order mark, or else ASCII with a zero beside every character.
-_WIDE_TEXT = re.compile(rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|\0{0,3}(?:[\t-~](?:\0|\0\0\0)){4}")
+_WIDE_TEXT = re.compile(rb"\xff\xfe|\xfe\xff|(?:[\t-~](?:\0|\0\0\0)){4}")
 
 
 def codec_name(encoding: str) -> str:
@@ -42,15 +43,23 @@ def read_split(fs: Filesystem, split: Split, codec: str = "utf-8") -> Iterator[b
     """The split's text, a run of lines at a time. Only plain UTF-8 files may be split in parts."""
     file = split.file
     try:
-        with fs.open(os.fsdecode(file.real)) as stream:
-            chunks = _checked_chunks(stream, split)
+        if file.other_format:
+            raise compression.not_text(file.other_format)
+        if file.size == file.start and not file.compression:
+            return
+        with rotation.opened(fs, file) as stream:
+            chunks = _chunks(stream, split)
             if file.compression:
                 chunks = compression.decompress(file.compression, chunks, CHUNK_BYTES)
-            if split.start == 0 and not codec.startswith(("utf-16", "utf-32")):
+                chunks = _checked_content(chunks, getattr(fs, "is_served", False))
+            if split.start > file.start:
+                if file.modified:  # of an object it would cost a request, and only a job reads those
+                    _check_narrow(b"".join(read_range(stream, file.start, _mark_end(file))), file)
+            elif not codec.startswith(("utf-16", "utf-32")):
                 chunks = _without_mark(chunks, file)
             if codec != "utf-8":
-                chunks = _without_mark(_as_utf8(chunks, codec), file)
-            yield from whole_lines(chunks, MAX_LINE_BYTES, _too_long(file))
+                chunks = _without_mark(_as_utf8(chunks, codec, is_whole=not file.is_unfinished), file)
+            yield from whole_lines(chunks, MAX_LINE_BYTES, _too_long(file), is_whole=not file.is_unfinished)
     except OSError as error:
         raise unreadable(file.name, error) from None
     except UnicodeError as error:
@@ -58,26 +67,32 @@ def read_split(fs: Filesystem, split: Split, codec: str = "utf-8") -> Iterator[b
         raise BadInput(f"{file.name} is not {codec} text ({reason}): check --encoding") from None
 
 
-def _checked_chunks(stream: BinaryIO, split: Split) -> Iterator[bytes]:
+def _chunks(stream: BinaryIO, split: Split) -> Iterator[bytes]:
     file = split.file
-    if split.start == 0 and split.end in (None, file.size) and 0 < (file.size or 0) <= _SCAN_BYTES:
-        data = b"".join(_read_range(stream, file, 0, file.size))  # most of a small file's time is its checks
-        check_unchanged(file, stream, data)
-        yield data
-        return
-    check_unchanged(file, stream)
     start = _next_line_start(stream, file, split.start)
     end = file.size if split.end is None else _next_line_start(stream, file, split.end)
-    yield from _read_range(stream, file, start, end)
-    check_unchanged(file, stream)
+    return read_range(stream, start, end)
+
+
+def _checked_content(chunks: Iterator[bytes], is_served: bool) -> Iterator[bytes]:
+    """The content of a compressed file, unless that is an archive, or a bundle that would be served."""
+    head = _joined_head(chunks, private.SEARCHED_BYTES)
+    if name := compression.other_format(head):
+        raise compression.not_text(name)
+    if inner := compression.detect("", head):
+        raise compression.not_text(f"{inner} inside a compressed file")
+    if is_served and private.holds_key(head[: private.SEARCHED_BYTES]):
+        raise Private(private.HOLDS_KEY)
+    yield head
+    yield from chunks
 
 
 def line_offsets(fs: Filesystem, split: Split) -> Iterator[int]:
     """The byte at which each line of `read_split` begins, after decompression. One more may follow."""
     file = split.file
-    with fs.open(os.fsdecode(file.real)) as stream:
+    with rotation.opened(fs, file) as stream:
         position, after_return = _next_line_start(stream, file, split.start), False
-        chunks = _read_range(stream, file, position, file.size)
+        chunks = read_range(stream, position, file.size)
         if file.compression:
             chunks = compression.decompress(file.compression, chunks, CHUNK_BYTES)
         yield position
@@ -92,20 +107,21 @@ def line_offsets(fs: Filesystem, split: Split) -> Iterator[int]:
 
 def _next_line_start(stream: BinaryIO, file: File, offset: int) -> int:
     """The first offset at or after `offset` where a line begins, or the listed end."""
-    if offset in (0, file.size):
-        return offset
+    if offset <= file.start or offset == file.size:
+        return max(offset, file.start)
     assert file.size is not None
     for position in range(offset - 1, file.size, _SCAN_BYTES):
         if position - offset > MAX_LINE_BYTES:
             raise _too_long(file)
         # One byte more, to see the line feed after a carriage return.
-        window = b"".join(_read_range(stream, file, position, min(position + _SCAN_BYTES + 1, file.size)))
+        window = b"".join(read_range(stream, position, min(position + _SCAN_BYTES + 1, file.size)))
         if (match := _LINE_END.search(window)) and match.start() < _SCAN_BYTES:
             return position + match.end()
     return file.size
 
 
-def _read_range(stream: BinaryIO, file: File, start: int, end: int | None) -> Iterator[bytes]:
+def read_range(stream: BinaryIO, start: int, end: int | None) -> Iterator[bytes]:
+    """The bytes from `start` to `end`, or with no `end`, all that the kernel makes up."""
     if end is None:
         # Unlike the stream, this raises when a file such as /proc/kmsg has nothing to give yet.
         yield from iter(lambda: os.read(stream.fileno(), _SCAN_BYTES), b"")
@@ -119,26 +135,44 @@ def _read_range(stream: BinaryIO, file: File, start: int, end: int | None) -> It
             stop += stream.read(_PEEK_BYTES).find(b"\n") + 1
         stream.seek(start)
         if not (chunk := stream.read(min(end, stop) - start)):
-            raise changed(file)
+            raise rotation.Changed
         start += len(chunk)
         yield chunk
 
 
-def _as_utf8(chunks: Iterable[bytes], codec: str) -> Iterator[bytes]:
-    for text in codecs.iterdecode(chunks, codec, "surrogateescape"):
-        yield text.encode(errors="surrogateescape")
+def _as_utf8(chunks: Iterable[bytes], codec: str, *, is_whole: bool) -> Iterator[bytes]:
+    decoder = codecs.getincrementaldecoder(codec)("surrogateescape")
+    for chunk in chunks:
+        yield decoder.decode(chunk).encode(errors="surrogateescape")
+    yield decoder.decode(b"", is_whole).encode(errors="surrogateescape")
+
+
+def _joined_head(chunks: Iterator[bytes], least: int) -> bytes:
+    """Takes the first chunks, until they have `least` bytes."""
+    taken, length = [], 0
+    while length < least and (chunk := next(chunks, None)) is not None:
+        taken.append(chunk)
+        length += len(chunk)
+    return b"".join(taken)
 
 
 def _without_mark(chunks: Iterator[bytes], file: File) -> Iterator[bytes]:
-    head = b""
-    for chunk in chunks:
-        head += chunk
-        if len(head) >= 20:
-            break
-    if _WIDE_TEXT.match(head):
-        raise BadInput(f"{file.name} looks like UTF-16 or UTF-32 text: name it, as in --encoding utf-16")
+    """Drops leading zeros and a byte order mark."""
+    head = next((chunk for chunk in chunks if chunk[:1].strip(b"\0") or chunk != bytes(len(chunk))), b"")
+    head = head.lstrip(b"\0")
+    head += _joined_head(chunks, _MARK_BYTES - len(head))
+    _check_narrow(head, file)
     yield head.removeprefix(codecs.BOM_UTF8)
     yield from chunks
+
+
+def _mark_end(file: File) -> int:
+    return min(file.size or 0, file.start + _MARK_BYTES)
+
+
+def _check_narrow(head: bytes, file: File) -> None:
+    if _WIDE_TEXT.match(head.lstrip(b"\0")):
+        raise BadInput(f"{file.name} looks like UTF-16 or UTF-32 text: name it, as in --encoding utf-16")
 
 
 def _with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -149,8 +183,10 @@ def _with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:
         yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
-def whole_lines(chunks: Iterable[bytes], longest: int, too_long: Exception) -> Iterator[bytes]:
-    """Runs of lines, each ended by one line feed whatever ended it before."""
+def whole_lines(
+    chunks: Iterable[bytes], longest: int, too_long: Exception, *, is_whole: bool = True
+) -> Iterator[bytes]:
+    """Runs of lines, each ended by one line feed. An unended last line counts if the text `is_whole`."""
     begun: list[bytes] = []
     length = 0
     for chunk in _with_line_feeds(chunks):
@@ -164,7 +200,7 @@ def whole_lines(chunks: Iterable[bytes], longest: int, too_long: Exception) -> I
         cut = chunk.rfind(b"\n") + 1
         yield chunk if cut == len(chunk) and not any(begun) else b"".join([*begun, memoryview(chunk)[:cut]])
         begun, length = [chunk[cut:]], len(chunk) - cut
-    if length:
+    if length and is_whole:
         yield b"".join([*begun, b"\n"])
 
 

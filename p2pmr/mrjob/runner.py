@@ -93,7 +93,7 @@ class Runner:
         except OSError as error:
             raise BadInput(f"cannot write {error.filename or 'a temporary file'}: {error.strerror}") from None
         workers, shuffles = self._options.num_cores or cores(), last.combines or last.reduces
-        size = total_weight(listed(inputs, Settings()))
+        size = total_weight(listed(inputs, Settings())[0])
         options = Options(sorted=shuffles, side_files=side_files, task_timeout=0)
         # In the program's module, so that the engine takes along the modules that it imports.
         facts = {"__module__": program.__module__, "launch": self._launch, "workers": workers}

@@ -73,6 +73,12 @@ def paths_in(declared: Any, args: Any) -> list[list[str]]:
     return [paths for paths in found if paths]
 
 
+def exclude_in(args: Any) -> list[str]:
+    """Returns the globs in the field `exclude`, which go with every field of paths."""
+    given = args.get("exclude") if isinstance(args, dict) else getattr(args, "exclude", None)
+    return given if isinstance(given, list) and all(isinstance(glob, str) and glob for glob in given) else []
+
+
 def _path_from_text(kind: Any, given: Any) -> Any:
     return (
         kind(given)

@@ -37,7 +37,7 @@ class CallContext(Context):
 
         given = self.map_arg
         for paths in arguments.paths_in(self._args, given) if self._call.listings else ():
-            self._reader(0, 1).check(paths)
+            self._reader(0, 1).check(paths, arguments.exclude_in(given))
 
     @cached_property
     def peer(self) -> PeerInfo:

@@ -102,7 +102,7 @@ def test_offsets_count_the_bytes_of_the_file(tmp_path, monkeypatch, chunk):
     monkeypatch.setattr(text, "CHUNK_BYTES", chunk)
     monkeypatch.setattr(text, "_PEEK_BYTES", 0)
     (tmp_path / "in").write_bytes(b"\xef\xbb\xbfab\r\ncd\r\r\ne\nf")
-    (piece,) = inputs.listed([str(tmp_path / "in")], Settings())
+    (piece,), _ = inputs.listed([str(tmp_path / "in")], Settings())
     assert list(text.line_offsets(inputs.disk(), Split(piece.file))) == [0, 7, 10, 12, 14]
     assert list(text.line_offsets(inputs.disk(), Split(piece.file, 8))) == [10, 12, 14]
 

@@ -14,7 +14,7 @@ from msgspec import Meta
 import p2pmr
 from p2pmr.builtin import conditions
 from p2pmr.builtin.questions import times
-from p2pmr.files import Encoding, codec_name
+from p2pmr.files import Encoding, Exclude, codec_name
 
 if TYPE_CHECKING:
     from p2pmr.builtin.questions.scanning import Picked
@@ -86,6 +86,7 @@ class Selection(msgspec.Struct, forbid_unknown_fields=True):
         Meta(description="Read numbers such as 1,234.5 (point) or 1.234,5 (comma)."),
     ] = None
     encoding: Encoding = "utf-8"
+    exclude: Exclude = []
 
     def __post_init__(self) -> None:
         from p2pmr.builtin.questions.fields import check

@@ -1,7 +1,7 @@
 """From files to the values that a question is about, with an account of every line that gave none."""
 
-import os
 import re
+import time
 from collections.abc import Callable, Iterator
 from datetime import tzinfo
 from itertools import groupby, pairwise
@@ -31,6 +31,7 @@ from p2pmr.builtin.questions.records import (
 )
 from p2pmr.errors import BadInput
 from p2pmr.files import Reader
+from p2pmr.files.listing import File
 
 EXAMPLE_CHARACTERS = 200
 MAX_MEASURE = 1e20
@@ -58,18 +59,19 @@ class Scan:
 
     def read(self, reader: Reader, needs_paths: bool) -> Iterator[Picked]:
         args = self._args
-        if args.format == "csv":
-            blocks = reader.blocks(args.paths, args.encoding, whole=True)  # a cell may span lines
+        is_csv = args.format == "csv"  # a cell may span lines, so each file is read whole
+        blocks = reader.blocks(args.paths, args.encoding, whole=is_csv, exclude=args.exclude)
+        if is_csv:
             parts = (part for block in blocks for part in block.texts())
-            for path, same in groupby(parts, key=lambda part: part[0].file.name):
+            for file, same in groupby(parts, key=lambda part: part[0].file):
                 texts = (with_strays_as_characters(text) for _, text in same)
-                for cells in tables.read(path, texts, args, self._names):
-                    yield self._pick(cells, [path], np.zeros_like)
+                for cells in tables.read(file.name, texts, args, self._names):
+                    yield self._pick(cells, [file], np.zeros_like)
             return
-        for block in reader.blocks(args.paths, args.encoding):
+        for block in blocks:
             for part in block.by_file() if needs_paths else [block]:
-                paths = [split.file.name for split, _ in part.parts]
-                yield self._pick(self._records(paths, part.text), paths, part.owners)
+                files = [split.file for split, _ in part.parts]
+                yield self._pick(self._records([file.name for file in files], part.text), files, part.owners)
 
     def _records(self, paths: list[str], text: bytes) -> Records:
         format = self._args.format
@@ -80,13 +82,13 @@ class Scan:
         kind = AccessLog if format == "access" else Words if self._names else Records
         return kind(with_strays_as_characters(text))
 
-    def _pick(self, records: Records, paths: list[str], owners: Callable[[Rows], Rows]) -> Picked:
-        """`owners` gives the place in `paths` of each row's file."""
+    def _pick(self, records: Records, files: list[File], owners: Callable[[Rows], Rows]) -> Picked:
+        """`owners` gives the place in `files` of each row's file."""
         rows = records.rows()
         rows = self._without(records, rows, records.malformed(rows), "malformed")
         rows = self._meeting_conditions(records, rows)
         if self._args.is_timed():
-            rows = self._in_window(records, rows, list(map(_written, paths)), owners(rows))
+            rows = self._in_window(records, rows, list(map(_written, files)), owners(rows))
         values = self._field(records, THE_VALUE, rows)
         lengths = pc.binary_length(values).fill_null(0).to_numpy()
         faults = {"no_field": lengths == 0}
@@ -106,7 +108,7 @@ class Scan:
             usable &= ~faulty
         values = values if usable.all() else values.filter(usable)
         self.tally.add("used", len(values))
-        return Picked(paths[0], values, pa.array(numbers[usable]) if measured else None)
+        return Picked(files[0].name, values, pa.array(numbers[usable]) if measured else None)
 
     def _meeting_conditions(self, records: Records, rows: Rows) -> Rows:
         """A line that fails one condition is filtered out, even if another cannot be tested on it."""
@@ -197,11 +199,8 @@ def _seconds(
     return np.where(second > 60, np.nan, np.array(minutes, float)[places] + np.minimum(second, 59))
 
 
-def _written(path: str) -> float:
-    try:
-        return os.path.getmtime(path)
-    except OSError as error:  # rotated away while it was read
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+def _written(file: File) -> float:
+    return file.modified / 1e9 or time.time()
 
 
 def _matches(condition: conditions.Condition, texts: pa.Array) -> Mask:

@@ -1,7 +1,6 @@
 """A map task's input, as Python records or as Arrow batches. All text comes from the one file reader."""
 
 import math
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -17,7 +16,6 @@ from p2pmr.bulk.shuffling import tables
 from p2pmr.bulk.state.records import Piece
 from p2pmr.errors import BadInput
 from p2pmr.files import arrow, jsonlines
-from p2pmr.files.patterns import unreadable
 from p2pmr.files.reader import in_blocks
 from p2pmr.files.splits import Split
 from p2pmr.files.text import read_split
@@ -82,20 +80,7 @@ def as_batch(chunk: Chunk) -> Batch:
 
 
 def texts_of(context: Context, piece: Piece) -> Iterator[bytes]:
-    inputs.check_same(piece)
-    texts = read_split(inputs.disk(), Split(piece.file, piece.start, piece.end), context.settings.encoding)
-    if piece.lines is None:
-        yield from texts
-    else:
-        start, end = piece.lines
-        for text in texts:
-            count = text.count(b"\n")
-            if start < count and end > 0:
-                yield b"".join(text.splitlines(keepends=True)[max(0, start) : end])
-            start, end = start - count, end - count
-            if end <= 0:
-                break
-    inputs.check_same(piece)
+    return inputs.texts_of(piece, context.settings)
 
 
 def _lines_before(piece: Piece, enough: float = math.inf) -> int:
@@ -134,12 +119,7 @@ def _whole_file(context: Context, piece: Piece) -> Iterator[Chunk]:
     if context.settings.input_format == "bytes":
         if (piece.file.size or 0) > limit:
             raise too_large
-        try:
-            with inputs.disk().open(os.fsdecode(piece.file.real)) as stream:
-                content = stream.read(-1 if piece.file.size is None else piece.file.size)
-        except OSError as error:
-            raise unreadable(path, error) from None
-        inputs.check_same(piece)
+        content = b"".join(inputs.bytes_of(piece))
     else:
         data = bytearray()
         for text in texts_of(context, piece):
@@ -220,7 +200,6 @@ def _csv_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
 
 
 def _parquet_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
-    inputs.check_same(piece, may_grow=False)
     file = inputs.open_parquet(piece)
     group = file.metadata.row_group(piece.start)
     rows = min(65_536, max(1, PARQUET_BATCH_BYTES * group.num_rows // (group.total_byte_size + 1)))
@@ -230,7 +209,7 @@ def _parquet_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]
         raise BadInput(f"cannot read {piece.file.name}, row group {piece.start}: {error}") from None
     finally:
         file.close(force=True)
-    inputs.check_same(piece, may_grow=False)
+    inputs.check_same(piece)
 
 
 def _parquet(context: Context, piece: Piece) -> Iterator[Chunk]:

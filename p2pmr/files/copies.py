@@ -1,0 +1,131 @@
+"""Counting a log once, though a listing caught it in the middle of its rotation.
+
+It may then be listed under its old name and its new one, or beside a copy that is about to replace it.
+Two files that are merely alike both count.
+"""
+
+import os
+import re
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, BinaryIO
+
+from msgspec.structs import replace
+
+from p2pmr.files import compression, rotation, writers
+from p2pmr.files.access import Filesystem
+
+if TYPE_CHECKING:
+    from p2pmr.files.listing import File
+
+_SETTLING_SECONDS = 0.5
+"""From the end of a copy to the emptying or deleting of its original, at most."""
+_ROTATED_SUFFIX = re.compile(r"[._-]\d[\d_-]*$")
+
+
+def without_copies(fs: Filesystem, files: Sequence["File"], changed: set[str]) -> list["File"]:
+    """`files` with each log once. `changed` has the folders whose names changed while they were listed."""
+    suspects = (
+        {file for file in files if os.fsdecode(os.path.dirname(file.real)) in changed} if changed else set()
+    )
+    unfinished = set()
+    for original, copy in _fresh_pairs(files):
+        with suppress(OSError):
+            if _is_unfinished_copy(fs, original, copy):
+                unfinished.add(copy)
+            suspects |= {original, copy}
+    moved = [file for file in suspects - unfinished if file.size is not None and not _is_in_place(fs, file)]
+    kept = [file for file in files if file not in unfinished] if unfinished else list(files)
+    if not (moved or changed):
+        return kept
+    # What has moved takes the place of whatever was listed at its new home, which may be just a part of it.
+    names = {file.real for file in set(kept) - set(moved)}
+    homes: dict[tuple[int, int], File] = {}
+    lost, seen = [], set()
+    for file in sorted(moved, key=lambda file: (bool(file.compression), -(file.size or 0), file.real)):
+        # One that has no lines would be found in any file.
+        if file.size == file.start or (key := (file.device, file.inode, file.head_checksum)) in seen:
+            continue
+        seen.add(key)
+        try:
+            place = rotation.find(fs, file)
+        except OSError:
+            if file.real not in names and os.path.lexists(file.real):
+                lost.append(file)  # reading it will say so
+            continue
+        place.stream.close()
+        is_renamed = place.status.st_ino == file.inode and not place.is_unpacked
+        homes.setdefault(
+            (place.status.st_dev, place.status.st_ino), renamed_to(file, place.real) if is_renamed else file
+        )
+    gone = set(moved)
+    staying = {
+        file.real: file for file in kept if file not in gone and (file.device, file.inode) not in homes
+    }
+    return [*staying.values(), *homes.values(), *lost]
+
+
+def renamed_to(file: "File", real: str) -> "File":
+    """`file` under its new name."""
+    folder, name = os.path.split(os.fsencode(real))
+    is_beside = folder == os.path.dirname(file.real) and os.path.basename(file.path) == os.path.basename(
+        file.real
+    )
+    path = os.path.join(os.path.dirname(file.path), name) if is_beside else os.fsencode(real)
+    return replace(file, path=path, real=os.fsencode(real))
+
+
+def _is_in_place(fs: Filesystem, file: "File") -> bool:
+    try:
+        status = os.stat(file.real)
+        if (status.st_ino, status.st_size, status.st_mtime_ns) == (file.inode, file.size, file.modified):
+            return True
+        with fs.open(os.fsdecode(file.real)) as stream:
+            return status.st_ino == file.inode and rotation.is_intact(file, stream, may_be_copy=False)
+    except OSError:
+        return False
+
+
+def _fresh_pairs(files: Sequence["File"]) -> Iterator[tuple["File", "File"]]:
+    """Each file that changed just now and is named like a rotation of another, after that other."""
+    since = time.time_ns() - writers.RECENT_SECONDS * 1_000_000_000
+    plain = {file.real: file for file in files if file.size and not file.compression}
+    for copy in files:
+        # A compressor gives its output the time of its input, so that of a compressed file says nothing.
+        if copy.modified > since or (copy.modified and copy.compression):
+            folder, _, name = os.fsdecode(copy.real).rpartition("/")
+            stem = compression.without_suffix(name)
+            for earlier in {stem, _ROTATED_SUFFIX.sub("", stem)} - {name}:
+                for place in (folder, os.path.dirname(folder)):
+                    if original := plain.get(os.fsencode(f"{place}/{earlier}")):
+                        yield original, copy
+
+
+def _is_unfinished_copy(fs: Filesystem, original: "File", copy: "File") -> bool:
+    """Whether `copy` is still being made from `original`. If it was made just now, gives that time to go."""
+    with fs.open(os.fsdecode(copy.real)) as stream:
+        age = time.time() - os.fstat(stream.fileno()).st_ctime
+        if age > writers.RECENT_SECONDS or not _starts_alike(fs, original, copy, stream):
+            return False
+        if writers.is_being_copied((original.device, original.inode), (copy.device, copy.inode)):
+            return True
+        time.sleep(min(max(0.0, _SETTLING_SECONDS - age), _SETTLING_SECONDS))
+        status = os.fstat(stream.fileno())
+        # A copy that has grown is known by that alone, as another user's processes cannot be seen.
+        return status.st_size != copy.size and (bool(copy.compression) or status.st_uid != os.geteuid())
+
+
+def _starts_alike(fs: Filesystem, original: "File", copy: "File", stream: BinaryIO) -> bool:
+    if copy.compression:
+        try:
+            head = next(filter(None, rotation.content(stream, copy.compression)), b"")
+        except OSError:  # too little of it is written to tell
+            return os.fsdecode(original.real) == compression.without_suffix(os.fsdecode(copy.real))
+        length = min((original.size or 0), rotation.END_BYTES)
+        return bool(original.start) or zlib.crc32(head[:length]) == original.head_checksum
+    length = min(copy.size or 0, original.size or 0, original.start + rotation.END_BYTES) - original.start
+    with rotation.opened(fs, original) as source:
+        source.seek(original.start)
+        return length <= 0 or bool(source.read(length) == os.pread(stream.fileno(), length, original.start))

@@ -1,0 +1,258 @@
+"""Reading a listed file wherever rotation has put it.
+
+A listed file stands for the bytes that it had, and not for its name. They are known by their length and by
+checksums of their two ends. They are looked for under the same inode, and then in a copy, compressed or not.
+Every read is checked afterwards, so bytes from after a truncation never get out.
+"""
+
+import errno
+import io
+import os
+import re
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from weakref import WeakKeyDictionary
+
+from p2pmr.files import compression, urls
+from p2pmr.files.access import Filesystem, Stamp, stamp_of
+
+if TYPE_CHECKING:
+    from p2pmr.files.listing import File
+
+END_BYTES = 1024
+"""How much of each end of a file is in its checksums."""
+TRIES = 20
+_NEARBY_FOLDERS = 200
+_LARGEST_FAMILY = 400
+_CLOCK_SLACK_NS = 2_000_000_000
+_ROTATION_MARKS = re.compile(r"[\d._-]|(?<=[._-])(?:old|bak|backup|prev|rotated)$")
+
+
+class Changed(OSError):
+    """The bytes that were listed are nowhere to be found."""
+
+    def __init__(self, how: str = "replaced or cut short") -> None:
+        super().__init__(errno.ESTALE, f"it was {how} after it was listed")
+
+
+class Place(NamedTuple):
+    """Where the bytes of a listed file are now."""
+
+    stream: BinaryIO
+    real: str
+    status: os.stat_result
+    is_unpacked: bool = False
+    """`real` is compressed, and `stream` is a temporary file."""
+
+
+def opened(fs: Filesystem, file: "File") -> Any:
+    """A stream of the listed bytes of `file`. Reading raises OSError if they are gone."""
+    if file.size is not None and not urls.scheme_of(file.real):
+        return _Following(fs, file)
+    stream = fs.open(os.fsdecode(file.real))
+    if getattr(stream, "version", file.inode) != file.inode:
+        raise Changed
+    return stream
+
+
+class _Following(io.RawIOBase):
+    """Moves on to a file's copy if the file is emptied between two reads."""
+
+    def __init__(self, fs: Filesystem, file: "File") -> None:
+        self._fs, self._file, self._position = fs, file, 0
+        self._stream: BinaryIO | None = None
+        self._is_found = False
+        with suppress(OSError):  # `find` says why
+            self._stream = fs.open(os.fsdecode(file.real))
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._file.size or 0)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        if not size:
+            return b""
+        for _ in range(TRIES):
+            if self._stream:
+                data = os.pread(self._stream.fileno(), size, self._position)
+                if is_intact(self._file, self._stream, may_be_copy=self._is_found):
+                    self._position += len(data)
+                    return data
+            self.close()
+            self._stream, self._is_found = find(self._fs, self._file).stream, True
+        raise Changed
+
+    def close(self) -> None:
+        if self._stream:
+            self._stream.close()
+        self._stream = None
+
+
+def ends(stream: BinaryIO, start: int, size: int) -> tuple[bytes, bytes]:
+    """The first and the last of the bytes from `start` to `size`."""
+    length = min(size - start, END_BYTES)
+    head = os.pread(stream.fileno(), length, start)
+    return head, head if size - start == length else os.pread(stream.fileno(), length, size - length)
+
+
+def _has_ends(file: "File", stream: BinaryIO) -> bool:
+    head, tail = ends(stream, file.start, file.size or 0)
+    return zlib.crc32(head) == file.head_checksum and file.tail_checksum in (None, zlib.crc32(tail))
+
+
+def is_intact(file: "File", stream: BinaryIO, *, may_be_copy: bool) -> bool:
+    """Whether `stream` has the listed bytes, and perhaps more after them."""
+    status = os.fstat(stream.fileno())
+    if status.st_size < (file.size or 0) or not _has_ends(file, stream):
+        return False
+    if status.st_size == file.size and file.modified in (0, status.st_mtime_ns):
+        return True  # whatever the inode, which may differ by host or by mount
+    if status.st_ino != file.inode:
+        return may_be_copy
+    if status.st_size == file.size:
+        time.sleep(0.1)  # an append sets the time first, and then the size
+        return os.fstat(stream.fileno()).st_size > status.st_size
+    return True
+
+
+def find(fs: Filesystem, file: "File") -> Place:
+    """Opens what holds the listed bytes of a file on a disk. Raises OSError if nothing does."""
+    real = os.fsdecode(file.real)
+    problem: OSError = Changed()
+    try:
+        if place := _tried(fs, file, real, may_be_copy=False):
+            return place
+    except FileNotFoundError:
+        problem = Changed("deleted")
+    except OSError as error:
+        problem = error
+    search = _SEARCHES.setdefault(fs, _Search())
+    for _ in range(TRIES):
+        before = search.names(fs, os.path.dirname(real))
+        for path in search.candidates(fs, file):
+            with suppress(OSError):
+                if place := _tried(fs, file, path, may_be_copy=True) or search.unpacked(fs, file, path):
+                    return place
+        if search.names(fs, os.path.dirname(real)).by_inode == before.by_inode:
+            break
+    raise problem
+
+
+def renamed(fs: Filesystem, real: str, inode: int) -> str | None:
+    """The path of what has this inode in the folder of `real`."""
+    return _SEARCHES.setdefault(fs, _Search()).names(fs, os.path.dirname(real)).by_inode.get(inode)
+
+
+def _tried(fs: Filesystem, file: "File", path: str, *, may_be_copy: bool) -> Place | None:
+    stream = fs.open(path)
+    status = os.fstat(stream.fileno())
+    # Under the file's own name, another file of the same size is an edited version and no copy.
+    is_edited = os.fsencode(path) == file.real and status.st_size == file.size
+    if is_intact(file, stream, may_be_copy=may_be_copy and not is_edited and _is_later(file, status)):
+        return Place(stream, path, status)
+    stream.close()
+    return None
+
+
+def _is_later(file: "File", status: os.stat_result) -> bool:
+    """Whether this can be a copy that was made since the file was listed. Some tools round its time."""
+    return status.st_ctime_ns >= file.modified and status.st_mtime_ns >= file.modified - _CLOCK_SLACK_NS
+
+
+def family(path: str) -> str:
+    """What the rotations of one log have in common: the name without numbers, dates or compression."""
+    return _ROTATION_MARKS.sub("", compression.without_suffix(os.path.basename(path)))
+
+
+class _Names(NamedTuple):
+    """What a folder holds."""
+
+    stamp: Stamp
+    by_inode: dict[int, str]
+    by_family: dict[str, list[str]]
+    folders: list[str]
+
+
+class _Search:
+    """Keeps what it has learnt, since a thousand logs may be rotated at once and each read in many splits."""
+
+    def __init__(self) -> None:
+        self._folders: dict[str, _Names] = {}
+        self._unpacked: tuple[File, Place] | None = None
+
+    def names(self, fs: Filesystem, folder: str) -> _Names:
+        names, stamp = self._folders.get(folder), stamp_of(folder)
+        if names is None or stamp is None or stamp != names.stamp:
+            self._folders[folder] = names = _Names(stamp, {}, {}, [])
+            with suppress(OSError):
+                for entry in fs.ls(folder):
+                    if entry["type"] == "directory":
+                        names.folders.append(entry["destination"])
+                    elif entry["type"] == "file":
+                        names.by_inode[entry["inode"]] = entry["destination"]
+                        names.by_family.setdefault(family(entry["name"]), []).append(entry["destination"])
+        return names
+
+    def candidates(self, fs: Filesystem, file: "File") -> Iterator[str]:
+        """Looks in the file's folder, then in those below it, above it and beside it."""
+        real = os.fsdecode(file.real)
+        for folder in islice(self._nearby(fs, os.path.dirname(real)), _NEARBY_FOLDERS):
+            names = self.names(fs, folder)
+            if file.inode in names.by_inode:
+                yield names.by_inode[file.inode]
+            relatives = names.by_family.get(family(real), [])
+            if len(relatives) > _LARGEST_FAMILY:  # such as part-00000, part-00001 and so on
+                relatives = [path for path in relatives if os.path.basename(real) in path]
+            yield from sorted(relatives, key=len)
+
+    def _nearby(self, fs: Filesystem, folder: str) -> Iterator[str]:
+        yield folder
+        yield from self.names(fs, folder).folders
+        yield (above := os.path.dirname(folder))
+        yield from (beside for beside in self.names(fs, above).folders if beside != folder)
+
+    def unpacked(self, fs: Filesystem, file: "File", path: str) -> Place | None:
+        """The place of `file` if `path` is a compressed copy of it."""
+        if not (self._unpacked and self._unpacked[0] == file):
+            if file.compression or not (place := _unpack(fs, file, path)):
+                return None
+            self._unpacked = file, place
+        place = self._unpacked[1]
+        return place._replace(stream=io.FileIO(os.dup(place.stream.fileno())))
+
+
+_SEARCHES: "WeakKeyDictionary[Filesystem, _Search]" = WeakKeyDictionary()
+
+
+def content(stream: BinaryIO, kind: str) -> Iterator[bytes]:
+    """What a compressed file holds, from its start."""
+    stream.seek(0)
+    return compression.decompress(kind, iter(partial(stream.read, 1 << 16), b""), 1 << 16)
+
+
+def _unpack(fs: Filesystem, file: "File", path: str) -> Place | None:
+    import tempfile
+
+    with fs.open(path) as packed, tempfile.TemporaryFile() as plain:
+        status, kind = os.fstat(packed.fileno()), compression.detect(path, packed.read(END_BYTES))
+        if not (kind and _is_later(file, status)):
+            return None
+        size, length = file.size or 0, 0
+        for chunk in content(packed, kind):
+            if length + len(chunk) > file.start:  # a hole stays a hole
+                os.pwrite(plain.fileno(), chunk, length)
+            passes_head = length < min(size, file.start + END_BYTES) <= length + len(chunk)
+            length += len(chunk)
+            if passes_head and zlib.crc32(ends(plain, file.start, size)[0]) != file.head_checksum:
+                return None
+            if length >= size:
+                break
+        if length < size or not _has_ends(file, plain):
+            return None
+        os.utime(plain.fileno(), ns=(0, file.modified))  # it may have got the inode of the original
+        return Place(io.FileIO(os.dup(plain.fileno())), path, status, True)

@@ -1,0 +1,83 @@
+"""Whether a file is still being written."""
+
+import fcntl
+import os
+import signal
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+
+RECENT_SECONDS = 60
+
+
+class Writers:
+    """Answers for the files of one listing. It looks through the processes once at most."""
+
+    def is_at_work(self, descriptor: int) -> bool:
+        """Whether a writer is seen, or is likely because the file is another user's and changed just now."""
+        status = os.fstat(descriptor)
+        if status.st_uid != os.geteuid() and abs(time.time() - status.st_mtime) < RECENT_SECONDS:
+            return True
+        is_held = _kernel_sees_writer(descriptor, status)
+        return (status.st_dev, status.st_ino) in self._written if is_held is None else is_held
+
+    @cached_property
+    def _written(self) -> dict[tuple[int, int], list[int]]:
+        return _holders(writing=True)
+
+
+def is_being_copied(source: tuple[int, int], target: tuple[int, int]) -> bool:
+    """Whether one process is seen to read `source` and write `target`. Each is a device and an inode."""
+    writers = _holders(writing=True).get(target, [])
+    return bool(writers) and not set(writers).isdisjoint(_holders(writing=False).get(source, []))
+
+
+def _kernel_sees_writer(descriptor: int, status: os.stat_result) -> bool | None:
+    """Linux refuses a read lease on a file that is open for writing on the host. None if unsure."""
+    if not (hasattr(fcntl, "F_SETLEASE") and hasattr(fcntl, "F_SETSIG")):  # not every Python has them
+        return None
+    try:
+        # A writer that opens the file in this instant causes a signal, and this one is ignored.
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except BlockingIOError:
+        return True if os.major(status.st_dev) else None  # a network filesystem refuses for other reasons too
+    except OSError:
+        return None
+    return False
+
+
+def _holders(*, writing: bool) -> dict[tuple[int, int], list[int]]:
+    """The processes that hold each file for writing, or else for reading, by its device and inode."""
+    holders: dict[tuple[int, int], list[int]] = {}
+    for pid, path in _open_in_proc(writing) if os.path.isdir("/proc/self/fd") else _open_anywhere():
+        with suppress(OSError):
+            status = os.stat(path)
+            holders.setdefault((status.st_dev, status.st_ino), []).append(pid)
+    return holders
+
+
+def _open_in_proc(writing: bool) -> Iterator[tuple[int, str]]:
+    """Several times faster than psutil, which reads a file for each descriptor."""
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            for number in os.listdir(folder := f"/proc/{pid}/fd/"):
+                with suppress(OSError):
+                    link = folder + number
+                    mode = stat.S_IWUSR if writing else stat.S_IRUSR
+                    if os.readlink(link).startswith("/") and os.lstat(link).st_mode & mode:
+                        yield int(pid), link
+
+
+def _open_anywhere() -> Iterator[tuple[int, str]]:
+    """Other systems do not tell a reader from a writer, so only files that changed just now count."""
+    import psutil
+
+    for process in psutil.process_iter(["open_files"]):
+        for file in process.info["open_files"] or ():
+            with suppress(OSError):
+                if time.time() - os.path.getmtime(file.path) < RECENT_SECONDS:
+                    yield process.pid, file.path
