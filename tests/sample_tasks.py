@@ -88,8 +88,8 @@ class Misbehave(Names):
     def segfaults(self, ctx):
         ctypes.string_at(0)
 
-    def returns_a_set(self, ctx):
-        return {1}
+    def returns_a_range(self, ctx):
+        return range(1)
 
     def spins(self, ctx):
         child = subprocess.Popen(["sleep", "600"])

@@ -123,7 +123,7 @@ def test_a_task_s_own_tree(client):
         ("exits", "SystemExit: 3"),
         ("vanishes", "exited with status 7"),
         ("segfaults", "killed by signal 11"),
-        ("returns_a_set", "set is not a value"),
+        ("returns_a_range", "range is not a value"),
     ],
 )
 @pytest.mark.parametrize("culprit", ["p3", "p6"])

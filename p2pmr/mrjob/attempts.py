@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from p2pmr import values
 from p2pmr.bulk.adapters import pairs
 from p2pmr.bulk.attempts import outputs, reading
-from p2pmr.bulk.attempts.calling import Pairs, Reduction, Sink, generating, optional, unchanged
+from p2pmr.bulk.attempts.calling import Pairs, Reduction, Sink, generating, unchanged
 from p2pmr.bulk.attempts.context import Context
 from p2pmr.bulk.attempts.reporter import Reporter
 from p2pmr.files.urls import qualified
@@ -149,13 +149,13 @@ class Attempt:
         return sinks.Staged(self._context, wires.wire(protocol), following.orders_values, None)
 
     def _add(self, sink: Sink, role: Role, results: Pairs) -> None:
-        results = chain(optional(role.init), results, optional(role.final))
+        results = chain(role.first(), results, role.last())
         sink.add(results if isinstance(sink, sinks.Printer) else wires.wire(role.writes).written(results))
 
     def _role(self, name: str) -> tuple[MRJob, Role]:
         program = self._program(name)
         init, each, final = list(program.steps())[self._step].methods(name)
-        each = generating(each or (_same_pair if name == "mapper" else unchanged))
+        each = generating(each or (_same_pair if name == "mapper" else unchanged), lenient=True)
         prints = self._is_last and (name == "reducer" or not self._shape.reduces)
         return program, Role(
             init, each, final, (program.output_protocol if prints else program.internal_protocol)()

@@ -31,6 +31,12 @@ class Role(NamedTuple):
     writes: Any
     """The protocol of what it yields."""
 
+    def first(self) -> Pairs:
+        return optional(self.init, lenient=True)
+
+    def last(self) -> Pairs:
+        return optional(self.final, lenient=True)
+
 
 class Shuffle(pairs.PairShuffle):
     """Takes pairs as `wire` has written them. Each buffer gets a new combiner."""
@@ -57,7 +63,7 @@ class Shuffle(pairs.PairShuffle):
 
         keys = chain.from_iterable(map(work, range(0, len(names), _AT_ONCE)))
         calls = map(wire.reducer(role.each), keys, lists)
-        results = chain.from_iterable(chain([optional(role.init)], calls, [optional(role.final)]))
+        results = chain.from_iterable(chain([role.first()], calls, [role.last()]))
         return wires.wire(role.writes).written(results)
 
     def _in_order(self, unordered: Iterator[Any]) -> Iterator[Any]:
@@ -104,9 +110,12 @@ class Printer(outputs.EncodingSink):
         self._part, self._kind, encode = outputs.LinesOutput(context), type(protocol), values.encoder()
         self._encode = protocol.write
         if self._kind is protocols.JSONProtocol:
-            self._encode = lambda key, value: encode((key, value))
+            self._encode = lambda key, value: encode([key, value])
         elif self._kind is protocols.JSONValueProtocol:
             self._encode = lambda _, value: encode(value)
+
+    def add(self, pairs: Pairs) -> None:
+        super().add(map(tuple, pairs))  # mrjob takes anything of two parts for a pair
 
     def _write(self, items: list[bytes]) -> None:
         if self._kind in _JSON:

@@ -86,9 +86,9 @@ def test_tuple_keys_dates_and_decimals():
     assert from_parquet(
         job, {"city": ["a", "a", "a", "a\0"], "day": days, "price": prices}, 1, split_size=1
     ) == [
-        (("a", "2020-01-01"), {"paid": "5.00"}),
-        (("a", "2020-01-02"), {"paid": "0.30"}),
-        (("a\0", "2020-01-02"), {"paid": "1.00"}),
+        (("a", days[1]), {"paid": decimal.Decimal("5.00")}),
+        (("a", days[0]), {"paid": decimal.Decimal("0.30")}),
+        (("a\0", days[0]), {"paid": decimal.Decimal("1.00")}),
     ]
 
 

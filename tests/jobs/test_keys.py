@@ -1,4 +1,6 @@
 import math
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import Decimal, localcontext
 from itertools import pairwise
 
 import numpy as np
@@ -8,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import p2pmr
-from p2pmr.bulk.adapters import column_keys, key_lists, keys
-from p2pmr.bulk.shuffling import sorting
+from p2pmr.bulk.adapters import column_keys, keys
+from p2pmr.bulk.shuffling import sorting, tables
 
 numbers = st.one_of(
     st.booleans(),
@@ -19,9 +21,22 @@ numbers = st.one_of(
         lambda near: st.integers(near - 300, near + 300)
     ),
 )
+
+
+def beside(number, step):
+    with localcontext(prec=1000):
+        return Decimal(number) + step * Decimal("1e-30")
+
+
+numbers |= st.decimals(allow_nan=False) | st.sampled_from(["1e-400", "-1e-400", "1e400", "-0"]).map(Decimal)
+neighbours = st.sampled_from([0, 0.1, -0.1, 1, 2**53, -(2**53), 2**60 + 1, -(2**60) - 1, 10**400]).flatmap(
+    lambda near: st.lists(st.just(near) | st.builds(beside, st.just(near), st.integers(-12, 12)), min_size=2)
+)
+zones = st.sampled_from([UTC, timezone(timedelta(hours=-5))])
+moments = st.dates() | st.datetimes(timezones=st.none() | zones) | st.times() | st.timedeltas()
 texts = st.text("\0\1a\xff\ud800\udc80\uffff\U00010000", max_size=4)
 any_key = st.recursive(
-    st.none() | numbers | texts | st.binary(max_size=3),
+    st.none() | numbers | moments | texts | st.binary(max_size=3),
     lambda inner: st.lists(inner, max_size=3).map(tuple),
     max_leaves=5,
 )
@@ -30,10 +45,11 @@ any_key = st.recursive(
 def natural(key):
     if isinstance(key, tuple):
         return 4, tuple(map(natural, key))
-    return (0, 0) if key is None else ({str: 2, bytes: 3}.get(type(key), 1), key)
+    kind = {str: 2, bytes: 3, date: 5, datetime: 6, time: 8, timedelta: 9}.get(type(key), 1)
+    return (0, 0) if key is None else (kind + bool(getattr(key, "tzinfo", None)), key)
 
 
-@given(st.lists(any_key, min_size=2, max_size=8) | st.lists(numbers, min_size=2, max_size=8))
+@given(st.lists(any_key, min_size=2, max_size=8) | st.lists(numbers, min_size=2, max_size=8) | neighbours)
 def test_bytes_compare_as_keys_do(some):
     for low, high in pairwise(sorted(some, key=natural)):
         assert keys.encode(low) == keys.encode(high) if low == high else keys.encode(low) < keys.encode(high)
@@ -44,15 +60,24 @@ def test_bytes_compare_as_keys_do(some):
     st.lists(any_key, min_size=1, max_size=6) | st.lists(st.tuples(texts, numbers), min_size=1, max_size=4)
 )
 def test_many_keys_at_once_have_the_bytes_that_each_has_alone(some):
-    assert key_lists.encode(some * 64).to_pylist() == list(map(keys.encode, some)) * 64
+    assert column_keys.encode_list(some * 64).to_pylist() == list(map(keys.encode, some)) * 64
 
 
 def test_equal_keys_have_equal_bytes():
-    for equal in ([1, 1.0, True, np.int8(1), np.float32(1)], [0, -0.0, False], [2**70, float(2**70)]):
+    for equal in (
+        [1, 1.0, True, np.int8(1), np.float32(1), Decimal("1.00")],
+        [0, -0.0, False, Decimal("-0E+99999")],
+        [2**70, float(2**70), Decimal(2**70)],
+        [Decimal("0.1"), Decimal("0.100")],
+        [datetime(2026, 1, 1), np.datetime64("2026-01-01T00:00", "ns")],
+        [datetime(2026, 1, 1, tzinfo=UTC), datetime.fromisoformat("2025-12-31T19:00-05:00")],
+    ):
         assert len(set(map(keys.encode, equal))) == 1
 
 
-@pytest.mark.parametrize("key", [math.nan, (1, math.nan), [1], {1}, object()])
+@pytest.mark.parametrize(
+    "key", [math.nan, (1, math.nan), Decimal("NaN"), Decimal("1e999999999"), [1], {1}, object()]
+)
 def test_other_keys_are_refused(key):
     with pytest.raises(p2pmr.BadInput, match="key"):
         keys.encode(key)
@@ -88,18 +113,48 @@ def test_partitions_depend_on_the_key_alone_and_are_even():
         assert sorting.partitions(sorting.binary([items[place]]), 16)[0] == together[place]
 
 
-@settings(max_examples=50)
-@given(
-    st.lists(st.none() | st.integers(-(2**63), 2**63 - 1) | st.integers(2**63 - 600, 2**63 - 1), min_size=1),
-    st.lists(st.none() | st.floats(allow_nan=False), min_size=1),
-)
-def test_columns_of_numbers_sort_exactly(whole, floats):
-    encoded = [
-        column_keys.encode(pa.array(whole, pa.int64())),
-        column_keys.encode(pa.array(floats, pa.float64())),
-    ]
-    pairs = sorted(
-        zip(pa.concat_arrays(encoded).to_pylist(), whole + floats, strict=True), key=lambda p: p[0]
-    )
-    for (first, low), (second, high) in pairwise(pairs):
-        assert low == high if first == second else natural(low) < natural(high)
+@given(neighbours, st.booleans(), st.booleans())
+def test_key_builder_sorts_decimals_among_other_numbers(some, descending, is_last):
+    def built(number):
+        builder = p2pmr.KeyBuilder().add(number, descending=descending)
+        return (builder if is_last else builder.add(None, descending=True)).build()
+
+    assert sorted(some, key=built) == sorted(some, reverse=descending)
+    assert len(set(map(built, some))) == len(set(some))
+
+
+def near(*edges):
+    return st.one_of(st.integers(edge - 1100, edge) for edge in edges)
+
+
+COLUMNS = [
+    (pa.int64(), st.integers(-(2**63), 2**63 - 1) | near(2**63 - 1, 2**53 + 9, -(2**62), 1100 - 2**63)),
+    (pa.uint64(), st.integers(0, 2**64 - 1) | near(2**64 - 1, 2**63 + 500)),
+    (pa.int8(), st.integers(-128, 127)),
+    (pa.bool_(), st.booleans()),
+    (pa.float64(), st.floats(allow_nan=False)),
+    (pa.string(), st.text("a\0é", max_size=3)),
+    (pa.binary(), st.binary(max_size=3)),
+    (pa.decimal32(9, 2), st.decimals(-999, 999, places=2)),
+    (pa.date32(), st.dates()),
+    (pa.date64(), st.dates()),
+    (pa.timestamp("us"), st.datetimes()),
+    (
+        pa.timestamp("ns", "Europe/Oslo"),
+        st.datetimes(datetime(1700, 1, 1), datetime(2200, 1, 1), timezones=zones),
+    ),
+    (pa.time64("us"), st.times()),
+    (pa.duration("s"), st.integers(-(10**13), 10**13).map(lambda count: timedelta(seconds=count))),
+]
+
+
+@pytest.mark.parametrize(("kind", "items"), COLUMNS, ids=[str(kind) for kind, _ in COLUMNS])
+@settings(max_examples=25)
+@given(data=st.data())
+def test_a_column_has_the_bytes_of_its_keys(kind, items, data):
+    some = data.draw(st.lists(st.none() | items, min_size=1))
+    column = pa.array([None, *some], kind)[1:]
+    assert column_keys.encode(column).to_pylist() == list(map(keys.encode, some))
+    assert list(map(keys.encode, tables.to_python(column))) == list(map(keys.encode, some))
+    twice = tables.tuples([column, column])
+    assert column_keys.encode(twice).to_pylist() == [keys.encode((item, item)) for item in some]

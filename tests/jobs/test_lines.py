@@ -91,4 +91,4 @@ def test_a_column_of_lists_may_hold_stray_bytes_and_dates():
         yield pc.split_pattern(batch["line"], " "), pa.array([[datetime.date(2020, 1, 2)], None])
 
     found = output_of(job_with(batch_mapper=batch_mapper), inputs=write("in", b"a \xff\nb\n"))
-    assert found == [(("a", "\udcff"), ["2020-01-02"]), (("b",), None)]
+    assert found == [(("a", "\udcff"), [datetime.date(2020, 1, 2)]), (("b",), None)]

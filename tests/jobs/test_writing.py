@@ -280,7 +280,7 @@ def test_an_exception_reaches_the_caller_with_its_record():
         ({}, "defines no mapper"),
         ({"mapper": lambda *_: [([1], 1)], "reducer": summed}, "is not a key"),
         ({"mapper": lambda *_: [(float("nan"), 1)], "reducer": summed}, "NaN"),
-        ({"mapper": lambda *_: [(1, {2})], "reducer": summed}, "set is not a value"),
+        ({"mapper": lambda *_: [(1, range(2))], "reducer": summed}, "range is not a value"),
         ({"mapper": echo, "batch_mapper": echo}, "not both"),
         ({"aggregate": "mean"}, "unknown aggregate"),
         ({"steps": list}, "one or more"),

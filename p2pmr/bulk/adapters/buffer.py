@@ -36,7 +36,7 @@ class Buffer:
         self.names_partitions = False
         self.refused: list[Pair] = []
         """For the next buffer: a pair for whose sake this one would have grown past its limit."""
-        self._encode = values.encoder()
+        self._encode = values.encoder(plain=True)
         self._form: Tally | Ints | Encoded = Tally()
         self._at_once = 16
 

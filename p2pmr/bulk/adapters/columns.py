@@ -16,7 +16,6 @@ from p2pmr.errors import BadInput
 from p2pmr.job import Aggregate, Step
 
 KEY, VALUE = "key", "value"
-_WIDE_INTEGER = pa.decimal128(38, 0)
 
 
 def stays_in_arrow(step: Step) -> bool:
@@ -34,7 +33,7 @@ def normalized(item: Any) -> tuple[pa.Array, pa.Array]:
         key, value = nulls if key is None else key, nulls if value is None else value
     if len(key) != len(value):
         raise BadInput(f"a batch mapper yielded {len(key):,} keys but {len(value):,} values")
-    return _dates_as_text(key), value
+    return _as_tuples(key), value
 
 
 def _column(data: Any) -> pa.Array:
@@ -48,11 +47,9 @@ def _column(data: Any) -> pa.Array:
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
-def _dates_as_text(key: pa.Array) -> pa.Array:
-    if pa.types.is_struct(key.type):
-        return tables.tuples([_dates_as_text(part) for part in key.flatten()])
-    is_date = pa.types.is_temporal(key.type) and not pa.types.is_duration(key.type)
-    return key.cast(pa.string()) if is_date else key
+def _as_tuples(key: pa.Array) -> pa.Array:
+    is_struct = pa.types.is_struct(key.type)
+    return tables.tuples([_as_tuples(part) for part in key.flatten()]) if is_struct else key
 
 
 class ColumnShuffle:
@@ -92,8 +89,10 @@ class ColumnShuffle:
         rows = self._combined() if self._aggregates else tables.concatenated(self._buffer)
         self._buffer, self._size = [], 0
         key = rows[KEY]
-        encoded = sorting.whole(pa.chunked_array([column_keys.encode(chunk) for chunk in key.chunks]))
-        if column_keys.is_own_encoding(key.type):
+        is_text = column_keys.is_text_or_bytes(key.type)
+        encode = column_keys.tagged if is_text else column_keys.encode
+        encoded = sorting.whole(pa.chunked_array(list(map(encode, key.chunks))))
+        if is_text:
             rows = rows.drop_columns(KEY)
         del key
         shuffle.write(
@@ -133,12 +132,14 @@ def _operand(value: pa.Array, field: str, name: Aggregate) -> pa.Array:
             raise BadInput(f"the aggregate {field!r} has no column among the values: {value.type}")
         value = pc.struct_field(value, field)
     kind = value.type
-    if name != "sum" or pa.types.is_decimal(kind):
+    if pa.types.is_decimal(kind):
+        return tables.wide_enough(value)
+    if name != "sum" or pa.types.is_duration(kind):
         return value
     if pa.types.is_floating(kind):
         return value.cast(pa.float64())
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind):
-        return value.cast(_WIDE_INTEGER if kind == pa.uint64() else pa.int64())
+        return value.cast(tables.WIDE_INTEGER if kind == pa.uint64() else pa.int64())
     raise BadInput(f"cannot sum a column of {kind}: cast it to a number")
 
 
@@ -147,12 +148,18 @@ def _aggregated(
 ) -> tuple[list[pa.Array], dict[str, pa.Array]]:
     """The distinct `keys`, and the aggregates of each. Partial counts are summed."""
     operations = {f"of {field}": "sum" if name == "count" else name for field, name in aggregates.items()}
-    columns = {
-        name: _summable(rows[name]) if how == "sum" else rows[name] for name, how in operations.items()
-    }
+    # Arrow has no aggregates of durations, so they go as integers.
+    durations = {name: rows[name].type for name in operations if pa.types.is_duration(rows[name].type)}
+    columns = {name: rows[name].cast(pa.int64()) if name in durations else rows[name] for name in operations}
+    columns |= {name: _summable(columns[name]) for name, how in operations.items() if how == "sum"}
     by = {str(place): key for place, key in enumerate(keys)}
     table = pa.table(by | columns).group_by(list(by), use_threads=False).aggregate(list(operations.items()))
     results = {name: sorting.whole(table[f"{name}_{how}"]) for name, how in operations.items()}
+    for name, kind in durations.items():
+        try:
+            results[name] = results[name].cast(pa.int64()).cast(kind)
+        except pa.ArrowInvalid:
+            raise BadInput(f"a sum does not fit in a column of {kind}; cast it to a coarser unit") from None
     return [sorting.whole(table[name]) for name in by], results
 
 
@@ -163,10 +170,10 @@ def _summable(column: pa.ChunkedArray) -> pa.ChunkedArray:
     ends = pc.min_max(column).as_py()
     bound = max(abs(ends["min"] or 0), abs(ends["max"] or 0)) * len(column)
     if not pa.types.is_decimal(column.type):
-        return column if bound < 1 << 63 else column.cast(_WIDE_INTEGER)
+        return column if bound < 1 << 63 else column.cast(tables.WIDE_INTEGER)
     if bound >= 10 ** (38 - column.type.scale):
         raise BadInput("a sum could pass 38 digits, which is the limit of an aggregate")
-    return column.cast(pa.decimal128(38, column.type.scale))
+    return column if column.type == tables.WIDE_INTEGER else column.cast(pa.decimal128(38, column.type.scale))
 
 
 def reduced(context: Context, step: Step) -> Iterator[tuple[pa.Array, pa.Array]]:
@@ -200,7 +207,7 @@ def _columns(rows: pa.Table, aggregates: Mapping[str, Aggregate]) -> tuple[pa.Ar
         if key.null_count and pc.max(pc.binary_length(column[SORT].filter(key.is_null()))).as_py() > 1:
             raise column_keys.mixed_kinds()
     else:
-        key = column_keys.decode(column[SORT])
+        key = column_keys.untagged(column[SORT])
     if not aggregates:
         return key, column[VALUE] if VALUE in column else pa.nulls(len(rows))
     if "" in aggregates:

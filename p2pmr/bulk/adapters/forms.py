@@ -1,4 +1,7 @@
-"""The forms in which a buffer keeps pairs by key. These loops are where a job's time goes."""
+"""The forms in which a buffer keeps pairs by key. These loops are where a job's time goes.
+
+Each takes its pairs apart with `match`, which costs next to nothing and, unlike unpacking, takes no text.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -12,7 +15,7 @@ import pyarrow as pa
 
 from p2pmr import values
 from p2pmr.bulk.adapters import keys
-from p2pmr.bulk.attempts.calling import Pair, Pairs
+from p2pmr.bulk.attempts.calling import Pair, Pairs, as_pair
 from p2pmr.bulk.shuffling import sorting
 
 DECODED_BYTES = 128 << 10
@@ -41,7 +44,12 @@ class Tally:
 
     def take(self, pairs: Pairs, room: float) -> Taken:
         constant, seen, other = self.constant, [], None
-        for key, value in pairs:
+        for pair in pairs:
+            match pair:
+                case key, value:
+                    pass
+                case _:
+                    key, value = as_pair(pair)
             if value is not constant:
                 if constant is not _NOTHING or type(value) is not int:
                     other = key, value
@@ -49,7 +57,7 @@ class Tally:
                 constant = self.constant = value
             seen.append(key)
         with _explaining(seen):
-            self.by_key.update(seen)
+            self.by_key.update(keys.for_dict(seen))
         return Taken(bool(seen), other)
 
     def close(self) -> sorting.Integers:
@@ -71,17 +79,36 @@ class Ints:
         self.by_key.update((key, [tally.constant] * times) for key, times in tally.by_key.items())
 
     def take(self, pairs: Pairs, room: float) -> Taken:
-        lists, key = self.by_key, _NOTHING
+        lists, seen, other, key = self.by_key, [], None, None
         try:
-            for key, value in pairs:
+            for pair in pairs:
+                match pair:
+                    case key, value:
+                        pass
+                    case _:
+                        key, value = as_pair(pair)
                 if type(value) is not int:
-                    return Taken(True, (key, value))
+                    other = key, value
+                    break
                 lists[key].append(value)
+                seen.append(key)
         except TypeError:
             if isinstance(key, list | dict | set | bytearray):
                 raise keys.not_a_key(key) from None
             raise
-        return Taken(key is not _NOTHING)
+        if (apart := keys.for_dict(seen)) is not seen:
+            self._move(seen, apart)
+        return Taken(bool(seen), other)
+
+    def _move(self, names: list[Any], others: list[Any]) -> None:
+        """Put the latest values, which were taken under `names`, under `others`."""
+        lists = self.by_key
+        items = [lists[key].pop() for key in reversed(names)]
+        for key in set(names):
+            if not lists[key]:
+                del lists[key]
+        for key, item in zip(others, reversed(items), strict=True):
+            lists[key].append(item)
 
     def close(self) -> sorting.Integers:
         return np.fromiter(map(len, self.by_key.values()), np.int64, len(self.by_key))
@@ -113,7 +140,12 @@ class Encoded:
     def take(self, pairs: Pairs, room: float) -> Taken:
         items: list[int | bytes] = []
         names, encode, size = [], self._encode, 0
-        for key, value in pairs:
+        for pair in pairs:
+            match pair:
+                case key, value:
+                    pass
+                case _:
+                    key, value = as_pair(pair)
             names.append(key)
             if type(value) is int:
                 items.append(value)
@@ -123,7 +155,7 @@ class Encoded:
                 if size > room:
                     break
         if names:
-            self._keep(self._numbers_of(names), packed(items, encode))
+            self._keep(self._numbers_of(keys.for_dict(names)), packed(items, encode))
         return Taken(bool(names), size=size)
 
     def close(self) -> sorting.Integers:

@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from p2pmr import values
-from p2pmr.bulk.adapters import key_lists, keys
+from p2pmr.bulk.adapters import column_keys, keys
 from p2pmr.bulk.adapters.buffer import Buffer, Held, decode_all, decoded
 from p2pmr.bulk.adapters.forms import DECODED_BYTES, DecodeAll, packed
-from p2pmr.bulk.attempts.calling import Pair, Pairs, Reduction, as_pairs, generating, optional
+from p2pmr.bulk.attempts.calling import Pair, Pairs, Reduction, as_pair, exact_sums, generating, optional
 from p2pmr.bulk.attempts.context import Context
 from p2pmr.bulk.shuffling import shuffle, sorting, tables
 from p2pmr.bulk.shuffling.segments import SORT
@@ -64,7 +64,10 @@ class PairShuffle:
         self._buffer = Buffer(will_combine=bool(combine))
         if len(counts := buffer.close()):
             context.commit.records_out += int(counts.sum())
-            held = self._combined(buffer, counts, combine) if combine else buffer.release(counts, counts > 0)
+            with exact_sums(self._step):
+                held = (
+                    self._combined(buffer, counts, combine) if combine else buffer.release(counts, counts > 0)
+                )
             if held.names:
                 self._store(*self._rows(held))
         context.where = where
@@ -78,12 +81,12 @@ class PairShuffle:
         def in_its_partition(key: Any, items: Iterator[Any]) -> Any:
             if type(key) is not To:
                 return combine(key, items)
-            return ((To(key.partition, new), value) for new, value in combine(key.key, items))
+            return ((To(key.partition, new), value) for new, value in map(as_pair, combine(key.key, items)))
 
         work = self._context.walk(names, lambda index: f"combining the key {names[index]!r:.200}")
         calls = map(in_its_partition if buffer.names_partitions else combine, work, lists)
         first, last = optional(self._step.combiner_init), optional(self._step.combiner_final)
-        return as_pairs(chain.from_iterable(chain([first], calls, [last])))
+        return chain.from_iterable(chain([first], calls, [last]))
 
     def _combined(self, buffer: Buffer, counts: sorting.Integers, combine: Method) -> Held:
         """A key with one value has nothing to combine, and most keys are such."""
@@ -94,7 +97,12 @@ class PairShuffle:
             combine, chosen, buffer.opened(counts, is_chosen, self._decode_all), buffer
         )
         names, items, encode = [], [], self._encode
-        for key, value in pairs:
+        for pair in pairs:
+            match pair:
+                case key, value:
+                    pass
+                case _:
+                    key, value = as_pair(pair)
             names.append(key)
             items.append(value if type(value) is int else encode(value))
         self._context.where = None
@@ -109,12 +117,13 @@ class PairShuffle:
         names, items, counts = held
         ordering = self._step.order_by or (self._step.sort_values and _by_value)
         named: list[int] = []
-        group_bytes = None if self._step.partitioner else key_lists.plain_text(names)
+        group_bytes = None if self._step.partitioner else column_keys.plain_text(names)
         columns = {}
         if group_bytes is None:
             names, named = self._partitions(names)
             few = (names[start : start + _KEYS_AT_ONCE] for start in range(0, len(names), _KEYS_AT_ONCE))
-            forms = [(key_lists.encode(some), sorting.binary(list(map(self._encode, some)))) for some in few]
+            spell = values.encoder(plain=True)
+            forms = [(column_keys.encode_list(some), sorting.binary(list(map(spell, some)))) for some in few]
             group_bytes, columns[KEY] = map(pa.concat_arrays, zip(*forms, strict=True))
         columns[SORT] = group_bytes
         owners = None
@@ -143,8 +152,8 @@ class PairShuffle:
     def _suffixes(self, ordering: Method, names: Iterator[Any], items: list[Any]) -> pa.Array:
         """For each value, the bytes that order it among those of its key."""
         if ordering is _by_value:
-            return key_lists.encode(keys.all_with_tuples(items))
-        return key_lists.encode([ordering(key, item) for item, key in zip(items, names, strict=False)])
+            return column_keys.encode_list(keys.all_with_tuples(items))
+        return column_keys.encode_list([ordering(key, item) for item, key in zip(items, names, strict=False)])
 
     def _partitions(self, names: list[Any]) -> tuple[list[Any], list[int]]:
         """The plain keys, and the partitions that the job chose for them if it chose any."""

@@ -17,21 +17,27 @@ from p2pmr import loading, values
 from p2pmr.bulk.adapters import columns, pairs
 from p2pmr.bulk.attempts import calling, outputs, reading
 from p2pmr.bulk.attempts.adapter import Adapter
-from p2pmr.bulk.attempts.calling import Pairs, Sink, as_pairs, generating, optional
+from p2pmr.bulk.attempts.calling import Pairs, Sink, as_pair, generating, optional
 from p2pmr.bulk.attempts.context import BadRecord, Context
-from p2pmr.bulk.programs import program
+from p2pmr.bulk.programs import program, stored_names
 from p2pmr.bulk.publishing import publish
 from p2pmr.bulk.shuffling.background import Damaged, file_checksum
 from p2pmr.bulk.state.records import Commit, Failure
 from p2pmr.errors import BadInput, StoreError
 from p2pmr.job import Job, Method, Step
 
-_MAY_CHANGE = (list, dict, tuple, bytearray, np.ndarray)
+_MAY_CHANGE = (list, dict, set, tuple, bytearray, np.ndarray)
 """After it was yielded, so it is copied."""
+
+
+class Outdated(BadInput):
+    """The task cannot go on from what an earlier release committed."""
 
 
 def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -> Commit:
     began, stage, commit = time.perf_counter(), context.stage, context.commit
+    if any(made.version == 1 for made in context.assignment.upstream):
+        _refuse_older_forms(context, job_class, side_files)
     with context.cleanup:
         if stage.kind == "publish":
             _publish(context)
@@ -56,14 +62,27 @@ def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -
     return commit
 
 
+def _refuse_older_forms(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -> None:
+    """Version 1 made text of a batch's times and decimals, gave its keys other bytes, and lost Counters."""
+    if issubclass(job_class, Adapter) or stored_names.is_ours(job_class.__module__):
+        return
+    code = context.spec.code
+    steps = program.instance(job_class, values.decode(context.settings.args), side_files).steps()
+    may_count = code.borrowed or any(b"Counter" in source for source in (code.body, *code.modules.values()))
+    if may_count or any(step.batch_mapper for step in steps):
+        raise Outdated("an earlier release began this job and gave its values another form, so it is redone")
+
+
 def failure(context: Context, error: BaseException) -> Failure:
+    if isinstance(error, Outdated):
+        return Failure(str(error), outdated=True)
     if isinstance(error, Damaged):
         return Failure(str(error), error.name)
     message = loading.explain(error)
     if context.where and not isinstance(error, BadRecord | StoreError):
         with suppress(Exception):
             message = f"{_label(context.where())}:\n{message}"
-    if spelling := context.other_spelling(error):
+    if spelling := context.other_spelling(error, may_guess=True):
         message += f"\n{_label(spelling)}"
     return Failure(message)
 
@@ -90,7 +109,7 @@ def _map(context: Context, job: Job, step: Step) -> None:
         for item in emitted:
             sink.add_columns(*columns.normalized(item))
     else:
-        sink.add(as_pairs(emitted))
+        sink.add(emitted)
     sink.finish()
 
 
@@ -118,7 +137,7 @@ def _all_or_nothing(context: Context, mapper: Method, key: Any, value: Any) -> P
     try:
         return [
             (new, _copy(item) if isinstance(item, _MAY_CHANGE) else item)
-            for new, item in as_pairs(mapper(key, value))
+            for new, item in map(as_pair, mapper(key, value))
         ]
     except MemoryError:
         raise
@@ -156,17 +175,18 @@ def _batch_calls(context: Context, job: Job, mapper: Method) -> Iterator[Pairs]:
 def _reduce(context: Context, _: Job, step: Step) -> None:
     context.activity = "merging and reducing"
     sink = _result_sink(context)
-    sink.add(as_pairs(optional(step.reducer_init)))
+    sink.add(optional(step.reducer_init))
     if not step.reducer:  # the combiner stands in for it
-        sink.add(as_pairs(optional(step.combiner_init)))
+        sink.add(optional(step.combiner_init))
     if columns.stays_in_arrow(step):
         for key, value in columns.reduced(context, step):
             sink.add_columns(key, value)
     else:
-        sink.add(as_pairs(pairs.reduced(context, calling.reduction(step))))
+        with calling.exact_sums(step):
+            sink.add(pairs.reduced(context, calling.reduction(step)))
     if not step.reducer:
-        sink.add(as_pairs(optional(step.combiner_final)))
-    sink.add(as_pairs(optional(step.reducer_final)))
+        sink.add(optional(step.combiner_final))
+    sink.add(optional(step.reducer_final))
     sink.finish()
 
 

@@ -1,22 +1,25 @@
 """How a step's methods are called: every way to reduce becomes one `Reduction`."""
 
+import decimal
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from contextlib import AbstractContextManager, nullcontext
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from p2pmr import times
 from p2pmr.errors import BadInput
 from p2pmr.job import Aggregate, Method, Step
 
 Pair = tuple[Any, Any]
 Pairs = Iterable[Pair]
 
-
-_NOT_PAIRS = (str, bytes, dict, set)
+_NOT_PAIRS = (str, bytes, bytearray, Mapping, Set)
+_EXACT_SUMS = decimal.Context(prec=10_000, traps=[decimal.Inexact, decimal.InvalidOperation])
 _is_known = functools.partial(operator.is_not, None)
 
 
@@ -38,31 +41,50 @@ class Reduction(NamedTuple):
     """`combine` must see every value, because `reduce` takes only what it makes."""
 
 
-def generating(method: Method) -> Method:
-    """`method` as a generator function, in which a stray StopIteration is an error and not a silent end."""
+def generating(method: Method, *, lenient: bool = False) -> Method:
+    """Return `method` as a generator function, in which a stray StopIteration is an error and no silent end.
+
+    What it returns is taken as its pairs. Unless `lenient`, a tuple of two is refused, since it could as
+    well be one pair.
+    """
     if inspect.isgeneratorfunction(method):
         return method
 
     def generate(*arguments: Any) -> Iterator[Any]:
         result = method(*arguments)
-        if result is not None:
-            yield from result
+        if result is None:
+            return
+        if type(result) is not list and not lenient:
+            is_one_pair = isinstance(result, tuple) and len(result) == 2
+            if is_one_pair or isinstance(result, (str, bytes, Mapping)) or not isinstance(result, Iterable):
+                name = getattr(method, "__name__", "a method")
+                raise BadInput(
+                    f"{name} returned {result!r:.80}; it must yield pairs, as in `yield key, value`"
+                )
+        yield from result
 
     return generate
 
 
-def optional(method: Method | None) -> Iterator[Any]:
+def optional(method: Method | None, *, lenient: bool = False) -> Iterator[Any]:
     if method:
-        yield from generating(method)()
+        yield from generating(method, lenient=lenient)()
 
 
-def as_pairs(items: Iterator[Any]) -> Pairs:
-    """The text "US" would unpack to a key and a value. For speed, only the first item is checked."""
-    for first in items:
-        if type(first) is not tuple and (isinstance(first, _NOT_PAIRS) or not hasattr(first, "__iter__")):
-            raise BadInput(f"a job must yield pairs, as in `yield key, value`, not {first!r:.80}")
-        return chain([first], items)
-    return ()
+def as_pair(item: Any) -> Pair:
+    """Return the key and the value. Plain unpacking would take them from the text "US" too."""
+    if isinstance(item, Iterable) and not isinstance(item, _NOT_PAIRS) and len(pair := tuple(item)) == 2:
+        return pair[0], pair[1]
+    if isinstance(item, tuple):
+        hint = "; put several fields in a tuple, as in `yield key, (a, b)`" * (len(item) > 2)
+    else:
+        hint = "; for the item alone, write `yield item, None`"
+    raise BadInput(f"a job must yield pairs, as in `yield key, value`, not {item!r:.80}{hint}")
+
+
+def exact_sums(step: Step) -> AbstractContextManager[Any]:
+    """Return the context for a step's aggregates, since Python's own rounds decimals to 28 digits."""
+    return decimal.localcontext(_EXACT_SUMS) if step.aggregate else nullcontext()
 
 
 def reduction(step: Step) -> Reduction:
@@ -87,8 +109,10 @@ def _summed(key: Any, values: Iterator[Any]) -> Iterator[Pair]:
     first = next(known, None)
     if type(first) is np.ndarray:
         yield key, functools.reduce(_add, known, 0 + first)
+    elif first is None:
+        yield key, None
     else:
-        yield key, first if first is None else sum(known, 0 + first)
+        yield key, sum(known, first if isinstance(first, timedelta) else 0 + first)
 
 
 def _add(left: Any, right: Any) -> Any:
@@ -123,7 +147,18 @@ def _folding(step: Step, fold: Method, ordered: bool) -> Reduction:
     return Reduction(reduce_states, combine, makes_states=True) if start else Reduction(reduce, combine)
 
 
-_OPERATIONS: dict[str, Method] = {"sum": _add, "count": operator.add, "min": min, "max": max}
+def _is_less(left: Any, right: Any) -> Any:
+    if isinstance(left, datetime) and isinstance(right, datetime) and left.fold != right.fold:
+        return times.by_instant(left) < right
+    return left < right
+
+
+_OPERATIONS: dict[str, Method] = {
+    "sum": _add,
+    "count": operator.add,
+    "min": lambda a, b: b if _is_less(b, a) else a,
+    "max": lambda a, b: b if _is_less(a, b) else a,
+}
 
 
 def _aggregate_as_fold(aggregates: Mapping[str, Aggregate]) -> Step:
@@ -135,7 +170,7 @@ def _aggregate_as_fold(aggregates: Mapping[str, Aggregate]) -> Step:
             return 1
         item = value[field] if field and isinstance(value, dict) else value
         if name == "sum":
-            return item if item is None else 0 + item
+            return item if item is None or isinstance(item, timedelta) else 0 + item
         return item if item == item else None
 
     def merge(_: Any, left: list[Any], right: list[Any]) -> list[Any]:

@@ -1,6 +1,7 @@
 """One attempt's surroundings: where it is in its input, what it has counted, and what it must close."""
 
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from operator import length_hint
@@ -59,15 +60,22 @@ class Context:
         """Changes whenever the attempt gets anywhere."""
         return self.commit.attempt, self._ticks, length_hint(self._records), self.workspace.signs_of_life
 
-    def other_spelling(self, error: BaseException) -> str:
-        """If the job asked for a column that a file has in another case, a sentence that says so."""
-        if isinstance(error, KeyError) and error.args:
-            asked = str(error.args[0]).removeprefix('Field "').removesuffix('" does not exist in schema')
-            for path, header in list(self.headers.items()):
-                if asked not in header:
-                    for title in header:
-                        if title.casefold() == asked.casefold():
-                            return f"{path} spells the column {asked!r} as {title!r}, and a job sees it so"
+    def other_spelling(self, error: BaseException, *, may_guess: bool = False) -> str:
+        """Return a sentence that says so, if the job asked for a column that a file has in another case.
+
+        A dict's KeyError holds the key. A batch's does not, so `may_guess` also tries the texts that the
+        failing code holds. That is a guess, which is good for a hint and not for a decision.
+        """
+        if not isinstance(error, KeyError):
+            return ""
+        names = list(error.args)
+        for frame, _ in traceback.walk_tb(error.__traceback__) if may_guess else ():
+            names += [*frame.f_code.co_consts, *frame.f_locals.values()]
+        for path, header in list(self.headers.items()):
+            titles = {title.casefold(): title for title in header}
+            for name in names:
+                if isinstance(name, str) and name not in header and (title := titles.get(name.casefold())):
+                    return f"{path} spells the column {name!r} as {title!r}, and a job sees it so"
         return ""
 
     def bad_record(self, where: Callable[[], str], problem: str) -> None:

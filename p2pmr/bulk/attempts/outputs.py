@@ -8,9 +8,9 @@ import pyarrow as pa
 from p2pmr import values
 from p2pmr.bulk.adapters import keys
 from p2pmr.bulk.adapters.buffer import decode_all
-from p2pmr.bulk.attempts.calling import Pairs
+from p2pmr.bulk.attempts.calling import Pairs, as_pair
 from p2pmr.bulk.attempts.context import Context
-from p2pmr.bulk.attempts.lines import json_line, json_lines, text_line, text_lines
+from p2pmr.bulk.attempts.lines import as_text, json_line, json_lines, text_line, text_lines
 from p2pmr.bulk.attempts.reading import Chunk
 from p2pmr.bulk.shuffling import segments, sorting, tables
 
@@ -28,7 +28,12 @@ class EncodingSink:
 
     def add(self, pairs: Pairs) -> None:
         encode, items, size = self._encode, [], 0
-        for key, value in pairs:
+        for pair in pairs:
+            match pair:
+                case key, value:
+                    pass
+                case _:
+                    key, value = as_pair(pair)
             items.append(item := encode(key, value))
             size += len(item) + 32
             if size > _FLUSH_BYTES:
@@ -59,6 +64,8 @@ class LinesOutput(EncodingSink):
         self._compressor = _compressor(context.settings.compress)
 
     def add_columns(self, key: pa.Array, value: pa.Array) -> None:
+        if self._is_text:
+            key, value = as_text(key), as_text(value)
         if len(key) and (text := (text_lines if self._is_text else json_lines)(key, value)) is not None:
             self.add_text(sorting.parts(text)[1], len(key))
         else:
@@ -99,7 +106,7 @@ class Handover(EncodingSink):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         encode = values.encoder()
-        self._encode = lambda key, value: encode((key, value))
+        self._encode = lambda key, value: encode([key, value])
         self._writer = segments.SegmentWriter(context.upload(), pa.schema({_PAIR: pa.large_binary()}))
 
     def _write(self, items: list[bytes]) -> None:

@@ -24,7 +24,7 @@ class ParquetOutput(EncodingSink):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        encode = values.encoder()
+        encode = values.encoder(plain=True)
         self._encode = lambda key, value: encode((key, value))
         self._spool = context.cleanup.enter_context(tempfile.TemporaryFile(dir=context.scratch))  # noqa: SIM115
         self._spooled: list[tuple[pa.Schema, int]] = []
@@ -40,7 +40,8 @@ class ParquetOutput(EncodingSink):
         self._keep(tables.from_python(key), tables.from_python(value))
 
     def _keep(self, key: pa.Array, value: pa.Array) -> None:
-        batch = pa.record_batch({"key": _valid(key), "value": _valid(value)})
+        key, value = (_valid(tables.retyped(column, tables.as_in_files)) for column in (key, value))
+        batch = pa.record_batch({"key": key, "value": value})
         self._spooled.append((batch.schema, self._spool.write(batch.serialize())))
 
     def finish(self) -> None:

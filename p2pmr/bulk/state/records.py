@@ -177,6 +177,8 @@ class Failure(Struct, frozen=True):
     message: str
     damaged: str = ""
     """The name of a stored file that is missing or wrong."""
+    outdated: bool = False
+    """The task would read what version 1 made, whose values are of another form than today's."""
 
 
 class Phase(Struct, frozen=True, kw_only=True):

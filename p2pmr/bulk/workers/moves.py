@@ -68,6 +68,10 @@ def after_completion(job: Ledger, phase: Phase) -> None:
 def after_failure(job: Ledger, phase: Phase, assignment: Assignment, failure: Failure, log: bytes) -> bool:
     """Redo what was damaged, or end the job, or say that the task should be tried again."""
     task = assignment.task
+    if failure.outdated:
+        old = [maker for maker, commit in job.commits(phase, 0).items() if commit.version == 1]
+        job.open(plan.after_loss(phase, job.committed(phase), 0, old, job.now()))
+        return False
     if failure.damaged and phase.stage:
         for maker, commit in job.commits(phase, phase.stage - 1).items():
             if failure.damaged.startswith(f"{job.id}/{commit.attempt}/"):
