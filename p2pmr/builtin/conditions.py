@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from p2pmr.builtin.ere import MAX_PATTERN_LENGTH
 from p2pmr.errors import BadInput
 
-NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
     "<=": operator.le,
@@ -53,6 +54,25 @@ def parse(condition: str) -> Condition:
     if re.fullmatch("[1-5](xx|XX)", text):
         return Condition(field, "~", negated, f"^{text[0]}[0-9][0-9]$")
     return Condition(field, "=", negated, text)
+
+
+def check_pattern(pattern: str, given: str = "") -> None:
+    """Raise BadInput unless RE2 takes the pattern. `given` is the user's, if this one was made from it."""
+    if len(given := given or pattern) > MAX_PATTERN_LENGTH:
+        raise BadInput(f"a pattern may have at most {MAX_PATTERN_LENGTH:,} characters")
+    try:
+        is_found(pattern, "")
+    except ValueError as error:
+        raise BadInput(f"bad pattern {given!r}: {str(error).partition(': ')[2]}") from None
+
+
+def is_found(pattern: str, text: str) -> bool:
+    """Whether the pattern matches anywhere in the text. RE2 takes linear time, where `re` may take years."""
+    import pyarrow as pa  # only now: the peers' own imports wait for the check of the arguments
+    import pyarrow.compute as pc
+
+    encoded = pattern.encode(errors="surrogatepass")
+    return bool(pc.match_substring_regex(pa.array([text.encode(errors="replace")], pa.string()), encoded)[0])
 
 
 def _quantity(text: str, condition: str) -> float:

@@ -154,7 +154,7 @@ class Find(p2pmr.Task):
 
     name = "find"
     version = "1"
-    inline = frozenset({"finish", "render"})
+    inline = frozenset({"finish", "render"})  # neither may read the arguments, whose check imports Arrow
 
     class Args(msgspec.Struct, forbid_unknown_fields=True):
         where: Annotated[
@@ -179,13 +179,11 @@ class Find(p2pmr.Task):
     def map(self, ctx: p2pmr.Context) -> list[Found] | p2pmr.Done:
         found = ctx.peer._asdict() | measure(ctx.map_arg.mount)
         wanted = all(_holds(conditions.parse(text), found) for text in ctx.map_arg.where)
+        found["ranked_by"] = ctx.map_arg.most or ctx.map_arg.least
         return _best([found] if wanted else [], ctx.map_arg)
 
     def reduce(self, ctx: p2pmr.Context, acc: list[Found], value: list[Found]) -> list[Found] | p2pmr.Done:
         return _best(acc + value, ctx.map_arg)
-
-    def finish(self, ctx: p2pmr.Context, acc: list[Found]) -> list[Found]:
-        return [found | {"ranked_by": ctx.map_arg.most or ctx.map_arg.least} for found in acc]
 
     def render(self, value: list[Found]) -> p2pmr.Table | str:
         if not value:
@@ -212,10 +210,7 @@ def _check(condition: conditions.Condition) -> None:
     if field in NUMBERS and condition.test == "=" and not re.fullmatch(conditions.NUMBER, condition.text):
         raise p2pmr.BadInput(f"{field} equals a plain number only; for a size, use >= or <=")
     if condition.test == "~":
-        try:
-            re.compile(condition.text)
-        except re.error as error:
-            raise p2pmr.BadInput(f"bad pattern {condition.text!r}: {error}") from None
+        conditions.check_pattern(condition.text)
 
 
 def _holds(condition: conditions.Condition, found: Found) -> bool:
@@ -225,7 +220,7 @@ def _holds(condition: conditions.Condition, found: Found) -> bool:
         is_number = re.fullmatch(conditions.NUMBER, str(fact))
         return bool(is_number and conditions.ORDERINGS[test](float(fact), condition.number))
     if test == "~":
-        return bool(re.search(condition.text, str(fact))) != condition.negated
+        return conditions.is_found(condition.text, str(fact)) != condition.negated
     return bool(fact == (float(condition.text) if field in NUMBERS else condition.text)) != condition.negated
 
 

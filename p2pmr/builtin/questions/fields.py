@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 
+from p2pmr.builtin import conditions
 from p2pmr.builtin.questions import entries
 from p2pmr.builtin.questions.question import WHOLE_LINE, Selection, is_position
 from p2pmr.errors import BadInput
@@ -10,7 +11,7 @@ from p2pmr.errors import BadInput
 THE_VALUE = ""
 
 _PATTERN_TOKEN = re.compile(
-    r"\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\\.|\[:.*?:\]|[^]])*\]|(?P<opens>\((?:\?P?<(?P<name>\w+)>|(?!\?)))",
+    r"\\Q.*?(?:\\E|$)|\\.|\[\^?+\]?+(?:\\.|\[:\^?\w+:\]|[^]])*+\]|(?P<opens>\((?:\?P?<(?P<name>\w+)>|(?!\?)))",
     re.DOTALL,
 )
 
@@ -19,15 +20,9 @@ def check(args: Selection) -> None:
     """Raise BadInput for what no line could satisfy."""
     patterns = [each.text for each in args.conditions() if each.test == "~"]
     for pattern in [*patterns, *filter(None, [args.regex])]:
-        import pyarrow as pa  # only now: the peers' own imports wait for this check
-        import pyarrow.compute as pc
-
-        try:
-            pc.match_substring_regex(pa.array([""]), encoded(pattern))
-            if pattern == args.regex:
-                pc.match_substring_regex(pa.array([""]), groups(pattern)[0])
-        except pa.ArrowInvalid as error:
-            raise BadInput(f"bad pattern {pattern!r}: {str(error).partition(': ')[2]}") from None
+        conditions.check_pattern(pattern)
+    if args.regex:
+        conditions.check_pattern(groups(args.regex)[0].decode(errors="surrogatepass"), given=args.regex)
     names = needed(args)
     named = [name for name in names if not is_position(name)]
     if args.format in (None, "words") and named:
