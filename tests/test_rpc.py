@@ -19,6 +19,7 @@ from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net import mapreduce_pb2_grpc as stubs
 from p2pmr.net.service import MapReduceService
 from p2pmr.trust import credentials
+from p2pmr.trust.callers import Caller
 from p2pmr.trust.roles import Identity
 
 
@@ -158,7 +159,9 @@ def test_run_leaves_its_last_read_to_end_with_the_call():
             return asking.result_from(wire.StartReply(), b"")
 
     async def serve():
-        await MapReduceService(Backend(), None, lambda _: Identity("reader", "r")).Run(None, call := Call())
+        await MapReduceService(Backend(), None, lambda _: Caller(Identity("reader", "r"))).Run(
+            None, call := Call()
+        )
         return call.last_read.cancelled()
 
     assert asyncio.run(serve()) is False

@@ -207,7 +207,8 @@ def test_a_signed_query_runs_once_however_it_is_repeated_and_is_logged(host, tmp
         "once",
         holder_of(credentials.load("client")).identity.name,
     )
-    assert "$P2PMR_PEER_NAME" in entry["arguments"]
+    assert entry["program"] == "sh"
+    assert "$P2PMR_PEER_NAME" in (tmp_path / "a/audit/a/commands.jsonl").read_text()
 
     for lose_the_journal, why in ((False, "has run this query before"), (True, "does not know what it ran")):
         peer.process.kill()
@@ -299,10 +300,9 @@ def test_a_revoked_peer_is_shut_out_of_open_links_and_by_peers_that_were_away(ho
         assert "did you mean stolen?" in one_line_error(
             "credentials", "revoke", "stolne", "--peer", a.address
         )
-        assert (
-            "p2pmr forget stolen" in cli("credentials", "revoke", "stolen", "--peer", stolen.address).stderr
-        )
-        assert client.run("count", partial=True).missing == ["stolen"]
+        said = cli("credentials", "revoke", "stolen", "--peer", stolen.address, status=1).stderr
+        assert "p2pmr forget stolen" in said and "missing: away (stopped)" in said
+        assert client.run("count", partial=True).missing == ["away", "stolen"]
         wait_until(lambda: stolen.said("cannot link to a: .*peer:stolen is revoked"))
         away = host("away", "--join", a.address)
         wait_until(lambda: away.said('revoked names=\\["stolen"\\]'))

@@ -15,7 +15,7 @@ from p2pmr.node.messages import MAX_TIMEOUT, Query
 from p2pmr.result import FormName, Result
 from p2pmr.running.calls import Field, Form
 from p2pmr.task import Edge
-from p2pmr.trust.roles import Identity
+from p2pmr.trust.callers import UNKNOWN, Caller
 
 DEFAULT_TIMEOUT = 60.0
 MAX_ID_CHARS = 128
@@ -36,9 +36,13 @@ class Ask(msgspec.Struct, frozen=True):
     resumable: bool = False
     forwarded: bool = False
     signature: bytes = b""
-    caller: Identity | None = None
+    caller: Caller = UNKNOWN
     """Set by the peer that takes the call."""
     trace: bool = False
+    via: Caller | None = None
+    """The peer that passed the call on, on whose word `caller` stands."""
+    can_sign: bool = False
+    """The caller is a `Client`, which signs the query if it is told to."""
     cancel_stops: bool = True
     """At the peer that takes the call: whether the query ends if the call does."""
 

@@ -8,6 +8,7 @@ from time import monotonic
 from typing import Any
 
 import grpc
+import msgspec
 
 from p2pmr.errors import Error, Unreachable
 from p2pmr.net import asking, channels, diagnosis, protocol, status
@@ -54,7 +55,7 @@ class Conversation:
                     resumed=ask.resumed,
                     resumable=ask.resumable,
                     forwarded=ask.forwarded,
-                    caller=str(ask.caller or ""),
+                    caller=msgspec.json.encode(ask.caller).decode() if ask.forwarded else "",
                     signature=ask.signature,
                     protocol=protocol.VERSION,
                 )

@@ -11,8 +11,9 @@ from p2pmr import logs
 from p2pmr.errors import Error, Refused
 from p2pmr.net import status
 from p2pmr.trust import certificates
+from p2pmr.trust.callers import Caller
 from p2pmr.trust.certificates import Holder
-from p2pmr.trust.roles import ANYONE_ON_LOOPBACK, Action, Identity
+from p2pmr.trust.roles import ANYONE_ON_LOOPBACK, Action
 from p2pmr.trust.verifier import Verifier
 
 _ACTIONS = {
@@ -55,10 +56,10 @@ class Guard(grpc.aio.ServerInterceptor):
         chain = b"".join([*shown["x509_pem_cert"], *shown.get("x509_pem_cert_chain", ())])
         return certificates.verified(self._verifier.authority, chain)
 
-    def identify(self, context: Any) -> Identity:
+    def identify(self, context: Any) -> Caller:
         """Raises if the caller's certificate has ceased to count since its call began."""
         holder = self._admit(context, Action.EXAMINE)
-        return holder.identity if holder else ANYONE_ON_LOOPBACK
+        return holder.caller if holder else Caller(ANYONE_ON_LOOPBACK)
 
     def _guard(self, method: Any, action: Action) -> Any:
         async def call(request: Any, context: Any) -> Any:

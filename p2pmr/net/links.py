@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections.abc import Callable
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -20,6 +20,7 @@ from p2pmr.net.vetting import Vetting
 from p2pmr.node.events import BEAT, Beat, Event, LinkLost, LinkWanted, Received
 from p2pmr.node.messages import AnyMessage
 from p2pmr.node.table import Contact
+from p2pmr.trust.callers import UNKNOWN, Caller
 from p2pmr.trust.certificates import Holder
 from p2pmr.trust.keyring import Keyring
 
@@ -32,6 +33,11 @@ DIAGNOSIS_SECONDS = 10.0
 
 _EOF = grpc.aio.EOF
 _log = logging.getLogger("p2pmr")
+
+
+class Report(Protocol):
+    def __call__(self, event: Event, sender: Caller = UNKNOWN) -> None:
+        """Take an event. With a message, `sender` is who its link's certificate shows."""
 
 
 class _Link:
@@ -56,7 +62,7 @@ class Links:
         local_pool: str,
         keyring: Keyring,
         patience: float,
-        report: Callable[[Event], None],
+        report: Report,
     ) -> None:
         self._hello = Hello(
             protocol=protocol.VERSION,
@@ -248,7 +254,7 @@ class Links:
             self._transferring.add(link.contact)
             link.has_output.set()
         for message, delay in messages:
-            self._report(Received(link.contact, message, now - delay))
+            self._report(Received(link.contact, message, now - delay), link.vetting.sender)
 
     async def _write(self, link: _Link, stream: Any) -> None:
         while True:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any, Protocol
 
+import msgspec
 from msgspec.structs import replace
 
 from p2pmr import addresses, logs, values
@@ -16,6 +17,7 @@ from p2pmr.net.asking import Ask, Progress, Stopper, TaskDescription
 from p2pmr.node.messages import Query
 from p2pmr.result import MemberInfo, Result
 from p2pmr.running.calls import Form
+from p2pmr.trust.callers import Caller
 from p2pmr.trust.roles import Action, Identity, Role, authorize
 
 CHUNK_BYTES = 1 << 20
@@ -38,7 +40,7 @@ class Front(Protocol):
 
 
 class MapReduceService:
-    def __init__(self, backend: Backend, front: Front, identify: Callable[[Any], Identity]) -> None:
+    def __init__(self, backend: Backend, front: Front, identify: Callable[[Any], Caller]) -> None:
         self._backend, self._front, self._identify = backend, front, identify
 
     async def Start(self, request: wire.StartRequest, context: Any) -> wire.StartReply:
@@ -95,7 +97,7 @@ class MapReduceService:
         if not addresses.is_this_machine(source.rpartition(":")[0].strip("[]")):
             raise Refused("access refused: AddHandler is accepted from the peer's own machine only")
         await self._backend.add_handler(request)
-        logs.info("added a handler", task=request.task_name, caller=str(self._identify(context)))
+        logs.info("added a handler", task=request.task_name, caller=str(self._identify(context).identity))
         return wire.AddHandlerReply()
 
     async def Tasks(self, request: wire.TasksRequest, _context: Any) -> wire.TasksReply:
@@ -104,16 +106,17 @@ class MapReduceService:
 
     async def Forget(self, request: wire.ForgetRequest, context: Any) -> wire.ForgetReply:
         self._backend.forget(request.names)
-        logs.info("forgot", peers=list(request.names), caller=str(self._identify(context)))
+        logs.info("forgot", peers=list(request.names), caller=str(self._identify(context).identity))
         return wire.ForgetReply()
 
     async def Examine(self, request: wire.ExamineRequest, context: Any) -> wire.ExamineReply:
         if request.dial_back:
-            authorize(self._identify(context), Action.DIAL_BACK)
+            authorize(self._identify(context).identity, Action.DIAL_BACK)
         return await self._front.examine(request.dial_back)
 
     async def Enrol(self, request: wire.EnrolRequest, context: Any) -> wire.EnrolReply:
-        return wire.EnrolReply(certificate=self._front.enrol(self._identify(context), request.public_key))
+        invitation = self._identify(context).identity
+        return wire.EnrolReply(certificate=self._front.enrol(invitation, request.public_key))
 
     async def _run(self, context: Any, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
         try:
@@ -156,7 +159,7 @@ def _argument(name: str, text: str) -> bytes:
         raise BadInput(f"{name}: {error}") from None
 
 
-def _ask_from(request: Any, ready: float, caller: Identity) -> Ask:
+def _ask_from(request: Any, ready: float, sender: Caller) -> Ask:
     if not isinstance(request, wire.RunRequest) or not request.HasField("ask"):
         raise BadInput("the first message of Run must be `ask`")
     ask = request.ask
@@ -164,8 +167,11 @@ def _ask_from(request: Any, ready: float, caller: Identity) -> Ask:
         raise Refused(mismatch)
     if not (ask.age >= 0 and 0 <= ask.form < len(Form)):
         raise BadInput("`ask` has a bad age or form")
-    if ask.forwarded and caller.role == Role.PEER:
-        caller = Identity.of(f"{ask.caller[:200]} via {caller.name}")  # on that peer's word alone
+    is_passed_on = ask.forwarded and sender.identity.role == Role.PEER
+    try:
+        caller = msgspec.json.decode(ask.caller, type=Caller) if is_passed_on else sender
+    except (msgspec.DecodeError, RecursionError):
+        raise BadInput("`ask` has a bad caller") from None
     return Ask(
         asking.decode_query(ask.query),
         ask.query,
@@ -178,6 +184,8 @@ def _ask_from(request: Any, ready: float, caller: Identity) -> Ask:
         ask.signature,
         caller,
         trace=ask.trace,
+        via=sender if is_passed_on else None,
+        can_sign=not ask.forwarded,
     )
 
 

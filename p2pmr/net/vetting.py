@@ -2,6 +2,7 @@
 
 from p2pmr.net.framing import LinkError
 from p2pmr.net.mapreduce_pb2 import Notice
+from p2pmr.trust.callers import UNKNOWN
 from p2pmr.trust.certificates import Holder
 from p2pmr.trust.keyring import Keyring
 
@@ -14,6 +15,8 @@ class Vetting:
         self._me = keyring.holder
         self._proved: Holder | None = None
         self.their_version = 0
+        self.sender = dialler.caller if dialler else UNKNOWN
+        """The other end, once it has been heard."""
 
     def notice(self) -> Notice | None:
         """What the other end has yet to be told."""
@@ -31,6 +34,7 @@ class Vetting:
             return
         if notice.certificate and not self._was_dialled:
             self._other = self._keyring.prover(self._me, notice.certificate, notice.proof)
+            self.sender = self._other.caller
         if self._other is None:
             raise LinkError("it did not show its certificate")
         if notice.revocations:

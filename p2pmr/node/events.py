@@ -13,6 +13,7 @@ from p2pmr.files.inputs import Inputs
 from p2pmr.node.coverage import Coverage, Part
 from p2pmr.node.messages import AnyMessage, Query, Roster
 from p2pmr.node.table import Contact, Member
+from p2pmr.trust.callers import UNKNOWN, Caller
 
 BEAT = 0.25
 """Seconds from the end of one beat to the next. Silence is counted in beats, not in seconds, so a
@@ -81,11 +82,15 @@ SURVEY_ROUND = Round(is_survey=True)
 
 
 class Warrant(Fact, frozen=True):
-    """The driver's verdict on a query's signature."""
+    """The driver's verdict on a query's signature and its caller."""
 
     refusal: str = ""
+    """Why the query may run no code here."""
     signer: object = None
     """The driver's own record, given back with the map."""
+    caller: Caller = UNKNOWN
+    barred: str = ""
+    """Why this peer runs no map at all for the caller. It still relays and folds."""
 
 
 UNSIGNED = Warrant("access refused: this query needs an operator's signature")

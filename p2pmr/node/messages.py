@@ -8,6 +8,7 @@ from p2pmr.errors import BadInput
 from p2pmr.files.folders import Sharers
 from p2pmr.node.coverage import Part, Survey
 from p2pmr.node.table import OUTBOUND, Contact, Member
+from p2pmr.trust.callers import UNKNOWN, Caller
 from p2pmr.values import NONE
 
 MAX_TIMEOUT = 7 * 24 * 3600.0
@@ -84,6 +85,8 @@ class Terms(Record, frozen=True):
     """If the task may read files: the peers that have folders in common."""
     survey_until: Seconds | None = None
     """Set in a survey round: the query's age at which each peer's survey is ended."""
+    caller: Caller = UNKNOWN
+    """A relay narrows it, if it has the query from a peer whose word it does not take."""
 
 
 class CallId(Record, frozen=True):

@@ -96,6 +96,7 @@ class Queries(Struct, frozen=True, gc=False):
             task.record_tree,
             False,
             expected.sharers if task.reads_files else (),
+            caller=asked.warrant.caller,
         )
         # The last quarter of the time after the maps is for `finish` and the way to the caller.
         end = asked.began + query.timeout
@@ -264,6 +265,8 @@ class Queries(Struct, frozen=True, gc=False):
         task = computation.task
         if task is None or (task.runs_code and not self.allows_exec):
             return self.runs, Part(None, fate.failed([self.name], self._lacks(query, terms)))
+        if warrant.barred:  # before the runs are asked, which may hold the value already
+            return self.runs, Part(None, fate.failed([self.name], warrant.barred))
         share, round_ = Share(seat.index, terms.count, terms.sharers), computation.round
         if round_.is_survey:
             if past := self.runs.past_survey(query, task.version, self.name):

@@ -15,7 +15,7 @@ from p2pmr.errors import BadInput, Error, Refused
 from p2pmr.net.links import Links
 from p2pmr.node import events
 from p2pmr.node.events import Event
-from p2pmr.node.messages import Query, Request
+from p2pmr.node.messages import Query, Request, decode_query
 from p2pmr.node.node import Node, step
 from p2pmr.peer.notary import Notary
 from p2pmr.peer.pace import STALL_SECONDS, Pace
@@ -23,8 +23,8 @@ from p2pmr.peer.settings import Settings
 from p2pmr.running import steps
 from p2pmr.running.calls import Returned
 from p2pmr.running.executor import Cancel, Executor, RunningCoroutine
+from p2pmr.trust.callers import UNKNOWN, Caller
 from p2pmr.trust.keyring import Keyring
-from p2pmr.trust.verifier import Signer
 
 CallerEffect = events.Answer | events.Reject | events.ReportProgress
 
@@ -59,8 +59,8 @@ class Driver:
         self._work: dict[str | int, dict[object, Cancel]] = {}
         """How to cancel what is running: by query id for a map or else by computation, and then by call."""
         self._pace = Pace()
-        self._signers: dict[str, Signer] = {}
-        """Of the maps that are running on a signature, by query id."""
+        self._running_for: dict[str, Caller] = {}
+        """The caller of each map that is running, by query id."""
         self._beat: asyncio.TimerHandle | None = None
         self._performers: dict[type, Callable[[Any], object]] = {
             events.Send: lambda send: self.links.send(send.to, send.message, self._now),
@@ -108,6 +108,10 @@ class Driver:
             return b"", b""
         return query.cwd, os.path.join(self._listings, query.id.encode().hex()[:250].encode())
 
+    def runs_code(self, query: Query) -> bool:
+        task = self.node.queries.tasks.get(query.task)
+        return bool(query.code or (task and task.runs_code))
+
     def close(self) -> None:
         self._closed = True
         if self._beat:
@@ -115,18 +119,34 @@ class Driver:
         for key in list(self._work):
             self._cancel(key)
 
-    def _hear(self, event: Event) -> None:
+    def _hear(self, event: Event, sender: Caller = UNKNOWN) -> None:
         if self._beat is None:
             self.was_dialled.set()
             return
-        request = event.message if isinstance(event, events.Received) else None
-        if isinstance(request, Request) and (request.signature or self.notary.verifier.authority is None):
-            event = replace(event, warrant=self.notary.warrant(request.query, request.signature))
+        if isinstance(event, events.Received) and isinstance(request := event.message, Request):
+            event = self._judged(event, request, sender)
         self.handle(event)
 
+    def _judged(self, event: events.Received, request: Request, sender: Caller) -> events.Received:
+        """Return the event with the notary's verdict, and with the caller that the notary found."""
+        caller = request.terms.caller
+        is_plain = not (request.signature or caller.signature or caller.invitation or sender.invitation)
+        if is_plain and self.notary.verifier.authority:
+            return replace(event, warrant=events.Warrant(events.UNSIGNED.refusal, caller=caller))
+        try:
+            query, me = decode_query(request.query), self.node.membership.me
+        except BadInput:  # the node hands it back
+            return event
+        warrant = self.notary.warrant(
+            query, request.query, request.signature, self.runs_code(query), caller, sender, me
+        )
+        if warrant.caller is not caller:
+            request = replace(request, terms=replace(request.terms, caller=warrant.caller))
+        return replace(event, message=request, warrant=warrant)
+
     def _end_revoked_work(self) -> None:
-        for query_id, signer in list(self._signers.items()):
-            if objection := self.notary.objection(signer):
+        for query_id, caller in list(self._running_for.items()):
+            if objection := self.notary.verifier.revocation(caller):
                 self._cancel(query_id)
                 self.handle(events.MapFinished(query_id, events.Outcome(error=f"stopped: {objection}")))
 
@@ -147,16 +167,18 @@ class Driver:
             if self._work.get(key, {}).pop(token, None) and not self._work[key]:
                 del self._work[key]
             if isinstance(key, str):
-                self._signers.pop(key, None)
+                self._running_for.pop(key, None)
                 self.maps += 1
                 self.failed_maps += bool(returned.error or returned.value is None)
                 if returned.error:
-                    logs.info("the map failed", query=key, task=work.query.task, why=returned.error)
+                    logs.info("the map failed", query=key, task=work.query.task)
+                    self.notary.record_failure(work.query, self.runs_code(work.query), returned.error)
             self.handle(steps.event_for(work, call, returned, self.node.queries.name))
 
         try:
-            if isinstance(work, events.RunMap) and (work.task.runs_code or work.query.code):
-                self._signers[work.query.id] = self.notary.admit(work, self.node.membership.me)
+            if isinstance(work, events.RunMap):
+                self.notary.admit(work, self.node.membership.me)
+                self._running_for[work.query.id] = work.warrant.caller
             if cancel := self._executor(work).start(call, done):
                 self._work.setdefault(key, {})[token] = cancel
         except (BadInput, Refused) as error:
@@ -171,7 +193,7 @@ class Driver:
 
     def _cancel(self, key: str | int) -> None:
         if isinstance(key, str):
-            self._signers.pop(key, None)
+            self._running_for.pop(key, None)
         for cancel in self._work.pop(key, {}).values():
             cancel()
 

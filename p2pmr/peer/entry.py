@@ -11,7 +11,7 @@ from time import monotonic
 from msgspec.structs import replace
 
 from p2pmr import logs
-from p2pmr.errors import BadInput, Error, NotReady, Overloaded, QueryFailed, Refused
+from p2pmr.errors import BadInput, Error, NotReady, Overloaded, QueryFailed, Refused, Unreachable, Unsigned
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net.asking import Ask, Progress, Stopper, TaskDescription
 from p2pmr.node import events, ring, roster
@@ -27,7 +27,6 @@ from p2pmr.result import MemberInfo, Result
 from p2pmr.running import catalog, steps
 from p2pmr.running.calls import Call
 from p2pmr.running.executor import Executor
-from p2pmr.trust import signing
 from p2pmr.trust.keyring import Keyring
 from p2pmr.trust.roles import Action, authorize
 
@@ -37,7 +36,7 @@ CATCH_UP_SECONDS = 1.5
 
 class Entry:
     def __init__(self, driver: Driver, registry: Registry, keyring: Keyring) -> None:
-        self._driver, self._registry, self._keyring = driver, registry, keyring
+        self._driver, self._registry = driver, registry
         self.observe: Callable[[str, str, float], None] = lambda task, outcome, seconds: None
         self._tickets = itertools.count()
         self._convoys: weakref.WeakKeyDictionary[Executor, Convoy] = weakref.WeakKeyDictionary()
@@ -57,12 +56,17 @@ class Entry:
             }
             return result
         except Error as error:
-            outcome, details = "refused" if isinstance(error, Refused) else "error", {"why": str(error)[:500]}
+            outcome = "refused" if isinstance(error, Refused) else "error"
+            may_quote_arguments = not isinstance(error, Refused | Unreachable)
+            details = {"why": type(error).__name__ if may_quote_arguments else str(error)[:500]}
+            if may_quote_arguments:
+                self._driver.notary.record_failure(query, False, str(error))
             raise
         finally:
             seconds = round(monotonic() - ask.began, 4)
             self.observe(query.task, outcome, seconds)
-            asked = {"query": query.id, "task": query.task[:200], "caller": str(ask.caller)}
+            caller = str(ask.caller.identity)[:200] + (f" via {ask.via.identity.name}" if ask.via else "")
+            asked = {"query": query.id, "task": query.task[:200], "caller": caller}
             logs.info("asked", **asked, outcome=outcome, seconds=seconds, **details)
 
     async def _admit(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
@@ -74,15 +78,14 @@ class Entry:
         if not ask.resumable:
             self._with_no_other_entry.add(stopper)
         try:
-            if query.task == catalog.ORDERS and ask.caller:  # they hold code, which is not for readers
-                authorize(ask.caller, Action.LINK)
-            known = self._registry.by_name.get(query.task)
-            needs_signature = query.code or (known and known.task.runs_code)
-            warrant = self._warrant(ask) if needs_signature else events.UNSIGNED
+            if query.task == catalog.ORDERS:  # they hold code, which is not for readers
+                authorize(ask.caller.identity, Action.LINK)
+            warrant = self._warrant(ask)
             executor = self._executor_for(query)
             if executor and (ask.forwarded or not self._stand_ins.are_better_for(query)):
                 return await self._run_here(ask, warrant, executor, progress, stopper)
-            return await self._stand_ins.run(ask, progress, stopper)
+            passed_on = replace(ask, caller=self._vouched(ask, warrant).caller)
+            return await self._stand_ins.run(passed_on, progress, stopper)
         finally:
             self.in_flight, self._bytes_in_flight = self.in_flight - 1, self._bytes_in_flight - size
             self._with_no_other_entry.discard(stopper)
@@ -190,9 +193,21 @@ class Entry:
             await asyncio.sleep(0.01)
 
     def _warrant(self, ask: Ask) -> events.Warrant:
-        if ask.caller and not ask.signature:  # so that one who cannot sign is told why
-            authorize(ask.caller, Action.RUN_CODE)
-        return events.Warrant(signer=self._keyring.verifier.check(signing.QUERY, ask.encoded, ask.signature))
+        query, me = ask.query, self._driver.node.membership.me
+        runs_code = self._driver.runs_code(query)
+        if runs_code and not ask.signature:  # so that one who cannot sign is told why
+            authorize(ask.caller.identity, Action.RUN_CODE)
+        warrant = self._driver.notary.warrant(
+            query, ask.encoded, ask.signature, runs_code, ask.caller, ask.via or ask.caller, me
+        )
+        if runs_code and warrant.refusal:
+            raise (Refused if ask.signature else Unsigned)(warrant.refusal)
+        return warrant
+
+    def _vouched(self, ask: Ask, warrant: events.Warrant) -> events.Warrant:
+        """Call this as the query leaves, so that it goes by the table that its roster does."""
+        caller = self._driver.notary.vouched(ask, warrant.caller, self._driver.node.membership.table)
+        return warrant if caller is warrant.caller else replace(warrant, caller=caller)
 
     def _executor_for(self, query: Query) -> Executor | None:
         if not query.code:
@@ -234,7 +249,7 @@ class Entry:
                     ask.began,
                     ask.resumed,
                     ask.signature,
-                    warrant,
+                    self._vouched(ask, warrant),
                 )
             )
             stopper.listen(lambda: driver.handle(events.StopAsked(ticket)))

@@ -27,17 +27,23 @@ from p2pmr.peer.registry import Manager, Registry
 from p2pmr.running import catalog, shipping
 from p2pmr.running.shipping import Order, SignedOrder
 from p2pmr.task import Context, Task
+from p2pmr.trust.backlog import Backlog
+from p2pmr.trust.callers import Caller
 from p2pmr.trust.roles import Identity, Role
 
 FORMAT = 1
 FETCH_SECONDS = 30.0
 LOOK_SECONDS = 2.0
 MAX_PAUSE_SECONDS = 60.0
+_STORED = "its installed tasks"
 
 
 class Installer:
-    def __init__(self, store: Path | None, registry: Registry, driver: Driver, entry: Entry) -> None:
+    def __init__(
+        self, store: Path | None, registry: Registry, driver: Driver, entry: Entry, backlog: Backlog
+    ) -> None:
         self._store, self._registry, self._driver, self._entry = store, registry, driver, entry
+        self._backlog = backlog
         self._orders: dict[Order, SignedOrder] = {}
         self._installed: dict[str, bytes] = {}
 
@@ -101,11 +107,13 @@ class Installer:
             self._check(order)
             if any(other.name == order.name and other.given > order.given for other in self._orders):
                 raise Failed(f"it has a later order for {order.name!r}; run the command again")
-        return self._take(given) or any(order.code for order in given)
+        has_changed = self._take(given)
+        self._backlog.require_stored(_STORED)
+        return has_changed or any(order.code for order in given)
 
     async def _fetch(self, holders: str) -> bool:
         """Whether all of them answered."""
-        caller = Identity(Role.PEER, self._driver.node.membership.me.name)
+        caller = Caller(Identity(Role.PEER, self._driver.node.membership.me.name))
         try:
             ask = asking.ask(Query(asking.new_id(), catalog.ORDERS, FETCH_SECONDS, on=holders))
             result = await self._entry.run(replace(ask, caller=caller), None, asking.Stopper())
@@ -147,15 +155,18 @@ class Installer:
         kept = {order: known[order] for order in orders.worth_keeping(known)}
         if kept == self._orders:
             return False
-        if self._store:
-            home.make_private(self._store.parent)
-            home.write_record(self._store, FORMAT, {"orders": msgspec.to_builtins(list(kept.values()))})
         self._apply(kept)
+        self._backlog.write(_STORED, self._save)
         for name in before.keys() - self._installed.keys():
             logs.info("removed", task=name)
         for name, code in self._installed.items() - before.items():
             logs.info("installed", task=name, code=hashlib.sha256(code).hexdigest())
         return before != self._installed
+
+    def _save(self) -> None:
+        if self._store:
+            home.make_private(self._store.parent)
+            home.write_record(self._store, FORMAT, {"orders": msgspec.to_builtins([*self._orders.values()])})
 
     def _apply(self, kept: dict[Order, SignedOrder]) -> None:
         before, self._installed, self._orders = self._installed, orders.in_force(list(kept)), kept

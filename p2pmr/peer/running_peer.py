@@ -20,6 +20,7 @@ from p2pmr.node.queries import Queries
 from p2pmr.node.table import Member, Table
 from p2pmr.peer import keeping, memory
 from p2pmr.peer.arrival import Arrival
+from p2pmr.peer.audit import Audit
 from p2pmr.peer.driver import Driver
 from p2pmr.peer.entry import Entry
 from p2pmr.peer.installer import Installer
@@ -80,13 +81,15 @@ class RunningPeer:
         host = Host(self.name, address, dict(tags), settings.access, settings.fanout)
         installed = self._memory and self._memory.parent.with_name("installed") / self._memory.name
         self._journal = Journal(
-            self._memory and self._memory.parent.with_name("journals") / f"{self._memory.stem}.jsonl"
+            self._memory and self._memory.parent.with_name("journals") / f"{self._memory.stem}.jsonl",
+            keyring.backlog,
         )
         self.registry: Registry = Registry(host, lambda event: self.driver.handle(event), spawn)
-        notary = Notary(keyring.verifier, self._journal)
+        audited_as = self.name if settings.remembers else "unnamed"
+        notary = Notary(keyring, self._journal, Audit(None if settings.local_pool else audited_as))
         self.driver: Driver = Driver(node, settings, keyring, notary, self.registry.shipped)
         self._entry = Entry(self.driver, self.registry, keyring)
-        self._installer = Installer(installed, self.registry, self.driver, self._entry)
+        self._installer = Installer(installed, self.registry, self.driver, self._entry, keyring.backlog)
         self._jobs = Jobs(keyring.verifier, lambda: self.driver.node.membership, self._entry)
         self.arrival = Arrival(settings, self._server.port, keyring, self.driver)
         self.ready, self.ended = asyncio.Event(), asyncio.Event()

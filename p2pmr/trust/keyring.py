@@ -31,6 +31,11 @@ class Keyring:
             self.verifier = Verifier(own.authority, revocations.load(own.authority))
             self._require_usable(self.holder)
 
+    @property
+    def invitation(self) -> str:
+        """The invitation that this peer enrolled with, if any."""
+        return self.holder.caller.invitation if self.holder and self.holder.registrar else ""
+
     def use(self, new: Credentials) -> None:
         if self.credentials in (None, new):
             return
