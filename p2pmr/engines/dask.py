@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle, islice
 from typing import Any, Self
@@ -10,11 +11,12 @@ from typing import Any, Self
 import dask.config
 import distributed
 
+from p2pmr.bulk.state.fitness import PYTHON
 from p2pmr.bulk.state.ledger import Ledger
 from p2pmr.bulk.workers.engine import most_workers
 from p2pmr.engines.order import Order
 from p2pmr.engines.remote import CHECK_SECONDS, SILENT, RemoteEngine, errand
-from p2pmr.errors import BadInput, Unreachable
+from p2pmr.errors import BadInput, Refused, Unreachable
 
 CONNECT_SECONDS = 3
 
@@ -29,31 +31,50 @@ class DaskEngine(RemoteEngine):
         self._client: Any = None
 
     def __enter__(self) -> Self:
+        try:
+            with warnings.catch_warnings(record=True) as tables, self._reaching():
+                self._connect()
+                self._with_another_python()
+        except BaseException:
+            self._own.close()
+            raise
+        for table in tables:  # Dask's own, of versions that differ, which a refusal makes needless
+            warnings.warn(table.message, stacklevel=1)
+        return self
+
+    def _connect(self) -> None:
         if not self._address:
             with contextlib.suppress(ValueError):
                 self._client = distributed.default_client()
-                return self
+                return
             self._address = dask.config.get("scheduler-address", None)
         if not self._address:  # Dask would start a cluster of its own
             raise BadInput("--engine dask needs a scheduler: give --address or set DASK_SCHEDULER_ADDRESS")
-        with self._reaching():
-            try:
-                self._client = distributed.Client(
-                    self._address, timeout=CONNECT_SECONDS, set_as_default=False
-                )
-            except (ValueError, TypeError) as error:
-                raise BadInput(f"cannot use {self._address!r} as a Dask scheduler: {error}") from None
+        try:
+            self._client = distributed.Client(self._address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (ValueError, TypeError) as error:
+            raise BadInput(f"cannot use {self._address!r} as a Dask scheduler: {error}") from None
         self._own.callback(self._client.close)
-        return self
+
+    def _with_another_python(self) -> dict[str, str]:
+        """Returns the workers that a pickled function would crash, and why. Raises if no worker is left."""
+        versions = self._client.get_versions()
+        if problem := _other_python(versions["scheduler"]):
+            raise Refused(f"the Dask scheduler {problem}")
+        problems = {host: _other_python(found) for host, found in versions["workers"].items()}
+        if problems and all(problems.values()):
+            raise Refused(f"each Dask worker {min(problems.values())}")
+        return {host: f"it {problem}" for host, problem in problems.items() if problem}
 
     def __exit__(self, *_: object) -> None:
         self._own.close()
 
     def start(self, job: Ledger, order: Order) -> Mapping[str, str]:
         with self._reaching():
-            threads = self._client.nthreads()
-            answers = self._client.run(_off_the_loop(errand("problem_with", order)), on_error="return")
-            problems = {host: a if isinstance(a, str) else repr(a) for host, a in answers.items()}
+            threads, unlike = self._client.nthreads(), self._with_another_python()
+            check, alike = _off_the_loop(errand("problem_with", order)), list(threads.keys() - unlike)
+            answers = self._client.run(check, workers=alike, on_error="return") if alike else {}
+            problems = unlike | {host: a if isinstance(a, str) else repr(a) for host, a in answers.items()}
             fit = [host for host, problem in problems.items() if not problem and host in threads]
             if problems and not fit:
                 return problems
@@ -65,8 +86,8 @@ class DaskEngine(RemoteEngine):
                 task = self._client.submit(
                     work,
                     key=f"p2pmr_{job.id.replace('-', '_')}-{order.id}{number:04x}",
-                    workers=place or None,
-                    allow_other_workers=bool(place),
+                    workers=fit if unlike else place or None,
+                    allow_other_workers=bool(place) and not unlike,
                 )
                 distributed.fire_and_forget(task)
         return problems
@@ -78,6 +99,13 @@ class DaskEngine(RemoteEngine):
         except (OSError, distributed.client.ClosedClientError):
             where = f" at {self._address}" if self._address else ""
             raise Unreachable(f"cannot reach the Dask scheduler{where}") from None
+
+
+def _other_python(versions: Mapping[str, Any]) -> str:
+    theirs = ".".join(versions["host"]["python"].split(".")[:2])
+    return f"has Python {theirs}, and this is {PYTHON}; submit with the same minor version" * (
+        theirs != PYTHON
+    )
 
 
 # These two make closures for the same reason as `errand`.

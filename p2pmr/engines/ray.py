@@ -94,6 +94,8 @@ def _connect(address: str) -> None:
             raise Refused(f"Ray at {address} refused access: {error}") from None
         why = error.strerror or str(error).partition(". ")[0]
         raise Unreachable(f"cannot reach Ray at {address}: {why}; see --address") from None
+    except RuntimeError as error:  # how Ray turns down another version of Python or of itself
+        raise Refused(f"cannot use Ray at {address}: {' '.join(str(error).split())}") from None
 
 
 def _cpus(node: Mapping[str, Any]) -> int:
