@@ -14,7 +14,7 @@ from p2pmr import home, loading, logs, values
 from p2pmr.bulk import inputs
 from p2pmr.bulk.attempts.adapter import Adapter
 from p2pmr.bulk.options import Options, size
-from p2pmr.bulk.programs import code, imports, packages, program
+from p2pmr.bulk.programs import code, imports, opened, packages, program
 from p2pmr.bulk.publishing import publish
 from p2pmr.bulk.shuffling.background import file_checksum
 from p2pmr.bulk.state import fitness, overwriting, plan
@@ -109,6 +109,8 @@ def resume(job: Ledger) -> None:
             raise BadInput(objection)
         for piece in {piece.file.real: piece for task in job.inputs for piece in task.pieces}.values():
             inputs.check_same(piece)
+        if file := opened.changed_since(job.opened(), job.spec.created):
+            raise BadInput(f"{file} has changed since the job's code read it; run the job again")
         key = output_key(job.spec.output)
         if (holder := _holder(job.stores, key)) and holder.id != job.id:
             raise BadInput(f"job {holder.id} has taken over the output of job {job.id}")
@@ -131,6 +133,9 @@ def resume(job: Ledger) -> None:
 def _difference(earlier: Ledger, spec: Spec) -> str:
     if earlier.spec.fingerprint != spec.fingerprint or earlier.successor():
         return "other code, options or inputs"
+    files = earlier.opened()
+    if file := opened.changed_since(files, earlier.spec.created) or opened.read_in_two_versions(files):
+        return f"read another version of {file}"
     used = earlier.spec.installed, earlier.phase().installed or earlier.spec.installed
     path = fitness.search_path(spec)
     upgraded = sorted({name for each in used for name in packages.changed(each, spec.code.packages, path)})

@@ -15,6 +15,7 @@ from p2pmr.bulk.state.records import (
     Attempt,
     Commit,
     MapInput,
+    Opened,
     Phase,
     Presence,
     Segment,
@@ -111,6 +112,9 @@ class Journal:
         if any(segment.samples for segment in commit.segments):  # most of its size, and read only once
             self._status.put(self.id, f"samples/{commit.attempt}", dump(commit.segments))
             commit = replace(commit, segments=[replace(segment, samples=[]) for segment in commit.segments])
+        if commit.opened:  # also if it loses, since a child tells of each file once
+            self._status.put(self.id, f"opened/{commit.attempt}", dump(commit.opened))
+            commit = replace(commit, opened=[])
         stored = self._status.put_if_absent(self.id, f"commit/{phase.number}/{task}", dump(commit))
         return load(stored, Commit).attempt == commit.attempt
 
@@ -123,6 +127,9 @@ class Journal:
             else commit
             for commit in commits
         ]
+
+    def opened(self) -> list[Opened]:
+        return [file for files in self._all("opened/", list[Opened]) for file in files]
 
     def is_committed(self, phase: Phase, task: int) -> bool:
         return self._status.get(self.id, f"commit/{phase.number}/{task}") is not None

@@ -149,6 +149,15 @@ class Segment(Struct, frozen=True, array_like=True):
     samples: list[bytes] = []
 
 
+class Opened(Struct, frozen=True, array_like=True):
+    """A file that the job's code opened or ran by itself."""
+
+    host: str
+    path: bytes
+    stamp: str
+    """Stands for its content. Empty if the job wrote it."""
+
+
 class Commit(Struct, kw_only=True):
     """The result of the attempt that won a task."""
 
@@ -171,6 +180,8 @@ class Commit(Struct, kw_only=True):
     seconds: float = 0.0
     counters: dict[str, dict[str, int | float]] = {}
     timers: dict[str, float] = {}
+    opened: list[Opened] = []
+    """Stored apart from the commit."""
 
 
 class Failure(Struct, frozen=True):

@@ -48,6 +48,7 @@ def _serve(parent: Channel) -> None:
     gc.disable()
     from p2pmr.bulk.attempts import attempt
     from p2pmr.bulk.attempts.context import Context
+    from p2pmr.bulk.programs.opened import Watcher
     from p2pmr.bulk.programs.program import Program
     from p2pmr.bulk.stores import open_files
 
@@ -60,7 +61,7 @@ def _serve(parent: Channel) -> None:
     spec, scratch = greeting.spec, Path(os.fsdecode(greeting.scratch))
     log = _print_to(scratch / LOG_NAME)
     files = open_files(os.fsdecode(spec.files_url))
-    program = Program(spec, files, scratch)
+    program, watcher = Program(spec, files, scratch), Watcher(spec, scratch)
     parent.send(msgspec.msgpack.encode(Report("starting")))
     sending = threading.Lock()
     current: list[Context] = []
@@ -85,7 +86,9 @@ def _serve(parent: Channel) -> None:
         context = Context(spec, msgspec.msgpack.decode(parent.receive(), type=Assignment), files, scratch)
         current.append(context)
         try:
+            watcher.begin(context.assignment)
             result = attempt.run(context, *program.install())
+            result.opened = watcher.end()
         except BaseException as error:
             result = attempt.failure(context, error)  # type: ignore[assignment]
         if os.getpid() != pid:  # the task forked, and this is the copy

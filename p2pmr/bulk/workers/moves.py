@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from p2pmr.bulk import inputs
+from p2pmr.bulk.programs import opened
 from p2pmr.bulk.state import overwriting, plan
 from p2pmr.bulk.state.ledger import Ledger
 from p2pmr.bulk.state.records import Assignment, Commit, Failure, Phase, Presence
@@ -62,6 +63,12 @@ def after_completion(job: Ledger, phase: Phase) -> None:
         return
     elif job.spec.stages[phase.stage].ranged:
         commits = job.with_samples(commits)
+    if phase.stage == len(job.spec.stages) - 2 and (path := opened.read_in_two_versions(job.opened())):
+        error = f"{path} changed between two reads by the job's code; run the job again"
+        job.end(
+            phase, "failed", _with_log(f"{error}, with that file as a --side-file if it keeps changing", b"")
+        )
+        return
     job.open(plan.after_completion(job.spec.stages, phase, commits, job.now()))
 
 
