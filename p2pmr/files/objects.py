@@ -32,6 +32,11 @@ _STATUS = re.compile(r"status code: (\d{3}[ A-Za-z]*)")
 _CODE = re.compile(r"<Code>(\w+)</Code>")
 _MARKER_SUFFIX = "_$folder$"
 _MARKER_TYPES = ("application/x-directory", "httpd/unix-directory")
+_NO_ANSWER = "no answer from the store; check its address and the credentials in the environment"
+_TRANSCODED = (
+    "no usable answer from the store; check the credentials in the environment, and clear the object's "
+    "Content-Encoding if it has one, since GCS then serves no ranges"
+)
 _HIDING = threading.Lock()
 
 Moved = Callable[[int], None]
@@ -182,7 +187,7 @@ class Bucket:
     def _reading(self, key: str) -> Iterator[None]:
         """Report a missing key as missing, also to a login that is denied it."""
         try:
-            with _plain_errors():
+            with _plain_errors(_TRANSCODED if self.root.scheme == "gs" else _NO_ANSWER):
                 yield
         except PermissionError:
             with _plain_refusals():
@@ -232,7 +237,7 @@ def _plain_refusals() -> Iterator[None]:
 
 
 @contextmanager
-def _plain_errors() -> Iterator[None]:
+def _plain_errors(otherwise: str = _NO_ANSWER) -> Iterator[None]:
     """The library's own text quotes the request and the reply, and so perhaps a token."""
     try:
         yield
@@ -250,7 +255,7 @@ def _plain_errors() -> Iterator[None]:
         elif isinstance(error, exceptions.InvalidPathError | ValueError):
             why = "a name in it has an empty part, dots for a part, or a control character"
         else:
-            why = "no answer from the store; check its address and the credentials in the environment"
+            why = otherwise
         raise OSError(errno.EIO, why) from None
 
 

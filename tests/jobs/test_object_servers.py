@@ -1,6 +1,7 @@
 """Object stores as they differ: markers of folders, limited logins, conditions, large parts and endpoints."""
 
 import gzip
+import json
 import os
 import re
 from pathlib import Path
@@ -9,7 +10,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from proxy import xml_reply
+from proxy import Reply, xml_reply
 from servers import client
 
 import p2pmr
@@ -212,3 +213,21 @@ def test_an_object_with_a_content_encoding_is_read_as_it_is_stored(bucket):
     put(bucket, "in", gzip.compress(b"a\nb\n"), ContentEncoding="gzip")
     run_here(job_with(mapper=lambda _, line: echo(None, line)), f"{bucket}/in")
     assert lines() == ["a", "b"]
+
+
+def test_an_object_that_gcs_would_unpack_is_refused_with_the_cause(proxy, monkeypatch):
+    def unpacking(request):
+        headers = {"etag": '"1"', "last-modified": "Sat, 02 Jan 2027 12:00:00 GMT", "content-length": 4}
+        return Reply(200, b"a\nb\n" * (request.method == "GET"), headers)
+
+    def over_http(url, client_options, **more):
+        return real(url, client_options=client_options | {"allow_http": True}, **more)
+
+    proxy.usual, real = unpacking, objects.store.from_url
+    key = dict.fromkeys(["client_email", "private_key", "private_key_id"], "")
+    key |= {"gcs_base_url": proxy.url, "disable_oauth": True}
+    monkeypatch.setenv("GOOGLE_SERVICE_ACCOUNT_KEY", json.dumps(key))
+    monkeypatch.setattr(objects.store, "from_url", over_http)
+    with pytest.raises(p2pmr.BadInput, match="clear the object's Content-Encoding"):
+        p2pmr.submit_job("wordcount", "gs://bucket/in", "out")
+    assert proxy.counts["GET"] == 1

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 import pytest
-from servers import client
+from servers import RedisServer, client
+from support import need
 
 import p2pmr
 from p2pmr.bulk.publishing import publish
@@ -57,3 +58,11 @@ def test_an_output_below_an_object_is_refused_as_below_a_file(bucket):
     upload(write("in", "a\n"), f"{bucket}/data/in")
     with pytest.raises(p2pmr.BadInput, match="data/in is not a folder"):
         p2pmr.submit_job("wordcount", "in", f"{bucket}/data/in/deep/out")
+
+
+def test_a_server_that_quotes_the_login_does_not_tell_the_password(tmp_path):
+    need("redis-server")
+    with RedisServer(tmp_path / "redis", "--rename-command", "AUTH", "") as server:
+        with pytest.raises(p2pmr.StoreError, match="the command for a login") as caught:
+            p2pmr.list_jobs(server.url.replace("//", "//:hush@"))
+        assert "hush" not in str(caught.value)

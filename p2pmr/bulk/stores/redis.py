@@ -41,13 +41,13 @@ class Server:
             )
         port, db = int(match["port"] or 6379), int(match["db"] or 0)
         self.url = f"{match['scheme'].lower()}://{match['host']}:{port}/{db}"
-        self._has_answered = False
+        self._has_answered, self._password = False, unquote(match["password"] or "")
         self._client: Any = redis.Redis(
             host=match["host"].strip("[]"),
             port=port,
             db=db,
             username=unquote(match["user"] or "") or None,
-            password=unquote(match["password"] or "") or None,
+            password=self._password or None,
             ssl=is_tls,
             protocol=2,
             socket_connect_timeout=5,
@@ -72,8 +72,10 @@ class Server:
                 f"the job store {self.url} is full; free room with `p2pmr job rm`, or raise its maxmemory"
             ) from None
         except (redis.RedisError, UnicodeError) as error:
-            # An unknown command is quoted with its arguments, which for a login are the password.
-            why = str(error).partition(", with args")[0]
+            why, start = str(error), self._password[:16]
+            # A server quotes the start of an unknown command, which for a login is the password.
+            if start and isinstance(error, redis.ResponseError) and start in why:
+                why = "it does not know the command for a login"
             raise StoreError(f"cannot use the job store {self.url}: {why}") from None
         self._has_answered = True
         return result
