@@ -15,6 +15,7 @@ x-p2pmr: &p2pmr
 
 x-input: &input ${INPUT:-./input}:/input:ro
 
+# Each has a name and a volume of its own, so one that is stopped stays expected.
 x-peer: &peer
   <<: *p2pmr
   command: [peer, --bundle, /etc/p2pmr/peer.toml, --reachable, --metrics, "0.0.0.0:9470"]

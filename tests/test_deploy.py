@@ -169,7 +169,9 @@ def test_the_compose_pool_works_and_its_members_leave_cleanly(compose):
     (group,) = json.loads(asked.output())["value"]
     assert (group["peers"], group["stdout"]) == (["peer1", "peer2"], "10001\n")
     running["peer1"].output(compose.grace("peer1"))
-    assert compose.ask("run count").output() == "1\n"
+    members = json.loads(compose.ask("members --json").output())
+    assert sorted(member["status"] for member in members) == ["alive", "stopped", "stopped"]
+    assert compose.ask("run --alive count").output() == "1\n"
 
 
 def test_a_worker_logs_failures_and_a_run_stays_quiet(home, tmp_path, monkeypatch):

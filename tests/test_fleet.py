@@ -36,8 +36,35 @@ def test_peers_join_through_any_member_and_leave_cleanly(fleet):
     assert [peer["name"] for peer in run(b, "list", on="role=web").value] == ["a", "c"]
     b.process.terminate()
     assert b.process.wait() == 0
-    sees(a, a="alive", c="alive")
-    assert cli_json("run", "count", env={**os.environ, "P2PMR_PEER": a.address})["value"] == 2
+    sees(a, a="alive", b="stopped", c="alive")
+    assert run(a, "count").why_missing == {"b": "stopped"}
+    at_a = {"env": {**os.environ, "P2PMR_PEER": a.address}}
+    assert cli_json("run", "count", status=1, **at_a)["missing"] == ["b"]
+    assert cli_json("run", "--alive", "count", **at_a)["value"] == 2
+    cli("forget", "b", **at_a)
+    assert cli_json("run", "count", **at_a)["value"] == 2
+
+
+def test_who_leaves_for_good(fleet, tmp_path):
+    cli("credentials", "init")
+    cli("credentials", "issue", "gate", "--role", "registrar", "--out", tmp_path / "gate.toml")
+    gate = fleet.start("gate", "--bundle", tmp_path / "gate.toml")
+    join, invitation = ("--join", gate.address), tmp_path / "grid.toml"
+    cli("credentials", "invite", "grid", *join, "--out", invitation)
+    (config := tmp_path / "peer.toml").write_text("ephemeral = true")
+    peers = [
+        fleet.start("flag", *join, "--ephemeral"),
+        fleet.start("variable", *join, env={"P2PMR_EPHEMERAL": "1"}),
+        fleet.start("setting", *join, "--config", config),
+        fleet.start("invited", "--bundle", invitation),
+        fleet.start("invited-to-stay", "--bundle", invitation, "--no-ephemeral"),
+    ]
+    for name, options in {"embedded": {}, "embedded-to-stay": {"ephemeral": False}}.items():
+        with p2pmr.Peer("127.0.0.1:0", name=name, join=gate.address, **options):
+            wait_until(lambda name=name: run(gate, "count", on=f"gate,{name}").value == 2)
+    for peer in peers:
+        peer.process.terminate()
+    sees(gate, **{"gate": "alive", "invited-to-stay": "stopped", "embedded-to-stay": "stopped"})
 
 
 def test_a_peer_that_has_not_joined_is_not_ready(fleet):
@@ -68,9 +95,32 @@ def test_a_peer_that_is_told_to_join_another_pool_does_not_unite_the_two(fleet):
     b = fleet.start("b", "--join", a.address)
     b.process.terminate()
     b.process.wait()
-    b = fleet.start("b", "--join", other.address)
+    b = fleet.start("b", "--join", other.address, "--join", b.address, listen=b.address)
+    wait_until(lambda: a.said("cannot link to b: .* another pool"))
     sees(b, b="alive", other="alive")
-    sees(a, a="alive")
+    sees(a, a="alive", b="stopped")
+
+
+def test_a_seed_s_address_that_passes_to_another_pool_does_not_unite_the_two(fleet):
+    first, second = free_address(), free_address()
+    seeds = ("--join", first, "--join", second)
+    live1, live2 = (
+        fleet.start("live1", *seeds, listen=first, ready=False),
+        fleet.start("live2", *seeds, listen=second),
+    )
+    test1 = fleet.start("test1")
+    sees(live1, live1="alive", live2="alive")
+    live2.process.kill()
+    live2.process.wait()
+    fleet.start("test2", "--join", test1.address, listen=second)
+    wait_until(lambda: live1.said("is in another pool"))
+    live1.process.terminate()
+    live1.process.wait()
+    live1 = fleet.start("live1", *seeds, listen=first)
+    live3 = fleet.start("live3", *seeds[2:], *seeds[:2])
+    wait_until(lambda: live1.said("is in another pool") and live3.said("is in another pool"))
+    sees(live3, live1="alive", live2="dead", live3="alive")
+    sees(test1, test1="alive", test2="alive")
 
 
 def test_a_peer_that_restarts_during_a_query_does_not_run_it_again(fleet, tmp_path):

@@ -75,6 +75,22 @@ def test_a_clean_stop_is_known_at_once_and_lasts(world, for_good, status):
         assert views(world, "c") == {(status, "c:1")}
 
 
+def test_peers_that_stop_all_at_once_are_each_heard(world):
+    going = [world.start(world.member(f"n{index}"), ("a:1",)) for index in range(40)]
+    world.run(10)
+    for process in going:
+        world.tell(process, events.LeaveAsked(for_good=True))
+
+    def exit_when_heard():
+        for process in going:
+            if process.running and process.node.membership.farewells is None:
+                world.kill(process)
+
+    world.run(3, until=exit_when_heard)
+    assert not any(process.running for process in going)
+    assert {status for p in going for status, _ in views(world, p.contact.name)} == {Status.LEFT}
+
+
 def test_a_stopped_peer_can_be_forgotten_by_hand_or_by_time(world):
     stop(world, "c")
     stop(world, "d")

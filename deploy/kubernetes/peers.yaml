@@ -61,7 +61,8 @@ spec:
             - --advertise=$(POD_IP):7470
             - --metrics=0.0.0.0:9470
             - --data-dir=/var/log
-            # A node that is deleted may take its pod along with no SIGTERM.
+            # A node that reboots is missing from answers until it is back, and one that is deleted, for this
+            # long. Where an autoscaler removes nodes all day, add --ephemeral.
             - --forget-after=3600
           env:
             - name: P2PMR_NAME

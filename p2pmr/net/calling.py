@@ -64,6 +64,7 @@ class Conversation:
             self._progress(event.progress.answered, event.progress.expected)
         elif kind == "reply":
             self.result = asking.result_from(event.reply, b"".join(self._chunks))
+            self._chunks.clear()
         return None
 
 
@@ -93,9 +94,11 @@ class _Connection:
         return status.error_from(failure, self.address), True
 
     def _result_of(self, conversation: Conversation) -> Result:
-        if conversation.result is None:
+        # An earlier attempt's traceback can keep the conversation, which must not keep the value.
+        result, conversation.result = conversation.result, None
+        if result is None:
             raise Unreachable(f"the peer at {self.address} ended the call without an answer")
-        return conversation.result
+        return result
 
 
 class Connection(_Connection):

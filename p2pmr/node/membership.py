@@ -58,6 +58,8 @@ class Membership(Struct, frozen=True, gc=False):
     counted: int = 0
     """The beats that counted. A probe may open a link, which would starve a starved host further."""
     last_heard: int = 0
+    farewells: tuple[str, ...] | None = None
+    """From when it signs off until a peer that stays has heard so: the peers that it has told."""
 
     def suspects(self) -> set[str]:
         return {name for name, beats in self.unanswered.items() if beats > PROBE_BEATS}
@@ -67,6 +69,24 @@ class Membership(Struct, frozen=True, gc=False):
         known = self.table.members.get(me.name, me)
         me = replace(me, incarnation=max(me.incarnation, known.incarnation) + 1)
         return replace(self, me=me, table=self.table.put([me]), spoke=False)._spread([me], out)
+
+    def sign_off(self, status: Status, out: Effects) -> "Membership":
+        return replace(self.announce(replace(self.me, status=status), out), farewells=())
+
+    def say_farewell(self, is_overdue: bool, out: Effects) -> "Membership":
+        """Tells one more peer that this one is going, unless the last may yet answer. Many may go at once."""
+        told, table = self.farewells or (), self.table
+        if told and not is_overdue and table.is_alive(told[-1]) and told[-1] not in self.unanswered:
+            return self
+        for member in table.walk(self.me.name, -1, -1):
+            if member.takes_calls and member.name not in told:
+                out += [Send(member.contact, Gossip((self.me,))), Send(member.contact, Ping(table.digest))]
+                return replace(self, farewells=(*told, member.name))
+        return (
+            self
+            if any(map(table.is_alive, set(told).difference(self.unanswered)))
+            else replace(self, farewells=None)
+        )
 
     def forget(self, names: Iterable[str], out: Effects) -> "Membership":
         members = (self.table.members.get(name) for name in names)
@@ -87,7 +107,11 @@ class Membership(Struct, frozen=True, gc=False):
         self, sender: Contact, message: Ping | Ack | PingForMe | Vouch | Gossip | Sync, out: Effects
     ) -> "Membership":
         table = self.table
+        if self.farewells and isinstance(message, Ack) and sender.name in self.farewells:
+            return replace(self, farewells=None).receive(sender, message, out)
         match message:
+            case Ping() if self.me.has_signed_off:
+                out.append(Send(sender, Gossip((self.me,))))
             case Ping(digest, on_behalf_of):
                 differs = digest != table.digest and on_behalf_of is None
                 out.append(Send(sender, Ack(table.buckets if differs else (), on_behalf_of)))

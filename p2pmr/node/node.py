@@ -150,11 +150,14 @@ def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
         case ForgetAsked(names):
             membership = membership.forget(names, out)
         case LeaveAsked(for_good):
-            me = replace(membership.me, status=Status.LEFT if for_good else Status.STOPPED)
+            status = Status.LEFT if for_good else Status.STOPPED
             if join.ready and not membership.rival:
-                membership = membership.announce(me, out)
+                membership = membership.sign_off(status, out)
             else:  # the name may be another peer's, so say nothing of it
+                me = replace(membership.me, status=status)
                 join, membership = Joining(ready=True), replace(membership, me=me, rival=None)
+    if membership.farewells is not None:
+        membership = membership.say_farewell(isinstance(event, Beat), out)
     return Node(membership, queries, join, node.patience)
 
 

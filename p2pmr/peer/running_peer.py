@@ -38,6 +38,8 @@ from p2pmr.trust.keyring import Keyring
 DRAIN_SECONDS = 5.0
 """How long a leaving peer goes on with the queries that it has."""
 HURRY_SECONDS = 2.0
+FAREWELL_SECONDS = 3.0
+"""How long it tries to tell a peer that stays. Otherwise the pool would take it for dead."""
 FLUSH_SECONDS = 1.0
 SAVE_SECONDS = 0.5
 """The least time between two saves of the table."""
@@ -125,11 +127,14 @@ class RunningPeer:
     async def leave(self) -> None:
         """Tell the pool, finish the queries in flight, and stop."""
         self.driver.handle(events.LeaveAsked(for_good=self._settings.ephemeral))
+        farewell_ends = monotonic() + FAREWELL_SECONDS
         await self._server.set_ready(False)
         await self._jobs.hand_back()
         await self._drain(DRAIN_SECONDS)
         self._entry.hurry()
         await self._drain(HURRY_SECONDS)
+        while self.driver.node.membership.farewells is not None and monotonic() < farewell_ends:
+            await asyncio.sleep(0.005)
         for chore in self._chores:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)

@@ -70,11 +70,11 @@ class WarmPool:
     def cancel(self, job: Job) -> None:
         if self._held.pop(job, None) is not None or job.timer is None:
             return
-        self._settle(job)
         if job.worker:
             self._remove(job.worker)
         else:
             self._queue.remove(job)
+        self._settle(job)
         self._dispatch()
 
     def keep_spare(self) -> None:
@@ -187,7 +187,7 @@ class WarmPool:
     def _settle(self, job: Job) -> None:
         if job.timer:
             job.timer.cancel()
-        job.timer = None
+        job.timer = job.worker = None  # each refers back to the job, and a cycle would keep its values
 
     def _remove(self, worker: "_Worker") -> None:
         self._workers.remove(worker)
@@ -223,6 +223,7 @@ class _Worker:
         self.job, job.worker, self.since, self._cpu_seen = job, self, monotonic(), None
         self.prints.begin_call(job.label)
         self._send(job.payload)
+        job.payload = b""  # it holds a copy of both values of a fold
 
     def is_stuck(self, now: float) -> bool:
         """Blocked or computing. Only starved of a core is not stuck: more children would make that worse."""
@@ -248,6 +249,7 @@ class _Worker:
     def end(self) -> None:
         """End the child. The search for its descendants is slow, so it is made only if there may be some."""
         self.detach()
+        self._incoming, self._outgoing = bytearray(), bytearray()
         self.child.stop() if self.job or self.may_have_descendants else self.child.kill()
 
     def close_if_gone(self) -> bool:
