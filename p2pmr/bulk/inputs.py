@@ -117,11 +117,33 @@ def texts_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
                 break
 
 
-def bytes_of(piece: Piece) -> Iterator[bytes]:
-    """The bytes of the piece's whole file, as they are."""
+def bytes_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
+    """The bytes of the piece's whole file as they are, or those of its row group of Parquet."""
     file = file_of(piece)
+    start, end = 0, file.size
+    if settings.input_format == "parquet":
+        group = _footer(replace(piece, start=0, end=None)).row_group(piece.start)
+        columns = [group.column(number) for number in range(group.num_columns)]
+        starts = [column.dictionary_page_offset or column.data_page_offset for column in columns]
+        start = min(starts, default=0)
+        end = min(file.size or 0, start + sum(column.total_compressed_size for column in columns))
     with noticing_changes(file), rotation.opened(disk(), file) as stream:
-        yield from read_range(stream, 0, file.size)
+        yield from read_range(stream, start, end)
+
+
+def comparable(tasks: Sequence[MapInput], version: int) -> list[MapInput]:
+    """The tasks as the fingerprint of this version has them. An inode may differ by host or mount."""
+
+    @cache
+    def bare(file: File) -> File:
+        inode = file.inode if version == 1 or urls.scheme_of(file.real) else 0
+        return File(
+            file.path, file.real, file.size, file.compression, inode, file.head_checksum, file.is_unfinished
+        )
+
+    return [
+        replace(task, pieces=[replace(each, file=bare(each.file)) for each in task.pieces]) for task in tasks
+    ]
 
 
 def opened(piece: Piece) -> BinaryIO:

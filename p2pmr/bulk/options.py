@@ -26,6 +26,7 @@ class Options:
     lines_per_task: int | None = None
     memory: int | str = "512MiB"
     input_format: str | None = None
+    exclude: str | Sequence[str] = ()
     encoding: str = "utf-8"
     delimiter: str | None = None
     skip_bad_records: bool = False

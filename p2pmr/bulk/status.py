@@ -40,6 +40,7 @@ class JobStatus(Struct):
     output: str
     elapsed: float
     error: str
+    notes: list[str]
     counters: dict[str, dict[str, int | float]]
     timers: dict[str, float]
     phases: list[PhaseStatus]
@@ -83,6 +84,7 @@ def status(job: Ledger) -> JobStatus:
         output=os.fsdecode(spec.output),
         elapsed=max(0.0, (now if phase.state == "running" else phase.began) - spec.created),
         error=phase.error,
+        notes=spec.notes,
         counters={
             group: _summed(commit.counters.get(group, {}) for commit in winners)
             for group in sorted({group for commit in winners for group in commit.counters})

@@ -4,22 +4,25 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from msgspec.structs import replace
 
 from p2pmr import home, loading, logs, values
-from p2pmr.bulk import inputs
+from p2pmr.bulk import edits, inputs
 from p2pmr.bulk.attempts.adapter import Adapter
 from p2pmr.bulk.options import Options, size
 from p2pmr.bulk.programs import code, imports, opened, packages, program
 from p2pmr.bulk.publishing import publish
 from p2pmr.bulk.shuffling.background import file_checksum
 from p2pmr.bulk.state import fitness, overwriting, plan
+from p2pmr.bulk.state.journal import MissingRecord
 from p2pmr.bulk.state.ledger import INDEX, Ledger, output_key
-from p2pmr.bulk.state.records import Blob, Code, MapInput, Settings, Spec, digest, dump, load
+from p2pmr.bulk.state.records import FORMAT, Blob, Code, MapInput, Settings, Spec, digest, dump, load
 from p2pmr.bulk.stores import Stores, files_location
 from p2pmr.errors import BadInput, StoreError, UnknownJob
 from p2pmr.files import urls
@@ -49,7 +52,7 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
     _check_class(request.job)
     output, limits = publish.at(urls.resolved(request.output)), request.options.limits()
     side_files = _side_files(request)
-    spec, tasks = _planned(stores, request, output.location, side_files, attended)
+    spec, tasks, fingerprint = _planned(stores, request, output.location, side_files, attended)
     output.check_spares(_input_paths(tasks), _must_survive(stores, spec, side_files.values()))
     output.check_usable()
 
@@ -57,9 +60,9 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
     earlier, note = _holder(stores, key), ""
     if earlier:
         state = earlier.phase().state
-        if not (difference := _difference(earlier, spec)):
+        if not (difference := _difference(earlier, spec, tasks, fingerprint)):
             if (attended or not limits.overwrite) and earlier.has_output():
-                return Submitted(earlier, f"job {earlier.id} had already finished")
+                return Submitted(earlier, _told(f"job {earlier.id} had already finished", spec))
             if state != "done":
                 if not output.has_begun(earlier.id):
                     output.check_free(limits.overwrite)
@@ -68,7 +71,7 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
                 if limits.overwrite:
                     overwriting.agree(earlier)
                 earlier.activate(limits)
-                return Submitted(earlier, f"resuming job {earlier.id}")
+                return Submitted(earlier, _told(f"resuming job {earlier.id}", spec))
         elif state == "running" and earlier.workers():
             raise BadInput(
                 f"job {earlier.id} is at work on the output {output.location}; wait for it or cancel it"
@@ -96,7 +99,11 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
         job.remove()  # the same output was claimed just now
         return submit(stores, request, attended=attended)
     job.activate()
-    return Submitted(job, note)
+    return Submitted(job, _told(note, spec))
+
+
+def _told(note: str, spec: Spec) -> str:
+    return ". ".join(filter(None, [note, " ".join(spec.notes)]))
 
 
 def resume(job: Ledger) -> None:
@@ -109,6 +116,7 @@ def resume(job: Ledger) -> None:
             raise BadInput(objection)
         for piece in {piece.file.real: piece for task in job.inputs for piece in task.pieces}.values():
             inputs.check_same(piece)
+        _check_committed(job, job.inputs)
         if file := opened.changed_since(job.opened(), job.spec.created):
             raise BadInput(f"{file} has changed since the job's code read it; run the job again")
         key = output_key(job.spec.output)
@@ -130,9 +138,19 @@ def resume(job: Ledger) -> None:
         job.activate(installed=installed)
 
 
-def _difference(earlier: Ledger, spec: Spec) -> str:
-    if earlier.spec.fingerprint != spec.fingerprint or earlier.successor():
+def _check_committed(job: Ledger, tasks: Sequence[MapInput]) -> None:
+    """Raises BadInput if the input of a committed map task has been edited since."""
+    with suppress(MissingRecord):  # workers redo what the store has lost, and check again
+        edits.check(edits.suspects(tasks, job.commits(job.phase(), 0)), job.spec.settings)
+
+
+def _difference(earlier: Ledger, spec: Spec, tasks: list[MapInput], fingerprint: Callable[[int], str]) -> str:
+    if earlier.spec.fingerprint != fingerprint(earlier.spec.version) or earlier.successor():
         return "other code, options or inputs"
+    try:
+        _check_committed(earlier, tasks)
+    except BadInput:
+        return "read an input that has been edited since"
     files = earlier.opened()
     if file := opened.changed_since(files, earlier.spec.created) or opened.read_in_two_versions(files):
         return f"read another version of {file}"
@@ -169,13 +187,14 @@ def _holder(stores: Stores, key: str) -> Ledger | None:
 
 def _planned(
     stores: Stores, request: Request, output: str, side_files: dict[bytes, Path], attended: bool
-) -> tuple[Spec, list[MapInput]]:
+) -> tuple[Spec, list[MapInput], Callable[[int], str]]:
+    """Returns the job, its map tasks, and the fingerprint that it would have at any version of the format."""
     options, job_id = request.options, time.strftime("%Y%m%d-%H%M%S-") + os.urandom(3).hex()
     settings = options.settings(request.job)
     steps = _steps(request.job, settings, side_files)
     if settings.input_format == "blocks" and (request.items is not None or not steps[0].batch_mapper):
         raise BadInput("the input format blocks needs a batch mapper, and files as input")
-    tasks, weight = _tasks(request, settings)
+    tasks, weight, notes = _tasks(request, settings)
     reducers = options.reducers if options.reducers is not None else request.job.reducers or None
     stages = plan.stages(steps, len(tasks), reducers, weight, options.sorted or request.job.sorted)
     try:
@@ -187,20 +206,26 @@ def _planned(
     except OSError as error:
         raise unreadable(error.filename, error) from None
     files_url = os.fsencode(files_location(options.files or stores.default_files))
-    shaping = [
-        replace(request.code, body=request.code.digest or request.code.body),
-        [(name, blob.size, blob.checksum) for name, blob in blobs.items()],
-        settings,
-        stages,
-        tasks,
-        files_url,
-        # What the kernel makes up on each read is never the same input twice.
-        any(piece.file.size is None for task in tasks for piece in task.pieces) and job_id,
-    ]
+
+    @cache
+    def fingerprint(version: int) -> str:
+        shaping = [
+            replace(request.code, body=request.code.digest or request.code.body),
+            [(name, blob.size, blob.checksum) for name, blob in blobs.items()],
+            settings,
+            stages,
+            inputs.comparable(tasks, version),
+            files_url,
+            # What the kernel makes up on each read is never the same input twice.
+            any(piece.file.size is None for task in tasks for piece in task.pieces) and job_id,
+        ]
+        return digest(shaping).hex()
+
     spec = Spec(
         id=job_id,
         created=stores.status.now(),
-        fingerprint=digest(shaping).hex(),
+        fingerprint=fingerprint(FORMAT),
+        notes=notes,
         code=imports.with_spares(request.code) if stores.is_shared else request.code,
         side_files=blobs,
         settings=settings,
@@ -219,7 +244,7 @@ def _planned(
         added_path=packages.added_path() if request.code.kind == "file" else ([], []),
         python=fitness.PYTHON,
     )
-    return spec, tasks
+    return spec, tasks, fingerprint
 
 
 def _needed_by_workers(request: Request) -> list[str]:
@@ -244,31 +269,34 @@ def _steps(job: type[Job], settings: Settings, side_files: dict[bytes, Path]) ->
     return steps
 
 
-def _tasks(request: Request, settings: Settings) -> tuple[list[MapInput], int]:
-    """The map tasks, and about how many bytes they read."""
+def _tasks(request: Request, settings: Settings) -> tuple[list[MapInput], int, list[str]]:
+    """The map tasks, about how many bytes they read, and notes on what they leave out."""
     options, given = request.options, request.inputs
     if (given is None) == (request.items is None):
         raise BadInput("a job needs either inputs, which are paths, or items, which are records")
     if given is None:
         tasks = inputs.of_items(list(request.items or ()), options.lines_per_task)
-        return tasks, sum(len(task.items or b"") for task in tasks)
+        return tasks, sum(len(task.items or b"") for task in tasks), []
     patterns = [os.fspath(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
     if not patterns:
         raise BadInput("a job needs at least one input")
     groups = [[pattern] for pattern in patterns] if request.job.inputs_as_given else [patterns]
-    files = [file for group in groups for file in inputs.listed(group, settings)[0]]
+    exclude = [options.exclude] if isinstance(options.exclude, str) else options.exclude
+    listings = [inputs.listed(group, settings, exclude) for group in groups]
+    files = [file for found, _ in listings for file in found]
+    notes = [values.printable(note, keep="") for _, found in listings for note in found]
     weight = inputs.total_weight(files)
     if issubclass(request.job, Adapter):
         adapter = program.instance(request.job, values.decode(settings.args), {})
-        return cast(Adapter, adapter).map_inputs(files, settings), weight
+        return cast(Adapter, adapter).map_inputs(files, settings), weight, notes
     if options.lines_per_task:
-        return inputs.by_lines(files, options.lines_per_task, settings), weight
+        return inputs.by_lines(files, options.lines_per_task, settings), weight, notes
     split = (
         plan.default_split_size(weight)
         if options.split_size is None
         else size(options.split_size, "--split-size")
     )
-    return inputs.by_size(files, split, settings), weight
+    return inputs.by_size(files, split, settings), weight, notes
 
 
 def _side_files(request: Request) -> dict[bytes, Path]:

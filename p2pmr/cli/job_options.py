@@ -32,6 +32,12 @@ definition = _all(
         help="A file, folder or glob, also in s3://. May repeat.",
     ),
     click.option(
+        "--exclude",
+        metavar="GLOB",
+        multiple=True,
+        help="Leave out files and folders with such a name. May repeat.",
+    ),
+    click.option(
         "-o", "--output", metavar="OUTPUT", required=True, help="The folder or s3:// prefix for the parts."
     ),
     click.option(

@@ -35,8 +35,8 @@ def show_status(found: status.JobStatus, in_full: bool) -> None:
     click.echo(values.printable(f"output: {found.output}"))
     if found.state == "running" and not found.workers:
         click.echo(f"no worker is at work on it; start `p2pmr worker` or `p2pmr job resume {found.id}`")
-    for refusal in found.refusals:
-        click.echo(values.printable(refusal, keep=""))
+    for line in found.notes + found.refusals:
+        click.echo(values.printable(line, keep=""))
     if found.error:
         click.echo(values.printable(found.error))
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from p2pmr import loading, values
+from p2pmr.bulk import edits
 from p2pmr.bulk.adapters import columns, pairs
 from p2pmr.bulk.attempts import calling, outputs, reading
 from p2pmr.bulk.attempts.adapter import Adapter
@@ -38,6 +39,11 @@ def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -
     began, stage, commit = time.perf_counter(), context.stage, context.commit
     if any(made.version == 1 for made in context.assignment.upstream):
         _refuse_older_forms(context, job_class, side_files)
+    edits.check(context.assignment.suspects, context.settings, context.tick)
+    if task := context.assignment.input:
+        commit.input_stamp = edits.stamp(task)
+        if context.settings.input_format == "parquet":  # Arrow reads it, so it cannot be summed on the way
+            context.checksums.of_task(task)
     with context.cleanup:
         if stage.kind == "publish":
             _publish(context)
@@ -52,6 +58,8 @@ def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -
                 job.attempt(context)
             else:
                 (_map if stage.kind == "map" else _reduce)(context, job, job.steps()[stage.step])
+    if task:
+        commit.input_checksum = context.checksums.of_task(task)
     for (group, name), count in context.workspace.counters.items():
         counters = commit.counters.setdefault(_label(group), {})
         counters[_label(name)] = counters.get(_label(name), 0) + count

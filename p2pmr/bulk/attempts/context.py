@@ -8,6 +8,7 @@ from operator import length_hint
 from pathlib import Path
 from typing import Any, TypeVar
 
+from p2pmr.bulk.edits import Checksums
 from p2pmr.bulk.shuffling.background import Upload, ahead
 from p2pmr.bulk.state.records import SKIPPED, Assignment, Commit, Spec
 from p2pmr.bulk.stores import Files
@@ -26,6 +27,7 @@ class Context:
         self.memory = assignment.limits.memory
         self.commit = Commit(attempt=assignment.attempt)
         self.workspace = Workspace()
+        self.checksums = Checksums(spec.settings, self.tick)
         self.activity = "starting"
         self.cleanup = ExitStack()
         self.where: Callable[[], str] | None = None

@@ -80,7 +80,7 @@ def as_batch(chunk: Chunk) -> Batch:
 
 
 def texts_of(context: Context, piece: Piece) -> Iterator[bytes]:
-    return inputs.texts_of(piece, context.settings)
+    return context.checksums.read(piece)
 
 
 def _lines_before(piece: Piece, enough: float = math.inf) -> int:
@@ -119,7 +119,7 @@ def _whole_file(context: Context, piece: Piece) -> Iterator[Chunk]:
     if context.settings.input_format == "bytes":
         if (piece.file.size or 0) > limit:
             raise too_large
-        content = b"".join(inputs.bytes_of(piece))
+        content = b"".join(context.checksums.read(piece))
     else:
         data = bytearray()
         for text in texts_of(context, piece):

@@ -8,6 +8,8 @@ import os
 import socket
 from typing import TYPE_CHECKING
 
+from p2pmr.bulk import inputs
+from p2pmr.bulk.state.records import Piece
 from p2pmr.errors import Error, StoreError
 from p2pmr.files.urls import scheme_of
 
@@ -31,7 +33,7 @@ def problem(job: "Ledger") -> str:
         return str(error)
     if not _is_home(job) and not job.phase().stage:
         for piece in (piece for task in (job.inputs[0], job.inputs[-1]) for piece in task.pieces[:1]):
-            if not (scheme_of(piece.file.real) or os.path.exists(piece.file.real)):
+            if not (scheme_of(piece.file.real) or _has_input(piece)):
                 return f"its input {piece.file.name} is not here; {REMEDY}"
     return ""
 
@@ -65,6 +67,16 @@ def refusal(job: "Ledger", why: str) -> str:
 
 def _sees_files(job: "Ledger") -> bool:
     return bool(job.files.read(f"{job.id}/mark", 0, 1))
+
+
+def _has_input(piece: Piece) -> bool:
+    """The file may have been rotated since."""
+    try:
+        if not os.path.exists(piece.file.real):
+            inputs.check_same(piece)
+    except Error:
+        return False
+    return True
 
 
 def _is_home(job: "Ledger") -> bool:

@@ -106,6 +106,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     """Somebody ran it and waits, and did not just submit it."""
     side_digests: dict[bytes, bytes] = {}
     """SHA-256, so that a hash of the spec vouches for the side files too."""
+    notes: list[str] = []
+    """Sentences on what was left out of its input."""
     host: str = ""
     """Where it was submitted."""
     installed: list[str] = []
@@ -172,6 +174,9 @@ class Commit(Struct, kw_only=True):
     """Of a Parquet part."""
     stamp: int | None = None
     """Of the output that was published."""
+    input_stamp: int | None = None
+    input_checksum: int | None = None
+    """With `input_stamp`, tells whether what a map task read was edited later."""
     records_in: int = 0
     records_failed: int = 0
     """Those of `records_in` on which the mapper raised, and which were skipped."""
@@ -257,6 +262,8 @@ class Assignment(Struct, frozen=True, kw_only=True):
     limits: Limits
     input: MapInput | None = None
     upstream: list[Commit] = []
+    suspects: list[tuple[MapInput, int]] = []
+    """Inputs of committed map tasks, which must still have these checksums."""
     ranges: list[bytes] = []
 
 

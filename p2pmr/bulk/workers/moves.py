@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from p2pmr.bulk import inputs
+from p2pmr.bulk import edits, inputs
 from p2pmr.bulk.programs import opened
 from p2pmr.bulk.state import overwriting, plan
+from p2pmr.bulk.state.journal import MissingRecord
 from p2pmr.bulk.state.ledger import Ledger
 from p2pmr.bulk.state.records import Assignment, Commit, Failure, Phase, Presence
 from p2pmr.errors import StoreError
@@ -28,8 +29,21 @@ def assignment(job: Ledger, phase: Phase, task: int, attempt: str) -> Assignment
         limits=phase.limits,
         input=job.inputs[task] if phase.stage == 0 else None,
         upstream=upstream,
+        suspects=_suspects(job, phase, task) if phase.stage == 1 else [],
         ranges=phase.ranges,
     )
+
+
+def _suspects(job: Ledger, phase: Phase, task: int) -> list[edits.Suspect]:
+    """The tasks after the first maps share the check that those all read the same version of the input."""
+    maps, count = job.commits(phase, 0), job.spec.stages[1].tasks
+    share = {number: maps[number] for number in range(task, len(maps), count)}
+    if all(commit.input_checksum is None for commit in share.values()):
+        return []
+    try:
+        return edits.suspects(job.inputs, share)
+    except MissingRecord:  # the job no longer needs its list of inputs to finish
+        return []
 
 
 def _for_readers(commit: Commit) -> Commit:
