@@ -12,6 +12,7 @@ import p2pmr
 
 TASK = """
 import os, subprocess, sys, time, p2pmr
+print("loading") if os.environ.get("NOISY") else None
 class Evaluate(p2pmr.Task):
     name = "evaluate"
     def map(self, ctx): exec(ctx.map_arg); return 1
@@ -98,7 +99,7 @@ def test_a_daemon_that_a_map_left_ends_with_the_pool(task, tmp_path):
 
 
 def test_prints_in_a_log_are_attributed_escaped_and_capped(fleet, task):
-    peer = fleet.start("web1", "--tasks", task, "--log-format", "json")
+    peer = fleet.start("web1", "--tasks", task, "--log-format", "json", env={"NOISY": "1"})
     flood = r"print('\x1b[2J\n{}'); os.write(2, b'\xff\n'); [print('x' * 9000) for _ in range(3000)]"
     with p2pmr.Client(peer.address) as client:
         assert client.run("evaluate", flood, query_id="first").value == 1
@@ -106,7 +107,7 @@ def test_prints_in_a_log_are_attributed_escaped_and_capped(fleet, task):
     wait_until(lambda: peer.said("no end"))
     lines = [json.loads(line) for line in peer.log.read_text().splitlines()]
     printed = [(line["query"], line["task"], line["text"]) for line in lines if line["message"] == "printed"]
-    assert printed[:3] == [("first", "evaluate", text) for text in ("\x1b[2J", "{}", "\\xff")]
+    assert printed[:4] == [("first", "evaluate", text) for text in ("loading", "\x1b[2J", "{}", "\\xff")]
     assert printed[-2:] == [
         ("first", "evaluate", "[the rest is dropped: a call may print 64 KiB]"),
         ("second", "evaluate", "no end"),

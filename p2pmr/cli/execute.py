@@ -113,7 +113,8 @@ def execute(
         if size:
             for status, some in output.grouped(absentees(members)):
                 output.say(f"{names.fold(some)} will not run it: {status}", err=True)
-            result = _Roll(calling, client, args, batches).run(show, pause, stop_on_error, has_stray_input)
+            roll = _Roll(calling, client, args, batches, set(absentees(members)))
+            result = roll.run(show, pause, stop_on_error, has_stray_input)
             if diff and not calling.as_json:  # the majority is known only now
                 groups.show_outputs(result.value, "diff")
         else:
@@ -128,14 +129,19 @@ def execute(
 
 class _Roll:
     def __init__(
-        self, calling: Calling, client: "Client", args: dict[str, Any], batches: list[list[str]]
+        self,
+        calling: Calling,
+        client: "Client",
+        args: dict[str, Any],
+        batches: list[list[str]],
+        absent: set[str],
     ) -> None:
         self._calling, self._client, self._args, self._batches = calling, client, args, batches
         if args["max_output"] is None and batches:  # one cut for all, or equal outputs would look different
             from p2pmr.builtin.execute import default_max_output
 
             self._args = {**args, "max_output": default_max_output(len(batches[0]))}
-        self._interrupted = False
+        self._absent, self._interrupted = absent, False
 
     def run(
         self,
@@ -163,6 +169,11 @@ class _Roll:
                     show(results[-1])
                     if stop_on_error and rolling.has_error(results[-1]):
                         break
+                    lost = set(results[-1].missing) - self._absent
+                    if lost and batch is not self._batches[-1] and not self._interrupted:
+                        output.say(
+                            f"going on, though it may still be running on {names.fold(lost)}", err=True
+                        )
         finally:
             remaining = [name for batch in self._batches[len(results) :] for name in batch]
             whole = rolling.combined(results, remaining)

@@ -12,6 +12,8 @@ MAX_LINE_BYTES = 4 << 10
 """A longer line is split."""
 LINE_COST = 64
 """What a line counts for besides its text, since a log adds fields to each."""
+UNENDED_SECONDS = 0.5
+"""How long the start of a line waits for its end."""
 DROPPED = f"[the rest is dropped: a call may print {MAX_CALL_BYTES >> 10} KiB]"
 _READ_BYTES = 64 << 10
 
@@ -26,6 +28,7 @@ class Prints:
         self._pipe, self._printed = pipe, printed
         self._label, self._room, self._unended = "", MAX_CALL_BYTES, b""
         self._loop = asyncio.get_running_loop()
+        self._timer: asyncio.TimerHandle | None = None
         os.set_blocking(pipe, False)
         self._loop.add_reader(pipe, self._read)
 
@@ -40,6 +43,9 @@ class Prints:
             self._read(size)
         if self._unended:
             self._take(b"\n")
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
 
     def close(self) -> None:
         self.flush()
@@ -57,6 +63,8 @@ class Prints:
             self.close()
         elif self._room >= 0:
             self._take(data)
+            if self._unended and not self._timer:
+                self._timer = self._loop.call_later(UNENDED_SECONDS, self.flush)
 
     def _take(self, data: bytes) -> None:
         *lines, rest = (self._unended + data).split(b"\n")

@@ -43,9 +43,12 @@ class ProcessTree:
         """Start a program, adding `env` to the environment. `options` are those of `Popen`."""
         watchdog.start()
         mark = new_mark()
+        added = {
+            os.fsencode(name): os.fsencode(text) for name, text in {**(env or {}), ending.MARK: mark}.items()
+        }
         process = subprocess.Popen(
             command,
-            env={**os.environ, **(env or {}), ending.MARK: mark},
+            env=os.environb | added,  # as bytes, which spares decoding and encoding each variable
             start_new_session=session,
             process_group=None if session else 0,
             **options,

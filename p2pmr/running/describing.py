@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from p2pmr import loading, values
+from p2pmr import loading, logs, values
 from p2pmr.errors import BadInput
 from p2pmr.process.children import parent_channel
 from p2pmr.running import arguments
@@ -98,6 +98,10 @@ def _in_files(paths: list[str]) -> Iterator[TaskInfo]:
 
 def main() -> None:
     parent = parent_channel()
+    logs.configure_as_parent()
+    if logs.are_wanted():  # what a file prints as it loads reaches the log, escaped, when a call loads it
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     paths, with_installed = msgspec.msgpack.decode(parent.receive())
     tasks, problems, refusal = [], list[str](), ""
     try:

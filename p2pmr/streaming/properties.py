@@ -42,6 +42,7 @@ _NEW_NAMES = {
     "mapred.work.output.dir": "mapreduce.task.output.dir",
 }
 _HADOOPS = re.compile(r"(mapred|mapreduce|yarn|dfs|fs|io|ipc|hadoop|net|topology|tez|tmpjars)(\..*)?")
+_JAVAS = re.compile(r"(env|user|java|os|file|line|path)\.")
 # The rest of Hadoop's own properties leave the result as it is.
 _CHANGES_THE_RESULT = re.compile(
     r"""stream\..* | textinputformat\..* | aggregate\..* | aggregator\..* | .*\.fieldsel\..*
@@ -106,4 +107,9 @@ class Properties:
         for name in left:
             if _CHANGES_THE_RESULT.fullmatch(name) and not _HARMLESS.fullmatch(name):
                 raise self.bad(name, "is not supported, and the result would differ without it")
-        return [self._as_written[n] for n in left if _HADOOPS.fullmatch(n) or _HARMLESS.fullmatch(n)]
+        tuning = [name for name in left if _HADOOPS.fullmatch(name) or _HARMLESS.fullmatch(name)]
+        for name in sorted(self.values.keys() - {*tuning, "mapreduce.job.name"}):
+            for inner in re.findall(r"\$\{([^}$ ]+)\}", self.values[name]):
+                if new_name(inner) in self.values or _HADOOPS.fullmatch(inner) or _JAVAS.match(inner):
+                    raise self.bad(name, f"has ${{{inner}}}, which only Hadoop expands; write out its value")
+        return [self._as_written[name] for name in tuning]
