@@ -116,7 +116,8 @@ def _check_names(issuer: Issuer, names: Sequence[str], members: Sequence[MemberI
 def _what_to_revoke(issuer: Issuer, member: MemberInfo) -> str:
     if member.certificate == issuer.own_name:
         return "it has this home's own certificate, which cannot be revoked"
-    return f"it runs with the certificate of {member.certificate}, so run {_command([member.certificate])}"
+    name = member.certificate
+    return f"it runs with the certificate of {name}; revoke that name with {_command([name])}"
 
 
 def _leftovers(issuer: Issuer, names: Sequence[str], staying: Sequence[MemberInfo]) -> list[str]:

@@ -1,7 +1,7 @@
 """A peer's options as TOML files hold them, and how several sources of them combine."""
 
-import difflib
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +13,8 @@ from p2pmr.errors import BadInput
 MAX_BYTES = 1 << 20
 NEVER_TAGS = {"advertise", "allow_exec", "bundle", "data_dirs", "join", "listen", "log_format", "log_level"}
 """A setting that is added at the end of a file lands in its last table."""
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(ib|b|i)?|b)?", re.IGNORECASE)
 
 Options = dict[str, Any]
 
@@ -31,6 +33,7 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     fanout: int | None = None
     patience: float | None = None
     forget_after: float | None = None
+    reader_memory: int | str | None = None
     ephemeral: bool | None = None
     metrics: str | None = None
     log_format: Literal["text", "json"] | None = None
@@ -73,6 +76,8 @@ def as_written(table: Mapping[str, Any], path: Path) -> Options:
             if key in NEVER_TAGS or not isinstance(tags[key], str):
                 raise out_of_place(key, path)
     for key in table.keys() - set(_Stored.__struct_fields__):
+        import difflib
+
         near = difflib.get_close_matches(key.lower(), _Stored.__struct_fields__, n=1)
         raise BadInput(
             f"{path} has the unknown setting {key!r}" + "".join(f"; did you mean {n}?" for n in near)
@@ -98,6 +103,17 @@ def layered(*sources: Mapping[str, Any]) -> Options:
         tags = {**options.get("tags", {}), **given.get("tags", {})}
         options |= given | ({"tags": tags} if tags else {})
     return options
+
+
+def size(given: int | str, option: str) -> int:
+    """Return a size in bytes. K, KiB and so on are powers of 1024; KB and so on of 1000."""
+    match = _SIZE.fullmatch(str(given).strip())
+    if match:
+        base = 1000 if (match[3] or "").lower() == "b" else 1024
+        result = int(float(match[1]) * base ** " kmgt".index((match[2] or " ").lower()))
+        if 0 < result < 1 << 62:
+            return result
+    raise BadInput(f"{option} must be a size such as 4096, 64KiB or 512MiB, not {given!r}")
 
 
 def _beside(file: Path, path: str) -> str:

@@ -1,10 +1,13 @@
 """Options that several commands share."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 
 from p2pmr.errors import BadInput
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 peers = click.option(
     "--peer",
@@ -27,7 +30,7 @@ data_dirs = click.option(
 )
 
 
-def target(help: str) -> Any:
+def target(help: str) -> Callable[[_Command], _Command]:
     """Return the option `--on`. It is refused twice, since the last would undo an exclusion in the first."""
 
     def only_one(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> str | None:

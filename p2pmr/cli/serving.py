@@ -56,6 +56,11 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
         "Forget dead and stopped peers. [default: never]",
         {"type": float},
     ),
+    "reader_memory": (
+        "--reader-memory SIZE",
+        "For grep, wordcount and the other built-in queries together. [default: 1GiB, at most half of all]",
+        {},
+    ),
     "ephemeral": (
         "--ephemeral/--no-ephemeral",
         "Leave the pool for good on stopping, and not be missed. [default: only an invited peer]",

@@ -45,6 +45,7 @@ class Peer:
         fanout: int | None = None,
         patience: float | None = None,
         forget_after: float | None = None,
+        reader_memory: int | str | None = None,
         ephemeral: bool | None = None,
         metrics: str | None = None,
         join_timeout: float | None = 30.0,

@@ -9,6 +9,7 @@ from p2pmr.errors import BadInput
 from p2pmr.net.handlers import Handler
 from p2pmr.net.mapreduce_pb2 import AddHandlerRequest
 from p2pmr.node import events
+from p2pmr.process.budget import Budget
 from p2pmr.process.warm import Spawn
 from p2pmr.running import catalog, shipping, steps
 from p2pmr.running.calls import Host, TaskInfo
@@ -21,7 +22,11 @@ SHIPPED_KEPT = 16
 class Registry:
     """A task that is replaced or removed still serves the queries that it has begun."""
 
-    def __init__(self, host: Host, report: Callable[[events.Event], None], spawn: Spawn | None) -> None:
+    def __init__(
+        self, host: Host, report: Callable[[events.Event], None], spawn: Spawn | None, budget: Budget | None
+    ) -> None:
+        """`budget` is for the built-in tasks that a reader can start."""
+        self._budget = budget
         self._host, self._report, self._spawn = host, report, spawn
         self.by_name: dict[str, Executor] = {}
         self.installed: set[str] = set()
@@ -78,7 +83,8 @@ class Registry:
                 self.remove(other)
 
     def _executor(self, task: TaskInfo, cls: type[Task] | None = None) -> Executor:
-        executor = PythonExecutor(task, self._host, cls, self._spawn)
+        budget = self._budget if task.built_in and not task.runs_code else None
+        executor = PythonExecutor(task, self._host, cls, self._spawn, budget)
         self._all.add(executor)
         return executor
 

@@ -30,6 +30,7 @@ from p2pmr.peer.notary import Notary
 from p2pmr.peer.reception import Reception
 from p2pmr.peer.registry import Registry
 from p2pmr.peer.settings import Settings
+from p2pmr.process.budget import Budget
 from p2pmr.process.warm import Spawn
 from p2pmr.running.calls import Host
 from p2pmr.trust.bundles import Bundle
@@ -86,7 +87,9 @@ class RunningPeer:
             self._memory and self._memory.parent.with_name("journals") / f"{self._memory.stem}.jsonl",
             keyring.backlog,
         )
-        self.registry: Registry = Registry(host, lambda event: self.driver.handle(event), spawn)
+        remedy = "ask about less at once, or start the peer with a larger --reader-memory"
+        budget = None if settings.local_pool else Budget(settings.reader_memory, remedy)
+        self.registry: Registry = Registry(host, lambda event: self.driver.handle(event), spawn, budget)
         audited_as = self.name if settings.remembers else "unnamed"
         notary = Notary(keyring, self._journal, Audit(None if settings.local_pool else audited_as))
         self.driver: Driver = Driver(node, settings, keyring, notary, self.registry.shipped)

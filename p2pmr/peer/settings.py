@@ -15,6 +15,7 @@ from p2pmr.node.trees import FANOUT
 from p2pmr.trust import bundles
 
 MAX_TAG_CHARS = 4096
+MIN_READER_MEMORY = 32 << 20
 _WORD = re.compile(r"\w[\w.:/@-]{0,127}")
 
 
@@ -34,6 +35,8 @@ class Settings:
     fanout: int = FANOUT
     patience: float = 1.0
     forget_after: float | None = None
+    reader_memory: int | None = None
+    """In bytes, for all the built-in tasks that a reader can start."""
     ephemeral: bool = True
     """It leaves for good when it stops. Otherwise the pool goes on expecting it."""
     local_pool: str = ""
@@ -58,6 +61,8 @@ class Settings:
             raise BadInput(
                 "the fan-out must be at least 2, patience from 1 to 1000, and forget-after not negative"
             )
+        if self.reader_memory is not None and self.reader_memory < MIN_READER_MEMORY:
+            raise BadInput(f"--reader-memory must be at least {MIN_READER_MEMORY >> 20}MiB; give it a unit")
         if self.insecure and self.allow_exec:
             logs.warning("with --insecure and --allow-exec, any local user can run commands")
         if self.outbound_only and (self.advertise or not self.seeds):
@@ -121,7 +126,9 @@ def settings_from(options: Mapping[str, Any]) -> Settings:
         for key in ("advertise", "metrics")
         if key in options
     }
+    memory = options.get("reader_memory")
     return Settings(
+        reader_memory=None if memory is None else config.size(memory, "--reader-memory"),
         listen=addresses.parse(options.get("listen", addresses.DEFAULT), any_port=True),
         seeds=tuple(dict.fromkeys(map(addresses.parse, addresses.several(options.get("join", ()))))),
         access=access_to(addresses.several(options.get("data_dirs", ()))),

@@ -5,8 +5,10 @@ import select
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 
+from p2pmr.process.budget import Budget
 from p2pmr.process.channel import HEADER
 from p2pmr.process.children import Child
 from p2pmr.process.prints import Printed, Prints
@@ -49,7 +51,8 @@ class Job:
 
 
 class WarmPool:
-    def __init__(self, spawn: Spawn, greeting: bytes, printed: Printed) -> None:
+    def __init__(self, spawn: Spawn, greeting: bytes, printed: Printed, budget: Budget | None = None) -> None:
+        self._budget = budget
         self._new_child, self._greeting, self._printed = spawn, greeting, printed
         self._loop = asyncio.get_running_loop()
         self._queue: deque[Job] = deque()
@@ -114,6 +117,8 @@ class WarmPool:
                 return
             if worker.job is None and self._may_start(self._queue[0]):
                 worker.run(self._queue.popleft())
+                if self._budget:
+                    self._budget.watch()
         if self._queue and self._growth is None:
             self._growth = self._loop.call_later(STUCK_SECONDS if self._workers else 0, self._grow)
 
@@ -126,6 +131,8 @@ class WarmPool:
         self._growth, size = None, len(self._workers)
         if self._queue and self._all_stuck():
             room = MAX_CHILDREN + URGENT_CHILDREN * self._queue[0].urgent - size
+            if self._budget and size:  # one at a time, since each must show its size first
+                room = min(room, int(self._queue[0].urgent or self._budget.has_room()))
             for _ in range(min(len(self._queue), max(size, 1), room)):
                 self._spawn()
         self._dispatch()
@@ -142,7 +149,9 @@ class WarmPool:
                 job.done(Crash(f"could not be started: {error.strerror}"))
         else:
             prints = Prints(child.output, self._printed)
-            self._workers.append(_Worker(child, prints, self._greeting, self._replied, self._died))
+            self._workers.append(worker := _Worker(child, prints, self._greeting, self._replied, self._died))
+            if self._budget:
+                self._budget.add(child.pid, lambda: worker.job is not None, partial(self._died, worker))
             self._tending = self._tending or self._loop.call_later(TEND_SECONDS, self._tend)
 
     def _replied(self, worker: "_Worker", reply: bytes, retires: bool) -> None:
@@ -166,9 +175,12 @@ class WarmPool:
             if (reply := self._held.pop(job, None)) is not None:  # an earlier one's `done` may cancel it
                 job.done(reply)
 
-    def _died(self, worker: "_Worker") -> None:
+    def _died(self, worker: "_Worker", why: str = "") -> None:
+        """With `why`, the child is still alive, and is killed for that reason."""
         worker.detach()
-        crash = Crash(worker.child.end())
+        if why:
+            worker.child.kill()
+        crash = Crash(why or worker.child.end())
         worker.prints.flush()
         worker.may_have_descendants = True
         self._remove(worker)
@@ -191,6 +203,8 @@ class WarmPool:
 
     def _remove(self, worker: "_Worker") -> None:
         self._workers.remove(worker)
+        if self._budget:
+            self._budget.remove(worker.child.pid)
         worker.end()
         self._dying.append(worker)
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from p2pmr import logs, values
+from p2pmr.process.budget import Budget
 from p2pmr.process.children import Child
 from p2pmr.process.warm import Crash, Spawn, WarmPool
 from p2pmr.running.calls import OUT_OF_TIME, Call, Form, Host, Returned, TaskInfo
@@ -59,11 +60,21 @@ class Executor(abc.ABC):
 class PythonExecutor(Executor):
     """Each task has children of its own, so what one task leaks or patches cannot touch another."""
 
-    def __init__(self, task: TaskInfo, host: Host, cls: type[Task] | None, spawn: Spawn | None) -> None:
+    def __init__(
+        self,
+        task: TaskInfo,
+        host: Host,
+        cls: type[Task] | None,
+        spawn: Spawn | None,
+        budget: Budget | None = None,
+    ) -> None:
         self.task = task
         self._runner = Runner(cls or task.source, host)
         self._children = WarmPool(
-            spawn or new_child, _encode((task.source, host)), partial(_show_print, host.name, task.name)
+            spawn or new_child,
+            _encode((task.source, host)),
+            partial(_show_print, host.name, task.name),
+            budget,
         )
 
     def start(self, call: Call, done: Done) -> Cancel | None:
@@ -72,7 +83,7 @@ class PythonExecutor(Executor):
                 _encode(call),
                 call.deadline,
                 lambda reply: done(_returned(reply)),
-                urgent=call.method != "map",
+                urgent=call.method not in ("map", "survey"),
                 label=call.query_id,
             )
             return lambda: self._children.cancel(job)

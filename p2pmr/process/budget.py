@@ -1,0 +1,77 @@
+"""A lower priority, and one limit on resident memory, for the children of several warm pools."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from p2pmr.process import resources
+
+NICENESS = 10
+DEFAULT_BYTES = 1 << 30
+CHECK_SECONDS = 0.05
+
+
+class _Member(NamedTuple):
+    is_busy: Callable[[], bool]
+    end: Callable[[str], None]
+
+
+class Budget:
+    """The children's memory is measured while any is busy, since no portable call limits what is resident.
+
+    With no `limit` it is DEFAULT_BYTES, or half of what the host or container has if that is less.
+    `remedy` ends the message of a call that is ended.
+    """
+
+    def __init__(self, limit: int | None, remedy: str) -> None:
+        self._limit, self._remedy = limit or _default_limit(), remedy
+        self._members: dict[int, _Member] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, pid: int, is_busy: Callable[[], bool], end: Callable[[str], None]) -> None:
+        """Lower the child's priority and count its memory. `end` is told why, and must `remove` it."""
+        self._members[pid] = _Member(is_busy, end)
+        with contextlib.suppress(OSError):  # it has died already
+            os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + NICENESS)
+
+    def remove(self, pid: int) -> None:
+        self._members.pop(pid, None)
+
+    def has_room(self) -> bool:
+        """Whether another child may start. If not, calls wait for a child, which is better than failing."""
+        busy = (pid for pid, member in self._members.items() if member.is_busy())
+        return sum(map(_resident_bytes, busy)) < self._limit // 2
+
+    def watch(self) -> None:
+        """Call this when a child becomes busy."""
+        self._timer = self._timer or asyncio.get_running_loop().call_later(CHECK_SECONDS, self._check)
+
+    def _check(self) -> None:
+        self._timer = None
+        sizes = {pid: _resident_bytes(pid) for pid in self._members}
+        why = f"was ended at the peer's memory limit of {self._limit / (1 << 20):,.0f} MiB; {self._remedy}"
+        # The idle go first, and then the largest, so that one query's bulk does not fail the small ones.
+        for pid in sorted(sizes, key=lambda pid: (self._members[pid].is_busy(), -sizes[pid])):
+            if sum(sizes.values()) > self._limit and (member := self._members.get(pid)):
+                member.end(why)
+                del sizes[pid]
+        if any(member.is_busy() for member in self._members.values()):
+            self.watch()
+
+
+def _default_limit() -> int:
+    of_host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(DEFAULT_BYTES, resources.memory(resources.Memory(of_host, of_host)).total // 2)
+
+
+def _resident_bytes(pid: int) -> int:
+    """Libraries' pages are left out where the system tells them apart, since all children share them."""
+    import psutil
+
+    try:
+        memory = psutil.Process(pid).memory_info()
+    except psutil.Error:
+        return 0
+    return int(memory.rss - getattr(memory, "shared", 0))
