@@ -92,7 +92,7 @@ def _connect(address: str) -> None:
     except OSError as error:
         if type(error).__name__ == "AuthenticationError":  # which older versions of Ray lack
             raise Refused(f"Ray at {address} refused access: {error}") from None
-        why = error.strerror or str(error).partition(". ")[0]
+        why = error.strerror or " ".join(str(error).split()).partition(". ")[0]
         raise Unreachable(f"cannot reach Ray at {address}: {why}; see --address") from None
     except RuntimeError as error:  # how Ray turns down another version of Python or of itself
         raise Refused(f"cannot use Ray at {address}: {' '.join(str(error).split())}") from None

@@ -32,7 +32,8 @@ ANSWER_SECONDS = 60.0
 HAND_BACK_SECONDS = 2.0
 LOOK_SECONDS = 0.2
 """Between two looks at the table for newcomers, while a crew is at work."""
-RESTARTS = 5
+RESTARTS = 8
+"""Enough for a task that takes its crew down to reach the limit that fails its job."""
 BEGUN, OVER = "begun", "over"
 """What a crew says, besides what keeps it from working."""
 

@@ -157,6 +157,20 @@ def test_if_no_member_can_work_that_is_said_at_the_start(cluster):
     assert job["state"] == "cancelled"
 
 
+@pytest.mark.parametrize("started", ["ray", "dask"], indirect=True)
+def test_a_client_with_another_python_gets_one_line_and_stores_nothing(cluster):
+    pretend = {
+        "ray": "import ray; ray._private.utils.compute_version_info = lambda: (ray.__version__, '3.99.0')",
+        "dask": "import p2pmr.bulk.state.fitness as fitness; fitness.PYTHON = '3.99'",
+    }
+    program = f"{pretend[cluster.engine]}; import p2pmr.cli; p2pmr.cli.main()"
+    words = "job", "run", "wordcount", "-i", write("text", "a\n"), "-o", "out", "--engine", cluster.engine
+    done = subprocess.run([*cluster.host.prefix, sys.executable, "-c", program, *words], capture_output=True)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 3 and b"Python" in line and b"3.99" in line
+    assert os.listdir() == ["text"]
+
+
 def test_a_wrong_address_stores_nothing(cluster):
     write("text", "a\n")
     words = "job", "run", "wordcount", "-i", "text", "-o", "out", "--address", "127.0.0.1:1"

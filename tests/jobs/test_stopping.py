@@ -123,6 +123,17 @@ def test_an_old_overwrite_spares_newer_objects(bucket):
     assert set(objects_in(f"{bucket}/out")) == {"old", "new"}
 
 
+@pytest.mark.parametrize("has_newer", [False, True])
+def test_removing_a_half_published_job_finishes_the_swap_only_if_nothing_newer_is_lost(has_newer):
+    write("in", "a"), write("out/old", "old")
+    job = p2pmr.submit_job("sort", "in", "out", overwrite=True)
+    write(f"out/.p2pmr-{job.id}/ready/new/_SUCCESS", ""), os.mkdir(f"out/.p2pmr-{job.id}/ready/clearing")
+    if has_newer:
+        write("out/notes", "precious")
+    job.remove()
+    assert listing() == (["notes", "old"] if has_newer else ["_SUCCESS"])
+
+
 def test_a_replaced_job_keeps_its_logs_and_no_data():
     write("in", "a\n")
     body = "\ndef mapper(self, _, line): yield line, 1\ndef reducer(self, key, _): yield key, 1 / {}"

@@ -91,8 +91,8 @@ class Output(ABC):
         """Whether what the output holds may be this job's own."""
 
     @abstractmethod
-    def clear_staging(self, job: str) -> None:
-        """A swap that has begun is finished first, so that the output is never left half old."""
+    def clear_staging(self, job: str, *, finish: bool = True) -> None:
+        """With `finish`, a swap that has begun is finished first, so that the output is not left half old."""
 
     @abstractmethod
     def stamp(self) -> int | None:

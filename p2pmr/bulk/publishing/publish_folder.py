@@ -65,10 +65,11 @@ class FolderOutput(Output):
     def has_begun(self, job: str) -> bool:
         return (self._path / (STAGING + job) / "ready").exists()
 
-    def clear_staging(self, job: str) -> None:
+    def clear_staging(self, job: str, *, finish: bool = True) -> None:
         staging = self._path / (STAGING + job)
-        with suppress(OSError):
-            _swap(self._path, staging / "ready")
+        if finish:
+            with suppress(OSError):
+                _swap(self._path, staging / "ready")
         # One rename takes it from under late publishers, which deleting file by file would not.
         trash = staging.with_name(staging.name + ".trash")
         shutil.rmtree(trash, ignore_errors=True)

@@ -104,8 +104,8 @@ class ObjectOutput(Output):
     def has_begun(self, job: str) -> bool:
         return self._chosen(job) is not None
 
-    def clear_staging(self, job: str) -> None:
-        if draft := self._chosen(job):
+    def clear_staging(self, job: str, *, finish: bool = True) -> None:
+        if finish and (draft := self._chosen(job)):
             with suppress(FileNotFoundError):
                 self._swap(job, draft)
         self._delete_staging(self._names(STAGING + job))

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from p2pmr.bulk.publishing import publish
-from p2pmr.bulk.state import plan, reach
+from p2pmr.bulk.state import overwriting, plan, reach
 from p2pmr.bulk.state.journal import Journal
 from p2pmr.bulk.state.records import Limits, MapInput, Phase, Spec, dump, load
 from p2pmr.bulk.stores import Files, StoreFull, Stores
@@ -120,7 +120,7 @@ class Ledger(Journal):
         self.stores.queue.drop(self.id)
         reach.unmark(self)
         if state == "done":
-            self._delete_data()
+            self._delete_data(is_done=True)
             self._status.delete(self.id, "inputs")
             if not (self.spec.attended or self._status.get(self.id, "attended")):
                 self.release_output()
@@ -176,9 +176,10 @@ class Ledger(Journal):
     def _list_as_active(self) -> None:
         self._status.put(INDEX, f"active/{self.id}/", dump(self.spec.created))
 
-    def _delete_data(self) -> None:
+    def _delete_data(self, *, is_done: bool = False) -> None:
         # In this order: a late publisher finds no parts, and so cannot stage the output again.
         self.files.delete(self.id)
         with self.using_output(tidying=True) as output:
-            output.clear_staging(self.id)
+            is_midway = not is_done and output.has_begun(self.id)
+            output.clear_staging(self.id, finish=is_midway and not overwriting.objection(self, True))
         shutil.rmtree(self.scratch, ignore_errors=True)

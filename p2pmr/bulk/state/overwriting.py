@@ -1,22 +1,25 @@
 """What --overwrite may delete: the files that the output held when the user gave it, as they were then."""
 
 import os
+from typing import TYPE_CHECKING
 
 from p2pmr.bulk.publishing import publish
-from p2pmr.bulk.state.ledger import Ledger
 from p2pmr.bulk.state.records import digest, dump, load
+
+if TYPE_CHECKING:
+    from p2pmr.bulk.state.ledger import Ledger
 
 _KEY = "overwrites"
 
 
-def agree(job: Ledger) -> None:
+def agree(job: "Ledger") -> None:
     """Notes all that the output holds now as the job's to replace."""
     with job.using_output() as output:
         held = [_identity(name, file) for name, file in output.contents().items()]
     job.stores.status.put(job.id, _KEY, dump(held))
 
 
-def objection(job: Ledger, overwrite: bool) -> str:
+def objection(job: "Ledger", overwrite: bool) -> str:
     """Says which file publishing would delete that the user never agreed to lose. Empty if there is none."""
     with job.using_output() as output:
         if not (held := output.contents()):
