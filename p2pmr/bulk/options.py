@@ -1,19 +1,18 @@
 """The options of a job, as the command line and Python both give them."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from p2pmr import values
 from p2pmr.bulk.state.records import Compression, InputFormat, Limits, OutputFormat, Settings
+from p2pmr.config import size
 from p2pmr.errors import BadInput
 from p2pmr.files import codec_name
 from p2pmr.job import Job
 
 MIN_MEMORY = 1 << 20
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(ib|b|i)?|b)?", re.IGNORECASE)
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -81,17 +80,6 @@ class Options:
             seed=self.seed,
             args=values.encode(_arguments(job.args, self.args), values.MAX_ARGUMENT_BYTES),
         )
-
-
-def size(given: int | str, option: str) -> int:
-    """K, KiB and so on are powers of 1024; KB and so on of 1000."""
-    match = _SIZE.fullmatch(str(given).strip())
-    if match:
-        base = 1000 if (match[3] or "").lower() == "b" else 1024
-        result = int(float(match[1]) * base ** " kmgt".index((match[2] or " ").lower()))
-        if 0 < result < 1 << 62:
-            return result
-    raise BadInput(f"{option} must be a size such as 4096, 64KiB or 512MiB, not {given!r}")
 
 
 def _one_of(given: str, choices: Any, what: str) -> Any:

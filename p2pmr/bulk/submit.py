@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from p2pmr import home, loading, logs, values
 from p2pmr.bulk import edits, inputs
 from p2pmr.bulk.attempts.adapter import Adapter
-from p2pmr.bulk.options import Options, size
+from p2pmr.bulk.options import Options
 from p2pmr.bulk.programs import code, imports, opened, packages, program
 from p2pmr.bulk.publishing import publish
 from p2pmr.bulk.shuffling.background import file_checksum
@@ -24,6 +24,7 @@ from p2pmr.bulk.state.journal import MissingRecord
 from p2pmr.bulk.state.ledger import INDEX, Ledger, output_key
 from p2pmr.bulk.state.records import FORMAT, Blob, Code, MapInput, Settings, Spec, digest, dump, load
 from p2pmr.bulk.stores import Stores, files_location
+from p2pmr.config import size
 from p2pmr.errors import BadInput, StoreError, UnknownJob
 from p2pmr.files import urls
 from p2pmr.files.patterns import unreadable
