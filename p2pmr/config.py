@@ -11,7 +11,17 @@ import msgspec
 from p2pmr.errors import BadInput
 
 MAX_BYTES = 1 << 20
-NEVER_TAGS = {"advertise", "allow_exec", "bundle", "data_dirs", "join", "listen", "log_format", "log_level"}
+NEVER_TAGS = {
+    "advertise",
+    "allow_exec",
+    "bundle",
+    "data_dirs",
+    "join",
+    "listen",
+    "log_format",
+    "log_level",
+    "shared_dirs",
+}
 """A setting that is added at the end of a file lands in its last table."""
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(ib|b|i)?|b)?", re.IGNORECASE)
@@ -28,6 +38,7 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     name: str | None = None
     tags: dict[str, str] | None = None
     data_dirs: list[str] | str | None = None
+    shared_dirs: list[str] | str | None = None
     tasks: list[str] | str | None = None
     allow_exec: bool | None = None
     fanout: int | None = None
@@ -65,6 +76,9 @@ def options_in(table: Mapping[str, Any], path: Path) -> Options:
     options = as_written(table, path)
     for key in options.keys() & {"data_dirs", "tasks"}:
         options[key] = [_beside(path, each) for each in options[key]]
+    if "shared_dirs" in options:
+        named = map(name_and_path, options["shared_dirs"])
+        options["shared_dirs"] = [f"{name}=" * bool(name) + _beside(path, folder) for name, folder in named]
     return options | {key: _beside(path, options[key]) for key in options.keys() & {"bundle"}}
 
 
@@ -86,9 +100,15 @@ def as_written(table: Mapping[str, Any], path: Path) -> Options:
         options: Options = msgspec.to_builtins(msgspec.convert(table, _Stored))
     except msgspec.ValidationError as error:
         raise BadInput(f"{path}: {error}".replace("`$.", "`")) from None
-    for key in options.keys() & {"join", "data_dirs", "tasks"}:
+    for key in options.keys() & {"join", "data_dirs", "shared_dirs", "tasks"}:
         options[key] = [options[key]] if isinstance(options[key], str) else options[key]
     return options
+
+
+def name_and_path(shared_dir: str) -> tuple[str, str]:
+    """Split `NAME=DIR`. The name is "" if there is none, as in `./a=b` or `/a=b`."""
+    match = re.fullmatch(r"(\w[\w./-]*)=(.+)", shared_dir, re.DOTALL)
+    return (match[1], match[2]) if match else ("", shared_dir)
 
 
 def out_of_place(key: str, path: Path) -> BadInput:

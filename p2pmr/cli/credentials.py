@@ -28,7 +28,15 @@ _days = click.option(
     help="How long it lasts. [default: ten years]",
 )
 _held = serving.peer_options(
-    "join", "listen", "tags", "data_dirs", "tasks", "allow_exec", "config", from_environment=False
+    "join",
+    "listen",
+    "tags",
+    "data_dirs",
+    "shared_dirs",
+    "tasks",
+    "allow_exec",
+    "config",
+    from_environment=False,
 )
 
 
@@ -218,9 +226,9 @@ def _checked(role: str, settings: dict[str, Any]) -> dict[str, Any]:
         raise BadInput("an invitation needs --join, with a registrar among the seeds")
     if misplaced := settings.get("tags", {}).keys() & config.NEVER_TAGS:
         raise BadInput(f"a bundle cannot hold the tag {min(misplaced)!r}, which would look like the setting")
-    for path in (*settings.get("data_dirs", ()), *settings.get("tasks", ())):
+    for path in (path for key in ("data_dirs", "shared_dirs", "tasks") for path in settings.get(key, ())):
         if path != path.encode(errors="replace").decode():
             raise BadInput(f"a bundle is UTF-8 text, so it cannot hold the path {path!r}")
     reachable = {"listen": f"0.0.0.0:{addresses.DEFAULT_PORT}"}
-    settings_from(reachable | settings | {"data_dirs": ()})  # those are on another host
+    settings_from(reachable | settings | {"data_dirs": (), "shared_dirs": ()})  # those are on another host
     return settings if is_caller else reachable | settings

@@ -47,6 +47,11 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "name": ("--name NAME", "Unique in the pool. [default: the bundle's, or the host's]", {}),
     "tags": ("--tag K=V", "For --on to select by. May repeat.", {**_REPEATS, "callback": _tags}),
     "data_dirs": ("--data-dir DIR", "Serve files only from here. May repeat.", _REPEATS),
+    "shared_dirs": (
+        "--shared-dir [NAME=]DIR",
+        "Peers that give one name (by default, the path) read its files once between them. May repeat.",
+        _REPEATS,
+    ),
     "tasks": ("--tasks FILE_OR_DIR", "Python files with task classes. May repeat.", _REPEATS),
     "allow_exec": ("--allow-exec/--no-allow-exec", "Let operators run commands and ship code here.", {}),
     "fanout": ("--fanout K", "Children per peer in a query's tree. [default: 4]", {"type": int}),

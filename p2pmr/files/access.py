@@ -16,6 +16,8 @@ class Access(msgspec.Struct, frozen=True):
     """Files outside the roots are served too."""
     cwd: bytes = b""
     """Where a relative pattern is tried if no root has a match."""
+    shared: tuple[tuple[bytes, bytes], ...] = ()
+    """The name and the path of each --shared-dir."""
 
 
 class Outside(PermissionError):

@@ -17,6 +17,7 @@ from p2pmr.files.copies import renamed_to, without_copies
 from p2pmr.files.patterns import Entry, Matches, expand, unreadable
 from p2pmr.files.rotation import END_BYTES
 from p2pmr.files.writers import Writers
+from p2pmr.values import printable
 
 _FORMAT = 2
 _PASSES = 5
@@ -62,6 +63,8 @@ class Listing(msgspec.Struct, frozen=True):
     """Sentences on what was left out by rule."""
     unreadable: list[str] = []
     """A message for each file or folder that should have been read and cannot be."""
+    unmatched: dict[int, str] = {}
+    """A message for each pattern that matches nothing, by its place."""
 
 
 Each = Callable[[Callable[[Entry], Any], list[Entry]], Iterable[Any]]
@@ -73,13 +76,14 @@ def list_files(
     bases: Sequence[Sequence[str]],
     exclude: Sequence[str] = (),
     each: Each = map,
+    all_must_match: bool = True,
 ) -> Listing:
     """Lists the files that match, each once though logs are rotated meanwhile.
 
     If a folder changed while it was listed, the patterns are matched again, and what is new is added.
     `each` is `map`, or a map that uses threads. Raises BadInput if no file can be read.
     """
-    found = expand(fs, patterns, bases, exclude)
+    found = expand(fs, patterns, bases, exclude, all_must_match)
     lister, latest, changed = _Lister(fs, found), found, set()
     for number in range(_PASSES):
         is_whole = lister.add(latest.files.values(), each)
@@ -87,13 +91,18 @@ def list_files(
         if not changed or (number and is_whole):
             break
         with suppress(BadInput):  # all that a pattern matched has been rotated away
-            latest = expand(fs, patterns, bases, exclude)
+            latest = expand(fs, patterns, bases, exclude, all_must_match=False)
     files = sorted(without_copies(fs, lister.files, changed), key=lambda file: file.name)
-    listing = Listing(files, _notes(found.left_out), list(found.unreadable.values()))
+    notes, unreadable_files = _notes(found.left_out), list(found.unreadable.values())
     if not files:
         why = "--exclude leaves no file to read" if exclude else "no such file"
-        raise BadInput([*listing.unreadable, *listing.notes, f"{', '.join(patterns)}: {why}"][0])
-    return listing
+        raise BadInput([*unreadable_files, *notes, f"{', '.join(patterns)}: {why}"][0])
+    return Listing(  # a name that is not UTF-8 is escaped, so that the listing can be stored and sent
+        files,
+        list(map(printable, notes)),
+        list(map(printable, unreadable_files)),
+        {place: printable(why) for place, why in found.unmatched.items() if place in latest.unmatched},
+    )
 
 
 def matches(fs: Filesystem, patterns: Sequence[str], bases: Sequence[Sequence[str]]) -> list[tuple[str, str]]:

@@ -69,7 +69,8 @@ class Mounts:
         }
         for name, shared in declared:
             top = _slashed(os.path.realpath(shared))
-            for path in [root for root in roots if root.startswith(top)] or [top]:
+            within = [path for path in (top, *roots, *inner) if path.startswith(top)]
+            for path in (path for path in within if path.startswith(tuple(roots))):
                 alias = DECLARED + _slashed(name) + path[len(top) :]
                 folders[path] = Folder(self.folder(path).place, path in roots, alias)
         return folders
@@ -85,6 +86,8 @@ class Mounts:
 
 def served(peer: str, data_dirs: Sequence[bytes], declared: Declared) -> tuple[Folder, ...]:
     """Return what a peer tells the pool about its folders."""
+    for root in data_dirs:  # an automounter mounts a folder, and keeps it mounted, while it is looked into
+        os.path.isdir(root + b"/.")
     return tuple(Mounts.here(peer).served(data_dirs, declared).values()) if data_dirs else ()
 
 

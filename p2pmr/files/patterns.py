@@ -46,6 +46,8 @@ class Matches:
         """The reason, by path."""
         self.unreadable: dict[str, str] = {}
         """The message, by path."""
+        self.unmatched: dict[int, str] = {}
+        """The message for each pattern that matches nothing, by its place."""
         self.stamps: dict[str, Stamp] = {}
         """Of each folder, from before it was looked into."""
 
@@ -55,21 +57,31 @@ class Matches:
 
 
 def expand(
-    fs: Filesystem, patterns: Iterable[str], bases: Sequence[Sequence[str]], exclude: Sequence[str] = ()
+    fs: Filesystem,
+    patterns: Sequence[str],
+    bases: Sequence[Sequence[str]],
+    exclude: Sequence[str] = (),
+    all_must_match: bool = True,
 ) -> Matches:
     """Finds every file that matches one of `patterns` and none of `exclude`.
 
-    A relative pattern is matched in all folders of the first group of `bases` that has a match.
+    A relative pattern is matched in all folders of the first group of `bases` that has a match. Raises
+    BadInput if a pattern matches nothing, or without `all_must_match`, if none matches anything.
     """
     found, excluded = Matches(), _Exclusions(exclude, bases)
-    for pattern in patterns:
+    for place, pattern in enumerate(patterns):
         if not pattern or "\0" in pattern:
             raise BadInput(f"{pattern!r} is not a path")
         rest, folders = pattern, [["/"]] if pattern.startswith("/") else bases
         if getattr(fs, "takes_urls", False) and urls.scheme_of(pattern):
             url = urls.parse(pattern)
             rest, folders = url.key, [[str(url._replace(key=""))]]
-        for entry in _Search(fs, pattern, found, excluded).files(rest, folders):
+        search = _Search(fs, pattern, found, excluded)
+        if (entries := search.files(rest, folders)) is None:
+            found.unmatched[place] = f"{pattern}: {search.why_none}"
+            if all_must_match or len(found.unmatched) == len(patterns):
+                raise BadInput(next(iter(found.unmatched.values())))
+        for entry in entries or ():
             found.files.setdefault(entry.real, entry)
     if hidden := {path for path, why in found.left_out.items() if why == _HIDDEN_NAME}:
         for path in (entry.path for entry in found.files.values()):  # another pattern may have named it
@@ -125,11 +137,12 @@ class _Search:
         self._pattern = pattern
         self._found = found
         self._excluded = excluded
-        self._why_none = "no such file"
+        self.why_none = "no such file"
         self._has_match = False
         """Something matched that is excluded or cannot be read, so the pattern is not at fault."""
 
-    def files(self, rest: str, bases: Sequence[Sequence[str]]) -> list[Entry]:
+    def files(self, rest: str, bases: Sequence[Sequence[str]]) -> list[Entry] | None:
+        """Returns None if the pattern matches nothing."""
         parts = _names(rest)
         for folders in bases:
             entries = [Entry(folder, folder, "unknown") for folder in folders]
@@ -148,9 +161,9 @@ class _Search:
                     self._leave_out(entry, _NOT_READ[entry.kind])
             if files or self._has_match:
                 return files
-            if self._why_none == "no such file" and entries:
-                self._why_none = "the folder holds no files to read"
-        raise BadInput(f"{self._pattern}: {self._why_none}")
+            if self.why_none == "no such file" and entries:
+                self.why_none = "the folder holds no files to read"
+        return None
 
     def _step(self, entries: list[Entry], part: str) -> list[Entry]:
         """What one more part of the pattern leads to."""
@@ -257,7 +270,7 @@ class _Search:
 
     def _leave_out(self, entry: Entry, why: str) -> None:
         is_named = ("/" + entry.path).endswith("/" + "/".join(_names(self._pattern)))
-        self._why_none = why if is_named else f"no file to read, as {entry.path} is {why}"
+        self.why_none = why if is_named else f"no file to read, as {entry.path} is {why}"
         if "/../" not in entry.path:  # what is outside one root may be in another
             self._found.left_out[entry.path] = why
 

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Patterns = str | Iterable[str]
+Key = tuple[tuple[str, ...], tuple[str, ...]]
+"""The patterns of a listing, and the globs that it excludes."""
 
 Exclude = Annotated[
     list[str],
@@ -89,11 +91,18 @@ class Reader:
         """What the caller should know about the input. A map's answer carries these."""
         self.unreadable: list[str] = []
         """A message for each file that could not be read. Any fails the peer, whose value is then partial."""
-        self._listed: dict[tuple[tuple[str, ...], ...], Listing] = {}
+        self._listed: dict[Key, Listing] = {}
 
     def check(self, patterns: Patterns, exclude: Patterns = ()) -> None:
         """Fix the list of files now. Raises BadInput if a pattern has no match, or no file can be opened."""
-        self._list(patterns, exclude)
+        for message in self._list(patterns, exclude).unmatched.values():
+            raise BadInput(message)
+
+    def unshared(self) -> "Reader":
+        """Return a reader of all the files that this peer sees, which leaves nothing to other peers."""
+        whole = Reader(self._access)
+        whole.notes, whole.unreadable = self.notes, self.unreadable
+        return whole
 
     def files(self, patterns: Patterns, *, exclude: Patterns = ()) -> list[str]:
         """The paths of the whole files that fall to this reader."""
@@ -150,7 +159,8 @@ class Reader:
         return file.name if os.fsencode(place.real) == file.real else place.real
 
     def _share(self, patterns: Patterns, exclude: Patterns, *, cut: bool) -> list[Split]:
-        listing = self._list(patterns, exclude)
+        self.check(*(key := key_of(patterns, exclude)))
+        listing = self._listed[key]
         if not self._index:  # one reader speaks for the listing
             self.notes += listing.notes
             self.unreadable += listing.unreadable
@@ -159,14 +169,18 @@ class Reader:
     def _list(self, patterns: Patterns, exclude: Patterns) -> Listing:
         if not (self._access.roots or self._access.anywhere):
             raise BadInput("this peer serves no files: it needs --data-dir")
-        key = _texts_of(patterns), _texts_of(exclude)
+        key = key_of(patterns, exclude)
 
         def make() -> Listing:
-            return list_files(self._fs, key[0], _bases(self._access), key[1])
+            return list_files(self._fs, key[0], _bases(self._access), key[1], all_must_match=False)
 
         if key not in self._listed:
             self._listed[key] = agree(self._listings, key, make) if self._listings else make()
         return self._listed[key]
+
+
+def key_of(patterns: Patterns, exclude: Patterns) -> Key:
+    return _texts_of(patterns), _texts_of(exclude)
 
 
 def _texts_of(patterns: Patterns) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from p2pmr.errors import BadInput
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net.mapreduce_pb2_grpc import TaskHandlerStub
 from p2pmr.running import catalog, describing
-from p2pmr.running.calls import OUT_OF_TIME, Call, Host, Returned, Source, TaskInfo
+from p2pmr.running.calls import OUT_OF_TIME, SURVEY_METHODS, Call, Host, Returned, Source, TaskInfo
 from p2pmr.running.executor import Cancel, Done, Executor, start_coroutine
 from p2pmr.running.runner import encode_route, present
 from p2pmr.task import Route
@@ -57,7 +57,7 @@ class Handler(Executor):
             self._watch.cancel()
 
     def start(self, call: Call, done: Done) -> Cancel | None:
-        if lender := self.borrowed.get("map" if call.method == "check" else call.method):
+        if lender := self.borrowed.get("map" if call.method in ("check", *SURVEY_METHODS) else call.method):
             return lender.start(call, done)
         return start_coroutine(self._call(call), call.deadline, done)
 
@@ -129,6 +129,8 @@ def _describe(request: wire.AddHandlerRequest, borrowed: Mapping[str, Executor])
     overrides = {"map", "reduce", *(part for part, task in lent.items() if part in task.overrides)}
     if request.own_tree:
         overrides.add("generate_tree")
+    if "map" in lent:
+        overrides |= lent["map"].overrides & SURVEY_METHODS
     if "finish" in lent:
         overrides |= lent["finish"].overrides & {"render"}
     return TaskInfo(

@@ -163,7 +163,7 @@ class Entry:
             query.map_arg,
             query.reduce_arg,
             cwd=cwd,
-            listings=listings,
+            listings=listings if listings and task.fields and self._is_local_pool_alone() else b"",
         )
         cancelled = False
         try:
@@ -185,6 +185,10 @@ class Entry:
                 shutil.rmtree(listings, ignore_errors=True)
         root = self._driver.node.queries.name if ask.trace else None
         return steps.result_of(answer, finished, monotonic() - started, root)
+
+    def _is_local_pool_alone(self) -> bool:
+        """Only then is a pattern that matches nothing here sure to match nowhere."""
+        return all(member.shares_disk for member in self._driver.node.membership.table.expected())
 
     async def _catch_up(self, seconds: float) -> None:
         """Or a peer that came back while this one was frozen would be reported dead, and not asked."""

@@ -39,6 +39,7 @@ class Peer:
         name: str | None = None,
         tags: Mapping[str, str] | None = None,
         data_dirs: PathLike | Iterable[PathLike] = (),
+        shared_dirs: PathLike | Iterable[PathLike] = (),
         tasks: PathLike | Iterable[PathLike] = (),
         allow_exec: bool | None = None,
         insecure: bool | None = None,

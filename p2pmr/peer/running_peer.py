@@ -12,13 +12,14 @@ from msgspec.structs import replace
 
 from p2pmr import logs
 from p2pmr.errors import Error
+from p2pmr.files import mounts
 from p2pmr.net.server import Server
 from p2pmr.node import events, pools
 from p2pmr.node.membership import Membership
 from p2pmr.node.node import Node
 from p2pmr.node.queries import Queries
 from p2pmr.node.table import Member, Table
-from p2pmr.peer import keeping, memory
+from p2pmr.peer import folder_watch, keeping, memory
 from p2pmr.peer.arrival import Arrival
 from p2pmr.peer.audit import Audit
 from p2pmr.peer.driver import Driver
@@ -75,6 +76,7 @@ class RunningPeer:
             shares_disk=bool(settings.local_pool),
             allows_exec=settings.allow_exec,
             certificate=certified,
+            folders=mounts.served(self.name, settings.access.roots, settings.access.shared),
         )
         if not settings.local_pool:
             me = replace(me, origin=pools.origin_for(me, self._saved, self._seeds))
@@ -122,6 +124,9 @@ class RunningPeer:
         await self._server.start(self._entry, Reception(self.driver, self._keyring), self.driver.links)
         self._spawn(self._keep_up())
         self._spawn(keeping.watch(self._keyring, self._bundle, self.driver.links))
+        if self._settings.access.roots:
+            known = self.driver.node.membership.me.folders
+            self._spawn(folder_watch.watch(self.name, self._settings.access, known, self.driver.handle))
         if introduced:
             self.driver.start(introduced)
         else:

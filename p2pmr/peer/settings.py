@@ -131,7 +131,10 @@ def settings_from(options: Mapping[str, Any]) -> Settings:
         reader_memory=None if memory is None else config.size(memory, "--reader-memory"),
         listen=addresses.parse(options.get("listen", addresses.DEFAULT), any_port=True),
         seeds=tuple(dict.fromkeys(map(addresses.parse, addresses.several(options.get("join", ()))))),
-        access=access_to(addresses.several(options.get("data_dirs", ()))),
+        access=_with_shared(
+            access_to(addresses.several(options.get("data_dirs", ()))),
+            addresses.several(options.get("shared_dirs", ())),
+        ),
         **{key: options[key] for key in (*plain, "forget_after", "ephemeral") if key in options} | places,
     )
 
@@ -143,3 +146,15 @@ def access_to(data_dirs: Iterable[PathLike], anywhere_without: bool = False) -> 
             raise BadInput(f"the data directory {os.fspath(folder)} is not a folder")
         roots.append(os.fsencode(os.path.abspath(folder)))
     return Access(tuple(roots), anywhere_without and not roots)
+
+
+def _with_shared(access: Access, shared_dirs: Iterable[str]) -> Access:
+    """A shared folder is served too, unless it lies in or around a data directory, which then decides."""
+    roots, shared = list(access.roots), []
+    for name, folder in map(config.name_and_path, shared_dirs):
+        [path] = access_to([folder]).roots
+        shared.append((name.encode() or path, path))
+        pairs = ({os.path.realpath(path), os.path.realpath(root)} for root in access.roots)
+        if not any(os.path.commonpath(list(pair)) in pair for pair in pairs):
+            roots.append(path)
+    return Access(tuple(roots), shared=tuple(shared))

@@ -13,7 +13,10 @@ from msgspec.structs import replace
 
 from p2pmr import values
 from p2pmr.errors import BadInput
-from p2pmr.files import Reader
+from p2pmr.files import Access, Reader
+from p2pmr.files.inputs import Inputs
+from p2pmr.files.reader import Key, key_of
+from p2pmr.files.sharing import SharingReader
 from p2pmr.node import ring, trees
 from p2pmr.running.calls import Call, Host
 from p2pmr.task import Context, Edge, PeerInfo, Route
@@ -28,16 +31,19 @@ class CallContext(Context):
         self, call: Call, host: Host, args: Any, cache: Callable[[], MutableMapping[Any, Any]]
     ) -> None:
         self._call, self._host, self._args, self._cache = call, host, args, cache
-        self.used_share = False
+        self._used_share = False
         self._notes: dict[str, None] = {}
+        self._sharing: SharingReader | None = None
 
     def check(self) -> None:
         """That the caller's arguments fit the task's `Args`, and in a local pool that its files are there."""
-        from p2pmr.running import arguments
+        declared = self._declared()
+        for key in declared if self._call.listings else ():
+            Reader(self._access(), listings=os.fsdecode(self._call.listings)).check(*key)
 
-        given = self.map_arg
-        for paths in arguments.paths_in(self._args, given) if self._call.listings else ():
-            self._reader(0, 1).check(paths, arguments.exclude_in(given))
+    @property
+    def used_share(self) -> bool:
+        return self._used_share or bool(self._sharing and self._sharing.depends_on_peers)
 
     @cached_property
     def peer(self) -> PeerInfo:
@@ -98,11 +104,20 @@ class CallContext(Context):
 
     @cached_property
     def reader(self) -> Reader:
-        local = next((group.names.split() for group in self._call.sharers if not group.folders), [])
-        if self._call.method != "map" or self._host.name not in local:
-            return self._reader(0, 1)
-        self.used_share = True
-        return self._reader(local.index(self._host.name), len(local))
+        if self._call.method not in ("map", "survey"):
+            raise BadInput(f"a peer's files are known in map and survey only, not in {self._call.method}")
+        return self._shared_reader() if self._call.method == "map" else self._shared_reader().unshared()
+
+    def survey_files(self) -> tuple[bytes, bytes]:
+        """Return what a survey tells of this peer's shared files, and the listings to keep for its map."""
+        return self._shared_reader().survey() if self._call.sharers else (b"", b"")
+
+    def inputs(self) -> Inputs | None:
+        """Return what a map reports about its input, if there is anything."""
+        inputs = self._sharing.inputs() if self._sharing and self._call.method == "map" else None
+        if self._call.sharers and "cache" in vars(self):
+            return replace(inputs or Inputs(), cached=(self._host.name,))
+        return inputs
 
     def note(self, text: str) -> None:
         if self._call.method not in ("map", "survey"):
@@ -142,14 +157,38 @@ class CallContext(Context):
     def _share(self) -> tuple[int, int]:
         if self._call.share is None:
             raise BadInput(
-                f"a peer's index, count and files are known in map only, not in {self._call.method}"
+                f"a peer's index and count are known in map and survey only, not in {self._call.method}"
             )
-        self.used_share = True
+        self._used_share = True
         return self._call.share
 
-    def _reader(self, index: int, count: int) -> Reader:
-        access = replace(self._host.access, cwd=self._call.cwd)
-        return Reader(access, index, count, os.fsdecode(self._call.listings) or None)
+    def _shared_reader(self) -> SharingReader:
+        if self._sharing is None:
+            call = self._call
+            listings = os.fsdecode(call.listings) if call.method == "map" else ""
+            declared = self._declared() if call.sharers else []
+            self._sharing = SharingReader(
+                self._access(),
+                self._host.name,
+                call.sharers,
+                listings or None,
+                declared,
+                call.sightings,
+                call.kept,
+            )
+        return self._sharing
+
+    def _declared(self) -> list[Key]:
+        """Return the listings that the caller's arguments name."""
+        if self._args is None:
+            return []
+        from p2pmr.running import arguments
+
+        given = self.map_arg
+        return [key_of(paths, arguments.exclude_in(given)) for paths in arguments.paths_in(self._args, given)]
+
+    def _access(self) -> Access:
+        return replace(self._host.access, cwd=self._call.cwd)
 
 
 def _one_line(text: str) -> str:

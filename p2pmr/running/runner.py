@@ -102,7 +102,7 @@ class Runner:
     def _survey(self, ctx: CallContext) -> Returned:
         """Run the task's own survey, if it has one, and list the files that other peers may see too."""
         value = _encoded(self.task.survey(ctx), "survey") if self._has_survey else values.NONE
-        seen, kept = b"", b""
+        seen, kept = ctx.survey_files()
         surveyed = msgspec.msgpack.encode(Surveyed(value, seen))
         return Returned(surveyed, used_share=ctx.used_share, notes=ctx.notes(), kept=kept)
 
@@ -126,7 +126,7 @@ class Runner:
 def _returned(value: Any, call: Call, ctx: CallContext) -> Returned:
     final = isinstance(value, Done)
     encoded = _encoded(value.value if final else value, call.method)
-    return Returned(encoded, ctx.unread(), final, ctx.used_share, notes=ctx.notes())
+    return Returned(encoded, ctx.unread(), final, ctx.used_share, notes=ctx.notes(), inputs=ctx.inputs())
 
 
 def _encoded(value: Any, method: str) -> bytes:
@@ -144,7 +144,7 @@ def _failure(error: BaseException, call: Call, ctx: CallContext) -> Returned:
         with contextlib.suppress(BadInput):
             partial = values.encode(error.partial)
     message = "\n".join(filter(None, [ctx.unread(), loading.explain(error)]))
-    return Returned(partial, message, used_share=ctx.used_share, notes=ctx.notes())
+    return Returned(partial, message, used_share=ctx.used_share, notes=ctx.notes(), inputs=ctx.inputs())
 
 
 def present(value: Any, form: Form) -> bytes:
