@@ -5,9 +5,10 @@ import asyncio
 import contextlib
 import sys
 from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
 from functools import partial
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -26,7 +27,8 @@ _decode = msgspec.msgpack.Decoder(Returned).decode
 _encode = msgspec.msgpack.encode
 
 
-class RunningCoroutine(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class RunningCoroutine:
     """The `Cancel` of an async map."""
 
     cancel: Cancel
