@@ -5,6 +5,7 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from support import TASKS, cli, cli_json, one_line_error, started, statuses, wait_until
 
 import p2pmr
@@ -121,6 +122,17 @@ def test_a_seed_s_address_that_passes_to_another_pool_does_not_unite_the_two(fle
     wait_until(lambda: live1.said("is in another pool") and live3.said("is in another pool"))
     sees(live3, live1="alive", live2="dead", live3="alive")
     sees(test1, test1="alive", test2="alive")
+
+
+def test_a_call_is_not_passed_on_to_another_pool_at_a_crashed_member_s_address(fleet):
+    a = fleet.start("a", "--patience", 1000)
+    b = fleet.start("b", "--join", a.address, "--tasks", TASKS)
+    sees(a, a="alive", b="alive")
+    b.process.kill()
+    b.process.wait()
+    fleet.start("other", "--tasks", TASKS, listen=b.address)
+    with pytest.raises(p2pmr.Unreachable, match="another has taken its address"):
+        run(a, "names")
 
 
 def test_a_peer_that_restarts_during_a_query_does_not_run_it_again(fleet, tmp_path):

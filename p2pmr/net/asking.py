@@ -45,6 +45,8 @@ class Ask(msgspec.Struct, frozen=True):
     """The caller is a `Client`, which signs the query if it is told to."""
     cancel_stops: bool = True
     """At the peer that takes the call: whether the query ends if the call does."""
+    origin: int = 0
+    """If the call was passed on: that of the member for which it is meant."""
 
     @property
     def outlives_run(self) -> bool:

@@ -56,6 +56,7 @@ class Conversation:
                     resumable=ask.resumable,
                     forwarded=ask.forwarded,
                     caller=msgspec.json.encode(ask.caller).decode() if ask.forwarded else "",
+                    origin=ask.origin,
                     signature=ask.signature,
                     protocol=protocol.VERSION,
                 )

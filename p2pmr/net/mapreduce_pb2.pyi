@@ -102,7 +102,7 @@ class RunRequest(_message.Message):
     def __init__(self, ask: _Optional[_Union[Ask, _Mapping]] = ..., stop: _Optional[bool] = ...) -> None: ...
 
 class Ask(_message.Message):
-    __slots__ = ("query", "gen_arg", "form", "age", "resumed", "resumable", "forwarded", "caller", "signature", "protocol", "trace")
+    __slots__ = ("query", "gen_arg", "form", "age", "resumed", "resumable", "forwarded", "caller", "signature", "protocol", "trace", "origin")
     class Form(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         VALUE: _ClassVar[Ask.Form]
@@ -122,6 +122,7 @@ class Ask(_message.Message):
     SIGNATURE_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     TRACE_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
     query: bytes
     gen_arg: bytes
     form: Ask.Form
@@ -133,7 +134,8 @@ class Ask(_message.Message):
     signature: bytes
     protocol: int
     trace: bool
-    def __init__(self, query: _Optional[bytes] = ..., gen_arg: _Optional[bytes] = ..., form: _Optional[_Union[Ask.Form, str]] = ..., age: _Optional[float] = ..., resumed: _Optional[bool] = ..., resumable: _Optional[bool] = ..., forwarded: _Optional[bool] = ..., caller: _Optional[str] = ..., signature: _Optional[bytes] = ..., protocol: _Optional[int] = ..., trace: _Optional[bool] = ...) -> None: ...
+    origin: int
+    def __init__(self, query: _Optional[bytes] = ..., gen_arg: _Optional[bytes] = ..., form: _Optional[_Union[Ask.Form, str]] = ..., age: _Optional[float] = ..., resumed: _Optional[bool] = ..., resumable: _Optional[bool] = ..., forwarded: _Optional[bool] = ..., caller: _Optional[str] = ..., signature: _Optional[bytes] = ..., protocol: _Optional[int] = ..., trace: _Optional[bool] = ..., origin: _Optional[int] = ...) -> None: ...
 
 class RunEvent(_message.Message):
     __slots__ = ("ready", "progress", "reply", "chunk")

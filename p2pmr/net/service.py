@@ -186,6 +186,7 @@ def _ask_from(request: Any, ready: float, sender: Caller) -> Ask:
         trace=ask.trace,
         via=sender if is_passed_on else None,
         can_sign=not ask.forwarded,
+        origin=ask.origin,
     )
 
 

@@ -71,6 +71,8 @@ class Entry:
 
     async def _admit(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
         self._require_ready()
+        if ask.origin not in (0, self._driver.node.membership.me.origin):
+            raise NotReady("the peer that has this task is gone, and another has taken its address")
         query, size = ask.query, len(ask.encoded) + len(ask.gen_arg)
         if self.in_flight >= MAX_CALLERS or self._bytes_in_flight + size > MAX_QUERY_BYTES:
             raise Overloaded(f"{self._driver.node.queries.name} has too many queries in flight; try again")

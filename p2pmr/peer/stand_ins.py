@@ -34,23 +34,27 @@ class StandIns:
         return unfit and bool(self._holders(query.task, query))
 
     async def run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
-        addresses, resumed = self._addresses(ask.query.task, ask.forwarded, ask.query), ask.resumed
+        holders, resumed = self._candidates(ask.query.task, ask.forwarded, ask.query), ask.resumed
         while True:
-            address = addresses.pop(0)
+            holder = holders.pop(0)
             passed_on = replace(
-                ask, forwarded=True, resumed=resumed, resumable=ask.resumable or bool(addresses)
+                ask,
+                forwarded=True,
+                resumed=resumed,
+                resumable=ask.resumable or bool(holders),
+                origin=holder.origin,
             )
             conversation = Conversation(passed_on, progress)
             try:
-                async with self._connection(address) as connection:
+                async with self._connection(holder.address) as connection:
                     return await connection.run(conversation, stopper, ask.cancel_stops)
             except Unreachable:
-                if not addresses or monotonic() >= ask.deadline:
+                if not holders or monotonic() >= ask.deadline:
                     raise
                 resumed |= conversation.asked
 
     async def tasks(self, name: str, forwarded: bool) -> list[TaskDescription]:
-        *first, last = self._addresses(name, forwarded)
+        *first, last = (holder.address for holder in self._candidates(name, forwarded))
         for address in (*first, last):
             with contextlib.suppress(*([] if address == last else [Unreachable])):
                 async with self._connection(address) as connection:
@@ -61,10 +65,10 @@ class StandIns:
     def _connection(self, address: str) -> contextlib.aclosing[AsyncConnection]:
         return contextlib.aclosing(AsyncConnection(address, self._keyring.credentials, FORWARD_PATIENCE))
 
-    def _addresses(self, task: str, forwarded: bool, query: Query | None = None) -> list[str]:
+    def _candidates(self, task: str, forwarded: bool, query: Query | None = None) -> list[Member]:
         """This peer could not fold a task that it lacks, so one that has it is the entry instead."""
         if not forwarded and (holders := self._holders(task, query)):
-            return [member.address for member in holders[:MAX_STAND_INS]]
+            return holders[:MAX_STAND_INS]
         if not forwarded and self._holders(task, query, even_outbound=True):
             what = "allows shipped code" if query and query.code else f"has the task {task!r}"
             raise BadInput(f"no peer that can be dialled {what}, and the others need one to fold for them")
