@@ -1,11 +1,12 @@
 """What the holder of an invitation can have other peers do, and what callers can do through invited peers."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import msgspec
 import pytest
-from support import TASKS, Fleet, cli, statuses, wait_until
+from support import TASKS, Fleet, cli, is_running, started, statuses, wait_until
 from test_rpc import connect
 from test_trust import issued
 
@@ -23,6 +24,19 @@ from p2pmr.trust.keyring import Keyring, holder_of
 
 BUNDLES = {"gate": "gate", "db": "db", "grid1": "grid", "grid2": "grid", "lab1": "lab", "lab2": "lab"}
 EVERYONE = sorted(BUNDLES)
+SURVEYING = """
+import os, pathlib, time, p2pmr
+class Surveying(p2pmr.Task):
+    name = "surveying"
+    def survey(self, ctx):
+        if ctx.map_arg:
+            pathlib.Path(ctx.map_arg, ctx.peer.name).write_text(str(os.getpid()))
+            time.sleep(600)
+        return [ctx.peer.name]
+    def reduce_survey(self, ctx, acc, value): return sorted(acc + value)
+    def map(self, ctx): return ctx.survey
+    def reduce(self, ctx, acc, value): return acc
+"""
 
 
 @pytest.fixture(scope="module")
@@ -157,3 +171,42 @@ def test_nothing_is_signed_for_an_open_task_or_in_a_pool_with_no_invited_peer(ho
     for task, member in (("count", grid.me), ("grep", named.me)):
         ask = request.ask_for(task, None, {})
         assert not named.notary.vouched(ask, named.caller, Table().put([member])).signature
+
+
+def small_pool(fleet, folder, tasks, invited, *options):
+    """Starts the registrar, and these peers of one invitation."""
+    for name, role in {"gate": "registrar", "grid": "invitation", "rd": "reader"}.items():
+        (folder / f"{name}.toml").write_text(bundles.text_of(issued(role, name)))
+    peers = {}
+    for name in ("gate", *invited):
+        given = ["--bundle", folder / f"{BUNDLES[name]}.toml", "--tasks", tasks]
+        given += [*options, "--join", peers["gate"].address] if peers else []
+        peers[name] = fleet.start(name, *given, env={"P2PMR_HOME": str(folder / name)})
+    return SimpleNamespace(folder=folder, peers=peers)
+
+
+def test_invited_peers_that_only_dial_out_serve_each_other_through_a_named_peer(fleet, tmp_path, monkeypatch):
+    pool = small_pool(fleet, tmp_path, TASKS, ["grid1", "grid2"], "--outbound-only")
+    for who, served in (("grid1", ["grid1", "grid2"]), ("rd", ["gate", "grid1", "grid2"])):
+        with client_of(pool, who, "grid2", monkeypatch) as client:
+            wait_until(lambda: client.run("count").value == 3)
+            assert sorted(client.run("names", partial=True).value) == served
+
+
+def test_a_survey_passes_the_guards_of_a_map(fleet, tmp_path, monkeypatch):
+    (tmp_path / "task.py").write_text(SURVEYING)
+    pool = small_pool(fleet, tmp_path, tmp_path / "task.py", ["grid1"])
+    for entry in pool.peers:
+        with client_of(pool, "grid1", entry, monkeypatch) as client:
+            result = client.run("surveying", partial=True)
+            assert result.value == ["grid1"] and "access refused" in result.failed["gate"]
+    with client_of(pool, "rd", "grid1", monkeypatch) as client, ThreadPoolExecutor(1) as thread:
+        assert client.run("surveying").value == ["gate", "grid1"]
+        (held := tmp_path / "held").mkdir()
+        asked = thread.submit(client.run, "surveying", str(held), timeout=600)
+        wait_until(lambda: len(started(held)) == 2)
+        assert str(held) in (tmp_path / "gate/audit/gate/queries.jsonl").read_text()
+        monkeypatch.setenv("P2PMR_HOME", str(tmp_path / "home"))
+        cli("credentials", "revoke", "rd", "--peer", pool.peers["gate"].address)
+        wait_until(lambda: not any(is_running(int(pid)) for (pid,) in started(held).values()))
+        assert "revoked" in str(asked.exception())
