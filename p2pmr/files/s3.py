@@ -119,14 +119,18 @@ class S3Bucket(Service):
                 CopySource={"Bucket": self._name, "Key": source},
                 CopySourceRange=f"bytes={start}-{end - 1}",
             )
-            moved(end)
             return {"PartNumber": number, "ETag": reply["CopyPartResult"]["ETag"]}
 
         try:
             begun(upload)
+            parts = []
             with ThreadPoolExecutor(_COPIES) as threads:
-                parts = {"Parts": list(threads.map(copy, range(0, size, step)))}
-            self.call("complete_multipart_upload", Key=target, UploadId=upload, MultipartUpload=parts)
+                for part in threads.map(copy, range(0, size, step)):
+                    parts.append(part)
+                    moved(min(len(parts) * step, size))
+            self.call(
+                "complete_multipart_upload", Key=target, UploadId=upload, MultipartUpload={"Parts": parts}
+            )
         except BaseException:
             with suppress(StoreError):
                 self.abort(target, upload)
