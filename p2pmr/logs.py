@@ -34,6 +34,17 @@ def configure_as_parent() -> None:
         configure(*settings.split())
 
 
+def leave_out(field: str) -> None:
+    """Drop this field from every line that this process logs."""
+
+    def drop(record: logging.LogRecord) -> bool:
+        if isinstance(record.msg, _Line):
+            record.msg.fields.pop(field, None)
+        return True
+
+    _log.addFilter(drop)
+
+
 def are_wanted() -> bool:
     """False in a command that reports in its own words, where even a warning would be noise."""
     return _log.level != logging.NOTSET

@@ -5,7 +5,7 @@ import stat
 import urllib.request
 
 import pytest
-from support import TASKS
+from support import TASKS, cli, wait_until
 
 import p2pmr
 from p2pmr import values
@@ -46,6 +46,30 @@ def test_arguments_and_failures_are_audited_whole_and_never_logged(fleet, home, 
     assert "hunter2.log" in failed["why"]
     assert "count" not in {each["task"] for each in records(queries)}
     assert {stat.S_IMODE(path.stat().st_mode) for path in (commands, queries)} == {0o600}
+
+
+def test_a_job_s_failure_on_a_peer_is_logged_without_its_text(fleet, tmp_path):
+    (tmp_path / "lines").write_text("hunter2\n")
+    (tmp_path / "job.py").write_text(
+        "import p2pmr\nclass Fails(p2pmr.Job):\n    def mapper(self, *record): yield int(record[-1]), 1\n"
+    )
+    peer = fleet.start("a", "--allow-exec")
+    words = (
+        "job.py",
+        "-i",
+        "lines",
+        "-o",
+        "out",
+        "--attempts",
+        1,
+        "--engine",
+        "pool",
+        "--address",
+        peer.address,
+    )
+    assert "hunter2" in cli("job", "run", *words, cwd=tmp_path, status=1).stderr
+    wait_until(lambda: peer.said("task failed"))
+    assert not peer.said("hunter2")
 
 
 def test_the_files_are_bounded_and_a_reader_cannot_push_a_command_out(home, monkeypatch):

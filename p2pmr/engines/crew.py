@@ -49,6 +49,7 @@ def _main() -> None:
     """Says "begun" to the peer, and last of all "over" or what stopped it."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # which hands the running tasks back
     logs.configure_as_parent()
+    logs.leave_out("error")  # it may quote the job's arguments or data, and readers may see a peer's log
     peer = parent_channel()
     order, workers, sharers = msgspec.msgpack.decode(peer.receive())
     problem = serve(order, workers or max(1, cores() // sharers), begun=lambda: peer.send(b"begun"))

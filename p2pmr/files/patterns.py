@@ -13,6 +13,8 @@ from p2pmr.errors import BadInput
 from p2pmr.files import urls
 from p2pmr.files.access import Filesystem, Outside, Private, Stamp, stamp_of
 
+MAX_GLOB_CHARS = 4096
+"""No path is longer, and `fnmatch` takes quadratic time to translate some globs."""
 _WILDCARD = re.compile(r"[*?\[]")
 _HIDDEN = (".", "_")
 # What Hadoop, Spark, desktops and p2pmr itself leave beside data. Nobody misses these.
@@ -68,6 +70,8 @@ def expand(
     A relative pattern is matched in all folders of the first group of `bases` that has a match. Raises
     BadInput if a pattern matches nothing, or without `all_must_match`, if none matches anything.
     """
+    if any(len(glob) > MAX_GLOB_CHARS for glob in (*patterns, *exclude)):
+        raise BadInput(f"a path or a glob may have at most {MAX_GLOB_CHARS:,} characters")
     found, excluded = Matches(), _Exclusions(exclude, bases)
     for place, pattern in enumerate(patterns):
         if not pattern or "\0" in pattern:
