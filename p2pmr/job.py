@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from p2pmr import misspelling
 from p2pmr.errors import BadInput
 
 Method = Callable[..., Any]
@@ -171,3 +172,35 @@ class Job:
         if name not in known:
             raise BadInput(f"no side file is named {name!r}; the job has: {', '.join(known) or 'none'}")
         return known[name]
+
+
+_SETTINGS = ("aggregate", "input_format", "partitions", "reducers", "side_files", "sort_values", "sorted")
+_OTHER_NAMES = {
+    "map": "mapper",
+    "reduce": "reducer",
+    "combine": "combiner",
+    "partition": "partitioner",
+    "map_batch": "batch_mapper",
+    "map_batches": "batch_mapper",
+    "mapper_batch": "batch_mapper",
+    "batch_map": "batch_mapper",
+    "map_init": "mapper_init",
+    "map_final": "mapper_final",
+    "setup": "mapper_init",
+    "cleanup": "mapper_final",
+    "finish": "reducer_final",
+    "mapper_finish": "mapper_final",
+    "reducer_finish": "reducer_final",
+    "fold_init": "fold_start",
+    "fold_final": "fold_finish",
+    "num_reducers": "reducers",
+}
+
+
+def check_spelling(job: type[Job]) -> None:
+    """Raise BadInput if the class has a method or a setting under a name that the engine does not read."""
+    methods = {"steps", *(field.name for field in dataclasses.fields(Step))} - set(_SETTINGS)
+    if job.steps is Job.steps:
+        misspelling.refuse(job, Job, methods, _SETTINGS, _OTHER_NAMES)
+    else:  # it names its methods as it likes
+        misspelling.refuse(job, Job, (), ("input_format", "side_files", "sorted"), {})

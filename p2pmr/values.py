@@ -62,6 +62,8 @@ _SCALARS |= {
     times.ExactTime: _SCALARS[time],
     times.ExactTimedelta: _SCALARS[timedelta],
 }
+READERS = {kind: scalar.read for kind, scalar in _SCALARS.items()}
+"""For each type that people write as text, the function that reads it."""
 _READ_BY_CODE = {scalar.code: scalar.read for scalar in _SCALARS.values()}
 _READ_BY_TAG = {scalar.tag: scalar.read for scalar in _SCALARS.values()}
 _AS_BASE_CLASS: dict[Any, Callable[[Any], Any]] = {
@@ -142,11 +144,6 @@ def standard(value: Any) -> Any:
         except (ValueError, OverflowError) as error:
             raise BadInput(f"not a value: {error}") from None
     return value
-
-
-def from_text(kind: type, text: str) -> Any:
-    """Return the Decimal, date, datetime, time or timedelta that `text` spells. Other kinds get the text."""
-    return _SCALARS[kind].read(text) if kind in _SCALARS else text
 
 
 def _dict_with_tuple_keys(pairs: Iterable[Any]) -> dict[Any, Any]:

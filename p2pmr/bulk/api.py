@@ -8,6 +8,7 @@ from typing import Any
 from p2pmr import logs
 from p2pmr.bulk import submit
 from p2pmr.bulk.handle import JobHandle
+from p2pmr.bulk.items import listed
 from p2pmr.bulk.options import Options
 from p2pmr.bulk.programs import code
 from p2pmr.bulk.state.ledger import job_ids
@@ -86,9 +87,9 @@ def start(
     attended: bool,
 ) -> tuple[JobHandle, str]:
     """The job, and anything that the user should be told about it."""
-    request = submit.Request(
-        *code.capture(job), inputs, None if items is None else list(items), output, options
-    )
-    stores = open_stores(store)
-    ledger, note = submit.submit(stores, request, attended=attended)
+    records = listed(items)
+    with code.with_own_modules(job):
+        request = submit.Request(*code.capture(job), inputs, records, output, options)
+        stores = open_stores(store)
+        ledger, note = submit.submit(stores, request, attended=attended)
     return JobHandle(ledger.id, stores), note

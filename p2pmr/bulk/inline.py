@@ -11,6 +11,7 @@ from p2pmr.bulk import submit
 from p2pmr.bulk.attempts import attempt
 from p2pmr.bulk.attempts.context import Context
 from p2pmr.bulk.handle import JobHandle
+from p2pmr.bulk.items import listed
 from p2pmr.bulk.options import Options
 from p2pmr.bulk.programs import code, program
 from p2pmr.bulk.shuffling.background import Damaged
@@ -58,8 +59,14 @@ def run_inline(
     job: code.Named, items: Iterable[Any] | None = None, *, inputs: submit.Paths | None = None, **options: Any
 ) -> InlineResult:
     """Run a job on `items`, or on the files in `inputs`, and give its pairs and counters."""
-    job_class = job if isinstance(job, type) else code.capture(job)[0]
-    records = None if items is None else list(items)
+    records = listed(items)
+    with code.with_own_modules(job):
+        return _run(job if isinstance(job, type) else code.capture(job)[0], records, inputs, options)
+
+
+def _run(
+    job_class: type[Job], records: list[Any] | None, inputs: submit.Paths | None, options: dict[str, Any]
+) -> InlineResult:
     if records:
         options.setdefault("lines_per_task", math.ceil(len(records) / MAPS))
     stub = Code(kind="pickle", name=job_class.__name__, path=code.file_of(job_class))

@@ -307,7 +307,10 @@ def by_lines(files: Sequence[Piece], lines: int, settings: Settings) -> list[Map
 def of_items(items: Sequence[Any], each: int | None) -> list[MapInput]:
     each = each or math.ceil(len(items) / LIST_TASKS) or 1
     starts = range(0, len(items) or 1, each)
-    tasks = (MapInput(items=values.encode(items[start : start + each]), first_item=start) for start in starts)
+    tasks = (
+        MapInput(items=values.encode(items[start : start + each], sort_sets=True), first_item=start)
+        for start in starts
+    )
     return bounded(tasks, "lines_per_task")
 
 

@@ -78,7 +78,7 @@ class Options:
             format=_one_of(self.format, OutputFormat, "output format"),
             compress=_one_of(self.compress, Compression, "compression") if self.compress else None,
             seed=self.seed,
-            args=values.encode(_arguments(job.args, self.args), values.MAX_ARGUMENT_BYTES),
+            args=values.encode(_arguments(job.args, self.args), values.MAX_ARGUMENT_BYTES, sort_sets=True),
         )
 
 
@@ -97,9 +97,9 @@ def _arguments(declared: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
         if isinstance(value, type):
             raise BadInput(f"the job needs --arg {name}=...")
         kind = declared[name] if isinstance(declared[name], type) else type(declared[name])
-        if isinstance(value, str) and kind in (bool, int, float, list, dict):
+        if isinstance(value, str) and kind in (bool, int, float, list, dict, *values.READERS):
             try:
-                read: Any = values.from_json if kind in (list, dict) else kind
+                read: Any = values.from_json if kind in (list, dict) else values.READERS.get(kind, kind)
                 result[name] = _BOOLEANS[value.lower()] if kind is bool else read(value)
             except (KeyError, ValueError):
                 raise BadInput(

@@ -28,7 +28,7 @@ from p2pmr.config import size
 from p2pmr.errors import BadInput, StoreError, UnknownJob
 from p2pmr.files import urls
 from p2pmr.files.patterns import unreadable
-from p2pmr.job import Job, Step
+from p2pmr.job import Job, Step, check_spelling
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -162,6 +162,7 @@ def _difference(earlier: Ledger, spec: Spec, tasks: list[MapInput], fingerprint:
 
 
 def _check_class(job: type[Job]) -> None:
+    check_spelling(job)
     rules = {
         "`reducers` must be a whole number, 0 or more": isinstance(job.reducers or 0, int)
         and (job.reducers or 0) >= 0,

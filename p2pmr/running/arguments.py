@@ -15,6 +15,7 @@ from p2pmr.running.calls import Field
 
 _KINDS: dict[type, Any] = {
     inspect.StrType: "str",
+    inspect.DecimalType: "str",  # as JSON, it would be rounded to a float first
     inspect.IntType: "int",
     inspect.FloatType: "float",
     inspect.BoolType: "bool",

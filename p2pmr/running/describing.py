@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from p2pmr import loading, logs, values
+from p2pmr import helper_modules, loading, logs, misspelling, values
 from p2pmr.errors import BadInput
 from p2pmr.process.children import parent_channel
 from p2pmr.running import arguments
@@ -16,6 +16,17 @@ from p2pmr.running.calls import SURVEY_METHODS, Source, TaskInfo
 from p2pmr.task import Task
 
 METHODS = frozenset({"map", "reduce", "generate_tree", "on_error", "finish", "render"}) | SURVEY_METHODS
+_SETTINGS = ("Args", "name", "runs_code")
+_OTHER_NAMES = {
+    "mapper": "map",
+    "reducer": "reduce",
+    "combiner": "reduce",
+    "finalize": "finish",
+    "finalise": "finish",
+    "reducer_final": "finish",
+    "on_failure": "on_error",
+    "Arguments": "Args",
+}
 
 
 def check_name(name: Any) -> str:
@@ -34,6 +45,8 @@ def describe(
     try:
         if not (isinstance(cls, type) and issubclass(cls, Task)):
             raise BadInput("it is not a subclass of p2pmr.Task")
+        if not (built_in or internal):
+            misspelling.refuse(cls, Task, METHODS, _SETTINGS, _OTHER_NAMES)
         name = check_name(getattr(cls, "name", None)) if not internal else cls.name
         overrides = frozenset(
             method for method in METHODS if getattr(cls, method) is not getattr(Task, method)
@@ -41,6 +54,10 @@ def describe(
         needed = {"map", "reduce", *(SURVEY_METHODS if overrides & SURVEY_METHODS else ())}
         if absent := sorted(needed - overrides):
             raise BadInput(f"it has no {absent[0]} method")
+        if yielding := [
+            m for m in ("map", "reduce", "finish") if inspect.isgeneratorfunction(getattr(cls, m))
+        ]:
+            raise BadInput(f"its {yielding[0]} must `return` one value; only a p2pmr.Job yields pairs")
         asynchronous = {method for method in METHODS if inspect.iscoroutinefunction(getattr(cls, method))}
         if others := sorted(asynchronous - {"map"}):
             raise BadInput(f"only map may be async, not {others[0]}")
@@ -83,6 +100,7 @@ def _installed(problems: list[str]) -> Iterator[TaskInfo]:
 def _in_files(paths: list[str]) -> Iterator[TaskInfo]:
     for path, named_outright in loading.python_files(paths).items():
         file = loading.read(path)
+        helper_modules.use(str(path.parent))
         module = loading.run(file)
         classes = {
             cls: attribute

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from p2pmr import loading, values
+from p2pmr import helper_modules, loading, values
 from p2pmr.errors import BadInput, Failed
 from p2pmr.files import sightings
 from p2pmr.running.calls import OUT_OF_TIME, Call, Form, Host, Returned, Source, Surveyed
@@ -26,6 +26,8 @@ CACHE_ENTRIES = 64
 class Runner:
     def __init__(self, source: Source | type[Task], host: Host) -> None:
         self._source, self._host = source, host
+        file = source.file if isinstance(source, Source) else None
+        self._folder = os.path.dirname(os.fsdecode(file.path)) if file else ""
 
     @cached_property
     def task(self) -> Task:
@@ -56,6 +58,8 @@ class Runner:
         if call.deadline <= monotonic():
             return OUT_OF_TIME
         try:
+            if self._folder:  # the inline tasks of several folders share a process
+                helper_modules.use(self._folder)
             ctx = CallContext(call, self._host, self.task.Args, lambda: self._cache)
         except BaseException as error:  # the task does not load
             return Returned(error=loading.explain(error))
@@ -81,7 +85,10 @@ class Runner:
             return Returned(values.NONE)
         acc = values.decode(call.acc or values.NONE)
         if call.method == "reduce":
-            return _returned(task.reduce(ctx, acc, values.decode(call.value)), call, ctx)
+            folded = task.reduce(ctx, acc, values.decode(call.value))
+            if folded is None and values.encode(acc) != values.encode(values.decode(call.acc or values.NONE)):
+                raise BadInput("reduce changed `acc` and returned None; end it with `return acc`")
+            return _returned(folded, call, ctx)
         for failure in call.failures:
             acc = task.on_error(ctx, acc, Failure(*failure))
             if isinstance(acc, Done):

@@ -6,6 +6,7 @@ Numbers in a table go as text, since JavaScript would round the long ones.
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 from p2pmr import names, values
@@ -138,4 +139,4 @@ def _cell(item: Any) -> str:
 def _is_numeric(rows: Sequence[Sequence[Any]], place: int) -> bool:
     items = [row[place] for row in rows if place < len(row)]
     kinds = {type(item) for item in items if not (item is None or (isinstance(item, str) and not item))}
-    return bool(kinds) and kinds <= {int, float}
+    return bool(kinds) and kinds <= {int, float, Decimal}

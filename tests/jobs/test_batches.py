@@ -121,7 +121,7 @@ def test_a_later_step_takes_batches_of_key_and_value():
         p2pmr.Step(mapper=lambda _, word: [(word, 1)], aggregate="sum"),
         p2pmr.Step(batch_mapper=lambda batch: [(batch["value"], batch["key"])], aggregate="max"),
     ]
-    assert output_of(job_with(steps=lambda: steps), "abcabz") == [(1, "z"), (2, "b")]
+    assert output_of(job_with(steps=lambda: steps), list("abcabz")) == [(1, "z"), (2, "b")]
 
 
 def test_an_aggregate_of_very_many_narrow_keys_keeps_to_twice_its_budget():

@@ -73,6 +73,26 @@ def test_items_go_through_python_and_batches_and_come_back(name):
     assert repr(found) == repr([((item, item), {"in": [item]}) for item in reversed(items)])
 
 
+@pytest.mark.parametrize("name", COLUMNS)
+def test_a_plain_mapper_takes_them_from_parquet_to_parquet(name):
+    column = COLUMNS[name]
+    run_here(
+        job_with(mapper=lambda _, row: [(row["k"], row["v"])]), format="parquet", **saved(column, column)
+    )
+    assert pq.read_table("out") == pa.table({"key": column, "value": column})
+
+
+def test_an_argument_is_read_as_the_type_of_its_default():
+    class Mine(p2pmr.Job):
+        args = {"least": Decimal(0), "since": date}
+
+        def mapper(self, *_):
+            yield self.args["since"], self.args["least"]
+
+    found = output_of(Mine, [0], args={"least": "0.10", "since": "2026-03-01"})
+    assert found == [(date(2026, 3, 1), Decimal("0.10"))]
+
+
 def test_text_has_them_bare_and_json_lines_have_their_types():
     given = saved(pa.array([date(2026, 3, 1)]), pa.array([Decimal("9.50")]))
     for name in ("arrow", "reducer"):

@@ -123,7 +123,7 @@ def test_values_keep_their_order_and_type(items):
 
 def test_a_reducer_may_leave_values_unread():
     job = job_with(mapper=lambda _, key: [(key, "x" * 100)] * 5000, reducer=lambda key, _: [(key, None)])
-    assert output_of(job, "abca") == [("a", None), ("b", None), ("c", None)]
+    assert output_of(job, list("abca")) == [("a", None), ("b", None), ("c", None)]
 
 
 def test_secondary_sort():

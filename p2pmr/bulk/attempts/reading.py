@@ -221,7 +221,7 @@ def _parquet(context: Context, piece: Piece) -> Iterator[Chunk]:
     first = 0
     for batch in _parquet_batches(context, piece):
         for start in range(0, len(batch), CHUNK_RECORDS):
-            rows = batch.slice(start, CHUNK_RECORDS).to_pylist()
+            rows = tables.to_dicts(batch.slice(start, CHUNK_RECORDS))
             yield Chunk(piece.file.name, None, rows, _among(name, range(first, first + len(rows))))
             first += len(rows)
 

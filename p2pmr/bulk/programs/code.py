@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from p2pmr import loading
+from p2pmr import helper_modules, loading
 from p2pmr.bulk.programs import imports, packages, program, stored_names
 from p2pmr.bulk.state.records import Code
 from p2pmr.errors import BadInput
@@ -28,8 +28,8 @@ def capture(job: Named) -> tuple[type[Job], Code]:
     if not isinstance(job, str | os.PathLike):
         raise BadInput(f"a job is a subclass of p2pmr.Job, a built-in's name or FILE.py[:Class], not {job!r}")
     text = os.fspath(job)
-    path, _, name = text.rpartition(":") if ".py:" in text else (text, "", "")
-    if not (path.endswith(".py") or os.sep in path):
+    path, name = _file_and_class(text)
+    if not path:
         place = _entry_point(text)
         name = text if stored_names.PLACES.get(text) == place else place
         code = Code(kind="installed", name=name, packages=_package_of(place.partition(":")[0]))
@@ -41,6 +41,18 @@ def capture(job: Named) -> tuple[type[Job], Code]:
     # Once it is loaded, for it may add to `sys.path`.
     code = imports.with_imports(code, Path(os.fsdecode(source.path)).parent, source.code)
     return found, replace(code, name=name or found.__name__)
+
+
+def with_own_modules(job: Named) -> contextlib.AbstractContextManager[None]:
+    """Returns the context in which to load and use a job's file, apart from other jobs' modules."""
+    path = _file_and_class(os.fspath(job))[0] if isinstance(job, str | os.PathLike) else ""
+    return helper_modules.fresh(os.path.dirname(os.path.realpath(path))) if path else contextlib.nullcontext()
+
+
+def _file_and_class(text: str) -> tuple[str, str]:
+    """Returns the parts of FILE.py[:Class]. A built-in job has no file."""
+    path, _, name = text.rpartition(":") if ".py:" in text else (text, "", "")
+    return path if path.endswith(".py") or os.sep in path else "", name
 
 
 @contextlib.contextmanager
@@ -88,7 +100,7 @@ def _pickled(job: type[Job]) -> Code:
     module, path = sys.modules.get(job.__module__), Path(os.fsdecode(file_of(job)))
     code = Code(kind="pickle", name=job.__name__, path=file_of(job), packages=[packages.ANY])
     with contextlib.ExitStack() as stack:
-        if stored_names.is_ours(job.__module__) or imports.is_installed(path):
+        if stored_names.is_ours(job.__module__) or helper_modules.is_installed(path):
             code = replace(code, packages=_package_of(job.__module__))
         elif module and path.suffix == ".py" and path.is_file():
             package = module.__package__ or ""

@@ -16,6 +16,7 @@ from p2pmr.bulk.programs import packages
 from p2pmr.bulk.shuffling.background import file_checksum
 from p2pmr.bulk.state.records import Code
 from p2pmr.errors import BadInput
+from p2pmr.helper_modules import is_installed
 
 MAX_MODULE_BYTES = 64 << 20
 _FIRST_NAME = re.compile(r"f?'(\w+)(\.|'$)")
@@ -78,10 +79,6 @@ def with_spares(code: Code) -> Code:
             if path.is_relative_to(folder):
                 spares.setdefault(os.fsencode(path.relative_to(folder)), loading.read(path).code)
     return replace(code, spares=spares)
-
-
-def is_installed(path: Path) -> bool:
-    return bool({"site-packages", "dist-packages"} & set(path.parts))
 
 
 def _files_of(root: Path, name: str) -> list[Path]:

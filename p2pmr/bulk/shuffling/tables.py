@@ -202,6 +202,17 @@ def to_python(array: pa.Array) -> list[Any]:
         return [item if item is None else item.decode(errors="surrogateescape") for item in raw]
 
 
+def to_dicts(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    """Return the rows of a file's batch. Arrow's own conversion takes pandas for nanoseconds."""
+    columns = [to_python(each) if _holds_times(each.type) else each.to_pylist() for each in batch.columns]
+    names = batch.column_names
+    return [dict(zip(names, row)) for row in zip(*columns)]  # noqa: B905 - a keyword makes these calls slow
+
+
+def _holds_times(kind: pa.DataType) -> bool:
+    return is_time(kind) or any(_holds_times(kind.field(place).type) for place in range(kind.num_fields))
+
+
 def _python_times(array: pa.Array) -> list[Any]:
     kind = time_kind(array.type)
     seconds, nanoseconds = seconds_and_nanoseconds(array)
