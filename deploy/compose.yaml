@@ -48,16 +48,15 @@ services:
 
   peer1:
     <<: *peer
-    # The only one that serves the shared files, or a query would count each of them three times.
     environment: {P2PMR_NAME: peer1, P2PMR_DATA_DIRS: "/input,/data"}
     volumes: ["peer1:/var/lib/p2pmr", "bundle:/etc/p2pmr:ro", "data:/data", *input, /tmp]
   peer2:
     <<: *peer
-    environment: {P2PMR_NAME: peer2}
+    environment: {P2PMR_NAME: peer2, P2PMR_DATA_DIRS: "/input,/data"}
     volumes: ["peer2:/var/lib/p2pmr", "bundle:/etc/p2pmr:ro", "data:/data", *input, /tmp]
   peer3:
     <<: *peer
-    environment: {P2PMR_NAME: peer3}
+    environment: {P2PMR_NAME: peer3, P2PMR_DATA_DIRS: "/input,/data"}
     volumes: ["peer3:/var/lib/p2pmr", "bundle:/etc/p2pmr:ro", "data:/data", *input, /tmp]
 
   worker:

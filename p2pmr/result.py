@@ -15,7 +15,7 @@ class MemberInfo(NamedTuple):
     name: str
     address: str
     status: str
-    """"alive", "suspect", "dead", "unknown" or "unable"."""
+    """"alive", "suspect", "dead", "stopped", "unknown" or "unable"."""
     tags: dict[str, str]
     ring_address: str
     certificate: str = ""

@@ -29,7 +29,7 @@ class Options(TypedDict, total=False):
     reduce_arg: Any
     on: Target
     alive: bool
-    """Leave out peers that are known to be dead."""
+    """Leave out peers that are stopped or known to be dead."""
     timeout: float | None
     partial: bool
     """Allow reading the value of an incomplete answer."""

@@ -32,7 +32,7 @@ export function queryView() {
     fields,
     h("hr"),
     h("div.pair", labelled("Target", on), labelled("Timeout (s)", timeout)),
-    labelled("Leave out dead peers", alive),
+    labelled("Leave out dead and stopped peers", alive),
     more,
     h("div.launch", who, start),
   );
