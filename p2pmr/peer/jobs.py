@@ -32,7 +32,7 @@ ANSWER_SECONDS = 60.0
 HAND_BACK_SECONDS = 2.0
 LOOK_SECONDS = 0.2
 """Between two looks at the table for newcomers, while a crew is at work."""
-RESTARTS = 8
+RESTARTS = 12
 """Enough for a task that takes its crew down to reach the limit that fails its job."""
 BEGUN, OVER = "begun", "over"
 """What a crew says, besides what keeps it from working."""
@@ -147,7 +147,7 @@ class Jobs:
                 if self._is_leaving or (is_final and order is job.order):
                     break
                 job.answered.clear()
-                await asyncio.sleep(restart**2)
+                await asyncio.sleep(min(restart**2, 25))
         finally:
             job.answered.set()
             del self._jobs[job.order.job]

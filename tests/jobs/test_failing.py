@@ -103,6 +103,12 @@ def test_lost_workers_count_by_task_and_only_since_the_last_resume():
     assert finish_inline(job, ECHO).status().state == "done"
 
 
+def test_lost_workers_do_not_count_once_another_task_has_committed():
+    job = p2pmr.submit_job(ECHO, items=["a", "b"], output="out", attempts=1)
+    vanish(job, 3 * plan.MAX_VANISHED, task=1)
+    assert finish_inline(job, ECHO).status().state == "done"
+
+
 def test_a_task_that_takes_its_worker_down_fails_its_job_and_lets_the_next_one_run():
     write("in", "a\n"), job_file("\ndef mapper(self, *_): os.kill(os.getppid(), 9), os._exit(1)")
     deadly, later = p2pmr.submit_job("job.py", "in", "dead"), p2pmr.submit_job("sort", "in", "out")

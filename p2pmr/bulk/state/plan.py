@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from p2pmr.bulk.state.records import SKIPPED, Commit, Limits, Phase, Presence, Stage, State, digest
+from p2pmr.bulk.state.records import SKIPPED, Attempt, Commit, Limits, Phase, Presence, Stage, State, digest
 from p2pmr.errors import BadInput
 from p2pmr.job import Step
 
@@ -20,7 +20,7 @@ MAX_TASKS = 100_000
 MAX_PARTITIONS = 10_000
 MAX_LOSSES = 10
 MAX_VANISHED = 8
-"""So many workers may be lost at one task. Enough for bad luck, and few for a supervisor that backs off."""
+"""So many workers lost at one task, with no commit between them, fail a job."""
 MAX_PAUSE = 30.0
 STRAGGLER_RATIO = 3
 
@@ -171,6 +171,12 @@ def key_ranges(commits: Iterable[Commit], partitions: int) -> list[bytes]:
 def retry_pause(first: float, failures: int) -> float:
     """Returns the seconds to wait after so many failures in a row."""
     return min(first * 2.0 ** min(failures - 1, 32), MAX_PAUSE)
+
+
+def lost_in_a_row(lost: Iterable[Presence], attempts: Iterable[Attempt]) -> list[Presence]:
+    """Returns the workers lost since a task last committed. Kills by chance leave room for progress."""
+    latest = max((each.began + each.seconds for each in attempts if each.outcome == "won"), default=-math.inf)
+    return [worker for worker in lost if worker.since >= latest]
 
 
 def skipped_if_all(commits: Collection[Commit]) -> int:

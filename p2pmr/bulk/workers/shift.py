@@ -165,6 +165,8 @@ class Shift:
         job.stores.queue.finish(lease)
 
     def _take(self, phase: Phase, task: int, lease: Lease, at_work: int, lost: list[Presence]) -> None:
+        if len(lost) >= plan.MAX_VANISHED // 2:
+            lost = plan.lost_in_a_row(lost, self._job.attempts(f"{phase.number}/"))
         if len(lost) >= plan.MAX_VANISHED:
             moves.after_vanishing(self._job, phase, task, lost)
         elif len(lost) < plan.MAX_VANISHED // 2:
