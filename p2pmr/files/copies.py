@@ -105,7 +105,7 @@ def _fresh_pairs(files: Sequence["File"]) -> Iterator[tuple["File", "File"]]:
 
 def _is_unfinished_copy(fs: Filesystem, original: "File", copy: "File") -> bool:
     """Whether `copy` is still being made from `original`. If it was made just now, gives that time to go."""
-    with fs.open(os.fsdecode(copy.real)) as stream:
+    with rotation.find(fs, copy).stream as stream:
         age = time.time() - os.fstat(stream.fileno()).st_ctime
         if age > writers.RECENT_SECONDS or not _starts_alike(fs, original, copy, stream):
             return False

@@ -114,7 +114,7 @@ def is_intact(file: "File", stream: BinaryIO, *, may_be_copy: bool) -> bool:
         return True  # whatever the inode, which may differ by host or by mount
     if status.st_ino != file.inode:
         return may_be_copy
-    if status.st_size == file.size:
+    if status.st_size == file.size and not file.compression:  # a compressor sets the time when it is done
         time.sleep(0.1)  # an append sets the time first, and then the size
         return os.fstat(stream.fileno()).st_size > status.st_size
     return True
