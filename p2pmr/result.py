@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from p2pmr import values
 from p2pmr.errors import Incomplete
-from p2pmr.task import Edge, Table
+from p2pmr.task import CutTable, Edge, Table
 
 FormName = Literal["value", "json", "rendered"]
 
@@ -62,4 +62,6 @@ class Result:
         if self.form == "json":
             return self.data.decode()
         value = values.decode(self.data)
-        return Table(*value) if self.form == "rendered" and not isinstance(value, str) else value
+        if self.form != "rendered" or isinstance(value, str):
+            return value
+        return (CutTable if value[3:] else Table)(*value[:3])

@@ -63,6 +63,10 @@ class Table(NamedTuple):
     note: str = ""
 
 
+class CutTable(Table):
+    """A table that lacks rows which the caller asked for. The command line then exits with 1."""
+
+
 class Context(ABC):
     """The first argument of every method of a task. Its parts are worked out when first read."""
 

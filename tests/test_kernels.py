@@ -112,7 +112,7 @@ def test_grep_bounds_the_size_of_its_matches(tmp_path, monkeypatch):
     (tmp_path / "a").write_text("x\n" + "x" * 9000 + "\n" + "x\n" * 9000)
     value = answer(Grep(), Grep.Args("x", [str(tmp_path)]))
     assert [len(match["text"]) for match in value["matches"]] == [1, 9000]
-    assert (value["count"], value["truncated"]) == (9002, True)
+    assert (value["count"], value["truncated"], value["cut_by"]) == (9002, True, "size")
 
 
 def test_grep_tells_a_match_from_no_match_and_from_no_file(tmp_path):

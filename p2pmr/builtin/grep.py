@@ -11,11 +11,13 @@ import msgspec
 import p2pmr
 from p2pmr.builtin import ere
 from p2pmr.files import Block, Encoding, Exclude, codec_name
+from p2pmr.task import CutTable
 
 if TYPE_CHECKING:
     import numpy as np
     import numpy.typing as npt
 
+DEFAULT_LIMIT = 1000
 MAX_LIMIT = 1_000_000
 MAX_MATCH_BYTES = 32 << 20
 _SURELY_SMALL = 200
@@ -40,9 +42,12 @@ class Grep(p2pmr.Task):
         fixed_strings: Annotated[bool, msgspec.Meta(description="The pattern is plain text.")] = False
         count: Annotated[bool, msgspec.Meta(description="Only count the matching lines.")] = False
         first: Annotated[bool, msgspec.Meta(description="Stop every peer at the first match on any.")] = False
-        limit: Annotated[int, msgspec.Meta(ge=0, le=MAX_LIMIT, description="The most lines to return.")] = (
-            1000
-        )
+        limit: Annotated[
+            Annotated[int, msgspec.Meta(ge=0, le=MAX_LIMIT)] | None,
+            msgspec.Meta(
+                description="The most lines to return. Without it, more than 1,000 give exit status 1."
+            ),
+        ] = None
         encoding: Encoding = "utf-8"
         exclude: Exclude = []
 
@@ -53,6 +58,9 @@ class Grep(p2pmr.Task):
             if self.first or self.count:
                 self.limit = int(self.first)
             compiled(self.pattern, self.ignore_case, self.fixed_strings)
+
+        def most(self) -> int:
+            return DEFAULT_LIMIT if self.limit is None else self.limit
 
     def map(self, ctx: p2pmr.Context) -> dict[str, Any] | p2pmr.Done:
         from p2pmr.builtin.matching import count_matching, matching_rows
@@ -73,12 +81,12 @@ class Grep(p2pmr.Task):
         blocks = ctx.reader.blocks(args.paths, args.encoding, exclude=args.exclude)
         if args.first and (first := list(islice(matches(), 1))):
             return p2pmr.Done({"count": 1, "matches": first})
-        first = _first(matches(), args.limit)
+        first = _first(matches(), args.most())
         count += sum(count_matching(block.text, pattern) for block in blocks)
         return {"count": count, "matches": first}
 
     def reduce(self, ctx: p2pmr.Context, acc: dict[str, Any], value: dict[str, Any]) -> dict[str, Any]:
-        matches = _first(heapq.merge(acc["matches"], value["matches"]), ctx.map_arg.limit)
+        matches = _first(heapq.merge(acc["matches"], value["matches"]), ctx.map_arg.most())
         return {"count": acc["count"] + value["count"], "matches": matches}
 
     def finish(self, ctx: p2pmr.Context, acc: dict[str, Any]) -> dict[str, Any]:
@@ -89,6 +97,8 @@ class Grep(p2pmr.Task):
         if ctx.map_arg.first:
             return {"count": len(matches), "matches": matches, "truncated": bool(matches), "only": "first"}
         value = {"count": acc["count"], "matches": matches, "truncated": len(matches) < acc["count"]}
+        if value["truncated"] and len(matches) != ctx.map_arg.limit:
+            value["cut_by"] = "default" if len(matches) == ctx.map_arg.most() else "size"
         return value | {"only": "count"} if ctx.map_arg.count else value
 
     def render(self, value: dict[str, Any]) -> p2pmr.Table | str:
@@ -100,9 +110,11 @@ class Grep(p2pmr.Task):
         note = "1 line matches." if value["count"] == 1 else f"{value['count']:,} lines match."
         if value.get("only") == "first":
             note = "Stopped at the first match; there may be more."
+        elif value.get("cut_by") == "size":
+            note += f" The first {len(rows):,} fill an answer; `p2pmr job run grep` has no limit."
         elif value["truncated"]:
             note += f" The first {len(rows):,} are shown; see --limit."
-        return p2pmr.Table(["peer", "path", "text"], rows, note)
+        return (CutTable if "cut_by" in value else p2pmr.Table)(["peer", "path", "text"], rows, note)
 
 
 @lru_cache(maxsize=8)

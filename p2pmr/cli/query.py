@@ -43,6 +43,7 @@ def run(calling: Calling, trace: bool, wants_help: bool, words: tuple[str, ...],
 
     from p2pmr.cli import output, stdio, task_arguments
     from p2pmr.running import argument_text, shipping
+    from p2pmr.task import CutTable
 
     name, words = words[0], words[1:]
     shipped = shipping.task_in(name) if shipping.is_file(name) else None
@@ -78,7 +79,7 @@ def run(calling: Calling, trace: bool, wants_help: bool, words: tuple[str, ...],
         form = "json" if calling.as_json else "rendered"
         result = calling.run(client, shipped or name, form=form, trace=trace, **given)
     output.show_result(result, calling.as_json)
-    return 0 if result.complete else 1
+    return 0 if result.complete and (calling.as_json or not isinstance(result.value, CutTable)) else 1
 
 
 def _describe(name: str, calling: Calling) -> Any:

@@ -48,7 +48,7 @@ _SUFFIXES = {".gz": "gzip", ".bz2": "bzip2", ".xz": "xz", ".zst": "zstd"}
 def detect(path: str, head: bytes) -> str:
     """The format, or "" for none. The name counts too, so that a damaged header is not read as text."""
     match = _SIGNATURE.match(head)
-    return str(match.lastgroup) if match else _SUFFIXES.get(os.path.splitext(path)[1], "")
+    return str(match.lastgroup) if match else _SUFFIXES.get(path[path.rfind(".") :], "")
 
 
 def without_suffix(name: str) -> str:

@@ -161,10 +161,9 @@ class _Lister:
     def _opened(self, path: str, real: str) -> File | OSError:
         try:
             with self._fs.open(real) as stream:
-                file = described(path, real, stream, self._writers)
-                if self._is_served and _holds_key(file, stream):
-                    raise Private(private.HOLDS_KEY)
-                return file
+                if isinstance(stream, io.FileIO):
+                    return _on_disk(path, real, stream, self._writers, self._is_served)
+                return _object(path, real, stream)
         except OSError as error:
             return error
 
@@ -173,36 +172,57 @@ def _renamed(entry: Entry, file: File) -> File:
     return renamed_to(msgspec.structs.replace(file, real=os.fsencode(entry.real)), os.fsdecode(file.real))
 
 
-def described(path: str, real: str, stream: BinaryIO, writers: Writers) -> File:
-    names = os.fsencode(path), os.fsencode(real)
-    if not isinstance(stream, io.FileIO):  # an object cannot grow, and its version tells all
-        size = stream.seek(0, os.SEEK_END)
-        stream.seek(0)
-        head = stream.read(min(size, END_BYTES))
-        kind, version = compression.detect(path, head), getattr(stream, "version", 0)
-        other = "" if kind else compression.other_format(head)
-        return File(*names, size, kind, version, zlib.crc32(head), other_format=other)
-    descriptor = stream.fileno()
+def _object(path: str, real: str, stream: Any) -> File:
+    """An object cannot grow, and its version tells all."""
+    size = stream.seek(0, os.SEEK_END)
+    stream.seek(0)
+    head = stream.read(min(size, END_BYTES))
+    kind = compression.detect(path, head)
+    other = "" if kind else compression.other_format(head)
+    return File(
+        os.fsencode(path), os.fsencode(real), size, kind, stream.version, zlib.crc32(head), other_format=other
+    )
+
+
+def _on_disk(path: str, real: str, stream: BinaryIO, writers: Writers, is_served: bool) -> File:
+    """Raises Private for a bundle that would be served."""
+    descriptor, most = stream.fileno(), private.SEARCHED_BYTES if is_served else END_BYTES
     for _ in range(rotation.TRIES):
         status, start = os.fstat(descriptor), 0
         size = status.st_size
         claims_no_data = status.st_blocks == 0 and size in (0, os.sysconf("SC_PAGE_SIZE"))
         if claims_no_data and os.fstatvfs(descriptor).f_blocks == 0:
-            return File(*names, None, compression.detect(path, b""), status.st_ino, 0)
-        head, tail = rotation.ends(stream, 0, size)
-        kind = compression.detect(real, head) or compression.detect(path, head)
+            return File(
+                os.fsencode(path), os.fsencode(real), None, compression.detect(path, b""), status.st_ino, 0
+            )
+        head = os.pread(descriptor, min(size, most), 0)
+        kind = compression.detect(path, head)
         if not kind and head.startswith(b"\0\0\0\0"):
             start = _after_zeros(descriptor, size)
-            head, tail = rotation.ends(stream, start, size)
-        if len(tail) == min(size - start, END_BYTES):  # else it was emptied just now
+            head = os.pread(descriptor, min(size - start, most), start)
+        length = min(size - start, END_BYTES)
+        tail = head[-END_BYTES:] if len(head) == size - start else os.pread(descriptor, length, size - length)
+        if len(tail) == length:  # else it was emptied just now
             break
+    if is_served and private.holds_key(_unpacked_head(stream, kind, size) if kind else head):
+        raise Private(private.HOLDS_KEY)
     other = "" if kind else compression.other_format(head)
     is_unended = bool(tail) and not (kind or other or tail.endswith(_LINE_ENDS))
     # In this order, since a writer may end the line and leave before it is looked for.
     is_unfinished = is_unended and (writers.is_at_work(descriptor) or os.fstat(descriptor).st_size != size)
-    identity = size, kind, status.st_ino, zlib.crc32(head)
     return File(
-        *names, *identity, is_unfinished, start, zlib.crc32(tail), status.st_mtime_ns, status.st_dev, other
+        path=os.fsencode(path),
+        real=os.fsencode(real),
+        size=size,
+        compression=kind,
+        inode=status.st_ino,
+        head_checksum=zlib.crc32(head[:END_BYTES]),
+        is_unfinished=is_unfinished,
+        start=start,
+        tail_checksum=zlib.crc32(tail),
+        modified=status.st_mtime_ns,
+        device=status.st_dev,
+        other_format=other,
     )
 
 
@@ -223,15 +243,12 @@ def _after_zeros(descriptor: int, size: int) -> int:
     return size
 
 
-def _holds_key(file: File, stream: BinaryIO) -> bool:
-    """A larger compressed file is checked when it is read, so that listing stays quick."""
-    if not file.compression:
-        length = min((file.size or 0) - file.start, private.SEARCHED_BYTES)
-        return length > 100 and private.holds_key(os.pread(stream.fileno(), length, file.start))
+def _unpacked_head(stream: BinaryIO, kind: str, size: int) -> bytes:
+    """Nothing for a larger file, which is checked when it is read so that listing stays quick."""
     with suppress(OSError):  # damage is reported when it is read
-        if (file.size or 0) <= _LARGEST_PACKED_BUNDLE:
-            return private.holds_key(next(filter(None, rotation.content(stream, file.compression)), b""))
-    return False
+        if size <= _LARGEST_PACKED_BUNDLE:
+            return next(filter(None, rotation.content(stream, kind)), b"")
+    return b""
 
 
 def _notes(left_out: dict[str, str]) -> list[str]:

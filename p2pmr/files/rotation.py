@@ -80,7 +80,8 @@ class _Following(io.RawIOBase):
         for _ in range(TRIES):
             if self._stream:
                 data = os.pread(self._stream.fileno(), size, self._position)
-                if is_intact(self._file, self._stream, may_be_copy=self._is_found):
+                whole = data if (self._position, len(data)) == (0, self._file.size) else b""
+                if is_intact(self._file, self._stream, may_be_copy=self._is_found, whole=whole):
                     self._position += len(data)
                     return data
             self.close()
@@ -93,22 +94,25 @@ class _Following(io.RawIOBase):
         self._stream = None
 
 
-def ends(stream: BinaryIO, start: int, size: int) -> tuple[bytes, bytes]:
+def _ends(stream: BinaryIO, start: int, size: int) -> tuple[bytes, bytes]:
     """The first and the last of the bytes from `start` to `size`."""
     length = min(size - start, END_BYTES)
     head = os.pread(stream.fileno(), length, start)
     return head, head if size - start == length else os.pread(stream.fileno(), length, size - length)
 
 
-def _has_ends(file: "File", stream: BinaryIO) -> bool:
-    head, tail = ends(stream, file.start, file.size or 0)
+def _has_ends(file: "File", stream: BinaryIO, whole: bytes = b"") -> bool:
+    if whole and not file.start:  # most of a small file's time is its checks
+        head, tail = whole[:END_BYTES], whole[-END_BYTES:]
+    else:
+        head, tail = _ends(stream, file.start, file.size or 0)
     return zlib.crc32(head) == file.head_checksum and file.tail_checksum in (None, zlib.crc32(tail))
 
 
-def is_intact(file: "File", stream: BinaryIO, *, may_be_copy: bool) -> bool:
-    """Whether `stream` has the listed bytes, and perhaps more after them."""
+def is_intact(file: "File", stream: BinaryIO, *, may_be_copy: bool, whole: bytes = b"") -> bool:
+    """Whether `stream` has the listed bytes, and perhaps more after them. `whole` is all that it gave."""
     status = os.fstat(stream.fileno())
-    if status.st_size < (file.size or 0) or not _has_ends(file, stream):
+    if status.st_size < (file.size or 0) or not _has_ends(file, stream, whole):
         return False
     if status.st_size == file.size and file.modified in (0, status.st_mtime_ns):
         return True  # whatever the inode, which may differ by host or by mount
@@ -248,7 +252,7 @@ def _unpack(fs: Filesystem, file: "File", path: str) -> Place | None:
                 os.pwrite(plain.fileno(), chunk, length)
             passes_head = length < min(size, file.start + END_BYTES) <= length + len(chunk)
             length += len(chunk)
-            if passes_head and zlib.crc32(ends(plain, file.start, size)[0]) != file.head_checksum:
+            if passes_head and zlib.crc32(_ends(plain, file.start, size)[0]) != file.head_checksum:
                 return None
             if length >= size:
                 break

@@ -18,7 +18,7 @@ from p2pmr.errors import BadInput, Failed
 from p2pmr.files import sightings
 from p2pmr.running.calls import OUT_OF_TIME, Call, Form, Host, Returned, Source, Surveyed
 from p2pmr.running.context import CallContext
-from p2pmr.task import Done, Failure, Route, Table, Task
+from p2pmr.task import CutTable, Done, Failure, Route, Table, Task
 
 CACHE_ENTRIES = 64
 
@@ -155,10 +155,11 @@ def _failure(error: BaseException, call: Call, ctx: CallContext) -> Returned:
 
 
 def present(value: Any, form: Form) -> bytes:
-    """The bytes that the caller gets. Rendered, they hold text, or columns, rows and a note."""
+    """The bytes that the caller gets. Rendered, they hold text, or columns, rows, a note, and true if cut."""
     if form is Form.RENDERED and not isinstance(value, str):
         table = value if isinstance(value, Table) else Table(*values.tabulate(value))
         value = [list(table.columns), [list(row) for row in table.rows], table.note]
+        value += [True] * isinstance(table, CutTable)
     encoded = values.encode(value)
     if form is not Form.JSON:
         return encoded
