@@ -129,6 +129,21 @@ def test_a_newcomer_joins_the_pool_that_knows_most_of_its_seeds(world):
     assert newcomer.node.joining.foreign == {"y:1"}
 
 
+def test_two_pools_unite_once_a_peer_of_each_names_the_other(world):
+    def restart(name, *seeds):
+        world.kill(old := world.processes[name])
+        world.start(world.member(name), seeds, old.node.membership.table)
+        world.run(20)
+
+    world.start(world.member("x"))
+    world.start(world.member("y"), ("x:1",))
+    world.run(2)
+    restart("y", "x:1", "b:1")
+    assert names_known_to(world.processes["y"]) == "xy"
+    restart("b", "a:1", "y:1")
+    assert everyone_is_alive(world)
+
+
 def test_a_seed_that_comes_back_with_no_memory_is_found_though_another_has_joined_it(world):
     world.kill(world.processes["a"])
     world.run(20)
