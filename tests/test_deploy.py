@@ -160,7 +160,7 @@ def test_the_compose_pool_works_and_its_members_leave_cleanly(compose):
 
     # Commands in flight finish, on the entry too, and what they orphan is reaped.
     script = "(true &); touch /data/$P2PMR_NAME; until test -e /data/end; do sleep 0.05; done; id -u"
-    asked = compose.ask(f"run --peer peer1:7470 --json exec -- sh -c '{script}'")
+    asked = compose.ask(f"run --peer peer1:7470 --alive --json exec -- sh -c '{script}'")
     wait_until(lambda: (data / "peer1").exists() and (data / "peer2").exists())
     wait_until(lambda: all(is_running(child.pid) for child in running["peer1"].inside()[0].children()))
     running["peer1"].terminate()

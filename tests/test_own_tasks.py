@@ -109,7 +109,7 @@ def test_peers_that_join_later_get_what_was_installed_for_them(fleet, tmp_path):
     cli("task", "install", *at, "--on", "role=canary", write_task(tmp_path / "mine.py", 2))
     away.process.terminate()
     away.process.wait()
-    cli("task", "remove", *at, "gone")
+    assert "away (stopped)" in cli("task", "remove", *at, "gone", status=1).stderr
     away = fleet.start("away", *joining, "--tag", "role=canary")
     wait_until(lambda: away.said('removed task="gone"'))
 
@@ -131,7 +131,7 @@ def test_a_removed_task_does_not_come_back_through_a_peer_that_was_away(fleet, t
         assert client.run(".install", [shipping.signed(client.credentials, order)]).answered == 2
     away.process.terminate()
     away.process.wait()
-    cli("task", "remove", *at, "mine")
+    cli("task", "remove", *at, "mine", status=1)
     cli("task", "install", *at, "--on", "a", write_task(tmp_path / "mine.py", 2))
     away = fleet.start("away", *joining)
     wait_until(lambda: away.said('removed task="mine"'))
