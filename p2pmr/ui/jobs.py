@@ -62,6 +62,7 @@ class Jobs:
             "output": text(found.output),
             "elapsed": found.elapsed,
             "error": showing.end_of(self._hide(found.error)),
+            "notes": [text(note) for note in found.notes[:10]],
             "phases": [{"name": text(phase.name), **phase_figures(phase)} for phase in found.phases],
             "workers": _listed(found.workers, lambda w: [text(w.name), text(w.activity), f"{w.seconds:.1f}"]),
             "setbacks": _listed(

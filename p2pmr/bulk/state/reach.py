@@ -70,13 +70,13 @@ def _sees_files(job: "Ledger") -> bool:
 
 
 def _has_input(piece: Piece) -> bool:
-    """The file may have been rotated since."""
+    """Whether the folder of an input is here, with the file or what rotation has made of it."""
     try:
         if not os.path.exists(piece.file.real):
             inputs.check_same(piece)
     except Error:
         return False
-    return True
+    return os.path.isdir(os.path.dirname(piece.file.real))
 
 
 def _is_home(job: "Ledger") -> bool:

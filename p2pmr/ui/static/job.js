@@ -60,6 +60,7 @@ export function jobView(id) {
     fill(
       error,
       job.error && preformatted(job.error, "Error"),
+      ...job.notes.map((note) => h("p.hint", note)),
       idle && h("p.hint", `No worker is at work on it; start \`p2pmr worker\` or \`p2pmr job resume ${id}\`.`),
     );
     fill(phases, job.phases.map(phase));
