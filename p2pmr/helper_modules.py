@@ -13,7 +13,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 _NEVER_HELPERS = frozenset({"p2pmr", "__main__", *sys.stdlib_module_names})
@@ -40,6 +40,11 @@ def use(folder: str) -> None:
             _switch_to(wanted)
 
 
+def pin(folder: str, code: dict[str, bytes]) -> None:
+    """Have `use(folder)` import these files, given by path, with this code, whatever they hold by then."""
+    _kept(folder).pinned.update(code)
+
+
 def is_installed(path: str | os.PathLike[str]) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(os.fspath(path).split(os.sep))
 
@@ -52,6 +57,7 @@ class _Folder:
     def __init__(self, folder: str) -> None:
         self._folder, self._added = folder, [folder]
         self._modules: dict[str, ModuleType] = {}
+        self.pinned: dict[str, bytes] = {}
 
     def enter(self) -> None:
         self._path = list(sys.path)
@@ -89,7 +95,7 @@ class _Folder:
             return None
         if path is None and not self._holds(_home_of(spec.origin)):
             return None
-        spec.loader = _Loader(name, spec.origin)
+        spec.loader = _Loader(name, spec.origin, self.pinned.get(spec.origin))
         return spec
 
     def _own(self, name: str) -> ModuleSpec | None:
@@ -111,6 +117,15 @@ class _Folder:
 
 class _Loader(SourceFileLoader):
     """Python trusts its compiled copy after an edit that keeps the size and falls in the same second."""
+
+    def __init__(self, name: str, path: str, pinned: bytes | None) -> None:
+        super().__init__(name, path)
+        self._pinned = pinned
+
+    def get_code(self, fullname: str) -> CodeType | None:
+        if self._pinned is None:
+            return super().get_code(fullname)
+        return compile(self._pinned, self.path, "exec", dont_inherit=True)
 
     def path_stats(self, path: str) -> dict[str, Any]:
         status = os.stat(path)

@@ -1,11 +1,14 @@
 """The one place that imports users' files, and that trims their tracebacks."""
 
+import ast
+import contextlib
 import hashlib
 import linecache
 import os
+import re
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
@@ -16,6 +19,9 @@ from p2pmr.errors import BadInput, Error
 
 MAX_SOURCE_BYTES = 4 << 20
 MAX_MESSAGE_CHARS = 4000
+ANY = "*"
+"""Stands for a module whose name is worked out when the code runs."""
+_FIRST_NAME = re.compile(r"f?'(\w+)(\.|'$)")
 _OUR_FOLDER = os.path.dirname(__file__) + os.sep
 
 
@@ -76,6 +82,46 @@ def run(source: SourceFile) -> ModuleType:
         del sys.modules[name]
         raise BadInput(f"cannot load {_one_line(error, path)}") from None
     return module
+
+
+def helpers_of(source: SourceFile) -> tuple[SourceFile, ...]:
+    """Return the modules beside the file that it imports, directly or not, in order of path."""
+    folder, found = Path(os.fsdecode(source.path)).parent, dict[bytes, SourceFile]()
+    seen, waiting = {"p2pmr", *sys.stdlib_module_names}, list(imported(source.code))
+    while waiting:
+        if (name := waiting.pop()) not in seen:
+            seen.add(name)
+            for file in map(read, files_of(folder, name)):
+                found[file.path] = file
+                waiting += imported(file.code)
+    return tuple(file for path, file in sorted(found.items()) if path != source.path)
+
+
+def files_of(root: Path, name: str) -> list[Path]:
+    """Return the files of the module or package `name` in `root`."""
+    if (root / f"{name}.py").is_file():
+        return [root / f"{name}.py"]
+    found = root.glob("*.py") if name == ANY else (root / name).rglob("*.py")
+    return list(filter(Path.is_file, found))
+
+
+def imported(source: bytes) -> Iterator[str]:
+    """Yield the first name of each module that `source` imports anywhere."""
+    with contextlib.suppress(SyntaxError, ValueError):  # importing it will say so
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module.partition(".")[0]
+            elif (
+                isinstance(node, ast.Call) and node.args and _called(node) in ("import_module", "__import__")
+            ):
+                written = _FIRST_NAME.match(ast.unparse(node.args[0]))
+                yield written[1] if written else ANY
+
+
+def _called(call: ast.Call) -> str:
+    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
 
 
 def explain(error: BaseException) -> str:

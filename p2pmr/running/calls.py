@@ -45,6 +45,15 @@ class Source(Struct, frozen=True):
     pickled: bytes = b""
     """Passes only from a program to its own children, never over the network."""
     search_path: tuple[bytes, ...] = ()
+    helpers: tuple[SourceFile, ...] = ()
+    """The modules beside `file` that it imports."""
+
+    @property
+    def digest(self) -> str:
+        """A hash of the file and its helpers, or "" if the class is not from a file."""
+        if not (self.file and self.helpers):
+            return self.file.digest if self.file else ""
+        return SourceFile(b"", " ".join(file.digest for file in (self.file, *self.helpers)).encode()).digest
 
 
 class TaskInfo(Struct, frozen=True):

@@ -70,7 +70,7 @@ def describe(
         raise BadInput(f"cannot use {getattr(cls, '__name__', cls)} from {origin}: {error}") from None
     return TaskInfo(
         name=name,
-        version=str(cls.version) or (source.file.digest if source.file else version),
+        version=str(cls.version) or source.digest or version,
         help=values.printable(inspect.cleandoc(cls.__doc__ or "")),
         origin=values.printable(origin),
         source=source,
@@ -101,7 +101,7 @@ def _in_files(paths: list[str]) -> Iterator[TaskInfo]:
     for path, named_outright in loading.python_files(paths).items():
         file = loading.read(path)
         helper_modules.use(str(path.parent))
-        module = loading.run(file)
+        module, helpers = loading.run(file), loading.helpers_of(file)
         classes = {
             cls: attribute
             for attribute, cls in vars(module).items()
@@ -111,7 +111,7 @@ def _in_files(paths: list[str]) -> Iterator[TaskInfo]:
         if named_outright and not classes:
             raise BadInput(f"{path} defines no subclass of p2pmr.Task with a name")
         for cls, attribute in classes.items():
-            yield describe(cls, Source(attribute, file=file), str(path))
+            yield describe(cls, Source(attribute, file=file, helpers=helpers), str(path))
 
 
 def main() -> None:

@@ -31,6 +31,11 @@ class Runner:
 
     @cached_property
     def task(self) -> Task:
+        if isinstance(self._source, Source) and self._source.helpers:
+            helper_modules.pin(
+                self._folder, {os.fsdecode(file.path): file.code for file in self._source.helpers}
+            )
+            helper_modules.use(self._folder)
         return (_load(self._source) if isinstance(self._source, Source) else self._source)()
 
     @cached_property

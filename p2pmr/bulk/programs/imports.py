@@ -1,11 +1,8 @@
 """What a job's code imports: modules beside it, modules elsewhere on the path, and installed packages."""
 
-import ast
 import contextlib
 import os
-import re
 import sys
-from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,7 +16,6 @@ from p2pmr.errors import BadInput
 from p2pmr.helper_modules import is_installed
 
 MAX_MODULE_BYTES = 64 << 20
-_FIRST_NAME = re.compile(r"f?'(\w+)(\.|'$)")
 
 
 def with_imports(code: Code, root: Path, source: bytes, package: str = "") -> Code:
@@ -30,21 +26,25 @@ def with_imports(code: Code, root: Path, source: bytes, package: str = "") -> Co
     modules: dict[bytes, bytes] = {}
     borrowed: dict[bytes, tuple[int, int]] = {}
     seen, installed, size = {"p2pmr", *sys.stdlib_module_names}, set(), 0
-    waiting = [*_imported(source), *filter(None, package.split(".")[:1])]
+    waiting = [*loading.imported(source), *filter(None, package.split(".")[:1])]
     while waiting:
         if (name := waiting.pop()) in seen:
             continue
         seen.add(name)
-        own = _files_of(root, name)
-        others = [] if own else [path for folder in _loose_folders(name) for path in _files_of(folder, name)]
+        own = loading.files_of(root, name)
+        others = (
+            []
+            if own
+            else [path for folder in _loose_folders(name) for path in loading.files_of(folder, name)]
+        )
         for path in own:
             text = modules[os.fsencode(path.relative_to(root))] = loading.read(path).code
-            waiting += _imported(text)
+            waiting += loading.imported(text)
             if (size := size + len(text)) > MAX_MODULE_BYTES:
                 raise BadInput(f"the job's helper modules are past the limit of {MAX_MODULE_BYTES >> 20} MiB")
         for path in others:
             borrowed[os.fsencode(path)] = file_checksum(path)
-            waiting += _imported(path.read_bytes())
+            waiting += loading.imported(path.read_bytes())
         if name == packages.ANY or not (own or others):
             installed.add(name)
     return replace(
@@ -79,28 +79,3 @@ def with_spares(code: Code) -> Code:
             if path.is_relative_to(folder):
                 spares.setdefault(os.fsencode(path.relative_to(folder)), loading.read(path).code)
     return replace(code, spares=spares)
-
-
-def _files_of(root: Path, name: str) -> list[Path]:
-    if (root / f"{name}.py").is_file():
-        return [root / f"{name}.py"]
-    found = root.glob("*.py") if name == packages.ANY else (root / name).rglob("*.py")
-    return list(filter(Path.is_file, found))
-
-
-def _imported(source: bytes) -> Iterator[str]:
-    with contextlib.suppress(SyntaxError, ValueError):  # importing it will say so
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.partition(".")[0] for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield node.module.partition(".")[0]
-            elif (
-                isinstance(node, ast.Call) and node.args and _called(node) in ("import_module", "__import__")
-            ):
-                written = _FIRST_NAME.match(ast.unparse(node.args[0]))
-                yield written[1] if written else packages.ANY
-
-
-def _called(call: ast.Call) -> str:
-    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")

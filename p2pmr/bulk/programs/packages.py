@@ -12,8 +12,9 @@ from importlib.machinery import PathFinder
 from itertools import filterfalse
 from pathlib import Path
 
-ANY = "*"
-"""Stands for an import whose name is worked out as the job runs."""
+from p2pmr import loading
+
+ANY = loading.ANY
 _OF_THIS_INSTALL = re.compile(rb"^\.\./|\.dist-info/|\.pyc,").search
 """Scripts, the installer's notes and bytecode, which differ between two installs of the same code."""
 
