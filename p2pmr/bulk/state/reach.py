@@ -70,13 +70,14 @@ def _sees_files(job: "Ledger") -> bool:
 
 
 def _has_input(piece: Piece) -> bool:
-    """Whether the folder of an input is here, with the file or what rotation has made of it."""
+    """Whether an input is here, perhaps rotated. An empty folder is taken for one that is not mounted."""
+    if os.path.exists(piece.file.real):
+        return True
     try:
-        if not os.path.exists(piece.file.real):
-            inputs.check_same(piece)
-    except Error:
+        inputs.check_same(piece)
+        return bool(os.listdir(os.path.dirname(piece.file.real)))
+    except (Error, OSError):
         return False
-    return os.path.isdir(os.path.dirname(piece.file.real))
 
 
 def _is_home(job: "Ledger") -> bool:
