@@ -65,7 +65,10 @@ class Refused(Error):
 
 
 class Unsigned(Refused):
-    """The query needs an operator's signature. `Client` then signs it, and asks again."""
+    """The query needs its caller's signature. `Client` then signs it, and asks again."""
+
+    resumed = False
+    """An earlier entry peer may have begun the query."""
 
 
 class JobFailed(Error):

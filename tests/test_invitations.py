@@ -210,3 +210,17 @@ def test_a_survey_passes_the_guards_of_a_map(fleet, tmp_path, monkeypatch):
         cli("credentials", "revoke", "rd", "--peer", pool.peers["gate"].address)
         wait_until(lambda: not any(is_running(int(pid)) for (pid,) in started(held).values()))
         assert "revoked" in str(asked.exception())
+
+
+def test_a_query_that_moves_to_an_invited_entry_peer_is_signed_and_runs_once(fleet, tmp_path):
+    pool, held = small_pool(fleet, tmp_path, TASKS, ["grid1", "grid2"]), tmp_path / "held"
+    held.mkdir()
+    addresses = [pool.peers[name].address for name in ("gate", "grid1")]
+    with p2pmr.Client(addresses, bundle=tmp_path / "rd.toml") as client, ThreadPoolExecutor(1) as thread:
+        wait_until(lambda: client.run("count").value == 3)
+        asked = thread.submit(client.run, "hold", {"folder": str(held)}, on="grid*")
+        wait_until(lambda: len(started(held)) == 2)
+        pool.peers["gate"].process.kill()
+        held.with_suffix(".go").touch()
+        assert sorted(asked.result().value) == ["grid1", "grid2"]
+    assert [len(pids) for pids in started(held).values()] == [1, 1]

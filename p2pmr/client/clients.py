@@ -6,6 +6,8 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, Self, Unpack
 
+from msgspec.structs import replace
+
 from p2pmr import addresses
 from p2pmr.client import finding, request
 from p2pmr.client.failover import AnyConnection, Attempts, Entries
@@ -53,7 +55,7 @@ class _Base(Generic[AnyConnection]):
         if ask.signature or not isinstance(task, str):
             raise refusal
         self._signed_tasks.add(task)
-        return request.signed(ask, self.credentials)
+        return request.signed(replace(ask, resumed=refusal.resumed), self.credentials)
 
 
 class Client(_Base[Connection]):

@@ -56,14 +56,16 @@ class Attempts(Generic[AnyConnection]):
         pass
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
-        if isinstance(error, Unreachable | Refused) and not isinstance(error, Unsigned):
+        if isinstance(error, Unsigned):
+            error.resumed = self._conversation is not None and self._conversation.ask.resumed
+        elif isinstance(error, Unreachable | Refused):
             self._errors.append(error)
             return True
         return False
 
     def conversation(self, ask: Ask, progress: Progress | None) -> Conversation:
         earlier = self._conversation
-        resumed = earlier is not None and (earlier.asked or earlier.ask.resumed)
+        resumed = ask.resumed or (earlier is not None and (earlier.asked or earlier.ask.resumed))
         resumable = len(self._errors) + 1 < len(self._order)
         self._conversation = Conversation(replace(ask, resumed=resumed, resumable=resumable), progress)
         return self._conversation
