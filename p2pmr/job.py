@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import dis
 import numbers
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, Literal
 
 import msgspec
@@ -75,6 +77,9 @@ class Step:
         for rule, broken in rules.items():
             if broken:
                 raise BadInput(rule)
+        for part in ("fold", "fold_merge", "order_by"):
+            if _returns_nothing(getattr(self, part)):
+                raise BadInput(f"`{part}` must `return` {'a key' if part == 'order_by' else 'the new state'}")
         for name in self.aggregates.values():
             if name not in ("sum", "min", "max", "count"):
                 raise BadInput(f"unknown aggregate {name!r}: use sum, min, max or count")
@@ -88,6 +93,19 @@ class Step:
     def shuffles(self) -> bool:
         mapping = ("mapper_init", "mapper", "batch_mapper", "mapper_final")
         return any(part for name, part in vars(self).items() if name not in mapping)
+
+
+def _returns_nothing(method: Method | None) -> bool:
+    """Say whether a function can end, and only with None, as one does that lacks its `return` or yields."""
+    steps = dis.get_instructions(code) if (code := getattr(method, "__code__", None)) else ()
+    ends = [
+        step.argval is None
+        if step.opname == "RETURN_CONST"
+        else before.opname == "LOAD_CONST" and before.argval is None and not step.is_jump_target
+        for before, step in pairwise(steps)
+        if step.opname in ("RETURN_VALUE", "RETURN_CONST")
+    ]
+    return bool(ends) and all(ends)
 
 
 @dataclasses.dataclass

@@ -27,7 +27,7 @@ _SUFFIXES = re.compile(r"([^[]*)(?:\[([\w/+-]{1,64})\])?(\[fold=1\])?", re.ASCII
 def kind_of(item: Any) -> str | None:
     """Return one of `KINDS`, or None for anything else."""
     if isinstance(item, datetime):
-        return "naive datetime" if item.utcoffset() is None else "aware datetime"
+        return "naive datetime" if item.tzinfo is None or item.utcoffset() is None else "aware datetime"
     if isinstance(item, time):
         return "naive time" if item.utcoffset() is None else "aware time"
     return "date" if isinstance(item, date) else "timedelta" if isinstance(item, timedelta) else None

@@ -83,6 +83,16 @@ def test_return_in_place_of_yield_is_refused(result):
         output_of(job_with(mapper=echo, reducer=lambda *_: result), [1])
 
 
+def test_a_fold_that_forgets_to_return_is_refused():
+    def fold(_, state, value):
+        state.update(value)
+
+    with pytest.raises(p2pmr.BadInput, match="`return` the new state"):
+        output_of(job_with(mapper=echo, fold=fold), [{1}, {2}])
+    agreed = job_with(mapper=echo, fold=lambda _, state, value: state if state == value else None)
+    assert output_of(agreed, [{1}, {2}]) == [(None, None)]
+
+
 class DataFrame(list):
     """A loop over pandas' gives the names of its columns."""
 
