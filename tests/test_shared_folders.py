@@ -63,6 +63,16 @@ class Surveyed(Built):
         return [ctx.survey, acc]
 
 
+class Cached(Built):
+    name = "cached"
+
+    def map(self, ctx):
+        key = tuple(ctx.map_arg)
+        if key not in ctx.cache or ctx.peer.name == ctx.reduce_arg:
+            ctx.cache[key] = super().map(ctx)
+        return ctx.cache[key]
+
+
 def read(ctx, how, patterns):
     if how == "files":
         return sorted(int(line) for path in ctx.files(patterns) for line in open(path).read().split())
@@ -85,7 +95,7 @@ def pool_of(**options):
         for name, own in options.items():
             join = [peer.address for peer in peers.values()][:1]
             peer = p2pmr.Peer("127.0.0.1:0", name=name, join=join, insecure=True, **own)
-            for task in (Built, Declared, Surveyed):
+            for task in (Built, Declared, Surveyed, Cached):
                 peer.register(task)
             peers[name] = stack.enter_context(peer)
         client = stack.enter_context(p2pmr.Client(next(iter(peers.values())).address, insecure=True))
@@ -208,6 +218,12 @@ def test_a_pattern_is_an_error_only_if_it_matches_nowhere(mixed, task):
     assert nowhere.failed == dict.fromkeys(["pd", "pe"], "typo: no such file; it matches on no peer")
     lacking = mixed.run(task, ["lines", "only.txt", "y.log"], on="pa,pc,pe", partial=True)
     assert (lacking.value, list(lacking.failed)) == ([*range(5000, 5010), 8001], ["pe"])
+
+
+def test_a_share_that_is_kept_in_the_cache_is_judged_again(mixed):
+    for forgets in (None, None, "pb"):
+        assert mixed.run("cached", ["lines", "*.log"], reduce_arg=forgets, on="pa,pb").value == SHARED
+        assert list(mixed.run("cached", ["lines", "by-index/{index}.txt"], on="pa,pb").failed) == ["pa", "pb"]
 
 
 def test_a_log_that_grows_is_read_up_to_one_point(home, tmp_path):

@@ -9,6 +9,8 @@ from p2pmr.names import fold
 
 T = TypeVar("T", bound=Hashable)
 Names = tuple[str, ...]
+Calls = dict[Names, set[tuple[str, int]]]
+"""A map's calls of its reader, by the peers that share their files. Each is as in `Reliance`."""
 
 
 class Reliance(Struct, frozen=True, gc=False, array_like=True):
@@ -18,6 +20,8 @@ class Reliance(Struct, frozen=True, gc=False, array_like=True):
     """Their names, joined by spaces."""
     calls: frozenset[tuple[str, int]]
     """The start of each call's patterns, and a digest of all that the readers must agree on."""
+    is_binding: bool = True
+    """If not, an earlier map made the calls, and this one may not have used what they read."""
 
 
 class Inputs(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
@@ -26,8 +30,6 @@ class Inputs(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True)
     unmatched: tuple[tuple[tuple[int, str], Names], ...] = ()
     """The digest and the error of each other pattern, with the peers that tried it."""
     reliances: tuple[tuple[Reliance, Names], ...] = ()
-    cached: Names = ()
-    """The peers whose maps used their cache, which may hold their share from an earlier query."""
 
     def merge(self, other: "Inputs") -> "Inputs":
         matched = self.matched | other.matched
@@ -36,7 +38,6 @@ class Inputs(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True)
             matched,
             tuple(grouped(unmatched).items()),
             tuple(grouped(self.reliances + other.reliances).items()),
-            self.cached + other.cached,
         )
 
     def faults(self, accounted_for: Set[str]) -> dict[str, str]:
@@ -51,14 +52,24 @@ class Inputs(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True)
         callers = grouped(
             ((reliance.readers, call), names) for reliance, names in self.reliances for call in reliance.calls
         )
-        for (readers, (patterns, _)), names in sorted(callers.items()):
-            if others := set(readers.split()).difference(names, self.cached, accounted_for):
+        binding = {
+            (each.readers, call) for each, _ in self.reliances if each.is_binding for call in each.calls
+        }
+        for readers, call in sorted(binding):
+            patterns, names = call[0], callers[readers, call]
+            if others := set(readers.split()).difference(names, accounted_for):
                 why = (
                     f"it shared out {patterns} with {fold(others)}, whose map did not list the same files; "
                     "take the patterns from a p2pmr.Paths argument, or read through ctx.reader.unshared()"
                 )
                 faults = dict.fromkeys(names, why) | faults
         return faults
+
+
+def reliances_of(peer: str, calls: Calls, is_binding: bool = True) -> tuple[tuple[Reliance, Names], ...]:
+    return tuple(
+        (Reliance(" ".join(names), frozenset(made), is_binding), (peer,)) for names, made in calls.items()
+    )
 
 
 def grouped(entries: Iterable[tuple[T, Names]]) -> dict[T, Names]:

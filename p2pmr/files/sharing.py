@@ -23,7 +23,7 @@ from p2pmr.files import sightings
 from p2pmr.files.access import Access
 from p2pmr.files.folders import DECLARED, Sharers
 from p2pmr.files.identities import Identities, digest
-from p2pmr.files.inputs import Inputs, Names, Reliance
+from p2pmr.files.inputs import Calls, Inputs, Names, reliances_of
 from p2pmr.files.listing import File, Listing
 from p2pmr.files.patterns import expand
 from p2pmr.files.reader import Key, Patterns, Reader, key_of
@@ -37,7 +37,10 @@ Groups = dict[Names, list[File]]
 
 
 class SharingReader(Reader):
-    """`declared` are the keys that the caller's arguments give. `seen` and `kept` come from a survey."""
+    """`declared` are the keys that the caller's arguments give. `seen` and `kept` come from a survey.
+
+    It records its calls in `calls`.
+    """
 
     def __init__(
         self,
@@ -48,6 +51,7 @@ class SharingReader(Reader):
         declared: Sequence[Key] = (),
         seen: bytes = b"",
         kept: bytes = b"",
+        calls: Calls | None = None,
     ) -> None:
         own = next((group for group in sharers if peer in group.names.split()), None)
         self._local_pool = tuple(own.names.split()) if own and not own.folders else ()
@@ -58,7 +62,7 @@ class SharingReader(Reader):
         self._kept = msgspec.msgpack.decode(kept, type=dict[bytes, Listing]) if kept else {}
         self._matched: set[int] = set()
         self._unmatched: dict[int, str] = {}
-        self._calls: defaultdict[Names, set[tuple[str, int]]] = defaultdict(set)
+        self._calls = {} if calls is None else calls
         self.depends_on_peers = False
         """Whether its share would be another if other peers were asked."""
 
@@ -70,12 +74,8 @@ class SharingReader(Reader):
 
     def inputs(self) -> Inputs:
         """Return what the entry peer needs to judge this peer's input."""
-        me = (self._peer,)
-        return Inputs(
-            frozenset(self._matched),
-            tuple((entry, me) for entry in self._unmatched.items()),
-            tuple((Reliance(" ".join(names), frozenset(calls)), me) for names, calls in self._calls.items()),
-        )
+        unmatched = tuple((entry, (self._peer,)) for entry in self._unmatched.items())
+        return Inputs(frozenset(self._matched), unmatched, reliances_of(self._peer, self._calls))
 
     def survey(self) -> tuple[bytes, bytes]:
         """List the declared patterns too. Return the sightings of all that was listed, and the listings."""
@@ -149,7 +149,7 @@ class SharingReader(Reader):
 
     def _rely(self, readers: Names, key: Key, agreed: object = False) -> None:
         shown = values.printable(" ".join(key[0][:_SHOWN_CHARS])[:_SHOWN_CHARS], keep="")
-        self._calls[readers].add((shown, _number((key, agreed))))
+        self._calls.setdefault(readers, set()).add((shown, _number((key, agreed))))
 
     def _as_surveyed(self, key: Key, surveyed: Sightings, identities: Identities) -> Groups:
         """Only this peer's own listing says what it opens. The fold, which no caller signed, gives sizes."""

@@ -14,11 +14,12 @@ from msgspec.structs import replace
 from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.files import Access, Reader
-from p2pmr.files.inputs import Inputs
+from p2pmr.files.inputs import Calls, Inputs, reliances_of
 from p2pmr.files.reader import Key, key_of
 from p2pmr.files.sharing import SharingReader
 from p2pmr.node import ring, trees
 from p2pmr.running.calls import Call, Host
+from p2pmr.running.task_cache import TaskCache
 from p2pmr.task import Context, Edge, PeerInfo, Route
 
 MAX_NOTES = 20
@@ -34,6 +35,7 @@ class CallContext(Context):
         self._used_share = False
         self._notes: dict[str, None] = {}
         self._sharing: SharingReader | None = None
+        self._calls: Calls = {}
 
     def check(self) -> None:
         """That the caller's arguments fit the task's `Args`, and in a local pool that its files are there."""
@@ -95,8 +97,8 @@ class CallContext(Context):
         return values.decode(self._call.survey)
 
     @cached_property
-    def cache(self) -> MutableMapping[Any, Any]:
-        return self._cache()
+    def cache(self) -> TaskCache:
+        return TaskCache(self._cache(), self._calls)
 
     @property
     def time_left(self) -> float:
@@ -115,8 +117,9 @@ class CallContext(Context):
     def inputs(self) -> Inputs | None:
         """Return what a map reports about its input, if there is anything."""
         inputs = self._sharing.inputs() if self._sharing and self._call.method == "map" else None
-        if self._call.sharers and "cache" in vars(self):
-            return replace(inputs or Inputs(), cached=(self._host.name,))
+        if self._call.method == "map" and "cache" in vars(self) and self.cache.recalled:
+            recalled = reliances_of(self._host.name, self.cache.recalled, is_binding=not self._calls)
+            return Inputs(reliances=recalled).merge(inputs or Inputs())
         return inputs
 
     def note(self, text: str) -> None:
@@ -175,6 +178,7 @@ class CallContext(Context):
                 declared,
                 call.sightings,
                 call.kept,
+                self._calls,
             )
         return self._sharing
 
