@@ -96,7 +96,7 @@ def list_files(
     notes, unreadable_files = _notes(found.left_out), list(found.unreadable.values())
     if not files:
         why = "--exclude leaves no file to read" if exclude else "no such file"
-        raise BadInput([*unreadable_files, *notes, f"{', '.join(patterns)}: {why}"][0])
+        raise BadInput(_some(unreadable_files, "; ") or " ".join(notes) or f"{', '.join(patterns)}: {why}")
     return Listing(  # a name that is not UTF-8 is escaped, so that the listing can be stored and sent
         files,
         list(map(printable, notes)),
@@ -264,9 +264,9 @@ def unfinished_notes(files: Iterable[File]) -> list[str]:
     return [f"Left out the last line of {_some(paths)}: it is still being written."] if paths else []
 
 
-def _some(paths: Sequence[str]) -> str:
+def _some(paths: Sequence[str], separator: str = ", ") -> str:
     more = len(paths) - _NAMED_IN_A_NOTE
-    return ", ".join(paths[:_NAMED_IN_A_NOTE]) + (f" and {more:,} more" if more > 0 else "")
+    return separator.join(paths[:_NAMED_IN_A_NOTE]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def agree(folder: str, patterns: Sequence[object], make: Callable[[], Listing]) -> Listing:
