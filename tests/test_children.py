@@ -3,12 +3,14 @@
 import json
 import os
 import signal
+import subprocess
 
 import psutil
 import pytest
 from support import cli, cli_json, is_running, wait_until
 
 import p2pmr
+from p2pmr.process import inspecting
 
 TASK = """
 import os, subprocess, sys, time, p2pmr
@@ -142,3 +144,14 @@ for module, names in {
     (tmp_path / "in.txt").write_text("b\na\nb\n")
     cli("streaming", "-input", "in.txt", "-output", "out", "-mapper", "cat", "-reducer", "uniq", **there)
     assert (tmp_path / "out" / "part-00000").read_text() == "a\t\nb\t\n"
+
+
+def test_psutil_tells_the_same_of_a_process_as_proc(monkeypatch):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={**os.environ, "COLOUR": "red"}) as process:
+        wait_until(lambda: inspecting.has_variable(process.pid, "COLOUR", "red"))
+        for has_proc in (True, False):
+            monkeypatch.setattr(inspecting, "_HAS_PROC", has_proc)
+            status = inspecting.status(process.pid)
+            assert (status.parent, status.is_running) == (os.getpid(), True)
+            assert process.pid in inspecting.pids()
+            assert [inspecting.has_variable(process.pid, "COLOUR", v) for v in ("red", "re")] == [True, False]

@@ -44,11 +44,12 @@ class Exec(p2pmr.Task):
 
     async def map(self, ctx: p2pmr.Context) -> Outcomes:
         args = ctx.map_arg
-        spare = min(0.1 * ctx.time_left, 0.25)  # to report what it printed
+        # The time to report what it printed. The peers of a local pool all do so on the same cores.
+        spare = min(0.1 * ctx.time_left, 0.25 + (0.01 * ctx.pool_size if ctx.cwd else 0))
         ran = await p2pmr.run_command(
             ["/bin/sh", "-c", " ".join(args.command)] if args.shell else args.command,
             timeout=ctx.time_left - spare,
-            linger=0.6 * spare,
+            linger=min(spare / 2, 0.125),
             return_on_cancel=True,
             max_output=default_max_output(ctx.pool_size) if args.max_output is None else args.max_output,
             stdin=args.stdin,

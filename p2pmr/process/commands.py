@@ -6,11 +6,13 @@ import hashlib
 import os
 import signal
 import subprocess
+import threading
 from collections.abc import Iterator, Mapping, Sequence
+from time import monotonic
 from typing import NamedTuple
 
 from p2pmr.process.pipes import waiting_bytes
-from p2pmr.process.trees import ProcessTree, exit_pipe
+from p2pmr.process.trees import SEARCH_AFTER_SECONDS, ProcessTree, exit_pipe
 
 _READ_BYTES = 1 << 16
 
@@ -64,6 +66,7 @@ async def run_command(
             message = f"{os.fsdecode(error.filename)}: {error.strerror}\n"
             return Completed(127 if isinstance(error, FileNotFoundError) else 126, b"", os.fsencode(message))
         in_time = cancelled = False
+        deadline = monotonic() + timeout
         try:
             stdout.start()
             stderr.start()
@@ -77,8 +80,9 @@ async def run_command(
             cancelled = True
         finally:
             tree.let_go() if in_time else tree.stop()
-        if not in_time:
-            await _is_set_within(exited, linger)
+            stdout.is_stopped = stderr.is_stopped = not in_time
+        if not in_time and (left := min(linger, deadline + linger - monotonic())) > 0:
+            await _is_set_within(exited, left)
     status = process.returncode if in_time else -signal.SIGKILL
     return Completed(
         status if status >= 0 else 128 - status,
@@ -151,7 +155,7 @@ class _Capture:
         self.data = bytearray()
         self.whole: hashlib._Hash | None = None
         """The digest of all that was read, once that is past the limit."""
-        self._is_open = False
+        self._is_open = self.is_stopped = False
 
     def start(self) -> None:
         os.close(self.theirs)
@@ -168,7 +172,10 @@ class _Capture:
                 self._read()
             if self._is_open:
                 self._loop.remove_reader(self._source)
-                _discard(self._source)
+                if self.is_stopped:  # the reply comes first
+                    threading.Timer(SEARCH_AFTER_SECONDS, _discard, [os.dup(self._source)]).start()
+                else:
+                    _discard(os.dup(self._source))
         finally:
             os.close(self._source)
             if self.theirs >= 0:
@@ -190,8 +197,12 @@ class _Capture:
 
 
 def _discard(pipe: int) -> None:
-    """Have `cat` read a pipe while anybody holds it: with no reader, their next write would kill them."""
-    os.set_blocking(pipe, True)
+    """Hand a pipe to `cat` if anybody still holds it: with no reader, their next write would kill them."""
     quiet = subprocess.DEVNULL
     command = ["/bin/sh", "-c", "exec 3<&0; cat <&3 &"]
-    subprocess.call(command, stdin=pipe, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True)
+    with open(pipe, "rb", buffering=0) as source:
+        if source.read(1) != b"":
+            os.set_blocking(pipe, True)
+            subprocess.call(
+                command, stdin=source, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True
+            )

@@ -1,7 +1,8 @@
 """Finds and ends all that a child started. As a program, it kills the trees given as PID:MARK.
 
-A process belongs to a child's tree if its parent, its group's leader or its session's leader does, or if
-it has inherited the child's mark in its environment. The mark finds daemons, which have cut all other ties.
+A tree is a set of process groups. A group belongs to it if one of its processes has its parent or its
+session's leader in the tree, or if it has inherited the tree's mark in its environment. The mark finds
+daemons, which have cut the other ties. Where processes cannot be listed, a tree is the child's own group.
 """
 
 import contextlib
@@ -10,96 +11,123 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
 
-if TYPE_CHECKING:
-    import psutil
+from p2pmr.process import inspecting
 
 MARK = "P2PMR_PROCESS_TREE"
-_LOOK_SECONDS = 0.02
+_LOOK_SECONDS = 0.05
 _KILL_ROUNDS = 10
-"""A process may fork between being found and being killed."""
+"""A process may start another group between being found and being killed."""
 
 
-def end(leader: int, mark: str, grace: float = 0) -> None:
-    """End a tree: SIGTERM if it has any `grace`, and after that many seconds SIGKILL."""
-    deadline, members = time.monotonic() + grace, _members(leader, mark)
-    if grace:
-        _signal(leader, members or (), signal.SIGTERM, signal.SIGCONT)
-        while members != set() and time.monotonic() < deadline:
-            time.sleep(_LOOK_SECONDS)
-            if members and not any(map(_is_running, members)):
-                members = _members(leader, mark)  # what they started as they cleaned up
-    killed: set[psutil.Process] = set()
+def stop(leader: int, mark: str, grace: float, pause: Callable[[], object]) -> None:
+    """Send a tree SIGTERM, and what is left of it after `grace` seconds SIGKILL.
+
+    At a query's deadline every peer of a local pool may do this at once. So a quick search comes first, and
+    `pause` lets their replies get through before the full one. No process gets SIGTERM twice, since a second
+    one often means "do not clean up".
+    """
+    told = _with_offspring({leader})
+    signal_groups(told, signal.SIGTERM, signal.SIGCONT)
+    deadline = time.monotonic() + grace
+    pause()
+    groups = _whole_tree(told, leader, mark)
+    if groups - told:
+        signal_groups(groups - told, signal.SIGTERM, signal.SIGCONT)
+        deadline = time.monotonic() + grace
+    while (groups := _running(groups)) and time.monotonic() < deadline:
+        time.sleep(_LOOK_SECONDS)
+        groups = _running(groups) or _whole_tree(set(), leader, mark)  # what they started as they cleaned up
+    if groups:
+        kill(leader, mark, groups)
+
+
+def kill(leader: int, mark: str, known: Iterable[int] = ()) -> None:
+    """Kill a tree, to which the groups `known` belong."""
+    # These go first, since reading the environment of a process on a hung disk can block.
+    signal_groups(killed := _with_offspring({leader, *known}), signal.SIGKILL)
     for _ in range(_KILL_ROUNDS):
-        _signal(leader, members or (), signal.SIGKILL)
-        killed |= members or set()
-        if not members or not (members := (_members(leader, mark) or set()) - killed):
+        if not (found := _whole_tree(killed, leader, mark) - killed):
             return
+        signal_groups(found, signal.SIGKILL)
+        killed |= found
 
 
-def signal_group(leader: int, number: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, number)
+def signal_groups(groups: Iterable[int], *numbers: int) -> None:
+    for group in groups:
+        for number in numbers:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, number)
 
 
-def _signal(leader: int, members: Iterable["psutil.Process"], *numbers: int) -> None:
-    """Send each signal once to every process, since a second SIGTERM often means "do not clean up"."""
-    for number in numbers:
-        signal_group(leader, number)
-        for member in members:
+def _with_offspring(groups: set[int]) -> set[int]:
+    """Add the groups whose leaders descend from these. That link is lost once the parent has ended."""
+    started_by = defaultdict(set)
+    for pid, group in _groups_by_pid().items():
+        if pid == group:
             with contextlib.suppress(OSError):
-                if _is_running(member) and os.getpgid(member.pid) != leader:
-                    os.kill(member.pid, number)
+                started_by[os.getpgid(inspecting.status(pid).parent)].add(group)
+    return _reachable(groups, started_by)
 
 
-def _members(leader: int, mark: str) -> "set[psutil.Process] | None":
-    """Return the running processes of a tree, or None if this system does not let us list processes."""
-    import psutil
+def _whole_tree(known: set[int], leader: int, mark: str) -> set[int]:
+    groups, tied_to, group_of, running = {leader, *known}, defaultdict(set), _groups_by_pid(), set()
+    for pid, group in group_of.items():
+        with contextlib.suppress(OSError):
+            if (status := inspecting.status(pid)).is_running:
+                running.add(pid)
+                tied_to[group_of.get(status.parent, -1)].add(group)
+                tied_to[os.getsid(pid)].add(group)
+    for pid in running:
+        # A group's leader speaks for it, so that a service which ran something for the child is spared.
+        if (group := group_of[pid]) == pid or group not in running:
+            with contextlib.suppress(OSError):
+                if inspecting.has_variable(pid, MARK, mark):
+                    groups.add(group)
+    return _reachable(groups, tied_to)
 
-    try:
-        pids = psutil.pids()
-    except (OSError, IndexError):
-        return None
-    processes, tied_to, own_group = {}, defaultdict(list), os.getpgrp()
-    for pid in pids:
-        with contextlib.suppress(psutil.Error, OSError):
-            if (group := os.getpgid(pid)) != own_group:
-                process = psutil.Process(pid)
-                for other in (process.ppid(), group, os.getsid(pid)):
-                    tied_to[other].append(pid)
-                processes[pid] = process
-    born = processes[leader].create_time() if leader in processes else 0
-    waiting = [leader, *(pid for pid, each in processes.items() if _has_mark(each, mark, born))]
-    found = set(waiting)
+
+def _reachable(start: set[int], links: defaultdict[int, set[int]]) -> set[int]:
+    found, waiting = set(start), list(start)
     while waiting:
-        new = set(tied_to[waiting.pop()]) - found
+        waiting += (new := links[waiting.pop()] - found)
         found |= new
-        waiting += new
-    return {processes[pid] for pid in found & processes.keys() if _is_running(processes[pid])}
+    return found
 
 
-def _has_mark(process: "psutil.Process", mark: str, born: float) -> bool:
-    import psutil
+def _running(groups: set[int]) -> set[int]:
+    """Return those of the groups that have a process which is not a zombie."""
+    running, group_of = set(), _groups_by_pid()
+    for pid, group in group_of.items():
+        with contextlib.suppress(OSError):
+            if group in groups and inspecting.status(pid).is_running:
+                running.add(group)
+    return running if group_of else set(filter(_exists, groups))
 
+
+def _exists(group: int) -> bool:
     try:
-        return process.create_time() >= born and process.environ().get(MARK) == mark
-    except (psutil.Error, OSError):
+        os.killpg(group, 0)
+    except OSError:
         return False
+    return True
 
 
-def _is_running(process: "psutil.Process") -> bool:
-    import psutil
-
-    try:
-        has_ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
-        return not has_ended and process.is_running()
-    except (psutil.Error, OSError):
-        return False
+def _groups_by_pid() -> dict[int, int]:
+    """Return each process's group, but for our own group and the system's, which are in no tree."""
+    found, spared = {}, {0, 1, os.getpgrp()}
+    with contextlib.suppress(OSError):
+        for pid in inspecting.pids():
+            try:
+                if (group := os.getpgid(pid)) not in spared:
+                    found[pid] = group
+            except OSError:
+                continue
+    return found
 
 
 if __name__ == "__main__":
     for tree in sys.argv[1:]:
-        pid, _, its_mark = tree.partition(":")
-        end(int(pid), its_mark)
+        its_leader, _, its_mark = tree.partition(":")
+        kill(int(its_leader), its_mark)

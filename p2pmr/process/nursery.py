@@ -173,7 +173,7 @@ class Nursery:
         """Kill a child whose owner is gone, and all that it started."""
         order = self._children[pid]
         order.owner.close()
-        ending.end(pid, order.mark)
+        ending.kill(pid, order.mark)
 
 
 def _readable(*sockets: socket.socket) -> list[socket.socket]:

@@ -12,9 +12,10 @@ from p2pmr.process.watchdog import watchdog
 
 GRACE_SECONDS = 2.0
 """The time between SIGTERM and SIGKILL."""
+SEARCH_AFTER_SECONDS = 0.5
 MARK_CHARS = 16
 
-_stopping: set[threading.Thread] = set()
+_stopping: set["ProcessTree"] = set()
 
 
 class Process(Protocol):
@@ -71,7 +72,7 @@ class ProcessTree:
     def kill(self) -> None:
         """Kill the process group at once. This is quick, and enough for a child that has started nothing."""
         if not self._is_killed:  # later, the id may be another group's
-            ending.signal_group(self._leader, signal.SIGKILL)
+            ending.signal_groups([self._leader], signal.SIGKILL)
         self._is_killed = True
         if not self._stopper:
             self.let_go()
@@ -81,27 +82,31 @@ class ProcessTree:
         if self._stopper:
             return
         self.watch()
+        self._is_awaited = threading.Event()
         stopper = threading.Thread(target=self._stop, name="p2pmr-stop", daemon=False)
-        _stopping.add(stopper)
+        _stopping.add(self)
         try:
             stopper.start()
         except RuntimeError:  # out of threads, or Python is exiting
-            _stopping.discard(stopper)
+            _stopping.discard(self)
             self.kill()
         else:
             self._stopper = stopper
 
     def await_stop(self) -> None:
         if self._stopper:
+            self._is_awaited.set()
             self._stopper.join()
 
     def _stop(self) -> None:
         try:
-            ending.end(self._leader, self._mark, GRACE_SECONDS)
+            ending.stop(
+                self._leader, self._mark, GRACE_SECONDS, lambda: self._is_awaited.wait(SEARCH_AFTER_SECONDS)
+            )
         finally:
             self.kill()
             self.let_go()
-            _stopping.discard(threading.current_thread())
+            _stopping.discard(self)
 
 
 def new_mark() -> str:
@@ -110,8 +115,8 @@ def new_mark() -> str:
 
 def await_stops() -> None:
     """Let every grace period run out. Python does so itself as it exits, but `os._exit` does not."""
-    for stopper in list(_stopping):
-        stopper.join()
+    for tree in list(_stopping):
+        tree.await_stop()
 
 
 def exit_pipe(process: Process) -> int:
