@@ -185,6 +185,12 @@ def test_a_column_takes_integers_beside_decimals_and_times_of_several_zones(each
     assert list(done.output()) == [(noon, 2**62), (noon, Decimal("0.25"))]
 
 
+def test_stray_bytes_inside_a_list_still_give_valid_parquet():
+    items = [[{"name": "\udcff", "day": date.min}], []]
+    run_here(job_with(mapper=lambda _, item: [(None, item)]), items=items, format="parquet", lines_per_task=2)
+    assert pq.read_table("out")["value"].to_pylist() == [[{"name": b"\xff", "day": date.min}], []]
+
+
 def test_a_time_that_python_cannot_hold_is_an_error():
     given = saved([1], pa.array([2**62], pa.timestamp("ms")))
     with pytest.raises(p2pmr.BadInput, match="datetime cannot hold"):

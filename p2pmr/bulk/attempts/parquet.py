@@ -59,6 +59,8 @@ def _valid(column: pa.Array) -> pa.Array:
     if pa.types.is_struct(column.type) and column.type.num_fields:
         parts = [_valid(part) for part in column.flatten()]
         return pa.StructArray.from_arrays(parts, [field.name for field in column.type], mask=column.is_null())
+    if tables.is_list(column.type) and (items := _valid(column.values)).type != column.type.value_type:
+        return column.cast((pa.list_ if pa.types.is_list(column.type) else pa.large_list)(items.type))
     if not tables.is_text(column.type):
         return column
     raw = column.cast(pa.binary())
