@@ -181,7 +181,7 @@ def prefetch(task: MapInput) -> None:
                 if length > 0:
                     os.posix_fadvise(stream.fileno(), piece.start, length, os.POSIX_FADV_WILLNEED)
 
-    if pieces and not any(urls.scheme_of(piece.file.real) for piece in pieces):
+    if hasattr(os, "posix_fadvise") and pieces and not any(urls.scheme_of(p.file.real) for p in pieces):
         threading.Thread(target=advise, daemon=True).start()
 
 
