@@ -1,7 +1,8 @@
 """Dates, times and durations as exact numbers and as text.
 
 Python's own types stop at the microsecond, while Parquet, NumPy and pandas count nanoseconds. A value that
-needs them is of a subclass here, and every other value is of Python's own type.
+needs them is of a subclass here. So is a time in the hour that a zone shows for the second time, if it came
+from where times go by their instant. Every other value is of Python's own type.
 """
 
 import operator
@@ -69,7 +70,8 @@ def standard(item: Any) -> Any:
     if item != item:
         return None
     if kind_of(item):
-        return with_nanoseconds(_base(item), _extra(item))
+        is_repeated = isinstance(item, datetime) and item.fold and item.tzinfo
+        return by_instant(item) if is_repeated else with_nanoseconds(_base(item), _extra(item))
     unit = item.dtype.name.partition("[")[2].rstrip("]").lstrip("0123456789")
     is_duration = item.dtype.kind == "m"
     if unit == "ns":
@@ -109,6 +111,8 @@ def text(item: Any) -> str:
         return result
     if item.tzinfo is not None and (name := zone_name(item.tzinfo)) and _SUFFIXES.fullmatch(f"[{name}]"):
         result += f"[{name}]"
+    if isinstance(item, ExactDatetime) and item.tzinfo:  # its offset says it all
+        return result
     return result + "[fold=1]" if item.fold else result
 
 
@@ -129,6 +133,8 @@ def parse_clock(kind: type[datetime] | type[time], given: str) -> Any:
         with suppress(ValueError):
             named = (item.replace(tzinfo=zone(parts[2]), fold=fold) for fold in (item.fold, 1 - item.fold))
             item = next((each for each in named if each.utcoffset() == item.utcoffset()), item)
+        if item.fold and not parts[3]:
+            return _exact(item, extra)
     return with_nanoseconds(item, extra)
 
 
@@ -180,6 +186,8 @@ def _comparison(compare: Callable[[Any, Any], bool]) -> Any:
 def _sum(left: Any, right: Any, sign: int) -> Any:
     if not (kind_of(left) and kind_of(right)):
         return NotImplemented
+    if sign < 0 and kind_of(left) == kind_of(right) == "aware datetime":
+        return duration(nanoseconds(left) - nanoseconds(right))
     rough = _base(left) + _base(right) if sign > 0 else _base(left) - _base(right)
     carry, extra = divmod(_extra(left) + sign * _extra(right), 1000)
     if type(rough) is date:
@@ -232,11 +240,12 @@ class _ExactClock(_Exact):
     def replace(self, *arguments: Any, **fields: Any) -> Any:
         """Setting `microsecond` clears the nanoseconds, since that is how a time is cut to the second."""
         extra = 0 if "microsecond" in fields else self.nanosecond
-        return with_nanoseconds(_base(self).replace(*arguments, **fields), extra)
+        result = _base(self).replace(*arguments, **fields)
+        return _exact(result, extra) if extra or result.fold else result
 
 
 class ExactDatetime(_ExactClock, datetime):
-    """A datetime with a `nanosecond`."""
+    """A datetime with a `nanosecond`, which compares by its instant."""
 
     def astimezone(self, tz: tzinfo | None = None) -> Any:
         return with_nanoseconds(_base(self).astimezone(tz), self.nanosecond)

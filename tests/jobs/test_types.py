@@ -140,6 +140,23 @@ def test_the_latest_time_is_by_its_instant():
     assert repr(output_of(job, [late, early])) == repr([(0, {"first": early, "last": late})])
 
 
+def test_a_column_s_times_keep_their_order_through_the_hour_that_comes_twice():
+    def reducer(_, values):
+        found = sorted(values)
+        yield found[-1] - found[0], Counter(item.replace(minute=0) for item in found)
+
+    start = int(datetime(2026, 10, 25, 0, 45, tzinfo=UTC).timestamp())
+    column = pa.array([start + 1800, start, start + 1200], pa.timestamp("s", "Europe/Oslo"))
+    ((length, by_hour),) = output_of(
+        job_with(batch_mapper=both_columns, reducer=reducer), **saved([0] * 3, column)
+    )
+    assert length == timedelta(minutes=30)
+    assert {str(hour): count for hour, count in by_hour.items()} == {
+        "2026-10-25 02:00:00+02:00": 1,
+        "2026-10-25 02:00:00+01:00": 2,
+    }
+
+
 @pytest.mark.parametrize("aggregate", ["sum", {"total": "sum"}])
 @pytest.mark.parametrize(
     ("item", "total"),

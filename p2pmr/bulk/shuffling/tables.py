@@ -229,7 +229,7 @@ def _python_times(array: pa.Array) -> list[Any]:
             start = start.replace(tzinfo=zone)
         items = [start + length for length in lengths]
         if kind == "aware datetime":
-            items = list(map(zone.fromutc, items))
+            items = [times.by_instant(item) if item.fold else item for item in map(zone.fromutc, items)]
         elif kind == "naive time":
             items = [item.time() for item in items]
         extra = nanoseconds % 1000
