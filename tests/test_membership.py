@@ -129,6 +129,32 @@ def test_a_newcomer_joins_the_pool_that_knows_most_of_its_seeds(world):
     assert newcomer.node.joining.foreign == {"y:1"}
 
 
+def test_a_namesake_in_another_pool_at_a_seed_s_address_does_not_end_a_peer(world):
+    old = world.processes["b"]
+    for name in "ab":
+        world.kill(world.processes[name])
+    world.start(world.member("x"))
+    namesake = world.start(world.member("b", "a:1"), ("x:1",))
+    world.run(2)
+    back = world.start(world.member("b"), ("a:1",), old.node.membership.table)
+    world.run(20)
+    assert (world.quits, names_known_to(back), names_known_to(namesake)) == ([], "abcdef", "bx")
+
+
+def test_a_forgotten_peer_returns_to_a_pool_whose_members_were_all_replaced(world):
+    away = world.processes["b"]
+    stop(world, "b", for_good=True)
+    world.start(world.member("g"), ("a:1",))
+    world.run(2)
+    for name in "acdef":
+        stop(world, name, for_good=True)
+        world.run(1)
+    world.start(world.member("b"), ("g:1",), away.node.membership.table)
+    world.run(10)
+    assert views(world, "b") == {(Status.ALIVE, "b:1")}
+    assert world.processes["b"].node.membership.table.is_alive("g")
+
+
 def test_two_pools_unite_once_a_peer_of_each_names_the_other(world):
     def restart(name, *seeds):
         world.kill(old := world.processes[name])

@@ -186,7 +186,7 @@ def test_a_long_query_shows_progress_and_stops(page, tmp_path):
     page.get_by_role("link", name="Query").click()
     wait_until(lambda: "p4" in started(tmp_path))
     button(page, "Stop").click()
-    expect(page.locator(".absent")).to_have_text("missingp4stopped")
+    expect(page.locator(".absent")).to_have_text("missingp4the query was stopped")
     assert len(rows(page, "Value")) == 7
     wait_until(lambda: not is_running(int(started(tmp_path)["p4"][0])))
 

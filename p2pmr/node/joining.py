@@ -98,20 +98,20 @@ def welcomed(
     me, rival, dialled = membership.me, membership.rival, message.dialled
     if message.boot == me.boot:  # one list of seeds for the whole pool names this peer too
         joining = replace(joining, doors=tuple(door for door in joining.doors if door.address != dialled))
-        return link_lost(
-            joining,
-            _without_seed(membership, dialled),
-            Contact(me.name, dialled, rival.origin if rival else 0),
-            out,
-        )
-    if sender.name == me.name:
-        if not joining.ready or (rival and rival.address == dialled):
+        reached = Contact(me.name, dialled, rival.origin if rival else 0)
+        return link_lost(joining, _without_seed(membership, dialled), reached, out)
+    has_table = joining.ready or joining.welcomed or joining.remembers
+    is_rival = rival is not None and rival.address == dialled
+    if sender.name == me.name and (
+        is_rival or not has_table or _is_own(joining, membership, sender, message)
+    ):
+        if is_rival or not joining.ready:
             out.append(
                 Quit(NameInUse(f"two live peers are named {me.name!r}: {sender.address} and {me.address}"))
             )
         return joining, membership
     joining = replace(joining, tried=joining.tried | {dialled})
-    if joining.ready or joining.welcomed or joining.remembers:
+    if has_table:
         return settle(*_consider(joining, membership, sender, message, out), out)
     others = (offer for offer in joining.offers if offer[1].dialled != dialled)
     return settle(replace(joining, offers=(*others, (sender, message))), membership, out)
@@ -183,16 +183,20 @@ def _consider(
     joining: Joining, membership: Membership, sender: Contact, message: Welcome, out: Effects
 ) -> Step:
     """Takes in the sender's table, unless it is that of another pool."""
-    me, table = membership.me, membership.table
-    live = {me.name: me.address} | {m.name: m.address for m in table.members.values() if m.takes_calls}
-    addresses = {me.address, *live.values(), *(each.address for each in joining.met if each.name in live)}
-    addresses -= {message.dialled}
-    if sender in joining.cofounders or pools.is_same_pool(me, table, addresses, message):
+    if _is_own(joining, membership, sender, message):
         return _take_in(joining, membership, sender, message, out)
     if not message.ready:
         return joining, membership
-    return replace(joining, foreign=joining.foreign | {message.dialled}), _without_seed(
-        membership, message.dialled
+    foreign = joining.foreign | {message.dialled}
+    return replace(joining, foreign=foreign), _without_seed(membership, message.dialled)
+
+
+def _is_own(joining: Joining, membership: Membership, sender: Contact, message: Welcome) -> bool:
+    me, table = membership.me, membership.table
+    live = {m.name: m.address for m in table.members.values() if m.takes_calls} | {me.name: me.address}
+    addresses = {*live.values(), *(each.address for each in joining.met if each.name in live)}
+    return sender in joining.cofounders or pools.is_same_pool(
+        me, table, addresses - {message.dialled}, message
     )
 
 

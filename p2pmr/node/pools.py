@@ -30,15 +30,16 @@ def is_same_pool(me: Member, table: Table, addresses: Set[str], welcome: Welcome
 
 
 def shares_a_member(me: Member, table: Table, welcome: Welcome) -> bool:
-    """Says whether both tables have one member. One that left counts only if it is the sender."""
+    """Says whether both tables have one member."""
     for theirs in welcome.members:
-        ours = me if theirs.name == me.name else table.members.get(theirs.name)
-        is_same = ours and (ours.origin or ours.boot) == (theirs.origin or theirs.boot)
-        if (
-            ours
-            and is_same
-            and (theirs.boot == welcome.boot or Status.LEFT not in (ours.status, theirs.status))
-        ):
+        ours = table.members.get(theirs.name)
+        if ours and ours.boot == theirs.boot:  # a process is only ever in one pool
+            return True
+        ours = me if theirs.name == me.name else ours
+        if not ours or (ours.origin or ours.boot) != (theirs.origin or theirs.boot):
+            continue
+        # One that left may since have been started afresh, with the same settings, in the other pool.
+        if theirs.boot == welcome.boot or Status.LEFT not in (ours.status, theirs.status):
             return True
     return False
 
