@@ -18,7 +18,7 @@ from p2pmr.net.mapreduce_pb2 import Batch, Hello, Notice
 from p2pmr.net.mapreduce_pb2_grpc import OverlayStub
 from p2pmr.net.vetting import Vetting
 from p2pmr.node.events import BEAT, Beat, Event, LinkLost, LinkWanted, Received
-from p2pmr.node.messages import AnyMessage
+from p2pmr.node.messages import AnyMessage, Request
 from p2pmr.node.table import Contact
 from p2pmr.trust.callers import UNKNOWN, Caller
 from p2pmr.trust.certificates import Holder
@@ -97,6 +97,8 @@ class Links:
         if link is None:
             link = self._current[to] = _Link(to, not to.is_outbound, Vetting(self._keyring))
             self._start(link, self._dial(link) if link.dialled else self._await_call(link))
+        elif not (link.greeted or link.dialled) and isinstance(message, Request):
+            self._report(LinkWanted(to))  # the first call for it may have gone to the wrong anchors
         try:
             link.framer.push(message, now)
         except LinkError as error:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from p2pmr.node import events, pools, trees
 from p2pmr.node.events import BEAT, Effect, Event, Outcome, Traits
 from p2pmr.node.membership import Membership
-from p2pmr.node.messages import AnyMessage, Query
+from p2pmr.node.messages import AnyMessage, Query, Request
 from p2pmr.node.node import Node, step
 from p2pmr.node.queries import Queries
 from p2pmr.node.table import Contact, Member, Table, outbound_address
@@ -172,6 +172,8 @@ class World:
                     process.held[to] = []
                     self.after(0, self.tell, process, events.LinkWanted(to))
                     self.after(CALL_BACK_SECONDS, self._give_up, process, to, process.held[to])
+                elif isinstance(message, Request):
+                    self.after(0, self.tell, process, events.LinkWanted(to))
                 process.held[to].append((message, self.now))
             case events.Send(to, message):
                 if self.random.random() >= self.network.loss:
