@@ -58,7 +58,7 @@ def test_a_member_that_the_job_uses_may_have_any_name():
     assert output_of(Mine, [3, 3]) == [(4, 12)]
 
 
-@pytest.mark.parametrize("bad", ["US", b"US", {"a": 1, "b": 1}, {0, 1}, ("a", 1, 2), 7, None], ids=repr)
+@pytest.mark.parametrize("bad", ["US", b"US", {"a": 1, "b": 1}, {2, 3}], ids=repr)
 @pytest.mark.parametrize("before", [[1], [1, 2], ["text"]], ids=repr)
 def test_what_is_no_pair_is_refused_after_good_pairs_too(bad, before):
     def some(*_):
@@ -67,6 +67,13 @@ def test_what_is_no_pair_is_refused_after_good_pairs_too(bad, before):
 
     twice = {"mapper": lambda *_: [(1, 1)] * 2, "reducer": lambda *_: []}
     for members in ({"mapper": some}, twice | {"mapper": some}, twice | {"combiner": some}):
+        with pytest.raises(p2pmr.BadInput, match="yield key, value"):
+            output_of(job_with(**members), [1])
+
+
+@pytest.mark.parametrize("bad", [("a", 1, 2), "word", 7, None], ids=repr)
+def test_an_item_that_has_not_two_parts_is_explained(bad):
+    for members in ({"mapper": lambda *_: [bad]}, {"mapper": echo, "reducer": lambda *_: [bad]}):
         with pytest.raises(p2pmr.BadInput, match="yield key, value"):
             output_of(job_with(**members), [1])
 

@@ -1,7 +1,4 @@
-"""The forms in which a buffer keeps pairs by key. These loops are where a job's time goes.
-
-Each takes its pairs apart with `match`, which costs next to nothing and, unlike unpacking, takes no text.
-"""
+"""The forms in which a buffer keeps pairs by key. These loops are where a job's time goes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -15,7 +12,7 @@ import pyarrow as pa
 
 from p2pmr import values
 from p2pmr.bulk.adapters import keys
-from p2pmr.bulk.attempts.calling import Pair, Pairs, as_pair
+from p2pmr.bulk.attempts.calling import NOT_PAIRS, Pair, Pairs, as_pair, not_a_pair
 from p2pmr.bulk.shuffling import sorting
 
 DECODED_BYTES = 128 << 10
@@ -45,12 +42,10 @@ class Tally:
     def take(self, pairs: Pairs, room: float) -> Taken:
         constant, seen, other = self.constant, [], None
         for pair in pairs:
-            match pair:
-                case key, value:
-                    pass
-                case _:
-                    key, value = as_pair(pair)
+            key, value = pair
             if value is not constant:
+                if isinstance(pair, NOT_PAIRS):  # only here, since text never ends in the constant
+                    raise not_a_pair(pair)
                 if constant is not _NOTHING or type(value) is not int:
                     other = key, value
                     break
@@ -82,11 +77,7 @@ class Ints:
         lists, seen, other, key = self.by_key, [], None, None
         try:
             for pair in pairs:
-                match pair:
-                    case key, value:
-                        pass
-                    case _:
-                        key, value = as_pair(pair)
+                key, value = pair if type(pair) is tuple else as_pair(pair)
                 if type(value) is not int:
                     other = key, value
                     break
@@ -141,16 +132,12 @@ class Encoded:
         items: list[int | bytes] = []
         names, encode, size = [], self._encode, 0
         for pair in pairs:
-            match pair:
-                case key, value:
-                    pass
-                case _:
-                    key, value = as_pair(pair)
+            key, value = pair if type(pair) is tuple else as_pair(pair)
             names.append(key)
-            if type(value) is int:
+            if (kind := type(value)) is int:
                 items.append(value)
             else:
-                items.append(data := encode(value))
+                items.append(data := encode([*value] if kind is tuple else value))  # a list is quicker
                 size += 3 * len(data)
                 if size > room:
                     break

@@ -98,11 +98,7 @@ class PairShuffle:
         )
         names, items, encode = [], [], self._encode
         for pair in pairs:
-            match pair:
-                case key, value:
-                    pass
-                case _:
-                    key, value = as_pair(pair)
+            key, value = pair if type(pair) is tuple else as_pair(pair)
             names.append(key)
             items.append(value if type(value) is int else encode(value))
         self._context.where = None

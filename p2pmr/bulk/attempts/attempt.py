@@ -18,7 +18,7 @@ from p2pmr.bulk import edits
 from p2pmr.bulk.adapters import columns, pairs
 from p2pmr.bulk.attempts import calling, outputs, reading
 from p2pmr.bulk.attempts.adapter import Adapter
-from p2pmr.bulk.attempts.calling import Pairs, Sink, as_pair, generating, optional
+from p2pmr.bulk.attempts.calling import Pairs, Sink, as_pair, as_pairs, generating, optional
 from p2pmr.bulk.attempts.context import BadRecord, Context
 from p2pmr.bulk.programs import program, stored_names
 from p2pmr.bulk.publishing import publish
@@ -117,7 +117,7 @@ def _map(context: Context, job: Job, step: Step) -> None:
         for item in emitted:
             sink.add_columns(*columns.normalized(item))
     else:
-        sink.add(emitted)
+        sink.add(as_pairs(emitted))
     sink.finish()
 
 
@@ -191,7 +191,7 @@ def _reduce(context: Context, _: Job, step: Step) -> None:
             sink.add_columns(key, value)
     else:
         with calling.exact_sums(step):
-            sink.add(pairs.reduced(context, calling.reduction(step)))
+            sink.add(as_pairs(pairs.reduced(context, calling.reduction(step))))
     if not step.reducer:
         sink.add(optional(step.combiner_final))
     sink.add(optional(step.reducer_final))

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -18,7 +19,7 @@ from p2pmr.job import Aggregate, Method, Step
 Pair = tuple[Any, Any]
 Pairs = Iterable[Pair]
 
-_NOT_PAIRS = (str, bytes, bytearray, Mapping, Set)
+NOT_PAIRS = (str, bytes, bytearray, Mapping, Set)
 _EXACT_SUMS = decimal.Context(prec=10_000, traps=[decimal.Inexact, decimal.InvalidOperation])
 _is_known = functools.partial(operator.is_not, None)
 
@@ -73,13 +74,24 @@ def optional(method: Method | None, *, lenient: bool = False) -> Iterator[Any]:
 
 def as_pair(item: Any) -> Pair:
     """Return the key and the value. Plain unpacking would take them from the text "US" too."""
-    if isinstance(item, Iterable) and not isinstance(item, _NOT_PAIRS) and len(pair := tuple(item)) == 2:
+    if isinstance(item, Iterable) and not isinstance(item, NOT_PAIRS) and len(pair := tuple(item)) == 2:
         return pair[0], pair[1]
+    raise not_a_pair(item)
+
+
+def as_pairs(items: Iterator[Any]) -> Pairs:
+    """Return `items` with the first one checked, for a better message than unpacking gives."""
+    for first in items:
+        return chain([as_pair(first)], items)
+    return ()
+
+
+def not_a_pair(item: Any) -> BadInput:
     if isinstance(item, tuple):
         hint = "; put several fields in a tuple, as in `yield key, (a, b)`" * (len(item) > 2)
     else:
         hint = "; for the item alone, write `yield item, None`"
-    raise BadInput(f"a job must yield pairs, as in `yield key, value`, not {item!r:.80}{hint}")
+    return BadInput(f"a job must yield pairs, as in `yield key, value`, not {item!r:.80}{hint}")
 
 
 def exact_sums(step: Step) -> AbstractContextManager[Any]:

@@ -29,11 +29,7 @@ class EncodingSink:
     def add(self, pairs: Pairs) -> None:
         encode, items, size = self._encode, [], 0
         for pair in pairs:
-            match pair:
-                case key, value:
-                    pass
-                case _:
-                    key, value = as_pair(pair)
+            key, value = pair if type(pair) is tuple else as_pair(pair)
             items.append(item := encode(key, value))
             size += len(item) + 32
             if size > _FLUSH_BYTES:
