@@ -11,7 +11,7 @@ import pytest
 from support import cli, need, wait_until
 
 import p2pmr
-from p2pmr import testing
+from p2pmr import config, testing
 from p2pmr.files.folders import sharers_among
 from p2pmr.files.mounts import Mounts
 
@@ -265,6 +265,37 @@ def test_a_declared_folder_needs_no_other_proof(home, tmp_path):
         assert sorted(text[:13] for text in result.notes) == ["No other peer"] * 2
         refused = client.run("declared", ["lines", f"{tmp_path}/one"], on="a", partial=True)
         assert "outside" in refused.failed["a"]
+
+
+def test_a_declaration_can_be_a_setting_or_travel_in_a_bundle(home, tmp_path):
+    (settings := tmp_path / "peer.toml").write_text('shared_dirs = ["big=data", "/abs"]')
+    options = config.options_in(config.read_toml(settings), settings)
+    assert options["shared_dirs"] == [f"big={tmp_path}/data", "/abs"]
+    cli("credentials", "init")
+    cli("credentials", "issue", "web", "--join", "127.0.0.1:1", "--shared-dir", "big=/gpfs", cwd=tmp_path)
+    assert config.read_toml(tmp_path / "web.toml")["shared_dirs"] == ["big=/gpfs"]
+
+
+def test_the_pool_learns_that_a_data_directory_now_leads_elsewhere(home, tmp_path, monkeypatch):
+    monkeypatch.setattr("p2pmr.peer.folder_watch.LOOK_SECONDS", 0.05)
+    write(tmp_path / "old/x.log", [1])
+    write(tmp_path / "new/x.log", [2])
+    (current := tmp_path / "current").symlink_to("old")
+    with pool_of(a={"data_dirs": current}, b={"data_dirs": tmp_path / "new"}) as client:
+        assert client.run("declared", ["lines", "x.log"]).value == [1, 2]
+        current.unlink()
+        current.symlink_to("new")
+        wait_until(lambda: client.run("declared", ["lines", "x.log"], partial=True).value == [2])
+
+
+def test_a_peer_that_joins_a_local_pool_shares_its_folder_and_may_have_the_only_match(fleet, top):
+    with p2pmr.LocalPool(2, data_dirs=top / "shared") as pool, p2pmr.Client(pool.addresses[0]) as client:
+        fleet.start(
+            "guest", "--join", pool.addresses[0], "--data-dir", top / "link", "--data-dir", top / "own"
+        )
+        wait_until(lambda: len(client.members()) == 3)
+        given = {"pattern": ".", "paths": ["y.log", "only.txt"], "count": True}
+        assert client.run("grep", given, timeout=300).value["count"] == 11
 
 
 def test_equal_looking_folders_in_mount_namespaces_each_count_and_a_bind_mount_is_shared(fleet, tmp_path):
