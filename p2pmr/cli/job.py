@@ -154,7 +154,11 @@ def cancel(id: str, store: str | None) -> None:
 @store
 def rm(ids: tuple[str, ...], store: str | None) -> None:
     """Stop jobs, and delete their records and intermediate data. Outputs stay."""
-    for handle in [_handle(each, store) for each in dict.fromkeys(ids)]:
+    from p2pmr.bulk.handle import JobHandle
+    from p2pmr.bulk.stores import open_stores
+
+    stores = open_stores(store)
+    for handle in [JobHandle(each, stores) for each in dict.fromkeys(ids)]:
         handle.remove()
 
 

@@ -1,10 +1,11 @@
 """A store with no room left still shows, cancels and removes its jobs."""
 
+import json
 import os
 import shutil
 import sqlite3
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -99,6 +100,33 @@ def test_a_store_without_a_reserve_is_freed_by_removing_a_job_s_files(disk):
     assert "running" in disk.job("list")
     disk.job("rm", job)
     assert (disk.job("list", "--json").strip(), os.listdir(disk.path / "files")) == ("[]", [])
+
+
+def test_a_store_without_a_reserve_cancels_and_removes_jobs_that_have_no_files(disk):
+    jobs = [p2pmr.submit_job("wordcount", write("in", "a\n"), out, store="store").id for out in "abc"]
+    os.remove("store/reserve")
+    copied(disk)
+    for words in (["cancel", jobs[0]], ["rm", *jobs[1:]]):
+        disk.fill()
+        disk.job(*words)
+    assert [(job["id"], job["state"]) for job in json.loads(disk.job("list", "--json"))] == [
+        (jobs[0], "cancelled")
+    ]
+    with closing(sqlite3.connect(shutil.copy(disk.path / "store/jobs.sqlite", "copy"))) as copy:
+        checks = [copy.execute(f"PRAGMA {name}").fetchall() for name in ("integrity_check", "journal_mode")]
+    assert checks == [[("ok",)], [("wal",)]]
+
+
+def test_a_job_whose_files_cannot_be_deleted_is_not_reported_as_removed(disk):
+    files = os.path.abspath("small/files")
+    job = p2pmr.submit_job("wordcount", write("in", "a\n"), "out", files=files).id
+    write(disk.path / "files" / job / "segment", "rows")
+    subprocess.run([*disk.prefix, "mount", "-o", "remount,bind,ro", "small"], check=True)
+    error = one_line_error("job", "rm", job, status=3, prefix=disk.prefix)
+    assert f"cannot delete all of {files}/{job}: Read-only file system" in error
+    subprocess.run([*disk.prefix, "mount", "-o", "remount,bind,rw", "small"], check=True)
+    cli("job", "rm", job, prefix=disk.prefix)
+    assert (p2pmr.list_jobs(), os.listdir(disk.path / "files")) == ([], [])
 
 
 def test_jobs_are_shown_cancelled_and_removed_on_a_full_redis(redis_server, monkeypatch):

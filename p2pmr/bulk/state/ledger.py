@@ -5,7 +5,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from p2pmr.bulk.state import overwriting, plan, reach
 from p2pmr.bulk.state.journal import Journal
 from p2pmr.bulk.state.records import Limits, MapInput, Phase, Spec, dump, load
 from p2pmr.bulk.stores import Files, StoreFull, Stores
+from p2pmr.bulk.stores.folder import Folder
 from p2pmr.errors import StoreError
 
 INDEX = "index"
@@ -158,8 +159,12 @@ class Ledger(Journal):
             self.cancel()
         except StoreFull:  # its files may be what fills the store's disk
             self._delete_data()
-            self.cancel()
+            with suppress(StoreFull):  # workers also stop when they find its records gone
+                self.cancel()
         self._delete_data()
+        # Tidying up passes over what cannot be deleted. Here, the job stays listed until all is gone.
+        self.files.delete_wholly(self.id)
+        Folder(self.stores.scratch).delete_wholly(self.id)
         self.release_output()
         self._status.delete(INDEX, f"job/{self.id}/")
         self.forget()

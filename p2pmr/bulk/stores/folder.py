@@ -1,5 +1,6 @@
 """The embedded file store: a folder."""
 
+import errno
 import os
 import shutil
 from collections.abc import Callable, Iterable
@@ -8,6 +9,9 @@ from pathlib import Path
 
 from p2pmr.bulk.stores.interfaces import Files
 from p2pmr.errors import StoreError
+
+_PASSING = (errno.ENOENT, errno.ENOTDIR, errno.ENOTEMPTY, errno.EBUSY, errno.ESTALE)
+"""There is no such folder, or a late worker is at it, which deletes it when it finds its job gone."""
 
 
 class Folder(Files):
@@ -43,6 +47,13 @@ class Folder(Files):
 
     def delete(self, folder: str) -> None:
         shutil.rmtree(self._root / folder, ignore_errors=True)  # others may delete or write meanwhile
+
+    def delete_wholly(self, folder: str) -> None:
+        try:
+            shutil.rmtree(self._root / folder)
+        except OSError as error:
+            if error.errno not in _PASSING:
+                raise StoreError(f"cannot delete all of {self._root / folder}: {error.strerror}") from None
 
     def export(self, name: str, path: Path, moved: Callable[[int], None] = lambda _: None) -> None:
         try:

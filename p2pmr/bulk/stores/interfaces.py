@@ -103,6 +103,10 @@ class Files(ABC):
             yield self.read(name, start, size)
             start += size
 
+    def delete_wholly(self, folder: str) -> None:
+        """Does as `delete`, and raises StoreError if anything cannot be deleted."""
+        self.delete(folder)
+
     def export(self, name: str, path: Path, moved: Callable[[int], None] = lambda _: None) -> None:
         """Make a new local file with the same content. `moved` is told how many bytes it has so far."""
         with path.open("xb") as copy:

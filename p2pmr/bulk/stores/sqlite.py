@@ -71,8 +71,9 @@ class Database:
         """Run a small write, in the room of the reserve if there is no other."""
         with suppress(StoreFull):
             return self.run(statement, *parameters)
-        with self._reserve_spent():
+        with suppress(StoreFull), self._reserve_spent():
             return self.run(statement, *parameters)
+        return self._run_in_place(statement, *parameters)
 
     def delete(self, table: str, condition: str, *parameters: Any) -> None:
         """Delete rows. On a full disk, that takes many small transactions."""
@@ -87,9 +88,11 @@ class Database:
                 f"DELETE FROM {table} WHERE rowid IN ({some}) RETURNING 1", parameters
             ).fetchall()
 
-        with self._reserve_spent():
+        with suppress(StoreFull), self._reserve_spent():
             while self._use(delete_some):
                 self._empty_log()
+            return
+        self._run_in_place(f"DELETE FROM {table} WHERE {condition}", *parameters)
 
     def shrink(self) -> None:
         """Give the file's unused pages back to the disk, as far as there is room to move them."""
@@ -107,6 +110,31 @@ class Database:
                 except StoreFull:
                     self._empty_log()
                     self._use(some_pages)
+
+    def _run_in_place(self, statement: str, *parameters: Any) -> list[Any]:
+        """Runs a write with its journal in memory. It is the last resort, as a crash would tear it."""
+        with self._lock:
+            try:
+                with self._alone() as alone:
+                    alone.execute("PRAGMA busy_timeout = 1000")  # a worker has the store open for good
+                    alone.execute("PRAGMA journal_mode = MEMORY").fetchall()
+                    try:
+                        return alone.execute(statement, parameters).fetchall()
+                    finally:
+                        alone.execute("PRAGMA journal_mode = WAL").fetchall()
+            except sqlite3.Error as error:
+                raise StoreFull(
+                    f"cannot write to the full job store {self._path}: {error}; make a little room"
+                ) from None
+
+    @contextmanager
+    def _alone(self) -> Iterator[sqlite3.Connection]:
+        """Yields a connection that shuts out all others, and so needs no file for a shared index."""
+        self._connection.close()
+        self._connection, self._is_set_up = self._connect(), False
+        with closing(self._connect()) as alone:
+            alone.execute("PRAGMA locking_mode = EXCLUSIVE")
+            yield alone
 
     @contextmanager
     def _reserve_spent(self) -> Iterator[None]:
@@ -144,11 +172,7 @@ class Database:
                 except sqlite3.Error as error:
                     if _name(error) not in _NO_INDEX:
                         raise
-                # There is no room for the index that processes share. One that is alone needs none.
-                self._connection.close()
-                self._connection, self._is_set_up = self._connect(), False
-                with closing(self._connect()) as alone:
-                    alone.execute("PRAGMA locking_mode = EXCLUSIVE")
+                with self._alone() as alone:  # there is no room for the index that processes share
                     return work(alone)
             except sqlite3.Error as error:
                 raise self._explained(error) from None
