@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from support import one_line_error
 from test_rpc import code_of, connect
 
@@ -44,7 +45,7 @@ POOL = [Member(name, "h:1", 1, tags=tuple(tags.items())) for name, tags in TAGS.
         ("zone=a,zone=b,'not'", "web08 web09 db1 not", ""),
         ("(role=db and zone=a),(role=web and zone=b)", "web09 db1", ""),
         ("db1 and not role=canary", "db1", ""),
-        ("db1 and not drained=yes and not zone=c", "db1", ""),
+        ("db1 and not drained=yes and not role=canary", "db1", ""),
     ],
 )
 def test_selection(text, chosen, unknown):
@@ -144,6 +145,18 @@ def test_a_comma_between_different_tags_is_refused_with_both_spellings(text, oth
 def test_a_misspelt_tag_after_not_is_refused(typed, meant):
     with pytest.raises(BadInput, match=f"did you mean {meant}"):
         targets.select(f"* and not {typed}", POOL)
+
+
+@pytest.mark.parametrize("typed", ["zone=c", "zone=A", "zone=eu-*", "role=x?", "Zone=c"])
+def test_a_wrong_single_letter_or_a_wildcard_that_matches_no_value_is_refused_after_not(typed):
+    with pytest.raises(BadInput, match="no peer has"):
+        targets.select(f"* and not {typed}", POOL)
+
+
+@pytest.mark.parametrize(("real", "typed"), [("0", "1"), ("n", "y"), ("no", "on"), ("false", "true")])
+def test_a_flag_that_no_peer_has_set_may_be_left_out(real, typed):
+    pool = [replace(member, tags=(("drained", real),)) for member in POOL]
+    assert targets.select(f"not drained={typed} and not spare=*", pool).members == pool
 
 
 def test_any_name_or_tag_that_a_peer_has_stays_a_target():

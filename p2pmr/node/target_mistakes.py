@@ -11,7 +11,7 @@ HOW_TO_LEAVE_OUT = "to leave peers out, write `and not`, as in 'web* and not web
 
 _NAME = re.compile(r"\w[\w.:/@-]*")
 _OPERATOR = re.compile(r"[!&|;^~\[\]{}\\]|==")
-_SYNONYMS = ({"yes", "y", "true", "on", "1"}, {"no", "n", "false", "off", "0"})
+_SYNONYMS = ({"yes", "y", "true", "t", "on", "1"}, {"no", "n", "false", "f", "off", "0"})
 _COMPARED_CHARS = 64
 
 
@@ -49,6 +49,8 @@ def tag_meant(
 
     keys = [key] if key in tags else [each for each in sorted(tags) if is_near(key, each)]
     near = [(each, real) for each in keys for real in sorted(tags[each]) if is_near(value, real)]
+    if not near and key in tags and ("*" in value or "?" in value):  # as a wildcard of names must match
+        near = [(key, min(tags[key]))]
     return "=".join(min(near, key=lambda tag: tag[1].lower() != value.lower())) if near else None
 
 
@@ -56,8 +58,11 @@ def _are_alike(one: str, other: str) -> bool:
     short, long = sorted((one, other), key=len)
     letters = iter(long)
     is_abbreviation = not short or (short[0] == long[0] and all(letter in letters for letter in short))
+    if all({one, other} & words for words in _SYNONYMS):  # opposites, as in `not drained=1` beside 0
+        return False
     return (
         is_abbreviation
+        or len(long) == 1
         or (len(short) > 1 and short in long)
         or any({one, other} <= words for words in _SYNONYMS)
         or SequenceMatcher(None, one, other).ratio() >= (0.5 if len(long) == 2 else 0.6)
