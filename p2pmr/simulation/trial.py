@@ -17,7 +17,16 @@ SETTLE_SECONDS = 90.0
 STORM_SECONDS = 6.0
 AMPLE_TIMEOUT = 60.0
 FAILOVER_SECONDS = 3.0
-TASKS = (work.PLAIN, work.PLAIN, work.HANDLES_ERRORS, work.OWN_TREE, work.SEARCH, work.SURVEYS, work.SURVEYS)
+TASKS = (
+    work.PLAIN,
+    work.PLAIN,
+    work.HANDLES_ERRORS,
+    work.OWN_TREE,
+    work.SEARCH,
+    work.SURVEYS,
+    work.SURVEYS,
+    work.REPORTS_STOP,
+)
 TWO_POOLS_EVERY = 5
 
 
@@ -172,7 +181,7 @@ class _Trial:
         timeout = self.random.choice([0.5, 3.0, AMPLE_TIMEOUT, AMPLE_TIMEOUT])
         if entry := self.storm.pick(but=self.outbound):
             asked = self._ask(entry, Query(f"q{len(self.asked)}", task, timeout, on=on))
-            if asked and self.random.random() < 0.15:
+            if asked and self.random.random() < (0.6 if task == work.REPORTS_STOP else 0.15):
                 self.world.after(self.random.random(), self._stop, asked, entry)
 
     def _ask(self, entry: Process | None, query: Query, earlier: Asked | None = None) -> Asked | None:

@@ -10,6 +10,8 @@ from p2pmr.node.events import Outcome, Traits
 PLAIN, HANDLES_ERRORS, OWN_TREE, SEARCH = "plain", "handles-errors", "own-tree", "search"
 SURVEYS = "surveys"
 """Its survey lists peers too, and each map adds to its name the fold that it was given."""
+REPORTS_STOP = "reports-stop"
+"""A stop interrupts its map, which then reports by itself, as that of `exec` does."""
 WITH_SURVEY = " after "
 HANDLED = "!"
 """Marks, in a value, a peer that went through `on_error`."""
@@ -35,6 +37,7 @@ class Roll:
             Traits(HANDLES_ERRORS, on_error=True),
             Traits(OWN_TREE, own_tree=True),
             Traits(SURVEYS, surveys=True),
+            Traits(REPORTS_STOP, reports_stop=True),
         ]
 
     def perform(self, peer: str, work: events.Work) -> tuple[events.Event, float]:

@@ -20,6 +20,7 @@ from p2pmr.node.queries import Queries
 from p2pmr.node.table import Contact, Member, Table, outbound_address
 from p2pmr.values import NONE
 
+INTERRUPT_SECONDS = 0.125
 CALL_BACK_SECONDS = 5.0
 
 
@@ -190,6 +191,9 @@ class World:
                 self.after(min(seconds, left), self._end_map, process, finished if seconds < left else late)
             case events.CancelMap(query_id):
                 process.maps.discard(query_id)
+            case events.InterruptMap(query_id):
+                stopped = events.MapFinished(query_id, Outcome(error="the map was stopped"))
+                self.after(self.random.random() * INTERRUPT_SECONDS, self._end_map, process, stopped)
             case events.RunReduce() | events.GenerateTree():
                 finished, seconds = self.work.perform(name, effect)
                 self.after(seconds, self.tell, process, finished)
