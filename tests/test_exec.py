@@ -180,11 +180,31 @@ def test_ctrl_c_stops_the_command_and_shows_what_it_printed(at, tmp_path):
     assert "p[0-1] failed: the command was stopped" in stderr
 
 
-def test_a_closed_stdout_stops_the_command(at, tmp_path):
-    with holding(at, tmp_path, "--on", "p[0-1]") as (caller, pids):
+@pytest.mark.parametrize("options", [("--on", "p[0-1]"), ("--batch", "2")])
+def test_a_closed_stdout_stops_the_command(at, tmp_path, options):
+    with holding(at, tmp_path, *options) as (caller, pids):
         caller.stdout.close()
         assert caller.wait() == 1
         wait_until(lambda: not any(map(is_running, pids)))
+    assert pids_in(tmp_path / "pids", 2) == pids
+
+
+def test_the_next_batch_waits_until_a_command_that_timed_out_is_gone(at, tmp_path):
+    script = (
+        "if [ $P2PMR_PEER_NAME = p0 ]; then trap '' TERM; echo $$ > pid; exec sleep 60; fi; "
+        "if kill -0 $(cat pid); then echo overlap; else echo alone; fi"
+    )
+    value = answer(at, script, "--on", "p[0-1]", "--batch", "1", "--timeout", "2", cwd=tmp_path, status=1)
+    assert list(value["failed"]) == ["p0"]
+    assert [group["stdout"] for group in value["value"]] == ["alone\n"]
+
+
+@pytest.mark.parametrize("form", [(), ("--json",)])
+@pytest.mark.parametrize(("script", "status"), [("echo hi", 0), ("echo hi; exit 3", 1), ("echo hi there", 1)])
+def test_run_exec_has_the_exit_status_of_exec(at, form, script, status):
+    args = json.dumps({"command": [script], "shell": True, "max_output": 4})
+    done = cli("run", *at, *form, "--map-arg", args, "exec", status=status)
+    assert "hi" in done.stdout and "exit_code" in done.stdout
 
 
 @pytest.mark.parametrize("way", ["Start", "AsyncClient", "Client"])

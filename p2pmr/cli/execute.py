@@ -150,18 +150,20 @@ class _Roll:
         stop_on_error: bool,
         has_stray_input: Callable[[], bool],
     ) -> "Result":
-        from p2pmr.cli import output, rolling
+        from p2pmr.cli import output, rolling, stdio
+        from p2pmr.process.trees import STOP_SECONDS
 
         results: list[Result] = []
+        resume_at = 0.0
         try:
             with (
                 on_signals(self._interrupt, signals=[signal.SIGINT]),
                 handling(LOSS_SIGNALS, self._lose_caller),
             ):
                 for number, batch in enumerate(self._batches):
-                    resume_at = time.monotonic() + pause * bool(results)
                     while not self._interrupted and time.monotonic() < resume_at:
                         time.sleep(0.02)
+                    self._interrupted |= stdio.output_is_closed()
                     if self._interrupted or (results and has_stray_input()):
                         break
                     output.say(rolling.title(self._batches, number), err=True)
@@ -169,6 +171,9 @@ class _Roll:
                     show(results[-1])
                     if stop_on_error and rolling.has_error(results[-1]):
                         break
+                    # A command that timed out is reported at once, and still has its grace period.
+                    may_be_ending = {*results[-1].failed, *results[-1].missing} - self._absent
+                    resume_at = time.monotonic() + pause + STOP_SECONDS * bool(may_be_ending)
                     lost = set(results[-1].missing) - self._absent
                     if lost and batch is not self._batches[-1] and not self._interrupted:
                         output.say(
@@ -187,7 +192,7 @@ class _Roll:
         try:
             target = names.fold(batch)
             return self._calling.run(
-                self._client, "exec", self._args, self._interrupt, on=target, alive=False
+                self._client, "exec", self._args, self._interrupt, stop_if_unread=True, on=target, alive=False
             )
         except NoPeerMatched:
             return rolling.nobody(batch, "not a member of the pool")

@@ -1,11 +1,15 @@
 """`p2pmr run`."""
 
-from typing import Any
+import dataclasses
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from p2pmr.cli.calling import Calling, calls_pool
 from p2pmr.errors import BadInput, UnknownTask
+
+if TYPE_CHECKING:
+    from p2pmr.client import Client
 
 
 class _KeepsSeparator(click.Command):
@@ -41,7 +45,7 @@ def run(calling: Calling, trace: bool, wants_help: bool, words: tuple[str, ...],
     if words[0].startswith("-"):
         raise click.NoSuchOption(words[0])
 
-    from p2pmr.cli import output, stdio, task_arguments
+    from p2pmr.cli import output, task_arguments
     from p2pmr.running import argument_text, shipping
     from p2pmr.task import CutTable
 
@@ -72,14 +76,32 @@ def run(calling: Calling, trace: bool, wants_help: bool, words: tuple[str, ...],
                 given["map_arg"] = task_arguments.parse(described, words, given["map_arg"])
         if calling.dry_run:
             return calling.show_who_would_run(client, "exec" if shipped else name)
-        if name == "exec" and stdio.input_is_waiting():
-            raise BadInput(
-                "input is waiting, so nothing was run; use `p2pmr exec` with --stdin or --no-stdin"
-            )
+        if name == "exec":
+            return _run_exec(calling, client, trace=trace, **given)
         form = "json" if calling.as_json else "rendered"
         result = calling.run(client, shipped or name, form=form, trace=trace, **given)
     output.show_result(result, calling.as_json)
     return 0 if result.complete and (calling.as_json or not isinstance(result.value, CutTable)) else 1
+
+
+def _run_exec(calling: Calling, client: "Client", **given: Any) -> int:
+    """Run the task `exec` with the guards and the exit status of `p2pmr exec`."""
+    from p2pmr import values
+    from p2pmr.cli import output, rolling, stdio
+
+    advice = "use `p2pmr exec` with --stdin or --no-stdin"
+    if stdio.input_is_waiting():
+        raise BadInput(f"input is waiting, so nothing was run; {advice}")
+    shown = result = calling.run(client, "exec", stop_if_unread=True, **given)
+    if not calling.as_json:
+        shown = dataclasses.replace(
+            result, form="rendered", data=values.encode(values.tabulate(result.value))
+        )
+    output.show_result(shown, calling.as_json)
+    if stdio.input_is_waiting():
+        output.say(f"p2pmr: input came late, and the command ran without it; {advice}", err=True)
+        return 1
+    return rolling.exit_status(result)
 
 
 def _describe(name: str, calling: Calling) -> Any:

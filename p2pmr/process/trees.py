@@ -13,6 +13,8 @@ from p2pmr.process.watchdog import watchdog
 GRACE_SECONDS = 2.0
 """The time between SIGTERM and SIGKILL."""
 SEARCH_AFTER_SECONDS = 0.5
+STOP_SECONDS = SEARCH_AFTER_SECONDS + GRACE_SECONDS + 0.5
+"""The time after which a stopped tree is gone, with some room for the searches."""
 MARK_CHARS = 16
 
 _stopping: set["ProcessTree"] = set()
