@@ -22,6 +22,7 @@ class Evaluate(p2pmr.Task):
 """
 SCATTER = """
 cd "$(dirname "$0")"
+trap '' HUP  # the kernel hangs up on an orphaned group with a frozen member, which must not do our work
 note='echo $$ >> pids; exec sleep 600'
 sh -c "$note" &
 timeout 600 sh -c "$note" &
