@@ -35,7 +35,7 @@ def test_built_in_tasks_run_at_lower_priority_and_fail_past_the_memory_limit(fle
         assert "memory limit of 150 MiB" in why and "--reader-memory" in why
         with ThreadPoolExecutor(12) as threads:  # they wait for each other, and none fails
             asked = {"pattern": "1$", "paths": ["large"], "count": True}
-            assert all(threads.map(lambda _: client.run("grep", asked).complete, range(12)))
+            assert list(threads.map(lambda _: client.run("grep", asked).failed, range(12))) == [{}] * 12
 
 
 def test_a_local_pool_has_neither(client, tmp_path):

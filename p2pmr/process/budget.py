@@ -11,6 +11,8 @@ from p2pmr.process import resources
 NICENESS = 10
 DEFAULT_BYTES = 1 << 30
 CHECK_SECONDS = 0.05
+USUAL_CHILD_BYTES = 64 << 20
+"""What a child takes once it has imported Arrow. One that is still starting will soon be this large."""
 
 
 class _Member(NamedTuple):
@@ -42,7 +44,7 @@ class Budget:
     def has_room(self) -> bool:
         """Whether another child may start. If not, calls wait for a child, which is better than failing."""
         busy = (pid for pid, member in self._members.items() if member.is_busy())
-        return sum(map(_resident_bytes, busy)) < self._limit // 2
+        return sum(max(_resident_bytes(pid), USUAL_CHILD_BYTES) for pid in busy) < self._limit // 2
 
     def watch(self) -> None:
         """Call this when a child becomes busy."""
