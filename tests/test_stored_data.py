@@ -110,6 +110,14 @@ def test_a_half_done_job_with_dates_and_decimals_gives_each_key_once(stored, nam
     assert sorted(output) == [f"{day}\t{total}" for day, total in totals(SALES)]
 
 
+def test_the_same_command_resumes_a_half_done_job(stored):
+    store, job = stored.folder_store(), stored.jobs["folder"]["map"]
+    stored.renew_fingerprint(job)
+    words = "jobs.py:Numbers", "-i", "in.txt", "--split-size", "1K", "-o", "out/folder-map", "--workers", "1"
+    assert f"resuming job {job}" in cli("job", "run", *words, "--store", store).stderr
+    assert p2pmr.JobHandle(job, store).counters()["map"] == {"before": 2, "after": 2}
+
+
 def test_a_half_done_streaming_job_resumes(stored):
     output, _ = resumed(stored.jobs["folder"]["streaming"], stored.folder_store())
     sums = totals((line.split()[0], number) for number, line in enumerate(LINES))

@@ -135,11 +135,11 @@ def comparable(tasks: Sequence[MapInput], version: int) -> list[MapInput]:
     """The tasks as the fingerprint of this version has them. An inode may differ by host or mount."""
 
     @cache
-    def bare(file: File) -> File:
+    def bare(file: File) -> Any:
+        """A tuple, since a `File` is encoded with every field that it has gained."""
         inode = file.inode if version == 1 or urls.scheme_of(file.real) else 0
-        return File(
-            file.path, file.real, file.size, file.compression, inode, file.head_checksum, file.is_unfinished
-        )
+        fields = file.path, file.real, file.size, file.compression, inode, file.head_checksum
+        return (*fields, True) if file.is_unfinished else fields
 
     return [
         replace(task, pieces=[replace(each, file=bare(each.file)) for each in task.pieces]) for task in tasks

@@ -41,6 +41,17 @@ class Restored:
                 database.execute("UPDATE status SET key = ?, value = ? WHERE rowid = ?", moved)
         return str(self.root / "home/jobs")
 
+    def renew_fingerprint(self, job):
+        """Hashes a job of the folder store as version 1 did, since that took in its paths and inodes."""
+        with contextlib.closing(sqlite3.connect(self.root / "home/jobs/jobs.sqlite")) as database, database:
+            records = dict(database.execute("SELECT key, value FROM status WHERE name = ?", [job]))
+            spec, tasks = (msgpack.unpackb(records[key][1:]) for key in ("spec", "inputs"))
+            sides = [[name, *blob[1:]] for name, blob in spec["side_files"].items()]
+            shaping = [spec["code"], sides, spec["settings"], spec["stages"], tasks, spec["files_url"], False]
+            spec["fingerprint"] = hashlib.sha256(b"\x01" + msgpack.packb(shaping)).hexdigest()
+            renewed = b"\x01" + msgpack.packb(spec), job
+            database.execute("UPDATE status SET value = ? WHERE name = ? AND key = 'spec'", renewed)
+
     def redis_store(self, server):
         claims = {old.encode(): new for old, new in self._claims.items()}
         for key, (kind, content) in self._facts["redis"].items():
