@@ -41,10 +41,11 @@ class Budget:
     def remove(self, pid: int) -> None:
         self._members.pop(pid, None)
 
-    def has_room(self) -> bool:
-        """Whether another child may start. If not, calls wait for a child, which is better than failing."""
+    def has_room(self, *, urgent: bool) -> bool:
+        """Return whether another child may start. If not, calls wait, which is better than failing."""
         busy = (pid for pid, member in self._members.items() if member.is_busy())
-        return sum(max(_resident_bytes(pid), USUAL_CHILD_BYTES) for pid in busy) < self._limit // 2
+        used = sum(max(_resident_bytes(pid), USUAL_CHILD_BYTES) for pid in busy)
+        return used + USUAL_CHILD_BYTES <= self._limit if urgent else used < self._limit // 2
 
     def watch(self) -> None:
         """Call this when a child becomes busy."""

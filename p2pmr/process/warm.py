@@ -132,7 +132,7 @@ class WarmPool:
         if self._queue and self._all_stuck():
             room = MAX_CHILDREN + URGENT_CHILDREN * self._queue[0].urgent - size
             if self._budget and size:  # one at a time, since each must show its size first
-                room = min(room, int(self._queue[0].urgent or self._budget.has_room()))
+                room = min(room, int(self._budget.has_room(urgent=self._queue[0].urgent)))
             for _ in range(min(len(self._queue), max(size, 1), room)):
                 self._spawn()
         self._dispatch()
