@@ -267,6 +267,51 @@ def test_a_declared_folder_needs_no_other_proof(home, tmp_path):
         assert "outside" in refused.failed["a"]
 
 
+def test_folders_declared_with_no_name_at_different_paths_are_not_counted_twice(home, tmp_path):
+    for copy in ("one", "two"):
+        write(tmp_path / copy / "x.log", range(10))
+    (tmp_path / "link").symlink_to("one")
+    folders = {"a": "one", "b": "two", "c": "link"}
+    with pool_of(**{name: {"shared_dirs": tmp_path / each} for name, each in folders.items()}) as client:
+        assert client.run("declared", ["lines", "x.log"], on="a,c").value == [*range(10)]
+        for task in ("declared", "built"):
+            failed = client.run(task, ["lines", "x.log"], partial=True).failed
+            assert sorted(failed) == ["a", "b", "c"] and "--shared-dir NAME=DIR" in failed["a"]
+
+
+def test_a_peer_with_a_stale_view_of_a_shared_folder_hides_no_line(home, tmp_path, monkeypatch):
+    monkeypatch.setattr("p2pmr.files.sightings._CLOCK_SLACK_NS", 0)
+    for copy in ("one", "two"):
+        write(tmp_path / copy / "x.log", range(1000))
+    write(tmp_path / "two/new.log", [1000])
+    with pool_of(
+        a={"shared_dirs": f"big={tmp_path}/one"}, b={"shared_dirs": f"big={tmp_path}/two"}
+    ) as client:
+        wait_until(lambda: client.run("declared", ["lines", "."]).value == [*range(1001)])
+        write(tmp_path / "two/x.log", range(2000))
+        assert "cut short" in client.run("declared", ["lines", "x.log"], partial=True).failed["a"]
+
+
+def test_a_folder_that_the_pool_does_not_know_to_be_shared_is_not_counted_twice(home, tmp_path, monkeypatch):
+    monkeypatch.setattr("p2pmr.peer.folder_watch.LOOK_SECONDS", 3600)
+    write(tmp_path / "old/x.log", [1])
+    write(tmp_path / "new/inner/x.log", [2])
+    (current := tmp_path / "current").symlink_to("old")
+    with pool_of(a={"data_dirs": current}, b={"data_dirs": tmp_path / "new"}) as client:
+        current.unlink()
+        current.symlink_to("new/inner")
+        failed = client.run("declared", ["lines", "."], partial=True).failed
+        assert sorted(failed) == ["a", "b"] and "ask again" in failed["a"]
+
+
+def test_a_local_pool_with_no_data_dir_shares_with_a_peer_that_joins_it(fleet, top):
+    with p2pmr.LocalPool(2) as pool, p2pmr.Client(pool.addresses[0]) as client:
+        fleet.start("guest", "--join", pool.addresses[0], "--data-dir", top / "shared")
+        wait_until(lambda: len(client.members()) == 3)
+        given = {"pattern": ".", "paths": [f"{top}/shared/*.log", f"{top}/own/x.log"], "count": True}
+        assert client.run("grep", given, timeout=300).value["count"] == 5011
+
+
 def test_a_declaration_can_be_a_setting_or_travel_in_a_bundle(home, tmp_path):
     (settings := tmp_path / "peer.toml").write_text('shared_dirs = ["big=data", "/abs"]')
     options = config.options_in(config.read_toml(settings), settings)

@@ -19,6 +19,11 @@ class Access(msgspec.Struct, frozen=True):
     shared: tuple[tuple[bytes, bytes], ...] = ()
     """The name and the path of each --shared-dir."""
 
+    @property
+    def tops(self) -> tuple[bytes, ...]:
+        """Return the folders that hold all that may be read."""
+        return (b"/",) if self.anywhere else self.roots
+
 
 class Outside(PermissionError):
     """A path leads out of the roots. Nothing is known of what is there."""

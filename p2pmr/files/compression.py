@@ -26,7 +26,7 @@ _OTHER_FORMATS = {
     "7z": rb"7z\xbc\xaf\x27\x1c",
     "rar": rb"Rar!\x1a\x07",
     "cpio": rb"(?:07070[12][0-9A-Fa-f]{104}|070707[0-7]{70})[^\0\n]{1,400}\0|\xc7\x71.{0,24}\0",
-    "ar": rb"!<arch>\n",
+    "ar": rb"!<arch>\n.{48}[ \d]{10}`\n",
     "cab": rb"MSCF\0\0\0\0",
     "xar": rb"xar!\0",
     "rpm": rb"\xed\xab\xee\xdb",

@@ -30,12 +30,9 @@ def without_copies(fs: Filesystem, files: Sequence["File"], changed: set[str]) -
     suspects = (
         {file for file in files if os.fsdecode(os.path.dirname(file.real)) in changed} if changed else set()
     )
-    unfinished = set()
-    for original, copy in _fresh_pairs(files):
-        with suppress(OSError):
-            if _is_unfinished_copy(fs, original, copy):
-                unfinished.add(copy)
-            suspects |= {original, copy}
+    pairs = list(_fresh_pairs(files))
+    unfinished = _unfinished_copies(fs, pairs)
+    suspects.update(*pairs)
     moved = [file for file in suspects - unfinished if file.size is not None and not _is_in_place(fs, file)]
     kept = [file for file in files if file not in unfinished] if unfinished else list(files)
     if not (moved or changed):
@@ -103,18 +100,33 @@ def _fresh_pairs(files: Sequence["File"]) -> Iterator[tuple["File", "File"]]:
                         yield original, copy
 
 
-def _is_unfinished_copy(fs: Filesystem, original: "File", copy: "File") -> bool:
-    """Whether `copy` is still being made from `original`. If it was made just now, gives that time to go."""
-    with rotation.find(fs, copy).stream as stream:
-        age = time.time() - os.fstat(stream.fileno()).st_ctime
-        if age > writers.RECENT_SECONDS or not _starts_alike(fs, original, copy, stream):
-            return False
-        if writers.is_being_copied((original.device, original.inode), (copy.device, copy.inode)):
-            return True
-        time.sleep(min(max(0.0, _SETTLING_SECONDS - age), _SETTLING_SECONDS))
-        status = os.fstat(stream.fileno())
-        # A copy that has grown is known by that alone, as another user's processes cannot be seen.
-        return status.st_size != copy.size and (bool(copy.compression) or status.st_uid != os.geteuid())
+def _unfinished_copies(fs: Filesystem, pairs: Sequence[tuple["File", "File"]]) -> set["File"]:
+    """Return the copies that are still being made.
+
+    Waits once, however many they are, so that the original of one that was just made has time to go.
+    """
+    seen, unfinished, ended = writers.Writers(), set(), dict["File", float]()
+    for original, copy in pairs:
+        with suppress(OSError), rotation.find(fs, copy).stream as stream:
+            changed = os.fstat(stream.fileno()).st_ctime
+            if time.time() - changed > writers.RECENT_SECONDS or not _starts_alike(
+                fs, original, copy, stream
+            ):
+                continue
+            if seen.is_copying((original.device, original.inode), (copy.device, copy.inode)):
+                unfinished.add(copy)
+            else:
+                ended[copy] = changed
+    age = time.time() - max(ended.values(), default=0)
+    if age < _SETTLING_SECONDS:
+        time.sleep(_SETTLING_SECONDS - max(age, 0))
+    for copy in ended:
+        with suppress(OSError), rotation.find(fs, copy).stream as stream:
+            status = os.fstat(stream.fileno())
+            # A copy that has grown is known by that alone, as another user's processes cannot be seen.
+            if status.st_size != copy.size and (copy.compression or status.st_uid != os.geteuid()):
+                unfinished.add(copy)
+    return unfinished
 
 
 def _starts_alike(fs: Filesystem, original: "File", copy: "File", stream: BinaryIO) -> bool:

@@ -35,7 +35,13 @@ class Disk:
 
     def info(self, path: str) -> dict[str, Any]:
         real = os.path.realpath(path)
-        status = self._reach(real, os.lstat)
+        try:
+            status = self._reach(real, os.lstat)
+        except (FileNotFoundError, NotADirectoryError):
+            folder, name = os.path.split(path)
+            if os.path.islink(path) and self._reach(os.path.join(os.path.realpath(folder), name), os.lstat):
+                return _entry(path, path, "broken")
+            raise
         return _entry(path, real, _KINDS.get(stat.S_IFMT(status.st_mode), "other"), status.st_ino)
 
     def ls(self, path: str) -> list[dict[str, Any]]:
@@ -74,7 +80,7 @@ class Disk:
             return self.info(path)
         except Outside:
             return _entry(path, path, "outside")
-        except (FileNotFoundError, NotADirectoryError):
+        except (FileNotFoundError, NotADirectoryError):  # it was removed just now
             return _entry(path, path, "broken")
         except OSError:  # looking it up again gives the reason
             return _entry(path, path, "unknown")

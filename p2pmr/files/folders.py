@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 DECLARED = b"declared:"
+UNNAMED = DECLARED + b"/"
+"""A folder that was declared with no name is known by its path."""
 
 
 class Folder(Struct, frozen=True, gc=False, array_like=True):

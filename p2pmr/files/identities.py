@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from p2pmr.errors import BadInput
 from p2pmr.files.access import Access
-from p2pmr.files.folders import DECLARED, Folder, Places, Sharers
+from p2pmr.files.folders import DECLARED, UNNAMED, Folder, Places, Sharers
 from p2pmr.files.listing import File
 from p2pmr.files.mounts import Mounts
 
@@ -78,9 +78,29 @@ class Identities:
         """Say whether another peer serves this folder, or one around it."""
         return any(peers.keys() - {self._peer} for _, _, peers in self._places.around(folder.place))
 
+    def rivals(self, folder: Folder) -> list[str]:
+        """Return the peers that may have this folder at another path: both were declared with no name."""
+        if not folder.alias.startswith(UNNAMED):
+            return []
+        sharing = self._servers(folder)
+        return [
+            name
+            for group in self._sharers
+            if any(
+                self._peer not in self._servers(each)
+                for each in group.folders
+                if each.alias.startswith(UNNAMED)
+            )
+            for name in group.names.split()
+            if name not in sharing
+        ]
+
+    def _servers(self, folder: Folder) -> set[str]:
+        return {name for _, _, peers in self._places.around(folder.place) for name in peers}
+
     @cached_property
     def served(self) -> dict[bytes, Folder]:
-        served = self._mounts.served(self._access.roots, self._access.shared)
+        served = self._mounts.served(self._access.tops, self._access.shared)
         if any(folder.is_root and folder not in self._own.folders for folder in served.values()):
             raise BadInput("a data directory was mounted or moved a moment ago; ask again")
         return served

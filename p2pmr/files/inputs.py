@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from p2pmr.files.folders import Folder, sharers_among
 from p2pmr.names import fold
 
 T = TypeVar("T", bound=Hashable)
@@ -30,6 +31,8 @@ class Inputs(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True)
     unmatched: tuple[tuple[tuple[int, str], Names], ...] = ()
     """The digest and the error of each other pattern, with the peers that tried it."""
     reliances: tuple[tuple[Reliance, Names], ...] = ()
+    alone: tuple[tuple[str, tuple[Folder, ...]], ...] = ()
+    """Each peer with the folders that it read as its own. The pool may not know of a new mount yet."""
 
     def merge(self, other: "Inputs") -> "Inputs":
         matched = self.matched | other.matched
@@ -38,6 +41,7 @@ class Inputs(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True)
             matched,
             tuple(grouped(unmatched).items()),
             tuple(grouped(self.reliances + other.reliances).items()),
+            self.alone + other.alone,
         )
 
     def faults(self, accounted_for: Set[str]) -> dict[str, str]:
@@ -45,7 +49,9 @@ class Inputs(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True)
 
         Peers in `accounted_for` are named in the answer already.
         """
-        faults: dict[str, str] = {}
+        twice = [name for group in sharers_among(self.alone) for name in group.names.split()]
+        why = f"{fold(twice)} each read a folder that was mounted a moment ago; ask again in 5 seconds"
+        faults = dict.fromkeys(twice, why)
         for (digest, error), names in sorted(self.unmatched, key=lambda entry: entry[0][1]):
             if digest not in self.matched:
                 faults = dict.fromkeys(names, f"{error}; it matches on no peer") | faults

@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -65,6 +66,10 @@ class Listing(msgspec.Struct, frozen=True):
     """A message for each file or folder that should have been read and cannot be."""
     unmatched: dict[int, str] = {}
     """A message for each pattern that matches nothing, by its place."""
+    began: int = 0
+    """When it was begun, in nanoseconds."""
+    renamed: int = 0
+    """When a name last came or went in one of its folders."""
 
 
 Each = Callable[[Callable[[Entry], Any], list[Entry]], Iterable[Any]]
@@ -83,6 +88,7 @@ def list_files(
     If a folder changed while it was listed, the patterns are matched again, and what is new is added.
     `each` is `map`, or a map that uses threads. Raises BadInput if no file can be read.
     """
+    began = time.time_ns()
     found = expand(fs, patterns, bases, exclude, all_must_match)
     lister, latest, changed = _Lister(fs, found), found, set()
     for number in range(_PASSES):
@@ -102,6 +108,8 @@ def list_files(
         list(map(printable, notes)),
         list(map(printable, unreadable_files)),
         {place: printable(why) for place, why in found.unmatched.items() if place in latest.unmatched},
+        began,
+        time.time_ns() if changed else max((stamp[1] for stamp in found.stamps.values() if stamp), default=0),
     )
 
 

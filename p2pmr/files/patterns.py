@@ -16,6 +16,7 @@ from p2pmr.files.access import Filesystem, Outside, Private, Stamp, stamp_of
 MAX_GLOB_CHARS = 4096
 """No path is longer, and `fnmatch` takes quadratic time to translate some globs."""
 _WILDCARD = re.compile(r"[*?\[]")
+_BRACES = re.compile(r"(?<!\[)\{[^{},]*,[^{}]*\}")
 _HIDDEN = (".", "_")
 # What Hadoop, Spark, desktops and p2pmr itself leave beside data. Nobody misses these.
 _MARKER = re.compile(
@@ -85,6 +86,8 @@ def expand(
             found.unmatched[place] = f"{pattern}: {search.why_none}"
             if all_must_match or len(found.unmatched) == len(patterns):
                 raise BadInput(next(iter(found.unmatched.values())))
+            if not _WILDCARD.search(pattern):
+                _blame_link(found, pattern, bases[0] if bases else ())
         for entry in entries or ():
             found.files.setdefault(entry.real, entry)
     if hidden := {path for path, why in found.left_out.items() if why == _HIDDEN_NAME}:
@@ -96,24 +99,42 @@ def expand(
     return found
 
 
+def _blame_link(found: Matches, pattern: str, roots: Sequence[str]) -> None:
+    """Record as unreadable a link in a root that `pattern` names outright and that cannot be followed."""
+    for root in roots:
+        path = os.path.normpath(os.path.join(root, pattern))
+        why = found.left_out.get(path)
+        if why in (_OUTSIDE, _NOT_READ["broken"]) and path.startswith(os.path.join(root, "")):
+            found.unreadable[path] = f"cannot read {path}: it is {found.left_out.pop(path)}"
+
+
 class _Exclusions:
     """The globs of --exclude. Each matches any run of names in a path, or if absolute, its start."""
 
     def __init__(self, globs: Sequence[str], bases: Sequence[Sequence[str]]) -> None:
         self._bases = [os.path.join(folder, "") for folders in bases for folder in folders]
+        for glob in filter(_BRACES.search, globs):
+            raise BadInput(
+                f"--exclude {glob}: a glob has no {{a,b}}; repeat --exclude, or write [{{] for a brace"
+            )
         self._globs = [(glob.startswith("/") or "://" in glob, _names(glob)) for glob in globs]
         if not all(names for _, names in self._globs):
             raise BadInput("--exclude needs a name or a glob, such as '*.gz'")
 
-    def cover(self, path: str) -> bool:
+    def cover(self, path: str, is_spelt_out: bool) -> bool:
+        """Say whether `path` is left out. It `is_spelt_out` if the caller's pattern was absolute."""
         if not self._globs:
             return False
         # The names of the folders above a --data-dir are not the caller's concern.
         below = next((path[len(base) :] for base in self._bases if f"{path}/".startswith(base)), path)
-        return any(
-            _starts_with(_names(path), names) if is_absolute else _starts_with(_names(below), ["**", *names])
-            for is_absolute, names in self._globs
-        )
+        whole, depth = _names(path), len(_names(below))
+        for is_absolute, names in self._globs:
+            # A glob may begin in a folder that the caller spelt out, if it ends below the --data-dir.
+            above = len(names) - 1 if is_spelt_out and "**" not in names else 0
+            run = whole if is_absolute else whole[max(0, len(whole) - depth - above) :]
+            if _starts_with(run, names if is_absolute else ["**", *names]):
+                return True
+        return False
 
 
 def _names(path: str) -> list[str]:
@@ -204,10 +225,13 @@ class _Search:
     def _wanted(self, entries: Iterable[Entry], are_matches: bool = True) -> Iterator[Entry]:
         """Those of `entries` that are not excluded."""
         for entry in entries:
-            if self._excluded.cover(entry.path):
+            if self._is_excluded(entry):
                 self._has_match |= are_matches
             else:
                 yield entry
+
+    def _is_excluded(self, entry: Entry) -> bool:
+        return self._excluded.cover(entry.path, self._pattern.startswith("/"))
 
     def _folders(self, entries: Iterable[Entry]) -> list[Entry]:
         return [entry for entry in self._look_up(entries) if entry.kind == "directory"]
@@ -269,7 +293,7 @@ class _Search:
             self._has_match = True
 
     def _hide(self, name: str, entry: Entry) -> None:
-        if not (_MARKER.fullmatch(name) or self._excluded.cover(entry.path)):
+        if not (_MARKER.fullmatch(name) or self._is_excluded(entry)):
             self._found.left_out.setdefault(entry.path, _HIDDEN_NAME)
 
     def _leave_out(self, entry: Entry, why: str) -> None:

@@ -119,7 +119,8 @@ def is_intact(file: "File", stream: BinaryIO, *, may_be_copy: bool, whole: bytes
     if status.st_ino != file.inode:
         return may_be_copy
     if status.st_size == file.size and not file.compression:  # a compressor sets the time when it is done
-        time.sleep(0.1)  # an append sets the time first, and then the size
+        if abs(time.time() - status.st_ctime) < 1:  # an append sets the time first, and then the size
+            time.sleep(0.1)
         return os.fstat(stream.fileno()).st_size > status.st_size
     return True
 

@@ -11,8 +11,9 @@ In each, a peer relies on others to make the same call. The entry peer checks th
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 
 import msgspec
 from msgspec.structs import replace
@@ -21,14 +22,16 @@ from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.files import sightings
 from p2pmr.files.access import Access
-from p2pmr.files.folders import DECLARED, Sharers
+from p2pmr.files.folders import DECLARED, Folder, Sharers
 from p2pmr.files.identities import Identities, digest
 from p2pmr.files.inputs import Calls, Inputs, Names, reliances_of
 from p2pmr.files.listing import File, Listing
+from p2pmr.files.mounts import Mounts
 from p2pmr.files.patterns import expand
 from p2pmr.files.reader import Key, Patterns, Reader, key_of
 from p2pmr.files.sightings import Sightings
 from p2pmr.files.splits import Split, share_out
+from p2pmr.names import fold
 
 _SHOWN_CHARS = 100
 
@@ -62,6 +65,7 @@ class SharingReader(Reader):
         self._kept = msgspec.msgpack.decode(kept, type=dict[bytes, Listing]) if kept else {}
         self._matched: set[int] = set()
         self._unmatched: dict[int, str] = {}
+        self._alone: set[Folder] = set()
         self._calls = {} if calls is None else calls
         self.depends_on_peers = False
         """Whether its share would be another if other peers were asked."""
@@ -75,7 +79,8 @@ class SharingReader(Reader):
     def inputs(self) -> Inputs:
         """Return what the entry peer needs to judge this peer's input."""
         unmatched = tuple((entry, (self._peer,)) for entry in self._unmatched.items())
-        return Inputs(frozenset(self._matched), unmatched, reliances_of(self._peer, self._calls))
+        alone = ((self._peer, tuple(self._alone)),) if self._alone else ()
+        return Inputs(frozenset(self._matched), unmatched, reliances_of(self._peer, self._calls), alone)
 
     def survey(self) -> tuple[bytes, bytes]:
         """List the declared patterns too. Return the sightings of all that was listed, and the listings."""
@@ -92,13 +97,17 @@ class SharingReader(Reader):
                 if identity
             }
             view = identities.view(key[0] + key[1], listing.files)
-            seen[digest(key)], kept[digest(key)] = Sightings({view: me}, [(me, files)]), listing
+            seen[digest(key)] = Sightings({view: me}, [(me, files)], listing.began, listing.renamed)
+            kept[digest(key)] = listing
         return sightings.encode(seen), msgspec.msgpack.encode(kept)
 
     def _share(self, patterns: Patterns, exclude: Patterns, *, cut: bool) -> list[Split]:
         key = key_of(patterns, exclude)
         if (identities := self._identities) is None:
-            return share_out(self._files(key, self._list(*key)), 1, cut=cut)[0]
+            files = self._files(key, self._list(*key))
+            served = Mounts.here(self._peer).served(self._access.roots, ())
+            self._alone.update(_holding(served, files).values())
+            return share_out(files, 1, cut=cut)[0]
         surveyed = self._seen.get(digest(key))
         if surveyed and any(self._peer in names for names in surveyed.views.values()):
             splits = self._divided(key, groups := self._as_surveyed(key, surveyed, identities), cut)
@@ -210,12 +219,28 @@ class SharingReader(Reader):
     def _say_what_is_shared(self, groups: Groups, identities: Identities) -> None:
         shared = (files for readers, files in groups.items() if readers != (self._peer,))
         folders = {os.path.dirname(file.real) + b"/" for files in shared for file in files}
+        for path, folder in _holding(identities.served, chain(*groups.values())).items():
+            if rivals := identities.rivals(folder):
+                raise BadInput(
+                    f"{os.fsdecode(path)} may be the --shared-dir that {fold(rivals)} has at another path; "
+                    "say which are the same with --shared-dir NAME=DIR"
+                )
+            if not identities.has_others(folder):
+                self._alone.add(Folder(folder.place))
         for path, folder in identities.served.items():
             shown = os.fsdecode(path.rstrip(b"/") or b"/")
             if any(each.startswith(path) for each in folders):
                 self.notes.append(f"Files in {shown} are shared between peers, and each line is read once.")
             elif folder.alias.startswith(DECLARED) and not identities.has_others(folder):
                 self.notes.append(f"No other peer of this query has a --shared-dir with the name of {shown}.")
+
+
+def _holding(served: dict[bytes, Folder], files: Iterable[File]) -> dict[bytes, Folder]:
+    """Return the served folders that lie nearest around `files`."""
+    inner_first = sorted(served, key=len, reverse=True)
+    folders = {file.real.rpartition(b"/")[0] + b"/" for file in files if file.size is not None}
+    nearest = {next(filter(folder.startswith, inner_first), b"") for folder in folders}
+    return {path: folder for path, folder in served.items() if path in nearest}
 
 
 def _owner(named: Sequence[str], path: bytes) -> Names:

@@ -1,7 +1,8 @@
 """What a survey learns of the files in shared folders: which peers listed each, and how long it was.
 
 Peers list at different moments, while logs grow and are rotated. So among the peers with one *view*, who must
-have listed the same files, only the first by name says which files there are.
+have listed the same files, only the first by name says which files there are. If no name changed meanwhile,
+peers differ because one has a stale view, and then all that any of them saw counts.
 """
 
 from functools import cache
@@ -11,6 +12,7 @@ import msgspec
 from p2pmr.files.listing import File
 
 Names = frozenset[str]
+_CLOCK_SLACK_NS = 1_000_000_000
 
 
 class Sightings(msgspec.Struct, array_like=True):
@@ -18,20 +20,28 @@ class Sightings(msgspec.Struct, array_like=True):
 
     views: dict[bytes, Names]
     files: list[tuple[Names, dict[bytes, File]]]
-    """By the peers that listed them, then by identity: files as the first of those peers saw them."""
+    """By the peers that listed them, then by identity: files as the first of those peers saw them, or as they grew."""
+    began: int
+    renamed: int
+    """As in a `Listing`: the earliest beginning, and the latest change of a name."""
 
     def merge(self, other: "Sightings") -> "Sightings":
         union, first = cache(Names.union), cache(min)
+        began, renamed = min(self.began, other.began), max(self.renamed, other.renamed)
+        is_quiet = renamed < began - _CLOCK_SLACK_NS
         seen = {key: (names, file) for names, files in self.files for key, file in files.items()}
         for names, files in other.files:
             for key, file in files.items():
                 before, theirs = seen.get(key, (names, file))
-                seen[key] = union(before, names), theirs if first(before) < first(names) else file
+                one, another = (theirs, file) if first(before) < first(names) else (file, theirs)
+                is_longer = (another.size or 0) > (one.size or 0) and another.modified >= one.modified
+                has_grown = is_longer and (is_quiet or another.head_checksum == one.head_checksum)
+                seen[key] = union(before, names), another if has_grown else one
         grouped: dict[Names, dict[bytes, File]] = {}
         for key, (names, file) in seen.items():
             grouped.setdefault(names, {})[key] = file
         views = {view: names | self.views.get(view, Names()) for view, names in other.views.items()}
-        return Sightings(self.views | views, list(grouped.items()))
+        return Sightings(self.views | views, list(grouped.items()), began, renamed)
 
     def agreed(self) -> list[tuple[Names, dict[bytes, File]]]:
         """Return the files that count. A peer with none in common with the first speaks for itself."""
@@ -39,7 +49,13 @@ class Sightings(msgspec.Struct, array_like=True):
         for peers in self.views.values():
             first = min(peers)
             speakers |= {first, *peers.difference(*(names for names, _ in self.files if first in names))}
-        return [(names, files) for names, files in self.files if names & speakers]
+        settled = self.began - _CLOCK_SLACK_NS
+
+        def old(files: dict[bytes, File]) -> dict[bytes, File]:
+            return {key: file for key, file in files.items() if max(file.modified, self.renamed) < settled}
+
+        counted = ((names, files if names & speakers else old(files)) for names, files in self.files)
+        return [(names, files) for names, files in counted if files]
 
 
 def encode(by_patterns: dict[bytes, Sightings]) -> bytes:

@@ -23,15 +23,17 @@ class Writers:
         is_held = _kernel_sees_writer(descriptor, status)
         return (status.st_dev, status.st_ino) in self._written if is_held is None else is_held
 
+    def is_copying(self, source: tuple[int, int], target: tuple[int, int]) -> bool:
+        """Whether one process is seen to read `source` and write `target`. Each is a device and an inode."""
+        return any(pid in self._read.get(source, ()) for pid in self._written.get(target, ()))
+
     @cached_property
     def _written(self) -> dict[tuple[int, int], list[int]]:
         return _holders(writing=True)
 
-
-def is_being_copied(source: tuple[int, int], target: tuple[int, int]) -> bool:
-    """Whether one process is seen to read `source` and write `target`. Each is a device and an inode."""
-    writers = _holders(writing=True).get(target, [])
-    return bool(writers) and not set(writers).isdisjoint(_holders(writing=False).get(source, []))
+    @cached_property
+    def _read(self) -> dict[tuple[int, int], list[int]]:
+        return _holders(writing=False)
 
 
 def _kernel_sees_writer(descriptor: int, status: os.stat_result) -> bool | None:
@@ -77,6 +79,8 @@ def _open_anywhere() -> Iterator[tuple[int, str]]:
     import psutil
 
     for process in psutil.process_iter(["open_files"]):
+        if process.pid == os.getpid():  # it holds the file to list it
+            continue
         for file in process.info["open_files"] or ():
             with suppress(OSError):
                 if time.time() - os.path.getmtime(file.path) < RECENT_SECONDS:

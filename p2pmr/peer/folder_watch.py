@@ -22,7 +22,7 @@ async def watch(
         last = known
         while not ended.wait(LOOK_SECONDS):
             with contextlib.suppress(OSError, RuntimeError):  # the latter if the loop has closed
-                if (folders := mounts.served(peer, access.roots, access.shared)) != last:
+                if (folders := mounts.served(peer, access.tops, access.shared)) != last:
                     loop.call_soon_threadsafe(report, events.FoldersChanged(last := folders))
 
     # A dead NFS server blocks the look for good, so it must hold up neither the loop nor the peer's exit.

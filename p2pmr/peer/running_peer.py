@@ -76,7 +76,7 @@ class RunningPeer:
             shares_disk=bool(settings.local_pool),
             allows_exec=settings.allow_exec,
             certificate=certified,
-            folders=mounts.served(self.name, settings.access.roots, settings.access.shared),
+            folders=mounts.served(self.name, settings.access.tops, settings.access.shared),
         )
         if not settings.local_pool:
             me = replace(me, origin=pools.origin_for(me, self._saved, self._seeds))
@@ -124,7 +124,7 @@ class RunningPeer:
         await self._server.start(self._entry, Reception(self.driver, self._keyring), self.driver.links)
         self._spawn(self._keep_up())
         self._spawn(keeping.watch(self._keyring, self._bundle, self.driver.links))
-        if self._settings.access.roots:
+        if self._settings.access.tops:
             known = self.driver.node.membership.me.folders
             self._spawn(folder_watch.watch(self.name, self._settings.access, known, self.driver.handle))
         if introduced:
