@@ -105,8 +105,13 @@ def test_lost_workers_count_by_task_and_only_since_the_last_resume():
 
 def test_lost_workers_do_not_count_once_another_task_has_committed():
     job = p2pmr.submit_job(ECHO, items=["a", "b"], output="out", attempts=1)
-    vanish(job, 3 * plan.MAX_VANISHED, task=1)
-    assert finish_inline(job, ECHO).status().state == "done"
+
+    def mapper(_, item):
+        if item == "a":
+            vanish(job, 3 * plan.MAX_VANISHED, task=1)
+        yield item, None
+
+    assert finish_inline(job, job_with(mapper=mapper)).status().state == "done"
 
 
 def test_a_task_that_takes_its_worker_down_fails_its_job_and_lets_the_next_one_run():
@@ -119,3 +124,23 @@ def test_a_task_that_takes_its_worker_down_fails_its_job_and_lets_the_next_one_r
     error = report(f"job wait {deadly.id}", status=1)["error"]
     assert f"map, task 0 ({os.path.abspath('in')}) lost its worker 8 times" in error
     assert later.status().state == "done"
+
+
+def test_a_job_whose_tasks_are_all_deadly_fails_without_trying_each_of_them():
+    write("in", "a\n" * 200), job_file("\ndef mapper(self, *_): os.kill(os.getppid(), 9), os._exit(1)")
+    deadly = p2pmr.submit_job("job.py", "in", "dead", lines_per_task=1)
+    vanish(deadly, plan.MAX_VANISHED - 2, task=150), vanish(deadly, 1, task=100)
+    for status in (-9, -9, -9, 0):
+        with background("worker --until-idle") as worker:
+            assert worker.wait(60) == status
+    assert "map, task 150 " in deadly.status().error
+    assert [attempt.task for attempt in deadly.status().attempts] == [0, 150, 150]
+
+
+def test_a_job_goes_on_after_many_workers_were_lost_at_once():
+    job = p2pmr.submit_job(ECHO, items=list("abcdefghijkl"), output="out", lines_per_task=1)
+    for task in range(2, 12):
+        vanish(job, 1, task)
+    finish_inline(job, ECHO)
+    assert sorted(attempt.task for attempt in job.status().attempts if not attempt.stage) == [*range(12)]
+    assert job.status().state == "done"

@@ -104,8 +104,15 @@ class Journal:
             self.stores.queue.send(self.id, tickets)
 
     def claim_second_attempt(self, phase: Phase, task: int, worker: str) -> bool:
+        return self._claim(f"second/{phase.number}/{task}", worker)
+
+    def claim_takeover(self, phase: Phase, task: int, losses: int, worker: str) -> bool:
+        """Returns whether `worker` is the one to go on with a task that has lost so many workers."""
+        return self._claim(f"takeover/{phase.number}/{task}/{losses}", worker)
+
+    def _claim(self, key: str, worker: str) -> bool:
         mine = dump([worker, self.now()])
-        return self._status.put_if_absent(self.id, f"second/{phase.number}/{task}", mine) == mine
+        return self._status.put_if_absent(self.id, key, mine) == mine
 
     def commit(self, phase: Phase, task: int, commit: Commit) -> bool:
         """By the stored record, because a store's own retry can lose to its first try."""

@@ -23,6 +23,8 @@ from p2pmr.bulk.stores import Lease
 from p2pmr.bulk.workers import moves
 from p2pmr.errors import Error, UnknownJob
 
+ByTask = defaultdict[int, list[Presence]]
+
 RECHECK_SECONDS = 5.0
 _SUSPECT = threading.Lock()
 """A process runs one task at a time that has lost many workers, so that only the guilty one loses more."""
@@ -77,6 +79,7 @@ class Shift:
         """Why this host leaves the job to others, if it does."""
         self._refused = self._noted = self._rests_until = float("-inf")
         self._unattended: dict[tuple[int, int], tuple[float, float]] = {}
+        self._considered: set[tuple[int, int, int]] = set()
 
     def turn(self) -> Turn:
         job = self._job
@@ -156,13 +159,28 @@ class Shift:
         is_current = ticket.phase == phase.number and ticket.task < len(phase.winners[phase.stage])
         if is_current and not job.is_committed(phase, ticket.task):
             live, vanished = job.live_and_vanished()
-            running = self._running(phase, live)
-            lost = [
-                worker for worker in vanished if (worker.phase, worker.task) == (phase.number, ticket.task)
-            ]
+            running, lost = self._by_task(phase, live), self._by_task(phase, vanished)
+            if (orphan := self._orphan(phase, running, lost)) is not None and orphan != ticket.task:
+                job.send(phase, [ticket.task], second=ticket.is_second)
+                ticket = Ticket(phase.number, orphan)
             if len(running[ticket.task]) <= ticket.is_second:
-                self._take(phase, ticket.task, lease, len(running), lost)
+                self._take(phase, ticket.task, lease, len(running), lost[ticket.task])
         job.stores.queue.finish(lease)
+
+    def _orphan(self, phase: Phase, running: ByTask, lost: ByTask) -> int | None:
+        """Returns the open task that has lost the most workers, once the phase has lost many.
+
+        Its own ticket is behind all others. If every task is deadly, each would otherwise reach the limit.
+        """
+        if sum(map(len, lost.values())) < plan.MAX_VANISHED:
+            return None
+        for task in sorted(lost.keys() - running.keys(), key=lambda task: -len(lost[task])):
+            if (case := (phase.number, task, len(lost[task]))) not in self._considered:
+                self._considered.add(case)
+                job = self._job
+                if not job.is_committed(phase, task) and job.claim_takeover(phase, *case[1:], self._worker):
+                    return task
+        return None
 
     def _take(self, phase: Phase, task: int, lease: Lease, at_work: int, lost: list[Presence]) -> None:
         if len(lost) >= plan.MAX_VANISHED // 2:
@@ -272,7 +290,7 @@ class Shift:
         if time.monotonic() - self._noted > self._timing.lease / 3:
             self._note()
         running = {
-            task: found for task, found in self._running(phase, job.workers()).items() if task in waiting
+            task: found for task, found in self._by_task(phase, job.workers()).items() if task in waiting
         }
 
         # A queue may only be slow, so the wait doubles each time.
@@ -292,12 +310,12 @@ class Shift:
                     job.send(phase, [task], second=True)
         return Turn.WORKED if lost else Turn.WAITED
 
-    def _running(self, phase: Phase, live: list[Presence]) -> defaultdict[int, list[Presence]]:
-        running = defaultdict(list)
-        for worker in live:
+    def _by_task(self, phase: Phase, workers: list[Presence]) -> ByTask:
+        found: ByTask = defaultdict(list)
+        for worker in workers:
             if worker.phase == phase.number and worker.task is not None and worker.name != self._worker:
-                running[worker.task].append(worker)
-        return running
+                found[worker.task].append(worker)
+        return found
 
     def _note(self, **doing: Any) -> None:
         self._noted, expires = time.monotonic(), self._job.now() + self._timing.lease
