@@ -3,11 +3,14 @@
 import contextlib
 import dataclasses
 import dis
+import functools
+import inspect
 import numbers
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
+from types import CodeType
 from typing import Any, Literal
 
 import msgspec
@@ -78,8 +81,14 @@ class Step:
             if broken:
                 raise BadInput(rule)
         for part in ("fold", "fold_merge", "order_by"):
-            if _returns_nothing(getattr(self, part)):
+            if returned(getattr(self, part)) == {"None"}:
                 raise BadInput(f"`{part}` must `return` {'a key' if part == 'order_by' else 'the new state'}")
+        for part, method in vars(self).items():
+            if inspect.isgeneratorfunction(method) and "pair" in returned(method):
+                raise BadInput(
+                    f"the {part} both yields and has `return key, value`, which would drop that pair; "
+                    "write `yield key, value` and then `return`"
+                )
         for name in self.aggregates.values():
             if name not in ("sum", "min", "max", "count"):
                 raise BadInput(f"unknown aggregate {name!r}: use sum, min, max or count")
@@ -95,17 +104,24 @@ class Step:
         return any(part for name, part in vars(self).items() if name not in mapping)
 
 
-def _returns_nothing(method: Method | None) -> bool:
-    """Say whether a function can end, and only with None, as one does that lacks its `return` or yields."""
-    steps = dis.get_instructions(code) if (code := getattr(method, "__code__", None)) else ()
-    ends = [
-        step.argval is None
-        if step.opname == "RETURN_CONST"
-        else before.opname == "LOAD_CONST" and before.argval is None and not step.is_jump_target
-        for before, step in pairwise(steps)
-        if step.opname in ("RETURN_VALUE", "RETURN_CONST")
-    ]
-    return bool(ends) and all(ends)
+def returned(method: Method | None) -> frozenset[str]:
+    """Return what a function's code can be seen to end with: "None", "pair" or "other"."""
+    return _returned(code) if (code := getattr(method, "__code__", None)) else frozenset()
+
+
+@functools.lru_cache(256)
+def _returned(code: CodeType) -> frozenset[str]:
+    def kind(before: dis.Instruction, end: dis.Instruction) -> str:
+        if end.opname == "RETURN_VALUE" and end.is_jump_target:
+            return "other"
+        maker = end if end.opname == "RETURN_CONST" else before
+        if not maker.opname.endswith("_CONST"):
+            return "pair" if (maker.opname, maker.argval) == ("BUILD_TUPLE", 2) else "other"
+        is_pair = isinstance(maker.argval, tuple) and len(maker.argval) == 2
+        return "pair" if is_pair else "None" if maker.argval is None else "other"
+
+    steps = pairwise(dis.get_instructions(code))
+    return frozenset(kind(*two) for two in steps if two[1].opname in ("RETURN_VALUE", "RETURN_CONST"))
 
 
 @dataclasses.dataclass
@@ -209,6 +225,8 @@ _OTHER_NAMES = {
     "finish": "reducer_final",
     "mapper_finish": "mapper_final",
     "reducer_finish": "reducer_final",
+    "mapper_finalize": "mapper_final",
+    "reducer_finalize": "reducer_final",
     "fold_init": "fold_start",
     "fold_final": "fold_finish",
     "num_reducers": "reducers",
@@ -221,4 +239,34 @@ def check_spelling(job: type[Job]) -> None:
     if job.steps is Job.steps:
         misspelling.refuse(job, Job, methods, _SETTINGS, _OTHER_NAMES)
     else:  # it names its methods as it likes
-        misspelling.refuse(job, Job, (), ("input_format", "side_files", "sorted"), {})
+        others = {"map": "mapper", "reduce": "reducer"}
+        settings = ("input_format", "side_files", "sort_values", "sorted")
+        misspelling.refuse(job, Job, others.values(), settings, others)
+
+
+def checked_steps(job: Job) -> Sequence[Step]:
+    """Return a new job's steps. Raises BadInput if the engine would replace or ignore one of its members."""
+    cls = type(job)
+    replaced = [name for name in ("source", "seed", "task_id") if getattr(job, name) != getattr(Job, name)]
+    for name in replaced + ["random"] * hasattr(cls, "random"):
+        hint = "; --seed chooses the job's seed" * (name in ("seed", "random"))
+        raise BadInput(f"{cls.__name__} sets `{name}`, which p2pmr sets for each task: rename yours{hint}")
+    steps = job.steps()
+    if not (isinstance(steps, list | tuple) and steps and all(isinstance(step, Step) for step in steps)):
+        raise BadInput("`steps` must return a list of one or more p2pmr.Step")
+    author = next(owner for owner in cls.__mro__ if "steps" in vars(owner))
+    for name in vars(steps[0]) if author is not Job else ():
+        if not (member := getattr(job, name, None)):
+            continue
+        is_method = callable(member)
+        if any(member in (vars(step).values() if is_method else [getattr(step, name)]) for step in steps):
+            continue
+        # A subclass's steps take what they like of the mapper and reducer that it inherits.
+        is_optional = name.startswith(("mapper", "batch_mapper", "combiner", "reducer"))
+        is_inherited = any(hasattr(base, name) for base in author.__bases__)
+        if not ((is_optional and is_inherited) or misspelling.is_read(cls, Job, name)):
+            raise BadInput(
+                f"{cls.__name__} has `steps`, so its `{name}` would be ignored: "
+                f"give it to the step that needs it, as in `Step({name}=self.{name})`"
+            )
+    return steps

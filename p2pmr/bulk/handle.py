@@ -187,7 +187,8 @@ class JobHandle:
             for path in self.parts():
                 with inputs.disk().open(str(path)) as file:
                     for batch in pq.ParquetFile(file).iter_batches():
-                        yield from zip(*map(tables.to_python, batch.columns), strict=True)
+                        columns = (tables.to_python(each, maps_as_dicts=True) for each in batch.columns)
+                        yield from zip(*columns, strict=True)
             return
         rest = b""
         for chunk in self.text():

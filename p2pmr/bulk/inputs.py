@@ -245,8 +245,8 @@ def _has_one_line_records(piece: Piece, settings: Settings) -> bool:
     return True
 
 
-def open_parquet(piece: Piece) -> Any:
-    return _parquet_file(piece, _footer(replace(piece, start=0, end=None)))
+def open_parquet(piece: Piece, int96_unit: str = "us") -> Any:
+    return _parquet_file(piece, _footer(replace(piece, start=0, end=None)), int96_unit)
 
 
 @lru_cache(1)
@@ -257,7 +257,7 @@ def _footer(piece: Piece) -> Any:
     return file.metadata
 
 
-def _parquet_file(piece: Piece, footer: Any) -> Any:
+def _parquet_file(piece: Piece, footer: Any, int96_unit: str = "us") -> Any:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -265,7 +265,13 @@ def _parquet_file(piece: Piece, footer: Any) -> Any:
     try:
         if stream.seek(0, os.SEEK_END) != file.size:  # its footer is another
             raise changed(file.name)
-        return pq.ParquetFile(stream, metadata=footer, pre_buffer=False, buffer_size=1 << 20)
+        return pq.ParquetFile(
+            stream,
+            metadata=footer,
+            pre_buffer=False,
+            buffer_size=1 << 20,
+            coerce_int96_timestamp_unit=int96_unit,
+        )
     except (pa.ArrowException, OSError) as error:
         raise BadInput(f"cannot read {file.name} as Parquet: {error}") from None
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, get_args
 
 from p2pmr import values
@@ -97,6 +98,8 @@ def _arguments(declared: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
         if isinstance(value, type):
             raise BadInput(f"the job needs --arg {name}=...")
         kind = declared[name] if isinstance(declared[name], type) else type(declared[name])
+        if kind is Decimal and isinstance(value, int | float):
+            value = str(value)  # 0.1 as it was written, and not its binary neighbour
         if isinstance(value, str) and kind in (bool, int, float, list, dict, *values.READERS):
             try:
                 read: Any = values.from_json if kind in (list, dict) else values.READERS.get(kind, kind)

@@ -28,7 +28,7 @@ from p2pmr.config import size
 from p2pmr.errors import BadInput, StoreError, UnknownJob
 from p2pmr.files import urls
 from p2pmr.files.patterns import unreadable
-from p2pmr.job import Job, Step, check_spelling
+from p2pmr.job import Job, Step, check_spelling, checked_steps
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -263,12 +263,9 @@ def _steps(job: type[Job], settings: Settings, side_files: dict[bytes, Path]) ->
     paths = {os.fsdecode(name): str(path) for name, path in side_files.items()}
     try:
         with code.contained():
-            steps = program.instance(job, values.decode(settings.args), paths).steps()
+            return checked_steps(program.instance(job, values.decode(settings.args), paths))
     except (Exception, SystemExit) as error:
         raise BadInput(loading.explain(error)) from None
-    if not (isinstance(steps, list | tuple) and steps and all(isinstance(step, Step) for step in steps)):
-        raise BadInput("`steps` must return a list of one or more p2pmr.Step")
-    return steps
 
 
 def _tasks(request: Request, settings: Settings) -> tuple[list[MapInput], int, list[str]]:

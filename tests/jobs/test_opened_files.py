@@ -5,6 +5,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import p2pmr
@@ -16,12 +18,17 @@ READS = {
     "open": "Path('rate').read_text()",
     "program": "__import__('subprocess').check_output('cat rate', shell=True, text=True)",
     "database": "__import__('sqlite3').connect('db').execute('select * from rate').fetchone()[0]",
+    "update": "open('rate', 'r+').read()",
+    "parquet": "__import__('pyarrow.parquet').parquet.read_table('rate.parquet')[0][0].as_py()",
+    "dataset": "__import__('pyarrow.parquet').parquet.read_table('rates')[0][0].as_py()",
     "argument": "__import__('pyarrow').OSFile(self.args['table']).read().decode()",
 }
 
 
 def set_rate(rate):
-    write("rate", rate)
+    write("rate", rate), os.makedirs("rates", exist_ok=True)
+    for name in ("rate.parquet", "rates/part-0.parquet"):
+        pq.write_table(pa.table({"rate": [rate]}), name)
     with closing(sqlite3.connect("db")) as database:
         database.executescript(f"drop table if exists rate; create table rate as select '{rate}'")
 
@@ -89,6 +96,28 @@ def test_files_that_the_job_writes_itself_may_change():
     )
     p2pmr.run_job("job.py", "in", "out", **OPTIONS)
     assert lines() == ["a\t5", "b\t10", "c\t15"]
+
+
+@pytest.mark.parametrize(
+    "writing",
+    [
+        "file = pyarrow.OSFile('scratch', 'w'); file.write(line.encode()); file.close()",
+        "file = open('scratch', 'r+'); file.write(line); file.close()",
+        "Path('new').write_text(line); ctypes.CDLL(None).rename(b'new', b'scratch')",
+    ],
+)
+def test_so_may_a_scratch_file_however_it_is_written(writing):
+    write("in", "a\nb\nc\n"), write("scratch", "-")
+    job_file(
+        f"""
+        def mapper(self, _, line):
+            import ctypes, pyarrow
+            {writing}
+            yield line, Path("scratch").read_text()
+        """
+    )
+    p2pmr.run_job("job.py", "in", "out", **OPTIONS)
+    assert lines() == ["a\ta", "b\tb", "c\tc"]
 
 
 def test_a_streaming_script_that_is_not_shipped_counts_too():

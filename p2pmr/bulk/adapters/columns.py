@@ -41,6 +41,10 @@ def _column(data: Any) -> pa.Array:
         return tables.tuples([_column(part) for part in data])
     if isinstance(data, pa.RecordBatch | pa.Table):
         data = dict(zip(data.column_names, data.columns, strict=True))
+    elif hasattr(data, "itertuples"):  # a DataFrame of pandas
+        if len(set(map(str, data.columns))) < len(data.columns):
+            raise BadInput("a batch mapper yielded a DataFrame with two columns of one name")
+        data = {str(name): column for name, column in data.items()}
     if isinstance(data, dict):
         return pa.StructArray.from_arrays([_column(part) for part in data.values()], list(data))
     array = sorting.whole(data) if isinstance(data, pa.Array | pa.ChunkedArray) else tables.from_python(data)

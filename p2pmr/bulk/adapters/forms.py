@@ -50,7 +50,12 @@ class Tally:
                     other = key, value
                     break
                 constant = self.constant = value
-            seen.append(key)
+            try:
+                seen.append(pair[0])  # the cheapest test that it is no set
+            except (TypeError, KeyError):
+                if isinstance(pair, NOT_PAIRS):
+                    raise not_a_pair(pair) from None
+                seen.append(key)
         with _explaining(seen):
             self.by_key.update(keys.for_dict(seen))
         return Taken(bool(seen), other)

@@ -9,6 +9,7 @@ from copy import deepcopy
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -150,12 +151,20 @@ def _all_or_nothing(context: Context, mapper: Method, key: Any, value: Any) -> P
     except MemoryError:
         raise
     except Exception as error:
-        if context.other_spelling(error):  # or all of that file's records would be skipped
+        # With another spelling, all of that file's records would be skipped.
+        if _is_in_the_code(error) or context.other_spelling(error):
             raise
         assert context.where is not None
         context.commit.records_failed += 1
         context.bad_record(context.where, f"{type(error).__name__}: {error}")
         return ()
+
+
+def _is_in_the_code(error: Exception) -> bool:
+    """Say whether an error is one that no record causes. A record may well leave a local variable unset."""
+    if isinstance(error, AttributeError):
+        return isinstance(error.obj, ModuleType)
+    return isinstance(error, NameError | ImportError) and not isinstance(error, UnboundLocalError)
 
 
 def _copy(item: Any) -> Any:

@@ -4,17 +4,18 @@ import decimal
 import functools
 import inspect
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from p2pmr import times
 from p2pmr.errors import BadInput
-from p2pmr.job import Aggregate, Method, Step
+from p2pmr.job import Aggregate, Method, Step, returned
 
 Pair = tuple[Any, Any]
 Pairs = Iterable[Pair]
@@ -48,8 +49,15 @@ def generating(method: Method, *, lenient: bool = False) -> Method:
     What it returns is taken as its pairs. Unless `lenient`, a tuple of two is refused, since it could as
     well be one pair.
     """
+    name = getattr(method, "__name__", "a method")
+
+    def checked(*arguments: Any) -> Iterator[Any]:
+        result = yield from method(*arguments)
+        if isinstance(result, Iterable) and not isinstance(result, NOT_PAIRS) and list(islice(result, 1)):
+            raise BadInput(f"{name} both yields and returned {result!r:.80}, which would be lost; yield it")
+
     if inspect.isgeneratorfunction(method):
-        return method
+        return method if lenient or returned(method) <= {"None"} else checked
 
     def generate(*arguments: Any) -> Iterator[Any]:
         result = method(*arguments)
@@ -58,7 +66,6 @@ def generating(method: Method, *, lenient: bool = False) -> Method:
         if type(result) is not list and not lenient:
             is_one_pair = isinstance(result, tuple) and len(result) == 2
             if is_one_pair or isinstance(result, (str, bytes, Mapping)) or not isinstance(result, Iterable):
-                name = getattr(method, "__name__", "a method")
                 raise BadInput(
                     f"{name} returned {result!r:.80}; it must yield pairs, as in `yield key, value`"
                 )
@@ -119,16 +126,31 @@ def unchanged(key: Any, values: Iterator[Any]) -> Iterator[Pair]:
 def _summed(key: Any, values: Iterator[Any]) -> Iterator[Pair]:
     known = filter(_is_known, values)
     first = next(known, None)
-    if type(first) is np.ndarray:
-        yield key, functools.reduce(_add, known, 0 + first)
-    elif first is None:
+    if first is None:
         yield key, None
+    elif type(first) in (np.ndarray, Counter):
+        yield key, functools.reduce(_add, known, _first_term(first))
     else:
-        yield key, sum(known, first if isinstance(first, timedelta) else 0 + first)
+        yield key, sum(known, _first_term(first))
+
+
+def _first_term(item: Any) -> Any:
+    """Return what a sum that starts with `item` starts from."""
+    try:
+        return 0 + item
+    except TypeError:
+        if isinstance(item, Counter):
+            return item.copy()
+        if isinstance(item, timedelta):
+            return item
+        raise BadInput(f"a sum takes numbers, durations, arrays or Counters, not {item!r:.80}") from None
 
 
 def _add(left: Any, right: Any) -> Any:
-    """Arrays of integers wrap around in silence, which puts them far from the sum as floats."""
+    """Return the sum. Arrays of integers wrap around in silence, which puts them far from that of floats."""
+    if type(left) is Counter and isinstance(right, Counter):  # whose `+` drops counts below 1
+        left.update(right)
+        return left
     total = left + right
     if type(total) is np.ndarray and total.dtype.kind in "iu":
         error = np.abs(np.add(left, right, dtype=np.float64) - total)
@@ -182,7 +204,7 @@ def _aggregate_as_fold(aggregates: Mapping[str, Aggregate]) -> Step:
             return 1
         item = value[field] if field and isinstance(value, dict) else value
         if name == "sum":
-            return item if item is None or isinstance(item, timedelta) else 0 + item
+            return item if item is None else _first_term(item)
         return item if item == item else None
 
     def merge(_: Any, left: list[Any], right: list[Any]) -> list[Any]:

@@ -1,7 +1,9 @@
 """Parquet output: columns `key` and `value`, with one schema in all parts."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +26,8 @@ class ParquetOutput(EncodingSink):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        encode = values.encoder(plain=True)
-        self._encode = lambda key, value: encode((key, value))
+        encode = values.encoder()
+        self._encode = lambda key, value: encode([[*key] if type(key) is tuple else key, value])
         self._spool = context.cleanup.enter_context(tempfile.TemporaryFile(dir=context.scratch))  # noqa: SIM115
         self._spooled: list[tuple[pa.Schema, int]] = []
 
@@ -35,9 +37,7 @@ class ParquetOutput(EncodingSink):
 
     def _write(self, items: list[bytes]) -> None:
         key, value = zip(*decode_all(len(items), b"".join(items)), strict=True)
-        if set(map(type, key)) == {list}:  # they were tuples
-            key = tuple({str(place): part for place, part in enumerate(parts)} for parts in key)
-        self._keep(tables.from_python(key), tables.from_python(value))
+        self._keep(_key_column(key), _column(value))
 
     def _keep(self, key: pa.Array, value: pa.Array) -> None:
         key, value = (_valid(tables.retyped(column, tables.as_in_files)) for column in (key, value))
@@ -54,6 +54,47 @@ class ParquetOutput(EncodingSink):
         self._context.commit.schema = schema.serialize().to_pybytes()
 
 
+def _key_column(keys: Sequence[Any]) -> pa.Array:
+    if keys and set(map(type, keys)) <= {list, tuple}:
+        keys = [{str(place): part for place, part in enumerate(parts)} for parts in keys]
+    return tables.from_python(keys)
+
+
+def _column(items: Sequence[Any]) -> pa.Array:
+    """Return values as a column. Counters, and dicts whose keys cannot name fields, become maps."""
+    if not _needs_care(items):
+        return tables.from_python(items)
+    kinds = set(map(type, items)) - {type(None)}
+    if set in kinds:
+        encode = values.encoder(plain=True)  # which sorts them
+        return _column([values.decode(encode(item)) if type(item) is set else item for item in items])
+    if kinds <= {dict, Counter}:
+        dicts = [item or {} for item in items]
+        keys = list(chain.from_iterable(dicts))
+        if Counter in kinds or set(map(type, keys)) != {str}:
+            if None in keys:
+                raise BadInput("Parquet cannot hold a dict or a Counter with the key None")
+            return pa.MapArray.from_arrays(
+                pa.array([0, *accumulate(map(len, dicts))], pa.int32()),
+                _key_column(keys) if keys else pa.array([], pa.string()),
+                _column([value for each in dicts for value in each.values()]),
+                mask=pa.array([item is None for item in items], pa.bool_()),
+            )
+    return tables.composed(items, _column, "they are of several kinds")
+
+
+def _needs_care(items: Sequence[Any]) -> bool:
+    """Say whether there is a set, or what may become a map, at any depth."""
+    kinds = set(map(type, items))
+    if kinds.isdisjoint((dict, list)) or not kinds.isdisjoint((set, Counter)):
+        return not kinds.isdisjoint((set, Counter))
+    dicts = [item for item in items if type(item) is dict] if dict in kinds else []
+    if not all(dicts) or set(map(type, set(chain.from_iterable(dicts)))) - {str}:
+        return True
+    lists = [item for item in items if type(item) is list] if list in kinds else []
+    return _needs_care(list(chain.from_iterable(chain(lists, map(dict.values, dicts)))))
+
+
 def _valid(column: pa.Array) -> pa.Array:
     """Parquet's text must be UTF-8, so text with stray bytes is stored as binary."""
     if pa.types.is_struct(column.type) and column.type.num_fields:
@@ -61,6 +102,9 @@ def _valid(column: pa.Array) -> pa.Array:
         return pa.StructArray.from_arrays(parts, [field.name for field in column.type], mask=column.is_null())
     if tables.is_list(column.type) and (items := _valid(column.values)).type != column.type.value_type:
         return column.cast((pa.list_ if pa.types.is_list(column.type) else pa.large_list)(items.type))
+    if pa.types.is_map(column.type):
+        kind = pa.map_(_valid(column.keys).type, _valid(column.items).type)
+        return column if kind == column.type else column.cast(kind)
     if not tables.is_text(column.type):
         return column
     raw = column.cast(pa.binary())

@@ -1,9 +1,10 @@
 """The files that a job's code opens or runs by itself, so that two versions of one never meet in a result.
 
-Python's audit events show what `open`, `sqlite3` and `subprocess` are given. What a compiled library or
-another program then opens is seen only if an argument of the job names it.
+Python's audit events show what `open`, `sqlite3` and `subprocess` are given, and Arrow is made to show its
+paths. What another compiled library or program opens is seen only if an argument of the job names it.
 """
 
+import glob
 import math
 import os
 import shutil
@@ -12,7 +13,7 @@ import stat
 import sys
 import time
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
@@ -76,6 +77,7 @@ class Watcher:
         self._found: list[tuple[bytes, str]] = []
         self._named: dict[bytes, _State | None] = {}
         """Files that something else may read or write, as they were before it did."""
+        self._began = math.inf
         self._ran_since = math.inf
         """When this attempt first ran a program. A file that is newer counts as that program's output."""
 
@@ -85,9 +87,10 @@ class Watcher:
                     self._hear(event, arguments, sys._getframe(1))
 
         sys.addaudithook(hear)
+        _report_arrow_paths(self._hear_arrow)
 
     def begin(self, assignment: Assignment) -> None:
-        self._ran_since = math.inf
+        self._began, self._ran_since = time.time_ns() - _TICK_NS, math.inf
         self._inputs = {piece.file.real for piece in assignment.input.pieces} if assignment.input else set()
         if self._spec.code.name != "streaming":  # whose arguments name what was copied
             for value in values.decode(self._spec.settings.args).values():
@@ -114,7 +117,16 @@ class Watcher:
         elif event == "sqlite3.connect":
             self._name([os.fsencode(arguments[0]).removeprefix(b"file:").partition(b"?")[0]])
         elif path := self._watched(arguments[event == "os.rename"]):
-            self._note(path, is_written=event == "os.rename" or arguments[2] & os.O_ACCMODE != os.O_RDONLY)
+            flags = os.O_WRONLY if event == "os.rename" else arguments[2] & (os.O_ACCMODE | os.O_TRUNC)
+            if flags == os.O_RDWR:
+                self._name([path])
+            else:
+                self._note(path, is_written=flags != os.O_RDONLY)
+
+    def _hear_arrow(self, name: str, caller: FrameType) -> None:
+        if self._is_the_jobs(caller):
+            path = os.fsencode(name)
+            self._name([path, *glob.glob(os.path.join(glob.escape(path), b"*.parquet"))])
 
     def _run(self, words: list[bytes], folder: bytes) -> None:
         of_a_shell = [part.strip(b"'\";<>") for word in words for part in word.split()]
@@ -149,11 +161,30 @@ class Watcher:
 
     def _note(self, path: bytes, *, is_written: bool) -> None:
         state = None if is_written else _state(path)
-        if state and state[2] >= self._ran_since:
+        # A file that was made during the attempt that first reads it comes from some library of the job's.
+        if state and state[2] >= (self._ran_since if path in self._seen else self._began):
             is_written, state = True, None
         if (is_written or state) and self._seen.get(path, ()) not in (state, None):
             self._seen[path] = state
             self._found.append((path, _stamp(path, state) if state else ""))
+
+
+def _report_arrow_paths(hear: Callable[[str, FrameType], None]) -> None:
+    """Has Arrow, which opens files with no audit event, tell of each path that it is given."""
+    from pyarrow import util
+
+    name = "_stringify_path"  # all its readers and writers call this, and pandas' Parquet goes through them
+    original: Any = getattr(util, name, None)
+
+    def stringify(path: Any) -> Any:
+        text = original(path)
+        with suppress(OSError, TypeError, ValueError):
+            hear(text, sys._getframe(1))
+        return text
+
+    for title, module in list(sys.modules.items()) if original else ():
+        if title.startswith("pyarrow.") and getattr(module, name, None) is original:
+            setattr(module, name, stringify)
 
 
 def _state(path: bytes) -> _State | None:

@@ -1,9 +1,11 @@
 """A job's class as bytes: those that are stored, and those by which two jobs are compared."""
 
 import contextlib
+import decimal
 import dis
 import hashlib
 import io
+import pickle
 from collections.abc import Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -29,14 +31,22 @@ def by_value(module: ModuleType) -> Iterator[None]:
 
 
 def pickled(job: type) -> bytes:
+    """Returns the class, and after it the caller's decimal context if that is not Python's own."""
     _Stored(file := io.BytesIO()).dump(job)
-    return file.getvalue()
+    return file.getvalue() + _decimal_context()
+
+
+def _decimal_context() -> bytes:
+    traps = [decimal.InvalidOperation, decimal.DivisionByZero, decimal.Overflow]
+    usual = decimal.Context(28, decimal.ROUND_HALF_EVEN, -999_999, 999_999, 1, 0, [], traps)
+    (context := decimal.getcontext().copy()).clear_flags()
+    return b"" if repr(context) == repr(usual) else pickle.dumps(context, 4)
 
 
 def digest(job: type) -> bytes:
     """Without the random ids that cloudpickle gives to classes."""
     _Steady(file := io.BytesIO()).dump(job)
-    body = file.getvalue()
+    body = file.getvalue() + _decimal_context()
     for tracking_id in list(cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID):
         body = body.replace(tracking_id.encode(), b"")
     return hashlib.sha256(body).digest()

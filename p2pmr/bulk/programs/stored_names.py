@@ -3,6 +3,7 @@
 A name here is part of the stored format, and stays for good. When code moves, change only its place.
 """
 
+import decimal
 import io
 import pickle
 from pkgutil import resolve_name
@@ -49,8 +50,12 @@ def find(name: str) -> Any:
 
 
 def unpickled(body: bytes) -> Any:
+    """Returns a stored class, and adopts the decimal context that may follow it."""
     # The store is trusted: it is where a job's code comes from.
-    return _Unpickler(io.BytesIO(body)).load()
+    job = _Unpickler(file := io.BytesIO(body)).load()
+    if context := file.read():
+        decimal.setcontext(pickle.loads(context))
+    return job
 
 
 class _Unpickler(pickle.Unpickler):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta, timezone
 from decimal import Decimal
+from functools import partial
 from itertools import accumulate, chain, islice
 from typing import Any
 
@@ -20,6 +21,8 @@ from p2pmr.errors import BadInput
 
 WIDE_INTEGER = pa.decimal256(76, 0)
 """Holds a sum of integers past 64 bits, and arrives in Python as an int. Files have no use for this type."""
+EMPTY_DICTS = pa.map_(pa.string(), pa.null())
+"""The type of a column whose dicts are all empty, which fits beside any struct or map."""
 _REFUSALS = (pa.ArrowException, OverflowError, UnicodeError, TypeError, ValueError)
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -105,6 +108,11 @@ def from_python(items: Sequence[Any]) -> pa.Array:
         problem = "they are of several kinds"
     except _REFUSALS as error:
         problem = str(error)
+    return composed(items, from_python, problem)
+
+
+def composed(items: Sequence[Any], column: Callable[[Sequence[Any]], pa.Array], problem: str) -> pa.Array:
+    """Return a column that Arrow cannot make by itself. `column` makes those of its fields or members."""
     items = [item if item is None or type(item) in times.TYPES else values.standard(item) for item in items]
     present = [item for item in items if item is not None]
     kinds, absent = set(map(type, present)), pa.array([item is None for item in items], pa.bool_())
@@ -122,16 +130,16 @@ def from_python(items: Sequence[Any]) -> pa.Array:
             raise _misfit("a column of decimals holds finite numbers of up to 76 digits") from None
     names = list(dict.fromkeys(chain.from_iterable(present))) if kinds == {dict} else []
     if set(map(type, names)) == {str}:
-        columns = [from_python([item.get(name) if item else None for item in items]) for name in names]
+        columns = [column([item.get(name) if item else None for item in items]) for name in names]
         return pa.StructArray.from_arrays(columns, names, mask=absent)
     if kinds == {list}:
         members, is_even = list(chain.from_iterable(present)), len(set(map(len, present))) == 1
         sorts = {times.kind_of(member) or type(member) for member in members if member is not None}
         if str not in sorts and (len(sorts) == 1 or not is_even):
             offsets = pa.array([0, *accumulate(len(item or ()) for item in items)], pa.int32())
-            return pa.ListArray.from_arrays(offsets, from_python(members), mask=absent)
+            return pa.ListArray.from_arrays(offsets, column(members), mask=absent)
         if is_even:
-            return from_python([item and {str(at): part for at, part in enumerate(item)} for item in items])
+            return column([item and {str(at): part for at, part in enumerate(item)} for item in items])
     raise _misfit(problem)
 
 
@@ -174,11 +182,11 @@ def _zone_of(present: Sequence[Any]) -> str:
     return names.pop() if len(names) == 1 else "UTC"
 
 
-def to_python(array: pa.Array) -> list[Any]:
+def to_python(array: pa.Array, *, maps_as_dicts: bool = False) -> list[Any]:
     """Return the values in a column. They are the same whether or not pandas is installed."""
-    kind = array.type
+    kind, convert = array.type, partial(to_python, maps_as_dicts=maps_as_dicts)
     if pa.types.is_struct(kind) and kind.num_fields:
-        rows: list[Any] = list(zip(*map(to_python, array.flatten()), strict=True))
+        rows: list[Any] = list(zip(*map(convert, array.flatten()), strict=True))
         if not is_tuple(kind):
             names = [field.name for field in kind]
             rows = [dict(zip(names, row, strict=True)) for row in rows]
@@ -188,8 +196,15 @@ def to_python(array: pa.Array) -> list[Any]:
             ]
         return rows
     if is_list(kind):
-        items, lengths = iter(to_python(array.flatten())), array.value_lengths().to_pylist()
+        items, lengths = iter(convert(array.flatten())), array.value_lengths().to_pylist()
         return [length if length is None else list(islice(items, length)) for length in lengths]
+    if pa.types.is_map(kind) and maps_as_dicts:
+        lists = array.view(pa.list_(kind.field(0)))
+        entries = zip(*map(convert, lists.flatten().flatten()), strict=True)
+        return [
+            size if size is None else dict(islice(entries, size))
+            for size in lists.value_lengths().to_pylist()
+        ]
     if kind == WIDE_INTEGER:
         return [item if item is None else int(item) for item in array.to_pylist()]
     if is_time(kind):
@@ -256,6 +271,10 @@ def _common_type(given: Sequence[pa.DataType]) -> pa.DataType:
     kinds = [kind for kind in dict.fromkeys(given) if not pa.types.is_null(kind)]
     if len(kinds) < 2:
         return kinds[0] if kinds else pa.null()
+    if EMPTY_DICTS in kinds and all(pa.types.is_struct(kind) or pa.types.is_map(kind) for kind in kinds):
+        return _common_type([kind for kind in kinds if kind != EMPTY_DICTS])
+    if all(map(pa.types.is_map, kinds)):
+        return pa.map_(_common_type([k.key_type for k in kinds]), _common_type([k.item_type for k in kinds]))
     if all(map(pa.types.is_struct, kinds)):
         fields: dict[str, list[pa.DataType]] = {}
         for field in chain.from_iterable(kinds):
@@ -288,7 +307,7 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
         return table
     try:
         columns = [
-            table[field.name].cast(field.type)
+            _cast(table[field.name], field.type)
             if field.name in table.column_names
             else pa.nulls(len(table), field.type)
             for field in schema
@@ -296,6 +315,29 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     except pa.ArrowException as error:
         raise _misfit(error) from None
     return pa.table(columns, schema=schema)
+
+
+def _cast(column: Any, kind: pa.DataType) -> Any:
+    """Return a column as `kind`. Arrow's own cast makes no struct of empty dicts."""
+    if column.type == kind or not _holds_empty_dicts(column.type):
+        return column.cast(kind)
+    array = sorting.whole(column)
+    if array.type == EMPTY_DICTS and not len(array.keys):
+        return pa.array([{} if valid else None for valid in array.is_valid().to_pylist()], kind)
+    if pa.types.is_struct(array.type):
+        parts = dict(zip(array.type.names, array.flatten(), strict=True))
+        fields = [_cast(parts.get(field.name, pa.nulls(len(array))), field.type) for field in kind]
+        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=array.is_null())
+    members = _cast(array.values, kind.field(0).type)
+    return pa.Array.from_buffers(
+        kind, len(array), array.buffers()[:2], offset=array.offset, children=[members]
+    )
+
+
+def _holds_empty_dicts(kind: pa.DataType) -> bool:
+    return kind == EMPTY_DICTS or any(
+        _holds_empty_dicts(kind.field(at).type) for at in range(kind.num_fields)
+    )
 
 
 def concatenated(pieces: Sequence[pa.Table]) -> pa.Table:
