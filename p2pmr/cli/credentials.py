@@ -120,7 +120,7 @@ def revoke(calling: Calling, names: tuple[str, ...]) -> int:
     with calling.client() as client:
         revoked = authority.revoke(client, _issuer(), names, calling.timeout)
     click.echo(f"revoked {'the bundles issued as ' * bool(revoked.problems)}{', '.join(names)}")
-    forget = [f"Once `members` shows them dead: p2pmr forget {shlex.join(revoked.shut_out)}"]
+    forget = [f"Once `members` shows them dead or stopped: p2pmr forget {shlex.join(revoked.shut_out)}"]
     status = _account(revoked.result)
     for line in [*(forget if revoked.shut_out else ()), *revoked.notes, *revoked.problems]:
         click.echo(values.printable(line), err=True)
