@@ -219,3 +219,50 @@ def test_no_way_of_calling_runs_a_target_with_a_mistake(pool, tmp_path):
         request = wire.StartRequest(task_name="count", on="p0,p1!p1")
         assert code_of(stubs.MapReduceStub(channel).Start, request) == "INVALID_ARGUMENT"
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *["role=web and not name=web08", "not host=web08", "not Hostname=web0*", "not machine=db1"],
+        *["db1,name=web08", "not host=web08.example.org"],
+    ],
+)
+def test_a_name_written_as_a_tag_is_refused(text):
+    with pytest.raises(BadInput, match="write a name alone"):
+        targets.select(text, POOL)
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("role=web,role=bd", "role=db"),
+        ("web* or rloe=db", "role=db"),
+        ("web*,bd*", "db1"),
+        ("db1,WEB*", "web08"),
+    ],
+)
+def test_a_near_miss_is_refused_when_other_terms_would_hide_it(text, meant):
+    with pytest.raises(BadInput, match=f"did you mean.* {meant}"):
+        targets.select(text, POOL)
+
+
+def test_peers_that_may_not_exist_can_be_asked_for_and_spared():
+    text = "(db*,canary* or role=canary) and not drained=yes"
+    assert [member.name for member in targets.select(text, POOL).members] == ["db1"]
+
+
+@pytest.mark.parametrize("value", ["a", "db", "web", "prod", "eu-1", "us-east-1a", "10"])
+def test_every_slip_of_one_letter_in_a_tag_s_value_is_refused_after_not(value):
+    slips = {value.upper(), value.title(), f"{value}x*"}
+    for at in range(len(value)):
+        head, letter, tail = value[:at], value[at], value[at + 1 :]
+        slips |= {
+            head + tail,
+            f"{head}x{tail}",
+            f"{head}x{letter}{tail}",
+            head + tail[:1] + letter + tail[1:],
+        }
+    for slip in slips - {value}:
+        with pytest.raises(BadInput, match=f"did you mean key={value}"):
+            targets.select(f"not key={slip}", [Member("p", "h:1", 1, tags=(("key", value),))])

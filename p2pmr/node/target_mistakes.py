@@ -4,7 +4,7 @@ Such a term is often meant to spare a peer, so running without it would reach th
 """
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import SequenceMatcher
 
 HOW_TO_LEAVE_OUT = "to leave peers out, write `and not`, as in 'web* and not web1'"
@@ -12,6 +12,7 @@ HOW_TO_LEAVE_OUT = "to leave peers out, write `and not`, as in 'web* and not web
 _NAME = re.compile(r"\w[\w.:/@-]*")
 _OPERATOR = re.compile(r"[!&|;^~\[\]{}\\]|==")
 _SYNONYMS = ({"yes", "y", "true", "t", "on", "1"}, {"no", "n", "false", "f", "off", "0"})
+_NAME_KEYS = {"name", "host", "hostname", "fqdn", "node", "nodename", "peer", "id", "instance"}
 _COMPARED_CHARS = 64
 
 
@@ -32,6 +33,17 @@ def in_tag(key: str, unquoted: str) -> str:
     )
 
 
+def is_name_as_tag(key: str, value: str, keys: Collection[str], names: Collection[str]) -> bool:
+    """Return whether a tag that no peer has, such as `host=web1`, is meant as a name."""
+    return value in names or (key not in keys and key.lower() in _NAME_KEYS)
+
+
+def name_meant(glob: str, names: Iterable[str], spend: Callable[[int], None]) -> str | None:
+    """Return a name of the pool that this wildcard, which matches none, nearly matches."""
+    by_stem = {re.sub("[0-9]+", "0", name): name for name in sorted(names, reverse=True)}
+    return next((name for name in sorted(by_stem.values()) if _is_near(glob, name, spend)), None)
+
+
 def tag_meant(
     key: str, value: str, tags: Mapping[str, Collection[str]], spend: Callable[[int], None]
 ) -> str | None:
@@ -39,19 +51,19 @@ def tag_meant(
 
     Leaving out a tag that nobody has is common, as with `not drained=yes`, so only a near miss is a mistake.
     """
-
-    def is_near(given: str, real: str) -> bool:
-        given, real = given.lower()[:_COMPARED_CHARS], real.lower()[:_COMPARED_CHARS]
-        spend(200 + 2 * len(given) * len(real))
-        if (plain := given.replace("*", "").replace("?", "")) != given:
-            return any(_are_alike(plain, part) for part in (real, real[: len(plain)], real[-len(plain) :]))
-        return _are_alike(given, real)
-
-    keys = [key] if key in tags else [each for each in sorted(tags) if is_near(key, each)]
-    near = [(each, real) for each in keys for real in sorted(tags[each]) if is_near(value, real)]
+    keys = [key] if key in tags else [each for each in sorted(tags) if _is_near(key, each, spend)]
+    near = [(each, real) for each in keys for real in sorted(tags[each]) if _is_near(value, real, spend)]
     if not near and key in tags and ("*" in value or "?" in value):  # as a wildcard of names must match
         near = [(key, min(tags[key]))]
     return "=".join(min(near, key=lambda tag: tag[1].lower() != value.lower())) if near else None
+
+
+def _is_near(given: str, real: str, spend: Callable[[int], None]) -> bool:
+    given, real = given.lower()[:_COMPARED_CHARS], real.lower()[:_COMPARED_CHARS]
+    spend(200 + 2 * len(given) * len(real))
+    if (plain := given.replace("*", "").replace("?", "")) != given:
+        return any(_are_alike(plain, part) for part in (real, real[: len(plain)], real[-len(plain) :]))
+    return _are_alike(given, real)
 
 
 def _are_alike(one: str, other: str) -> bool:

@@ -46,6 +46,9 @@ def select(text: str, members: Sequence[Member]) -> Selection:
         strangers = names - parser.known - parser.wanted
         if strangers == names or not unpadded.isdisjoint(map(_without_padding, strangers)):
             raise BadInput(f"the target leaves out {term!r}, but the pool has no {min(strangers)!r}")
+    if chosen & parser.known:  # the other terms would hide that a misspelt one matched nobody
+        for term in parser.unmatched:
+            parser.refuse_near_miss(term)
     return Selection(
         [member for member in members if member.name in chosen], sorted(chosen & parser.wanted - parser.known)
     )
@@ -87,12 +90,25 @@ class _Parser:
         self._everyone = self.known | self._strangers
         self.wanted: set[str] = set()
         self.excluded: list[tuple[str, set[str]]] = []
+        self.unmatched: list[str] = []
+        """The tags and wildcards that ask for peers, and match none."""
 
     def whole(self) -> set[str]:
         chosen = self._either(False, 0) if self._tokens else set()
         if self._tokens:
             raise self._misplaced("a comma, `and` or `or`", self._tokens[-1])
         return chosen
+
+    def refuse_near_miss(self, token: str) -> None:
+        """Raise BadInput if this tag or wildcard, which matches no peer, is close to one that would."""
+        if "=" in token:
+            key, _, pattern = _unquote(token).partition("=")
+            if meant := target_mistakes.tag_meant(key, pattern, self._tags, self._spend):
+                raise self._error(f"no peer has {token[:200]}; did you mean {meant}?")
+        else:
+            self._spend(10 * len(self.known))
+            if meant := target_mistakes.name_meant(min(self._expanded[token]), self.known, self._spend):
+                raise self._error(f"no peer matches {token[:200]}; did you mean peers such as {meant}?")
 
     def _either(self, negated: bool, depth: int) -> set[str]:
         chosen = self._both(negated, depth)
@@ -151,8 +167,12 @@ class _Parser:
         if self._strict and not tagged:
             if mistake := target_mistakes.in_tag(key, _QUOTED.sub("", token)):
                 raise self._error(mistake)
-            if negated and (meant := target_mistakes.tag_meant(key, pattern, self._tags, self._spend)):
-                raise self._error(f"no peer has {token[:200]}; did you mean {meant}?")
+            if target_mistakes.is_name_as_tag(key, pattern, self._tags, self.known if negated else ()):
+                raise self._error(f"no peer has the tag {token[:200]}; write a name alone: {pattern[:200]}")
+            if negated:
+                self.refuse_near_miss(token)
+            else:
+                self.unmatched.append(token)
         return tagged if negated else tagged | self._strangers
 
     def _named(self, token: str, negated: bool) -> set[str]:
@@ -166,6 +186,8 @@ class _Parser:
             raise self._error(mistake)
         if not negated:
             self.wanted |= chosen
+            if is_absent and globs and not matched:
+                self.unmatched.append(token)
         elif not globs:
             self.excluded.append((token, names))
         elif self._strict and not matched:
