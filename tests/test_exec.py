@@ -250,9 +250,15 @@ def test_a_daemon_that_a_finished_command_started_lives_on(tmp_path):
         found = answer(("--local", 1), f"({daemon}) & echo $! > {pids}; echo started")
         assert found["value"][0]["stdout"] == "started\n"
         assert is_running(*pids_in(pids, 1))
+        assert "prints later is not shown" in str(found["notes"])
     finally:
         go.touch()
     wait_until(done.exists)
+
+
+def test_output_through_a_filter_that_outlives_the_command_is_whole(client):
+    result = client.run("exec", ["bash", "-c", "exec > >(sort -r) 2> >(cat >&2); seq 3; echo e >&2"], on="p1")
+    assert (result.value[0]["stdout"], result.value[0]["stderr"], result.notes) == ("3\n2\n1\n", "e\n", {})
 
 
 def test_a_timeout_kills_the_whole_group(at, tmp_path):
@@ -361,7 +367,8 @@ def test_only_operators_run_commands_and_only_where_that_is_allowed(fleet, tmp_p
     found = answer(at, "echo $P2PMR_PEER_NAME", status=1)
     assert [group["stdout"] for group in found["value"]] == ["open\n"]
     assert "--allow-exec" in found["failed"]["closed"]
-    assert cli("exec", *at, "--dry-run", "true", status=1).stderr == "1 would run; unable: closed\n"
+    said = cli("exec", *at, "--dry-run", "true", status=1).stderr
+    assert said == "1 would run; unable (not started with --allow-exec): closed\n"
 
     cli("credentials", "issue", "reader", "--role", "reader", cwd=tmp_path)
     task = tmp_path / "mine.py"

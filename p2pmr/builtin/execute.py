@@ -59,6 +59,8 @@ class Exec(p2pmr.Task):
         outcomes = {
             (ran.exit_code, ran.stdout, ran.stderr, ran.stdout_sha256, ran.stderr_sha256): [ctx.peer.name]
         }
+        if ran.left_open:
+            ctx.note("the command left a process running; what that prints later is not shown")
         if ran.timed_out or ran.cancelled:
             why = "the command timed out, and was killed" if ran.timed_out else "the command was stopped"
             raise p2pmr.Failed(why, outcomes if ran.stdout or ran.stderr else None)

@@ -101,9 +101,16 @@ class Calling:
             output.show_json({"peers": would_run, "missing": names.in_order(absent)})
         else:
             output.say(names.fold(would_run))
-            notes = (f"; {status}: {names.fold(some)}" for status, some in output.grouped(absent))
+            groups = output.grouped(absent)
+            notes = (f"; {with_cause(status, task)}: {names.fold(some)}" for status, some in groups)
             output.say(f"{len(would_run)} would run{''.join(notes)}", err=True)
         return int(bool(absent))
+
+
+def with_cause(status: str, task: str) -> str:
+    """Return a member's status, and if it is unable to run the task, why."""
+    cause = "not started with --allow-exec" if task == "exec" else "lacks the task, or --allow-exec for it"
+    return f"{status} ({cause})" if status == "unable" else status
 
 
 def absentees(members: list["MemberInfo"]) -> dict[str, str]:

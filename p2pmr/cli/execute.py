@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from p2pmr import names
-from p2pmr.cli.calling import LOSS_SIGNALS, Calling, absentees, calls_pool, handling, on_signals
+from p2pmr.cli.calling import LOSS_SIGNALS, Calling, absentees, calls_pool, handling, on_signals, with_cause
 from p2pmr.errors import BadInput, Error, NoPeerMatched, Unreachable
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ def execute(
             raise BadInput(f"input is waiting, so nothing was run; {_CHOICES}")
         if size:
             for status, some in output.grouped(absentees(members)):
-                output.say(f"{names.fold(some)} will not run it: {status}", err=True)
+                output.say(f"{names.fold(some)} will not run it: {with_cause(status, 'exec')}", err=True)
             roll = _Roll(calling, client, args, batches, set(absentees(members)))
             result = roll.run(show, pause, stop_on_error, has_stray_input)
             if diff and not calling.as_json:  # the majority is known only now

@@ -15,6 +15,8 @@ from p2pmr.process.pipes import waiting_bytes
 from p2pmr.process.trees import SEARCH_AFTER_SECONDS, ProcessTree, exit_pipe
 
 _READ_BYTES = 1 << 16
+DRAIN_SECONDS = 1.0
+"""How long the streams may stay open after the program has exited, as when it writes through a `tee`."""
 
 
 class Completed(NamedTuple):
@@ -28,6 +30,8 @@ class Completed(NamedTuple):
     stdout_sha256: str = ""
     """The digest of the whole stream, if it was cut."""
     stderr_sha256: str = ""
+    left_open: bool = False
+    """Whether the program exited and left a process that holds its output. What that writes is dropped."""
 
 
 async def run_command(
@@ -43,6 +47,7 @@ async def run_command(
 ) -> Completed:
     """Run the program with no shell, adding `env` to the environment, until it exits.
 
+    Its output is then read until it ends, for `DRAIN_SECONDS` at most, since a daemon may hold it for ever.
     On a timeout or on cancellation, all that it started gets SIGTERM, and after a grace period SIGKILL.
     The call then waits `linger` seconds at most for its last output, and gives the exit code 137.
     With `return_on_cancel`, a cancelled call returns too. If this process dies, all are killed at once.
@@ -83,6 +88,14 @@ async def run_command(
             stdout.is_stopped = stderr.is_stopped = not in_time
         if not in_time and (left := min(linger, deadline + linger - monotonic())) > 0:
             await _is_set_within(exited, left)
+        if in_time and (stdout.is_open or stderr.is_open):
+            try:
+                until = min(monotonic() + DRAIN_SECONDS, deadline)
+                for stream in (stdout, stderr):
+                    await _is_set_within(stream.ended, until - monotonic())
+            except asyncio.CancelledError:
+                if not return_on_cancel:
+                    raise
     status = process.returncode if in_time else -signal.SIGKILL
     return Completed(
         status if status >= 0 else 128 - status,
@@ -93,13 +106,19 @@ async def run_command(
         cancelled=cancelled,
         stdout_sha256=stdout.whole.hexdigest() if stdout.whole else "",
         stderr_sha256=stderr.whole.hexdigest() if stderr.whole else "",
+        left_open=in_time and (stdout.is_open or stderr.is_open),
     )
 
 
 @contextlib.contextmanager
 def _exit_event(process: "subprocess.Popen[bytes]") -> Iterator[asyncio.Event]:
     loop, exited, pipe = asyncio.get_running_loop(), asyncio.Event(), exit_pipe(process)
-    loop.add_reader(pipe, exited.set)
+
+    def on_exit() -> None:
+        loop.remove_reader(pipe)  # it stays readable, and would keep the loop spinning
+        exited.set()
+
+    loop.add_reader(pipe, on_exit)
     try:
         yield exited
     finally:
@@ -155,22 +174,23 @@ class _Capture:
         self.data = bytearray()
         self.whole: hashlib._Hash | None = None
         """The digest of all that was read, once that is past the limit."""
-        self._is_open = self.is_stopped = False
+        self.is_open = self.is_stopped = False
+        self.ended = asyncio.Event()
 
     def start(self) -> None:
         os.close(self.theirs)
-        self.theirs, self._is_open = -1, True
+        self.theirs, self.is_open = -1, True
         os.set_blocking(self._source, False)
         self._loop.add_reader(self._source, self._read)
 
     def close(self) -> None:
         """Take what the program wrote before it exited, without waiting for whoever still has the pipe."""
         try:
-            if self._is_open:
+            if self.is_open:
                 self._read(waiting_bytes(self._source) + 1)
-            if self._is_open:
+            if self.is_open:
                 self._read()
-            if self._is_open:
+            if self.is_open:
                 self._loop.remove_reader(self._source)
                 if self.is_stopped:  # the reply comes first
                     threading.Timer(SEARCH_AFTER_SECONDS, _discard, [os.dup(self._source)]).start()
@@ -192,7 +212,8 @@ class _Capture:
             self.whole.update(data)
         self.data += data[:room]
         if not data:
-            self._is_open = False
+            self.is_open = False
+            self.ended.set()
             self._loop.remove_reader(self._source)
 
 
