@@ -22,6 +22,7 @@ import p2pmr
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net import mapreduce_pb2_grpc as stubs
 from p2pmr.trust import bundles, credentials
+from p2pmr.trust.issuing import Issuer
 
 
 @pytest.fixture
@@ -132,8 +133,8 @@ def test_flags_come_before_variables_the_file_and_the_bundle(here, fleet):
         (lambda text: text.replace("[cred", '[tags]\njoin = "a:1"\n[cred'), "settings go at the top"),
         (lambda text: text.replace("[cred", "[tags]\nallow_exec = true\n[cred"), "settings go at the top"),
         (lambda text: text[: len(text) // 2], "not valid TOML"),
-        (lambda text: text.replace("format = 1", "format = 2"), "upgrade p2pmr"),
-        (lambda text: text.replace("format = 1", 'format = "1"'), "Expected `int`, got `str`"),
+        (lambda text: text.replace("format = 2", "format = 3"), "upgrade p2pmr"),
+        (lambda text: text.replace("format = 2", 'format = "2"'), "Expected `int`, got `str`"),
         (lambda text: text.partition("[credentials]")[0], "not a bundle"),
         (lambda text: text.replace("MIG", "AAA"), "key is damaged"),
         (lambda text: text.encode("utf-16"), "not UTF-8"),
@@ -438,3 +439,12 @@ def test_a_peer_serves_from_a_home_that_has_become_read_only(here, namespaces, f
         assert answer["failed"].get("web1", "").partition(":")[0] == failed
         peer.process.terminate()
         assert peer.process.wait() == 0
+
+
+def test_a_peer_that_meets_nobody_knows_the_revocations_from_before_its_bundle(here, fleet):
+    cli("credentials", "issue", "gone", "--role", "operator")
+    Issuer().revoke(["gone"], [])
+    cli("credentials", "issue", "web1")
+    alone = boot(fleet, "web1.toml", here / "empty")
+    assert "revoked" in one_line_error("members", "--peer", alone.address, "--bundle", "gone.toml", status=3)
+    assert cli_json("run", "--peer", alone.address, "count")["value"] == 1

@@ -44,7 +44,9 @@ async def keyring_for(settings: Settings, bundle: Bundle | None) -> Keyring:
         return Keyring(None)
     if bundle is None:
         return Keyring(credentials.load("peer"))
-    return Keyring(bundle.in_use() or await _enrol(bundle, settings), bundle.registrar)
+    keyring = Keyring(bundle.in_use() or await _enrol(bundle, settings), bundle.registrar)
+    keyring.take_revocations(bundle.revocations)
+    return keyring
 
 
 async def _enrol(invitation: Bundle, settings: Settings) -> Credentials:

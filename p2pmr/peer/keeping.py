@@ -33,6 +33,8 @@ async def watch(keyring: Keyring, bundle: Bundle | None, links: Links) -> None:
         try:
             if bundle and (own := (latest := bundle.again()).in_use()):
                 keyring.use(own)
+                if latest is not bundle:
+                    keyring.take_revocations(latest.revocations)
                 bundle, keyring.registrar = latest, latest.registrar
         except Error as error:
             complaints.add(f"keeping the credentials that are in use: {error}")

@@ -14,7 +14,8 @@ from p2pmr.trust import credentials
 from p2pmr.trust.credentials import Credentials
 from p2pmr.trust.roles import Identity, Role
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has no revocations, and is read as it is."""
 
 
 class Bundle(NamedTuple):
@@ -27,6 +28,8 @@ class Bundle(NamedTuple):
     path: Path = Path()
     stamp: tuple[int, ...] = ()
     """Of the file, when it was read."""
+    revocations: bytes = b""
+    """The authority's signed list when it issued the bundle, if it had one."""
 
     @property
     def is_invitation(self) -> bool:
@@ -60,6 +63,7 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     key: str
     registrar_certificate: str = ""
     registrar_key: str = ""
+    revocations: bytes = b""
 
 
 def named(given: PathLike | Bundle | None) -> Bundle | None:
@@ -84,8 +88,8 @@ def read(path: Path) -> Bundle:
     section = table.pop("credentials", None)
     if not isinstance(section, dict):
         raise BadInput(f"{path} has no [credentials], so it is not a bundle; see `p2pmr credentials issue`")
-    if isinstance(found := section.get("format"), int) and found != FORMAT:
-        raise BadInput(f"{path} has format {found!r}, and this p2pmr reads format {FORMAT}; upgrade p2pmr")
+    if isinstance(found := section.get("format"), int) and not 1 <= found <= FORMAT:
+        raise BadInput(f"{path} has format {found!r}, and this p2pmr reads up to {FORMAT}; upgrade p2pmr")
     try:
         stored = msgspec.convert(section, _Stored)
     except msgspec.ValidationError as error:
@@ -102,6 +106,7 @@ def read(path: Path) -> Bundle:
         registrar if stored.registrar_key else None,
         path.absolute(),
         stamp,
+        stored.revocations,
     )
 
 
@@ -110,6 +115,7 @@ def text_of(bundle: Bundle) -> str:
 
     pems = (*bundle.credentials, *(bundle.registrar[1:] if bundle.registrar else ()))
     stored = _Stored(FORMAT, str(bundle.identity), *(pem.decode() for pem in pems))
+    stored.revocations = bundle.revocations
     table = {**bundle.options, "credentials": msgspec.to_builtins(stored)}
     return "# A p2pmr bundle. It holds a private key.\n" + tomli_w.dumps(table, multiline_strings=True)
 

@@ -32,10 +32,11 @@ class Issuer:
                 f"{identity.name} is the name in this home's own certificate, so it could never be revoked; "
                 "choose another"
             )
-        if identity.role != Role.REGISTRAR:
-            return Bundle(identity, self._issue(identity, life), options)
-        peer = identity._replace(role=Role.PEER)
-        return Bundle(peer, self._issue(peer, life), options, self._issue(identity, authority.AUTHORITY_LIFE))
+        is_registrar = identity.role == Role.REGISTRAR
+        holder = identity._replace(role=Role.PEER) if is_registrar else identity
+        own = self._issue(holder, life)
+        registrar = self._issue(identity, authority.AUTHORITY_LIFE) if is_registrar else None
+        return Bundle(holder, own, options, registrar, revocations=self.verifier.revocations.signed)
 
     def issued(self) -> list[Holder]:
         """The latest certificate of each role and name."""

@@ -62,7 +62,7 @@ class Keyring:
 
     def take_revocations(self, signed: bytes) -> None:
         authority = self.verifier.authority
-        if authority is None or signed == self.verifier.revocations.signed:
+        if authority is None or signed in (b"", self.verifier.revocations.signed):
             return
         offered = revocations.opened(authority, signed)
         if offered.version <= self.verifier.revocations.version:
