@@ -179,6 +179,40 @@ def test_a_seed_that_comes_back_with_no_memory_is_found_though_another_has_joine
     assert everyone_is_alive(world)
 
 
+@pytest.mark.parametrize("away", [0, 0.7, 8, 21.3])
+@pytest.mark.parametrize("is_forgotten", [False, True])
+def test_a_rebuilt_seed_that_joins_only_itself_is_never_ready_alone(world, away, is_forgotten):
+    world.kill(old := world.processes["a"])
+    if is_forgotten:  # then only its unchanged settings tell it from a stranger
+        world.start(world.member("a"), ("a:1",))
+        world.run(10)
+        stop(world, "a", for_good=True)
+    world.run(away)
+    rebuilt = world.start(world.member("a", old.contact.address), ("a:1",))
+    for _ in range(200):
+        world.run(0.05)
+        assert rebuilt.node.not_ready() or names_known_to(rebuilt) == "abcdef"
+    assert everyone_is_alive(world)
+
+
+@pytest.mark.parametrize("is_forgotten", [False, True])
+def test_a_new_seed_that_joins_itself_at_an_old_seed_s_address_has_its_own_pool(world, is_forgotten):
+    stop(world, "a", for_good=is_forgotten)
+    seed = world.start(world.member("x", "a:1"), ("a:1",))
+    world.run(20)
+    world.start(world.member("y"), ("a:1",))
+    world.run(30)
+    assert (names_known_to(seed), names_known_to(world.processes["b"])) == ("xy", "abcdef")
+
+
+def test_peers_wait_for_a_seed_that_joins_only_itself(world):
+    seed = world.start(world.member("x"), ("x:1",))
+    for name in "yz":
+        world.start(world.member(name), ("x:1", "y:1", "z:1"))
+    world.run(6)
+    assert names_known_to(seed) == "xyz"
+
+
 def test_halves_that_have_forgotten_each_other_rejoin_through_a_seed(world):
     world.network.cuts = {*product("abc", "def"), *product("def", "abc")}
     world.run(60)

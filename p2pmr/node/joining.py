@@ -2,7 +2,8 @@
 
 A peer that was told to join is ready once a ready peer has welcomed it. If every seed has been tried
 and none is ready, it may also start from a pool that it remembers, or found one with seeds that are
-waiting for it in turn.
+waiting for it in turn. One that is its own only seed, and remembers nobody, may have been rebuilt. So it
+gives its pool the time to find it before it founds another.
 
 A seed's address may have passed to another pool. So a peer that has a table takes in only what `pools` finds
 to be its own, and a peer that has none joins the pool that knows most of its seeds.
@@ -41,6 +42,7 @@ class Joining(Struct, frozen=True, gc=False):
     cofounders: frozenset[Contact] = frozenset()
     """The seeds that were waiting for this peer when it founded the pool."""
     remembers: bool = False
+    is_own_seed: bool = False
     welcomed: bool = False
     beats: int = 0
     rival_beats: int = 0
@@ -88,7 +90,9 @@ def welcome(joining: Joining, membership: Membership, sender: Contact, join: Joi
     foreign = joining.foreign - {sender.address}
     unmet = seeds.difference(foreign, (each.address for each in joining.met), (m.address for m in members))
     lists = (tuple(sorted(each)) for each in (_waits_for(joining), seeds, unmet))
-    out.append(Send(sender, Welcome(join.dialled, me.boot, joining.ready, members, *lists)))
+    reply = Welcome(join.dialled, me.boot, joining.ready, members, *lists)
+    is_own_seed = joining.is_own_seed or any(not d.name and d.address not in seeds for d in joining.doors)
+    out.append(Send(sender, replace(reply, is_own_seed=is_own_seed)))
     return joining, membership
 
 
@@ -97,7 +101,9 @@ def welcomed(
 ) -> Step:
     me, rival, dialled = membership.me, membership.rival, message.dialled
     if message.boot == me.boot:  # one list of seeds for the whole pool names this peer too
-        joining = replace(joining, doors=tuple(door for door in joining.doors if door.address != dialled))
+        doors = tuple(door for door in joining.doors if door.address != dialled)
+        is_own_seed = joining.is_own_seed or Contact("", dialled) in joining.doors
+        joining = replace(joining, doors=doors, is_own_seed=is_own_seed)
         reached = Contact(me.name, dialled, rival.origin if rival else 0)
         return link_lost(joining, _without_seed(membership, dialled), reached, out)
     has_table = joining.ready or joining.welcomed or joining.remembers
@@ -124,6 +130,14 @@ def link_lost(joining: Joining, membership: Membership, contact: Contact, out: E
         offers = tuple(offer for offer in joining.offers if offer[0] != contact or offer[1].ready)
         joining = replace(joining, tried=joining.tried | {contact.address}, offers=offers)
         return settle(joining, membership, out)
+    seed = contact.address
+    if (
+        contact.name
+        and Contact("", seed) in joining.doors
+        and seed not in {*joining.foreign, *membership.seeds}
+    ):
+        # It may be back, with no memory, before it is found dead.
+        membership = replace(membership, seeds=(*membership.seeds, seed))
     return joining, membership
 
 
@@ -196,7 +210,7 @@ def _is_own(joining: Joining, membership: Membership, sender: Contact, message: 
     live = {m.name: m.address for m in table.members.values() if m.takes_calls} | {me.name: me.address}
     addresses = {*live.values(), *(each.address for each in joining.met if each.name in live)}
     return sender in joining.cofounders or pools.is_same_pool(
-        me, table, addresses - {message.dialled}, message
+        me, table, addresses - {message.dialled}, sender, message
     )
 
 
@@ -210,8 +224,9 @@ def _take_in(
         theirs = Table().put(Table().news_in(message.members))
         mine = (member for member in membership.table.members.values() if not is_hearsay(member, theirs))
         return joining, replace(membership, table=theirs.put(theirs.news_in(mine)))
-    if message.ready:  # the ping makes the sender's side learn of this one
+    if message.ready:
         membership = membership.compare(message.members, out)
+    if message.ready or _is_sole_seed(message):  # the ping makes the sender's side learn of this one
         out.append(Send(sender, Ping(membership.table.digest)))
     return joining, membership
 
@@ -233,8 +248,12 @@ def _seeds_of(joining: Joining, membership: Membership) -> set[str]:
 
 
 def _has_pool(message: Welcome) -> bool:
-    """Says whether the sender is ready, or soon will be because it remembers a pool."""
-    return message.ready or len(message.members) > 1
+    """Says whether the sender is ready, or soon will be because it remembers a pool or is its only seed."""
+    return message.ready or len(message.members) > 1 or _is_sole_seed(message)
+
+
+def _is_sole_seed(message: Welcome) -> bool:
+    return message.is_own_seed and not message.seeds
 
 
 def _waits_for(joining: Joining) -> set[str]:
@@ -257,8 +276,10 @@ def _miss_seeds(joining: Joining, membership: Membership) -> Membership:
 
 
 def _has_table(joining: Joining, membership: Membership) -> bool:
-    if joining.welcomed or not joining.doors:
+    if joining.welcomed:
         return True
+    if not joining.doors:
+        return joining.remembers or not joining.is_own_seed or joining.beats >= WAIT_BEATS
     return _all_tried(joining) and (joining.remembers or membership.me.name in _waits_for(joining))
 
 

@@ -148,6 +148,8 @@ class Welcome(Message, frozen=True):
     seeds: tuple[str, ...] = ()
     unmet: tuple[str, ...] = ()
     """Those of the seeds that the sender knows neither as its own members nor as another pool's."""
+    is_own_seed: bool = False
+    """Whether the sender was told to join itself. `seeds` leaves that address out."""
 
 
 class Ping(Message, frozen=True):

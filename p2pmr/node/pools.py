@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterable, Set
 
 from p2pmr.node.messages import Welcome
-from p2pmr.node.table import Member, Status, Table
+from p2pmr.node.table import Contact, Member, Status, Table
 
 
 def origin_for(me: Member, remembered: Table, seeds: Iterable[str]) -> int:
@@ -20,13 +20,19 @@ def origin_for(me: Member, remembered: Table, seeds: Iterable[str]) -> int:
     return zlib.crc32(" ".join([me.name, me.address, *sorted(seeds)]).encode()) or 1
 
 
-def is_same_pool(me: Member, table: Table, addresses: Set[str], welcome: Welcome) -> bool:
+def is_same_pool(me: Member, table: Table, addresses: Set[str], sender: Contact, welcome: Welcome) -> bool:
     """Says whether the sender's table or seeds name a member of this pool, or it has neither.
 
     `addresses` lead to the live members of this pool.
     """
-    is_blank = not welcome.seeds and all(member.boot == welcome.boot for member in welcome.members)
-    return is_blank or not addresses.isdisjoint(welcome.unmet) or shares_a_member(me, table, welcome)
+    if not welcome.seeds and all(member.boot == welcome.boot for member in welcome.members):
+        if not welcome.is_own_seed:
+            return True
+        # A seed that was rebuilt has only its name to show, and its settings may have changed.
+        known = table.members.get(sender.name)
+        if known and (known.status is not Status.LEFT or known.origin == sender.origin):
+            return True
+    return not addresses.isdisjoint(welcome.unmet) or shares_a_member(me, table, welcome)
 
 
 def shares_a_member(me: Member, table: Table, welcome: Welcome) -> bool:
