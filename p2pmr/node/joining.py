@@ -89,10 +89,10 @@ def welcome(joining: Joining, membership: Membership, sender: Contact, join: Joi
     # Two peers that name each other as seeds are meant to be one pool, whatever this one found earlier.
     foreign = joining.foreign - {sender.address}
     unmet = seeds.difference(foreign, (each.address for each in joining.met), (m.address for m in members))
-    lists = (tuple(sorted(each)) for each in (_waits_for(joining), seeds, unmet))
-    reply = Welcome(join.dialled, me.boot, joining.ready, members, *lists)
+    waits_for, others, unknown = (tuple(sorted(each)) for each in (_waits_for(joining), seeds, unmet))
     is_own_seed = joining.is_own_seed or any(not d.name and d.address not in seeds for d in joining.doors)
-    out.append(Send(sender, replace(reply, is_own_seed=is_own_seed)))
+    reply = Welcome(join.dialled, me.boot, joining.ready, members, waits_for, others, unknown, is_own_seed)
+    out.append(Send(sender, reply))
     return joining, membership
 
 

@@ -113,9 +113,12 @@ def read(path: Path) -> Bundle:
 def text_of(bundle: Bundle) -> str:
     import tomli_w
 
-    pems = (*bundle.credentials, *(bundle.registrar[1:] if bundle.registrar else ()))
-    stored = _Stored(FORMAT, str(bundle.identity), *(pem.decode() for pem in pems))
-    stored.revocations = bundle.revocations
+    authority, certificate, key = (pem.decode() for pem in bundle.credentials)
+    stored = _Stored(
+        FORMAT, str(bundle.identity), authority, certificate, key, revocations=bundle.revocations
+    )
+    if bundle.registrar:
+        stored.registrar_certificate, stored.registrar_key = (pem.decode() for pem in bundle.registrar[1:])
     table = {**bundle.options, "credentials": msgspec.to_builtins(stored)}
     return "# A p2pmr bundle. It holds a private key.\n" + tomli_w.dumps(table, multiline_strings=True)
 
