@@ -6,6 +6,7 @@ import os
 import shutil
 
 import pytest
+from pool_readers import pool_reader
 
 from p2pmr import BadInput
 from p2pmr.bulk.stores import open_stores
@@ -31,7 +32,7 @@ def access(request, root):
 def check_withheld(access, root, named, shown=None):
     """A scan gives the rest and names what it left out. Naming that outright is an error."""
     for count in (1, 5):
-        readers = [Reader(access, index, count) for index in range(count)]
+        readers = [pool_reader(access, index, count) for index in range(count)]
         assert [line for reader in readers for line in reader.lines(".")] == ["public"]
     assert Reader(access).files(".") == [str(root / "a.log")]
     assert any(str(root / (shown or named)) in note and "no peer serves" in note for note in readers[0].notes)

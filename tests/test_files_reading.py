@@ -19,10 +19,11 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pool_readers import pool_reader
 
 from p2pmr import BadInput
 from p2pmr.files import Access, Reader, text
-from p2pmr.files.listing import File
+from p2pmr.files.file import File
 from p2pmr.files.splits import Split, share_out
 
 ANYWHERE = Access(anywhere=True)
@@ -37,7 +38,7 @@ COMPRESS = {
 
 
 def read(path, count=1, encoding="utf-8"):
-    readers = [Reader(ANYWHERE, index, count) for index in range(count)]
+    readers = [pool_reader(ANYWHERE, index, count) for index in range(count)]
     lines = [line for reader in readers for line in reader.lines(str(path), encoding)]
     for message in (message for reader in readers for message in reader.unreadable):
         raise BadInput(message)
@@ -123,7 +124,7 @@ def test_an_archive_is_named_and_the_rest_is_read(tmp_path, kind, compress):
         with tarfile.open(fileobj=archive, mode="w", format=kind) as packer:
             packer.add(path)
     saved(tmp_path, compress(archive.getvalue()), "old")
-    readers = [Reader(ANYWHERE, index, 3) for index in range(3)]
+    readers = [pool_reader(ANYWHERE, index, 3) for index in range(3)]
     assert [line for reader in readers for line in reader.lines(str(tmp_path))] == LINES
     [message] = {message for reader in readers for message in reader.unreadable}
     assert f"{tmp_path}/old: {'zip' if kind == 'zip' else 'tar'} is not supported" in message
@@ -176,7 +177,7 @@ def test_plain_files_even_out_what_cannot_be_cut():
 
 def test_whole_files_are_shared_by_size(tmp_path):
     paths = [str(saved(tmp_path, b"x" * size, name)) for name, size in [("a", 9), ("b", 90_000), ("c", 0)]]
-    shares = [Reader(ANYWHERE, index, 2).files(str(tmp_path)) for index in range(2)]
+    shares = [pool_reader(ANYWHERE, index, 2).files(str(tmp_path)) for index in range(2)]
     assert shares == [[paths[1]], [paths[0], paths[2]]]
 
 
@@ -197,7 +198,7 @@ def test_readers_keep_to_the_first_listing_while_files_grow_and_appear(tmp_path)
     for path in (growing, empty, data / "new"):
         with path.open("ab") as stream:
             stream.write(b"late\n" * 1000)
-    readers = [Reader(ANYWHERE, index, 3, str(listings)) for index in range(3)]
+    readers = [pool_reader(ANYWHERE, index, 3, str(listings)) for index in range(3)]
     assert [line for reader in readers for line in reader.lines(str(data))] == LINES
     assert listings.stat().st_mode & 0o777 == 0o700
 
@@ -209,7 +210,7 @@ def test_readers_that_race_to_list_a_growing_file_agree(tmp_path):
     def share(index):
         with path.open("a") as stream:
             stream.write("".join(f"{next(numbers)}\n" for _ in range(100)))
-        return list(Reader(ANYWHERE, index, 8, str(tmp_path / "listings")).lines(str(path)))
+        return list(pool_reader(ANYWHERE, index, 8, str(tmp_path / "listings")).lines(str(path)))
 
     with ThreadPoolExecutor(8) as threads:
         lines = [line for part in threads.map(share, range(8)) for line in part]

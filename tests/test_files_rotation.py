@@ -9,8 +9,9 @@ import sys
 import time
 
 import pytest
+from pool_readers import pool_reader
 
-from p2pmr.files import Access, Reader, listing, text, writers
+from p2pmr.files import Access, listing, text, writers
 
 LINES = [f"line {number}" for number in range(3000)]
 OLD = ["older"]
@@ -79,7 +80,7 @@ rotations = pytest.mark.parametrize("rotate", ROTATIONS.values(), ids=ROTATIONS)
 
 def readers(log, count=1):
     listings = str(log.parent.parent / "listings")
-    return [Reader(Access((bytes(log.parent),)), index, count, listings) for index in range(count)]
+    return [pool_reader(Access((bytes(log.parent),)), index, count, listings) for index in range(count)]
 
 
 def read(some, pattern):

@@ -12,17 +12,18 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pool_readers import pool_reader
 
 from p2pmr import BadInput, PeerInfo, values
 from p2pmr.builtin import ere, grep, words
 from p2pmr.builtin.grep import Grep
 from p2pmr.builtin.matching import count_matching, matching_rows
 from p2pmr.builtin.wordcount import WordCount
-from p2pmr.files import Access, Reader
+from p2pmr.files import Access
 
 
 def context(args, index=0, count=1, access=None, name=None):
-    reader = Reader(access or Access(anywhere=True), index, count)
+    reader = pool_reader(access or Access(anywhere=True), index, count)
     return SimpleNamespace(map_arg=args, reader=reader, peer=PeerInfo(name or f"p{index}", "", {}))
 
 

@@ -17,6 +17,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pool_readers import pool_reader
 
 from p2pmr import BadInput, PeerInfo, values
 from p2pmr.builtin import conditions
@@ -24,7 +25,7 @@ from p2pmr.builtin.facts import Find
 from p2pmr.builtin.questions import entries, ranking, records, sketches
 from p2pmr.builtin.questions.counting import Distinct, Sample, Top
 from p2pmr.builtin.questions.measuring import Histogram, Quantiles, Stats
-from p2pmr.files import Access, Reader
+from p2pmr.files import Access
 
 NOON = datetime.fromisoformat("2026-03-01T12:00:00Z").timestamp()
 
@@ -47,7 +48,7 @@ def ask(tmp_path_factory):
 
 
 def answer(task, args, count):
-    readers = [Reader(Access(anywhere=True), index, count) for index in reversed(range(count))]
+    readers = [pool_reader(Access(anywhere=True), index, count) for index in reversed(range(count))]
     contexts = [SimpleNamespace(map_arg=args, reader=each, peer=PeerInfo("p", "", {})) for each in readers]
     mapped = [values.decode(values.encode(task.map(ctx))) for ctx in contexts]
     return task.finish(contexts[0], reduce(lambda acc, value: task.reduce(contexts[0], acc, value), mapped))

@@ -20,7 +20,8 @@ from p2pmr.bulk.state.plan import MAX_TASKS
 from p2pmr.bulk.state.records import MapInput, Piece, Settings
 from p2pmr.errors import BadInput
 from p2pmr.files import compression, rotation, urls
-from p2pmr.files.listing import File, list_files, matches, unfinished_notes
+from p2pmr.files.file import File
+from p2pmr.files.listing import list_files, matches, unfinished_notes
 from p2pmr.files.patterns import unreadable
 from p2pmr.files.splits import Split, can_cut, weight
 from p2pmr.files.text import read_range, read_split

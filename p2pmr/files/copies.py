@@ -10,22 +10,20 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from msgspec.structs import replace
 
 from p2pmr.files import compression, rotation, writers
 from p2pmr.files.access import Filesystem
-
-if TYPE_CHECKING:
-    from p2pmr.files.listing import File
+from p2pmr.files.file import File
 
 _SETTLING_SECONDS = 0.5
 """From the end of a copy to the emptying or deleting of its original, at most."""
 _ROTATED_SUFFIX = re.compile(r"[._-]\d[\d_-]*$")
 
 
-def without_copies(fs: Filesystem, files: Sequence["File"], changed: set[str]) -> list["File"]:
+def without_copies(fs: Filesystem, files: Sequence[File], changed: set[str]) -> list[File]:
     """`files` with each log once. `changed` has the folders whose names changed while they were listed."""
     suspects = (
         {file for file in files if os.fsdecode(os.path.dirname(file.real)) in changed} if changed else set()
@@ -64,7 +62,7 @@ def without_copies(fs: Filesystem, files: Sequence["File"], changed: set[str]) -
     return [*staying.values(), *homes.values(), *lost]
 
 
-def renamed_to(file: "File", real: str) -> "File":
+def renamed_to(file: File, real: str) -> File:
     """`file` under its new name."""
     folder, name = os.path.split(os.fsencode(real))
     is_beside = folder == os.path.dirname(file.real) and os.path.basename(file.path) == os.path.basename(
@@ -74,7 +72,7 @@ def renamed_to(file: "File", real: str) -> "File":
     return replace(file, path=path, real=os.fsencode(real))
 
 
-def _is_in_place(fs: Filesystem, file: "File") -> bool:
+def _is_in_place(fs: Filesystem, file: File) -> bool:
     try:
         status = os.stat(file.real)
         if (status.st_ino, status.st_size, status.st_mtime_ns) == (file.inode, file.size, file.modified):
@@ -85,7 +83,7 @@ def _is_in_place(fs: Filesystem, file: "File") -> bool:
         return False
 
 
-def _fresh_pairs(files: Sequence["File"]) -> Iterator[tuple["File", "File"]]:
+def _fresh_pairs(files: Sequence[File]) -> Iterator[tuple[File, File]]:
     """Each file that changed just now and is named like a rotation of another, after that other."""
     since = time.time_ns() - writers.RECENT_SECONDS * 1_000_000_000
     plain = {file.real: file for file in files if file.size and not file.compression}
@@ -100,12 +98,12 @@ def _fresh_pairs(files: Sequence["File"]) -> Iterator[tuple["File", "File"]]:
                         yield original, copy
 
 
-def _unfinished_copies(fs: Filesystem, pairs: Sequence[tuple["File", "File"]]) -> set["File"]:
+def _unfinished_copies(fs: Filesystem, pairs: Sequence[tuple[File, File]]) -> set[File]:
     """Return the copies that are still being made.
 
     Waits once, however many they are, so that the original of one that was just made has time to go.
     """
-    seen, unfinished, ended = writers.Writers(), set(), dict["File", float]()
+    seen, unfinished, ended = writers.Writers(), set(), dict[File, float]()
     for original, copy in pairs:
         with suppress(OSError), rotation.find(fs, copy).stream as stream:
             changed = os.fstat(stream.fileno()).st_ctime
@@ -129,7 +127,7 @@ def _unfinished_copies(fs: Filesystem, pairs: Sequence[tuple["File", "File"]]) -
     return unfinished
 
 
-def _starts_alike(fs: Filesystem, original: "File", copy: "File", stream: BinaryIO) -> bool:
+def _starts_alike(fs: Filesystem, original: File, copy: File, stream: BinaryIO) -> bool:
     if copy.compression:
         try:
             head = next(filter(None, rotation.content(stream, copy.compression)), b"")

@@ -105,9 +105,11 @@ class Disk:
         if not root:
             return call(real)
         *folders, name = real[len(root) :].split("/")
-        parent = os.open(root, _PASS_THROUGH)
+        if not folders:
+            return call(root + name)
+        parent = os.open(root + folders[0], _PASS_THROUGH | os.O_NOFOLLOW)
         try:
-            for folder in folders:
+            for folder in folders[1:]:
                 parent, above = os.open(folder, _PASS_THROUGH | os.O_NOFOLLOW, dir_fd=parent), parent
                 os.close(above)
             return call(name or ".", dir_fd=parent)

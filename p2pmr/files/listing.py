@@ -15,6 +15,7 @@ from p2pmr.errors import BadInput
 from p2pmr.files import compression, private, rotation
 from p2pmr.files.access import Filesystem, Private
 from p2pmr.files.copies import renamed_to, without_copies
+from p2pmr.files.file import File
 from p2pmr.files.patterns import Entry, Matches, expand, unreadable
 from p2pmr.files.rotation import END_BYTES
 from p2pmr.files.writers import Writers
@@ -25,36 +26,6 @@ _PASSES = 5
 _NAMED_IN_A_NOTE = 5
 _LARGEST_PACKED_BUNDLE = 16 << 10
 _LINE_ENDS = (b"\n", b"\r", b"\n\0", b"\r\0", b"\n\0\0\0", b"\r\0\0\0")  # also in UTF-16 and UTF-32
-
-
-class File(msgspec.Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
-    """Jobs store this, so a new field comes last and has a default."""
-
-    path: bytes
-    """As the pattern reached it."""
-    real: bytes
-    """With every link resolved."""
-    size: int | None
-    """None if the kernel makes the content up on each read, as in /proc and /sys."""
-    compression: str
-    inode: int
-    """Or the version of an object."""
-    head_checksum: int
-    """With `tail_checksum`, tells a file that grew from one that was emptied and written again."""
-    is_unfinished: bool = False
-    """Its last line has no end and is still being written, so that line is not read."""
-    start: int = 0
-    """All bytes before this one are zeros, such as copytruncate leaves."""
-    tail_checksum: int | None = None
-    modified: int = 0
-    """In nanoseconds, or 0 if that is not known."""
-    device: int = 0
-    other_format: str = ""
-    """Such as tar, if it is known to be no text."""
-
-    @property
-    def name(self) -> str:
-        return os.fsdecode(self.path)
 
 
 class Listing(msgspec.Struct, frozen=True):

@@ -20,11 +20,13 @@ _KEY = re.compile(_BEGIN + rb".{0,200}?MIGHAgEAMBMGByqGSM49AgEGCCqGSM49AwEH", re
 _KEY_FILE = re.compile(rb'\A\W{0,9}(?:-----BEGIN |\{"format": )|credentials\]|p2pmr bundle')
 _RECORD_FOLDERS = ("credentials", "peers", "installed", "enrolled", "renewed", "revoked")
 _RECORD = re.compile(rb'\{"format": \d+[,}]')
-_MEMORY = ("environ", "mem", "kcore")
+_MEMORY = ("/environ", "/mem", "/kcore")
 
 
 def holds_key(head: bytes) -> bool:
     """Whether a file that starts so is a bundle or a key. A log that only quotes a key is neither."""
+    if b"Y" not in head or b"V" not in head:  # looking for one byte is many times faster
+        return False
     head = head.replace(b"\0", b"")  # as it may have been saved in UTF-16
     return _BEGIN in head and bool(_KEY.search(head) and _KEY_FILE.search(head))
 
@@ -45,7 +47,7 @@ class Guard:
         """Judges an open file whose folder is not private."""
         if status.st_nlink > 1 and (status.st_dev, status.st_ino) in self._linked_from_home:
             return "a file of a p2pmr home, which no peer serves"
-        if os.path.basename(path) in _MEMORY and not os.fstatvfs(descriptor).f_blocks:
+        if path.endswith(_MEMORY) and not os.fstatvfs(descriptor).f_blocks:
             return "the memory of a process, which no peer serves"
         return ""
 

@@ -11,7 +11,8 @@ from p2pmr.errors import BadInput
 from p2pmr.files import rotation
 from p2pmr.files.access import Access
 from p2pmr.files.disk import Disk
-from p2pmr.files.listing import File, Listing, agree, list_files, unfinished_notes
+from p2pmr.files.file import File
+from p2pmr.files.listing import Listing, agree, list_files, unfinished_notes
 from p2pmr.files.patterns import unreadable
 from p2pmr.files.splits import Split, share_out
 from p2pmr.files.text import CHUNK_BYTES, codec_name, read_split
@@ -76,16 +77,14 @@ def in_blocks(runs: Iterable[tuple[Split, bytes]]) -> Iterator[Block]:
 
 
 class Reader:
-    """Reader `index` of `count` that see the same disk. Between them they read each line once.
+    """Reads all the lines that a peer sees. A `SharingReader` leaves some to other peers.
 
-    They agree on one list of files through `listings`, a folder private to the query.
+    Readers with the same `listings`, a folder private to the query, agree on one list of files.
     """
 
-    def __init__(self, access: Access, index: int = 0, count: int = 1, listings: str | None = None) -> None:
+    def __init__(self, access: Access, *, listings: str | None = None) -> None:
         self._access = access
         self._fs = Disk(access)
-        self._index = index
-        self._count = count
         self._listings = listings
         self.notes: list[str] = []
         """What the caller should know about the input. A map's answer carries these."""
@@ -161,10 +160,9 @@ class Reader:
     def _share(self, patterns: Patterns, exclude: Patterns, *, cut: bool) -> list[Split]:
         self.check(*(key := key_of(patterns, exclude)))
         listing = self._listed[key]
-        if not self._index:  # one reader speaks for the listing
-            self.notes += listing.notes
-            self.unreadable += listing.unreadable
-        return share_out(listing.files, self._count, cut=cut)[self._index]
+        self.notes += listing.notes
+        self.unreadable += listing.unreadable
+        return share_out(listing.files, 1, cut=cut)[0]
 
     def _list(self, patterns: Patterns, exclude: Patterns) -> Listing:
         if not (self._access.roots or self._access.anywhere):

@@ -15,14 +15,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 from weakref import WeakKeyDictionary
 
 from p2pmr.files import compression, urls
 from p2pmr.files.access import Filesystem, Stamp, stamp_of
-
-if TYPE_CHECKING:
-    from p2pmr.files.listing import File
+from p2pmr.files.file import File
 
 END_BYTES = 1024
 """How much of each end of a file is in its checksums."""
@@ -50,7 +48,7 @@ class Place(NamedTuple):
     """`real` is compressed, and `stream` is a temporary file."""
 
 
-def opened(fs: Filesystem, file: "File") -> Any:
+def opened(fs: Filesystem, file: File) -> Any:
     """A stream of the listed bytes of `file`. Reading raises OSError if they are gone."""
     if file.size is not None and not urls.scheme_of(file.real):
         return _Following(fs, file)
@@ -63,7 +61,7 @@ def opened(fs: Filesystem, file: "File") -> Any:
 class _Following(io.RawIOBase):
     """Moves on to a file's copy if the file is emptied between two reads."""
 
-    def __init__(self, fs: Filesystem, file: "File") -> None:
+    def __init__(self, fs: Filesystem, file: File) -> None:
         self._fs, self._file, self._position = fs, file, 0
         self._stream: BinaryIO | None = None
         self._is_found = False
@@ -101,7 +99,7 @@ def _ends(stream: BinaryIO, start: int, size: int) -> tuple[bytes, bytes]:
     return head, head if size - start == length else os.pread(stream.fileno(), length, size - length)
 
 
-def _has_ends(file: "File", stream: BinaryIO, whole: bytes = b"") -> bool:
+def _has_ends(file: File, stream: BinaryIO, whole: bytes = b"") -> bool:
     if whole and not file.start:  # most of a small file's time is its checks
         head, tail = whole[:END_BYTES], whole[-END_BYTES:]
     else:
@@ -109,7 +107,7 @@ def _has_ends(file: "File", stream: BinaryIO, whole: bytes = b"") -> bool:
     return zlib.crc32(head) == file.head_checksum and file.tail_checksum in (None, zlib.crc32(tail))
 
 
-def is_intact(file: "File", stream: BinaryIO, *, may_be_copy: bool, whole: bytes = b"") -> bool:
+def is_intact(file: File, stream: BinaryIO, *, may_be_copy: bool, whole: bytes = b"") -> bool:
     """Whether `stream` has the listed bytes, and perhaps more after them. `whole` is all that it gave."""
     status = os.fstat(stream.fileno())
     if status.st_size < (file.size or 0) or not _has_ends(file, stream, whole):
@@ -125,7 +123,7 @@ def is_intact(file: "File", stream: BinaryIO, *, may_be_copy: bool, whole: bytes
     return True
 
 
-def find(fs: Filesystem, file: "File") -> Place:
+def find(fs: Filesystem, file: File) -> Place:
     """Opens what holds the listed bytes of a file on a disk. Raises OSError if nothing does."""
     real = os.fsdecode(file.real)
     problem: OSError = Changed()
@@ -153,7 +151,7 @@ def renamed(fs: Filesystem, real: str, inode: int) -> str | None:
     return _SEARCHES.setdefault(fs, _Search()).names(fs, os.path.dirname(real)).by_inode.get(inode)
 
 
-def _tried(fs: Filesystem, file: "File", path: str, *, may_be_copy: bool) -> Place | None:
+def _tried(fs: Filesystem, file: File, path: str, *, may_be_copy: bool) -> Place | None:
     stream = fs.open(path)
     status = os.fstat(stream.fileno())
     # Under the file's own name, another file of the same size is an edited version and no copy.
@@ -164,7 +162,7 @@ def _tried(fs: Filesystem, file: "File", path: str, *, may_be_copy: bool) -> Pla
     return None
 
 
-def _is_later(file: "File", status: os.stat_result) -> bool:
+def _is_later(file: File, status: os.stat_result) -> bool:
     """Whether this can be a copy that was made since the file was listed. Some tools round its time."""
     return status.st_ctime_ns >= file.modified and status.st_mtime_ns >= file.modified - _CLOCK_SLACK_NS
 
@@ -203,7 +201,7 @@ class _Search:
                         names.by_family.setdefault(family(entry["name"]), []).append(entry["destination"])
         return names
 
-    def candidates(self, fs: Filesystem, file: "File") -> Iterator[str]:
+    def candidates(self, fs: Filesystem, file: File) -> Iterator[str]:
         """Looks in the file's folder, then in those below it, above it and beside it."""
         real = os.fsdecode(file.real)
         for folder in islice(self._nearby(fs, os.path.dirname(real)), _NEARBY_FOLDERS):
@@ -221,7 +219,7 @@ class _Search:
         yield (above := os.path.dirname(folder))
         yield from (beside for beside in self.names(fs, above).folders if beside != folder)
 
-    def unpacked(self, fs: Filesystem, file: "File", path: str) -> Place | None:
+    def unpacked(self, fs: Filesystem, file: File, path: str) -> Place | None:
         """The place of `file` if `path` is a compressed copy of it."""
         if not (self._unpacked and self._unpacked[0] == file):
             if file.compression or not (place := _unpack(fs, file, path)):
@@ -240,7 +238,7 @@ def content(stream: BinaryIO, kind: str) -> Iterator[bytes]:
     return compression.decompress(kind, iter(partial(stream.read, 1 << 16), b""), 1 << 16)
 
 
-def _unpack(fs: Filesystem, file: "File", path: str) -> Place | None:
+def _unpack(fs: Filesystem, file: File, path: str) -> Place | None:
     import tempfile
 
     with fs.open(path) as packed, tempfile.TemporaryFile() as plain:

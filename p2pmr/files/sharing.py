@@ -22,10 +22,11 @@ from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.files import sightings
 from p2pmr.files.access import Access
+from p2pmr.files.file import File
 from p2pmr.files.folders import DECLARED, Folder, Sharers
 from p2pmr.files.identities import Identities, digest
 from p2pmr.files.inputs import Calls, Inputs, Names, reliances_of
-from p2pmr.files.listing import File, Listing
+from p2pmr.files.listing import Listing
 from p2pmr.files.mounts import Mounts
 from p2pmr.files.patterns import expand
 from p2pmr.files.reader import Key, Patterns, Reader, key_of

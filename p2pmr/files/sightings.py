@@ -9,7 +9,7 @@ from functools import cache
 
 import msgspec
 
-from p2pmr.files.listing import File
+from p2pmr.files.file import File
 
 Names = frozenset[str]
 _CLOCK_SLACK_NS = 1_000_000_000
@@ -20,7 +20,7 @@ class Sightings(msgspec.Struct, array_like=True):
 
     views: dict[bytes, Names]
     files: list[tuple[Names, dict[bytes, File]]]
-    """By the peers that listed them, then by identity: files as the first of those peers saw them, or as they grew."""
+    """By the peers that listed them, then by identity: as the first peer saw them, or as they grew."""
     began: int
     renamed: int
     """As in a `Listing`: the earliest beginning, and the latest change of a name."""

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from p2pmr.files.listing import File
+from p2pmr.files.file import File
 
 # Weights are in bytes of plain text.
 _OPENING_WEIGHT = 4096

@@ -12,7 +12,7 @@ import msgspec
 from p2pmr.errors import BadInput
 from p2pmr.files import compression, private, rotation
 from p2pmr.files.access import Filesystem, Private
-from p2pmr.files.listing import File
+from p2pmr.files.file import File
 from p2pmr.files.patterns import unreadable
 from p2pmr.files.splits import Split
 

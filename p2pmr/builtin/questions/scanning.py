@@ -31,7 +31,7 @@ from p2pmr.builtin.questions.records import (
 )
 from p2pmr.errors import BadInput
 from p2pmr.files import Reader
-from p2pmr.files.listing import File
+from p2pmr.files.file import File
 
 EXAMPLE_CHARACTERS = 200
 MAX_MEASURE = 1e20

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from p2pmr.errors import StoreError
-from p2pmr.files.listing import File
+from p2pmr.files.file import File
 
 FORMAT = 2
 SKIPPED = ("p2pmr", "skipped records")
