@@ -85,6 +85,8 @@ def title(code: Code) -> str:
 
 
 def _entry_point(name: str) -> str:
+    if (place := stored_names.PLACES.get(name, "")).startswith("p2pmr.builtin."):
+        return place  # it is slow to read every package's entry points
     from importlib.metadata import entry_points
 
     installed = {point.name: point.value for point in entry_points(group=ENTRY_POINTS)}
