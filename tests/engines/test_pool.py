@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import msgspec
@@ -12,7 +13,7 @@ from jobs.helpers import write
 from msgspec.structs import replace
 from redis import Redis
 from servers import RedisServer
-from support import cli, is_running, need, one_line_error, wait_until
+from support import P2PMR, cli, is_running, need, one_line_error, wait_until
 
 import p2pmr
 from p2pmr import appscale
@@ -171,3 +172,16 @@ def test_the_appscale_calls_use_the_pool(monkeypatch):
             ran_under = appscale.getMROutput("out").split()
             assert len(ran_under) >= len(chosen)
             assert set(map(int, ran_under)) <= {peer.pid for peer in chosen}
+
+
+def test_an_interrupted_submitter_says_that_the_job_goes_on(fleet):
+    write_held_job()
+    peer = fleet.start("only", "--allow-exec")
+    words = *P2PMR, "job", "run", *HELD, *IN_POOL, "--peer", peer.address
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as submitter:
+        wait_for_holders(1)
+        submitter.send_signal(signal.SIGINT)
+        told = submitter.communicate()[1]
+    assert submitter.returncode == 130
+    assert "the job goes on" in told and "stopped" not in told
+    finish_held_job()
