@@ -103,7 +103,8 @@ def test_a_store_without_a_reserve_is_freed_by_removing_a_job_s_files(disk):
 
 
 def test_a_store_without_a_reserve_cancels_and_removes_jobs_that_have_no_files(disk):
-    jobs = [p2pmr.submit_job("wordcount", write("in", "a\n"), out, store="store").id for out in "abc"]
+    write("in", "a\n" * 5000)
+    jobs = [p2pmr.submit_job("sort", "in", out, store="store", lines_per_task=1).id for out in "abc"]
     os.remove("store/reserve")
     copied(disk)
     for words in (["cancel", jobs[0]], ["rm", *jobs[1:]]):

@@ -101,7 +101,11 @@ class Ledger(Journal):
 
     def cancel(self, why: str = "") -> None:
         while (phase := self.phase()).state == "running":
-            self.end(phase, "cancelled", why)
+            try:
+                self.end(phase, "cancelled", why)
+            except StoreFull:  # the record grows with the tasks, and their tickets make room for it
+                self.stores.queue.drop(self.id)
+                self.end(phase, "cancelled", why)
         self.put_away()
 
     def give_way(self, successor: str) -> None:
