@@ -112,3 +112,17 @@ def test_a_writer_is_seen_on_a_system_with_neither_leases_nor_proc(root, monkeyp
         stream.write(b"half")
         assert account(root, "app.log") == ([b"new"], [])
     assert account(root, "app.log") == ([b"new", b"half"], [])
+
+
+def test_a_busy_folder_is_not_listed_again_for_each_renamed_file(root, monkeypatch):
+    logs = [root / f"{number}.txt" for number in range(50)]
+    for log in logs:
+        log.write_text(log.stem)
+    (reader := Reader(Access((bytes(root),)))).check("*.txt")
+    for log in logs:
+        log.rename(f"{log}.1")
+    looks, look = [], reader._fs.ls
+    monkeypatch.setattr("p2pmr.files.rotation.stamp_of", lambda _: None)
+    monkeypatch.setattr(reader._fs, "ls", lambda folder: looks.append(folder) or look(folder))
+    assert sorted(map(int, reader.lines("*.txt"))) == [*range(50)]
+    assert len(looks) < 5

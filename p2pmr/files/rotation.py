@@ -135,6 +135,9 @@ def find(fs: Filesystem, file: File) -> Place:
     except OSError as error:
         problem = error
     search = _SEARCHES.setdefault(fs, _Search())
+    with suppress(OSError):  # listing a busy folder again for each of its files would take quadratic time
+        if (path := search.last_seen(file)) and (place := _tried(fs, file, path, may_be_copy=True)):
+            return place
     for _ in range(TRIES):
         before = search.names(fs, os.path.dirname(real))
         for path in search.candidates(fs, file):
@@ -200,6 +203,11 @@ class _Search:
                         names.by_inode[entry["inode"]] = entry["destination"]
                         names.by_family.setdefault(family(entry["name"]), []).append(entry["destination"])
         return names
+
+    def last_seen(self, file: File) -> str | None:
+        """Return the path that the file's inode had when its folder was last listed."""
+        names = self._folders.get(os.path.dirname(os.fsdecode(file.real)))
+        return names.by_inode.get(file.inode) if names else None
 
     def candidates(self, fs: Filesystem, file: File) -> Iterator[str]:
         """Looks in the file's folder, then in those below it, above it and beside it."""
