@@ -6,7 +6,7 @@ Names load on first use, so that a task's process does not pay for gRPC.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from p2pmr import names
+from p2pmr.common import names
 from p2pmr.errors import (
     BadInput,
     Error,

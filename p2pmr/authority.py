@@ -10,9 +10,9 @@ from typing import NamedTuple, Unpack
 
 import msgspec
 
-from p2pmr import names as peer_names
 from p2pmr.client import Client
 from p2pmr.client.request import Options
+from p2pmr.common import names as peer_names
 from p2pmr.errors import BadInput, Error, QueryFailed, Refused
 from p2pmr.node.table import OUTBOUND
 from p2pmr.result import MemberInfo, Result

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from p2pmr import misspelling
+from p2pmr.common import misspelling
 from p2pmr.errors import BadInput
 
 Method = Callable[..., Any]

@@ -15,7 +15,7 @@ import pytest
 from support import ROOT, TASKS, cli, cli_json, need, one_line_error, started, wait_until
 
 import p2pmr
-from p2pmr import loading
+from p2pmr.common import loading
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net import mapreduce_pb2_grpc as stubs
 from p2pmr.net.calling import Connection

@@ -11,7 +11,8 @@ import pytest
 from support import cli, need, wait_until
 
 import p2pmr
-from p2pmr import config, testing
+from p2pmr import testing
+from p2pmr.common import config
 from p2pmr.files.folders import sharers_among
 from p2pmr.files.mounts import Mounts
 

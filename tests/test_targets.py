@@ -6,7 +6,8 @@ from support import one_line_error
 from test_rpc import code_of, connect
 
 import p2pmr
-from p2pmr import BadInput, names
+from p2pmr import BadInput
+from p2pmr.common import names
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net import mapreduce_pb2_grpc as stubs
 from p2pmr.node import targets

@@ -7,12 +7,12 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from p2pmr import names
 from p2pmr.appscale import locations, nodes
 from p2pmr.appscale.locations import Started, as_bytes
 from p2pmr.bulk.handle import JobHandle
 from p2pmr.bulk.publishing import publish
 from p2pmr.bulk.stores import open_stores
+from p2pmr.common import names
 from p2pmr.errors import BadInput, UnknownJob
 from p2pmr.streaming import flags, job, translation
 from p2pmr.streaming.shipping import Cargo

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from p2pmr import logs
 from p2pmr.bulk import submit
 from p2pmr.bulk.handle import JobHandle
 from p2pmr.bulk.items import listed
@@ -14,6 +13,7 @@ from p2pmr.bulk.programs import code
 from p2pmr.bulk.state.ledger import job_ids
 from p2pmr.bulk.stores import Location, open_stores
 from p2pmr.bulk.workers.engine import Bundle, Several, choose
+from p2pmr.common import logs
 from p2pmr.errors import UnknownJob
 
 

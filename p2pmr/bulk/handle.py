@@ -6,13 +6,14 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from p2pmr import logs, values
+from p2pmr import values
 from p2pmr.bulk import inputs, status, submit
 from p2pmr.bulk.adapters import keys
 from p2pmr.bulk.signals import exiting_on_signals
 from p2pmr.bulk.state.ledger import Ledger
 from p2pmr.bulk.stores import Location, Stores, open_stores
 from p2pmr.bulk.workers.engine import Bundle, Engine, Several, Watch, choose
+from p2pmr.common import logs
 from p2pmr.errors import BadInput, JobFailed
 from p2pmr.files import compression
 from p2pmr.files.patterns import unreadable

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from p2pmr import values
 from p2pmr.bulk.state.records import Compression, InputFormat, Limits, OutputFormat, Settings
-from p2pmr.config import size
+from p2pmr.common.config import size
 from p2pmr.errors import BadInput
 from p2pmr.files import codec_name
 from p2pmr.job import Job

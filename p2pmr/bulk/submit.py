@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 
 from msgspec.structs import replace
 
-from p2pmr import home, loading, logs, values
+from p2pmr import values
 from p2pmr.bulk import edits, inputs
 from p2pmr.bulk.attempts.adapter import Adapter
 from p2pmr.bulk.options import Options
@@ -24,7 +24,8 @@ from p2pmr.bulk.state.journal import MissingRecord
 from p2pmr.bulk.state.ledger import INDEX, Ledger, output_key
 from p2pmr.bulk.state.records import FORMAT, Blob, Code, MapInput, Settings, Spec, digest, dump, load
 from p2pmr.bulk.stores import Stores, files_location
-from p2pmr.config import size
+from p2pmr.common import home, loading, logs
+from p2pmr.common.config import size
 from p2pmr.errors import BadInput, StoreError, UnknownJob
 from p2pmr.files import urls
 from p2pmr.files.patterns import unreadable

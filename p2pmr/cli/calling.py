@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from p2pmr import names
 from p2pmr.cli import options
+from p2pmr.common import names
 from p2pmr.errors import BadInput
 
 if TYPE_CHECKING:

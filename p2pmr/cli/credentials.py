@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from p2pmr import addresses
 from p2pmr.cli import options, serving
 from p2pmr.cli.calling import Calling, calls_pool
+from p2pmr.common import addresses
 from p2pmr.errors import BadInput
 
 if TYPE_CHECKING:
@@ -159,7 +159,7 @@ def export(bundle: str | None, folder: Path) -> None:
 
 
 def _issuer() -> "Issuer":
-    from p2pmr import home
+    from p2pmr.common import home
     from p2pmr.trust import credentials
     from p2pmr.trust.issuing import Issuer
 
@@ -187,7 +187,7 @@ def _account(result: "Result") -> int:
 
 
 def _write_bundle(name: str, role: str, days: float, out: Path | None, given: dict[str, Any]) -> None:
-    from p2pmr import home
+    from p2pmr.common import home
     from p2pmr.trust import bundles
     from p2pmr.trust.roles import Identity
 
@@ -215,7 +215,7 @@ def _write_bundle(name: str, role: str, days: float, out: Path | None, given: di
 
 def _checked(role: str, settings: dict[str, Any]) -> dict[str, Any]:
     """A mistake would otherwise show only when the bundle's host boots."""
-    from p2pmr import config
+    from p2pmr.common import config
     from p2pmr.peer.settings import settings_from
 
     is_caller = role in ("reader", "operator")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from p2pmr import names
 from p2pmr.cli.calling import LOSS_SIGNALS, Calling, absentees, calls_pool, handling, on_signals, with_cause
+from p2pmr.common import names
 from p2pmr.errors import BadInput, Error, NoPeerMatched, Unreachable
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from p2pmr.cli.output import say
-from p2pmr.names import fold
+from p2pmr.common.names import fold
 
 RULE = "-" * 15
 

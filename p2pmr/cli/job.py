@@ -183,11 +183,11 @@ def rm(ids: tuple[str, ...], store: str | None) -> None:
 @serving.peer_options("log_format", "log_level")
 def worker(store: str | None, until_idle: bool, workers: int, lease: float, **logging: str | None) -> None:
     """Work on the jobs in a store. Start and stop any number of these at any time."""
-    from p2pmr import logs
     from p2pmr.bulk.signals import exiting_on_signals
     from p2pmr.bulk.stores import open_stores
     from p2pmr.bulk.workers.local import LocalWorkers
     from p2pmr.bulk.workers.shift import Timing
+    from p2pmr.common import logs
 
     logs.configure(**{key: value for key, value in logging.items() if value})
     # SIGTERM is how a worker that serves is meant to end, so a supervisor must not see a failure.

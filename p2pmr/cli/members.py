@@ -9,8 +9,8 @@ from p2pmr.cli.calling import Calling, calls_pool
 @calls_pool("on", "as_json")
 def members(calling: Calling) -> None:
     """List the peers that a query expects."""
-    from p2pmr import names
     from p2pmr.cli import output
+    from p2pmr.common import names
 
     with calling.client() as client:
         found = sorted(client.members(calling.on), key=lambda member: names.order_key(member.name))

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from p2pmr import values
-from p2pmr.names import fold, in_order
+from p2pmr.common.names import fold, in_order
 from p2pmr.result import Result
 from p2pmr.task import Edge
 

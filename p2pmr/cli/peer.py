@@ -21,7 +21,7 @@ def peer(**given: Any) -> None:
     gc.disable()  # imports make no garbage
     import uvloop
 
-    from p2pmr import logs
+    from p2pmr.common import logs
     from p2pmr.peer import Peer
     from p2pmr.peer.settings import with_bundle
 

@@ -4,7 +4,8 @@ import dataclasses
 import re
 from typing import Any, NamedTuple
 
-from p2pmr import names, values
+from p2pmr import values
+from p2pmr.common import names
 from p2pmr.errors import BadInput
 from p2pmr.result import Result
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from p2pmr import addresses
+from p2pmr.common import addresses
 from p2pmr.errors import BadInput
 
 Command = Callable[..., Any]
@@ -105,7 +105,7 @@ def peer_options(*chosen: str, from_environment: bool = True) -> Callable[[Comma
 
 def with_config(given: dict[str, Any], for_another_host: bool = False) -> dict[str, Any]:
     """The options, and for those that are absent, the settings of the `config` file among them."""
-    from p2pmr import config
+    from p2pmr.common import config
 
     file, take = given.pop("config"), config.as_written if for_another_host else config.options_in
     return config.layered(given, take(config.read_toml(file), file) if file else {})

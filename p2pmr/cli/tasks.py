@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from p2pmr import names
 from p2pmr.cli.calling import Calling, calls_pool
+from p2pmr.common import names
 
 if TYPE_CHECKING:
     from p2pmr.result import Result

@@ -8,10 +8,10 @@ from typing import Any, Generic, Self, Unpack
 
 from msgspec.structs import replace
 
-from p2pmr import addresses
 from p2pmr.client import finding, request
 from p2pmr.client.failover import AnyConnection, Attempts, Entries
 from p2pmr.client.request import Options, Runnable, Target
+from p2pmr.common import addresses
 from p2pmr.errors import Unsigned
 from p2pmr.net import asking
 from p2pmr.net import mapreduce_pb2 as wire

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from p2pmr import addresses
+from p2pmr.common import addresses
 from p2pmr.errors import BadInput
 from p2pmr.trust import bundles, credentials
 from p2pmr.trust.credentials import Credentials

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 from msgspec.structs import replace
 
-from p2pmr import addresses
+from p2pmr.common import addresses
 from p2pmr.errors import BadInput
 from p2pmr.net import asking
 from p2pmr.net.asking import Ask, Progress, Stopper

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import msgspec
 
-from p2pmr import logs
 from p2pmr.bulk.state.records import load
 from p2pmr.bulk.workers.engine import Watch, most_workers
 from p2pmr.bulk.workers.local import TIMING, LocalWorkers
 from p2pmr.bulk.workers.shift import Timing
+from p2pmr.common import logs
 from p2pmr.engines.order import Order, accept
 from p2pmr.errors import Error, UnknownJob
 from p2pmr.process.children import parent_channel

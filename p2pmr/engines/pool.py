@@ -5,12 +5,12 @@ from typing import Self
 
 import msgspec
 
-from p2pmr import addresses as network
-from p2pmr import names
 from p2pmr.bulk.state.ledger import Ledger
 from p2pmr.bulk.state.records import dump
 from p2pmr.bulk.workers.engine import MAX_WORKERS, Several
 from p2pmr.client import Client
+from p2pmr.common import addresses as network
+from p2pmr.common import names
 from p2pmr.engines.order import Order
 from p2pmr.engines.remote import RemoteEngine
 from p2pmr.errors import BadInput, Refused

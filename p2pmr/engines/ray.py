@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import ray
 
-from p2pmr import addresses as network
 from p2pmr.bulk.state.ledger import Ledger
 from p2pmr.bulk.workers.engine import most_workers
+from p2pmr.common import addresses as network
 from p2pmr.engines.order import Order
 from p2pmr.engines.remote import CHECK_SECONDS, SILENT, RemoteEngine, errand
 from p2pmr.errors import BadInput, Refused, Unreachable

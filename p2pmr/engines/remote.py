@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import ClassVar, cast
 
-from p2pmr import names, values
+from p2pmr import values
 from p2pmr.bulk.state.ledger import Ledger
 from p2pmr.bulk.state.records import dump
 from p2pmr.bulk.workers.engine import Engine, Watch
+from p2pmr.common import names
 from p2pmr.engines import order as orders
 from p2pmr.errors import Error, StoreError
 

@@ -8,7 +8,7 @@ import re
 from contextlib import suppress
 from functools import cached_property
 
-from p2pmr import home
+from p2pmr.common import home
 
 SEARCHED_BYTES = 1 << 16
 """How far into a file a bundle is looked for."""

@@ -19,6 +19,7 @@ import msgspec
 from msgspec.structs import replace
 
 from p2pmr import values
+from p2pmr.common.names import fold
 from p2pmr.errors import BadInput
 from p2pmr.files import sightings
 from p2pmr.files.access import Access
@@ -32,7 +33,6 @@ from p2pmr.files.patterns import expand
 from p2pmr.files.reader import Key, Patterns, Reader, key_of
 from p2pmr.files.sightings import Sightings
 from p2pmr.files.splits import Split, share_out
-from p2pmr.names import fold
 
 _SHOWN_CHARS = 100
 

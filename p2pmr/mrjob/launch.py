@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from p2pmr import loading
+from p2pmr.common import loading
 from p2pmr.errors import BadInput
 from p2pmr.files.urls import refuse_credentials
 from p2pmr.mrjob import arguments, compat

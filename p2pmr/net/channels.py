@@ -4,7 +4,7 @@ from typing import Any
 
 import grpc
 
-from p2pmr import addresses
+from p2pmr.common import addresses
 from p2pmr.errors import BadInput
 from p2pmr.trust.credentials import Credentials
 from p2pmr.trust.roles import POOL_NAME

@@ -11,7 +11,7 @@ import ssl
 import time
 from concurrent.futures import Future
 
-from p2pmr import addresses
+from p2pmr.common import addresses
 from p2pmr.errors import Error, Refused, Unreachable
 from p2pmr.net.threads import in_daemon_thread
 from p2pmr.trust.credentials import Credentials

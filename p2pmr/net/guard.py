@@ -7,7 +7,7 @@ from typing import Any
 
 import grpc
 
-from p2pmr import logs
+from p2pmr.common import logs
 from p2pmr.errors import Error, Refused
 from p2pmr.net import status
 from p2pmr.trust import certificates

@@ -7,7 +7,8 @@ from typing import Any
 
 import grpc
 
-from p2pmr import addresses, loading, values
+from p2pmr import values
+from p2pmr.common import addresses, loading
 from p2pmr.errors import BadInput
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net.mapreduce_pb2_grpc import TaskHandlerStub

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import grpc
 from google.protobuf.message import DecodeError
 
-from p2pmr import logs
+from p2pmr.common import logs
 from p2pmr.errors import Error, Unreachable
 from p2pmr.net import channels, diagnosis, protocol, status
 from p2pmr.net.framing import Framer, LinkError

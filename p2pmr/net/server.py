@@ -8,7 +8,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from p2pmr.addresses import Address
+from p2pmr.common.addresses import Address
 from p2pmr.errors import BadInput
 from p2pmr.net import channels
 from p2pmr.net import mapreduce_pb2_grpc as stubs

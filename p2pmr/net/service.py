@@ -9,7 +9,8 @@ from typing import Any, Protocol
 import msgspec
 from msgspec.structs import replace
 
-from p2pmr import addresses, logs, values
+from p2pmr import values
+from p2pmr.common import addresses, logs
 from p2pmr.errors import BadInput, Refused
 from p2pmr.net import asking, protocol
 from p2pmr.net import mapreduce_pb2 as wire

@@ -13,8 +13,8 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
+from p2pmr.common.names import KEYWORDS
 from p2pmr.errors import BadInput
-from p2pmr.names import KEYWORDS
 from p2pmr.node import target_mistakes
 from p2pmr.node.table import Member
 

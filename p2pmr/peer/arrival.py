@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Sequence, Set
 from typing import Any
 
-from p2pmr import addresses, logs
+from p2pmr.common import addresses, logs
 from p2pmr.errors import BadInput, Error, Refused
 from p2pmr.net import examining
 from p2pmr.net.mapreduce_pb2 import ExamineReply

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from p2pmr import home, logs, values
+from p2pmr import values
+from p2pmr.common import home, logs
 from p2pmr.errors import Error
 from p2pmr.node.events import Traits
 from p2pmr.node.messages import Query

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping
 from importlib import metadata
 from typing import Any, Literal, NamedTuple
 
-from p2pmr import addresses, home
-from p2pmr.addresses import Address
+from p2pmr.common import addresses, home
+from p2pmr.common.addresses import Address
 from p2pmr.errors import BadInput, Error, Refused
 from p2pmr.net import diagnosis, examining, protocol
 from p2pmr.net.mapreduce_pb2 import ExamineReply

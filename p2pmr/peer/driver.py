@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from p2pmr import home, logs
+from p2pmr.common import home, logs
 from p2pmr.errors import BadInput, Error, Refused
 from p2pmr.net.links import Links
 from p2pmr.node import events

@@ -10,7 +10,7 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from p2pmr import logs
+from p2pmr.common import logs
 from p2pmr.errors import BadInput, Error, NotReady, Overloaded, QueryFailed, Refused, Unreachable, Unsigned
 from p2pmr.net import mapreduce_pb2 as wire
 from p2pmr.net.asking import Ask, Progress, Stopper, TaskDescription

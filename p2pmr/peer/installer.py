@@ -14,7 +14,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from p2pmr import home, logs, names, values
+from p2pmr import values
+from p2pmr.common import home, logs, names
 from p2pmr.errors import BadInput, Error, Failed
 from p2pmr.net import asking
 from p2pmr.node import events, targets

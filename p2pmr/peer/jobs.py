@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from p2pmr import logs, names, values
+from p2pmr import values
+from p2pmr.common import logs, names
 from p2pmr.errors import Error, Failed, Refused
 from p2pmr.net import asking
 from p2pmr.node import targets

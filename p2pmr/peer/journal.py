@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from p2pmr import home, logs
+from p2pmr.common import home, logs
 from p2pmr.errors import BadInput, Refused
 from p2pmr.trust.backlog import Backlog
 from p2pmr.trust.verifier import spell_time

@@ -7,7 +7,7 @@ signature.
 import asyncio
 from typing import Any
 
-from p2pmr import logs
+from p2pmr.common import logs
 from p2pmr.errors import Error, Failed
 from p2pmr.net.links import Links
 from p2pmr.peer.registry import Manager

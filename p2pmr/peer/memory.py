@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from p2pmr import home
+from p2pmr.common import home
 from p2pmr.errors import BadInput
 from p2pmr.node.table import Member, Table
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from p2pmr.addresses import Address
+from p2pmr.common.addresses import Address
 from p2pmr.errors import BadInput
 from p2pmr.peer.driver import Driver
 from p2pmr.trust.keyring import Keyring

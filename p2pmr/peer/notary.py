@@ -11,7 +11,7 @@ from functools import lru_cache
 import msgspec
 from msgspec.structs import replace
 
-from p2pmr import logs
+from p2pmr.common import logs
 from p2pmr.errors import BadInput, Error, Refused, Unsigned
 from p2pmr.net.asking import Ask
 from p2pmr.node import events, targets

@@ -6,8 +6,8 @@ from collections.abc import Coroutine, Iterable, Mapping
 from functools import cache
 from typing import Any, Self, TypeVar
 
-from p2pmr import addresses
-from p2pmr.addresses import PathLike
+from p2pmr.common import addresses
+from p2pmr.common.addresses import PathLike
 from p2pmr.errors import BadInput, NotReady
 from p2pmr.peer import arrival, seeds
 from p2pmr.peer.running_peer import RunningPeer

@@ -2,7 +2,7 @@
 
 import time
 
-from p2pmr import logs
+from p2pmr.common import logs
 from p2pmr.errors import BadInput, Error
 from p2pmr.net import examining, protocol
 from p2pmr.net.mapreduce_pb2 import ExamineReply

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from p2pmr import logs
+from p2pmr.common import logs
 from p2pmr.errors import Error
 from p2pmr.files import mounts
 from p2pmr.net.server import Server

@@ -5,7 +5,7 @@ import random
 import socket
 from collections.abc import Iterable
 
-from p2pmr.addresses import Address
+from p2pmr.common.addresses import Address
 from p2pmr.net.threads import in_daemon_thread
 
 SHARED = 6

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from p2pmr import addresses, config, logs
-from p2pmr.addresses import Address, PathLike
+from p2pmr.common import addresses, config, logs
+from p2pmr.common.addresses import Address, PathLike
 from p2pmr.errors import BadInput
 from p2pmr.files import Access
 from p2pmr.node.trees import FANOUT

@@ -15,7 +15,7 @@ from time import monotonic, sleep
 
 import msgspec
 
-from p2pmr import home
+from p2pmr.common import home
 from p2pmr.errors import BadInput, Error
 from p2pmr.pool.plan import Launched, Plan, PoolPeer
 from p2pmr.process.channel import Channel

@@ -7,7 +7,7 @@ from typing import IO, Self
 
 import msgspec
 
-from p2pmr.addresses import PathLike, several
+from p2pmr.common.addresses import PathLike, several
 from p2pmr.errors import BadInput
 from p2pmr.pool.plan import MAX_PEERS, Launched, Plan, PoolPeer
 from p2pmr.process.channel import Channel

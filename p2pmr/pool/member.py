@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import msgspec
 import uvloop
 
-from p2pmr.addresses import Address
+from p2pmr.common.addresses import Address
 from p2pmr.node.events import Introduced
 from p2pmr.node.table import Member
 from p2pmr.peer.running_peer import RunningPeer

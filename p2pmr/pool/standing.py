@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from p2pmr import home
+from p2pmr.common import home
 from p2pmr.errors import BadInput
 from p2pmr.pool import local
 from p2pmr.pool.plan import Plan, PoolPeer

@@ -11,7 +11,7 @@ import sys
 
 import msgspec
 
-from p2pmr import home
+from p2pmr.common import home
 from p2pmr.errors import BadInput
 from p2pmr.running.calls import TaskInfo
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from p2pmr import helper_modules, loading, logs, misspelling, values
+from p2pmr import values
+from p2pmr.common import helper_modules, loading, logs, misspelling
 from p2pmr.errors import BadInput
 from p2pmr.process.children import parent_channel
 from p2pmr.running import arguments

@@ -12,7 +12,8 @@ from typing import Any
 
 import msgspec
 
-from p2pmr import logs, values
+from p2pmr import values
+from p2pmr.common import logs
 from p2pmr.process.budget import Budget
 from p2pmr.process.children import Child
 from p2pmr.process.warm import Crash, Spawn, WarmPool

@@ -13,7 +13,8 @@ from typing import Any
 
 import msgspec
 
-from p2pmr import helper_modules, loading, values
+from p2pmr import values
+from p2pmr.common import helper_modules, loading
 from p2pmr.errors import BadInput, Failed
 from p2pmr.files import sightings
 from p2pmr.running.calls import OUT_OF_TIME, Call, Form, Host, Returned, Source, Surveyed

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from p2pmr import loading
+from p2pmr.common import loading
 from p2pmr.errors import BadInput
 from p2pmr.running import catalog
 from p2pmr.running.calls import Source, TaskInfo

@@ -7,8 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from p2pmr import values
+from p2pmr.common.names import fold, in_order
 from p2pmr.errors import QueryFailed
-from p2pmr.names import fold, in_order
 from p2pmr.node import events
 from p2pmr.node.coverage import Coverage
 from p2pmr.node.events import Event, Outcome, Traits, Work

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable
 
-from p2pmr import logs
+from p2pmr.common import logs
 from p2pmr.errors import Error, Failed
 
 

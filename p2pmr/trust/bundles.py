@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from p2pmr import config, home
-from p2pmr.addresses import PathLike
+from p2pmr.common import config, home
+from p2pmr.common.addresses import PathLike
 from p2pmr.errors import BadInput
 from p2pmr.trust import credentials
 from p2pmr.trust.credentials import Credentials

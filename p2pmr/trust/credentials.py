@@ -8,7 +8,7 @@ import socket
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from p2pmr import home
+from p2pmr.common import home
 from p2pmr.errors import BadInput
 from p2pmr.trust.roles import Identity, Role
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Iterable
 from datetime import timedelta
 
-from p2pmr import config, home
+from p2pmr.common import config, home
 from p2pmr.errors import BadInput, Refused
 from p2pmr.trust import authority, certificates, credentials, revocations
 from p2pmr.trust.bundles import Bundle

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from p2pmr import logs
+from p2pmr.common import logs
 from p2pmr.errors import BadInput, Refused
 from p2pmr.trust import certificates, credentials, keys, revocations
 from p2pmr.trust.backlog import Backlog

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from p2pmr import home
+from p2pmr.common import home
 from p2pmr.errors import BadInput
 from p2pmr.trust import certificates, keys
 from p2pmr.trust.callers import Caller

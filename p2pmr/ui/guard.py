@@ -8,7 +8,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from p2pmr.addresses import Address
+from p2pmr.common.addresses import Address
 
 MAX_BODY_BYTES = 1 << 20
 _POLICY = (

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from p2pmr import names
 from p2pmr.client import AsyncClient
+from p2pmr.common import names
 from p2pmr.errors import BadInput, Refused, Unreachable
 from p2pmr.net.asking import DEFAULT_TIMEOUT, Stopper, TaskDescription
 from p2pmr.running import argument_text, shipping

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from p2pmr import names, values
+from p2pmr import values
+from p2pmr.common import names
 from p2pmr.result import MemberInfo, Result
 from p2pmr.task import Table
 

@@ -14,9 +14,10 @@ from decimal import Decimal
 from itertools import chain
 from typing import Any, Self
 
-from p2pmr import times, values
+from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.job import To
+from p2pmr.values import times
 
 NONE, NUMBER, TEXT, BYTES, TUPLE = b"\x01", b"\x02", b"\x03", b"\x04", b"\x05"
 TIME_TAGS = {kind: bytes([6 + place]) for place, kind in enumerate(times.KINDS)}

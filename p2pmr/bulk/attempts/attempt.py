@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from p2pmr import loading, values
+from p2pmr import values
 from p2pmr.bulk import edits
 from p2pmr.bulk.adapters import columns, pairs
 from p2pmr.bulk.attempts import calling, outputs, reading
@@ -25,6 +25,7 @@ from p2pmr.bulk.programs import program, stored_names
 from p2pmr.bulk.publishing import publish
 from p2pmr.bulk.shuffling.background import Damaged, file_checksum
 from p2pmr.bulk.state.records import Commit, Failure
+from p2pmr.common import loading
 from p2pmr.errors import BadInput, StoreError
 from p2pmr.job import Job, Method, Step
 

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from p2pmr import times
 from p2pmr.errors import BadInput
 from p2pmr.job import Aggregate, Method, Step, returned
+from p2pmr.values import times
 
 Pair = tuple[Any, Any]
 Pairs = Iterable[Pair]

@@ -10,9 +10,9 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from p2pmr import helper_modules, loading
 from p2pmr.bulk.programs import imports, packages, program, stored_names
 from p2pmr.bulk.state.records import Code
+from p2pmr.common import helper_modules, loading
 from p2pmr.errors import BadInput
 from p2pmr.job import Job
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from p2pmr import loading
 from p2pmr.bulk.programs import packages
 from p2pmr.bulk.shuffling.background import file_checksum
 from p2pmr.bulk.state.records import Code
+from p2pmr.common import loading
+from p2pmr.common.helper_modules import is_installed
 from p2pmr.errors import BadInput
-from p2pmr.helper_modules import is_installed
 
 MAX_MODULE_BYTES = 64 << 20
 

@@ -12,7 +12,7 @@ from importlib.machinery import PathFinder
 from itertools import filterfalse
 from pathlib import Path
 
-from p2pmr import loading
+from p2pmr.common import loading
 
 ANY = loading.ANY
 _OF_THIS_INSTALL = re.compile(rb"^\.\./|\.dist-info/|\.pyc,").search

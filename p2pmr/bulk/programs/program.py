@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
-from p2pmr import loading
 from p2pmr.bulk.programs import stored_names
 from p2pmr.bulk.shuffling.background import file_checksum
 from p2pmr.bulk.state.records import Code, Spec
 from p2pmr.bulk.stores import Files
+from p2pmr.common import loading
 from p2pmr.errors import BadInput, StoreError
 from p2pmr.job import Job
 

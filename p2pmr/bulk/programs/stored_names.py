@@ -18,7 +18,7 @@ PLACES = {
     "wordcount": "p2pmr.builtin.jobs:WordCount",
     "streaming": "p2pmr.streaming.job:Streaming",
     "Block": "p2pmr.files.reader:Block",
-    "source file": "p2pmr.loading:SourceFile",
+    "source file": "p2pmr.common.loading:SourceFile",
     "MRJob": "p2pmr.mrjob.job:MRJob",
     "MRStep": "p2pmr.mrjob.step:MRStep",
     "mrjob": "p2pmr.mrjob.adapter:Adapter",

@@ -15,9 +15,10 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from p2pmr import times, values
+from p2pmr import values
 from p2pmr.bulk.shuffling import sorting
 from p2pmr.errors import BadInput
+from p2pmr.values import times
 
 WIDE_INTEGER = pa.decimal256(76, 0)
 """Holds a sum of integers past 64 bits, and arrives in Python as an int. Files have no use for this type."""

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from p2pmr import home
 from p2pmr.bulk.stores.folder import Folder
 from p2pmr.bulk.stores.interfaces import Files, Lease, Queue, Status, StoreFull
+from p2pmr.common import home
 from p2pmr.errors import BadInput, StoreError
 from p2pmr.files import urls
 

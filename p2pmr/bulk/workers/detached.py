@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import msgspec
 
-from p2pmr import home
 from p2pmr.bulk.state.ledger import Ledger
+from p2pmr.common import home
 from p2pmr.errors import JobFailed, UnknownJob
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child, parent_channel

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import msgspec
 
-from p2pmr import home
 from p2pmr.bulk.state.ledger import Ledger
 from p2pmr.bulk.state.records import Assignment, Commit, Failure
 from p2pmr.bulk.workers.child import KEPT_LOG_BYTES, LOG_NAME, Greeting, Report, serve
 from p2pmr.bulk.workers.shift import Outcome
+from p2pmr.common import home
 from p2pmr.errors import StoreError
 from p2pmr.process.channel import HEADER
 from p2pmr.process.children import Child

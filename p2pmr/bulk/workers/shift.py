@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
 
-from p2pmr import logs, values
+from p2pmr import values
 from p2pmr.bulk import inputs
 from p2pmr.bulk.state import fitness, plan, reach
 from p2pmr.bulk.state.journal import MissingRecord, process_space
@@ -21,6 +21,7 @@ from p2pmr.bulk.state.ledger import Ledger
 from p2pmr.bulk.state.records import Assignment, Attempt, Commit, Failure, Phase, Presence, Ticket, load
 from p2pmr.bulk.stores import Lease
 from p2pmr.bulk.workers import moves
+from p2pmr.common import logs
 from p2pmr.errors import Error, UnknownJob
 
 ByTask = defaultdict[int, list[Presence]]

@@ -4,10 +4,10 @@ import os
 import socket
 import threading
 
-from p2pmr import logs
 from p2pmr.bulk.state.ledger import Ledger, job_ids
 from p2pmr.bulk.stores import Stores
 from p2pmr.bulk.workers.shift import Runner, Shift, Timing, Turn
+from p2pmr.common import logs
 
 
 class Worker:

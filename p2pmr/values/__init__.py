@@ -22,8 +22,8 @@ from typing import Any, NamedTuple
 import msgpack
 import msgspec
 
-from p2pmr import times
 from p2pmr.errors import BadInput
+from p2pmr.values import times
 
 MAX_VALUE_BYTES = 256 << 20
 MAX_ARGUMENT_BYTES = 16 << 20
