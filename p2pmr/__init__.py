@@ -26,12 +26,12 @@ from p2pmr.errors import (
 )
 
 if TYPE_CHECKING:
-    from p2pmr.bulk.adapters.keys import KeyBuilder
-    from p2pmr.bulk.api import list_jobs, run_job, submit_job
-    from p2pmr.bulk.handle import JobHandle
-    from p2pmr.bulk.inline import run_inline
     from p2pmr.client import AsyncClient, Client
-    from p2pmr.job import Job, Step, To
+    from p2pmr.jobs.adapters.keys import KeyBuilder
+    from p2pmr.jobs.api import list_jobs, run_job, submit_job
+    from p2pmr.jobs.handle import JobHandle
+    from p2pmr.jobs.inline import run_inline
+    from p2pmr.jobs.job import Job, Step, To
     from p2pmr.net.asking import Stopper
     from p2pmr.peer import Peer
     from p2pmr.pool import LocalPool
@@ -86,20 +86,20 @@ __all__ = [
 _MODULE_OF = {
     "AsyncClient": "client",
     "Client": "client",
-    "Job": "job",
-    "JobHandle": "bulk.handle",
-    "KeyBuilder": "bulk.adapters.keys",
-    "list_jobs": "bulk.api",
+    "Job": "jobs.job",
+    "JobHandle": "jobs.handle",
+    "KeyBuilder": "jobs.adapters.keys",
+    "list_jobs": "jobs.api",
     "LocalPool": "pool",
     "Peer": "peer",
     "Result": "result",
-    "Step": "job",
+    "Step": "jobs.job",
     "Stopper": "net.asking",
     "run_command": "process.commands",
-    "To": "job",
-    "run_inline": "bulk.inline",
-    "run_job": "bulk.api",
-    "submit_job": "bulk.api",
+    "To": "jobs.job",
+    "run_inline": "jobs.inline",
+    "run_job": "jobs.api",
+    "submit_job": "jobs.api",
 }
 
 

@@ -6,10 +6,10 @@ import random
 import threading
 
 import p2pmr
-from p2pmr.bulk import status
-from p2pmr.bulk.inline import InlineRunner
-from p2pmr.bulk.programs import code
-from p2pmr.bulk.workers.shift import Shift, Timing, Turn
+from p2pmr.jobs import status
+from p2pmr.jobs.inline import InlineRunner
+from p2pmr.jobs.programs import code
+from p2pmr.jobs.workers.shift import Shift, Timing, Turn
 
 
 class Meter:

@@ -300,7 +300,7 @@ def test_empty_input_still_starts_and_ends_tasks_and_the_output_is_kept():
         ({"FILES": ["absent"]}, [], "absent"),
         ({"JOBCONF": {"stream.num.map.output.key.fields": 2}}, [], "stream.num.map.output.key.fields"),
         ({"steps": lambda self: [MRStep(mapper_raw=print)]}, [], "mapper_raw"),
-        ({"steps": lambda self: [p2pmr.Step()]}, [], "p2pmr.job.Step"),
+        ({"steps": lambda self: [p2pmr.Step()]}, [], "p2pmr.jobs.job.Step"),
         ({}, ["--setup", "true"], "--setup"),
         ({}, ["-r", "emr"], "emr"),
         ({}, ["-D", "mapreduce.job.reduces=0"], "mapreduce.job.reduces"),

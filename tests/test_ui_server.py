@@ -16,7 +16,7 @@ from browsing import dashboard
 from support import ROOT, TASKS, cli, is_running, one_line_error, started, wait_until
 
 import p2pmr
-from p2pmr.bulk.status import PhaseStatus, TaskStatus
+from p2pmr.jobs.status import PhaseStatus, TaskStatus
 from p2pmr.ui import jobs, routes, showing
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from p2pmr.appscale import locations, nodes
 from p2pmr.appscale.locations import Started, as_bytes
-from p2pmr.bulk.handle import JobHandle
-from p2pmr.bulk.publishing import publish
-from p2pmr.bulk.stores import open_stores
 from p2pmr.common import names
 from p2pmr.errors import BadInput, UnknownJob
-from p2pmr.streaming import flags, job, translation
-from p2pmr.streaming.shipping import Cargo
+from p2pmr.jobs.handle import JobHandle
+from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.stores import open_stores
+from p2pmr.jobs.streaming import flags, job, translation
+from p2pmr.jobs.streaming.shipping import Cargo
 
 __all__ = [
     "getAllIPs",

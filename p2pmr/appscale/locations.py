@@ -6,15 +6,15 @@ from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from p2pmr.bulk import inputs
-from p2pmr.bulk.publishing import publish
-from p2pmr.bulk.state.ledger import Ledger
-from p2pmr.bulk.state.records import digest, dump, load
-from p2pmr.bulk.stores import Stores
 from p2pmr.errors import BadInput, StoreError, UnknownJob
 from p2pmr.files import urls
 from p2pmr.files.listing import matches
 from p2pmr.files.patterns import unreadable
+from p2pmr.jobs import inputs
+from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.state.ledger import Ledger
+from p2pmr.jobs.state.records import digest, dump, load
+from p2pmr.jobs.stores import Stores
 
 _TABLE, _FOLDER, _COPIES = "appscale", "appscale-v1", "appscale-copies-v1"
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from p2pmr.bulk.workers.engine import Engine, choose
 from p2pmr.client.finding import has_pool
 from p2pmr.common import names
 from p2pmr.errors import BadInput, Refused
+from p2pmr.jobs.workers.engine import Engine, choose
 from p2pmr.process.resources import cores
 
 _INCLUDE = ("mapred.hosts", "mapreduce.jobtracker.hosts.filename", "dfs.hosts")

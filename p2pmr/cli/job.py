@@ -12,8 +12,8 @@ from p2pmr.cli.job_options import job_id, store
 from p2pmr.errors import BadInput
 
 if TYPE_CHECKING:
-    from p2pmr.bulk.handle import JobHandle
-    from p2pmr.bulk.workers.engine import Engine
+    from p2pmr.jobs.handle import JobHandle
+    from p2pmr.jobs.workers.engine import Engine
 
 HAND_BACK_SECONDS = 3
 
@@ -61,8 +61,8 @@ def submit(as_json: bool, **definition: Any) -> None:
 @options.as_json
 def list_jobs(store: str | None, as_json: bool) -> None:
     """Show all jobs, the oldest first."""
-    from p2pmr.bulk import api, status
     from p2pmr.cli.output import show_records
+    from p2pmr.jobs import api, status
 
     records = []
     for handle in api.list_jobs(store):
@@ -154,8 +154,8 @@ def cancel(id: str, store: str | None) -> None:
 @store
 def rm(ids: tuple[str, ...], store: str | None) -> None:
     """Stop jobs, and delete their records and intermediate data. Outputs stay."""
-    from p2pmr.bulk.handle import JobHandle
-    from p2pmr.bulk.stores import open_stores
+    from p2pmr.jobs.handle import JobHandle
+    from p2pmr.jobs.stores import open_stores
 
     stores = open_stores(store)
     for handle in [JobHandle(each, stores) for each in dict.fromkeys(ids)]:
@@ -183,11 +183,11 @@ def rm(ids: tuple[str, ...], store: str | None) -> None:
 @serving.peer_options("log_format", "log_level")
 def worker(store: str | None, until_idle: bool, workers: int, lease: float, **logging: str | None) -> None:
     """Work on the jobs in a store. Start and stop any number of these at any time."""
-    from p2pmr.bulk.signals import exiting_on_signals
-    from p2pmr.bulk.stores import open_stores
-    from p2pmr.bulk.workers.local import LocalWorkers
-    from p2pmr.bulk.workers.shift import Timing
     from p2pmr.common import logs
+    from p2pmr.jobs.signals import exiting_on_signals
+    from p2pmr.jobs.stores import open_stores
+    from p2pmr.jobs.workers.local import LocalWorkers
+    from p2pmr.jobs.workers.shift import Timing
 
     logs.configure(**{key: value for key, value in logging.items() if value})
     # SIGTERM is how a worker that serves is meant to end, so a supervisor must not see a failure.
@@ -197,13 +197,13 @@ def worker(store: str | None, until_idle: bool, workers: int, lease: float, **lo
 
 
 def _handle(id: str, store: str | None) -> "JobHandle":
-    from p2pmr.bulk.handle import JobHandle
+    from p2pmr.jobs.handle import JobHandle
 
     return JobHandle(id, store)
 
 
 def _take_engine(given: dict[str, Any]) -> "Engine":
-    from p2pmr.bulk.workers.engine import choose
+    from p2pmr.jobs.workers.engine import choose
 
     return choose(*map(given.pop, ("engine", "workers", "address", "on", "bundle")))
 
@@ -217,8 +217,8 @@ def _start(
     attended: bool,
     **rest: Any,
 ) -> "JobHandle":
-    from p2pmr.bulk import api
-    from p2pmr.bulk.options import Options
+    from p2pmr.jobs import api
+    from p2pmr.jobs.options import Options
 
     if bad := [arg for arg in args if "=" not in arg]:
         raise BadInput(f"--arg takes NAME=VALUE, not {bad[0]!r}")

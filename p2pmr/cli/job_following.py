@@ -12,15 +12,15 @@ import click
 from p2pmr.errors import JobFailed
 
 if TYPE_CHECKING:
-    from p2pmr.bulk.handle import JobHandle
-    from p2pmr.bulk.workers.engine import Watch
+    from p2pmr.jobs.handle import JobHandle
+    from p2pmr.jobs.workers.engine import Watch
 
 
 def follow(
     handle: "JobHandle", as_json: bool, until_over: Callable[["Watch"], object], goes_on: bool = False
 ) -> int:
     """Shows the job's progress and its end. An interrupt stops the job, unless it `goes_on` elsewhere."""
-    from p2pmr.bulk.signals import exiting_on_signals
+    from p2pmr.jobs.signals import exiting_on_signals
 
     problem = None
     try:

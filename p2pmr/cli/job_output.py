@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from p2pmr import values
-from p2pmr.bulk import status
-from p2pmr.bulk.state.ledger import Ledger
+from p2pmr.jobs import status
+from p2pmr.jobs.state.ledger import Ledger
 
 SHOWN_ROWS = 16
 

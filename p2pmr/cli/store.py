@@ -17,13 +17,13 @@ def rm(url: str) -> None:
 
     It is refused while a job is running. Buckets that you named yourself stay.
     """
-    from p2pmr.bulk.state.ledger import Ledger, job_ids
-    from p2pmr.bulk.stores import open_stores
     from p2pmr.files.urls import scheme_of
+    from p2pmr.jobs.state.ledger import Ledger, job_ids
+    from p2pmr.jobs.stores import open_stores
 
     if scheme_of(url) != "aws":
         raise BadInput("only an aws:// store has resources to remove; for jobs, see `p2pmr job rm`")
-    from p2pmr.bulk.stores.aws import Resources
+    from p2pmr.jobs.stores.aws import Resources
 
     resources = Resources(url)
     if resources.bucket(create=False):

@@ -34,9 +34,9 @@ def streaming(words: tuple[str, ...]) -> int:
 
     Exit status: 1 failed job or bad usage; 3 bad configuration; 4 the output exists; 5 other launch errors.
     """
-    from p2pmr.bulk.publishing.publish import OutputExists
-    from p2pmr.streaming.flags import Usage
-    from p2pmr.streaming.properties import BadConfiguration
+    from p2pmr.jobs.publishing.publish import OutputExists
+    from p2pmr.jobs.streaming.flags import Usage
+    from p2pmr.jobs.streaming.properties import BadConfiguration
 
     if words and words[0] in ("-h", "-help", "-info"):
         click.echo(click.get_current_context().get_help())
@@ -50,9 +50,9 @@ def streaming(words: tuple[str, ...]) -> int:
 
 
 def _run(words: tuple[str, ...]) -> int:
-    from p2pmr.bulk.stores import open_stores
-    from p2pmr.bulk.workers.engine import choose
-    from p2pmr.streaming import flags, job, shipping, translation
+    from p2pmr.jobs.stores import open_stores
+    from p2pmr.jobs.streaming import flags, job, shipping, translation
+    from p2pmr.jobs.workers.engine import choose
     from p2pmr.values import printable
 
     given = flags.parse(words)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from p2pmr.bulk import inputs
-from p2pmr.bulk.state import fitness, reach
-from p2pmr.bulk.state.journal import MissingRecord
-from p2pmr.bulk.state.ledger import Ledger
-from p2pmr.bulk.state.records import MapInput, Piece, digest
-from p2pmr.bulk.stores import open_stores
 from p2pmr.errors import Error, StoreError, UnknownJob
+from p2pmr.jobs import inputs
+from p2pmr.jobs.state import fitness, reach
+from p2pmr.jobs.state.journal import MissingRecord
+from p2pmr.jobs.state.ledger import Ledger
+from p2pmr.jobs.state.records import MapInput, Piece, digest
+from p2pmr.jobs.stores import open_stores
 
 CHECKED_INPUTS = 8
 _SHARE_STORE = "give a --store that every host reaches, such as redis://HOST:PORT/DB"

@@ -5,15 +5,15 @@ from typing import Self
 
 import msgspec
 
-from p2pmr.bulk.state.ledger import Ledger
-from p2pmr.bulk.state.records import dump
-from p2pmr.bulk.workers.engine import MAX_WORKERS, Several
 from p2pmr.client import Client
 from p2pmr.common import addresses as network
 from p2pmr.common import names
 from p2pmr.engines.order import Order
 from p2pmr.engines.remote import RemoteEngine
 from p2pmr.errors import BadInput, Refused
+from p2pmr.jobs.state.ledger import Ledger
+from p2pmr.jobs.state.records import dump
+from p2pmr.jobs.workers.engine import MAX_WORKERS, Several
 from p2pmr.peer import jobs
 from p2pmr.result import MemberInfo
 from p2pmr.trust import signing

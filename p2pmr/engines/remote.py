@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from typing import ClassVar, cast
 
 from p2pmr import values
-from p2pmr.bulk.state.ledger import Ledger
-from p2pmr.bulk.state.records import dump
-from p2pmr.bulk.workers.engine import Engine, Watch
 from p2pmr.common import names
 from p2pmr.engines import order as orders
 from p2pmr.errors import Error, StoreError
+from p2pmr.jobs.state.ledger import Ledger
+from p2pmr.jobs.state.records import dump
+from p2pmr.jobs.workers.engine import Engine, Watch
 
 CHECK_SECONDS = 60.0
 """How long a host may take to say whether it can work."""

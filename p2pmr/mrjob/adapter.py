@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
-from p2pmr.bulk import inputs
-from p2pmr.bulk.attempts import adapter
-from p2pmr.bulk.state import plan
-from p2pmr.bulk.state.records import MapInput, Piece, Settings
-from p2pmr.job import Step
+from p2pmr.jobs import inputs
+from p2pmr.jobs.attempts import adapter
+from p2pmr.jobs.job import Step
+from p2pmr.jobs.state import plan
+from p2pmr.jobs.state.records import MapInput, Piece, Settings
 from p2pmr.mrjob.launch import Launch
 
 if TYPE_CHECKING:
-    from p2pmr.bulk.attempts.context import Context
+    from p2pmr.jobs.attempts.context import Context
 
 _SMALLEST_SPLIT, _LARGEST_SPLIT = 512 << 10, 32 << 20
 _RESUMABLE_ROUNDS = 4

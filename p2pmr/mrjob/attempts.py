@@ -10,13 +10,13 @@ from operator import attrgetter
 from typing import Any, ClassVar
 
 from p2pmr import values
-from p2pmr.bulk.adapters import pairs
-from p2pmr.bulk.attempts import outputs, reading
-from p2pmr.bulk.attempts.calling import Pairs, Reduction, Sink, generating, unchanged
-from p2pmr.bulk.attempts.context import Context
-from p2pmr.bulk.attempts.reporter import Reporter
 from p2pmr.files.urls import qualified
-from p2pmr.job import Job
+from p2pmr.jobs.adapters import pairs
+from p2pmr.jobs.attempts import outputs, reading
+from p2pmr.jobs.attempts.calling import Pairs, Reduction, Sink, generating, unchanged
+from p2pmr.jobs.attempts.context import Context
+from p2pmr.jobs.attempts.reporter import Reporter
+from p2pmr.jobs.job import Job
 from p2pmr.mrjob import compat, counters, sinks, wires
 from p2pmr.mrjob.job import Host, MRJob
 from p2pmr.mrjob.launch import Launch

@@ -8,15 +8,15 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, NamedTuple, Self
 
-from p2pmr.bulk.signals import exiting_on_signals
 from p2pmr.errors import BadInput, Error, JobFailed
-from p2pmr.job import Job
+from p2pmr.jobs.job import Job
+from p2pmr.jobs.signals import exiting_on_signals
 from p2pmr.mrjob import arguments, counters
 from p2pmr.mrjob.protocol import JSONProtocol, RawValueProtocol
 from p2pmr.mrjob.step import METHODS, MRStep
 
 if TYPE_CHECKING:
-    from p2pmr.bulk.attempts.context import Context
+    from p2pmr.jobs.attempts.context import Context
     from p2pmr.mrjob.runner import Runner
 
 

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from p2pmr.bulk.workers.engine import choose
 from p2pmr.errors import BadInput
+from p2pmr.jobs.workers.engine import choose
 from p2pmr.mrjob import counters, launch
 from p2pmr.mrjob.counters import Counters
 from p2pmr.mrjob.job import MRJob
 from p2pmr.process.resources import cores
 
 if TYPE_CHECKING:
-    from p2pmr.bulk.handle import JobHandle
+    from p2pmr.jobs.handle import JobHandle
 
 
 class Runner:
@@ -78,11 +78,11 @@ class Runner:
 
     def _submit(self) -> "JobHandle":
         # Imported while the workers start.
-        from p2pmr.bulk import api
-        from p2pmr.bulk.inputs import listed, total_weight
-        from p2pmr.bulk.options import Options
-        from p2pmr.bulk.publishing.publish import OutputExists
-        from p2pmr.bulk.state.records import Settings
+        from p2pmr.jobs import api
+        from p2pmr.jobs.inputs import listed, total_weight
+        from p2pmr.jobs.options import Options
+        from p2pmr.jobs.publishing.publish import OutputExists
+        from p2pmr.jobs.state.records import Settings
         from p2pmr.mrjob.adapter import Adapter, reducers
 
         program, last = type(self._job), self._launch.shapes[-1]

@@ -16,11 +16,11 @@ import msgpack
 import msgspec
 
 from p2pmr import values
-from p2pmr.bulk.adapters import buffer
-from p2pmr.bulk.attempts.calling import Pairs
-from p2pmr.bulk.attempts.context import BadRecord
 from p2pmr.errors import BadInput
-from p2pmr.job import Method
+from p2pmr.jobs.adapters import buffer
+from p2pmr.jobs.attempts.calling import Pairs
+from p2pmr.jobs.attempts.context import BadRecord
+from p2pmr.jobs.job import Method
 from p2pmr.mrjob import protocol as protocols
 
 _dumps = json.JSONEncoder(check_circular=False).encode

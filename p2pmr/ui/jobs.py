@@ -10,11 +10,11 @@ from functools import cached_property
 from typing import Any
 
 from p2pmr import values
-from p2pmr.bulk import status
-from p2pmr.bulk.handle import JobHandle
-from p2pmr.bulk.state import ledger
-from p2pmr.bulk.stores import Stores, open_stores
 from p2pmr.errors import BadInput, Error
+from p2pmr.jobs import status
+from p2pmr.jobs.handle import JobHandle
+from p2pmr.jobs.state import ledger
+from p2pmr.jobs.stores import Stores, open_stores
 from p2pmr.ui import showing
 
 MAX_JOBS = 200

@@ -17,8 +17,8 @@ from support import P2PMR, cli, is_running, need, one_line_error, wait_until
 
 import p2pmr
 from p2pmr import appscale
-from p2pmr.bulk.state.records import dump
 from p2pmr.engines import order as orders
+from p2pmr.jobs.state.records import dump
 from p2pmr.peer import jobs
 from p2pmr.trust import credentials, signing
 

@@ -84,16 +84,16 @@ def finish_inline(handle, job):
     """Work a submitted job off in this process, which spares starting children."""
     import threading
 
-    from p2pmr.bulk.inline import InlineRunner
-    from p2pmr.bulk.workers.shift import Timing
-    from p2pmr.bulk.workers.worker import Worker
+    from p2pmr.jobs.inline import InlineRunner
+    from p2pmr.jobs.workers.shift import Timing
+    from p2pmr.jobs.workers.worker import Worker
 
     Worker(handle.ledger.stores, InlineRunner(job), Timing(), threading.Event()).work(handle.id)
     return handle.wait()
 
 
 def run_here(job, inputs=None, output="out", **options):
-    from p2pmr.bulk.programs import code
+    from p2pmr.jobs.programs import code
 
     return finish_inline(p2pmr.submit_job(job, inputs, output, **options), code.capture(job)[0])
 

@@ -12,8 +12,8 @@ from servers import client
 from support import ROOT, one_line_error, wait_until
 
 import p2pmr
-from p2pmr.bulk.stores import dynamodb, open_stores, s3
 from p2pmr.files import patience
+from p2pmr.jobs.stores import dynamodb, open_stores, s3
 
 from .helpers import command, lines, run_here, write
 
@@ -236,7 +236,7 @@ def test_the_documented_policy_names_the_calls_that_are_made():
     }
     made = set()
     for service in ("dynamodb", "sqs", "s3"):
-        source = (ROOT / f"p2pmr/bulk/stores/{service}.py").read_text()
+        source = (ROOT / f"p2pmr/jobs/stores/{service}.py").read_text()
         source += (ROOT / "p2pmr/files/s3.py").read_text() * (service == "s3")
         for method, operation in client(service).meta.method_to_api_mapping.items():
             if f'"{method}"' in source or f"client.{method}(" in source:

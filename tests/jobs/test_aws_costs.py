@@ -8,8 +8,8 @@ from billing import Meter, units_of_looks
 from proxy import json_error, json_reply
 
 import p2pmr
-from p2pmr.bulk.stores import open_stores
-from p2pmr.bulk.stores.aws import Resources
+from p2pmr.jobs.stores import open_stores
+from p2pmr.jobs.stores.aws import Resources
 
 from .helpers import lines, parts, run_here, write
 

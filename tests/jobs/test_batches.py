@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import p2pmr
-from p2pmr.bulk.shuffling import shuffle
+from p2pmr.jobs.shuffle import shuffle
 
 from .helpers import command, job_file, job_with, output_of, write
 

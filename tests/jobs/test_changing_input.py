@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import p2pmr
-from p2pmr.bulk import inputs, submit
+from p2pmr.jobs import inputs, submit
 
 from .helpers import command, finish_inline, job_with, lines, records_of, report, run_here, write
 

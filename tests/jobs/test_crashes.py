@@ -13,14 +13,14 @@ from pathlib import Path
 import pytest
 
 import p2pmr
-from p2pmr.bulk import submit
-from p2pmr.bulk.inline import InlineRunner
-from p2pmr.bulk.options import Options
-from p2pmr.bulk.programs import code
-from p2pmr.bulk.publishing import publish
-from p2pmr.bulk.stores import Lease, Queue, Status, open_stores
-from p2pmr.bulk.workers.shift import Outcome, Timing
-from p2pmr.bulk.workers.worker import Worker
+from p2pmr.jobs import submit
+from p2pmr.jobs.inline import InlineRunner
+from p2pmr.jobs.options import Options
+from p2pmr.jobs.programs import code
+from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.stores import Lease, Queue, Status, open_stores
+from p2pmr.jobs.workers.shift import Outcome, Timing
+from p2pmr.jobs.workers.worker import Worker
 
 from .helpers import finish_inline, lines, listing, objects_in, write
 

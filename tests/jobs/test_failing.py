@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 
 import p2pmr
-from p2pmr.bulk import submit
-from p2pmr.bulk.inline import InlineRunner
-from p2pmr.bulk.state import plan
-from p2pmr.bulk.state.journal import process_space
-from p2pmr.bulk.state.records import Failure, Presence
-from p2pmr.bulk.workers.shift import Outcome, Timing
-from p2pmr.bulk.workers.worker import Worker
+from p2pmr.jobs import submit
+from p2pmr.jobs.inline import InlineRunner
+from p2pmr.jobs.state import plan
+from p2pmr.jobs.state.journal import process_space
+from p2pmr.jobs.state.records import Failure, Presence
+from p2pmr.jobs.workers.shift import Outcome, Timing
+from p2pmr.jobs.workers.worker import Worker
 
 from .helpers import (
     COMMAND,

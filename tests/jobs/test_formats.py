@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import p2pmr
-from p2pmr.bulk.attempts import outputs
+from p2pmr.jobs.attempts import outputs
 
 from .helpers import (
     command,

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import p2pmr
-from p2pmr.bulk.adapters import column_keys, keys
-from p2pmr.bulk.shuffling import sorting, tables
+from p2pmr.jobs.adapters import column_keys, keys
+from p2pmr.jobs.shuffle import sorting, tables
 
 numbers = st.one_of(
     st.booleans(),

@@ -7,11 +7,11 @@ import pytest
 from support import wait_until
 
 import p2pmr
-from p2pmr.bulk.inline import InlineRunner
-from p2pmr.bulk.programs import code
-from p2pmr.bulk.state.leases import sighted
-from p2pmr.bulk.state.records import Presence
-from p2pmr.bulk.workers.shift import Shift, Timing, Turn
+from p2pmr.jobs.inline import InlineRunner
+from p2pmr.jobs.programs import code
+from p2pmr.jobs.state.leases import sighted
+from p2pmr.jobs.state.records import Presence
+from p2pmr.jobs.workers.shift import Shift, Timing, Turn
 
 from .helpers import lines, write
 

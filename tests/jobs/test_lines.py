@@ -10,8 +10,8 @@ import pytest
 
 from p2pmr import values
 from p2pmr.builtin import jobs
-from p2pmr.bulk.attempts import lines
-from p2pmr.bulk.shuffling import tables
+from p2pmr.jobs.attempts import lines
+from p2pmr.jobs.shuffle import tables
 
 from .helpers import job_with, output_of, write
 

@@ -14,7 +14,7 @@ import pytest
 from support import wait_until
 
 import p2pmr
-from p2pmr.bulk.adapters import keys
+from p2pmr.jobs.adapters import keys
 
 from .helpers import command, job_file, job_with, lines, output_of, report, run_here, write
 
@@ -92,7 +92,7 @@ def test_a_handle_knows_that_its_output_was_replaced_at_once():
 
 
 KILLED_AFTER_THE_END = """
-import os, p2pmr.cli, p2pmr.cli.job_output as shown, p2pmr.bulk.workers.local as local, atexit
+import os, p2pmr.cli, p2pmr.cli.job_output as shown, p2pmr.jobs.workers.local as local, atexit
 die = lambda *_: os.kill(os.getpid(), 9)
 {}
 p2pmr.cli.main()

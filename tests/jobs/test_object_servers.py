@@ -14,8 +14,8 @@ from proxy import Reply, xml_reply
 from servers import client
 
 import p2pmr
-from p2pmr.bulk.publishing import publish
 from p2pmr.files import amazon, objects, s3, urls
+from p2pmr.jobs.publishing import publish
 
 from .helpers import echo, job_with, lines, objects_in, run_here, upload, write
 

@@ -16,9 +16,9 @@ from servers import client
 
 import p2pmr
 from p2pmr import appscale
-from p2pmr.bulk.publishing import publish
 from p2pmr.files import objects, s3, text
-from p2pmr.streaming import flags, shipping, translation
+from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.streaming import flags, shipping, translation
 
 from .helpers import command, echo, finish_inline, job_with, objects_in, run_here, upload, write
 

@@ -3,7 +3,7 @@
 import msgspec
 
 import p2pmr
-from p2pmr.bulk.state.records import Commit, dump, load
+from p2pmr.jobs.state.records import Commit, dump, load
 
 from .helpers import write
 

@@ -274,8 +274,8 @@ def freeze(worker, handle):
 
 
 def test_a_straggler_gets_a_second_attempt():
-    from p2pmr.bulk.workers.local import LocalWorkers
-    from p2pmr.bulk.workers.shift import Timing
+    from p2pmr.jobs.workers.local import LocalWorkers
+    from p2pmr.jobs.workers.shift import Timing
 
     job_file("""
         def mapper(self, _, line):

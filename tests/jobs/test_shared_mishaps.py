@@ -8,7 +8,7 @@ from servers import RedisServer, client
 from support import need
 
 import p2pmr
-from p2pmr.bulk.publishing import publish
+from p2pmr.jobs.publishing import publish
 
 from .helpers import objects_in, upload, write
 

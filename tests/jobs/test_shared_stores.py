@@ -17,13 +17,13 @@ from servers import RedisServer, SeaweedServer, free_port, new_bucket
 from support import cli, need, one_line_error, wait_until
 
 import p2pmr
-from p2pmr.bulk import submit
-from p2pmr.bulk.inline import InlineRunner
-from p2pmr.bulk.programs import code
-from p2pmr.bulk.state.records import Presence
-from p2pmr.bulk.stores import open_stores
-from p2pmr.bulk.workers.shift import Timing
-from p2pmr.bulk.workers.worker import Worker
+from p2pmr.jobs import submit
+from p2pmr.jobs.inline import InlineRunner
+from p2pmr.jobs.programs import code
+from p2pmr.jobs.state.records import Presence
+from p2pmr.jobs.stores import open_stores
+from p2pmr.jobs.workers.shift import Timing
+from p2pmr.jobs.workers.worker import Worker
 
 from .helpers import background, command, finish_inline, job_file, lines, objects_in, parts, upload, write
 from .test_crashes import WORDS, Frequencies
@@ -181,7 +181,7 @@ def test_a_host_that_lacks_a_folder_leaves_the_job_to_others(redis_server, missi
 def follows_this_store(process):
     store = (process.info["environ"] or {}).get("P2PMR_STORE")
     return (
-        "p2pmr.bulk.workers.detached" in (process.info["cmdline"] or ())
+        "p2pmr.jobs.workers.detached" in (process.info["cmdline"] or ())
         and store == os.environ["P2PMR_STORE"]
     )
 

@@ -10,7 +10,7 @@ import pytest
 from support import wait_until
 
 import p2pmr
-from p2pmr.bulk.programs import code
+from p2pmr.jobs.programs import code
 
 from .helpers import (
     COMMAND,
@@ -92,7 +92,7 @@ def test_an_interrupted_job_is_stopped_until_it_is_resumed(kind, number):
 
 def test_an_interrupted_wait_leaves_the_job_running():
     job = p2pmr.submit_job("sort", write("in", "a"), "out")
-    waiting = "import p2pmr.cli, p2pmr.bulk.handle as h\nh.time.sleep = lambda _: open('waiting', 'w')\n"
+    waiting = "import p2pmr.cli, p2pmr.jobs.handle as h\nh.time.sleep = lambda _: open('waiting', 'w')\n"
     said = interrupt(
         [sys.executable, "-c", waiting + "p2pmr.cli.main()", "job", "wait", job.id], signal.SIGINT
     )

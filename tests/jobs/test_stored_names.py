@@ -13,10 +13,10 @@ from msgspec import msgpack
 
 import p2pmr
 from p2pmr import BadInput, KeyBuilder, Step
-from p2pmr.bulk.programs import code, pickling, program, stored_names
-from p2pmr.bulk.state.records import MapInput, Piece, dump, load
 from p2pmr.files import Block
 from p2pmr.files.file import File
+from p2pmr.jobs.programs import code, pickling, program, stored_names
+from p2pmr.jobs.state.records import MapInput, Piece, dump, load
 
 from .helpers import command, job_with, lines, write
 

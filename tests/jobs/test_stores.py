@@ -10,9 +10,9 @@ import pytest
 from support import wait_until
 
 import p2pmr
-from p2pmr.bulk.state import records
-from p2pmr.bulk.stores import open_stores
-from p2pmr.bulk.stores.sqlite import Database, SqliteStatus
+from p2pmr.jobs.state import records
+from p2pmr.jobs.stores import open_stores
+from p2pmr.jobs.stores.sqlite import Database, SqliteStatus
 
 
 @pytest.fixture

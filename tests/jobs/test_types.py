@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import p2pmr
-from p2pmr.bulk.shuffling import tables
+from p2pmr.jobs.shuffle import tables
 
 from .helpers import job_with, lines, output_of, run_here
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import p2pmr
-from p2pmr.bulk import handle
-from p2pmr.bulk.programs import packages
-from p2pmr.bulk.state import fitness
+from p2pmr.jobs import handle
+from p2pmr.jobs.programs import packages
+from p2pmr.jobs.state import fitness
 
 from .helpers import command, echo, job_file, job_with, lines, report, write
 

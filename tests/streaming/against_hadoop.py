@@ -9,8 +9,8 @@ from collections import Counter
 from importlib.resources import files
 from pathlib import Path
 
-from p2pmr.bulk.shuffling import sorting
-from p2pmr.streaming import aggregate, fields, flags
+from p2pmr.jobs.shuffle import sorting
+from p2pmr.jobs.streaming import aggregate, fields, flags
 
 PARTITIONS = 9973
 TEXT = [b"a", b"b", b":", b":", b"0", b"7", b"\0", "é".encode(), "😀".encode(), b"\xff", b"\xed\xa0", b"\x80"]

@@ -11,9 +11,9 @@ from support import ROOT, is_running, need, wait_until
 
 from p2pmr import BadInput, JobFailed, UnknownJob, appscale
 from p2pmr.appscale import getAllIPs, getMRLogs, getMROutput, locations, putMRInput, runMRJob, writeTempFile
-from p2pmr.bulk import inputs
-from p2pmr.bulk.stores import open_stores
-from p2pmr.bulk.workers.local import LocalWorkers
+from p2pmr.jobs import inputs
+from p2pmr.jobs.stores import open_stores
+from p2pmr.jobs.workers.local import LocalWorkers
 
 
 def script(name, text):
@@ -23,7 +23,7 @@ def script(name, text):
 
 def is_detached(process):
     with suppress(psutil.NoSuchProcess):
-        return "p2pmr.bulk.workers.detached" in " ".join(process.cmdline())
+        return "p2pmr.jobs.workers.detached" in " ".join(process.cmdline())
 
 
 def wait_for_workers_to_end():

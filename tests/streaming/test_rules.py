@@ -5,15 +5,15 @@ import random
 import pytest
 
 from p2pmr import BadInput
-from p2pmr.bulk import inputs
-from p2pmr.bulk.shuffling import sorting
-from p2pmr.bulk.state.records import Settings
 from p2pmr.files import text
 from p2pmr.files.splits import Split
-from p2pmr.streaming import aggregate, fields, flags, rows
-from p2pmr.streaming.recipe import Cut
-from p2pmr.streaming.shipping import Cargo
-from p2pmr.streaming.translation import translate
+from p2pmr.jobs import inputs
+from p2pmr.jobs.shuffle import sorting
+from p2pmr.jobs.state.records import Settings
+from p2pmr.jobs.streaming import aggregate, fields, flags, rows
+from p2pmr.jobs.streaming.recipe import Cut
+from p2pmr.jobs.streaming.shipping import Cargo
+from p2pmr.jobs.streaming.translation import translate
 
 MOST = (1 << 31) - 1
 

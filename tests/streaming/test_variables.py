@@ -1,6 +1,6 @@
 import pytest
 
-from p2pmr.streaming.properties import BadConfiguration, Properties
+from p2pmr.jobs.streaming.properties import BadConfiguration, Properties
 
 
 @pytest.mark.parametrize("name", ["base", "env.HOME", "user.name", "mapred.task.partition"])

@@ -1,0 +1,117 @@
+"""The pairs that a Python mapper has yielded and the shuffle has not yet been given."""
+
+import struct
+from collections.abc import Callable, Iterator
+from itertools import compress, islice, pairwise
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from p2pmr import values
+from p2pmr.errors import BadInput
+from p2pmr.jobs.adapters import keys
+from p2pmr.jobs.adapters.forms import DECODED_BYTES, DecodeAll, Encoded, Flags, Ints, Tally
+from p2pmr.jobs.attempts.calling import Pair
+from p2pmr.jobs.job import To
+from p2pmr.jobs.shuffle import sorting
+
+_MOST_AT_ONCE = 4096
+# What CPython takes to hold these. Estimated, not measured, so that a retry spills at the same records.
+_KEY_BYTES, _VALUE_BYTES, _TALLIED_BYTES = 220, 64, 10
+
+
+class Held(NamedTuple):
+    names: list[Any]
+    items: pa.Array
+    """The encoded values: all those of the first key, then those of the second, and so on."""
+    counts: sorting.Integers
+
+
+class Buffer:
+    """Keeps pairs in the quickest of three forms that their values allow, and estimates their size."""
+
+    def __init__(self, *, will_combine: bool) -> None:
+        self._tallied_bytes = _TALLIED_BYTES if will_combine else _VALUE_BYTES
+        self.size = 0
+        self.names_partitions = False
+        self.refused: list[Pair] = []
+        """For the next buffer: a pair for whose sake this one would have grown past its limit."""
+        self._encode = values.encoder(plain=True)
+        self._form: Tally | Ints | Encoded = Tally()
+        self._at_once = 16
+
+    @property
+    def by_key(self) -> dict[Any, Any]:
+        return self._form.by_key
+
+    @property
+    def has_one_value(self) -> bool:
+        return isinstance(self._form, Tally)
+
+    def take_some(self, pairs: Iterator[Pair], limit: float) -> bool:
+        """Few enough to stay near `limit`. Says whether there was any pair."""
+        known, before = len(self.by_key), self.size
+        taken = self._form.take(islice(pairs, self._at_once), limit - self.size)
+        if not (taken.some or taken.misfit):
+            return False
+        self.size += taken.size
+        if taken.misfit:
+            self._widen(taken.misfit, limit)
+        self.size += self._at_once * (self._tallied_bytes if self.has_one_value else _VALUE_BYTES)
+        self._measure_last_keys(len(self.by_key) - known)
+        is_small = self.size - before < limit / 64
+        self._at_once = min(2 * self._at_once, _MOST_AT_ONCE) if is_small else max(1, self._at_once // 2)
+        return True
+
+    def close(self) -> sorting.Integers:
+        """Take no more pairs. Gives the number of values of each key."""
+        return self._form.close()
+
+    def opened(self, counts: sorting.Integers, wanted: Flags, decode: DecodeAll) -> Iterator[Iterator[Any]]:
+        """The values of each wanted key, as a reducer would see them."""
+        return self._form.opened(counts, wanted, decode)
+
+    def release(self, counts: sorting.Integers, wanted: Flags) -> Held:
+        """Empty the buffer, and give what it held for the keys that are wanted."""
+        form, self._form = self._form, Tally()
+        return Held(list(compress(form.by_key, wanted.tolist())), form.items(counts, wanted), counts[wanted])
+
+    def _widen(self, pair: Pair, limit: float) -> None:
+        form = self._form
+        assert not isinstance(form, Encoded)
+        if isinstance(form, Tally):
+            self.size += form.by_key.total() * (_VALUE_BYTES - self._tallied_bytes)
+        if self.size > limit:
+            self.refused.append(pair)
+            return
+        self._form = Ints(form) if isinstance(form, Tally) and type(pair[1]) is int else Encoded(form)
+        self.size += self._form.take([pair], limit).size
+
+    def _measure_last_keys(self, number: int) -> None:
+        latest = list(islice(reversed(self.by_key), number))
+        kinds = set(map(type, latest))
+        if kinds <= {str, bytes}:
+            self.size += number * _KEY_BYTES + 3 * sum(map(len, latest))
+        elif kinds <= {int, float}:
+            self.size += number * _KEY_BYTES
+        else:
+            self.names_partitions |= To in kinds
+            plain = [key.key if type(key) is To else key for key in latest] if To in kinds else latest
+            try:
+                self.size += number * 2 * _KEY_BYTES + 5 * len(self._encode(plain))
+            except BadInput:
+                list(map(keys.encode, plain))  # for the better message
+                raise
+
+
+def decode_all(count: int, data: Any, decode: Callable[[bytes], Any] = values.decode) -> list[Any]:
+    """Of encoded values that follow one another."""
+    items: list[Any] = decode(b"".join([struct.pack(">BI", 0xDD, count), data]))
+    return items
+
+
+def decoded(items: pa.Array, decode: DecodeAll) -> Iterator[list[Any]]:
+    """Encoded values, a few at a time."""
+    offsets, data = sorting.parts(items)
+    for first, last in pairwise(sorting.cuts(offsets, DECODED_BYTES)):
+        yield decode(last - first, data[offsets[first] : offsets[last]])

@@ -1,0 +1,219 @@
+"""The shuffle's adapter for Arrow columns, and the declared aggregates. No record becomes a Python object."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from p2pmr.errors import BadInput
+from p2pmr.jobs.adapters import column_keys
+from p2pmr.jobs.attempts.calling import Pairs
+from p2pmr.jobs.attempts.context import Context
+from p2pmr.jobs.job import Aggregate, Step
+from p2pmr.jobs.shuffle import shuffle, sorting, tables
+from p2pmr.jobs.shuffle.segments import SORT
+
+KEY, VALUE = "key", "value"
+
+
+def stays_in_arrow(step: Step) -> bool:
+    in_python = (step.combiner, step.reducer, step.fold, step.partitioner, step.order_by, step.sort_values)
+    return bool(step.batch_mapper) and not any(in_python)
+
+
+def normalized(item: Any) -> tuple[pa.Array, pa.Array]:
+    """What a batch mapper yielded, as two arrays of one length."""
+    if not (isinstance(item, tuple) and len(item) == 2) or all(part is None for part in item):
+        raise BadInput(f"a batch mapper yields a pair of columns, the keys and the values, not {item!r:.80}")
+    key, value = (None if part is None else _column(part) for part in item)
+    if key is None or value is None:
+        nulls = pa.nulls(len(value if key is None else key))  # type: ignore[arg-type]
+        key, value = nulls if key is None else key, nulls if value is None else value
+    if len(key) != len(value):
+        raise BadInput(f"a batch mapper yielded {len(key):,} keys but {len(value):,} values")
+    return _as_tuples(key), value
+
+
+def _column(data: Any) -> pa.Array:
+    if isinstance(data, tuple):
+        return tables.tuples([_column(part) for part in data])
+    if isinstance(data, pa.RecordBatch | pa.Table):
+        data = dict(zip(data.column_names, data.columns, strict=True))
+    elif hasattr(data, "itertuples"):  # a DataFrame of pandas
+        if len(set(map(str, data.columns))) < len(data.columns):
+            raise BadInput("a batch mapper yielded a DataFrame with two columns of one name")
+        data = {str(name): column for name, column in data.items()}
+    if isinstance(data, dict):
+        return pa.StructArray.from_arrays([_column(part) for part in data.values()], list(data))
+    array = sorting.whole(data) if isinstance(data, pa.Array | pa.ChunkedArray) else tables.from_python(data)
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+
+def _as_tuples(key: pa.Array) -> pa.Array:
+    is_struct = pa.types.is_struct(key.type)
+    return tables.tuples([_as_tuples(part) for part in key.flatten()]) if is_struct else key
+
+
+class ColumnShuffle:
+    def __init__(self, context: Context, step: Step) -> None:
+        self._context, self._aggregates = context, step.aggregates
+        self._buffer: list[pa.Table] = []
+        self._size = 0
+        # Sorting holds three copies of the rows, and a hash table of distinct keys more.
+        self._limit = context.memory // (10 if step.aggregate else 5)
+
+    def add(self, pairs: Pairs) -> None:
+        raise AssertionError("a step that stays in Arrow makes only columns")
+
+    def add_columns(self, key: pa.Array, value: pa.Array) -> None:
+        if not len(key):
+            return
+        self._context.commit.records_out += len(key)
+        columns = {KEY: key}
+        if self._aggregates:
+            columns |= {
+                f"of {field}": _operand(value, field, name) for field, name in self._aggregates.items()
+            }
+        elif not pa.types.is_null(value.type):
+            columns[VALUE] = value
+        self._buffer.append(pa.table(columns))
+        self._size += _weight(self._buffer[-1])
+        if self._size > self._limit:
+            if self._aggregates:
+                self._buffer = [self._combined()]
+                self._size = _weight(self._buffer[0])
+            if self._size > self._limit // 2:
+                self.finish()
+
+    def finish(self) -> None:
+        if not self._buffer:
+            return
+        rows = self._combined() if self._aggregates else tables.concatenated(self._buffer)
+        self._buffer, self._size = [], 0
+        key = rows[KEY]
+        is_text = column_keys.is_text_or_bytes(key.type)
+        encode = column_keys.tagged if is_text else column_keys.encode
+        encoded = sorting.whole(pa.chunked_array(list(map(encode, key.chunks))))
+        if is_text:
+            rows = rows.drop_columns(KEY)
+        del key
+        shuffle.write(
+            self._context,
+            pa.table({SORT: encoded, **dict(zip(rows.column_names, rows.columns, strict=True))}),
+        )
+
+    def _combined(self) -> pa.Table:
+        rows = tables.concatenated(self._buffer)
+        keys = _leaves(rows[KEY])
+        keys, results = _aggregated(keys, rows, self._aggregates)
+        return pa.table({KEY: _from_leaves(rows[KEY].type, iter(keys)), **results})
+
+
+def _weight(rows: pa.Table) -> int:
+    """Sorting and hashing cost the same for a row however narrow it is."""
+    return int(rows.nbytes) + 16 * len(rows)
+
+
+def _leaves(key: pa.ChunkedArray) -> list[pa.ChunkedArray]:
+    return (
+        [leaf for part in key.flatten() for leaf in _leaves(part)] if pa.types.is_struct(key.type) else [key]
+    )
+
+
+def _from_leaves(kind: pa.DataType, leaves: Iterator[pa.Array]) -> pa.Array:
+    if pa.types.is_struct(kind):
+        return tables.tuples([_from_leaves(field.type, leaves) for field in kind])
+    return next(leaves)
+
+
+def _operand(value: pa.Array, field: str, name: Aggregate) -> pa.Array:
+    if name == "count":
+        return sorting.integers(np.ones(len(value), np.int64))
+    if field and pa.types.is_struct(value.type):
+        if value.type.get_field_index(field) < 0:
+            raise BadInput(f"the aggregate {field!r} has no column among the values: {value.type}")
+        value = pc.struct_field(value, field)
+    kind = value.type
+    if pa.types.is_decimal(kind):
+        return tables.wide_enough(value)
+    if name != "sum" or pa.types.is_duration(kind):
+        return value
+    if pa.types.is_floating(kind):
+        return value.cast(pa.float64())
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind):
+        return value.cast(tables.WIDE_INTEGER if kind == pa.uint64() else pa.int64())
+    raise BadInput(f"cannot sum a column of {kind}: cast it to a number")
+
+
+def _aggregated(
+    keys: Sequence[Any], rows: pa.Table, aggregates: Mapping[str, Aggregate]
+) -> tuple[list[pa.Array], dict[str, pa.Array]]:
+    """The distinct `keys`, and the aggregates of each. Partial counts are summed."""
+    operations = {f"of {field}": "sum" if name == "count" else name for field, name in aggregates.items()}
+    # Arrow has no aggregates of durations, so they go as integers.
+    durations = {name: rows[name].type for name in operations if pa.types.is_duration(rows[name].type)}
+    columns = {name: rows[name].cast(pa.int64()) if name in durations else rows[name] for name in operations}
+    columns |= {name: _summable(columns[name]) for name, how in operations.items() if how == "sum"}
+    by = {str(place): key for place, key in enumerate(keys)}
+    table = pa.table(by | columns).group_by(list(by), use_threads=False).aggregate(list(operations.items()))
+    results = {name: sorting.whole(table[f"{name}_{how}"]) for name, how in operations.items()}
+    for name, kind in durations.items():
+        try:
+            results[name] = results[name].cast(pa.int64()).cast(kind)
+        except pa.ArrowInvalid:
+            raise BadInput(f"a sum does not fit in a column of {kind}; cast it to a coarser unit") from None
+    return [sorting.whole(table[name]) for name in by], results
+
+
+def _summable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow's sums wrap around in silence, so integers that could reach 64 bits are summed as decimals."""
+    if pa.types.is_floating(column.type):
+        return column
+    ends = pc.min_max(column).as_py()
+    bound = max(abs(ends["min"] or 0), abs(ends["max"] or 0)) * len(column)
+    if not pa.types.is_decimal(column.type):
+        return column if bound < 1 << 63 else column.cast(tables.WIDE_INTEGER)
+    if bound >= 10 ** (38 - column.type.scale):
+        raise BadInput("a sum could pass 38 digits, which is the limit of an aggregate")
+    return column if column.type == tables.WIDE_INTEGER else column.cast(pa.decimal128(38, column.type.scale))
+
+
+def reduced(context: Context, step: Step) -> Iterator[tuple[pa.Array, pa.Array]]:
+    """This partition's keys and values, in order."""
+    last: list[pa.Table] = []
+    for table in context.ahead(shuffle.read(context)):
+        context.commit.records_in += len(table)
+        if step.aggregate:  # the last key may go on in the next table
+            table = _folded(tables.concatenated([*last, table]), step.aggregates)
+            table, last = table.slice(0, len(table) - 1), [table.slice(len(table) - 1)]
+        if len(table):
+            yield _columns(table, step.aggregates)
+    for table in last:
+        yield _columns(table, step.aggregates)
+
+
+def _folded(rows: pa.Table, aggregates: Mapping[str, Aggregate]) -> pa.Table:
+    begins = sorting.begins(sorting.whole(rows[SORT]))
+    (numbers,), results = _aggregated([sorting.integers(np.cumsum(begins))], rows, aggregates)
+    order = np.argsort(np.from_dlpack(numbers), kind="stable")
+    firsts = sorting.take(rows.drop_columns(list(results)), np.flatnonzero(begins))
+    for name, column in results.items():
+        firsts = firsts.append_column(name, sorting.take(column, order))
+    return firsts
+
+
+def _columns(rows: pa.Table, aggregates: Mapping[str, Aggregate]) -> tuple[pa.Array, pa.Array]:
+    column = {name: sorting.whole(rows[name]) for name in rows.column_names}
+    if KEY in column:
+        key = column[KEY]
+        if key.null_count and pc.max(pc.binary_length(column[SORT].filter(key.is_null()))).as_py() > 1:
+            raise column_keys.mixed_kinds()
+    else:
+        key = column_keys.untagged(column[SORT])
+    if not aggregates:
+        return key, column[VALUE] if VALUE in column else pa.nulls(len(rows))
+    if "" in aggregates:
+        return key, column["of "]
+    return key, pa.StructArray.from_arrays([column[f"of {field}"] for field in aggregates], list(aggregates))

@@ -1,0 +1,27 @@
+"""A job that is not made of Python methods."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from p2pmr.jobs.job import Job, Step
+from p2pmr.jobs.state.records import MapInput, Piece, Settings
+
+if TYPE_CHECKING:
+    from p2pmr.jobs.attempts.context import Context
+
+
+class Adapter(Job):
+    """One step, which cuts its own input and does its own attempts with `shuffle.write` and `shuffle.read`.
+
+    It has a shuffle if the job is given reducers.
+    """
+
+    def steps(self) -> list[Step]:
+        return [Step(mapper=self.attempt)]
+
+    def map_inputs(self, files: Sequence[Piece], settings: Settings) -> list[MapInput]:
+        raise NotImplementedError
+
+    def attempt(self, context: "Context") -> None:
+        """Do one map or reduce. A task of the last stage that commits no part leaves no file."""
+        raise NotImplementedError

@@ -1,0 +1,254 @@
+"""One attempt at one task. It touches only its input and the file store; the worker commits the result."""
+
+import hashlib
+import pickle
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from p2pmr import values
+from p2pmr.common import loading
+from p2pmr.errors import BadInput, StoreError
+from p2pmr.jobs import edits
+from p2pmr.jobs.adapters import columns, pairs
+from p2pmr.jobs.attempts import calling, outputs, reading
+from p2pmr.jobs.attempts.adapter import Adapter
+from p2pmr.jobs.attempts.calling import Pairs, Sink, as_pair, as_pairs, generating, optional
+from p2pmr.jobs.attempts.context import BadRecord, Context
+from p2pmr.jobs.job import Job, Method, Step
+from p2pmr.jobs.programs import program, stored_names
+from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.shuffle.background import Damaged, file_checksum
+from p2pmr.jobs.state.records import Commit, Failure
+
+_MAY_CHANGE = (list, dict, set, tuple, bytearray, np.ndarray)
+"""After it was yielded, so it is copied."""
+
+
+class Outdated(BadInput):
+    """The task cannot go on from what an earlier release committed."""
+
+
+def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -> Commit:
+    began, stage, commit = time.perf_counter(), context.stage, context.commit
+    if any(made.version == 1 for made in context.assignment.upstream):
+        _refuse_older_forms(context, job_class, side_files)
+    edits.check(context.assignment.suspects, context.settings, context.tick)
+    if task := context.assignment.input:
+        commit.input_stamp = edits.stamp(task)
+        if context.settings.input_format == "parquet":  # Arrow reads it, so it cannot be summed on the way
+            context.checksums.of_task(task)
+    with context.cleanup:
+        if stage.kind == "publish":
+            _publish(context)
+        else:
+            job = program.instance(job_class, values.decode(context.settings.args), side_files)
+            context.workspace = job._workspace
+            job.task_id, job.reducers = context.assignment.task, stage.partitions
+            identity = f"{context.settings.seed}/{stage.step}/{stage.kind}/{job.task_id}"
+            job.seed = int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4])
+            job.random.seed(identity)
+            if isinstance(job, Adapter):
+                job.attempt(context)
+            else:
+                (_map if stage.kind == "map" else _reduce)(context, job, job.steps()[stage.step])
+    if task:
+        commit.input_checksum = context.checksums.of_task(task)
+    for (group, name), count in context.workspace.counters.items():
+        counters = commit.counters.setdefault(_label(group), {})
+        counters[_label(name)] = counters.get(_label(name), 0) + count
+        if isinstance(count, int) and abs(count) >= 1 << 63:
+            raise BadInput(f"the counter {_label(name)!r} does not fit in 64 bits")
+    commit.timers = {_label(name): seconds for name, seconds in context.workspace.timers.items()}
+    commit.seconds = time.perf_counter() - began
+    return commit
+
+
+def _refuse_older_forms(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -> None:
+    """Version 1 made text of a batch's times and decimals, gave its keys other bytes, and lost Counters."""
+    if issubclass(job_class, Adapter) or stored_names.is_ours(job_class.__module__):
+        return
+    code = context.spec.code
+    steps = program.instance(job_class, values.decode(context.settings.args), side_files).steps()
+    may_count = code.borrowed or any(b"Counter" in source for source in (code.body, *code.modules.values()))
+    if may_count or any(step.batch_mapper for step in steps):
+        raise Outdated("an earlier release began this job and gave its values another form, so it is redone")
+
+
+def failure(context: Context, error: BaseException) -> Failure:
+    if isinstance(error, Outdated):
+        return Failure(str(error), outdated=True)
+    if isinstance(error, Damaged):
+        return Failure(str(error), error.name)
+    message = loading.explain(error)
+    if context.where and not isinstance(error, BadRecord | StoreError):
+        with suppress(Exception):
+            message = f"{_label(context.where())}:\n{message}"
+    if spelling := context.other_spelling(error, may_guess=True):
+        message += f"\n{_label(spelling)}"
+    return Failure(message)
+
+
+def _label(name: Any) -> str:
+    return str(name).encode(errors="backslashreplace").decode()
+
+
+def _map(context: Context, job: Job, step: Step) -> None:
+    context.activity = "mapping"
+    sink: Sink
+    if not context.stage.partitions:
+        sink = _result_sink(context)
+    elif columns.stays_in_arrow(step):
+        sink = columns.ColumnShuffle(context, step)
+    else:
+        sink = pairs.PairShuffle(context, step, calling.reduction(step))
+    if step.batch_mapper:
+        results = _batch_calls(context, job, generating(step.batch_mapper))
+    else:
+        results = _calls(context, job, step)
+    emitted = chain.from_iterable(chain([optional(step.mapper_init)], results, [optional(step.mapper_final)]))
+    if step.batch_mapper:
+        for item in emitted:
+            sink.add_columns(*columns.normalized(item))
+    else:
+        sink.add(as_pairs(emitted))
+    sink.finish()
+
+
+def _calls(context: Context, job: Job, step: Step) -> Iterator[Pairs]:
+    """The mapper's generator for each record. No Python code of ours runs between two records."""
+    mapper = generating(step.mapper) if step.mapper else None
+
+    def by_chunk() -> Iterator[Iterator[Pairs]]:
+        for chunk in context.ahead((outputs.handed_over if context.stage.step else reading.chunks)(context)):
+            job.source = chunk.source
+            context.commit.records_in += len(chunk.values)
+            records = context.walk(chunk.values, chunk.name)
+            if mapper is None:
+                yield iter([zip(chunk.all_keys(), records, strict=False)])
+            elif context.settings.skip_bad_records:
+                yield map(partial(_all_or_nothing, context, mapper), chunk.all_keys(), records)
+            else:
+                yield map(mapper, chunk.all_keys(), records)
+            context.where = None
+
+    return chain.from_iterable(by_chunk())
+
+
+def _all_or_nothing(context: Context, mapper: Method, key: Any, value: Any) -> Pairs:
+    try:
+        return [
+            (new, _copy(item) if isinstance(item, _MAY_CHANGE) else item)
+            for new, item in map(as_pair, mapper(key, value))
+        ]
+    except MemoryError:
+        raise
+    except Exception as error:
+        # With another spelling, all of that file's records would be skipped.
+        if _is_in_the_code(error) or context.other_spelling(error):
+            raise
+        assert context.where is not None
+        context.commit.records_failed += 1
+        context.bad_record(context.where, f"{type(error).__name__}: {error}")
+        return ()
+
+
+def _is_in_the_code(error: Exception) -> bool:
+    """Say whether an error is one that no record causes. A record may well leave a local variable unset."""
+    if isinstance(error, AttributeError):
+        return isinstance(error.obj, ModuleType)
+    return isinstance(error, NameError | ImportError) and not isinstance(error, UnboundLocalError)
+
+
+def _copy(item: Any) -> Any:
+    try:
+        return pickle.loads(pickle.dumps(item))  # several times quicker
+    except Exception:  # a `defaultdict` with a lambda, or a class that no import finds, is no bad record
+        return deepcopy(item)
+
+
+def _batch_calls(context: Context, job: Job, mapper: Method) -> Iterator[Pairs]:
+    batches = (
+        map(reading.as_batch, outputs.handed_over(context))
+        if context.stage.step
+        else reading.batches(context)
+    )
+    for batch in context.ahead(batches):
+        job.source = batch.source
+        context.commit.records_in += batch.records
+        context.tick()
+        context.where = (lambda: f"a batch from {job.source}") if batch.source else None
+        yield mapper(batch.data)
+        context.where = None
+
+
+def _reduce(context: Context, _: Job, step: Step) -> None:
+    context.activity = "merging and reducing"
+    sink = _result_sink(context)
+    sink.add(optional(step.reducer_init))
+    if not step.reducer:  # the combiner stands in for it
+        sink.add(optional(step.combiner_init))
+    if columns.stays_in_arrow(step):
+        for key, value in columns.reduced(context, step):
+            sink.add_columns(key, value)
+    else:
+        with calling.exact_sums(step):
+            sink.add(as_pairs(pairs.reduced(context, calling.reduction(step))))
+    if not step.reducer:
+        sink.add(optional(step.combiner_final))
+    sink.add(optional(step.reducer_final))
+    sink.finish()
+
+
+def _result_sink(context: Context) -> Sink:
+    if context.spec.stages[context.assignment.stage + 1].kind != "publish":
+        return outputs.Handover(context)
+    if context.settings.format == "parquet":
+        from p2pmr.jobs.attempts.parquet import ParquetOutput
+
+        return ParquetOutput(context)
+    return outputs.LinesOutput(context)
+
+
+def _publish(context: Context) -> None:
+    context.activity = "placing the parts"
+    settings = context.settings
+    named = publish.parts_by_name(context.assignment.upstream, settings)
+    names, commits = list(named), list(named.values())
+
+    def progress(activity: str) -> None:
+        context.activity = activity
+        context.tick()
+
+    output = publish.at(context.spec.output, progress)
+    conform: Callable[[Path], None] | None = None
+    if settings.format == "parquet":
+        from p2pmr.jobs.attempts import parquet
+
+        schema = parquet.schema_of_all(commit.schema for commit in commits)
+        common, conform = schema.serialize().to_pybytes(), partial(parquet.conform, context, schema=schema)
+
+    def fetch(number: int, path: Path) -> None:
+        part = commits[number].part
+        assert part is not None
+        context.files.export(part.name, path, publish.moving(progress, "fetching", path.name, part.size))
+        checked = publish.moving(progress, "checking", path.name, part.size)
+        if file_checksum(path, checked) != (part.size, part.checksum):
+            raise Damaged(part.name)
+        context.tick()
+        if conform and commits[number].schema != common:
+            conform(path)
+
+    try:
+        output.publish(context.spec.id, names, fetch, context.assignment.limits.overwrite, context.scratch)
+        context.commit.stamp = output.stamp()
+    except OSError as error:
+        raise BadInput(f"cannot write the output {output.location}: {error.strerror}") from None

@@ -1,0 +1,94 @@
+"""One attempt's surroundings: where it is in its input, what it has counted, and what it must close."""
+
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from operator import length_hint
+from pathlib import Path
+from typing import Any, TypeVar
+
+from p2pmr.errors import BadInput
+from p2pmr.jobs.edits import Checksums
+from p2pmr.jobs.job import Workspace
+from p2pmr.jobs.shuffle.background import Upload, ahead
+from p2pmr.jobs.state.records import SKIPPED, Assignment, Commit, Spec
+from p2pmr.jobs.stores import Files
+
+T = TypeVar("T")
+LOGGED_SKIPS = 10
+
+
+class Context:
+    def __init__(self, spec: Spec, assignment: Assignment, files: Files, scratch: Path) -> None:
+        self.spec, self.assignment, self.files, self.scratch = spec, assignment, files, scratch
+        self.settings = spec.settings
+        self.stage = spec.stages[assignment.stage]
+        self.memory = assignment.limits.memory
+        self.commit = Commit(attempt=assignment.attempt)
+        self.workspace = Workspace()
+        self.checksums = Checksums(spec.settings, self.tick)
+        self.activity = "starting"
+        self.cleanup = ExitStack()
+        self.where: Callable[[], str] | None = None
+        """Names the record in hand, for an error."""
+        self.headers: dict[str, list[str]] = {}
+        """Of the CSV files that were opened, by path, for an error."""
+        self._records: Iterator[Any] = iter(())
+        self._ticks = self._uploads = 0
+
+    def upload(self) -> Upload:
+        self._uploads += 1
+        upload = Upload(self.files, f"{self.spec.id}/{self.assignment.attempt}/{self._uploads}")
+        self.cleanup.callback(upload.abandon)
+        return upload
+
+    def ahead(self, items: Iterator[T]) -> Iterator[T]:
+        return self.cleanup.enter_context(closing(ahead(items)))
+
+    def walk(self, records: Sequence[T], name: Callable[[int], str] | None = None) -> Iterator[T]:
+        """An iterator that tells how far it has come, at no cost for each record."""
+        self.tick()
+        self._records = rest = iter(records)
+        if name:
+            count = len(records)
+            self.where = lambda: name(max(0, count - length_hint(rest) - 1))
+        return rest
+
+    def tick(self) -> None:
+        self._ticks += 1
+
+    def progress(self) -> object:
+        """Changes whenever the attempt gets anywhere."""
+        return self.commit.attempt, self._ticks, length_hint(self._records), self.workspace.signs_of_life
+
+    def other_spelling(self, error: BaseException, *, may_guess: bool = False) -> str:
+        """Return a sentence that says so, if the job asked for a column that a file has in another case.
+
+        A dict's KeyError holds the key. A batch's does not, so `may_guess` also tries the texts that the
+        failing code holds. That is a guess, which is good for a hint and not for a decision.
+        """
+        if not isinstance(error, KeyError):
+            return ""
+        names = list(error.args)
+        for frame, _ in traceback.walk_tb(error.__traceback__) if may_guess else ():
+            names += [*frame.f_code.co_consts, *frame.f_locals.values()]
+        for path, header in list(self.headers.items()):
+            titles = {title.casefold(): title for title in header}
+            for name in names:
+                if isinstance(name, str) and name not in header and (title := titles.get(name.casefold())):
+                    return f"{path} spells the column {name!r} as {title!r}, and a job sees it so"
+        return ""
+
+    def bad_record(self, where: Callable[[], str], problem: str) -> None:
+        """Fail, or else count the record as skipped."""
+        if not self.settings.skip_bad_records:
+            raise BadRecord(f"{where()}: {problem}; --skip-bad-records passes over such records")
+        counters = self.workspace.counters
+        counters[SKIPPED] = counters.get(SKIPPED, 0) + 1
+        if counters[SKIPPED] <= LOGGED_SKIPS:
+            print(f"skipped {where()}: {problem}", file=sys.stderr)
+
+
+class BadRecord(BadInput):
+    """Its text has the position already."""

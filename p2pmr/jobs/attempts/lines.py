@@ -1,0 +1,123 @@
+"""Pairs as lines of text or of JSON: one at a time, or whole columns at once."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from json.encoder import encode_basestring_ascii as _quoted
+from typing import Any
+
+import pyarrow as pa
+
+from p2pmr import values
+from p2pmr.jobs.adapters import keys
+from p2pmr.jobs.job import To
+from p2pmr.jobs.shuffle import sorting, tables
+
+_SHORT_INTEGER = 1 << 64
+_FEW_FIELDS = 6
+_TEXT_OR_JSON = (tables.is_text, pa.types.is_integer, pa.types.is_floating, pa.types.is_struct)
+# Line ends, and surrogates that stand for no byte.
+_BREAKS_A_LINE = re.compile("[\n\r\ud800-\udc7f\udd00-\udfff]").search
+
+
+def text_line(key: Any, value: Any) -> str:
+    if key is None or value is None:
+        return "\n" if key is value else _field(value if key is None else key) + "\n"
+    if type(key) is not str or not key.isprintable():
+        key = _field(key) if isinstance(key, str) and "\t" not in key else _text(key)
+    if type(value) is int and abs(value) < _SHORT_INTEGER:
+        return f"{key}\t{value}\n"
+    return f"{key}\t{_field(value) if isinstance(value, str) else _text(value)}\n"
+
+
+def json_line(key: Any, value: Any) -> str:
+    return f'{{"key": {_json(key)}, "value": {_json(value)}}}\n'
+
+
+def _field(item: Any) -> str:
+    return str.__str__(item) if isinstance(item, str) and not _BREAKS_A_LINE(item) else _text(item)
+
+
+def _writer(
+    write_rest: Callable[[Any], str], write_part: Callable[[Any], str] | None = None
+) -> Callable[[Any], str]:
+    """Return a quicker `write_rest`. That is slow to start, and so is left what is long or unusual."""
+
+    def write(item: Any) -> str:
+        kind = type(item)
+        if kind is str:
+            return _quoted(item)
+        if (kind is int or kind is float) and -_SHORT_INTEGER < item < _SHORT_INTEGER:
+            return repr(item)
+        if (kind is tuple or kind is list) and len(item) <= _FEW_FIELDS:
+            return f"[{', '.join([_quoted(part) if type(part) is str else inner(part) for part in item])}]"
+        if kind is dict and 1 < len(item) <= _FEW_FIELDS:  # one name alone may look like a tag
+            try:
+                parts = [
+                    f"{_quoted(k)}: {_quoted(v) if type(v) is str else inner(v)}" for k, v in item.items()
+                ]
+            except TypeError:  # a name that is not text
+                return write_rest(item)
+            return f"{{{', '.join(parts)}}}"
+        if kind is To:
+            raise keys.not_a_key(item)
+        return _quoted(item) if isinstance(item, str) else write_rest(item)
+
+    inner = write_part or write
+    return write
+
+
+_json = _writer(values.to_json)
+_untyped_json = _writer(partial(values.to_json, typed=False))
+_text = _writer(values.to_text, _untyped_json)
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """Return a column with its decimals and times as text, which has all the digits of the column's type."""
+
+    def written_as(kind: pa.DataType) -> pa.DataType:
+        if pa.types.is_decimal(kind):
+            return pa.string() if kind.scale else tables.WIDE_INTEGER
+        return pa.string() if tables.is_time(kind) and not pa.types.is_duration(kind) else kind
+
+    return tables.retyped(column, written_as)
+
+
+def text_lines(key: pa.Array, value: pa.Array) -> pa.Array | None:
+    """What `text_line` would give, unless some text needs quotes or some items are None."""
+    present = [column for column in (key, value) if column.null_count < len(column)]
+    fields: list[Any] = []
+    for column in present:
+        if column.null_count or not any(is_kind(column.type) for is_kind in _TEXT_OR_JSON):
+            return None
+        field = (
+            tables.as_binary(column) if tables.is_text(column.type) else _json_column(column, _untyped_json)
+        )
+        text = sorting.parts(field)[1].tobytes()
+        if b"\n" in text or b"\r" in text or (len(present) == 2 and not fields and b"\t" in text):
+            return None
+        fields += [field, b"\t"]
+    return sorting.joined(*fields[:-1], b"\n") if fields else None
+
+
+def json_lines(key: pa.Array, value: pa.Array) -> pa.Array:
+    """What `json_line` would give."""
+    return sorting.joined(b'{"key": ', _json_column(key), b', "value": ', _json_column(value), b"}\n")
+
+
+def _json_column(column: pa.Array, write: Callable[[Any], str] = _json) -> pa.Array:
+    kind = column.type
+    if pa.types.is_integer(kind) and not column.null_count:
+        return tables.as_binary(column.cast(pa.large_string()))
+    if pa.types.is_struct(kind) and kind.num_fields > 1 and not column.null_count:
+        is_tuple = tables.is_tuple(kind)
+        pieces: list[Any] = []
+        for field, part in zip(kind, column.flatten(), strict=True):
+            pieces += [
+                b", ",
+                b"" if is_tuple else f"{_quoted(field.name)}: ".encode(),
+                _json_column(part, write),
+            ]
+        return sorting.joined(b"[" if is_tuple else b"{", *pieces[1:], b"]" if is_tuple else b"}")
+    texts = (map(write, tables.to_python(some)) for some in tables.slices(column))
+    return pa.concat_arrays([sorting.binary("\n".join(some).encode().split(b"\n")) for some in texts])

@@ -1,0 +1,124 @@
+"""Where a task's results go if not to the shuffle: to a part of the output, or to the next step."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from p2pmr import values
+from p2pmr.jobs.adapters import keys
+from p2pmr.jobs.adapters.buffer import decode_all
+from p2pmr.jobs.attempts.calling import Pairs, as_pair
+from p2pmr.jobs.attempts.context import Context
+from p2pmr.jobs.attempts.lines import as_text, json_line, json_lines, text_line, text_lines
+from p2pmr.jobs.attempts.reading import Chunk
+from p2pmr.jobs.shuffle import segments, sorting, tables
+
+_FLUSH_BYTES = 1 << 19
+_PAIR = "pair"
+
+
+class EncodingSink:
+    """Encodes each pair as it comes, since its maker may go on to change it, and writes many at once."""
+
+    _encode: Callable[[Any, Any], Any]
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def add(self, pairs: Pairs) -> None:
+        encode, items, size = self._encode, [], 0
+        for pair in pairs:
+            key, value = pair if type(pair) is tuple else as_pair(pair)
+            items.append(item := encode(key, value))
+            size += len(item) + 32
+            if size > _FLUSH_BYTES:
+                self._flush(items)
+                items, size = [], 0
+        if items:
+            self._flush(items)
+
+    def add_columns(self, key: pa.Array, value: pa.Array) -> None:
+        for some in zip(tables.slices(key), tables.slices(value), strict=True):
+            self.add(zip(*map(tables.to_python, some), strict=True))
+
+    def _flush(self, items: list[Any]) -> None:
+        self._context.commit.records_out += len(items)
+        self._context.tick()
+        self._write(items)
+
+    def _write(self, items: list[Any]) -> None:
+        raise NotImplementedError
+
+
+class LinesOutput(EncodingSink):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._is_text = context.settings.format == "text"
+        self._encode = text_line if self._is_text else json_line
+        self._upload = context.upload()
+        self._compressor = _compressor(context.settings.compress)
+
+    def add_columns(self, key: pa.Array, value: pa.Array) -> None:
+        if self._is_text:
+            key, value = as_text(key), as_text(value)
+        if len(key) and (text := (text_lines if self._is_text else json_lines)(key, value)) is not None:
+            self.add_text(sorting.parts(text)[1], len(key))
+        else:
+            super().add_columns(key, value)
+
+    def add_text(self, text: Any, lines: int) -> None:
+        self._context.commit.records_out += lines
+        self._put(text)
+
+    def _write(self, items: list[str]) -> None:
+        self._put("".join(items).encode(errors="surrogateescape"))
+
+    def _put(self, data: Any) -> None:
+        self._upload.write(self._compressor(data))
+
+    def finish(self) -> None:
+        if not self._upload.tell():
+            self._put(b"")  # an empty file is not valid gzip
+        self._context.commit.part = self._upload.finish()
+
+
+def _compressor(kind: str | None) -> Callable[[Any], Any]:
+    """Each call makes one member of the file. None holds a time, so equal text gives equal bytes."""
+    if kind == "gzip":
+        from isal import igzip
+
+        return lambda data: igzip.compress(data, mtime=0)
+    if kind == "bzip2":
+        import bz2
+
+        return bz2.compress
+    return pa.Codec("zstd").compress if kind == "zstd" else lambda data: data
+
+
+class Handover(EncodingSink):
+    """To the next step."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        encode = values.encoder()
+        self._encode = lambda key, value: encode([key, value])
+        self._writer = segments.SegmentWriter(context.upload(), pa.schema({_PAIR: pa.large_binary()}))
+
+    def _write(self, items: list[bytes]) -> None:
+        self._writer.write(pa.table({_PAIR: sorting.binary(items)}))
+
+    def finish(self) -> None:
+        self._context.commit.segments.append(self._writer.finish())
+
+
+def handed_over(context: Context) -> Iterator[Chunk]:
+    (segment,) = context.assignment.upstream[0].segments
+    stored = segments.read_run(context.files, segments.open_run(context.files, segment), segments.BLOCK_BYTES)
+    for table in stored:
+        rows = decode_all(len(table), sorting.parts(sorting.whole(table[_PAIR]))[1])
+        yield _chunk(keys.all_with_tuples([row[0] for row in rows]), [row[1] for row in rows])
+
+
+def _chunk(names: list[Any], items: list[Any]) -> Chunk:
+    return Chunk(None, names, items, lambda index: f"mapping the key {names[index]!r:.200}")

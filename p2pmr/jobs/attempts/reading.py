@@ -1,0 +1,276 @@
+"""A map task's input, as Python records or as Arrow batches. All text comes from the one file reader."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from p2pmr import values
+from p2pmr.errors import BadInput
+from p2pmr.files import arrow, jsonlines
+from p2pmr.files.reader import in_blocks
+from p2pmr.files.splits import Split
+from p2pmr.files.text import read_split
+from p2pmr.jobs import inputs
+from p2pmr.jobs.attempts.context import Context
+from p2pmr.jobs.shuffle import tables
+from p2pmr.jobs.state.records import Piece
+
+CHUNK_RECORDS = 8192
+PARQUET_BATCH_BYTES = 2 << 20
+
+
+class Chunk(NamedTuple):
+    """Records of one source."""
+
+    source: str | None
+    keys: Sequence[Any] | None
+    values: Sequence[Any]
+    name: Callable[[int], str]
+    """The position of the record with this index, in words."""
+
+    def all_keys(self) -> Iterator[Any]:
+        return repeat(None) if self.keys is None else iter(self.keys)
+
+
+class Batch(NamedTuple):
+    source: str | None
+    data: Any
+    records: int
+
+
+def chunks(context: Context) -> Iterator[Chunk]:
+    task = context.assignment.input
+    assert task is not None
+    if task.items is not None:
+        yield Chunk(None, None, values.decode(task.items), lambda index: f"item {task.first_item + index}")
+    for piece in task.pieces:
+        yield from _CHUNKS[context.settings.input_format](context, piece)
+
+
+def batches(context: Context) -> Iterator[Batch]:
+    task, kind = context.assignment.input, context.settings.input_format
+    assert task is not None
+    if task.items is not None or kind in ("files", "bytes"):
+        yield from map(as_batch, chunks(context))
+    elif kind in ("lines", "blocks"):
+        runs = ((Split(p.file, p.start, p.end), text) for p in task.pieces for text in texts_of(context, p))
+        for block in in_blocks(runs):
+            files, counts = [split.file for split, _ in block.parts], block.line_counts()
+            data: Any = block
+            if kind == "lines":
+                paths, lines = arrow.batch(block.text, [file.path for file in files], counts).columns
+                paths = pa.DictionaryArray.from_arrays(paths.indices, paths.dictionary.view(pa.string()))
+                data = pa.record_batch({"path": paths, "line": lines.view(pa.string())})
+            yield Batch(files[0].name, data, sum(counts))
+    else:
+        for piece in task.pieces:
+            for data in _BATCHES[kind](context, piece):
+                yield Batch(piece.file.name, data, len(data))
+
+
+def as_batch(chunk: Chunk) -> Batch:
+    columns = {"value": chunk.values} if chunk.keys is None else {"key": chunk.keys, "value": chunk.values}
+    data = pa.record_batch({name: tables.from_python(column) for name, column in columns.items()})
+    return Batch(chunk.source, data, len(data))
+
+
+def texts_of(context: Context, piece: Piece) -> Iterator[bytes]:
+    return context.checksums.read(piece)
+
+
+def _lines_before(piece: Piece, enough: float = math.inf) -> int:
+    if not piece.start:
+        return piece.lines[0] if piece.lines else 0
+    count = 0
+    for text in read_split(inputs.disk(), Split(piece.file, 0, piece.start)):
+        if (count := count + text.count(b"\n")) >= enough:
+            break
+    return count
+
+
+def _line_namer(piece: Piece) -> Callable[[int], str]:
+    """Takes the number of a line within the piece. What is before the piece is counted only if need be."""
+    before = cache(partial(_lines_before, piece))
+    return lambda line: f"{piece.file.name}, line {before() + line + 1}"
+
+
+def _among(name: Callable[[int], str], lines: Sequence[int]) -> Callable[[int], str]:
+    return lambda index: name(lines[index])
+
+
+def _lines(context: Context, piece: Piece) -> Iterator[Chunk]:
+    name, first = _line_namer(piece), 0
+    for text in texts_of(context, piece):
+        lines = text.decode(errors="surrogateescape").split("\n")
+        lines.pop()
+        yield Chunk(piece.file.name, None, lines, _among(name, range(first, first + len(lines))))
+        first += len(lines)
+
+
+def _whole_file(context: Context, piece: Piece) -> Iterator[Chunk]:
+    path, limit = piece.file.name, context.memory // 2
+    too_large = BadInput(f"{path} is too large to be one record: the limit is half of --memory")
+    content: str | bytes
+    if context.settings.input_format == "bytes":
+        if (piece.file.size or 0) > limit:
+            raise too_large
+        content = b"".join(context.checksums.read(piece))
+    else:
+        data = bytearray()
+        for text in texts_of(context, piece):
+            data += text
+            if len(data) > limit:
+                raise too_large
+        content = data.decode(errors="surrogateescape")
+    yield Chunk(path, [path], [content], lambda _: path)
+
+
+def _jsonl(context: Context, piece: Piece) -> Iterator[Chunk]:
+    name, first = _line_namer(piece), 0
+    for text in texts_of(context, piece):
+        records, problems = jsonlines.parse(text)
+        lines: Sequence[int] = range(first, first + len(records))
+        if problems:
+            for index, problem in problems.items():
+                if problem:
+                    context.bad_record(partial(name, first + index), f"not a line of JSON ({problem})")
+            lines = [line for line in lines if line - first not in problems]
+        kept = [records[line - first] for line in lines] if problems else records
+        yield Chunk(piece.file.name, None, kept, _among(name, lines))
+        first += len(records)
+
+
+def _jsonl_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
+    for chunk in _jsonl(context, piece):
+        records = []
+        for index, record in enumerate(chunk.values):
+            if type(record) is dict:
+                records.append(record)
+            else:
+                context.bad_record(partial(chunk.name, index), "a batch needs a JSON object on each line")
+        if records:
+            # Not Arrow's own parser: that turns text into dates, and long integers into floats.
+            try:
+                yield pa.RecordBatch.from_struct_array(tables.from_python(records))
+            except BadInput as error:
+                raise BadInput(f"{chunk.name(0)} and on: {error}") from None
+
+
+def _csv_rows(context: Context, piece: Piece) -> Iterator[tuple[pa.RecordBatch, Sequence[int]]]:
+    """Batches, with the line on which each row begins."""
+    from p2pmr.files import delimited, dialect
+
+    path, name, settings = piece.file.name, _line_namer(piece), context.settings
+    start = read_split(inputs.disk(), Split(piece.file), settings.encoding)
+    if not (layout := dialect.layout_of(path, start, settings.delimiter, likely=",")):
+        return
+    context.headers[path] = layout.header
+    for title, times in Counter(layout.header).items():
+        if times > 1:
+            raise BadInput(
+                f"{path}: the header has the name {title!r} {times} times; it must be the first row"
+            )
+    if not layout.is_utf8():
+        raise BadInput(f"{path}: its header is not UTF-8; give --encoding")
+    for rows in delimited.read(texts_of(context, piece), layout, _lines_before(piece, layout.lines.stop)):
+        for bad in rows.bad:
+            if bad.is_open:  # skipping would lose an unknown number of records
+                raise BadInput(f"{name(bad.line)}: {bad.problem}")
+            context.bad_record(partial(name, bad.line), bad.problem)
+        if rows.starts:
+            yield pa.record_batch(rows.columns, layout.header), rows.starts
+
+
+def _csv(context: Context, piece: Piece) -> Iterator[Chunk]:
+    name = _line_namer(piece)
+    for batch, lines in _csv_rows(context, piece):
+        for start in range(0, len(batch), CHUNK_RECORDS):
+            cells = zip(*map(tables.to_python, batch.slice(start, CHUNK_RECORDS).columns), strict=True)
+            records = list(map(dict, map(zip, repeat(batch.column_names), cells)))
+            yield Chunk(piece.file.name, None, records, _among(name, lines[start : start + CHUNK_RECORDS]))
+
+
+def _csv_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
+    return (batch for batch, _ in _csv_rows(context, piece))
+
+
+def _parquet_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
+    file = inputs.open_parquet(piece)
+    group = file.metadata.row_group(piece.start)
+    rows = min(65_536, max(1, PARQUET_BATCH_BYTES * group.num_rows // (group.total_byte_size + 1)))
+    has_int96 = any(column.physical_type == "INT96" for column in map(group.column, range(group.num_columns)))
+    try:
+        batches = file.iter_batches(rows, [piece.start], use_threads=False)
+        yield from _with_nanoseconds(piece, rows, file.schema_arrow, batches) if has_int96 else batches
+    except (pa.ArrowException, OSError) as error:
+        raise BadInput(f"cannot read {piece.file.name}, row group {piece.start}: {error}") from None
+    finally:
+        file.close(force=True)
+    inputs.check_same(piece)
+
+
+def _with_nanoseconds(
+    piece: Piece, rows: int, coarse: pa.Schema, batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """Yield batches whose INT96 times were read in microseconds, with nanoseconds in a column that has any.
+
+    Arrow reads either unit in silence, though one cuts digits off and the other wraps around after 2262.
+    """
+    file = inputs.open_parquet(piece, "ns")
+    try:
+        pairs = zip(file.schema_arrow, coarse, strict=True)
+        columns = [field.name for field, other in pairs if field.type != other.type]
+        finer = file.iter_batches(rows, [piece.start], columns, use_threads=False)
+        for batch, fine in zip(batches, finer, strict=True):
+            for name in fine.column_names:
+                if any((ns != us * 1000).any() for us, ns in _ticks(batch[name], fine[name])):
+                    if any((ns // 1000 != us).any() for us, ns in _ticks(batch[name], fine[name])):
+                        raise BadInput(
+                            f"{piece.file.name}: the column {name} has both nanoseconds and times outside "
+                            "the years 1678 to 2261, which no one type holds"
+                        )
+                    batch = batch.set_column(batch.schema.get_field_index(name), name, fine[name])
+            yield batch
+    finally:
+        file.close(force=True)
+
+
+def _ticks(coarse: pa.Array, fine: pa.Array) -> Iterator[tuple[Any, Any]]:
+    """Yield the numbers of each column of INT96 times, at any depth, in microseconds and in nanoseconds."""
+    if pa.types.is_struct(fine.type):
+        for place, field in enumerate(fine.type):
+            yield from _ticks(coarse.field(field.name), fine.field(place))
+    elif fine.type.num_fields:
+        yield from _ticks(coarse.values, fine.values)
+    elif fine.type != coarse.type:
+        yield tables.numbers(coarse.view(pa.int64())), tables.numbers(fine.view(pa.int64()))
+
+
+def _parquet(context: Context, piece: Piece) -> Iterator[Chunk]:
+    def name(row: int) -> str:
+        metadata = inputs.open_parquet(piece).metadata
+        before = sum(metadata.row_group(group).num_rows for group in range(piece.start))
+        return f"{piece.file.name}, row {before + row + 1}"
+
+    first = 0
+    for batch in _parquet_batches(context, piece):
+        for start in range(0, len(batch), CHUNK_RECORDS):
+            rows = tables.to_dicts(batch.slice(start, CHUNK_RECORDS))
+            yield Chunk(piece.file.name, None, rows, _among(name, range(first, first + len(rows))))
+            first += len(rows)
+
+
+_CHUNKS = {
+    "lines": _lines,
+    "files": _whole_file,
+    "bytes": _whole_file,
+    "jsonl": _jsonl,
+    "csv": _csv,
+    "parquet": _parquet,
+}
+_BATCHES = {"jsonl": _jsonl_batches, "csv": _csv_batches, "parquet": _parquet_batches}

@@ -1,0 +1,84 @@
+"""Noticing an edit to a job's input that keeps its size, its time and its two ends.
+
+A map task commits a checksum of what it read, and a stamp of its files' change times, which no tool can set.
+If the stamp is later another, as after an edit but also after a rename, chmod or append, that task's input is
+read again and compared. So a job whose input is left alone reads it once.
+"""
+
+import os
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from p2pmr.errors import BadInput
+from p2pmr.files import urls
+from p2pmr.jobs import inputs
+from p2pmr.jobs.shuffle.background import checksum
+from p2pmr.jobs.state.records import Commit, MapInput, Piece, Settings
+
+Suspect = tuple[MapInput, int]
+"""A task's input that may have been edited, and the checksum that it had."""
+
+
+def can_be_edited(task: MapInput) -> list[Piece]:
+    """The pieces on a disk. An object's version tells of every change."""
+    return [piece for piece in task.pieces if piece.file.size and not urls.scheme_of(piece.file.real)]
+
+
+def stamp(task: MapInput) -> int | None:
+    """A number that changes with any of the task's files. None if one is no longer under its name."""
+    times = []
+    for file in (piece.file for piece in can_be_edited(task)):
+        try:
+            status = os.stat(file.real)
+        except OSError:
+            return None
+        if status.st_ino != file.inode and status.st_mtime_ns != file.modified:
+            return None
+        times.append(status.st_ctime_ns)
+    return zlib.crc32(repr(times).encode())
+
+
+class Checksums:
+    """Those of the pieces that one attempt reads."""
+
+    def __init__(self, settings: Settings, tick: Callable[[], None] = lambda: None) -> None:
+        self._settings, self._tick = settings, tick
+        self._of_piece: dict[Piece, int] = {}
+
+    def read(self, piece: Piece) -> Iterator[bytes]:
+        """The piece's text, or its bytes in a format that is no text."""
+        is_text = self._settings.input_format not in ("bytes", "parquet")
+        total = 0
+        for data in (inputs.texts_of if is_text else inputs.bytes_of)(piece, self._settings):
+            total = checksum(data, total)
+            yield data
+        self._of_piece[piece] = total
+
+    def of_task(self, task: MapInput) -> int | None:
+        """Reads the pieces that have not been read to their end. None if the task has none to check."""
+        pieces = can_be_edited(task)
+        for piece in pieces:
+            for _ in () if piece in self._of_piece else self.read(piece):
+                self._tick()
+        return zlib.crc32(repr([self._of_piece[piece] for piece in pieces]).encode()) if pieces else None
+
+
+def suspects(tasks: Sequence[MapInput], commits: Mapping[int, Commit]) -> list[Suspect]:
+    """The committed tasks whose files have changed in any way since they were read."""
+    return [
+        (tasks[number], commit.input_checksum)
+        for number, commit in commits.items()
+        if commit.input_checksum is not None
+        and (commit.input_stamp is None or commit.input_stamp != stamp(tasks[number]))
+    ]
+
+
+def check(found: Iterable[Suspect], settings: Settings, tick: Callable[[], None] = lambda: None) -> None:
+    """Raises BadInput if any now reads otherwise. Input that is gone was read whole while it was there."""
+    for task, before in found:
+        try:
+            now = Checksums(settings, tick).of_task(task)
+        except BadInput:
+            continue
+        if now != before:
+            raise inputs.changed(f"the input ({inputs.describe(task, settings)})")

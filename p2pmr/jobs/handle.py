@@ -1,0 +1,203 @@
+"""A stored job, as a program sees it."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from p2pmr import values
+from p2pmr.common import logs
+from p2pmr.errors import BadInput, JobFailed
+from p2pmr.files import compression
+from p2pmr.files.patterns import unreadable
+from p2pmr.jobs import inputs, status, submit
+from p2pmr.jobs.adapters import keys
+from p2pmr.jobs.signals import exiting_on_signals
+from p2pmr.jobs.state.ledger import Ledger
+from p2pmr.jobs.stores import Location, Stores, open_stores
+from p2pmr.jobs.workers.engine import Bundle, Engine, Several, Watch, choose
+
+LOOK_SECONDS = 2.0
+"""Between two looks for hosts that step aside."""
+DESERTED_SECONDS = 20.0
+"""After this long without a worker, a wait says so."""
+
+
+class JobHandle:
+    """`JobHandle(id)` finds a job that any process submitted to the same store."""
+
+    releases_output = True
+    """Whether seeing the job done makes the same command a new job. A command does that as it exits."""
+
+    def __init__(self, id: str, store: Location | Stores | None = None) -> None:
+        self.id = id
+        self.ledger = Ledger(store if isinstance(store, Stores) else open_stores(store), values.printable(id))
+        self.ledger.phase()
+        self._told: set[str] = set()
+
+    def __repr__(self) -> str:
+        return f"JobHandle({self.id!r}, store={self.ledger.stores.url!r})"
+
+    def status(self) -> "status.JobStatus":
+        return status.status(self.ledger)
+
+    def counters(self) -> dict[str, dict[str, int | float]]:
+        """Of the tasks that are committed so far."""
+        return self.status().counters
+
+    def wait(self, timeout: float | None = None, *, watch: Watch = None) -> "JobHandle":
+        """Raises JobFailed if the job failed or was cancelled, and TimeoutError if it is still running."""
+        began, watch = time.monotonic(), self._telling(watch, of_desertion=True)
+        while (phase := self.ledger.phase()).state == "running":
+            waited = time.monotonic() - began
+            if timeout is not None and waited >= timeout:
+                raise TimeoutError(f"job {self.id} is still running after {timeout:g} s")
+            watch()
+            time.sleep(min(0.2, 0.005 + waited / 20))
+        self._tell(self.ledger.refusals())
+        self.ledger.put_away()
+        if phase.state == "failed":
+            raise JobFailed(f"job {self.id} failed: {phase.error}")
+        if phase.state == "cancelled":
+            raise JobFailed(f"job {self.id} was cancelled" + f": {phase.error}" * bool(phase.error))
+        if self.releases_output:
+            self.ledger.release_output()
+        return self
+
+    def resume(
+        self,
+        workers: int | None = None,
+        *,
+        engine: str = "local",
+        address: Several = None,
+        on: Several = None,
+        bundle: Bundle = None,
+        watch: Watch = None,
+    ) -> "JobHandle":
+        """Work on the job until it ends. Tasks that are committed are not done again."""
+        with choose(engine, workers, address, on, bundle) as chosen:
+            submit.resume(self.ledger)
+            return self.finish_with(chosen, watch)
+
+    def finish_with(self, engine: Engine, watch: Watch = None) -> "JobHandle":
+        """Has `engine` work on the job until it ends. Only a cluster goes on after an interrupt."""
+        with nullcontext() if engine.is_remote else self.stopping_if_interrupted():
+            engine.attend(self.ledger, self._telling(watch))
+            return self.wait(watch=watch)
+
+    @contextmanager
+    def stopping_if_interrupted(self) -> Iterator[None]:
+        """Cancels the job on Ctrl-C, SIGTERM or a hang-up, so that no later worker finishes it unasked."""
+        with exiting_on_signals():
+            try:
+                yield
+            except (KeyboardInterrupt, SystemExit):
+                self.ledger.cancel(f"it was interrupted; `p2pmr job resume {self.id}` finishes it")
+                raise
+
+    def _telling(self, watch: Watch, *, of_desertion: bool = False) -> Callable[[], None]:
+        """Returns `watch` with warnings added, so that a job that nobody can do does not hang in silence."""
+        looked = attended = time.monotonic()
+
+        def watch_and_tell() -> None:
+            nonlocal looked, attended
+            if watch:
+                watch()
+            if time.monotonic() - looked > LOOK_SECONDS:
+                looked = time.monotonic()
+                self._tell(self.ledger.refusals())
+                if not of_desertion or self.ledger.workers():
+                    attended = looked
+                elif looked - attended > DESERTED_SECONDS:
+                    self._tell(
+                        [f"job {self.id} has no worker; start `p2pmr worker` or `p2pmr job resume {self.id}`"]
+                    )
+
+        return watch_and_tell
+
+    def _tell(self, warnings: list[str]) -> None:
+        for warning in warnings:
+            if warning not in self._told:
+                self._told.add(warning)
+                logs.warning(warning)
+
+    def cancel(self) -> None:
+        """Stop the job. It keeps its committed tasks, and can be resumed."""
+        self.ledger.cancel()
+
+    def remove(self) -> None:
+        """Stop the job, and delete its records and intermediate data. Its output stays."""
+        self.ledger.remove()
+
+    def logs(self) -> str:
+        """What each attempt printed, and why it failed."""
+        printed, stages, lines = self.ledger.logs(), self.ledger.spec.stages, []
+        for attempt in self.status().attempts:
+            if attempt.id in printed or attempt.error:
+                lines.append(
+                    f"== {stages[attempt.stage].title}, task {attempt.task}, "
+                    f"on {attempt.worker}: {attempt.outcome}"
+                )
+                lines += filter(
+                    None,
+                    (
+                        printed.get(attempt.id, b"").decode(errors="surrogateescape").rstrip("\n"),
+                        attempt.error,
+                    ),
+                )
+        return "".join(line + "\n" for line in lines)
+
+    def parts(self) -> list[Path | str]:
+        """The paths or URLs of the output's files, in order. The job must be done."""
+        phase, output = self.ledger.phase(), self.ledger.output
+        if phase.state != "done":
+            raise JobFailed(f"job {self.id} has no output: its state is {phase.state}")
+        if not self.ledger.has_output():
+            raise BadInput(f"the output of job {self.id} in {output.location} has been removed or replaced")
+        return [output.part(name) for name in self.ledger.part_names(phase)]
+
+    def text(self) -> Iterator[bytes]:
+        """The output, decompressed, in pieces. Parquet is shown as JSON Lines."""
+        settings = self.ledger.spec.settings
+        if settings.format == "parquet":
+            from p2pmr.jobs.attempts.lines import json_line
+
+            yield from (json_line(*pair).encode() for pair in self.output())
+            return
+        for path in self.parts():
+            try:
+                with inputs.disk().open(str(path)) as file:
+                    chunks = iter(lambda: file.read(8 << 20), b"")
+                    yield from (
+                        compression.decompress(settings.compress, chunks, 1 << 20)
+                        if settings.compress
+                        else chunks
+                    )
+            except OSError as error:
+                raise unreadable(str(path), error) from None
+
+    def output(self) -> Iterator[Any]:
+        """Text as its lines without their ends; JSON Lines and Parquet as pairs of key and value."""
+        kind = self.ledger.spec.settings.format
+        if kind == "parquet":
+            import pyarrow.parquet as pq
+
+            from p2pmr.jobs.shuffle import tables
+
+            for path in self.parts():
+                with inputs.disk().open(str(path)) as file:
+                    for batch in pq.ParquetFile(file).iter_batches():
+                        columns = (tables.to_python(each, maps_as_dicts=True) for each in batch.columns)
+                        yield from zip(*columns, strict=True)
+            return
+        rest = b""
+        for chunk in self.text():
+            *lines, rest = (rest + chunk).split(b"\n")
+            for line in lines:
+                text = line.decode(errors="surrogateescape")
+                if kind != "jsonl":
+                    yield text
+                else:
+                    record = values.from_json(text)
+                    yield keys.with_tuples(record["key"]), record["value"]

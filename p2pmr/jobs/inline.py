@@ -1,0 +1,81 @@
+"""The same engine inside the caller's process, for unit tests and debuggers."""
+
+import math
+import tempfile
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from p2pmr.jobs import submit
+from p2pmr.jobs.attempts import attempt
+from p2pmr.jobs.attempts.context import Context
+from p2pmr.jobs.handle import JobHandle
+from p2pmr.jobs.items import listed
+from p2pmr.jobs.job import Job
+from p2pmr.jobs.options import Options
+from p2pmr.jobs.programs import code, program
+from p2pmr.jobs.shuffle.background import Damaged
+from p2pmr.jobs.state.ledger import Ledger
+from p2pmr.jobs.state.records import Assignment, Code
+from p2pmr.jobs.stores import open_stores
+from p2pmr.jobs.workers.shift import Outcome, Timing
+from p2pmr.jobs.workers.worker import Worker
+
+MAPS = 3
+"""A list is spread over this many tasks, so that a job that wrongly counts on seeing it all is found out."""
+
+
+class InlineResult(NamedTuple):
+    output: list[tuple[Any, Any]]
+    counters: dict[str, dict[str, int | float]]
+
+
+class InlineRunner:
+    """An exception of the job's is not retried: it reaches the caller with its frames."""
+
+    def __init__(self, job: type[Job]) -> None:
+        self._job = job
+
+    def run(self, job: Ledger, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:
+        with tempfile.TemporaryDirectory() as scratch:
+            context = Context(job.spec, assignment, job.files, Path(scratch))
+            try:
+                return Outcome(
+                    attempt.run(context, self._job, program.side_files(job.spec, job.files, Path(scratch)))
+                )
+            except Damaged as error:
+                return Outcome(attempt.failure(context, error))
+            except Exception as error:
+                if context.where:
+                    error.add_note(f"at {context.where()}")
+                raise
+
+    def close(self) -> None:
+        pass
+
+
+def run_inline(
+    job: code.Named, items: Iterable[Any] | None = None, *, inputs: submit.Paths | None = None, **options: Any
+) -> InlineResult:
+    """Run a job on `items`, or on the files in `inputs`, and give its pairs and counters."""
+    records = listed(items)
+    with code.with_own_modules(job):
+        return _run(job if isinstance(job, type) else code.capture(job)[0], records, inputs, options)
+
+
+def _run(
+    job_class: type[Job], records: list[Any] | None, inputs: submit.Paths | None, options: dict[str, Any]
+) -> InlineResult:
+    if records:
+        options.setdefault("lines_per_task", math.ceil(len(records) / MAPS))
+    stub = Code(kind="pickle", name=job_class.__name__, path=code.file_of(job_class))
+    with tempfile.TemporaryDirectory() as folder:
+        stores = open_stores(Path(folder, "store"))
+        request = submit.Request(
+            job_class, stub, inputs, records, Path(folder, "out"), Options(format="jsonl", **options)
+        )
+        ledger = submit.submit(stores, request, attended=True).job
+        Worker(stores, InlineRunner(job_class), Timing(), threading.Event()).work(ledger.id)
+        handle = JobHandle(ledger.id, stores).wait()
+        return InlineResult(list(handle.output()), handle.counters())

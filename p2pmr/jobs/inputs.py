@@ -1,0 +1,342 @@
+"""From patterns or a list to map tasks, and telling whether a listed file has changed since."""
+
+import contextlib
+import math
+import os
+import re
+import shutil
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, lru_cache
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
+
+from msgspec.structs import replace
+
+from p2pmr import values
+from p2pmr.errors import BadInput
+from p2pmr.files import compression, rotation, urls
+from p2pmr.files.file import File
+from p2pmr.files.listing import list_files, matches, unfinished_notes
+from p2pmr.files.patterns import unreadable
+from p2pmr.files.splits import Split, can_cut, weight
+from p2pmr.files.text import read_range, read_split
+from p2pmr.jobs.state.plan import MAX_TASKS
+from p2pmr.jobs.state.records import MapInput, Piece, Settings
+
+if TYPE_CHECKING:
+    from p2pmr.files.anywhere import Anywhere
+
+LIST_TASKS = 256
+LISTED_AT_ONCE = 32
+PREFETCHED_FILES = 64
+PREFETCHED_BYTES = 64 << 20
+MAX_COUNTED_BYTES = 256 << 20
+"""--lines-per-task reads its input when the job is submitted."""
+
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_NOT_QUOTE_OR_END = bytes(set(range(256)) - set(b'"\n'))
+
+
+@cache
+def disk() -> "Anywhere":
+    from p2pmr.files.anywhere import Anywhere
+
+    return Anywhere()
+
+
+def listed(
+    patterns: Sequence[str], settings: Settings, exclude: Sequence[str] = ()
+) -> tuple[list[Piece], list[str]]:
+    """Each file as one piece, in order of path, and notes on what was left out."""
+    with ThreadPoolExecutor(LISTED_AT_ONCE) as threads:
+        each = threads.map if any(map(urls.scheme_of, patterns)) else map
+        listing = list_files(disk(), patterns, [[os.getcwd()]], exclude, each)
+    if listing.unreadable:
+        raise BadInput(listing.unreadable[0])
+    files = listing.files
+    if settings.input_format in ("parquet", "bytes"):
+        files = [replace(file, is_unfinished=False) for file in files]
+    elif other := next((file for file in files if file.other_format), None):
+        if other.other_format == "Parquet":
+            raise BadInput(f"{other.name} is a Parquet file; give --input-format parquet")
+        raise unreadable(other.name, compression.not_text(other.other_format))
+    pieces = [Piece(file, file.modified, file.tail_checksum or 0) for file in files]
+    return pieces, listing.notes + unfinished_notes(files)
+
+
+def file_of(piece: Piece) -> File:
+    """The piece's file. Jobs of version 1 kept two of its fields in the piece alone."""
+    if piece.file.modified or not piece.modified:
+        return piece.file
+    return replace(piece.file, modified=piece.modified, tail_checksum=piece.tail_checksum)
+
+
+def downloaded(pattern: str, folder: str) -> str:
+    """Copy the objects that match into `folder`, and give the pattern that matches the copies."""
+    for real, _ in matches(disk(), [pattern], []):
+        path = Path(folder, *urls.parse(real))
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with disk().open(real) as stream, path.open("wb") as copy:
+                shutil.copyfileobj(stream, copy, 8 << 20)
+        except OSError as error:
+            raise unreadable(real, error) from None
+    return os.path.join(folder, *urls.parse(pattern))
+
+
+def refuse_subfolders(pattern: str, remedy: str) -> None:
+    """For a URL."""
+    depth = len(Path(urls.parse(pattern).key).parts)
+    for real, _ in matches(disk(), [pattern], []):
+        if len(names := urls.parse(real).key.split("/")) > depth + 1:
+            raise BadInput(f"the input {pattern} holds the folder {names[depth]}; {remedy}")
+
+
+def check_same(piece: Piece) -> None:
+    """Raise unless the listed bytes are to be found, under any name and with anything after them."""
+    if piece.file.size is not None:
+        opened(piece).close()
+
+
+def texts_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
+    """The piece's text, a run of lines at a time."""
+    with noticing_changes(piece.file):
+        texts = read_split(disk(), Split(file_of(piece), piece.start, piece.end), settings.encoding)
+        if piece.lines is None:
+            yield from texts
+            return
+        start, end = piece.lines
+        for text in texts:
+            count = text.count(b"\n")
+            if start < count and end > 0:
+                yield b"".join(text.splitlines(keepends=True)[max(0, start) : end])
+            start, end = start - count, end - count
+            if end <= 0:
+                break
+
+
+def bytes_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
+    """The bytes of the piece's whole file as they are, or those of its row group of Parquet."""
+    file = file_of(piece)
+    start, end = 0, file.size
+    if settings.input_format == "parquet":
+        group = _footer(replace(piece, start=0, end=None)).row_group(piece.start)
+        columns = [group.column(number) for number in range(group.num_columns)]
+        starts = [column.dictionary_page_offset or column.data_page_offset for column in columns]
+        start = min(starts, default=0)
+        end = min(file.size or 0, start + sum(column.total_compressed_size for column in columns))
+    with noticing_changes(file), rotation.opened(disk(), file) as stream:
+        yield from read_range(stream, start, end)
+
+
+def comparable(tasks: Sequence[MapInput], version: int) -> list[MapInput]:
+    """The tasks as the fingerprint of this version has them. An inode may differ by host or mount."""
+
+    @cache
+    def bare(file: File) -> Any:
+        """A tuple, since a `File` is encoded with every field that it has gained."""
+        inode = file.inode if version == 1 or urls.scheme_of(file.real) else 0
+        fields = file.path, file.real, file.size, file.compression, inode, file.head_checksum
+        return (*fields, True) if file.is_unfinished else fields
+
+    return [
+        replace(task, pieces=[replace(each, file=bare(each.file)) for each in task.pieces]) for task in tasks
+    ]
+
+
+def opened(piece: Piece) -> BinaryIO:
+    """Opens the piece's file, wherever it is now."""
+    file = file_of(piece)
+    with noticing_changes(file):
+        if file.size in (None, file.start) or urls.scheme_of(file.real):
+            return cast(BinaryIO, rotation.opened(disk(), file))
+        return rotation.find(disk(), file).stream
+
+
+@contextlib.contextmanager
+def noticing_changes(file: File) -> Iterator[None]:
+    """Around reading `file`: an OSError becomes BadInput, and a change says what to do."""
+    try:
+        yield
+    except (OSError, BadInput) as error:
+        if isinstance(error, rotation.Changed) or isinstance(error.__context__, rotation.Changed):
+            raise changed(file.name) from None
+        raise error if isinstance(error, BadInput) else unreadable(file.name, error) from None
+
+
+def changed(what: str) -> BadInput:
+    return BadInput(f"{what} has changed since the job was submitted; run the job again")
+
+
+def prefetch(task: MapInput) -> None:
+    """Have the kernel start to read a task's input, without waiting for it."""
+    pieces = task.pieces[:PREFETCHED_FILES]
+
+    def advise() -> None:
+        for piece in pieces:
+            with contextlib.suppress(OSError), disk().open(os.fsdecode(piece.file.real)) as stream:
+                length = min((piece.end or piece.file.size or 0) - piece.start, PREFETCHED_BYTES)
+                if length > 0:
+                    os.posix_fadvise(stream.fileno(), piece.start, length, os.POSIX_FADV_WILLNEED)
+
+    if hasattr(os, "posix_fadvise") and pieces and not any(urls.scheme_of(p.file.real) for p in pieces):
+        threading.Thread(target=advise, daemon=True).start()
+
+
+def total_weight(files: Iterable[Piece]) -> int:
+    return sum(weight(piece.file) for piece in files)
+
+
+def by_size(files: Sequence[Piece], size: int, settings: Settings) -> list[MapInput]:
+    """Tasks of about `size` bytes: large files are cut, and small ones are packed."""
+
+    def tasks() -> Iterator[MapInput]:
+        pieces: list[Piece] = []
+        room = size
+        for whole in files:
+            for piece, load in _cut(whole, size, settings):
+                if pieces and load > 2 * room:
+                    yield MapInput(pieces)
+                    pieces, room = [], size
+                pieces.append(piece)
+                room -= load
+        yield MapInput(pieces)
+
+    return bounded(tasks(), "--split-size")
+
+
+def _cut(piece: Piece, size: int, settings: Settings) -> Iterator[tuple[Piece, int]]:
+    """The parts of a file, with their weights."""
+    file = piece.file
+    if settings.input_format == "parquet":
+        metadata = _footer(piece)
+        for group in range(metadata.num_row_groups):
+            yield replace(piece, start=group, end=group + 1), metadata.row_group(group).total_byte_size
+        return
+    if settings.input_format == "csv":
+        piece = replace(piece, one_line_records=can_cut(file) and _has_one_line_records(piece, settings))
+    length = (file.size or 0) - file.start
+    if length <= size or not _can_cut(piece, settings):
+        yield piece, weight(file)
+        return
+    count = math.ceil(length / size)
+    edges = [file.start + length * part // count for part in range(1, count + 1)]
+    for start, end in pairwise([0, *edges]):
+        yield replace(piece, start=start, end=end), size
+
+
+def _can_cut(piece: Piece, settings: Settings) -> bool:
+    in_lines = settings.input_format not in ("files", "bytes") and piece.one_line_records
+    return in_lines and can_cut(piece.file) and settings.encoding == "utf-8"
+
+
+def _has_one_line_records(piece: Piece, settings: Settings) -> bool:
+    """Whether a CSV file starts with its header, and no quoted field of it holds a line end."""
+    from p2pmr.files.dialect import DELIMITERS
+
+    nothing = f' \t"{settings.delimiter or DELIMITERS}'.encode()
+    for number, text in enumerate(read_split(disk(), Split(piece.file), settings.encoding)):
+        if not number and not text[: text.find(b"\n")].strip(nothing):
+            return False
+        if b'"' in text and b'"' in text.translate(None, _NOT_QUOTE_OR_END).replace(b'""', b""):
+            return False
+    return True
+
+
+def open_parquet(piece: Piece, int96_unit: str = "us") -> Any:
+    return _parquet_file(piece, _footer(replace(piece, start=0, end=None)), int96_unit)
+
+
+@lru_cache(1)
+def _footer(piece: Piece) -> Any:
+    """It describes every row group, so it must not be parsed anew for each."""
+    file = _parquet_file(piece, None)
+    file.close(force=True)
+    return file.metadata
+
+
+def _parquet_file(piece: Piece, footer: Any, int96_unit: str = "us") -> Any:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    file, stream = piece.file, opened(piece)
+    try:
+        if stream.seek(0, os.SEEK_END) != file.size:  # its footer is another
+            raise changed(file.name)
+        return pq.ParquetFile(
+            stream,
+            metadata=footer,
+            pre_buffer=False,
+            buffer_size=1 << 20,
+            coerce_int96_timestamp_unit=int96_unit,
+        )
+    except (pa.ArrowException, OSError) as error:
+        raise BadInput(f"cannot read {file.name} as Parquet: {error}") from None
+
+
+def by_lines(files: Sequence[Piece], lines: int, settings: Settings) -> list[MapInput]:
+    """Tasks of `lines` lines. None spans two files, and a CSV header is not counted."""
+    if settings.input_format in ("files", "bytes", "parquet"):
+        raise BadInput(f"--lines-per-task does not apply to the input format {settings.input_format}")
+    if total_weight(files) > MAX_COUNTED_BYTES:
+        raise BadInput(
+            f"--lines-per-task is for inputs of up to {MAX_COUNTED_BYTES >> 20} MiB; use --split-size"
+        )
+    header = settings.input_format == "csv"
+
+    def tasks() -> Iterator[MapInput]:
+        for piece in files:
+            file = piece.file
+            if header and not _has_one_line_records(piece, settings):
+                raise BadInput(
+                    f"--lines-per-task needs one record on each line, which {file.name} does not have"
+                )
+            if _can_cut(piece, settings):
+                with noticing_changes(file), rotation.opened(disk(), file) as stream:
+                    stream.seek(file.start)
+                    data = stream.read((file.size or 0) - file.start)
+                starts = (file.start + line.start() for line in _LINE.finditer(data))
+                edges = [0, *islice(starts, lines + header, (MAX_TASKS + 2) * lines, lines), file.size or 0]
+                yield from (
+                    MapInput([replace(piece, start=start, end=end)]) for start, end in pairwise(edges)
+                )
+            else:
+                count = sum(text.count(b"\n") for text in read_split(disk(), Split(file), settings.encoding))
+                edges = [0, *range(lines + header, count, lines)[: MAX_TASKS + 1], count]
+                yield from (MapInput([replace(piece, lines=span)]) for span in pairwise(edges))
+
+    return bounded(tasks(), "--lines-per-task")
+
+
+def of_items(items: Sequence[Any], each: int | None) -> list[MapInput]:
+    each = each or math.ceil(len(items) / LIST_TASKS) or 1
+    starts = range(0, len(items) or 1, each)
+    tasks = (
+        MapInput(items=values.encode(items[start : start + each], sort_sets=True), first_item=start)
+        for start in starts
+    )
+    return bounded(tasks, "lines_per_task")
+
+
+def bounded(tasks: Iterator[MapInput], option: str) -> list[MapInput]:
+    result = list(islice(tasks, MAX_TASKS + 1))
+    if len(result) > MAX_TASKS:
+        raise BadInput(f"that makes more than {MAX_TASKS:,} tasks; raise {option}")
+    return result
+
+
+def describe(task: MapInput, settings: Settings) -> str:
+    if not task.pieces:
+        return f"the list from item {task.first_item}"
+    first, names = task.pieces[0], list(dict.fromkeys(piece.file.name for piece in task.pieces))
+    if len(names) > 1:
+        return ", ".join(names) if len(names) <= 3 else f"{len(names):,} files from {names[0]} to {names[-1]}"
+    if first.lines:
+        return f"{names[0]}, lines {first.lines[0] + 1} to {first.lines[1]}"
+    if first.end is None:
+        return names[0]
+    unit = "row groups" if settings.input_format == "parquet" else "bytes"
+    return f"{names[0]}, {unit} {first.start:,} to {task.pieces[-1].end:,}"

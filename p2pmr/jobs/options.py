@@ -1,0 +1,111 @@
+"""The options of a job, as the command line and Python both give them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, get_args
+
+from p2pmr import values
+from p2pmr.common.config import size
+from p2pmr.errors import BadInput
+from p2pmr.files import codec_name
+from p2pmr.jobs.job import Job
+from p2pmr.jobs.state.records import Compression, InputFormat, Limits, OutputFormat, Settings
+
+MIN_MEMORY = 1 << 20
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    reducers: int | None = None
+    sorted: bool = False
+    args: Mapping[str, Any] = field(default_factory=dict)
+    split_size: int | str | None = None
+    lines_per_task: int | None = None
+    memory: int | str = "512MiB"
+    input_format: str | None = None
+    exclude: str | Sequence[str] = ()
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    skip_bad_records: bool = False
+    format: str = "text"
+    compress: str | None = None
+    overwrite: bool = False
+    side_files: Sequence[str | os.PathLike[str]] = ()
+    seed: int = 0
+    attempts: int = 3
+    task_timeout: float = 600.0
+    files: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.split_size is not None and self.lines_per_task is not None:
+            raise BadInput("give --split-size or --lines-per-task, not both")
+        for name, least in {"reducers": 0, "lines_per_task": 1, "attempts": 1, "seed": 0}.items():
+            given = getattr(self, name)
+            if given is not None and not (isinstance(given, int) and least <= given < 1 << 63):
+                raise BadInput(f"--{name.replace('_', '-')} must be a whole number, {least} or more")
+        if not self.task_timeout >= 0:
+            raise BadInput("--task-timeout must be a number of seconds, or 0 for none")
+
+    def limits(self) -> Limits:
+        memory = size(self.memory, "--memory")
+        if memory < MIN_MEMORY:
+            raise BadInput("--memory must be at least 1MiB")
+        return Limits(
+            memory=memory,
+            attempts=self.attempts,
+            task_timeout=float(self.task_timeout),
+            overwrite=bool(self.overwrite),
+        )
+
+    def settings(self, job: type[Job]) -> Settings:
+        delimiter = "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
+        if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n'):
+            raise BadInput("--delimiter must be one ASCII character, or the word tab")
+        if self.format == "parquet" and self.compress == "bzip2":
+            raise BadInput("Parquet has no bzip2; use gzip or zstd")
+        input_format = self.input_format or job.input_format
+        if job.input_format == "blocks" and input_format not in ("lines", "blocks"):
+            raise BadInput(f"this job reads only lines, not {input_format}")
+        return Settings(
+            input_format=_one_of(
+                "blocks" if job.input_format == "blocks" else input_format, InputFormat, "input format"
+            ),
+            encoding=codec_name(self.encoding),
+            delimiter=delimiter,
+            skip_bad_records=bool(self.skip_bad_records),
+            format=_one_of(self.format, OutputFormat, "output format"),
+            compress=_one_of(self.compress, Compression, "compression") if self.compress else None,
+            seed=self.seed,
+            args=values.encode(_arguments(job.args, self.args), values.MAX_ARGUMENT_BYTES, sort_sets=True),
+        )
+
+
+def _one_of(given: str, choices: Any, what: str) -> Any:
+    if given not in get_args(choices):
+        raise BadInput(f"unknown {what} {given!r}: use {', '.join(get_args(choices))}")
+    return given
+
+
+def _arguments(declared: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A declared default gives the type that text is read as. A bare type means that there is no default."""
+    result = {**declared, **dict(sorted(given.items()))}
+    for name, value in result.items() if declared else ():
+        if name not in declared:
+            raise BadInput(f"unknown argument {name!r}; the job takes: {', '.join(declared)}")
+        if isinstance(value, type):
+            raise BadInput(f"the job needs --arg {name}=...")
+        kind = declared[name] if isinstance(declared[name], type) else type(declared[name])
+        if kind is Decimal and isinstance(value, int | float):
+            value = str(value)  # 0.1 as it was written, and not its binary neighbour
+        if isinstance(value, str) and kind in (bool, int, float, list, dict, *values.READERS):
+            try:
+                read: Any = values.from_json if kind in (list, dict) else values.READERS.get(kind, kind)
+                result[name] = _BOOLEANS[value.lower()] if kind is bool else read(value)
+            except (KeyError, ValueError):
+                raise BadInput(
+                    f"the argument {name} must be of type {kind.__name__}, not {value!r}"
+                ) from None
+    return result

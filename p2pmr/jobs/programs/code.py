@@ -1,0 +1,137 @@
+"""A job's program, found by its name, file or class, and copied as it is when the job is submitted."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from p2pmr.common import helper_modules, loading
+from p2pmr.errors import BadInput
+from p2pmr.jobs.job import Job
+from p2pmr.jobs.programs import imports, packages, program, stored_names
+from p2pmr.jobs.state.records import Code
+
+ENTRY_POINTS = "p2pmr.jobs"
+_CONTAINING = threading.RLock()
+
+Named = str | os.PathLike[str] | type[Job]
+
+
+def capture(job: Named) -> tuple[type[Job], Code]:
+    if isinstance(job, type) and issubclass(job, Job):
+        return job, _pickled(job)
+    if not isinstance(job, str | os.PathLike):
+        raise BadInput(f"a job is a subclass of p2pmr.Job, a built-in's name or FILE.py[:Class], not {job!r}")
+    text = os.fspath(job)
+    path, name = _file_and_class(text)
+    if not path:
+        place = _entry_point(text)
+        name = text if stored_names.PLACES.get(text) == place else place
+        code = Code(kind="installed", name=name, packages=_package_of(place.partition(":")[0]))
+        return program.load(code), code
+    source = loading.read(Path(path).resolve())
+    code = Code(kind="file", name=name, path=source.path, body=source.code)
+    with contained():
+        found = program.load(code)
+    # Once it is loaded, for it may add to `sys.path`.
+    code = imports.with_imports(code, Path(os.fsdecode(source.path)).parent, source.code)
+    return found, replace(code, name=name or found.__name__)
+
+
+def with_own_modules(job: Named) -> contextlib.AbstractContextManager[None]:
+    """Returns the context in which to load and use a job's file, apart from other jobs' modules."""
+    path = _file_and_class(os.fspath(job))[0] if isinstance(job, str | os.PathLike) else ""
+    return helper_modules.fresh(os.path.dirname(os.path.realpath(path))) if path else contextlib.nullcontext()
+
+
+def _file_and_class(text: str) -> tuple[str, str]:
+    """Returns the parts of FILE.py[:Class]. A built-in job has no file."""
+    path, _, name = text.rpartition(":") if ".py:" in text else (text, "", "")
+    return path if path.endswith(".py") or os.sep in path else "", name
+
+
+@contextlib.contextmanager
+def contained() -> Iterator[None]:
+    """For the job's code in the submitter, whose standard output, folder and exit status are not its own."""
+    leave, caller = os._exit, (os.getpid(), threading.get_ident())
+
+    def refuse(status: int) -> NoReturn:
+        if os._exit is refuse and caller == (os.getpid(), threading.get_ident()):
+            raise SystemExit(f"it called os._exit({status})")
+        leave(status)
+
+    with _CONTAINING, contextlib.redirect_stdout(sys.stderr), contextlib.chdir(os.curdir):
+        os._exit = refuse
+        try:
+            yield
+        finally:
+            os._exit = leave
+
+
+def module_paths(code: Code) -> list[str]:
+    """Where the modules that the job imports were found."""
+    return [os.fsdecode(os.path.join(code.root, name)) for name in (*code.modules, *code.borrowed)]
+
+
+def title(code: Code) -> str:
+    if code.kind == "file":
+        return f"{os.path.basename(os.fsdecode(code.path))}:{code.name}"
+    return code.name.rpartition(":")[2].lower() if code.kind == "installed" else code.name
+
+
+def _entry_point(name: str) -> str:
+    if (place := stored_names.PLACES.get(name, "")).startswith("p2pmr.builtin."):
+        return place  # it is slow to read every package's entry points
+    from importlib.metadata import entry_points
+
+    installed = {point.name: point.value for point in entry_points(group=ENTRY_POINTS)}
+    if name not in installed:
+        raise BadInput(f"no job is named {name!r}; give FILE.py or one of: {', '.join(sorted(installed))}")
+    return installed[name]
+
+
+def _pickled(job: type[Job]) -> Code:
+    """By value unless it is installed, so that a later edit of its module does not reach a resumed job."""
+    from p2pmr.jobs.programs import pickling
+
+    module, path = sys.modules.get(job.__module__), Path(os.fsdecode(file_of(job)))
+    code = Code(kind="pickle", name=job.__name__, path=file_of(job), packages=[packages.ANY])
+    with contextlib.ExitStack() as stack:
+        if stored_names.is_ours(job.__module__) or helper_modules.is_installed(path):
+            code = replace(code, packages=_package_of(job.__module__))
+        elif module and path.suffix == ".py" and path.is_file():
+            package = module.__package__ or ""
+            root = path.parents[len(package.split(".")) if package else 0]
+            code = imports.with_imports(code, root, loading.read(path).code, package)
+            stack.enter_context(pickling.by_value(module))
+        try:
+            return replace(code, body=pickling.pickled(job), digest=pickling.digest(job))
+        except Exception as error:
+            raise BadInput(f"{job.__name__} cannot be sent to workers: {error}") from None
+
+
+def imports_of_class(job: type[Job], code: Code) -> list[str]:
+    """Returns the installed modules that a pickled class uses, directly or through its helper modules."""
+    from p2pmr.jobs.programs import pickling
+
+    with pickling.by_value(sys.modules[job.__module__]) if code.root else contextlib.nullcontext():
+        names = pickling.modules(job) - {"", "__main__", "p2pmr", *sys.stdlib_module_names}
+    if not code.root:
+        return sorted(names)
+    source = "\n".join("__import__(any)" if name == packages.ANY else f"import {name}" for name in names)
+    return imports.with_imports(code, Path(os.fsdecode(code.root)), source.encode()).packages
+
+
+def _package_of(module: str) -> list[str]:
+    return list({module.partition(".")[0]} - {"p2pmr"})
+
+
+def file_of(job: type[Job]) -> bytes:
+    """Empty if the class was typed in."""
+    file = getattr(sys.modules.get(job.__module__), "__file__", None)
+    return os.fsencode(os.path.realpath(file)) if file else b""

@@ -1,0 +1,90 @@
+"""A stored program made ready to run: its modules unpacked, its class loaded, its side files fetched."""
+
+import contextlib
+import hashlib
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, cast
+
+from p2pmr.common import loading
+from p2pmr.errors import BadInput, StoreError
+from p2pmr.jobs.job import Job
+from p2pmr.jobs.programs import stored_names
+from p2pmr.jobs.shuffle.background import file_checksum
+from p2pmr.jobs.state.records import Code, Spec
+from p2pmr.jobs.stores import Files
+
+
+class Program:
+    """The job's code and side files in a worker's child, set up when the first attempt needs them."""
+
+    def __init__(self, spec: Spec, files: Files, scratch: Path) -> None:
+        self._spec, self._files, self._scratch = spec, files, scratch
+        self._installed: tuple[type[Job], dict[str, str]] | None = None
+
+    def install(self) -> tuple[type[Job], dict[str, str]]:
+        if self._installed is None:
+            for name, checksum in self._spec.code.borrowed.items():
+                if (path := Path(os.fsdecode(name))).exists() and file_checksum(path) != checksum:
+                    raise BadInput(f"{path} has changed since the job was submitted; run the job again")
+            sys.path.insert(0, _unpacked(self._spec.code.modules, self._scratch / "modules"))
+            sys.path += [path for path in map(os.fsdecode, self._spec.python_path) if path not in sys.path]
+            if self._spec.code.spares:
+                sys.path.append(_unpacked(self._spec.code.spares, self._scratch / "spares"))
+            with contextlib.suppress(OSError):
+                os.chdir(self._spec.cwd)
+            self._installed = load(self._spec.code), side_files(self._spec, self._files, self._scratch)
+        return self._installed
+
+
+def load(code: Code) -> type[Job]:
+    if code.kind == "pickle":
+        return cast(type[Job], stored_names.unpickled(code.body))
+    if code.kind == "installed":
+        return cast(type[Job], stored_names.find(code.name))
+    module, path = loading.run(loading.SourceFile(code.path, code.body)), os.fsdecode(code.path)
+    jobs: dict[str, type[Job]] = {
+        name: item for name, item in vars(module).items() if isinstance(item, type) and issubclass(item, Job)
+    }
+    own = [name for name, item in jobs.items() if item.__module__ == module.__name__]
+    if code.name in jobs:
+        return jobs[code.name]
+    if code.name or not own:
+        raise BadInput(f"{path} has no subclass of p2pmr.Job" + f" named {code.name}" * bool(code.name))
+    if len({jobs[name] for name in own}) > 1:
+        raise BadInput(f"{path} has several jobs: {', '.join(own)}; name one, as in {path}:{own[-1]}")
+    return jobs[own[0]]
+
+
+def instance(job_class: type[Job], args: Mapping[str, Any], side_files: Mapping[str, str]) -> Job:
+    job = job_class.__new__(job_class)
+    job.args, job._workspace.side_files = args, side_files
+    job.__init__()  # type: ignore[misc]
+    return job
+
+
+def sha256_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _unpacked(modules: Mapping[bytes, bytes], folder: Path) -> str:
+    for name, source in modules.items():
+        path = folder / os.fsdecode(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(source)
+    return str(folder)
+
+
+def side_files(spec: Spec, files: Files, scratch: Path) -> dict[str, str]:
+    folder, paths = scratch / "side", {}
+    folder.mkdir(exist_ok=True)
+    for name, blob in spec.side_files.items():
+        path = folder / os.fsdecode(name)
+        files.export(blob.name, path)
+        if sha256_of(path) != spec.side_digests.get(name):
+            raise StoreError(f"the stored copy of {path.name} is damaged; remove the job and run it again")
+        paths[path.name] = str(path)
+    return paths

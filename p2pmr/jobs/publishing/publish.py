@@ -1,0 +1,155 @@
+"""A job's output, in a folder or an object store. Any number of publishers may run, die or wake late."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from p2pmr.errors import BadInput
+from p2pmr.files import urls
+from p2pmr.jobs.state.records import Commit, Settings
+
+SUCCESS = "_SUCCESS"
+STAGING = ".p2pmr-"
+"""Starts the name of all that a job keeps in its output for the time being."""
+OF_A_JOB = re.compile(rf"{SUCCESS}|part-\d+(\.\w+)?")
+"""The names that a job may publish."""
+_SUFFIXES = {None: "", "gzip": ".gz", "bzip2": ".bz2", "zstd": ".zst"}
+
+Fetch = Callable[[int, Path], None]
+"""Writes the part with this number to a local path, or raises."""
+Progress = Callable[[str], None]
+"""Is told what has just been done."""
+
+
+class Held(NamedTuple):
+    """A file that an output holds."""
+
+    size: int
+    modified: float
+
+
+class OutputExists(BadInput):
+    """Something is in the way of the output."""
+
+
+class Output(ABC):
+    """Calls may raise OSError."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+
+    def check_usable(self) -> None:
+        """Raise unless this is a place that a job can write to, whatever it holds."""
+        with self._explaining():
+            self._check_usable()
+
+    def check_free(self, overwrite: bool) -> None:
+        """Raise OutputExists unless the output is empty, or what it holds may and can be replaced."""
+        with self._explaining():
+            if not self.entries():
+                return
+            if not self._can_replace():
+                raise OutputExists(
+                    f"the output {self.location} exists, and --overwrite is not safe in a store without "
+                    "conditional deletes; delete what it holds, or choose another output"
+                )
+        if not overwrite:
+            raise OutputExists(f"the output {self.location} exists; give --overwrite to replace it")
+
+    def check_spares(self, inputs: Collection[str], others: Iterable[tuple[str, str]] = ()) -> None:
+        """Raise if the output holds a path that must survive. `others` has paths, and what to call them."""
+        inside = os.path.join(self.location, "")
+        for path, what in (*((path, "the input") for path in inputs), *others):
+            if os.path.join(path, "").startswith(inside):
+                raise BadInput(f"the output {self.location} is or holds {what} {path}; choose another output")
+
+    @abstractmethod
+    def _check_usable(self) -> None: ...
+
+    def _can_replace(self) -> bool:
+        """Return whether old files can be deleted so that a late publisher deletes no later job's."""
+        return True
+
+    def _check_still_free(self, job: str, overwrite: bool) -> None:
+        try:
+            self.check_free(overwrite)
+        except OutputExists:
+            if not self.has_begun(job):
+                raise
+
+    @abstractmethod
+    def publish(
+        self, job: str, names: Sequence[str], fetch: Fetch, overwrite: bool, scratch: Path
+    ) -> None: ...
+
+    @abstractmethod
+    def has_begun(self, job: str) -> bool:
+        """Whether what the output holds may be this job's own."""
+
+    @abstractmethod
+    def clear_staging(self, job: str, *, finish: bool = True) -> None:
+        """With `finish`, a swap that has begun is finished first, so that the output is not left half old."""
+
+    @abstractmethod
+    def stamp(self) -> int | None:
+        """Tells one whole output from a later one in the same place."""
+
+    @abstractmethod
+    def entries(self) -> list[str]:
+        """The names of what it holds, but for staging."""
+
+    @abstractmethod
+    def contents(self) -> dict[str, Held]:
+        """Returns every file at any depth, but for staging, by its path from the output."""
+
+    @abstractmethod
+    def part(self, name: str) -> Path | str: ...
+
+    @abstractmethod
+    def mark(self, job: str) -> None:
+        """Leave a sign, by which a worker can tell that the location means the same place to it."""
+
+    @abstractmethod
+    def is_marked(self, job: str) -> bool: ...
+
+    @abstractmethod
+    def unmark(self, job: str) -> None: ...
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise BadInput(f"cannot use the output {self.location}: {error.strerror}") from None
+
+    def _no_folder(self) -> BadInput:
+        return OutputExists(f"the output {self.location} exists and is not a folder")
+
+
+def at(location: str | bytes, progress: Progress = lambda _: None) -> Output:
+    """`progress` is told of the work that `fetch` does not show."""
+    if urls.scheme_of(location):
+        from p2pmr.jobs.publishing.publish_objects import ObjectOutput
+
+        return ObjectOutput(os.fsdecode(location), progress)
+    from p2pmr.jobs.publishing.publish_folder import FolderOutput
+
+    return FolderOutput(os.fsdecode(location))
+
+
+def moving(progress: Progress, verb: str, name: str, size: int) -> Callable[[int], None]:
+    """Return a function that reports how many bytes of a part are done."""
+    return lambda done: progress(f"{verb} {name}, {done >> 20:,} of {size >> 20:,} MiB")
+
+
+def mark_name(job: str) -> str:
+    return f"{STAGING}{job}.mark"
+
+
+def parts_by_name(commits: Iterable[Commit], settings: Settings) -> dict[str, Commit]:
+    suffix = "" if settings.format == "parquet" else _SUFFIXES[settings.compress]
+    return {f"part-{number:05}{suffix}": commit for number, commit in enumerate(commits) if commit.part}

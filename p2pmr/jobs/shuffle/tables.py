@@ -1,0 +1,346 @@
+"""Between Python values and Arrow columns.
+
+Arrow's strings are text here even if they hold stray bytes, and a tuple is a struct with fields 0, 1, ...
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from datetime import timedelta, timezone
+from decimal import Decimal
+from functools import partial
+from itertools import accumulate, chain, islice
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from p2pmr import values
+from p2pmr.errors import BadInput
+from p2pmr.jobs.shuffle import sorting
+from p2pmr.values import times
+
+WIDE_INTEGER = pa.decimal256(76, 0)
+"""Holds a sum of integers past 64 bits, and arrives in Python as an int. Files have no use for this type."""
+EMPTY_DICTS = pa.map_(pa.string(), pa.null())
+"""The type of a column whose dicts are all empty, which fits beside any struct or map."""
+_REFUSALS = (pa.ArrowException, OverflowError, UnicodeError, TypeError, ValueError)
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
+
+
+def is_time(kind: pa.DataType) -> bool:
+    """Say whether it is a date, a timestamp, a time of day or a duration."""
+    return bool(pa.types.is_temporal(kind) and not pa.types.is_interval(kind))
+
+
+def time_kind(kind: pa.DataType) -> str:
+    """Return which of `times.KINDS` a column of times holds."""
+    if pa.types.is_timestamp(kind):
+        return "aware datetime" if kind.tz else "naive datetime"
+    return "date" if pa.types.is_date(kind) else "naive time" if pa.types.is_time(kind) else "timedelta"
+
+
+def numbers(array: pa.Array) -> npt.NDArray[Any]:
+    """Return a column of numbers, with zeros for its nulls."""
+    return np.from_dlpack(array.fill_null(0) if array.null_count else array)
+
+
+def seconds_and_nanoseconds(array: pa.Array) -> tuple[sorting.Integers, sorting.Integers]:
+    """Return `times.nanoseconds` of a column in two parts, since one may pass 64 bits."""
+    kind = array.type
+    ticks = numbers(array.view(pa.int32() if kind.bit_width == 32 else pa.int64())).astype(np.int64)
+    if pa.types.is_date(kind):
+        return (ticks if kind.bit_width == 32 else ticks // 86_400_000) * 86_400, np.zeros_like(ticks)
+    seconds, rest = np.divmod(ticks, _PER_SECOND[kind.unit])
+    return seconds, rest * (times.SECOND // _PER_SECOND[kind.unit])
+
+
+def wide_enough(decimals: pa.Array) -> pa.Array:
+    """Return decimals in 128 bits or more, which is what most of Arrow's functions take."""
+    kind = decimals.type
+    return decimals if kind.bit_width >= 128 else decimals.cast(pa.decimal128(kind.precision, kind.scale))
+
+
+def retyped(array: pa.Array, change: Callable[[pa.DataType], pa.DataType]) -> pa.Array:
+    """Return a column cast to the types that `change` gives, inside structs and lists too."""
+
+    def changed(kind: pa.DataType) -> pa.DataType:
+        if pa.types.is_struct(kind):
+            return pa.struct([field.with_type(changed(field.type)) for field in kind])
+        if is_list(kind):
+            item = kind.value_field.with_type(changed(kind.value_type))
+            return pa.list_(item) if pa.types.is_list(kind) else pa.large_list(item)
+        return change(kind)
+
+    kind = changed(array.type)
+    return array if kind == array.type else array.cast(kind)
+
+
+def as_binary(array: pa.Array) -> pa.Array:
+    return array.cast(pa.large_binary())
+
+
+def tuples(columns: Sequence[pa.Array]) -> pa.Array:
+    return pa.StructArray.from_arrays(columns, [str(place) for place in range(len(columns))])
+
+
+def is_tuple(kind: pa.DataType) -> bool:
+    return [field.name for field in kind] == [str(place) for place in range(kind.num_fields)]
+
+
+def from_python(items: Sequence[Any]) -> pa.Array:
+    """Return one column. Raises BadInput if the items have no type in common."""
+    try:
+        array = sorting.whole(pa.array(items))
+        if not (_needs_care(array.type) and getattr(items, "dtype", "O") == "O"):
+            return array
+        problem = "they are of several kinds"
+    except _REFUSALS as error:
+        problem = str(error)
+    return composed(items, from_python, problem)
+
+
+def composed(items: Sequence[Any], column: Callable[[Sequence[Any]], pa.Array], problem: str) -> pa.Array:
+    """Return a column that Arrow cannot make by itself. `column` makes those of its fields or members."""
+    items = [item if item is None or type(item) in times.TYPES else values.standard(item) for item in items]
+    present = [item for item in items if item is not None]
+    kinds, absent = set(map(type, present)), pa.array([item is None for item in items], pa.bool_())
+    if not kinds:
+        return pa.nulls(len(items))
+    if kinds == {str}:
+        raw = [item if item is None else item.encode(errors="surrogateescape") for item in items]
+        return pa.array(raw, pa.large_binary()).view(pa.large_string())
+    if kinds & times.TYPES:
+        return _time_column(items, present)
+    if Decimal in kinds and kinds <= {Decimal, int}:
+        try:
+            return pa.array([item if item is None else Decimal(item) for item in items])
+        except _REFUSALS:
+            raise _misfit("a column of decimals holds finite numbers of up to 76 digits") from None
+    names = list(dict.fromkeys(chain.from_iterable(present))) if kinds == {dict} else []
+    if set(map(type, names)) == {str}:
+        columns = [column([item.get(name) if item else None for item in items]) for name in names]
+        return pa.StructArray.from_arrays(columns, names, mask=absent)
+    if kinds == {list}:
+        members, is_even = list(chain.from_iterable(present)), len(set(map(len, present))) == 1
+        sorts = {times.kind_of(member) or type(member) for member in members if member is not None}
+        if str not in sorts and (len(sorts) == 1 or not is_even):
+            offsets = pa.array([0, *accumulate(len(item or ()) for item in items)], pa.int32())
+            return pa.ListArray.from_arrays(offsets, column(members), mask=absent)
+        if is_even:
+            return column([item and {str(at): part for at, part in enumerate(item)} for item in items])
+    raise _misfit(problem)
+
+
+def _misfit(problem: object) -> BadInput:
+    return BadInput(f"the records do not fit one typed column: {problem!s:.200}")
+
+
+def _needs_care(kind: pa.DataType) -> bool:
+    """Say whether Arrow may have changed an item: it goes by the first time, and makes the others fit."""
+    inner = (kind.field(place).type for place in range(kind.num_fields))
+    return is_time(kind) or any(_needs_care(each) or pa.types.is_decimal(each) for each in inner)
+
+
+def _time_column(items: Sequence[Any], present: Sequence[Any]) -> pa.Array:
+    kind, *others = sorted({times.kind_of(item) or type(item).__name__ for item in present})
+    if others:
+        raise _misfit(f"{kind} beside {others[0]}")
+    if kind == "aware time":
+        raise _misfit("a time of day in a column has no zone")
+    if kind == "date":
+        return pa.array(items, pa.date32())
+    counts = [item if item is None else times.nanoseconds(item) for item in items]
+    unit = "ns" if any(count and count % 1000 for count in counts) else "us"
+    try:
+        ticks = pa.array(counts if unit == "ns" else [n and n // 1000 for n in counts], pa.int64())
+    except _REFUSALS:
+        raise _misfit(f"a {kind} is out of the range that 64 bits of {unit} hold") from None
+    if kind.endswith("datetime"):
+        return ticks.view(pa.timestamp(unit, _zone_of(present) if kind == "aware datetime" else None))
+    return ticks.view(pa.duration(unit) if kind == "timedelta" else pa.time64(unit))
+
+
+def _zone_of(present: Sequence[Any]) -> str:
+    """Return the name of the zone that all are in, or else UTC, since a column has one zone."""
+    names = set()
+    for zone in {id(item.tzinfo): item.tzinfo for item in present}.values():
+        offset = zone.utcoffset(None) if type(zone) is timezone else None
+        is_in_minutes = offset and not offset % timedelta(minutes=1)
+        names.add(str(timezone(offset))[3:] if offset and is_in_minutes else times.zone_name(zone) or "UTC")
+    return names.pop() if len(names) == 1 else "UTC"
+
+
+def to_python(array: pa.Array, *, maps_as_dicts: bool = False) -> list[Any]:
+    """Return the values in a column. They are the same whether or not pandas is installed."""
+    kind, convert = array.type, partial(to_python, maps_as_dicts=maps_as_dicts)
+    if pa.types.is_struct(kind) and kind.num_fields:
+        rows: list[Any] = list(zip(*map(convert, array.flatten()), strict=True))
+        if not is_tuple(kind):
+            names = [field.name for field in kind]
+            rows = [dict(zip(names, row, strict=True)) for row in rows]
+        if array.null_count:
+            rows = [
+                row if valid else None for row, valid in zip(rows, array.is_valid().to_pylist(), strict=True)
+            ]
+        return rows
+    if is_list(kind):
+        items, lengths = iter(convert(array.flatten())), array.value_lengths().to_pylist()
+        return [length if length is None else list(islice(items, length)) for length in lengths]
+    if pa.types.is_map(kind) and maps_as_dicts:
+        lists = array.view(pa.list_(kind.field(0)))
+        entries = zip(*map(convert, lists.flatten().flatten()), strict=True)
+        return [
+            size if size is None else dict(islice(entries, size))
+            for size in lists.value_lengths().to_pylist()
+        ]
+    if kind == WIDE_INTEGER:
+        return [item if item is None else int(item) for item in array.to_pylist()]
+    if is_time(kind):
+        known = iter(_python_times(array.drop_null()))
+        return [next(known) if valid else None for valid in array.is_valid().to_pylist()]
+    try:
+        return list(array.to_pylist())
+    except UnicodeDecodeError:
+        raw = as_binary(array).to_pylist()
+        return [item if item is None else item.decode(errors="surrogateescape") for item in raw]
+
+
+def to_dicts(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    """Return the rows of a file's batch. Arrow's own conversion takes pandas for nanoseconds."""
+    columns = [to_python(each) if _holds_times(each.type) else each.to_pylist() for each in batch.columns]
+    names = batch.column_names
+    return [dict(zip(names, row)) for row in zip(*columns)]  # noqa: B905 - a keyword makes these calls slow
+
+
+def _holds_times(kind: pa.DataType) -> bool:
+    return is_time(kind) or any(_holds_times(kind.field(place).type) for place in range(kind.num_fields))
+
+
+def _python_times(array: pa.Array) -> list[Any]:
+    kind = time_kind(array.type)
+    seconds, nanoseconds = seconds_and_nanoseconds(array)
+    start: Any = times.EPOCH.date() if kind == "date" else timedelta() if kind == "timedelta" else times.EPOCH
+    with suppress(OverflowError):
+        if np.abs(seconds.astype(np.float64)).max(initial=0) < 2**63 / 10**6 - 1:
+            lengths = (seconds * 10**6 + nanoseconds // 1000).view("m8[us]").tolist()
+        else:
+            lengths = [
+                timedelta(0, *parts) for parts in zip(seconds.tolist(), nanoseconds / 1000, strict=True)
+            ]
+        if kind == "aware datetime":
+            zone = times.zone(array.type.tz)
+            start = start.replace(tzinfo=zone)
+        items = [start + length for length in lengths]
+        if kind == "aware datetime":
+            items = [times.by_instant(item) if item.fold else item for item in map(zone.fromutc, items)]
+        elif kind == "naive time":
+            items = [item.time() for item in items]
+        extra = nanoseconds % 1000
+        return list(map(times.with_nanoseconds, items, extra.tolist())) if extra.any() else items
+    raise BadInput(
+        f"a column of {array.type} has a value that Python's {kind.split()[-1]} cannot hold; "
+        "filter or cast it in a batch mapper"
+    )
+
+
+def slices(column: pa.Array) -> Iterator[pa.Array]:
+    """Few enough rows that their Python objects stay small."""
+    return (column.slice(start, 1 << 15) for start in range(0, len(column), 1 << 15))
+
+
+def common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
+    if all(schema == schemas[0] for schema in schemas):
+        return schemas[0]
+    return pa.schema(_common_type([pa.struct(schema) for schema in schemas]))
+
+
+def _common_type(given: Sequence[pa.DataType]) -> pa.DataType:
+    """Return the type that holds them all. Arrow's own choice would make floats of decimals."""
+    kinds = [kind for kind in dict.fromkeys(given) if not pa.types.is_null(kind)]
+    if len(kinds) < 2:
+        return kinds[0] if kinds else pa.null()
+    if EMPTY_DICTS in kinds and all(pa.types.is_struct(kind) or pa.types.is_map(kind) for kind in kinds):
+        return _common_type([kind for kind in kinds if kind != EMPTY_DICTS])
+    if all(map(pa.types.is_map, kinds)):
+        return pa.map_(_common_type([k.key_type for k in kinds]), _common_type([k.item_type for k in kinds]))
+    if all(map(pa.types.is_struct, kinds)):
+        fields: dict[str, list[pa.DataType]] = {}
+        for field in chain.from_iterable(kinds):
+            fields.setdefault(field.name, []).append(field.type)
+        return pa.struct({name: _common_type(types) for name, types in fields.items()})
+    if all(map(pa.types.is_list, kinds)):
+        return pa.list_(_common_type([kind.value_type for kind in kinds]))
+    if all(pa.types.is_timestamp(kind) and kind.tz for kind in kinds) and len({k.tz for k in kinds}) > 1:
+        kinds = [pa.timestamp(kind.unit, "UTC") for kind in kinds]
+    if any(pa.types.is_decimal(kind) and kind != WIDE_INTEGER for kind in kinds):
+        if any(map(pa.types.is_floating, kinds)):
+            raise _misfit("Decimal beside float")
+        kinds = [pa.decimal128(20, 0) if pa.types.is_integer(k) else as_in_files(k) for k in kinds]
+    try:
+        return pa.unify_schemas([pa.schema({"": kind}) for kind in kinds], promote_options="permissive")[
+            0
+        ].type
+    except pa.ArrowException:
+        raise _misfit(" beside ".join(map(str, kinds))) from None
+
+
+def as_in_files(kind: pa.DataType) -> pa.DataType:
+    """Return the type under which other programs can read a column."""
+    return pa.decimal128(38, 0) if kind == WIDE_INTEGER else kind
+
+
+def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Raises rather than change a number."""
+    if table.schema == schema:
+        return table
+    try:
+        columns = [
+            _cast(table[field.name], field.type)
+            if field.name in table.column_names
+            else pa.nulls(len(table), field.type)
+            for field in schema
+        ]
+    except pa.ArrowException as error:
+        raise _misfit(error) from None
+    return pa.table(columns, schema=schema)
+
+
+def _cast(column: Any, kind: pa.DataType) -> Any:
+    """Return a column as `kind`. Arrow's own cast makes no struct of empty dicts."""
+    if column.type == kind or not _holds_empty_dicts(column.type):
+        return column.cast(kind)
+    array = sorting.whole(column)
+    if array.type == EMPTY_DICTS and not len(array.keys):
+        return pa.array([{} if valid else None for valid in array.is_valid().to_pylist()], kind)
+    if pa.types.is_struct(array.type):
+        parts = dict(zip(array.type.names, array.flatten(), strict=True))
+        fields = [_cast(parts.get(field.name, pa.nulls(len(array))), field.type) for field in kind]
+        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=array.is_null())
+    members = _cast(array.values, kind.field(0).type)
+    return pa.Array.from_buffers(
+        kind, len(array), array.buffers()[:2], offset=array.offset, children=[members]
+    )
+
+
+def _holds_empty_dicts(kind: pa.DataType) -> bool:
+    return kind == EMPTY_DICTS or any(
+        _holds_empty_dicts(kind.field(at).type) for at in range(kind.num_fields)
+    )
+
+
+def concatenated(pieces: Sequence[pa.Table]) -> pa.Table:
+    schema = common_schema([piece.schema for piece in pieces])
+    return pa.concat_tables([conformed(piece, schema) for piece in pieces])

@@ -1,0 +1,194 @@
+"""A job's life: it is created, taken up, put away and removed, with its files, its output and its index."""
+
+import errno
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from p2pmr.errors import StoreError
+from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.state import overwriting, plan, reach
+from p2pmr.jobs.state.journal import Journal
+from p2pmr.jobs.state.records import Limits, MapInput, Phase, Spec, dump, load
+from p2pmr.jobs.stores import Files, StoreFull, Stores
+from p2pmr.jobs.stores.folder import Folder
+
+INDEX = "index"
+"""The table of all jobs. Each job also has a table and a queue of its own, named by its id."""
+
+
+def job_ids(stores: Stores, kind: str = "job") -> list[str]:
+    """Oldest first. The kind "active" gives those that workers should look at."""
+    found = stores.status.scan(INDEX, f"{kind}/")
+    return [key.split("/")[1] for key in sorted(found, key=lambda key: load(found[key], float))]
+
+
+def output_key(output: bytes) -> str:
+    return f"output/{hashlib.sha256(output).hexdigest()}/"
+
+
+class Ledger(Journal):
+    def create(self, spec: Spec, inputs: list[MapInput], limits: Limits) -> None:
+        """Store the job. No worker sees it before `activate`."""
+        self.spec = spec
+        self._status.check_keeps_records()
+        reach.mark(self)
+        self._status.put(self.id, "spec", dump(spec))
+        self._status.put(self.id, "inputs", dump(inputs))
+        self._status.put(self.id, "phase/000000", dump(plan.first_phase(spec.stages, limits, self.now())))
+        self._status.put(INDEX, f"job/{self.id}/", dump(spec.created))
+
+    def activate(self, limits: Limits | None = None, installed: list[str] | None = None) -> None:
+        """Have workers take the job up, also after it has ended, and perhaps with other packages."""
+        if self.is_spread and (state := self.phase().state) != "done":
+            reach.mark_again(self, is_running=state == "running")
+        self._list_as_active()
+        phase = self.phase()
+        if phase.state == "done":
+            return
+        if phase.state != "running" or limits not in (None, phase.limits) or installed:
+            self._status.delete(self.id, "refusal/")
+            self.open(
+                plan.resumed(phase, self.committed(phase), limits or phase.limits, installed, self.now())
+            )
+            # Again, for a worker may have found the job ended and put it away in between.
+            reach.mark(self)
+            self._list_as_active()
+        else:
+            for worker in self.live_and_vanished()[1]:  # so that no number of resumes fails a job
+                self.leave(worker.name)
+            self.stores.queue.drop(self.id)
+            self.send(phase, sorted(set(phase.open_tasks) - self.committed(phase)))
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether its workers may see other folders than its submitter does."""
+        return self.stores.is_shared or self._status.get(self.id, "spread") is not None
+
+    def spread(self) -> None:
+        """Before a cluster gets the job. Its containers may share an embedded store and nothing else."""
+        if not self.is_spread:
+            self._status.put(self.id, "spread", dump(True))
+            reach.mark(self)
+
+    def attend(self) -> None:
+        """Somebody now waits for a job that was only submitted."""
+        self._status.put(self.id, "attended", dump(True))
+
+    @contextmanager
+    def using_output(self, *, tidying: bool = False) -> Iterator[publish.Output]:
+        try:
+            yield self.output
+        except OSError as error:
+            if not (tidying and error.errno == errno.ENXIO):  # its whole bucket is gone
+                raise StoreError(f"cannot use the output {self.output.location}: {error.strerror}") from None
+
+    @cached_property
+    def output(self) -> publish.Output:
+        return publish.at(self.spec.output)
+
+    @cached_property
+    def files(self) -> Files:
+        return self.stores.open_files(os.fsdecode(self.spec.files_url))
+
+    @property
+    def scratch(self) -> Path:
+        return self.stores.scratch / self.id
+
+    def cancel(self, why: str = "") -> None:
+        while (phase := self.phase()).state == "running":
+            try:
+                self.end(phase, "cancelled", why)
+            except StoreFull:  # the record grows with the tasks, and their tickets make room for it
+                self.stores.queue.drop(self.id)
+                self.end(phase, "cancelled", why)
+        self.put_away()
+
+    def give_way(self, successor: str) -> None:
+        """Ends the job for good, as another has taken over its output. Its data goes; its logs stay."""
+        self._status.put(self.id, "replaced", dump(successor))
+        self.cancel(f"job {successor} took over its output")
+
+    def successor(self) -> str:
+        """Returns the job that replaced this one, if any did."""
+        return load(record, str) if (record := self._status.get(self.id, "replaced")) else ""
+
+    def put_away(self) -> None:
+        """Tidy up after a job that has ended. Repeatable, and the job stays active until it is through."""
+        state = self.phase().state
+        if state == "running":
+            return
+        self.stores.queue.drop(self.id)
+        reach.unmark(self)
+        if state == "done":
+            self._delete_data(is_done=True)
+            self._status.delete(self.id, "inputs")
+            if not (self.spec.attended or self._status.get(self.id, "attended")):
+                self.release_output()
+        elif self.successor():  # which clears what this job has staged in the output
+            self.files.delete(self.id)
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            self._status.delete(self.id, "inputs")
+        self._status.delete(INDEX, f"active/{self.id}/")
+        if self.phase().state == "running":  # resumed meanwhile
+            reach.mark(self)
+            self._list_as_active()
+
+    def has_output(self) -> bool:
+        """Whether the job is done, and its output folder still holds what it put there."""
+        phase = self.phase()
+        with self.using_output() as output:
+            return (
+                phase.state == "done"
+                and {publish.SUCCESS, *self.part_names(phase)} <= set(output.entries())
+                and output.stamp() == self.commit_of(phase, phase.stage, 0).stamp
+            )
+
+    def part_names(self, done: Phase) -> list[str]:
+        commits = self.commits(done, len(self.spec.stages) - 2).values()
+        return list(publish.parts_by_name(commits, self.spec.settings))
+
+    def release_output(self) -> None:
+        """After this, the same command is a new job."""
+        key = output_key(self.spec.output)
+        if (holder := self._status.get(INDEX, key)) and load(holder, str) == self.id:
+            self._status.delete(INDEX, key)
+
+    def remove(self) -> None:
+        try:
+            self.cancel()
+        except StoreFull:  # its files may be what fills the store's disk
+            self._delete_data()
+            with suppress(StoreFull):  # workers also stop when they find its records gone
+                self.cancel()
+        self._delete_data()
+        # Tidying up passes over what cannot be deleted. Here, the job stays listed until all is gone.
+        self.files.delete_wholly(self.id)
+        Folder(self.stores.scratch).delete_wholly(self.id)
+        self.release_output()
+        self._status.delete(INDEX, f"job/{self.id}/")
+        self.forget()
+
+    def forget(self) -> None:
+        """Also for what a late worker wrote after the job was removed."""
+        if "spec" in vars(self):
+            reach.unmark(self)
+            self._delete_data()
+        self.stores.queue.drop(self.id)
+        self._status.delete(INDEX, f"active/{self.id}/")
+        self._status.delete(self.id, "")
+
+    def _list_as_active(self) -> None:
+        self._status.put(INDEX, f"active/{self.id}/", dump(self.spec.created))
+
+    def _delete_data(self, *, is_done: bool = False) -> None:
+        # In this order: a late publisher finds no parts, and so cannot stage the output again.
+        self.files.delete(self.id)
+        with self.using_output(tidying=True) as output:
+            is_midway = not is_done and output.has_begun(self.id)
+            output.clear_staging(self.id, finish=is_midway and not overwriting.objection(self, True))
+        shutil.rmtree(self.scratch, ignore_errors=True)

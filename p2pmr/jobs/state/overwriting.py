@@ -1,0 +1,47 @@
+"""What --overwrite may delete: the files that the output held when the user gave it, as they were then."""
+
+import os
+from typing import TYPE_CHECKING
+
+from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.state.records import digest, dump, load
+
+if TYPE_CHECKING:
+    from p2pmr.jobs.state.ledger import Ledger
+
+_KEY = "overwrites"
+
+
+def agree(job: "Ledger") -> None:
+    """Notes all that the output holds now as the job's to replace."""
+    with job.using_output() as output:
+        held = [_identity(name, file) for name, file in output.contents().items()]
+    job.stores.status.put(job.id, _KEY, dump(held))
+
+
+def objection(job: "Ledger", overwrite: bool) -> str:
+    """Says which file publishing would delete that the user never agreed to lose. Empty if there is none."""
+    with job.using_output() as output:
+        if not (held := output.contents()):
+            return ""
+        if output.has_begun(job.id):  # asked second, so that no part of the job's own is taken for another's
+            held = {name: file for name, file in held.items() if not publish.OF_A_JOB.fullmatch(name)}
+        elif not overwrite:  # the publisher refuses by itself
+            return ""
+    if (record := job.stores.status.get(job.id, _KEY)) is None:
+        newer = [name for name, file in held.items() if file.modified > job.spec.created]
+    else:
+        agreed = load(record, set[bytes])
+        newer = [name for name, file in held.items() if _identity(name, file) not in agreed]
+    return (
+        ""
+        if not newer
+        else (
+            f"the output {output.location} holds {min(newer)!r}, which came or changed after the job began; "
+            "move it away and resume the job, or run the job again with --overwrite"
+        )
+    )
+
+
+def _identity(name: str, file: publish.Held) -> bytes:
+    return digest([os.fsencode(name), *file])[:8]

@@ -1,0 +1,123 @@
+"""What a job's records add up to, for people and for --json."""
+
+import os
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct, to_builtins
+
+from p2pmr.jobs.programs import code
+from p2pmr.jobs.state.ledger import Ledger
+from p2pmr.jobs.state.records import Attempt, Commit, State
+
+
+class TaskStatus(Struct):
+    task: int
+    """For a reduce, the partition."""
+    records_in: int
+    records_out: int
+    seconds: float
+
+
+class PhaseStatus(Struct):
+    name: str
+    total: int
+    done: list[TaskStatus]
+
+
+class WorkerStatus(Struct):
+    name: str
+    pid: int
+    activity: str
+    seconds: float
+
+
+class JobStatus(Struct):
+    id: str
+    state: State
+    job: str
+    output: str
+    elapsed: float
+    error: str
+    notes: list[str]
+    counters: dict[str, dict[str, int | float]]
+    timers: dict[str, float]
+    phases: list[PhaseStatus]
+    workers: list[WorkerStatus]
+    attempts: list[Attempt]
+    refusals: list[str]
+    """Which hosts leave the job to others, and why."""
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(to_builtins(self))
+
+
+def summary(job: Ledger) -> dict[str, Any]:
+    spec = job.spec
+    return {
+        "id": job.id,
+        "state": job.phase().state,
+        "job": code.title(spec.code),
+        "created": time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(spec.created)),
+        "output": os.fsdecode(spec.output),
+    }
+
+
+def progress(job: Ledger) -> list[tuple[str, int, int]]:
+    """Name, tasks done and tasks in all, for each phase so far. Cheap enough to ask for often."""
+    phase = job.phase()
+    done = [sum(winner is not None for winner in winners) for winners in phase.winners]
+    done[-1] += len(job.committed(phase))
+    return [(stage.title, count, stage.tasks) for stage, count in zip(job.spec.stages, done, strict=False)]
+
+
+def status(job: Ledger) -> JobStatus:
+    phase, spec, now = job.phase(), job.spec, job.now()
+    commits = [job.commits(phase, stage) if stage <= phase.stage else {} for stage in range(len(spec.stages))]
+    winners = [commit for stage in commits for commit in stage.values()]
+    workers = job.workers() if phase.state == "running" else []
+    return JobStatus(
+        id=job.id,
+        state=phase.state,
+        job=code.title(spec.code),
+        output=os.fsdecode(spec.output),
+        elapsed=max(0.0, (now if phase.state == "running" else phase.began) - spec.created),
+        error=phase.error,
+        notes=spec.notes,
+        counters={
+            group: _summed(commit.counters.get(group, {}) for commit in winners)
+            for group in sorted({group for commit in winners for group in commit.counters})
+        },
+        timers=_summed(commit.timers for commit in winners),
+        phases=[
+            PhaseStatus(stage.title, stage.tasks, [_task(*item) for item in done.items()])
+            for stage, done in zip(spec.stages, commits, strict=True)
+        ],
+        workers=[WorkerStatus(w.name, w.pid, w.activity, now - w.since if w.since else 0.0) for w in workers],
+        attempts=_settled(job.attempts(), winners, {worker.name for worker in workers}),
+        refusals=job.refusals(),
+    )
+
+
+def _task(task: int, commit: Commit) -> TaskStatus:
+    return TaskStatus(task, commit.records_in, commit.records_out, commit.seconds)
+
+
+def _summed(tallies: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    total: dict[str, Any] = {}
+    for tally in tallies:
+        for name, count in tally.items():
+            total[name] = total.get(name, 0) + count
+    return dict(sorted(total.items()))
+
+
+def _settled(attempts: list[Attempt], winners: Iterable[Commit], live: set[str]) -> list[Attempt]:
+    """A worker that died could not record how its attempt ended."""
+    won = {commit.attempt for commit in winners}
+    for attempt in attempts:
+        if attempt.id in won:
+            attempt.outcome = "won"
+        elif attempt.outcome == "running" and attempt.worker not in live:
+            attempt.outcome = "stopped"
+    return attempts

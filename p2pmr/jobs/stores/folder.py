@@ -1,0 +1,62 @@
+"""The embedded file store: a folder."""
+
+import errno
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from p2pmr.errors import StoreError
+from p2pmr.jobs.stores.interfaces import Files
+
+_PASSING = (errno.ENOENT, errno.ENOTDIR, errno.ENOTEMPTY, errno.EBUSY, errno.ESTALE)
+"""There is no such folder, or a late worker is at it, which deletes it when it finds its job gone."""
+
+
+class Folder(Files):
+    """Nothing is synced: every file has a checksum, and what a power cut damages is made again."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def put(self, name: str, chunks: Iterable[bytes | memoryview]) -> None:
+        path = self._root / name
+        draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+        try:
+            (self._root / name.partition("/")[0]).mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("xb") as file:
+                file.writelines(chunks)
+            draft.rename(path)
+        except OSError as error:
+            raise StoreError(f"cannot write to {self._root}: {error.strerror}; see --files") from None
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+    def read(self, name: str, start: int, size: int) -> bytes:
+        try:
+            with open(os.path.join(self._root, name), "rb") as file:
+                file.seek(start)
+                return file.read(size)
+        except FileNotFoundError:
+            return b""
+        except OSError as error:
+            raise StoreError(f"cannot read {self._root / name}: {error.strerror}") from None
+
+    def delete(self, folder: str) -> None:
+        shutil.rmtree(self._root / folder, ignore_errors=True)  # others may delete or write meanwhile
+
+    def delete_wholly(self, folder: str) -> None:
+        try:
+            shutil.rmtree(self._root / folder)
+        except OSError as error:
+            if error.errno not in _PASSING:
+                raise StoreError(f"cannot delete all of {self._root / folder}: {error.strerror}") from None
+
+    def export(self, name: str, path: Path, moved: Callable[[int], None] = lambda _: None) -> None:
+        try:
+            os.link(self._root / name, path)
+        except OSError:  # another filesystem, or one without links
+            super().export(name, path, moved)

@@ -1,0 +1,111 @@
+"""The adapter that the engine runs, and its submission."""
+
+import dataclasses
+import glob
+import math
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from p2pmr.errors import BadInput
+from p2pmr.files.splits import Split, can_cut
+from p2pmr.files.text import read_split
+from p2pmr.files.urls import scheme_of
+from p2pmr.jobs import inputs, submit
+from p2pmr.jobs.attempts.adapter import Adapter
+from p2pmr.jobs.handle import JobHandle
+from p2pmr.jobs.publishing.publish import OutputExists
+from p2pmr.jobs.state import plan
+from p2pmr.jobs.state.records import Code, MapInput, Piece, Settings
+from p2pmr.jobs.stores import Stores
+from p2pmr.jobs.streaming.recipe import Recipe
+from p2pmr.jobs.streaming.translation import Translated
+
+if TYPE_CHECKING:
+    from p2pmr.jobs.attempts.context import Context
+
+_LARGEST_SPLIT = 128 << 20
+_SLOP = 1.1
+_RECURSE = "to read that too, give -D mapreduce.input.fileinputformat.input.dir.recursive=true"
+_HIDDEN = ("_", ".")
+
+
+class Streaming(Adapter):
+    @property
+    def recipe(self) -> Recipe:
+        return msgspec.convert(self.args, Recipe)
+
+    def map_inputs(self, files: Sequence[Piece], settings: Settings) -> list[MapInput]:
+        """Unless asked to, no task spans two files, since a script may ask which file it reads."""
+        recipe = self.recipe
+        if recipe.sends_key and not recipe.input_cut and settings.encoding != "utf-8":
+            raise BadInput("byte offsets as keys need UTF-8 input; give -D stream.map.input.ignoreKey=true")
+        if recipe.lines_per_map:
+            return inputs.by_lines(files, recipe.lines_per_map, settings)
+        total = sum(piece.file.size or 0 for piece in files)
+        size = min(total // recipe.maps, _LARGEST_SPLIT) if recipe.maps else plan.default_split_size(total)
+        size = max(size, recipe.least_split, 1)
+        if recipe.packs_files:
+            return inputs.by_size(files, size, settings)
+        splits = (MapInput([split]) for piece in files for split in _splits(piece, size, settings))
+        tasks = inputs.bounded(
+            splits, "mapreduce.input.fileinputformat.split.minsize, or CombineTextInputFormat"
+        )
+        if len(tasks) < recipe.nodes and inputs.total_weight(files) <= inputs.MAX_COUNTED_BYTES:
+            texts = (text for piece in files for text in read_split(inputs.disk(), Split(piece.file)))
+            lines = sum(text.count(b"\n") for text in texts)
+            return inputs.by_lines(files, max(1, lines // recipe.nodes), settings)
+        return tasks
+
+    def attempt(self, context: "Context") -> None:
+        from p2pmr.jobs.streaming.attempts import Attempt
+
+        attempt = Attempt(context, self.recipe, context.workspace.side_files)
+        attempt.map() if context.stage.kind == "map" else attempt.reduce()
+
+
+def _splits(piece: Piece, size: int, settings: Settings) -> Iterator[Piece]:
+    length = piece.file.size or 0
+    if not can_cut(piece.file) or settings.encoding != "utf-8":
+        yield piece
+        return
+    # One byte on: in Hadoop, the line that starts at a split's end belongs to that split.
+    edges = range(size + 1, min(math.ceil(length - size * (_SLOP - 1)) + 1, length), size)[: plan.MAX_TASKS]
+    yield from (replace(piece, start=start, end=end) for start, end in pairwise([0, *edges, length]))
+
+
+def start(job: Translated, stores: Stores, *, attended: bool) -> tuple[JobHandle, str]:
+    """The job, and anything that the user should be told about it."""
+    if not job.options.overwrite and os.path.isdir(job.output) and not os.listdir(job.output):
+        raise OutputExists(f"the output {job.output} exists; give --overwrite to replace it")
+    if not job.recursive:
+        _refuse_subfolders(job.inputs)
+    # Side files go by their base names, which need not differ here.
+    with tempfile.TemporaryDirectory() as folder:
+        links = {Path(folder, item.stored_as): path for item, path in job.cargo.files.items()}
+        for link, path in links.items():
+            link.symlink_to(path)
+        args = msgspec.to_builtins(job.recipe, builtin_types=[bytes])
+        options = dataclasses.replace(job.options, args=args, side_files=list(links))
+        code = Code(kind="installed", name="streaming")
+        request = submit.Request(Streaming, code, job.inputs, None, job.output, options)
+        ledger, note = submit.submit(stores, request, attended=attended)
+    return JobHandle(ledger.id, stores), note
+
+
+def _refuse_subfolders(patterns: Sequence[str]) -> None:
+    for pattern in patterns:
+        if scheme_of(pattern):
+            inputs.refuse_subfolders(pattern, _RECURSE)
+        is_literal = os.path.exists(pattern)
+        for folder in map(Path, [pattern] if is_literal else glob.glob(pattern)):
+            if folder.is_dir() and (is_literal or not folder.name.startswith(_HIDDEN)):
+                for entry in folder.iterdir():
+                    if not entry.name.startswith(_HIDDEN) and entry.is_dir():
+                        raise BadInput(f"the input {folder} holds the folder {entry.name}; {_RECURSE}")

@@ -1,0 +1,119 @@
+"""The process in which a worker runs attempts, and the messages between the two."""
+
+import contextlib
+import faulthandler
+import gc
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from p2pmr.jobs.state.records import Assignment, Commit, Failure, Spec
+from p2pmr.process.channel import Channel
+from p2pmr.process.children import parent_channel, settle_in
+
+LOG_NAME = "log"
+KEPT_LOG_BYTES = 64 << 10
+MAX_LOG_BYTES = 16 << 20
+BEAT_SECONDS = 0.2
+
+
+class Greeting(msgspec.Struct):
+    spec: Spec
+    scratch: bytes
+
+
+class Report(msgspec.Struct):
+    """From the child: a sign of progress, or the end of the attempt."""
+
+    activity: str = ""
+    commit: Commit | None = None
+    failure: Failure | None = None
+
+
+def serve(parent: Channel) -> NoReturn:
+    with contextlib.suppress(EOFError, ConnectionError):
+        _serve(parent)
+    os._exit(0)  # threads that a task left behind must not keep the process
+
+
+def _serve(parent: Channel) -> None:
+    pid = os.getpid()
+    settle_in()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # there is a worker for each core already
+    gc.disable()
+    from p2pmr.jobs.attempts import attempt
+    from p2pmr.jobs.attempts.context import Context
+    from p2pmr.jobs.programs.opened import Watcher
+    from p2pmr.jobs.programs.program import Program
+    from p2pmr.jobs.stores import open_files
+
+    # A map's buffer is very many lists and no cycles, which the default threshold would walk over and over.
+    gc.freeze()
+    gc.set_threshold(200_000, 20, 100)
+    gc.enable()
+
+    greeting = msgspec.msgpack.decode(parent.receive(), type=Greeting)
+    spec, scratch = greeting.spec, Path(os.fsdecode(greeting.scratch))
+    log = _print_to(scratch / LOG_NAME)
+    files = open_files(os.fsdecode(spec.files_url))
+    program, watcher = Program(spec, files, scratch), Watcher(spec, scratch)
+    parent.send(msgspec.msgpack.encode(Report("starting")))
+    sending = threading.Lock()
+    current: list[Context] = []
+
+    def beat() -> None:
+        last = None
+        while True:
+            time.sleep(BEAT_SECONDS)
+            with sending:
+                for context in current:
+                    if (mark := context.progress()) != last:
+                        last = mark
+                        parent.send(msgspec.msgpack.encode(Report(context.activity)))
+                if (size := os.fstat(log).st_size) > MAX_LOG_BYTES:
+                    tail = os.pread(log, KEPT_LOG_BYTES + 1, size - KEPT_LOG_BYTES - 1)
+                    os.ftruncate(log, 0)
+                    os.write(log, tail)
+
+    threading.Thread(target=beat, daemon=True).start()
+    is_first = True
+    while True:
+        context = Context(spec, msgspec.msgpack.decode(parent.receive(), type=Assignment), files, scratch)
+        current.append(context)
+        try:
+            watcher.begin(context.assignment)
+            result = attempt.run(context, *program.install())
+            result.opened = watcher.end()
+        except BaseException as error:
+            result = attempt.failure(context, error)  # type: ignore[assignment]
+        if os.getpid() != pid:  # the task forked, and this is the copy
+            return
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+        with sending:
+            current.clear()
+            report = Report(commit=result) if isinstance(result, Commit) else Report(failure=result)
+            parent.send(msgspec.msgpack.encode(report))
+        del context
+        gc.collect()  # large Arrow buffers in a cycle make too few objects to set the collector off
+        if is_first:  # what the job has imported, which would be walked after every task
+            gc.freeze()
+            is_first = False
+
+
+def _print_to(path: Path) -> int:
+    log = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
+    faulthandler.enable()
+    return log
+
+
+if __name__ == "__main__":
+    serve(parent_channel())

@@ -1,0 +1,68 @@
+"""The local engine: it starts the worker loop in some threads of this process, each with its own child."""
+
+import threading
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+
+from p2pmr.errors import BadInput, StoreError
+from p2pmr.jobs.state.ledger import Ledger
+from p2pmr.jobs.stores import Stores
+from p2pmr.jobs.workers import detached
+from p2pmr.jobs.workers.engine import MAX_WORKERS, Engine, Watch, most_workers
+from p2pmr.jobs.workers.runners import ChildRunner
+from p2pmr.jobs.workers.shift import Timing
+from p2pmr.jobs.workers.worker import Worker
+from p2pmr.process.resources import cores
+
+TIMING = Timing(idle=0.03)
+
+
+class LocalWorkers(Engine):
+    def __init__(self, count: int | None) -> None:
+        self._count = cores() if count is None else count
+        if not 0 <= self._count <= MAX_WORKERS:
+            raise BadInput(f"--workers must be between 0 and {MAX_WORKERS}")
+        self._runners = [ChildRunner() for _ in range(self._count)]
+
+    def __exit__(self, *_: object) -> None:
+        for runner in self._runners:
+            runner.close()
+
+    def warm(self, count: int = 1, *, by_fork: bool = False) -> None:
+        for runner in self._runners[:count]:
+            runner.warm(by_fork)
+
+    def pin(self, job: Ledger) -> None:
+        for runner in self._runners:
+            runner.pinned = job
+
+    def attend(self, job: Ledger, watch: Watch = None) -> None:
+        self.work(job.stores, job.id, most=most_workers(job), watch=watch)
+
+    def detach(self, job: Ledger) -> None:
+        detached.start(job, self._count)
+
+    def work(
+        self,
+        stores: Stores,
+        job: str | None,
+        *,
+        most: int = MAX_WORKERS,
+        until_idle: bool = True,
+        timing: Timing = TIMING,
+        watch: Watch = None,
+    ) -> None:
+        """Returns when the work is over. Interrupted, it hands the running tasks back first."""
+        stop, runners = threading.Event(), self._runners[:most]
+        if not runners:
+            return
+        with ThreadPoolExecutor(len(runners)) as threads:
+            try:
+                workers = [Worker(stores, runner, timing, stop) for runner in runners]
+                loops = [threads.submit(worker.work, job, until_idle=until_idle) for worker in workers]
+                while not wait(loops, 0.1 if watch else None, FIRST_COMPLETED).done:
+                    if watch:
+                        watch()
+            finally:
+                stop.set()
+        if refusals := {refusal for loop in loops for refusal in loop.result()}:
+            raise StoreError("; ".join(sorted(refusals)))

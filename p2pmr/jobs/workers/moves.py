@@ -1,0 +1,137 @@
+"""The moves that take a job on. Each reads the ledger, asks `plan`, and writes the next phase."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from p2pmr.errors import StoreError
+from p2pmr.jobs import edits, inputs
+from p2pmr.jobs.programs import opened
+from p2pmr.jobs.state import overwriting, plan
+from p2pmr.jobs.state.journal import MissingRecord
+from p2pmr.jobs.state.ledger import Ledger
+from p2pmr.jobs.state.records import Assignment, Commit, Failure, Phase, Presence
+
+SHOWN_LOG_BYTES = 2000
+
+
+def assignment(job: Ledger, phase: Phase, task: int, attempt: str) -> Assignment:
+    if phase.stage == 0:
+        upstream = []
+    elif job.spec.stages[phase.stage].kind == "map":
+        upstream = [job.commit_of(phase, phase.stage - 1, task)]
+    else:
+        upstream = list(map(_for_readers, job.commits(phase, phase.stage - 1).values()))
+    return Assignment(
+        attempt=attempt,
+        stage=phase.stage,
+        task=task,
+        limits=phase.limits,
+        input=job.inputs[task] if phase.stage == 0 else None,
+        upstream=upstream,
+        suspects=_suspects(job, phase, task) if phase.stage == 1 else [],
+        ranges=phase.ranges,
+    )
+
+
+def _suspects(job: Ledger, phase: Phase, task: int) -> list[edits.Suspect]:
+    """The tasks after the first maps share the check that those all read the same version of the input."""
+    maps, count = job.commits(phase, 0), job.spec.stages[1].tasks
+    share = {number: maps[number] for number in range(task, len(maps), count)}
+    if all(commit.input_checksum is None for commit in share.values()):
+        return []
+    try:
+        return edits.suspects(job.inputs, share)
+    except MissingRecord:  # the job no longer needs its list of inputs to finish
+        return []
+
+
+def _for_readers(commit: Commit) -> Commit:
+    """Every reducer gets every commit, so what it does not need would cost maps times reducers."""
+    segments = [replace(segment, samples=[]) for segment in commit.segments]
+    return replace(commit, segments=segments, counters={}, timers={})
+
+
+def objection_to_publishing(job: Ledger, phase: Phase) -> Failure | None:
+    try:
+        objection = overwriting.objection(job, phase.limits.overwrite)
+    except StoreError as error:  # one job's bucket must not end the worker
+        objection = str(error)
+    return Failure(objection) if objection else None
+
+
+def after_completion(job: Ledger, phase: Phase) -> None:
+    if job.redo_what_is_lost(phase, phase.stage + 1):
+        return
+    commits = list(job.commits(phase, phase.stage).values())
+    if job.spec.stages[phase.stage].kind == "reduce":
+        maps = job.commits(phase, phase.stage - 1).values()
+        written = sum(segment.rows for commit in maps for segment in commit.segments)
+        if written != (read := sum(commit.rows_in for commit in commits)):
+            job.end(phase, "failed", f"the maps wrote {written:,} rows, but the reducers read {read:,}")
+            return
+    elif skipped := plan.skipped_if_all(commits):
+        error = f"{job.spec.stages[phase.stage].title} skipped every record as bad ({skipped:,} in all)"
+        logs = filter(None, map(job.logs().get, (commit.attempt for commit in commits)))
+        job.end(phase, "failed", _with_log(error, next(logs, b"")))
+        return
+    elif job.spec.stages[phase.stage].ranged:
+        commits = job.with_samples(commits)
+    if phase.stage == len(job.spec.stages) - 2 and (path := opened.read_in_two_versions(job.opened())):
+        error = f"{path} changed between two reads by the job's code; run the job again"
+        job.end(
+            phase, "failed", _with_log(f"{error}, with that file as a --side-file if it keeps changing", b"")
+        )
+        return
+    job.open(plan.after_completion(job.spec.stages, phase, commits, job.now()))
+
+
+def after_failure(job: Ledger, phase: Phase, assignment: Assignment, failure: Failure, log: bytes) -> bool:
+    """Redo what was damaged, or end the job, or say that the task should be tried again."""
+    task = assignment.task
+    if failure.outdated:
+        old = [maker for maker, commit in job.commits(phase, 0).items() if commit.version == 1]
+        job.open(plan.after_loss(phase, job.committed(phase), 0, old, job.now()))
+        return False
+    if failure.damaged and phase.stage:
+        for maker, commit in job.commits(phase, phase.stage - 1).items():
+            if failure.damaged.startswith(f"{job.id}/{commit.attempt}/"):
+                job.open(plan.after_damage(phase, job.committed(phase), maker, failure.message, job.now()))
+                return False
+    failures = sum(attempt.outcome == "failed" for attempt in job.attempts(f"{phase.number}/{task}/"))
+    if failures < phase.limits.attempts:
+        return True
+    if not job.is_committed(phase, task):
+        times = "once" if failures == 1 else f"{failures} times"
+        error = f"{_described(job, phase, task)} failed {times}:\n{failure.message}"
+        job.end(phase, "failed", _with_log(error, log))
+    return False
+
+
+def after_vanishing(job: Ledger, phase: Phase, task: int, workers: Sequence[Presence]) -> None:
+    """Ends a job whose task takes its workers down, before it holds up later jobs for ever."""
+    error = (
+        f"{_described(job, phase, task)} lost its worker {len(workers)} times, as when a task runs a whole "
+        f"container out of memory. Give the workers more memory, or the job less --memory, and resume it"
+    )
+    job.end(phase, "failed", _with_log(error, b""))
+
+
+def _described(job: Ledger, phase: Phase, task: int) -> str:
+    what = f"{job.spec.stages[phase.stage].title}, task {task}"
+    return what if phase.stage else f"{what} ({inputs.describe(job.inputs[task], job.spec.settings)})"
+
+
+def _with_log(error: str, log: bytes) -> str:
+    if printed := log[-SHOWN_LOG_BYTES:].decode(errors="replace").strip():
+        error += f"\nIt last printed:\n{printed}"
+    return error.encode(errors="backslashreplace").decode()
+
+
+def after_missing_record(job: Ledger) -> None:
+    """Redo what the store has lost, or end the job if that is what it needs to begin again."""
+    phase = job.phase()
+    if phase.state != "running" or job.redo_what_is_lost(phase, phase.stage):
+        return
+    if not (phase.stage or job.has_inputs()):
+        job.end(phase, "failed", "the store has lost the list of its inputs; remove the job and run it again")

@@ -1,0 +1,137 @@
+"""Attempts run in a child, so that code that crashes or hangs costs an attempt and not the worker."""
+
+import os
+import select
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from p2pmr.common import home
+from p2pmr.errors import StoreError
+from p2pmr.jobs.state.ledger import Ledger
+from p2pmr.jobs.state.records import Assignment, Commit, Failure
+from p2pmr.jobs.workers.child import KEPT_LOG_BYTES, LOG_NAME, Greeting, Report, serve
+from p2pmr.jobs.workers.shift import Outcome
+from p2pmr.process.channel import HEADER
+from p2pmr.process.children import Child
+from p2pmr.process.forked import ForkedChild
+
+_POLL_SECONDS = 0.05
+_START_SECONDS = 60.0
+"""A new child's imports, which are slow on a busy host, do not count against a shorter --task-timeout."""
+
+
+class ChildRunner:
+    """A child serves one job, so that two jobs' modules never meet, and only until an attempt fails."""
+
+    def __init__(self) -> None:
+        self._child: Child | None = None
+        self._job = ""
+        self._scratch: Path | None = None
+        self._incoming, self._has_started = bytearray(), False
+        self.pinned: Ledger | None = None
+        """The job as it was verified. What the store later says of its code and inputs is ignored."""
+
+    def warm(self, by_fork: bool = False) -> Child:
+        """Start the child now, so that it imports its libraries while the job is still being planned."""
+        if self._child is None:
+            self._child = ForkedChild(serve) if by_fork else Child("p2pmr.jobs.workers.child")
+        return self._child
+
+    def run(self, job: Ledger, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:
+        if self.pinned:
+            job = self.pinned
+            if assignment.stage == 0:
+                assignment = msgspec.structs.replace(assignment, input=job.inputs[assignment.task])
+        if self._job not in ("", job.id) or (self._child and self._child.has_exited()):
+            self.close()
+        try:
+            child = self.warm()
+            if not self._job:
+                self._scratch = Path(tempfile.mkdtemp(dir=home.make_private(job.scratch)))
+        except OSError as error:
+            raise StoreError(f"cannot start a task: {error}") from None
+        with suppress(ConnectionError):  # `_watch` finds it dead
+            if not self._job:
+                self._job = job.id
+                _send(child, Greeting(job.spec, os.fsencode(self._scratch or "")))
+            _send(child, assignment)
+        result = self._watch(child, assignment.limits.task_timeout, go_on)
+        log = self._take_log()
+        if not isinstance(result, Commit):
+            child.stop()  # with all that the attempt started
+            child.wait()
+            self.close()
+        return Outcome(result, log)
+
+    def close(self) -> None:
+        if self._child:
+            self._child.end()
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+        self._child, self._job, self._scratch = None, "", None
+        self._incoming.clear()
+        self._has_started = False
+
+    def _watch(self, child: Child, timeout: float, go_on: Callable[[str], bool]) -> Commit | Failure | None:
+        activity, silence = "starting", 0.0
+        readable = select.poll()
+        readable.register(child.socket, select.POLLIN)
+        while go_on(activity):
+            began = time.monotonic()
+            if readable.poll(_POLL_SECONDS * 1000):
+                if not self._receive(child):
+                    break
+                while report := self._next_report():
+                    if result := report.commit or report.failure:
+                        return result
+                    activity, silence = report.activity, 0.0
+                    self._has_started = True
+            elif child.has_exited():  # something that it forked holds the socket open
+                break
+            # Time for which this process was itself stopped does not count against the task.
+            silence += min(time.monotonic() - began, 1.0)
+            if timeout and silence > (timeout if self._has_started else max(timeout, _START_SECONDS)):
+                return Failure(f"it made no progress for {timeout:g} s ({activity}); see --task-timeout")
+        else:
+            return None
+        return Failure(f"its process {child.end()}")
+
+    def _receive(self, child: Child) -> bool:
+        try:
+            data = child.socket.recv(1 << 16)
+        except ConnectionError:
+            return False
+        self._incoming += data
+        return bool(data)
+
+    def _next_report(self) -> Report | None:
+        incoming = self._incoming
+        if len(incoming) < HEADER.size or len(incoming) < (
+            end := HEADER.size + HEADER.unpack_from(incoming)[0]
+        ):
+            return None
+        report = msgspec.msgpack.decode(bytes(incoming[HEADER.size : end]), type=Report)
+        del incoming[:end]
+        return report
+
+    def _take_log(self) -> bytes:
+        assert self._scratch
+        try:
+            with (self._scratch / LOG_NAME).open("r+b") as log:
+                cut = log.seek(max(0, log.seek(0, os.SEEK_END) - KEPT_LOG_BYTES))
+                text = log.read(KEPT_LOG_BYTES)
+                log.truncate(0)
+        except OSError:
+            return b""
+        return b"[cut]\n" + text if cut else text
+
+
+def _send(child: Child, message: Greeting | Assignment) -> None:
+    data = msgspec.msgpack.encode(message)
+    child.socket.sendall(HEADER.pack(len(data)) + data)

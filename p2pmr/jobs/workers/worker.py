@@ -1,0 +1,60 @@
+"""The one worker loop: it chooses among the jobs, and leaves each turn at one to a `Shift`."""
+
+import os
+import socket
+import threading
+
+from p2pmr.common import logs
+from p2pmr.jobs.state.ledger import Ledger, job_ids
+from p2pmr.jobs.stores import Stores
+from p2pmr.jobs.workers.shift import Runner, Shift, Timing, Turn
+
+
+class Worker:
+    def __init__(self, stores: Stores, runner: Runner, timing: Timing, stop: threading.Event) -> None:
+        self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
+        self._stores, self._runner, self._timing, self._stop = stores, runner, timing, stop
+        self._shifts: dict[str, Shift] = {}
+
+    def work(self, job: str | None = None, *, until_idle: bool = True) -> list[str]:
+        """Work on one job until it ends, or else on all jobs, the oldest first.
+
+        Gives the reasons why this host cannot work on the jobs that are left, if any are.
+        """
+        pause, least = 0.0, self._stores.least_pause
+        try:
+            while not self._stop.wait(pause):
+                turn = self._first_turn(job)
+                if turn is Turn.NO_PART:
+                    self._runner.close()
+                    if until_idle:
+                        break
+                longer = min(max(self._timing.idle, 10 * least), pause * 1.2 + max(0.001, least))
+                pause = 0.0 if turn is Turn.WORKED else longer
+            refusals = [shift.refusal for shift in self._shifts.values() if shift.refusal]
+            while self._shifts:
+                self._shifts.popitem()[1].leave()
+            return refusals
+        finally:
+            self._runner.close()
+
+    def _first_turn(self, only: str | None) -> Turn:
+        """Do one thing for the oldest job that has anything to do."""
+        active = [only] if only else job_ids(self._stores, "active")
+        for gone in self._shifts.keys() - active:
+            shift = self._shifts.pop(gone)
+            if shift.has_joined:  # only those who know its files can tidy up after a lost job
+                shift.turn()
+            shift.leave()
+        best = Turn.NO_PART
+        for job in active:
+            if job not in self._shifts:
+                ledger = Ledger(self._stores, job)
+                self._shifts[job] = Shift(ledger, self.name, self._runner, self._timing, self._stop)
+            shift, told = self._shifts[job], self._shifts[job].refusal
+            best = max(best, shift.turn())
+            if shift.refusal not in ("", told) and not only:
+                logs.warning(shift.refusal, job=job)
+            if best is Turn.WORKED:
+                break
+        return best
