@@ -19,9 +19,9 @@ from harness import P2PMR, TRIVIAL_TASK, fair_environment, print_comparisons, ti
 
 import p2pmr
 from p2pmr.cli import commands
-from p2pmr.client import request
-from p2pmr.net import mapreduce_pb2 as wire
-from p2pmr.net.mapreduce_pb2_grpc import MapReduceStub
+from p2pmr.queries.client import request
+from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net.mapreduce_pb2_grpc import MapReduceStub
 
 KEYS = 100_000
 """In the answer of the task with large values, whatever the pool's size."""

@@ -26,18 +26,18 @@ from p2pmr.errors import (
 )
 
 if TYPE_CHECKING:
-    from p2pmr.client import AsyncClient, Client
     from p2pmr.jobs.adapters.keys import KeyBuilder
     from p2pmr.jobs.api import list_jobs, run_job, submit_job
     from p2pmr.jobs.handle import JobHandle
     from p2pmr.jobs.inline import run_inline
     from p2pmr.jobs.job import Job, Step, To
-    from p2pmr.net.asking import Stopper
-    from p2pmr.peer import Peer
-    from p2pmr.pool import LocalPool
     from p2pmr.process.commands import run_command
-    from p2pmr.result import Result
-    from p2pmr.task import Context, Done, Edge, Failure, Paths, PeerInfo, Route, Table, Task
+    from p2pmr.queries.client import AsyncClient, Client
+    from p2pmr.queries.local_pool import LocalPool
+    from p2pmr.queries.net.asking import Stopper
+    from p2pmr.queries.peer import Peer
+    from p2pmr.queries.result import Result
+    from p2pmr.queries.task import Context, Done, Edge, Failure, Paths, PeerInfo, Route, Table, Task
 
 __all__ = [
     "AsyncClient",
@@ -84,17 +84,17 @@ __all__ = [
 ]
 
 _MODULE_OF = {
-    "AsyncClient": "client",
-    "Client": "client",
+    "AsyncClient": "queries.client",
+    "Client": "queries.client",
     "Job": "jobs.job",
     "JobHandle": "jobs.handle",
     "KeyBuilder": "jobs.adapters.keys",
     "list_jobs": "jobs.api",
-    "LocalPool": "pool",
-    "Peer": "peer",
-    "Result": "result",
+    "LocalPool": "queries.local_pool",
+    "Peer": "queries.peer",
+    "Result": "queries.result",
     "Step": "jobs.job",
-    "Stopper": "net.asking",
+    "Stopper": "queries.net.asking",
     "run_command": "process.commands",
     "To": "jobs.job",
     "run_inline": "jobs.inline",
@@ -106,5 +106,5 @@ _MODULE_OF = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'p2pmr' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"p2pmr.{_MODULE_OF.get(name, 'task')}"), name)
+    value = globals()[name] = getattr(import_module(f"p2pmr.{_MODULE_OF.get(name, 'queries.task')}"), name)
     return value

@@ -15,14 +15,14 @@ import msgspec
 from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.files import Access
-from p2pmr.node import events, trees
-from p2pmr.node.messages import Query
-from p2pmr.result import Result
-from p2pmr.running import catalog, steps
-from p2pmr.running.calls import Call, Host
-from p2pmr.running.runner import Runner
-from p2pmr.simulation.world import Network, World
-from p2pmr.task import Task
+from p2pmr.queries.execution import catalog, steps
+from p2pmr.queries.execution.calls import Call, Host
+from p2pmr.queries.execution.runner import Runner
+from p2pmr.queries.node import events, trees
+from p2pmr.queries.node.messages import Query
+from p2pmr.queries.result import Result
+from p2pmr.queries.simulation.world import Network, World
+from p2pmr.queries.task import Task
 
 TIMEOUT = 24 * 3600.0
 """Long enough for a pause in a debugger."""

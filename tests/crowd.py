@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 
 from p2pmr import values
-from p2pmr.net import mapreduce_pb2 as wire
-from p2pmr.net import mapreduce_pb2_grpc as stubs
-from p2pmr.node import ring, trees
+from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
+from p2pmr.queries.node import ring, trees
 
 
 class Crowd(stubs.MapReduceServicer):

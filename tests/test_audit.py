@@ -9,9 +9,9 @@ from support import TASKS, cli, wait_until
 
 import p2pmr
 from p2pmr import values
-from p2pmr.node.events import Traits
-from p2pmr.node.messages import Query
-from p2pmr.peer import audit
+from p2pmr.queries.node.events import Traits
+from p2pmr.queries.node.messages import Query
+from p2pmr.queries.peer import audit
 
 
 def records(path):

@@ -5,12 +5,12 @@ from itertools import product
 import pytest
 
 from p2pmr import values
-from p2pmr.node import coverage
-from p2pmr.node.computation import MapReduceComputation
-from p2pmr.node.coverage import NOBODY, Coverage, Part
-from p2pmr.node.events import Outcome, RunReduce, Send, Traits, TreeGenerated
-from p2pmr.node.messages import CallId, Query, Reply, Request, Seat, Terms
-from p2pmr.node.table import Contact
+from p2pmr.queries.node import coverage
+from p2pmr.queries.node.computation import MapReduceComputation
+from p2pmr.queries.node.coverage import NOBODY, Coverage, Part
+from p2pmr.queries.node.events import Outcome, RunReduce, Send, Traits, TreeGenerated
+from p2pmr.queries.node.messages import CallId, Query, Reply, Request, Seat, Terms
+from p2pmr.queries.node.table import Contact
 
 ROSTER = tuple(Seat(name, f"{name}:1", 1, index) for index, name in enumerate(["me", "a", "b", "c"]))
 EVERYONE = ["a", "b", "c", "me"]

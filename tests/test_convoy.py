@@ -1,6 +1,6 @@
 import asyncio
 
-from p2pmr.peer import convoy
+from p2pmr.queries.peer import convoy
 
 
 async def groups_of(callers, rounds, timeout=60):

@@ -13,8 +13,8 @@ import pytest
 from support import P2PMR, cli, is_running, one_line_error, wait_until
 
 import p2pmr
-from p2pmr.net.mapreduce_pb2 import StartRequest
-from p2pmr.net.mapreduce_pb2_grpc import MapReduceStub
+from p2pmr.queries.net.mapreduce_pb2 import StartRequest
+from p2pmr.queries.net.mapreduce_pb2_grpc import MapReduceStub
 
 EVERYONE = [f"p{index}" for index in range(8)]
 

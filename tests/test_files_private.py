@@ -11,8 +11,8 @@ from pool_readers import pool_reader
 from p2pmr import BadInput
 from p2pmr.files import Access, Reader
 from p2pmr.jobs.stores import open_stores
-from p2pmr.trust import bundles, credentials
-from p2pmr.trust.roles import Identity, Role
+from p2pmr.queries.trust import bundles, credentials
+from p2pmr.queries.trust.roles import Identity, Role
 
 
 @pytest.fixture

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from p2pmr.net import framing
-from p2pmr.net.framing import Framer, LinkError
-from p2pmr.net.mapreduce_pb2 import Batch
-from p2pmr.node import events
-from p2pmr.node.coverage import Coverage, Part
-from p2pmr.node.messages import CallId, Ping, Query, Reply
-from p2pmr.simulation.work import PLAIN, Roll
-from p2pmr.simulation.world import Network, World
+from p2pmr.queries.net import framing
+from p2pmr.queries.net.framing import Framer, LinkError
+from p2pmr.queries.net.mapreduce_pb2 import Batch
+from p2pmr.queries.node import events
+from p2pmr.queries.node.coverage import Coverage, Part
+from p2pmr.queries.node.messages import CallId, Ping, Query, Reply
+from p2pmr.queries.simulation.work import PLAIN, Roll
+from p2pmr.queries.simulation.world import Network, World
 
 SKEW = 5000.0
 

@@ -11,16 +11,16 @@ from test_rpc import connect
 from test_trust import issued
 
 import p2pmr
-from p2pmr.client import request
-from p2pmr.net import mapreduce_pb2 as wire
-from p2pmr.net import mapreduce_pb2_grpc as stubs
-from p2pmr.node.table import Member, Table
-from p2pmr.peer.audit import Audit
-from p2pmr.peer.journal import Journal
-from p2pmr.peer.notary import Notary
-from p2pmr.trust import authority, bundles, keys, signing
-from p2pmr.trust.credentials import Credentials
-from p2pmr.trust.keyring import Keyring, holder_of
+from p2pmr.queries.client import request
+from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
+from p2pmr.queries.node.table import Member, Table
+from p2pmr.queries.peer.audit import Audit
+from p2pmr.queries.peer.journal import Journal
+from p2pmr.queries.peer.notary import Notary
+from p2pmr.queries.trust import authority, bundles, keys, signing
+from p2pmr.queries.trust.credentials import Credentials
+from p2pmr.queries.trust.keyring import Keyring, holder_of
 
 BUNDLES = {"gate": "gate", "db": "db", "grid1": "grid", "grid2": "grid", "lab1": "lab", "lab2": "lab"}
 EVERYONE = sorted(BUNDLES)

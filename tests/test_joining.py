@@ -19,10 +19,10 @@ from support import cli, cli_json, need, one_line_error, wait_until
 from test_rpc import connect
 
 import p2pmr
-from p2pmr.net import mapreduce_pb2 as wire
-from p2pmr.net import mapreduce_pb2_grpc as stubs
-from p2pmr.trust import bundles, credentials
-from p2pmr.trust.issuing import Issuer
+from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
+from p2pmr.queries.trust import bundles, credentials
+from p2pmr.queries.trust.issuing import Issuer
 
 
 @pytest.fixture

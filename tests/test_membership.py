@@ -6,11 +6,11 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from p2pmr.node import events
-from p2pmr.node.table import Status
-from p2pmr.peer.pace import Pace
-from p2pmr.simulation.work import Roll
-from p2pmr.simulation.world import Network, World
+from p2pmr.queries.node import events
+from p2pmr.queries.node.table import Status
+from p2pmr.queries.peer.pace import Pace
+from p2pmr.queries.simulation.work import Roll
+from p2pmr.queries.simulation.world import Network, World
 
 NAMES = list("abcdef")
 

@@ -10,9 +10,9 @@ from support import cli
 
 import p2pmr
 from p2pmr import testing
-from p2pmr.net import mapreduce_pb2 as wire
-from p2pmr.net import mapreduce_pb2_grpc as stubs
-from p2pmr.node.coverage import MAX_NOTES, MORE_NOTES, Coverage
+from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
+from p2pmr.queries.node.coverage import MAX_NOTES, MORE_NOTES, Coverage
 from p2pmr.ui import showing
 
 

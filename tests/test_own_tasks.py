@@ -16,13 +16,13 @@ from support import ROOT, TASKS, cli, cli_json, need, one_line_error, started, w
 
 import p2pmr
 from p2pmr.common import loading
-from p2pmr.net import mapreduce_pb2 as wire
-from p2pmr.net import mapreduce_pb2_grpc as stubs
-from p2pmr.net.calling import Connection
-from p2pmr.peer import orders
-from p2pmr.running import catalog, shipping
-from p2pmr.running.calls import Source
-from p2pmr.trust import bundles, credentials
+from p2pmr.queries.execution import catalog, shipping
+from p2pmr.queries.execution.calls import Source
+from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
+from p2pmr.queries.net.calling import Connection
+from p2pmr.queries.peer import orders
+from p2pmr.queries.trust import bundles, credentials
 
 
 def write_task(path, expression, name="mine"):

@@ -11,7 +11,7 @@ import pytest
 from support import is_running, started, statuses, wait_until
 
 import p2pmr
-from p2pmr.node import ring
+from p2pmr.queries.node import ring
 
 EVERYONE = [f"p{index}" for index in range(8)]
 

@@ -9,14 +9,14 @@ from support import TASKS, cli, is_running, one_line_error, started, wait_until
 from test_trust import issued
 
 import p2pmr
-from p2pmr.trust import bundles
+from p2pmr.queries.trust import bundles
 
 LOWER = min(19, os.nice(0) + 10)
 
 
 def priorities(pid):
     children = psutil.Process(pid).children(recursive=True)
-    return {child.nice() for child in children if "p2pmr.running.worker" in child.cmdline()}
+    return {child.nice() for child in children if "p2pmr.queries.execution.worker" in child.cmdline()}
 
 
 def test_built_in_tasks_run_at_lower_priority_and_fail_past_the_memory_limit(fleet, tmp_path):

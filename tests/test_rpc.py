@@ -13,14 +13,14 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from support import cli, is_running, need, one_line_error, started, wait_until
 
-from p2pmr.client.request import ask_for
-from p2pmr.net import asking, protocol
-from p2pmr.net import mapreduce_pb2 as wire
-from p2pmr.net import mapreduce_pb2_grpc as stubs
-from p2pmr.net.service import MapReduceService
-from p2pmr.trust import credentials
-from p2pmr.trust.callers import Caller
-from p2pmr.trust.roles import Identity
+from p2pmr.queries.client.request import ask_for
+from p2pmr.queries.net import asking, protocol
+from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
+from p2pmr.queries.net.service import MapReduceService
+from p2pmr.queries.trust import credentials
+from p2pmr.queries.trust.callers import Caller
+from p2pmr.queries.trust.roles import Identity
 
 
 def connect(address, authority, certificate=None, key=None):
@@ -103,7 +103,7 @@ def test_cancelling_start_stops_the_query(channel, tmp_path):
 
 
 def test_credentials_are_made_once_and_for_their_owner_alone(home):
-    code = "from p2pmr.trust import credentials as c; input(); print(c.load('peer'))"
+    code = "from p2pmr.queries.trust import credentials as c; input(); print(c.load('peer'))"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "umask": 0}
     racers = [subprocess.Popen([sys.executable, "-c", code], **pipes) for _ in range(6)]
     for racer in racers:

@@ -3,13 +3,13 @@
 import msgspec
 
 from p2pmr import Overloaded
-from p2pmr.node import queries, runs
-from p2pmr.node.coverage import Coverage, Part
-from p2pmr.node.events import Outcome, QueryAsked, Reject, RunMap, Share, Traits
-from p2pmr.node.messages import CallId, Query, Reply, Request, Seat, Terms
-from p2pmr.node.queries import Queries
-from p2pmr.node.runs import Runs
-from p2pmr.node.table import Contact, Member, Table
+from p2pmr.queries.node import queries, runs
+from p2pmr.queries.node.coverage import Coverage, Part
+from p2pmr.queries.node.events import Outcome, QueryAsked, Reject, RunMap, Share, Traits
+from p2pmr.queries.node.messages import CallId, Query, Reply, Request, Seat, Terms
+from p2pmr.queries.node.queries import Queries
+from p2pmr.queries.node.runs import Runs
+from p2pmr.queries.node.table import Contact, Member, Table
 
 SHARE = Share(0, 2)
 ME = Member("me", "me:1", 5)

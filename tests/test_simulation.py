@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 from support import cli, cli_json, one_line_error
 
-from p2pmr.node import computation, events, pools, state, trees
-from p2pmr.simulation import sizing, trial
+from p2pmr.queries.node import computation, events, pools, state, trees
+from p2pmr.queries.simulation import sizing, trial
 
 
 @pytest.mark.parametrize("first", range(0, 300, 50))
@@ -52,8 +52,8 @@ def test_it_catches_a_planted_dropped_arc(monkeypatch):
 
 
 def test_it_catches_a_planted_second_run(monkeypatch):
-    monkeypatch.setattr("p2pmr.node.runs.Runs.expire", lambda runs, now: runs._holding({}))
-    monkeypatch.setattr("p2pmr.node.queries.EXPIRE_EVERY_BEATS", 1)
+    monkeypatch.setattr("p2pmr.queries.node.runs.Runs.expire", lambda runs, now: runs._holding({}))
+    monkeypatch.setattr("p2pmr.queries.node.queries.EXPIRE_EVERY_BEATS", 1)
     assert first_complaint("ran 2 times")
 
 
@@ -69,7 +69,9 @@ def test_it_catches_pools_that_merge_through_a_member_s_name_and_address(monkeyp
 
 def test_it_catches_a_stopped_peer_that_is_no_longer_expected(monkeypatch):
     leave = events.LeaveAsked
-    monkeypatch.setattr("p2pmr.simulation.storm.events", SimpleNamespace(LeaveAsked=lambda _: leave(True)))
+    monkeypatch.setattr(
+        "p2pmr.queries.simulation.storm.events", SimpleNamespace(LeaveAsked=lambda _: leave(True))
+    )
     assert first_complaint("no longer expects")
 
 

@@ -11,7 +11,7 @@ from support import cli, cli_json, wait_until
 
 import p2pmr
 from p2pmr.errors import Refused
-from p2pmr.peer.journal import Journal
+from p2pmr.queries.peer.journal import Journal
 
 
 @pytest.fixture

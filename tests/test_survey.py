@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 import p2pmr
 from p2pmr import testing, values
-from p2pmr.node import events, runs, survey
-from p2pmr.node.messages import Query, Request
-from p2pmr.simulation import promises, trial, work
-from p2pmr.simulation.world import Network, World
+from p2pmr.queries.node import events, runs, survey
+from p2pmr.queries.node.messages import Query, Request
+from p2pmr.queries.simulation import promises, trial, work
+from p2pmr.queries.simulation.world import Network, World
 
 NAMES = [f"n{index}" for index in range(9)]
 

@@ -8,11 +8,11 @@ from test_rpc import code_of, connect
 import p2pmr
 from p2pmr import BadInput
 from p2pmr.common import names
-from p2pmr.net import mapreduce_pb2 as wire
-from p2pmr.net import mapreduce_pb2_grpc as stubs
-from p2pmr.node import targets
-from p2pmr.node.table import Member
-from p2pmr.trust import credentials
+from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
+from p2pmr.queries.node import targets
+from p2pmr.queries.node.table import Member
+from p2pmr.queries.trust import credentials
 
 TAGS = {
     "web08": {"role": "web", "zone": "a"},

@@ -3,8 +3,8 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from p2pmr.node import ring, trees
-from p2pmr.node.table import Member, Status, Table
+from p2pmr.queries.node import ring, trees
+from p2pmr.queries.node.table import Member, Status, Table
 
 NAMES = st.lists(st.text("abcdef", min_size=1, max_size=3), unique=True, min_size=1, max_size=40)
 

@@ -21,20 +21,20 @@ from support import ROOT, cli, cli_json, is_running, need, one_line_error, statu
 from test_rpc import code_of, connect
 
 import p2pmr
-from p2pmr import authority as pool_authority
 from p2pmr import values
-from p2pmr.client import request as calling
-from p2pmr.net import mapreduce_pb2 as wire
-from p2pmr.net import mapreduce_pb2_grpc as stubs
-from p2pmr.net import protocol
-from p2pmr.node import messages
-from p2pmr.peer import journal
-from p2pmr.running import catalog, shipping
-from p2pmr.trust import authority, bundles, certificates, credentials, keys, revocations, signing
-from p2pmr.trust.credentials import Credentials
-from p2pmr.trust.issuing import Issuer
-from p2pmr.trust.keyring import Keyring, holder_of
-from p2pmr.trust.roles import Identity
+from p2pmr.queries import authority as pool_authority
+from p2pmr.queries.client import request as calling
+from p2pmr.queries.execution import catalog, shipping
+from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
+from p2pmr.queries.net import protocol
+from p2pmr.queries.node import messages
+from p2pmr.queries.peer import journal
+from p2pmr.queries.trust import authority, bundles, certificates, credentials, keys, revocations, signing
+from p2pmr.queries.trust.credentials import Credentials
+from p2pmr.queries.trust.issuing import Issuer
+from p2pmr.queries.trust.keyring import Keyring, holder_of
+from p2pmr.queries.trust.roles import Identity
 
 YEAR = timedelta(days=365)
 

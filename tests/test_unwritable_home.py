@@ -5,7 +5,7 @@ from support import cli, wait_until
 from test_trust import host, issued  # noqa: F401
 
 import p2pmr
-from p2pmr.trust import bundles
+from p2pmr.queries.trust import bundles
 
 TASK = """
 import p2pmr

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from p2pmr.client.finding import has_pool
 from p2pmr.common import names
 from p2pmr.errors import BadInput, Refused
 from p2pmr.jobs.workers.engine import Engine, choose
 from p2pmr.process.resources import cores
+from p2pmr.queries.client.finding import has_pool
 
 _INCLUDE = ("mapred.hosts", "mapreduce.jobtracker.hosts.filename", "dfs.hosts")
 _EXCLUDE = ("mapred.hosts.exclude", "mapreduce.jobtracker.hosts.exclude.filename", "dfs.hosts.exclude")
@@ -31,9 +31,9 @@ class Node(NamedTuple):
 def _everyone() -> list[Node]:
     if not has_pool():
         return [Node(str(ipaddress.IPv4Address("127.0.0.1") + number)) for number in range(cores())]
-    from p2pmr.client import Client
     from p2pmr.engines import pool
-    from p2pmr.result import MemberInfo
+    from p2pmr.queries.client import Client
+    from p2pmr.queries.result import MemberInfo
 
     with Client() as client:
         peers = sorted(pool.members(client), key=lambda peer: names.order_key(peer.name))

@@ -11,7 +11,7 @@ import msgspec
 import p2pmr
 from p2pmr.builtin import ere
 from p2pmr.files import Block, Encoding, Exclude, codec_name
-from p2pmr.task import CutTable
+from p2pmr.queries.task import CutTable
 
 if TYPE_CHECKING:
     import numpy as np

@@ -16,9 +16,9 @@ from p2pmr.common import names
 from p2pmr.errors import BadInput
 
 if TYPE_CHECKING:
-    from p2pmr.client import Client
-    from p2pmr.client.request import Runnable
-    from p2pmr.result import MemberInfo, Result
+    from p2pmr.queries.client import Client
+    from p2pmr.queries.client.request import Runnable
+    from p2pmr.queries.result import MemberInfo, Result
 
 LOSS_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 """What a caller gets that is killed or hung up on."""
@@ -45,17 +45,19 @@ class Calling:
             return
         if self.peers or self.insecure or self.bundle:
             raise BadInput("--local starts a pool of its own, so it takes no --peer, --bundle or --insecure")
-        from p2pmr.pool import LocalPool
+        from p2pmr.queries.local_pool import LocalPool
 
         starting = LocalPool(self.local, tasks=self.tasks)
-        threading.Thread(target=import_module, args=["p2pmr.client.clients"]).start()  # while this one waits
+        threading.Thread(
+            target=import_module, args=["p2pmr.queries.client.clients"]
+        ).start()  # while this one waits
         with starting as pool:
             yield (pool.peers[0].address,)
 
     @contextlib.contextmanager
     def client(self) -> Iterator["Client"]:
         with self.entries() as entries:
-            from p2pmr.client import Client
+            from p2pmr.queries.client import Client
 
             with Client(entries, bundle=self.bundle, insecure=self.insecure) as client:
                 yield client
@@ -74,7 +76,7 @@ class Calling:
         A command must not end halfway because its caller is lost, so of the signals only Ctrl-C stops `exec`.
         """
         from p2pmr.cli import output, stdio
-        from p2pmr.net.asking import Stopper
+        from p2pmr.queries.net.asking import Stopper
 
         stopper = Stopper()
         given = {"on": self.on, "alive": self.alive, "timeout": self.timeout, **more}

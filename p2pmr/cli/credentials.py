@@ -15,8 +15,8 @@ from p2pmr.errors import BadInput
 if TYPE_CHECKING:
     from datetime import timedelta
 
-    from p2pmr.result import Result
-    from p2pmr.trust.issuing import Issuer
+    from p2pmr.queries.result import Result
+    from p2pmr.queries.trust.issuing import Issuer
 
 _MAX_DAYS = 10 * 365
 _out = click.option("--out", type=Path, metavar="FILE", help="The file to write. [default: NAME.toml]")
@@ -48,7 +48,7 @@ def credentials() -> None:
 @credentials.command()
 def init() -> None:
     """Create a pool's authority in P2PMR_HOME. Keep that folder off the pool's peers, and back it up."""
-    from p2pmr.trust import credentials
+    from p2pmr.queries.trust import credentials
 
     existed = credentials.exist()
     click.echo(credentials.ensure())
@@ -95,7 +95,7 @@ def invite(name: str, hours: float, out: Path | None, **settings: Any) -> None:
 def list_issued(as_json: bool) -> None:
     """List what this authority has issued. `p2pmr members` shows the peers that were invited."""
     from p2pmr.cli import output
-    from p2pmr.trust.verifier import spell_time
+    from p2pmr.queries.trust.verifier import spell_time
 
     issuer = _issuer()
     rows = [
@@ -115,7 +115,8 @@ def list_issued(as_json: bool) -> None:
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
 def revoke(calling: Calling, names: tuple[str, ...]) -> int:
     """Shut out all that has been issued under these names. Peers that miss it hear it from the others."""
-    from p2pmr import authority, values
+    from p2pmr import values
+    from p2pmr.queries import authority
 
     with calling.client() as client:
         revoked = authority.revoke(client, _issuer(), names, calling.timeout)
@@ -132,7 +133,7 @@ def revoke(calling: Calling, names: tuple[str, ...]) -> int:
 @_days
 def renew(calling: Calling, days: float) -> int:
     """Give running peers, and this home, new certificates for the keys that they have."""
-    from p2pmr import authority
+    from p2pmr.queries import authority
 
     issuer, life = _issuer(), _life(days)
     issuer.renew_own(life)
@@ -148,7 +149,7 @@ def renew(calling: Calling, days: float) -> int:
 @click.argument("folder", type=Path, default="p2pmr-credentials")
 def export(bundle: str | None, folder: Path) -> None:
     """Write ca.pem, client.pem and client.key to FOLDER, for any gRPC client."""
-    from p2pmr.trust import bundles, credentials, roles
+    from p2pmr.queries.trust import bundles, credentials, roles
 
     paths = [str(path) for path in credentials.export(bundles.for_caller(bundles.named(bundle)), folder)]
     click.echo("\n".join(paths))
@@ -160,8 +161,8 @@ def export(bundle: str | None, folder: Path) -> None:
 
 def _issuer() -> "Issuer":
     from p2pmr.common import home
-    from p2pmr.trust import credentials
-    from p2pmr.trust.issuing import Issuer
+    from p2pmr.queries.trust import credentials
+    from p2pmr.queries.trust.issuing import Issuer
 
     if not credentials.exist():
         raise BadInput(
@@ -188,8 +189,8 @@ def _account(result: "Result") -> int:
 
 def _write_bundle(name: str, role: str, days: float, out: Path | None, given: dict[str, Any]) -> None:
     from p2pmr.common import home
-    from p2pmr.trust import bundles
-    from p2pmr.trust.roles import Identity
+    from p2pmr.queries.trust import bundles
+    from p2pmr.queries.trust.roles import Identity
 
     out, settings = out or Path(f"{name}.toml"), serving.with_config(given, for_another_host=True)
     if out.exists():
@@ -216,7 +217,7 @@ def _write_bundle(name: str, role: str, days: float, out: Path | None, given: di
 def _checked(role: str, settings: dict[str, Any]) -> dict[str, Any]:
     """A mistake would otherwise show only when the bundle's host boots."""
     from p2pmr.common import config
-    from p2pmr.peer.settings import settings_from
+    from p2pmr.queries.peer.settings import settings_from
 
     is_caller = role in ("reader", "operator")
     unfit = settings.keys() - {"join"} if is_caller else settings.keys() & {"bundle", "insecure"}

@@ -15,7 +15,7 @@ def doctor(as_json: bool, **given: Any) -> int:
     import asyncio
 
     from p2pmr.cli import output
-    from p2pmr.peer import doctor
+    from p2pmr.queries.peer import doctor
 
     findings = asyncio.run(doctor.examine(serving.with_config(given)))
     if as_json:

@@ -14,8 +14,8 @@ from p2pmr.common import names
 from p2pmr.errors import BadInput, Error, NoPeerMatched, Unreachable
 
 if TYPE_CHECKING:
-    from p2pmr.client import Client
-    from p2pmr.result import Result
+    from p2pmr.queries.client import Client
+    from p2pmr.queries.result import Result
 
 
 MAX_INPUT_BYTES = 15 << 20

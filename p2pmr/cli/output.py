@@ -11,8 +11,8 @@ import click
 
 from p2pmr import values
 from p2pmr.common.names import fold, in_order
-from p2pmr.result import Result
-from p2pmr.task import Edge
+from p2pmr.queries.result import Result
+from p2pmr.queries.task import Edge
 
 MAX_PADDED_WIDTH = 60
 """One long cell does not widen its whole column."""

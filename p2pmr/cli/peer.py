@@ -22,8 +22,8 @@ def peer(**given: Any) -> None:
     import uvloop
 
     from p2pmr.common import logs
-    from p2pmr.peer import Peer
-    from p2pmr.peer.settings import with_bundle
+    from p2pmr.queries.peer import Peer
+    from p2pmr.queries.peer.settings import with_bundle
 
     async def serve(peer: Peer) -> None:
         await peer.__aenter__()

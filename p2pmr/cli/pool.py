@@ -8,7 +8,7 @@ from p2pmr.cli import options
 from p2pmr.errors import Unreachable
 
 if TYPE_CHECKING:
-    from p2pmr.pool.standing import Record
+    from p2pmr.queries.local_pool.standing import Record
 
 
 @click.group()
@@ -23,7 +23,7 @@ def pool() -> None:
 @options.as_json
 def up(size: int, tasks: tuple[str, ...], data_dirs: tuple[str, ...], as_json: bool) -> int:
     """Start N peers in the background."""
-    from p2pmr.pool import local, standing
+    from p2pmr.queries.local_pool import local, standing
 
     return _show(standing.up(local.plan_for(size, tasks, data_dirs)), as_json)
 
@@ -32,7 +32,7 @@ def up(size: int, tasks: tuple[str, ...], data_dirs: tuple[str, ...], as_json: b
 @options.as_json
 def status(as_json: bool) -> int:
     """Show the peers, and which of them are running."""
-    from p2pmr.pool import standing
+    from p2pmr.queries.local_pool import standing
 
     if record := standing.current():
         return _show(record, as_json)
@@ -42,7 +42,7 @@ def status(as_json: bool) -> int:
 @pool.command()
 def down() -> None:
     """End the peers."""
-    from p2pmr.pool import standing
+    from p2pmr.queries.local_pool import standing
 
     record = standing.down()
     click.echo(f"ended the pool of {len(record.peers)}" if record else "no local pool is up", err=True)
@@ -50,7 +50,7 @@ def down() -> None:
 
 def _show(record: "Record", as_json: bool) -> int:
     from p2pmr.cli import output
-    from p2pmr.pool import standing
+    from p2pmr.queries.local_pool import standing
 
     running = standing.running_pids(record)
     rows = [

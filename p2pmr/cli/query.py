@@ -9,7 +9,7 @@ from p2pmr.cli.calling import Calling, calls_pool
 from p2pmr.errors import BadInput, UnknownTask
 
 if TYPE_CHECKING:
-    from p2pmr.client import Client
+    from p2pmr.queries.client import Client
 
 
 class _KeepsSeparator(click.Command):
@@ -46,8 +46,8 @@ def run(calling: Calling, trace: bool, wants_help: bool, words: tuple[str, ...],
         raise click.NoSuchOption(words[0])
 
     from p2pmr.cli import output, task_arguments
-    from p2pmr.running import argument_text, shipping
-    from p2pmr.task import CutTable
+    from p2pmr.queries.execution import argument_text, shipping
+    from p2pmr.queries.task import CutTable
 
     name, words = words[0], words[1:]
     shipped = shipping.task_in(name) if shipping.is_file(name) else None
@@ -106,7 +106,7 @@ def _run_exec(calling: Calling, client: "Client", **given: Any) -> int:
 
 def _describe(name: str, calling: Calling) -> Any:
     """The task as this machine has it, or else as the pool does."""
-    from p2pmr.running import catalog
+    from p2pmr.queries.execution import catalog
 
     known = catalog.discover(calling.tasks) if calling.tasks or not calling.peers else {}
     if name in known:

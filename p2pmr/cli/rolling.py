@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from p2pmr import values
 from p2pmr.common import names
 from p2pmr.errors import BadInput
-from p2pmr.result import Result
+from p2pmr.queries.result import Result
 
 
 class Size(NamedTuple):

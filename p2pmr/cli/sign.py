@@ -22,8 +22,8 @@ def sign(
     import json
 
     from p2pmr import values
-    from p2pmr.client import request
-    from p2pmr.trust import bundles
+    from p2pmr.queries.client import request
+    from p2pmr.queries.trust import bundles
 
     ask = request.ask_for(
         task,

@@ -41,7 +41,7 @@ def simulate(
     if trials:
         figures = _check(range(seed, seed + trials))
     else:
-        from p2pmr.simulation import sizing
+        from p2pmr.queries.simulation import sizing
 
         figures = sizing.size(peers, fanout, latency / 1000, failure_rate, silent, seed)._asdict()
     if as_json:
@@ -52,7 +52,7 @@ def simulate(
 
 
 def _check(seeds: range) -> dict[str, object]:
-    from p2pmr.simulation import trial
+    from p2pmr.queries.simulation import trial
 
     queries, broken = 0, []
     for report in map(trial.run, seeds):

@@ -7,8 +7,8 @@ import click
 
 from p2pmr import values
 from p2pmr.errors import BadInput
-from p2pmr.running import argument_text, arguments
-from p2pmr.running.calls import Field
+from p2pmr.queries.execution import argument_text, arguments
+from p2pmr.queries.execution.calls import Field
 
 RUN_FLAGS = frozenset({"--peer", "--local", "--tasks", "--on", "--alive", "--dry-run", "--timeout", "--json"})
 RUN_FLAGS |= {"--insecure", "--bundle", "--map-arg", "--gen-arg", "--reduce-arg", "--trace", "--help"}

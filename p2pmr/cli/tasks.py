@@ -9,7 +9,7 @@ from p2pmr.cli.calling import Calling, calls_pool
 from p2pmr.common import names
 
 if TYPE_CHECKING:
-    from p2pmr.result import Result
+    from p2pmr.queries.result import Result
 
 _manages = calls_pool("on", "alive", "timeout")
 
@@ -19,7 +19,7 @@ _manages = calls_pool("on", "alive", "timeout")
 def tasks(calling: Calling) -> int:
     """List the pool's tasks, and which peers have which version."""
     from p2pmr.cli import output
-    from p2pmr.running import catalog
+    from p2pmr.queries.execution import catalog
 
     with calling.client() as client:
         result = calling.run(client, catalog.LIST)
@@ -51,7 +51,7 @@ def task() -> None:
 def install(calling: Calling, file: str) -> int:
     """Install the file's tasks, in place of any earlier version. Peers that join later get them too."""
     from p2pmr.cli import output
-    from p2pmr.running import shipping
+    from p2pmr.queries.execution import shipping
 
     found = shipping.tasks_in(file)
     result = _order(calling, {each.name: shipping.pack(each) for each in found})
@@ -79,7 +79,7 @@ def remove(calling: Calling, name: str) -> int:
 
 
 def _order(calling: Calling, codes: dict[str, bytes]) -> "Result":
-    from p2pmr.running import catalog, shipping
+    from p2pmr.queries.execution import catalog, shipping
 
     with calling.client() as client:
         latest = client.run(catalog.LATEST_ORDER, alive=True, timeout=calling.timeout, partial=True).value

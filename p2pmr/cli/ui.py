@@ -15,7 +15,7 @@ from p2pmr.errors import BadInput, needing
 )
 def ui(calling: Calling, store: str | None, listen: str) -> None:
     """Serve the dashboard, and print its link. Whoever has the link acts with your credentials."""
-    from p2pmr.client import AsyncClient
+    from p2pmr.queries.client import AsyncClient
 
     with needing("ui", "the dashboard"):
         from p2pmr.ui import server

@@ -5,7 +5,6 @@ from typing import Self
 
 import msgspec
 
-from p2pmr.client import Client
 from p2pmr.common import addresses as network
 from p2pmr.common import names
 from p2pmr.engines.order import Order
@@ -14,9 +13,10 @@ from p2pmr.errors import BadInput, Refused
 from p2pmr.jobs.state.ledger import Ledger
 from p2pmr.jobs.state.records import dump
 from p2pmr.jobs.workers.engine import MAX_WORKERS, Several
-from p2pmr.peer import jobs
-from p2pmr.result import MemberInfo
-from p2pmr.trust import signing
+from p2pmr.queries.client import Client
+from p2pmr.queries.peer import jobs
+from p2pmr.queries.result import MemberInfo
+from p2pmr.queries.trust import signing
 
 ORDER_SECONDS = 7 * 24 * 3600.0
 """For so long, a peer that hears of the job joins in."""

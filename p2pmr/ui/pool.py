@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from p2pmr.client import AsyncClient
 from p2pmr.common import names
 from p2pmr.errors import BadInput, Refused, Unreachable
-from p2pmr.net.asking import DEFAULT_TIMEOUT, Stopper, TaskDescription
-from p2pmr.running import argument_text, shipping
+from p2pmr.queries.client import AsyncClient
+from p2pmr.queries.execution import argument_text, shipping
+from p2pmr.queries.net.asking import DEFAULT_TIMEOUT, Stopper, TaskDescription
 from p2pmr.ui import showing
 
 T = TypeVar("T")

@@ -9,9 +9,9 @@ from collections.abc import Callable
 import uvicorn
 import uvloop
 
-from p2pmr.client import AsyncClient
 from p2pmr.common import addresses
 from p2pmr.errors import BadInput
+from p2pmr.queries.client import AsyncClient
 from p2pmr.ui import routes
 from p2pmr.ui.jobs import Jobs
 from p2pmr.ui.pool import Pool

@@ -11,8 +11,8 @@ from typing import Any
 
 from p2pmr import values
 from p2pmr.common import names
-from p2pmr.result import MemberInfo, Result
-from p2pmr.task import Table
+from p2pmr.queries.result import MemberInfo, Result
+from p2pmr.queries.task import Table
 
 MAX_ROWS = 2000
 MAX_COLUMNS = 50

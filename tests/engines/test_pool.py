@@ -19,8 +19,8 @@ import p2pmr
 from p2pmr import appscale
 from p2pmr.engines import order as orders
 from p2pmr.jobs.state.records import dump
-from p2pmr.peer import jobs
-from p2pmr.trust import credentials, signing
+from p2pmr.queries.peer import jobs
+from p2pmr.queries.trust import credentials, signing
 
 from .helpers import HELD, finish_held_job, holders, wait_for_holders, write_held_job
 

@@ -1,6 +1,0 @@
-"""Local pools: real peers on this machine that see the same files."""
-
-from p2pmr.pool.local import LocalPool
-from p2pmr.pool.plan import PoolPeer
-
-__all__ = ["LocalPool", "PoolPeer"]

@@ -1,0 +1,1 @@
+"""Queries: a task spreads down a tree of peers, and their values fold on the way back."""

@@ -1,0 +1,54 @@
+"""Which pool a client calls, and with which credentials."""
+
+import os
+from collections.abc import Iterable
+
+from p2pmr.common import addresses
+from p2pmr.errors import BadInput
+from p2pmr.queries.trust import bundles, credentials
+from p2pmr.queries.trust.credentials import Credentials
+
+MAX_SPARES = 8
+
+
+def has_pool() -> bool:
+    """Whether a client that is given nothing would be led to a pool, and not just try the default address."""
+    return bool(_named_peers() or _names_bundle() or _local_peers())
+
+
+def way_in(
+    address: str | Iterable[str] | None, path: addresses.PathLike | None, insecure: bool
+) -> tuple[list[str], Credentials | None]:
+    """The addresses to try, and the credentials that they take."""
+    if insecure and path:
+        raise BadInput("a bundle holds credentials, so it cannot go with --insecure")
+    given = _named_peers() if address is None else addresses.several(address)
+    takes_bundle = (bool(path) or _names_bundle()) and not insecure
+    if not path and (takes_bundle or not given):
+        local = _local_peers()
+        given = given or (local if address is None else [])
+        takes_bundle &= not (given and {*local, *credentials.local_addresses}.issuperset(given))
+    bundle = bundles.named(path) if takes_bundle else None
+    if address is None and not given:
+        given = (bundle.options.get("join") if bundle else None) or [addresses.DEFAULT]
+    if not given:
+        raise BadInput("a client needs at least one address")
+    parsed = [addresses.parse(text) for text in given]
+    # gRPC keeps to the first of a name's addresses that connects, even if that peer is not ready.
+    spares = [spare for each in parsed if len(found := each.resolved()) > 1 for spare in found[:MAX_SPARES]]
+    return list(dict.fromkeys(map(str, parsed + spares))), None if insecure else bundles.for_caller(bundle)
+
+
+def _named_peers() -> list[str]:
+    return os.environ.get("P2PMR_PEER", "").replace(",", " ").split()
+
+
+def _names_bundle() -> bool:
+    return bool(os.environ.get("P2PMR_BUNDLE"))
+
+
+def _local_peers() -> list[str]:
+    from p2pmr.queries.local_pool import standing
+
+    record = standing.current()
+    return [peer.address for peer in record.peers] if record else []

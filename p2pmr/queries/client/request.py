@@ -1,0 +1,99 @@
+"""From the arguments of `run` to the query, as the bytes that every peer gets."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, TypedDict
+
+from msgspec.structs import replace
+
+from p2pmr.common import addresses
+from p2pmr.errors import BadInput
+from p2pmr.queries.execution import shipping
+from p2pmr.queries.execution.calls import TaskInfo
+from p2pmr.queries.net import asking
+from p2pmr.queries.net.asking import Ask, Progress, Stopper
+from p2pmr.queries.node.messages import Query
+from p2pmr.queries.result import FormName
+from p2pmr.queries.trust import signing
+from p2pmr.queries.trust.credentials import Credentials
+
+Target = str | Iterable[str] | None
+"""An expression, or a list of terms."""
+Runnable = str | os.PathLike[str] | TaskInfo
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `run`."""
+
+    gen_arg: Any
+    reduce_arg: Any
+    on: Target
+    alive: bool
+    """Leave out peers that are stopped or known to be dead."""
+    timeout: float | None
+    partial: bool
+    """Allow reading the value of an incomplete answer."""
+    query_id: str | None
+    version: str
+    """Refuse to run any other version of the task."""
+    form: FormName
+    """Have the entry peer give the value as JSON text, or rendered for people."""
+    progress: Progress | None
+    stopper: Stopper | None
+    trace: bool
+    """Record the query's tree in `Result.tree`."""
+
+
+def is_file(task: Runnable) -> bool:
+    return isinstance(task, os.PathLike) or (isinstance(task, str) and shipping.is_file(task))
+
+
+def resolved(task: Runnable) -> str | TaskInfo:
+    if isinstance(task, TaskInfo):
+        return task
+    if not isinstance(task, str | os.PathLike):
+        raise BadInput(f"a task is given by its name or its file, not as {task!r}")
+    return shipping.task_in(os.fspath(task)) if is_file(task) else os.fspath(task)
+
+
+def signed(ask: Ask, own: Credentials | None) -> Ask:
+    return replace(ask, signature=signing.sign(own, signing.QUERY, ask.encoded, ask.query.timeout))
+
+
+def ask_for(runnable: Runnable, map_arg: Any, options: Options) -> Ask:
+    task = resolved(runnable)
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
+    if (form := asking.FORMS.get(options.get("form", "value"))) is None:
+        raise BadInput(f"form must be one of: {', '.join(asking.FORMS)}")
+    on, timeout = options.get("on"), options.get("timeout")
+    name, code = (task, b"") if isinstance(task, str) else (task.name, shipping.pack(task))
+    query = Query(
+        id=options.get("query_id") or asking.new_id(),
+        task=name,
+        timeout=asking.DEFAULT_TIMEOUT if timeout is None else timeout,
+        map_arg=asking.encode_argument("map_arg", map_arg),
+        reduce_arg=asking.encode_argument("reduce_arg", options.get("reduce_arg")),
+        on=target(on),
+        alive_only=bool(options.get("alive")),
+        version=options.get("version", ""),
+        cwd=_current_folder(),
+        code=code,
+    )
+    gen_arg = asking.encode_argument("gen_arg", options.get("gen_arg"))
+    return asking.ask(query, gen_arg, form, bool(options.get("trace")))
+
+
+def target(on: Target) -> str | None:
+    return None if on is None else text(",".join(addresses.several(on)))
+
+
+def _current_folder() -> bytes:
+    try:
+        return os.getcwdb()
+    except OSError:  # it was deleted
+        return b""
+
+
+def text(name: str) -> str:
+    return name.encode(errors="backslashreplace").decode()

@@ -1,0 +1,36 @@
+"""A task's arguments as people type them, on a command line or in a form."""
+
+import re
+from typing import Any
+
+import click
+
+from p2pmr import values
+from p2pmr.errors import BadInput
+from p2pmr.queries.execution.calls import Field
+
+_CLICK_TYPES: dict[str, Any] = {"int": click.INT, "float": click.FLOAT, "bool": click.BOOL}
+_JSON_START = re.compile(r'\s*(["\[{]|(true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?)\s*$)')
+
+
+def from_json(name: str, text: str | None) -> Any:
+    try:
+        return None if text is None else values.from_json(text)
+    except BadInput as error:
+        raise BadInput(f"{name}: {error}") from None
+
+
+def convert(field: Field, text: Any) -> Any:
+    """For a field that takes many, `text` has one item for each."""
+    return [_one(field, each) for each in text] if field.many else _one(field, text)
+
+
+def _one(field: Field, text: Any) -> Any:
+    if field.kind == "json":
+        # Any type is possible, and a bare word may well be one, such as a date.
+        return from_json(field.name, text) if _JSON_START.match(text) else text
+    kind = click.Choice(field.choices) if field.choices else _CLICK_TYPES.get(field.kind)
+    try:
+        return kind.convert(text, None, None) if kind else text
+    except click.BadParameter as error:
+        raise BadInput(f"bad argument {field.name}: {error.message}") from None

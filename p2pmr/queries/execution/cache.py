@@ -1,0 +1,46 @@
+"""A cache of the built-in tasks' descriptions, which spares each start a child that would import them all.
+
+It holds while no package is installed or removed, and no file of p2pmr changes. Where another package
+brings a task there is no cache, as that task may depend on anything.
+"""
+
+import contextlib
+import hashlib
+import os
+import sys
+
+import msgspec
+
+from p2pmr.common import home
+from p2pmr.errors import BadInput
+from p2pmr.queries.execution.calls import TaskInfo
+
+_FILE = "tasks.cache"
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+
+
+def stamp() -> str:
+    """Changes with whatever the descriptions depend on."""
+    # The first place is the program's own folder, which a child does not look in.
+    paths = [*sys.path[not sys.flags.safe_path :], *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    for folder, inner, names in os.walk(_PACKAGE):
+        inner[:] = set(inner) - {"__pycache__"}
+        paths += [f"{folder}/{name}" for name in names if name.endswith(".py")]
+    changes = sorted((path, os.stat(path).st_ctime_ns) for path in paths if os.path.exists(path))
+    return hashlib.sha256(ascii(changes).encode()).hexdigest()
+
+
+def recall(current: str) -> list[TaskInfo] | None:
+    with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
+        kept, tasks = msgspec.msgpack.decode(
+            (home.folder() / _FILE).read_bytes(), type=tuple[str, list[TaskInfo]]
+        )
+        return tasks if kept == current else None
+    return None
+
+
+def remember(current: str, tasks: list[TaskInfo]) -> None:
+    """Only in a home that is there already."""
+    if all(task.built_in for task in tasks):
+        with contextlib.suppress(BadInput):
+            home.write_private(home.folder() / _FILE, msgspec.msgpack.encode((current, tasks)))

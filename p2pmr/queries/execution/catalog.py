@@ -1,0 +1,115 @@
+"""The tasks that a peer has, by name."""
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+
+import msgspec
+
+from p2pmr.errors import BadInput, UnknownTask
+from p2pmr.process.channel import Channel
+from p2pmr.process.children import Child
+from p2pmr.queries.execution import cache, describing
+from p2pmr.queries.execution.calls import Source, TaskInfo
+from p2pmr.queries.task import Task
+
+LOAD_SECONDS = 120
+LIST, INSTALL, ORDERS, LATEST_ORDER = ".tasks", ".install", ".orders", ".latest-order"
+CERTIFICATES, RENEW, REVOKE = ".certificates", ".renew", ".revoke"
+"""The peers' own tasks. No user's has a name that starts with a dot."""
+
+Catalog = dict[str, TaskInfo]
+
+
+def discover(paths: Iterable[str | os.PathLike[str]]) -> Catalog:
+    """The installed tasks, and those in these files and folders."""
+    with discovering(paths) as collect:
+        return collect()
+
+
+def in_file(path: str) -> list[TaskInfo]:
+    with discovering([path], with_installed=False) as collect:
+        return list(collect().values())
+
+
+@contextlib.contextmanager
+def discovering(
+    paths: Iterable[str | os.PathLike[str]], with_installed: bool = True
+) -> Iterator[Callable[[], Catalog]]:
+    """Start `discover`, and give the function that waits for its result."""
+    files, stamp = [os.fsencode(path) for path in paths], cache.stamp() if with_installed else ""
+    recalled = cache.recall(stamp) if with_installed else []
+    if recalled is not None and not files:
+        yield lambda: extended({}, recalled)
+        return
+    child = Child("p2pmr.queries.execution.describing")
+    child.socket.settimeout(LOAD_SECONDS)
+
+    def collect() -> Catalog:
+        try:
+            reply = channel.receive()
+        except EOFError:
+            raise BadInput(f"cannot load the tasks: the process that imported them {child.end()}") from None
+        except TimeoutError:
+            raise BadInput(f"cannot load the tasks: importing them took over {LOAD_SECONDS} s") from None
+        tasks, problems, refusal = msgspec.msgpack.decode(reply, type=tuple[list[TaskInfo], list[str], str])
+        if refusal:
+            raise BadInput(refusal)
+        for problem in problems:
+            logging.getLogger("p2pmr").warning(problem)
+        if recalled is None and not problems:
+            cache.remember(stamp, [task for task in tasks if task.source.module])
+        return extended({}, [*(recalled or ()), *tasks])
+
+    with contextlib.closing(Channel(child.socket)) as channel:
+        try:
+            channel.send(msgspec.msgpack.encode((files, recalled is None)))
+            yield collect
+        finally:
+            child.end()
+
+
+def extended(catalog: Catalog, tasks: Iterable[TaskInfo]) -> Catalog:
+    catalog = dict(catalog)
+    for task in tasks:
+        if (other := catalog.setdefault(task.name, task)) is not task:
+            raise BadInput(
+                f"duplicate task name {task.name!r}: it is in both {other.origin} and {task.origin}"
+            )
+    return catalog
+
+
+def describe_in_place(cls: type[Task]) -> TaskInfo:
+    return describing.describe(cls, Source(), getattr(cls, "__module__", "this program"))
+
+
+def own_task(cls: type[Task]) -> TaskInfo:
+    """For a task of the peer's own, whose name no user's task could have."""
+    return describing.describe(cls, Source(), "p2pmr", built_in=True, internal=True)
+
+
+def describe_class(cls: type[Task]) -> TaskInfo:
+    """For a class of the hosting program. Unless it runs inline, the peer's children get a copy."""
+    import cloudpickle
+
+    task = describe_in_place(cls)
+    if task.inline == describing.METHODS:
+        return task
+    try:
+        source = Source(pickled=cloudpickle.dumps(cls), search_path=tuple(map(os.fsencode, sys.path)))
+    except Exception as error:
+        raise BadInput(
+            f"cannot copy {cls.__name__} to a child process ({error}); set inline = True"
+        ) from None
+    return msgspec.structs.replace(task, source=source)
+
+
+def unknown_task(name: str, known: Iterable[str]) -> UnknownTask:
+    import difflib
+
+    names = sorted({each for each in known if not each.startswith(".")})
+    nearest = difflib.get_close_matches(name[:200], names, cutoff=0.5)
+    hint = f"did you mean {' or '.join(nearest)}?" if nearest else f"the tasks are {', '.join(names[:30])}"
+    return UnknownTask(f"unknown task {name[:200]!r}; {hint}")

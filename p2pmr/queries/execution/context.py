@@ -1,0 +1,200 @@
+"""The Context of one call of a task's method."""
+
+# To mypy a cached_property is read-only, and so cannot stand for an attribute.
+# mypy: disable-error-code="override"
+
+import os
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
+from functools import cached_property
+from time import monotonic
+from typing import Any
+
+from msgspec.structs import replace
+
+from p2pmr import values
+from p2pmr.errors import BadInput
+from p2pmr.files import Access, Reader
+from p2pmr.files.inputs import Calls, Inputs, reliances_of
+from p2pmr.files.reader import Key, key_of
+from p2pmr.files.sharing import SharingReader
+from p2pmr.queries.execution.calls import Call, Host
+from p2pmr.queries.execution.task_cache import TaskCache
+from p2pmr.queries.node import ring, trees
+from p2pmr.queries.task import Context, Edge, PeerInfo, Route
+
+MAX_NOTES = 20
+MAX_NOTE_CHARS = 1000
+MAX_NAMED_FILES = 5
+
+
+class CallContext(Context):
+    def __init__(
+        self, call: Call, host: Host, args: Any, cache: Callable[[], MutableMapping[Any, Any]]
+    ) -> None:
+        self._call, self._host, self._args, self._cache = call, host, args, cache
+        self._used_share = False
+        self._notes: dict[str, None] = {}
+        self._sharing: SharingReader | None = None
+        self._calls: Calls = {}
+
+    def check(self) -> None:
+        """That the caller's arguments fit the task's `Args`, and in a local pool that its files are there."""
+        declared = self._declared()
+        for key in declared if self._call.listings else ():
+            Reader(self._access(), listings=os.fsdecode(self._call.listings)).check(*key)
+
+    @property
+    def used_share(self) -> bool:
+        return self._used_share or bool(self._sharing and self._sharing.depends_on_peers)
+
+    @cached_property
+    def peer(self) -> PeerInfo:
+        return PeerInfo(self._host.name, self._host.address, dict(self._host.tags))
+
+    @cached_property
+    def map_arg(self) -> Any:
+        given = values.decode(self._call.map_arg)
+        if self._args is None:
+            return given
+        from p2pmr.queries.execution import arguments
+
+        return arguments.build(self._args, given)
+
+    @cached_property
+    def gen_arg(self) -> Any:
+        return values.decode(self._call.gen_arg)
+
+    @cached_property
+    def reduce_arg(self) -> Any:
+        return values.decode(self._call.reduce_arg)
+
+    @cached_property
+    def index(self) -> int:
+        return self._share()[0]
+
+    @cached_property
+    def count(self) -> int:
+        return self._share()[1]
+
+    @cached_property
+    def pool_size(self) -> int:
+        return (self._call.share or self._share())[1]
+
+    @cached_property
+    def cwd(self) -> str | None:
+        return os.fsdecode(self._call.cwd) or None
+
+    @cached_property
+    def arc(self) -> list[str]:
+        return list(self._call.arc)
+
+    @cached_property
+    def tree(self) -> list[Edge]:
+        return [Edge(*edge) for edge in self._call.edges]
+
+    @cached_property
+    def survey(self) -> Any:
+        return values.decode(self._call.survey)
+
+    @cached_property
+    def cache(self) -> TaskCache:
+        return TaskCache(self._cache(), self._calls)
+
+    @property
+    def time_left(self) -> float:
+        return max(0.0, self._call.deadline - monotonic())
+
+    @cached_property
+    def reader(self) -> Reader:
+        if self._call.method not in ("map", "survey"):
+            raise BadInput(f"a peer's files are known in map and survey only, not in {self._call.method}")
+        return self._shared_reader() if self._call.method == "map" else self._shared_reader().unshared()
+
+    def survey_files(self) -> tuple[bytes, bytes]:
+        """Return what a survey tells of this peer's shared files, and the listings to keep for its map."""
+        return self._shared_reader().survey() if self._call.sharers else (b"", b"")
+
+    def inputs(self) -> Inputs | None:
+        """Return what a map reports about its input, if there is anything."""
+        inputs = self._sharing.inputs() if self._sharing and self._call.method == "map" else None
+        if self._call.method == "map" and "cache" in vars(self) and self.cache.recalled:
+            recalled = reliances_of(self._host.name, self.cache.recalled, is_binding=not self._calls)
+            return Inputs(reliances=recalled).merge(inputs or Inputs())
+        return inputs
+
+    def note(self, text: str) -> None:
+        if self._call.method not in ("map", "survey"):
+            raise BadInput(f"a note can be made in map and survey only, not in {self._call.method}")
+        if len(self._notes) <= MAX_NOTES:
+            self._notes[_one_line(str(text))] = None
+
+    def notes(self) -> tuple[str, ...]:
+        """Return what the reader and the task noted, within the limits."""
+        read = self.reader.notes if "reader" in vars(self) else ()
+        if not (read or self._notes):
+            return ()
+        notes = tuple(dict.fromkeys(map(_one_line, read)) | self._notes)
+        return notes if len(notes) <= MAX_NOTES else (*notes[:MAX_NOTES], "more notes were left out")
+
+    def unread(self) -> str:
+        """Return a message that names the files which the reader could not read, or "" if it read all."""
+        if "reader" not in vars(self):
+            return ""
+        faults = list(dict.fromkeys(self.reader.unreadable))
+        more = [f"and {len(faults) - MAX_NAMED_FILES:,} more"] if len(faults) > MAX_NAMED_FILES else []
+        return "; ".join([*map(_one_line, faults[:MAX_NAMED_FILES]), *more])
+
+    def broadcast(self, fanout: int | None = None) -> list[Route]:
+        if fanout is not None and fanout < 1:
+            raise BadInput("a tree's fan-out must be at least 1")
+        return self._routes(trees.tile(self._call.arc, fanout or self._host.fanout))
+
+    def greedy(self, address: str) -> list[Route]:
+        return self._routes(
+            trees.greedy(self._host.name, self._call.arc, ring.locate(address), self._host.fanout)
+        )
+
+    def _routes(self, arcs: Iterable[Sequence[str]]) -> list[Route]:
+        return [Route(arc[0], list(arc[1:]), self.gen_arg) for arc in arcs]
+
+    def _share(self) -> tuple[int, int]:
+        if self._call.share is None:
+            raise BadInput(
+                f"a peer's index and count are known in map and survey only, not in {self._call.method}"
+            )
+        self._used_share = True
+        return self._call.share
+
+    def _shared_reader(self) -> SharingReader:
+        if self._sharing is None:
+            call = self._call
+            listings = os.fsdecode(call.listings) if call.method == "map" else ""
+            declared = self._declared() if call.sharers else []
+            self._sharing = SharingReader(
+                self._access(),
+                self._host.name,
+                call.sharers,
+                listings or None,
+                declared,
+                call.sightings,
+                call.kept,
+                self._calls,
+            )
+        return self._sharing
+
+    def _declared(self) -> list[Key]:
+        """Return the listings that the caller's arguments name."""
+        if self._args is None:
+            return []
+        from p2pmr.queries.execution import arguments
+
+        given = self.map_arg
+        return [key_of(paths, arguments.exclude_in(given)) for paths in arguments.paths_in(self._args, given)]
+
+    def _access(self) -> Access:
+        return replace(self._host.access, cwd=self._call.cwd)
+
+
+def _one_line(text: str) -> str:
+    line = values.printable(text[: MAX_NOTE_CHARS + 1], keep="")
+    return line if len(line) <= MAX_NOTE_CHARS else line[: MAX_NOTE_CHARS - 1] + "…"

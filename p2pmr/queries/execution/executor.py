@@ -1,0 +1,150 @@
+"""Sends each call of a task to where it runs: a warm child, or the peer's loop if the task asked for that."""
+
+import abc
+import asyncio
+import contextlib
+import sys
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+from typing import Any
+
+import msgspec
+
+from p2pmr import values
+from p2pmr.common import logs
+from p2pmr.process.budget import Budget
+from p2pmr.process.children import Child
+from p2pmr.process.warm import Crash, Spawn, WarmPool
+from p2pmr.queries.execution.calls import OUT_OF_TIME, Call, Form, Host, Returned, TaskInfo
+from p2pmr.queries.execution.runner import Runner
+from p2pmr.queries.task import Task
+
+Done = Callable[[Returned], None]
+Cancel = Callable[[], object]
+
+_decode = msgspec.msgpack.Decoder(Returned).decode
+_encode = msgspec.msgpack.encode
+
+
+@dataclass(frozen=True, slots=True)
+class RunningCoroutine:
+    """The `Cancel` of an async map."""
+
+    cancel: Cancel
+    interrupt: Callable[[], object]
+    """Raises CancelledError in the map, whose outcome still counts."""
+
+    def __call__(self) -> None:
+        self.cancel()
+
+
+class Executor(abc.ABC):
+    task: TaskInfo
+
+    @abc.abstractmethod
+    def start(self, call: Call, done: Done) -> Cancel | None:
+        """`done` is called once, by the deadline, unless the call is cancelled. None if that has happened."""
+
+    async def call(self, call: Call) -> Returned:
+        future: asyncio.Future[Returned] = asyncio.get_running_loop().create_future()
+        cancel = self.start(call, lambda returned: None if future.done() else future.set_result(returned))
+        try:
+            return await future
+        finally:
+            if cancel:
+                cancel()
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Get ready to fold, if that takes time."""
+
+
+class PythonExecutor(Executor):
+    """Each task has children of its own, so what one task leaks or patches cannot touch another."""
+
+    def __init__(
+        self,
+        task: TaskInfo,
+        host: Host,
+        cls: type[Task] | None,
+        spawn: Spawn | None,
+        budget: Budget | None = None,
+    ) -> None:
+        self.task = task
+        self._runner = Runner(cls or task.source, host)
+        self._children = WarmPool(
+            spawn or new_child,
+            _encode((task.source, host)),
+            partial(_show_print, host.name, task.name),
+            budget,
+        )
+
+    def start(self, call: Call, done: Done) -> Cancel | None:
+        if not self._is_inline(call):
+            job = self._children.submit(
+                _encode(call),
+                call.deadline,
+                lambda reply: done(_returned(reply)),
+                urgent=call.method not in ("map", "survey"),
+                label=call.query_id,
+            )
+            return lambda: self._children.cancel(job)
+        returned = self._runner.run(call)
+        if isinstance(returned, Returned):
+            done(returned)
+            return None
+        return start_coroutine(returned, call.deadline, done)
+
+    def warm_up(self) -> None:
+        if "reduce" not in self.task.inline:
+            self._children.keep_spare()
+
+    def close(self) -> None:
+        self._children.close()
+
+    def _is_inline(self, call: Call) -> bool:
+        inline = self.task.inline
+        if call.method == "finish":
+            needed = {"finish", "render"} if call.form is Form.RENDERED else {"finish"}
+            return (needed | {"on_error"} if call.failures else needed) <= inline
+        return ("map" if call.method == "check" else call.method) in inline
+
+
+def new_child() -> Child:
+    return Child("p2pmr.queries.execution.worker", capture=True)
+
+
+def _show_print(peer: str, task: str, query: str, line: str) -> None:
+    """Put a line that a task printed in the peer's log, or where there is no log, on stderr."""
+    if logs.are_wanted():
+        logs.info("printed", **({"query": query} if query else {}), task=task, text=line)
+    else:
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # stderr is closed, or there is none
+            sys.stderr.write(values.printable(f"{peer} {task}: {line}", keep="\t") + "\n")
+
+
+def _returned(reply: bytes | Crash | None) -> Returned:
+    if isinstance(reply, Crash):
+        return Returned(error=f"the task's process {reply.message}")
+    return OUT_OF_TIME if reply is None else _decode(reply)
+
+
+def start_coroutine(coroutine: Coroutine[Any, Any, Returned], deadline: float, done: Done) -> Cancel:
+    def finished(task: asyncio.Task[Returned]) -> None:
+        timer.cancel()
+        done(OUT_OF_TIME if task.cancelled() else task.result())
+
+    def cancel() -> None:
+        timer.cancel()
+        task.remove_done_callback(finished)
+        task.cancel()
+
+    def expire() -> None:
+        cancel()
+        done(OUT_OF_TIME)
+
+    task = asyncio.create_task(coroutine)
+    task.add_done_callback(finished)
+    timer = asyncio.get_running_loop().call_later(deadline - monotonic(), expire)
+    return RunningCoroutine(cancel, task.cancel)

@@ -1,0 +1,200 @@
+"""Calling one task's methods. The same code serves a warm child and the peer's own loop."""
+
+import contextlib
+import gc
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Coroutine, MutableMapping
+from functools import cached_property
+from time import monotonic
+from typing import Any
+
+import msgspec
+
+from p2pmr import values
+from p2pmr.common import helper_modules, loading
+from p2pmr.errors import BadInput, Failed
+from p2pmr.files import sightings
+from p2pmr.queries.execution.calls import OUT_OF_TIME, Call, Form, Host, Returned, Source, Surveyed
+from p2pmr.queries.execution.context import CallContext
+from p2pmr.queries.task import CutTable, Done, Failure, Route, Table, Task
+
+CACHE_ENTRIES = 64
+
+
+class Runner:
+    def __init__(self, source: Source | type[Task], host: Host) -> None:
+        self._source, self._host = source, host
+        file = source.file if isinstance(source, Source) else None
+        self._folder = os.path.dirname(os.fsdecode(file.path)) if file else ""
+
+    @cached_property
+    def task(self) -> Task:
+        if isinstance(self._source, Source) and self._source.helpers:
+            helper_modules.pin(
+                self._folder, {os.fsdecode(file.path): file.code for file in self._source.helpers}
+            )
+            helper_modules.use(self._folder)
+        return (_load(self._source) if isinstance(self._source, Source) else self._source)()
+
+    @cached_property
+    def _is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.task.map)
+
+    @cached_property
+    def _cache(self) -> MutableMapping[Any, Any]:
+        import cachetools
+
+        return cachetools.LRUCache(CACHE_ENTRIES)
+
+    def run_blocking(self, call: Call) -> Returned:
+        returned = self.run(call)
+        if isinstance(returned, Returned):
+            return returned
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as thread:  # this one may have a loop running already
+            return thread.submit(asyncio.run, returned).result()
+
+    def run(self, call: Call) -> Returned | Coroutine[Any, Any, Returned]:
+        """Never raises, whatever the task does. An async map gives a coroutine."""
+        if call.deadline <= monotonic():
+            return OUT_OF_TIME
+        try:
+            if self._folder:  # the inline tasks of several folders share a process
+                helper_modules.use(self._folder)
+            ctx = CallContext(call, self._host, self.task.Args, lambda: self._cache)
+        except BaseException as error:  # the task does not load
+            return Returned(error=loading.explain(error))
+        try:
+            return self._call(call, ctx)
+        except BaseException as error:
+            return _failure(error, call, ctx)
+
+    def _call(self, call: Call, ctx: CallContext) -> Returned | Coroutine[Any, Any, Returned]:
+        task = self.task
+        if call.method == "map":
+            if self._is_async:
+                return self._awaited(call, ctx)
+            return _returned(task.map(ctx), call, ctx)
+        if call.method == "survey":
+            return self._survey(ctx)
+        if call.method == "reduce_survey":
+            return self._reduce_survey(call, ctx)
+        if call.method == "generate_tree":
+            return Returned(values.NONE, routes=tuple(map(encode_route, task.generate_tree(ctx))))
+        if call.method == "check":
+            ctx.check()
+            return Returned(values.NONE)
+        acc = values.decode(call.acc or values.NONE)
+        if call.method == "reduce":
+            folded = task.reduce(ctx, acc, values.decode(call.value))
+            if folded is None and values.encode(acc) != values.encode(values.decode(call.acc or values.NONE)):
+                raise BadInput("reduce changed `acc` and returned None; end it with `return acc`")
+            return _returned(folded, call, ctx)
+        for failure in call.failures:
+            acc = task.on_error(ctx, acc, Failure(*failure))
+            if isinstance(acc, Done):
+                if call.method == "on_error":
+                    break
+                acc = acc.value
+        if call.method == "on_error":
+            return _returned(acc, call, ctx)
+        if call.acc is None and acc is None:
+            return Returned(present(None, call.form))
+        value = task.finish(ctx, acc)
+        return Returned(present(task.render(value) if call.form is Form.RENDERED else value, call.form))
+
+    @cached_property
+    def _has_survey(self) -> bool:
+        return type(self.task).survey is not Task.survey
+
+    def _survey(self, ctx: CallContext) -> Returned:
+        """Run the task's own survey, if it has one, and list the files that other peers may see too."""
+        value = _encoded(self.task.survey(ctx), "survey") if self._has_survey else values.NONE
+        seen, kept = ctx.survey_files()
+        surveyed = msgspec.msgpack.encode(Surveyed(value, seen))
+        return Returned(surveyed, used_share=ctx.used_share, notes=ctx.notes(), kept=kept)
+
+    def _reduce_survey(self, call: Call, ctx: CallContext) -> Returned:
+        acc, other = (msgspec.msgpack.decode(data or b"", type=Surveyed) for data in (call.acc, call.value))
+        value = values.NONE
+        if self._has_survey:
+            folded = self.task.reduce_survey(ctx, values.decode(acc.value), values.decode(other.value))
+            value = _encoded(folded, "reduce_survey")
+        return Returned(
+            msgspec.msgpack.encode(Surveyed(value, sightings.merge(acc.sightings, other.sightings)))
+        )
+
+    async def _awaited(self, call: Call, ctx: CallContext) -> Returned:
+        try:
+            return _returned(await self.task.map(ctx), call, ctx)
+        except BaseException as error:  # a cancelled call's result is dropped by whoever cancelled it
+            return _failure(error, call, ctx)
+
+
+def _returned(value: Any, call: Call, ctx: CallContext) -> Returned:
+    final = isinstance(value, Done)
+    encoded = _encoded(value.value if final else value, call.method)
+    return Returned(encoded, ctx.unread(), final, ctx.used_share, notes=ctx.notes(), inputs=ctx.inputs())
+
+
+def _encoded(value: Any, method: str) -> bytes:
+    try:
+        if isinstance(value, Done):
+            raise BadInput("only map and reduce can end a query early")
+        return values.encode(value)
+    except BadInput as error:
+        raise BadInput(f"{method} returned what cannot be sent: {error}") from None
+
+
+def _failure(error: BaseException, call: Call, ctx: CallContext) -> Returned:
+    partial = None
+    if isinstance(error, Failed) and error.partial is not None and call.method == "map":
+        with contextlib.suppress(BadInput):
+            partial = values.encode(error.partial)
+    message = "\n".join(filter(None, [ctx.unread(), loading.explain(error)]))
+    return Returned(partial, message, used_share=ctx.used_share, notes=ctx.notes(), inputs=ctx.inputs())
+
+
+def present(value: Any, form: Form) -> bytes:
+    """The bytes that the caller gets. Rendered, they hold text, or columns, rows, a note, and true if cut."""
+    if form is Form.RENDERED and not isinstance(value, str):
+        table = value if isinstance(value, Table) else Table(*values.tabulate(value))
+        value = [list(table.columns), [list(row) for row in table.rows], table.note]
+        value += [True] * isinstance(table, CutTable)
+    encoded = values.encode(value)
+    if form is not Form.JSON:
+        return encoded
+    was_collecting = gc.isenabled()
+    gc.disable()  # `json` makes a pair for each entry of a map, and collecting among those doubles its time
+    try:
+        return values.to_json(value).encode()
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def encode_route(route: Route) -> tuple[tuple[str, ...], bytes]:
+    if not isinstance(route, Route) or isinstance(route.behind, str):
+        raise BadInput(f"generate_tree must give p2pmr.Route(child, [names behind it]), not {route!r}")
+    names = tuple(values.printable(str(name)) for name in (route.child, *route.behind))
+    return names, values.encode(route.gen_arg, values.MAX_ARGUMENT_BYTES)
+
+
+def _load(source: Source) -> type[Task]:
+    found: Any
+    if source.pickled:
+        import pickle
+
+        sys.path += [path for path in map(os.fsdecode, source.search_path) if path not in sys.path]
+        found = pickle.loads(source.pickled)
+    else:
+        found = loading.run(source.file) if source.file else importlib.import_module(source.module)
+        for attribute in source.attribute.split("."):
+            found = getattr(found, attribute)
+    cls: type[Task] = found
+    return cls

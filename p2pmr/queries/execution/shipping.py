@@ -1,0 +1,98 @@
+"""A task that travels as bytes: with a query, or to be installed."""
+
+import os
+import re
+import time
+from functools import lru_cache
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from p2pmr.common import loading
+from p2pmr.errors import BadInput
+from p2pmr.queries.execution import catalog
+from p2pmr.queries.execution.calls import Source, TaskInfo
+from p2pmr.queries.trust import signing
+from p2pmr.queries.trust.credentials import Credentials
+
+_SPEC = re.compile(r"(?P<path>.*\.py)(?::(?P<name>[\w.:-]+))?", re.S)
+ORDER = "install-order"
+ORDER_SECONDS = 100 * 365 * 24 * 3600.0
+"""In effect, for as long as the operator's certificate counts."""
+
+SignedOrder = tuple[bytes, bytes]
+
+
+class Order(msgspec.Struct, frozen=True):
+    """What an operator signs to install a task, or with no code to remove it. Peers pass it to newcomers."""
+
+    name: str
+    code: bytes
+    on: str | None
+    given: float
+    """The time, but later than every order that the pool then had, as clocks differ."""
+
+
+def is_file(task: str) -> bool:
+    """Whether this is FILE.py or FILE.py:NAME, and not a task's name."""
+    return _SPEC.fullmatch(task) is not None
+
+
+def tasks_in(spec: str) -> list[TaskInfo]:
+    """The file's tasks as they are now, or the one named by its task name or class."""
+    match = _SPEC.fullmatch(spec)
+    if not match:
+        raise BadInput(f"{spec!r} is not FILE.py or FILE.py:NAME")
+    found = _described(match["path"], loading.read(Path(match["path"])))
+    chosen = [task for task in found if match["name"] in (None, task.name, task.source.attribute)]
+    if not chosen:
+        raise catalog.unknown_task(match["name"], (task.name for task in found))
+    return chosen
+
+
+@lru_cache(maxsize=16)
+def _described(path: str, _content: loading.SourceFile) -> list[TaskInfo]:
+    """Importing takes a child process, so a file that has not changed is described once."""
+    return catalog.in_file(path)
+
+
+def task_in(spec: str) -> TaskInfo:
+    task, *others = tasks_in(spec)
+    if others:
+        choices = ", ".join(each.name for each in (task, *others))
+        raise BadInput(f"{spec} has several tasks ({choices}); choose one, as in {spec}:{task.name}")
+    return task
+
+
+def pack(task: TaskInfo) -> bytes:
+    return msgspec.msgpack.encode(_portable(task), order="deterministic")
+
+
+def unpack(data: bytes) -> TaskInfo:
+    try:
+        return _portable(msgspec.msgpack.decode(data, type=TaskInfo))
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BadInput(f"damaged task: {error}") from None
+
+
+def time_after(latest: float) -> float:
+    """For a new order. Capped, so that a peer which lies about the latest cannot make one the last ever."""
+    now = time.time()
+    return max(now, min(latest, now + ORDER_SECONDS) + 0.001)
+
+
+def signed(own: Credentials | None, order: Order) -> SignedOrder:
+    encoded = msgspec.msgpack.encode(order)
+    return encoded, signing.sign(own, ORDER, encoded, ORDER_SECONDS)
+
+
+def _portable(task: TaskInfo) -> TaskInfo:
+    """Source text and nothing else. It never runs inside a peer, which could not unload it."""
+    if task.source.file is None:
+        raise BadInput("only a task in a file can be sent to peers")
+    file = loading.SourceFile(os.path.basename(task.source.file.path), task.source.file.code)
+    source, origin = Source(task.source.attribute, file=file), os.path.basename(task.origin)
+    # An edit is a new version, whatever the class declares.
+    version = task.version if task.version.endswith(file.digest) else f"{task.version}+{file.digest}"
+    return replace(task, version=version, source=source, origin=origin, inline=frozenset(), built_in=False)

@@ -1,0 +1,155 @@
+"""Between the node and task code: the call for each effect, the event for each return, and the last step."""
+
+import math
+from collections import defaultdict
+
+import msgspec
+from msgspec.structs import replace
+
+from p2pmr import values
+from p2pmr.common.names import fold, in_order
+from p2pmr.errors import QueryFailed
+from p2pmr.queries.execution.calls import Call, Form, Returned, Surveyed, TaskInfo
+from p2pmr.queries.execution.runner import present
+from p2pmr.queries.node import events
+from p2pmr.queries.node.coverage import Coverage
+from p2pmr.queries.node.events import Event, Outcome, Traits, Work
+from p2pmr.queries.result import Result
+from p2pmr.queries.task import Edge
+
+SMALL_BYTES = 64 << 10
+"""Work on more than this does not belong on the event loop."""
+
+
+def traits_of(task: TaskInfo, code: object, trace: bool = False) -> Traits:
+    own_tree, on_error = "generate_tree" in task.overrides, "on_error" in task.overrides
+    record = task.record_tree or trace
+    names_files = any(field.is_paths for field in task.fields or ())
+    return Traits(
+        task.name,
+        task.version,
+        own_tree,
+        on_error,
+        record,
+        task.built_in,
+        task.runs_code,
+        code,
+        surveys="survey" in task.overrides,
+        reads_files=names_files or not task.built_in,
+        names_files=names_files,
+        reports_stop=task.built_in and task.name == "exec",
+    )
+
+
+def call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
+    call = _call_for(work, cwd, listings)
+    return call if work.round is events.ONLY_ROUND else _in_round(call, work.round)
+
+
+def _call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
+    deadline, map_arg, reduce_arg = work.deadline, work.query.map_arg, work.query.reduce_arg
+    if isinstance(work, events.RunMap):
+        share, sharers = (work.share.index, work.share.count), work.share.sharers
+        return Call(
+            "map",
+            deadline,
+            map_arg,
+            reduce_arg,
+            share=share,
+            cwd=cwd,
+            listings=listings,
+            query_id=work.query.id,
+            sharers=sharers,
+        )
+    if isinstance(work, events.GenerateTree):
+        arc = tuple(seat.name for seat in work.arc)
+        return Call("generate_tree", deadline, map_arg, reduce_arg, gen_arg=work.gen_arg, arc=arc)
+    if work.part.value is not None:
+        return Call(
+            "reduce", deadline, map_arg, reduce_arg, work.acc, work.part.value, query_id=work.query.id
+        )
+    return Call("on_error", deadline, map_arg, reduce_arg, work.acc, failures=_failures(work.part.coverage))
+
+
+def _in_round(call: Call, round_: events.Round) -> Call:
+    if round_.is_survey:
+        return replace(call, method="survey" if call.method == "map" else "reduce_survey")
+    if round_.survey is None:
+        return call
+    try:
+        fold = msgspec.msgpack.decode(round_.survey, type=Surveyed)
+    except msgspec.DecodeError:  # the call fails when it decodes these
+        fold = Surveyed(b"\xc1", b"\xc1")
+    sightings = fold.sightings if call.method == "map" else b""
+    return replace(call, survey=fold.value, sightings=sightings, kept=round_.kept)
+
+
+def event_for(work: Work, call: Call, returned: Returned, peer: str) -> Event:
+    if isinstance(work, events.RunMap):
+        outcome = Outcome(
+            returned.value,
+            returned.error,
+            returned.final,
+            returned.used_share,
+            returned.notes,
+            returned.inputs,
+            returned.kept,
+        )
+        return events.MapFinished(work.query.id, outcome)
+    # This error is shown beside other peers' names, so it says where it arose.
+    error = returned.error and f"{call.method} failed on {peer}: {returned.error}"
+    if isinstance(work, events.RunReduce):
+        return events.ReduceFinished(work.computation, Outcome(returned.value, error, returned.final))
+    if returned.value is None and not error:
+        return events.Woken(work.computation, work.deadline)
+    return events.TreeGenerated(work.computation, work.arc, returned.routes, error)
+
+
+def last_step(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Returned:
+    """The call that gives the value in the form that `call` asks for; or if none is needed, that value."""
+    if answer.abort:
+        raise QueryFailed(answer.abort + _absent(answer))
+    value = answer.part.value
+    failures = _failures(answer.unhandled) if "on_error" in task.overrides else ()
+    steps = task.overrides & ({"finish", "render"} if call.form is Form.RENDERED else {"finish"})
+    if not failures and (value is None or not steps):
+        data = value or values.NONE
+        if call.form is Form.VALUE:
+            return Returned(data)
+        if len(data) <= SMALL_BYTES:
+            return Returned(present(values.decode(data), call.form))
+    edges = tuple(edge for edge in answer.part.coverage.edges if task.record_tree and edge[2] < math.inf)
+    return _in_round(replace(call, method="finish", acc=value, failures=failures, edges=edges), answer.round)
+
+
+def result_of(answer: events.Answer, finished: Returned, elapsed: float, root: str | None = None) -> Result:
+    """With the entry peer's name as `root`, the result has the tree."""
+    if finished.value is None:
+        raise QueryFailed(
+            f"the last step failed: {finished.error or 'out of time; raise the timeout'}{_absent(answer)}"
+        )
+    coverage = answer.part.coverage
+    return Result(
+        answered=len(coverage.answered),
+        failed=dict(coverage.failed),
+        why_missing=dict(sorted(coverage.missing)),
+        skipped=sorted(coverage.skipped),
+        stopped_early=answer.part.final,
+        height=coverage.height,
+        elapsed=elapsed,
+        data=finished.value,
+        tree=[Edge("", root, elapsed), *(Edge(*edge) for edge in coverage.edges)] if root else [],
+        notes={text: in_order(set(names)) for text, names in sorted(coverage.notes)},
+    )
+
+
+def _absent(answer: events.Answer) -> str:
+    """A query that fails has no result, so its error says who was not in the fold, and why."""
+    by_reason = defaultdict(list)
+    for name, why, _ in _failures(answer.part.coverage):
+        by_reason[why].append(name)
+    return "".join(f"\n{fold(names)}: {why}" for why, names in list(by_reason.items())[:5])
+
+
+def _failures(coverage: Coverage) -> tuple[tuple[str, str, bool], ...]:
+    return (*((*entry, False) for entry in coverage.failed), *((*entry, True) for entry in coverage.missing))

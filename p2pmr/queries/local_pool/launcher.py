@@ -1,0 +1,109 @@
+"""The main module of a local pool's launcher.
+
+It imports everything once and forks the peers, and the nurseries of their tasks' processes. That makes
+them quick to start and lets them share memory. Then it only waits, to reap them.
+"""
+
+import contextlib
+import gc
+import os
+import shutil
+import signal
+import socket
+from functools import partial
+from time import monotonic, sleep
+
+import msgspec
+
+from p2pmr.common import home
+from p2pmr.errors import BadInput, Error
+from p2pmr.process.channel import Channel
+from p2pmr.process.children import parent_channel
+from p2pmr.process.forked import Forks
+from p2pmr.process.nursery import Nursery
+from p2pmr.queries.execution import catalog, worker
+from p2pmr.queries.local_pool.plan import Launched, Plan, PoolPeer
+
+END_SECONDS = 3.0
+PEERS_PER_NURSERY = 4
+"""On a busy machine a nursery gets no more turns than any one peer."""
+_encode = msgspec.msgpack.encode
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    owner, forks, pool_id = parent_channel(), Forks(), os.urandom(8).hex()
+    plan = msgspec.msgpack.decode(owner.receive(), type=Plan)
+    try:
+        peers = _launch(plan, pool_id, forks, owner)
+    except Error as error:
+        owner.send(_encode(Launched(error=str(error).encode(errors="backslashreplace").decode())))
+    else:
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGCHLD})
+        owner.send(_encode(Launched(peers)))
+        while forks.channels and signal.sigwait({signal.SIGTERM, signal.SIGCHLD}) == signal.SIGCHLD:
+            forks.reap()
+            for nursery in forks.channels.keys() - {peer.pid for peer in peers}:
+                os.kill(nursery, signal.SIGCONT)  # a stopped one would hold up its peers
+    _end(forks)
+    shutil.rmtree(home.folder() / "listings" / pool_id, ignore_errors=True)
+    os._exit(0)
+
+
+def _launch(plan: Plan, pool_id: str, forks: Forks, owner: Channel) -> tuple[PoolPeer, ...]:
+    def nurse(orders: Channel) -> None:
+        owner.close()
+        Nursery(worker.main, orders).serve()
+
+    with contextlib.ExitStack() as stack:
+        starts = range(0, plan.size, PEERS_PER_NURSERY)
+        nurseries = [stack.enter_context(contextlib.closing(forks.start(nurse))).socket for _ in starts]
+        return _start_peers(plan, pool_id, forks, nurseries, owner)
+
+
+def _start_peers(
+    plan: Plan, pool_id: str, forks: Forks, nurseries: list[socket.socket], owner: Channel
+) -> tuple[PoolPeer, ...]:
+    gc.disable()  # imports make no garbage
+    with catalog.discovering(map(os.fsdecode, plan.tasks)) as collect:
+        from p2pmr.queries.local_pool import member
+        from p2pmr.queries.node.table import Member
+        from p2pmr.queries.trust import credentials
+        from p2pmr.queries.trust.keyring import Keyring
+
+        keyring = Keyring(credentials.load("peer"))
+        settings = member.settings_for(pool_id, [os.fsdecode(folder) for folder in plan.data_dirs])
+        tasks = collect()
+    gc.freeze()  # or the collector writes to every shared page
+    gc.enable()
+    channels = []
+    for index in range(plan.size):
+        with nurseries[index // PEERS_PER_NURSERY].dup() as nursery:  # a fork closes the original
+            channels.append(
+                forks.start(partial(member.main, settings, keyring, f"p{index}", tasks, nursery, owner))
+            )
+    try:
+        members = [msgspec.msgpack.decode(channel.receive(), type=Member) for channel in channels]
+        table = _encode(members)
+        for channel in channels:
+            channel.send(table)
+        for channel in channels:
+            channel.receive()
+    except (EOFError, ConnectionError):
+        raise BadInput("a peer of the local pool failed to start") from None
+    pids = list(forks.channels)[-plan.size :]
+    return tuple(PoolPeer(m.name, m.address, pid) for m, pid in zip(members, pids, strict=True))
+
+
+def _end(forks: Forks) -> None:
+    """Let the peers end their own children first. Any that remain die with this process."""
+    forks.signal(signal.SIGHUP, signal.SIGCONT)
+    deadline = monotonic() + END_SECONDS
+    forks.reap()
+    while forks.channels and monotonic() < deadline:
+        sleep(0.001)
+        forks.reap()
+
+
+if __name__ == "__main__":
+    main()

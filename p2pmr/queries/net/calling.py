@@ -1,0 +1,203 @@
+"""A caller's connection to one peer, blocking or for asyncio. Both drive the same Conversation."""
+
+import asyncio
+import contextlib
+import queue
+from collections.abc import AsyncIterator, Iterator
+from time import monotonic
+from typing import Any
+
+import grpc
+import msgspec
+
+from p2pmr.errors import Error, Unreachable
+from p2pmr.queries.net import asking, channels, diagnosis, protocol, status
+from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net.asking import Ask, Progress, Stopper
+from p2pmr.queries.net.mapreduce_pb2_grpc import MapReduceStub
+from p2pmr.queries.result import Result
+from p2pmr.queries.trust.credentials import Credentials
+
+UNARY_SECONDS = 15.0
+GRACE_SECONDS = 30.0
+"""The most that a caller waits past the query's deadline, for a large value to arrive."""
+STOP_SECONDS = 2.0
+"""How long a caller that is giving up waits for its stop to be taken."""
+
+_STOP = wire.RunRequest(stop=True)
+
+
+class Conversation:
+    """The caller's side of one Run call, without I/O."""
+
+    def __init__(self, ask: Ask, progress: Progress | None) -> None:
+        self.ask, self._progress = ask, progress
+        self.asked = False
+        self.result: Result | None = None
+        self._chunks: list[bytes] = []
+
+    def seconds_left(self) -> float:
+        return self.ask.deadline + min(GRACE_SECONDS, 1 + self.ask.query.timeout / 2) - monotonic()
+
+    def hear(self, event: wire.RunEvent) -> wire.RunRequest | None:
+        """What to say in return, if anything."""
+        self._chunks.append(event.chunk)
+        kind, ask = event.WhichOneof("kind"), self.ask
+        if kind == "ready":
+            self.asked = True
+            return wire.RunRequest(
+                ask=wire.Ask(
+                    query=ask.encoded,
+                    gen_arg=ask.gen_arg,
+                    trace=ask.trace,
+                    form=ask.form.name,
+                    age=monotonic() - ask.began,
+                    resumed=ask.resumed,
+                    resumable=ask.resumable,
+                    forwarded=ask.forwarded,
+                    caller=msgspec.json.encode(ask.caller).decode() if ask.forwarded else "",
+                    origin=ask.origin,
+                    signature=ask.signature,
+                    protocol=protocol.VERSION,
+                )
+            )
+        if kind == "progress" and self._progress:
+            self._progress(event.progress.answered, event.progress.expected)
+        elif kind == "reply":
+            self.result = asking.result_from(event.reply, b"".join(self._chunks))
+            self._chunks.clear()
+        return None
+
+
+class _Connection:
+    _api: Any
+
+    def __init__(self, address: str, credentials: Credentials | None, patience: float) -> None:
+        self.address: str = address
+        self._credentials, self._options = credentials, channels.calling(patience)
+        self._patience = patience
+        self._connect()
+
+    def _connect(self) -> None:
+        self._channel = channels.open_channel(self._api, self.address, self._credentials, self._options)
+        self._stub: Any = MapReduceStub(self._channel)  # type: ignore[no-untyped-call]
+
+    def _error(self, failure: Any, began: float, conversation: Conversation | None) -> tuple[Error, bool]:
+        """Returns the error, and whether to look for its cause. That would only delay leaving a lost peer."""
+        if not failure.trailing_metadata():  # the next call should not wait out this channel's backoff
+            self._connect()
+        if not status.is_unexplained(failure):
+            return status.error_from(failure, self.address), False
+        if conversation and conversation.asked:
+            return diagnosis.unreachable(self.address, "it went away or fell silent during the query"), False
+        if monotonic() - began >= self._patience:
+            return diagnosis.unreachable(self.address, diagnosis.SILENT), False
+        return status.error_from(failure, self.address), True
+
+    def _result_of(self, conversation: Conversation) -> Result:
+        # An earlier attempt's traceback can keep the conversation, which must not keep the value.
+        result, conversation.result = conversation.result, None
+        if result is None:
+            raise Unreachable(f"the peer at {self.address} ended the call without an answer")
+        return result
+
+
+class Connection(_Connection):
+    _api = grpc
+
+    @contextlib.contextmanager
+    def _errors(self, conversation: Conversation | None = None) -> Iterator[None]:
+        began = monotonic()
+        try:
+            yield
+        except grpc.RpcError as failure:
+            error, look = self._error(failure, began, conversation)
+            raise (diagnosis.explain(self.address, self._credentials, error) if look else error) from None
+
+    def call(self, method: str, request: Any) -> Any:
+        with self._errors():
+            return getattr(self._stub, method)(request, timeout=UNARY_SECONDS)
+
+    def run(self, conversation: Conversation, stopper: Stopper) -> Result:
+        outbox: queue.SimpleQueue[wire.RunRequest | None] = queue.SimpleQueue()
+        call = self._stub.Run(iter(outbox.get, None), timeout=conversation.seconds_left())
+        with self._errors(conversation), contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._hang_up, call, conversation, outbox)
+            for event in call:
+                if request := conversation.hear(event):
+                    outbox.put(request)
+                    cleanup.callback(stopper.listen(lambda: outbox.put(_STOP)))
+        return self._result_of(conversation)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    @staticmethod
+    def _hang_up(call: Any, conversation: Conversation, outbox: queue.SimpleQueue[Any]) -> None:
+        interrupted = conversation.asked and conversation.ask.outlives_run and not call.done()
+        outbox.put(_STOP if interrupted else None)
+        outbox.put(None)
+        if interrupted:  # a hang-up alone would not stop it
+            with contextlib.suppress(grpc.FutureTimeoutError, grpc.FutureCancelledError):
+                call.exception(STOP_SECONDS / 4)
+        call.cancel()
+
+
+class AsyncConnection(_Connection):
+    _api = grpc.aio
+
+    @contextlib.asynccontextmanager
+    async def _errors(self, conversation: Conversation | None = None) -> AsyncIterator[None]:
+        began = monotonic()
+        try:
+            yield
+        except grpc.RpcError as failure:
+            error, look = self._error(failure, began, conversation)
+            if look:
+                error = await diagnosis.explain_async(self.address, self._credentials, error)
+            raise error from None
+
+    async def call(self, method: str, request: Any) -> Any:
+        async with self._errors():
+            return await getattr(self._stub, method)(request, timeout=UNARY_SECONDS)
+
+    async def run(self, conversation: Conversation, stopper: Stopper, cancel_stops: bool = True) -> Result:
+        if not (conversation.ask.outlives_run and cancel_stops):
+            return await self._converse(conversation, stopper)
+        # A hang-up alone would not stop it, so say stop first.
+        inner = Stopper()
+        forget = stopper.listen(inner.stop)
+        task = asyncio.create_task(self._converse(conversation, inner))
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            inner.stop()
+            await asyncio.wait([task], timeout=STOP_SECONDS if conversation.asked else 0)
+            raise
+        finally:
+            task.cancel()
+            forget()
+
+    async def aclose(self) -> None:
+        await self._channel.close()
+
+    async def _converse(self, conversation: Conversation, stopper: Stopper) -> Result:
+        call, loop = self._stub.Run(timeout=conversation.seconds_left()), asyncio.get_running_loop()
+        stops: list[asyncio.Task[None]] = []
+
+        async def say(request: wire.RunRequest) -> None:
+            with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):  # the next read says why
+                await call.write(request)
+
+        def stop() -> None:
+            if not stops:
+                stops.append(loop.create_task(say(_STOP)))
+
+        async with self._errors(conversation), contextlib.AsyncExitStack() as cleanup:
+            cleanup.callback(call.cancel)
+            async for event in call:
+                if request := conversation.hear(event):
+                    await say(request)
+                    cleanup.callback(stopper.listen(lambda: loop.call_soon_threadsafe(stop)))
+        return self._result_of(conversation)

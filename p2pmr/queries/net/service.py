@@ -1,0 +1,204 @@
+"""The public RPCs, as a thin layer over the peer."""
+
+import asyncio
+import urllib.parse
+from collections.abc import Callable, Sequence
+from time import monotonic
+from typing import Any, Protocol
+
+import msgspec
+from msgspec.structs import replace
+
+from p2pmr import values
+from p2pmr.common import addresses, logs
+from p2pmr.errors import BadInput, Refused
+from p2pmr.queries.execution.calls import Form
+from p2pmr.queries.net import asking, protocol
+from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net.asking import Ask, Progress, Stopper, TaskDescription
+from p2pmr.queries.node.messages import Query
+from p2pmr.queries.result import MemberInfo, Result
+from p2pmr.queries.trust.callers import Caller
+from p2pmr.queries.trust.roles import Action, Identity, Role, authorize
+
+CHUNK_BYTES = 1 << 20
+ASK_SECONDS = 60.0
+
+
+class Backend(Protocol):
+    async def run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+        """Cancelling this leaves the query running; only the stopper stops it."""
+
+    async def tasks(self, name: str, forwarded: bool) -> Sequence[TaskDescription]: ...
+    async def add_handler(self, request: wire.AddHandlerRequest) -> None: ...
+    def members(self, on: str | None, alive_only: bool, task: str) -> Sequence[MemberInfo]: ...
+    def forget(self, names: Sequence[str]) -> None: ...
+
+
+class Front(Protocol):
+    async def examine(self, dial_back: str) -> wire.ExamineReply: ...
+    def enrol(self, invitation: Identity, public_key: bytes) -> bytes: ...
+
+
+class MapReduceService:
+    def __init__(self, backend: Backend, front: Front, identify: Callable[[Any], Caller]) -> None:
+        self._backend, self._front, self._identify = backend, front, identify
+
+    async def Start(self, request: wire.StartRequest, context: Any) -> wire.StartReply:
+        ask = _signed_ask(request) if request.signed_query else _plain_ask(request, context.time_remaining())
+        ask = replace(
+            ask,
+            gen_arg=_argument("gen_arg_json", request.gen_arg_json),
+            signature=request.signature,
+            caller=self._identify(context),
+            trace=request.trace,
+        )
+        result = await self._run(context, ask, None, Stopper())
+        reply = asking.reply_from(result)
+        reply.value_json = result.data.decode()
+        return reply
+
+    async def Run(self, _requests: Any, context: Any) -> None:
+        # The caller speaks only after this, so `began` holds even if this process freezes meanwhile.
+        ready = monotonic()
+        await context.write(wire.RunEvent(ready=True))
+        try:
+            async with asyncio.timeout(ASK_SECONDS):
+                ask = _ask_from(await context.read(), ready, self._identify(context))
+        except TimeoutError:
+            raise BadInput("no query came") from None
+        ask = replace(ask, cancel_stops=not ask.outlives_run)
+        stopper, writing = Stopper(), list[asyncio.Task[None]]()
+
+        def progress(answered: int, expected: int) -> None:
+            if not writing or writing[0].done():
+                event = wire.RunEvent(progress=wire.Progress(answered=answered, expected=expected))
+                writing[:] = [_in_background(context.write(event))]
+
+        # It ends with the call. gRPC leaks the memory of a read that is cancelled.
+        _in_background(_await_stop(context, stopper))
+        try:
+            result = await self._run(context, ask, progress, stopper)
+        finally:
+            if writing:
+                await asyncio.wait(writing)
+        *chunks, last = range(0, len(result.data) or 1, CHUNK_BYTES)
+        for start in chunks:
+            await context.write(wire.RunEvent(chunk=result.data[start : start + CHUNK_BYTES]))
+        await context.write(wire.RunEvent(chunk=result.data[last:], reply=asking.reply_from(result)))
+
+    async def Members(self, request: wire.MembersRequest, _context: Any) -> wire.MembersReply:
+        members = self._backend.members(
+            request.on if request.HasField("on") else None, request.alive, request.task
+        )
+        return wire.MembersReply(members=[member._asdict() for member in members])
+
+    async def AddHandler(self, request: wire.AddHandlerRequest, context: Any) -> wire.AddHandlerReply:
+        source = urllib.parse.unquote(context.peer().partition(":")[2])
+        if not addresses.is_this_machine(source.rpartition(":")[0].strip("[]")):
+            raise Refused("access refused: AddHandler is accepted from the peer's own machine only")
+        await self._backend.add_handler(request)
+        logs.info("added a handler", task=request.task_name, caller=str(self._identify(context).identity))
+        return wire.AddHandlerReply()
+
+    async def Tasks(self, request: wire.TasksRequest, _context: Any) -> wire.TasksReply:
+        tasks = await self._backend.tasks(request.name, request.forwarded)
+        return wire.TasksReply(tasks=map(asking.task_to_wire, tasks))
+
+    async def Forget(self, request: wire.ForgetRequest, context: Any) -> wire.ForgetReply:
+        self._backend.forget(request.names)
+        logs.info("forgot", peers=list(request.names), caller=str(self._identify(context).identity))
+        return wire.ForgetReply()
+
+    async def Examine(self, request: wire.ExamineRequest, context: Any) -> wire.ExamineReply:
+        if request.dial_back:
+            authorize(self._identify(context).identity, Action.DIAL_BACK)
+        return await self._front.examine(request.dial_back)
+
+    async def Enrol(self, request: wire.EnrolRequest, context: Any) -> wire.EnrolReply:
+        invitation = self._identify(context).identity
+        return wire.EnrolReply(certificate=self._front.enrol(invitation, request.public_key))
+
+    async def _run(self, context: Any, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+        try:
+            result = await self._backend.run(ask, progress, stopper)
+        except asyncio.CancelledError:
+            if ask.cancel_stops:
+                stopper.stop()
+            raise
+        self._identify(context)  # one who was revoked meanwhile gets no value
+        return result
+
+
+def _signed_ask(request: wire.StartRequest) -> Ask:
+    given = {field.name for field, _ in request.ListFields()}
+    if extra := given - {"signed_query", "signature", "gen_arg_json", "trace"}:
+        raise BadInput(f"`signed_query` holds the whole query, so `{min(extra)}` cannot come with it")
+    return Ask(
+        asking.decode_query(request.signed_query), request.signed_query, values.NONE, Form.JSON, monotonic()
+    )
+
+
+def _plain_ask(request: wire.StartRequest, remaining: float | None) -> Ask:
+    began, timeout = monotonic(), request.timeout or asking.DEFAULT_TIMEOUT
+    query = Query(
+        id=request.query_id or asking.new_id(),
+        task=request.task_name,
+        timeout=timeout if remaining is None else min(timeout, max(remaining, 1e-3)),
+        map_arg=_argument("map_arg_json", request.map_arg_json),
+        reduce_arg=_argument("reduce_arg_json", request.reduce_arg_json),
+        on=request.on or None,
+        alive_only=request.alive,
+    )
+    return replace(asking.ask(query), form=Form.JSON, began=began)
+
+
+def _argument(name: str, text: str) -> bytes:
+    try:
+        return values.encode(values.from_json(text), values.MAX_ARGUMENT_BYTES) if text else values.NONE
+    except BadInput as error:
+        raise BadInput(f"{name}: {error}") from None
+
+
+def _ask_from(request: Any, ready: float, sender: Caller) -> Ask:
+    if not isinstance(request, wire.RunRequest) or not request.HasField("ask"):
+        raise BadInput("the first message of Run must be `ask`")
+    ask = request.ask
+    if mismatch := protocol.mismatch(ask.protocol, "the caller", "the peer"):
+        raise Refused(mismatch)
+    if not (ask.age >= 0 and 0 <= ask.form < len(Form)):
+        raise BadInput("`ask` has a bad age or form")
+    is_passed_on = ask.forwarded and sender.identity.role == Role.PEER
+    try:
+        caller = msgspec.json.decode(ask.caller, type=Caller) if is_passed_on else sender
+    except (msgspec.DecodeError, RecursionError):
+        raise BadInput("`ask` has a bad caller") from None
+    return Ask(
+        asking.decode_query(ask.query),
+        ask.query,
+        ask.gen_arg,
+        Form(ask.form),
+        ready - ask.age,
+        ask.resumed,
+        ask.resumable,
+        ask.forwarded,
+        ask.signature,
+        caller,
+        trace=ask.trace,
+        via=sender if is_passed_on else None,
+        can_sign=not ask.forwarded,
+        origin=ask.origin,
+    )
+
+
+async def _await_stop(context: Any, stopper: Stopper) -> None:
+    request = await context.read()
+    if isinstance(request, wire.RunRequest) and request.stop:
+        stopper.stop()
+
+
+def _in_background(coroutine: Any) -> asyncio.Task[None]:
+    """If it fails, so does the call, which reports that."""
+    task = asyncio.create_task(coroutine)
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    return task

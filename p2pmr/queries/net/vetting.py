@@ -1,0 +1,44 @@
+"""Who is at the other end of a link, and keeping both ends' lists of revocations alike."""
+
+from p2pmr.queries.net.framing import LinkError
+from p2pmr.queries.net.mapreduce_pb2 import Notice
+from p2pmr.queries.trust.callers import UNKNOWN
+from p2pmr.queries.trust.certificates import Holder
+from p2pmr.queries.trust.keyring import Keyring
+
+
+class Vetting:
+    """One for each link. `dialler` is who TLS showed, if the other end dialled."""
+
+    def __init__(self, keyring: Keyring, dialler: Holder | None = None) -> None:
+        self._keyring, self._other, self._was_dialled = keyring, dialler, dialler is not None
+        self._me = keyring.holder
+        self._proved: Holder | None = None
+        self.their_version = 0
+        self.sender = dialler.caller if dialler else UNKNOWN
+        """The other end, once it has been heard."""
+
+    def notice(self) -> Notice | None:
+        """What the other end has yet to be told."""
+        notice, keyring = Notice(), self._keyring
+        if self._was_dialled and self._other and self._proved is not keyring.holder:
+            notice.certificate, notice.proof = keyring.proof_for(self._other)
+            self._proved = keyring.holder
+        if (known := keyring.verifier.revocations).version > self.their_version:
+            notice.revocations, self.their_version = known.signed, known.version
+        return notice if notice.ByteSize() else None
+
+    def hear(self, notice: Notice) -> None:
+        """Raises unless the other end is, after this, known to be a peer in good standing."""
+        if self._me is None:
+            return
+        if notice.certificate and not self._was_dialled:
+            self._other = self._keyring.prover(self._me, notice.certificate, notice.proof)
+            self.sender = self._other.caller
+        if self._other is None:
+            raise LinkError("it did not show its certificate")
+        if notice.revocations:
+            self._keyring.take_revocations(notice.revocations)
+
+    def objection(self) -> str:
+        return self._keyring.verifier.objection(self._other) if self._other else ""

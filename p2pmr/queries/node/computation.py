@@ -1,0 +1,382 @@
+"""One request on one peer: ask the children, watch them, fold what comes, and reply once.
+
+Repair has one rule. Whatever part of a child's roster its reply does not account for is tiled again.
+A lost child is such a reply with nobody in it, and the child itself is then asked for its own value.
+"""
+
+import math
+from collections.abc import Iterable
+from operator import attrgetter
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from p2pmr.queries.node import coverage as fate
+from p2pmr.queries.node import trees
+from p2pmr.queries.node.coverage import NOBODY, Coverage, Part
+from p2pmr.queries.node.events import (
+    BEAT,
+    ONLY_ROUND,
+    SURVEY_ROUND,
+    Answer,
+    Beat,
+    CancelWork,
+    Disconnect,
+    Effects,
+    GenerateTree,
+    Outcome,
+    Round,
+    RunReduce,
+    Send,
+    Traits,
+    TreeGenerated,
+    Wake,
+    WarmUp,
+)
+from p2pmr.queries.node.messages import RELAY_ONLY, CallId, HandBack, Query, Reply, Request, Roster
+from p2pmr.queries.node.state import (
+    Child,
+    State,
+    add_child_result,
+    try_next_reduce,
+    update_map,
+    update_reduce,
+    update_tree,
+)
+from p2pmr.queries.node.survey import SecondRound
+from p2pmr.queries.node.table import Contact
+
+REROUTE_BEATS = 5
+"""Silence after which a child's arc goes to others, or less under a short timeout."""
+GIVE_UP_BEATS = 10
+"""Silence after which the child itself is missing."""
+FORGOTTEN_BEATS = 20
+"""A child that talks, but not of this request, has lost the request or its reply."""
+MAX_ATTEMPTS = 3
+WIND_UP_SECONDS = 0.5
+"""After a stop, the time that each level of the tree gets to hand up what it has."""
+
+_is_outbound = attrgetter("is_outbound")
+
+
+def map_deadline(query: Query, began: float) -> float:
+    """All maps end at once, which leaves the rest of the timeout for the folds on the way up."""
+    return began + query.timeout - max(min(0.2 * query.timeout, 5.0), 0.05 * query.timeout)
+
+
+class MapReduceComputation(Struct, frozen=True, gc=False):
+    """Each method returns the next computation and adds its effects to `out`."""
+
+    id: int
+    parent: Contact | int | None
+    """Who gets the reply: a peer, a caller's ticket, or for a stop nobody."""
+    request: Request
+    query: Query
+    task: Traits | None
+    """None if this peer cannot run the task."""
+    began: float
+    deadline: float
+    fanout: int = trees.FANOUT
+    second_round: SecondRound | None = None
+    """At the root of a survey, what follows it."""
+    state: State = State()
+    beats: int = 0
+    fold_until: float = -math.inf
+    """After a stop the entry peer soon gives up on its children, but may fold what it holds until then."""
+    stopped: bool = False
+
+    @property
+    def round(self) -> Round:
+        if self.request.survey:
+            return Round(survey=self.request.survey.value)
+        return ONLY_ROUND if self.request.terms.survey_until is None else SURVEY_ROUND
+
+    @property
+    def work_deadline(self) -> float:
+        """When the maps of this round end."""
+        until = self.request.terms.survey_until
+        return map_deadline(self.query, self.began) if until is None else self.began + until
+
+    def start(self, absent: Coverage, now: float, out: Effects) -> "MapReduceComputation":
+        """Reach the rest of the roster. `absent` are expected peers that nobody need ask."""
+        state = self.state if absent is NOBODY else update_tree(self.state, (), (), absent)
+        self._wake_if_due(now, out)
+        state = self._plan(state, self.request.roster[1:], now, out)
+        return self if state is self.state else replace(self, state=state)
+
+    def map_finished(self, own: Part, out: Effects) -> "MapReduceComputation":
+        return self._advance(update_map(self.state, own), out)
+
+    def reduce_finished(self, outcome: Outcome, out: Effects) -> "MapReduceComputation":
+        return self._advance(update_reduce(self.state, outcome), out)
+
+    def tree_generated(self, event: TreeGenerated, now: float, out: Effects) -> "MapReduceComputation":
+        arc, names = event.arc, _names(event.arc)
+        if arc not in self.state.unplanned:
+            return self
+        routes = zip(trees.disjoint(names, (route for route, _ in event.routes)), event.routes, strict=True)
+        children = [Child(tuple(arc[p] for p in places), arg, now) for places, (_, arg) in routes if places]
+        reached = {seat.name for child in children for seat in child.roster}
+        rest = [name for name in names if name not in reached]
+        if self.request.roster[0].is_outbound and isinstance(self.parent, Contact):
+            beyond = [seat.name for child in children if child.roster[0].is_outbound for seat in child.roster]
+            children = [child for child in children if not child.roster[0].is_outbound]
+            if beyond:
+                out.append(Send(self.parent, HandBack(self.request.call, tuple(beyond))))
+        left_out = fate.failed(rest, event.error) if event.error else fate.skipped(rest)
+        return self._advance(self._call(self.state, arc, children, now, out, left_out), out)
+
+    def child_replied(
+        self, sender: Contact, reply: Reply, now: float, out: Effects
+    ) -> "MapReduceComputation":
+        place = reply.call.child
+        if not self.state.is_open(place) or (child := self.state.tree[place]).roster[0].name != sender.name:
+            return self
+        parts, rest = reply.parts, _handed_back(child.roster, reply.parts)
+        if rest is None:
+            parts = (Part(None, fate.failed([sender.name], "its reply did not match its roster")),)
+            rest = child.roster[1:]
+        parts = self._one_hop_up(parts, sender.name, now - child.sent)
+        state = self._plan(add_child_result(self.state, place, parts, reply.abort), rest, now, out)
+        if state.map_result is None and any(part.final for part in parts):
+            state = update_map(state, Part(None, fate.skipped(self._own_name())))
+        return self._advance(state, out)
+
+    def child_handed_back(
+        self, sender: Contact, message: HandBack, now: float, out: Effects
+    ) -> "MapReduceComputation":
+        place, names = message.call.child, set(message.names) - {sender.name}
+        if not self.state.is_open(place) or (child := self.state.tree[place]).roster[0].name != sender.name:
+            return self
+        kept = replace(child, roster=tuple(seat for seat in child.roster if seat.name not in names))
+        state = replace(self.state, tree=self.state.tree.set(place, kept))
+        rest = tuple(seat for seat in child.roster if seat.name in names)
+        return self._advance(self._plan(state, rest, now, out), out)
+
+    def child_working(self, place: int, answered: int) -> "MapReduceComputation":
+        if not self.state.is_open(place):
+            return self
+        child = replace(self.state.tree[place], unmentioned=0, answered=answered)
+        return replace(self, state=replace(self.state, tree=self.state.tree.set(place, child)))
+
+    def link_lost(self, contact: Contact, now: float, out: Effects) -> "MapReduceComputation":
+        state = self.state
+        for place, child in state.open_children():
+            if child.roster[0].contact == contact:
+                state = self._retire(state, place, now, out)
+        return self if state is self.state else self._advance(state, out)
+
+    def beat(self, beat: Beat, patience: float, now: float, out: Effects) -> "MapReduceComputation":
+        state = self.state
+        reroute = min(REROUTE_BEATS * BEAT * patience, self.query.timeout / 4)
+        for place, child in state.open_children():
+            contact = child.roster[0].contact
+            child = replace(
+                child,
+                silent=0 if contact in beat.heard else child.silent + beat.counts,
+                unmentioned=0 if contact in beat.transferring else child.unmentioned + beat.counts,
+            )
+            state = replace(state, tree=state.tree.set(place, child))
+            is_relay = len(child.roster) > 1
+            holds_others_up = is_relay and min(child.silent * BEAT, now - child.sent) >= reroute
+            if child.silent >= GIVE_UP_BEATS * patience:
+                out.append(Disconnect(contact))
+                state = self._retire(state, place, now, out, ask_again=False)
+            elif (
+                holds_others_up
+                or child.unmentioned >= (GIVE_UP_BEATS if is_relay else FORGOTTEN_BEATS) * patience
+            ):
+                state = self._retire(state, place, now, out)
+            elif beat.counts and not is_relay and child.unmentioned % REROUTE_BEATS == 0 < child.unmentioned:
+                self._send([(place, child)], now, out)  # whichever reply comes first will do
+        if self.task and state.map_result is None and state.pending:
+            out.append(WarmUp(self.query, self.task))
+        self._wake_if_due(now, out)
+        return replace(self, beats=self.beats + 1)._advance(state, out)
+
+    def wind_up(self, now: float, out: Effects) -> "MapReduceComputation":
+        """The query was stopped. Reply soon, but after the children, so that their folds count."""
+        deadline = min(self.deadline, now + WIND_UP_SECONDS * (self._height() + 1))
+        fold_until = max(self.deadline, self.fold_until) if isinstance(self.parent, int) else -math.inf
+        hurried = replace(self, deadline=deadline, fold_until=fold_until, stopped=True)
+        hurried._wake_if_due(now, out)
+        return hurried
+
+    def expire(self, deadline: float, out: Effects) -> "MapReduceComputation":
+        state = self.state
+        if deadline != self.deadline:
+            return self
+        if self.fold_until <= deadline:
+            return self._reply(replace(state, done=True), out)
+        for place, child in state.open_children():
+            lost = Part(None, fate.missing(_names(child.roster), fate.STOPPED))
+            state = add_child_result(state, place, [lost, *self._edge(child.roster[0].name)])
+        for arc in state.unplanned:
+            state = update_tree(state, arc, (), fate.missing(_names(arc), fate.STOPPED))
+        return replace(self, deadline=self.fold_until)._advance(state, out)
+
+    def held_bytes(self) -> int:
+        return len(self.state.reduce_result or b"") + sum(
+            len(part.value or b"") for part in self.state.unfolded()
+        )
+
+    def answered(self) -> int:
+        """How many peers of the roster have a value on its way up."""
+        state = self.state
+        held = sum(len(part.coverage.answered) for part in state.unfolded())
+        return len(state.coverage.answered) + held + sum(child.answered for _, child in state.open_children())
+
+    def fold(self) -> Part:
+        """Return the value of a root that is done, with all its peers accounted for."""
+        return _answer(0, *self._parts(self.state), "").part
+
+    def _advance(self, state: State, out: Effects) -> "MapReduceComputation":
+        task = self.task
+        state, part = try_next_reduce(state, task is not None, task is not None and task.on_error)
+        if state.done:
+            return self._reply(state, out)
+        if task and part and state.reduce_result is not None:
+            deadline = max(self.deadline, self.fold_until)
+            out.append(RunReduce(self.id, self.query, task, state.reduce_result, part, deadline, self.round))
+        return replace(self, state=state)
+
+    def _plan(self, state: State, arc: Roster, now: float, out: Effects) -> State:
+        if not arc:
+            return state
+        gen_arg = self.request.gen_arg
+        if self.task and self.task.own_tree:
+            out.append(GenerateTree(self.id, self.query, self.task, arc, gen_arg, self.deadline, self.round))
+            return replace(state, unplanned=(*state.unplanned, arc))
+        children = [
+            Child(tuple(part), gen_arg, now) for part in trees.tile_around(arc, _is_outbound, self.fanout)
+        ]
+        return self._call(state, arc, children, now, out)
+
+    def _call(
+        self,
+        state: State,
+        arc: Roster,
+        children: list[Child],
+        now: float,
+        out: Effects,
+        left_out: Coverage = NOBODY,
+    ) -> State:
+        self._send(enumerate(children, len(state.tree)), now, out)
+        return update_tree(state, arc, children, left_out)
+
+    def _send(self, children: Iterable[tuple[int, Child]], now: float, out: Effects) -> None:
+        # Each level below takes an equal share of the time between the end of the maps and the deadline.
+        spare = max(0.0, self.deadline - max(now, self.work_deadline))
+        time_left = self.deadline - now - spare / (self._height() + 1)
+        asked, age = self.request, now - self.began
+        for place, child in children:
+            request = Request(
+                CallId(self.id, place),
+                asked.query,
+                asked.terms,
+                child.roster,
+                age,
+                time_left,
+                child.gen_arg,
+                asked.signature,
+                asked.survey,
+            )
+            out.append(Send(child.roster[0].contact, request))
+
+    def _retire(self, state: State, place: int, now: float, out: Effects, ask_again: bool = True) -> State:
+        child = state.tree[place]
+        head, rest = child.roster[:1], child.roster[1:]
+        if ask_again and child.attempt + 1 < MAX_ATTEMPTS:
+            alone = Child(head, child.gen_arg, now, child.attempt + 1, child.silent)
+            state = self._call(add_child_result(state, place, ()), head, [alone], now, out)
+        else:
+            lost = Part(None, fate.missing([head[0].name], fate.NO_ANSWER))
+            state = add_child_result(state, place, [lost, *self._edge(head[0].name)])
+        return self._plan(state, rest, now, out)
+
+    def _reply(self, state: State, out: Effects) -> "MapReduceComputation":
+        if self.state.done:
+            return self
+        if state.reducing or state.unplanned:
+            out.append(CancelWork(self.id))
+        folded, rest = self._parts(state)
+        if isinstance(self.parent, Contact):
+            out.append(Send(self.parent, Reply(self.request.call, (folded, *rest), state.abort)))
+        elif self.parent is not None and not self.second_round:
+            out.append(replace(_answer(self.parent, folded, rest, state.abort), round=self.round))
+        return replace(self, state=state)
+
+    def _parts(self, state: State) -> tuple[Part, list[Part]]:
+        folded = Part(state.reduce_result, state.coverage, state.final and state.reduce_result is not None)
+        return folded, self._unfinished(state)
+
+    def _unfinished(self, state: State) -> list[Part]:
+        """Everyone who is not in the fold. Values that missed their turn here go up to the parent."""
+        parts = state.unfolded()
+        waiting = [] if state.map_result else self._own_name()
+        if state.unplanned or len(state.child_reductions) < len(state.tree):
+            rosters = [*state.unplanned, *(child.roster for _, child in state.open_children())]
+            waiting += [seat.name for roster in rosters for seat in roster]
+            parts += [part for _, child in state.open_children() for part in self._edge(child.roster[0].name)]
+        if waiting:
+            parts.append(
+                Part(None, fate.skipped(waiting) if state.final else fate.missing(waiting, fate.OUT_OF_TIME))
+            )
+        return parts
+
+    def _one_hop_up(self, parts: tuple[Part, ...], child: str, seconds: float) -> tuple[Part, ...]:
+        raised = [Part(p.value, replace(p.coverage, height=p.coverage.height + 1), p.final) for p in parts]
+        return (*raised, *self._edge(child, seconds))
+
+    def _edge(self, child: str, seconds: float = math.inf) -> tuple[Part, ...]:
+        """The call to a child, if the tree is recorded. It takes for ever if no reply comes."""
+        if not self.request.terms.record_tree:
+            return ()
+        return (Part(None, Coverage(edges=((self.request.roster[0].name, child, seconds),))),)
+
+    def _own_name(self) -> list[str]:
+        seat = self.request.roster[0]
+        return [] if seat.index == RELAY_ONLY else [seat.name]
+
+    def _height(self) -> int:
+        return trees.height(len(self.request.roster), self.fanout)
+
+    def _wake_if_due(self, now: float, out: Effects) -> None:
+        if self.deadline - now < 2 * BEAT:
+            out.append(Wake(self.id, self.deadline))
+
+
+def _names(roster: Roster) -> list[str]:
+    return [seat.name for seat in roster]
+
+
+def _handed_back(roster: Roster, parts: tuple[Part, ...]) -> Roster | None:
+    """The seats that a reply leaves out. None unless it has its sender, and only its roster, each once."""
+    names: list[str] = []
+    for part in parts:
+        if (
+            part.coverage.answered
+            if part.value is None
+            else not (part.coverage.answered or part.coverage.failed)
+        ):
+            return None
+        names += part.coverage.names()
+    covered = set(names)
+    rest = tuple([seat for seat in roster if seat.name not in covered])
+    return rest if len(names) + len(rest) == len(roster) and roster[0].name in covered else None
+
+
+def _answer(ticket: int, folded: Part, rest: list[Part], abort: str) -> Answer:
+    """The entry peer has no parent to hand values to, so those it did not fold are lost."""
+    unhandled = NOBODY
+    for part in rest:
+        names = part.coverage.answered
+        lost = fate.skipped(names) if folded.final else fate.missing(names, fate.OUT_OF_TIME)
+        unhandled = unhandled.merge(part.coverage.without_value(lost))
+    coverage = folded.coverage.merge(unhandled)
+    if coverage.inputs and not folded.final:
+        faults = coverage.inputs.faults({name for name, _ in coverage.failed + coverage.missing})
+        answered = tuple(name for name in coverage.answered if name not in faults)
+        failed = Coverage(failed=tuple((name, faults[name]) for name in coverage.answered if name in faults))
+        coverage, unhandled = replace(coverage, answered=answered).merge(failed), unhandled.merge(failed)
+    return Answer(ticket, replace(folded, coverage=coverage), unhandled, abort)

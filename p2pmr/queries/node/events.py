@@ -1,0 +1,354 @@
+"""Events are facts that a driver reports to the node. Effects are commands that the node gives back.
+
+Times are seconds on the driver's monotonic clock, which no other peer shares.
+"""
+
+from collections.abc import Set
+
+from msgspec import Struct
+
+from p2pmr.errors import Error
+from p2pmr.files.folders import Folder, Sharers
+from p2pmr.files.inputs import Inputs
+from p2pmr.queries.node.coverage import Coverage, Part
+from p2pmr.queries.node.messages import AnyMessage, Query, Roster
+from p2pmr.queries.node.table import Contact, Member
+from p2pmr.queries.trust.callers import UNKNOWN, Caller
+
+BEAT = 0.25
+"""Seconds from the end of one beat to the next. Silence is counted in beats, not in seconds, so a
+peer that was itself starved or frozen accuses nobody."""
+
+
+class Fact(Struct, frozen=True, gc=False):
+    pass
+
+
+class Traits(Fact, frozen=True):
+    """All that the node needs to know about a task."""
+
+    name: str
+    version: str = ""
+    own_tree: bool = False
+    on_error: bool = False
+    record_tree: bool = False
+    built_in: bool = False
+    runs_code: bool = False
+    """Its map runs only on peers that allow exec."""
+    code: object = None
+    """The driver's own handle on the task, given back in effects. None for code that came with a query."""
+    surveys: bool = False
+    reads_files: bool = False
+    """It may do so, as any task of a user may."""
+    names_files: bool = False
+    """Its arguments name files, which peers that share folders list in a survey."""
+    reports_stop: bool = False
+    """On a stop its map is interrupted, and soon gives what it has."""
+
+
+class Outcome(Fact, frozen=True):
+    """How a map or a reduce ended: with a value, an error, or neither if out of time. A map may give both."""
+
+    value: bytes | None = None
+    error: str = ""
+    final: bool = False
+    used_share: bool = False
+    notes: tuple[str, ...] = ()
+    inputs: Inputs | None = None
+    kept: bytes = b""
+    """What a survey leaves for the map on the same peer."""
+
+
+class Share(Fact, frozen=True):
+    """A peer's place among the live targeted peers, and which of them have folders in common."""
+
+    index: int
+    count: int
+    sharers: tuple[Sharers, ...] = ()
+
+
+class Round(Fact, frozen=True):
+    """Which round of its query a piece of work belongs to."""
+
+    is_survey: bool = False
+    survey: bytes | None = None
+    """After a survey, its fold."""
+    kept: bytes = b""
+    """For a map, what this peer's survey left."""
+
+
+ONLY_ROUND = Round()
+SURVEY_ROUND = Round(is_survey=True)
+
+
+class Warrant(Fact, frozen=True):
+    """The driver's verdict on a query's signature and its caller."""
+
+    refusal: str = ""
+    """Why the query may run no code here."""
+    signer: object = None
+    """The driver's own record, given back with the map."""
+    caller: Caller = UNKNOWN
+    barred: str = ""
+    """Why this peer runs no map at all for the caller. It still relays and folds."""
+
+
+UNSIGNED = Warrant("access refused: this query needs an operator's signature")
+
+
+class Started(Fact, frozen=True):
+    address: str = ""
+    """In place of the one that the peer expected to have."""
+
+
+class Moved(Fact, frozen=True):
+    """The peer's host had no network when it started, and now has."""
+
+    address: str
+
+
+class SeedsChanged(Fact, frozen=True):
+    """A seed's name has come to stand for other addresses."""
+
+    gone: tuple[str, ...]
+    found: tuple[str, ...]
+
+
+class Beat(Fact, frozen=True):
+    """Since the last beat: who sent anything, and with whom a large message is moving."""
+
+    heard: Set[Contact] = frozenset()
+    transferring: Set[Contact] = frozenset()
+    counts: bool = True
+    """False if the peer was too busy to have listened, so that silence means nothing."""
+    stalled: bool = False
+    """The peer has been frozen, or as good as, and may have missed news."""
+
+
+class Received(Fact, frozen=True):
+    sender: Contact
+    message: AnyMessage
+    sent: float
+    """When it was sent, on this peer's clock, and never later than the truth."""
+    warrant: Warrant = UNSIGNED
+
+
+class LinkWanted(Fact, frozen=True):
+    """Messages wait for a peer that cannot be dialled."""
+
+    contact: Contact
+
+
+class LinkLost(Fact, frozen=True):
+    """A link broke or could not be made. Messages on it may or may not have arrived."""
+
+    contact: Contact
+
+
+class Introduced(Fact, frozen=True):
+    """A local pool hands each of its peers the whole table."""
+
+    members: tuple[Member, ...]
+
+
+class TaskChanged(Fact, frozen=True):
+    name: str
+    traits: Traits | None
+
+
+class OrdersChanged(Fact, frozen=True):
+    digest: int
+
+
+class FoldersChanged(Fact, frozen=True):
+    folders: tuple[Folder, ...]
+
+
+class ForgetAsked(Fact, frozen=True):
+    names: tuple[str, ...]
+
+
+class LeaveAsked(Fact, frozen=True):
+    for_good: bool
+    """If not, the pool goes on expecting the peer."""
+
+
+class QueryAsked(Fact, frozen=True):
+    ticket: int
+    query: Query
+    encoded: bytes
+    task: Traits
+    gen_arg: bytes
+    began: float
+    resumed: bool = False
+    """The caller already gave this query to another entry peer."""
+    signature: bytes = b""
+    warrant: Warrant = UNSIGNED
+
+
+class StopAsked(Fact, frozen=True):
+    ticket: int
+
+
+class MapFinished(Fact, frozen=True):
+    query_id: str
+    outcome: Outcome
+
+
+class ReduceFinished(Fact, frozen=True):
+    computation: int
+    outcome: Outcome
+
+
+class TreeGenerated(Fact, frozen=True):
+    """Each route is a child and the peers behind it, with their `gen_arg`."""
+
+    computation: int
+    arc: Roster
+    routes: tuple[tuple[tuple[str, ...], bytes], ...] = ()
+    error: str = ""
+
+
+class Woken(Fact, frozen=True):
+    computation: int
+    at: float
+
+
+Event = (
+    Started
+    | Beat
+    | Moved
+    | SeedsChanged
+    | Received
+    | LinkWanted
+    | LinkLost
+    | Introduced
+    | TaskChanged
+    | OrdersChanged
+    | FoldersChanged
+    | ForgetAsked
+    | LeaveAsked
+    | QueryAsked
+    | StopAsked
+    | MapFinished
+    | ReduceFinished
+    | TreeGenerated
+    | Woken
+)
+
+
+class Send(Fact, frozen=True):
+    to: Contact
+    message: AnyMessage
+
+
+class Disconnect(Fact, frozen=True):
+    """Drop the links to a silent peer: after a partition, a new one works sooner than a stalled one."""
+
+    contact: Contact
+
+
+class RunMap(Fact, frozen=True):
+    """Report MapFinished by the deadline, and do not start after it."""
+
+    query: Query
+    task: Traits
+    share: Share
+    deadline: float
+    warrant: Warrant = UNSIGNED
+    round: Round = ONLY_ROUND
+
+
+class CancelMap(Fact, frozen=True):
+    query_id: str
+
+
+class InterruptMap(Fact, frozen=True):
+    """Ask a map to end now. Unlike one that is cancelled, it still finishes."""
+
+    query_id: str
+
+
+class RunReduce(Fact, frozen=True):
+    """Fold the part into `acc`: its value with `reduce`, or else its failures with `on_error`."""
+
+    computation: int
+    query: Query
+    task: Traits
+    acc: bytes
+    part: Part
+    deadline: float
+    round: Round = ONLY_ROUND
+
+
+class GenerateTree(Fact, frozen=True):
+    computation: int
+    query: Query
+    task: Traits
+    arc: Roster
+    gen_arg: bytes
+    deadline: float
+    round: Round = ONLY_ROUND
+
+
+class CancelWork(Fact, frozen=True):
+    """The computation is over: end its reduce and its tree generation."""
+
+    computation: int
+
+
+class WarmUp(Fact, frozen=True):
+    """Replies wait behind a map that may yet be killed. Have another process ready to fold them."""
+
+    query: Query
+    task: Traits
+
+
+class Wake(Fact, frozen=True):
+    computation: int
+    at: float
+
+
+class ReportProgress(Fact, frozen=True):
+    ticket: int
+    answered: int
+    expected: int
+
+
+class Answer(Fact, frozen=True):
+    """The fold of a whole query. The failures in `unhandled` still await the task's `on_error`."""
+
+    ticket: int
+    part: Part
+    unhandled: Coverage
+    abort: str = ""
+    round: Round = ONLY_ROUND
+
+
+class Reject(Fact, frozen=True):
+    ticket: int
+    error: Error
+
+
+class Quit(Fact, frozen=True):
+    error: Error
+
+
+Work = RunMap | RunReduce | GenerateTree
+Effect = (
+    Send
+    | Disconnect
+    | RunMap
+    | CancelMap
+    | InterruptMap
+    | RunReduce
+    | GenerateTree
+    | CancelWork
+    | WarmUp
+    | Wake
+    | ReportProgress
+    | Answer
+    | Reject
+    | Quit
+)
+Effects = list[Effect]

@@ -1,0 +1,293 @@
+"""How a peer comes by its first table, and makes sure that its name is its own.
+
+A peer that was told to join is ready once a ready peer has welcomed it. If every seed has been tried
+and none is ready, it may also start from a pool that it remembers, or found one with seeds that are
+waiting for it in turn. One that is its own only seed, and remembers nobody, may have been rebuilt. So it
+gives its pool the time to find it before it founds another.
+
+A seed's address may have passed to another pool. So a peer that has a table takes in only what `pools` finds
+to be its own, and a peer that has none joins the pool that knows most of its seeds.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from p2pmr.errors import NameInUse
+from p2pmr.queries.node import pools
+from p2pmr.queries.node.events import Effects, Quit, Send
+from p2pmr.queries.node.membership import Membership, is_hearsay, may_be_running
+from p2pmr.queries.node.messages import Join, Ping, Welcome
+from p2pmr.queries.node.table import Contact, Status, Table
+
+RETRY_BEATS = 4
+WAIT_BEATS = 12
+"""How long a silent seed or rival is waited for."""
+REMEMBERED_SEEDS = 8
+FOREIGN_BEATS = 40
+"""How often a seed that is in another pool is asked again."""
+
+
+class Joining(Struct, frozen=True, gc=False):
+    ready: bool = False
+    doors: tuple[Contact, ...] = ()
+    met: tuple[Contact, ...] = ()
+    """The member that each address led to, which may be this peer."""
+    foreign: frozenset[str] = frozenset()
+    """The addresses that led to another pool."""
+    tried: frozenset[str] = frozenset()
+    offers: tuple[tuple[Contact, Welcome], ...] = ()
+    """While the peer has no table, the latest answer from each address."""
+    cofounders: frozenset[Contact] = frozenset()
+    """The seeds that were waiting for this peer when it founded the pool."""
+    remembers: bool = False
+    is_own_seed: bool = False
+    welcomed: bool = False
+    beats: int = 0
+    rival_beats: int = 0
+
+
+Step = tuple[Joining, Membership]
+
+
+def start(membership: Membership, out: Effects) -> Step:
+    doors = doors_of(membership)
+    out.extend(Send(door, Join(door.address)) for door in doors)
+    return settle(Joining(doors=doors, remembers=len(membership.table.ring) > 1), membership, out)
+
+
+def doors_of(membership: Membership) -> tuple[Contact, ...]:
+    """Whom a peer asks to let it in: its seeds, and a few of those that it remembers."""
+    known = membership.table.walk(membership.me.name, 0)
+    remembered = [m for m in known if m.status is not Status.LEFT and not m.is_outbound]
+    remembered.sort(key=lambda member: member.status)
+    return (
+        *(Contact("", seed) for seed in membership.seeds),
+        *(m.contact for m in remembered[:REMEMBERED_SEEDS]),
+    )
+
+
+def seeds_changed(
+    joining: Joining, membership: Membership, gone: Sequence[str], found: Sequence[str]
+) -> Step:
+    live = {m.address for m in membership.table.members.values() if joining.ready and m.takes_calls}
+    new = [seed for seed in found if seed not in live and seed not in membership.seeds]
+    seeds = (*(seed for seed in membership.seeds if seed not in gone), *new)
+    kept = (door for door in joining.doors if door.name or door.address not in gone)
+    doors = tuple(dict.fromkeys([*kept, *(Contact("", seed) for seed in found)]))
+    met = tuple(each for each in joining.met if each.address not in gone)
+    joining = replace(joining, doors=doors, met=met, foreign=joining.foreign.difference(gone))
+    return joining, replace(membership, seeds=seeds)
+
+
+def welcome(joining: Joining, membership: Membership, sender: Contact, join: Join, out: Effects) -> Step:
+    """Answers a peer that asks to join, and notes the address at which it found this one."""
+    me, joining = membership.me, _meet(joining, membership.me.name, join.dialled)
+    members = tuple(membership.table.members[name] for name in membership.table.ring)
+    seeds = _seeds_of(joining, membership)
+    # Two peers that name each other as seeds are meant to be one pool, whatever this one found earlier.
+    foreign = joining.foreign - {sender.address}
+    unmet = seeds.difference(foreign, (each.address for each in joining.met), (m.address for m in members))
+    waits_for, others, unknown = (tuple(sorted(each)) for each in (_waits_for(joining), seeds, unmet))
+    is_own_seed = joining.is_own_seed or any(not d.name and d.address not in seeds for d in joining.doors)
+    reply = Welcome(join.dialled, me.boot, joining.ready, members, waits_for, others, unknown, is_own_seed)
+    out.append(Send(sender, reply))
+    return joining, membership
+
+
+def welcomed(
+    joining: Joining, membership: Membership, sender: Contact, message: Welcome, out: Effects
+) -> Step:
+    me, rival, dialled = membership.me, membership.rival, message.dialled
+    if message.boot == me.boot:  # one list of seeds for the whole pool names this peer too
+        doors = tuple(door for door in joining.doors if door.address != dialled)
+        is_own_seed = joining.is_own_seed or Contact("", dialled) in joining.doors
+        joining = replace(joining, doors=doors, is_own_seed=is_own_seed)
+        reached = Contact(me.name, dialled, rival.origin if rival else 0)
+        return link_lost(joining, _without_seed(membership, dialled), reached, out)
+    has_table = joining.ready or joining.welcomed or joining.remembers
+    is_rival = rival is not None and rival.address == dialled
+    if sender.name == me.name and (
+        is_rival or not has_table or _is_own(joining, membership, sender, message)
+    ):
+        if is_rival or not joining.ready:
+            out.append(
+                Quit(NameInUse(f"two live peers are named {me.name!r}: {sender.address} and {me.address}"))
+            )
+        return joining, membership
+    joining = replace(joining, tried=joining.tried | {dialled})
+    if has_table:
+        return settle(*_consider(joining, membership, sender, message, out), out)
+    others = (offer for offer in joining.offers if offer[1].dialled != dialled)
+    return settle(replace(joining, offers=(*others, (sender, message))), membership, out)
+
+
+def link_lost(joining: Joining, membership: Membership, contact: Contact, out: Effects) -> Step:
+    if membership.rival and membership.rival.contact == contact:
+        return _take_name(joining, membership, out)
+    if not joining.ready:
+        offers = tuple(offer for offer in joining.offers if offer[0] != contact or offer[1].ready)
+        joining = replace(joining, tried=joining.tried | {contact.address}, offers=offers)
+        return settle(joining, membership, out)
+    seed = contact.address
+    if (
+        contact.name
+        and Contact("", seed) in joining.doors
+        and seed not in {*joining.foreign, *membership.seeds}
+    ):
+        # It may be back, with no memory, before it is found dead.
+        membership = replace(membership, seeds=(*membership.seeds, seed))
+    return joining, membership
+
+
+def beat(joining: Joining, membership: Membership, out: Effects) -> Step:
+    if membership.rival:
+        if joining.rival_beats >= WAIT_BEATS:
+            return _take_name(joining, membership, out)
+        if joining.rival_beats % RETRY_BEATS == 0:
+            out.append(Send(membership.rival.contact, Join(membership.rival.address)))
+        return replace(joining, rival_beats=joining.rival_beats + 1), membership
+    if joining.ready:
+        return joining, membership if membership.beats % RETRY_BEATS else _miss_seeds(joining, membership)
+    joining = replace(joining, beats=joining.beats + 1)
+    if joining.beats % RETRY_BEATS == 0:
+        out.extend(Send(door, Join(door.address)) for door in joining.doors)
+    return settle(joining, membership, out)
+
+
+def settle(joining: Joining, membership: Membership, out: Effects) -> Step:
+    """Become ready if the peer now may. A name that another process has used is checked first."""
+    if joining.ready or membership.rival:
+        return joining, membership
+    joining, membership = _choose_pool(joining, membership, out)
+    if not _has_table(joining, membership):
+        return joining, membership
+    me = membership.me
+    earlier = membership.table.members.get(me.name)
+    if earlier and may_be_running(earlier, me):
+        return beat(joining, replace(membership, rival=earlier), out)
+    if earlier and earlier.boot != me.boot:  # so that, of two that contest a name, the newcomer gives way
+        membership = replace(membership, contest=(earlier.boot, 1))
+    cofounders = frozenset(sender for sender, offer in joining.offers if me.name in offer.waits_for)
+    return replace(joining, ready=True, offers=(), cofounders=cofounders), membership.announce(me, out)
+
+
+def _choose_pool(joining: Joining, membership: Membership, out: Effects) -> Step:
+    """Takes the table of the seed that knows most of this peer's seeds, once no better can be expected."""
+    seeds = _seeds_of(joining, membership)
+    order = {door.address: place for place, door in enumerate(joining.doors)}
+
+    def doubt(offer: tuple[Contact, Welcome]) -> tuple[int, bool, int]:
+        knows_me = pools.shares_a_member(membership.me, membership.table, offer[1])
+        unknown = -1 if knows_me else len(pools.unknown_to(offer[1], seeds))
+        return unknown, not offer[1].ready, order.get(offer[1].dialled, 0)
+
+    patient = joining.beats < 3 * WAIT_BEATS  # a seed that remembers a pool is ready by then, or is stuck
+    offers = sorted((o for o in joining.offers if o[1].ready or (patient and _has_pool(o[1]))), key=doubt)
+    if not (offers and offers[0][1].ready) or (doubt(offers[0])[0] > 0 and not _all_tried(joining)):
+        return joining, membership
+    joining, membership = _take_in(replace(joining, offers=()), membership, *offers[0], out)
+    for offer in offers[1:]:
+        joining, membership = _consider(joining, membership, *offer, out)
+    return joining, membership
+
+
+def _consider(
+    joining: Joining, membership: Membership, sender: Contact, message: Welcome, out: Effects
+) -> Step:
+    """Takes in the sender's table, unless it is that of another pool."""
+    if _is_own(joining, membership, sender, message):
+        return _take_in(joining, membership, sender, message, out)
+    if not message.ready:
+        return joining, membership
+    foreign = joining.foreign | {message.dialled}
+    return replace(joining, foreign=foreign), _without_seed(membership, message.dialled)
+
+
+def _is_own(joining: Joining, membership: Membership, sender: Contact, message: Welcome) -> bool:
+    me, table = membership.me, membership.table
+    live = {m.name: m.address for m in table.members.values() if m.takes_calls} | {me.name: me.address}
+    addresses = {*live.values(), *(each.address for each in joining.met if each.name in live)}
+    return sender in joining.cofounders or pools.is_same_pool(
+        me, table, addresses - {message.dialled}, sender, message
+    )
+
+
+def _take_in(
+    joining: Joining, membership: Membership, sender: Contact, message: Welcome, out: Effects
+) -> Step:
+    if message.ready:
+        joining = replace(_meet(joining, sender.name, message.dialled), welcomed=True)
+        membership = _without_seed(membership, message.dialled)
+    if not joining.ready:
+        theirs = Table().put(Table().news_in(message.members))
+        mine = (member for member in membership.table.members.values() if not is_hearsay(member, theirs))
+        return joining, replace(membership, table=theirs.put(theirs.news_in(mine)))
+    if message.ready:
+        membership = membership.compare(message.members, out)
+    if message.ready or _is_sole_seed(message):  # the ping makes the sender's side learn of this one
+        out.append(Send(sender, Ping(membership.table.digest)))
+    return joining, membership
+
+
+def _meet(joining: Joining, name: str, address: str) -> Joining:
+    met = (*(each for each in joining.met if each.address != address), Contact(name, address))
+    return replace(joining, met=met, foreign=joining.foreign - {address})
+
+
+def _without_seed(membership: Membership, address: str) -> Membership:
+    return replace(membership, seeds=tuple(seed for seed in membership.seeds if seed != address))
+
+
+def _seeds_of(joining: Joining, membership: Membership) -> set[str]:
+    """Returns the addresses that the peer was told to join, but for its own."""
+    me = membership.me
+    own = {me.address, *(each.address for each in joining.met if each.name == me.name)}
+    return {door.address for door in joining.doors if not door.name} - own
+
+
+def _has_pool(message: Welcome) -> bool:
+    """Says whether the sender is ready, or soon will be because it remembers a pool or is its only seed."""
+    return message.ready or len(message.members) > 1 or _is_sole_seed(message)
+
+
+def _is_sole_seed(message: Welcome) -> bool:
+    return message.is_own_seed and not message.seeds
+
+
+def _waits_for(joining: Joining) -> set[str]:
+    """Returns the peers that this one joins through, directly or not. None, if a pool exists already."""
+    if any(_has_pool(offer) for _, offer in joining.offers):
+        return set()
+    return {name for sender, offer in joining.offers for name in (sender.name, *offer.waits_for)}
+
+
+def _miss_seeds(joining: Joining, membership: Membership) -> Membership:
+    """Calls a seed again once it is down. It may come back knowing nobody, and answer as a pool of one."""
+    table, me = membership.table, membership.me
+    stranded = me.is_outbound and not table.anchors(me.name)
+    down = {each.address for each in joining.met if not table.is_alive(each.name)} | joining.foreign
+    resting = joining.foreign if membership.beats % FOREIGN_BEATS else ()
+    given = (door.address for door in joining.doors if not door.name)
+    missed = [seed for seed in given if (stranded or seed in down) and seed not in resting]
+    seeds = tuple(dict.fromkeys([*membership.seeds, *missed]))
+    return membership if seeds == membership.seeds else replace(membership, seeds=seeds)
+
+
+def _has_table(joining: Joining, membership: Membership) -> bool:
+    if joining.welcomed:
+        return True
+    if not joining.doors:
+        return joining.remembers or not joining.is_own_seed or joining.beats >= WAIT_BEATS
+    return _all_tried(joining) and (joining.remembers or membership.me.name in _waits_for(joining))
+
+
+def _all_tried(joining: Joining) -> bool:
+    return joining.beats >= WAIT_BEATS or all(door.address in joining.tried for door in joining.doors)
+
+
+def _take_name(joining: Joining, membership: Membership, out: Effects) -> Step:
+    return replace(joining, ready=True, rival_beats=0), membership.overrule(
+        membership.rival or membership.me, out
+    )

@@ -1,0 +1,183 @@
+"""The node: one peer's whole state, and the step that routes each event to its part."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from p2pmr.errors import NotReady
+from p2pmr.queries.node import joining, outbound
+from p2pmr.queries.node.events import (
+    Beat,
+    Disconnect,
+    Effects,
+    Event,
+    FoldersChanged,
+    ForgetAsked,
+    Introduced,
+    LeaveAsked,
+    LinkLost,
+    LinkWanted,
+    MapFinished,
+    Moved,
+    OrdersChanged,
+    QueryAsked,
+    Received,
+    ReduceFinished,
+    Reject,
+    SeedsChanged,
+    Send,
+    Started,
+    StopAsked,
+    TaskChanged,
+    TreeGenerated,
+    Woken,
+)
+from p2pmr.queries.node.joining import Joining
+from p2pmr.queries.node.membership import Membership
+from p2pmr.queries.node.messages import (
+    Ack,
+    CallBack,
+    HandBack,
+    Join,
+    MembershipMessage,
+    Ping,
+    Reply,
+    Request,
+    Welcome,
+    Working,
+)
+from p2pmr.queries.node.queries import Queries
+from p2pmr.queries.node.table import Contact, Status
+
+
+class Node(Struct, frozen=True, gc=False):
+    membership: Membership
+    queries: Queries
+    joining: Joining = Joining()
+    patience: float = 1.0
+    """Multiplies every wait for a silent peer."""
+
+    def not_ready(self) -> NotReady | None:
+        """Why the peer takes no caller's query now, if it does not."""
+        me = self.membership.me
+        if me.has_signed_off:
+            return NotReady(f"{me.name} is not ready: it is leaving the pool")
+        return (
+            None
+            if self.joining.ready
+            else NotReady(f"{me.name} is not ready: it has not joined its pool yet")
+        )
+
+
+def step(node: Node, event: Event, now: float) -> tuple[Node, Effects]:
+    out: Effects = []
+    queries = _step_queries(node, event, now, out)
+    if queries is not None:
+        return Node(node.membership, queries, node.joining, node.patience), out
+    return _step_overlay(node, event, now, out), out
+
+
+def _step_queries(node: Node, event: Event, now: float, out: Effects) -> Queries | None:
+    """The events that concern queries alone, the most frequent first. None for any other."""
+    queries = node.queries
+    if isinstance(event, Received):
+        sender, message = event.sender, event.message
+        if isinstance(message, Request):
+            return queries.serve(sender, message, event.sent, now, out, event.warrant)
+        if isinstance(message, Reply):
+            key, message = message.call.computation, queries.within_memory(message)
+            return queries.update(key, lambda each: each.child_replied(sender, message, now, out), now, out)
+        if isinstance(message, Working):
+            return queries.children_working(message, now, out)
+        if isinstance(back := message, HandBack):
+            key = back.call.computation
+            return queries.update(key, lambda each: each.child_handed_back(sender, back, now, out), now, out)
+    elif isinstance(event, MapFinished):
+        return queries.map_finished(event, now, out)
+    elif isinstance(event, ReduceFinished):
+        return queries.update(
+            event.computation, lambda each: each.reduce_finished(event.outcome, out), now, out
+        )
+    elif isinstance(event, TreeGenerated):
+        return queries.update(event.computation, lambda each: each.tree_generated(event, now, out), now, out)
+    elif isinstance(event, QueryAsked):
+        if error := node.not_ready():
+            out.append(Reject(event.ticket, error))
+            return queries
+        return queries.enter(event, node.membership.table, now, out)
+    elif isinstance(event, StopAsked):
+        return queries.stop(event.ticket, now, out)
+    elif isinstance(event, Woken):
+        return queries.update(event.computation, lambda each: each.expire(event.at, out), now, out)
+    return None
+
+
+def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
+    membership, queries, join = node.membership, node.queries, node.joining
+    match event:
+        case Beat():
+            queries = queries.beat(event, node.patience, now, out)
+            for effect in out:
+                if isinstance(effect, Disconnect):
+                    membership = membership.doubt(effect.contact)
+            if not node.not_ready():
+                membership = membership.beat(event, node.patience, out)
+            join, membership = joining.beat(join, membership, out)
+        case Received(sender, message) if not isinstance(message, Request | Reply | HandBack | Working):
+            join, membership = _receive(join, membership, sender, message, out)
+        case LinkLost(contact):
+            queries = queries.update_all(lambda each: each.link_lost(contact, now, out), now, out)
+            join, membership = joining.link_lost(join, membership.doubt(contact), contact, out)
+        case LinkWanted(contact):
+            outbound.summon(membership.table, membership.me, contact, out)
+        case SeedsChanged(gone, found):
+            join, membership = joining.seeds_changed(join, membership, gone, found)
+        case Started(address):
+            me = replace(membership.me, address=address or membership.me.address)
+            join, membership = joining.start(replace(membership, me=me), out)
+        case Moved(address):
+            membership = _amended(join, membership, out, address=address)
+        case OrdersChanged(digest):
+            membership = _amended(join, membership, out, orders=digest)
+        case FoldersChanged(folders):
+            membership = _amended(join, membership, out, folders=folders)
+        case Introduced(members):
+            join, membership = Joining(ready=True), replace(membership, table=membership.table.put(members))
+        case TaskChanged(name, traits):
+            tasks = queries.tasks.insert(name, traits) if traits else queries.tasks.discard(name)
+            queries = replace(queries, tasks=tasks)
+            own = tuple(sorted(task.name for task in tasks.values() if not task.built_in))
+            membership = _amended(join, membership, out, tasks=own)
+        case ForgetAsked(names):
+            membership = membership.forget(names, out)
+        case LeaveAsked(for_good):
+            status = Status.LEFT if for_good else Status.STOPPED
+            if join.ready and not membership.rival:
+                membership = membership.sign_off(status, out)
+            else:  # the name may be another peer's, so say nothing of it
+                me = replace(membership.me, status=status)
+                join, membership = Joining(ready=True), replace(membership, me=me, rival=None)
+    if membership.farewells is not None:
+        membership = membership.say_farewell(isinstance(event, Beat), out)
+    return Node(membership, queries, join, node.patience)
+
+
+def _amended(join: Joining, membership: Membership, out: Effects, **changes: object) -> Membership:
+    me = replace(membership.me, **changes)
+    return membership.announce(me, out) if join.ready else replace(membership, me=me)
+
+
+def _receive(
+    join: Joining, membership: Membership, sender: Contact, message: MembershipMessage, out: Effects
+) -> joining.Step:
+    if isinstance(message, Join):
+        if not membership.me.has_signed_off:
+            return joining.welcome(join, membership, sender, message, out)
+    elif isinstance(message, Welcome):
+        return joining.welcomed(join, membership, sender, message, out)
+    elif isinstance(message, CallBack):
+        outbound.hear(membership.me, message, out)
+    elif join.ready:
+        return join, membership.receive(sender, message, out)
+    elif isinstance(message, Ping):  # a pool that knows this peer is a better door than a dead seed
+        out += [Send(sender, Ack(on_behalf_of=message.on_behalf_of)), Send(sender, Join(sender.address))]
+    return join, membership

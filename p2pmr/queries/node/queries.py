@@ -1,0 +1,380 @@
+"""All the queries on one peer: admit requests, give each a computation, and share map runs among them."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+from rpds import HashTrieMap
+
+from p2pmr.errors import BadInput, Error, Overloaded
+from p2pmr.queries.node import coverage as fate
+from p2pmr.queries.node import roster, runs, survey, trees
+from p2pmr.queries.node.computation import MapReduceComputation, map_deadline
+from p2pmr.queries.node.coverage import NOBODY, Coverage, Part
+from p2pmr.queries.node.events import (
+    UNSIGNED,
+    Beat,
+    CancelMap,
+    Effects,
+    InterruptMap,
+    MapFinished,
+    QueryAsked,
+    Reject,
+    ReportProgress,
+    RunMap,
+    Send,
+    Share,
+    Traits,
+    Warrant,
+)
+from p2pmr.queries.node.messages import (
+    RELAY_ONLY,
+    CallId,
+    Query,
+    Reply,
+    Request,
+    Roster,
+    Terms,
+    Working,
+    decode_query,
+)
+from p2pmr.queries.node.runs import Deliveries, Runs
+from p2pmr.queries.node.survey import SecondRound
+from p2pmr.queries.node.table import Contact, Member, Table
+from p2pmr.values import NONE
+
+MAX_COMPUTATIONS = 4096
+MAX_QUERY_BYTES = 256 << 20
+"""The arguments of all the requests in flight on one peer."""
+MAX_HELD_BYTES = 1 << 30
+"""The values that wait to be folded on one peer."""
+SMALL_BYTES = 64 << 10
+"""What is smaller is bounded by the number of requests, and is not added up."""
+EXPIRE_EVERY_BEATS = 20
+NO_EXEC = "it runs no commands or shipped code, as it was started without --allow-exec"
+
+Transition = Callable[[MapReduceComputation], MapReduceComputation]
+_NO_COMPUTATIONS: "HashTrieMap[int, MapReduceComputation]" = HashTrieMap()
+_NO_TASKS: "HashTrieMap[str, Traits]" = HashTrieMap()
+_NO_VALUE = Part(None, NOBODY)
+
+
+class Queries(Struct, frozen=True, gc=False):
+    name: str
+    boot: int
+    runs: Runs
+    next_id: int
+    """Starts at a random number, so that a late reply to an earlier process matches nothing."""
+    tasks: "HashTrieMap[str, Traits]" = _NO_TASKS
+    computations: "HashTrieMap[int, MapReduceComputation]" = _NO_COMPUTATIONS
+    fanout: int = trees.FANOUT
+    allows_exec: bool = False
+    beats: int = 0
+
+    @staticmethod
+    def of(me: Member, now: float, fanout: int = trees.FANOUT) -> "Queries":
+        return Queries(me.name, me.boot, Runs(born=now), me.boot, fanout=fanout, allows_exec=me.allows_exec)
+
+    def enter(self, asked: QueryAsked, table: Table, now: float, out: Effects) -> "Queries":
+        """Become the root of a caller's query. The driver has checked its task and arguments."""
+        query = asked.query
+        try:
+            if self._is_full(len(asked.encoded) + len(asked.gen_arg)):
+                raise Overloaded(f"{self.name} has too many queries in flight; try again")
+            expected = roster.expect(table, self.name, query.on, query.alive_only, asked.resumed)
+        except Error as error:
+            out.append(Reject(asked.ticket, error))
+            return self
+        task = asked.task
+        terms = Terms(
+            task.version,
+            expected.count,
+            task.own_tree,
+            task.on_error,
+            task.record_tree,
+            False,
+            expected.sharers if task.reads_files else (),
+            caller=asked.warrant.caller,
+        )
+        # The last quarter of the time after the maps is for `finish` and the way to the caller.
+        end = asked.began + query.timeout
+        deadline = end - (end - map_deadline(query, asked.began)) / 4
+        request = Request(
+            CallId(0, 0), asked.encoded, terms, expected.roster, 0, 0, asked.gen_arg, asked.signature
+        )
+        if task.surveys or (task.names_files and any(group.folders for group in terms.sharers)):
+            second = SecondRound(request, task, deadline, asked.warrant, expected.absent)
+            request, deadline = survey.first_round(second, asked.began, now)
+            return self._open(
+                asked.ticket,
+                request,
+                query,
+                task,
+                asked.began,
+                deadline,
+                now,
+                out,
+                asked.warrant,
+                then=second,
+            )
+        return self._open(
+            asked.ticket,
+            request,
+            query,
+            task,
+            asked.began,
+            deadline,
+            now,
+            out,
+            asked.warrant,
+            expected.absent,
+        )
+
+    def serve(
+        self,
+        parent: Contact,
+        request: Request,
+        sent: float,
+        now: float,
+        out: Effects,
+        warrant: Warrant = UNSIGNED,
+    ) -> "Queries":
+        try:
+            query = decode_query(request.query)
+        except BadInput as error:
+            return self._hand_back(parent, request, str(error), out)
+        if request.roster[0].name != self.name:
+            return self
+        if sent + request.time_left <= now:
+            late = fate.missing((seat.name for seat in request.roster), fate.OUT_OF_TIME)
+            out.append(Send(parent, Reply(request.call, (Part(None, late),))))
+            return self
+        if request.terms.stop:
+            return self._sweep(parent, request, query, sent + request.time_left, now, out)
+        if self._is_full(_size(request)):
+            return self._hand_back(parent, request, "overloaded: too many queries in flight", out)
+        task = self._task_for(query, request.terms)
+        if task is None and request.terms.own_tree:  # without the task, it cannot know the routes
+            return self._hand_back(parent, request, self._lacks(query, request.terms), out)
+        if warrant.refusal and task and self.allows_exec and (task.runs_code or query.code):
+            return self._hand_back(parent, request, warrant.refusal, out)
+        return self._open(
+            parent, request, query, task, sent - request.age, sent + request.time_left, now, out, warrant
+        )
+
+    def map_finished(self, event: MapFinished, now: float, out: Effects) -> "Queries":
+        outcome = event.outcome
+        own = runs.own_part(self.name, outcome)
+        kept, waiting = self.runs.finish(event.query_id, self.name, own, outcome.used_share, outcome.kept)
+        return replace(self, runs=kept)._deliver(waiting, now, out)
+
+    def within_memory(self, reply: Reply) -> Reply:
+        if len(reply.parts) == 1 and len(reply.parts[0].value or b"") <= SMALL_BYTES:
+            return reply
+        return replace(reply, parts=tuple(map(self._admit, reply.parts)))
+
+    def _admit(self, part: Part) -> Part:
+        """The part, or if there is no room for its value, the failure of its peers."""
+        size = len(part.value or b"")
+        if (
+            size <= SMALL_BYTES
+            or size + sum(c.held_bytes() for c in self.computations.values()) <= MAX_HELD_BYTES
+        ):
+            return part
+        why = (
+            f"overloaded: {self.name} holds {MAX_HELD_BYTES >> 20} MiB of other values that wait to be folded"
+        )
+        return Part(None, part.coverage.without_value(fate.failed(part.coverage.answered, why)))
+
+    def children_working(self, working: Working, now: float, out: Effects) -> "Queries":
+        queries = self
+        for call, answered in working.calls:
+            if each := queries.computations.get(call.computation):
+                queries = queries._store(each.child_working(call.child, answered), now, out)
+        return queries
+
+    def stop(self, ticket: int, now: float, out: Effects) -> "Queries":
+        root = next((each for each in self.computations.values() if each.parent == ticket), None)
+        return self._start_sweep(root, root.request.roster[1:], now, out) if root else self
+
+    def beat(self, beat: Beat, patience: float, now: float, out: Effects) -> "Queries":
+        queries = self.update_all(lambda each: each.beat(beat, patience, now, out), now, out)
+        working: defaultdict[Contact, list[tuple[CallId, int]]] = defaultdict(list)
+        for _, each in sorted(queries.computations.items()):
+            if each.beats < 2:  # most are over before anyone wonders
+                continue
+            if isinstance(each.parent, Contact):
+                working[each.parent].append((each.request.call, each.answered()))
+            elif each.parent is not None:
+                answered = 0 if each.second_round else each.answered()
+                out.append(ReportProgress(each.parent, answered, each.request.terms.count))
+        out.extend(Send(parent, Working(tuple(calls))) for parent, calls in working.items())
+        kept = queries.runs if self.beats % EXPIRE_EVERY_BEATS else queries.runs.expire(now)
+        return replace(queries, runs=kept, beats=self.beats + 1)
+
+    def update(self, key: int, transition: Transition, now: float, out: Effects) -> "Queries":
+        """Apply a transition to one computation, unless that is over."""
+        before = self.computations.get(key)
+        if before is None:
+            return self
+        after = transition(before)
+        return self if after is before else self._store(after, now, out)
+
+    def update_all(self, transition: Transition, now: float, out: Effects) -> "Queries":
+        queries = self
+        for key in sorted(self.computations):
+            queries = queries.update(key, transition, now, out)
+        return queries
+
+    def _open(
+        self,
+        parent: Contact | int | None,
+        request: Request,
+        query: Query,
+        task: Traits | None,
+        began: float,
+        deadline: float,
+        now: float,
+        out: Effects,
+        warrant: Warrant = UNSIGNED,
+        absent: Coverage = NOBODY,
+        then: SecondRound | None = None,
+    ) -> "Queries":
+        if task and request.terms.survey_until is not None:  # these methods belong to the maps' round
+            task = replace(task, own_tree=False, on_error=False)
+        computation = MapReduceComputation(
+            self.next_id, parent, request, query, task, began, deadline, self.fanout, then
+        )
+        computation = computation.start(absent, now, out)
+        kept, own = self._own_part(computation, warrant, now, out)
+        if own is not None:
+            computation = computation.map_finished(own, out)
+        return replace(self, runs=kept, next_id=self.next_id + 1)._store(computation, now, out)
+
+    def _own_part(
+        self, computation: MapReduceComputation, warrant: Warrant, now: float, out: Effects
+    ) -> tuple[Runs, Part | None]:
+        """The peer's own part if it has one now. Otherwise the computation waits for the map run."""
+        query, terms, seat = computation.query, computation.request.terms, computation.request.roster[0]
+        if terms.stop:
+            return self.runs, Part(None, fate.skipped([self.name]))
+        if seat.index == RELAY_ONLY:
+            return self.runs, _NO_VALUE
+        task = computation.task
+        if task is None or (task.runs_code and not self.allows_exec):
+            return self.runs, Part(None, fate.failed([self.name], self._lacks(query, terms)))
+        if warrant.barred:  # before the runs are asked, which may hold the value already
+            return self.runs, Part(None, fate.failed([self.name], warrant.barred))
+        share, round_ = Share(seat.index, terms.count, terms.sharers), computation.round
+        if round_.is_survey:
+            if past := self.runs.past_survey(query, task.version, self.name):
+                return self.runs, past
+            query = survey.run_of(query)
+        elif round_.survey:
+            round_ = replace(round_, kept=self.runs.kept_by(survey.run_of(query).id))
+        kept, own, is_new = self.runs.ask(
+            query,
+            task.version,
+            share,
+            self.name,
+            computation.id,
+            computation.began,
+            seat.boot == self.boot,
+            now,
+            computation.request.survey,
+        )
+        if is_new:
+            deadline = min(computation.work_deadline, computation.deadline)
+            out.append(RunMap(query, task, share, deadline, warrant, round_))
+        return kept, own
+
+    def _store(self, computation: MapReduceComputation, now: float, out: Effects) -> "Queries":
+        state = computation.state
+        if not state.done:
+            return replace(self, computations=self.computations.insert(computation.id, computation))
+        queries = replace(self, computations=self.computations.discard(computation.id))
+        if second := computation.second_round:
+            request, absent = survey.second_round(second, computation.fold(), computation.stopped)
+            ticket, query, began = computation.parent, computation.query, computation.began
+            return queries._open(
+                ticket, request, query, second.task, began, second.deadline, now, out, second.warrant, absent
+            )
+        if isinstance(computation.parent, int) and (state.final or state.abort):
+            answered = set(state.coverage.answered)
+            busy = tuple(seat for seat in computation.request.roster[1:] if seat.name not in answered)
+            return queries._start_sweep(computation, busy, now, out)
+        return queries
+
+    def _deliver(self, deliveries: Deliveries, now: float, out: Effects) -> "Queries":
+        queries = self
+        for key, own in deliveries:
+            if each := queries.computations.get(key):
+                queries = queries._store(each.map_finished(queries._admit(own), out), now, out)
+        return queries
+
+    def _start_sweep(self, root: MapReduceComputation, others: Roster, now: float, out: Effects) -> "Queries":
+        """A stop travels as a request of its own, so it too finds its way round lost relays."""
+        query = replace(root.query, map_arg=NONE, reduce_arg=NONE, code=b"")
+        seats = (root.request.roster[0], *others)
+        request = Request(CallId(0, 0), msgspec.msgpack.encode(query), Terms("", 0, stop=True), seats, 0, 0)
+        return self._sweep(None, request, query, root.deadline, now, out)
+
+    def _sweep(
+        self,
+        parent: Contact | None,
+        request: Request,
+        query: Query,
+        deadline: float,
+        now: float,
+        out: Effects,
+    ) -> "Queries":
+        kept, waiting = self.runs.stop(query, self.name, now)
+        if waiting and (task := self.tasks.get(query.task)) and task.reports_stop:
+            kept, waiting = self.runs, []
+            out.append(InterruptMap(query.id))
+        elif waiting:
+            out.append(CancelMap(query.id))
+        if (first := survey.run_of(query)).id in kept.by_query:
+            kept, surveying = kept.stop(first, self.name, now)
+            waiting += surveying
+            if surveying:
+                out.append(CancelMap(first.id))
+        queries = replace(self, runs=kept)._open(parent, request, query, None, now, deadline, now, out)
+        for _, each in sorted(queries.computations.items()):
+            if each.query.id == query.id and not each.request.terms.stop:
+                queries = queries.update(each.id, lambda current: current.wind_up(now, out), now, out)
+        return queries._deliver(waiting, now, out)
+
+    def _hand_back(self, parent: Contact, request: Request, why: str, out: Effects) -> "Queries":
+        """Fail for this peer alone. The parent finds other relays for the rest of the roster."""
+        out.append(Send(parent, Reply(request.call, (Part(None, fate.failed([self.name], why)),))))
+        return self
+
+    def _task_for(self, query: Query, terms: Terms) -> Traits | None:
+        if query.code:
+            return (
+                Traits(query.task, terms.version, terms.own_tree, terms.on_error)
+                if self.allows_exec
+                else None
+            )
+        task = self.tasks.get(query.task)
+        return task if task and task.version == terms.version else None
+
+    def _lacks(self, query: Query, terms: Terms) -> str:
+        task = self.tasks.get(query.task)
+        if query.code or (task and task.version == terms.version):
+            return NO_EXEC
+        if task is None:
+            return f"it has no task named {query.task!r}"
+        return f"it has version {task.version!r} of {query.task!r}, and the entry peer has {terms.version!r}"
+
+    def _is_full(self, size: int) -> bool:
+        if size > SMALL_BYTES:
+            size += sum(_size(each.request) for each in self.computations.values())
+        return len(self.computations) >= MAX_COMPUTATIONS or size > MAX_QUERY_BYTES
+
+
+def _size(request: Request) -> int:
+    return len(request.query) + len(request.gen_arg) + len((request.survey and request.survey.value) or b"")

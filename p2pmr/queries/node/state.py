@@ -1,0 +1,144 @@
+"""The immutable State of one computation, its four transitions, and `try_next_reduce`.
+
+Invariants, between any two transitions:
+- Each peer of the roster is in exactly one place: the peer itself before `map_result`, an `unplanned`
+  arc, an open child's roster, `pending`, `reducing` or `coverage`.
+- `reduce_result` is the fold of `coverage.answered`. The two change together.
+- Nothing is folded before the peer's own part, and one reduce runs at a time.
+- A child's reply counts once, and not at all after the child was retired.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+from pyrsistent import PVector, pvector
+
+from p2pmr.queries.node.coverage import NOBODY, Coverage, Part, failed
+from p2pmr.queries.node.events import Outcome
+from p2pmr.queries.node.messages import Roster
+
+_EMPTY: PVector = pvector()  # type: ignore[type-arg]
+
+
+class Child(Struct, frozen=True, gc=False):
+    """One request to one child. Its place in `State.tree` is its identity."""
+
+    roster: Roster
+    gen_arg: bytes
+    sent: float
+    attempt: int = 0
+    silent: int = 0
+    """Beats since the child last sent anything."""
+    unmentioned: int = 0
+    """Beats since it last said that it is working on this request."""
+    answered: int = 0
+
+
+class State(Struct, frozen=True, gc=False):
+    map_result: Part | None = None
+    tree: PVector[Child] = _EMPTY
+    unplanned: tuple[Roster, ...] = ()
+    """Arcs whose part of the tree is not there yet."""
+    child_reductions: frozenset[int] = frozenset()
+    pending: PVector[Part] = _EMPTY
+    reducing: Part | None = None
+    reduce_result: bytes | None = None
+    coverage: Coverage = NOBODY
+    final: bool = False
+    abort: str = ""
+    done: bool = False
+
+    def open_children(self) -> list[tuple[int, Child]]:
+        return [(place, child) for place, child in enumerate(self.tree) if place not in self.child_reductions]
+
+    def is_open(self, place: int) -> bool:
+        return 0 <= place < len(self.tree) and place not in self.child_reductions
+
+    def unfolded(self) -> list[Part]:
+        return [self.reducing, *self.pending] if self.reducing else list(self.pending)
+
+
+def update_map(state: State, own: Part) -> State:
+    if state.map_result is not None:
+        return state
+    return replace(state, map_result=own, pending=pvector((own, *state.pending)))
+
+
+def update_tree(state: State, arc: Roster, children: Iterable[Child], left_out: Coverage = NOBODY) -> State:
+    """The arc is now with these children, but for the peers left out."""
+    return replace(
+        state,
+        tree=state.tree.extend(children),
+        unplanned=tuple(other for other in state.unplanned if other != arc),
+        pending=state.pending if left_out is NOBODY else state.pending.append(Part(None, left_out)),
+    )
+
+
+def add_child_result(state: State, place: int, parts: Sequence[Part], abort: str = "") -> State:
+    if not state.is_open(place):
+        return state
+    return replace(
+        state,
+        child_reductions=state.child_reductions | {place},
+        pending=state.pending.extend(parts),
+        abort=state.abort or abort,
+    )
+
+
+def update_reduce(state: State, outcome: Outcome) -> State:
+    part = state.reducing
+    if part is None:
+        return state
+    if outcome.value is not None:
+        return replace(
+            state,
+            reducing=None,
+            reduce_result=outcome.value,
+            coverage=state.coverage.merge(part.coverage),
+            final=outcome.final or part.final,
+        )
+    if not outcome.error:  # out of time, as the whole computation is about to be
+        return state
+    if part.value is None:  # on_error raised
+        return replace(state, reducing=None, pending=state.pending.append(part), abort=outcome.error)
+    lost = part.coverage.without_value(failed(part.coverage.answered, outcome.error))
+    return replace(state, reducing=None, pending=state.pending.append(Part(None, lost)))
+
+
+def try_next_reduce(state: State, folds: bool = True, on_error: bool = False) -> tuple[State, Part | None]:
+    """The state with all that needs no task code folded in, and the part to reduce now, if any.
+
+    A peer that lacks the task never `folds`: it leaves values pending, for its parent.
+    """
+    if state.done:
+        return state, None
+    if state.abort or state.final:
+        return replace(state, done=True), None
+    if state.map_result is None or state.reducing is not None:
+        return state, None
+
+    acc, coverage, waiting, reducing = state.reduce_result, state.coverage, [], None
+    final = False
+    for part in state.pending:
+        if part.value is None and not (on_error and (part.coverage.failed or part.coverage.missing)):
+            coverage = coverage.merge(part.coverage)
+        elif part.value is not None and acc is None and folds:
+            acc, coverage, final = part.value, coverage.merge(part.coverage), part.final
+        else:
+            waiting.append(part)
+    if not folds:
+        final = any(part.final for part in waiting)
+    elif waiting and acc is not None and not final:
+        reducing = waiting.pop(0)
+    complete = not (reducing or state.unplanned) and len(state.child_reductions) == len(state.tree)
+    state = replace(
+        state,
+        pending=pvector(waiting),
+        reducing=reducing,
+        reduce_result=acc,
+        coverage=coverage,
+        final=final,
+        done=final or complete,
+    )
+    return state, reducing

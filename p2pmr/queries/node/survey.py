@@ -1,0 +1,67 @@
+"""The survey: an optional first round of a query, whose fold reaches every map.
+
+Both rounds are ordinary computations, with the same repair. The entry peer opens the second when the first
+ends, for the peers that are in the survey's fold; the others stay failed or missing as they were.
+
+One answer never mixes two folds, because a map run serves only requests with the fold that it ran with.
+A peer whose map has begun answers a later survey with that fold, which the new entry peer adopts.
+"""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from p2pmr.queries.node import coverage as fate
+from p2pmr.queries.node.coverage import Coverage, Part, Survey
+from p2pmr.queries.node.events import Traits, Warrant
+from p2pmr.queries.node.messages import RELAY_ONLY, Query, Request
+
+WORK_SHARE = 0.4
+"""The part of the time left that each peer's survey may take."""
+ROUND_SHARE = 0.5
+"""The same for the whole round, with its folds."""
+
+OUT_OF_TIME = "out of time in the survey"
+MISSED = "it missed the survey, which an earlier entry peer ran"
+
+
+class SecondRound(Struct, frozen=True, gc=False):
+    """What the entry peer keeps while the survey runs."""
+
+    request: Request
+    task: Traits
+    deadline: float
+    warrant: Warrant
+    absent: Coverage
+
+
+def run_of(query: Query) -> Query:
+    """Return the query under which a peer runs and remembers its survey, apart from its map."""
+    return replace(query, id=f"{query.id}/survey")
+
+
+def first_round(second: SecondRound, began: float, now: float) -> tuple[Request, float]:
+    """Return the survey's request and deadline."""
+    left = max(0.0, second.deadline - now)
+    until = now - began + WORK_SHARE * left
+    terms = replace(
+        second.request.terms, own_tree=False, on_error=False, record_tree=False, survey_until=until
+    )
+    return replace(second.request, terms=terms), now + ROUND_SHARE * left
+
+
+def second_round(second: SecondRound, surveyed: Part, stopped: bool) -> tuple[Request, Coverage]:
+    """Return the request for the maps, and the expected peers that it leaves out."""
+    coverage = surveyed.coverage
+    survey = coverage.settled or Survey(surveyed.value, coverage.answered)
+    reached = {*coverage.answered, *coverage.skipped}
+    going_on = set() if stopped else reached.intersection(survey.peers)
+    others = sorted(reached - going_on)
+    missing = tuple((name, OUT_OF_TIME if why == fate.OUT_OF_TIME else why) for name, why in coverage.missing)
+    absent = second.absent.merge(Coverage(failed=coverage.failed, missing=missing, notes=coverage.notes))
+    absent = absent.merge(fate.missing(others, fate.STOPPED) if stopped else fate.failed(others, MISSED))
+    entry, *rest = second.request.roster
+    roster = (
+        entry if entry.name in going_on else replace(entry, index=RELAY_ONLY),
+        *(seat for seat in rest if seat.name in going_on),
+    )
+    return replace(second.request, roster=roster, survey=survey), absent

@@ -1,0 +1,61 @@
+"""Trees, as ways to cut an arc: the peers left to reach, in ring order.
+
+Each part of a cut is a child followed by the peers that it answers for. Parts never overlap.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
+from typing import TypeVar
+
+from p2pmr.queries.node import ring
+
+FANOUT = 4
+
+Item = TypeVar("Item")
+
+
+def tile(arc: Sequence[Item], fanout: int = FANOUT) -> list[Sequence[Item]]:
+    """Bounded broadcast: at most `fanout` runs of near-equal length that together are the arc."""
+    count = min(fanout, len(arc))
+    cuts = [len(arc) * part // count for part in range(count)]
+    return [arc[start:end] for start, end in pairwise([*cuts, len(arc)])]
+
+
+def tile_around(arc: Sequence[Item], is_leaf: Callable[[Item], bool], fanout: int) -> list[Sequence[Item]]:
+    """`tile`, where a leaf answers for nobody else: it goes with the nearest relay before it, or alone."""
+    relays = [place for place, item in enumerate(arc) if not is_leaf(item)]
+    cuts = [*range(relays[0] if relays else len(arc)), *(part[0] for part in tile(relays, fanout))]
+    return [arc[start:end] for start, end in pairwise([*cuts, len(arc)])]
+
+
+def height(size: int, fanout: int = FANOUT) -> int:
+    """The hops from the root to the deepest of `size` peers under bounded broadcast."""
+    hops = 0
+    while size > 1:
+        size, hops = -(-(size - 1) // fanout), hops + 1
+    return hops
+
+
+def greedy(here: str, arc: Sequence[str], address: int, fanout: int = FANOUT) -> list[Sequence[str]]:
+    """One step of the broadcast tree's path to the nearest peer, so that it uses links that exist."""
+    nearest = min([here, *arc], key=lambda name: (ring.distance(ring.position(name), address), name))
+    return [part for part in tile(arc, fanout) if nearest in part]
+
+
+def disjoint(arc: Sequence[str], wanted: Iterable[Sequence[str]]) -> list[list[int] | None]:
+    """Make a task's own routes safe: places in `arc`, each used once. None for a route that is dropped.
+
+    Being a child beats being behind one, and otherwise the first claim wins.
+    """
+    free = {name: place for place, name in enumerate(arc)}
+    routes = [(free.pop(names[0], None), names[1:]) for names in wanted]
+    return [
+        None
+        if child is None
+        else [child, *_in_ring_order_after(child, [free.pop(n) for n in behind if n in free])]
+        for child, behind in routes
+    ]
+
+
+def _in_ring_order_after(child: int, places: list[int]) -> list[int]:
+    return sorted(places, key=lambda place: (place < child, place))

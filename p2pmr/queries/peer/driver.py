@@ -1,0 +1,212 @@
+"""Feeds events to the node and performs its effects. It decides nothing."""
+
+import asyncio
+import contextlib
+import os
+from collections import deque
+from collections.abc import Callable
+from time import monotonic
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from p2pmr.common import home, logs
+from p2pmr.errors import BadInput, Error, Refused
+from p2pmr.queries.execution import steps
+from p2pmr.queries.execution.calls import Returned
+from p2pmr.queries.execution.executor import Cancel, Executor, RunningCoroutine
+from p2pmr.queries.net.links import Links
+from p2pmr.queries.node import events
+from p2pmr.queries.node.events import Event
+from p2pmr.queries.node.messages import Query, Request, decode_query
+from p2pmr.queries.node.node import Node, step
+from p2pmr.queries.peer.notary import Notary
+from p2pmr.queries.peer.pace import STALL_SECONDS, Pace
+from p2pmr.queries.peer.settings import Settings
+from p2pmr.queries.trust.callers import UNKNOWN, Caller
+from p2pmr.queries.trust.keyring import Keyring
+
+CallerEffect = events.Answer | events.Reject | events.ReportProgress
+
+
+class Driver:
+    def __init__(
+        self,
+        node: Node,
+        settings: Settings,
+        keyring: Keyring,
+        notary: Notary,
+        shipped: Callable[[bytes], Executor],
+    ) -> None:
+        self.node, self.notary, self._shipped = node, notary, shipped
+        self.links = Links(
+            node.membership.me.contact, settings.local_pool, keyring, settings.patience, self._hear
+        )
+        keyring.on_new_revocations.append(self._end_revoked_work)
+        self.was_dialled = asyncio.Event()
+        """Set if a message comes before the node has started."""
+        self.maps = self.failed_maps = 0
+        self.callers: dict[int, Callable[[CallerEffect], None]] = {}
+        self.on_membership: Callable[[], None] = lambda: None
+        self.on_quit: Callable[[Error], None] = lambda error: None
+        self._listings = (
+            os.fsencode(home.folder() / "listings" / settings.local_pool) if settings.local_pool else b""
+        )
+        self._loop = asyncio.get_running_loop()
+        self._events: deque[Event] = deque()
+        self._stepping = self._closed = False
+        self._now = self._beat_at = monotonic()
+        self._work: dict[str | int, dict[object, Cancel]] = {}
+        """How to cancel what is running: by query id for a map or else by computation, and then by call."""
+        self._pace = Pace()
+        self._running_for: dict[str, Caller] = {}
+        """The caller of each map that is running, by query id."""
+        self._beat: asyncio.TimerHandle | None = None
+        self._performers: dict[type, Callable[[Any], object]] = {
+            events.Send: lambda send: self.links.send(send.to, send.message, self._now),
+            events.Disconnect: lambda effect: self.links.disconnect(effect.contact),
+            events.RunMap: self._start,
+            events.RunReduce: self._start,
+            events.GenerateTree: self._start,
+            events.CancelMap: lambda effect: self._cancel(effect.query_id),
+            events.InterruptMap: self._interrupt,
+            events.CancelWork: lambda effect: self._cancel(effect.computation),
+            events.WarmUp: self._warm_up,
+            events.Wake: self._wake,
+            events.Answer: self._tell_caller,
+            events.Reject: self._tell_caller,
+            events.ReportProgress: self._tell_caller,
+            events.Quit: lambda effect: self.on_quit(effect.error),
+        }
+
+    def start(self, first_event: Event) -> None:
+        self._beat_at = monotonic()
+        self._beat = self._loop.call_later(events.BEAT, self._on_beat)
+        self.handle(first_event)
+        self.links.go_by(self.node.membership.me.address)
+
+    def handle(self, event: Event) -> None:
+        """An event that an effect causes waits until that step's other effects are done."""
+        self._events.append(event)
+        if self._stepping or self._closed:
+            return
+        self._stepping, membership = True, self.node.membership
+        try:
+            while self._events:
+                self._now = monotonic()
+                self.node, effects = step(self.node, self._events.popleft(), self._now)
+                for effect in effects:
+                    self._performers[type(effect)](effect)
+        finally:
+            self._stepping = False
+        if self.node.membership is not membership:
+            self.on_membership()
+
+    def place_of(self, query: Query) -> tuple[bytes, bytes]:
+        """In a local pool, the caller's folder and the query's folder for listings."""
+        if not self._listings:
+            return b"", b""
+        return query.cwd, os.path.join(self._listings, query.id.encode().hex()[:250].encode())
+
+    def runs_code(self, query: Query) -> bool:
+        task = self.node.queries.tasks.get(query.task)
+        return bool(query.code or (task and task.runs_code))
+
+    def close(self) -> None:
+        self._closed = True
+        if self._beat:
+            self._beat.cancel()
+        for key in list(self._work):
+            self._cancel(key)
+
+    def _hear(self, event: Event, sender: Caller = UNKNOWN) -> None:
+        if self._beat is None:
+            self.was_dialled.set()
+            return
+        if isinstance(event, events.Received) and isinstance(request := event.message, Request):
+            event = self._judged(event, request, sender)
+        self.handle(event)
+
+    def _judged(self, event: events.Received, request: Request, sender: Caller) -> events.Received:
+        """Return the event with the notary's verdict, and with the caller that the notary found."""
+        caller = request.terms.caller
+        is_plain = not (request.signature or caller.signature or caller.invitation or sender.invitation)
+        if is_plain and self.notary.verifier.authority:
+            return replace(event, warrant=events.Warrant(events.UNSIGNED.refusal, caller=caller))
+        try:
+            query, me = decode_query(request.query), self.node.membership.me
+        except BadInput:  # the node hands it back
+            return event
+        warrant = self.notary.warrant(
+            query, request.query, request.signature, self.runs_code(query), caller, sender, me
+        )
+        if warrant.caller is not caller:
+            request = replace(request, terms=replace(request.terms, caller=warrant.caller))
+        return replace(event, message=request, warrant=warrant)
+
+    def _end_revoked_work(self) -> None:
+        for query_id, caller in list(self._running_for.items()):
+            if objection := self.notary.verifier.revocation(caller):
+                self._cancel(query_id)
+                self.handle(events.MapFinished(query_id, events.Outcome(error=f"stopped: {objection}")))
+
+    def _on_beat(self) -> None:
+        last, self._beat_at = self._beat_at, monotonic()
+        self._beat = self._loop.call_later(events.BEAT, self._on_beat)
+        self._pace = self._pace.after(lateness := self._beat_at - last - events.BEAT)
+        self.handle(replace(self.links.beat(self._pace.counts), stalled=lateness > STALL_SECONDS))
+
+    def _start(self, work: events.Work) -> None:
+        is_map = isinstance(work, events.RunMap)
+        key = work.query.id if isinstance(work, events.RunMap) else work.computation
+        call = steps.call_for(work, *(self.place_of(work.query) if is_map else (b"", b"")))
+        token = object()
+
+        # `done` must not refer to `cancel`, which refers to it: the cycle would keep the call's values.
+        def done(returned: Returned) -> None:
+            if self._work.get(key, {}).pop(token, None) and not self._work[key]:
+                del self._work[key]
+            if isinstance(key, str):
+                self._running_for.pop(key, None)
+                self.maps += 1
+                self.failed_maps += bool(returned.error or returned.value is None)
+                if returned.error:
+                    logs.info("the map failed", query=key, task=work.query.task)
+                    self.notary.record_failure(work.query, self.runs_code(work.query), returned.error)
+            self.handle(steps.event_for(work, call, returned, self.node.queries.name))
+
+        try:
+            if isinstance(work, events.RunMap):
+                self.notary.admit(work, self.node.membership.me)
+                self._running_for[work.query.id] = work.warrant.caller
+            if cancel := self._executor(work).start(call, done):
+                self._work.setdefault(key, {})[token] = cancel
+        except (BadInput, Refused) as error:
+            done(Returned(error=str(error)))
+
+    def _warm_up(self, effect: events.WarmUp) -> None:
+        with contextlib.suppress(BadInput):
+            self._executor(effect).warm_up()
+
+    def _executor(self, effect: events.Work | events.WarmUp) -> Executor:
+        return cast("Executor", effect.task.code) or self._shipped(effect.query.code)
+
+    def _cancel(self, key: str | int) -> None:
+        if isinstance(key, str):
+            self._running_for.pop(key, None)
+        for cancel in self._work.pop(key, {}).values():
+            cancel()
+
+    def _interrupt(self, effect: events.InterruptMap) -> None:
+        for running in self._work.get(effect.query_id, {}).values():
+            if isinstance(running, RunningCoroutine):
+                running.interrupt()
+
+    def _wake(self, effect: events.Wake) -> None:
+        self._loop.call_later(
+            max(0.0, effect.at - monotonic()), self.handle, events.Woken(effect.computation, effect.at)
+        )
+
+    def _tell_caller(self, effect: CallerEffect) -> None:
+        if caller := self.callers.get(effect.ticket):
+            caller(effect)

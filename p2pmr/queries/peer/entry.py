@@ -1,0 +1,269 @@
+"""A peer as callers see it. A query is checked, folded by the node, and finished."""
+
+import asyncio
+import itertools
+import os
+import shutil
+import weakref
+from collections.abc import Callable, Sequence
+from time import monotonic
+
+from msgspec.structs import replace
+
+from p2pmr.common import logs
+from p2pmr.errors import BadInput, Error, NotReady, Overloaded, QueryFailed, Refused, Unreachable, Unsigned
+from p2pmr.queries.execution import catalog, steps
+from p2pmr.queries.execution.calls import Call
+from p2pmr.queries.execution.executor import Executor
+from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net.asking import Ask, Progress, Stopper, TaskDescription
+from p2pmr.queries.node import events, ring, roster
+from p2pmr.queries.node.computation import map_deadline
+from p2pmr.queries.node.messages import Query
+from p2pmr.queries.node.queries import MAX_QUERY_BYTES
+from p2pmr.queries.node.table import Member, Status
+from p2pmr.queries.peer.convoy import Convoy
+from p2pmr.queries.peer.driver import CallerEffect, Driver
+from p2pmr.queries.peer.registry import Registry
+from p2pmr.queries.peer.stand_ins import StandIns
+from p2pmr.queries.result import MemberInfo, Result
+from p2pmr.queries.trust.keyring import Keyring
+from p2pmr.queries.trust.roles import Action, authorize
+
+MAX_CALLERS = 1024
+CATCH_UP_SECONDS = 1.5
+
+
+class Entry:
+    def __init__(self, driver: Driver, registry: Registry, keyring: Keyring) -> None:
+        self._driver, self._registry = driver, registry
+        self.observe: Callable[[str, str, float], None] = lambda task, outcome, seconds: None
+        self._tickets = itertools.count()
+        self._convoys: weakref.WeakKeyDictionary[Executor, Convoy] = weakref.WeakKeyDictionary()
+        self._stand_ins = StandIns(lambda: driver.node.membership, registry, keyring)
+        self._with_no_other_entry: set[Stopper] = set()
+        self.in_flight = self._bytes_in_flight = 0
+
+    async def run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+        query, outcome, details = ask.query, "cancelled", dict[str, object]()
+        try:
+            result = await self._admit(ask, progress, stopper)
+            outcome = "complete" if result.complete else "incomplete"
+            details = {
+                "answered": result.answered,
+                "failed": len(result.failed),
+                "missing": len(result.missing),
+            }
+            return result
+        except Error as error:
+            outcome = "refused" if isinstance(error, Refused) else "error"
+            may_quote_arguments = not isinstance(error, Refused | Unreachable)
+            details = {"why": type(error).__name__ if may_quote_arguments else str(error)[:500]}
+            if may_quote_arguments:
+                self._driver.notary.record_failure(query, False, str(error))
+            raise
+        finally:
+            seconds = round(monotonic() - ask.began, 4)
+            self.observe(query.task, outcome, seconds)
+            caller = str(ask.caller.identity)[:200] + (f" via {ask.via.identity.name}" if ask.via else "")
+            asked = {"query": query.id, "task": query.task[:200], "caller": caller}
+            logs.info("asked", **asked, outcome=outcome, seconds=seconds, **details)
+
+    async def _admit(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+        self._require_ready()
+        if ask.origin not in (0, self._driver.node.membership.me.origin):
+            raise NotReady("the peer that has this task is gone, and another has taken its address")
+        query, size = ask.query, len(ask.encoded) + len(ask.gen_arg)
+        if self.in_flight >= MAX_CALLERS or self._bytes_in_flight + size > MAX_QUERY_BYTES:
+            raise Overloaded(f"{self._driver.node.queries.name} has too many queries in flight; try again")
+        self.in_flight, self._bytes_in_flight = self.in_flight + 1, self._bytes_in_flight + size
+        if not ask.resumable:
+            self._with_no_other_entry.add(stopper)
+        try:
+            if query.task == catalog.ORDERS:  # they hold code, which is not for readers
+                authorize(ask.caller.identity, Action.LINK)
+            warrant = self._warrant(ask)
+            executor = self._executor_for(query)
+            if executor and (ask.forwarded or not self._stand_ins.are_better_for(query)):
+                return await self._run_here(ask, warrant, executor, progress, stopper)
+            passed_on = replace(ask, caller=self._vouched(ask, warrant).caller)
+            return await self._stand_ins.run(passed_on, progress, stopper)
+        finally:
+            self.in_flight, self._bytes_in_flight = self.in_flight - 1, self._bytes_in_flight - size
+            self._with_no_other_entry.discard(stopper)
+
+    async def tasks(self, name: str, forwarded: bool) -> Sequence[TaskDescription]:
+        named = self._registry.by_name.items()
+        here = [each.task for known, each in named if name in ("", known) and not known.startswith(".")]
+        if here or not name:
+            return [TaskDescription(task.name, task.version, task.help, task.fields) for task in here]
+        self._require_ready()
+        return await self._stand_ins.tasks(name, forwarded)
+
+    def members(self, on: str | None, alive_only: bool, task: str) -> Sequence[MemberInfo]:
+        self._require_ready()
+        membership = self._driver.node.membership
+        members, unknown = roster.targeted(membership.table, on, alive_only)
+        suspects, here = membership.suspects(), self._registry.by_name.get(task)
+
+        def status(member: Member) -> str:
+            has_task = not task or task in member.tasks or (here and here.task.built_in)
+            if member.status is Status.ALIVE and not (
+                has_task and (member.allows_exec or not (here and here.task.runs_code))
+            ):
+                return "unable"
+            return "suspect" if member.name in suspects else member.status.name.lower()
+
+        def spelt(name: str) -> str:
+            return ring.spell(ring.position(name))
+
+        return [
+            *(
+                MemberInfo(m.name, m.address, status(m), dict(m.tags), spelt(m.name), m.certificate)
+                for m in members
+            ),
+            *(MemberInfo(name, "", "unknown", {}, spelt(name)) for name in unknown),
+        ]
+
+    async def add_handler(self, request: wire.AddHandlerRequest) -> None:
+        await self._registry.add_handler(request)
+
+    def hurry(self) -> None:
+        """The peer is about to go. Callers that cannot move to another get what is folded so far."""
+        for stopper in list(self._with_no_other_entry):
+            stopper.stop()
+
+    def forget(self, names: Sequence[str]) -> None:
+        self._require_ready()
+        table = self._driver.node.membership.table
+        for name in names:
+            if name not in table.members:
+                raise BadInput(f"the pool has no peer named {name!r}")
+            if table.is_alive(name):
+                raise BadInput(
+                    f"{name} is not known to be dead; stop it, or wait until `members` shows it dead"
+                )
+        self._driver.handle(events.ForgetAsked(tuple(names)))
+
+    async def _run_here(
+        self,
+        ask: Ask,
+        warrant: events.Warrant,
+        executor: Executor,
+        progress: Progress | None,
+        stopper: Stopper,
+    ) -> Result:
+        started, query, task = monotonic(), ask.query, executor.task
+        if query.version not in ("", task.version):
+            raise BadInput(
+                f"the pool has another version of {task.name!r}; restart its peers with the new file"
+            )
+        cwd, listings = self._driver.place_of(query)
+        call = Call(
+            "check",
+            map_deadline(query, ask.began),
+            query.map_arg,
+            query.reduce_arg,
+            cwd=cwd,
+            listings=listings if listings and task.fields and self._is_local_pool_alone() else b"",
+        )
+        cancelled = False
+        try:
+            if task.fields is not None and (checked := await executor.call(call)).error:
+                raise BadInput(checked.error)
+            if self._driver.node.membership.behind:
+                await self._catch_up(min(CATCH_UP_SECONDS, query.timeout / 4))
+            async with self._convoys.setdefault(executor, Convoy()).place(query.timeout):
+                answer = await self._fold(
+                    ask, warrant, steps.traits_of(task, executor, ask.trace), progress, stopper
+                )
+            last = steps.last_step(answer, task, replace(call, deadline=ask.deadline, form=ask.form))
+            finished = await executor.call(last) if isinstance(last, Call) else last
+        except asyncio.CancelledError:
+            cancelled = ask.resumable  # the query may go on through another entry peer
+            raise
+        finally:
+            if listings and not cancelled and os.path.exists(listings):
+                shutil.rmtree(listings, ignore_errors=True)
+        root = self._driver.node.queries.name if ask.trace else None
+        return steps.result_of(answer, finished, monotonic() - started, root)
+
+    def _is_local_pool_alone(self) -> bool:
+        """Only then is a pattern that matches nothing here sure to match nowhere."""
+        return all(member.shares_disk for member in self._driver.node.membership.table.expected())
+
+    async def _catch_up(self, seconds: float) -> None:
+        """Or a peer that came back while this one was frozen would be reported dead, and not asked."""
+        deadline = monotonic() + seconds
+        while self._driver.node.membership.behind and monotonic() < deadline:
+            await asyncio.sleep(0.01)
+
+    def _warrant(self, ask: Ask) -> events.Warrant:
+        query, me = ask.query, self._driver.node.membership.me
+        runs_code = self._driver.runs_code(query)
+        if runs_code and not ask.signature:  # so that one who cannot sign is told why
+            authorize(ask.caller.identity, Action.RUN_CODE)
+        warrant = self._driver.notary.warrant(
+            query, ask.encoded, ask.signature, runs_code, ask.caller, ask.via or ask.caller, me
+        )
+        if runs_code and warrant.refusal:
+            raise (Refused if ask.signature else Unsigned)(warrant.refusal)
+        return warrant
+
+    def _vouched(self, ask: Ask, warrant: events.Warrant) -> events.Warrant:
+        """Call this as the query leaves, so that it goes by the table that its roster does."""
+        caller = self._driver.notary.vouched(ask, warrant.caller, self._driver.node.membership.table)
+        return warrant if caller is warrant.caller else replace(warrant, caller=caller)
+
+    def _executor_for(self, query: Query) -> Executor | None:
+        if not query.code:
+            return self._registry.by_name.get(query.task)
+        return self._registry.shipped(query.code) if self._driver.node.queries.allows_exec else None
+
+    async def _fold(
+        self,
+        ask: Ask,
+        warrant: events.Warrant,
+        task: events.Traits,
+        progress: Progress | None,
+        stopper: Stopper,
+    ) -> events.Answer:
+        if stopper.stopped and not ask.resumed:
+            raise QueryFailed("the query was stopped before it began")
+        driver, ticket = self._driver, next(self._tickets)
+        future: asyncio.Future[events.Answer] = asyncio.get_running_loop().create_future()
+
+        def hear(effect: CallerEffect) -> None:
+            if future.done():
+                return
+            if isinstance(effect, events.Answer):
+                future.set_result(effect)
+            elif isinstance(effect, events.Reject):
+                future.set_exception(effect.error)
+            elif progress:
+                progress(effect.answered, effect.expected)
+
+        driver.callers[ticket] = hear
+        try:
+            driver.handle(
+                events.QueryAsked(
+                    ticket,
+                    ask.query,
+                    ask.encoded,
+                    task,
+                    ask.gen_arg,
+                    ask.began,
+                    ask.resumed,
+                    ask.signature,
+                    self._vouched(ask, warrant),
+                )
+            )
+            stopper.listen(lambda: driver.handle(events.StopAsked(ticket)))
+            return await future
+        finally:
+            del driver.callers[ticket]
+
+    def _require_ready(self) -> None:
+        error: NotReady | None = self._driver.node.not_ready()
+        if error:
+            raise error

@@ -1,0 +1,33 @@
+"""Keeps the pool informed of the folders that a peer serves, as mounts come and go."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+
+from p2pmr.files import Access, mounts
+from p2pmr.files.folders import Folder
+from p2pmr.queries.node import events
+
+LOOK_SECONDS = 5.0
+
+
+async def watch(
+    peer: str, access: Access, known: tuple[Folder, ...], report: Callable[[events.Event], None]
+) -> None:
+    """Report each change from `known`, until cancelled."""
+    loop, ended = asyncio.get_running_loop(), threading.Event()
+
+    def look() -> None:
+        last = known
+        while not ended.wait(LOOK_SECONDS):
+            with contextlib.suppress(OSError, RuntimeError):  # the latter if the loop has closed
+                if (folders := mounts.served(peer, access.tops, access.shared)) != last:
+                    loop.call_soon_threadsafe(report, events.FoldersChanged(last := folders))
+
+    # A dead NFS server blocks the look for good, so it must hold up neither the loop nor the peer's exit.
+    threading.Thread(target=look, daemon=True).start()
+    try:
+        await loop.create_future()
+    finally:
+        ended.set()

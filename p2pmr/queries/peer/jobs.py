@@ -1,0 +1,222 @@
+"""A peer's part in bulk jobs. It checks work orders, keeps a crew for each job, and tells later peers.
+
+Anyone may pass an order on, because each peer checks the operator's signature for itself. The crew is a
+process of its own, so the peer imports nothing of the jobs' code and keeps nothing once they end.
+"""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+
+from p2pmr import values
+from p2pmr.common import logs, names
+from p2pmr.errors import Error, Failed, Refused
+from p2pmr.process.channel import HEADER
+from p2pmr.process.children import Child
+from p2pmr.queries.net import asking
+from p2pmr.queries.node import targets
+from p2pmr.queries.node.membership import Membership
+from p2pmr.queries.node.messages import Query
+from p2pmr.queries.node.table import Member, Status
+from p2pmr.queries.peer.entry import Entry
+from p2pmr.queries.task import Context, Task
+from p2pmr.queries.trust.verifier import Signer, Verifier
+
+TASK = ".work"
+PURPOSE = "work-order"
+ANSWER_SECONDS = 60.0
+HAND_BACK_SECONDS = 2.0
+LOOK_SECONDS = 0.2
+"""Between two looks at the table for newcomers, while a crew is at work."""
+RESTARTS = 12
+"""Enough for a task that takes its crew down to reach the limit that fails its job."""
+BEGUN, OVER = "begun", "over"
+"""What a crew says, besides what keeps it from working."""
+
+
+class WorkOrder(msgspec.Struct, frozen=True):
+    """What an operator signs. The signature has the expiry."""
+
+    job: str
+    on: str | None
+    workers: int | None
+    for_crew: bytes
+    """The store, and the hash of the job in it. It may hold a password."""
+
+
+class Announcement(NamedTuple):
+    order: bytes
+    signature: bytes
+    sent_to: str
+    """A target. It spares those who hear this from telling the same peers again."""
+
+
+@dataclass
+class _Job:
+    announcement: Announcement
+    order: WorkOrder
+    signer: Signer
+    told: set[int] = field(default_factory=set)
+    """The boots of the members that know of it."""
+    answered: asyncio.Event = field(default_factory=asyncio.Event)
+    problem: str = ""
+    has_begun: bool = False
+    crew: Child | None = None
+    keeper: "asyncio.Task[None] | None" = None
+
+
+class Jobs:
+    def __init__(self, verifier: Verifier, membership: Callable[[], Membership], entry: Entry) -> None:
+        self._verifier, self._membership, self._entry = verifier, membership, entry
+        self._jobs: dict[str, _Job] = {}
+        self._is_leaving = False
+
+    def task(self) -> type[Task]:
+        jobs = self
+
+        class Work(Task):
+            """Its value is the names of the peers that work on the job."""
+
+            name, inline = TASK, True
+
+            async def map(self, ctx: Context) -> Any:
+                try:
+                    await jobs.hear(msgspec.convert(ctx.map_arg, Announcement))
+                except msgspec.DecodeError:
+                    raise Failed("that is not a work order") from None
+                return [ctx.peer.name]
+
+            def reduce(self, ctx: Context, acc: list[str], value: list[str]) -> list[str]:
+                return acc + value
+
+        return Work
+
+    async def hear(self, announcement: Announcement) -> None:
+        """Returns once this peer works on the job, or finds it over. Raises if it may not or cannot."""
+        signer = self._verifier.check(PURPOSE, announcement.order, announcement.signature)
+        order, me = msgspec.msgpack.decode(announcement.order, type=WorkOrder), self._membership().me
+        if not me.allows_exec:
+            raise Refused("access refused: the peer was not started with --allow-exec")
+        if order.on is not None and not targets.includes(order.on, me):
+            raise Refused("access refused: the peer is not in the signed target")
+        if self._is_leaving:
+            raise Refused("the peer is leaving")
+        told = {member.boot for member in self._chosen(announcement.sent_to)}
+        if (job := self._jobs.get(order.job)) is None:
+            job = self._jobs[order.job] = _Job(announcement, order, signer)
+            job.keeper = asyncio.create_task(self._keep(job))
+        elif signer.signed > job.signer.signed and order != job.order:
+            job.announcement, job.order, job.signer = announcement, order, signer
+        job.told |= told | {me.boot}
+        await job.answered.wait()
+        if job.problem:
+            raise Failed(job.problem)
+
+    async def hand_back(self) -> None:
+        """Have the crews return their tasks, so that others need not wait for the leases."""
+        self._is_leaving = True
+        for job in self._jobs.values():
+            if job.crew:
+                job.crew.terminate()
+            elif job.keeper:
+                job.keeper.cancel()
+        if keepers := [job.keeper for job in self._jobs.values() if job.keeper]:
+            await asyncio.wait(keepers, timeout=HAND_BACK_SECONDS)
+
+    def close(self) -> None:
+        self._is_leaving = True
+        for job in self._jobs.values():
+            if job.crew:
+                job.crew.end()
+            if job.keeper:
+                job.keeper.cancel()
+
+    async def _keep(self, job: _Job) -> None:
+        """A crew that is lost is replaced. So is one that ends just as the job is resumed."""
+        try:
+            for restart in range(RESTARTS + 1):
+                order, word = job.order, await self._run_crew(job)
+                job.problem = "" if word == OVER else word
+                if job.problem and not self._is_leaving:
+                    logs.warning("cannot work", job=order.job, why=job.problem)
+                is_final = word == OVER or not job.has_begun or self._objection(job)
+                if self._is_leaving or (is_final and order is job.order):
+                    break
+                job.answered.clear()
+                await asyncio.sleep(min(restart**2, 25))
+        finally:
+            job.answered.set()
+            del self._jobs[job.order.job]
+
+    async def _run_crew(self, job: _Job) -> str:
+        """Its last word."""
+        order, me = job.order, self._membership().me
+        sharers = sum(member.shares_disk for member in self._chosen(order.on)) if me.shares_disk else 1
+        try:
+            job.crew = crew = Child("p2pmr.engines.crew")
+        except OSError as error:
+            return f"cannot start workers: {error.strerror}"
+        try:
+            async with contextlib.AsyncExitStack() as stack:
+                reader, writer = await asyncio.open_unix_connection(sock=crew.socket.dup())
+                stack.callback(writer.close)
+                message = msgspec.msgpack.encode([order.for_crew, order.workers, sharers or 1])
+                writer.write(HEADER.pack(len(message)) + message)
+                while (word := await _next_word(reader)) == BEGUN:
+                    logs.info("working", job=order.job, operator=job.signer.identity.name)
+                    job.problem, job.has_begun = "", True
+                    job.answered.set()
+                    stack.callback(asyncio.create_task(self._watch_over(job, crew)).cancel)
+                return word
+        except (asyncio.IncompleteReadError, ConnectionError):
+            return self._objection(job) or f"the process of its workers {crew.end()}"
+        finally:
+            job.crew = None
+            crew.end()
+
+    async def _watch_over(self, job: _Job, crew: Child) -> None:
+        """Tell newcomers. All who work would, so each waits at random, and most then find that it is done."""
+        seen, pause = None, LOOK_SECONDS
+        while not self._objection(job):
+            if (table := self._membership().table) is not seen and self._untold(job):
+                await asyncio.sleep(random.uniform(0, min(10.0, len(table.ring) / 10)))
+                if self._untold(job):
+                    await self._announce(job)
+                pause = min(30.0, 2 * pause) if self._untold(job) else LOOK_SECONDS
+            else:
+                seen, pause = table, LOOK_SECONDS
+            await asyncio.sleep(pause)
+        crew.terminate()
+
+    async def _announce(self, job: _Job) -> None:
+        members = self._chosen(job.order.on)
+        on = names.fold(member.name for member in members)
+        argument = values.encode(list(job.announcement._replace(sent_to=on)))
+        query = Query(id=asking.new_id(), task=TASK, timeout=ANSWER_SECONDS, map_arg=argument, on=on)
+        told, silent = set(job.told), {member.name for member in members}
+        with contextlib.suppress(Error):
+            silent = set((await self._entry.run(asking.ask(query), None, asking.Stopper())).missing)
+        # This peer heard itself too, and took it that all were reached.
+        job.told = told | {member.boot for member in members if member.name not in silent}
+
+    def _untold(self, job: _Job) -> bool:
+        return any(member.boot not in job.told for member in self._chosen(job.order.on))
+
+    def _chosen(self, on: str | None) -> list[Member]:
+        """The live members that allow exec and are in the target."""
+        members = self._membership().table.expected()
+        able = [member for member in members if member.status is Status.ALIVE and member.allows_exec]
+        return able if on is None else targets.among(on, able)
+
+    def _objection(self, job: _Job) -> str:
+        return self._verifier.objection(job.signer.holder) if job.signer.holder else ""
+
+
+async def _next_word(reader: asyncio.StreamReader) -> str:
+    (size,) = HEADER.unpack(await reader.readexactly(HEADER.size))
+    return (await reader.readexactly(size)).decode()

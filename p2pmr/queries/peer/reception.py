@@ -1,0 +1,53 @@
+"""What a peer does for hosts that are not members yet."""
+
+import time
+
+from p2pmr.common import logs
+from p2pmr.errors import BadInput, Error
+from p2pmr.queries.net import examining, protocol
+from p2pmr.queries.net.mapreduce_pb2 import ExamineReply
+from p2pmr.queries.peer.driver import Driver
+from p2pmr.queries.trust import keys
+from p2pmr.queries.trust.keyring import Keyring
+from p2pmr.queries.trust.roles import Identity
+
+
+class Reception:
+    def __init__(self, driver: Driver, keyring: Keyring) -> None:
+        self._driver, self._keyring = driver, keyring
+
+    async def examine(self, dial_back: str) -> ExamineReply:
+        from importlib import metadata
+
+        node = self._driver.node
+        reply = ExamineReply(
+            name=node.membership.me.name,
+            address=node.membership.me.address,
+            boot=node.membership.me.boot,
+            protocol=protocol.VERSION,
+            version=metadata.version("p2pmr"),
+            not_ready=str(node.not_ready() or ""),
+            registrar=self._keyring.registrar is not None,
+        )
+        try:
+            if dial_back:
+                reply.dialled_boot = (await examining.examine(dial_back, self._keyring.credentials)).boot
+        except Error as error:
+            reply.dial_error = str(error)
+        reply.clock = time.time()
+        return reply
+
+    def enrol(self, invitation: Identity, public_key: bytes) -> bytes:
+        from p2pmr.queries.trust import authority, certificates
+
+        registrar = self._keyring.registrar
+        if registrar is None:
+            raise BadInput(
+                f"{self._driver.node.queries.name} is not a registrar, so it cannot take an invitation"
+            )
+        chain = authority.enrol(authority.Pair(*registrar[1:]), invitation.name, keys.public(public_key))
+        holder = certificates.verified(registrar.authority, chain)
+        if objection := self._keyring.verifier.objection(holder):
+            raise BadInput(objection)
+        logs.info("enrolled", peer=holder.identity.name, invitation=invitation.name)
+        return chain

@@ -1,0 +1,210 @@
+"""The life of one peer on an event loop: bind, join, serve, leave."""
+
+import asyncio
+import contextlib
+import dataclasses
+import secrets
+from collections.abc import Coroutine, Sequence
+from time import monotonic
+from typing import Any
+
+from msgspec.structs import replace
+
+from p2pmr.common import logs
+from p2pmr.errors import Error
+from p2pmr.files import mounts
+from p2pmr.process.budget import Budget
+from p2pmr.process.warm import Spawn
+from p2pmr.queries.execution.calls import Host
+from p2pmr.queries.net.server import Server
+from p2pmr.queries.node import events, pools
+from p2pmr.queries.node.membership import Membership
+from p2pmr.queries.node.node import Node
+from p2pmr.queries.node.queries import Queries
+from p2pmr.queries.node.table import Member, Table
+from p2pmr.queries.peer import folder_watch, keeping, memory
+from p2pmr.queries.peer.arrival import Arrival
+from p2pmr.queries.peer.audit import Audit
+from p2pmr.queries.peer.driver import Driver
+from p2pmr.queries.peer.entry import Entry
+from p2pmr.queries.peer.installer import Installer
+from p2pmr.queries.peer.jobs import Jobs
+from p2pmr.queries.peer.journal import Journal
+from p2pmr.queries.peer.notary import Notary
+from p2pmr.queries.peer.reception import Reception
+from p2pmr.queries.peer.registry import Registry
+from p2pmr.queries.peer.settings import Settings
+from p2pmr.queries.trust.bundles import Bundle
+from p2pmr.queries.trust.keyring import Keyring
+
+DRAIN_SECONDS = 5.0
+"""How long a leaving peer goes on with the queries that it has."""
+HURRY_SECONDS = 2.0
+FAREWELL_SECONDS = 3.0
+"""How long it tries to tell a peer that stays. Otherwise the pool would take it for dead."""
+FLUSH_SECONDS = 1.0
+SAVE_SECONDS = 0.5
+"""The least time between two saves of the table."""
+
+
+class RunningPeer:
+    def __init__(
+        self,
+        settings: Settings,
+        keyring: Keyring,
+        bundle: Bundle | None = None,
+        doors: Sequence[str] = (),
+        spawn: Spawn | None = None,
+    ) -> None:
+        """`doors` are the seeds' addresses, which tell a host with several addresses which one to give."""
+        certified = keyring.holder.identity.name if keyring.holder else ""
+        if bundle:
+            settings = dataclasses.replace(settings, name=settings.name or certified)
+        self._settings, self._keyring, self._bundle = settings, keyring, bundle
+        self._server = Server(settings.listen, keyring)
+        self.name = settings.name_at(self._server.port)
+        address = str(settings.address(self._server.port, doors))
+        self._memory = memory.path_for(self.name) if settings.remembers else None
+        self._seeds = tuple(map(str, settings.seeds))
+        self._saved = memory.load(self._memory, self._seeds, address) if self._memory else Table()
+        tags = tuple(sorted(settings.tags.items()))
+        me = Member(
+            self.name,
+            address,
+            secrets.randbits(61) + 1,
+            tags=tags,
+            shares_disk=bool(settings.local_pool),
+            allows_exec=settings.allow_exec,
+            certificate=certified,
+            folders=mounts.served(self.name, settings.access.tops, settings.access.shared),
+        )
+        if not settings.local_pool:
+            me = replace(me, origin=pools.origin_for(me, self._saved, self._seeds))
+        expiry = None if settings.forget_after is None else round(settings.forget_after / events.BEAT)
+        membership = Membership(me, self._saved, forget_after_beats=expiry)
+        node = Node(membership, Queries.of(me, monotonic(), settings.fanout), patience=settings.patience)
+        host = Host(self.name, address, dict(tags), settings.access, settings.fanout)
+        installed = self._memory and self._memory.parent.with_name("installed") / self._memory.name
+        self._journal = Journal(
+            self._memory and self._memory.parent.with_name("journals") / f"{self._memory.stem}.jsonl",
+            keyring.backlog,
+        )
+        remedy = "ask about less at once, or start the peer with a larger --reader-memory"
+        budget = None if settings.local_pool else Budget(settings.reader_memory, remedy)
+        self.registry: Registry = Registry(host, lambda event: self.driver.handle(event), spawn, budget)
+        audited_as = self.name if settings.remembers else "unnamed"
+        notary = Notary(keyring, self._journal, Audit(None if settings.local_pool else audited_as))
+        self.driver: Driver = Driver(node, settings, keyring, notary, self.registry.shipped)
+        self._entry = Entry(self.driver, self.registry, keyring)
+        self._installer = Installer(installed, self.registry, self.driver, self._entry, keyring.backlog)
+        self._jobs = Jobs(keyring.verifier, lambda: self.driver.node.membership, self._entry)
+        self.arrival = Arrival(settings, self._server.port, keyring, self.driver)
+        self.ready, self.ended = asyncio.Event(), asyncio.Event()
+        self.error: Error | None = None
+        """Why the peer ended by itself, if it did."""
+        self._changed = asyncio.Event()
+        self._chores: list[asyncio.Task[None]] = []
+        self._cannot_save = False
+        self._closing = contextlib.ExitStack()
+
+    async def start(self, introduced: events.Introduced | None = None) -> None:
+        """Serve, and begin to join."""
+        self.registry.add_own([*self._installer.tasks(), *keeping.tasks(self._keyring), self._jobs.task()])
+        if self._settings.allow_exec:
+            self._installer.restore()
+        if self._settings.metrics:
+            from p2pmr.queries.peer.metrics import Metrics
+
+            metrics = Metrics(
+                self._settings.metrics, self.driver, self._keyring, lambda: self._server.guard.refusals
+            )
+            self._entry.observe = self._closing.enter_context(contextlib.closing(metrics)).observe
+            logs.info(f"metrics are at http://{metrics.address}/metrics")
+        self.driver.on_membership, self.driver.on_quit = self._note_change, self._quit
+        await self._server.start(self._entry, Reception(self.driver, self._keyring), self.driver.links)
+        self._spawn(self._keep_up())
+        self._spawn(keeping.watch(self._keyring, self._bundle, self.driver.links))
+        if self._settings.access.tops:
+            known = self.driver.node.membership.me.folders
+            self._spawn(folder_watch.watch(self.name, self._settings.access, known, self.driver.handle))
+        if introduced:
+            self.driver.start(introduced)
+        else:
+            self._spawn(self.arrival.join(self._spawn))
+
+    async def leave(self) -> None:
+        """Tell the pool, finish the queries in flight, and stop."""
+        self.driver.handle(events.LeaveAsked(for_good=self._settings.ephemeral))
+        farewell_ends = monotonic() + FAREWELL_SECONDS
+        await self._server.set_ready(False)
+        await self._jobs.hand_back()
+        await self._drain(DRAIN_SECONDS)
+        self._entry.hurry()
+        await self._drain(HURRY_SECONDS)
+        while self.driver.node.membership.farewells is not None and monotonic() < farewell_ends:
+            await asyncio.sleep(0.005)
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.gather(*self._chores, return_exceptions=True)
+        if self.ready.is_set() and not self.error:  # otherwise the file may be another peer's
+            await self._save()
+        self.end_work()
+        await self.driver.links.close(FLUSH_SECONDS)
+        await self._server.stop(FLUSH_SECONDS / 4)
+        await asyncio.to_thread(self._closing.close)
+        self.ended.set()
+
+    async def _drain(self, seconds: float) -> None:
+        deadline = monotonic() + seconds
+        while (self.driver.node.queries.computations or self._entry.in_flight) and monotonic() < deadline:
+            await asyncio.sleep(0.02)
+
+    def end_work(self) -> None:
+        self.driver.close()
+        self.registry.close()
+        self._jobs.close()
+
+    def _note_change(self) -> None:
+        node = self.driver.node
+        self.arrival.report_other_pools(node.joining.foreign)
+        if (self._memory and node.membership.table is not self._saved) or not self.ready.is_set():
+            self._changed.set()
+
+    def _quit(self, error: Error) -> None:
+        self.error = error
+        self.ended.set()
+
+    def _spawn(self, chore: Coroutine[Any, Any, None]) -> None:
+        def ended(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                self._quit(error if isinstance(error, Error) else Error(f"the peer failed: {error!r}"))
+
+        self._chores.append(asyncio.create_task(chore))
+        self._chores[-1].add_done_callback(ended)
+
+    async def _keep_up(self) -> None:
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            if self.driver.node.not_ready():
+                continue
+            if not self.ready.is_set():  # only now is the name, and so the file, surely this peer's
+                self._journal.start()
+                if self._settings.allow_exec and not self._settings.local_pool:
+                    self._spawn(self._installer.keep_up())
+            await self._server.set_ready(True)
+            await self._save()
+            self.ready.set()
+            await asyncio.sleep(SAVE_SECONDS)
+
+    async def _save(self) -> None:
+        table = self.driver.node.membership.table
+        if self._memory and table is not self._saved:
+            self._saved = table
+            try:
+                await asyncio.to_thread(memory.save, self._memory, table, self._seeds)
+                self._cannot_save = False
+            except Error as error:
+                if not self._cannot_save:
+                    logs.warning(f"the pool will not be remembered: {error}")
+                self._cannot_save = True

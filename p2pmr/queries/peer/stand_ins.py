@@ -1,0 +1,107 @@
+"""A peer that cannot be the entry of a query passes the call on to one that can: a stand-in."""
+
+import contextlib
+from collections.abc import Callable
+from time import monotonic
+
+from msgspec.structs import replace
+
+from p2pmr.errors import BadInput, Refused, Unreachable
+from p2pmr.queries.execution import catalog
+from p2pmr.queries.net import asking
+from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net.asking import Ask, Progress, Stopper, TaskDescription
+from p2pmr.queries.net.calling import AsyncConnection, Conversation
+from p2pmr.queries.node import roster
+from p2pmr.queries.node.membership import Membership
+from p2pmr.queries.node.messages import Query
+from p2pmr.queries.node.table import Member, Status
+from p2pmr.queries.peer.registry import Registry
+from p2pmr.queries.result import Result
+from p2pmr.queries.trust.keyring import Keyring
+
+FORWARD_PATIENCE = 2.0
+MAX_STAND_INS = 8
+
+
+class StandIns:
+    def __init__(self, membership: Callable[[], Membership], registry: Registry, keyring: Keyring) -> None:
+        self._membership, self._registry, self._keyring = membership, registry, keyring
+
+    def are_better_for(self, query: Query) -> bool:
+        """A peer that cannot be dialled cannot reach others like it, so it lets another be the root."""
+        unfit = self._membership().me.is_outbound or self._may_differ_from_target(query)
+        return unfit and bool(self._holders(query.task, query))
+
+    async def run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+        holders, resumed = self._candidates(ask.query.task, ask.forwarded, ask.query), ask.resumed
+        while True:
+            holder = holders.pop(0)
+            passed_on = replace(
+                ask,
+                forwarded=True,
+                resumed=resumed,
+                resumable=ask.resumable or bool(holders),
+                origin=holder.origin,
+            )
+            conversation = Conversation(passed_on, progress)
+            try:
+                async with self._connection(holder.address) as connection:
+                    return await connection.run(conversation, stopper, ask.cancel_stops)
+            except Unreachable:
+                if not holders or monotonic() >= ask.deadline:
+                    raise
+                resumed |= conversation.asked
+
+    async def tasks(self, name: str, forwarded: bool) -> list[TaskDescription]:
+        *first, last = (holder.address for holder in self._candidates(name, forwarded))
+        for address in (*first, last):
+            with contextlib.suppress(*([] if address == last else [Unreachable])):
+                async with self._connection(address) as connection:
+                    reply = await connection.call("Tasks", wire.TasksRequest(name=name, forwarded=True))
+                break
+        return [asking.task_from_wire(task) for task in reply.tasks]
+
+    def _connection(self, address: str) -> contextlib.aclosing[AsyncConnection]:
+        return contextlib.aclosing(AsyncConnection(address, self._keyring.credentials, FORWARD_PATIENCE))
+
+    def _candidates(self, task: str, forwarded: bool, query: Query | None = None) -> list[Member]:
+        """This peer could not fold a task that it lacks, so one that has it is the entry instead."""
+        if not forwarded and (holders := self._holders(task, query)):
+            return holders[:MAX_STAND_INS]
+        if not forwarded and self._holders(task, query, even_outbound=True):
+            what = "allows shipped code" if query and query.code else f"has the task {task!r}"
+            raise BadInput(f"no peer that can be dialled {what}, and the others need one to fold for them")
+        if query and query.code:
+            raise Refused("access refused: no peer runs shipped code; start them with --allow-exec")
+        live = (m for m in self._membership().table.expected() if m.status is Status.ALIVE)
+        raise catalog.unknown_task(
+            task, {*self._registry.by_name, *(t for m in live for t in m.tasks)} - {task}
+        )
+
+    def _holders(self, task: str, query: Query | None, even_outbound: bool = False) -> list[Member]:
+        """The other live peers that could be the entry of this task, the best first."""
+        membership, here = self._membership(), self._registry.by_name.get(task)
+        shipped, targeted = bool(query and query.code), self._targeted(query)
+        able = (
+            member
+            for member in membership.table.walk(membership.me.name)
+            if member.status is Status.ALIVE and (even_outbound or not member.is_outbound)
+            if (member.allows_exec if shipped else task in member.tasks or (here and here.task.built_in))
+        )
+        return sorted(able, key=lambda m: (m.name not in targeted, m.name in membership.unanswered))
+
+    def _may_differ_from_target(self, query: Query) -> bool:
+        """The entry's version of a task is the query's, so a canary's must not be judged by an outsider's."""
+        if query.on is None or query.code or query.task not in self._registry.installed:
+            return False
+        targeted = self._targeted(query)
+        return self._membership().me.name not in targeted and any(
+            query.task in m.tasks for m in targeted.values()
+        )
+
+    def _targeted(self, query: Query | None) -> dict[str, Member]:
+        if query is None or query.on is None:
+            return {}
+        members = roster.targeted(self._membership().table, query.on, False).members
+        return {member.name: member for member in members if member.status is Status.ALIVE}

@@ -1,0 +1,67 @@
+"""What a caller gets back."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from p2pmr import values
+from p2pmr.errors import Incomplete
+from p2pmr.queries.task import CutTable, Edge, Table
+
+FormName = Literal["value", "json", "rendered"]
+
+
+class MemberInfo(NamedTuple):
+    name: str
+    address: str
+    status: str
+    """"alive", "suspect", "dead", "stopped", "unknown" or "unable"."""
+    tags: dict[str, str]
+    ring_address: str
+    certificate: str = ""
+    """The name in its certificate, by which it is revoked."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """Every expected peer is in exactly one of `answered`, `failed`, `missing` and `skipped`."""
+
+    answered: int
+    failed: dict[str, str]
+    why_missing: dict[str, str]
+    skipped: list[str]
+    stopped_early: bool
+    height: int
+    """The hops from the entry peer to the farthest peer that replied."""
+    elapsed: float
+    data: bytes = field(repr=False)
+    form: FormName = field(default="value", repr=False)
+    partial: bool = field(default=False, repr=False)
+    tree: list[Edge] = field(default_factory=list, repr=False)
+    """With `trace`: each peer that was called, once. The first is the entry peer, whose parent is ""."""
+    notes: dict[str, list[str]] = field(default_factory=dict)
+    """What maps said about their input without failing: each text, with the peers that said it."""
+
+    @property
+    def missing(self) -> list[str]:
+        return list(self.why_missing)
+
+    @property
+    def complete(self) -> bool:
+        return not (self.failed or self.why_missing)
+
+    @cached_property
+    def value(self) -> Any:
+        """The fold of the peers that answered. None if none did."""
+        if not (self.complete or self.partial):
+            absent = [
+                f"{name}: {why.splitlines()[-1]}" for name, why in (self.failed | self.why_missing).items()
+            ]
+            shown = "; ".join(absent[:5]) + (f"; and {len(absent) - 5} more" if len(absent) > 5 else "")
+            raise Incomplete(f"the answer is incomplete ({shown}); pass partial=True to read its value")
+        if self.form == "json":
+            return self.data.decode()
+        value = values.decode(self.data)
+        if self.form != "rendered" or isinstance(value, str):
+            return value
+        return (CutTable if value[3:] else Table)(*value[:3])

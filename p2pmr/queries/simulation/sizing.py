@@ -1,0 +1,109 @@
+"""What a pool of a given size would do: its idle gossip, and one `count` just after some peers fail."""
+
+from collections import Counter
+from random import Random
+from typing import NamedTuple
+
+import msgspec
+import networkx as nx
+
+from p2pmr import values
+from p2pmr.errors import BadInput
+from p2pmr.queries.node import events
+from p2pmr.queries.node.events import Outcome
+from p2pmr.queries.node.messages import Query, Reply, Request, Working
+from p2pmr.queries.simulation.world import Network, Process, World
+
+MAX_PEERS = 30_000
+IDLE_SECONDS = 4.0
+TIMEOUT = 60.0
+
+
+class Sizing(NamedTuple):
+    peers: int
+    answered: int
+    missing: int
+    tree_height: int
+    latency_seconds: float
+    query_messages: int
+    busiest_peer_bytes_out: int
+    standing_links_per_peer: float
+    most_standing_links: int
+    overlay_hops_from_entry: int
+    idle_messages_per_peer_second: float
+    idle_bytes_per_peer_second: float
+
+
+class _Count:
+    @property
+    def tasks(self) -> list[events.Traits]:
+        return [events.Traits("count")]
+
+    def perform(self, peer: str, work: events.Work) -> tuple[events.Event, float]:
+        if isinstance(work, events.RunReduce):
+            total = values.decode(work.acc) + values.decode(work.part.value or b"")
+            return events.ReduceFinished(work.computation, Outcome(values.encode(total))), 0.0
+        return events.MapFinished(work.query.id, Outcome(values.encode(1))), 0.0
+
+
+class _Meter:
+    def __init__(self, kinds: tuple[type, ...]) -> None:
+        self._kinds = kinds
+        self.messages = 0
+        self.bytes_out: Counter[str] = Counter()
+        self.tree: nx.DiGraph[str] = nx.DiGraph()
+        self.answer: events.Answer | None = None
+
+    def __call__(self, process: Process, effect: events.Effect) -> None:
+        if isinstance(effect, events.Answer):
+            self.answer = effect
+        elif isinstance(effect, events.Send) and isinstance(effect.message, self._kinds):
+            self.messages += 1
+            self.bytes_out[process.contact.name] += len(msgspec.msgpack.encode(effect.message))
+            if isinstance(effect.message, Reply):
+                self.tree.add_edge(effect.to.name, process.contact.name)
+
+
+def size(peers: int, fanout: int, latency: float, failure_rate: float, silent: bool, seed: int) -> Sizing:
+    """`latency` is one way, in seconds. Peers compute in no time, and links are already open."""
+    if not (1 <= peers <= MAX_PEERS and fanout >= 2 and 0 <= latency <= 0.5 and 0 <= failure_rate < 1):
+        raise BadInput(
+            f"simulate takes 1 to {MAX_PEERS:,} peers, a fan-out of 2 or more, a latency of 0 to 500 ms, "
+            "and a failure rate from 0 to below 1"
+        )
+    world = World(Random(seed), Network(latency), _Count(), fanout)
+    world.start_pool([world.member(f"node{n:05}", f"10.0.{n >> 8}.{n & 255}:7470") for n in range(peers)])
+    entry, *others = world.processes.values()
+    table, root = entry.node.membership.table, entry.contact.name
+    overlay: nx.Graph[str] = nx.from_dict_of_lists(
+        {name: [m.name for m in table.neighbours(name)] for name in table.ring}
+    )
+
+    world.run(1.0 + latency)
+    world.observers = [idle := _Meter((object,))]
+    world.run(IDLE_SECONDS)
+
+    for process in world.random.sample(others, min(len(others), round(failure_rate * peers))):
+        world.kill(process, unplug=silent)
+    world.observers = [query := _Meter((Request, Reply, Working))]
+    began = world.now
+    world.ask(entry, 0, Query("0" * 24, "count", TIMEOUT), began)
+    if not query.answer:
+        world.run(TIMEOUT, until=lambda: query.answer)
+    assert query.answer, "the reply comes by the deadline"
+    query.tree.add_node(root)
+
+    return Sizing(
+        peers=peers,
+        answered=len(query.answer.part.coverage.answered),
+        missing=len(query.answer.part.coverage.missing),
+        tree_height=nx.dag_longest_path_length(query.tree),
+        latency_seconds=round(world.now - began, 4),
+        query_messages=query.messages,
+        busiest_peer_bytes_out=max(query.bytes_out.values(), default=0),
+        standing_links_per_peer=round(2 * overlay.number_of_edges() / peers, 1),
+        most_standing_links=max(degree for _, degree in overlay.degree),
+        overlay_hops_from_entry=len(list(nx.bfs_layers(overlay, root))) - 1,
+        idle_messages_per_peer_second=round(idle.messages / peers / IDLE_SECONDS, 2),
+        idle_bytes_per_peer_second=round(idle.bytes_out.total() / peers / IDLE_SECONDS, 1),
+    )

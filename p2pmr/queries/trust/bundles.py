@@ -1,0 +1,137 @@
+"""Bundles: one TOML file with seeds, settings and credentials. An invitation is a bundle for many peers."""
+
+import os
+import stat
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from p2pmr.common import config, home
+from p2pmr.common.addresses import PathLike
+from p2pmr.errors import BadInput
+from p2pmr.queries.trust import credentials
+from p2pmr.queries.trust.credentials import Credentials
+from p2pmr.queries.trust.roles import Identity, Role
+
+FORMAT = 2
+"""Format 1 has no revocations, and is read as it is."""
+
+
+class Bundle(NamedTuple):
+    identity: Identity
+    """What the file says that its certificate says."""
+    credentials: Credentials
+    options: config.Options
+    registrar: Credentials | None = None
+    """With which its peer enrols those that are invited."""
+    path: Path = Path()
+    stamp: tuple[int, ...] = ()
+    """Of the file, when it was read."""
+    revocations: bytes = b""
+    """The authority's signed list when it issued the bundle, if it had one."""
+
+    @property
+    def is_invitation(self) -> bool:
+        return self.identity.role == Role.INVITATION
+
+    def in_use(self) -> Credentials | None:
+        """The credentials to act with on this host. None for an invitation that has not been taken up."""
+        if not self.is_invitation:
+            return credentials.renewed(self.credentials)
+        enrolled = credentials.read_texts(self._enrolment_path(), "certificate", "key")
+        return credentials.renewed(Credentials(self.credentials.authority, *enrolled)) if enrolled else None
+
+    def again(self) -> "Bundle":
+        """As its file is now. A pipe can be read only once, and a file may be removed once it is read."""
+        return self if _stamp(self.path) in ((), self.stamp) else read(self.path)
+
+    def keep_enrolment(self, certificate: bytes, key: bytes) -> None:
+        credentials.write_texts(self._enrolment_path(), certificate=certificate, key=key)
+
+    def _enrolment_path(self) -> Path:
+        """By name, so that a host stays who it is when the invitation is replaced by a later one."""
+        name = credentials.fingerprint(self.credentials.authority, self.identity.name.encode())
+        return home.folder() / "enrolled" / f"{name}.json"
+
+
+class _Stored(msgspec.Struct, omit_defaults=True):
+    format: int
+    identity: str
+    authority: str
+    certificate: str
+    key: str
+    registrar_certificate: str = ""
+    registrar_key: str = ""
+    revocations: bytes = b""
+
+
+def named(given: PathLike | Bundle | None) -> Bundle | None:
+    """The bundle at `given`, or else at `P2PMR_BUNDLE`, if either is set."""
+    if isinstance(given, Bundle):
+        return given
+    path = given or os.environ.get("P2PMR_BUNDLE")
+    return read(Path(os.path.expanduser(path))) if path else None
+
+
+def for_caller(bundle: Bundle | None) -> Credentials:
+    """The bundle's credentials, or with none, the home's own."""
+    if bundle is None:
+        return credentials.load("client")
+    if (own := bundle.in_use()) is None:
+        raise BadInput(f"{bundle.path} is an invitation, and no peer on this host has enrolled with it")
+    return own
+
+
+def read(path: Path) -> Bundle:
+    stamp, table = _stamp(path), config.read_toml(path)
+    section = table.pop("credentials", None)
+    if not isinstance(section, dict):
+        raise BadInput(f"{path} has no [credentials], so it is not a bundle; see `p2pmr credentials issue`")
+    if isinstance(found := section.get("format"), int) and not 1 <= found <= FORMAT:
+        raise BadInput(f"{path} has format {found!r}, and this p2pmr reads up to {FORMAT}; upgrade p2pmr")
+    try:
+        stored = msgspec.convert(section, _Stored)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"the [credentials] of {path} are damaged: {error}") from None
+    options = config.options_in(table, path)
+    if misplaced := (section.keys() - set(_Stored.__struct_fields__)) | (options.keys() & {"bundle"}):
+        raise config.out_of_place(min(misplaced), path)
+    authority = _pem(stored.authority)
+    registrar = Credentials(authority, _pem(stored.registrar_certificate), _pem(stored.registrar_key))
+    return Bundle(
+        Identity.of(stored.identity),
+        Credentials(authority, _pem(stored.certificate), _pem(stored.key)),
+        options,
+        registrar if stored.registrar_key else None,
+        path.absolute(),
+        stamp,
+        stored.revocations,
+    )
+
+
+def text_of(bundle: Bundle) -> str:
+    import tomli_w
+
+    authority, certificate, key = (pem.decode() for pem in bundle.credentials)
+    stored = _Stored(
+        FORMAT, str(bundle.identity), authority, certificate, key, revocations=bundle.revocations
+    )
+    if bundle.registrar:
+        stored.registrar_certificate, stored.registrar_key = (pem.decode() for pem in bundle.registrar[1:])
+    table = {**bundle.options, "credentials": msgspec.to_builtins(stored)}
+    return "# A p2pmr bundle. It holds a private key.\n" + tomli_w.dumps(table, multiline_strings=True)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    """Changes with the file. Nothing for a pipe, or a file that is gone."""
+    try:
+        found = path.stat()
+    except (OSError, ValueError):
+        return ()
+    return (found.st_ino, found.st_ctime_ns, found.st_size) if stat.S_ISREG(found.st_mode) else ()
+
+
+def _pem(text: str) -> bytes:
+    """Pasting a bundle into another file may have indented it."""
+    return "".join(f"{line.strip()}\n" for line in text.splitlines() if line.strip()).encode()

@@ -1,0 +1,40 @@
+"""Who a query is for. Its entry peer writes that down, and it travels with the query to every peer."""
+
+import re
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from p2pmr.queries.trust.roles import Identity
+
+SEVERAL_INVITATIONS = "*"
+
+
+class Caller(Struct, frozen=True, gc=False, array_like=True):
+    identity: Identity
+    grants: tuple[tuple[str, int], ...] = ()
+    """The names whose revocation shuts it out, each with its time of issue."""
+    invitation: str = ""
+    """If set, only the peers of this invitation serve it."""
+    signature: bytes = b""
+    """The entry peer's, over the other fields and the query."""
+
+    def is_trusted_by(self, invitation: str) -> bool:
+        """Whether the peers of `invitation`, or with "" the named peers, serve it and take its word."""
+        return self.invitation in ("", invitation)
+
+    def limited_to(self, invitation: str) -> Self:
+        """Return the caller as it counts when only a peer of `invitation` speaks for it."""
+        narrowed = invitation if self.is_trusted_by(invitation) else SEVERAL_INVITATIONS
+        return replace(self, invitation=narrowed, signature=b"")
+
+
+UNKNOWN = Caller(Identity("unknown", ""))
+"""Stands in where no certificate is involved: in a peer's own queries, and in the simulator."""
+
+
+def invitation_in(name: str) -> str:
+    """Return the invitation that a certificate's name seems to come from, or nothing."""
+    match = re.fullmatch(r"(.+)-[0-9a-f]{10}", name)
+    return match[1] if match else ""

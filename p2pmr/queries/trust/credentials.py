@@ -1,0 +1,129 @@
+"""The credentials in a p2pmr home: its own authority's, made on first use, and renewed certificates."""
+
+import hashlib
+import os
+import re
+import shutil
+import socket
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from p2pmr.common import home
+from p2pmr.errors import BadInput
+from p2pmr.queries.trust.roles import Identity, Role
+
+FORMAT = 1
+_MARKER = "format.json"
+
+local_addresses: set[str] = set()
+"""Of this program's local pools, which take the home's own credentials whatever `P2PMR_BUNDLE` says."""
+
+
+class Credentials(NamedTuple):
+    authority: bytes
+    certificate: bytes
+    key: bytes
+
+
+def folder() -> Path:
+    return home.folder() / "credentials"
+
+
+def exist() -> bool:
+    return home.read_record(folder() / _MARKER, FORMAT) is not None
+
+
+def load(kind: Literal["peer", "client", "ca"]) -> Credentials:
+    made = ensure()
+    return renewed(Credentials(*(_read(made / name) for name in ("ca.pem", f"{kind}.pem", f"{kind}.key"))))
+
+
+def ensure() -> Path:
+    """The home's credentials folder. Of several processes that find none, one's wins, and all use it."""
+    if not exist():
+        _publish(_first_files())
+        if not exist():
+            raise BadInput(
+                f"{folder()} has no {_MARKER}, so it does not hold p2pmr credentials; move it away"
+            )
+    return folder()
+
+
+def renewed(credentials: Credentials) -> Credentials:
+    """With the latest certificate that this home has for their key."""
+    record = read_texts(_renewal_path(credentials), "certificate")
+    return credentials._replace(certificate=record[0]) if record else credentials
+
+
+def keep_renewed(credentials: Credentials) -> None:
+    write_texts(_renewal_path(credentials), certificate=credentials.certificate)
+
+
+def read_texts(path: Path, *names: str) -> list[bytes] | None:
+    record = home.read_record(path, FORMAT)
+    try:
+        return None if record is None else [record[name].encode() for name in names]
+    except (KeyError, AttributeError):
+        raise BadInput(f"{path} is damaged; restore or remove it") from None
+
+
+def write_texts(path: Path, **texts: bytes) -> None:
+    home.make_private(path.parent)
+    home.write_record(path, FORMAT, {name: text.decode() for name, text in texts.items()})
+
+
+def fingerprint(*texts: bytes) -> str:
+    """The same whatever an editor did to the line ends."""
+    return hashlib.sha256(b" ".join(word for text in texts for word in text.split())).hexdigest()[:32]
+
+
+def export(credentials: Credentials, destination: Path) -> list[Path]:
+    """Write the authority's certificate and the caller's certificate and key, and return their paths."""
+    files = dict(zip(("ca.pem", "client.pem", "client.key"), credentials, strict=True))
+    for name, data in files.items():
+        if (destination / name).exists() and _read(destination / name) != data:
+            raise BadInput(f"{destination / name} exists already, with other content")
+    home.make_private(destination)
+    for name, data in files.items():
+        home.write_private(destination / name, data)
+    return [destination / name for name in files]
+
+
+def _renewal_path(credentials: Credentials) -> Path:
+    return home.folder() / "renewed" / f"{fingerprint(credentials.key)}.json"
+
+
+def _first_files() -> dict[str, bytes]:
+    from p2pmr.queries.trust import authority
+
+    root = authority.create()
+    host = re.sub(r"^\W|[^\w.-]", "_", socket.gethostname() or "host", flags=re.ASCII)
+    files = {"ca.pem": root.certificate, "ca.key": root.key}
+    for kind, role in (("peer", Role.PEER), ("client", Role.OPERATOR)):
+        identity = Identity(role, host[: authority.MAX_NAME_CHARS])
+        files[f"{kind}.pem"], files[f"{kind}.key"] = authority.issue(root, identity)
+    return files
+
+
+def _publish(files: dict[str, bytes]) -> None:
+    """Put the folder in place whole, unless one with files is there."""
+    draft = home.make_private(folder().with_name(f".{folder().name}.{os.urandom(6).hex()}"))
+    try:
+        for name, data in files.items():
+            home.write_private(draft / name, data)
+        home.write_record(draft / _MARKER, FORMAT, {})
+        draft.rename(folder())
+    except OSError:
+        pass
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    if b"-----END " not in data:
+        raise BadInput(f"{path} is not a whole PEM file")
+    return data
