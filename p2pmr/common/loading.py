@@ -15,6 +15,7 @@ from types import ModuleType
 
 from msgspec import Struct
 
+from p2pmr.common import PACKAGE_FOLDER
 from p2pmr.errors import BadInput, Error
 
 MAX_SOURCE_BYTES = 4 << 20
@@ -22,7 +23,6 @@ MAX_MESSAGE_CHARS = 4000
 ANY = "*"
 """Stands for a module whose name is worked out when the code runs."""
 _FIRST_NAME = re.compile(r"f?'(\w+)(\.|'$)")
-_OUR_FOLDER = os.path.dirname(__file__) + os.sep
 
 
 class SourceFile(Struct, frozen=True):
@@ -130,7 +130,7 @@ def explain(error: BaseException) -> str:
         text = str(error)
     else:
         frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
+        while frames and frames.tb_frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
             frames = frames.tb_next
         text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
     if len(text) > MAX_MESSAGE_CHARS:

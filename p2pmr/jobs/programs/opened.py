@@ -19,8 +19,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-import p2pmr
 from p2pmr import values
+from p2pmr.common import PACKAGE_FOLDER
 from p2pmr.jobs.state.records import Assignment, Opened, Spec
 
 MAX_FILES = 10_000
@@ -30,7 +30,6 @@ CHECKED_BYTES = 16 << 20
 _TICK_NS = 10_000_000
 """By how much the time of a file may lag."""
 _EVENTS = frozenset({"open", "os.rename", "sqlite3.connect", "subprocess.Popen", "os.system"})
-_OURS = os.path.join(os.path.dirname(p2pmr.__file__), "")
 _PYTHON = tuple(os.path.join(os.path.realpath(root), "") for root in (sys.prefix, sys.base_prefix))
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/run/", "/etc/ssl/", "/bin/", "/usr/bin/", "/usr/lib/")
 
@@ -137,7 +136,7 @@ class Watcher:
         """Whether the job's code made the call, perhaps through a library, and not p2pmr or an import."""
         while frame:
             file, module = frame.f_code.co_filename, frame.f_globals.get("__name__") or ""
-            if file.startswith((_OURS, "<frozen importlib")) or module == "linecache":
+            if file.startswith((PACKAGE_FOLDER, "<frozen importlib")) or module == "linecache":
                 return False
             is_library = file.startswith((*_PYTHON, "<frozen")) or "-packages/" in file
             if not is_library or module.partition(".")[0] == self._package:

@@ -11,19 +11,18 @@ import sys
 
 import msgspec
 
-from p2pmr.common import home
+from p2pmr.common import PACKAGE_FOLDER, home
 from p2pmr.errors import BadInput
 from p2pmr.queries.execution.calls import TaskInfo
 
 _FILE = "tasks.cache"
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
 def stamp() -> str:
     """Changes with whatever the descriptions depend on."""
     # The first place is the program's own folder, which a child does not look in.
     paths = [*sys.path[not sys.flags.safe_path :], *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
-    for folder, inner, names in os.walk(_PACKAGE):
+    for folder, inner, names in os.walk(PACKAGE_FOLDER):
         inner[:] = set(inner) - {"__pycache__"}
         paths += [f"{folder}/{name}" for name in names if name.endswith(".py")]
     changes = sorted((path, os.stat(path).st_ctime_ns) for path in paths if os.path.exists(path))
