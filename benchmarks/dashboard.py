@@ -17,7 +17,7 @@ from harness import fair_environment, print_comparisons, print_table, real_text
 
 import p2pmr
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/helpers"))
 from browsing import chromium, dashboard, run_task
 from crowd import Crowd, serving
 

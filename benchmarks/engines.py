@@ -11,8 +11,8 @@ from pathlib import Path
 
 from harness import P2PMR, fair_environment, print_comparisons, real_text, time_command
 
-ROOT = Path(__file__).parent.parent
-sys.path.append(str(ROOT / "tests"))
+ROOT = Path(__file__).parents[2]
+sys.path.append(str(ROOT / "tests/helpers"))
 import hosts  # noqa: E402
 
 CORES = len(os.sched_getaffinity(0))

@@ -21,7 +21,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 from harness import P2PMR, fair_environment, print_comparisons, real_text, time_command
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/helpers"))
 from servers import RedisServer
 
 HERE = Path(__file__).parent

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 from harness import P2PMR, fair_environment, print_table, real_text, time_command
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/helpers"))
 from billing import Meter, units_of_looks
 from proxy import Proxy, Request
 from servers import MotoServer, RedisServer, keep_off_the_cloud

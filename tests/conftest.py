@@ -4,11 +4,13 @@ import signal
 import psutil
 import pytest
 from hypothesis import HealthCheck, settings
+from issuing import YEAR, issued
 from proxy import Proxy
 from servers import MotoServer, RedisServer, keep_off_the_cloud, new_bucket
 from support import TASKS, Fleet, Namespaces, is_running, need, wait_until
 
 import p2pmr
+from p2pmr.queries.trust import bundles
 
 keep_off_the_cloud()
 # A run in the background ignores Ctrl-C, and so would every command that a test interrupts.
@@ -36,6 +38,18 @@ def home(tmp_path, monkeypatch):
     """A p2pmr home of this test's own."""
     monkeypatch.setenv("P2PMR_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture
+def host(fleet, tmp_path):
+    """Starts a peer that has nothing but its bundle and a home of its own."""
+
+    def start(name, *options, life=YEAR, **more):
+        if not (path := tmp_path / f"{name}.toml").exists():
+            path.write_text(bundles.text_of(issued("peer", name, life)))
+        return fleet.start(name, "--bundle", path, *options, env={"P2PMR_HOME": f"{tmp_path}/{name}"}, **more)
+
+    return start
 
 
 @pytest.fixture

@@ -359,7 +359,7 @@ def start_unit(machine, network, host):
     if not machine.path(state).exists():
         folder(machine.path(state), user, int(unit["StateDirectoryMode"][-1], 8))
     allowed, denied = (system_calls(name.lstrip("~")) for name in unit["SystemCallFilter"])
-    shutil.copy(Path(__file__).with_name("confine.py"), machine.root)
+    shutil.copy(ROOT / "tests/helpers/confine.py", machine.root)
     confine = ["python3", "/confine.py", ",".join(allowed - denied), unit["MemoryDenyWriteExecute"][-1]]
     return network.start(
         host,

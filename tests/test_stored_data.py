@@ -2,12 +2,11 @@
 
 import json
 from collections import Counter
-from pathlib import Path
 
 import pytest
 from stored.make import LINES, SALES
 from stored.restore import Restored
-from support import cli, cli_json, wait_until
+from support import ROOT, cli, cli_json, wait_until
 
 import p2pmr
 from p2pmr.errors import Refused
@@ -17,7 +16,7 @@ from p2pmr.queries.peer.journal import Journal
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
     (root := tmp_path / "stored").mkdir()
-    restored = Restored(Path(__file__).parent / "stored/version-1.tar.xz", root)
+    restored = Restored(ROOT / "tests/helpers/stored/version-1.tar.xz", root)
     monkeypatch.setenv("P2PMR_HOME", str(root / "home"))
     monkeypatch.chdir(root)
     return restored

@@ -13,11 +13,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from held_jobs import HELD, finish_held_job, wait_for_holders, write_held_job
 from hosts import DASK, RAY, RAY_SETTINGS, Host, dask_scheduler, dask_worker, ray_node, with_own
-from jobs.helpers import job_file, parts, write
+from job_helpers import job_file, parts, write
 from support import P2PMR, cli, need_module, one_line_error
-
-from .helpers import HELD, finish_held_job, wait_for_holders, write_held_job
 
 TEXT = "".join(f"w{n % 97} é{n % 13} x{n}\n" for n in range(3000))
 PROGRAM = """

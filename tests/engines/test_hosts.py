@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from hosts import Host, with_own
-from jobs.helpers import job_file, parts, write
+from job_helpers import job_file, parts, write
 from support import P2PMR, cli, need, wait_until
 
 PUT_INPUT = """

@@ -8,8 +8,9 @@ from pathlib import Path
 import msgspec
 import psutil
 import pytest
+from held_jobs import HELD, finish_held_job, holders, wait_for_holders, write_held_job
 from hosts import with_own
-from jobs.helpers import write
+from job_helpers import write
 from msgspec.structs import replace
 from redis import Redis
 from servers import RedisServer
@@ -21,8 +22,6 @@ from p2pmr.engines import order as orders
 from p2pmr.jobs.state.records import dump
 from p2pmr.queries.peer import jobs
 from p2pmr.queries.trust import credentials, signing
-
-from .helpers import HELD, finish_held_job, holders, wait_for_holders, write_held_job
 
 IN_POOL = ("--engine", "pool", "--workers", "1")
 PRINT_THE_PEERS_ID = """

@@ -9,11 +9,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from job_helpers import command, finish_inline, job_with, lines, records_of, report, run_here, write
 
 import p2pmr
 from p2pmr.jobs import inputs, submit
-
-from .helpers import command, finish_inline, job_with, lines, records_of, report, run_here, write
 
 TEXT = "".join(f"old {number:05}\n" for number in range(2000))
 LOG = Path("logs/app.log")

@@ -11,12 +11,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+from job_helpers import command, job_file, job_with, lines, output_of, report, run_here, write
 from support import wait_until
 
 import p2pmr
 from p2pmr.jobs.adapters import keys
-
-from .helpers import command, job_file, job_with, lines, output_of, report, run_here, write
 
 RUN = "job run job.py -i in -o out"
 CHDIR = "os.chdir(os.path.dirname(__file__) + '/other')"

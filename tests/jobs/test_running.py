@@ -10,12 +10,11 @@ from pathlib import Path
 
 import psutil
 import pytest
+from job_helpers import background, command, job_file, lines, listing, parts, report, run_here, write
 from support import is_running, wait_until
 
 import p2pmr
 from p2pmr.process import resources
-
-from .helpers import background, command, job_file, lines, listing, parts, report, run_here, write
 
 RUN = "job run job.py -i in -o out"
 # Notes each call, and waits at the line "wait" for as long as the file `hold` is there.

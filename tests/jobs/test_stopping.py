@@ -7,12 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import wait_until
-
-import p2pmr
-from p2pmr.jobs.programs import code
-
-from .helpers import (
+from job_helpers import (
     COMMAND,
     command,
     finish_inline,
@@ -24,6 +19,10 @@ from .helpers import (
     upload,
     write,
 )
+from support import wait_until
+
+import p2pmr
+from p2pmr.jobs.programs import code
 
 HELD = """
 def mapper(self, _, line):
