@@ -31,7 +31,7 @@ class List(p2pmr.Task):
         return acc + value
 
     def finish(self, ctx: p2pmr.Context, acc: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        return sorted(acc, key=lambda peer: p2pmr.common.names.order_key(peer["name"]))
+        return sorted(acc, key=lambda peer: p2pmr.names.order_key(peer["name"]))
 
     def render(self, value: list[dict[str, Any]]) -> p2pmr.Table:
         rows = [

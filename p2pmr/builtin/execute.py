@@ -75,7 +75,7 @@ class Exec(p2pmr.Task):
         """The largest group first."""
         return [
             {
-                "peers": p2pmr.common.names.in_order(peers),
+                "peers": p2pmr.names.in_order(peers),
                 "exit_code": exit_code,
                 "stdout": stdout.decode(errors="surrogateescape"),
                 "stderr": stderr.decode(errors="surrogateescape"),
@@ -91,7 +91,7 @@ def default_max_output(peers: int) -> int:
 
 
 def _largest_first(group: tuple[Any, list[str]]) -> Any:
-    return -len(group[1]), min(map(p2pmr.common.names.order_key, group[1]))
+    return -len(group[1]), min(map(p2pmr.names.order_key, group[1]))
 
 
 def _to_bytes(text: str) -> bytes:

@@ -6,7 +6,7 @@ from random import Random
 
 import grpc
 import pytest
-from support import cli
+from support import ROOT, cli
 
 import p2pmr
 from p2pmr import testing
@@ -33,7 +33,8 @@ class Noting(p2pmr.Task):
 
 
 @pytest.fixture
-def address(home):
+def address(home, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/helpers"))  # the peer imports this file
     with p2pmr.Peer(name="a", listen="127.0.0.1:0", tasks=[__file__], insecure=True) as peer:
         yield peer.address
 
