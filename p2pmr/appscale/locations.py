@@ -12,8 +12,8 @@ from p2pmr.files.listing import matches
 from p2pmr.files.patterns import unreadable
 from p2pmr.jobs import inputs
 from p2pmr.jobs.publishing import publish
-from p2pmr.jobs.state.ledger import Ledger
 from p2pmr.jobs.state.records import digest, dump, load
+from p2pmr.jobs.state.stored_job import Ledger
 from p2pmr.jobs.stores import Stores
 
 _TABLE, _FOLDER, _COPIES = "appscale", "appscale-v1", "appscale-copies-v1"

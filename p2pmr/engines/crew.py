@@ -11,8 +11,8 @@ from p2pmr.engines.order import Order, accept
 from p2pmr.errors import Error, UnknownJob
 from p2pmr.jobs.state.records import load
 from p2pmr.jobs.workers.engine import Watch, most_workers
+from p2pmr.jobs.workers.job_worker import Timing
 from p2pmr.jobs.workers.local import TIMING, LocalWorkers
-from p2pmr.jobs.workers.shift import Timing
 from p2pmr.process.children import parent_channel
 from p2pmr.process.resources import cores
 

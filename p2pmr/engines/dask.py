@@ -15,7 +15,7 @@ from p2pmr.engines.order import Order
 from p2pmr.engines.remote import CHECK_SECONDS, SILENT, RemoteEngine, errand
 from p2pmr.errors import BadInput, Refused, Unreachable
 from p2pmr.jobs.state.fitness import PYTHON
-from p2pmr.jobs.state.ledger import Ledger
+from p2pmr.jobs.state.stored_job import Ledger
 from p2pmr.jobs.workers.engine import most_workers
 
 CONNECT_SECONDS = 3

@@ -8,9 +8,9 @@ from msgspec import Struct
 from p2pmr.errors import Error, StoreError, UnknownJob
 from p2pmr.jobs import inputs
 from p2pmr.jobs.state import fitness, reach
-from p2pmr.jobs.state.journal import MissingRecord
-from p2pmr.jobs.state.ledger import Ledger
+from p2pmr.jobs.state.job_records import MissingRecord
 from p2pmr.jobs.state.records import MapInput, Piece, digest
+from p2pmr.jobs.state.stored_job import Ledger
 from p2pmr.jobs.stores import open_stores
 
 CHECKED_INPUTS = 8

@@ -11,8 +11,8 @@ from p2pmr import values
 from p2pmr.common import names
 from p2pmr.engines import order as orders
 from p2pmr.errors import Error, StoreError
-from p2pmr.jobs.state.ledger import Ledger
 from p2pmr.jobs.state.records import dump
+from p2pmr.jobs.state.stored_job import Ledger
 from p2pmr.jobs.workers.engine import Engine, Watch
 
 CHECK_SECONDS = 60.0

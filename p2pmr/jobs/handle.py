@@ -14,7 +14,7 @@ from p2pmr.files.patterns import unreadable
 from p2pmr.jobs import inputs, status, submit
 from p2pmr.jobs.adapters import keys
 from p2pmr.jobs.signals import exiting_on_signals
-from p2pmr.jobs.state.ledger import Ledger
+from p2pmr.jobs.state.stored_job import Ledger
 from p2pmr.jobs.stores import Location, Stores, open_stores
 from p2pmr.jobs.workers.engine import Bundle, Engine, Several, Watch, choose
 

@@ -16,10 +16,10 @@ from p2pmr.jobs.job import Job
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code, program
 from p2pmr.jobs.shuffle.background import Damaged
-from p2pmr.jobs.state.ledger import Ledger
 from p2pmr.jobs.state.records import Assignment, Code
+from p2pmr.jobs.state.stored_job import Ledger
 from p2pmr.jobs.stores import open_stores
-from p2pmr.jobs.workers.shift import Outcome, Timing
+from p2pmr.jobs.workers.job_worker import Outcome, Timing
 from p2pmr.jobs.workers.worker import Worker
 
 MAPS = 3

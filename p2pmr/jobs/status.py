@@ -8,8 +8,8 @@ from typing import Any
 from msgspec import Struct, to_builtins
 
 from p2pmr.jobs.programs import code
-from p2pmr.jobs.state.ledger import Ledger
 from p2pmr.jobs.state.records import Attempt, Commit, State
+from p2pmr.jobs.state.stored_job import Ledger
 
 
 class TaskStatus(Struct):

@@ -26,9 +26,9 @@ from p2pmr.jobs.programs import code, imports, opened, packages, program
 from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.shuffle.background import file_checksum
 from p2pmr.jobs.state import fitness, overwriting, plan
-from p2pmr.jobs.state.journal import MissingRecord
-from p2pmr.jobs.state.ledger import INDEX, Ledger, output_key
+from p2pmr.jobs.state.job_records import MissingRecord
 from p2pmr.jobs.state.records import FORMAT, Blob, Code, MapInput, Settings, Spec, digest, dump, load
+from p2pmr.jobs.state.stored_job import INDEX, Ledger, output_key
 from p2pmr.jobs.stores import Stores, files_location
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]

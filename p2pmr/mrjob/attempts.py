@@ -13,8 +13,8 @@ from p2pmr import values
 from p2pmr.files.urls import qualified
 from p2pmr.jobs.adapters import pairs
 from p2pmr.jobs.attempts import outputs, reading
-from p2pmr.jobs.attempts.calling import Pairs, Reduction, Sink, generating, unchanged
 from p2pmr.jobs.attempts.context import Context
+from p2pmr.jobs.attempts.reductions import Pairs, Reduction, Sink, generating, unchanged
 from p2pmr.jobs.attempts.reporter import Reporter
 from p2pmr.jobs.job import Job
 from p2pmr.mrjob import compat, counters, sinks, wires

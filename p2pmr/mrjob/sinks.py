@@ -11,8 +11,8 @@ from p2pmr import values
 from p2pmr.jobs.adapters import pairs
 from p2pmr.jobs.adapters.buffer import Buffer, Held, decode_all
 from p2pmr.jobs.attempts import outputs
-from p2pmr.jobs.attempts.calling import Pairs, Reduction, optional, unchanged
 from p2pmr.jobs.attempts.context import Context
+from p2pmr.jobs.attempts.reductions import Pairs, Reduction, optional, unchanged
 from p2pmr.jobs.job import Method, Step
 from p2pmr.jobs.shuffle import segments, shuffle, sorting
 from p2pmr.mrjob import protocol as protocols

@@ -13,7 +13,7 @@ from p2pmr import values
 from p2pmr.errors import BadInput, Error
 from p2pmr.jobs import status
 from p2pmr.jobs.handle import JobHandle
-from p2pmr.jobs.state import ledger
+from p2pmr.jobs.state import stored_job
 from p2pmr.jobs.stores import Stores, open_stores
 from p2pmr.ui import showing
 
@@ -43,7 +43,7 @@ class Jobs:
             raise
 
     def newest(self) -> dict[str, Any]:
-        ids, jobs = ledger.job_ids(self._stores), []
+        ids, jobs = stored_job.job_ids(self._stores), []
         for id in reversed(ids[-MAX_JOBS:]):
             with contextlib.suppress(BadInput):  # removed just now
                 job = JobHandle(id, self._stores).ledger

@@ -9,7 +9,7 @@ import p2pmr
 from p2pmr.jobs import status
 from p2pmr.jobs.inline import InlineRunner
 from p2pmr.jobs.programs import code
-from p2pmr.jobs.workers.shift import Shift, Timing, Turn
+from p2pmr.jobs.workers.job_worker import Shift, Timing, Turn
 
 
 class Meter:

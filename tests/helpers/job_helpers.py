@@ -85,7 +85,7 @@ def finish_inline(handle, job):
     import threading
 
     from p2pmr.jobs.inline import InlineRunner
-    from p2pmr.jobs.workers.shift import Timing
+    from p2pmr.jobs.workers.job_worker import Timing
     from p2pmr.jobs.workers.worker import Worker
 
     Worker(handle.ledger.stores, InlineRunner(job), Timing(), threading.Event()).work(handle.id)

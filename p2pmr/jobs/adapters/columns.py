@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from p2pmr.errors import BadInput
 from p2pmr.jobs.adapters import column_keys
-from p2pmr.jobs.attempts.calling import Pairs
 from p2pmr.jobs.attempts.context import Context
+from p2pmr.jobs.attempts.reductions import Pairs
 from p2pmr.jobs.job import Aggregate, Step
 from p2pmr.jobs.shuffle import shuffle, sorting, tables
 from p2pmr.jobs.shuffle.segments import SORT

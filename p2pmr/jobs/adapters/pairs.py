@@ -17,8 +17,8 @@ from p2pmr.errors import BadInput
 from p2pmr.jobs.adapters import column_keys, keys
 from p2pmr.jobs.adapters.buffer import Buffer, Held, decode_all, decoded
 from p2pmr.jobs.adapters.forms import DECODED_BYTES, DecodeAll, packed
-from p2pmr.jobs.attempts.calling import Pair, Pairs, Reduction, as_pair, exact_sums, generating, optional
 from p2pmr.jobs.attempts.context import Context
+from p2pmr.jobs.attempts.reductions import Pair, Pairs, Reduction, as_pair, exact_sums, generating, optional
 from p2pmr.jobs.job import Method, Step, To
 from p2pmr.jobs.shuffle import shuffle, sorting, tables
 from p2pmr.jobs.shuffle.segments import SORT

@@ -19,10 +19,10 @@ from p2pmr.common import loading
 from p2pmr.errors import BadInput, StoreError
 from p2pmr.jobs import edits
 from p2pmr.jobs.adapters import columns, pairs
-from p2pmr.jobs.attempts import calling, outputs, reading
+from p2pmr.jobs.attempts import outputs, reading, reductions
 from p2pmr.jobs.attempts.adapter import Adapter
-from p2pmr.jobs.attempts.calling import Pairs, Sink, as_pair, as_pairs, generating, optional
 from p2pmr.jobs.attempts.context import BadRecord, Context
+from p2pmr.jobs.attempts.reductions import Pairs, Sink, as_pair, as_pairs, generating, optional
 from p2pmr.jobs.job import Job, Method, Step
 from p2pmr.jobs.programs import program, stored_names
 from p2pmr.jobs.publishing import publish
@@ -109,7 +109,7 @@ def _map(context: Context, job: Job, step: Step) -> None:
     elif columns.stays_in_arrow(step):
         sink = columns.ColumnShuffle(context, step)
     else:
-        sink = pairs.PairShuffle(context, step, calling.reduction(step))
+        sink = pairs.PairShuffle(context, step, reductions.reduction(step))
     if step.batch_mapper:
         results = _batch_calls(context, job, generating(step.batch_mapper))
     else:
@@ -200,8 +200,8 @@ def _reduce(context: Context, _: Job, step: Step) -> None:
         for key, value in columns.reduced(context, step):
             sink.add_columns(key, value)
     else:
-        with calling.exact_sums(step):
-            sink.add(as_pairs(pairs.reduced(context, calling.reduction(step))))
+        with reductions.exact_sums(step):
+            sink.add(as_pairs(pairs.reduced(context, reductions.reduction(step))))
     if not step.reducer:
         sink.add(optional(step.combiner_final))
     sink.add(optional(step.reducer_final))

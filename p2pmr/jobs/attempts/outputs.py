@@ -8,10 +8,10 @@ import pyarrow as pa
 from p2pmr import values
 from p2pmr.jobs.adapters import keys
 from p2pmr.jobs.adapters.buffer import decode_all
-from p2pmr.jobs.attempts.calling import Pairs, as_pair
 from p2pmr.jobs.attempts.context import Context
 from p2pmr.jobs.attempts.lines import as_text, json_line, json_lines, text_line, text_lines
 from p2pmr.jobs.attempts.reading import Chunk
+from p2pmr.jobs.attempts.reductions import Pairs, as_pair
 from p2pmr.jobs.shuffle import segments, sorting, tables
 
 _FLUSH_BYTES = 1 << 19

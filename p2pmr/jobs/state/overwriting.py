@@ -7,7 +7,7 @@ from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.state.records import digest, dump, load
 
 if TYPE_CHECKING:
-    from p2pmr.jobs.state.ledger import Ledger
+    from p2pmr.jobs.state.stored_job import Ledger
 
 _KEY = "overwrites"
 

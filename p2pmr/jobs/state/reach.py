@@ -14,7 +14,7 @@ from p2pmr.jobs import inputs
 from p2pmr.jobs.state.records import Piece
 
 if TYPE_CHECKING:
-    from p2pmr.jobs.state.ledger import Ledger
+    from p2pmr.jobs.state.stored_job import Ledger
 
 REMEDY = "use a folder that all hosts share, or s3://"
 

@@ -5,9 +5,9 @@ import socket
 import threading
 
 from p2pmr.common import logs
-from p2pmr.jobs.state.ledger import Ledger, job_ids
+from p2pmr.jobs.state.stored_job import Ledger, job_ids
 from p2pmr.jobs.stores import Stores
-from p2pmr.jobs.workers.shift import Runner, Shift, Timing, Turn
+from p2pmr.jobs.workers.job_worker import Runner, Shift, Timing, Turn
 
 
 class Worker:

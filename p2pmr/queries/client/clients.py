@@ -17,7 +17,7 @@ from p2pmr.queries.execution import catalog
 from p2pmr.queries.net import asking
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net.asking import Ask, Stopper, TaskDescription
-from p2pmr.queries.net.calling import AsyncConnection, Connection
+from p2pmr.queries.net.connection import AsyncConnection, Connection
 from p2pmr.queries.result import MemberInfo, Result
 from p2pmr.queries.trust.credentials import Credentials
 

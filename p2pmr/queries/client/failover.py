@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from p2pmr.errors import Error, Refused, Unreachable, Unsigned
 from p2pmr.queries.net.asking import Ask, Progress
-from p2pmr.queries.net.calling import AsyncConnection, Connection, Conversation
+from p2pmr.queries.net.connection import AsyncConnection, Connection, Conversation
 from p2pmr.queries.trust.credentials import Credentials
 
 PATIENCE_SECONDS = 2.0

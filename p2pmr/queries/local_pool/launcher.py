@@ -19,8 +19,8 @@ from p2pmr.common import home
 from p2pmr.errors import BadInput, Error
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import parent_channel
+from p2pmr.process.fork_server import Nursery
 from p2pmr.process.forked import Forks
-from p2pmr.process.nursery import Nursery
 from p2pmr.queries.execution import catalog, worker
 from p2pmr.queries.local_pool.plan import Launched, Plan, PoolPeer
 

@@ -14,7 +14,7 @@ import uvloop
 from p2pmr.common.addresses import Address
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child
-from p2pmr.process.nursery import Nursling
+from p2pmr.process.fork_server import Nursling
 from p2pmr.process.trees import await_stops
 from p2pmr.queries.execution.catalog import Catalog
 from p2pmr.queries.execution.executor import new_child

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from p2pmr.queries.net import mapreduce_pb2 as wire
-from p2pmr.queries.net.calling import AsyncConnection
+from p2pmr.queries.net.connection import AsyncConnection
 from p2pmr.queries.trust.credentials import Credentials
 
 PATIENCE_SECONDS = 4.0

@@ -22,10 +22,10 @@ from p2pmr.queries.node.computation import map_deadline
 from p2pmr.queries.node.messages import Query
 from p2pmr.queries.node.queries import MAX_QUERY_BYTES
 from p2pmr.queries.node.table import Member, Status
-from p2pmr.queries.peer.convoy import Convoy
+from p2pmr.queries.peer.batching import Convoy
 from p2pmr.queries.peer.driver import CallerEffect, Driver
+from p2pmr.queries.peer.forwarding import StandIns
 from p2pmr.queries.peer.registry import Registry
-from p2pmr.queries.peer.stand_ins import StandIns
 from p2pmr.queries.result import MemberInfo, Result
 from p2pmr.queries.trust.keyring import Keyring
 from p2pmr.queries.trust.roles import Action, authorize

@@ -10,7 +10,7 @@ from p2pmr.common import addresses
 from p2pmr.common.addresses import PathLike
 from p2pmr.errors import BadInput, NotReady
 from p2pmr.queries.execution import catalog
-from p2pmr.queries.peer import arrival, seeds
+from p2pmr.queries.peer import bootstrap, seeds
 from p2pmr.queries.peer.running_peer import RunningPeer
 from p2pmr.queries.peer.settings import settings_from, with_bundle
 from p2pmr.queries.task import Task
@@ -90,7 +90,7 @@ class Peer:
             raise BadInput("this peer is running already")
         try:
             async with asyncio.timeout(self._join_timeout):
-                keyring = await arrival.keyring_for(self._settings, self._bundle)
+                keyring = await bootstrap.keyring_for(self._settings, self._bundle)
                 self._loop, listen = asyncio.get_running_loop(), self._settings.listen
                 doors = await seeds.resolve(self._settings.seeds, listen) if listen.is_wildcard else ()
                 self._running = RunningPeer(self._settings, keyring, self._bundle, doors)

@@ -22,15 +22,15 @@ from p2pmr.queries.node.membership import Membership
 from p2pmr.queries.node.node import Node
 from p2pmr.queries.node.queries import Queries
 from p2pmr.queries.node.table import Member, Table
-from p2pmr.queries.peer import folder_watch, keeping, memory
-from p2pmr.queries.peer.arrival import Arrival
+from p2pmr.queries.peer import credential_updates, folder_watch, table_store
+from p2pmr.queries.peer.admission import Notary
 from p2pmr.queries.peer.audit import Audit
+from p2pmr.queries.peer.bootstrap import Arrival
 from p2pmr.queries.peer.driver import Driver
 from p2pmr.queries.peer.entry import Entry
 from p2pmr.queries.peer.installer import Installer
 from p2pmr.queries.peer.jobs import Jobs
 from p2pmr.queries.peer.journal import Journal
-from p2pmr.queries.peer.notary import Notary
 from p2pmr.queries.peer.reception import Reception
 from p2pmr.queries.peer.registry import Registry
 from p2pmr.queries.peer.settings import Settings
@@ -64,9 +64,9 @@ class RunningPeer:
         self._server = Server(settings.listen, keyring)
         self.name = settings.name_at(self._server.port)
         address = str(settings.address(self._server.port, doors))
-        self._memory = memory.path_for(self.name) if settings.remembers else None
+        self._memory = table_store.path_for(self.name) if settings.remembers else None
         self._seeds = tuple(map(str, settings.seeds))
-        self._saved = memory.load(self._memory, self._seeds, address) if self._memory else Table()
+        self._saved = table_store.load(self._memory, self._seeds, address) if self._memory else Table()
         tags = tuple(sorted(settings.tags.items()))
         me = Member(
             self.name,
@@ -109,7 +109,9 @@ class RunningPeer:
 
     async def start(self, introduced: events.Introduced | None = None) -> None:
         """Serve, and begin to join."""
-        self.registry.add_own([*self._installer.tasks(), *keeping.tasks(self._keyring), self._jobs.task()])
+        self.registry.add_own(
+            [*self._installer.tasks(), *credential_updates.tasks(self._keyring), self._jobs.task()]
+        )
         if self._settings.allow_exec:
             self._installer.restore()
         if self._settings.metrics:
@@ -123,7 +125,7 @@ class RunningPeer:
         self.driver.on_membership, self.driver.on_quit = self._note_change, self._quit
         await self._server.start(self._entry, Reception(self.driver, self._keyring), self.driver.links)
         self._spawn(self._keep_up())
-        self._spawn(keeping.watch(self._keyring, self._bundle, self.driver.links))
+        self._spawn(credential_updates.watch(self._keyring, self._bundle, self.driver.links))
         if self._settings.access.tops:
             known = self.driver.node.membership.me.folders
             self._spawn(folder_watch.watch(self.name, self._settings.access, known, self.driver.handle))
@@ -202,7 +204,7 @@ class RunningPeer:
         if self._memory and table is not self._saved:
             self._saved = table
             try:
-                await asyncio.to_thread(memory.save, self._memory, table, self._seeds)
+                await asyncio.to_thread(table_store.save, self._memory, table, self._seeds)
                 self._cannot_save = False
             except Error as error:
                 if not self._cannot_save:

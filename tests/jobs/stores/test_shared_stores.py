@@ -24,7 +24,7 @@ from p2pmr.jobs.inline import InlineRunner
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.state.records import Presence
 from p2pmr.jobs.stores import open_stores
-from p2pmr.jobs.workers.shift import Timing
+from p2pmr.jobs.workers.job_worker import Timing
 from p2pmr.jobs.workers.worker import Worker
 
 SECRET = "p@ss/w#rd?%zz"

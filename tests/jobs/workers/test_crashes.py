@@ -20,7 +20,7 @@ from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.stores import Lease, Queue, Status, open_stores
-from p2pmr.jobs.workers.shift import Outcome, Timing
+from p2pmr.jobs.workers.job_worker import Outcome, Timing
 from p2pmr.jobs.workers.worker import Worker
 
 WORDS = ["a b a", "c a b", "d d", "e"]

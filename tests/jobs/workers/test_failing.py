@@ -26,9 +26,9 @@ import p2pmr
 from p2pmr.jobs import submit
 from p2pmr.jobs.inline import InlineRunner
 from p2pmr.jobs.state import plan
-from p2pmr.jobs.state.journal import process_space
+from p2pmr.jobs.state.job_records import process_space
 from p2pmr.jobs.state.records import Failure, Presence
-from p2pmr.jobs.workers.shift import Outcome, Timing
+from p2pmr.jobs.workers.job_worker import Outcome, Timing
 from p2pmr.jobs.workers.worker import Worker
 
 ECHO = job_with(mapper=echo)

@@ -20,7 +20,7 @@ from p2pmr.queries.execution import catalog, shipping
 from p2pmr.queries.execution.calls import Source
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
-from p2pmr.queries.net.calling import Connection
+from p2pmr.queries.net.connection import Connection
 from p2pmr.queries.peer import orders
 from p2pmr.queries.trust import bundles, credentials
 

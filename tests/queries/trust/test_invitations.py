@@ -15,9 +15,9 @@ from p2pmr.queries.client import request
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
 from p2pmr.queries.node.table import Member, Table
+from p2pmr.queries.peer.admission import Notary
 from p2pmr.queries.peer.audit import Audit
 from p2pmr.queries.peer.journal import Journal
-from p2pmr.queries.peer.notary import Notary
 from p2pmr.queries.trust import authority, bundles, keys, signing
 from p2pmr.queries.trust.credentials import Credentials
 from p2pmr.queries.trust.keyring import Keyring, holder_of

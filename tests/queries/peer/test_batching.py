@@ -1,11 +1,11 @@
 import asyncio
 
-from p2pmr.queries.peer import convoy
+from p2pmr.queries.peer import batching
 
 
 async def groups_of(callers, rounds, timeout=60):
     """The sizes of the groups that are in the tree together, with callers that ask again at once."""
-    line, sizes, inside = convoy.Convoy(), [], []
+    line, sizes, inside = batching.Convoy(), [], []
 
     async def ask_again_and_again():
         for _ in range(rounds):

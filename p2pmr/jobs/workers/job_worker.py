@@ -18,11 +18,11 @@ from p2pmr.common import logs
 from p2pmr.errors import Error, UnknownJob
 from p2pmr.jobs import inputs
 from p2pmr.jobs.state import fitness, plan, reach
-from p2pmr.jobs.state.journal import MissingRecord, process_space
-from p2pmr.jobs.state.ledger import Ledger
+from p2pmr.jobs.state.job_records import MissingRecord, process_space
 from p2pmr.jobs.state.records import Assignment, Attempt, Commit, Failure, Phase, Presence, Ticket, load
+from p2pmr.jobs.state.stored_job import Ledger
 from p2pmr.jobs.stores import Lease
-from p2pmr.jobs.workers import moves
+from p2pmr.jobs.workers import transitions
 
 ByTask = defaultdict[int, list[Presence]]
 
@@ -107,7 +107,7 @@ class Shift:
             self.refusal = ""
             return Turn.NO_PART
         except MissingRecord:
-            moves.after_missing_record(job)
+            transitions.after_missing_record(job)
         return Turn.WORKED
 
     def leave(self) -> None:
@@ -187,7 +187,7 @@ class Shift:
         if len(lost) >= plan.MAX_VANISHED // 2:
             lost = plan.lost_in_a_row(lost, self._job.attempts(f"{phase.number}/"))
         if len(lost) >= plan.MAX_VANISHED:
-            moves.after_vanishing(self._job, phase, task, lost)
+            transitions.after_vanishing(self._job, phase, task, lost)
         elif len(lost) < plan.MAX_VANISHED // 2:
             self._work_on(phase, task, lease, at_work)
         elif _SUSPECT.acquire(blocking=False):  # or else `_tend` queues it again
@@ -251,7 +251,7 @@ class Shift:
         if not self._has_taken:
             self._has_taken = True
             logs.info("job taken", job=job.id, worker=self._worker)
-        assignment = moves.assignment(job, phase, task, attempt.id)
+        assignment = transitions.assignment(job, phase, task, attempt.id)
         self._note(phase=phase.number, task=task, since=attempt.began, activity=title)
         job.note_attempt(phase, attempt)
         if phase.stage == 0 and job.spec.settings.input_format != "parquet":
@@ -259,7 +259,7 @@ class Shift:
             for upcoming in job.inputs[task + at_work : task + at_work + 1]:
                 inputs.prefetch(upcoming)
 
-        objection = moves.objection_to_publishing(job, phase) if stage.kind == "publish" else None
+        objection = transitions.objection_to_publishing(job, phase) if stage.kind == "publish" else None
         result, log = Outcome(objection) if objection else self._runner.run(job, assignment, go_on)
 
         attempt.seconds = time.monotonic() - began
@@ -277,7 +277,7 @@ class Shift:
         _log_end(job, title, attempt)
         if isinstance(result, Failure) and attempt.outcome == "failed":
             self._failures_in_a_row += 1
-            return moves.after_failure(job, phase, assignment, result, log)
+            return transitions.after_failure(job, phase, assignment, result, log)
         return result is None and self._stop.is_set()
 
     def _tend(self, phase: Phase) -> Turn:
@@ -286,7 +286,7 @@ class Shift:
         waiting = set(phase.open_tasks) - job.committed(phase)
         now, timer = job.now(), time.monotonic()
         if not waiting:
-            moves.after_completion(job, phase)
+            transitions.after_completion(job, phase)
             return Turn.WORKED
         if time.monotonic() - self._noted > self._timing.lease / 3:
             self._note()

@@ -11,7 +11,7 @@ from p2pmr.queries.execution import catalog
 from p2pmr.queries.net import asking
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net.asking import Ask, Progress, Stopper, TaskDescription
-from p2pmr.queries.net.calling import AsyncConnection, Conversation
+from p2pmr.queries.net.connection import AsyncConnection, Conversation
 from p2pmr.queries.node import roster
 from p2pmr.queries.node.membership import Membership
 from p2pmr.queries.node.messages import Query

@@ -8,9 +8,9 @@ from p2pmr.errors import StoreError
 from p2pmr.jobs import edits, inputs
 from p2pmr.jobs.programs import opened
 from p2pmr.jobs.state import overwriting, plan
-from p2pmr.jobs.state.journal import MissingRecord
-from p2pmr.jobs.state.ledger import Ledger
+from p2pmr.jobs.state.job_records import MissingRecord
 from p2pmr.jobs.state.records import Assignment, Commit, Failure, Phase, Presence
+from p2pmr.jobs.state.stored_job import Ledger
 
 SHOWN_LOG_BYTES = 2000
 

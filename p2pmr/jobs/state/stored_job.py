@@ -12,7 +12,7 @@ from pathlib import Path
 from p2pmr.errors import StoreError
 from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.state import overwriting, plan, reach
-from p2pmr.jobs.state.journal import Journal
+from p2pmr.jobs.state.job_records import Journal
 from p2pmr.jobs.state.records import Limits, MapInput, Phase, Spec, dump, load
 from p2pmr.jobs.stores import Files, StoreFull, Stores
 from p2pmr.jobs.stores.folder import Folder

@@ -10,7 +10,7 @@ from p2pmr.queries.net import examining
 from p2pmr.queries.net.mapreduce_pb2 import ExamineReply
 from p2pmr.queries.node import events, joining
 from p2pmr.queries.node.table import Contact, outbound_address
-from p2pmr.queries.peer import memory, seeds
+from p2pmr.queries.peer import seeds, table_store
 from p2pmr.queries.peer.driver import Driver
 from p2pmr.queries.peer.settings import Settings
 from p2pmr.queries.trust import credentials, keys
@@ -88,7 +88,7 @@ class Arrival:
             logs.warning(
                 f"the peer at {address} is in another pool, so {self._name} keeps apart from it; take it out "
                 f"of --join, or to move {self._name} there, give --join that pool's seeds alone and remove "
-                f"{memory.path_for(self._name)}"
+                f"{table_store.path_for(self._name)}"
             )
         self._foreign = foreign
 
