@@ -85,7 +85,7 @@ def runMRJob(
         options += [f"ignored, as it only tunes Hadoop: {name}" for name in translated.ignored]
         record = Started(handle.id, len(chosen), on, as_bytes("\n".join(options)), copy)
         locations.note(stores, outputLoc, record)
-        engine.detach(handle.ledger)
+        engine.detach(handle.stored_job)
 
 
 def getMROutput(outputLoc: str) -> str:
@@ -95,11 +95,11 @@ def getMROutput(outputLoc: str) -> str:
 
     def take_over_if_abandoned() -> None:
         nonlocal attended
-        if handle.ledger.workers():
+        if handle.stored_job.workers():
             attended = time.monotonic()
         elif time.monotonic() - attended > _UNATTENDED_SECONDS:
             with nodes.engine(record.on, record.nodes) as engine:
-                engine.attend(handle.ledger)
+                engine.attend(handle.stored_job)
 
     return b"".join(handle.wait(watch=take_over_if_abandoned).text()).decode(errors="surrogateescape")
 

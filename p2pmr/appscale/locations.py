@@ -13,7 +13,7 @@ from p2pmr.files.patterns import unreadable
 from p2pmr.jobs import inputs
 from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.state.records import digest, dump, load
-from p2pmr.jobs.state.stored_job import Ledger
+from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.stores import Stores
 
 _TABLE, _FOLDER, _COPIES = "appscale", "appscale-v1", "appscale-copies-v1"
@@ -66,7 +66,7 @@ def _running_at(stores: Stores, key: str) -> bool:
     """Whether a job is yet to write this output."""
     with suppress(UnknownJob):
         if record := started_at(stores, key):
-            return Ledger(stores, record.job).phase().state == "running"
+            return StoredJob(stores, record.job).phase().state == "running"
     return False
 
 

@@ -49,7 +49,7 @@ def submit(as_json: bool, **definition: Any) -> None:
     with _take_engine(definition) as engine:
         handle = _start(attended=False, **definition)
         if engine.is_remote:
-            engine.detach(handle.ledger)
+            engine.detach(handle.stored_job)
     if as_json:
         job_output.show_json(handle.status())
     else:
@@ -67,7 +67,7 @@ def list_jobs(store: str | None, as_json: bool) -> None:
     records = []
     for handle in api.list_jobs(store):
         with contextlib.suppress(BadInput):  # removed just now
-            records.append(status.summary(handle.ledger))
+            records.append(status.summary(handle.stored_job))
     show_records(records, as_json)
 
 
@@ -146,7 +146,7 @@ def cancel(id: str, store: str | None) -> None:
     """Stop a job. It can be resumed."""
     handle = _handle(id, store)
     handle.cancel()
-    click.echo(f"job {handle.id} is {handle.ledger.phase().state}", err=True)
+    click.echo(f"job {handle.id} is {handle.stored_job.phase().state}", err=True)
 
 
 @job.command()

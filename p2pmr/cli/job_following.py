@@ -27,7 +27,7 @@ def follow(
         with exiting_on_signals() if goes_on else handle.stopping_if_interrupted():
             from p2pmr.cli import job_output
 
-            with job_output.progress_bars(handle.ledger) as watch:
+            with job_output.progress_bars(handle.stored_job) as watch:
                 until_over(watch)
     except (JobFailed, TimeoutError) as error:
         problem = JobFailed(str(error))
@@ -54,5 +54,5 @@ def exit_as_done(handle: "JobHandle") -> NoReturn:
     atexit._run_exitfuncs()
     sys.stdout.flush()
     sys.stderr.flush()
-    handle.ledger.release_output()
+    handle.stored_job.release_output()
     os._exit(0)

@@ -10,7 +10,7 @@ import click
 
 from p2pmr import values
 from p2pmr.jobs import status
-from p2pmr.jobs.state.stored_job import Ledger
+from p2pmr.jobs.state.stored_job import StoredJob
 
 SHOWN_ROWS = 16
 
@@ -89,7 +89,7 @@ def show_status(found: status.JobStatus, in_full: bool) -> None:
 
 
 @contextlib.contextmanager
-def progress_bars(job: Ledger) -> Iterator[Callable[[], None] | None]:
+def progress_bars(job: StoredJob) -> Iterator[Callable[[], None] | None]:
     """On a terminal, a function that redraws one bar for each phase."""
     if not sys.stderr.isatty():
         yield None

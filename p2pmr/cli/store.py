@@ -18,7 +18,7 @@ def rm(url: str) -> None:
     It is refused while a job is running. Buckets that you named yourself stay.
     """
     from p2pmr.files.urls import scheme_of
-    from p2pmr.jobs.state.stored_job import Ledger, job_ids
+    from p2pmr.jobs.state.stored_job import StoredJob, job_ids
     from p2pmr.jobs.stores import open_stores
 
     if scheme_of(url) != "aws":
@@ -29,7 +29,7 @@ def rm(url: str) -> None:
     if resources.bucket(create=False):
         stores = open_stores(url)
         for job in job_ids(stores, "active"):
-            if Ledger(stores, job).phase().state == "running":
+            if StoredJob(stores, job).phase().state == "running":
                 raise BadInput(f"job {job} is running; wait for it, or cancel it")
     removed = [f"removed {what}" for what in resources.remove()]
     click.echo("\n".join(removed) or f"{resources.url} has nothing to remove", err=True)

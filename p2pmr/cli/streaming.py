@@ -73,7 +73,7 @@ def _run(words: tuple[str, ...]) -> int:
         if note:
             click.echo(note, err=True)
         if in_background:
-            engine.detach(handle.ledger)
+            engine.detach(handle.stored_job)
         else:
             handle.releases_output = False
             follow(handle, False, lambda watch: handle.finish_with(engine, watch), engine.is_remote)

@@ -15,7 +15,7 @@ from p2pmr.engines.order import Order
 from p2pmr.engines.remote import CHECK_SECONDS, SILENT, RemoteEngine, errand
 from p2pmr.errors import BadInput, Refused, Unreachable
 from p2pmr.jobs.state.fitness import PYTHON
-from p2pmr.jobs.state.stored_job import Ledger
+from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.workers.engine import most_workers
 
 CONNECT_SECONDS = 3
@@ -69,7 +69,7 @@ class DaskEngine(RemoteEngine):
     def __exit__(self, *_: object) -> None:
         self._own.close()
 
-    def start(self, job: Ledger, order: Order) -> Mapping[str, str]:
+    def start(self, job: StoredJob, order: Order) -> Mapping[str, str]:
         with self._reaching():
             threads, unlike = self._client.nthreads(), self._with_another_python()
             check, alike = _off_the_loop(errand("problem_with", order)), list(threads.keys() - unlike)

@@ -10,7 +10,7 @@ from p2pmr.jobs import inputs
 from p2pmr.jobs.state import fitness, reach
 from p2pmr.jobs.state.job_records import MissingRecord
 from p2pmr.jobs.state.records import MapInput, Piece, digest
-from p2pmr.jobs.state.stored_job import Ledger
+from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.stores import open_stores
 
 CHECKED_INPUTS = 8
@@ -33,7 +33,7 @@ class Unfit(StoreError):
     """This host cannot work on the job. The text has the remedy."""
 
 
-def issue(job: Ledger) -> Order | None:
+def issue(job: StoredJob) -> Order | None:
     """None if the job is over."""
     if job.phase().state != "running":
         return None
@@ -48,7 +48,7 @@ def issue(job: Ledger) -> Order | None:
     return Order(id=os.urandom(8).hex(), job=job.id, store=store, digest=expected)
 
 
-def accept(order: Order) -> Ledger | None:
+def accept(order: Order) -> StoredJob | None:
     """The job, with the spec and inputs that the order is for, or None if it is over. Raises Unfit."""
     job = _found(order)
     try:
@@ -62,12 +62,12 @@ def accept(order: Order) -> Ledger | None:
     return None
 
 
-def _found(order: Order) -> Ledger:
+def _found(order: Order) -> StoredJob:
     store = os.fsdecode(order.store)
     if os.path.isabs(store) and not os.path.isdir(store):  # opening it would make one
         raise Unfit(f"the store {store} is a folder on another host; {_SHARE_STORE}")
     try:
-        job = Ledger(open_stores(store), order.job)
+        job = StoredJob(open_stores(store), order.job)
         job.phase()
     except UnknownJob:
         raise Unfit(f"the store {job.stores.url} is another one here; {_SHARE_STORE}") from None
@@ -76,7 +76,7 @@ def _found(order: Order) -> Ledger:
     return job
 
 
-def _check(order: Order, job: Ledger) -> None:
+def _check(order: Order, job: StoredJob) -> None:
     if _digest(job) != order.digest:
         raise Unfit("the stored job is not what was submitted, or the host has another version of p2pmr")
     if problem := reach.problem(job) or fitness.problem(job.spec, job.phase()):
@@ -103,5 +103,5 @@ def _some_files(tasks: Sequence[MapInput]) -> list[Piece]:
     return [files[path] for path in dict.fromkeys(chosen)]
 
 
-def _digest(job: Ledger) -> bytes:
+def _digest(job: StoredJob) -> bytes:
     return digest([job.spec, job.inputs])

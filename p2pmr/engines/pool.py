@@ -11,7 +11,7 @@ from p2pmr.engines.order import Order
 from p2pmr.engines.remote import RemoteEngine
 from p2pmr.errors import BadInput, Refused
 from p2pmr.jobs.state.records import dump
-from p2pmr.jobs.state.stored_job import Ledger
+from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.workers.engine import MAX_WORKERS, Several
 from p2pmr.queries.client import Client
 from p2pmr.queries.peer import jobs
@@ -52,7 +52,7 @@ class PoolEngine(RemoteEngine):
     def __exit__(self, *_: object) -> None:
         self._client.close()
 
-    def start(self, job: Ledger, order: Order) -> Mapping[str, str]:
+    def start(self, job: StoredJob, order: Order) -> Mapping[str, str]:
         """The order may hold a password, so it goes only to the peers that can use it."""
         chosen = members(self._client, self._on)
         problems = {m.name: _WHY_NOT[m.status] for m in chosen if m.status in _WHY_NOT}

@@ -14,7 +14,7 @@ from p2pmr.common import addresses as network
 from p2pmr.engines.order import Order
 from p2pmr.engines.remote import CHECK_SECONDS, SILENT, RemoteEngine, errand
 from p2pmr.errors import BadInput, Refused, Unreachable
-from p2pmr.jobs.state.stored_job import Ledger
+from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.workers.engine import most_workers
 
 CONNECT_SECONDS = 5
@@ -51,7 +51,7 @@ class RayEngine(RemoteEngine):
         self._is_connected = False
         self._connection.close()
 
-    def start(self, job: Ledger, order: Order) -> Mapping[str, str]:
+    def start(self, job: StoredJob, order: Order) -> Mapping[str, str]:
         """Disconnecting takes a while, so it is done now, while the job runs."""
         with self:
             try:
@@ -61,7 +61,7 @@ class RayEngine(RemoteEngine):
                 raise Unreachable(f"cannot start workers on Ray: {error}") from None
         return {f"{nodes[node]['NodeManagerAddress']}/{node[:6]}": problems[node] for node in nodes}
 
-    def _start_on(self, nodes: Mapping[str, Any], job: Ledger, order: Order) -> dict[str, str]:
+    def _start_on(self, nodes: Mapping[str, Any], job: StoredJob, order: Order) -> dict[str, str]:
         def wanted(fit: Collection[str]) -> int:
             return min(self._workers or sum(_cpus(nodes[node]) for node in fit) or 1, most_workers(job))
 

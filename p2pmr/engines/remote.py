@@ -12,7 +12,7 @@ from p2pmr.common import names
 from p2pmr.engines import order as orders
 from p2pmr.errors import Error, StoreError
 from p2pmr.jobs.state.records import dump
-from p2pmr.jobs.state.stored_job import Ledger
+from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.workers.engine import Engine, Watch
 
 CHECK_SECONDS = 60.0
@@ -31,13 +31,13 @@ class RemoteEngine(Engine):
     """What the cluster calls one of its members."""
 
     @abstractmethod
-    def start(self, job: Ledger, order: orders.Order) -> Mapping[str, str]:
+    def start(self, job: StoredJob, order: orders.Order) -> Mapping[str, str]:
         """Have the hosts that can do so work, unless they do for this order. Gives each host's problem."""
 
-    def detach(self, job: Ledger) -> None:
+    def detach(self, job: StoredJob) -> None:
         self._begin(job)
 
-    def attend(self, job: Ledger, watch: Watch = None) -> None:
+    def attend(self, job: StoredJob, watch: Watch = None) -> None:
         if (order := self._begin(job)) is None:
             return
         began = looked = attended = time.monotonic()
@@ -59,7 +59,7 @@ class RemoteEngine(Engine):
                     attended, patience = time.monotonic(), min(2 * patience, 300.0)
             time.sleep(min(0.2, 0.01 + (now - began) / 100))
 
-    def _begin(self, job: Ledger) -> orders.Order | None:
+    def _begin(self, job: StoredJob) -> orders.Order | None:
         order = orders.issue(job)
         try:
             if order:
@@ -70,7 +70,7 @@ class RemoteEngine(Engine):
             raise
         return order
 
-    def _start_or_fail(self, job: Ledger, order: orders.Order) -> None:
+    def _start_or_fail(self, job: StoredJob, order: orders.Order) -> None:
         problems = self.start(job, order)
         if not problems:
             _log.warning("the cluster has no %s yet; job %s waits for one", self.host, job.id)

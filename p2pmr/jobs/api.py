@@ -56,7 +56,7 @@ def submit_job(
     with choose(engine, workers, address, on, bundle) as chosen:
         handle = _started(job, inputs, items, output, store, Options(**options), attended=False)
         if chosen.is_remote:
-            chosen.detach(handle.ledger)
+            chosen.detach(handle.stored_job)
     return handle
 
 
@@ -91,5 +91,5 @@ def start(
     with code.with_own_modules(job):
         request = submit.Request(*code.capture(job), inputs, records, output, options)
         stores = open_stores(store)
-        ledger, note = submit.submit(stores, request, attended=attended)
-    return JobHandle(ledger.id, stores), note
+        stored_job, note = submit.submit(stores, request, attended=attended)
+    return JobHandle(stored_job.id, stores), note

@@ -14,7 +14,7 @@ from p2pmr.files.patterns import unreadable
 from p2pmr.jobs import inputs, status, submit
 from p2pmr.jobs.adapters import keys
 from p2pmr.jobs.signals import exiting_on_signals
-from p2pmr.jobs.state.stored_job import Ledger
+from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.stores import Location, Stores, open_stores
 from p2pmr.jobs.workers.engine import Bundle, Engine, Several, Watch, choose
 
@@ -32,15 +32,17 @@ class JobHandle:
 
     def __init__(self, id: str, store: Location | Stores | None = None) -> None:
         self.id = id
-        self.ledger = Ledger(store if isinstance(store, Stores) else open_stores(store), values.printable(id))
-        self.ledger.phase()
+        self.stored_job = StoredJob(
+            store if isinstance(store, Stores) else open_stores(store), values.printable(id)
+        )
+        self.stored_job.phase()
         self._told: set[str] = set()
 
     def __repr__(self) -> str:
-        return f"JobHandle({self.id!r}, store={self.ledger.stores.url!r})"
+        return f"JobHandle({self.id!r}, store={self.stored_job.stores.url!r})"
 
     def status(self) -> "status.JobStatus":
-        return status.status(self.ledger)
+        return status.status(self.stored_job)
 
     def counters(self) -> dict[str, dict[str, int | float]]:
         """Of the tasks that are committed so far."""
@@ -49,20 +51,20 @@ class JobHandle:
     def wait(self, timeout: float | None = None, *, watch: Watch = None) -> "JobHandle":
         """Raises JobFailed if the job failed or was cancelled, and TimeoutError if it is still running."""
         began, watch = time.monotonic(), self._telling(watch, of_desertion=True)
-        while (phase := self.ledger.phase()).state == "running":
+        while (phase := self.stored_job.phase()).state == "running":
             waited = time.monotonic() - began
             if timeout is not None and waited >= timeout:
                 raise TimeoutError(f"job {self.id} is still running after {timeout:g} s")
             watch()
             time.sleep(min(0.2, 0.005 + waited / 20))
-        self._tell(self.ledger.refusals())
-        self.ledger.put_away()
+        self._tell(self.stored_job.refusals())
+        self.stored_job.put_away()
         if phase.state == "failed":
             raise JobFailed(f"job {self.id} failed: {phase.error}")
         if phase.state == "cancelled":
             raise JobFailed(f"job {self.id} was cancelled" + f": {phase.error}" * bool(phase.error))
         if self.releases_output:
-            self.ledger.release_output()
+            self.stored_job.release_output()
         return self
 
     def resume(
@@ -77,13 +79,13 @@ class JobHandle:
     ) -> "JobHandle":
         """Work on the job until it ends. Tasks that are committed are not done again."""
         with choose(engine, workers, address, on, bundle) as chosen:
-            submit.resume(self.ledger)
+            submit.resume(self.stored_job)
             return self.finish_with(chosen, watch)
 
     def finish_with(self, engine: Engine, watch: Watch = None) -> "JobHandle":
         """Has `engine` work on the job until it ends. Only a cluster goes on after an interrupt."""
         with nullcontext() if engine.is_remote else self.stopping_if_interrupted():
-            engine.attend(self.ledger, self._telling(watch))
+            engine.attend(self.stored_job, self._telling(watch))
             return self.wait(watch=watch)
 
     @contextmanager
@@ -93,7 +95,7 @@ class JobHandle:
             try:
                 yield
             except (KeyboardInterrupt, SystemExit):
-                self.ledger.cancel(f"it was interrupted; `p2pmr job resume {self.id}` finishes it")
+                self.stored_job.cancel(f"it was interrupted; `p2pmr job resume {self.id}` finishes it")
                 raise
 
     def _telling(self, watch: Watch, *, of_desertion: bool = False) -> Callable[[], None]:
@@ -106,8 +108,8 @@ class JobHandle:
                 watch()
             if time.monotonic() - looked > LOOK_SECONDS:
                 looked = time.monotonic()
-                self._tell(self.ledger.refusals())
-                if not of_desertion or self.ledger.workers():
+                self._tell(self.stored_job.refusals())
+                if not of_desertion or self.stored_job.workers():
                     attended = looked
                 elif looked - attended > DESERTED_SECONDS:
                     self._tell(
@@ -124,15 +126,15 @@ class JobHandle:
 
     def cancel(self) -> None:
         """Stop the job. It keeps its committed tasks, and can be resumed."""
-        self.ledger.cancel()
+        self.stored_job.cancel()
 
     def remove(self) -> None:
         """Stop the job, and delete its records and intermediate data. Its output stays."""
-        self.ledger.remove()
+        self.stored_job.remove()
 
     def logs(self) -> str:
         """What each attempt printed, and why it failed."""
-        printed, stages, lines = self.ledger.logs(), self.ledger.spec.stages, []
+        printed, stages, lines = self.stored_job.logs(), self.stored_job.spec.stages, []
         for attempt in self.status().attempts:
             if attempt.id in printed or attempt.error:
                 lines.append(
@@ -150,16 +152,16 @@ class JobHandle:
 
     def parts(self) -> list[Path | str]:
         """The paths or URLs of the output's files, in order. The job must be done."""
-        phase, output = self.ledger.phase(), self.ledger.output
+        phase, output = self.stored_job.phase(), self.stored_job.output
         if phase.state != "done":
             raise JobFailed(f"job {self.id} has no output: its state is {phase.state}")
-        if not self.ledger.has_output():
+        if not self.stored_job.has_output():
             raise BadInput(f"the output of job {self.id} in {output.location} has been removed or replaced")
-        return [output.part(name) for name in self.ledger.part_names(phase)]
+        return [output.part(name) for name in self.stored_job.part_names(phase)]
 
     def text(self) -> Iterator[bytes]:
         """The output, decompressed, in pieces. Parquet is shown as JSON Lines."""
-        settings = self.ledger.spec.settings
+        settings = self.stored_job.spec.settings
         if settings.format == "parquet":
             from p2pmr.jobs.attempts.lines import json_line
 
@@ -179,7 +181,7 @@ class JobHandle:
 
     def output(self) -> Iterator[Any]:
         """Text as its lines without their ends; JSON Lines and Parquet as pairs of key and value."""
-        kind = self.ledger.spec.settings.format
+        kind = self.stored_job.spec.settings.format
         if kind == "parquet":
             import pyarrow.parquet as pq
 

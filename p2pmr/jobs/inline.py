@@ -17,7 +17,7 @@ from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code, program
 from p2pmr.jobs.shuffle.background import Damaged
 from p2pmr.jobs.state.records import Assignment, Code
-from p2pmr.jobs.state.stored_job import Ledger
+from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.stores import open_stores
 from p2pmr.jobs.workers.job_worker import Outcome, Timing
 from p2pmr.jobs.workers.worker import Worker
@@ -37,7 +37,7 @@ class InlineRunner:
     def __init__(self, job: type[Job]) -> None:
         self._job = job
 
-    def run(self, job: Ledger, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:
+    def run(self, job: StoredJob, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:
         with tempfile.TemporaryDirectory() as scratch:
             context = Context(job.spec, assignment, job.files, Path(scratch))
             try:
@@ -75,7 +75,7 @@ def _run(
         request = submit.Request(
             job_class, stub, inputs, records, Path(folder, "out"), Options(format="jsonl", **options)
         )
-        ledger = submit.submit(stores, request, attended=True).job
-        Worker(stores, InlineRunner(job_class), Timing(), threading.Event()).work(ledger.id)
-        handle = JobHandle(ledger.id, stores).wait()
+        stored_job = submit.submit(stores, request, attended=True).job
+        Worker(stores, InlineRunner(job_class), Timing(), threading.Event()).work(stored_job.id)
+        handle = JobHandle(stored_job.id, stores).wait()
         return InlineResult(list(handle.output()), handle.counters())

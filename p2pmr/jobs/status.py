@@ -9,7 +9,7 @@ from msgspec import Struct, to_builtins
 
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.state.records import Attempt, Commit, State
-from p2pmr.jobs.state.stored_job import Ledger
+from p2pmr.jobs.state.stored_job import StoredJob
 
 
 class TaskStatus(Struct):
@@ -53,7 +53,7 @@ class JobStatus(Struct):
         return dict(to_builtins(self))
 
 
-def summary(job: Ledger) -> dict[str, Any]:
+def summary(job: StoredJob) -> dict[str, Any]:
     spec = job.spec
     return {
         "id": job.id,
@@ -64,7 +64,7 @@ def summary(job: Ledger) -> dict[str, Any]:
     }
 
 
-def progress(job: Ledger) -> list[tuple[str, int, int]]:
+def progress(job: StoredJob) -> list[tuple[str, int, int]]:
     """Name, tasks done and tasks in all, for each phase so far. Cheap enough to ask for often."""
     phase = job.phase()
     done = [sum(winner is not None for winner in winners) for winners in phase.winners]
@@ -72,7 +72,7 @@ def progress(job: Ledger) -> list[tuple[str, int, int]]:
     return [(stage.title, count, stage.tasks) for stage, count in zip(job.spec.stages, done, strict=False)]
 
 
-def status(job: Ledger) -> JobStatus:
+def status(job: StoredJob) -> JobStatus:
     phase, spec, now = job.phase(), job.spec, job.now()
     commits = [job.commits(phase, stage) if stage <= phase.stage else {} for stage in range(len(spec.stages))]
     winners = [commit for stage in commits for commit in stage.values()]

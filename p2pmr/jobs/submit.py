@@ -28,7 +28,7 @@ from p2pmr.jobs.shuffle.background import file_checksum
 from p2pmr.jobs.state import fitness, overwriting, plan
 from p2pmr.jobs.state.job_records import MissingRecord
 from p2pmr.jobs.state.records import FORMAT, Blob, Code, MapInput, Settings, Spec, digest, dump, load
-from p2pmr.jobs.state.stored_job import INDEX, Ledger, output_key
+from p2pmr.jobs.state.stored_job import INDEX, StoredJob, output_key
 from p2pmr.jobs.stores import Stores, files_location
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -44,7 +44,7 @@ class Request(NamedTuple):
 
 
 class Submitted(NamedTuple):
-    job: Ledger
+    job: StoredJob
     note: str = ""
 
 
@@ -90,7 +90,7 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
                 note += f". Its data is left ({error}); `p2pmr job rm {earlier.id}` deletes it"
         earlier.release_output()
 
-    job = Ledger(stores, spec.id)
+    job = StoredJob(stores, spec.id)
     job.create(spec, tasks, limits)
     if limits.overwrite:
         overwriting.agree(job)
@@ -108,7 +108,7 @@ def _told(note: str, spec: Spec) -> str:
     return ". ".join(filter(None, [note, " ".join(spec.notes)]))
 
 
-def resume(job: Ledger) -> None:
+def resume(job: StoredJob) -> None:
     """With the code that it was submitted with. Refused if the inputs are no longer the same."""
     phase = job.phase()
     if phase.state != "done":
@@ -140,13 +140,15 @@ def resume(job: Ledger) -> None:
         job.activate(installed=installed)
 
 
-def _check_committed(job: Ledger, tasks: Sequence[MapInput]) -> None:
+def _check_committed(job: StoredJob, tasks: Sequence[MapInput]) -> None:
     """Raises BadInput if the input of a committed map task has been edited since."""
     with suppress(MissingRecord):  # workers redo what the store has lost, and check again
         edits.check(edits.suspects(tasks, job.commits(job.phase(), 0)), job.spec.settings)
 
 
-def _difference(earlier: Ledger, spec: Spec, tasks: list[MapInput], fingerprint: Callable[[int], str]) -> str:
+def _difference(
+    earlier: StoredJob, spec: Spec, tasks: list[MapInput], fingerprint: Callable[[int], str]
+) -> str:
     if earlier.spec.fingerprint != fingerprint(earlier.spec.version) or earlier.successor():
         return "other code, options or inputs"
     try:
@@ -175,10 +177,10 @@ def _check_class(job: type[Job]) -> None:
             raise BadInput(f"{job.__name__}: {rule}")
 
 
-def _holder(stores: Stores, key: str) -> Ledger | None:
+def _holder(stores: Stores, key: str) -> StoredJob | None:
     """The job that has claimed an output."""
     if record := stores.status.get(INDEX, key):
-        job = Ledger(stores, load(record, str))
+        job = StoredJob(stores, load(record, str))
         try:
             job.phase()
         except UnknownJob:

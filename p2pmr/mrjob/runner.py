@@ -55,7 +55,7 @@ class Runner:
         return self._started().text()
 
     def get_output_dir(self) -> str:
-        return os.fsdecode(self._started().ledger.spec.output)
+        return os.fsdecode(self._started().stored_job.spec.output)
 
     def counters(self) -> list[Counters]:
         """For each step, by group and name. After a failure, those of the tasks that succeeded."""

@@ -46,7 +46,7 @@ class Jobs:
         ids, jobs = stored_job.job_ids(self._stores), []
         for id in reversed(ids[-MAX_JOBS:]):
             with contextlib.suppress(BadInput):  # removed just now
-                job = JobHandle(id, self._stores).ledger
+                job = JobHandle(id, self._stores).stored_job
                 summary = {key: self._text(str(text)) for key, text in status.summary(job).items()}
                 phase, done, total = status.progress(job)[-1]
                 jobs.append(summary | {"phase": self._text(phase), "done": done, "total": total})

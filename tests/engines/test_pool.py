@@ -63,7 +63,7 @@ def test_chosen_peers_work_and_later_ones_join_in_after_the_submitter_has_left(f
     assert first.process.wait() == 0
     assert not is_running(crew) and not is_running(asked_to_stop.pid)
     job = p2pmr.JobHandle(done.stdout.strip())
-    assert [a.outcome for a in job.ledger.attempts() if f"-{crew}-" in a.worker] == ["stopped"]
+    assert [a.outcome for a in job.stored_job.attempts() if f"-{crew}-" in a.worker] == ["stopped"]
 
     finish_held_job()
     wait_until(lambda: not children_of(again))
@@ -76,7 +76,7 @@ def test_a_peer_runs_only_what_an_operator_signed_for_it(fleet):
     peer = fleet.start("a", "--allow-exec")
     closed = fleet.start("closed", "--join", peer.address)
     job = p2pmr.submit_job("held.py", "numbers", "out", lines_per_task=1, side_files=["side"], attempts=1)
-    order = jobs.WorkOrder(job.id, None, 1, dump(orders.issue(job.ledger)))
+    order = jobs.WorkOrder(job.id, None, 1, dump(orders.issue(job.stored_job)))
 
     def refusal(sent=order, signed=None, role="client", seconds=60, to="a"):
         payload = msgspec.msgpack.encode(signed or sent)
@@ -91,7 +91,7 @@ def test_a_peer_runs_only_what_an_operator_signed_for_it(fleet):
     assert "not in the signed target" in refusal(replace(order, on="b"))
     assert "--allow-exec" in refusal(to="closed")
 
-    spec, status = job.ledger.spec, job.ledger.stores.status
+    spec, status = job.stored_job.spec, job.stored_job.stores.status
     status.put(job.id, "spec", dump(replace(spec, code=replace(spec.code, body=spec.code.body + b"\n"))))
     assert "not what was submitted" in refusal()
     status.put(job.id, "spec", dump(spec))
@@ -100,7 +100,7 @@ def test_a_peer_runs_only_what_an_operator_signed_for_it(fleet):
     assert (refusal(), refusal()) == (None, None)
     wait_for_holders(1)
     assert len(children_of(peer)) == 1
-    job.ledger.files.put(spec.side_files[b"side"].name, [b"as submittee"])
+    job.stored_job.files.put(spec.side_files[b"side"].name, [b"as submittee"])
     holders()[0].parent().kill()
     with pytest.raises(p2pmr.JobFailed, match="side is damaged"):
         job.wait(40)

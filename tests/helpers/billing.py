@@ -9,7 +9,7 @@ import p2pmr
 from p2pmr.jobs import status
 from p2pmr.jobs.inline import InlineRunner
 from p2pmr.jobs.programs import code
-from p2pmr.jobs.workers.job_worker import Shift, Timing, Turn
+from p2pmr.jobs.workers.job_worker import JobWorker, Timing, Turn
 
 
 class Meter:
@@ -67,8 +67,8 @@ def units_of_looks(folder, store, meter, maps, reducers):
     handle = p2pmr.submit_job(
         "sort", folder / "in", folder / "out", store=store, lines_per_task=lines, reducers=reducers
     )
-    job, runner = handle.ledger, InlineRunner(code.capture("sort")[0])
-    worker = Shift(job, "worker", runner, Timing(lease=600, grace=600), threading.Event())
+    job, runner = handle.stored_job, InlineRunner(code.capture("sort")[0])
+    worker = JobWorker(job, "worker", runner, Timing(lease=600, grace=600), threading.Event())
     while len(job.committed(job.phase())) < maps - 1:
         worker.turn()
     assert job.stores.queue.receive(job.id, 600)

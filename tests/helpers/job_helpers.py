@@ -88,7 +88,7 @@ def finish_inline(handle, job):
     from p2pmr.jobs.workers.job_worker import Timing
     from p2pmr.jobs.workers.worker import Worker
 
-    Worker(handle.ledger.stores, InlineRunner(job), Timing(), threading.Event()).work(handle.id)
+    Worker(handle.stored_job.stores, InlineRunner(job), Timing(), threading.Event()).work(handle.id)
     return handle.wait()
 
 

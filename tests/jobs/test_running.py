@@ -265,7 +265,7 @@ def freeze(worker, handle):
     """At a moment when it does not hold SQLite's lock, which is a case of its own."""
     import sqlite3
 
-    with sqlite3.connect(Path(handle.ledger.stores.url, "jobs.sqlite"), isolation_level=None) as lock:
+    with sqlite3.connect(Path(handle.stored_job.stores.url, "jobs.sqlite"), isolation_level=None) as lock:
         lock.execute("BEGIN IMMEDIATE")
         worker.send_signal(signal.SIGSTOP)
         wait_until(lambda: psutil.Process(worker.pid).status() == psutil.STATUS_STOPPED)
@@ -285,7 +285,7 @@ def test_a_straggler_gets_a_second_attempt():
     """)
     handle = p2pmr.submit_job("job.py", write("in", "slow\nquick\n"), "out", lines_per_task=1)
     with LocalWorkers(2) as local:
-        local.work(handle.ledger.stores, handle.id, timing=Timing(straggler=0.5, idle=0.02))
+        local.work(handle.stored_job.stores, handle.id, timing=Timing(straggler=0.5, idle=0.02))
     assert lines() == ["slow", "quick"]
     attempts = [a.outcome for a in handle.status().attempts if (a.stage, a.task) == (0, 0)]
     assert sorted(attempts) == ["stopped", "won"]  # whichever was first to map is the straggler
@@ -428,7 +428,7 @@ def test_python_lists_the_jobs_of_a_store_oldest_first():
 
 def test_a_worker_that_leaves_a_job_undone_does_the_rest_and_does_not_report_success():
     left = p2pmr.submit_job("sort", write("in", "a\n"), "left", files="files")
-    left.ledger.spread()
+    left.stored_job.spread()
     Path("files").rename("elsewhere")
     p2pmr.submit_job("sort", "in", "out")
     assert f"cannot work on job {left.id}" in command("worker --until-idle", status=3).stderr.splitlines()[-1]

@@ -53,7 +53,7 @@ def _may_exist(worker: Presence) -> bool:
     return True
 
 
-class Journal:
+class JobRecords:
     def __init__(self, stores: Stores, job: str) -> None:
         self.stores, self.id = stores, job
         self._status = stores.status

@@ -7,19 +7,19 @@ from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.state.records import digest, dump, load
 
 if TYPE_CHECKING:
-    from p2pmr.jobs.state.stored_job import Ledger
+    from p2pmr.jobs.state.stored_job import StoredJob
 
 _KEY = "overwrites"
 
 
-def agree(job: "Ledger") -> None:
+def agree(job: "StoredJob") -> None:
     """Notes all that the output holds now as the job's to replace."""
     with job.using_output() as output:
         held = [_identity(name, file) for name, file in output.contents().items()]
     job.stores.status.put(job.id, _KEY, dump(held))
 
 
-def objection(job: "Ledger", overwrite: bool) -> str:
+def objection(job: "StoredJob", overwrite: bool) -> str:
     """Says which file publishing would delete that the user never agreed to lose. Empty if there is none."""
     with job.using_output() as output:
         if not (held := output.contents()):

@@ -14,12 +14,12 @@ from p2pmr.jobs import inputs
 from p2pmr.jobs.state.records import Piece
 
 if TYPE_CHECKING:
-    from p2pmr.jobs.state.stored_job import Ledger
+    from p2pmr.jobs.state.stored_job import StoredJob
 
 REMEDY = "use a folder that all hosts share, or s3://"
 
 
-def problem(job: "Ledger") -> str:
+def problem(job: "StoredJob") -> str:
     """What keeps this host from working on a running job, and the remedy. Empty if nothing does."""
     if not job.is_spread:
         return ""
@@ -38,7 +38,7 @@ def problem(job: "Ledger") -> str:
     return ""
 
 
-def mark(job: "Ledger") -> None:
+def mark(job: "StoredJob") -> None:
     if job.is_spread or scheme_of(job.spec.files_url):  # which also tries the bucket out
         job.files.put(f"{job.id}/mark", [b"1"])
     if job.is_spread:
@@ -46,14 +46,14 @@ def mark(job: "Ledger") -> None:
             output.mark(job.id)
 
 
-def unmark(job: "Ledger") -> None:
+def unmark(job: "StoredJob") -> None:
     """The mark among its files goes with them."""
     if job.is_spread:
         with job.using_output(tidying=True) as output:
             output.unmark(job.id)
 
 
-def mark_again(job: "Ledger", *, is_running: bool) -> None:
+def mark_again(job: "StoredJob", *, is_running: bool) -> None:
     """For a job that is resumed. A host that never saw its data must not make its own folders count."""
     if why := problem(job):
         if not _is_home(job) and (is_running or not _sees_files(job)):
@@ -61,11 +61,11 @@ def mark_again(job: "Ledger", *, is_running: bool) -> None:
         mark(job)
 
 
-def refusal(job: "Ledger", why: str) -> str:
+def refusal(job: "StoredJob", why: str) -> str:
     return f"{socket.gethostname()} cannot work on job {job.id}: {why}"
 
 
-def _sees_files(job: "Ledger") -> bool:
+def _sees_files(job: "StoredJob") -> bool:
     return bool(job.files.read(f"{job.id}/mark", 0, 1))
 
 
@@ -80,5 +80,5 @@ def _has_input(piece: Piece) -> bool:
         return False
 
 
-def _is_home(job: "Ledger") -> bool:
+def _is_home(job: "StoredJob") -> bool:
     return job.spec.host == socket.gethostname()

@@ -12,7 +12,7 @@ from pathlib import Path
 from p2pmr.errors import StoreError
 from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.state import overwriting, plan, reach
-from p2pmr.jobs.state.job_records import Journal
+from p2pmr.jobs.state.job_records import JobRecords
 from p2pmr.jobs.state.records import Limits, MapInput, Phase, Spec, dump, load
 from p2pmr.jobs.stores import Files, StoreFull, Stores
 from p2pmr.jobs.stores.folder import Folder
@@ -31,7 +31,7 @@ def output_key(output: bytes) -> str:
     return f"output/{hashlib.sha256(output).hexdigest()}/"
 
 
-class Ledger(Journal):
+class StoredJob(JobRecords):
     def create(self, spec: Spec, inputs: list[MapInput], limits: Limits) -> None:
         """Store the job. No worker sees it before `activate`."""
         self.spec = spec

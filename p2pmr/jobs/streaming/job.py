@@ -95,8 +95,8 @@ def start(job: Translated, stores: Stores, *, attended: bool) -> tuple[JobHandle
         options = dataclasses.replace(job.options, args=args, side_files=list(links))
         code = Code(kind="installed", name="streaming")
         request = submit.Request(Streaming, code, job.inputs, None, job.output, options)
-        ledger, note = submit.submit(stores, request, attended=attended)
-    return JobHandle(ledger.id, stores), note
+        stored_job, note = submit.submit(stores, request, attended=attended)
+    return JobHandle(stored_job.id, stores), note
 
 
 def _refuse_subfolders(patterns: Sequence[str]) -> None:

@@ -8,12 +8,12 @@ import msgspec
 
 from p2pmr.common import home
 from p2pmr.errors import JobFailed, UnknownJob
-from p2pmr.jobs.state.stored_job import Ledger
+from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child, parent_channel
 
 
-def start(job: Ledger, workers: int) -> None:
+def start(job: StoredJob, workers: int) -> None:
     stores = job.stores
     with (home.make_private(stores.scratch) / "detached.log").open("ab") as log:
         child = Child("p2pmr.jobs.workers.detached", session=True, log=log)
@@ -30,7 +30,7 @@ def _main() -> None:
     job, store, workers = msgspec.msgpack.decode(parent_channel().receive())
     with LocalWorkers(workers) as local, suppress(JobFailed, UnknownJob):
         handle = JobHandle(job, os.fsdecode(store))
-        local.attend(handle.ledger)
+        local.attend(handle.stored_job)
         handle.wait()
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Self, cast
 from p2pmr.errors import BadInput, needing
 
 if TYPE_CHECKING:
-    from p2pmr.jobs.state.stored_job import Ledger
+    from p2pmr.jobs.state.stored_job import StoredJob
 
 MAX_WORKERS = 1024
 """On one host."""
@@ -41,15 +41,15 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def attend(self, job: "Ledger", watch: Watch = None) -> None:
+    def attend(self, job: "StoredJob", watch: Watch = None) -> None:
         """Have workers do the job, and return when they have no more to do."""
 
     @abstractmethod
-    def detach(self, job: "Ledger") -> None:
+    def detach(self, job: "StoredJob") -> None:
         """Start workers that outlive this process and end with the job."""
 
 
-def most_workers(job: "Ledger") -> int:
+def most_workers(job: "StoredJob") -> int:
     """More than so many would have nothing to do."""
     return max(stage.tasks for stage in job.spec.stages)
 

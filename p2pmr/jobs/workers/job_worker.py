@@ -20,7 +20,7 @@ from p2pmr.jobs import inputs
 from p2pmr.jobs.state import fitness, plan, reach
 from p2pmr.jobs.state.job_records import MissingRecord, process_space
 from p2pmr.jobs.state.records import Assignment, Attempt, Commit, Failure, Phase, Presence, Ticket, load
-from p2pmr.jobs.state.stored_job import Ledger
+from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.stores import Lease
 from p2pmr.jobs.workers import transitions
 
@@ -56,7 +56,7 @@ class Outcome(NamedTuple):
 class Runner(Protocol):
     """Where attempts run."""
 
-    def run(self, job: Ledger, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:
+    def run(self, job: StoredJob, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:
         """Calls `go_on` often, with what the attempt is doing, and stops the attempt if it says no."""
 
     def close(self) -> None: ...
@@ -69,9 +69,9 @@ class Turn(IntEnum):
     WORKED = 2
 
 
-class Shift:
+class JobWorker:
     def __init__(
-        self, job: Ledger, worker: str, runner: Runner, timing: Timing, stop: threading.Event
+        self, job: StoredJob, worker: str, runner: Runner, timing: Timing, stop: threading.Event
     ) -> None:
         self._job, self._worker, self._runner, self._timing, self._stop = job, worker, runner, timing, stop
         self.has_joined = self._has_taken = self._has_succeeded = False
@@ -332,11 +332,11 @@ class Shift:
         )
 
 
-def _title(job: Ledger, phase: Phase, task: int) -> str:
+def _title(job: StoredJob, phase: Phase, task: int) -> str:
     return f"{job.spec.stages[phase.stage].title}, task {task}"
 
 
-def _log_end(job: Ledger, title: str, attempt: Attempt) -> None:
+def _log_end(job: StoredJob, title: str, attempt: Attempt) -> None:
     fields = {"job": job.id, "worker": attempt.worker, "task": title, "seconds": round(attempt.seconds, 3)}
     if attempt.outcome != "failed":
         logs.info("task done" if attempt.outcome == "won" else f"task {attempt.outcome}", **fields)

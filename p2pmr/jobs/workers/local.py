@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
 from p2pmr.errors import BadInput, StoreError
-from p2pmr.jobs.state.stored_job import Ledger
+from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.stores import Stores
 from p2pmr.jobs.workers import detached
 from p2pmr.jobs.workers.engine import MAX_WORKERS, Engine, Watch, most_workers
@@ -31,14 +31,14 @@ class LocalWorkers(Engine):
         for runner in self._runners[:count]:
             runner.warm(by_fork)
 
-    def pin(self, job: Ledger) -> None:
+    def pin(self, job: StoredJob) -> None:
         for runner in self._runners:
             runner.pinned = job
 
-    def attend(self, job: Ledger, watch: Watch = None) -> None:
+    def attend(self, job: StoredJob, watch: Watch = None) -> None:
         self.work(job.stores, job.id, most=most_workers(job), watch=watch)
 
-    def detach(self, job: Ledger) -> None:
+    def detach(self, job: StoredJob) -> None:
         detached.start(job, self._count)
 
     def work(

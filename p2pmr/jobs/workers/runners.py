@@ -14,7 +14,7 @@ import msgspec
 from p2pmr.common import home
 from p2pmr.errors import StoreError
 from p2pmr.jobs.state.records import Assignment, Commit, Failure
-from p2pmr.jobs.state.stored_job import Ledger
+from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.workers.child import KEPT_LOG_BYTES, LOG_NAME, Greeting, Report, serve
 from p2pmr.jobs.workers.job_worker import Outcome
 from p2pmr.process.channel import HEADER
@@ -34,7 +34,7 @@ class ChildRunner:
         self._job = ""
         self._scratch: Path | None = None
         self._incoming, self._has_started = bytearray(), False
-        self.pinned: Ledger | None = None
+        self.pinned: StoredJob | None = None
         """The job as it was verified. What the store later says of its code and inputs is ignored."""
 
     def warm(self, by_fork: bool = False) -> Child:
@@ -43,7 +43,7 @@ class ChildRunner:
             self._child = ForkedChild(serve) if by_fork else Child("p2pmr.jobs.workers.child")
         return self._child
 
-    def run(self, job: Ledger, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:
+    def run(self, job: StoredJob, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:
         if self.pinned:
             job = self.pinned
             if assignment.stage == 0:

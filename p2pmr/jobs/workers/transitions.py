@@ -1,4 +1,4 @@
-"""The moves that take a job on. Each reads the ledger, asks `plan`, and writes the next phase."""
+"""The moves that take a job on. Each reads the stored job, asks `plan`, and writes the next phase."""
 
 from collections.abc import Sequence
 
@@ -10,12 +10,12 @@ from p2pmr.jobs.programs import opened
 from p2pmr.jobs.state import overwriting, plan
 from p2pmr.jobs.state.job_records import MissingRecord
 from p2pmr.jobs.state.records import Assignment, Commit, Failure, Phase, Presence
-from p2pmr.jobs.state.stored_job import Ledger
+from p2pmr.jobs.state.stored_job import StoredJob
 
 SHOWN_LOG_BYTES = 2000
 
 
-def assignment(job: Ledger, phase: Phase, task: int, attempt: str) -> Assignment:
+def assignment(job: StoredJob, phase: Phase, task: int, attempt: str) -> Assignment:
     if phase.stage == 0:
         upstream = []
     elif job.spec.stages[phase.stage].kind == "map":
@@ -34,7 +34,7 @@ def assignment(job: Ledger, phase: Phase, task: int, attempt: str) -> Assignment
     )
 
 
-def _suspects(job: Ledger, phase: Phase, task: int) -> list[edits.Suspect]:
+def _suspects(job: StoredJob, phase: Phase, task: int) -> list[edits.Suspect]:
     """The tasks after the first maps share the check that those all read the same version of the input."""
     maps, count = job.commits(phase, 0), job.spec.stages[1].tasks
     share = {number: maps[number] for number in range(task, len(maps), count)}
@@ -52,7 +52,7 @@ def _for_readers(commit: Commit) -> Commit:
     return replace(commit, segments=segments, counters={}, timers={})
 
 
-def objection_to_publishing(job: Ledger, phase: Phase) -> Failure | None:
+def objection_to_publishing(job: StoredJob, phase: Phase) -> Failure | None:
     try:
         objection = overwriting.objection(job, phase.limits.overwrite)
     except StoreError as error:  # one job's bucket must not end the worker
@@ -60,7 +60,7 @@ def objection_to_publishing(job: Ledger, phase: Phase) -> Failure | None:
     return Failure(objection) if objection else None
 
 
-def after_completion(job: Ledger, phase: Phase) -> None:
+def after_completion(job: StoredJob, phase: Phase) -> None:
     if job.redo_what_is_lost(phase, phase.stage + 1):
         return
     commits = list(job.commits(phase, phase.stage).values())
@@ -86,7 +86,7 @@ def after_completion(job: Ledger, phase: Phase) -> None:
     job.open(plan.after_completion(job.spec.stages, phase, commits, job.now()))
 
 
-def after_failure(job: Ledger, phase: Phase, assignment: Assignment, failure: Failure, log: bytes) -> bool:
+def after_failure(job: StoredJob, phase: Phase, assignment: Assignment, failure: Failure, log: bytes) -> bool:
     """Redo what was damaged, or end the job, or say that the task should be tried again."""
     task = assignment.task
     if failure.outdated:
@@ -108,7 +108,7 @@ def after_failure(job: Ledger, phase: Phase, assignment: Assignment, failure: Fa
     return False
 
 
-def after_vanishing(job: Ledger, phase: Phase, task: int, workers: Sequence[Presence]) -> None:
+def after_vanishing(job: StoredJob, phase: Phase, task: int, workers: Sequence[Presence]) -> None:
     """Ends a job whose task takes its workers down, before it holds up later jobs for ever."""
     error = (
         f"{_described(job, phase, task)} lost its worker {len(workers)} times, as when a task runs a whole "
@@ -117,7 +117,7 @@ def after_vanishing(job: Ledger, phase: Phase, task: int, workers: Sequence[Pres
     job.end(phase, "failed", _with_log(error, b""))
 
 
-def _described(job: Ledger, phase: Phase, task: int) -> str:
+def _described(job: StoredJob, phase: Phase, task: int) -> str:
     what = f"{job.spec.stages[phase.stage].title}, task {task}"
     return what if phase.stage else f"{what} ({inputs.describe(job.inputs[task], job.spec.settings)})"
 
@@ -128,7 +128,7 @@ def _with_log(error: str, log: bytes) -> str:
     return error.encode(errors="backslashreplace").decode()
 
 
-def after_missing_record(job: Ledger) -> None:
+def after_missing_record(job: StoredJob) -> None:
     """Redo what the store has lost, or end the job if that is what it needs to begin again."""
     phase = job.phase()
     if phase.state != "running" or job.redo_what_is_lost(phase, phase.stage):

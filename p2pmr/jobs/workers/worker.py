@@ -1,20 +1,20 @@
-"""The one worker loop: it chooses among the jobs, and leaves each turn at one to a `Shift`."""
+"""The one worker loop: it chooses among the jobs, and leaves each turn at one to a `JobWorker`."""
 
 import os
 import socket
 import threading
 
 from p2pmr.common import logs
-from p2pmr.jobs.state.stored_job import Ledger, job_ids
+from p2pmr.jobs.state.stored_job import StoredJob, job_ids
 from p2pmr.jobs.stores import Stores
-from p2pmr.jobs.workers.job_worker import Runner, Shift, Timing, Turn
+from p2pmr.jobs.workers.job_worker import JobWorker, Runner, Timing, Turn
 
 
 class Worker:
     def __init__(self, stores: Stores, runner: Runner, timing: Timing, stop: threading.Event) -> None:
         self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
         self._stores, self._runner, self._timing, self._stop = stores, runner, timing, stop
-        self._shifts: dict[str, Shift] = {}
+        self._shifts: dict[str, JobWorker] = {}
 
     def work(self, job: str | None = None, *, until_idle: bool = True) -> list[str]:
         """Work on one job until it ends, or else on all jobs, the oldest first.
@@ -49,8 +49,8 @@ class Worker:
         best = Turn.NO_PART
         for job in active:
             if job not in self._shifts:
-                ledger = Ledger(self._stores, job)
-                self._shifts[job] = Shift(ledger, self.name, self._runner, self._timing, self._stop)
+                stored_job = StoredJob(self._stores, job)
+                self._shifts[job] = JobWorker(stored_job, self.name, self._runner, self._timing, self._stop)
             shift, told = self._shifts[job], self._shifts[job].refusal
             best = max(best, shift.turn())
             if shift.refusal not in ("", told) and not only:

@@ -62,7 +62,7 @@ def _call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
             sharers=sharers,
         )
     if isinstance(work, events.GenerateTree):
-        arc = tuple(seat.name for seat in work.arc)
+        arc = tuple(participant.name for participant in work.arc)
         return Call("generate_tree", deadline, map_arg, reduce_arg, gen_arg=work.gen_arg, arc=arc)
     if work.part.value is not None:
         return Call(

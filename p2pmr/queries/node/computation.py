@@ -116,10 +116,15 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
             return self
         routes = zip(trees.disjoint(names, (route for route, _ in event.routes)), event.routes, strict=True)
         children = [Child(tuple(arc[p] for p in places), arg, now) for places, (_, arg) in routes if places]
-        reached = {seat.name for child in children for seat in child.roster}
+        reached = {participant.name for child in children for participant in child.roster}
         rest = [name for name in names if name not in reached]
         if self.request.roster[0].is_outbound and isinstance(self.parent, Contact):
-            beyond = [seat.name for child in children if child.roster[0].is_outbound for seat in child.roster]
+            beyond = [
+                participant.name
+                for child in children
+                if child.roster[0].is_outbound
+                for participant in child.roster
+            ]
             children = [child for child in children if not child.roster[0].is_outbound]
             if beyond:
                 out.append(Send(self.parent, HandBack(self.request.call, tuple(beyond))))
@@ -148,9 +153,11 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         place, names = message.call.child, set(message.names) - {sender.name}
         if not self.state.is_open(place) or (child := self.state.tree[place]).roster[0].name != sender.name:
             return self
-        kept = replace(child, roster=tuple(seat for seat in child.roster if seat.name not in names))
+        kept = replace(
+            child, roster=tuple(participant for participant in child.roster if participant.name not in names)
+        )
         state = replace(self.state, tree=self.state.tree.set(place, kept))
-        rest = tuple(seat for seat in child.roster if seat.name in names)
+        rest = tuple(participant for participant in child.roster if participant.name in names)
         return self._advance(self._plan(state, rest, now, out), out)
 
     def child_working(self, place: int, answered: int) -> "MapReduceComputation":
@@ -316,7 +323,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         waiting = [] if state.map_result else self._own_name()
         if state.unplanned or len(state.child_reductions) < len(state.tree):
             rosters = [*state.unplanned, *(child.roster for _, child in state.open_children())]
-            waiting += [seat.name for roster in rosters for seat in roster]
+            waiting += [participant.name for roster in rosters for participant in roster]
             parts += [part for _, child in state.open_children() for part in self._edge(child.roster[0].name)]
         if waiting:
             parts.append(
@@ -335,8 +342,8 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         return (Part(None, Coverage(edges=((self.request.roster[0].name, child, seconds),))),)
 
     def _own_name(self) -> list[str]:
-        seat = self.request.roster[0]
-        return [] if seat.index == RELAY_ONLY else [seat.name]
+        participant = self.request.roster[0]
+        return [] if participant.index == RELAY_ONLY else [participant.name]
 
     def _height(self) -> int:
         return trees.height(len(self.request.roster), self.fanout)
@@ -347,11 +354,11 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
 
 
 def _names(roster: Roster) -> list[str]:
-    return [seat.name for seat in roster]
+    return [participant.name for participant in roster]
 
 
 def _handed_back(roster: Roster, parts: tuple[Part, ...]) -> Roster | None:
-    """The seats that a reply leaves out. None unless it has its sender, and only its roster, each once."""
+    """Return whom a reply leaves out, or None unless it names its sender and only its roster, each once."""
     names: list[str] = []
     for part in parts:
         if (
@@ -362,7 +369,7 @@ def _handed_back(roster: Roster, parts: tuple[Part, ...]) -> Roster | None:
             return None
         names += part.coverage.names()
     covered = set(names)
-    rest = tuple([seat for seat in roster if seat.name not in covered])
+    rest = tuple([participant for participant in roster if participant.name not in covered])
     return rest if len(names) + len(rest) == len(roster) and roster[0].name in covered else None
 
 

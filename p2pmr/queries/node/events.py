@@ -81,7 +81,7 @@ ONLY_ROUND = Round()
 SURVEY_ROUND = Round(is_survey=True)
 
 
-class Warrant(Fact, frozen=True):
+class Verdict(Fact, frozen=True):
     """The driver's verdict on a query's signature and its caller."""
 
     refusal: str = ""
@@ -93,7 +93,7 @@ class Warrant(Fact, frozen=True):
     """Why this peer runs no map at all for the caller. It still relays and folds."""
 
 
-UNSIGNED = Warrant("access refused: this query needs an operator's signature")
+UNSIGNED = Verdict("access refused: this query needs an operator's signature")
 
 
 class Started(Fact, frozen=True):
@@ -130,7 +130,7 @@ class Received(Fact, frozen=True):
     message: AnyMessage
     sent: float
     """When it was sent, on this peer's clock, and never later than the truth."""
-    warrant: Warrant = UNSIGNED
+    verdict: Verdict = UNSIGNED
 
 
 class LinkWanted(Fact, frozen=True):
@@ -183,7 +183,7 @@ class QueryAsked(Fact, frozen=True):
     resumed: bool = False
     """The caller already gave this query to another entry peer."""
     signature: bytes = b""
-    warrant: Warrant = UNSIGNED
+    verdict: Verdict = UNSIGNED
 
 
 class StopAsked(Fact, frozen=True):
@@ -255,7 +255,7 @@ class RunMap(Fact, frozen=True):
     task: Traits
     share: Share
     deadline: float
-    warrant: Warrant = UNSIGNED
+    verdict: Verdict = UNSIGNED
     round: Round = ONLY_ROUND
 
 

@@ -49,7 +49,7 @@ def decode_query(data: bytes) -> Query:
         raise BadInput(f"damaged query: {error}") from None
 
 
-class Seat(Record, frozen=True):
+class Participant(Record, frozen=True):
     """One peer of a roster, as the entry peer knew it."""
 
     name: str
@@ -68,7 +68,7 @@ class Seat(Record, frozen=True):
         return self.address.startswith(OUTBOUND)
 
 
-Roster = tuple[Seat, ...]
+Roster = tuple[Participant, ...]
 
 
 class Terms(Record, frozen=True):
@@ -99,7 +99,7 @@ class Message(Record, frozen=True, tag=True):
 
 
 class Request(Message, frozen=True):
-    """Answer for this roster, whose first seat is yours."""
+    """Answer for this roster, whose first participant is yours."""
 
     call: CallId
     query: bytes

@@ -82,7 +82,7 @@ def _step_queries(node: Node, event: Event, now: float, out: Effects) -> Queries
     if isinstance(event, Received):
         sender, message = event.sender, event.message
         if isinstance(message, Request):
-            return queries.serve(sender, message, event.sent, now, out, event.warrant)
+            return queries.serve(sender, message, event.sent, now, out, event.verdict)
         if isinstance(message, Reply):
             key, message = message.call.computation, queries.within_memory(message)
             return queries.update(key, lambda each: each.child_replied(sender, message, now, out), now, out)

@@ -27,7 +27,7 @@ from p2pmr.queries.node.events import (
     Send,
     Share,
     Traits,
-    Warrant,
+    Verdict,
 )
 from p2pmr.queries.node.messages import (
     RELAY_ONLY,
@@ -96,7 +96,7 @@ class Queries(Struct, frozen=True, gc=False):
             task.record_tree,
             False,
             expected.sharers if task.reads_files else (),
-            caller=asked.warrant.caller,
+            caller=asked.verdict.caller,
         )
         # The last quarter of the time after the maps is for `finish` and the way to the caller.
         end = asked.began + query.timeout
@@ -105,7 +105,7 @@ class Queries(Struct, frozen=True, gc=False):
             CallId(0, 0), asked.encoded, terms, expected.roster, 0, 0, asked.gen_arg, asked.signature
         )
         if task.surveys or (task.names_files and any(group.folders for group in terms.sharers)):
-            second = SecondRound(request, task, deadline, asked.warrant, expected.absent)
+            second = SecondRound(request, task, deadline, asked.verdict, expected.absent)
             request, deadline = survey.first_round(second, asked.began, now)
             return self._open(
                 asked.ticket,
@@ -116,7 +116,7 @@ class Queries(Struct, frozen=True, gc=False):
                 deadline,
                 now,
                 out,
-                asked.warrant,
+                asked.verdict,
                 then=second,
             )
         return self._open(
@@ -128,7 +128,7 @@ class Queries(Struct, frozen=True, gc=False):
             deadline,
             now,
             out,
-            asked.warrant,
+            asked.verdict,
             expected.absent,
         )
 
@@ -139,7 +139,7 @@ class Queries(Struct, frozen=True, gc=False):
         sent: float,
         now: float,
         out: Effects,
-        warrant: Warrant = UNSIGNED,
+        verdict: Verdict = UNSIGNED,
     ) -> "Queries":
         try:
             query = decode_query(request.query)
@@ -148,7 +148,7 @@ class Queries(Struct, frozen=True, gc=False):
         if request.roster[0].name != self.name:
             return self
         if sent + request.time_left <= now:
-            late = fate.missing((seat.name for seat in request.roster), fate.OUT_OF_TIME)
+            late = fate.missing((participant.name for participant in request.roster), fate.OUT_OF_TIME)
             out.append(Send(parent, Reply(request.call, (Part(None, late),))))
             return self
         if request.terms.stop:
@@ -158,10 +158,10 @@ class Queries(Struct, frozen=True, gc=False):
         task = self._task_for(query, request.terms)
         if task is None and request.terms.own_tree:  # without the task, it cannot know the routes
             return self._hand_back(parent, request, self._lacks(query, request.terms), out)
-        if warrant.refusal and task and self.allows_exec and (task.runs_code or query.code):
-            return self._hand_back(parent, request, warrant.refusal, out)
+        if verdict.refusal and task and self.allows_exec and (task.runs_code or query.code):
+            return self._hand_back(parent, request, verdict.refusal, out)
         return self._open(
-            parent, request, query, task, sent - request.age, sent + request.time_left, now, out, warrant
+            parent, request, query, task, sent - request.age, sent + request.time_left, now, out, verdict
         )
 
     def map_finished(self, event: MapFinished, now: float, out: Effects) -> "Queries":
@@ -238,7 +238,7 @@ class Queries(Struct, frozen=True, gc=False):
         deadline: float,
         now: float,
         out: Effects,
-        warrant: Warrant = UNSIGNED,
+        verdict: Verdict = UNSIGNED,
         absent: Coverage = NOBODY,
         then: SecondRound | None = None,
     ) -> "Queries":
@@ -248,26 +248,30 @@ class Queries(Struct, frozen=True, gc=False):
             self.next_id, parent, request, query, task, began, deadline, self.fanout, then
         )
         computation = computation.start(absent, now, out)
-        kept, own = self._own_part(computation, warrant, now, out)
+        kept, own = self._own_part(computation, verdict, now, out)
         if own is not None:
             computation = computation.map_finished(own, out)
         return replace(self, runs=kept, next_id=self.next_id + 1)._store(computation, now, out)
 
     def _own_part(
-        self, computation: MapReduceComputation, warrant: Warrant, now: float, out: Effects
+        self, computation: MapReduceComputation, verdict: Verdict, now: float, out: Effects
     ) -> tuple[Runs, Part | None]:
         """The peer's own part if it has one now. Otherwise the computation waits for the map run."""
-        query, terms, seat = computation.query, computation.request.terms, computation.request.roster[0]
+        query, terms, participant = (
+            computation.query,
+            computation.request.terms,
+            computation.request.roster[0],
+        )
         if terms.stop:
             return self.runs, Part(None, fate.skipped([self.name]))
-        if seat.index == RELAY_ONLY:
+        if participant.index == RELAY_ONLY:
             return self.runs, _NO_VALUE
         task = computation.task
         if task is None or (task.runs_code and not self.allows_exec):
             return self.runs, Part(None, fate.failed([self.name], self._lacks(query, terms)))
-        if warrant.barred:  # before the runs are asked, which may hold the value already
-            return self.runs, Part(None, fate.failed([self.name], warrant.barred))
-        share, round_ = Share(seat.index, terms.count, terms.sharers), computation.round
+        if verdict.barred:  # before the runs are asked, which may hold the value already
+            return self.runs, Part(None, fate.failed([self.name], verdict.barred))
+        share, round_ = Share(participant.index, terms.count, terms.sharers), computation.round
         if round_.is_survey:
             if past := self.runs.past_survey(query, task.version, self.name):
                 return self.runs, past
@@ -281,13 +285,13 @@ class Queries(Struct, frozen=True, gc=False):
             self.name,
             computation.id,
             computation.began,
-            seat.boot == self.boot,
+            participant.boot == self.boot,
             now,
             computation.request.survey,
         )
         if is_new:
             deadline = min(computation.work_deadline, computation.deadline)
-            out.append(RunMap(query, task, share, deadline, warrant, round_))
+            out.append(RunMap(query, task, share, deadline, verdict, round_))
         return kept, own
 
     def _store(self, computation: MapReduceComputation, now: float, out: Effects) -> "Queries":
@@ -299,11 +303,15 @@ class Queries(Struct, frozen=True, gc=False):
             request, absent = survey.second_round(second, computation.fold(), computation.stopped)
             ticket, query, began = computation.parent, computation.query, computation.began
             return queries._open(
-                ticket, request, query, second.task, began, second.deadline, now, out, second.warrant, absent
+                ticket, request, query, second.task, began, second.deadline, now, out, second.verdict, absent
             )
         if isinstance(computation.parent, int) and (state.final or state.abort):
             answered = set(state.coverage.answered)
-            busy = tuple(seat for seat in computation.request.roster[1:] if seat.name not in answered)
+            busy = tuple(
+                participant
+                for participant in computation.request.roster[1:]
+                if participant.name not in answered
+            )
             return queries._start_sweep(computation, busy, now, out)
         return queries
 
@@ -317,8 +325,10 @@ class Queries(Struct, frozen=True, gc=False):
     def _start_sweep(self, root: MapReduceComputation, others: Roster, now: float, out: Effects) -> "Queries":
         """A stop travels as a request of its own, so it too finds its way round lost relays."""
         query = replace(root.query, map_arg=NONE, reduce_arg=NONE, code=b"")
-        seats = (root.request.roster[0], *others)
-        request = Request(CallId(0, 0), msgspec.msgpack.encode(query), Terms("", 0, stop=True), seats, 0, 0)
+        participants = (root.request.roster[0], *others)
+        request = Request(
+            CallId(0, 0), msgspec.msgpack.encode(query), Terms("", 0, stop=True), participants, 0, 0
+        )
         return self._sweep(None, request, query, root.deadline, now, out)
 
     def _sweep(

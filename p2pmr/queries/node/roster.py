@@ -7,7 +7,7 @@ from p2pmr.errors import NoPeerMatched
 from p2pmr.files.folders import Sharers, sharers_among
 from p2pmr.queries.node import targets
 from p2pmr.queries.node.coverage import KNOWN_DEAD, NOBODY, NOT_A_MEMBER, PEER_STOPPED, Coverage, missing
-from p2pmr.queries.node.messages import RELAY_ONLY, Roster, Seat
+from p2pmr.queries.node.messages import RELAY_ONLY, Participant, Roster
 from p2pmr.queries.node.table import Status, Table
 
 WHY_DOWN = {Status.DEAD: KNOWN_DEAD, Status.STOPPED: PEER_STOPPED}
@@ -36,14 +36,14 @@ def expect(table: Table, entry: str, on: str | None, alive_only: bool, resumed: 
     down = tuple((member.name, WHY_DOWN[member.status]) for member in members if member.is_down)
 
     # A resumed query is older than this table, so the table's boots say nothing about restarts.
-    seats = {
-        m.name: Seat(m.name, m.address, 0 if resumed else m.boot, index, m.origin)
+    participants = {
+        m.name: Participant(m.name, m.address, 0 if resumed else m.boot, index, m.origin)
         for index, m in enumerate(live)
     }
     me = table.members[entry]
     roster = (
-        seats.get(entry) or Seat(me.name, me.address, me.boot, RELAY_ONLY, me.origin),
-        *(seats[member.name] for member in table.walk(entry) if member.name in seats),
+        participants.get(entry) or Participant(me.name, me.address, me.boot, RELAY_ONLY, me.origin),
+        *(participants[member.name] for member in table.walk(entry) if member.name in participants),
     )
     absent = Coverage(missing=down).merge(missing(unknown, NOT_A_MEMBER)) if down or unknown else NOBODY
     local = [member.name for member in live if member.shares_disk]

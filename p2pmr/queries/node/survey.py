@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from p2pmr.queries.node import coverage as fate
 from p2pmr.queries.node.coverage import Coverage, Part, Survey
-from p2pmr.queries.node.events import Traits, Warrant
+from p2pmr.queries.node.events import Traits, Verdict
 from p2pmr.queries.node.messages import RELAY_ONLY, Query, Request
 
 WORK_SHARE = 0.4
@@ -30,7 +30,7 @@ class SecondRound(Struct, frozen=True, gc=False):
     request: Request
     task: Traits
     deadline: float
-    warrant: Warrant
+    verdict: Verdict
     absent: Coverage
 
 
@@ -62,6 +62,6 @@ def second_round(second: SecondRound, surveyed: Part, stopped: bool) -> tuple[Re
     entry, *rest = second.request.roster
     roster = (
         entry if entry.name in going_on else replace(entry, index=RELAY_ONLY),
-        *(seat for seat in rest if seat.name in going_on),
+        *(participant for participant in rest if participant.name in going_on),
     )
     return replace(second.request, roster=roster, survey=survey), absent

@@ -16,7 +16,7 @@ from p2pmr.errors import BadInput, Error, Refused, Unsigned
 from p2pmr.queries.execution import catalog
 from p2pmr.queries.net.asking import Ask
 from p2pmr.queries.node import events, targets
-from p2pmr.queries.node.events import UNSIGNED, Warrant
+from p2pmr.queries.node.events import UNSIGNED, Verdict
 from p2pmr.queries.node.messages import Query
 from p2pmr.queries.node.table import Member, Table
 from p2pmr.queries.peer import audit
@@ -33,11 +33,11 @@ OPEN_TASKS = ("count", "list", "trace", "facts", "find")
 NOT_IN_TARGET = "access refused: the peer is not in the signed target"
 
 
-class Notary:
+class Admission:
     def __init__(self, keyring: Keyring, journal: Journal, records: audit.Audit) -> None:
         self.verifier, self._keyring, self._journal, self._audit = keyring.verifier, keyring, journal, records
 
-    def warrant(
+    def verdict(
         self,
         query: Query,
         encoded: bytes,
@@ -46,27 +46,27 @@ class Notary:
         caller: Caller,
         sender: Caller,
         me: Member,
-    ) -> Warrant:
+    ) -> Verdict:
         """Judge a query that `sender` says is for `caller`."""
         refusal, doubt, mine = UNSIGNED.refusal, "", self._keyring.invitation
         if runs_code:
             try:
                 signer = self.verifier.check(signing.QUERY, encoded, signature)
-                return Warrant(signer=signer, caller=signer.caller)
+                return Verdict(signer=signer, caller=signer.caller)
             except Refused as error:
                 refusal = str(error)
         if _is_open(query):
-            return Warrant(refusal, caller=caller)
+            return Verdict(refusal, caller=caller)
         if not sender.is_trusted_by(mine):
             try:
                 caller = self._proven(caller, encoded, signature)
             except Refused as error:
                 caller, doubt = caller.limited_to(sender.invitation), str(error)
         if not caller.is_trusted_by(mine):
-            return Warrant(refusal, caller=caller, barred=doubt or _ONLY_OPEN_TASKS)
+            return Verdict(refusal, caller=caller, barred=doubt or _ONLY_OPEN_TASKS)
         # A relay chose the roster, and may have had the signature for other peers.
         is_outside = (signature or caller.signature) and not _is_in(query.on, me)
-        return Warrant(refusal, caller=caller, barred=NOT_IN_TARGET if is_outside else "")
+        return Verdict(refusal, caller=caller, barred=NOT_IN_TARGET if is_outside else "")
 
     def vouched(self, ask: Ask, caller: Caller, table: Table) -> Caller:
         """Return the caller as this entry peer passes it on: signed, if an invited peer may relay the query.
@@ -85,7 +85,7 @@ class Notary:
 
     def admit(self, run: events.RunMap, me: Member) -> None:
         """Raise unless the map may start, and otherwise record that it does."""
-        query, caller = run.query, run.warrant.caller
+        query, caller = run.query, run.verdict.caller
         runs_code = run.task.runs_code or bool(query.code)
         try:
             if revocation := self.verifier.revocation(caller):
@@ -112,9 +112,9 @@ class Notary:
         self._audit.write("failed", query, runs_code, why=why[:4000])
 
     def _admit_code(self, run: events.RunMap, me: Member) -> None:
-        query, signer = run.query, run.warrant.signer
+        query, signer = run.query, run.verdict.signer
         if not isinstance(signer, Signer):
-            raise Refused(run.warrant.refusal)
+            raise Refused(run.verdict.refusal)
         if not _is_in(query.on, me):
             raise Refused(NOT_IN_TARGET)
         if query.version not in ("", run.task.version):

@@ -19,7 +19,7 @@ LINGER = 0.3
 """How long the callers of a group that has returned are waited for, as a share of its time in the tree."""
 
 
-class Convoy:
+class Batcher:
     def __init__(self) -> None:
         self._recent: set[object] = set()
         self._last_departure = 0.0

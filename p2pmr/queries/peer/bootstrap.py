@@ -74,7 +74,7 @@ async def _enrol(invitation: Bundle, settings: Settings) -> Credentials:
         pause = min(1.5 * pause, MAX_RETRY_SECONDS)
 
 
-class Arrival:
+class Bootstrap:
     def __init__(self, settings: Settings, port: int, keyring: Keyring, driver: Driver) -> None:
         self._settings, self._port, self._keyring, self._driver = settings, port, keyring, driver
         me = driver.node.membership.me

@@ -20,7 +20,7 @@ from p2pmr.queries.node import events
 from p2pmr.queries.node.events import Event
 from p2pmr.queries.node.messages import Query, Request, decode_query
 from p2pmr.queries.node.node import Node, step
-from p2pmr.queries.peer.admission import Notary
+from p2pmr.queries.peer.admission import Admission
 from p2pmr.queries.peer.pace import STALL_SECONDS, Pace
 from p2pmr.queries.peer.settings import Settings
 from p2pmr.queries.trust.callers import UNKNOWN, Caller
@@ -35,10 +35,10 @@ class Driver:
         node: Node,
         settings: Settings,
         keyring: Keyring,
-        notary: Notary,
+        admission: Admission,
         shipped: Callable[[bytes], Executor],
     ) -> None:
-        self.node, self.notary, self._shipped = node, notary, shipped
+        self.node, self.admission, self._shipped = node, admission, shipped
         self.links = Links(
             node.membership.me.contact, settings.local_pool, keyring, settings.patience, self._hear
         )
@@ -128,25 +128,25 @@ class Driver:
         self.handle(event)
 
     def _judged(self, event: events.Received, request: Request, sender: Caller) -> events.Received:
-        """Return the event with the notary's verdict, and with the caller that the notary found."""
+        """Return the event with the admission's verdict, and with the caller that the admission found."""
         caller = request.terms.caller
         is_plain = not (request.signature or caller.signature or caller.invitation or sender.invitation)
-        if is_plain and self.notary.verifier.authority:
-            return replace(event, warrant=events.Warrant(events.UNSIGNED.refusal, caller=caller))
+        if is_plain and self.admission.verifier.authority:
+            return replace(event, verdict=events.Verdict(events.UNSIGNED.refusal, caller=caller))
         try:
             query, me = decode_query(request.query), self.node.membership.me
         except BadInput:  # the node hands it back
             return event
-        warrant = self.notary.warrant(
+        verdict = self.admission.verdict(
             query, request.query, request.signature, self.runs_code(query), caller, sender, me
         )
-        if warrant.caller is not caller:
-            request = replace(request, terms=replace(request.terms, caller=warrant.caller))
-        return replace(event, message=request, warrant=warrant)
+        if verdict.caller is not caller:
+            request = replace(request, terms=replace(request.terms, caller=verdict.caller))
+        return replace(event, message=request, verdict=verdict)
 
     def _end_revoked_work(self) -> None:
         for query_id, caller in list(self._running_for.items()):
-            if objection := self.notary.verifier.revocation(caller):
+            if objection := self.admission.verifier.revocation(caller):
                 self._cancel(query_id)
                 self.handle(events.MapFinished(query_id, events.Outcome(error=f"stopped: {objection}")))
 
@@ -172,13 +172,13 @@ class Driver:
                 self.failed_maps += bool(returned.error or returned.value is None)
                 if returned.error:
                     logs.info("the map failed", query=key, task=work.query.task)
-                    self.notary.record_failure(work.query, self.runs_code(work.query), returned.error)
+                    self.admission.record_failure(work.query, self.runs_code(work.query), returned.error)
             self.handle(steps.event_for(work, call, returned, self.node.queries.name))
 
         try:
             if isinstance(work, events.RunMap):
-                self.notary.admit(work, self.node.membership.me)
-                self._running_for[work.query.id] = work.warrant.caller
+                self.admission.admit(work, self.node.membership.me)
+                self._running_for[work.query.id] = work.verdict.caller
             if cancel := self._executor(work).start(call, done):
                 self._work.setdefault(key, {})[token] = cancel
         except (BadInput, Refused) as error:

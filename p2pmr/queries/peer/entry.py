@@ -22,9 +22,9 @@ from p2pmr.queries.node.computation import map_deadline
 from p2pmr.queries.node.messages import Query
 from p2pmr.queries.node.queries import MAX_QUERY_BYTES
 from p2pmr.queries.node.table import Member, Status
-from p2pmr.queries.peer.batching import Convoy
+from p2pmr.queries.peer.batching import Batcher
 from p2pmr.queries.peer.driver import CallerEffect, Driver
-from p2pmr.queries.peer.forwarding import StandIns
+from p2pmr.queries.peer.forwarding import Forwarder
 from p2pmr.queries.peer.registry import Registry
 from p2pmr.queries.result import MemberInfo, Result
 from p2pmr.queries.trust.keyring import Keyring
@@ -39,8 +39,8 @@ class Entry:
         self._driver, self._registry = driver, registry
         self.observe: Callable[[str, str, float], None] = lambda task, outcome, seconds: None
         self._tickets = itertools.count()
-        self._convoys: weakref.WeakKeyDictionary[Executor, Convoy] = weakref.WeakKeyDictionary()
-        self._stand_ins = StandIns(lambda: driver.node.membership, registry, keyring)
+        self._convoys: weakref.WeakKeyDictionary[Executor, Batcher] = weakref.WeakKeyDictionary()
+        self._stand_ins = Forwarder(lambda: driver.node.membership, registry, keyring)
         self._with_no_other_entry: set[Stopper] = set()
         self.in_flight = self._bytes_in_flight = 0
 
@@ -60,7 +60,7 @@ class Entry:
             may_quote_arguments = not isinstance(error, Refused | Unreachable)
             details = {"why": type(error).__name__ if may_quote_arguments else str(error)[:500]}
             if may_quote_arguments:
-                self._driver.notary.record_failure(query, False, str(error))
+                self._driver.admission.record_failure(query, False, str(error))
             raise
         finally:
             seconds = round(monotonic() - ask.began, 4)
@@ -82,11 +82,11 @@ class Entry:
         try:
             if query.task == catalog.ORDERS:  # they hold code, which is not for readers
                 authorize(ask.caller.identity, Action.LINK)
-            warrant = self._warrant(ask)
+            verdict = self._verdict(ask)
             executor = self._executor_for(query)
             if executor and (ask.forwarded or not self._stand_ins.are_better_for(query)):
-                return await self._run_here(ask, warrant, executor, progress, stopper)
-            passed_on = replace(ask, caller=self._vouched(ask, warrant).caller)
+                return await self._run_here(ask, verdict, executor, progress, stopper)
+            passed_on = replace(ask, caller=self._vouched(ask, verdict).caller)
             return await self._stand_ins.run(passed_on, progress, stopper)
         finally:
             self.in_flight, self._bytes_in_flight = self.in_flight - 1, self._bytes_in_flight - size
@@ -148,7 +148,7 @@ class Entry:
     async def _run_here(
         self,
         ask: Ask,
-        warrant: events.Warrant,
+        verdict: events.Verdict,
         executor: Executor,
         progress: Progress | None,
         stopper: Stopper,
@@ -173,9 +173,9 @@ class Entry:
                 raise BadInput(checked.error)
             if self._driver.node.membership.behind:
                 await self._catch_up(min(CATCH_UP_SECONDS, query.timeout / 4))
-            async with self._convoys.setdefault(executor, Convoy()).place(query.timeout):
+            async with self._convoys.setdefault(executor, Batcher()).place(query.timeout):
                 answer = await self._fold(
-                    ask, warrant, steps.traits_of(task, executor, ask.trace), progress, stopper
+                    ask, verdict, steps.traits_of(task, executor, ask.trace), progress, stopper
                 )
             last = steps.last_step(answer, task, replace(call, deadline=ask.deadline, form=ask.form))
             finished = await executor.call(last) if isinstance(last, Call) else last
@@ -198,22 +198,22 @@ class Entry:
         while self._driver.node.membership.behind and monotonic() < deadline:
             await asyncio.sleep(0.01)
 
-    def _warrant(self, ask: Ask) -> events.Warrant:
+    def _verdict(self, ask: Ask) -> events.Verdict:
         query, me = ask.query, self._driver.node.membership.me
         runs_code = self._driver.runs_code(query)
         if runs_code and not ask.signature:  # so that one who cannot sign is told why
             authorize(ask.caller.identity, Action.RUN_CODE)
-        warrant = self._driver.notary.warrant(
+        verdict = self._driver.admission.verdict(
             query, ask.encoded, ask.signature, runs_code, ask.caller, ask.via or ask.caller, me
         )
-        if runs_code and warrant.refusal:
-            raise (Refused if ask.signature else Unsigned)(warrant.refusal)
-        return warrant
+        if runs_code and verdict.refusal:
+            raise (Refused if ask.signature else Unsigned)(verdict.refusal)
+        return verdict
 
-    def _vouched(self, ask: Ask, warrant: events.Warrant) -> events.Warrant:
+    def _vouched(self, ask: Ask, verdict: events.Verdict) -> events.Verdict:
         """Call this as the query leaves, so that it goes by the table that its roster does."""
-        caller = self._driver.notary.vouched(ask, warrant.caller, self._driver.node.membership.table)
-        return warrant if caller is warrant.caller else replace(warrant, caller=caller)
+        caller = self._driver.admission.vouched(ask, verdict.caller, self._driver.node.membership.table)
+        return verdict if caller is verdict.caller else replace(verdict, caller=caller)
 
     def _executor_for(self, query: Query) -> Executor | None:
         if not query.code:
@@ -223,7 +223,7 @@ class Entry:
     async def _fold(
         self,
         ask: Ask,
-        warrant: events.Warrant,
+        verdict: events.Verdict,
         task: events.Traits,
         progress: Progress | None,
         stopper: Stopper,
@@ -255,7 +255,7 @@ class Entry:
                     ask.began,
                     ask.resumed,
                     ask.signature,
-                    self._vouched(ask, warrant),
+                    self._vouched(ask, verdict),
                 )
             )
             stopper.listen(lambda: driver.handle(events.StopAsked(ticket)))

@@ -24,7 +24,7 @@ FORWARD_PATIENCE = 2.0
 MAX_STAND_INS = 8
 
 
-class StandIns:
+class Forwarder:
     def __init__(self, membership: Callable[[], Membership], registry: Registry, keyring: Keyring) -> None:
         self._membership, self._registry, self._keyring = membership, registry, keyring
 

@@ -131,7 +131,7 @@ class Installer:
             order, me = _opened(signed), self._driver.node.membership.me
             if order in self._orders:
                 return None
-            signer = self._driver.notary.verifier.check(shipping.ORDER, *signed)
+            signer = self._driver.admission.verifier.check(shipping.ORDER, *signed)
             if order.on is not None and not targets.includes(order.on, me):
                 return None
             self._check(order)

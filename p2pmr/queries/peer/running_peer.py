@@ -23,9 +23,9 @@ from p2pmr.queries.node.node import Node
 from p2pmr.queries.node.queries import Queries
 from p2pmr.queries.node.table import Member, Table
 from p2pmr.queries.peer import credential_updates, folder_watch, table_store
-from p2pmr.queries.peer.admission import Notary
+from p2pmr.queries.peer.admission import Admission
 from p2pmr.queries.peer.audit import Audit
-from p2pmr.queries.peer.bootstrap import Arrival
+from p2pmr.queries.peer.bootstrap import Bootstrap
 from p2pmr.queries.peer.driver import Driver
 from p2pmr.queries.peer.entry import Entry
 from p2pmr.queries.peer.installer import Installer
@@ -93,12 +93,12 @@ class RunningPeer:
         budget = None if settings.local_pool else Budget(settings.reader_memory, remedy)
         self.registry: Registry = Registry(host, lambda event: self.driver.handle(event), spawn, budget)
         audited_as = self.name if settings.remembers else "unnamed"
-        notary = Notary(keyring, self._journal, Audit(None if settings.local_pool else audited_as))
-        self.driver: Driver = Driver(node, settings, keyring, notary, self.registry.shipped)
+        admission = Admission(keyring, self._journal, Audit(None if settings.local_pool else audited_as))
+        self.driver: Driver = Driver(node, settings, keyring, admission, self.registry.shipped)
         self._entry = Entry(self.driver, self.registry, keyring)
         self._installer = Installer(installed, self.registry, self.driver, self._entry, keyring.backlog)
         self._jobs = Jobs(keyring.verifier, lambda: self.driver.node.membership, self._entry)
-        self.arrival = Arrival(settings, self._server.port, keyring, self.driver)
+        self.arrival = Bootstrap(settings, self._server.port, keyring, self.driver)
         self.ready, self.ended = asyncio.Event(), asyncio.Event()
         self.error: Error | None = None
         """Why the peer ended by itself, if it did."""

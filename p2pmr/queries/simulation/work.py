@@ -72,7 +72,7 @@ class Roll:
 
     def _generate_tree(self, peer: str, effect: events.GenerateTree) -> tuple[events.TreeGenerated, float]:
         """A careless tree: its routes overlap, name strangers, and leave peers out."""
-        names = [*(seat.name for seat in effect.arc), peer, "stranger"]
+        names = [*(participant.name for participant in effect.arc), peer, "stranger"]
         routes = [self.random.sample(names, self.random.randint(1, len(names))) for _ in range(3)]
         generated = events.TreeGenerated(
             effect.computation, effect.arc, tuple((tuple(r), values.NONE) for r in routes)

@@ -217,7 +217,7 @@ class World:
             self.after(self._delay(), self._arrive, receiver, sender.contact, *held)
         # As on a real link, the estimate of when it was sent is early by the latency of the way back.
         sent += receiver.clock - self.network.latency
-        self.tell(receiver, events.Received(sender.contact, message, sent, events.Warrant()))
+        self.tell(receiver, events.Received(sender.contact, message, sent, events.Verdict()))
 
     def _has_link(self, process: Process, to: Contact) -> bool:
         return any(other.contact == to for other in process.linked)

@@ -22,7 +22,7 @@ class Issuer:
         self.pair = authority.Pair(certificate, key)
         own = certificates.verified(self.authority, credentials.load("client").certificate)
         self.own_name = own.identity.name
-        self._ledger = credentials.folder() / "issued"
+        self._stored_job = credentials.folder() / "issued"
         self.verifier = Verifier(self.authority, revocations.load(self.authority))
 
     def bundle(self, identity: Identity, life: timedelta, options: config.Options) -> Bundle:
@@ -89,10 +89,10 @@ class Issuer:
         return Credentials(self.authority, *pair)
 
     def _noted(self, pattern: str) -> list[Holder]:
-        files = sorted(self._ledger.glob(pattern))
+        files = sorted(self._stored_job.glob(pattern))
         return [certificates.verified(self.authority, path.read_bytes()) for path in files]
 
     def _note(self, identity: Identity, certificate: bytes) -> None:
         home.write_private(
-            home.make_private(self._ledger) / f"{identity.name}.{identity.role}.pem", certificate
+            home.make_private(self._stored_job) / f"{identity.name}.{identity.role}.pem", certificate
         )

@@ -75,7 +75,7 @@ def test_an_mrjob_program_names_none_of_our_modules():
     line = [sys.executable, "mine.py", "in", "--output-dir", "out", "--num-cores", "1"]
     assert subprocess.run(line, capture_output=True, timeout=60).returncode
     (handle,) = p2pmr.list_jobs()
-    assert modules_in(handle.ledger.spec.code.body) == []
+    assert modules_in(handle.stored_job.spec.code.body) == []
     write("ready", "")
     command(f"job resume {handle.id} --workers 1")
     assert lines() == ['"a"\t1']

@@ -99,7 +99,7 @@ def test_a_login_limited_to_a_prefix_reads_and_writes_there(bucket, proxy, redis
             "wordcount", f"{bucket}/team/a.txt", f"{bucket}/team/out", reducers=reducers, **options
         )
     assert list(handle.output()) == ["a\t2", "b\t1"]
-    assert handle.ledger.files.read("missing", 0, 1) == b""
+    assert handle.stored_job.files.read("missing", 0, 1) == b""
     assert objects_in(f"{bucket}/team").keys() == {"a.txt", "out/_SUCCESS", "out/part-00000"}
     run_here("wordcount", write("in", "c\n"), f"{bucket}/team", overwrite=True)
     assert objects_in(f"{bucket}/team") == {"_SUCCESS": b"", "part-00000": b"c\t1\n"}

@@ -14,5 +14,5 @@ def test_a_commit_keeps_the_version_that_made_it():
 
 
 def test_a_new_job_is_of_a_format_that_the_first_release_refuses():
-    job = p2pmr.submit_job("sort", write("in", "a"), "out").ledger
+    job = p2pmr.submit_job("sort", write("in", "a"), "out").stored_job
     assert job.spec.version == job.stores.status.get(job.id, "spec")[0] == 2

@@ -214,7 +214,7 @@ def test_a_command_removes_one_store_s_resources_and_no_other_s(aws):
     assert (len(others), len(resources())) == (3, 6)
     assert "is running" in one_line_error("store", "rm", aws)
     handle.cancel()
-    handle.ledger.stores.queue.send("left by a late worker", [b"x"])
+    handle.stored_job.stores.queue.send("left by a late worker", [b"x"])
     assert len(command(f"store rm {aws}").stderr.splitlines()) == 3
     assert "nothing to remove" in command(f"store rm {aws}").stderr
     assert resources() == others

@@ -138,7 +138,7 @@ def test_work_from_before_and_after_a_fall_back_never_mixes(redis_server, saved_
         Frequencies, items=[" ".join(WORDS)] * 8, output="out", lines_per_task=4, store=redis_server.url
     )
     runner = FallingBack(redis_server, saved_at, lost_at, others)
-    Worker(handle.ledger.stores, runner, Timing(lease=0, grace=0), threading.Event()).work(handle.id)
+    Worker(handle.stored_job.stores, runner, Timing(lease=0, grace=0), threading.Event()).work(handle.id)
     assert runner.count > lost_at
     assert handle.wait().counters()["words"]["a"] == 24
     assert lines() == ["a\t24", "b\t16", "c\t8", "d\t16", "e\t8"]
@@ -148,7 +148,7 @@ def test_a_worker_s_clock_does_not_matter(redis_server, monkeypatch):
     handle, real = gated_job(redis_server.url), time.time
     for skew in (-3600, 3600):
         monkeypatch.setattr(time, "time", lambda skew=skew: real() + skew)
-        job = p2pmr.JobHandle(handle.id, redis_server.url).ledger
+        job = p2pmr.JobHandle(handle.id, redis_server.url).stored_job
         job.note_presence(Presence(name=f"live {skew}", host="far", pid=1, expires=job.now() + 600))
         job.note_presence(Presence(name=f"dead {skew}", host="far", pid=1, expires=job.now() - 1))
     monkeypatch.setattr(time, "time", real)
@@ -165,11 +165,11 @@ def test_a_host_that_lacks_a_folder_leaves_the_job_to_others(redis_server, missi
     places[missing].mkdir()
     with monkeypatch.context() as patch:
         patch.setattr(socket, "gethostname", lambda: "far")
-        worker = Worker(handle.ledger.stores, InlineRunner(None), Timing(), threading.Event())
+        worker = Worker(handle.stored_job.stores, InlineRunner(None), Timing(), threading.Event())
         worker.work()
         assert f"far cannot work on job {handle.id}: its {missing} {places[missing]}" in caplog.text
         with pytest.raises(p2pmr.Error, match=r"all hosts share, or s3://|cannot read"):
-            submit.resume(handle.ledger)
+            submit.resume(handle.stored_job)
     assert handle.status().attempts == []
     shutil.rmtree(places[missing])
     Path("elsewhere").rename(places[missing])
@@ -226,7 +226,7 @@ def test_a_password_and_tls_work_and_the_password_is_never_told(tmp_path):
         url = f"rediss://:{SECRET}@127.0.0.1:{port}/2?ssl_ca_certs={cert}"
         handle = p2pmr.submit_job("sort", write("in", "a\n"), "out", store=url)
         finish_inline(handle, code.capture("sort")[0])
-        told = [repr(handle), repr(handle.ledger.stores), repr(handle.status()), handle.logs()]
+        told = [repr(handle), repr(handle.stored_job.stores), repr(handle.status()), handle.logs()]
         told.append(one_line_error("job", "status", "none", "--store", url))
         assert f"in rediss://127.0.0.1:{port}/2;" in told[-1]
         for wrong, message in [
@@ -243,7 +243,7 @@ def test_a_password_and_tls_work_and_the_password_is_never_told(tmp_path):
             with pytest.raises(p2pmr.Error, match=message) as caught:
                 open_stores(wrong)
             told.append(str(caught.value))
-        handle.ledger.stores.status._server.run("SAVE")
+        handle.stored_job.stores.status._server.run("SAVE")
         told.append((server.folder / "dump.rdb").read_text(errors="replace"))
         assert handle.id in told[-1]
     assert [text for text in told if "p@ss" in text or "w#rd" in text] == []

@@ -200,7 +200,7 @@ def flip_bits(path):
 
 def run_with(runner):
     handle = p2pmr.submit_job(Frequencies, items=[" ".join(WORDS)] * 8, output="out", lines_per_task=4)
-    Worker(handle.ledger.stores, runner, Timing(), threading.Event()).work(handle.id)
+    Worker(handle.stored_job.stores, runner, Timing(), threading.Event()).work(handle.id)
     return handle
 
 
@@ -218,7 +218,7 @@ def test_damage_that_keeps_coming_fails_the_job_and_a_resume_mends_it():
     with pytest.raises(p2pmr.JobFailed, match="also after it was made again"):
         handle.wait()
     assert not Path("out").exists()
-    submit.resume(handle.ledger)
+    submit.resume(handle.stored_job)
     finish_inline(handle, Frequencies)
     assert lines()[0] == "a\t24"
 

@@ -60,15 +60,17 @@ def test_pauses_double_up_to_a_limit():
 
 def test_a_worker_on_which_nothing_works_leaves_the_task_to_an_idle_one():
     job = p2pmr.submit_job(ECHO, items=["a"], output="out", attempts=2)
-    job.ledger.note_presence(Presence(name="idle", host="elsewhere", pid=1, expires=job.ledger.now() + 600))
-    stop, send = threading.Event(), job.ledger.stores.queue.send
-    job.ledger.stores.queue.send = lambda *sent: (send(*sent), stop.set())
+    job.stored_job.note_presence(
+        Presence(name="idle", host="elsewhere", pid=1, expires=job.stored_job.now() + 600)
+    )
+    stop, send = threading.Event(), job.stored_job.stores.queue.send
+    job.stored_job.stores.queue.send = lambda *sent: (send(*sent), stop.set())
 
     class Broken(InlineRunner):
         def run(self, *_):
             return Outcome(Failure("this host is broken"))
 
-    Worker(job.ledger.stores, Broken(ECHO), Timing(retry=0), stop).work(job.id)
+    Worker(job.stored_job.stores, Broken(ECHO), Timing(retry=0), stop).work(job.id)
     assert finish_inline(job, ECHO).status().state == "done"
 
 
@@ -87,7 +89,7 @@ def test_a_job_that_skips_every_record_fails(text, options):
 
 def vanish(job, times, task=0):
     for number in range(times):
-        job.ledger.note_presence(
+        job.stored_job.note_presence(
             Presence(
                 name=f"{task}-{number}", host=process_space(), pid=2**22 + 1, expires=0, phase=0, task=task
             )
@@ -97,7 +99,7 @@ def vanish(job, times, task=0):
 def test_lost_workers_count_by_task_and_only_since_the_last_resume():
     job = p2pmr.submit_job(ECHO, items=["a", "b"], output="out", attempts=1)
     vanish(job, plan.MAX_VANISHED)
-    submit.resume(job.ledger)
+    submit.resume(job.stored_job)
     vanish(job, plan.MAX_VANISHED - 1, task=1)
     assert finish_inline(job, ECHO).status().state == "done"
 

@@ -12,7 +12,7 @@ from p2pmr.jobs.inline import InlineRunner
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.state.leases import sighted
 from p2pmr.jobs.state.records import Presence
-from p2pmr.jobs.workers.job_worker import Shift, Timing, Turn
+from p2pmr.jobs.workers.job_worker import JobWorker, Timing, Turn
 
 STEPS = [-3600, -5, -1, 0, 1, 5, 3600]
 
@@ -47,14 +47,14 @@ def test_an_old_renewal_that_is_seen_late_gives_no_new_lease():
 
 @pytest.mark.parametrize("step", [-3600, 3600])
 def test_a_frozen_worker_s_task_is_taken_over_after_a_step(store, step, monkeypatch):
-    job = p2pmr.submit_job("wordcount", write("in", "a\n"), "out", store=store).ledger
+    job = p2pmr.submit_job("wordcount", write("in", "a\n"), "out", store=store).stored_job
     status, real = job.stores.status, job.stores.status.now
     assert wait_until(lambda: job.stores.queue.receive(job.id, 3600))
     frozen = {"name": "frozen", "host": "far", "pid": 1, "phase": 0, "task": 0, "since": real()}
     began = time.monotonic()
     job.note_presence(Presence(expires=real() + 1, lease=1, **frozen))
     runner = InlineRunner(code.capture("wordcount")[0])
-    worker = Shift(job, "other", runner, Timing(grace=0.1), threading.Event())
+    worker = JobWorker(job, "other", runner, Timing(grace=0.1), threading.Event())
     worker.turn()
     monkeypatch.setattr(status, "now", lambda: real() + step)
     wait_until(lambda: worker.turn() and job.attempts())

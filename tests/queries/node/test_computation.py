@@ -9,10 +9,10 @@ from p2pmr.queries.node import coverage
 from p2pmr.queries.node.computation import MapReduceComputation
 from p2pmr.queries.node.coverage import NOBODY, Coverage, Part
 from p2pmr.queries.node.events import Outcome, RunReduce, Send, Traits, TreeGenerated
-from p2pmr.queries.node.messages import CallId, Query, Reply, Request, Seat, Terms
+from p2pmr.queries.node.messages import CallId, Participant, Query, Reply, Request, Terms
 from p2pmr.queries.node.table import Contact
 
-ROSTER = tuple(Seat(name, f"{name}:1", 1, index) for index, name in enumerate(["me", "a", "b", "c"]))
+ROSTER = tuple(Participant(name, f"{name}:1", 1, index) for index, name in enumerate(["me", "a", "b", "c"]))
 EVERYONE = ["a", "b", "c", "me"]
 PARENT = Contact("parent", "parent:1")
 
@@ -42,7 +42,7 @@ def causes(effect, reducer):
     if isinstance(effect, RunReduce):
         return [lambda c, out: c.reduce_finished(reducer(effect), out)]
     if isinstance(effect, Send) and isinstance(request := effect.message, Request):
-        reply = Reply(request.call, (value_of(*(seat.name for seat in request.roster)),))
+        reply = Reply(request.call, (value_of(*(participant.name for participant in request.roster)),))
         return [lambda c, out: c.child_replied(effect.to, reply, 0, out)]
     return []
 

@@ -6,7 +6,7 @@ from p2pmr import Overloaded
 from p2pmr.queries.node import queries, runs
 from p2pmr.queries.node.coverage import Coverage, Part
 from p2pmr.queries.node.events import Outcome, QueryAsked, Reject, RunMap, Share, Traits
-from p2pmr.queries.node.messages import CallId, Query, Reply, Request, Seat, Terms
+from p2pmr.queries.node.messages import CallId, Participant, Query, Reply, Request, Terms
 from p2pmr.queries.node.queries import Queries
 from p2pmr.queries.node.runs import Runs
 from p2pmr.queries.node.table import Contact, Member, Table
@@ -68,7 +68,10 @@ def test_dropped_values_and_forgotten_runs_are_said_and_never_run_again():
 
 def serve(state, query_id, time_left=60, sent=10, map_arg=b""):
     query = msgspec.msgpack.encode(Query(query_id, "t", 60, map_arg))
-    request, out = Request(CallId(1, 0), query, Terms("", 1), (Seat("me", "me:1", 5, 0),), 0, time_left), []
+    request, out = (
+        Request(CallId(1, 0), query, Terms("", 1), (Participant("me", "me:1", 5, 0),), 0, time_left),
+        [],
+    )
     return state.serve(Contact("parent", "parent:1"), request, sent, 10, out), out
 
 
@@ -113,7 +116,7 @@ def test_values_that_wait_to_be_folded_are_bounded(monkeypatch):
     state, fates = idle(), []
     for number in range(5):
         query = msgspec.msgpack.encode(Query(f"q{number}", "t", 60))
-        roster, out = (Seat("me", "me:1", 5, 0), Seat("child", "child:1", 6, 1)), []
+        roster, out = (Participant("me", "me:1", 5, 0), Participant("child", "child:1", 6, 1)), []
         state = state.serve(
             Contact("parent", "parent:1"),
             Request(CallId(1, 0), query, Terms("", 2), roster, 0, 60),

@@ -5,7 +5,7 @@ from p2pmr.queries.peer import batching
 
 async def groups_of(callers, rounds, timeout=60):
     """The sizes of the groups that are in the tree together, with callers that ask again at once."""
-    line, sizes, inside = batching.Convoy(), [], []
+    line, sizes, inside = batching.Batcher(), [], []
 
     async def ask_again_and_again():
         for _ in range(rounds):
@@ -23,8 +23,8 @@ async def groups_of(callers, rounds, timeout=60):
 
 
 def test_callers_that_keep_asking_end_up_in_one_group(monkeypatch):
-    monkeypatch.setattr(convoy, "MAX_WAIT_SECONDS", 2.0)
-    monkeypatch.setattr(convoy, "LINGER", 20)
+    monkeypatch.setattr(batching, "MAX_WAIT_SECONDS", 2.0)
+    monkeypatch.setattr(batching, "LINGER", 20)
     assert asyncio.run(groups_of(10, 4))[:3] == [2, 10, 10]
 
 

@@ -15,7 +15,7 @@ from p2pmr.queries.client import request
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
 from p2pmr.queries.node.table import Member, Table
-from p2pmr.queries.peer.admission import Notary
+from p2pmr.queries.peer.admission import Admission
 from p2pmr.queries.peer.audit import Audit
 from p2pmr.queries.peer.journal import Journal
 from p2pmr.queries.trust import authority, bundles, keys, signing
@@ -127,7 +127,7 @@ def test_revoke_fails_while_a_peer_of_that_name_stays_and_says_what_to_revoke(mi
 
 
 class Judge:
-    """One peer's notary, with no network."""
+    """One peer's admission, with no network."""
 
     def __init__(self, invitation=None):
         own = issued("peer").credentials
@@ -137,22 +137,22 @@ class Judge:
             own = Credentials(own.authority, chain, key)
         self.own, self.caller = own, holder_of(own).caller
         self.me = Member("me", "h:1", 1, certificate=self.caller.identity.name)
-        self.notary = Notary(Keyring(own), Journal(None), Audit(None))
+        self.admission = Admission(Keyring(own), Journal(None), Audit(None))
 
     def bars(self, ask, caller, sender):
         judged = (ask.query, ask.encoded, ask.signature, False, caller, sender.caller, self.me)
-        return self.notary.warrant(*judged).barred
+        return self.admission.verdict(*judged).barred
 
 
 def test_an_invited_relay_cannot_make_up_or_reuse_a_caller(home):
     named, grid, reader = Judge(), Judge("grid"), issued("reader").credentials
     ask, caller, table = request.ask_for("grep", "x", {}), holder_of(reader).caller, Table().put([grid.me])
-    vouched = named.notary.vouched(ask, caller, table)
+    vouched = named.admission.vouched(ask, caller, table)
     assert not named.bars(ask, vouched, grid) and not named.bars(ask, caller, named)
     assert "runs only count, list" in named.bars(ask, caller, grid)
     assert "did not sign" in named.bars(request.ask_for("grep", "y", {}), vouched, grid)
 
-    widened = msgspec.structs.replace(named.notary.vouched(ask, grid.caller, table), invitation="")
+    widened = msgspec.structs.replace(named.admission.vouched(ask, grid.caller, table), invitation="")
     assert "did not sign" in named.bars(ask, widened, grid)
     payload = msgspec.msgpack.encode(caller) + ask.encoded
     by_itself = msgspec.structs.replace(caller, signature=signing.sign(grid.own, signing.ENTRY, payload, 60))
@@ -162,7 +162,7 @@ def test_an_invited_relay_cannot_make_up_or_reuse_a_caller(home):
     elsewhere = request.ask_for("grep", "x", {"on": "not me"})
     assert "not in the signed target" in named.bars(request.signed(elsewhere, reader), caller, grid)
     assert "not in the signed target" in named.bars(
-        elsewhere, named.notary.vouched(elsewhere, caller, table), named
+        elsewhere, named.admission.vouched(elsewhere, caller, table), named
     )
 
 
@@ -170,7 +170,7 @@ def test_nothing_is_signed_for_an_open_task_or_in_a_pool_with_no_invited_peer(ho
     named, grid = Judge(), Judge("grid")
     for task, member in (("count", grid.me), ("grep", named.me)):
         ask = request.ask_for(task, None, {})
-        assert not named.notary.vouched(ask, named.caller, Table().put([member])).signature
+        assert not named.admission.vouched(ask, named.caller, Table().put([member])).signature
 
 
 def small_pool(fleet, folder, tasks, invited, *options):

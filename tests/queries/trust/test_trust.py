@@ -124,7 +124,7 @@ def as_a_relay(address, name, query, signature):
     with connect(address, *issued("peer", "relay").credentials) as channel:
         boot = stubs.MapReduceStub(channel).Examine(wire.ExamineRequest()).boot
         version = next(iter(stubs.MapReduceStub(channel).Tasks(wire.TasksRequest(name="exec")).tasks)).version
-        roster, outbox = (messages.Seat(name, address, boot, 0),), queue.SimpleQueue()
+        roster, outbox = (messages.Participant(name, address, boot, 0),), queue.SimpleQueue()
         request = messages.Request(
             messages.CallId(1, 0), query, messages.Terms(version, 1), roster, 0, 50, signature=signature
         )
