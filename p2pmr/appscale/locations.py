@@ -131,7 +131,7 @@ def put(stores: Stores, location: str, content: bytes) -> None:
         raise BadInput(f"{location!r} is an output, or holds other locations; choose another name")
     try:
         if urls.scheme_of(location):
-            from p2pmr.files.objects import bucket_of
+            from p2pmr.files.cloud.objects import bucket_of
 
             bucket_of(url := urls.parse(location)).put(url.key, content)
         else:

@@ -12,13 +12,14 @@ from typing import Any, BinaryIO
 import msgspec
 
 from p2pmr.errors import BadInput
-from p2pmr.files import compression, private, rotation
+from p2pmr.files import compression, private
 from p2pmr.files.access import Filesystem, Private
-from p2pmr.files.copies import renamed_to, without_copies
 from p2pmr.files.file import File
 from p2pmr.files.patterns import Entry, Matches, expand, unreadable
-from p2pmr.files.rotation import END_BYTES
-from p2pmr.files.writers import Writers
+from p2pmr.files.rotated import rotation
+from p2pmr.files.rotated.copies import renamed_to, without_copies
+from p2pmr.files.rotated.rotation import END_BYTES
+from p2pmr.files.rotated.writers import Writers
 from p2pmr.values import printable
 
 _FORMAT = 2

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import msgspec
 
 from p2pmr.errors import BadInput
-from p2pmr.files import rotation
 from p2pmr.files.access import Access
 from p2pmr.files.disk import Disk
 from p2pmr.files.file import File
 from p2pmr.files.listing import Listing, agree, list_files, unfinished_notes
 from p2pmr.files.patterns import unreadable
+from p2pmr.files.rotated import rotation
 from p2pmr.files.splits import Split, share_out
 from p2pmr.files.text import CHUNK_BYTES, codec_name, read_split
 

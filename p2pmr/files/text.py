@@ -10,10 +10,11 @@ from typing import Annotated, BinaryIO
 import msgspec
 
 from p2pmr.errors import BadInput
-from p2pmr.files import compression, private, rotation
+from p2pmr.files import compression, private
 from p2pmr.files.access import Filesystem, Private
 from p2pmr.files.file import File
 from p2pmr.files.patterns import unreadable
+from p2pmr.files.rotated import rotation
 from p2pmr.files.splits import Split
 
 CHUNK_BYTES = 1 << 20

@@ -17,17 +17,18 @@ from msgspec.structs import replace
 
 from p2pmr import values
 from p2pmr.errors import BadInput
-from p2pmr.files import compression, rotation, urls
+from p2pmr.files import compression, urls
 from p2pmr.files.file import File
 from p2pmr.files.listing import list_files, matches, unfinished_notes
 from p2pmr.files.patterns import unreadable
+from p2pmr.files.rotated import rotation
 from p2pmr.files.splits import Split, can_cut, weight
 from p2pmr.files.text import read_range, read_split
 from p2pmr.jobs.state.plan import MAX_TASKS
 from p2pmr.jobs.state.records import MapInput, Piece, Settings
 
 if TYPE_CHECKING:
-    from p2pmr.files.anywhere import Anywhere
+    from p2pmr.files.paths_and_urls import PathsAndUrls
 
 LIST_TASKS = 256
 LISTED_AT_ONCE = 32
@@ -41,10 +42,10 @@ _NOT_QUOTE_OR_END = bytes(set(range(256)) - set(b'"\n'))
 
 
 @cache
-def disk() -> "Anywhere":
-    from p2pmr.files.anywhere import Anywhere
+def disk() -> "PathsAndUrls":
+    from p2pmr.files.paths_and_urls import PathsAndUrls
 
-    return Anywhere()
+    return PathsAndUrls()
 
 
 def listed(

@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from p2pmr import BadInput
-from p2pmr.files import Access, Reader, writers
+from p2pmr.files import Access, Reader
+from p2pmr.files.rotated import writers
 
 
 def account(root, *patterns, exclude=()):
@@ -122,7 +123,7 @@ def test_a_busy_folder_is_not_listed_again_for_each_renamed_file(root, monkeypat
     for log in logs:
         log.rename(f"{log}.1")
     looks, look = [], reader._fs.ls
-    monkeypatch.setattr("p2pmr.files.rotation.stamp_of", lambda _: None)
+    monkeypatch.setattr("p2pmr.files.rotated.rotation.stamp_of", lambda _: None)
     monkeypatch.setattr(reader._fs, "ls", lambda folder: looks.append(folder) or look(folder))
     assert sorted(map(int, reader.lines("*.txt"))) == [*range(50)]
     assert len(looks) < 5

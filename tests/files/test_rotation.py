@@ -11,7 +11,8 @@ import time
 import pytest
 from pool_readers import pool_reader
 
-from p2pmr.files import Access, listing, text, writers
+from p2pmr.files import Access, listing, text
+from p2pmr.files.rotated import writers
 
 LINES = [f"line {number}" for number in range(3000)]
 OLD = ["older"]

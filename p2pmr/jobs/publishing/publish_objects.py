@@ -26,8 +26,9 @@ from typing import TypeVar
 from msgspec import Struct
 
 from p2pmr.errors import BadInput
-from p2pmr.files import objects, urls
-from p2pmr.files.objects import Bucket, bucket_of
+from p2pmr.files import urls
+from p2pmr.files.cloud import objects
+from p2pmr.files.cloud.objects import Bucket, bucket_of
 from p2pmr.jobs.publishing.publish import (
     OF_A_JOB,
     STAGING,

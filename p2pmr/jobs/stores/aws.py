@@ -6,7 +6,7 @@ import re
 import msgspec
 
 from p2pmr.errors import BadInput, StoreError
-from p2pmr.files.amazon import Refusal
+from p2pmr.files.cloud.aws_client import Refusal
 from p2pmr.files.urls import Url
 from p2pmr.jobs.stores.dynamodb import DynamoStatus
 from p2pmr.jobs.stores.s3 import S3Files

@@ -11,9 +11,9 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from p2pmr.common.retries import tries
 from p2pmr.errors import StoreError
-from p2pmr.files.amazon import Refusal, Service, unless
-from p2pmr.files.patience import tries
+from p2pmr.files.cloud.aws_client import Refusal, Service, unless
 from p2pmr.jobs.stores.clock import Clock
 from p2pmr.jobs.stores.interfaces import Status
 

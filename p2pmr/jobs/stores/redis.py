@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
+from p2pmr.common.retries import patiently
 from p2pmr.errors import BadInput, StoreError, needing
-from p2pmr.files.patience import patiently
 from p2pmr.jobs.stores.clock import Clock
 from p2pmr.jobs.stores.interfaces import Lease, Queue, Status, StoreFull
 

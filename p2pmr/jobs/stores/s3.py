@@ -6,10 +6,10 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+from p2pmr.common.retries import tries
 from p2pmr.errors import StoreError
-from p2pmr.files.amazon import Refusal, unless
-from p2pmr.files.patience import tries
-from p2pmr.files.s3 import DENIED, S3Bucket
+from p2pmr.files.cloud.aws_client import Refusal, unless
+from p2pmr.files.cloud.s3_requests import DENIED, S3Bucket
 from p2pmr.files.urls import Url
 from p2pmr.jobs.stores.interfaces import Files
 

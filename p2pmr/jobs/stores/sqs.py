@@ -13,9 +13,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from p2pmr.common.retries import tries
 from p2pmr.errors import StoreError
-from p2pmr.files.amazon import Service, unless
-from p2pmr.files.patience import tries
+from p2pmr.files.cloud.aws_client import Service, unless
 from p2pmr.jobs.stores.interfaces import Lease, Queue, Status
 
 _TABLE = "queues"

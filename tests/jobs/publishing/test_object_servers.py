@@ -15,7 +15,8 @@ from proxy import Reply, xml_reply
 from servers import client
 
 import p2pmr
-from p2pmr.files import amazon, objects, s3, urls
+from p2pmr.files import urls
+from p2pmr.files.cloud import aws_client, objects, s3_requests
 from p2pmr.jobs.publishing import publish
 
 S3FS = {"ContentType": "application/x-directory"}
@@ -133,7 +134,7 @@ def test_a_store_without_conditional_deletes_replaces_nothing(bucket, proxy, ser
 
 def test_a_large_part_moves_by_ranges_and_shows_progress(bucket, proxy, monkeypatch):
     monkeypatch.setattr(objects, "LARGEST_COPY", 1)
-    monkeypatch.setattr(s3, "COPIED_BYTES", 5 << 20)
+    monkeypatch.setattr(s3_requests, "COPIED_BYTES", 5 << 20)
     content, told = os.urandom(11 << 20), []
     output = publish.at(f"{bucket}/out", told.append)
     client("s3").create_multipart_upload(Bucket=bucket[5:], Key="out/.p2pmr-job/of a killed publisher")
@@ -164,11 +165,11 @@ def test_a_large_copy_that_ends_late_changes_no_later_output(bucket, proxy, monk
     ("settings", "bucket_name", "endpoint", "is_virtual"),
     [
         ("", "data", "https://data.s3.us-west-2.amazonaws.com", True),
-        ("", "da.ta", "https://s3.us-west-2.amazonaws.com", False),
+        ("", "da.ta", "https://s3_requests.us-west-2.amazonaws.com", False),
         ("use_fips_endpoint = true", "data", "https://data.s3-fips.us-west-2.amazonaws.com", True),
         ("use_dualstack_endpoint = true", "data", "https://data.s3.dualstack.us-west-2.amazonaws.com", True),
-        ("s3 =\n addressing_style = path", "data", "https://s3.us-west-2.amazonaws.com", False),
-        ("endpoint_url = https://s3.test/data", "data", "https://s3.test/data", False),
+        ("s3 =\n addressing_style = path", "data", "https://s3_requests.us-west-2.amazonaws.com", False),
+        ("endpoint_url = https://s3_requests.test/data", "data", "https://s3_requests.test/data", False),
     ],
 )
 def test_obstore_is_given_the_endpoint_of_boto3(monkeypatch, settings, bucket_name, endpoint, is_virtual):
@@ -177,10 +178,10 @@ def test_obstore_is_given_the_endpoint_of_boto3(monkeypatch, settings, bucket_na
 
     found = {"ResponseMetadata": {"HTTPHeaders": {"x-amz-bucket-region": "us-west-2"}}}
     monkeypatch.setattr("botocore.httpsession.URLLib3Session.send", unsent)
-    monkeypatch.setattr(amazon.Service, "call", lambda *_, **__: found)
+    monkeypatch.setattr(aws_client.Service, "call", lambda *_, **__: found)
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     monkeypatch.setenv("AWS_CONFIG_FILE", os.path.abspath(write("config", f"[default]\n{settings}\n")))
-    given, _ = s3.S3Bucket(urls.Url("s3", bucket_name)).obstore_settings()
+    given, _ = s3_requests.S3Bucket(urls.Url("s3", bucket_name)).obstore_settings()
     assert (given["endpoint"], given["virtual_hosted_style_request"]) == (endpoint, is_virtual)
     assert given["region"] == "us-west-2"
 
@@ -199,7 +200,7 @@ def test_a_job_on_a_server_that_takes_only_virtual_hosted_requests(bucket, proxy
     proxy.usual = virtual_only
     config = write("config", "[default]\ns3 =\n addressing_style = virtual\n")
     monkeypatch.setenv("AWS_CONFIG_FILE", os.path.abspath(config))
-    monkeypatch.setenv(variable, f"http://s3.localhost:{proxy.server_port}")
+    monkeypatch.setenv(variable, f"http://s3_requests.localhost:{proxy.server_port}")
     for name in ("http_proxy", "HTTP_PROXY"):  # so that no name is looked up
         monkeypatch.setenv(name, proxy.url)
     for name in ("no_proxy", "NO_PROXY"):

@@ -17,7 +17,8 @@ from servers import client
 
 import p2pmr
 from p2pmr import appscale
-from p2pmr.files import objects, s3, text
+from p2pmr.files import text
+from p2pmr.files.cloud import objects, s3_requests
 from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.streaming import flags, shipping, translation
 
@@ -180,7 +181,7 @@ def test_a_publisher_that_dies_or_wakes_late_at_any_write_never_leaves_a_false_s
     old, new, newest = [b"old"] * 2, [b"new"], [b"newest"] * 2
     for name in ("put", "upload", "put_if_absent", "copy", "delete"):
         monkeypatch.setattr(objects.Bucket, name, interrupting(getattr(objects.Bucket, name)))
-    monkeypatch.setattr(s3.S3Bucket, "delete_if", interrupting(s3.S3Bucket.delete_if))
+    monkeypatch.setattr(s3_requests.S3Bucket, "delete_if", interrupting(s3_requests.S3Bucket.delete_if))
     reached, moments = [], [0, *range(6, 16)]  # the first seven writes are alike
     for moment in moments:
         output, finished, calls = publish.at(f"{bucket}/{moment}"), set(), itertools.repeat(None)

@@ -13,7 +13,7 @@ from servers import client
 from support import ROOT, one_line_error, wait_until
 
 import p2pmr
-from p2pmr.files import patience
+from p2pmr.common import retries
 from p2pmr.jobs.stores import dynamodb, open_stores, s3
 
 
@@ -81,7 +81,7 @@ def test_a_job_outlasts_empty_receives_throttling_and_lost_replies(aws, proxy):
 
 
 def test_throttling_that_never_ends_is_an_error(stores, proxy, monkeypatch):
-    monkeypatch.setattr(patience, "SECONDS", 0.1)
+    monkeypatch.setattr(retries, "SECONDS", 0.1)
     proxy.play("GetItem", lambda _: json_error("ThrottlingException"), 1000)
     with pytest.raises(p2pmr.StoreError, match="GetItem gave ThrottlingException"):
         stores.status.get("t", "k")
@@ -236,7 +236,7 @@ def test_the_documented_policy_names_the_calls_that_are_made():
     made = set()
     for service in ("dynamodb", "sqs", "s3"):
         source = (ROOT / f"p2pmr/jobs/stores/{service}.py").read_text()
-        source += (ROOT / "p2pmr/files/s3.py").read_text() * (service == "s3")
+        source += (ROOT / "p2pmr/files/cloud/s3_requests.py").read_text() * (service == "s3")
         for method, operation in client(service).meta.method_to_api_mapping.items():
             if f'"{method}"' in source or f"client.{method}(" in source:
                 made.add(f"{service}:{by_another_name.get(operation, operation)}")

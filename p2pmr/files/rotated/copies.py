@@ -14,9 +14,10 @@ from typing import BinaryIO
 
 from msgspec.structs import replace
 
-from p2pmr.files import compression, rotation, writers
+from p2pmr.files import compression
 from p2pmr.files.access import Filesystem
 from p2pmr.files.file import File
+from p2pmr.files.rotated import rotation, writers
 
 _SETTLING_SECONDS = 0.5
 """From the end of a copy to the emptying or deleting of its original, at most."""

@@ -7,7 +7,7 @@ from p2pmr.files.access import Access, Filesystem
 from p2pmr.files.disk import Disk
 
 
-class Anywhere:
+class PathsAndUrls:
     takes_urls = True
     _disk = Disk(Access(anywhere=True), is_served=False)
 
@@ -35,6 +35,6 @@ class Anywhere:
     def _holder(self, path: str) -> Filesystem:
         if not urls.scheme_of(path):
             return self._disk
-        from p2pmr.files.objects import Objects
+        from p2pmr.files.cloud.objects import Objects
 
         return Objects()

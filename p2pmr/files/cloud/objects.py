@@ -14,15 +14,16 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from p2pmr.common import retries
 from p2pmr.errors import StoreError, needing
-from p2pmr.files import patience, urls
+from p2pmr.files import urls
 
 with needing("aws", "input or output in an object store"):
     import obstore
     from obstore import exceptions, store
 
 if TYPE_CHECKING:
-    from p2pmr.files.s3 import S3Bucket
+    from p2pmr.files.cloud.s3_requests import S3Bucket
 
 READ_AHEAD_BYTES = 8 << 20
 LARGEST_COPY = 1 << 30
@@ -49,14 +50,14 @@ class Bucket:
     def __init__(self, scheme: str, name: str) -> None:
         self.root = urls.Url(scheme, name)
         self._s3: S3Bucket | None = None
-        retry: Any = {"max_retries": 30, "retry_timeout": timedelta(seconds=patience.SECONDS)}
+        retry: Any = {"max_retries": 30, "retry_timeout": timedelta(seconds=retries.SECONDS)}
         # A transfer may take any time, so long as it does not stall.
         options: Any = {"timeout": timedelta(days=30), "read_timeout": timedelta(minutes=5)}
         settings: dict[str, Any] = {}
         if scheme == "s3":
-            from p2pmr.files import s3
+            from p2pmr.files.cloud import s3_requests
 
-            self._s3 = s3.S3Bucket(self.root)
+            self._s3 = s3_requests.S3Bucket(self.root)
             if not (found := self._s3.obstore_settings()):
                 raise OSError(errno.ENXIO, "no such bucket")
             settings, options = found[0], options | found[1]
@@ -139,7 +140,7 @@ class Bucket:
 
     def put_if_absent(self, key: str, content: bytes) -> bytes:
         """What the object now holds, which also tells a put that lost to its own retry."""
-        for _ in patience.tries():
+        for _ in retries.tries():
             with suppress(FileExistsError), _plain_errors():
                 self._store.put(key, content, mode="create")
             with suppress(FileNotFoundError):  # a race may refuse both writers

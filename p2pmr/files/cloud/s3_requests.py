@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from p2pmr.common.retries import tries
 from p2pmr.errors import StoreError
-from p2pmr.files.amazon import Refusal, Service, unless
-from p2pmr.files.patience import tries
+from p2pmr.files.cloud.aws_client import Refusal, Service, unless
 from p2pmr.files.urls import Url
 
 COPIED_BYTES = 256 << 20

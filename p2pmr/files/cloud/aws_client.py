@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from p2pmr.common.retries import patiently
 from p2pmr.errors import StoreError, needing
-from p2pmr.files.patience import patiently
 
 with needing("aws", "AWS or S3"):
     import boto3

@@ -1,0 +1,1 @@
+"""Logs that are written and rotated while they are listed and read."""
