@@ -14,7 +14,7 @@ from p2pmr.jobs.state.records import dump
 from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.workers.engine import MAX_WORKERS, Several
 from p2pmr.queries.client import Client
-from p2pmr.queries.peer import jobs
+from p2pmr.queries.peer import job_supervisor
 from p2pmr.queries.result import MemberInfo
 from p2pmr.queries.trust import signing
 
@@ -58,10 +58,14 @@ class PoolEngine(RemoteEngine):
         problems = {m.name: _WHY_NOT[m.status] for m in chosen if m.status in _WHY_NOT}
         if not (on := names.fold(member.name for member in able(chosen))):
             return problems
-        signed = msgspec.msgpack.encode(jobs.WorkOrder(job.id, self._on, self._workers, dump(order)))
-        signature = signing.sign(self._client.credentials, jobs.PURPOSE, signed, ORDER_SECONDS)
-        announcement = list(jobs.Announcement(signed, signature, on))
-        result = self._client.run(jobs.TASK, announcement, on=on, timeout=jobs.ANSWER_SECONDS, partial=True)
+        signed = msgspec.msgpack.encode(
+            job_supervisor.WorkOrder(job.id, self._on, self._workers, dump(order))
+        )
+        signature = signing.sign(self._client.credentials, job_supervisor.PURPOSE, signed, ORDER_SECONDS)
+        announcement = list(job_supervisor.Announcement(signed, signature, on))
+        result = self._client.run(
+            job_supervisor.TASK, announcement, on=on, timeout=job_supervisor.ANSWER_SECONDS, partial=True
+        )
         asked_for = problems if self._on else {}
         return dict.fromkeys(result.value or (), "") | result.failed | result.why_missing | asked_for
 

@@ -20,7 +20,7 @@ import p2pmr
 from p2pmr import appscale
 from p2pmr.engines import order as orders
 from p2pmr.jobs.state.records import dump
-from p2pmr.queries.peer import jobs
+from p2pmr.queries.peer import job_supervisor
 from p2pmr.queries.trust import credentials, signing
 
 IN_POOL = ("--engine", "pool", "--workers", "1")
@@ -76,13 +76,13 @@ def test_a_peer_runs_only_what_an_operator_signed_for_it(fleet):
     peer = fleet.start("a", "--allow-exec")
     closed = fleet.start("closed", "--join", peer.address)
     job = p2pmr.submit_job("held.py", "numbers", "out", lines_per_task=1, side_files=["side"], attempts=1)
-    order = jobs.WorkOrder(job.id, None, 1, dump(orders.issue(job.stored_job)))
+    order = job_supervisor.WorkOrder(job.id, None, 1, dump(orders.issue(job.stored_job)))
 
     def refusal(sent=order, signed=None, role="client", seconds=60, to="a"):
         payload = msgspec.msgpack.encode(signed or sent)
-        signature = signing.sign(credentials.load(role), jobs.PURPOSE, payload, seconds)
+        signature = signing.sign(credentials.load(role), job_supervisor.PURPOSE, payload, seconds)
         with p2pmr.Client(peer.address) as client:
-            result = client.run(jobs.TASK, [msgspec.msgpack.encode(sent), signature, to], on=to)
+            result = client.run(job_supervisor.TASK, [msgspec.msgpack.encode(sent), signature, to], on=to)
         return result.failed.get(to)
 
     assert "may not run" in refusal(role="peer")

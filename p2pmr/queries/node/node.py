@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from p2pmr.errors import NotReady
 from p2pmr.queries.node import joining, outbound
+from p2pmr.queries.node.active_queries import Queries
 from p2pmr.queries.node.events import (
     Beat,
     Disconnect,
@@ -45,7 +46,6 @@ from p2pmr.queries.node.messages import (
     Welcome,
     Working,
 )
-from p2pmr.queries.node.queries import Queries
 from p2pmr.queries.node.table import Contact, Status
 
 

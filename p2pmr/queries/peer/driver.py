@@ -21,7 +21,7 @@ from p2pmr.queries.node.events import Event
 from p2pmr.queries.node.messages import Query, Request, decode_query
 from p2pmr.queries.node.node import Node, step
 from p2pmr.queries.peer.admission import Admission
-from p2pmr.queries.peer.pace import STALL_SECONDS, Pace
+from p2pmr.queries.peer.lag import STALL_SECONDS, Pace
 from p2pmr.queries.peer.settings import Settings
 from p2pmr.queries.trust.callers import UNKNOWN, Caller
 from p2pmr.queries.trust.keyring import Keyring

@@ -18,9 +18,9 @@ from p2pmr.queries.execution.executor import Executor
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net.asking import Ask, Progress, Stopper, TaskDescription
 from p2pmr.queries.node import events, ring, roster
+from p2pmr.queries.node.active_queries import MAX_QUERY_BYTES
 from p2pmr.queries.node.computation import map_deadline
 from p2pmr.queries.node.messages import Query
-from p2pmr.queries.node.queries import MAX_QUERY_BYTES
 from p2pmr.queries.node.table import Member, Status
 from p2pmr.queries.peer.batching import Batcher
 from p2pmr.queries.peer.driver import CallerEffect, Driver

@@ -18,9 +18,9 @@ from p2pmr.process.warm import Spawn
 from p2pmr.queries.execution.calls import Host
 from p2pmr.queries.net.server import Server
 from p2pmr.queries.node import events, pools
+from p2pmr.queries.node.active_queries import Queries
 from p2pmr.queries.node.membership import Membership
 from p2pmr.queries.node.node import Node
-from p2pmr.queries.node.queries import Queries
 from p2pmr.queries.node.table import Member, Table
 from p2pmr.queries.peer import credential_updates, folder_watch, table_store
 from p2pmr.queries.peer.admission import Admission
@@ -29,9 +29,9 @@ from p2pmr.queries.peer.bootstrap import Bootstrap
 from p2pmr.queries.peer.driver import Driver
 from p2pmr.queries.peer.entry import Entry
 from p2pmr.queries.peer.installer import Installer
-from p2pmr.queries.peer.jobs import Jobs
+from p2pmr.queries.peer.job_supervisor import Jobs
+from p2pmr.queries.peer.join_service import Reception
 from p2pmr.queries.peer.journal import Journal
-from p2pmr.queries.peer.reception import Reception
 from p2pmr.queries.peer.registry import Registry
 from p2pmr.queries.peer.settings import Settings
 from p2pmr.queries.trust.bundles import Bundle

@@ -8,8 +8,8 @@ from p2pmr.queries.node import events, roster, runs, survey, trees
 from p2pmr.queries.node.messages import Query
 from p2pmr.queries.node.table import ANCHORS, Status
 from p2pmr.queries.simulation import promises, work
+from p2pmr.queries.simulation.faults import Storm
 from p2pmr.queries.simulation.promises import Asked
-from p2pmr.queries.simulation.storm import Storm
 from p2pmr.queries.simulation.two_pools import TwoPools
 from p2pmr.queries.simulation.world import Network, Process, World
 

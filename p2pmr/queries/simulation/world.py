@@ -12,11 +12,11 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from p2pmr.queries.node import events, pools, trees
+from p2pmr.queries.node.active_queries import Queries
 from p2pmr.queries.node.events import BEAT, Effect, Event, Outcome, Traits
 from p2pmr.queries.node.membership import Membership
 from p2pmr.queries.node.messages import AnyMessage, Query, Request
 from p2pmr.queries.node.node import Node, step
-from p2pmr.queries.node.queries import Queries
 from p2pmr.queries.node.table import Contact, Member, Table, outbound_address
 from p2pmr.values import NONE
 

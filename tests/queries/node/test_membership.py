@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from p2pmr.queries.node import events
 from p2pmr.queries.node.table import Status
-from p2pmr.queries.peer.pace import Pace
+from p2pmr.queries.peer.lag import Pace
 from p2pmr.queries.simulation.work import Roll
 from p2pmr.queries.simulation.world import Network, World
 

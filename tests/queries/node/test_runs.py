@@ -3,11 +3,11 @@
 import msgspec
 
 from p2pmr import Overloaded
-from p2pmr.queries.node import queries, runs
+from p2pmr.queries.node import active_queries, runs
+from p2pmr.queries.node.active_queries import Queries
 from p2pmr.queries.node.coverage import Coverage, Part
 from p2pmr.queries.node.events import Outcome, QueryAsked, Reject, RunMap, Share, Traits
 from p2pmr.queries.node.messages import CallId, Participant, Query, Reply, Request, Terms
-from p2pmr.queries.node.queries import Queries
 from p2pmr.queries.node.runs import Runs
 from p2pmr.queries.node.table import Contact, Member, Table
 
@@ -87,7 +87,7 @@ def test_a_request_that_waited_past_its_deadline_does_not_run():
 
 def test_past_the_limit_of_requests_a_peer_refuses_at_once():
     state = idle()
-    for number in range(queries.MAX_COMPUTATIONS):
+    for number in range(active_queries.MAX_COMPUTATIONS):
         state, (effect,) = serve(state, f"q{number}")
         assert isinstance(effect, RunMap)
     same, (effect,) = serve(state, "one more")

@@ -53,7 +53,7 @@ def test_it_catches_a_planted_dropped_arc(monkeypatch):
 
 def test_it_catches_a_planted_second_run(monkeypatch):
     monkeypatch.setattr("p2pmr.queries.node.runs.Runs.expire", lambda runs, now: runs._holding({}))
-    monkeypatch.setattr("p2pmr.queries.node.queries.EXPIRE_EVERY_BEATS", 1)
+    monkeypatch.setattr("p2pmr.queries.node.active_queries.EXPIRE_EVERY_BEATS", 1)
     assert first_complaint("ran 2 times")
 
 
@@ -70,7 +70,7 @@ def test_it_catches_pools_that_merge_through_a_member_s_name_and_address(monkeyp
 def test_it_catches_a_stopped_peer_that_is_no_longer_expected(monkeypatch):
     leave = events.LeaveAsked
     monkeypatch.setattr(
-        "p2pmr.queries.simulation.storm.events", SimpleNamespace(LeaveAsked=lambda _: leave(True))
+        "p2pmr.queries.simulation.faults.events", SimpleNamespace(LeaveAsked=lambda _: leave(True))
     )
     assert first_complaint("no longer expects")
 
