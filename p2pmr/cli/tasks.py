@@ -54,7 +54,7 @@ def install(calling: Calling, file: str) -> int:
     from p2pmr.queries.execution import shipping
 
     found = shipping.tasks_in(file)
-    result = _order(calling, {each.name: shipping.pack(each) for each in found})
+    result = _send_records(calling, {each.name: shipping.pack(each) for each in found})
     for each in found if result.value else ():
         output.say(f"installed {each.name}, version {each.version}, on {names.fold(result.value[True])}")
     output.show_account(result)
@@ -69,7 +69,7 @@ def remove(calling: Calling, name: str) -> int:
     from p2pmr.cli import output
     from p2pmr.errors import UnknownTask
 
-    result = _order(calling, {name: b""})
+    result = _send_records(calling, {name: b""})
     if removed := (result.value or {}).get(True):
         output.say(f"removed {name} from {names.fold(removed)}")
     elif result.complete:
@@ -78,11 +78,11 @@ def remove(calling: Calling, name: str) -> int:
     return int(not result.complete)
 
 
-def _order(calling: Calling, codes: dict[str, bytes]) -> "Result":
+def _send_records(calling: Calling, codes: dict[str, bytes]) -> "Result":
     from p2pmr.queries.execution import catalog, shipping
 
     with calling.client() as client:
-        latest = client.run(catalog.LATEST_ORDER, alive=True, timeout=calling.timeout, partial=True).value
+        latest = client.run(catalog.LATEST_INSTALL, alive=True, timeout=calling.timeout, partial=True).value
         given = shipping.time_after(latest or 0.0)
-        orders = [shipping.Order(name, code, calling.on, given) for name, code in codes.items()]
-        return calling.run(client, catalog.INSTALL, [shipping.signed(client.credentials, o) for o in orders])
+        records = [shipping.InstallRecord(name, code, calling.on, given) for name, code in codes.items()]
+        return calling.run(client, catalog.INSTALL, [shipping.signed(client.credentials, r) for r in records])

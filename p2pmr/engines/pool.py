@@ -59,7 +59,7 @@ class PoolEngine(RemoteEngine):
         if not (on := names.fold(member.name for member in able(chosen))):
             return problems
         signed = msgspec.msgpack.encode(
-            job_supervisor.WorkOrder(job.id, self._on, self._workers, dump(order))
+            job_supervisor.WorkRequest(job.id, self._on, self._workers, dump(order))
         )
         signature = signing.sign(self._client.credentials, job_supervisor.PURPOSE, signed, ORDER_SECONDS)
         announcement = list(job_supervisor.Announcement(signed, signature, on))

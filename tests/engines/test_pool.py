@@ -76,7 +76,7 @@ def test_a_peer_runs_only_what_an_operator_signed_for_it(fleet):
     peer = fleet.start("a", "--allow-exec")
     closed = fleet.start("closed", "--join", peer.address)
     job = p2pmr.submit_job("held.py", "numbers", "out", lines_per_task=1, side_files=["side"], attempts=1)
-    order = job_supervisor.WorkOrder(job.id, None, 1, dump(orders.issue(job.stored_job)))
+    order = job_supervisor.WorkRequest(job.id, None, 1, dump(orders.issue(job.stored_job)))
 
     def refusal(sent=order, signed=None, role="client", seconds=60, to="a"):
         payload = msgspec.msgpack.encode(signed or sent)

@@ -16,7 +16,7 @@ from p2pmr.queries.execution.calls import Source, TaskInfo
 from p2pmr.queries.task import Task
 
 LOAD_SECONDS = 120
-LIST, INSTALL, ORDERS, LATEST_ORDER = ".tasks", ".install", ".orders", ".latest-order"
+LIST, INSTALL, INSTALL_RECORDS, LATEST_INSTALL = ".tasks", ".install", ".orders", ".latest-order"
 CERTIFICATES, RENEW, REVOKE = ".certificates", ".renew", ".revoke"
 """The peers' own tasks. No user's has a name that starts with a dot."""
 

@@ -17,21 +17,21 @@ from p2pmr.queries.trust import signing
 from p2pmr.queries.trust.credentials import Credentials
 
 _SPEC = re.compile(r"(?P<path>.*\.py)(?::(?P<name>[\w.:-]+))?", re.S)
-ORDER = "install-order"
-ORDER_SECONDS = 100 * 365 * 24 * 3600.0
+INSTALL_PURPOSE = "install-order"
+RECORD_SECONDS = 100 * 365 * 24 * 3600.0
 """In effect, for as long as the operator's certificate counts."""
 
-SignedOrder = tuple[bytes, bytes]
+SignedRecord = tuple[bytes, bytes]
 
 
-class Order(msgspec.Struct, frozen=True):
+class InstallRecord(msgspec.Struct, frozen=True):
     """What an operator signs to install a task, or with no code to remove it. Peers pass it to newcomers."""
 
     name: str
     code: bytes
     on: str | None
     given: float
-    """The time, but later than every order that the pool then had, as clocks differ."""
+    """The time, but later than every record that the pool then had, as clocks differ."""
 
 
 def is_file(task: str) -> bool:
@@ -77,14 +77,14 @@ def unpack(data: bytes) -> TaskInfo:
 
 
 def time_after(latest: float) -> float:
-    """For a new order. Capped, so that a peer which lies about the latest cannot make one the last ever."""
+    """For a new record. Capped, so that a peer which lies about the latest cannot make one the last ever."""
     now = time.time()
-    return max(now, min(latest, now + ORDER_SECONDS) + 0.001)
+    return max(now, min(latest, now + RECORD_SECONDS) + 0.001)
 
 
-def signed(own: Credentials | None, order: Order) -> SignedOrder:
-    encoded = msgspec.msgpack.encode(order)
-    return encoded, signing.sign(own, ORDER, encoded, ORDER_SECONDS)
+def signed(own: Credentials | None, record: InstallRecord) -> SignedRecord:
+    encoded = msgspec.msgpack.encode(record)
+    return encoded, signing.sign(own, INSTALL_PURPOSE, encoded, RECORD_SECONDS)
 
 
 def _portable(task: TaskInfo) -> TaskInfo:

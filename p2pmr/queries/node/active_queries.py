@@ -61,7 +61,7 @@ _NO_TASKS: "HashTrieMap[str, Traits]" = HashTrieMap()
 _NO_VALUE = Part(None, NOBODY)
 
 
-class Queries(Struct, frozen=True, gc=False):
+class ActiveQueries(Struct, frozen=True, gc=False):
     name: str
     boot: int
     runs: Runs
@@ -74,10 +74,12 @@ class Queries(Struct, frozen=True, gc=False):
     beats: int = 0
 
     @staticmethod
-    def of(me: Member, now: float, fanout: int = trees.FANOUT) -> "Queries":
-        return Queries(me.name, me.boot, Runs(born=now), me.boot, fanout=fanout, allows_exec=me.allows_exec)
+    def of(me: Member, now: float, fanout: int = trees.FANOUT) -> "ActiveQueries":
+        return ActiveQueries(
+            me.name, me.boot, Runs(born=now), me.boot, fanout=fanout, allows_exec=me.allows_exec
+        )
 
-    def enter(self, asked: QueryAsked, table: Table, now: float, out: Effects) -> "Queries":
+    def enter(self, asked: QueryAsked, table: Table, now: float, out: Effects) -> "ActiveQueries":
         """Become the root of a caller's query. The driver has checked its task and arguments."""
         query = asked.query
         try:
@@ -140,7 +142,7 @@ class Queries(Struct, frozen=True, gc=False):
         now: float,
         out: Effects,
         verdict: Verdict = UNSIGNED,
-    ) -> "Queries":
+    ) -> "ActiveQueries":
         try:
             query = decode_query(request.query)
         except BadInput as error:
@@ -164,7 +166,7 @@ class Queries(Struct, frozen=True, gc=False):
             parent, request, query, task, sent - request.age, sent + request.time_left, now, out, verdict
         )
 
-    def map_finished(self, event: MapFinished, now: float, out: Effects) -> "Queries":
+    def map_finished(self, event: MapFinished, now: float, out: Effects) -> "ActiveQueries":
         outcome = event.outcome
         own = runs.own_part(self.name, outcome)
         kept, waiting = self.runs.finish(event.query_id, self.name, own, outcome.used_share, outcome.kept)
@@ -188,18 +190,18 @@ class Queries(Struct, frozen=True, gc=False):
         )
         return Part(None, part.coverage.without_value(fate.failed(part.coverage.answered, why)))
 
-    def children_working(self, working: Working, now: float, out: Effects) -> "Queries":
+    def children_working(self, working: Working, now: float, out: Effects) -> "ActiveQueries":
         queries = self
         for call, answered in working.calls:
             if each := queries.computations.get(call.computation):
                 queries = queries._store(each.child_working(call.child, answered), now, out)
         return queries
 
-    def stop(self, ticket: int, now: float, out: Effects) -> "Queries":
+    def stop(self, ticket: int, now: float, out: Effects) -> "ActiveQueries":
         root = next((each for each in self.computations.values() if each.parent == ticket), None)
         return self._start_sweep(root, root.request.roster[1:], now, out) if root else self
 
-    def beat(self, beat: Beat, patience: float, now: float, out: Effects) -> "Queries":
+    def beat(self, beat: Beat, patience: float, now: float, out: Effects) -> "ActiveQueries":
         queries = self.update_all(lambda each: each.beat(beat, patience, now, out), now, out)
         working: defaultdict[Contact, list[tuple[CallId, int]]] = defaultdict(list)
         for _, each in sorted(queries.computations.items()):
@@ -214,7 +216,7 @@ class Queries(Struct, frozen=True, gc=False):
         kept = queries.runs if self.beats % EXPIRE_EVERY_BEATS else queries.runs.expire(now)
         return replace(queries, runs=kept, beats=self.beats + 1)
 
-    def update(self, key: int, transition: Transition, now: float, out: Effects) -> "Queries":
+    def update(self, key: int, transition: Transition, now: float, out: Effects) -> "ActiveQueries":
         """Apply a transition to one computation, unless that is over."""
         before = self.computations.get(key)
         if before is None:
@@ -222,7 +224,7 @@ class Queries(Struct, frozen=True, gc=False):
         after = transition(before)
         return self if after is before else self._store(after, now, out)
 
-    def update_all(self, transition: Transition, now: float, out: Effects) -> "Queries":
+    def update_all(self, transition: Transition, now: float, out: Effects) -> "ActiveQueries":
         queries = self
         for key in sorted(self.computations):
             queries = queries.update(key, transition, now, out)
@@ -241,7 +243,7 @@ class Queries(Struct, frozen=True, gc=False):
         verdict: Verdict = UNSIGNED,
         absent: Coverage = NOBODY,
         then: SecondRound | None = None,
-    ) -> "Queries":
+    ) -> "ActiveQueries":
         if task and request.terms.survey_until is not None:  # these methods belong to the maps' round
             task = replace(task, own_tree=False, on_error=False)
         computation = MapReduceComputation(
@@ -294,7 +296,7 @@ class Queries(Struct, frozen=True, gc=False):
             out.append(RunMap(query, task, share, deadline, verdict, round_))
         return kept, own
 
-    def _store(self, computation: MapReduceComputation, now: float, out: Effects) -> "Queries":
+    def _store(self, computation: MapReduceComputation, now: float, out: Effects) -> "ActiveQueries":
         state = computation.state
         if not state.done:
             return replace(self, computations=self.computations.insert(computation.id, computation))
@@ -315,14 +317,16 @@ class Queries(Struct, frozen=True, gc=False):
             return queries._start_sweep(computation, busy, now, out)
         return queries
 
-    def _deliver(self, deliveries: Deliveries, now: float, out: Effects) -> "Queries":
+    def _deliver(self, deliveries: Deliveries, now: float, out: Effects) -> "ActiveQueries":
         queries = self
         for key, own in deliveries:
             if each := queries.computations.get(key):
                 queries = queries._store(each.map_finished(queries._admit(own), out), now, out)
         return queries
 
-    def _start_sweep(self, root: MapReduceComputation, others: Roster, now: float, out: Effects) -> "Queries":
+    def _start_sweep(
+        self, root: MapReduceComputation, others: Roster, now: float, out: Effects
+    ) -> "ActiveQueries":
         """A stop travels as a request of its own, so it too finds its way round lost relays."""
         query = replace(root.query, map_arg=NONE, reduce_arg=NONE, code=b"")
         participants = (root.request.roster[0], *others)
@@ -339,7 +343,7 @@ class Queries(Struct, frozen=True, gc=False):
         deadline: float,
         now: float,
         out: Effects,
-    ) -> "Queries":
+    ) -> "ActiveQueries":
         kept, waiting = self.runs.stop(query, self.name, now)
         if waiting and (task := self.tasks.get(query.task)) and task.reports_stop:
             kept, waiting = self.runs, []
@@ -357,7 +361,7 @@ class Queries(Struct, frozen=True, gc=False):
                 queries = queries.update(each.id, lambda current: current.wind_up(now, out), now, out)
         return queries._deliver(waiting, now, out)
 
-    def _hand_back(self, parent: Contact, request: Request, why: str, out: Effects) -> "Queries":
+    def _hand_back(self, parent: Contact, request: Request, why: str, out: Effects) -> "ActiveQueries":
         """Fail for this peer alone. The parent finds other relays for the rest of the roster."""
         out.append(Send(parent, Reply(request.call, (Part(None, fate.failed([self.name], why)),))))
         return self

@@ -156,7 +156,7 @@ class TaskChanged(Fact, frozen=True):
     traits: Traits | None
 
 
-class OrdersChanged(Fact, frozen=True):
+class InstallsChanged(Fact, frozen=True):
     digest: int
 
 
@@ -224,7 +224,7 @@ Event = (
     | LinkLost
     | Introduced
     | TaskChanged
-    | OrdersChanged
+    | InstallsChanged
     | FoldersChanged
     | ForgetAsked
     | LeaveAsked

@@ -31,7 +31,7 @@ FOREIGN_BEATS = 40
 
 class Joining(Struct, frozen=True, gc=False):
     ready: bool = False
-    doors: tuple[Contact, ...] = ()
+    contacts: tuple[Contact, ...] = ()
     met: tuple[Contact, ...] = ()
     """The member that each address led to, which may be this peer."""
     foreign: frozenset[str] = frozenset()
@@ -52,12 +52,12 @@ Step = tuple[Joining, Membership]
 
 
 def start(membership: Membership, out: Effects) -> Step:
-    doors = doors_of(membership)
-    out.extend(Send(door, Join(door.address)) for door in doors)
-    return settle(Joining(doors=doors, remembers=len(membership.table.ring) > 1), membership, out)
+    contacts = contacts_to_ask(membership)
+    out.extend(Send(contact, Join(contact.address)) for contact in contacts)
+    return settle(Joining(contacts=contacts, remembers=len(membership.table.ring) > 1), membership, out)
 
 
-def doors_of(membership: Membership) -> tuple[Contact, ...]:
+def contacts_to_ask(membership: Membership) -> tuple[Contact, ...]:
     """Whom a peer asks to let it in: its seeds, and a few of those that it remembers."""
     known = membership.table.walk(membership.me.name, 0)
     remembered = [m for m in known if m.status is not Status.LEFT and not m.is_outbound]
@@ -74,10 +74,10 @@ def seeds_changed(
     live = {m.address for m in membership.table.members.values() if joining.ready and m.takes_calls}
     new = [seed for seed in found if seed not in live and seed not in membership.seeds]
     seeds = (*(seed for seed in membership.seeds if seed not in gone), *new)
-    kept = (door for door in joining.doors if door.name or door.address not in gone)
-    doors = tuple(dict.fromkeys([*kept, *(Contact("", seed) for seed in found)]))
+    kept = (contact for contact in joining.contacts if contact.name or contact.address not in gone)
+    contacts = tuple(dict.fromkeys([*kept, *(Contact("", seed) for seed in found)]))
     met = tuple(each for each in joining.met if each.address not in gone)
-    joining = replace(joining, doors=doors, met=met, foreign=joining.foreign.difference(gone))
+    joining = replace(joining, contacts=contacts, met=met, foreign=joining.foreign.difference(gone))
     return joining, replace(membership, seeds=seeds)
 
 
@@ -90,7 +90,7 @@ def welcome(joining: Joining, membership: Membership, sender: Contact, join: Joi
     foreign = joining.foreign - {sender.address}
     unmet = seeds.difference(foreign, (each.address for each in joining.met), (m.address for m in members))
     waits_for, others, unknown = (tuple(sorted(each)) for each in (_waits_for(joining), seeds, unmet))
-    is_own_seed = joining.is_own_seed or any(not d.name and d.address not in seeds for d in joining.doors)
+    is_own_seed = joining.is_own_seed or any(not d.name and d.address not in seeds for d in joining.contacts)
     reply = Welcome(join.dialled, me.boot, joining.ready, members, waits_for, others, unknown, is_own_seed)
     out.append(Send(sender, reply))
     return joining, membership
@@ -101,9 +101,9 @@ def welcomed(
 ) -> Step:
     me, rival, dialled = membership.me, membership.rival, message.dialled
     if message.boot == me.boot:  # one list of seeds for the whole pool names this peer too
-        doors = tuple(door for door in joining.doors if door.address != dialled)
-        is_own_seed = joining.is_own_seed or Contact("", dialled) in joining.doors
-        joining = replace(joining, doors=doors, is_own_seed=is_own_seed)
+        contacts = tuple(contact for contact in joining.contacts if contact.address != dialled)
+        is_own_seed = joining.is_own_seed or Contact("", dialled) in joining.contacts
+        joining = replace(joining, contacts=contacts, is_own_seed=is_own_seed)
         reached = Contact(me.name, dialled, rival.origin if rival else 0)
         return link_lost(joining, _without_seed(membership, dialled), reached, out)
     has_table = joining.ready or joining.welcomed or joining.remembers
@@ -133,7 +133,7 @@ def link_lost(joining: Joining, membership: Membership, contact: Contact, out: E
     seed = contact.address
     if (
         contact.name
-        and Contact("", seed) in joining.doors
+        and Contact("", seed) in joining.contacts
         and seed not in {*joining.foreign, *membership.seeds}
     ):
         # It may be back, with no memory, before it is found dead.
@@ -152,7 +152,7 @@ def beat(joining: Joining, membership: Membership, out: Effects) -> Step:
         return joining, membership if membership.beats % RETRY_BEATS else _miss_seeds(joining, membership)
     joining = replace(joining, beats=joining.beats + 1)
     if joining.beats % RETRY_BEATS == 0:
-        out.extend(Send(door, Join(door.address)) for door in joining.doors)
+        out.extend(Send(contact, Join(contact.address)) for contact in joining.contacts)
     return settle(joining, membership, out)
 
 
@@ -176,12 +176,12 @@ def settle(joining: Joining, membership: Membership, out: Effects) -> Step:
 def _choose_pool(joining: Joining, membership: Membership, out: Effects) -> Step:
     """Takes the table of the seed that knows most of this peer's seeds, once no better can be expected."""
     seeds = _seeds_of(joining, membership)
-    order = {door.address: place for place, door in enumerate(joining.doors)}
+    ranks = {contact.address: place for place, contact in enumerate(joining.contacts)}
 
     def doubt(offer: tuple[Contact, Welcome]) -> tuple[int, bool, int]:
         knows_me = pools.shares_a_member(membership.me, membership.table, offer[1])
         unknown = -1 if knows_me else len(pools.unknown_to(offer[1], seeds))
-        return unknown, not offer[1].ready, order.get(offer[1].dialled, 0)
+        return unknown, not offer[1].ready, ranks.get(offer[1].dialled, 0)
 
     patient = joining.beats < 3 * WAIT_BEATS  # a seed that remembers a pool is ready by then, or is stuck
     offers = sorted((o for o in joining.offers if o[1].ready or (patient and _has_pool(o[1]))), key=doubt)
@@ -244,7 +244,7 @@ def _seeds_of(joining: Joining, membership: Membership) -> set[str]:
     """Returns the addresses that the peer was told to join, but for its own."""
     me = membership.me
     own = {me.address, *(each.address for each in joining.met if each.name == me.name)}
-    return {door.address for door in joining.doors if not door.name} - own
+    return {contact.address for contact in joining.contacts if not contact.name} - own
 
 
 def _has_pool(message: Welcome) -> bool:
@@ -269,7 +269,7 @@ def _miss_seeds(joining: Joining, membership: Membership) -> Membership:
     stranded = me.is_outbound and not table.anchors(me.name)
     down = {each.address for each in joining.met if not table.is_alive(each.name)} | joining.foreign
     resting = joining.foreign if membership.beats % FOREIGN_BEATS else ()
-    given = (door.address for door in joining.doors if not door.name)
+    given = (contact.address for contact in joining.contacts if not contact.name)
     missed = [seed for seed in given if (stranded or seed in down) and seed not in resting]
     seeds = tuple(dict.fromkeys([*membership.seeds, *missed]))
     return membership if seeds == membership.seeds else replace(membership, seeds=seeds)
@@ -278,13 +278,15 @@ def _miss_seeds(joining: Joining, membership: Membership) -> Membership:
 def _has_table(joining: Joining, membership: Membership) -> bool:
     if joining.welcomed:
         return True
-    if not joining.doors:
+    if not joining.contacts:
         return joining.remembers or not joining.is_own_seed or joining.beats >= WAIT_BEATS
     return _all_tried(joining) and (joining.remembers or membership.me.name in _waits_for(joining))
 
 
 def _all_tried(joining: Joining) -> bool:
-    return joining.beats >= WAIT_BEATS or all(door.address in joining.tried for door in joining.doors)
+    return joining.beats >= WAIT_BEATS or all(
+        contact.address in joining.tried for contact in joining.contacts
+    )
 
 
 def _take_name(joining: Joining, membership: Membership, out: Effects) -> Step:

@@ -22,8 +22,8 @@ from p2pmr.queries.node.table import BUCKETS, Contact, Member, Status, Table
 PROBE_BEATS = 4
 VERDICT_BEATS = 20
 HELPERS = 3
-ROLL_CALL_BEATS = 16
-"""A ward pings each of its anchors twice in this time."""
+DEPENDENT_BEATS = 16
+"""A dependent pings each of its anchors twice in this time."""
 SHORTCUT_BEATS = 120
 CATCH_UP_BEATS = 6
 MAX_CONTESTS = 4
@@ -53,7 +53,7 @@ class Membership(Struct, frozen=True, gc=False):
     """A process that claimed this peer's name and cannot be asked if it lives, and how often it has."""
     behind: int = 0
     """After a stall, the beats for which it goes on seeking a peer whose table is like its own."""
-    quiet_wards: frozenset[Contact] = frozenset()
+    quiet_dependents: frozenset[Contact] = frozenset()
     beats: int = 0
     counted: int = 0
     """The beats that counted. A probe may open a link, which would starve a starved host further."""
@@ -187,9 +187,9 @@ class Membership(Struct, frozen=True, gc=False):
         if beat.stalled or self.behind:
             membership = membership._catch_up(beat.stalled, out)
         if self.unanswered and (beat.counts or beat.heard):
-            membership = membership._chase(beat, patience, out)
-        if self.quiet_wards or beats % ROLL_CALL_BEATS == 0:
-            membership = membership._call_the_roll(beat)
+            membership = membership._follow_up_probes(beat, patience, out)
+        if self.quiet_dependents or beats % DEPENDENT_BEATS == 0:
+            membership = membership._check_dependents(beat)
         if beat.counts and counted % PROBE_BEATS == 0:
             membership = membership._probe(counted // PROBE_BEATS, out)
         if beats % PROBE_BEATS == 0:
@@ -226,15 +226,17 @@ class Membership(Struct, frozen=True, gc=False):
         unanswered = pmap(dict.fromkeys(self.unanswered, -1))
         return replace(self, behind=CATCH_UP_BEATS if neighbours else 0, unanswered=unanswered)
 
-    def _call_the_roll(self, beat: Beat) -> "Membership":
-        """Wards may be many, so they do the pinging, and only the silent ones are probed."""
-        quiet = self.quiet_wards.difference(beat.heard)
-        if self.beats % ROLL_CALL_BEATS:
-            return replace(self, quiet_wards=quiet)
+    def _check_dependents(self, beat: Beat) -> "Membership":
+        """Dependents may be many, so they do the pinging, and only the silent ones are probed."""
+        quiet = self.quiet_dependents.difference(beat.heard)
+        if self.beats % DEPENDENT_BEATS:
+            return replace(self, quiet_dependents=quiet)
         membership = self
         for contact in quiet:
             membership = membership.doubt(contact)
-        return replace(membership, quiet_wards=frozenset(m.contact for m in self.table.wards(self.me.name)))
+        return replace(
+            membership, quiet_dependents=frozenset(m.contact for m in self.table.dependents(self.me.name))
+        )
 
     def _spread(self, records: Sequence[Member], out: Effects) -> "Membership":
         news = (*self.news, *records)
@@ -244,10 +246,11 @@ class Membership(Struct, frozen=True, gc=False):
         fresh = tuple(neighbours[1:-1])
         kept = tuple(each for each in self.shortcuts if self._is_live(each))[: len(fresh)]
         shortcuts = (*kept, *fresh[len(kept) :])
-        wards = (member.contact for member in self.table.wards(self.me.name))
+        dependents = (member.contact for member in self.table.dependents(self.me.name))
         gossip = Gossip(news)
         out.extend(
-            Send(to, gossip) for to in dict.fromkeys([*neighbours[:1], *shortcuts, *neighbours[-1:], *wards])
+            Send(to, gossip)
+            for to in dict.fromkeys([*neighbours[:1], *shortcuts, *neighbours[-1:], *dependents])
         )
         return replace(self, news=(), spoke=True, shortcuts=shortcuts)
 
@@ -258,7 +261,7 @@ class Membership(Struct, frozen=True, gc=False):
     def _probe(self, turn: int, out: Effects) -> "Membership":
         """One ping a period, whatever the pool's size: by turns the successor and another neighbour."""
         if turn % 2 == 0:
-            self._seek_the_lost(turn // 2, out)
+            self._probe_unreachable(turn // 2, out)
         name = self.me.name
         if self.me.is_outbound:
             anchors = self.table.anchors(name)
@@ -274,7 +277,7 @@ class Membership(Struct, frozen=True, gc=False):
         out.append(Send(target.contact, Ping(self.table.digest)))
         return replace(self, unanswered=self.unanswered.set(target.name, 0))
 
-    def _seek_the_lost(self, turn: int, out: Effects) -> None:
+    def _probe_unreachable(self, turn: int, out: Effects) -> None:
         """Call one silent seed, or one peer that is down. The live peer before it seeks each of those."""
         lost = []
         for member in self.table.walk(self.me.name):
@@ -286,7 +289,7 @@ class Membership(Struct, frozen=True, gc=False):
         if lost:
             out.append(lost[turn % len(lost)])
 
-    def _chase(self, beat: Beat, patience: float, out: Effects) -> "Membership":
+    def _follow_up_probes(self, beat: Beat, patience: float, out: Effects) -> "Membership":
         unanswered, dead = {}, []
         for name, before in sorted(self.unanswered.items()):
             member, beats = self.table.members[name], before + beat.counts

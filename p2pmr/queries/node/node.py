@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from p2pmr.errors import NotReady
 from p2pmr.queries.node import joining, outbound
-from p2pmr.queries.node.active_queries import Queries
+from p2pmr.queries.node.active_queries import ActiveQueries
 from p2pmr.queries.node.events import (
     Beat,
     Disconnect,
@@ -13,13 +13,13 @@ from p2pmr.queries.node.events import (
     Event,
     FoldersChanged,
     ForgetAsked,
+    InstallsChanged,
     Introduced,
     LeaveAsked,
     LinkLost,
     LinkWanted,
     MapFinished,
     Moved,
-    OrdersChanged,
     QueryAsked,
     Received,
     ReduceFinished,
@@ -51,7 +51,7 @@ from p2pmr.queries.node.table import Contact, Status
 
 class Node(Struct, frozen=True, gc=False):
     membership: Membership
-    queries: Queries
+    queries: ActiveQueries
     joining: Joining = Joining()
     patience: float = 1.0
     """Multiplies every wait for a silent peer."""
@@ -76,7 +76,7 @@ def step(node: Node, event: Event, now: float) -> tuple[Node, Effects]:
     return _step_overlay(node, event, now, out), out
 
 
-def _step_queries(node: Node, event: Event, now: float, out: Effects) -> Queries | None:
+def _step_queries(node: Node, event: Event, now: float, out: Effects) -> ActiveQueries | None:
     """The events that concern queries alone, the most frequent first. None for any other."""
     queries = node.queries
     if isinstance(event, Received):
@@ -136,8 +136,8 @@ def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
             join, membership = joining.start(replace(membership, me=me), out)
         case Moved(address):
             membership = _amended(join, membership, out, address=address)
-        case OrdersChanged(digest):
-            membership = _amended(join, membership, out, orders=digest)
+        case InstallsChanged(digest):
+            membership = _amended(join, membership, out, installs=digest)
         case FoldersChanged(folders):
             membership = _amended(join, membership, out, folders=folders)
         case Introduced(members):
@@ -178,6 +178,6 @@ def _receive(
         outbound.hear(membership.me, message, out)
     elif join.ready:
         return join, membership.receive(sender, message, out)
-    elif isinstance(message, Ping):  # a pool that knows this peer is a better door than a dead seed
+    elif isinstance(message, Ping):  # a pool that knows this peer can let it in when its seeds are dead
         out += [Send(sender, Ack(on_behalf_of=message.on_behalf_of)), Send(sender, Join(sender.address))]
     return join, membership

@@ -63,8 +63,8 @@ class Member(Struct, frozen=True, gc=False, array_like=True):
     allows_exec: bool = False
     certificate: str = ""
     """The name in its certificate."""
-    orders: int = 0
-    """A digest of the orders to install tasks that it has followed, if any."""
+    installs: int = 0
+    """A digest of the install records that it keeps, if any."""
     origin: int = 0
     """Tells it from a peer of another pool with its name; see `pools`. In a local pool it is 0."""
     folders: tuple[Folder, ...] = ()
@@ -161,15 +161,15 @@ class Table:
         """The peers to which `name`, which cannot be dialled, keeps links."""
         return list(islice((member for member in self.walk(name, -1, -1) if member.takes_calls), ANCHORS))
 
-    def wards(self, name: str) -> list[Member]:
+    def dependents(self, name: str) -> list[Member]:
         """The live peers that have `name` as an anchor."""
-        wards, passed = [], int(self.members[name].is_outbound) * ANCHORS
+        dependents, passed = [], int(self.members[name].is_outbound) * ANCHORS
         for member in self.walk(name):
             if (passed := passed + member.takes_calls) >= ANCHORS:
                 break
             if member.is_outbound and member.status is Status.ALIVE:
-                wards.append(member)
-        return wards
+                dependents.append(member)
+        return dependents
 
 
 def outbound_address(boot: int) -> str:

@@ -114,8 +114,8 @@ class Bootstrap:
         self.address = self._current_address()
         if not self._settings.tests_its_reach:
             return outbound if self._settings.outbound_only else self.address
-        doors = (door.address for door in joining.doors_of(membership))
-        replies = await _dial_backs(doors, self.address, self._keyring.credentials, self._complain)
+        seed_addresses = (contact.address for contact in joining.contacts_to_ask(membership))
+        replies = await _dial_backs(seed_addresses, self.address, self._keyring.credentials, self._complain)
         if _is_unreachable(membership.me.boot, replies):
             logs.info(f"{self._name} cannot be dialled at {self.address}, so it only dials out")
             return outbound
@@ -143,30 +143,30 @@ class Bootstrap:
 
 
 async def _dial_backs(
-    doors: Iterable[str], address: str, own: Credentials | None, complain: _Complaints
+    seed_addresses: Iterable[str], address: str, own: Credentials | None, complain: _Complaints
 ) -> list[ExamineReply]:
-    """What the doors found at `address`. A dial that fails is slow, so all that are up are waited for."""
+    """What the seeds found at `address`. A dial that fails is slow, so all that are up are waited for."""
 
-    async def is_up(door: str) -> str | None:
+    async def is_up(seed: str) -> str | None:
         try:
-            await examining.examine(door, own)
+            await examining.examine(seed, own)
         except Error as error:
-            complain(Contact("", door), error)
+            complain(Contact("", seed), error)
             return None
-        return door
+        return seed
 
-    asked = [asyncio.create_task(is_up(door)) for door in doors]
+    asked = [asyncio.create_task(is_up(seed)) for seed in seed_addresses]
     try:
         for first in asyncio.as_completed(asked):
             if await first:
                 await asyncio.wait(asked, timeout=RETRY_SECONDS)
                 break
-        up = [door for task in asked if task.done() and (door := task.result())]
+        up = [seed for task in asked if task.done() and (seed := task.result())]
     finally:
         for task in asked:
             task.cancel()
     replies = await asyncio.gather(
-        *(examining.examine(door, own, address) for door in up), return_exceptions=True
+        *(examining.examine(seed, own, address) for seed in up), return_exceptions=True
     )
     return [reply for reply in replies if isinstance(reply, ExamineReply)]
 

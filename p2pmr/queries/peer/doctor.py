@@ -55,9 +55,9 @@ async def examine(given: Mapping[str, Any]) -> list[Finding]:
         findings += _of_home(must_enrol=role == Role.INVITATION)
     if not (settings.seeds or settings.listen.port):
         return findings
-    doors = await seeds.resolve(settings.seeds, settings.listen) or (str(_own_door(settings)),)
-    visits = await asyncio.gather(*(_visit(door, own) for door in doors))
-    replies = {door: reply for door, (reply, _) in zip(doors, visits, strict=True) if reply}
+    seed_addresses = await seeds.resolve(settings.seeds, settings.listen) or (str(_own_address(settings)),)
+    visits = await asyncio.gather(*(_visit(seed, own) for seed in seed_addresses))
+    replies = {seed: reply for seed, (reply, _) in zip(seed_addresses, visits, strict=True) if reply}
     for reply, found in visits:  # one seed is enough
         findings += [each._replace(verdict="warning") if replies and not reply else each for each in found]
     if role == Role.INVITATION and replies and not any(reply.registrar for reply in replies.values()):
@@ -66,10 +66,10 @@ async def examine(given: Mapping[str, Any]) -> list[Finding]:
         )
     if role == Role.PEER and settings.seeds and replies:
         # A host that is one of the seeds can always dial itself.
-        door = min(replies, key=lambda door: addresses.is_this_machine(addresses.parse(door).host))
+        seed = min(replies, key=lambda seed: addresses.is_this_machine(addresses.parse(seed).host))
         name = settings.name or (holder.identity.name if holder and "bundle" in options else "")
-        findings += await _of_name(name or settings.name_at(settings.listen.port), settings, own, door)
-        findings.append(await _reach(settings, own, door))
+        findings += await _of_name(name or settings.name_at(settings.listen.port), settings, own, seed)
+        findings.append(await _reach(settings, own, seed))
     return findings
 
 
@@ -83,7 +83,7 @@ def _credentials(settings: Settings, bundle: Bundle | None) -> Credentials | Non
     return None if settings.insecure else credentials.load("peer")
 
 
-def _own_door(settings: Settings) -> Address:
+def _own_address(settings: Settings) -> Address:
     listen = settings.listen
     return listen._replace(host="127.0.0.1") if listen.is_wildcard else listen
 
@@ -113,45 +113,45 @@ def _of_home(must_enrol: bool) -> Iterator[Finding]:
         yield Finding("problem" if must_enrol else "warning", "settings", text)
 
 
-async def _of_name(name: str, settings: Settings, own: Credentials | None, door: str) -> list[Finding]:
+async def _of_name(name: str, settings: Settings, own: Credentials | None, seed: str) -> list[Finding]:
     with contextlib.suppress(Error):
-        if (await examining.examine(str(_own_door(settings)), own)).name == name:
+        if (await examining.examine(str(_own_address(settings)), own)).name == name:
             return []
     with contextlib.suppress(Error):
-        for member in await examining.members(door, own):
+        for member in await examining.members(seed, own):
             if member.name == name and member.status == "alive":
                 text = f"a live peer at {member.address} is named {name}; if it is another, change --name"
                 return [Finding("warning", "pool", text)]
     return []
 
 
-async def _visit(door: str, own: Credentials | None) -> tuple[ExamineReply | None, list[Finding]]:
-    if obstacle := await _obstacle(addresses.parse(door)):
-        return None, [Finding("problem", "address", f"{door}: {obstacle}")]
+async def _visit(seed: str, own: Credentials | None) -> tuple[ExamineReply | None, list[Finding]]:
+    if obstacle := await _obstacle(addresses.parse(seed)):
+        return None, [Finding("problem", "address", f"{seed}: {obstacle}")]
     try:
-        reply = await examining.examine(door, own)
+        reply = await examining.examine(seed, own)
     except Refused as error:
-        return None, [Finding("problem", "credentials", f"{door}: {error}")]
+        return None, [Finding("problem", "credentials", f"{seed}: {error}")]
     except Error:
         cause = (
             "it is no p2pmr peer, is frozen, or does not accept these credentials, as when they have expired"
         )
-        return None, [Finding("problem", "credentials", f"{door} takes connections but no call: {cause}")]
-    return reply, list(_of_seed(door, reply, time.time()))
+        return None, [Finding("problem", "credentials", f"{seed} takes connections but no call: {cause}")]
+    return reply, list(_of_seed(seed, reply, time.time()))
 
 
-async def _obstacle(door: Address) -> str:
+async def _obstacle(seed: Address) -> str:
     """Says why no connection to the seed can be opened, or returns nothing if one can."""
     try:
-        _, writer = await asyncio.wait_for(asyncio.open_connection(*door), CONNECT_SECONDS)
+        _, writer = await asyncio.wait_for(asyncio.open_connection(*seed), CONNECT_SECONDS)
     except (OSError, UnicodeError) as error:
         return diagnosis.cause_of(error)
     writer.close()
     return ""
 
 
-def _of_seed(door: str, reply: ExamineReply, now: float) -> Iterator[Finding]:
-    yield Finding("ok", "address", f"{door} is {reply.name}, and accepts the credentials")
+def _of_seed(seed: str, reply: ExamineReply, now: float) -> Iterator[Finding]:
+    yield Finding("ok", "address", f"{seed} is {reply.name}, and accepts the credentials")
     if mismatch := protocol.mismatch(reply.protocol, reply.name, "this host"):
         yield Finding("problem", "version", mismatch)
     else:
@@ -170,16 +170,16 @@ def _of_seed(door: str, reply: ExamineReply, now: float) -> Iterator[Finding]:
         yield Finding("warning", "pool", reply.not_ready)
 
 
-async def _reach(settings: Settings, own: Credentials | None, door: str) -> Finding:
+async def _reach(settings: Settings, own: Credentials | None, seed: str) -> Finding:
     if settings.outbound_only:
         return Finding("ok", "reach", "it only dials out, so nobody needs to reach it")
     try:
-        address, reached = await _dial_back(settings, own, door)
+        address, reached = await _dial_back(settings, own, seed)
     except Error as error:
         return Finding("problem", "reach", str(error))
     if reached:
-        return Finding("ok", "reach", f"{door} can dial this host at {address}")
-    text = f"{door} cannot dial this host at {address}, because of NAT, a firewall or a wrong address"
+        return Finding("ok", "reach", f"{seed} can dial this host at {address}")
+    text = f"{seed} cannot dial this host at {address}, because of NAT, a firewall or a wrong address"
     if settings.tests_its_reach:
         return Finding(
             "warning",
@@ -196,7 +196,7 @@ def _bound(listen: Address) -> socket.socket:
     return socket.create_server(listen, family=socket.AF_INET6 if ":" in listen.host else socket.AF_INET)
 
 
-async def _dial_back(settings: Settings, own: Credentials | None, door: str) -> tuple[Address, bool]:
+async def _dial_back(settings: Settings, own: Credentials | None, seed: str) -> tuple[Address, bool]:
     """To the peer, if it is running, and otherwise to a socket in its place."""
     called = asyncio.Event()
 
@@ -210,17 +210,17 @@ async def _dial_back(settings: Settings, own: Credentials | None, door: str) -> 
         if error.errno == errno.EADDRINUSE:
             with contextlib.suppress(Error):
                 running, address = (
-                    await examining.examine(str(_own_door(settings)), own),
-                    settings.address(settings.listen.port, [door]),
+                    await examining.examine(str(_own_address(settings)), own),
+                    settings.address(settings.listen.port, [seed]),
                 )
                 return address, (
-                    await examining.examine(door, own, str(address))
+                    await examining.examine(seed, own, str(address))
                 ).dialled_boot == running.boot
             raise BadInput(f"{settings.listen} is in use, and not by a peer of this pool") from None
         raise BadInput(
             f"cannot listen on {settings.listen}: this host has no such address, or may not use the port"
         ) from None
     async with server:
-        address = settings.address(server.sockets[0].getsockname()[1], [door])
-        await examining.examine(door, own, str(address))
+        address = settings.address(server.sockets[0].getsockname()[1], [seed])
+        await examining.examine(seed, own, str(address))
     return address, called.is_set()

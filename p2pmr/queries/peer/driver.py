@@ -21,7 +21,7 @@ from p2pmr.queries.node.events import Event
 from p2pmr.queries.node.messages import Query, Request, decode_query
 from p2pmr.queries.node.node import Node, step
 from p2pmr.queries.peer.admission import Admission
-from p2pmr.queries.peer.lag import STALL_SECONDS, Pace
+from p2pmr.queries.peer.lag import STALL_SECONDS, LagMeter
 from p2pmr.queries.peer.settings import Settings
 from p2pmr.queries.trust.callers import UNKNOWN, Caller
 from p2pmr.queries.trust.keyring import Keyring
@@ -58,7 +58,7 @@ class Driver:
         self._now = self._beat_at = monotonic()
         self._work: dict[str | int, dict[object, Cancel]] = {}
         """How to cancel what is running: by query id for a map or else by computation, and then by call."""
-        self._pace = Pace()
+        self._lag = LagMeter()
         self._running_for: dict[str, Caller] = {}
         """The caller of each map that is running, by query id."""
         self._beat: asyncio.TimerHandle | None = None
@@ -153,8 +153,8 @@ class Driver:
     def _on_beat(self) -> None:
         last, self._beat_at = self._beat_at, monotonic()
         self._beat = self._loop.call_later(events.BEAT, self._on_beat)
-        self._pace = self._pace.after(lateness := self._beat_at - last - events.BEAT)
-        self.handle(replace(self.links.beat(self._pace.counts), stalled=lateness > STALL_SECONDS))
+        self._lag = self._lag.after(lateness := self._beat_at - last - events.BEAT)
+        self.handle(replace(self.links.beat(self._lag.counts), stalled=lateness > STALL_SECONDS))
 
     def _start(self, work: events.Work) -> None:
         is_map = isinstance(work, events.RunMap)

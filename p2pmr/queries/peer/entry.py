@@ -80,7 +80,7 @@ class Entry:
         if not ask.resumable:
             self._with_no_other_entry.add(stopper)
         try:
-            if query.task == catalog.ORDERS:  # they hold code, which is not for readers
+            if query.task == catalog.INSTALL_RECORDS:  # they hold code, which is not for readers
                 authorize(ask.caller.identity, Action.LINK)
             verdict = self._verdict(ask)
             executor = self._executor_for(query)

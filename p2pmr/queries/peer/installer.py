@@ -1,13 +1,15 @@
 """Tasks that operators install and remove.
 
-A peer keeps the signed orders that were for it, also those to remove, and shows a digest of them in its
-record. For each other digest that it sees, it fetches one member's orders, checks the signatures for itself,
+A peer keeps the signed records that were for it, also those to remove, and shows a digest of them in its
+record. For each other digest that it sees, it fetches one member's records, checks the signatures for itself,
 and takes those that are for it. For each name, the latest is in force.
 """
 
 import asyncio
 import hashlib
 import random
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +20,11 @@ from p2pmr import values
 from p2pmr.common import home, logs, names
 from p2pmr.errors import BadInput, Error, Failed
 from p2pmr.queries.execution import catalog, shipping
-from p2pmr.queries.execution.shipping import Order, SignedOrder
+from p2pmr.queries.execution.shipping import InstallRecord, SignedRecord
 from p2pmr.queries.net import asking
 from p2pmr.queries.node import events, targets
 from p2pmr.queries.node.messages import Query
 from p2pmr.queries.node.table import Status
-from p2pmr.queries.peer import orders
 from p2pmr.queries.peer.driver import Driver
 from p2pmr.queries.peer.entry import Entry
 from p2pmr.queries.peer.registry import Manager, Registry
@@ -36,6 +37,8 @@ FORMAT = 1
 FETCH_SECONDS = 30.0
 LOOK_SECONDS = 2.0
 MAX_PAUSE_SECONDS = 60.0
+MAX_TARGETS = 8
+MAX_REMOVALS = 1000
 _STORED = "its installed tasks"
 
 
@@ -45,7 +48,7 @@ class Installer:
     ) -> None:
         self._store, self._registry, self._driver, self._entry = store, registry, driver, entry
         self._backlog = backlog
-        self._orders: dict[Order, SignedOrder] = {}
+        self._records: dict[InstallRecord, SignedRecord] = {}
         self._installed: dict[str, bytes] = {}
 
     def tasks(self) -> list[type[Task]]:
@@ -57,104 +60,108 @@ class Installer:
             name, runs_code = catalog.INSTALL, True
 
             def map(self, ctx: Context) -> Any:
-                return {installer._obey(msgspec.convert(ctx.map_arg, list[SignedOrder])): [ctx.peer.name]}
+                return {installer._install(msgspec.convert(ctx.map_arg, list[SignedRecord])): [ctx.peer.name]}
 
-        class Orders(Manager):
-            name = catalog.ORDERS
+        class InstallRecords(Manager):
+            name = catalog.INSTALL_RECORDS
 
             def map(self, ctx: Context) -> Any:
-                return {signed: [] for signed in installer._orders.values()}
+                return {signed: [] for signed in installer._records.values()}
 
-        class LatestOrder(Task):
-            name, inline = catalog.LATEST_ORDER, True
+        class LatestInstall(Task):
+            name, inline = catalog.LATEST_INSTALL, True
 
             def map(self, ctx: Context) -> float:
-                return max((order.given for order in installer._orders), default=0.0)
+                return max((record.given for record in installer._records), default=0.0)
 
             def reduce(self, ctx: Context, acc: float, value: float) -> float:
                 return max(acc, value)
 
-        return [Install, Orders, LatestOrder]
+        return [Install, InstallRecords, LatestInstall]
 
     def restore(self) -> None:
-        """Follow the orders from before a restart, but for names that the peer's own --tasks now have."""
+        """Follow the records from before a restart, but for names that the peer's own --tasks now have."""
         stored = home.read_record(self._store, FORMAT) if self._store else None
         try:
-            signed = msgspec.convert((stored or {}).get("orders", []), list[SignedOrder])
-            kept = {_opened(each): each for each in signed}
-            self._apply({order: kept[order] for order in kept if order.name not in self._registry.by_name})
+            signed = msgspec.convert((stored or {}).get("orders", []), list[SignedRecord])
+            kept = {_decode(each): each for each in signed}
+            self._apply(
+                {record: kept[record] for record in kept if record.name not in self._registry.by_name}
+            )
         except (ValueError, TypeError):
             raise BadInput(f"{self._store} is damaged; restore or remove it") from None
 
-    async def keep_up(self) -> None:
+    async def sync(self) -> None:
         """From when the peer has joined."""
         seen, pause = set[int](), LOOK_SECONDS
         while True:
             membership = self._driver.node.membership
             members = [member for member in membership.table.expected() if member.status is Status.ALIVE]
             random.shuffle(members)
-            seen = {0, membership.me.orders} | seen & {member.orders for member in members}
-            holders = {member.orders: member.name for member in members if member.orders not in seen}
+            seen = {0, membership.me.installs} | seen & {member.installs for member in members}
+            holders = {member.installs: member.name for member in members if member.installs not in seen}
             if not holders or await self._fetch(names.fold(holders.values())):
                 seen, pause = {*seen, *holders}, LOOK_SECONDS
             else:
                 pause = min(2 * pause, MAX_PAUSE_SECONDS)
             await asyncio.sleep(pause)
 
-    def _obey(self, signed: list[SignedOrder]) -> bool:
+    def _install(self, signed: list[SignedRecord]) -> bool:
         """Whether any task was installed or removed."""
-        given = {_opened(each): each for each in signed}
-        for order in given:
-            self._check(order)
-            if any(other.name == order.name and other.given > order.given for other in self._orders):
-                raise Failed(f"it has a later order for {order.name!r}; run the command again")
+        given = {_decode(each): each for each in signed}
+        for record in given:
+            self._check(record)
+            if any(other.name == record.name and other.given > record.given for other in self._records):
+                raise Failed(f"it has a later install record for {record.name!r}; run the command again")
         has_changed = self._take(given)
         self._backlog.require_stored(_STORED)
-        return has_changed or any(order.code for order in given)
+        return has_changed or any(record.code for record in given)
 
     async def _fetch(self, holders: str) -> bool:
         """Whether all of them answered."""
         caller = Caller(Identity(Role.PEER, self._driver.node.membership.me.name))
         try:
-            ask = asking.ask(Query(asking.new_id(), catalog.ORDERS, FETCH_SECONDS, on=holders))
+            ask = asking.ask(Query(asking.new_id(), catalog.INSTALL_RECORDS, FETCH_SECONDS, on=holders))
             result = await self._entry.run(replace(ask, caller=caller), None, asking.Stopper())
-            offered = msgspec.convert(values.decode(result.data) or {}, dict[SignedOrder, Any])
-            self._take({order: signed for signed in offered if (order := self._vetted(signed))})
+            offered = msgspec.convert(values.decode(result.data) or {}, dict[SignedRecord, Any])
+            self._take({record: signed for signed in offered if (record := self._verify(signed))})
         except (Error, msgspec.ValidationError) as error:
             logs.warning("could not catch up with the installed tasks", why=str(error))
             return False
         return result.complete
 
-    def _vetted(self, signed: SignedOrder) -> Order | None:
-        """The order, if it is news for this peer, and an operator's."""
+    def _verify(self, signed: SignedRecord) -> InstallRecord | None:
+        """The record, if it is news for this peer, and an operator's."""
         try:
-            order, me = _opened(signed), self._driver.node.membership.me
-            if order in self._orders:
+            record, me = _decode(signed), self._driver.node.membership.me
+            if record in self._records:
                 return None
-            signer = self._driver.admission.verifier.check(shipping.ORDER, *signed)
-            if order.on is not None and not targets.includes(order.on, me):
+            signer = self._driver.admission.verifier.check(shipping.INSTALL_PURPOSE, *signed)
+            if record.on is not None and not targets.includes(record.on, me):
                 return None
-            self._check(order)
+            self._check(record)
         except Error as error:
-            logs.warning("passed over an order to install or remove a task", why=str(error))
+            logs.warning("passed over an install record", why=str(error))
             return None
-        logs.info("fetched an order", task=order.name, operator=signer.identity.name, on=order.on)
-        return order
+        logs.info("fetched an install record", task=record.name, operator=signer.identity.name, on=record.on)
+        return record
 
-    def _check(self, order: Order) -> None:
-        if order.name not in self._installed and (other := self._registry.by_name.get(order.name)):
+    def _check(self, record: InstallRecord) -> None:
+        if record.name not in self._installed and (other := self._registry.by_name.get(record.name)):
             what = (
-                f"duplicate task name {order.name!r}:" if order.code else f"{order.name!r} was not installed;"
+                f"duplicate task name {record.name!r}:"
+                if record.code
+                else f"{record.name!r} was not installed;"
             )
             raise BadInput(f"{what} the peer has it from {other.task.origin}")
-        if order.code and shipping.unpack(order.code).name != order.name:
+        if record.code and shipping.unpack(record.code).name != record.name:
             raise BadInput("damaged task: it has another name")
 
-    def _take(self, new: dict[Order, SignedOrder]) -> bool:
+    def _take(self, new: dict[InstallRecord, SignedRecord]) -> bool:
         """Whether that changed any task."""
-        known, before = self._orders | new, self._installed
-        kept = {order: known[order] for order in orders.worth_keeping(known)}
-        if kept == self._orders:
+        known, before = self._records | new, self._installed
+        kept = {record: known[record] for record in worth_keeping(known)}
+        if kept == self._records:
             return False
         self._apply(kept)
         self._backlog.write(_STORED, self._save)
@@ -167,22 +174,47 @@ class Installer:
     def _save(self) -> None:
         if self._store:
             home.make_private(self._store.parent)
-            home.write_record(self._store, FORMAT, {"orders": msgspec.to_builtins([*self._orders.values()])})
+            home.write_record(self._store, FORMAT, {"orders": msgspec.to_builtins([*self._records.values()])})
 
-    def _apply(self, kept: dict[Order, SignedOrder]) -> None:
-        before, self._installed, self._orders = self._installed, orders.in_force(list(kept)), kept
+    def _apply(self, kept: dict[InstallRecord, SignedRecord]) -> None:
+        before, self._installed, self._records = self._installed, _in_force(list(kept)), kept
         self._registry.installed = set(self._installed)
         for name in before.keys() - self._installed.keys():
             self._registry.remove(name)
         for _, code in self._installed.items() - before.items():
             self._registry.add_class(shipping.unpack(code))
         if kept:
-            digest = hashlib.sha256(b"".join(order for order, _ in kept.values())).digest()
-            self._driver.handle(events.OrdersChanged(int.from_bytes(digest[:7])))
+            digest = hashlib.sha256(b"".join(record for record, _ in kept.values())).digest()
+            self._driver.handle(events.InstallsChanged(int.from_bytes(digest[:7])))
 
 
-def _opened(signed: SignedOrder) -> Order:
+def _decode(signed: SignedRecord) -> InstallRecord:
     try:
-        return msgspec.msgpack.decode(signed[0], type=Order)
+        return msgspec.msgpack.decode(signed[0], type=InstallRecord)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BadInput(f"damaged task: {error}") from None
+
+
+def worth_keeping(records: Iterable[InstallRecord]) -> list[InstallRecord]:
+    """Newest first. An older record still counts for the peers that a newer one leaves out."""
+    kept, removals = [], 0
+    targets = defaultdict[str, set[str | None]](set)
+    for record in sorted(
+        records, key=lambda record: (record.given, record.code, record.on or ""), reverse=True
+    ):
+        newer = targets[record.name]
+        if None in newer or record.on in newer or (record.on is not None and len(newer) >= MAX_TARGETS):
+            continue
+        removals += not record.code
+        if record.code or removals <= MAX_REMOVALS:
+            kept.append(record)
+            newer.add(record.on)
+        else:  # what it removed goes with it
+            newer.add(None)
+    return kept
+
+
+def _in_force(kept: list[InstallRecord]) -> dict[str, bytes]:
+    """The code of each task that is installed."""
+    latest = {record.name: record.code for record in reversed(kept)}
+    return {name: code for name, code in latest.items() if code}

@@ -1,6 +1,6 @@
-"""A peer's part in bulk jobs. It checks work orders, keeps a crew for each job, and tells later peers.
+"""A peer's part in bulk jobs. It checks work requests, keeps a crew for each job, and tells later peers.
 
-Anyone may pass an order on, because each peer checks the operator's signature for itself. The crew is a
+Anyone may pass a request on, because each peer checks the operator's signature for itself. The crew is a
 process of its own, so the peer imports nothing of the jobs' code and keeps nothing once they end.
 """
 
@@ -39,18 +39,18 @@ BEGUN, OVER = "begun", "over"
 """What a crew says, besides what keeps it from working."""
 
 
-class WorkOrder(msgspec.Struct, frozen=True):
+class WorkRequest(msgspec.Struct, frozen=True):
     """What an operator signs. The signature has the expiry."""
 
     job: str
     on: str | None
     workers: int | None
-    for_crew: bytes
+    payload: bytes
     """The store, and the hash of the job in it. It may hold a password."""
 
 
 class Announcement(NamedTuple):
-    order: bytes
+    request: bytes
     signature: bytes
     sent_to: str
     """A target. It spares those who hear this from telling the same peers again."""
@@ -59,7 +59,7 @@ class Announcement(NamedTuple):
 @dataclass
 class _Job:
     announcement: Announcement
-    order: WorkOrder
+    request: WorkRequest
     signer: Signer
     told: set[int] = field(default_factory=set)
     """The boots of the members that know of it."""
@@ -67,17 +67,17 @@ class _Job:
     problem: str = ""
     has_begun: bool = False
     crew: Child | None = None
-    keeper: "asyncio.Task[None] | None" = None
+    supervision: "asyncio.Task[None] | None" = None
 
 
-class Jobs:
+class JobSupervisor:
     def __init__(self, verifier: Verifier, membership: Callable[[], Membership], entry: Entry) -> None:
         self._verifier, self._membership, self._entry = verifier, membership, entry
         self._jobs: dict[str, _Job] = {}
         self._is_leaving = False
 
     def task(self) -> type[Task]:
-        jobs = self
+        supervisor = self
 
         class Work(Task):
             """Its value is the names of the peers that work on the job."""
@@ -86,9 +86,9 @@ class Jobs:
 
             async def map(self, ctx: Context) -> Any:
                 try:
-                    await jobs.hear(msgspec.convert(ctx.map_arg, Announcement))
+                    await supervisor.hear(msgspec.convert(ctx.map_arg, Announcement))
                 except msgspec.DecodeError:
-                    raise Failed("that is not a work order") from None
+                    raise Failed("that is not a work request") from None
                 return [ctx.peer.name]
 
             def reduce(self, ctx: Context, acc: list[str], value: list[str]) -> list[str]:
@@ -98,20 +98,20 @@ class Jobs:
 
     async def hear(self, announcement: Announcement) -> None:
         """Returns once this peer works on the job, or finds it over. Raises if it may not or cannot."""
-        signer = self._verifier.check(PURPOSE, announcement.order, announcement.signature)
-        order, me = msgspec.msgpack.decode(announcement.order, type=WorkOrder), self._membership().me
+        signer = self._verifier.check(PURPOSE, announcement.request, announcement.signature)
+        request, me = msgspec.msgpack.decode(announcement.request, type=WorkRequest), self._membership().me
         if not me.allows_exec:
             raise Refused("access refused: the peer was not started with --allow-exec")
-        if order.on is not None and not targets.includes(order.on, me):
+        if request.on is not None and not targets.includes(request.on, me):
             raise Refused("access refused: the peer is not in the signed target")
         if self._is_leaving:
             raise Refused("the peer is leaving")
         told = {member.boot for member in self._chosen(announcement.sent_to)}
-        if (job := self._jobs.get(order.job)) is None:
-            job = self._jobs[order.job] = _Job(announcement, order, signer)
-            job.keeper = asyncio.create_task(self._keep(job))
-        elif signer.signed > job.signer.signed and order != job.order:
-            job.announcement, job.order, job.signer = announcement, order, signer
+        if (job := self._jobs.get(request.job)) is None:
+            job = self._jobs[request.job] = _Job(announcement, request, signer)
+            job.supervision = asyncio.create_task(self._supervise(job))
+        elif signer.signed > job.signer.signed and request != job.request:
+            job.announcement, job.request, job.signer = announcement, request, signer
         job.told |= told | {me.boot}
         await job.answered.wait()
         if job.problem:
@@ -123,40 +123,40 @@ class Jobs:
         for job in self._jobs.values():
             if job.crew:
                 job.crew.terminate()
-            elif job.keeper:
-                job.keeper.cancel()
-        if keepers := [job.keeper for job in self._jobs.values() if job.keeper]:
-            await asyncio.wait(keepers, timeout=HAND_BACK_SECONDS)
+            elif job.supervision:
+                job.supervision.cancel()
+        if supervisions := [job.supervision for job in self._jobs.values() if job.supervision]:
+            await asyncio.wait(supervisions, timeout=HAND_BACK_SECONDS)
 
     def close(self) -> None:
         self._is_leaving = True
         for job in self._jobs.values():
             if job.crew:
                 job.crew.end()
-            if job.keeper:
-                job.keeper.cancel()
+            if job.supervision:
+                job.supervision.cancel()
 
-    async def _keep(self, job: _Job) -> None:
+    async def _supervise(self, job: _Job) -> None:
         """A crew that is lost is replaced. So is one that ends just as the job is resumed."""
         try:
             for restart in range(RESTARTS + 1):
-                order, word = job.order, await self._run_crew(job)
+                request, word = job.request, await self._run_crew(job)
                 job.problem = "" if word == OVER else word
                 if job.problem and not self._is_leaving:
-                    logs.warning("cannot work", job=order.job, why=job.problem)
+                    logs.warning("cannot work", job=request.job, why=job.problem)
                 is_final = word == OVER or not job.has_begun or self._objection(job)
-                if self._is_leaving or (is_final and order is job.order):
+                if self._is_leaving or (is_final and request is job.request):
                     break
                 job.answered.clear()
                 await asyncio.sleep(min(restart**2, 25))
         finally:
             job.answered.set()
-            del self._jobs[job.order.job]
+            del self._jobs[job.request.job]
 
     async def _run_crew(self, job: _Job) -> str:
         """Its last word."""
-        order, me = job.order, self._membership().me
-        sharers = sum(member.shares_disk for member in self._chosen(order.on)) if me.shares_disk else 1
+        request, me = job.request, self._membership().me
+        sharers = sum(member.shares_disk for member in self._chosen(request.on)) if me.shares_disk else 1
         try:
             job.crew = crew = Child("p2pmr.engines.crew")
         except OSError as error:
@@ -165,10 +165,10 @@ class Jobs:
             async with contextlib.AsyncExitStack() as stack:
                 reader, writer = await asyncio.open_unix_connection(sock=crew.socket.dup())
                 stack.callback(writer.close)
-                message = msgspec.msgpack.encode([order.for_crew, order.workers, sharers or 1])
+                message = msgspec.msgpack.encode([request.payload, request.workers, sharers or 1])
                 writer.write(HEADER.pack(len(message)) + message)
                 while (word := await _next_word(reader)) == BEGUN:
-                    logs.info("working", job=order.job, operator=job.signer.identity.name)
+                    logs.info("working", job=request.job, operator=job.signer.identity.name)
                     job.problem, job.has_begun = "", True
                     job.answered.set()
                     stack.callback(asyncio.create_task(self._watch_over(job, crew)).cancel)
@@ -194,7 +194,7 @@ class Jobs:
         crew.terminate()
 
     async def _announce(self, job: _Job) -> None:
-        members = self._chosen(job.order.on)
+        members = self._chosen(job.request.on)
         on = names.fold(member.name for member in members)
         argument = values.encode(list(job.announcement._replace(sent_to=on)))
         query = Query(id=asking.new_id(), task=TASK, timeout=ANSWER_SECONDS, map_arg=argument, on=on)
@@ -205,7 +205,7 @@ class Jobs:
         job.told = told | {member.boot for member in members if member.name not in silent}
 
     def _untold(self, job: _Job) -> bool:
-        return any(member.boot not in job.told for member in self._chosen(job.order.on))
+        return any(member.boot not in job.told for member in self._chosen(job.request.on))
 
     def _chosen(self, on: str | None) -> list[Member]:
         """The live members that allow exec and are in the target."""

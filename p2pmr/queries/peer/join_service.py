@@ -12,7 +12,7 @@ from p2pmr.queries.trust.keyring import Keyring
 from p2pmr.queries.trust.roles import Identity
 
 
-class Reception:
+class JoinService:
     def __init__(self, driver: Driver, keyring: Keyring) -> None:
         self._driver, self._keyring = driver, keyring
 

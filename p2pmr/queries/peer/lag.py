@@ -14,13 +14,13 @@ STALL_SECONDS = 1.0
 _MEMORY = 0.75
 
 
-class Pace(NamedTuple):
+class LagMeter(NamedTuple):
     lag: float = 0.0
     credit: float = 0.0
     counts: bool = True
 
-    def after(self, lateness: float) -> "Pace":
+    def after(self, lateness: float) -> "LagMeter":
         lag = _MEMORY * self.lag + (1 - _MEMORY) * min(lateness, 4 * BEAT)
         credit = min(self.credit, 1.0) + HARMLESS_LAG / max(lag, HARMLESS_LAG)
         counts = credit >= 1 and lateness < BEAT
-        return Pace(lag, credit - counts, counts)
+        return LagMeter(lag, credit - counts, counts)

@@ -66,7 +66,7 @@ class Peer:
 
     @property
     def address(self) -> str:
-        return self._started().arrival.address
+        return self._started().bootstrap.address
 
     def register(self, cls: TaskClass) -> TaskClass:
         """Serve this task by its name, before or after the peer starts. Also works as a decorator."""
@@ -92,8 +92,10 @@ class Peer:
             async with asyncio.timeout(self._join_timeout):
                 keyring = await bootstrap.keyring_for(self._settings, self._bundle)
                 self._loop, listen = asyncio.get_running_loop(), self._settings.listen
-                doors = await seeds.resolve(self._settings.seeds, listen) if listen.is_wildcard else ()
-                self._running = RunningPeer(self._settings, keyring, self._bundle, doors)
+                seed_addresses = (
+                    await seeds.resolve(self._settings.seeds, listen) if listen.is_wildcard else ()
+                )
+                self._running = RunningPeer(self._settings, keyring, self._bundle, seed_addresses)
                 for task in self._catalog.values():
                     self._running.registry.add_class(task, self._classes.get(task.name))
                 await self._running.start()

@@ -18,7 +18,7 @@ from p2pmr.process.warm import Spawn
 from p2pmr.queries.execution.calls import Host
 from p2pmr.queries.net.server import Server
 from p2pmr.queries.node import events, pools
-from p2pmr.queries.node.active_queries import Queries
+from p2pmr.queries.node.active_queries import ActiveQueries
 from p2pmr.queries.node.membership import Membership
 from p2pmr.queries.node.node import Node
 from p2pmr.queries.node.table import Member, Table
@@ -29,8 +29,8 @@ from p2pmr.queries.peer.bootstrap import Bootstrap
 from p2pmr.queries.peer.driver import Driver
 from p2pmr.queries.peer.entry import Entry
 from p2pmr.queries.peer.installer import Installer
-from p2pmr.queries.peer.job_supervisor import Jobs
-from p2pmr.queries.peer.join_service import Reception
+from p2pmr.queries.peer.job_supervisor import JobSupervisor
+from p2pmr.queries.peer.join_service import JoinService
 from p2pmr.queries.peer.journal import Journal
 from p2pmr.queries.peer.registry import Registry
 from p2pmr.queries.peer.settings import Settings
@@ -53,20 +53,22 @@ class RunningPeer:
         settings: Settings,
         keyring: Keyring,
         bundle: Bundle | None = None,
-        doors: Sequence[str] = (),
+        seed_addresses: Sequence[str] = (),
         spawn: Spawn | None = None,
     ) -> None:
-        """`doors` are the seeds' addresses, which tell a host with several addresses which one to give."""
+        """`seed_addresses` tell a host with several addresses which one to give."""
         certified = keyring.holder.identity.name if keyring.holder else ""
         if bundle:
             settings = dataclasses.replace(settings, name=settings.name or certified)
         self._settings, self._keyring, self._bundle = settings, keyring, bundle
         self._server = Server(settings.listen, keyring)
         self.name = settings.name_at(self._server.port)
-        address = str(settings.address(self._server.port, doors))
-        self._memory = table_store.path_for(self.name) if settings.remembers else None
+        address = str(settings.address(self._server.port, seed_addresses))
+        self._table_file = table_store.path_for(self.name) if settings.remembers else None
         self._seeds = tuple(map(str, settings.seeds))
-        self._saved = table_store.load(self._memory, self._seeds, address) if self._memory else Table()
+        self._saved = (
+            table_store.load(self._table_file, self._seeds, address) if self._table_file else Table()
+        )
         tags = tuple(sorted(settings.tags.items()))
         me = Member(
             self.name,
@@ -82,11 +84,16 @@ class RunningPeer:
             me = replace(me, origin=pools.origin_for(me, self._saved, self._seeds))
         expiry = None if settings.forget_after is None else round(settings.forget_after / events.BEAT)
         membership = Membership(me, self._saved, forget_after_beats=expiry)
-        node = Node(membership, Queries.of(me, monotonic(), settings.fanout), patience=settings.patience)
+        node = Node(
+            membership, ActiveQueries.of(me, monotonic(), settings.fanout), patience=settings.patience
+        )
         host = Host(self.name, address, dict(tags), settings.access, settings.fanout)
-        installed = self._memory and self._memory.parent.with_name("installed") / self._memory.name
+        installed = (
+            self._table_file and self._table_file.parent.with_name("installed") / self._table_file.name
+        )
         self._journal = Journal(
-            self._memory and self._memory.parent.with_name("journals") / f"{self._memory.stem}.jsonl",
+            self._table_file
+            and self._table_file.parent.with_name("journals") / f"{self._table_file.stem}.jsonl",
             keyring.backlog,
         )
         remedy = "ask about less at once, or start the peer with a larger --reader-memory"
@@ -97,13 +104,13 @@ class RunningPeer:
         self.driver: Driver = Driver(node, settings, keyring, admission, self.registry.shipped)
         self._entry = Entry(self.driver, self.registry, keyring)
         self._installer = Installer(installed, self.registry, self.driver, self._entry, keyring.backlog)
-        self._jobs = Jobs(keyring.verifier, lambda: self.driver.node.membership, self._entry)
-        self.arrival = Bootstrap(settings, self._server.port, keyring, self.driver)
+        self._jobs = JobSupervisor(keyring.verifier, lambda: self.driver.node.membership, self._entry)
+        self.bootstrap = Bootstrap(settings, self._server.port, keyring, self.driver)
         self.ready, self.ended = asyncio.Event(), asyncio.Event()
         self.error: Error | None = None
         """Why the peer ended by itself, if it did."""
         self._changed = asyncio.Event()
-        self._chores: list[asyncio.Task[None]] = []
+        self._background_tasks: list[asyncio.Task[None]] = []
         self._cannot_save = False
         self._closing = contextlib.ExitStack()
 
@@ -123,8 +130,8 @@ class RunningPeer:
             self._entry.observe = self._closing.enter_context(contextlib.closing(metrics)).observe
             logs.info(f"metrics are at http://{metrics.address}/metrics")
         self.driver.on_membership, self.driver.on_quit = self._note_change, self._quit
-        await self._server.start(self._entry, Reception(self.driver, self._keyring), self.driver.links)
-        self._spawn(self._keep_up())
+        await self._server.start(self._entry, JoinService(self.driver, self._keyring), self.driver.links)
+        self._spawn(self._follow_membership())
         self._spawn(credential_updates.watch(self._keyring, self._bundle, self.driver.links))
         if self._settings.access.tops:
             known = self.driver.node.membership.me.folders
@@ -132,7 +139,7 @@ class RunningPeer:
         if introduced:
             self.driver.start(introduced)
         else:
-            self._spawn(self.arrival.join(self._spawn))
+            self._spawn(self.bootstrap.join(self._spawn))
 
     async def leave(self) -> None:
         """Tell the pool, finish the queries in flight, and stop."""
@@ -145,9 +152,9 @@ class RunningPeer:
         await self._drain(HURRY_SECONDS)
         while self.driver.node.membership.farewells is not None and monotonic() < farewell_ends:
             await asyncio.sleep(0.005)
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.gather(*self._chores, return_exceptions=True)
+        for background_task in self._background_tasks:
+            background_task.cancel()
+        await asyncio.gather(*self._background_tasks, return_exceptions=True)
         if self.ready.is_set() and not self.error:  # otherwise the file may be another peer's
             await self._save()
         self.end_work()
@@ -168,23 +175,23 @@ class RunningPeer:
 
     def _note_change(self) -> None:
         node = self.driver.node
-        self.arrival.report_other_pools(node.joining.foreign)
-        if (self._memory and node.membership.table is not self._saved) or not self.ready.is_set():
+        self.bootstrap.report_other_pools(node.joining.foreign)
+        if (self._table_file and node.membership.table is not self._saved) or not self.ready.is_set():
             self._changed.set()
 
     def _quit(self, error: Error) -> None:
         self.error = error
         self.ended.set()
 
-    def _spawn(self, chore: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, background_task: Coroutine[Any, Any, None]) -> None:
         def ended(task: asyncio.Task[None]) -> None:
             if not task.cancelled() and (error := task.exception()):
                 self._quit(error if isinstance(error, Error) else Error(f"the peer failed: {error!r}"))
 
-        self._chores.append(asyncio.create_task(chore))
-        self._chores[-1].add_done_callback(ended)
+        self._background_tasks.append(asyncio.create_task(background_task))
+        self._background_tasks[-1].add_done_callback(ended)
 
-    async def _keep_up(self) -> None:
+    async def _follow_membership(self) -> None:
         while True:
             await self._changed.wait()
             self._changed.clear()
@@ -193,7 +200,7 @@ class RunningPeer:
             if not self.ready.is_set():  # only now is the name, and so the file, surely this peer's
                 self._journal.start()
                 if self._settings.allow_exec and not self._settings.local_pool:
-                    self._spawn(self._installer.keep_up())
+                    self._spawn(self._installer.sync())
             await self._server.set_ready(True)
             await self._save()
             self.ready.set()
@@ -201,10 +208,10 @@ class RunningPeer:
 
     async def _save(self) -> None:
         table = self.driver.node.membership.table
-        if self._memory and table is not self._saved:
+        if self._table_file and table is not self._saved:
             self._saved = table
             try:
-                await asyncio.to_thread(table_store.save, self._memory, table, self._seeds)
+                await asyncio.to_thread(table_store.save, self._table_file, table, self._seeds)
                 self._cannot_save = False
             except Error as error:
                 if not self._cannot_save:

@@ -83,13 +83,13 @@ class Settings:
                 "or --outbound-only"
             )
 
-    def address(self, port: int, doors: Iterable[str]) -> Address:
-        """Where other peers reach this one, once it is bound to `port`. `doors` are its seeds' addresses."""
+    def address(self, port: int, seed_addresses: Iterable[str]) -> Address:
+        """Where other peers reach this one, once it is bound to `port`."""
         if self.advertise:
             return Address(self.advertise.host, self.advertise.port or port)
         if not self.listen.is_wildcard:
             return Address(self.listen.host, port)
-        known = (*map(addresses.parse, doors), *self.seeds)
+        known = (*map(addresses.parse, seed_addresses), *self.seeds)
         return Address(addresses.own_host([seed for seed in known if not seed.is_name]), port)
 
     @property

@@ -18,7 +18,7 @@ class Fault(NamedTuple):
     """What it may add to a query, for each of its peers."""
 
 
-class Storm:
+class FaultInjector:
     def __init__(self, world: World, names: list[str], outbound: set[str], map_seconds: float) -> None:
         self.world, self.random, self.map_seconds = world, world.random, map_seconds
         self.names, self.outbound = names, outbound

@@ -1,4 +1,4 @@
-"""One seeded trial: build a pool, run queries through a storm of faults, heal, and check every promise."""
+"""One seeded trial: build a pool, run queries through faults, heal, and check every promise."""
 
 from collections.abc import Iterator
 from random import Random
@@ -8,13 +8,13 @@ from p2pmr.queries.node import events, roster, runs, survey, trees
 from p2pmr.queries.node.messages import Query
 from p2pmr.queries.node.table import ANCHORS, Status
 from p2pmr.queries.simulation import promises, work
-from p2pmr.queries.simulation.faults import Storm
+from p2pmr.queries.simulation.faults import FaultInjector
 from p2pmr.queries.simulation.promises import Asked
 from p2pmr.queries.simulation.two_pools import TwoPools
 from p2pmr.queries.simulation.world import Network, Process, World
 
 SETTLE_SECONDS = 90.0
-STORM_SECONDS = 6.0
+FAULT_SECONDS = 6.0
 AMPLE_TIMEOUT = 60.0
 FAILOVER_SECONDS = 3.0
 TASKS = (
@@ -40,7 +40,7 @@ class Report(NamedTuple):
 def run(seed: int) -> Report:
     trial = _Trial(seed)
     broken = list(trial.play())
-    story = trial.storm.story
+    story = trial.injector.story
     if seed % TWO_POOLS_EVERY == 0:
         pools = TwoPools(seed)
         broken += pools.play()
@@ -59,38 +59,38 @@ class _Trial:
         self.names = [f"n{index}" for index in range(random.randint(2, 20))]
         self.outbound = set(self.names[random.randint(3, 6) :] if seed % 4 == 3 else ())
         """The peers that cannot be dialled."""
-        self.storm = Storm(self.world, self.names, self.outbound, self.work.map_seconds)
+        self.injector = FaultInjector(self.world, self.names, self.outbound, self.work.map_seconds)
         self.asked: list[Asked] = []
         self.broken: list[str] = []
 
     def play(self) -> Iterator[str]:
         world, random = self.world, self.random
-        self.storm.say(
-            f"{len(self.names)} peers, fan-out {world.fanout}, {world.network}, loss {self.loss} in the storm"
+        self.injector.say(
+            f"{len(self.names)} peers, fan-out {world.fanout}, {world.network}, later loss {self.loss}"
         )
-        self.storm.start_everyone()
+        self.injector.start_everyone()
         yield from self._settle("start")
 
         world.network.loss = self.loss
         self.work.failure_rate, self.work.hang_rate = random.choice([(0, 0), (0, 0), (0.1, 0), (0.05, 0.05)])
         for _ in range(random.randint(1, 4)):
-            at = random.uniform(0.2, STORM_SECONDS)
+            at = random.uniform(0.2, FAULT_SECONDS)
             world.after(at, self._ask_someone)
             for _ in range(random.randint(0, 3)):
                 world.after(
                     at + random.choice([0.02, 0.2, 2.0]) * random.uniform(-0.5, 1),
-                    random.choice(self.storm.kinds),
+                    random.choice(self.injector.kinds),
                 )
-        world.run(STORM_SECONDS + 2)
-        ends = [fault.end for fault in self.storm.faults if fault.end < float("inf")]
+        world.run(FAULT_SECONDS + 2)
+        ends = [fault.end for fault in self.injector.faults if fault.end < float("inf")]
         world.run(max(ends, default=0) - world.now + 1)
         world.run(2 * AMPLE_TIMEOUT, until=self._is_quiet)
         if not self._is_quiet():
             yield "work went on past every deadline"
 
         world.network.loss = self.work.failure_rate = self.work.hang_rate = 0
-        if any(process.contact.name not in self.outbound for process in self.storm.running()):
-            yield from self._settle("storm")
+        if any(process.contact.name not in self.outbound for process in self.injector.running()):
+            yield from self._settle("faults")
             yield from self._last_query()
         yield from self.broken
         for asked in self.asked:
@@ -101,12 +101,12 @@ class _Trial:
         start = self.world.now
         while (problem := self._disagreement()) and self.world.now - start < SETTLE_SECONDS:
             self.world.run(0.5)
-        self.storm.say(f"settled {self.world.now - start:.1f} s after the {after}")
+        self.injector.say(f"settled {self.world.now - start:.1f} s after the {after}")
         if problem:
             yield f"membership did not heal after the {after}: {problem}"
 
     def _disagreement(self) -> str | None:
-        for process in self.storm.running():
+        for process in self.injector.running():
             name, table = process.contact.name, process.node.membership.table
             if process.node.not_ready():
                 return f"{name} is not ready"
@@ -116,16 +116,18 @@ class _Trial:
                     return f"{name} has {record} for the live {other}"
                 if not life.running and record.status is Status.ALIVE:
                     return f"{name} takes the dead {other} for alive"
-                if record.status is Status.LEFT and other not in self.storm.left:
+                if record.status is Status.LEFT and other not in self.injector.left:
                     return f"{name} no longer expects {other}"
         return None
 
     def _last_query(self) -> Iterator[str]:
         """With nothing wrong any more, every live peer answers and no time goes to the dead."""
         self.world.run(FAILOVER_SECONDS)
-        live = {process.contact.name for process in self.storm.running()}
+        live = {process.contact.name for process in self.injector.running()}
         if live and (
-            asked := self._ask(self.storm.pick(but=self.outbound), Query("last", work.PLAIN, AMPLE_TIMEOUT))
+            asked := self._ask(
+                self.injector.pick(but=self.outbound), Query("last", work.PLAIN, AMPLE_TIMEOUT)
+            )
         ):
             self.world.run(AMPLE_TIMEOUT, until=lambda: asked.answers)
             if asked.answers:
@@ -138,7 +140,9 @@ class _Trial:
     def _judge(self, asked: Asked) -> Iterator[str]:
         end = min(asked.answered_at, asked.began + asked.query.timeout)
         # A false verdict takes a moment to undo, so a fault still counts just after it ends.
-        faults = [fault for fault in self.storm.faults if fault.start <= end and fault.end + 1 >= asked.began]
+        faults = [
+            fault for fault in self.injector.faults if fault.start <= end and fault.end + 1 >= asked.began
+        ]
         troubled = {name for fault in faults for name in fault.names}
         if len(troubled - self.outbound) >= ANCHORS:  # these could be all the anchors of any
             troubled |= self.outbound
@@ -166,7 +170,7 @@ class _Trial:
             return 2 * self._seconds_without_faults(work.PLAIN)
         network, size = self.world.network, len(self.names)
         hop = 2 * (network.latency + network.jitter) + (self.world.fanout + 3) * self.work.reduce_seconds
-        if self.outbound:  # a call back takes three more legs, and an anchor folds all of its wards
+        if self.outbound:  # a call back takes three more legs, and an anchor folds all of its dependents
             hop = 5 * (network.latency + network.jitter) + size * self.work.reduce_seconds
         return (
             self.work.map_seconds
@@ -179,7 +183,7 @@ class _Trial:
         task = self.random.choice(TASKS)
         on = ",".join(self.random.sample(self.names, 2)) if self.random.random() < 0.15 else None
         timeout = self.random.choice([0.5, 3.0, AMPLE_TIMEOUT, AMPLE_TIMEOUT])
-        if entry := self.storm.pick(but=self.outbound):
+        if entry := self.injector.pick(but=self.outbound):
             asked = self._ask(entry, Query(f"q{len(self.asked)}", task, timeout, on=on))
             if asked and self.random.random() < (0.6 if task == work.REPORTS_STOP else 0.15):
                 self.world.after(self.random.random(), self._stop, asked, entry)
@@ -194,7 +198,7 @@ class _Trial:
         down = {m.name: roster.WHY_DOWN[m.status] for m in members if m.is_down and m.name in expected}
         asked = Asked(query, entry.contact.name, earlier.began if earlier else self.world.now, expected, down)
         self.asked.append(asked)
-        self.storm.say(f"{asked.entry} is asked {query}")
+        self.injector.say(f"{asked.entry} is asked {query}")
         self.world.ask(entry, len(self.asked) - 1, query, asked.began, resumed=bool(earlier))
         self.world.after(FAILOVER_SECONDS * self.random.random(), self._watch, asked, entry)
         return asked
@@ -205,11 +209,11 @@ class _Trial:
             return
         if entry.running and entry.backlog is None:
             self.world.after(FAILOVER_SECONDS, self._watch, asked, entry)
-        elif other := self.storm.pick(but=self.outbound):
+        elif other := self.injector.pick(but=self.outbound):
             self._ask(other, asked.query, asked)
 
     def _stop(self, asked: Asked, entry: Process) -> None:
-        self.storm.say(f"{asked.query.id} is stopped")
+        self.injector.say(f"{asked.query.id} is stopped")
         for each in self.asked:
             each.stopped |= each.query.id == asked.query.id
         self.world.tell(entry, events.StopAsked(self.asked.index(asked)))
@@ -217,10 +221,10 @@ class _Trial:
 
     def _check_stopped(self, asked: Asked, at: float) -> None:
         ids = {asked.query.id, survey.run_of(asked.query).id}
-        working = [process.contact.name for process in self.storm.running() if ids & process.maps]
+        working = [process.contact.name for process in self.injector.running() if ids & process.maps]
         if (
             working
-            and not (self.loss or self.storm.faults or asked.answered_at < at)
+            and not (self.loss or self.injector.faults or asked.answered_at < at)
             and len(self.names) < 10
         ):
             self.broken.append(f"a second after the stop of {asked.query.id}, {working} still ran its map")
@@ -230,7 +234,7 @@ class _Trial:
             asked = self.asked[effect.ticket]
             asked.answers.append(effect)
             asked.answered_at = self.world.now
-            self.storm.say(f"{asked.entry} answers {asked.query.id}: {effect.part.coverage}")
+            self.injector.say(f"{asked.entry} answers {asked.query.id}: {effect.part.coverage}")
         elif isinstance(effect, events.RunMap):
             asked = next(each for each in self.asked if each.query.id == work.asked_as(effect))
             if effect.deadline - process.clock > asked.began + asked.query.timeout:
@@ -241,4 +245,6 @@ class _Trial:
             self.broken.append(f"{process.contact.name} quit: {effect.error}")
 
     def _is_quiet(self) -> bool:
-        return not any(process.maps or process.node.queries.computations for process in self.storm.running())
+        return not any(
+            process.maps or process.node.queries.computations for process in self.injector.running()
+        )

@@ -12,7 +12,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from p2pmr.queries.node import events, pools, trees
-from p2pmr.queries.node.active_queries import Queries
+from p2pmr.queries.node.active_queries import ActiveQueries
 from p2pmr.queries.node.events import BEAT, Effect, Event, Outcome, Traits
 from p2pmr.queries.node.membership import Membership
 from p2pmr.queries.node.messages import AnyMessage, Query, Request
@@ -156,7 +156,7 @@ class World:
 
     def _boot(self, membership: Membership) -> Process:
         me, clock = membership.me, self.random.uniform(-1e5, 1e5)
-        queries = Queries.of(me, self.now + clock, self.fanout)
+        queries = ActiveQueries.of(me, self.now + clock, self.fanout)
         for traits in self.work.tasks:
             queries = replace(queries, tasks=queries.tasks.insert(traits.name, traits))
         process = Process(Node(membership, queries), me.contact, clock)

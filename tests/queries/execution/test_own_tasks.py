@@ -21,7 +21,7 @@ from p2pmr.queries.execution.calls import Source
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
 from p2pmr.queries.net.connection import Connection
-from p2pmr.queries.peer import orders
+from p2pmr.queries.peer import installer
 from p2pmr.queries.trust import bundles, credentials
 
 
@@ -121,14 +121,14 @@ def test_peers_that_join_later_get_what_was_installed_for_them(fleet, tmp_path):
 
 
 def test_a_removed_task_does_not_come_back_through_a_peer_that_was_away(fleet, tmp_path):
-    """Though the installer's clock was a day ahead, and a later order was for other peers."""
+    """Though the installer's clock was a day ahead, and a later record was for other peers."""
     a = fleet.start("a", "--allow-exec")
     at, joining = ("--peer", a.address), ("--allow-exec", "--join", a.address)
     away = fleet.start("away", *joining)
     code = shipping.pack(shipping.task_in(str(write_task(tmp_path / "mine.py", 1))))
     with p2pmr.Client(a.address) as client:
-        order = shipping.Order("mine", code, None, time.time() + 86400)
-        assert client.run(".install", [shipping.signed(client.credentials, order)]).answered == 2
+        record = shipping.InstallRecord("mine", code, None, time.time() + 86400)
+        assert client.run(".install", [shipping.signed(client.credentials, record)]).answered == 2
     away.process.terminate()
     away.process.wait()
     cli("task", "remove", *at, "mine", status=1)
@@ -144,13 +144,13 @@ def test_a_peer_that_was_frozen_catches_up(fleet, tmp_path):
     frozen.process.send_signal(signal.SIGSTOP)
     code = shipping.pack(shipping.task_in(str(write_task(tmp_path / "mine.py", 1))))
     with p2pmr.Client(a.address) as client:
-        order = shipping.signed(client.credentials, shipping.Order("mine", code, None, 1))
-        client.run(".install", [order], on="a")
+        record = shipping.signed(client.credentials, shipping.InstallRecord("mine", code, None, 1))
+        client.run(".install", [record], on="a")
     frozen.process.send_signal(signal.SIGCONT)
     wait_until(lambda: frozen.said('installed task="mine"'))
 
 
-def test_a_newcomer_takes_no_order_of_a_revoked_operator(fleet, tmp_path):
+def test_a_newcomer_takes_no_install_record_of_a_revoked_operator(fleet, tmp_path):
     a = fleet.start("a", "--allow-exec")
     cli("credentials", "issue", "alice", "--role", "operator", "--out", bundle := tmp_path / "alice.toml")
     cli("task", "install", "--peer", a.address, "--bundle", bundle, write_task(tmp_path / "mine.py", 1))
@@ -162,15 +162,15 @@ def test_a_newcomer_takes_no_order_of_a_revoked_operator(fleet, tmp_path):
     assert not late.said("installed")
 
 
-def test_some_time_is_later_than_any_order():
+def test_some_time_is_later_than_any_install_record():
     first = shipping.time_after(float("inf"))
     wait_until(lambda: shipping.time_after(first) > first)
 
 
-def test_orders_do_not_pile_up():
+def test_install_records_do_not_pile_up():
     def kept(*rows):
-        given = [shipping.Order(*row, number) for number, row in enumerate(rows)]
-        return [order.given for order in orders.worth_keeping(given)]
+        given = [shipping.InstallRecord(*row, number) for number, row in enumerate(rows)]
+        return [record.given for record in installer.worth_keeping(given)]
 
     assert kept(("t", b"1", "a"), ("t", b"2", None), ("t", b"3", "a"), ("t", b"", "a")) == [3, 1]
     assert kept(("t", b"1", None), *(("t", b"2", f"p{n}") for n in range(50))) == [*range(50, 42, -1), 0]
@@ -181,8 +181,8 @@ def test_a_newcomer_follows_only_what_an_operator_signed_and_readers_cannot_see_
     a = fleet.start("a", "--allow-exec")
     code = shipping.pack(shipping.task_in(str(write_task(tmp_path / "mine.py", 1))))
     with p2pmr.Client(a.address) as client:
-        order = shipping.Order("mine", code, None, time.time())
-        client.run(".install", [shipping.signed(credentials.load("peer"), order)])
+        record = shipping.InstallRecord("mine", code, None, time.time())
+        client.run(".install", [shipping.signed(credentials.load("peer"), record)])
         with pytest.raises(p2pmr.Refused):
             client.run(".orders")
     late = fleet.start("late", "--allow-exec", "--join", a.address)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from p2pmr.queries.node import events
 from p2pmr.queries.node.table import Status
-from p2pmr.queries.peer.lag import Pace
+from p2pmr.queries.peer.lag import LagMeter
 from p2pmr.queries.simulation.work import Roll
 from p2pmr.queries.simulation.world import Network, World
 
@@ -303,9 +303,11 @@ def test_a_pause_of_the_whole_machine_accuses_nobody(world):
 
 @pytest.mark.parametrize(("lateness", "counted"), [(0.0, 100), (0.02, 100), (0.1, 25), (0.3, 0)])
 def test_the_later_a_peer_s_timer_is_the_fewer_beats_count(lateness, counted):
-    paces = list(accumulate([lateness] * 200, Pace.after, initial=Pace()))
-    assert sum(pace.counts for pace in paces[-100:]) == pytest.approx(counted, abs=1)
-    assert all(pace.counts for pace in list(accumulate([0.0] * 20, Pace.after, initial=paces[-1]))[-5:])
+    meters = list(accumulate([lateness] * 200, LagMeter.after, initial=LagMeter()))
+    assert sum(meter.counts for meter in meters[-100:]) == pytest.approx(counted, abs=1)
+    assert all(
+        meter.counts for meter in list(accumulate([0.0] * 20, LagMeter.after, initial=meters[-1]))[-5:]
+    )
 
 
 def test_a_starved_peer_does_not_repeat_its_probes(world):

@@ -4,7 +4,7 @@ import msgspec
 
 from p2pmr import Overloaded
 from p2pmr.queries.node import active_queries, runs
-from p2pmr.queries.node.active_queries import Queries
+from p2pmr.queries.node.active_queries import ActiveQueries
 from p2pmr.queries.node.coverage import Coverage, Part
 from p2pmr.queries.node.events import Outcome, QueryAsked, Reject, RunMap, Share, Traits
 from p2pmr.queries.node.messages import CallId, Participant, Query, Reply, Request, Terms
@@ -76,7 +76,7 @@ def serve(state, query_id, time_left=60, sent=10, map_arg=b""):
 
 
 def idle():
-    state = Queries.of(ME, 0)
+    state = ActiveQueries.of(ME, 0)
     return msgspec.structs.replace(state, tasks=state.tasks.insert("t", Traits("t")))
 
 
@@ -104,7 +104,7 @@ def test_past_the_limit_of_requests_a_peer_refuses_at_once():
 
 
 def test_arguments_in_flight_are_bounded(monkeypatch):
-    monkeypatch.setattr(queries, "MAX_QUERY_BYTES", 1 << 20)
+    monkeypatch.setattr(active_queries, "MAX_QUERY_BYTES", 1 << 20)
     state = idle()
     for number in range(10):
         state, _ = serve(state, f"q{number}", map_arg=bytes(300_000))
@@ -112,7 +112,7 @@ def test_arguments_in_flight_are_bounded(monkeypatch):
 
 
 def test_values_that_wait_to_be_folded_are_bounded(monkeypatch):
-    monkeypatch.setattr(queries, "MAX_HELD_BYTES", 1 << 20)
+    monkeypatch.setattr(active_queries, "MAX_HELD_BYTES", 1 << 20)
     state, fates = idle(), []
     for number in range(5):
         query = msgspec.msgpack.encode(Query(f"q{number}", "t", 60))
