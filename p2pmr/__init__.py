@@ -26,11 +26,11 @@ from p2pmr.errors import (
 )
 
 if TYPE_CHECKING:
-    from p2pmr.jobs.adapters.keys import KeyBuilder
     from p2pmr.jobs.api import list_jobs, run_job, submit_job
     from p2pmr.jobs.handle import JobHandle
     from p2pmr.jobs.inline import run_inline
     from p2pmr.jobs.job import Job, Step, To
+    from p2pmr.jobs.keys import KeyBuilder
     from p2pmr.process.commands import run_command
     from p2pmr.queries.client import AsyncClient, Client
     from p2pmr.queries.local_pool import LocalPool

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import p2pmr
-from p2pmr.mrjob import MRJob, MRStep, protocol, sinks, wires
+from p2pmr.mrjob import MRJob, MRStep, pair_codecs, protocol, writers
 from p2pmr.mrjob.compat import jobconf_from_env
 from p2pmr.values import encode
 
@@ -332,9 +332,9 @@ JSON = st.recursive(
 @settings(max_examples=100, derandomize=True, database=None, deadline=None)
 @given(st.lists(st.tuples(JSON, JSON), min_size=1, max_size=4))
 def test_the_shortcuts_for_json_agree_with_the_protocol(pairs):
-    plain, wire = protocol.JSONProtocol(), wires.JsonWire()
+    plain, wire = protocol.JSONProtocol(), pair_codecs.JsonWire()
     lines = [plain.write(*pair) for pair in pairs]
-    assert sinks.json_lines(list(map(encode, pairs)), protocol.JSONProtocol) == b"\n".join(lines)
+    assert writers.json_lines(list(map(encode, pairs)), protocol.JSONProtocol) == b"\n".join(lines)
     names, items = map(list, zip(*wire.written(pairs), strict=True))
     keys, values = map(list, zip(*map(plain.read, lines), strict=True))
     assert wire.sort_keys(names) == [line.decode().split("\t")[0] for line in lines]
@@ -437,7 +437,7 @@ def test_equal_keys_with_different_pickles_are_one_key():
 
 def test_raw_text_arrives_as_its_lines_would_be_read():
     pairs = [("a", "x\r"), ("a\r", None), ("a\tb", "c"), (None, "a\ty\r\na\tz"), ("a", "")]
-    assert list(wires.TextWire().written(pairs)) == [
+    assert list(pair_codecs.TextWire().written(pairs)) == [
         ("a", value) for value in ("x", None, "b\tc", "y", "z", "")
     ]
 

@@ -14,7 +14,7 @@ from p2pmr.errors import BadInput, UnknownJob
 from p2pmr.jobs.handle import JobHandle
 from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.stores import open_stores
-from p2pmr.jobs.streaming import flags, job, translation
+from p2pmr.jobs.streaming import flags, streaming_job, translation
 from p2pmr.jobs.streaming.shipping import Cargo
 
 __all__ = [
@@ -74,7 +74,7 @@ def runMRJob(
         if spare := copy:
             source = f"{locations.root(stores)}/{copy}/{locations.key_of(inputLoc)}"
         try:
-            handle, _ = job.start(translated._replace(inputs=[source]), stores, attended=False)
+            handle, _ = streaming_job.start(translated._replace(inputs=[source]), stores, attended=False)
             spare = before
         finally:
             if spare and copy != before:

@@ -51,7 +51,7 @@ def streaming(words: tuple[str, ...]) -> int:
 
 def _run(words: tuple[str, ...]) -> int:
     from p2pmr.jobs.stores import open_stores
-    from p2pmr.jobs.streaming import flags, job, shipping, translation
+    from p2pmr.jobs.streaming import flags, shipping, streaming_job, translation
     from p2pmr.jobs.workers.engine import choose
     from p2pmr.values import printable
 
@@ -69,7 +69,9 @@ def _run(words: tuple[str, ...]) -> int:
             click.echo(
                 printable(f"ignored, as they only tune Hadoop: {', '.join(translated.ignored)}"), err=True
             )
-        handle, note = job.start(translated, open_stores(given.one("store")), attended=not in_background)
+        handle, note = streaming_job.start(
+            translated, open_stores(given.one("store")), attended=not in_background
+        )
         if note:
             click.echo(note, err=True)
         if in_background:

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from p2pmr.errors import BadInput
 from p2pmr.files import urls
 from p2pmr.jobs import inputs
-from p2pmr.jobs.shuffle.background import checksum
 from p2pmr.jobs.state.records import Commit, MapInput, Piece, Settings
+from p2pmr.jobs.transfers import checksum
 
 Suspect = tuple[MapInput, int]
 """A task's input that may have been edited, and the checksum that it had."""

@@ -11,8 +11,7 @@ from p2pmr.common import logs
 from p2pmr.errors import BadInput, JobFailed
 from p2pmr.files import compression
 from p2pmr.files.patterns import unreadable
-from p2pmr.jobs import inputs, status, submit
-from p2pmr.jobs.adapters import keys
+from p2pmr.jobs import inputs, keys, status, submit
 from p2pmr.jobs.signals import exiting_on_signals
 from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.stores import Location, Stores, open_stores
@@ -185,12 +184,12 @@ class JobHandle:
         if kind == "parquet":
             import pyarrow.parquet as pq
 
-            from p2pmr.jobs.shuffle import tables
+            from p2pmr.jobs.shuffle import arrow_types
 
             for path in self.parts():
                 with inputs.disk().open(str(path)) as file:
                     for batch in pq.ParquetFile(file).iter_batches():
-                        columns = (tables.to_python(each, maps_as_dicts=True) for each in batch.columns)
+                        columns = (arrow_types.to_python(each, maps_as_dicts=True) for each in batch.columns)
                         yield from zip(*columns, strict=True)
             return
         rest = b""

@@ -19,17 +19,17 @@ from p2pmr.errors import BadInput, StoreError, UnknownJob
 from p2pmr.files import urls
 from p2pmr.files.patterns import unreadable
 from p2pmr.jobs import edits, inputs
-from p2pmr.jobs.attempts.adapter import Adapter
+from p2pmr.jobs.attempts.low_level_job import Adapter
 from p2pmr.jobs.job import Job, Step, check_spelling, checked_steps
 from p2pmr.jobs.options import Options
-from p2pmr.jobs.programs import code, imports, opened, packages, program
+from p2pmr.jobs.programs import code, imports, opened_files, packages, program
 from p2pmr.jobs.publishing import publish
-from p2pmr.jobs.shuffle.background import file_checksum
 from p2pmr.jobs.state import fitness, overwriting, plan
 from p2pmr.jobs.state.job_records import MissingRecord
 from p2pmr.jobs.state.records import FORMAT, Blob, Code, MapInput, Settings, Spec, digest, dump, load
 from p2pmr.jobs.state.stored_job import INDEX, StoredJob, output_key
 from p2pmr.jobs.stores import Stores, files_location
+from p2pmr.jobs.transfers import file_checksum
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -119,7 +119,7 @@ def resume(job: StoredJob) -> None:
         for piece in {piece.file.real: piece for task in job.inputs for piece in task.pieces}.values():
             inputs.check_same(piece)
         _check_committed(job, job.inputs)
-        if file := opened.changed_since(job.opened(), job.spec.created):
+        if file := opened_files.changed_since(job.opened(), job.spec.created):
             raise BadInput(f"{file} has changed since the job's code read it; run the job again")
         key = output_key(job.spec.output)
         if (holder := _holder(job.stores, key)) and holder.id != job.id:
@@ -156,7 +156,9 @@ def _difference(
     except BadInput:
         return "read an input that has been edited since"
     files = earlier.opened()
-    if file := opened.changed_since(files, earlier.spec.created) or opened.read_in_two_versions(files):
+    if file := opened_files.changed_since(files, earlier.spec.created) or opened_files.read_in_two_versions(
+        files
+    ):
         return f"read another version of {file}"
     used = earlier.spec.installed, earlier.phase().installed or earlier.spec.installed
     path = fitness.search_path(spec)

@@ -12,15 +12,15 @@ from typing import Any, ClassVar
 from p2pmr import values
 from p2pmr.files.urls import qualified
 from p2pmr.jobs.adapters import pairs
+from p2pmr.jobs.adapters.reductions import Pairs, Reduction, Sink, generating, unchanged
+from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts import outputs, reading
-from p2pmr.jobs.attempts.context import Context
-from p2pmr.jobs.attempts.reductions import Pairs, Reduction, Sink, generating, unchanged
 from p2pmr.jobs.attempts.reporter import Reporter
 from p2pmr.jobs.job import Job
-from p2pmr.mrjob import compat, counters, sinks, wires
+from p2pmr.mrjob import compat, counters, pair_codecs, writers
 from p2pmr.mrjob.job import Host, MRJob
 from p2pmr.mrjob.launch import Launch
-from p2pmr.mrjob.sinks import Role
+from p2pmr.mrjob.writers import Role
 
 
 class _Stderr(io.RawIOBase):
@@ -81,7 +81,7 @@ class Attempt:
         if self._step and not context.assignment.upstream[0].segments:
             return  # the task before it did not run
         if not self._shape.maps:
-            sinks.shuffle_staged(context)
+            writers.shuffle_staged(context)
             return
         # mrjob starts a mapper for each file, so one is started for each here too, even within one task.
         for source, chunks in self._sources():
@@ -105,11 +105,11 @@ class Attempt:
     def _mapper_calls(
         self, role: Role, protocol: Any, chunks: Iterator[reading.Chunk]
     ) -> Iterator[Iterator[Pairs]]:
-        context, wire = self._context, wires.wire(protocol)
+        context, wire = self._context, pair_codecs.wire(protocol)
         for chunk in chunks:
             context.commit.records_in += len(chunk.values)
             if chunk.keys is None:
-                yield wires.mapped_input(protocol, role.each, context.walk(chunk.values, chunk.name))
+                yield pair_codecs.mapped_input(protocol, role.each, context.walk(chunk.values, chunk.name))
             else:
                 keys = wire.own_keys(list(chunk.keys))
                 (items,) = wire.decode_all(1, values.encoder()(chunk.values))
@@ -121,14 +121,14 @@ class Attempt:
         if not self._context.stage.partitions:
             return self._result_sink(protocol)
         combiner = (lambda: self._role("combiner")[1]) if shape.combines and shape.reduces else None
-        return sinks.Shuffle(self._context, wires.wire(protocol), shape.orders_values, combiner)
+        return writers.Shuffle(self._context, pair_codecs.wire(protocol), shape.orders_values, combiner)
 
     def _reduce(self) -> None:
         """A lone combiner runs here, and sees each value once, as it would in mrjob with one map task."""
         context = self._context
         context.activity = "merging and reducing"
         program, role = self._role("reducer" if self._shape.reduces else "combiner")
-        wire = wires.wire(program.internal_protocol() if self._shape.reduces else role.writes)
+        wire = pair_codecs.wire(program.internal_protocol() if self._shape.reduces else role.writes)
         slices = pairs.sliced(context, wire.read_keys, wire.decode_all)
         first = list(islice(slices, 1))
         # mrjob starts no reducer for want of a key, except one for a step that has no input at all.
@@ -142,15 +142,17 @@ class Attempt:
 
     def _result_sink(self, protocol: Any) -> Sink:
         if self._is_last:
-            return sinks.Printer(self._context, protocol)
+            return writers.Printer(self._context, protocol)
         following = self._launch.shapes[self._step + 1]
         if following.maps:
             return outputs.Handover(self._context)
-        return sinks.Staged(self._context, wires.wire(protocol), following.orders_values, None)
+        return writers.Staged(self._context, pair_codecs.wire(protocol), following.orders_values, None)
 
     def _add(self, sink: Sink, role: Role, results: Pairs) -> None:
         results = chain(role.first(), results, role.last())
-        sink.add(results if isinstance(sink, sinks.Printer) else wires.wire(role.writes).written(results))
+        sink.add(
+            results if isinstance(sink, writers.Printer) else pair_codecs.wire(role.writes).written(results)
+        )
 
     def _role(self, name: str) -> tuple[MRJob, Role]:
         program = self._program(name)

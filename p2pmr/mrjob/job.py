@@ -16,7 +16,7 @@ from p2pmr.mrjob.protocol import JSONProtocol, RawValueProtocol
 from p2pmr.mrjob.step import METHODS, MRStep
 
 if TYPE_CHECKING:
-    from p2pmr.jobs.attempts.context import Context
+    from p2pmr.jobs.attempt_context import Context
     from p2pmr.mrjob.runner import Runner
 
 

@@ -83,7 +83,7 @@ class Runner:
         from p2pmr.jobs.options import Options
         from p2pmr.jobs.publishing.publish import OutputExists
         from p2pmr.jobs.state.records import Settings
-        from p2pmr.mrjob.adapter import Adapter, reducers
+        from p2pmr.mrjob.engine_job import Adapter, reducers
 
         program, last = type(self._job), self._launch.shapes[-1]
         try:

@@ -15,7 +15,7 @@ from job_helpers import command, job_file, job_with, lines, output_of, report, r
 from support import wait_until
 
 import p2pmr
-from p2pmr.jobs.adapters import keys
+from p2pmr.jobs import keys
 
 RUN = "job run job.py -i in -o out"
 CHDIR = "os.chdir(os.path.dirname(__file__) + '/other')"

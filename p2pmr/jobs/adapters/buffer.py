@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from p2pmr import values
 from p2pmr.errors import BadInput
-from p2pmr.jobs.adapters import keys
-from p2pmr.jobs.adapters.forms import DECODED_BYTES, DecodeAll, Encoded, Flags, Ints, Tally
-from p2pmr.jobs.attempts.reductions import Pair
+from p2pmr.jobs import keys
+from p2pmr.jobs.adapters.buffer_layouts import DECODED_BYTES, DecodeAll, Encoded, Flags, Ints, Tally
+from p2pmr.jobs.adapters.reductions import Pair
 from p2pmr.jobs.job import To
 from p2pmr.jobs.shuffle import sorting
 

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from p2pmr.errors import BadInput
-from p2pmr.jobs.adapters import keys
-from p2pmr.jobs.shuffle import sorting, tables
+from p2pmr.jobs import keys
+from p2pmr.jobs.shuffle import arrow_types, sorting
 
 _FEW = 64
 """Fewer keys than this do not repay a call into Arrow."""
@@ -31,16 +31,16 @@ def encode(column: pa.Array) -> pa.Array:
     if pa.types.is_struct(kind) and kind.num_fields:
         encoded = _tuples([encode(part) for part in column.flatten()])
     elif is_text_or_bytes(kind):
-        escaped = pc.replace_substring(tables.as_binary(column), b"\0", keys.ESCAPED_ZERO)
+        escaped = pc.replace_substring(arrow_types.as_binary(column), b"\0", keys.ESCAPED_ZERO)
         encoded = sorting.joined(_tag(kind), escaped, keys.END)
     elif pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         wide = pa.float64() if pa.types.is_floating(kind) else kind if kind == pa.uint64() else pa.int64()
-        encoded = _numbers(tables.numbers(column.cast(wide)))
-    elif tables.is_time(kind):
+        encoded = _numbers(arrow_types.numbers(column.cast(wide)))
+    elif arrow_types.is_time(kind):
         encoded = _times(column)
     elif pa.types.is_decimal(kind):
-        distinct = pc.dictionary_encode(tables.wide_enough(column))
-        encoded = _one_by_one(tables.to_python(distinct.dictionary)).take(distinct.indices)
+        distinct = pc.dictionary_encode(arrow_types.wide_enough(column))
+        encoded = _one_by_one(arrow_types.to_python(distinct.dictionary)).take(distinct.indices)
     else:
         raise BadInput(f"a column of {kind} cannot be a key: cast it to a number or to text")
     return _with_nulls(column, encoded)
@@ -67,7 +67,7 @@ def plain_text(names: Sequence[Any]) -> pa.Array | None:
 
 def is_text_or_bytes(kind: pa.DataType) -> bool:
     """Say whether a column can be `tagged`. One of nothing but nulls can."""
-    return tables.is_text(kind) or tables.is_bytes(kind) or bool(pa.types.is_null(kind))
+    return arrow_types.is_text(kind) or arrow_types.is_bytes(kind) or bool(pa.types.is_null(kind))
 
 
 def tagged(column: pa.Array) -> pa.Array:
@@ -76,7 +76,7 @@ def tagged(column: pa.Array) -> pa.Array:
     With nothing to follow, they need no escapes and no end mark to sort as their encodings do. `untagged`
     gives them back, so they need not travel twice.
     """
-    return _with_nulls(column, sorting.joined(_tag(column.type), tables.as_binary(column)))
+    return _with_nulls(column, sorting.joined(_tag(column.type), arrow_types.as_binary(column)))
 
 
 def untagged(encoded: pa.Array) -> pa.Array:
@@ -95,7 +95,7 @@ def mixed_kinds() -> BadInput:
 
 
 def _tag(kind: pa.DataType) -> bytes:
-    return keys.BYTES if tables.is_bytes(kind) else keys.TEXT
+    return keys.BYTES if arrow_types.is_bytes(kind) else keys.TEXT
 
 
 def _with_nulls(column: pa.Array, encoded: pa.Array) -> pa.Array:
@@ -141,9 +141,9 @@ def _numbers(numbers: npt.NDArray[Any]) -> pa.Array:
 
 
 def _times(column: pa.Array) -> pa.Array:
-    seconds, nanoseconds = tables.seconds_and_nanoseconds(column)
+    seconds, nanoseconds = arrow_types.seconds_and_nanoseconds(column)
     rows = np.empty(len(column), _TIME)
-    rows["tag"] = keys.TIME_TAGS[tables.time_kind(column.type)][0]
+    rows["tag"] = keys.TIME_TAGS[arrow_types.time_kind(column.type)][0]
     rows["seconds"], rows["nanoseconds"] = seconds.view(np.uint64) ^ _SIGN, nanoseconds
     return _rows(rows)
 

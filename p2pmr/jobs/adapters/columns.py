@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from p2pmr.errors import BadInput
 from p2pmr.jobs.adapters import column_keys
-from p2pmr.jobs.attempts.context import Context
-from p2pmr.jobs.attempts.reductions import Pairs
+from p2pmr.jobs.adapters.reductions import Pairs
+from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.job import Aggregate, Step
-from p2pmr.jobs.shuffle import shuffle, sorting, tables
+from p2pmr.jobs.shuffle import arrow_types, shuffle, sorting
 from p2pmr.jobs.shuffle.segments import SORT
 
 KEY, VALUE = "key", "value"
@@ -38,7 +38,7 @@ def normalized(item: Any) -> tuple[pa.Array, pa.Array]:
 
 def _column(data: Any) -> pa.Array:
     if isinstance(data, tuple):
-        return tables.tuples([_column(part) for part in data])
+        return arrow_types.tuples([_column(part) for part in data])
     if isinstance(data, pa.RecordBatch | pa.Table):
         data = dict(zip(data.column_names, data.columns, strict=True))
     elif hasattr(data, "itertuples"):  # a DataFrame of pandas
@@ -47,13 +47,15 @@ def _column(data: Any) -> pa.Array:
         data = {str(name): column for name, column in data.items()}
     if isinstance(data, dict):
         return pa.StructArray.from_arrays([_column(part) for part in data.values()], list(data))
-    array = sorting.whole(data) if isinstance(data, pa.Array | pa.ChunkedArray) else tables.from_python(data)
+    array = (
+        sorting.whole(data) if isinstance(data, pa.Array | pa.ChunkedArray) else arrow_types.from_python(data)
+    )
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
 def _as_tuples(key: pa.Array) -> pa.Array:
     is_struct = pa.types.is_struct(key.type)
-    return tables.tuples([_as_tuples(part) for part in key.flatten()]) if is_struct else key
+    return arrow_types.tuples([_as_tuples(part) for part in key.flatten()]) if is_struct else key
 
 
 class ColumnShuffle:
@@ -90,7 +92,7 @@ class ColumnShuffle:
     def finish(self) -> None:
         if not self._buffer:
             return
-        rows = self._combined() if self._aggregates else tables.concatenated(self._buffer)
+        rows = self._combined() if self._aggregates else arrow_types.concatenated(self._buffer)
         self._buffer, self._size = [], 0
         key = rows[KEY]
         is_text = column_keys.is_text_or_bytes(key.type)
@@ -105,7 +107,7 @@ class ColumnShuffle:
         )
 
     def _combined(self) -> pa.Table:
-        rows = tables.concatenated(self._buffer)
+        rows = arrow_types.concatenated(self._buffer)
         keys = _leaves(rows[KEY])
         keys, results = _aggregated(keys, rows, self._aggregates)
         return pa.table({KEY: _from_leaves(rows[KEY].type, iter(keys)), **results})
@@ -124,7 +126,7 @@ def _leaves(key: pa.ChunkedArray) -> list[pa.ChunkedArray]:
 
 def _from_leaves(kind: pa.DataType, leaves: Iterator[pa.Array]) -> pa.Array:
     if pa.types.is_struct(kind):
-        return tables.tuples([_from_leaves(field.type, leaves) for field in kind])
+        return arrow_types.tuples([_from_leaves(field.type, leaves) for field in kind])
     return next(leaves)
 
 
@@ -137,13 +139,13 @@ def _operand(value: pa.Array, field: str, name: Aggregate) -> pa.Array:
         value = pc.struct_field(value, field)
     kind = value.type
     if pa.types.is_decimal(kind):
-        return tables.wide_enough(value)
+        return arrow_types.wide_enough(value)
     if name != "sum" or pa.types.is_duration(kind):
         return value
     if pa.types.is_floating(kind):
         return value.cast(pa.float64())
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind):
-        return value.cast(tables.WIDE_INTEGER if kind == pa.uint64() else pa.int64())
+        return value.cast(arrow_types.WIDE_INTEGER if kind == pa.uint64() else pa.int64())
     raise BadInput(f"cannot sum a column of {kind}: cast it to a number")
 
 
@@ -174,10 +176,14 @@ def _summable(column: pa.ChunkedArray) -> pa.ChunkedArray:
     ends = pc.min_max(column).as_py()
     bound = max(abs(ends["min"] or 0), abs(ends["max"] or 0)) * len(column)
     if not pa.types.is_decimal(column.type):
-        return column if bound < 1 << 63 else column.cast(tables.WIDE_INTEGER)
+        return column if bound < 1 << 63 else column.cast(arrow_types.WIDE_INTEGER)
     if bound >= 10 ** (38 - column.type.scale):
         raise BadInput("a sum could pass 38 digits, which is the limit of an aggregate")
-    return column if column.type == tables.WIDE_INTEGER else column.cast(pa.decimal128(38, column.type.scale))
+    return (
+        column
+        if column.type == arrow_types.WIDE_INTEGER
+        else column.cast(pa.decimal128(38, column.type.scale))
+    )
 
 
 def reduced(context: Context, step: Step) -> Iterator[tuple[pa.Array, pa.Array]]:
@@ -186,7 +192,7 @@ def reduced(context: Context, step: Step) -> Iterator[tuple[pa.Array, pa.Array]]
     for table in context.ahead(shuffle.read(context)):
         context.commit.records_in += len(table)
         if step.aggregate:  # the last key may go on in the next table
-            table = _folded(tables.concatenated([*last, table]), step.aggregates)
+            table = _folded(arrow_types.concatenated([*last, table]), step.aggregates)
             table, last = table.slice(0, len(table) - 1), [table.slice(len(table) - 1)]
         if len(table):
             yield _columns(table, step.aggregates)

@@ -14,13 +14,14 @@ import pyarrow as pa
 
 from p2pmr import values
 from p2pmr.errors import BadInput
-from p2pmr.jobs.adapters import column_keys, keys
+from p2pmr.jobs import keys
+from p2pmr.jobs.adapters import column_keys
 from p2pmr.jobs.adapters.buffer import Buffer, Held, decode_all, decoded
-from p2pmr.jobs.adapters.forms import DECODED_BYTES, DecodeAll, packed
-from p2pmr.jobs.attempts.context import Context
-from p2pmr.jobs.attempts.reductions import Pair, Pairs, Reduction, as_pair, exact_sums, generating, optional
+from p2pmr.jobs.adapters.buffer_layouts import DECODED_BYTES, DecodeAll, packed
+from p2pmr.jobs.adapters.reductions import Pair, Pairs, Reduction, as_pair, exact_sums, generating, optional
+from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.job import Method, Step, To
-from p2pmr.jobs.shuffle import shuffle, sorting, tables
+from p2pmr.jobs.shuffle import arrow_types, shuffle, sorting
 from p2pmr.jobs.shuffle.segments import SORT
 
 PAYLOAD, COUNT, KEY, GROUP = "payload", "count", "key", "group"
@@ -55,7 +56,7 @@ class PairShuffle:
                 self.add(refused)
 
     def add_columns(self, key: pa.Array, value: pa.Array) -> None:
-        self.add(zip(tables.to_python(key), tables.to_python(value), strict=True))
+        self.add(zip(arrow_types.to_python(key), arrow_types.to_python(value), strict=True))
 
     def finish(self) -> None:
         """Combine and store what is buffered."""

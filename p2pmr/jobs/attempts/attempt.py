@@ -18,16 +18,16 @@ from p2pmr import values
 from p2pmr.common import loading
 from p2pmr.errors import BadInput, StoreError
 from p2pmr.jobs import edits
-from p2pmr.jobs.adapters import columns, pairs
-from p2pmr.jobs.attempts import outputs, reading, reductions
-from p2pmr.jobs.attempts.adapter import Adapter
-from p2pmr.jobs.attempts.context import BadRecord, Context
-from p2pmr.jobs.attempts.reductions import Pairs, Sink, as_pair, as_pairs, generating, optional
+from p2pmr.jobs.adapters import columns, pairs, reductions
+from p2pmr.jobs.adapters.reductions import Pairs, Sink, as_pair, as_pairs, generating, optional
+from p2pmr.jobs.attempt_context import BadRecord, Context
+from p2pmr.jobs.attempts import outputs, reading
+from p2pmr.jobs.attempts.low_level_job import Adapter
 from p2pmr.jobs.job import Job, Method, Step
 from p2pmr.jobs.programs import program, stored_names
 from p2pmr.jobs.publishing import publish
-from p2pmr.jobs.shuffle.background import Damaged, file_checksum
 from p2pmr.jobs.state.records import Commit, Failure
+from p2pmr.jobs.transfers import Damaged, file_checksum
 
 _MAY_CHANGE = (list, dict, set, tuple, bytearray, np.ndarray)
 """After it was yielded, so it is copied."""

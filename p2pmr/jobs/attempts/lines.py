@@ -9,13 +9,13 @@ from typing import Any
 import pyarrow as pa
 
 from p2pmr import values
-from p2pmr.jobs.adapters import keys
+from p2pmr.jobs import keys
 from p2pmr.jobs.job import To
-from p2pmr.jobs.shuffle import sorting, tables
+from p2pmr.jobs.shuffle import arrow_types, sorting
 
 _SHORT_INTEGER = 1 << 64
 _FEW_FIELDS = 6
-_TEXT_OR_JSON = (tables.is_text, pa.types.is_integer, pa.types.is_floating, pa.types.is_struct)
+_TEXT_OR_JSON = (arrow_types.is_text, pa.types.is_integer, pa.types.is_floating, pa.types.is_struct)
 # Line ends, and surrogates that stand for no byte.
 _BREAKS_A_LINE = re.compile("[\n\r\ud800-\udc7f\udd00-\udfff]").search
 
@@ -77,10 +77,10 @@ def as_text(column: pa.Array) -> pa.Array:
 
     def written_as(kind: pa.DataType) -> pa.DataType:
         if pa.types.is_decimal(kind):
-            return pa.string() if kind.scale else tables.WIDE_INTEGER
-        return pa.string() if tables.is_time(kind) and not pa.types.is_duration(kind) else kind
+            return pa.string() if kind.scale else arrow_types.WIDE_INTEGER
+        return pa.string() if arrow_types.is_time(kind) and not pa.types.is_duration(kind) else kind
 
-    return tables.retyped(column, written_as)
+    return arrow_types.retyped(column, written_as)
 
 
 def text_lines(key: pa.Array, value: pa.Array) -> pa.Array | None:
@@ -91,7 +91,9 @@ def text_lines(key: pa.Array, value: pa.Array) -> pa.Array | None:
         if column.null_count or not any(is_kind(column.type) for is_kind in _TEXT_OR_JSON):
             return None
         field = (
-            tables.as_binary(column) if tables.is_text(column.type) else _json_column(column, _untyped_json)
+            arrow_types.as_binary(column)
+            if arrow_types.is_text(column.type)
+            else _json_column(column, _untyped_json)
         )
         text = sorting.parts(field)[1].tobytes()
         if b"\n" in text or b"\r" in text or (len(present) == 2 and not fields and b"\t" in text):
@@ -108,9 +110,9 @@ def json_lines(key: pa.Array, value: pa.Array) -> pa.Array:
 def _json_column(column: pa.Array, write: Callable[[Any], str] = _json) -> pa.Array:
     kind = column.type
     if pa.types.is_integer(kind) and not column.null_count:
-        return tables.as_binary(column.cast(pa.large_string()))
+        return arrow_types.as_binary(column.cast(pa.large_string()))
     if pa.types.is_struct(kind) and kind.num_fields > 1 and not column.null_count:
-        is_tuple = tables.is_tuple(kind)
+        is_tuple = arrow_types.is_tuple(kind)
         pieces: list[Any] = []
         for field, part in zip(kind, column.flatten(), strict=True):
             pieces += [
@@ -119,5 +121,5 @@ def _json_column(column: pa.Array, write: Callable[[Any], str] = _json) -> pa.Ar
                 _json_column(part, write),
             ]
         return sorting.joined(b"[" if is_tuple else b"{", *pieces[1:], b"]" if is_tuple else b"}")
-    texts = (map(write, tables.to_python(some)) for some in tables.slices(column))
+    texts = (map(write, arrow_types.to_python(some)) for some in arrow_types.slices(column))
     return pa.concat_arrays([sorting.binary("\n".join(some).encode().split(b"\n")) for some in texts])

@@ -6,13 +6,13 @@ from typing import Any
 import pyarrow as pa
 
 from p2pmr import values
-from p2pmr.jobs.adapters import keys
+from p2pmr.jobs import keys
 from p2pmr.jobs.adapters.buffer import decode_all
-from p2pmr.jobs.attempts.context import Context
+from p2pmr.jobs.adapters.reductions import Pairs, as_pair
+from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts.lines import as_text, json_line, json_lines, text_line, text_lines
 from p2pmr.jobs.attempts.reading import Chunk
-from p2pmr.jobs.attempts.reductions import Pairs, as_pair
-from p2pmr.jobs.shuffle import segments, sorting, tables
+from p2pmr.jobs.shuffle import arrow_types, segments, sorting
 
 _FLUSH_BYTES = 1 << 19
 _PAIR = "pair"
@@ -39,8 +39,8 @@ class EncodingSink:
             self._flush(items)
 
     def add_columns(self, key: pa.Array, value: pa.Array) -> None:
-        for some in zip(tables.slices(key), tables.slices(value), strict=True):
-            self.add(zip(*map(tables.to_python, some), strict=True))
+        for some in zip(arrow_types.slices(key), arrow_types.slices(value), strict=True):
+            self.add(zip(*map(arrow_types.to_python, some), strict=True))
 
     def _flush(self, items: list[Any]) -> None:
         self._context.commit.records_out += len(items)

@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.jobs.adapters.buffer import decode_all
-from p2pmr.jobs.attempts.context import Context
+from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts.outputs import EncodingSink
-from p2pmr.jobs.shuffle import tables
+from p2pmr.jobs.shuffle import arrow_types
 
 ROW_GROUP_BYTES = 16 << 20
 _UNTYPED = pa.schema({"key": pa.null(), "value": pa.null()})
@@ -40,12 +40,12 @@ class ParquetOutput(EncodingSink):
         self._keep(_key_column(key), _column(value))
 
     def _keep(self, key: pa.Array, value: pa.Array) -> None:
-        key, value = (_valid(tables.retyped(column, tables.as_in_files)) for column in (key, value))
+        key, value = (_valid(arrow_types.retyped(column, arrow_types.as_in_files)) for column in (key, value))
         batch = pa.record_batch({"key": key, "value": value})
         self._spooled.append((batch.schema, self._spool.write(batch.serialize())))
 
     def finish(self) -> None:
-        schema = tables.common_schema([schema for schema, _ in self._spooled] or [_UNTYPED])
+        schema = arrow_types.common_schema([schema for schema, _ in self._spooled] or [_UNTYPED])
         self._spool.seek(0)
         batches = (pa.ipc.read_record_batch(self._spool.read(size), kind) for kind, size in self._spooled)
         upload = self._context.upload()
@@ -57,13 +57,13 @@ class ParquetOutput(EncodingSink):
 def _key_column(keys: Sequence[Any]) -> pa.Array:
     if keys and set(map(type, keys)) <= {list, tuple}:
         keys = [{str(place): part for place, part in enumerate(parts)} for parts in keys]
-    return tables.from_python(keys)
+    return arrow_types.from_python(keys)
 
 
 def _column(items: Sequence[Any]) -> pa.Array:
     """Return values as a column. Counters, and dicts whose keys cannot name fields, become maps."""
     if not _needs_care(items):
-        return tables.from_python(items)
+        return arrow_types.from_python(items)
     kinds = set(map(type, items)) - {type(None)}
     if set in kinds:
         encode = values.encoder(plain=True)  # which sorts them
@@ -80,7 +80,7 @@ def _column(items: Sequence[Any]) -> pa.Array:
                 _column([value for each in dicts for value in each.values()]),
                 mask=pa.array([item is None for item in items], pa.bool_()),
             )
-    return tables.composed(items, _column, "they are of several kinds")
+    return arrow_types.composed(items, _column, "they are of several kinds")
 
 
 def _needs_care(items: Sequence[Any]) -> bool:
@@ -100,12 +100,12 @@ def _valid(column: pa.Array) -> pa.Array:
     if pa.types.is_struct(column.type) and column.type.num_fields:
         parts = [_valid(part) for part in column.flatten()]
         return pa.StructArray.from_arrays(parts, [field.name for field in column.type], mask=column.is_null())
-    if tables.is_list(column.type) and (items := _valid(column.values)).type != column.type.value_type:
+    if arrow_types.is_list(column.type) and (items := _valid(column.values)).type != column.type.value_type:
         return column.cast((pa.list_ if pa.types.is_list(column.type) else pa.large_list)(items.type))
     if pa.types.is_map(column.type):
         kind = pa.map_(_valid(column.keys).type, _valid(column.items).type)
         return column if kind == column.type else column.cast(kind)
-    if not tables.is_text(column.type):
+    if not arrow_types.is_text(column.type):
         return column
     raw = column.cast(pa.binary())
     try:
@@ -115,7 +115,7 @@ def _valid(column: pa.Array) -> pa.Array:
 
 
 def schema_of_all(schemas: Iterable[bytes]) -> pa.Schema:
-    return tables.common_schema([pa.ipc.read_schema(pa.py_buffer(schema)) for schema in schemas])
+    return arrow_types.common_schema([pa.ipc.read_schema(pa.py_buffer(schema)) for schema in schemas])
 
 
 def conform(context: Context, path: Path, schema: pa.Schema) -> None:
@@ -140,7 +140,7 @@ def _row_groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterato
     group: list[pa.Table] = []
     size = 0
     for batch in batches:
-        group.append(tables.conformed(pa.table(batch), schema))
+        group.append(arrow_types.conformed(pa.table(batch), schema))
         size += batch.nbytes
         if size >= ROW_GROUP_BYTES:
             yield pa.concat_tables(group)

@@ -16,8 +16,8 @@ from p2pmr.files.reader import in_blocks
 from p2pmr.files.splits import Split
 from p2pmr.files.text import read_split
 from p2pmr.jobs import inputs
-from p2pmr.jobs.attempts.context import Context
-from p2pmr.jobs.shuffle import tables
+from p2pmr.jobs.attempt_context import Context
+from p2pmr.jobs.shuffle import arrow_types
 from p2pmr.jobs.state.records import Piece
 
 CHUNK_RECORDS = 8192
@@ -75,7 +75,7 @@ def batches(context: Context) -> Iterator[Batch]:
 
 def as_batch(chunk: Chunk) -> Batch:
     columns = {"value": chunk.values} if chunk.keys is None else {"key": chunk.keys, "value": chunk.values}
-    data = pa.record_batch({name: tables.from_python(column) for name, column in columns.items()})
+    data = pa.record_batch({name: arrow_types.from_python(column) for name, column in columns.items()})
     return Batch(chunk.source, data, len(data))
 
 
@@ -156,7 +156,7 @@ def _jsonl_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
         if records:
             # Not Arrow's own parser: that turns text into dates, and long integers into floats.
             try:
-                yield pa.RecordBatch.from_struct_array(tables.from_python(records))
+                yield pa.RecordBatch.from_struct_array(arrow_types.from_python(records))
             except BadInput as error:
                 raise BadInput(f"{chunk.name(0)} and on: {error}") from None
 
@@ -190,7 +190,7 @@ def _csv(context: Context, piece: Piece) -> Iterator[Chunk]:
     name = _line_namer(piece)
     for batch, lines in _csv_rows(context, piece):
         for start in range(0, len(batch), CHUNK_RECORDS):
-            cells = zip(*map(tables.to_python, batch.slice(start, CHUNK_RECORDS).columns), strict=True)
+            cells = zip(*map(arrow_types.to_python, batch.slice(start, CHUNK_RECORDS).columns), strict=True)
             records = list(map(dict, map(zip, repeat(batch.column_names), cells)))
             yield Chunk(piece.file.name, None, records, _among(name, lines[start : start + CHUNK_RECORDS]))
 
@@ -248,7 +248,7 @@ def _ticks(coarse: pa.Array, fine: pa.Array) -> Iterator[tuple[Any, Any]]:
     elif fine.type.num_fields:
         yield from _ticks(coarse.values, fine.values)
     elif fine.type != coarse.type:
-        yield tables.numbers(coarse.view(pa.int64())), tables.numbers(fine.view(pa.int64()))
+        yield arrow_types.numbers(coarse.view(pa.int64())), arrow_types.numbers(fine.view(pa.int64()))
 
 
 def _parquet(context: Context, piece: Piece) -> Iterator[Chunk]:
@@ -260,7 +260,7 @@ def _parquet(context: Context, piece: Piece) -> Iterator[Chunk]:
     first = 0
     for batch in _parquet_batches(context, piece):
         for start in range(0, len(batch), CHUNK_RECORDS):
-            rows = tables.to_dicts(batch.slice(start, CHUNK_RECORDS))
+            rows = arrow_types.to_dicts(batch.slice(start, CHUNK_RECORDS))
             yield Chunk(piece.file.name, None, rows, _among(name, range(first, first + len(rows))))
             first += len(rows)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import BinaryIO
 
-from p2pmr.jobs.attempts.context import Context
+from p2pmr.jobs.attempt_context import Context
 
 PREFIX = b"reporter:"
 _MAX_REPORT_BYTES = 4096

@@ -12,8 +12,8 @@ from p2pmr.common import loading
 from p2pmr.common.helper_modules import is_installed
 from p2pmr.errors import BadInput
 from p2pmr.jobs.programs import packages
-from p2pmr.jobs.shuffle.background import file_checksum
 from p2pmr.jobs.state.records import Code
+from p2pmr.jobs.transfers import file_checksum
 
 MAX_MODULE_BYTES = 64 << 20
 

@@ -13,7 +13,7 @@ from typing import Any
 from cloudpickle import cloudpickle
 
 from p2pmr.errors import BadInput
-from p2pmr.jobs.adapters import keys
+from p2pmr.jobs import keys
 from p2pmr.jobs.programs import packages, stored_names
 
 _GUESSED = "_cloudpickle_submodules"

@@ -12,9 +12,9 @@ from p2pmr.common import loading
 from p2pmr.errors import BadInput, StoreError
 from p2pmr.jobs.job import Job
 from p2pmr.jobs.programs import stored_names
-from p2pmr.jobs.shuffle.background import file_checksum
 from p2pmr.jobs.state.records import Code, Spec
 from p2pmr.jobs.stores import Files
+from p2pmr.jobs.transfers import file_checksum
 
 
 class Program:

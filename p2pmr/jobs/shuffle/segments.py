@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from p2pmr.jobs.shuffle import sorting
-from p2pmr.jobs.shuffle.background import Damaged, Upload, checksum
 from p2pmr.jobs.state.records import Segment, dump, load
 from p2pmr.jobs.stores import Files
+from p2pmr.jobs.transfers import Damaged, Upload, checksum
 
 BLOCK_BYTES = 128 << 10
 KEY_PREFIX_BYTES = 256

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from p2pmr.errors import BadInput
-from p2pmr.jobs.attempts.context import Context
+from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.shuffle import segments, sorting
+from p2pmr.jobs.shuffle.arrow_types import common_schema, conformed
 from p2pmr.jobs.shuffle.segments import KEY_PREFIX_BYTES, SORT, Run, SegmentWriter
-from p2pmr.jobs.shuffle.tables import common_schema, conformed
 
 MIN_SAMPLES = 128
 ROUND_BYTES = 8 << 20

@@ -12,15 +12,15 @@ from p2pmr.files.arrow import split_lines
 from p2pmr.files.splits import Split
 from p2pmr.files.text import line_offsets
 from p2pmr.jobs import inputs
+from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts import reading
-from p2pmr.jobs.attempts.context import Context
 from p2pmr.jobs.attempts.outputs import LinesOutput
 from p2pmr.jobs.shuffle import shuffle, sorting
 from p2pmr.jobs.shuffle.segments import SORT
 from p2pmr.jobs.shuffle.sorting import Integers
 from p2pmr.jobs.state.records import Piece
 from p2pmr.jobs.streaming import aggregate, rows
-from p2pmr.jobs.streaming.recipe import Recipe
+from p2pmr.jobs.streaming.job_config import Recipe
 from p2pmr.jobs.streaming.rows import Records
 from p2pmr.jobs.streaming.scripts import Scripts
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from p2pmr.jobs.shuffle import sorting
 from p2pmr.jobs.shuffle.sorting import Integers
-from p2pmr.jobs.streaming.recipe import Cut, KeyRange
+from p2pmr.jobs.streaming.job_config import Cut, KeyRange
 
 Hashes = npt.NDArray[np.uint32]
 

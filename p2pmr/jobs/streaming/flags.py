@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from p2pmr.errors import BadInput
-from p2pmr.jobs.streaming.recipe import KeyRange
+from p2pmr.jobs.streaming.job_config import KeyRange
 
 
 class Usage(BadInput):

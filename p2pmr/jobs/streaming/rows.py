@@ -12,7 +12,7 @@ from p2pmr.jobs.shuffle import sorting
 from p2pmr.jobs.shuffle.segments import SORT
 from p2pmr.jobs.shuffle.sorting import Integers
 from p2pmr.jobs.streaming import fields
-from p2pmr.jobs.streaming.recipe import Cut, Recipe
+from p2pmr.jobs.streaming.job_config import Cut, Recipe
 
 _SAMPLE_LINES = 4096
 _HASHED_LINE_BYTES = 64

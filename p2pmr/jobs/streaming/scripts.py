@@ -11,10 +11,10 @@ from pathlib import Path
 from p2pmr.errors import BadInput
 from p2pmr.files.text import whole_lines
 from p2pmr.files.urls import qualified
-from p2pmr.jobs.attempts.context import Context
+from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts.reporter import Reporter
 from p2pmr.jobs.streaming import properties, shipping
-from p2pmr.jobs.streaming.recipe import Recipe
+from p2pmr.jobs.streaming.job_config import Recipe
 from p2pmr.process.filters import Filter
 
 MAX_COUNTERS = 1000

@@ -14,8 +14,8 @@ from pathlib import Path
 from p2pmr.errors import BadInput
 from p2pmr.files import urls
 from p2pmr.jobs import inputs
+from p2pmr.jobs.streaming.job_config import Shipped
 from p2pmr.jobs.streaming.properties import BadConfiguration
-from p2pmr.jobs.streaming.recipe import Shipped
 
 _URI = re.compile(r"([a-z][a-z0-9+.-]*)://|(file|hdfs):(?=/)", re.IGNORECASE)
 _ARCHIVES = {".zip": "zip", ".jar": "zip", ".tar": "tar", ".tar.gz": "tar", ".tgz": "tar"}

@@ -8,8 +8,8 @@ from p2pmr.files import urls
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.streaming import flags as words
 from p2pmr.jobs.streaming.flags import Flags, Usage
+from p2pmr.jobs.streaming.job_config import Cut, KeyRange, Recipe
 from p2pmr.jobs.streaming.properties import BadConfiguration, Properties
-from p2pmr.jobs.streaming.recipe import Cut, KeyRange, Recipe
 from p2pmr.jobs.streaming.shipping import Cargo, local_path
 
 T = TypeVar("T")

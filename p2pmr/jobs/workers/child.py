@@ -46,9 +46,9 @@ def _serve(parent: Channel) -> None:
     settle_in()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # there is a worker for each core already
     gc.disable()
+    from p2pmr.jobs.attempt_context import Context
     from p2pmr.jobs.attempts import attempt
-    from p2pmr.jobs.attempts.context import Context
-    from p2pmr.jobs.programs.opened import Watcher
+    from p2pmr.jobs.programs.opened_files import Watcher
     from p2pmr.jobs.programs.program import Program
     from p2pmr.jobs.stores import open_files
 

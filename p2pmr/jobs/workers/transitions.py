@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from p2pmr.errors import StoreError
 from p2pmr.jobs import edits, inputs
-from p2pmr.jobs.programs import opened
+from p2pmr.jobs.programs import opened_files
 from p2pmr.jobs.state import overwriting, plan
 from p2pmr.jobs.state.job_records import MissingRecord
 from p2pmr.jobs.state.records import Assignment, Commit, Failure, Phase, Presence
@@ -77,7 +77,7 @@ def after_completion(job: StoredJob, phase: Phase) -> None:
         return
     elif job.spec.stages[phase.stage].ranged:
         commits = job.with_samples(commits)
-    if phase.stage == len(job.spec.stages) - 2 and (path := opened.read_in_two_versions(job.opened())):
+    if phase.stage == len(job.spec.stages) - 2 and (path := opened_files.read_in_two_versions(job.opened())):
         error = f"{path} changed between two reads by the job's code; run the job again"
         job.end(
             phase, "failed", _with_log(f"{error}, with that file as a --side-file if it keeps changing", b"")

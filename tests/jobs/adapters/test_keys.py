@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import p2pmr
-from p2pmr.jobs.adapters import column_keys, keys
-from p2pmr.jobs.shuffle import sorting, tables
+from p2pmr.jobs import keys
+from p2pmr.jobs.adapters import column_keys
+from p2pmr.jobs.shuffle import arrow_types, sorting
 
 numbers = st.one_of(
     st.booleans(),
@@ -155,6 +156,6 @@ def test_a_column_has_the_bytes_of_its_keys(kind, items, data):
     some = data.draw(st.lists(st.none() | items, min_size=1))
     column = pa.array([None, *some], kind)[1:]
     assert column_keys.encode(column).to_pylist() == list(map(keys.encode, some))
-    assert list(map(keys.encode, tables.to_python(column))) == list(map(keys.encode, some))
-    twice = tables.tuples([column, column])
+    assert list(map(keys.encode, arrow_types.to_python(column))) == list(map(keys.encode, some))
+    twice = arrow_types.tuples([column, column])
     assert column_keys.encode(twice).to_pylist() == [keys.encode((item, item)) for item in some]

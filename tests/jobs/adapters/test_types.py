@@ -11,7 +11,7 @@ import pytest
 from job_helpers import job_with, lines, output_of, run_here
 
 import p2pmr
-from p2pmr.jobs.shuffle import tables
+from p2pmr.jobs.shuffle import arrow_types
 
 OSLO = ZoneInfo("Europe/Oslo")
 COLUMNS = {
@@ -63,7 +63,7 @@ def test_parquet_to_parquet_keeps_types_and_order(name):
 
 @pytest.mark.parametrize("name", COLUMNS)
 def test_items_go_through_python_and_batches_and_come_back(name):
-    items = tables.to_python(COLUMNS[name])
+    items = arrow_types.to_python(COLUMNS[name])
     steps = [
         p2pmr.Step(mapper=lambda _, item: [(item, {"in": [item]})]),
         p2pmr.Step(batch_mapper=lambda batch: [((batch["key"], batch["key"]), batch["value"])]),

@@ -12,7 +12,7 @@ from job_helpers import job_with, output_of, write
 from p2pmr import values
 from p2pmr.builtin import jobs
 from p2pmr.jobs.attempts import lines
-from p2pmr.jobs.shuffle import tables
+from p2pmr.jobs.shuffle import arrow_types
 
 COLUMNS = [
     pa.array([1, -2, 1 << 62]),
@@ -27,7 +27,9 @@ COLUMNS = [
     pa.array([{"n": 1, 'é"': "x\ty"}, {"n": None, 'é"': ""}, {"n": 3, 'é"': None}]),
     pa.array([{"n": 1, "m": 2}, None, {"n": 3, "m": 4}]),
     pa.array([{"$bytes": "a"}] * 3),
-    tables.tuples([pa.array(["a", "b", "c"]), tables.tuples([pa.array([1, 2, 3]), pa.array([0.5, 1, 2])])]),
+    arrow_types.tuples(
+        [pa.array(["a", "b", "c"]), arrow_types.tuples([pa.array([1, 2, 3]), pa.array([0.5, 1, 2])])]
+    ),
     pa.nulls(3),
 ]
 
@@ -35,7 +37,7 @@ COLUMNS = [
 @pytest.mark.parametrize("key", COLUMNS, ids=lambda column: str(column.type))
 def test_columns_give_the_lines_of_their_pairs(key):
     for value in COLUMNS:
-        pairs = list(zip(tables.to_python(key[1:]), tables.to_python(value[1:]), strict=True))
+        pairs = list(zip(arrow_types.to_python(key[1:]), arrow_types.to_python(value[1:]), strict=True))
         for at_once, one in ((lines.json_lines, lines.json_line), (lines.text_lines, lines.text_line)):
             if (found := at_once(key[1:], value[1:])) is not None:
                 assert found.to_pylist() == [one(*pair).encode(errors="surrogateescape") for pair in pairs]

@@ -11,7 +11,7 @@ from p2pmr.jobs import inputs
 from p2pmr.jobs.shuffle import sorting
 from p2pmr.jobs.state.records import Settings
 from p2pmr.jobs.streaming import aggregate, fields, flags, rows
-from p2pmr.jobs.streaming.recipe import Cut
+from p2pmr.jobs.streaming.job_config import Cut
 from p2pmr.jobs.streaming.shipping import Cargo
 from p2pmr.jobs.streaming.translation import translate
 

@@ -18,17 +18,17 @@ from p2pmr.files.splits import Split, can_cut
 from p2pmr.files.text import read_split
 from p2pmr.files.urls import scheme_of
 from p2pmr.jobs import inputs, submit
-from p2pmr.jobs.attempts.adapter import Adapter
+from p2pmr.jobs.attempts.low_level_job import Adapter
 from p2pmr.jobs.handle import JobHandle
 from p2pmr.jobs.publishing.publish import OutputExists
 from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.records import Code, MapInput, Piece, Settings
 from p2pmr.jobs.stores import Stores
-from p2pmr.jobs.streaming.recipe import Recipe
+from p2pmr.jobs.streaming.job_config import Recipe
 from p2pmr.jobs.streaming.translation import Translated
 
 if TYPE_CHECKING:
-    from p2pmr.jobs.attempts.context import Context
+    from p2pmr.jobs.attempt_context import Context
 
 _LARGEST_SPLIT = 128 << 20
 _SLOP = 1.1

@@ -7,7 +7,7 @@ from p2pmr.jobs.job import Job, Step
 from p2pmr.jobs.state.records import MapInput, Piece, Settings
 
 if TYPE_CHECKING:
-    from p2pmr.jobs.attempts.context import Context
+    from p2pmr.jobs.attempt_context import Context
 
 
 class Adapter(Job):

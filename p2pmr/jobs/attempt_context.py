@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from p2pmr.errors import BadInput
 from p2pmr.jobs.edits import Checksums
 from p2pmr.jobs.job import Workspace
-from p2pmr.jobs.shuffle.background import Upload, ahead
 from p2pmr.jobs.state.records import SKIPPED, Assignment, Commit, Spec
 from p2pmr.jobs.stores import Files
+from p2pmr.jobs.transfers import Upload, ahead
 
 T = TypeVar("T")
 LOGGED_SKIPS = 10

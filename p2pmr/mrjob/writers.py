@@ -10,13 +10,13 @@ import pyarrow as pa
 from p2pmr import values
 from p2pmr.jobs.adapters import pairs
 from p2pmr.jobs.adapters.buffer import Buffer, Held, decode_all
+from p2pmr.jobs.adapters.reductions import Pairs, Reduction, optional, unchanged
+from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts import outputs
-from p2pmr.jobs.attempts.context import Context
-from p2pmr.jobs.attempts.reductions import Pairs, Reduction, optional, unchanged
 from p2pmr.jobs.job import Method, Step
 from p2pmr.jobs.shuffle import segments, shuffle, sorting
+from p2pmr.mrjob import pair_codecs
 from p2pmr.mrjob import protocol as protocols
-from p2pmr.mrjob import wires
 
 _AT_ONCE = 1024
 """So many keys or lines, as Python objects, stay in the processor's cache."""
@@ -42,7 +42,11 @@ class Shuffle(pairs.PairShuffle):
     """Takes pairs as `wire` has written them. Each buffer gets a new combiner."""
 
     def __init__(
-        self, context: Context, wire: wires.Wire, orders_values: bool, combiner: Callable[[], Role] | None
+        self,
+        context: Context,
+        wire: pair_codecs.Wire,
+        orders_values: bool,
+        combiner: Callable[[], Role] | None,
     ) -> None:
         reduction = Reduction(unchanged, unchanged if combiner else None, makes_states=True)
         super().__init__(context, Step(sort_values=orders_values), reduction)
@@ -64,7 +68,7 @@ class Shuffle(pairs.PairShuffle):
         keys = chain.from_iterable(map(work, range(0, len(names), _AT_ONCE)))
         calls = map(wire.reducer(role.each), keys, lists)
         results = chain.from_iterable(chain([role.first()], calls, [role.last()]))
-        return wires.wire(role.writes).written(results)
+        return pair_codecs.wire(role.writes).written(results)
 
     def _in_order(self, unordered: Iterator[Any]) -> Iterator[Any]:
         if len(items := list(unordered)) == 1:
@@ -133,6 +137,6 @@ _JSON = (protocols.JSONProtocol, protocols.JSONValueProtocol)
 def json_lines(encoded: list[bytes], protocol: type) -> bytes:
     items = decode_all(len(encoded), b"".join(encoded))
     if protocol is protocols.JSONValueProtocol:
-        return "\n".join(wires.json_texts(items)).encode()
-    fields = iter(wires.json_texts(list(chain.from_iterable(items))))
+        return "\n".join(pair_codecs.json_texts(items)).encode()
+    fields = iter(pair_codecs.json_texts(list(chain.from_iterable(items))))
     return "\n".join(map("\t".join, zip(fields, fields, strict=True))).encode()

@@ -18,8 +18,8 @@ import msgspec
 from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.jobs.adapters import buffer
-from p2pmr.jobs.attempts.context import BadRecord
-from p2pmr.jobs.attempts.reductions import Pairs
+from p2pmr.jobs.adapters.reductions import Pairs
+from p2pmr.jobs.attempt_context import BadRecord
 from p2pmr.jobs.job import Method
 from p2pmr.mrjob import protocol as protocols
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from p2pmr.jobs import inputs
-from p2pmr.jobs.attempts import adapter
+from p2pmr.jobs.attempts import low_level_job
 from p2pmr.jobs.job import Step
 from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.records import MapInput, Piece, Settings
 from p2pmr.mrjob.launch import Launch
 
 if TYPE_CHECKING:
-    from p2pmr.jobs.attempts.context import Context
+    from p2pmr.jobs.attempt_context import Context
 
 _SMALLEST_SPLIT, _LARGEST_SPLIT = 512 << 10, 32 << 20
 _RESUMABLE_ROUNDS = 4
@@ -28,7 +28,7 @@ def reducers(size: int, workers: int) -> int:
     return busy * math.ceil(plan.default_reducers(size) / busy)
 
 
-class Adapter(adapter.Adapter):
+class Adapter(low_level_job.Adapter):
     launch: ClassVar[Launch]
     workers: ClassVar[int]
     partitions: ClassVar[int]

@@ -11,8 +11,8 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from p2pmr import values
-from p2pmr.jobs.adapters import keys
-from p2pmr.jobs.attempts.reductions import NOT_PAIRS, Pair, Pairs, as_pair, not_a_pair
+from p2pmr.jobs import keys
+from p2pmr.jobs.adapters.reductions import NOT_PAIRS, Pair, Pairs, as_pair, not_a_pair
 from p2pmr.jobs.shuffle import sorting
 
 DECODED_BYTES = 128 << 10
