@@ -332,7 +332,7 @@ JSON = st.recursive(
 @settings(max_examples=100, derandomize=True, database=None, deadline=None)
 @given(st.lists(st.tuples(JSON, JSON), min_size=1, max_size=4))
 def test_the_shortcuts_for_json_agree_with_the_protocol(pairs):
-    plain, wire = protocol.JSONProtocol(), pair_codecs.JsonWire()
+    plain, wire = protocol.JSONProtocol(), pair_codecs.JsonCodec()
     lines = [plain.write(*pair) for pair in pairs]
     assert writers.json_lines(list(map(encode, pairs)), protocol.JSONProtocol) == b"\n".join(lines)
     names, items = map(list, zip(*wire.written(pairs), strict=True))
@@ -437,7 +437,7 @@ def test_equal_keys_with_different_pickles_are_one_key():
 
 def test_raw_text_arrives_as_its_lines_would_be_read():
     pairs = [("a", "x\r"), ("a\r", None), ("a\tb", "c"), (None, "a\ty\r\na\tz"), ("a", "")]
-    assert list(pair_codecs.TextWire().written(pairs)) == [
+    assert list(pair_codecs.TextCodec().written(pairs)) == [
         ("a", value) for value in ("x", None, "b\tc", "y", "z", "")
     ]
 

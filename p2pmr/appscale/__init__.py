@@ -15,7 +15,7 @@ from p2pmr.jobs.handle import JobHandle
 from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.stores import open_stores
 from p2pmr.jobs.streaming import flags, streaming_job, translation
-from p2pmr.jobs.streaming.shipping import Cargo
+from p2pmr.jobs.streaming.shipping import ShippedFiles
 
 __all__ = [
     "getAllIPs",
@@ -63,12 +63,14 @@ def runMRJob(
     locations.check_replaceable(stores, outputLoc, is_known=bool(earlier))
     chosen = nodes.chosen(settings)
     on = names.fold(node.peer for node in chosen if node.peer)
-    given, cargo = flags.Flags(), Cargo()
+    given, shipped_files = flags.Flags(), ShippedFiles()
     given.given |= {"output": [output], "overwrite": ["true"]}
     given.properties += [item for item in settings.items() if item[0] not in nodes.PROPERTIES]
     for role, script in {"mapper": mapper, "reducer": "NONE" if reducer is None else reducer}.items():
-        given.given[role] = [script if script in ("NONE", "aggregate") else _command(script, role, cargo)]
-    translated = translation.translate(given, cargo, len(chosen))
+        given.given[role] = [
+            script if script in ("NONE", "aggregate") else _command(script, role, shipped_files)
+        ]
+    translated = translation.translate(given, shipped_files, len(chosen))
     with nodes.engine(on, len(chosen)) as engine:
         copy, before = locations.copy_of_input(stores, inputLoc, outputLoc), earlier.copy if earlier else ""
         if spare := copy:
@@ -139,7 +141,7 @@ def _as_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _command(script: str, role: str, cargo: Cargo) -> str:
+def _command(script: str, role: str, shipped_files: ShippedFiles) -> str:
     """Ship `script` under the name of its role, as the two may share a base name, and say how to run it."""
     if not isinstance(script, str | os.PathLike):
         raise BadInput(f"the {role} must be the path of a script, not {type(script).__name__}")
@@ -148,7 +150,7 @@ def _command(script: str, role: str, cargo: Cargo) -> str:
     if not path.is_file():
         raise BadInput(f"the {role} {path} is not a file")
     name = f"p2pmr-{role}{path.suffix}"
-    cargo.add_file(path, name)
+    shipped_files.add_file(path, name)
     return f"{_INTERPRETERS.get(path.suffix.lower(), '')} './{name}'"
 
 

@@ -64,7 +64,7 @@ def _run(words: tuple[str, ...]) -> int:
     with choose(given.one("engine", "local"), workers, addresses, on, given.one("bundle") or None) as engine:
         if not in_background:
             engine.warm(by_fork=True)
-        translated = translation.translate(given, shipping.Cargo())
+        translated = translation.translate(given, shipping.ShippedFiles())
         if translated.ignored:
             click.echo(
                 printable(f"ignored, as they only tune Hadoop: {', '.join(translated.ignored)}"), err=True

@@ -19,7 +19,7 @@ from p2pmr.errors import BadInput, StoreError, UnknownJob
 from p2pmr.files import urls
 from p2pmr.files.patterns import unreadable
 from p2pmr.jobs import edits, inputs
-from p2pmr.jobs.attempts.low_level_job import Adapter
+from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.job import Job, Step, check_spelling, checked_steps
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code, imports, opened_files, packages, program
@@ -259,7 +259,9 @@ def _needed_by_workers(request: Request) -> list[str]:
     found = request.code
     if not found.packages:
         return []
-    if found.kind != "pickle" or issubclass(request.job, Adapter):  # mrjob's workers run the whole program
+    if found.kind != "pickle" or issubclass(
+        request.job, LowLevelJob
+    ):  # mrjob's workers run the whole program
         return packages.importable(found.packages)
     return packages.importable(code.imports_of_class(request.job, found))
 
@@ -290,9 +292,9 @@ def _tasks(request: Request, settings: Settings) -> tuple[list[MapInput], int, l
     files = [file for found, _ in listings for file in found]
     notes = [values.printable(note, keep="") for _, found in listings for note in found]
     weight = inputs.total_weight(files)
-    if issubclass(request.job, Adapter):
+    if issubclass(request.job, LowLevelJob):
         adapter = program.instance(request.job, values.decode(settings.args), {})
-        return cast(Adapter, adapter).map_inputs(files, settings), weight, notes
+        return cast(LowLevelJob, adapter).map_inputs(files, settings), weight, notes
     if options.lines_per_task:
         return inputs.by_lines(files, options.lines_per_task, settings), weight, notes
     split = (

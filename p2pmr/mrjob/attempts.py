@@ -18,7 +18,7 @@ from p2pmr.jobs.attempts import outputs, reading
 from p2pmr.jobs.attempts.reporter import Reporter
 from p2pmr.jobs.job import Job
 from p2pmr.mrjob import compat, counters, pair_codecs, writers
-from p2pmr.mrjob.job import Host, MRJob
+from p2pmr.mrjob.job import MRJob, RunningAttempt
 from p2pmr.mrjob.launch import Launch
 from p2pmr.mrjob.writers import Role
 
@@ -52,12 +52,12 @@ class Attempt:
     def __init__(self, context: Context, job: Job, launch: Launch) -> None:
         self._context, self._job, self._launch = context, job, launch
         self._step = context.stage.step
-        self._shape, self._is_last = launch.shapes[self._step], self._step == len(launch.shapes) - 1
-        self._host = Host(job, context, launch.file_names)
+        self._plan, self._is_last = launch.plans[self._step], self._step == len(launch.plans) - 1
+        self._attempt = RunningAttempt(job, context, launch.file_names)
 
     def run(self) -> None:
         stderr = Attempt._stderr = Attempt._stderr or _Stderr()
-        stderr.reporter = reporter = Reporter(self._context, stderr.log, self._host.add_to_counter)
+        stderr.reporter = reporter = Reporter(self._context, stderr.log, self._attempt.add_to_counter)
         sys.stdout = sys.stderr = stderr.text
         try:
             try:
@@ -80,7 +80,7 @@ class Attempt:
         context.activity = "mapping"
         if self._step and not context.assignment.upstream[0].segments:
             return  # the task before it did not run
-        if not self._shape.maps:
+        if not self._plan.maps:
             writers.shuffle_staged(context)
             return
         # mrjob starts a mapper for each file, so one is started for each here too, even within one task.
@@ -96,7 +96,7 @@ class Attempt:
 
     def _sources(self) -> Iterator[tuple[str | None, Iterator[reading.Chunk]]]:
         context = self._context
-        chunks = context.ahead((outputs.handed_over if self._step else reading.chunks)(context))
+        chunks = context.ahead((outputs.from_previous_step if self._step else reading.chunks)(context))
         if first := next(chunks, None):
             yield from groupby(chain([first], chunks), attrgetter("source"))
         else:
@@ -105,60 +105,62 @@ class Attempt:
     def _mapper_calls(
         self, role: Role, protocol: Any, chunks: Iterator[reading.Chunk]
     ) -> Iterator[Iterator[Pairs]]:
-        context, wire = self._context, pair_codecs.wire(protocol)
+        context, codec = self._context, pair_codecs.codec_for(protocol)
         for chunk in chunks:
             context.commit.records_in += len(chunk.values)
             if chunk.keys is None:
                 yield pair_codecs.mapped_input(protocol, role.each, context.walk(chunk.values, chunk.name))
             else:
-                keys = wire.own_keys(list(chunk.keys))
-                (items,) = wire.decode_all(1, values.encoder()(chunk.values))
-                yield wire.mapped(role.each, context.walk(keys, partial(_mapping_the_key, keys)), items)
+                keys = codec.own_keys(list(chunk.keys))
+                (items,) = codec.decode_all(1, values.encoder()(chunk.values))
+                yield codec.mapped(role.each, context.walk(keys, partial(_mapping_the_key, keys)), items)
             context.where = None
 
     def _map_sink(self, protocol: Any) -> Sink:
-        shape = self._shape
+        plan = self._plan
         if not self._context.stage.partitions:
             return self._result_sink(protocol)
-        combiner = (lambda: self._role("combiner")[1]) if shape.combines and shape.reduces else None
-        return writers.Shuffle(self._context, pair_codecs.wire(protocol), shape.orders_values, combiner)
+        combiner = (lambda: self._role("combiner")[1]) if plan.combines and plan.reduces else None
+        return writers.Shuffle(self._context, pair_codecs.codec_for(protocol), plan.orders_values, combiner)
 
     def _reduce(self) -> None:
         """A lone combiner runs here, and sees each value once, as it would in mrjob with one map task."""
         context = self._context
         context.activity = "merging and reducing"
-        program, role = self._role("reducer" if self._shape.reduces else "combiner")
-        wire = pair_codecs.wire(program.internal_protocol() if self._shape.reduces else role.writes)
-        slices = pairs.sliced(context, wire.read_keys, wire.decode_all)
+        program, role = self._role("reducer" if self._plan.reduces else "combiner")
+        codec = pair_codecs.codec_for(program.internal_protocol() if self._plan.reduces else role.writes)
+        slices = pairs.sliced(context, codec.read_keys, codec.decode_all)
         first = list(islice(slices, 1))
         # mrjob starts no reducer for want of a key, except one for a step that has no input at all.
         if not first and (
             context.assignment.task or any(each.segments for each in context.assignment.upstream)
         ):
             return
-        sink, reduction = self._result_sink(role.writes), Reduction(wire.reducer(role.each))
+        sink, reduction = self._result_sink(role.writes), Reduction(codec.reducer(role.each))
         self._add(sink, role, pairs.reduced(context, reduction, chain(first, slices)))
         sink.finish()
 
     def _result_sink(self, protocol: Any) -> Sink:
         if self._is_last:
             return writers.Printer(self._context, protocol)
-        following = self._launch.shapes[self._step + 1]
+        following = self._launch.plans[self._step + 1]
         if following.maps:
-            return outputs.Handover(self._context)
-        return writers.Staged(self._context, pair_codecs.wire(protocol), following.orders_values, None)
+            return outputs.NextStepOutput(self._context)
+        return writers.Staged(self._context, pair_codecs.codec_for(protocol), following.orders_values, None)
 
     def _add(self, sink: Sink, role: Role, results: Pairs) -> None:
         results = chain(role.first(), results, role.last())
         sink.add(
-            results if isinstance(sink, writers.Printer) else pair_codecs.wire(role.writes).written(results)
+            results
+            if isinstance(sink, writers.Printer)
+            else pair_codecs.codec_for(role.writes).written(results)
         )
 
     def _role(self, name: str) -> tuple[MRJob, Role]:
         program = self._program(name)
         init, each, final = list(program.steps())[self._step].methods(name)
         each = generating(each or (_same_pair if name == "mapper" else unchanged), lenient=True)
-        prints = self._is_last and (name == "reducer" or not self._shape.reduces)
+        prints = self._is_last and (name == "reducer" or not self._plan.reduces)
         return program, Role(
             init, each, final, (program.output_protocol if prints else program.internal_protocol)()
         )
@@ -166,7 +168,7 @@ class Attempt:
     def _program(self, role: str) -> MRJob:
         """A new instance, in the surroundings that mrjob gives a task."""
         launch, job = self._launch, self._job
-        for name in chain.from_iterable(shape.environment for shape in launch.shapes):
+        for name in chain.from_iterable(plan.environment for plan in launch.plans):
             os.environ.pop(name, None)
         for name in compat.variables({compat.INPUT_FILE[0]: ""}):
             os.environ.pop(name, None)
@@ -175,12 +177,12 @@ class Attempt:
             compat.PARTITION[0]: job.task_id,
             compat.IS_MAP[0]: role != "reducer",
         }
-        os.environ.update(compat.variables(facts) | dict(self._shape.environment))
-        if MRJob._host is None and (copies := list(self._context.workspace.side_files.values())):
+        os.environ.update(compat.variables(facts) | dict(self._plan.environment))
+        if MRJob._attempt is None and (copies := list(self._context.workspace.side_files.values())):
             os.chdir(os.path.dirname(copies[0]))
             sys.path.insert(0, os.getcwd())
-        sys.argv, MRJob._host = list(launch.argv), self._host
-        if launch.is_imported and Attempt._module and not (role == "combiner" and self._shape.reduces):
+        sys.argv, MRJob._attempt = list(launch.argv), self._attempt
+        if launch.is_imported and Attempt._module and not (role == "combiner" and self._plan.reduces):
             # What an earlier task left in the program's globals or on its class must not count again.
             sys.modules.pop(Attempt._module, None)
         program: type[MRJob] = launch.load()

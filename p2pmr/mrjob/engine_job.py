@@ -28,7 +28,7 @@ def reducers(size: int, workers: int) -> int:
     return busy * math.ceil(plan.default_reducers(size) / busy)
 
 
-class Adapter(low_level_job.Adapter):
+class EngineJob(low_level_job.LowLevelJob):
     launch: ClassVar[Launch]
     workers: ClassVar[int]
     partitions: ClassVar[int]
@@ -38,10 +38,10 @@ class Adapter(low_level_job.Adapter):
 
     def steps(self) -> list[Step]:
         return [
-            Step(mapper=self.attempt, reducer=self.attempt, partitions=shape.reducers or self.partitions)
-            if shape.combines or shape.reduces
+            Step(mapper=self.attempt, reducer=self.attempt, partitions=step.reducers or self.partitions)
+            if step.combines or step.reduces
             else Step(mapper=self.attempt)
-            for shape in self.launch.shapes
+            for step in self.launch.plans
         ]
 
     def map_inputs(self, files: Sequence[Piece], settings: Settings) -> list[MapInput]:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from p2pmr.mrjob.runner import Runner
 
 
-class Host(NamedTuple):
+class RunningAttempt(NamedTuple):
     """The engine's attempt in which a program runs."""
 
     job: Job
@@ -42,7 +42,7 @@ class MRJob:
     FILES: Sequence[str] = []
     JOBCONF: Mapping[str, Any] = {}
 
-    _host: ClassVar[Host | None] = None
+    _attempt: ClassVar[RunningAttempt | None] = None
     """Set in a worker, before the program is imported there."""
 
     def __init__(self, args: Sequence[str] | None = None) -> None:
@@ -62,7 +62,7 @@ class MRJob:
         self.options, unknown = self.arg_parser.parse_known_intermixed_args(args)
         if unknown:
             self.arg_parser.error(f"neither this job nor p2pmr.mrjob supports the option {unknown[0]}")
-        name = (MRJob._host.file_names if MRJob._host else {}).get
+        name = (MRJob._attempt.file_names if MRJob._attempt else {}).get
         for option in self._file_options:
             given = getattr(self.options, option.dest)
             shipped = [name(path, path) for path in given] if type(given) is list else name(given, given)
@@ -113,20 +113,20 @@ class MRJob:
         return getattr(sys.modules.get(cls.__module__), "__file__", None)
 
     def is_task(self) -> bool:
-        return MRJob._host is not None
+        return MRJob._attempt is not None
 
     def increment_counter(self, group: Any, counter: Any, amount: int = 1) -> None:
         if not isinstance(amount, int):
             raise TypeError(f"a counter takes a whole number, not {amount!r}")
-        if host := MRJob._host:
-            host.add_to_counter(group, counter, amount)
+        if attempt := MRJob._attempt:
+            attempt.add_to_counter(group, counter, amount)
         else:
             self.stderr.write(f"reporter:counter:{group},{counter},{amount:d}\n".encode())
 
     def set_status(self, message: Any) -> None:
-        if host := MRJob._host:
-            host.context.activity = f"{message!s:.4096}".encode(errors="replace").decode()
-            host.context.tick()
+        if attempt := MRJob._attempt:
+            attempt.context.activity = f"{message!s:.4096}".encode(errors="replace").decode()
+            attempt.context.tick()
         else:
             self.stderr.write(f"reporter:status:{message}\n".encode())
             self.stderr.flush()
@@ -168,7 +168,7 @@ class MRJob:
     @classmethod
     def run(cls) -> None:
         """The program's command line."""
-        if MRJob._host:  # a worker is importing a program that has no `if __name__ == "__main__"`
+        if MRJob._attempt:  # a worker is importing a program that has no `if __name__ == "__main__"`
             return
         try:
             with exiting_on_signals():  # so that workers end and temporary files go

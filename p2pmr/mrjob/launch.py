@@ -26,7 +26,7 @@ UNSUPPORTED = (
 )
 
 
-class Shape(NamedTuple):
+class StepPlan(NamedTuple):
     """Enough of a step to plan it without importing the program."""
 
     maps: bool
@@ -44,7 +44,7 @@ class Launch(NamedTuple):
     """Else the class is pickled, since no import would find it."""
     argv: list[str]
     folder: str
-    shapes: list[Shape]
+    plans: list[StepPlan]
     file_names: Mapping[str, str]
 
 
@@ -54,14 +54,14 @@ def prepared(job: MRJob) -> tuple[Launch, dict[str, str]]:
         raise BadInput(f"p2pmr.mrjob does not support {', '.join(hooks)}, which {type(job).__name__} defines")
     if not job.options.no_conf:
         arguments.refuse_configuration_file()
-    shapes = list(_shapes(job))
+    plans = list(_plans(job))
     files, file_names = _files(job)
     argv = [job.mr_job_script() or sys.argv[0], *job._command_line]
     program, importer = type(job), _importer(type(job))
-    return Launch(importer or (lambda: program), bool(importer), argv, os.getcwd(), shapes, file_names), files
+    return Launch(importer or (lambda: program), bool(importer), argv, os.getcwd(), plans, file_names), files
 
 
-def _shapes(job: MRJob) -> Iterator[Shape]:
+def _plans(job: MRJob) -> Iterator[StepPlan]:
     steps = list(job.steps())
     if not steps:
         raise BadInput(f"{type(job).__name__} defines no mapper, reducer or steps")
@@ -73,7 +73,7 @@ def _shapes(job: MRJob) -> Iterator[Shape]:
         refuse_credentials(properties)
         ends_in_mapper = number == len(steps) - 1 and not step.has("reducer")
         shuffled = job.output_protocol() if ends_in_mapper else job.internal_protocol()
-        yield Shape(
+        yield StepPlan(
             maps=number == 0 or step.has("mapper") or step.has("combiner") or ends_in_mapper,
             combines=step.has("combiner"),
             reduces=step.has("reducer"),

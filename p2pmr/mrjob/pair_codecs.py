@@ -74,7 +74,7 @@ def _as_they_are(items: list[Any]) -> list[Any]:
 
 
 class _AsTheyTravel:
-    """Of a wire whose keys and values reach the program's methods with no more done to them."""
+    """Of a codec whose keys and values reach the program's methods with no more done to them."""
 
     def mapped(self, mapper: Method, keys: Iterable[Any], items: Iterable[Any]) -> Iterator[Pairs]:
         return map(mapper, keys, items)
@@ -83,7 +83,7 @@ class _AsTheyTravel:
         return method
 
 
-class JsonWire(_AsTheyTravel):
+class JsonCodec(_AsTheyTravel):
     """A value travels as the engine encodes it. So does a key other than text, until it is sorted."""
 
     def written(self, pairs: Pairs) -> Pairs:
@@ -119,7 +119,7 @@ class JsonWire(_AsTheyTravel):
         return list(map(str.encode, json_texts(items)))
 
 
-class TextWire(_AsTheyTravel):
+class TextCodec(_AsTheyTravel):
     """Pairs travel as they would be read back, which for most is as they are."""
 
     decode_all = staticmethod(buffer.decode_all)
@@ -138,7 +138,7 @@ class TextWire(_AsTheyTravel):
         return [b"" if item is None else b"\t" + item.encode() for item in items]
 
 
-class PickleWire:
+class PickleCodec:
     """Pickles travel unescaped, and the commonest keys and values, text and ints, as they are."""
 
     decode_all = staticmethod(buffer.decode_all)
@@ -201,7 +201,7 @@ def _unpickled(items: Iterable[Any]) -> Iterator[Any]:
     return (loads(item) if type(item) is bytes else item for item in items)
 
 
-class LineWire:
+class LineCodec:
     """Any protocol's lines, cut at the first tab. The key is Latin-1 text, which sorts as its bytes do."""
 
     decode_all = staticmethod(buffer.decode_all)
@@ -242,15 +242,15 @@ class LineWire:
             yield read((key.encode("latin-1") + value).rstrip(b"\r"))
 
 
-Wire = JsonWire | TextWire | PickleWire | LineWire
+Codec = JsonCodec | TextCodec | PickleCodec | LineCodec
 
 
-def wire(protocol: Any) -> Wire:
+def codec_for(protocol: Any) -> Codec:
     if type(protocol) is protocols.JSONProtocol:
-        return JsonWire()
+        return JsonCodec()
     if type(protocol) is protocols.TextProtocol:
-        return TextWire()
-    return PickleWire() if type(protocol) is protocols.PickleProtocol else LineWire(protocol)
+        return TextCodec()
+    return PickleCodec() if type(protocol) is protocols.PickleProtocol else LineCodec(protocol)
 
 
 def mapped_input(protocol: Any, mapper: Method, lines: Iterable[str]) -> Iterator[Pairs]:

@@ -47,7 +47,7 @@ class Runner:
             finally:
                 groups = handle.counters().items()
                 counts = (((group, name), n) for group, names in groups for name, n in names.items())
-                self._counters = counters.by_step(counts, len(self._launch.shapes))
+                self._counters = counters.by_step(counts, len(self._launch.plans))
         if self._options.output_dir:  # until now it was kept, for the same command to resume
             self._cleanup.callback(handle.remove)
 
@@ -83,9 +83,9 @@ class Runner:
         from p2pmr.jobs.options import Options
         from p2pmr.jobs.publishing.publish import OutputExists
         from p2pmr.jobs.state.records import Settings
-        from p2pmr.mrjob.engine_job import Adapter, reducers
+        from p2pmr.mrjob.engine_job import EngineJob, reducers
 
-        program, last = type(self._job), self._launch.shapes[-1]
+        program, last = type(self._job), self._launch.plans[-1]
         try:
             temporary = tempfile.TemporaryDirectory(prefix="p2pmr-", dir=self._options.local_tmp_dir or None)
             scratch = Path(self._cleanup.enter_context(temporary))
@@ -98,7 +98,7 @@ class Runner:
         # In the program's module, so that the engine takes along the modules that it imports.
         facts = {"__module__": program.__module__, "launch": self._launch, "workers": workers}
         facts |= {"partitions": reducers(size, workers), "is_resumable": bool(self._options.output_dir)}
-        job = type(program.__name__, (Adapter,), facts)
+        job = type(program.__name__, (EngineJob,), facts)
         output = self._options.output_dir or scratch / "output"
         try:
             handle, note = api.start(job, inputs, None, output, None, options, attended=True)

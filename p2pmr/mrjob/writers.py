@@ -39,51 +39,51 @@ class Role(NamedTuple):
 
 
 class Shuffle(pairs.PairShuffle):
-    """Takes pairs as `wire` has written them. Each buffer gets a new combiner."""
+    """Takes pairs as `codec` has written them. Each buffer gets a new combiner."""
 
     def __init__(
         self,
         context: Context,
-        wire: pair_codecs.Wire,
+        codec: pair_codecs.Codec,
         orders_values: bool,
         combiner: Callable[[], Role] | None,
     ) -> None:
         reduction = Reduction(unchanged, unchanged if combiner else None, makes_states=True)
         super().__init__(context, Step(sort_values=orders_values), reduction)
         self._combiner = combiner
-        self._wire, self._decode_all = wire, wire.decode_all
+        self._codec, self._decode_all = codec, codec.decode_all
 
     def _combiner_output(
         self, combine: Method, names: list[Any], lists: Iterator[Iterator[Any]], buffer: Buffer
     ) -> Pairs:
         assert self._combiner
-        role, wire = self._combiner(), self._wire
+        role, codec = self._combiner(), self._codec
         if self._step.sort_values and not buffer.has_one_value:
             lists = map(self._in_order, lists)
 
         def work(start: int) -> Iterator[Any]:
-            own = wire.own_keys(names[start : start + _AT_ONCE])
+            own = codec.own_keys(names[start : start + _AT_ONCE])
             return self._context.walk(own, lambda index: f"combining the key {own[index]!r:.200}")
 
         keys = chain.from_iterable(map(work, range(0, len(names), _AT_ONCE)))
-        calls = map(wire.reducer(role.each), keys, lists)
+        calls = map(codec.reducer(role.each), keys, lists)
         results = chain.from_iterable(chain([role.first()], calls, [role.last()]))
-        return pair_codecs.wire(role.writes).written(results)
+        return pair_codecs.codec_for(role.writes).written(results)
 
     def _in_order(self, unordered: Iterator[Any]) -> Iterator[Any]:
         if len(items := list(unordered)) == 1:
             return iter(items)
-        ranked = zip(self._wire.sort_values(items), items, strict=True)
+        ranked = zip(self._codec.sort_values(items), items, strict=True)
         return map(itemgetter(1), sorted(ranked, key=itemgetter(0)))
 
     def _rows(self, held: Held) -> tuple[pa.Table, pa.Array | None, Sequence[int]]:
         names = held.names
         for start in range(0, len(names), _AT_ONCE):
-            names[start : start + _AT_ONCE] = self._wire.sort_keys(names[start : start + _AT_ONCE])
+            names[start : start + _AT_ONCE] = self._codec.sort_keys(names[start : start + _AT_ONCE])
         return super()._rows(held)
 
     def _suffixes(self, ordering: Method, names: Iterator[Any], items: list[Any]) -> pa.Array:
-        return sorting.binary(self._wire.sort_values(items))
+        return sorting.binary(self._codec.sort_values(items))
 
 
 class Staged(Shuffle):

@@ -22,7 +22,7 @@ from p2pmr.jobs.adapters import columns, pairs, reductions
 from p2pmr.jobs.adapters.reductions import Pairs, Sink, as_pair, as_pairs, generating, optional
 from p2pmr.jobs.attempt_context import BadRecord, Context
 from p2pmr.jobs.attempts import outputs, reading
-from p2pmr.jobs.attempts.low_level_job import Adapter
+from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.job import Job, Method, Step
 from p2pmr.jobs.programs import program, stored_names
 from p2pmr.jobs.publishing import publish
@@ -56,7 +56,7 @@ def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -
             identity = f"{context.settings.seed}/{stage.step}/{stage.kind}/{job.task_id}"
             job.seed = int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4])
             job.random.seed(identity)
-            if isinstance(job, Adapter):
+            if isinstance(job, LowLevelJob):
                 job.attempt(context)
             else:
                 (_map if stage.kind == "map" else _reduce)(context, job, job.steps()[stage.step])
@@ -74,7 +74,7 @@ def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -
 
 def _refuse_older_forms(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -> None:
     """Version 1 made text of a batch's times and decimals, gave its keys other bytes, and lost Counters."""
-    if issubclass(job_class, Adapter) or stored_names.is_ours(job_class.__module__):
+    if issubclass(job_class, LowLevelJob) or stored_names.is_ours(job_class.__module__):
         return
     code = context.spec.code
     steps = program.instance(job_class, values.decode(context.settings.args), side_files).steps()
@@ -128,7 +128,9 @@ def _calls(context: Context, job: Job, step: Step) -> Iterator[Pairs]:
     mapper = generating(step.mapper) if step.mapper else None
 
     def by_chunk() -> Iterator[Iterator[Pairs]]:
-        for chunk in context.ahead((outputs.handed_over if context.stage.step else reading.chunks)(context)):
+        for chunk in context.ahead(
+            (outputs.from_previous_step if context.stage.step else reading.chunks)(context)
+        ):
             job.source = chunk.source
             context.commit.records_in += len(chunk.values)
             records = context.walk(chunk.values, chunk.name)
@@ -177,7 +179,7 @@ def _copy(item: Any) -> Any:
 
 def _batch_calls(context: Context, job: Job, mapper: Method) -> Iterator[Pairs]:
     batches = (
-        map(reading.as_batch, outputs.handed_over(context))
+        map(reading.as_batch, outputs.from_previous_step(context))
         if context.stage.step
         else reading.batches(context)
     )
@@ -210,7 +212,7 @@ def _reduce(context: Context, _: Job, step: Step) -> None:
 
 def _result_sink(context: Context) -> Sink:
     if context.spec.stages[context.assignment.stage + 1].kind != "publish":
-        return outputs.Handover(context)
+        return outputs.NextStepOutput(context)
     if context.settings.format == "parquet":
         from p2pmr.jobs.attempts.parquet import ParquetOutput
 

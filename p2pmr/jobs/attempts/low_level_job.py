@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from p2pmr.jobs.attempt_context import Context
 
 
-class Adapter(Job):
+class LowLevelJob(Job):
     """One step, which cuts its own input and does its own attempts with `shuffle.write` and `shuffle.read`.
 
     It has a shuffle if the job is given reducers.

@@ -96,7 +96,7 @@ def _compressor(kind: str | None) -> Callable[[Any], Any]:
     return pa.Codec("zstd").compress if kind == "zstd" else lambda data: data
 
 
-class Handover(EncodingSink):
+class NextStepOutput(EncodingSink):
     """To the next step."""
 
     def __init__(self, context: Context) -> None:
@@ -112,7 +112,7 @@ class Handover(EncodingSink):
         self._context.commit.segments.append(self._writer.finish())
 
 
-def handed_over(context: Context) -> Iterator[Chunk]:
+def from_previous_step(context: Context) -> Iterator[Chunk]:
     (segment,) = context.assignment.upstream[0].segments
     stored = segments.read_run(context.files, segments.open_run(context.files, segment), segments.BLOCK_BYTES)
     for table in stored:

@@ -21,9 +21,9 @@ PLACES = {
     "source file": "p2pmr.common.loading:SourceFile",
     "MRJob": "p2pmr.mrjob.job:MRJob",
     "MRStep": "p2pmr.mrjob.step:MRStep",
-    "mrjob": "p2pmr.mrjob.engine_job:Adapter",
+    "mrjob": "p2pmr.mrjob.engine_job:EngineJob",
     "mrjob launch": "p2pmr.mrjob.launch:Launch",
-    "mrjob shape": "p2pmr.mrjob.launch:Shape",
+    "mrjob shape": "p2pmr.mrjob.launch:StepPlan",
     "mrjob from source": "p2pmr.mrjob.launch:_from_source",
     "mrjob from module": "p2pmr.mrjob.launch:_from_module",
 }

@@ -20,7 +20,7 @@ from p2pmr.jobs.shuffle.segments import SORT
 from p2pmr.jobs.shuffle.sorting import Integers
 from p2pmr.jobs.state.records import Piece
 from p2pmr.jobs.streaming import aggregate, rows
-from p2pmr.jobs.streaming.job_config import Recipe
+from p2pmr.jobs.streaming.job_config import JobConfig
 from p2pmr.jobs.streaming.rows import Records
 from p2pmr.jobs.streaming.scripts import Scripts
 
@@ -52,19 +52,19 @@ class _Buffer:
 
 
 class Attempt:
-    def __init__(self, context: Context, recipe: Recipe, side_files: Mapping[str, str]) -> None:
-        self._context, self._recipe, self._commit = context, recipe, context.commit
-        self._scripts = Scripts(context, recipe, side_files)
+    def __init__(self, context: Context, config: JobConfig, side_files: Mapping[str, str]) -> None:
+        self._context, self._config, self._commit = context, config, context.commit
+        self._scripts = Scripts(context, config, side_files)
 
     def map(self) -> None:
-        context, recipe = self._context, self._recipe
+        context, config = self._context, self._config
         context.activity = "mapping"
-        if recipe.mapper:
-            printed = self._scripts.run("mapper", recipe.mapper, self._mapper_input())
+        if config.mapper:
+            printed = self._scripts.run("mapper", config.mapper, self._mapper_input())
             if context.stage.partitions:
-                self._shuffle(rows.tallied(printed, recipe.map_output, context.memory // 4))
+                self._shuffle(rows.tallied(printed, config.map_output, context.memory // 4))
             else:
-                self._write(self._as_output(rows.parsed(printed, recipe.map_output)))
+                self._write(self._as_output(rows.parsed(printed, config.map_output)))
         elif context.stage.partitions:
             self._shuffle(self._input_records())
         else:
@@ -73,23 +73,23 @@ class Attempt:
         self._count("Map output records", self._commit.records_out)
 
     def reduce(self) -> None:
-        context, recipe = self._context, self._recipe
+        context, config = self._context, self._config
         context.activity = "merging and reducing"
         batches = context.ahead(self._shuffled())  # or the script would wait for each round of the merge
-        if recipe.aggregate:
+        if config.aggregate:
             self._write(self._as_output(_aggregated(batches)))
-        elif not recipe.reducer:
+        elif not config.reducer:
             self._write(self._as_output(batches))
         elif (first := next(batches, None)) is None:
             # As in Hadoop, a reducer with no input runs, and nothing that it prints or counts is kept.
-            deque(self._scripts.run("reducer", recipe.reducer, ()), 0)
+            deque(self._scripts.run("reducer", config.reducer, ()), 0)
             context.workspace.counters.clear()
             self._write(())
         else:
-            text = rows.as_text(chain([first], batches), recipe.reduce_input_separator)
-            printed = self._scripts.run("reducer", recipe.reducer, text)
-            results = rows.parsed(printed, recipe.reduce_output)
-            self._write(printed if recipe.output_is_verbatim else self._as_output(results))
+            text = rows.as_text(chain([first], batches), config.reduce_input_separator)
+            printed = self._scripts.run("reducer", config.reducer, text)
+            results = rows.parsed(printed, config.reduce_output)
+            self._write(printed if config.output_is_verbatim else self._as_output(results))
             deque(batches, 0)  # the job checks that every row arrived, even if the script stopped early
         self._count("Reduce input records", self._commit.records_in)
         self._count("Reduce output records", self._commit.records_out)
@@ -111,7 +111,7 @@ class Attempt:
         offsets = line_offsets(inputs.disk(), Split(piece.file, piece.start))
         offsets = islice(offsets, piece.lines[0] if piece.lines else 0, None)
         for text in filter(None, self._text_of(piece)):
-            if rule := self._recipe.input_cut:
+            if rule := self._config.input_cut:
                 yield from rows.parsed([text], rule)
             else:
                 lines = split_lines(text).cast(pa.large_binary())
@@ -119,38 +119,38 @@ class Attempt:
                 yield rows.once_each(numbers.cast(pa.large_string()).cast(pa.large_binary()), lines)
 
     def _mapper_input(self) -> Iterator[bytes]:
-        if self._recipe.sends_key:
-            return rows.as_text(self._input_records(), self._recipe.map_input_separator)
-        if not self._recipe.input_cut:
+        if self._config.sends_key:
+            return rows.as_text(self._input_records(), self._config.map_input_separator)
+        if not self._config.input_cut:
             return chain.from_iterable(map(self._text_of, self._pieces()))
         lines = (sorting.joined(records.values, b"\n") for records in self._input_records())
         return (sorting.parts(some)[1].tobytes() for some in lines)
 
     def _shuffle(self, batches: Iterable[Records]) -> None:
-        context, recipe = self._context, self._recipe
-        share = context.memory // (16 if recipe.combiner else 8)
+        context, config = self._context, self._config
+        share = context.memory // (16 if config.combiner else 8)
         stored = _Buffer(share, lambda table, partitions: shuffle.write(context, table, named=partitions))
-        first = _Buffer(share, partial(self._combine, stored=stored)) if recipe.combiner else stored
+        first = _Buffer(share, partial(self._combine, stored=stored)) if config.combiner else stored
         for records in batches:
             self._commit.records_out += records.total
-            partitions = rows.partitions(records.keys, recipe, context.stage.partitions)
-            first.add(rows.to_table(records, recipe), partitions)
+            partitions = rows.partitions(records.keys, config, context.stage.partitions)
+            first.add(rows.to_table(records, config), partitions)
         first.flush()
         stored.flush()
 
     def _combine(self, table: pa.Table, partitions: Integers, stored: _Buffer) -> None:
         """One run for each partition, and what it prints stays in that partition."""
-        recipe = self._recipe
+        config = self._config
         order = sorting.order(sorting.whole(table[SORT]))
         order = order[np.argsort(partitions[order], kind="stable")]
         for chosen in np.split(order, np.flatnonzero(np.diff(partitions[order])) + 1):
             given = rows.from_table(sorting.take(table, chosen))
             self._count("Combine input records", given.total)
-            text = rows.as_text([given], recipe.reduce_input_separator)
-            printed = self._scripts.run("combiner", recipe.combiner, text)
-            for records in rows.parsed(printed, recipe.reduce_output):
+            text = rows.as_text([given], config.reduce_input_separator)
+            printed = self._scripts.run("combiner", config.combiner, text)
+            for records in rows.parsed(printed, config.reduce_output):
                 self._count("Combine output records", records.total)
-                stored.add(rows.to_table(records, recipe), np.full(records.total, partitions[chosen[0]]))
+                stored.add(rows.to_table(records, config), np.full(records.total, partitions[chosen[0]]))
 
     def _shuffled(self) -> Iterator[Records]:
         for records in map(rows.from_table, filter(len, shuffle.read(self._context, share=24))):
@@ -158,14 +158,14 @@ class Attempt:
             yield records
 
     def _as_output(self, batches: Iterable[Records]) -> Iterator[bytes]:
-        return rows.as_text(batches, self._recipe.output_separator)
+        return rows.as_text(batches, self._config.output_separator)
 
     def _write(self, texts: Iterable[bytes]) -> None:
         part = LinesOutput(self._context)
         for text in texts:
             part.add_text(text, text.count(b"\n"))
             self._context.tick()
-        if self._commit.records_out or not self._recipe.lazy_output:
+        if self._commit.records_out or not self._config.lazy_output:
             part.finish()
 
     def _count(self, name: str, amount: int) -> None:

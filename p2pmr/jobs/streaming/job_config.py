@@ -31,7 +31,7 @@ class Shipped(Struct, frozen=True):
     archive_format: str = ""
 
 
-class Recipe(Struct, frozen=True, kw_only=True):
+class JobConfig(Struct, frozen=True, kw_only=True):
     mapper: list[str]
     """A program and its arguments. Empty for one that passes records on as they are."""
     combiner: list[str]

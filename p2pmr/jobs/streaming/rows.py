@@ -12,7 +12,7 @@ from p2pmr.jobs.shuffle import sorting
 from p2pmr.jobs.shuffle.segments import SORT
 from p2pmr.jobs.shuffle.sorting import Integers
 from p2pmr.jobs.streaming import fields
-from p2pmr.jobs.streaming.job_config import Cut, Recipe
+from p2pmr.jobs.streaming.job_config import Cut, JobConfig
 
 _SAMPLE_LINES = 4096
 _HASHED_LINE_BYTES = 64
@@ -81,20 +81,20 @@ def _cut(ended: pa.Array, counts: Integers, rule: Cut) -> Iterator[Records]:
         yield Records(*fields.cut(ended[some], rule), counts[some])
 
 
-def partitions(keys: pa.Array, recipe: Recipe, count: int) -> Integers:
+def partitions(keys: pa.Array, config: JobConfig, count: int) -> Integers:
     if count == 1:
         return np.zeros(len(keys), np.int64)
-    if recipe.partitioner == "hash":
+    if config.partitioner == "hash":
         return fields.hash_partitions(keys, count)
-    return fields.field_partitions(keys, recipe.partition_by, recipe.field_separator, count)
+    return fields.field_partitions(keys, config.partition_by, config.field_separator, count)
 
 
-def to_table(records: Records, recipe: Recipe) -> pa.Table:
+def to_table(records: Records, config: JobConfig) -> pa.Table:
     keys, values, counts = records
-    order = [fields.sort_bytes(keys, recipe.sort_by, recipe.field_separator)] if recipe.sort_by else []
-    if recipe.sort_by and not recipe.aggregate:
+    order = [fields.sort_bytes(keys, config.sort_by, config.field_separator)] if config.sort_by else []
+    if config.sort_by and not config.aggregate:
         order.append(keys)  # among keys that tie, a reducer must still find equal ones side by side
-    if recipe.aggregate:
+    if config.aggregate:
         # With equal values, and a histogram's equal items, side by side, no aggregate has to remember them.
         items = pc.replace_substring_regex(values, r"\t[^\t]*$", "")
         order += [fields.terminated(keys), fields.terminated(items), values]

@@ -14,33 +14,33 @@ from p2pmr.files.urls import qualified
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts.reporter import Reporter
 from p2pmr.jobs.streaming import properties, shipping
-from p2pmr.jobs.streaming.job_config import Recipe
+from p2pmr.jobs.streaming.job_config import JobConfig
 from p2pmr.process.filters import Filter
 
 MAX_COUNTERS = 1000
 
 
 class Scripts:
-    def __init__(self, context: Context, recipe: Recipe, side_files: Mapping[str, str]) -> None:
-        self._context, self._recipe = context, recipe
+    def __init__(self, context: Context, config: JobConfig, side_files: Mapping[str, str]) -> None:
+        self._context, self._config = context, config
         own = context.scratch / context.assignment.attempt
         context.cleanup.callback(shutil.rmtree, own, ignore_errors=True)
         self._folder, self._output_dir = own / "work", own / "output"
         self._output_dir.mkdir(parents=True)
-        shipping.link(recipe.shipped, side_files, context.scratch / "shipped", self._folder)
-        exported = properties.exported({**recipe.properties, **self._task_properties()})
-        self._env = {**os.environ, "PWD": str(self._folder), **exported, **recipe.environment}
+        shipping.link(config.shipped, side_files, context.scratch / "shipped", self._folder)
+        exported = properties.exported({**config.properties, **self._task_properties()})
+        self._env = {**os.environ, "PWD": str(self._folder), **exported, **config.environment}
 
     def run(self, role: str, command: Sequence[str], chunks: Iterable[bytes]) -> Iterator[bytes]:
         """What the command prints, in runs of whole lines. Raises at the end if it failed."""
         context, title = self._context, f"the {role} `{shlex.join(command)}`"
         script = self._start(title, command)
-        reporter = Reporter(context, sys.stderr.buffer, self._count, self._recipe.reporter_prefix)
-        if self._recipe.packs_files:  # or each small file would be a write, and a wait
+        reporter = Reporter(context, sys.stderr.buffer, self._count, self._config.reporter_prefix)
+        if self._config.packs_files:  # or each small file would be a write, and a wait
             chunks = _in_blocks(chunks, 1 << 20)
         output = context.cleanup.enter_context(closing(script.run(self._ticking(chunks), reporter.feed)))
         # The shuffle holds a line once more for each part of it that orders it.
-        copies = 1 if role == "reducer" else 1 + len(self._recipe.sort_by) + self._recipe.aggregate
+        copies = 1 if role == "reducer" else 1 + len(self._config.sort_by) + self._config.aggregate
         longest = context.memory // (64 * copies)
         too_long = BadInput(
             f"{title} printed a line of over {longest:,} bytes, which is 1/{64 * copies} of --memory"
@@ -49,7 +49,7 @@ class Scripts:
         reporter.finish()
         if script.status < 0:  # its output is cut short, whatever the job says of exit statuses
             raise BadInput(f"{title} was killed by signal {-script.status}")
-        if script.status and self._recipe.exit_status_counts:
+        if script.status and self._config.exit_status_counts:
             raise BadInput(f"{title} exited with status {script.status}")
         if left := os.listdir(self._output_dir):
             raise BadInput(f"{title} left {left[0]} in mapreduce_task_output_dir, which is not published")
@@ -97,7 +97,7 @@ class Scripts:
             "mapreduce.task.output.dir": self._output_dir,
             "mapreduce.output.fileoutputformat.outputdir": qualified(os.fsdecode(spec.output)),
         }
-        if assignment.input and not self._recipe.packs_files:
+        if assignment.input and not self._config.packs_files:
             (piece,) = assignment.input.pieces
             # Hadoop's splits own the line that starts at their end, so their edges are a byte earlier.
             start, size = max(0, piece.start - 1), piece.file.size or 0

@@ -33,7 +33,7 @@ def local_path(uri: str) -> str:
     return re.sub("^localhost/", "/", uri[match.end() :])
 
 
-class Cargo:
+class ShippedFiles:
     """What is to be shipped, gathered when a job is submitted."""
 
     def __init__(self) -> None:

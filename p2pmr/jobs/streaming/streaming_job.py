@@ -18,13 +18,13 @@ from p2pmr.files.splits import Split, can_cut
 from p2pmr.files.text import read_split
 from p2pmr.files.urls import scheme_of
 from p2pmr.jobs import inputs, submit
-from p2pmr.jobs.attempts.low_level_job import Adapter
+from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.handle import JobHandle
 from p2pmr.jobs.publishing.publish import OutputExists
 from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.records import Code, MapInput, Piece, Settings
 from p2pmr.jobs.stores import Stores
-from p2pmr.jobs.streaming.job_config import Recipe
+from p2pmr.jobs.streaming.job_config import JobConfig
 from p2pmr.jobs.streaming.translation import Translated
 
 if TYPE_CHECKING:
@@ -36,37 +36,37 @@ _RECURSE = "to read that too, give -D mapreduce.input.fileinputformat.input.dir.
 _HIDDEN = ("_", ".")
 
 
-class Streaming(Adapter):
+class Streaming(LowLevelJob):
     @property
-    def recipe(self) -> Recipe:
-        return msgspec.convert(self.args, Recipe)
+    def config(self) -> JobConfig:
+        return msgspec.convert(self.args, JobConfig)
 
     def map_inputs(self, files: Sequence[Piece], settings: Settings) -> list[MapInput]:
         """Unless asked to, no task spans two files, since a script may ask which file it reads."""
-        recipe = self.recipe
-        if recipe.sends_key and not recipe.input_cut and settings.encoding != "utf-8":
+        config = self.config
+        if config.sends_key and not config.input_cut and settings.encoding != "utf-8":
             raise BadInput("byte offsets as keys need UTF-8 input; give -D stream.map.input.ignoreKey=true")
-        if recipe.lines_per_map:
-            return inputs.by_lines(files, recipe.lines_per_map, settings)
+        if config.lines_per_map:
+            return inputs.by_lines(files, config.lines_per_map, settings)
         total = sum(piece.file.size or 0 for piece in files)
-        size = min(total // recipe.maps, _LARGEST_SPLIT) if recipe.maps else plan.default_split_size(total)
-        size = max(size, recipe.least_split, 1)
-        if recipe.packs_files:
+        size = min(total // config.maps, _LARGEST_SPLIT) if config.maps else plan.default_split_size(total)
+        size = max(size, config.least_split, 1)
+        if config.packs_files:
             return inputs.by_size(files, size, settings)
         splits = (MapInput([split]) for piece in files for split in _splits(piece, size, settings))
         tasks = inputs.bounded(
             splits, "mapreduce.input.fileinputformat.split.minsize, or CombineTextInputFormat"
         )
-        if len(tasks) < recipe.nodes and inputs.total_weight(files) <= inputs.MAX_COUNTED_BYTES:
+        if len(tasks) < config.nodes and inputs.total_weight(files) <= inputs.MAX_COUNTED_BYTES:
             texts = (text for piece in files for text in read_split(inputs.disk(), Split(piece.file)))
             lines = sum(text.count(b"\n") for text in texts)
-            return inputs.by_lines(files, max(1, lines // recipe.nodes), settings)
+            return inputs.by_lines(files, max(1, lines // config.nodes), settings)
         return tasks
 
     def attempt(self, context: "Context") -> None:
         from p2pmr.jobs.streaming.attempts import Attempt
 
-        attempt = Attempt(context, self.recipe, context.workspace.side_files)
+        attempt = Attempt(context, self.config, context.workspace.side_files)
         attempt.map() if context.stage.kind == "map" else attempt.reduce()
 
 
@@ -88,10 +88,10 @@ def start(job: Translated, stores: Stores, *, attended: bool) -> tuple[JobHandle
         _refuse_subfolders(job.inputs)
     # Side files go by their base names, which need not differ here.
     with tempfile.TemporaryDirectory() as folder:
-        links = {Path(folder, item.stored_as): path for item, path in job.cargo.files.items()}
+        links = {Path(folder, item.stored_as): path for item, path in job.shipped_files.files.items()}
         for link, path in links.items():
             link.symlink_to(path)
-        args = msgspec.to_builtins(job.recipe, builtin_types=[bytes])
+        args = msgspec.to_builtins(job.config, builtin_types=[bytes])
         options = dataclasses.replace(job.options, args=args, side_files=list(links))
         code = Code(kind="installed", name="streaming")
         request = submit.Request(Streaming, code, job.inputs, None, job.output, options)

@@ -1,4 +1,4 @@
-"""From Hadoop's flags and properties to a recipe and the engine's options."""
+"""From Hadoop's flags and properties to a config and the engine's options."""
 
 import os
 from collections.abc import Mapping
@@ -8,9 +8,9 @@ from p2pmr.files import urls
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.streaming import flags as words
 from p2pmr.jobs.streaming.flags import Flags, Usage
-from p2pmr.jobs.streaming.job_config import Cut, KeyRange, Recipe
+from p2pmr.jobs.streaming.job_config import Cut, JobConfig, KeyRange
 from p2pmr.jobs.streaming.properties import BadConfiguration, Properties
-from p2pmr.jobs.streaming.shipping import Cargo, local_path
+from p2pmr.jobs.streaming.shipping import ShippedFiles, local_path
 
 T = TypeVar("T")
 
@@ -32,9 +32,9 @@ _INPUT_FORMATS = {
 
 
 class Translated(NamedTuple):
-    recipe: Recipe
+    config: JobConfig
     options: Options
-    cargo: Cargo
+    shipped_files: ShippedFiles
     inputs: list[str]
     recursive: bool
     output: str
@@ -42,8 +42,8 @@ class Translated(NamedTuple):
     """The options that only tune Hadoop."""
 
 
-def translate(flags: Flags, cargo: Cargo, nodes: int = 1) -> Translated:
-    """Adds the files that the flags name to `cargo`."""
+def translate(flags: Flags, shipped_files: ShippedFiles, nodes: int = 1) -> Translated:
+    """Adds the files that the flags name to `shipped_files`."""
     from_flags = [(name, flags.one(flag)) for flag, name in _FLAGS_AS_PROPERTIES.items() if flags.given[flag]]
     given = Properties([*flags.properties, *from_flags])
     if flags.one("io", "text") != "text":
@@ -57,8 +57,8 @@ def translate(flags: Flags, cargo: Cargo, nodes: int = 1) -> Translated:
         _choice(given, name, {"text": None})
 
     reducers = given.number("mapreduce.job.reduces", 1, 0) * (flags.one("reducer") != "NONE")
-    _load(cargo, flags, given)
-    recipe = _recipe(flags, given, cargo, reducers, nodes)
+    _load(shipped_files, flags, given)
+    config = _config(flags, given, shipped_files, reducers, nodes)
     is_compressed = given.flag(_COMPRESS, False)
     if is_compressed and not given.text(f"{_COMPRESS}.codec"):
         raise given.bad(_COMPRESS, f"needs {_COMPRESS}.codec, one of {', '.join(_CODECS)}")
@@ -75,22 +75,26 @@ def translate(flags: Flags, cargo: Cargo, nodes: int = 1) -> Translated:
     inputs = [local_path(pattern) for text in flags.given["input"] for pattern in words.patterns(text)]
     recursive = given.flag("mapreduce.input.fileinputformat.input.dir.recursive", False)
     output = local_path(flags.one("output"))
-    return Translated(recipe, options, cargo, inputs, recursive, output, flags.ignored + given.ignored())
+    return Translated(
+        config, options, shipped_files, inputs, recursive, output, flags.ignored + given.ignored()
+    )
 
 
-def _load(cargo: Cargo, flags: Flags, given: Properties) -> None:
-    cargo.add([*flags.given["files"], *flags.given["file"], *flags.given["cacheFile"]])
-    cargo.add(map(given.text, ("mapreduce.job.cache.files", "tmpfiles")))
-    cargo.add([*flags.given["archives"], *flags.given["cacheArchive"]], unpack=True)
-    cargo.add(map(given.text, ("mapreduce.job.cache.archives", "tmparchives")), unpack=True)
+def _load(shipped_files: ShippedFiles, flags: Flags, given: Properties) -> None:
+    shipped_files.add([*flags.given["files"], *flags.given["file"], *flags.given["cacheFile"]])
+    shipped_files.add(map(given.text, ("mapreduce.job.cache.files", "tmpfiles")))
+    shipped_files.add([*flags.given["archives"], *flags.given["cacheArchive"]], unpack=True)
+    shipped_files.add(map(given.text, ("mapreduce.job.cache.archives", "tmparchives")), unpack=True)
 
 
-def _recipe(flags: Flags, given: Properties, cargo: Cargo, reducers: int, nodes: int) -> Recipe:
+def _config(
+    flags: Flags, given: Properties, shipped_files: ShippedFiles, reducers: int, nodes: int
+) -> JobConfig:
     aggregate = flags.one("reducer") == "aggregate"
-    mapper = cargo.provide_for(_command(flags, "mapper"))
-    reducer = cargo.provide_for(_command(flags, "reducer")) if reducers and not aggregate else []
+    mapper = shipped_files.provide_for(_command(flags, "mapper"))
+    reducer = shipped_files.provide_for(_command(flags, "reducer")) if reducers and not aggregate else []
     is_built_in = aggregate and flags.one("combiner") == "aggregate"
-    combiner = cargo.provide_for(_command(flags, "combiner")) if reducers and not is_built_in else []
+    combiner = shipped_files.provide_for(_command(flags, "combiner")) if reducers and not is_built_in else []
 
     input_format = _choice(given, "mapred.input.format.class", _INPUT_FORMATS)
     if not mapper and reducers and input_format != "pairs":
@@ -108,7 +112,7 @@ def _recipe(flags: Flags, given: Properties, cargo: Cargo, reducers: int, nodes:
         {"Text$Comparator": False, "KeyFieldBasedComparator": True},
     )
     sort_by = _ranges(given, "mapreduce.partition.keycomparator.options")
-    return Recipe(
+    return JobConfig(
         mapper=mapper,
         combiner=combiner,
         reducer=reducer,
@@ -131,8 +135,8 @@ def _recipe(flags: Flags, given: Properties, cargo: Cargo, reducers: int, nodes:
         partitioner="fields" if by_fields else "hash",
         partition_by=[KeyRange(last_field=leading_fields)] if leading_fields else partition_by,
         sort_by=sort_by if compares_fields else [],
-        shipped=list(cargo.files),
-        unshipped=cargo.unshipped,
+        shipped=list(shipped_files.files),
+        unshipped=shipped_files.unshipped,
         environment=dict(words.assignment("-cmdenv", text) for text in flags.given["cmdenv"]),
         properties=given.values,
         exit_status_counts=given.flag("stream.non.zero.exit.is.failure", True),

@@ -237,7 +237,7 @@ if __name__ == "__main__":
 def test_streaming_refuses_keys_as_properties_and_a_bucket_as_the_default(option):
     words = f"{option} -input in -output out -mapper cat".split()
     with pytest.raises(p2pmr.BadInput, match=r"its environment|as a URL") as caught:
-        translation.translate(flags.parse(words), shipping.Cargo())
+        translation.translate(flags.parse(words), shipping.ShippedFiles())
     assert "hush" not in str(caught.value)
 
 

@@ -12,7 +12,7 @@ from p2pmr.jobs.shuffle import sorting
 from p2pmr.jobs.state.records import Settings
 from p2pmr.jobs.streaming import aggregate, fields, flags, rows
 from p2pmr.jobs.streaming.job_config import Cut
-from p2pmr.jobs.streaming.shipping import Cargo
+from p2pmr.jobs.streaming.shipping import ShippedFiles
 from p2pmr.jobs.streaming.translation import translate
 
 MOST = (1 << 31) - 1
@@ -29,7 +29,9 @@ def signed(key):
 
 
 def translated(*words):
-    return translate(flags.parse(["-input", "in", "-output", "out", "-mapper", "cat", *words]), Cargo())
+    return translate(
+        flags.parse(["-input", "in", "-output", "out", "-mapper", "cat", *words]), ShippedFiles()
+    )
 
 
 def test_a_line_is_cut_at_the_nth_separator():
@@ -135,7 +137,7 @@ def test_old_names_and_defaults():
     job = translated(
         "-jobconf", "mapred.reduce.tasks=5", "-Dnum.key.fields.for.partition=2", "-D", "my.own=1"
     )
-    assert (job.options.reducers, job.recipe.partition_by, job.ignored) == (5, flags.key_ranges("-k1,2"), [])
+    assert (job.options.reducers, job.config.partition_by, job.ignored) == (5, flags.key_ranges("-k1,2"), [])
     assert translated("-numReduceTasks", "3", "-reducer", "NONE").options.reducers == 0
 
 
