@@ -165,11 +165,11 @@ def test_a_large_copy_that_ends_late_changes_no_later_output(bucket, proxy, monk
     ("settings", "bucket_name", "endpoint", "is_virtual"),
     [
         ("", "data", "https://data.s3.us-west-2.amazonaws.com", True),
-        ("", "da.ta", "https://s3_requests.us-west-2.amazonaws.com", False),
+        ("", "da.ta", "https://s3.us-west-2.amazonaws.com", False),
         ("use_fips_endpoint = true", "data", "https://data.s3-fips.us-west-2.amazonaws.com", True),
         ("use_dualstack_endpoint = true", "data", "https://data.s3.dualstack.us-west-2.amazonaws.com", True),
-        ("s3 =\n addressing_style = path", "data", "https://s3_requests.us-west-2.amazonaws.com", False),
-        ("endpoint_url = https://s3_requests.test/data", "data", "https://s3_requests.test/data", False),
+        ("s3 =\n addressing_style = path", "data", "https://s3.us-west-2.amazonaws.com", False),
+        ("endpoint_url = https://s3.test/data", "data", "https://s3.test/data", False),
     ],
 )
 def test_obstore_is_given_the_endpoint_of_boto3(monkeypatch, settings, bucket_name, endpoint, is_virtual):
@@ -200,7 +200,7 @@ def test_a_job_on_a_server_that_takes_only_virtual_hosted_requests(bucket, proxy
     proxy.usual = virtual_only
     config = write("config", "[default]\ns3 =\n addressing_style = virtual\n")
     monkeypatch.setenv("AWS_CONFIG_FILE", os.path.abspath(config))
-    monkeypatch.setenv(variable, f"http://s3_requests.localhost:{proxy.server_port}")
+    monkeypatch.setenv(variable, f"http://s3.localhost:{proxy.server_port}")
     for name in ("http_proxy", "HTTP_PROXY"):  # so that no name is looked up
         monkeypatch.setenv(name, proxy.url)
     for name in ("no_proxy", "NO_PROXY"):
