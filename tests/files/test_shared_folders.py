@@ -13,8 +13,8 @@ from support import cli, need, wait_until
 import p2pmr
 from p2pmr import testing
 from p2pmr.common import config
-from p2pmr.files.folders import sharers_among
-from p2pmr.files.mounts import Mounts
+from p2pmr.files.shared.folders import sharers_among
+from p2pmr.files.shared.mounts import Mounts
 
 
 class Built(p2pmr.Task):
@@ -281,7 +281,7 @@ def test_folders_declared_with_no_name_at_different_paths_are_not_counted_twice(
 
 
 def test_a_peer_with_a_stale_view_of_a_shared_folder_hides_no_line(home, tmp_path, monkeypatch):
-    monkeypatch.setattr("p2pmr.files.sightings._CLOCK_SLACK_NS", 0)
+    monkeypatch.setattr("p2pmr.files.shared.surveys._CLOCK_SLACK_NS", 0)
     for copy in ("one", "two"):
         write(tmp_path / copy / "x.log", range(1000))
     write(tmp_path / "two/new.log", [1000])

@@ -1,7 +1,7 @@
 """The readers that the peers of a local pool have."""
 
-from p2pmr.files.folders import Sharers
-from p2pmr.files.sharing import SharingReader
+from p2pmr.files.shared.folders import Sharers
+from p2pmr.files.shared.sharing import SharingReader
 
 
 def pool_reader(access, index, count, listings=None):

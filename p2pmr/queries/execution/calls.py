@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from p2pmr.common.loading import SourceFile
 from p2pmr.files import Access
-from p2pmr.files.folders import Sharers
-from p2pmr.files.inputs import Inputs
+from p2pmr.files.shared.folders import Sharers
+from p2pmr.files.shared.input_reports import Inputs
 from p2pmr.values import NONE
 
 Method = Literal["check", "survey", "reduce_survey", "map", "reduce", "on_error", "generate_tree", "finish"]

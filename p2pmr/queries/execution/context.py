@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.files import Access, Reader
-from p2pmr.files.inputs import Calls, Inputs, reliances_of
 from p2pmr.files.reader import Key, key_of
-from p2pmr.files.sharing import SharingReader
+from p2pmr.files.shared.input_reports import Calls, Inputs, reliances_of
+from p2pmr.files.shared.sharing import SharingReader
 from p2pmr.queries.execution.calls import Call, Host
 from p2pmr.queries.execution.task_cache import TaskCache
 from p2pmr.queries.node import ring, trees

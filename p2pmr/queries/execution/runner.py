@@ -16,7 +16,7 @@ import msgspec
 from p2pmr import values
 from p2pmr.common import helper_modules, loading
 from p2pmr.errors import BadInput, Failed
-from p2pmr.files import sightings
+from p2pmr.files.shared import surveys
 from p2pmr.queries.execution.calls import OUT_OF_TIME, Call, Form, Host, Returned, Source, Surveyed
 from p2pmr.queries.execution.context import CallContext
 from p2pmr.queries.task import CutTable, Done, Failure, Route, Table, Task
@@ -126,7 +126,7 @@ class Runner:
             folded = self.task.reduce_survey(ctx, values.decode(acc.value), values.decode(other.value))
             value = _encoded(folded, "reduce_survey")
         return Returned(
-            msgspec.msgpack.encode(Surveyed(value, sightings.merge(acc.sightings, other.sightings)))
+            msgspec.msgpack.encode(Surveyed(value, surveys.merge(acc.sightings, other.sightings)))
         )
 
     async def _awaited(self, call: Call, ctx: CallContext) -> Returned:

@@ -6,7 +6,7 @@ A map may keep its share of some files there. It relies on the other readers as 
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
-from p2pmr.files.inputs import Calls
+from p2pmr.files.shared.input_reports import Calls
 
 
 class TaskCache(MutableMapping[Any, Any]):

@@ -6,7 +6,7 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import replace
 
-from p2pmr.files.inputs import Inputs, grouped
+from p2pmr.files.shared.input_reports import Inputs, grouped
 
 Reasons = tuple[tuple[str, str], ...]
 Notes = tuple[tuple[str, tuple[str, ...]], ...]

@@ -8,8 +8,8 @@ from collections.abc import Set
 from msgspec import Struct
 
 from p2pmr.errors import Error
-from p2pmr.files.folders import Folder, Sharers
-from p2pmr.files.inputs import Inputs
+from p2pmr.files.shared.folders import Folder, Sharers
+from p2pmr.files.shared.input_reports import Inputs
 from p2pmr.queries.node.coverage import Coverage, Part
 from p2pmr.queries.node.messages import AnyMessage, Query, Roster
 from p2pmr.queries.node.table import Contact, Member

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import DecodeError, Meta, Struct, msgpack
 
 from p2pmr.errors import BadInput
-from p2pmr.files.folders import Sharers
+from p2pmr.files.shared.folders import Sharers
 from p2pmr.queries.node.coverage import Part, Survey
 from p2pmr.queries.node.table import OUTBOUND, Contact, Member
 from p2pmr.queries.trust.callers import UNKNOWN, Caller

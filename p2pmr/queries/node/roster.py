@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from p2pmr.errors import NoPeerMatched
-from p2pmr.files.folders import Sharers, sharers_among
+from p2pmr.files.shared.folders import Sharers, sharers_among
 from p2pmr.queries.node import targets
 from p2pmr.queries.node.coverage import KNOWN_DEAD, NOBODY, NOT_A_MEMBER, PEER_STOPPED, Coverage, missing
 from p2pmr.queries.node.messages import RELAY_ONLY, Participant, Roster

@@ -13,7 +13,7 @@ from operator import xor
 from msgspec import Struct
 from rpds import HashTrieMap
 
-from p2pmr.files.folders import Folder
+from p2pmr.files.shared.folders import Folder
 from p2pmr.queries.node.ring import position, shortcut_ranks
 
 BUCKETS = 64

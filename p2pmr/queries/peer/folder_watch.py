@@ -5,8 +5,9 @@ import contextlib
 import threading
 from collections.abc import Callable
 
-from p2pmr.files import Access, mounts
-from p2pmr.files.folders import Folder
+from p2pmr.files import Access
+from p2pmr.files.shared import mounts
+from p2pmr.files.shared.folders import Folder
 from p2pmr.queries.node import events
 
 LOOK_SECONDS = 5.0

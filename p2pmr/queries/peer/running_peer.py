@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from p2pmr.common import logs
 from p2pmr.errors import Error
-from p2pmr.files import mounts
+from p2pmr.files.shared import mounts
 from p2pmr.process.budget import Budget
 from p2pmr.process.warm import Spawn
 from p2pmr.queries.execution.calls import Host

@@ -15,7 +15,7 @@ Names = frozenset[str]
 _CLOCK_SLACK_NS = 1_000_000_000
 
 
-class Sightings(msgspec.Struct, array_like=True):
+class FileSurvey(msgspec.Struct, array_like=True):
     """The listings of one set of patterns, from any number of peers."""
 
     views: dict[bytes, Names]
@@ -25,7 +25,7 @@ class Sightings(msgspec.Struct, array_like=True):
     renamed: int
     """As in a `Listing`: the earliest beginning, and the latest change of a name."""
 
-    def merge(self, other: "Sightings") -> "Sightings":
+    def merge(self, other: "FileSurvey") -> "FileSurvey":
         union, first = cache(Names.union), cache(min)
         began, renamed = min(self.began, other.began), max(self.renamed, other.renamed)
         is_quiet = renamed < began - _CLOCK_SLACK_NS
@@ -41,7 +41,7 @@ class Sightings(msgspec.Struct, array_like=True):
         for key, (names, file) in seen.items():
             grouped.setdefault(names, {})[key] = file
         views = {view: names | self.views.get(view, Names()) for view, names in other.views.items()}
-        return Sightings(self.views | views, list(grouped.items()), began, renamed)
+        return FileSurvey(self.views | views, list(grouped.items()), began, renamed)
 
     def agreed(self) -> list[tuple[Names, dict[bytes, File]]]:
         """Return the files that count. A peer with none in common with the first speaks for itself."""
@@ -58,12 +58,12 @@ class Sightings(msgspec.Struct, array_like=True):
         return [(names, files) for names, files in counted if files]
 
 
-def encode(by_patterns: dict[bytes, Sightings]) -> bytes:
+def encode(by_patterns: dict[bytes, FileSurvey]) -> bytes:
     return msgspec.msgpack.encode(by_patterns) if by_patterns else b""
 
 
-def decode(data: bytes) -> dict[bytes, Sightings]:
-    return msgspec.msgpack.decode(data, type=dict[bytes, Sightings]) if data else {}
+def decode(data: bytes) -> dict[bytes, FileSurvey]:
+    return msgspec.msgpack.decode(data, type=dict[bytes, FileSurvey]) if data else {}
 
 
 def merge(first: bytes, second: bytes) -> bytes:
@@ -71,6 +71,6 @@ def merge(first: bytes, second: bytes) -> bytes:
     if not (first and second):
         return first or second
     merged = decode(first)
-    for key, sightings in decode(second).items():
-        merged[key] = merged[key].merge(sightings) if key in merged else sightings
+    for key, survey in decode(second).items():
+        merged[key] = merged[key].merge(survey) if key in merged else survey
     return encode(merged)

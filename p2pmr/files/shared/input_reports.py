@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from p2pmr.common.names import fold
-from p2pmr.files.folders import Folder, sharers_among
+from p2pmr.files.shared.folders import Folder, sharers_among
 
 T = TypeVar("T", bound=Hashable)
 Names = tuple[str, ...]

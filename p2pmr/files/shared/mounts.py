@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from p2pmr.files.folders import DECLARED, Folder
+from p2pmr.files.shared.folders import DECLARED, Folder
 
 Declared = Sequence[tuple[bytes, bytes]]
 """The name and the path of each --shared-dir."""

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from p2pmr.errors import BadInput
 from p2pmr.files.access import Access
 from p2pmr.files.file import File
-from p2pmr.files.folders import DECLARED, UNNAMED, Folder, Places, Sharers
-from p2pmr.files.mounts import Mounts
+from p2pmr.files.shared.folders import DECLARED, UNNAMED, Folder, Places, Sharers
+from p2pmr.files.shared.mounts import Mounts
 
 
 class Shared(NamedTuple):

@@ -21,17 +21,17 @@ from msgspec.structs import replace
 from p2pmr import values
 from p2pmr.common.names import fold
 from p2pmr.errors import BadInput
-from p2pmr.files import sightings
 from p2pmr.files.access import Access
 from p2pmr.files.file import File
-from p2pmr.files.folders import DECLARED, Folder, Sharers
-from p2pmr.files.identities import Identities, digest
-from p2pmr.files.inputs import Calls, Inputs, Names, reliances_of
 from p2pmr.files.listing import Listing
-from p2pmr.files.mounts import Mounts
 from p2pmr.files.patterns import expand
 from p2pmr.files.reader import Key, Patterns, Reader, key_of
-from p2pmr.files.sightings import Sightings
+from p2pmr.files.shared import surveys
+from p2pmr.files.shared.folders import DECLARED, Folder, Sharers
+from p2pmr.files.shared.identities import Identities, digest
+from p2pmr.files.shared.input_reports import Calls, Inputs, Names, reliances_of
+from p2pmr.files.shared.mounts import Mounts
+from p2pmr.files.shared.surveys import FileSurvey
 from p2pmr.files.splits import Split, share_out
 
 _SHOWN_CHARS = 100
@@ -62,7 +62,7 @@ class SharingReader(Reader):
         super().__init__(access, listings=listings if self._local_pool else None)
         self._peer, self._sharers, self._declared = peer, sharers, declared
         self._identities = Identities(access, peer, own, sharers) if own else None
-        self._seen = sightings.decode(seen) if own else {}
+        self._seen = surveys.decode(seen) if own else {}
         self._kept = msgspec.msgpack.decode(kept, type=dict[bytes, Listing]) if kept else {}
         self._matched: set[int] = set()
         self._unmatched: dict[int, str] = {}
@@ -84,7 +84,7 @@ class SharingReader(Reader):
         return Inputs(frozenset(self._matched), unmatched, reliances_of(self._peer, self._calls), alone)
 
     def survey(self) -> tuple[bytes, bytes]:
-        """List the declared patterns too. Return the sightings of all that was listed, and the listings."""
+        """List the declared patterns too. Return the survey of all that was listed, and the listings."""
         if (identities := self._identities) is None:
             return b"", b""
         for key in self._declared:
@@ -98,9 +98,9 @@ class SharingReader(Reader):
                 if identity
             }
             view = identities.view(key[0] + key[1], listing.files)
-            seen[digest(key)] = Sightings({view: me}, [(me, files)], listing.began, listing.renamed)
+            seen[digest(key)] = FileSurvey({view: me}, [(me, files)], listing.began, listing.renamed)
             kept[digest(key)] = listing
-        return sightings.encode(seen), msgspec.msgpack.encode(kept)
+        return surveys.encode(seen), msgspec.msgpack.encode(kept)
 
     def _share(self, patterns: Patterns, exclude: Patterns, *, cut: bool) -> list[Split]:
         key = key_of(patterns, exclude)
@@ -161,7 +161,7 @@ class SharingReader(Reader):
         shown = values.printable(" ".join(key[0][:_SHOWN_CHARS])[:_SHOWN_CHARS], keep="")
         self._calls.setdefault(readers, set()).add((shown, _number((key, agreed))))
 
-    def _as_surveyed(self, key: Key, surveyed: Sightings, identities: Identities) -> Groups:
+    def _as_surveyed(self, key: Key, surveyed: FileSurvey, identities: Identities) -> Groups:
         """Only this peer's own listing says what it opens. The fold, which no caller signed, gives sizes."""
         if (listing := self._kept.get(digest(key))) is None:
             raise BadInput("its list of files was dropped after the survey, to bound memory")
