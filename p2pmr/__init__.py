@@ -88,7 +88,7 @@ _MODULE_OF = {
     "Client": "queries.client",
     "Job": "jobs.job",
     "JobHandle": "jobs.handle",
-    "KeyBuilder": "jobs.adapters.keys",
+    "KeyBuilder": "jobs.keys",
     "list_jobs": "jobs.api",
     "LocalPool": "queries.local_pool",
     "Peer": "queries.peer",
