@@ -11,9 +11,9 @@ from p2pmr.files import urls
 from p2pmr.files.listing import matches
 from p2pmr.files.patterns import unreadable
 from p2pmr.jobs import inputs
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.state.records import digest, dump, load
-from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.stores import Stores
 
 _TABLE, _FOLDER, _COPIES = "appscale", "appscale-v1", "appscale-copies-v1"

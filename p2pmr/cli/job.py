@@ -186,8 +186,8 @@ def worker(store: str | None, until_idle: bool, workers: int, lease: float, **lo
     from p2pmr.common import logs
     from p2pmr.jobs.signals import exiting_on_signals
     from p2pmr.jobs.stores import open_stores
-    from p2pmr.jobs.workers.job_worker import Timing
     from p2pmr.jobs.workers.local import LocalWorkers
+    from p2pmr.jobs.workers.participant import Timing
 
     logs.configure(**{key: value for key, value in logging.items() if value})
     # SIGTERM is how a worker that serves is meant to end, so a supervisor must not see a failure.

@@ -10,7 +10,7 @@ import click
 
 from p2pmr import values
 from p2pmr.jobs import status
-from p2pmr.jobs.state.stored_job import StoredJob
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
 
 SHOWN_ROWS = 16
 

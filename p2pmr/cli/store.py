@@ -18,7 +18,7 @@ def rm(url: str) -> None:
     It is refused while a job is running. Buckets that you named yourself stay.
     """
     from p2pmr.files.urls import scheme_of
-    from p2pmr.jobs.state.stored_job import StoredJob, job_ids
+    from p2pmr.jobs.lifecycle.stored_job import StoredJob, job_ids
     from p2pmr.jobs.stores import open_stores
 
     if scheme_of(url) != "aws":

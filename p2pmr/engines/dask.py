@@ -11,11 +11,11 @@ from typing import Any, Self
 import dask.config
 import distributed
 
-from p2pmr.engines.order import Order
 from p2pmr.engines.remote import CHECK_SECONDS, SILENT, RemoteEngine, errand
+from p2pmr.engines.work_request import Order
 from p2pmr.errors import BadInput, Refused, Unreachable
-from p2pmr.jobs.state.fitness import PYTHON
-from p2pmr.jobs.state.stored_job import StoredJob
+from p2pmr.jobs.lifecycle.compatibility import PYTHON
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.workers.engine import most_workers
 
 CONNECT_SECONDS = 3

@@ -7,11 +7,11 @@ import msgspec
 
 from p2pmr.common import addresses as network
 from p2pmr.common import names
-from p2pmr.engines.order import Order
 from p2pmr.engines.remote import RemoteEngine
+from p2pmr.engines.work_request import Order
 from p2pmr.errors import BadInput, Refused
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.state.records import dump
-from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.workers.engine import MAX_WORKERS, Several
 from p2pmr.queries.client import Client
 from p2pmr.queries.peer import job_supervisor

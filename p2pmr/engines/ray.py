@@ -11,10 +11,10 @@ from typing import Any, Self
 import ray
 
 from p2pmr.common import addresses as network
-from p2pmr.engines.order import Order
 from p2pmr.engines.remote import CHECK_SECONDS, SILENT, RemoteEngine, errand
+from p2pmr.engines.work_request import Order
 from p2pmr.errors import BadInput, Refused, Unreachable
-from p2pmr.jobs.state.stored_job import StoredJob
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.workers.engine import most_workers
 
 CONNECT_SECONDS = 5

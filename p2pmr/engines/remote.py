@@ -9,10 +9,10 @@ from typing import ClassVar, cast
 
 from p2pmr import values
 from p2pmr.common import names
-from p2pmr.engines import order as orders
+from p2pmr.engines import work_request as orders
 from p2pmr.errors import Error, StoreError
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.state.records import dump
-from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.workers.engine import Engine, Watch
 
 CHECK_SECONDS = 60.0
@@ -92,7 +92,7 @@ def errand(function: str, order: orders.Order) -> Callable[..., str]:
 
     def p2pmr_worker(*arguments: object) -> str:
         try:
-            from p2pmr.engines import crew
+            from p2pmr.engines import host_workers
         except ImportError as error:
             return f"{error}; install p2pmr there, as on this host"
         return cast(str, getattr(crew, function)(record, *arguments))

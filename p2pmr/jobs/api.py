@@ -7,12 +7,12 @@ from typing import Any
 
 from p2pmr.common import logs
 from p2pmr.errors import UnknownJob
-from p2pmr.jobs import submit
 from p2pmr.jobs.handle import JobHandle
 from p2pmr.jobs.items import listed
+from p2pmr.jobs.lifecycle import submit
+from p2pmr.jobs.lifecycle.stored_job import job_ids
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code
-from p2pmr.jobs.state.stored_job import job_ids
 from p2pmr.jobs.stores import Location, open_stores
 from p2pmr.jobs.workers.engine import Bundle, Several, choose
 

@@ -11,9 +11,10 @@ from p2pmr.common import logs
 from p2pmr.errors import BadInput, JobFailed
 from p2pmr.files import compression
 from p2pmr.files.patterns import unreadable
-from p2pmr.jobs import inputs, keys, status, submit
+from p2pmr.jobs import inputs, keys, status
+from p2pmr.jobs.lifecycle import submit
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.signals import exiting_on_signals
-from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.stores import Location, Stores, open_stores
 from p2pmr.jobs.workers.engine import Bundle, Engine, Several, Watch, choose
 

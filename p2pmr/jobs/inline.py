@@ -7,19 +7,19 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from p2pmr.jobs import submit
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts import attempt
 from p2pmr.jobs.handle import JobHandle
 from p2pmr.jobs.items import listed
 from p2pmr.jobs.job import Job
+from p2pmr.jobs.lifecycle import submit
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code, program
 from p2pmr.jobs.state.records import Assignment, Code
-from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.stores import open_stores
 from p2pmr.jobs.transfers import Damaged
-from p2pmr.jobs.workers.job_worker import Outcome, Timing
+from p2pmr.jobs.workers.participant import Outcome, Timing
 from p2pmr.jobs.workers.worker import Worker
 
 MAPS = 3

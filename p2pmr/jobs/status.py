@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec import Struct, to_builtins
 
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.state.records import Attempt, Commit, State
-from p2pmr.jobs.state.stored_job import StoredJob
 
 
 class TaskStatus(Struct):

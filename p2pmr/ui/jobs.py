@@ -13,7 +13,7 @@ from p2pmr import values
 from p2pmr.errors import BadInput, Error
 from p2pmr.jobs import status
 from p2pmr.jobs.handle import JobHandle
-from p2pmr.jobs.state import stored_job
+from p2pmr.jobs.lifecycle import stored_job
 from p2pmr.jobs.stores import Stores, open_stores
 from p2pmr.ui import showing
 

@@ -18,7 +18,7 @@ from support import P2PMR, cli, is_running, need, one_line_error, wait_until
 
 import p2pmr
 from p2pmr import appscale
-from p2pmr.engines import order as orders
+from p2pmr.engines import work_request as orders
 from p2pmr.jobs.state.records import dump
 from p2pmr.queries.peer import job_supervisor
 from p2pmr.queries.trust import credentials, signing

@@ -9,7 +9,7 @@ import p2pmr
 from p2pmr.jobs import status
 from p2pmr.jobs.inline import InlineRunner
 from p2pmr.jobs.programs import code
-from p2pmr.jobs.workers.job_worker import JobWorker, Timing, Turn
+from p2pmr.jobs.workers.participant import JobWorker, Timing, Turn
 
 
 class Meter:

@@ -12,7 +12,8 @@ import pytest
 from job_helpers import command, finish_inline, job_with, lines, records_of, report, run_here, write
 
 import p2pmr
-from p2pmr.jobs import inputs, submit
+from p2pmr.jobs import inputs
+from p2pmr.jobs.lifecycle import submit
 
 TEXT = "".join(f"old {number:05}\n" for number in range(2000))
 LOG = Path("logs/app.log")

@@ -17,9 +17,10 @@ from p2pmr.errors import BadInput
 from p2pmr.files.splits import Split, can_cut
 from p2pmr.files.text import read_split
 from p2pmr.files.urls import scheme_of
-from p2pmr.jobs import inputs, submit
+from p2pmr.jobs import inputs
 from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.handle import JobHandle
+from p2pmr.jobs.lifecycle import submit
 from p2pmr.jobs.publishing.publish import OutputExists
 from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.records import Code, MapInput, Piece, Settings

@@ -8,7 +8,7 @@ import msgspec
 
 from p2pmr.common import home
 from p2pmr.errors import JobFailed, UnknownJob
-from p2pmr.jobs.state.stored_job import StoredJob
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child, parent_channel
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Self, cast
 from p2pmr.errors import BadInput, needing
 
 if TYPE_CHECKING:
-    from p2pmr.jobs.state.stored_job import StoredJob
+    from p2pmr.jobs.lifecycle.stored_job import StoredJob
 
 MAX_WORKERS = 1024
 """On one host."""

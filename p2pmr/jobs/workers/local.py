@@ -4,11 +4,11 @@ import threading
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
 from p2pmr.errors import BadInput, StoreError
-from p2pmr.jobs.state.stored_job import StoredJob
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.stores import Stores
 from p2pmr.jobs.workers import detached
 from p2pmr.jobs.workers.engine import MAX_WORKERS, Engine, Watch, most_workers
-from p2pmr.jobs.workers.job_worker import Timing
+from p2pmr.jobs.workers.participant import Timing
 from p2pmr.jobs.workers.runners import ChildRunner
 from p2pmr.jobs.workers.worker import Worker
 from p2pmr.process.resources import cores

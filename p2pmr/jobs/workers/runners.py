@@ -13,10 +13,10 @@ import msgspec
 
 from p2pmr.common import home
 from p2pmr.errors import StoreError
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.state.records import Assignment, Commit, Failure
-from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.workers.child import KEPT_LOG_BYTES, LOG_NAME, Greeting, Report, serve
-from p2pmr.jobs.workers.job_worker import Outcome
+from p2pmr.jobs.workers.participant import Outcome
 from p2pmr.process.channel import HEADER
 from p2pmr.process.children import Child
 from p2pmr.process.forked import ForkedChild

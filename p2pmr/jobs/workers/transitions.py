@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from p2pmr.errors import StoreError
 from p2pmr.jobs import edits, inputs
+from p2pmr.jobs.lifecycle import overwriting
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.programs import opened_files
-from p2pmr.jobs.state import overwriting, plan
+from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.job_records import MissingRecord
 from p2pmr.jobs.state.records import Assignment, Commit, Failure, Phase, Presence
-from p2pmr.jobs.state.stored_job import StoredJob
 
 SHOWN_LOG_BYTES = 2000
 

@@ -5,9 +5,9 @@ import socket
 import threading
 
 from p2pmr.common import logs
-from p2pmr.jobs.state.stored_job import StoredJob, job_ids
+from p2pmr.jobs.lifecycle.stored_job import StoredJob, job_ids
 from p2pmr.jobs.stores import Stores
-from p2pmr.jobs.workers.job_worker import JobWorker, Runner, Timing, Turn
+from p2pmr.jobs.workers.participant import JobWorker, Runner, Timing, Turn
 
 
 class Worker:

@@ -158,7 +158,7 @@ class JobSupervisor:
         request, me = job.request, self._membership().me
         sharers = sum(member.shares_disk for member in self._chosen(request.on)) if me.shares_disk else 1
         try:
-            job.crew = crew = Child("p2pmr.engines.crew")
+            job.crew = crew = Child("p2pmr.engines.host_workers")
         except OSError as error:
             return f"cannot start workers: {error.strerror}"
         try:

@@ -19,12 +19,12 @@ from support import cli, need, one_line_error, wait_until
 
 import p2pmr
 from jobs.workers.test_crashes import WORDS, Frequencies
-from p2pmr.jobs import submit
 from p2pmr.jobs.inline import InlineRunner
+from p2pmr.jobs.lifecycle import submit
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.state.records import Presence
 from p2pmr.jobs.stores import open_stores
-from p2pmr.jobs.workers.job_worker import Timing
+from p2pmr.jobs.workers.participant import Timing
 from p2pmr.jobs.workers.worker import Worker
 
 SECRET = "p@ss/w#rd?%zz"

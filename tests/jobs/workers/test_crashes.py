@@ -14,13 +14,13 @@ import pytest
 from job_helpers import finish_inline, lines, listing, objects_in, write
 
 import p2pmr
-from p2pmr.jobs import submit
 from p2pmr.jobs.inline import InlineRunner
+from p2pmr.jobs.lifecycle import submit
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.stores import Lease, Queue, Status, open_stores
-from p2pmr.jobs.workers.job_worker import Outcome, Timing
+from p2pmr.jobs.workers.participant import Outcome, Timing
 from p2pmr.jobs.workers.worker import Worker
 
 WORDS = ["a b a", "c a b", "d d", "e"]

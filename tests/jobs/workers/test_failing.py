@@ -23,12 +23,12 @@ from job_helpers import (
 )
 
 import p2pmr
-from p2pmr.jobs import submit
 from p2pmr.jobs.inline import InlineRunner
+from p2pmr.jobs.lifecycle import submit
 from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.job_records import process_space
 from p2pmr.jobs.state.records import Failure, Presence
-from p2pmr.jobs.workers.job_worker import Outcome, Timing
+from p2pmr.jobs.workers.participant import Outcome, Timing
 from p2pmr.jobs.workers.worker import Worker
 
 ECHO = job_with(mapper=echo)

@@ -12,7 +12,7 @@ from p2pmr.jobs.inline import InlineRunner
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.state.leases import sighted
 from p2pmr.jobs.state.records import Presence
-from p2pmr.jobs.workers.job_worker import JobWorker, Timing, Turn
+from p2pmr.jobs.workers.participant import JobWorker, Timing, Turn
 
 STEPS = [-3600, -5, -1, 0, 1, 5, 3600]
 

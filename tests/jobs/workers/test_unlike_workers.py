@@ -10,8 +10,8 @@ from job_helpers import command, echo, job_file, job_with, lines, report, write
 
 import p2pmr
 from p2pmr.jobs import handle
+from p2pmr.jobs.lifecycle import compatibility
 from p2pmr.jobs.programs import packages
-from p2pmr.jobs.state import fitness
 
 SUBMIT = "job submit job.py -i in -o out --attempts 1 --lines-per-task 1"
 SCRIPT = """

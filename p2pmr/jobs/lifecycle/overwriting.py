@@ -7,7 +7,7 @@ from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.state.records import digest, dump, load
 
 if TYPE_CHECKING:
-    from p2pmr.jobs.state.stored_job import StoredJob
+    from p2pmr.jobs.lifecycle.stored_job import StoredJob
 
 _KEY = "overwrites"
 

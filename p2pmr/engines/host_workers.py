@@ -7,12 +7,12 @@ from collections.abc import Callable
 import msgspec
 
 from p2pmr.common import logs
-from p2pmr.engines.order import Order, accept
+from p2pmr.engines.work_request import Order, accept
 from p2pmr.errors import Error, UnknownJob
 from p2pmr.jobs.state.records import load
 from p2pmr.jobs.workers.engine import Watch, most_workers
-from p2pmr.jobs.workers.job_worker import Timing
 from p2pmr.jobs.workers.local import TIMING, LocalWorkers
+from p2pmr.jobs.workers.participant import Timing
 from p2pmr.process.children import parent_channel
 from p2pmr.process.resources import cores
 

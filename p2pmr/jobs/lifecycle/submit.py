@@ -21,13 +21,14 @@ from p2pmr.files.patterns import unreadable
 from p2pmr.jobs import edits, inputs
 from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.job import Job, Step, check_spelling, checked_steps
+from p2pmr.jobs.lifecycle import compatibility, overwriting
+from p2pmr.jobs.lifecycle.stored_job import INDEX, StoredJob, output_key
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code, imports, opened_files, packages, program
 from p2pmr.jobs.publishing import publish
-from p2pmr.jobs.state import fitness, overwriting, plan
+from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.job_records import MissingRecord
 from p2pmr.jobs.state.records import FORMAT, Blob, Code, MapInput, Settings, Spec, digest, dump, load
-from p2pmr.jobs.state.stored_job import INDEX, StoredJob, output_key
 from p2pmr.jobs.stores import Stores, files_location
 from p2pmr.jobs.transfers import file_checksum
 
@@ -124,7 +125,7 @@ def resume(job: StoredJob) -> None:
         key = output_key(job.spec.output)
         if (holder := _holder(job.stores, key)) and holder.id != job.id:
             raise BadInput(f"job {holder.id} has taken over the output of job {job.id}")
-        path, installed = fitness.search_path(job.spec), None
+        path, installed = compatibility.search_path(job.spec), None
         current, imported = phase.installed or job.spec.installed, job.spec.code.packages
         if packages.changed(current, imported, path):
             installed = packages.adopted(current, path)
@@ -161,7 +162,7 @@ def _difference(
     ):
         return f"read another version of {file}"
     used = earlier.spec.installed, earlier.phase().installed or earlier.spec.installed
-    path = fitness.search_path(spec)
+    path = compatibility.search_path(spec)
     upgraded = sorted({name for each in used for name in packages.changed(each, spec.code.packages, path)})
     return f"another version of {', '.join(upgraded)}" if upgraded else ""
 
@@ -249,7 +250,7 @@ def _planned(
         installed=packages.installed() if request.code.packages else [],
         imports=_needed_by_workers(request),
         added_path=packages.added_path() if request.code.kind == "file" else ([], []),
-        python=fitness.PYTHON,
+        python=compatibility.PYTHON,
     )
     return spec, tasks, fingerprint
 

@@ -17,10 +17,11 @@ from p2pmr import values
 from p2pmr.common import logs
 from p2pmr.errors import Error, UnknownJob
 from p2pmr.jobs import inputs
-from p2pmr.jobs.state import fitness, plan, reach
+from p2pmr.jobs.lifecycle import compatibility, visibility
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
+from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.job_records import MissingRecord, process_space
 from p2pmr.jobs.state.records import Assignment, Attempt, Commit, Failure, Phase, Presence, Ticket, load
-from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.stores import Lease
 from p2pmr.jobs.workers import transitions
 
@@ -97,7 +98,9 @@ class JobWorker:
                 return Turn.WAITED
             if lease is None:
                 return self._tend(phase)
-            if problem := fitness.problem(job.spec, phase):  # after an upgrade here, or a resume elsewhere
+            if problem := compatibility.problem(
+                job.spec, phase
+            ):  # after an upgrade here, or a resume elsewhere
                 job.stores.queue.renew(lease, 0)
                 self._step_aside(problem)
                 return Turn.NO_PART
@@ -120,7 +123,7 @@ class JobWorker:
         phase = self._job.phase()
         if phase.state != "running":
             return True
-        if not (problem := reach.problem(self._job) or fitness.problem(self._job.spec, phase)):
+        if not (problem := visibility.problem(self._job) or compatibility.problem(self._job.spec, phase)):
             if self.refusal:
                 self._job.withdraw_refusal(self.refusal)
             self.has_joined, self.refusal = True, ""
@@ -151,7 +154,7 @@ class JobWorker:
 
     def _refuse(self, problem: str) -> None:
         self.refusal, self._refused = (
-            values.printable(reach.refusal(self._job, problem), keep=""),
+            values.printable(visibility.refusal(self._job, problem), keep=""),
             time.monotonic(),
         )
 

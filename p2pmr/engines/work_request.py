@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from p2pmr.errors import Error, StoreError, UnknownJob
 from p2pmr.jobs import inputs
-from p2pmr.jobs.state import fitness, reach
+from p2pmr.jobs.lifecycle import compatibility, visibility
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.state.job_records import MissingRecord
 from p2pmr.jobs.state.records import MapInput, Piece, digest
-from p2pmr.jobs.state.stored_job import StoredJob
 from p2pmr.jobs.stores import open_stores
 
 CHECKED_INPUTS = 8
@@ -79,7 +79,7 @@ def _found(order: Order) -> StoredJob:
 def _check(order: Order, job: StoredJob) -> None:
     if _digest(job) != order.digest:
         raise Unfit("the stored job is not what was submitted, or the host has another version of p2pmr")
-    if problem := reach.problem(job) or fitness.problem(job.spec, job.phase()):
+    if problem := visibility.problem(job) or compatibility.problem(job.spec, job.phase()):
         raise Unfit(problem)
     for piece in () if job.phase().stage else _some_files(job.inputs):
         try:
@@ -87,7 +87,7 @@ def _check(order: Order, job: StoredJob) -> None:
         except Error as error:
             raise Unfit(
                 f"its input {piece.file.name} cannot be used ({error}); "
-                f"if it is another file here, {reach.REMEDY}"
+                f"if it is another file here, {visibility.REMEDY}"
             ) from None
 
 

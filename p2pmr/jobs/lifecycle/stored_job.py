@@ -10,8 +10,9 @@ from functools import cached_property
 from pathlib import Path
 
 from p2pmr.errors import StoreError
+from p2pmr.jobs.lifecycle import overwriting, visibility
 from p2pmr.jobs.publishing import publish
-from p2pmr.jobs.state import overwriting, plan, reach
+from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.job_records import JobRecords
 from p2pmr.jobs.state.records import Limits, MapInput, Phase, Spec, dump, load
 from p2pmr.jobs.stores import Files, StoreFull, Stores
@@ -36,7 +37,7 @@ class StoredJob(JobRecords):
         """Store the job. No worker sees it before `activate`."""
         self.spec = spec
         self._status.check_keeps_records()
-        reach.mark(self)
+        visibility.mark(self)
         self._status.put(self.id, "spec", dump(spec))
         self._status.put(self.id, "inputs", dump(inputs))
         self._status.put(self.id, "phase/000000", dump(plan.first_phase(spec.stages, limits, self.now())))
@@ -45,7 +46,7 @@ class StoredJob(JobRecords):
     def activate(self, limits: Limits | None = None, installed: list[str] | None = None) -> None:
         """Have workers take the job up, also after it has ended, and perhaps with other packages."""
         if self.is_spread and (state := self.phase().state) != "done":
-            reach.mark_again(self, is_running=state == "running")
+            visibility.mark_again(self, is_running=state == "running")
         self._list_as_active()
         phase = self.phase()
         if phase.state == "done":
@@ -56,7 +57,7 @@ class StoredJob(JobRecords):
                 plan.resumed(phase, self.committed(phase), limits or phase.limits, installed, self.now())
             )
             # Again, for a worker may have found the job ended and put it away in between.
-            reach.mark(self)
+            visibility.mark(self)
             self._list_as_active()
         else:
             for worker in self.live_and_vanished()[1]:  # so that no number of resumes fails a job
@@ -73,7 +74,7 @@ class StoredJob(JobRecords):
         """Before a cluster gets the job. Its containers may share an embedded store and nothing else."""
         if not self.is_spread:
             self._status.put(self.id, "spread", dump(True))
-            reach.mark(self)
+            visibility.mark(self)
 
     def attend(self) -> None:
         """Somebody now waits for a job that was only submitted."""
@@ -123,7 +124,7 @@ class StoredJob(JobRecords):
         if state == "running":
             return
         self.stores.queue.drop(self.id)
-        reach.unmark(self)
+        visibility.unmark(self)
         if state == "done":
             self._delete_data(is_done=True)
             self._status.delete(self.id, "inputs")
@@ -135,7 +136,7 @@ class StoredJob(JobRecords):
             self._status.delete(self.id, "inputs")
         self._status.delete(INDEX, f"active/{self.id}/")
         if self.phase().state == "running":  # resumed meanwhile
-            reach.mark(self)
+            visibility.mark(self)
             self._list_as_active()
 
     def has_output(self) -> bool:
@@ -176,7 +177,7 @@ class StoredJob(JobRecords):
     def forget(self) -> None:
         """Also for what a late worker wrote after the job was removed."""
         if "spec" in vars(self):
-            reach.unmark(self)
+            visibility.unmark(self)
             self._delete_data()
         self.stores.queue.drop(self.id)
         self._status.delete(INDEX, f"active/{self.id}/")

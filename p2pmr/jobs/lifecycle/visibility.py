@@ -14,7 +14,7 @@ from p2pmr.jobs import inputs
 from p2pmr.jobs.state.records import Piece
 
 if TYPE_CHECKING:
-    from p2pmr.jobs.state.stored_job import StoredJob
+    from p2pmr.jobs.lifecycle.stored_job import StoredJob
 
 REMEDY = "use a folder that all hosts share, or s3://"
 

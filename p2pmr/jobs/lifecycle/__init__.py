@@ -1,0 +1,1 @@
+"""A stored job from its submission to its removal, and the checks on who may work on it."""
