@@ -12,7 +12,7 @@ from p2pmr.appscale.locations import Started, as_bytes
 from p2pmr.common import names
 from p2pmr.errors import BadInput, UnknownJob
 from p2pmr.jobs.handle import JobHandle
-from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.publishing import open_output
 from p2pmr.jobs.stores import open_stores
 from p2pmr.jobs.streaming import flags, streaming_job, translation
 from p2pmr.jobs.streaming.shipping import ShippedFiles
@@ -59,7 +59,7 @@ def runMRJob(
     source, output = locations.path_of(stores, inputLoc), locations.path_of(stores, outputLoc)
     locations.check_stored(stores, inputLoc)
     earlier = locations.started_at(stores, locations.key_of(outputLoc))
-    publish.at(output).check_spares([source])
+    open_output(output).check_spares([source])
     locations.check_replaceable(stores, outputLoc, is_known=bool(earlier))
     chosen = nodes.chosen(settings)
     on = names.fold(node.peer for node in chosen if node.peer)
@@ -101,7 +101,7 @@ def getMROutput(outputLoc: str) -> str:
             attended = time.monotonic()
         elif time.monotonic() - attended > _UNATTENDED_SECONDS:
             with nodes.engine(record.on, record.nodes) as engine:
-                engine.attend(handle.stored_job)
+                engine.run(handle.stored_job)
 
     return b"".join(handle.wait(watch=take_over_if_abandoned).text()).decode(errors="surrogateescape")
 

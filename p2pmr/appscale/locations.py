@@ -12,7 +12,7 @@ from p2pmr.files.listing import matches
 from p2pmr.files.patterns import unreadable
 from p2pmr.jobs import inputs
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
-from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.publishing import open_output, publish
 from p2pmr.jobs.state.records import digest, dump, load
 from p2pmr.jobs.stores import Stores
 
@@ -81,7 +81,7 @@ def _check_outside_outputs(stores: Stores, location: str) -> None:
 def check_replaceable(stores: Stores, location: str, *, is_known: bool) -> None:
     """A job replaces an earlier output and nothing else."""
     _check_outside_outputs(stores, location)
-    output, inside = publish.at(path_of(stores, location)), key_of(location) + "/"
+    output, inside = open_output(path_of(stores, location)), key_of(location) + "/"
     output.check_usable()
     held = output.entries()
     if is_known or publish.SUCCESS in held:

@@ -37,7 +37,7 @@ class RemoteEngine(Engine):
     def detach(self, job: StoredJob) -> None:
         self._begin(job)
 
-    def attend(self, job: StoredJob, watch: Watch = None) -> None:
+    def run(self, job: StoredJob, watch: Watch = None) -> None:
         if (order := self._begin(job)) is None:
             return
         began = looked = attended = time.monotonic()
@@ -95,7 +95,7 @@ def errand(function: str, order: orders.Order) -> Callable[..., str]:
             from p2pmr.engines import host_workers
         except ImportError as error:
             return f"{error}; install p2pmr there, as on this host"
-        return cast(str, getattr(crew, function)(record, *arguments))
+        return cast(str, getattr(host_workers, function)(record, *arguments))
 
     return p2pmr_worker
 

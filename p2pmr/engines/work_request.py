@@ -58,7 +58,7 @@ def accept(order: Order) -> StoredJob | None:
             raise Unfit(str(error)) from None
     if job.phase().state == "running":
         return job
-    job.put_away()
+    job.clean_up()
     return None
 
 

@@ -58,7 +58,7 @@ class JobHandle:
             watch()
             time.sleep(min(0.2, 0.005 + waited / 20))
         self._tell(self.stored_job.refusals())
-        self.stored_job.put_away()
+        self.stored_job.clean_up()
         if phase.state == "failed":
             raise JobFailed(f"job {self.id} failed: {phase.error}")
         if phase.state == "cancelled":
@@ -85,7 +85,7 @@ class JobHandle:
     def finish_with(self, engine: Engine, watch: Watch = None) -> "JobHandle":
         """Has `engine` work on the job until it ends. Only a cluster goes on after an interrupt."""
         with nullcontext() if engine.is_remote else self.stopping_if_interrupted():
-            engine.attend(self.stored_job, self._telling(watch))
+            engine.run(self.stored_job, self._telling(watch))
             return self.wait(watch=watch)
 
     @contextmanager

@@ -160,7 +160,7 @@ def test_if_no_member_can_work_that_is_said_at_the_start(cluster):
 def test_a_client_with_another_python_gets_one_line_and_stores_nothing(cluster):
     pretend = {
         "ray": "import ray; ray._private.utils.compute_version_info = lambda: (ray.__version__, '3.99.0')",
-        "dask": "import p2pmr.jobs.lifecycle.compatibility as fitness; fitness.PYTHON = '3.99'",
+        "dask": "import p2pmr.jobs.lifecycle.compatibility as compatibility; compatibility.PYTHON = '3.99'",
     }
     program = f"{pretend[cluster.engine]}; import p2pmr.cli; p2pmr.cli.main()"
     words = "job", "run", "wordcount", "-i", write("text", "a\n"), "-o", "out", "--engine", cluster.engine

@@ -25,7 +25,7 @@ from p2pmr.jobs.attempts import outputs, reading
 from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.job import Job, Method, Step
 from p2pmr.jobs.programs import program, stored_names
-from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.publishing import open_output, publish
 from p2pmr.jobs.state.records import Commit, Failure
 from p2pmr.jobs.transfers import Damaged, file_checksum
 
@@ -230,7 +230,7 @@ def _publish(context: Context) -> None:
         context.activity = activity
         context.tick()
 
-    output = publish.at(context.spec.output, progress)
+    output = open_output(context.spec.output, progress)
     conform: Callable[[Path], None] | None = None
     if settings.format == "parquet":
         from p2pmr.jobs.attempts import parquet

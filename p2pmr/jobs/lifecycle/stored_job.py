@@ -11,7 +11,7 @@ from pathlib import Path
 
 from p2pmr.errors import StoreError
 from p2pmr.jobs.lifecycle import overwriting, visibility
-from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.publishing import open_output, publish
 from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.job_records import JobRecords
 from p2pmr.jobs.state.records import Limits, MapInput, Phase, Spec, dump, load
@@ -76,7 +76,7 @@ class StoredJob(JobRecords):
             self._status.put(self.id, "spread", dump(True))
             visibility.mark(self)
 
-    def attend(self) -> None:
+    def mark_awaited(self) -> None:
         """Somebody now waits for a job that was only submitted."""
         self._status.put(self.id, "attended", dump(True))
 
@@ -90,7 +90,7 @@ class StoredJob(JobRecords):
 
     @cached_property
     def output(self) -> publish.Output:
-        return publish.at(self.spec.output)
+        return open_output(self.spec.output)
 
     @cached_property
     def files(self) -> Files:
@@ -107,9 +107,9 @@ class StoredJob(JobRecords):
             except StoreFull:  # the record grows with the tasks, and their tickets make room for it
                 self.stores.queue.drop(self.id)
                 self.end(phase, "cancelled", why)
-        self.put_away()
+        self.clean_up()
 
-    def give_way(self, successor: str) -> None:
+    def yield_output(self, successor: str) -> None:
         """Ends the job for good, as another has taken over its output. Its data goes; its logs stay."""
         self._status.put(self.id, "replaced", dump(successor))
         self.cancel(f"job {successor} took over its output")
@@ -118,7 +118,7 @@ class StoredJob(JobRecords):
         """Returns the job that replaced this one, if any did."""
         return load(record, str) if (record := self._status.get(self.id, "replaced")) else ""
 
-    def put_away(self) -> None:
+    def clean_up(self) -> None:
         """Tidy up after a job that has ended. Repeatable, and the job stays active until it is through."""
         state = self.phase().state
         if state == "running":

@@ -25,7 +25,7 @@ from p2pmr.jobs.lifecycle import compatibility, overwriting
 from p2pmr.jobs.lifecycle.stored_job import INDEX, StoredJob, output_key
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code, imports, opened_files, packages, program
-from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.publishing import open_output
 from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.job_records import MissingRecord
 from p2pmr.jobs.state.records import FORMAT, Blob, Code, MapInput, Settings, Spec, digest, dump, load
@@ -53,7 +53,7 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
     if not os.fspath(request.output):
         raise BadInput("the output needs a name")
     _check_class(request.job)
-    output, limits = publish.at(urls.resolved(request.output)), request.options.limits()
+    output, limits = open_output(urls.resolved(request.output)), request.options.limits()
     side_files = _side_files(request)
     spec, tasks, fingerprint = _planned(stores, request, output.location, side_files, attended)
     output.check_spares(_input_paths(tasks), _must_survive(stores, spec, side_files.values()))
@@ -70,7 +70,7 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
                 if not output.has_begun(earlier.id):
                     output.check_free(limits.overwrite)
                 if attended:
-                    earlier.attend()
+                    earlier.mark_awaited()
                 if limits.overwrite:
                     overwriting.agree(earlier)
                 earlier.activate(limits)
@@ -84,7 +84,7 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
         if state != "done":
             note = f"starting afresh: the unfinished job {earlier.id} had {difference}"
             try:
-                earlier.give_way(spec.id)
+                earlier.yield_output(spec.id)
             except StoreError as error:  # its --files may be what was wrong with it
                 if earlier.phase().state == "running":
                     raise

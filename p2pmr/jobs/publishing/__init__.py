@@ -1,1 +1,16 @@
-"""A job's output, whole or not at all."""
+"""Publishing a job's output, whole or not at all, to a folder or an object store."""
+
+import os
+
+from p2pmr.files import urls
+from p2pmr.jobs.publishing.publish import Output, Progress
+from p2pmr.jobs.publishing.publish_folder import FolderOutput
+
+
+def open_output(location: str | bytes, progress: Progress = lambda _: None) -> Output:
+    """Return the output at a path or URL. `progress` hears of uploads and copies in an object store."""
+    if urls.scheme_of(location):
+        from p2pmr.jobs.publishing.publish_objects import ObjectOutput  # slow to import
+
+        return ObjectOutput(os.fsdecode(location), progress)
+    return FolderOutput(os.fsdecode(location))

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from p2pmr.errors import BadInput
-from p2pmr.files import urls
 from p2pmr.jobs.state.records import Commit, Settings
 
 SUCCESS = "_SUCCESS"
@@ -128,17 +127,6 @@ class Output(ABC):
 
     def _no_folder(self) -> BadInput:
         return OutputExists(f"the output {self.location} exists and is not a folder")
-
-
-def at(location: str | bytes, progress: Progress = lambda _: None) -> Output:
-    """`progress` is told of the work that `fetch` does not show."""
-    if urls.scheme_of(location):
-        from p2pmr.jobs.publishing.publish_objects import ObjectOutput
-
-        return ObjectOutput(os.fsdecode(location), progress)
-    from p2pmr.jobs.publishing.publish_folder import FolderOutput
-
-    return FolderOutput(os.fsdecode(location))
 
 
 def moving(progress: Progress, verb: str, name: str, size: int) -> Callable[[int], None]:

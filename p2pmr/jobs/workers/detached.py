@@ -30,7 +30,7 @@ def _main() -> None:
     job, store, workers = msgspec.msgpack.decode(parent_channel().receive())
     with LocalWorkers(workers) as local, suppress(JobFailed, UnknownJob):
         handle = JobHandle(job, os.fsdecode(store))
-        local.attend(handle.stored_job)
+        local.run(handle.stored_job)
         handle.wait()
 
 

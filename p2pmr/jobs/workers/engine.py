@@ -26,7 +26,7 @@ class Engine(ABC):
     """Entering it connects to its cluster, so that a wrong address is known before a job is stored."""
 
     is_remote: ClassVar[bool] = False
-    """Whether the workers of `attend` go on without this process."""
+    """Whether the workers of `run` go on without this process."""
 
     def __enter__(self) -> Self:
         return self
@@ -41,7 +41,7 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def attend(self, job: "StoredJob", watch: Watch = None) -> None:
+    def run(self, job: "StoredJob", watch: Watch = None) -> None:
         """Have workers do the job, and return when they have no more to do."""
 
     @abstractmethod

@@ -35,7 +35,7 @@ class LocalWorkers(Engine):
         for runner in self._runners:
             runner.pinned = job
 
-    def attend(self, job: StoredJob, watch: Watch = None) -> None:
+    def run(self, job: StoredJob, watch: Watch = None) -> None:
         self.work(job.stores, job.id, most=most_workers(job), watch=watch)
 
     def detach(self, job: StoredJob) -> None:

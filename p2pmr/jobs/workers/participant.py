@@ -70,7 +70,7 @@ class Turn(IntEnum):
     WORKED = 2
 
 
-class JobWorker:
+class Participant:
     def __init__(
         self, job: StoredJob, worker: str, runner: Runner, timing: Timing, stop: threading.Event
     ) -> None:
@@ -92,7 +92,7 @@ class JobWorker:
             lease = None if rests else job.stores.queue.receive(job.id, self._timing.lease)
             phase = job.phase()  # read second, so that it is no older than the ticket
             if phase.state != "running":
-                self._put_away(phase)
+                self._clean_up(phase)
                 return Turn.NO_PART
             if rests or not self.has_joined:  # the latter if it was resumed just now
                 return Turn.WAITED
@@ -139,12 +139,12 @@ class JobWorker:
         self._refuse(problem)
         self._job.note_refusal(self.refusal)
 
-    def _put_away(self, phase: Phase) -> None:
+    def _clean_up(self, phase: Phase) -> None:
         if self._has_taken:
             self._has_taken = False
             logs.info("job ended", job=self._job.id, worker=self._worker, state=phase.state)
         try:
-            self._job.put_away()
+            self._job.clean_up()
         except UnknownJob:
             raise
         except Error as error:  # one job's bucket must not keep a worker from all other jobs

@@ -1,4 +1,4 @@
-"""The one worker loop: it chooses among the jobs, and leaves each turn at one to a `JobWorker`."""
+"""The one worker loop: it chooses among the jobs, and leaves each turn at one to a `Participant`."""
 
 import os
 import socket
@@ -7,14 +7,14 @@ import threading
 from p2pmr.common import logs
 from p2pmr.jobs.lifecycle.stored_job import StoredJob, job_ids
 from p2pmr.jobs.stores import Stores
-from p2pmr.jobs.workers.participant import JobWorker, Runner, Timing, Turn
+from p2pmr.jobs.workers.participant import Participant, Runner, Timing, Turn
 
 
 class Worker:
     def __init__(self, stores: Stores, runner: Runner, timing: Timing, stop: threading.Event) -> None:
         self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
         self._stores, self._runner, self._timing, self._stop = stores, runner, timing, stop
-        self._shifts: dict[str, JobWorker] = {}
+        self._shifts: dict[str, Participant] = {}
 
     def work(self, job: str | None = None, *, until_idle: bool = True) -> list[str]:
         """Work on one job until it ends, or else on all jobs, the oldest first.
@@ -50,7 +50,7 @@ class Worker:
         for job in active:
             if job not in self._shifts:
                 stored_job = StoredJob(self._stores, job)
-                self._shifts[job] = JobWorker(stored_job, self.name, self._runner, self._timing, self._stop)
+                self._shifts[job] = Participant(stored_job, self.name, self._runner, self._timing, self._stop)
             shift, told = self._shifts[job], self._shifts[job].refusal
             best = max(best, shift.turn())
             if shift.refusal not in ("", told) and not only:

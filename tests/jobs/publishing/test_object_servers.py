@@ -17,7 +17,7 @@ from servers import client
 import p2pmr
 from p2pmr.files import urls
 from p2pmr.files.cloud import aws_client, objects, s3_requests
-from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.publishing import open_output
 
 S3FS = {"ContentType": "application/x-directory"}
 
@@ -128,7 +128,7 @@ def test_a_store_without_conditional_deletes_replaces_nothing(bucket, proxy, ser
             p2pmr.submit_job("sort", "in", f"{bucket}/out", overwrite=overwrite)
     assert [job.id for job in p2pmr.list_jobs()] == [first.id]
     with pytest.raises(p2pmr.BadInput, match="--overwrite is not safe"):  # it was empty when that job began
-        finish(publish.at(f"{bucket}/out"), "late", [b"late"])
+        finish(open_output(f"{bucket}/out"), "late", [b"late"])
     assert objects_in(bucket) == {"out/_SUCCESS": b"", "out/part-00000": b"a\t1\n"}
 
 
@@ -136,7 +136,7 @@ def test_a_large_part_moves_by_ranges_and_shows_progress(bucket, proxy, monkeypa
     monkeypatch.setattr(objects, "LARGEST_COPY", 1)
     monkeypatch.setattr(s3_requests, "COPIED_BYTES", 5 << 20)
     content, told = os.urandom(11 << 20), []
-    output = publish.at(f"{bucket}/out", told.append)
+    output = open_output(f"{bucket}/out", told.append)
     client("s3").create_multipart_upload(Bucket=bucket[5:], Key="out/.p2pmr-job/of a killed publisher")
     finish(output, "job", [content])
     assert {f"uploading part-0, {done} of 11 MiB" for done in (8, 11)} < set(told)
@@ -154,7 +154,7 @@ def test_a_large_copy_that_ends_late_changes_no_later_output(bucket, proxy, monk
         return xml_reply("<Error><Code>NoSuchUpload</Code></Error>", 404) if reply.status == 500 else reply
 
     monkeypatch.setattr(objects, "LARGEST_COPY", 1)
-    output = publish.at(f"{bucket}/out")
+    output = open_output(f"{bucket}/out")
     proxy.play(moment, late)
     with pytest.raises(FileNotFoundError):
         finish(output, "one", [b"first"])

@@ -19,7 +19,7 @@ import p2pmr
 from p2pmr import appscale
 from p2pmr.files import text
 from p2pmr.files.cloud import objects, s3_requests
-from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.publishing import open_output
 from p2pmr.jobs.streaming import flags, shipping, translation
 
 
@@ -184,7 +184,7 @@ def test_a_publisher_that_dies_or_wakes_late_at_any_write_never_leaves_a_false_s
     monkeypatch.setattr(s3_requests.S3Bucket, "delete_if", interrupting(s3_requests.S3Bucket.delete_if))
     reached, moments = [], [0, *range(6, 16)]  # the first seven writes are alike
     for moment in moments:
-        output, finished, calls = publish.at(f"{bucket}/{moment}"), set(), itertools.repeat(None)
+        output, finished, calls = open_output(f"{bucket}/{moment}"), set(), itertools.repeat(None)
         for name, data in whole(old).items():
             client("s3").put_object(Bucket=bucket[5:], Key=f"{moment}/{name}", Body=data)
         calls = itertools.count()

@@ -9,7 +9,7 @@ from servers import RedisServer, client
 from support import need
 
 import p2pmr
-from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.publishing import open_output
 
 
 def finish(output, job, parts):
@@ -26,7 +26,7 @@ def test_a_delete_that_arrives_after_a_later_job_has_written_the_same_bytes(buck
             finish(output, "two", 2)
         return request.forward()
 
-    output = publish.at(f"{bucket}/out")
+    output = open_output(f"{bucket}/out")
     client("s3").put_object(Bucket=bucket[5:], Key="out/part-1", Body=b"same")
     proxy.play("DELETE", late)
     with pytest.raises(FileNotFoundError):

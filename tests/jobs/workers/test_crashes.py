@@ -18,7 +18,7 @@ from p2pmr.jobs.inline import InlineRunner
 from p2pmr.jobs.lifecycle import submit
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code
-from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.publishing import open_output
 from p2pmr.jobs.stores import Lease, Queue, Status, open_stores
 from p2pmr.jobs.workers.participant import Outcome, Timing
 from p2pmr.jobs.workers.worker import Worker
@@ -225,7 +225,7 @@ def test_damage_that_keeps_coming_fails_the_job_and_a_resume_mends_it():
 
 def place(job, parts, output="out"):
     names = [f"part-{number}" for number in range(len(parts))]
-    publish.at(os.path.abspath(output)).publish(
+    open_output(os.path.abspath(output)).publish(
         job, names, lambda n, path: path.write_text(parts[n]), True, Path()
     )
 
@@ -244,9 +244,9 @@ def test_a_publisher_that_dies_or_wakes_late_at_any_rename_harms_nothing(moment,
                 assert lines() == ["old"] * 3
             place("one", ["new\n", "new\n"])
             assert lines() == ["new", "new"]
-            publish.at(os.path.abspath("out")).clear_staging("one")
+            open_output(os.path.abspath("out")).clear_staging("one")
             place("two", ["newest\n"])
-            publish.at(os.path.abspath("out")).clear_staging("two")
+            open_output(os.path.abspath("out")).clear_staging("two")
             if not wakes:
                 raise Crash
         return rename(source, target)

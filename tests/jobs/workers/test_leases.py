@@ -12,7 +12,7 @@ from p2pmr.jobs.inline import InlineRunner
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.state.leases import sighted
 from p2pmr.jobs.state.records import Presence
-from p2pmr.jobs.workers.participant import JobWorker, Timing, Turn
+from p2pmr.jobs.workers.participant import Participant, Timing, Turn
 
 STEPS = [-3600, -5, -1, 0, 1, 5, 3600]
 
@@ -54,7 +54,7 @@ def test_a_frozen_worker_s_task_is_taken_over_after_a_step(store, step, monkeypa
     began = time.monotonic()
     job.note_presence(Presence(expires=real() + 1, lease=1, **frozen))
     runner = InlineRunner(code.capture("wordcount")[0])
-    worker = JobWorker(job, "other", runner, Timing(grace=0.1), threading.Event())
+    worker = Participant(job, "other", runner, Timing(grace=0.1), threading.Event())
     worker.turn()
     monkeypatch.setattr(status, "now", lambda: real() + step)
     wait_until(lambda: worker.turn() and job.attempts())

@@ -98,7 +98,7 @@ def test_a_package_that_only_another_platform_needs_may_be_absent(monkeypatch):
 
 
 def test_a_class_from_another_python_gets_one_line(monkeypatch):
-    monkeypatch.setattr(fitness, "PYTHON", "3.99")
+    monkeypatch.setattr(compatibility, "PYTHON", "3.99")
     job = p2pmr.submit_job(job_with(mapper=echo), items=["a"], output="out")
     (line,) = command(f"job resume {job.id}", status=3).stderr.splitlines()
     assert "a class from Python 3.99 does not load" in line
