@@ -151,7 +151,7 @@ class _Roll:
         has_stray_input: Callable[[], bool],
     ) -> "Result":
         from p2pmr.cli import output, rolling, stdio
-        from p2pmr.process.trees import STOP_SECONDS
+        from p2pmr.process.process_tree import STOP_SECONDS
 
         results: list[Result] = []
         resume_at = 0.0

@@ -8,7 +8,7 @@ from p2pmr.cli import options
 from p2pmr.errors import Unreachable
 
 if TYPE_CHECKING:
-    from p2pmr.queries.local_pool.standing import Record
+    from p2pmr.queries.local_pool.detached import Record
 
 
 @click.group()
@@ -23,18 +23,18 @@ def pool() -> None:
 @options.as_json
 def up(size: int, tasks: tuple[str, ...], data_dirs: tuple[str, ...], as_json: bool) -> int:
     """Start N peers in the background."""
-    from p2pmr.queries.local_pool import local, standing
+    from p2pmr.queries.local_pool import detached, local
 
-    return _show(standing.up(local.plan_for(size, tasks, data_dirs)), as_json)
+    return _show(detached.up(local.plan_for(size, tasks, data_dirs)), as_json)
 
 
 @pool.command()
 @options.as_json
 def status(as_json: bool) -> int:
     """Show the peers, and which of them are running."""
-    from p2pmr.queries.local_pool import standing
+    from p2pmr.queries.local_pool import detached
 
-    if record := standing.current():
+    if record := detached.current():
         return _show(record, as_json)
     raise Unreachable("no local pool is up; `p2pmr pool up N` starts one")
 
@@ -42,17 +42,17 @@ def status(as_json: bool) -> int:
 @pool.command()
 def down() -> None:
     """End the peers."""
-    from p2pmr.queries.local_pool import standing
+    from p2pmr.queries.local_pool import detached
 
-    record = standing.down()
+    record = detached.down()
     click.echo(f"ended the pool of {len(record.peers)}" if record else "no local pool is up", err=True)
 
 
 def _show(record: "Record", as_json: bool) -> int:
     from p2pmr.cli import output
-    from p2pmr.queries.local_pool import standing
+    from p2pmr.queries.local_pool import detached
 
-    running = standing.running_pids(record)
+    running = detached.running_pids(record)
     rows = [
         {"name": p.name, "address": p.address, "pid": p.pid, "running": p.pid in running}
         for p in record.peers

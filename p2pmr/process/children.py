@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from p2pmr.process.channel import Channel
-from p2pmr.process.trees import Process, ProcessTree
+from p2pmr.process.process_tree import Process, ProcessTree
 
 _STDERR = 2
 

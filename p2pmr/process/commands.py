@@ -12,7 +12,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from p2pmr.process.pipes import waiting_bytes
-from p2pmr.process.trees import SEARCH_AFTER_SECONDS, ProcessTree, exit_pipe
+from p2pmr.process.process_tree import SEARCH_AFTER_SECONDS, ProcessTree, exit_pipe
 
 _READ_BYTES = 1 << 16
 _QUICK_SECONDS = 0.05

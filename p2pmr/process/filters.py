@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import partial
 
-from p2pmr.process.trees import exit_pipe
+from p2pmr.process.process_tree import exit_pipe
 
 _PIPE_BYTES = 1 << 20
 _TRICKLE_BYTES = 48 << 10

@@ -17,7 +17,7 @@ from p2pmr.process import ending
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child
 from p2pmr.process.forked import Main, fork_leader
-from p2pmr.process.trees import MARK_CHARS, ProcessTree, new_mark
+from p2pmr.process.process_tree import MARK_CHARS, ProcessTree, new_mark
 
 _NUMBER = struct.Struct("i")
 """What the nursery tells a child's owner: first its process id, and in the end its exit status."""

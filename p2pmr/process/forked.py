@@ -12,7 +12,7 @@ from functools import partial
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child
 from p2pmr.process.ending import MARK
-from p2pmr.process.trees import ProcessTree, new_mark
+from p2pmr.process.process_tree import ProcessTree, new_mark
 from p2pmr.process.watchdog import watchdog
 
 Main = Callable[[Channel], None]

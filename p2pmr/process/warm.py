@@ -12,7 +12,7 @@ from p2pmr.process.budget import Budget
 from p2pmr.process.channel import HEADER
 from p2pmr.process.children import Child
 from p2pmr.process.prints import Printed, Prints
-from p2pmr.process.serving import RETIRES, STAYS
+from p2pmr.process.warm_child import RETIRES, STAYS
 
 MAX_CHILDREN = 32
 URGENT_CHILDREN = 4

@@ -272,11 +272,11 @@ def test_a_standing_pool(home, tmp_path):
     [
         ("import p2pmr.cli", "grpc pyarrow networkx numpy"),
         (
-            "import p2pmr.queries.local_pool.member, p2pmr.builtin.census, p2pmr.builtin.trace",
+            "import p2pmr.queries.local_pool.peer_process, p2pmr.builtin.census, p2pmr.builtin.trace",
             "pyarrow networkx numpy prometheus_client",
         ),
         ("import p2pmr.queries.client.clients", "cryptography tomllib pyarrow"),
-        ("import p2pmr.queries.execution.worker", "grpc asyncio pyarrow numpy"),
+        ("import p2pmr.queries.execution.task_process", "grpc asyncio pyarrow numpy"),
     ],
 )
 def test_heavy_libraries_load_only_where_needed(code, unwanted):

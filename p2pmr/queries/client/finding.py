@@ -48,7 +48,7 @@ def _names_bundle() -> bool:
 
 
 def _local_peers() -> list[str]:
-    from p2pmr.queries.local_pool import standing
+    from p2pmr.queries.local_pool import detached
 
-    record = standing.current()
+    record = detached.current()
     return [peer.address for peer in record.peers] if record else []

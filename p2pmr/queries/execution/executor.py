@@ -112,7 +112,7 @@ class PythonExecutor(Executor):
 
 
 def new_child() -> Child:
-    return Child("p2pmr.queries.execution.worker", capture=True)
+    return Child("p2pmr.queries.execution.task_process", capture=True)
 
 
 def _show_print(peer: str, task: str, query: str, line: str) -> None:

@@ -21,8 +21,8 @@ from p2pmr.process.channel import Channel
 from p2pmr.process.children import parent_channel
 from p2pmr.process.fork_server import Nursery
 from p2pmr.process.forked import Forks
-from p2pmr.queries.execution import catalog, worker
-from p2pmr.queries.local_pool.plan import Launched, Plan, PoolPeer
+from p2pmr.queries.execution import catalog, task_process
+from p2pmr.queries.local_pool.messages import Launched, Plan, PoolPeer
 
 END_SECONDS = 3.0
 PEERS_PER_NURSERY = 4
@@ -53,7 +53,7 @@ def main() -> None:
 def _launch(plan: Plan, pool_id: str, forks: Forks, owner: Channel) -> tuple[PoolPeer, ...]:
     def nurse(orders: Channel) -> None:
         owner.close()
-        Nursery(worker.main, orders).serve()
+        Nursery(task_process.main, orders).serve()
 
     with contextlib.ExitStack() as stack:
         starts = range(0, plan.size, PEERS_PER_NURSERY)
@@ -66,13 +66,13 @@ def _start_peers(
 ) -> tuple[PoolPeer, ...]:
     gc.disable()  # imports make no garbage
     with catalog.discovering(map(os.fsdecode, plan.tasks)) as collect:
-        from p2pmr.queries.local_pool import member
+        from p2pmr.queries.local_pool import peer_process
         from p2pmr.queries.node.table import Member
         from p2pmr.queries.trust import credentials
         from p2pmr.queries.trust.keyring import Keyring
 
         keyring = Keyring(credentials.load("peer"))
-        settings = member.settings_for(pool_id, [os.fsdecode(folder) for folder in plan.data_dirs])
+        settings = peer_process.settings_for(pool_id, [os.fsdecode(folder) for folder in plan.data_dirs])
         tasks = collect()
     gc.freeze()  # or the collector writes to every shared page
     gc.enable()
@@ -80,7 +80,7 @@ def _start_peers(
     for index in range(plan.size):
         with nurseries[index // PEERS_PER_NURSERY].dup() as nursery:  # a fork closes the original
             channels.append(
-                forks.start(partial(member.main, settings, keyring, f"p{index}", tasks, nursery, owner))
+                forks.start(partial(peer_process.main, settings, keyring, f"p{index}", tasks, nursery, owner))
             )
     try:
         members = [msgspec.msgpack.decode(channel.receive(), type=Member) for channel in channels]

@@ -11,7 +11,7 @@ from p2pmr.common.addresses import PathLike, several
 from p2pmr.errors import BadInput
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child
-from p2pmr.queries.local_pool.plan import MAX_PEERS, Launched, Plan, PoolPeer
+from p2pmr.queries.local_pool.messages import MAX_PEERS, Launched, Plan, PoolPeer
 from p2pmr.queries.trust import credentials
 
 END_SECONDS = 10.0

@@ -16,7 +16,7 @@ LOWER = min(19, os.nice(0) + 10)
 
 def priorities(pid):
     children = psutil.Process(pid).children(recursive=True)
-    return {child.nice() for child in children if "p2pmr.queries.execution.worker" in child.cmdline()}
+    return {child.nice() for child in children if "p2pmr.queries.execution.task_process" in child.cmdline()}
 
 
 def test_built_in_tasks_run_at_lower_priority_and_fail_past_the_memory_limit(fleet, tmp_path):

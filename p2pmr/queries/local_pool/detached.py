@@ -11,7 +11,7 @@ import psutil
 from p2pmr.common import home
 from p2pmr.errors import BadInput
 from p2pmr.queries.local_pool import local
-from p2pmr.queries.local_pool.plan import Plan, PoolPeer
+from p2pmr.queries.local_pool.messages import Plan, PoolPeer
 
 FORMAT = 1
 _LAUNCHER = "p2pmr.queries.local_pool.launcher"

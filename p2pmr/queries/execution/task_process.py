@@ -7,7 +7,7 @@ import msgspec
 
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import parent_channel
-from p2pmr.process.serving import serve
+from p2pmr.process.warm_child import serve
 from p2pmr.queries.execution.calls import Call, Host, Source
 from p2pmr.queries.execution.runner import Runner
 

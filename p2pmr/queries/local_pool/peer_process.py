@@ -15,7 +15,7 @@ from p2pmr.common.addresses import Address
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child
 from p2pmr.process.fork_server import Nursling
-from p2pmr.process.trees import await_stops
+from p2pmr.process.process_tree import await_stops
 from p2pmr.queries.execution.catalog import Catalog
 from p2pmr.queries.execution.executor import new_child
 from p2pmr.queries.node.events import Introduced
