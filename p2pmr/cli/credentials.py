@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from p2pmr.cli import options, serving
-from p2pmr.cli.calling import Calling, calls_pool
+from p2pmr.cli.query_options import QueryOptions, query_options
 from p2pmr.common import addresses
 from p2pmr.errors import BadInput
 
@@ -111,15 +111,15 @@ def list_issued(as_json: bool) -> None:
 
 
 @credentials.command()
-@calls_pool("timeout")
+@query_options("timeout")
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
-def revoke(calling: Calling, names: tuple[str, ...]) -> int:
+def revoke(opts: QueryOptions, names: tuple[str, ...]) -> int:
     """Shut out all that has been issued under these names. Peers that miss it hear it from the others."""
     from p2pmr import values
     from p2pmr.queries import authority
 
-    with calling.client() as client:
-        revoked = authority.revoke(client, _issuer(), names, calling.timeout)
+    with opts.client() as client:
+        revoked = authority.revoke(client, _issuer(), names, opts.timeout)
     click.echo(f"revoked {'the bundles issued as ' * bool(revoked.problems)}{', '.join(names)}")
     forget = [f"Once `members` shows them dead or stopped: p2pmr forget {shlex.join(revoked.shut_out)}"]
     status = _account(revoked.result)
@@ -129,18 +129,16 @@ def revoke(calling: Calling, names: tuple[str, ...]) -> int:
 
 
 @credentials.command()
-@calls_pool("on", "alive", "timeout")
+@query_options("on", "alive", "timeout")
 @_days
-def renew(calling: Calling, days: float) -> int:
+def renew(opts: QueryOptions, days: float) -> int:
     """Give running peers, and this home, new certificates for the keys that they have."""
     from p2pmr.queries import authority
 
     issuer, life = _issuer(), _life(days)
     issuer.renew_own(life)
-    with calling.client() as client:
-        result = authority.renew(
-            client, issuer, life, on=calling.on, alive=calling.alive, timeout=calling.timeout
-        )
+    with opts.client() as client:
+        result = authority.renew(client, issuer, life, on=opts.on, alive=opts.alive, timeout=opts.timeout)
     return _account(result)
 
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from p2pmr.cli.calling import LOSS_SIGNALS, Calling, absentees, calls_pool, handling, on_signals, with_cause
+from p2pmr.cli.query_options import QueryOptions, absentees, query_options, with_cause
+from p2pmr.cli.signals import LOSS_SIGNALS, handling, on_signals
 from p2pmr.common import names
 from p2pmr.errors import BadInput, Error, NoPeerMatched, Unreachable
 
@@ -39,7 +40,7 @@ class _Exec(click.Command):
 
 
 @click.command("exec", cls=_Exec, context_settings={"allow_interspersed_args": False})
-@calls_pool()
+@query_options()
 @click.option("--shell", is_flag=True, help="Join the words, and give them to /bin/sh.")
 @click.option(
     "--stdin/--no-stdin",
@@ -63,7 +64,7 @@ class _Exec(click.Command):
 )
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def execute(
-    calling: Calling,
+    opts: QueryOptions,
     pass_stdin: bool | None,
     diff: bool,
     batch: str | None,
@@ -80,7 +81,7 @@ def execute(
     size = None if batch is None else rolling.parse_size(batch)
     if not size and (pause or stop_on_error):
         raise BadInput("--pause and --stop-on-error are for a rolling run, so they need --batch")
-    if pass_stdin and not calling.dry_run:
+    if pass_stdin and not opts.dry_run:
         data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
         if len(data) > MAX_INPUT_BYTES:
             raise BadInput(f"the input is past the limit of {MAX_INPUT_BYTES >> 20} MiB")
@@ -92,34 +93,34 @@ def execute(
     needs_shell = " " in args["command"][0] and not args["shell"]
 
     def show(result: "Result") -> None:
-        if not calling.as_json:
+        if not opts.as_json:
             groups.show(result.value or [], "none" if size and diff else "diff" if diff else "whole")
             if needs_shell and any(group["exit_code"] == _NOT_FOUND for group in result.value or ()):
                 output.say(
                     "p2pmr: the first word has a space; for a whole command line, add --shell", err=True
                 )
-        if size or not calling.as_json:
+        if size or not opts.as_json:
             output.show_account(result)
 
-    with calling.client() as client:
-        members = client.members(calling.on, calling.alive, "exec") if size else []
+    with opts.client() as client:
+        members = client.members(opts.on, opts.alive, "exec") if size else []
         batches = rolling.batches([member.name for member in members], size) if size else []
-        if calling.dry_run:
+        if opts.dry_run:
             for number in range(len(batches)):
                 output.say(rolling.title(batches, number), err=True)
-            return calling.show_who_would_run(client, "exec")
+            return opts.show_who_would_run(client, "exec")
         if has_stray_input():  # as late as can be, since a pipe's writer starts when this command does
             raise BadInput(f"input is waiting, so nothing was run; {_CHOICES}")
         if size:
             for status, some in output.grouped(absentees(members)):
                 output.say(f"{names.fold(some)} will not run it: {with_cause(status, 'exec')}", err=True)
-            roll = _Roll(calling, client, args, batches, set(absentees(members)))
-            result = roll.run(show, pause, stop_on_error, has_stray_input)
-            if diff and not calling.as_json:  # the majority is known only now
+            rolling_run = _RollingRun(opts, client, args, batches, set(absentees(members)))
+            result = rolling_run.run(show, pause, stop_on_error, has_stray_input)
+            if diff and not opts.as_json:  # the majority is known only now
                 groups.show_outputs(result.value, "diff")
         else:
-            show(result := calling.run(client, "exec", args, stop_if_unread=True))
-    if calling.as_json:
+            show(result := opts.run(client, "exec", args, stop_if_unread=True))
+    if opts.as_json:
         output.show_result(result if result.value else rolling.with_no_groups(result), as_json=True)
     if has_stray_input():
         output.say(f"p2pmr: input came late, and the command ran without it; {_CHOICES}", err=True)
@@ -127,16 +128,16 @@ def execute(
     return rolling.exit_status(result)
 
 
-class _Roll:
+class _RollingRun:
     def __init__(
         self,
-        calling: Calling,
+        opts: QueryOptions,
         client: "Client",
         args: dict[str, Any],
         batches: list[list[str]],
         absent: set[str],
     ) -> None:
-        self._calling, self._client, self._args, self._batches = calling, client, args, batches
+        self._opts, self._client, self._args, self._batches = opts, client, args, batches
         if args["max_output"] is None and batches:  # one cut for all, or equal outputs would look different
             from p2pmr.builtin.execute import default_max_output
 
@@ -191,7 +192,7 @@ class _Roll:
 
         try:
             target = names.fold(batch)
-            return self._calling.run(
+            return self._opts.run(
                 self._client, "exec", self._args, self._interrupt, stop_if_unread=True, on=target, alive=False
             )
         except NoPeerMatched:

@@ -2,19 +2,19 @@
 
 import click
 
-from p2pmr.cli.calling import Calling, calls_pool
+from p2pmr.cli.query_options import QueryOptions, query_options
 
 
 @click.command()
-@calls_pool("on", "as_json")
-def members(calling: Calling) -> None:
+@query_options("on", "as_json")
+def members(opts: QueryOptions) -> None:
     """List the peers that a query expects."""
     from p2pmr.cli import output
     from p2pmr.common import names
 
-    with calling.client() as client:
-        found = sorted(client.members(calling.on), key=lambda member: names.order_key(member.name))
-    if calling.as_json:
+    with opts.client() as client:
+        found = sorted(client.members(opts.on), key=lambda member: names.order_key(member.name))
+    if opts.as_json:
         output.show_json([member._asdict() for member in found])
     else:
         rows = [[m.name, m.address, m.status, " ".join(map("=".join, m.tags.items()))] for m in found]
@@ -22,10 +22,10 @@ def members(calling: Calling) -> None:
 
 
 @click.command()
-@calls_pool("peers")
+@query_options("peers")
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
-def forget(calling: Calling, names: tuple[str, ...]) -> None:
+def forget(opts: QueryOptions, names: tuple[str, ...]) -> None:
     """Stop expecting dead or stopped peers. One that comes back is a member again."""
-    with calling.client() as client:
+    with opts.client() as client:
         client.forget(*names)
     click.echo(f"forgot {', '.join(names)}", err=True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from p2pmr.cli.calling import Calling, calls_pool
+from p2pmr.cli.query_options import QueryOptions, query_options
 from p2pmr.errors import BadInput, UnknownTask
 
 if TYPE_CHECKING:
@@ -23,14 +23,14 @@ class _KeepsSeparator(click.Command):
 
 
 @click.command(cls=_KeepsSeparator, add_help_option=False, context_settings={"ignore_unknown_options": True})
-@calls_pool()
+@query_options()
 @click.option("--map-arg", metavar="JSON", help="The argument of map, in place of or beside ARGs.")
 @click.option("--gen-arg", metavar="JSON", help="The argument of generate_tree.")
 @click.option("--reduce-arg", metavar="JSON", help="The argument of reduce.")
 @click.option("--trace", is_flag=True, help="Also show the query's tree, with a time for each peer.")
 @click.option("--help", "wants_help", is_flag=True, help="Show this message, or after TASK the task's own.")
 @click.argument("words", metavar="TASK [ARG]...", nargs=-1, type=click.UNPROCESSED)
-def run(calling: Calling, trace: bool, wants_help: bool, words: tuple[str, ...], **given: Any) -> int:
+def run(opts: QueryOptions, trace: bool, wants_help: bool, words: tuple[str, ...], **given: Any) -> int:
     """Run TASK on every peer and print the folded answer. Ctrl-C prints what is folded so far.
 
     TASK is a name, or FILE.py[:NAME] to ship with the query to the peers that allow exec.
@@ -54,11 +54,11 @@ def run(calling: Calling, trace: bool, wants_help: bool, words: tuple[str, ...],
     for key in given:
         given[key] = argument_text.from_json(f"--{key.replace('_', '-')}", given[key])
     if wants_help:
-        click.echo(task_arguments.help_for(shipped or _describe(name, calling)))
+        click.echo(task_arguments.help_for(shipped or _describe(name, opts)))
         return 0
-    if calling.tasks and calling.local is None and not shipped:
-        given["version"] = _describe(name, calling).version
-        with calling.client() as client:
+    if opts.tasks and opts.local is None and not shipped:
+        given["version"] = _describe(name, opts).version
+        with opts.client() as client:
             try:
                 client.tasks(name)
             except UnknownTask:
@@ -68,23 +68,23 @@ def run(calling: Calling, trace: bool, wants_help: bool, words: tuple[str, ...],
     typed = click.get_current_context().meta["typed"]
     after_name = typed[typed.index(name) + 1 :] if name in typed else []
     late_flags = task_arguments.RUN_FLAGS.intersection(word.partition("=")[0] for word in after_name)
-    with calling.client() as client:
-        if words or late_flags or calling.dry_run:
+    with opts.client() as client:
+        if words or late_flags or opts.dry_run:
             described = shipped or client.tasks(name)[0]
             task_arguments.refuse_ambiguous(described, late_flags)
             if words:
                 given["map_arg"] = task_arguments.parse(described, words, given["map_arg"])
-        if calling.dry_run:
-            return calling.show_who_would_run(client, "exec" if shipped else name)
+        if opts.dry_run:
+            return opts.show_who_would_run(client, "exec" if shipped else name)
         if name == "exec":
-            return _run_exec(calling, client, trace=trace, **given)
-        form = "json" if calling.as_json else "rendered"
-        result = calling.run(client, shipped or name, form=form, trace=trace, **given)
-    output.show_result(result, calling.as_json)
-    return 0 if result.complete and (calling.as_json or not isinstance(result.value, CutTable)) else 1
+            return _run_exec(opts, client, trace=trace, **given)
+        form = "json" if opts.as_json else "rendered"
+        result = opts.run(client, shipped or name, form=form, trace=trace, **given)
+    output.show_result(result, opts.as_json)
+    return 0 if result.complete and (opts.as_json or not isinstance(result.value, CutTable)) else 1
 
 
-def _run_exec(calling: Calling, client: "Client", **given: Any) -> int:
+def _run_exec(opts: QueryOptions, client: "Client", **given: Any) -> int:
     """Run the task `exec` with the guards and the exit status of `p2pmr exec`."""
     from p2pmr import values
     from p2pmr.cli import output, rolling, stdio
@@ -92,26 +92,26 @@ def _run_exec(calling: Calling, client: "Client", **given: Any) -> int:
     advice = "use `p2pmr exec` with --stdin or --no-stdin"
     if stdio.input_is_waiting():
         raise BadInput(f"input is waiting, so nothing was run; {advice}")
-    shown = result = calling.run(client, "exec", stop_if_unread=True, **given)
-    if not calling.as_json:
+    shown = result = opts.run(client, "exec", stop_if_unread=True, **given)
+    if not opts.as_json:
         shown = dataclasses.replace(
             result, form="rendered", data=values.encode(values.tabulate(result.value))
         )
-    output.show_result(shown, calling.as_json)
+    output.show_result(shown, opts.as_json)
     if stdio.input_is_waiting():
         output.say(f"p2pmr: input came late, and the command ran without it; {advice}", err=True)
         return 1
     return rolling.exit_status(result)
 
 
-def _describe(name: str, calling: Calling) -> Any:
+def _describe(name: str, opts: QueryOptions) -> Any:
     """The task as this machine has it, or else as the pool does."""
     from p2pmr.queries.execution import catalog
 
-    known = catalog.discover(calling.tasks) if calling.tasks or not calling.peers else {}
+    known = catalog.discover(opts.tasks) if opts.tasks or not opts.peers else {}
     if name in known:
         return known[name]
-    if calling.local is not None:
+    if opts.local is not None:
         raise catalog.unknown_task(name, known)
-    with calling.client() as client:
+    with opts.client() as client:
         return client.tasks(name)[0]

@@ -5,34 +5,34 @@ from typing import TYPE_CHECKING
 
 import click
 
-from p2pmr.cli.calling import Calling, calls_pool
+from p2pmr.cli.query_options import QueryOptions, query_options
 from p2pmr.common import names
 
 if TYPE_CHECKING:
     from p2pmr.queries.result import Result
 
-_manages = calls_pool("on", "alive", "timeout")
+_manages = query_options("on", "alive", "timeout")
 
 
 @click.command()
-@calls_pool("on", "alive", "timeout", "as_json")
-def tasks(calling: Calling) -> int:
+@query_options("on", "alive", "timeout", "as_json")
+def tasks(opts: QueryOptions) -> int:
     """List the pool's tasks, and which peers have which version."""
     from p2pmr.cli import output
     from p2pmr.queries.execution import catalog
 
-    with calling.client() as client:
-        result = calling.run(client, catalog.LIST)
+    with opts.client() as client:
+        result = opts.run(client, catalog.LIST)
     rows = [
         {"name": name, "version": version, "peers": names.in_order(peers), "summary": summary}
         for (name, version, summary), peers in sorted((result.value or {}).items())
     ]
-    if not calling.as_json:
+    if not opts.as_json:
         rows = [
             {**row, "peers": "all" if len(row["peers"]) == result.answered else names.fold(row["peers"])}
             for row in rows
         ]
-    output.show_records(rows, calling.as_json)
+    output.show_records(rows, opts.as_json)
     if differing := [name for name, versions in Counter(row["name"] for row in rows).items() if versions > 1]:
         output.say(f"versions differ: {', '.join(differing)}", err=True)
     if not result.complete:
@@ -48,13 +48,13 @@ def task() -> None:
 @task.command()
 @_manages
 @click.argument("file", metavar="FILE.py[:NAME]")
-def install(calling: Calling, file: str) -> int:
+def install(opts: QueryOptions, file: str) -> int:
     """Install the file's tasks, in place of any earlier version. Peers that join later get them too."""
     from p2pmr.cli import output
     from p2pmr.queries.execution import shipping
 
     found = shipping.tasks_in(file)
-    result = _send_records(calling, {each.name: shipping.pack(each) for each in found})
+    result = _send_records(opts, {each.name: shipping.pack(each) for each in found})
     for each in found if result.value else ():
         output.say(f"installed {each.name}, version {each.version}, on {names.fold(result.value[True])}")
     output.show_account(result)
@@ -64,12 +64,12 @@ def install(calling: Calling, file: str) -> int:
 @task.command()
 @_manages
 @click.argument("name")
-def remove(calling: Calling, name: str) -> int:
+def remove(opts: QueryOptions, name: str) -> int:
     """Remove an installed task. Queries that have begun go on."""
     from p2pmr.cli import output
     from p2pmr.errors import UnknownTask
 
-    result = _send_records(calling, {name: b""})
+    result = _send_records(opts, {name: b""})
     if removed := (result.value or {}).get(True):
         output.say(f"removed {name} from {names.fold(removed)}")
     elif result.complete:
@@ -78,11 +78,11 @@ def remove(calling: Calling, name: str) -> int:
     return int(not result.complete)
 
 
-def _send_records(calling: Calling, codes: dict[str, bytes]) -> "Result":
+def _send_records(opts: QueryOptions, codes: dict[str, bytes]) -> "Result":
     from p2pmr.queries.execution import catalog, shipping
 
-    with calling.client() as client:
-        latest = client.run(catalog.LATEST_INSTALL, alive=True, timeout=calling.timeout, partial=True).value
+    with opts.client() as client:
+        latest = client.run(catalog.LATEST_INSTALL, alive=True, timeout=opts.timeout, partial=True).value
         given = shipping.time_after(latest or 0.0)
-        records = [shipping.InstallRecord(name, code, calling.on, given) for name, code in codes.items()]
-        return calling.run(client, catalog.INSTALL, [shipping.signed(client.credentials, r) for r in records])
+        records = [shipping.InstallRecord(name, code, opts.on, given) for name, code in codes.items()]
+        return opts.run(client, catalog.INSTALL, [shipping.signed(client.credentials, r) for r in records])

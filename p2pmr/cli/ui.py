@@ -3,29 +3,29 @@
 import click
 
 from p2pmr.cli import job_options
-from p2pmr.cli.calling import Calling, calls_pool
+from p2pmr.cli.query_options import QueryOptions, query_options
 from p2pmr.errors import BadInput, needing
 
 
 @click.command()
-@calls_pool("local", "tasks")
+@query_options("local", "tasks")
 @job_options.store
 @click.option(
     "--listen", default="127.0.0.1:0", metavar="HOST:PORT", help="On loopback only. [default: a free port]"
 )
-def ui(calling: Calling, store: str | None, listen: str) -> None:
+def ui(opts: QueryOptions, store: str | None, listen: str) -> None:
     """Serve the dashboard, and print its link. Whoever has the link acts with your credentials."""
     from p2pmr.queries.client import AsyncClient
 
     with needing("ui", "the dashboard"):
         from p2pmr.ui import server
 
-    if calling.local is None and calling.tasks:
+    if opts.local is None and opts.tasks:
         raise BadInput("--tasks is for the pool that --local starts")
-    with server.listen(listen) as listener, calling.entries() as entries:
+    with server.listen(listen) as listener, opts.entries() as entries:
         server.serve(
             listener,
-            lambda: AsyncClient(entries, bundle=calling.bundle, insecure=calling.insecure),
+            lambda: AsyncClient(entries, bundle=opts.bundle, insecure=opts.insecure),
             store,
             _announce,
         )

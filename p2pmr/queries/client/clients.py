@@ -33,7 +33,7 @@ class _Base(Generic[AnyConnection]):
         insecure: bool = False,
     ) -> None:
         """With several addresses, a call moves to the next when its peer dies, and nothing runs twice."""
-        found, own = finding.way_in(address, bundle, insecure)
+        found, own = finding.addresses_and_credentials(address, bundle, insecure)
         self.credentials: Credentials | None = own
         self._entries: Entries[AnyConnection] = Entries(self._connection_type, found, own)
         self._signed_tasks: set[str] = {"exec", catalog.INSTALL}

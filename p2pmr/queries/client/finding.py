@@ -16,7 +16,7 @@ def has_pool() -> bool:
     return bool(_named_peers() or _names_bundle() or _local_peers())
 
 
-def way_in(
+def addresses_and_credentials(
     address: str | Iterable[str] | None, path: addresses.PathLike | None, insecure: bool
 ) -> tuple[list[str], Credentials | None]:
     """The addresses to try, and the credentials that they take."""

@@ -14,9 +14,9 @@ from p2pmr.common import logs
 from p2pmr.errors import Error, Unreachable
 from p2pmr.queries.net import channels, diagnosis, protocol, status
 from p2pmr.queries.net.framing import Framer, LinkError
+from p2pmr.queries.net.link_auth import LinkAuth
 from p2pmr.queries.net.mapreduce_pb2 import Batch, Hello, Notice
 from p2pmr.queries.net.mapreduce_pb2_grpc import OverlayStub
-from p2pmr.queries.net.vetting import Vetting
 from p2pmr.queries.node.events import BEAT, Beat, Event, LinkLost, LinkWanted, Received
 from p2pmr.queries.node.messages import AnyMessage, Request
 from p2pmr.queries.node.table import Contact
@@ -41,8 +41,8 @@ class Report(Protocol):
 
 
 class _Link:
-    def __init__(self, contact: Contact, dialled: bool, vetting: Vetting) -> None:
-        self.contact, self.dialled, self.vetting = contact, dialled, vetting
+    def __init__(self, contact: Contact, dialled: bool, auth: LinkAuth) -> None:
+        self.contact, self.dialled, self.auth = contact, dialled, auth
         self.notice: Notice | None = None
         self.framer = Framer()
         self.has_output = asyncio.Event()
@@ -95,7 +95,7 @@ class Links:
             return
         link = self._current.get(to)
         if link is None:
-            link = self._current[to] = _Link(to, not to.is_outbound, Vetting(self._keyring))
+            link = self._current[to] = _Link(to, not to.is_outbound, LinkAuth(self._keyring))
             self._start(link, self._dial(link) if link.dialled else self._await_call(link))
         elif not (link.greeted or link.dialled) and isinstance(message, Request):
             self._report(LinkWanted(to))  # the first call for it may have gone to the wrong anchors
@@ -110,7 +110,7 @@ class Links:
     async def accept(self, context: Any, dialler: Holder | None) -> None:
         """Serve one incoming stream. Raises unless it ended with nothing lost."""
         await context.send_initial_metadata(())  # gRPC cannot abort a call that was cancelled in sending it
-        link = _Link(Contact("", ""), False, Vetting(self._keyring, dialler))
+        link = _Link(Contact("", ""), False, LinkAuth(self._keyring, dialler))
         task = self._start(link, self._answer(link, context))
         try:
             await asyncio.wait([task])
@@ -126,7 +126,7 @@ class Links:
     def drop_the_unfit(self) -> None:
         """Those whose certificate has expired or been revoked."""
         for link in list(self._all):
-            if objection := link.vetting.objection():
+            if objection := link.auth.objection():
                 logs.warning(f"dropped the link to {link.contact.name}: {objection}")
                 self._break(link)
 
@@ -169,7 +169,7 @@ class Links:
                 self._notify(link)
 
     def _notify(self, link: _Link) -> None:
-        if notice := link.vetting.notice():
+        if notice := link.auth.notice():
             link.notice = link.notice or Notice()
             link.notice.MergeFrom(notice)
             link.has_output.set()
@@ -182,7 +182,7 @@ class Links:
 
     async def _dial(self, link: _Link) -> None:
         options = channels.dialling(IDLE_SECONDS)  # `beat` gives up sooner
-        link.vetting, own = Vetting(self._keyring), self._keyring.credentials
+        link.auth, own = LinkAuth(self._keyring), self._keyring.credentials
         async with channels.open_channel(grpc.aio, link.contact.address, own, options) as channel:
             call = OverlayStub(channel).Link()  # type: ignore[no-untyped-call]
             with contextlib.suppress(asyncio.InvalidStateError):  # refused, and the read says why
@@ -219,8 +219,8 @@ class Links:
             )
         if hello.local_pool and ours.local_pool not in ("", hello.local_pool):
             raise LinkError("it belongs to another local pool")
-        link.vetting.their_version = hello.revocations_version
-        link.vetting.hear(batch.notice)
+        link.auth.their_version = hello.revocations_version
+        link.auth.hear(batch.notice)
         contact = Contact(hello.name, hello.address, hello.origin)
         if (held := self._current.get(contact)) and not (held.dialled or held.greeted):
             link.framer, held.contact = held.framer, Contact("", "")
@@ -251,12 +251,12 @@ class Links:
         messages, transferring = link.framer.feed(batch, now)
         self._heard.add(link.contact)
         if batch.HasField("notice"):
-            link.vetting.hear(batch.notice)
+            link.auth.hear(batch.notice)
         if transferring:
             self._transferring.add(link.contact)
             link.has_output.set()
         for message, delay in messages:
-            self._report(Received(link.contact, message, now - delay), link.vetting.sender)
+            self._report(Received(link.contact, message, now - delay), link.auth.sender)
 
     async def _write(self, link: _Link, stream: Any) -> None:
         while True:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import wraps
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from p2pmr.cli import options
+from p2pmr.cli.signals import LOSS_SIGNALS, on_signals
 from p2pmr.common import names
 from p2pmr.errors import BadInput
 
@@ -20,12 +21,9 @@ if TYPE_CHECKING:
     from p2pmr.queries.client.request import Runnable
     from p2pmr.queries.result import MemberInfo, Result
 
-LOSS_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
-"""What a caller gets that is killed or hung up on."""
-
 
 @dataclasses.dataclass(frozen=True)
-class Calling:
+class QueryOptions:
     peers: tuple[str, ...] = ()
     bundle: str | None = None
     insecure: bool = False
@@ -135,15 +133,15 @@ _OPTIONS = {
 }
 
 
-def calls_pool(*chosen: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def query_options(*chosen: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Give a command these options, or all, and pass them to it as one first argument."""
     names = [name for name in _OPTIONS if not chosen or name in (*chosen, "peers", "bundle", "insecure")]
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(command)
         def gather(**given: Any) -> Any:
-            calling = Calling(**{name: given.pop(name) for name in names})
-            return command(calling, **given)
+            opts = QueryOptions(**{name: given.pop(name) for name in names})
+            return command(opts, **given)
 
         decorated: Callable[..., Any] = gather
         for name in reversed(names):
@@ -151,30 +149,3 @@ def calls_pool(*chosen: str) -> Callable[[Callable[..., Any]], Callable[..., Any
         return decorated
 
     return decorate
-
-
-def on_signals(
-    *steps: Callable[[], object], signals: Sequence[int] = (signal.SIGINT, *LOSS_SIGNALS)
-) -> contextlib.AbstractContextManager[None]:
-    """Let each of these signals take the next step. One more ends the command."""
-    remaining = list(steps)
-
-    def handle() -> None:
-        if not remaining:
-            raise KeyboardInterrupt
-        remaining.pop(0)()
-
-    return handling(signals, handle)
-
-
-@contextlib.contextmanager
-def handling(signals: Sequence[int], handle: Callable[[], object]) -> Iterator[None]:
-    """Call `handle` for each of these signals, but leave SIGHUP ignored under nohup."""
-    is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    heeded = [number for number in signals if not (number == signal.SIGHUP and is_nohup)]
-    before = {number: signal.signal(number, lambda *_: handle()) for number in heeded}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

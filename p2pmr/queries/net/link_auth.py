@@ -7,7 +7,7 @@ from p2pmr.queries.trust.certificates import Holder
 from p2pmr.queries.trust.keyring import Keyring
 
 
-class Vetting:
+class LinkAuth:
     """One for each link. `dialler` is who TLS showed, if the other end dialled."""
 
     def __init__(self, keyring: Keyring, dialler: Holder | None = None) -> None:
