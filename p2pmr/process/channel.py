@@ -1,37 +1,63 @@
-"""Whole messages over a socket between a parent and its child."""
+"""Whole messages over a socket between a parent and its child. Each is sent after its length."""
 
 import socket
 import struct
+from collections import deque
 
 HEADER = struct.Struct("!Q")
-_COPIED_BYTES = 64 << 10
+_READ_BYTES = 64 << 10
+
+
+def frame(*parts: bytes) -> bytes:
+    """Return the bytes that carry the parts as one message."""
+    return b"".join([HEADER.pack(sum(map(len, parts))), *parts])
 
 
 class Channel:
-    """The blocking end."""
+    """One end of such a socket. Receiving raises EOFError once the other end is gone."""
 
     def __init__(self, sock: socket.socket) -> None:
         self.socket = sock
-        self._reader = sock.makefile("rb")
+        self._unparsed = bytearray()
+        self._messages: deque[bytes] = deque()
 
-    def send(self, message: bytes, prefix: bytes = b"") -> None:
-        head = HEADER.pack(len(prefix) + len(message)) + prefix
-        for part in (head, message) if len(message) > _COPIED_BYTES else (head + message,):
-            self.socket.sendall(part)
+    def send(self, *parts: bytes) -> None:
+        """Send the parts as one message."""
+        self.socket.sendall(frame(*parts))
 
     def receive(self) -> bytes:
-        """Raises EOFError once the other end is gone."""
-        return self._read(HEADER.unpack(self._read(HEADER.size))[0])
+        """Wait for the next message, and return it."""
+        while not self._messages:
+            self._read()
+        return self._messages.popleft()
+
+    def receive_ready(self) -> list[bytes]:
+        """Return the messages that have arrived whole, without waiting."""
+        if not self._messages:
+            try:
+                self._read(socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                return []
+        messages = list(self._messages)
+        self._messages.clear()
+        return messages
 
     def close(self) -> None:
-        self._reader.close()
         self.socket.close()
+        self._unparsed.clear()
 
-    def _read(self, size: int) -> bytes:
+    def _read(self, flags: int = 0) -> None:
+        unparsed = self._unparsed
         try:
-            data = self._reader.read(size)
+            data = self.socket.recv(4 * _READ_BYTES if unparsed else _READ_BYTES, flags)
         except ConnectionError:
             raise EOFError from None
-        if len(data) < size:
+        if not data:
             raise EOFError
-        return data
+        unparsed += data
+        while len(unparsed) >= HEADER.size:
+            end = HEADER.size + HEADER.unpack_from(unparsed)[0]
+            if len(unparsed) < end:
+                break
+            self._messages.append(bytes(memoryview(unparsed)[HEADER.size : end]))
+            del unparsed[:end]

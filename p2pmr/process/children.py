@@ -23,7 +23,7 @@ class Child:
     A child given a `log` is a daemon: it writes there, and outlives its parent.
     """
 
-    socket: socket.socket
+    channel: Channel
     output: int = -1
     process: Process
     _tree: ProcessTree
@@ -43,6 +43,10 @@ class Child:
             )
         if log:
             self._tree.let_go()
+
+    @property
+    def socket(self) -> socket.socket:
+        return self.channel.socket
 
     @property
     def pid(self) -> int:
@@ -77,12 +81,12 @@ class Child:
     def kill(self) -> None:
         """Kill the child's group at once. `wait` or `is_gone` then reaps it."""
         self._tree.kill()
-        self.socket.close()
+        self.channel.close()
 
     def stop(self) -> None:
         """End the child and all that it started, with a grace period, and without waiting."""
         self._tree.stop()
-        self.socket.close()
+        self.channel.close()
 
     def end(self, grace: float = 0) -> str:
         """Kill and reap the child, after SIGTERM if it has any grace, and say how it ended."""
@@ -101,8 +105,8 @@ class Child:
     def _connecting(self, capture: bool = False) -> Iterator[tuple[int, int]]:
         """Give the child's end of the socket, and where it prints, for the block to hand over."""
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
-            self.socket, channel = socket.socketpair()
-            ours.enter_context(self.socket)
+            sock, channel = socket.socketpair()
+            self.channel = Channel(ours.enter_context(sock))
             theirs.enter_context(channel)
             output = _STDERR
             if capture:

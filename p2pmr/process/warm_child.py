@@ -34,7 +34,7 @@ def serve(parent: Channel, prepare: Callable[[bytes], Callable[[bytes], bytes]])
                 sys.stdout.flush()
             signal.alarm(0)
             leaked = _peak_kib() > limit or _many_files_open() or _has_children()
-            parent.send(reply, RETIRES if leaked else HAS_FORKED if _has_reaped() else STAYS)
+            parent.send(RETIRES if leaked else HAS_FORKED if _has_reaped() else STAYS, reply)
             del reply  # or it stays while the child is idle, and during its next call
     os._exit(0)  # threads that a call left behind must not keep the process
 

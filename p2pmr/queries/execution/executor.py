@@ -82,14 +82,14 @@ class PythonExecutor(Executor):
 
     def start(self, call: Call, done: Done) -> Cancel | None:
         if not self._is_inline(call):
-            job = self._children.submit(
+            pending = self._children.submit(
                 _encode(call),
                 call.deadline,
                 lambda reply: done(_returned(reply)),
                 urgent=call.method not in ("map", "survey"),
                 label=call.query_id,
             )
-            return lambda: self._children.cancel(job)
+            return lambda: self._children.cancel(pending)
         returned = self._runner.run(call)
         if isinstance(returned, Returned):
             done(returned)

@@ -1,7 +1,6 @@
 """Calling one task's methods. The same code serves a warm child and the peer's own loop."""
 
 import contextlib
-import gc
 import importlib
 import inspect
 import os
@@ -167,15 +166,7 @@ def present(value: Any, form: Form) -> bytes:
         value = [list(table.columns), [list(row) for row in table.rows], table.note]
         value += [True] * isinstance(table, CutTable)
     encoded = values.encode(value)
-    if form is not Form.JSON:
-        return encoded
-    was_collecting = gc.isenabled()
-    gc.disable()  # `json` makes a pair for each entry of a map, and collecting among those doubles its time
-    try:
-        return values.to_json(value).encode()
-    finally:
-        if was_collecting:
-            gc.enable()
+    return values.to_json(value).encode() if form is Form.JSON else encoded
 
 
 def encode_route(route: Route) -> tuple[tuple[str, ...], bytes]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import re
 import time
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from p2pmr.queries.local_pool import local
 from p2pmr.queries.local_pool.messages import Plan, PoolPeer
 
 FORMAT = 1
-_LAUNCHER = "p2pmr.queries.local_pool.launcher"
+_LAUNCHER = re.compile(r"p2pmr\.[\w.]*launcher")
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -82,9 +83,11 @@ def _record_path() -> Path:
 
 
 def _launcher_of(record: Record) -> psutil.Process | None:
+    """Return the launcher if it still runs, whichever release started it."""
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(record.launcher)
-        if abs(_started(process) - record.started) < 2 and _LAUNCHER in process.cmdline():
+        # After a reboot, another program may have both its id and its start time.
+        if abs(_started(process) - record.started) < 2 and any(map(_LAUNCHER.fullmatch, process.cmdline())):
             return process
     return None
 

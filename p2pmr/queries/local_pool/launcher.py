@@ -1,11 +1,10 @@
 """The main module of a local pool's launcher.
 
-It imports everything once and forks the peers, and the nurseries of their tasks' processes. That makes
+It imports everything once and forks the peers, and the fork servers for their tasks' processes. That makes
 them quick to start and lets them share memory. Then it only waits, to reap them.
 """
 
 import contextlib
-import gc
 import os
 import shutil
 import signal
@@ -17,16 +16,17 @@ import msgspec
 
 from p2pmr.common import home
 from p2pmr.errors import BadInput, Error
+from p2pmr.process import collector
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import parent_channel
-from p2pmr.process.fork_server import Nursery
+from p2pmr.process.fork_server import ForkServer
 from p2pmr.process.forked import Forks
 from p2pmr.queries.execution import catalog, task_process
 from p2pmr.queries.local_pool.messages import Launched, Plan, PoolPeer
 
 END_SECONDS = 3.0
-PEERS_PER_NURSERY = 4
-"""On a busy machine a nursery gets no more turns than any one peer."""
+PEERS_PER_FORK_SERVER = 4
+"""On a busy machine a fork server gets no more turns than any one peer."""
 _encode = msgspec.msgpack.encode
 
 
@@ -43,28 +43,30 @@ def main() -> None:
         owner.send(_encode(Launched(peers)))
         while forks.channels and signal.sigwait({signal.SIGTERM, signal.SIGCHLD}) == signal.SIGCHLD:
             forks.reap()
-            for nursery in forks.channels.keys() - {peer.pid for peer in peers}:
-                os.kill(nursery, signal.SIGCONT)  # a stopped one would hold up its peers
+            for fork_server in forks.channels.keys() - {peer.pid for peer in peers}:
+                os.kill(fork_server, signal.SIGCONT)  # a stopped one would hold up its peers
     _end(forks)
     shutil.rmtree(home.folder() / "listings" / pool_id, ignore_errors=True)
     os._exit(0)
 
 
 def _launch(plan: Plan, pool_id: str, forks: Forks, owner: Channel) -> tuple[PoolPeer, ...]:
-    def nurse(orders: Channel) -> None:
+    def serve_forks(requests: Channel) -> None:
         owner.close()
-        Nursery(task_process.main, orders).serve()
+        ForkServer(task_process.main, requests.socket).serve()
 
     with contextlib.ExitStack() as stack:
-        starts = range(0, plan.size, PEERS_PER_NURSERY)
-        nurseries = [stack.enter_context(contextlib.closing(forks.start(nurse))).socket for _ in starts]
-        return _start_peers(plan, pool_id, forks, nurseries, owner)
+        starts = range(0, plan.size, PEERS_PER_FORK_SERVER)
+        fork_servers = [
+            stack.enter_context(contextlib.closing(forks.start(serve_forks))).socket for _ in starts
+        ]
+        return _start_peers(plan, pool_id, forks, fork_servers, owner)
 
 
 def _start_peers(
-    plan: Plan, pool_id: str, forks: Forks, nurseries: list[socket.socket], owner: Channel
+    plan: Plan, pool_id: str, forks: Forks, fork_servers: list[socket.socket], owner: Channel
 ) -> tuple[PoolPeer, ...]:
-    gc.disable()  # imports make no garbage
+    collector.collect_rarely()
     with catalog.discovering(map(os.fsdecode, plan.tasks)) as collect:
         from p2pmr.queries.local_pool import peer_process
         from p2pmr.queries.node.table import Member
@@ -74,13 +76,14 @@ def _start_peers(
         keyring = Keyring(credentials.load("peer"))
         settings = peer_process.settings_for(pool_id, [os.fsdecode(folder) for folder in plan.data_dirs])
         tasks = collect()
-    gc.freeze()  # or the collector writes to every shared page
-    gc.enable()
+    collector.collect_often()
     channels = []
     for index in range(plan.size):
-        with nurseries[index // PEERS_PER_NURSERY].dup() as nursery:  # a fork closes the original
+        with fork_servers[index // PEERS_PER_FORK_SERVER].dup() as fork_server:  # a fork closes the original
             channels.append(
-                forks.start(partial(peer_process.main, settings, keyring, f"p{index}", tasks, nursery, owner))
+                forks.start(
+                    partial(peer_process.main, settings, keyring, f"p{index}", tasks, fork_server, owner)
+                )
             )
     try:
         members = [msgspec.msgpack.decode(channel.receive(), type=Member) for channel in channels]

@@ -9,7 +9,6 @@ import msgspec
 
 from p2pmr.common.addresses import PathLike, several
 from p2pmr.errors import BadInput
-from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child
 from p2pmr.queries.local_pool.messages import MAX_PEERS, Launched, Plan, PoolPeer
 from p2pmr.queries.trust import credentials
@@ -55,7 +54,7 @@ def launch(plan: Plan, log: IO[bytes] | None = None) -> tuple[Child, list[PoolPe
     """Start a launcher and wait for its peers. With a `log`, they outlive this process."""
     launcher = Child("p2pmr.queries.local_pool.launcher", session=True, log=log)
     try:
-        with contextlib.closing(Channel(launcher.socket)) as channel:
+        with contextlib.closing(launcher.channel) as channel:
             credentials.load("peer")
             channel.send(msgspec.msgpack.encode(plan))
             launched = msgspec.msgpack.decode(channel.receive(), type=Launched)

@@ -14,7 +14,7 @@ import uvloop
 from p2pmr.common.addresses import Address
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child
-from p2pmr.process.fork_server import Nursling
+from p2pmr.process.fork_server import ForkServerChild
 from p2pmr.process.process_tree import await_stops
 from p2pmr.queries.execution.catalog import Catalog
 from p2pmr.queries.execution.executor import new_child
@@ -39,22 +39,22 @@ def main(
     keyring: Keyring,
     name: str,
     tasks: Catalog,
-    nursery: socket.socket,
+    fork_server: socket.socket,
     owner: Channel,
     launcher: Channel,
 ) -> None:
     owner.close()
     logging.basicConfig(format=f"p2pmr {name}: %(message)s")
-    uvloop.run(_serve(dataclasses.replace(settings, name=name), keyring, tasks, nursery, launcher))
+    uvloop.run(_serve(dataclasses.replace(settings, name=name), keyring, tasks, fork_server, launcher))
 
 
 async def _serve(
-    settings: Settings, keyring: Keyring, tasks: Catalog, nursery: socket.socket, launcher: Channel
+    settings: Settings, keyring: Keyring, tasks: Catalog, fork_server: socket.socket, launcher: Channel
 ) -> None:
     def spawn() -> Child:
         try:
-            return Nursling(nursery)
-        except ConnectionError:  # it was killed
+            return ForkServerChild(fork_server)
+        except ConnectionError:  # the fork server was killed
             return new_child()
 
     peer, loop = RunningPeer(settings, keyring, spawn=spawn), asyncio.get_running_loop()

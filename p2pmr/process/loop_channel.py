@@ -1,0 +1,55 @@
+"""A channel for an event loop, which it never blocks."""
+
+import asyncio
+from collections.abc import Callable
+
+from p2pmr.process.channel import Channel, frame
+
+
+class LoopChannel:
+    """Passes each message of a channel to `received`, and calls `ended` once the other end is gone."""
+
+    def __init__(
+        self, channel: Channel, received: Callable[[bytes], object], ended: Callable[[], object]
+    ) -> None:
+        self._channel, self._received, self._ended = channel, received, ended
+        self._loop, self._fd = asyncio.get_running_loop(), channel.socket.fileno()
+        self._unsent = bytearray()
+        self._is_writing = False
+        channel.socket.setblocking(False)
+        self._loop.add_reader(self._fd, self._read)
+
+    def send(self, message: bytes) -> None:
+        self._unsent += frame(message)
+        self._write()
+
+    def detach(self) -> None:
+        """Stop reading and writing. Call this before the socket is closed."""
+        if self._fd >= 0:
+            self._loop.remove_reader(self._fd)
+            self._loop.remove_writer(self._fd)
+        self._fd = -1
+        self._unsent.clear()
+
+    def _write(self) -> None:
+        try:
+            del self._unsent[: self._channel.socket.send(self._unsent)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:  # `_read` reports the end
+            self._unsent.clear()
+        if self._unsent and not self._is_writing:
+            self._loop.add_writer(self._fd, self._write)
+        elif self._is_writing and not self._unsent:
+            self._loop.remove_writer(self._fd)
+        self._is_writing = bool(self._unsent)
+
+    def _read(self) -> None:
+        try:
+            messages = self._channel.receive_ready()
+        except EOFError:
+            self.detach()
+            self._ended()
+        else:
+            for message in messages:
+                self._received(message)
