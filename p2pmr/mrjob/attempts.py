@@ -18,7 +18,7 @@ from p2pmr.jobs.attempts import outputs, reading
 from p2pmr.jobs.attempts.reporter import Reporter
 from p2pmr.jobs.job import Job
 from p2pmr.mrjob import compat, counters, pair_codecs, writers
-from p2pmr.mrjob.job import MRJob, RunningAttempt
+from p2pmr.mrjob.definition import JobDefinition, RunningAttempt
 from p2pmr.mrjob.launch import Launch
 from p2pmr.mrjob.writers import Role
 
@@ -156,7 +156,7 @@ class Attempt:
             else pair_codecs.codec_for(role.writes).written(results)
         )
 
-    def _role(self, name: str) -> tuple[MRJob, Role]:
+    def _role(self, name: str) -> tuple[JobDefinition, Role]:
         program = self._program(name)
         init, each, final = list(program.steps())[self._step].methods(name)
         each = generating(each or (_same_pair if name == "mapper" else unchanged), lenient=True)
@@ -165,7 +165,7 @@ class Attempt:
             init, each, final, (program.output_protocol if prints else program.internal_protocol)()
         )
 
-    def _program(self, role: str) -> MRJob:
+    def _program(self, role: str) -> JobDefinition:
         """A new instance, in the surroundings that mrjob gives a task."""
         launch, job = self._launch, self._job
         for name in chain.from_iterable(plan.environment for plan in launch.plans):
@@ -178,14 +178,14 @@ class Attempt:
             compat.IS_MAP[0]: role != "reducer",
         }
         os.environ.update(compat.variables(facts) | dict(self._plan.environment))
-        if MRJob._attempt is None and (copies := list(self._context.workspace.side_files.values())):
+        if JobDefinition._attempt is None and (copies := list(self._context.workspace.side_files.values())):
             os.chdir(os.path.dirname(copies[0]))
             sys.path.insert(0, os.getcwd())
-        sys.argv, MRJob._attempt = list(launch.argv), self._attempt
+        sys.argv, JobDefinition._attempt = list(launch.argv), self._attempt
         if launch.is_imported and Attempt._module and not (role == "combiner" and self._plan.reduces):
             # What an earlier task left in the program's globals or on its class must not count again.
             sys.modules.pop(Attempt._module, None)
-        program: type[MRJob] = launch.load()
+        program: type[JobDefinition] = launch.load()
         Attempt._module = program.__module__
         return program()
 

@@ -1,174 +1,31 @@
-"""What an mrjob program subclasses."""
+"""The class that an mrjob program subclasses, and its command line."""
 
-import argparse
-import io
 import os
 import signal
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING
 
-from p2pmr.errors import BadInput, Error, JobFailed
-from p2pmr.jobs.job import Job
+from p2pmr.errors import Error, JobFailed
 from p2pmr.jobs.signals import exiting_on_signals
-from p2pmr.mrjob import arguments, counters
-from p2pmr.mrjob.protocol import JSONProtocol, RawValueProtocol
-from p2pmr.mrjob.step import METHODS, MRStep
+from p2pmr.mrjob import counters
+from p2pmr.mrjob.definition import JobDefinition
 
 if TYPE_CHECKING:
-    from p2pmr.jobs.attempt_context import Context
     from p2pmr.mrjob.runner import Runner
 
 
-class RunningAttempt(NamedTuple):
-    """The engine's attempt in which a program runs."""
-
-    job: Job
-    context: "Context"
-    file_names: Mapping[str, str]
-    """What a task calls the files that options name."""
-
-    def add_to_counter(self, group: Any, name: Any, amount: int) -> None:
-        self.job.increment_counter(counters.label(self.context.stage.step, group), str(name), amount)
-
-
-class MRJob:
+class MRJob(JobDefinition):
     """Define `mapper`, `combiner` and `reducer`, each with `_init` and `_final` if need be; or `steps`."""
-
-    INPUT_PROTOCOL: Any = RawValueProtocol
-    INTERNAL_PROTOCOL: Any = JSONProtocol
-    OUTPUT_PROTOCOL: Any = JSONProtocol
-    SORT_VALUES: bool | None = None
-    FILES: Sequence[str] = []
-    JOBCONF: Mapping[str, Any] = {}
-
-    _attempt: ClassVar[RunningAttempt | None] = None
-    """Set in a worker, before the program is imported there."""
-
-    def __init__(self, args: Sequence[str] | None = None) -> None:
-        self._command_line = list(sys.argv[1:] if args is None else args)
-        self._file_options: list[argparse.Action] = []
-        self._streams: dict[str, BinaryIO] = {}
-        parser = argparse.ArgumentParser if args is None else arguments.RaisingParser
-        self.arg_parser = parser(usage="%(prog)s [options] [INPUT ...]")
-        self.configure_args()
-        self.load_args(self._command_line)
-
-    def configure_args(self) -> None:
-        """Call this one first, and then `add_passthru_arg` or `add_file_arg` for each of your options."""
-        arguments.declare(self.arg_parser)
-
-    def load_args(self, args: Sequence[str]) -> None:
-        self.options, unknown = self.arg_parser.parse_known_intermixed_args(args)
-        if unknown:
-            self.arg_parser.error(f"neither this job nor p2pmr.mrjob supports the option {unknown[0]}")
-        name = (MRJob._attempt.file_names if MRJob._attempt else {}).get
-        for option in self._file_options:
-            given = getattr(self.options, option.dest)
-            shipped = [name(path, path) for path in given] if type(given) is list else name(given, given)
-            setattr(self.options, option.dest, shipped)
-
-    def add_passthru_arg(self, *names: Any, **details: Any) -> None:
-        self.arg_parser.add_argument(*names, **details)
-
-    def add_file_arg(self, *names: Any, **details: Any) -> None:
-        """The file travels with the job, and in a task the option names its copy."""
-        if details.get("type") not in (None, str) or details.get("action") not in (None, "store", "append"):
-            raise BadInput(f"the file option {names[0]} must store or append text")
-        self._file_options.append(self.arg_parser.add_argument(*names, **details))
-
-    def pass_arg_through(self, name: str) -> None:
-        """Every option reaches the tasks, so this only checks that there is such an option."""
-        if not any(name in (action.dest, *action.option_strings) for action in self.arg_parser._actions):
-            raise BadInput(f"neither this job nor p2pmr.mrjob supports the option {name}")
-
-    def steps(self) -> Sequence[MRStep]:
-        parts = {name: getattr(self, name) for name in METHODS if hasattr(self, name)}
-        return [MRStep(**parts)] if parts else []
-
-    def input_protocol(self) -> Any:
-        return self.INPUT_PROTOCOL()
-
-    def internal_protocol(self) -> Any:
-        return self.INTERNAL_PROTOCOL()
-
-    def output_protocol(self) -> Any:
-        return self.OUTPUT_PROTOCOL()
-
-    def sort_values(self) -> bool | None:
-        return self.SORT_VALUES
-
-    def jobconf(self) -> dict[str, Any]:
-        return dict(self.JOBCONF)
-
-    def files(self) -> list[str]:
-        """Paths in FILES are relative to the file that defines the class."""
-        if isinstance(self.FILES, str):
-            raise BadInput("FILES must be a list of paths")
-        folder = os.path.dirname(self.mr_job_script() or "")
-        return [os.path.join(folder, arguments.expanded(path)) for path in self.FILES]
-
-    @classmethod
-    def mr_job_script(cls) -> str | None:
-        return getattr(sys.modules.get(cls.__module__), "__file__", None)
-
-    def is_task(self) -> bool:
-        return MRJob._attempt is not None
-
-    def increment_counter(self, group: Any, counter: Any, amount: int = 1) -> None:
-        if not isinstance(amount, int):
-            raise TypeError(f"a counter takes a whole number, not {amount!r}")
-        if attempt := MRJob._attempt:
-            attempt.add_to_counter(group, counter, amount)
-        else:
-            self.stderr.write(f"reporter:counter:{group},{counter},{amount:d}\n".encode())
-
-    def set_status(self, message: Any) -> None:
-        if attempt := MRJob._attempt:
-            attempt.context.activity = f"{message!s:.4096}".encode(errors="replace").decode()
-            attempt.context.tick()
-        else:
-            self.stderr.write(f"reporter:status:{message}\n".encode())
-            self.stderr.flush()
-
-    @property
-    def stdin(self) -> BinaryIO:
-        return self._streams.get("stdin") or sys.stdin.buffer
-
-    @property
-    def stdout(self) -> BinaryIO:
-        return self._streams.get("stdout") or sys.stdout.buffer
-
-    @property
-    def stderr(self) -> BinaryIO:
-        return self._streams.get("stderr") or sys.stderr.buffer
-
-    def sandbox(
-        self, stdin: BinaryIO | None = None, stdout: BinaryIO | None = None, stderr: BinaryIO | None = None
-    ) -> Self:
-        """For tests: use these streams, or new ones in memory, in place of the process's own."""
-        given = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
-        self._streams = {name: stream or io.BytesIO() for name, stream in given.items()}
-        return self
 
     def make_runner(self) -> "Runner":
         from p2pmr.mrjob.runner import Runner
 
         return Runner(self)
 
-    def parse_output(self, chunks: Iterable[bytes]) -> Iterator[tuple[Any, Any]]:
-        """The pairs in `runner.cat_output()`. The protocol gets each line with its end, as in mrjob."""
-        read, rest = self.output_protocol().read, b""
-        for chunk in chunks:
-            *lines, rest = (rest + chunk).split(b"\n")
-            yield from (read(line + b"\n") for line in lines)
-        if rest:
-            yield read(rest)
-
     @classmethod
     def run(cls) -> None:
         """The program's command line."""
-        if MRJob._attempt:  # a worker is importing a program that has no `if __name__ == "__main__"`
+        if JobDefinition._attempt:  # a worker is importing a program that has no `if __name__ == "__main__"`
             return
         try:
             with exiting_on_signals():  # so that workers end and temporary files go
@@ -203,8 +60,3 @@ class MRJob:
             if not options.output_dir if options.cat_output is None else options.cat_output:
                 self.stdout.writelines(runner.cat_output())
                 self.stdout.flush()
-
-    def _report(self, text: str) -> None:
-        if not self.options.quiet:
-            self.stderr.write(text.encode(errors="backslashreplace"))
-            self.stderr.flush()

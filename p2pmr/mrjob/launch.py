@@ -12,7 +12,7 @@ from p2pmr.common import loading
 from p2pmr.errors import BadInput
 from p2pmr.files.urls import refuse_credentials
 from p2pmr.mrjob import arguments, compat
-from p2pmr.mrjob.job import MRJob
+from p2pmr.mrjob.definition import JobDefinition
 from p2pmr.mrjob.protocol import ValueOnly
 from p2pmr.mrjob.step import ROLES, MRStep
 
@@ -48,7 +48,7 @@ class Launch(NamedTuple):
     file_names: Mapping[str, str]
 
 
-def prepared(job: MRJob) -> tuple[Launch, dict[str, str]]:
+def prepared(job: JobDefinition) -> tuple[Launch, dict[str, str]]:
     """The launch, and the paths of its files by the names that tasks know."""
     if hooks := [name for name in UNSUPPORTED if getattr(job if name.isupper() else type(job), name, None)]:
         raise BadInput(f"p2pmr.mrjob does not support {', '.join(hooks)}, which {type(job).__name__} defines")
@@ -61,7 +61,7 @@ def prepared(job: MRJob) -> tuple[Launch, dict[str, str]]:
     return Launch(importer or (lambda: program), bool(importer), argv, os.getcwd(), plans, file_names), files
 
 
-def _plans(job: MRJob) -> Iterator[StepPlan]:
+def _plans(job: JobDefinition) -> Iterator[StepPlan]:
     steps = list(job.steps())
     if not steps:
         raise BadInput(f"{type(job).__name__} defines no mapper, reducer or steps")
@@ -84,7 +84,7 @@ def _plans(job: MRJob) -> Iterator[StepPlan]:
         )
 
 
-def _files(job: MRJob) -> tuple[dict[str, str], dict[str, str]]:
+def _files(job: JobDefinition) -> tuple[dict[str, str], dict[str, str]]:
     """Paths by name; and for the files that options give, names by the options' text."""
     paths: dict[str, str] = {}
 
@@ -114,7 +114,7 @@ def _files(job: MRJob) -> tuple[dict[str, str], dict[str, str]]:
     return paths, names
 
 
-def _importer(program: type[MRJob]) -> Callable[[], Any] | None:
+def _importer(program: type[JobDefinition]) -> Callable[[], Any] | None:
     module, path = sys.modules.get(program.__module__), program.mr_job_script()
     if not (module and path and os.path.isfile(path) and getattr(module, program.__name__, None) is program):
         return None

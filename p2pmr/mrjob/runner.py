@@ -11,7 +11,7 @@ from p2pmr.errors import BadInput
 from p2pmr.jobs.workers.engine import choose
 from p2pmr.mrjob import counters, launch
 from p2pmr.mrjob.counters import Counters
-from p2pmr.mrjob.job import MRJob
+from p2pmr.mrjob.definition import JobDefinition
 from p2pmr.process.resources import cores
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Runner:
-    def __init__(self, job: MRJob) -> None:
+    def __init__(self, job: JobDefinition) -> None:
         self._job, self._options = job, job.options
         self._launch, self._files = launch.prepared(job)
         self._cleanup = contextlib.ExitStack()
