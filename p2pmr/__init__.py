@@ -102,6 +102,28 @@ _MODULE_OF = {
     "submit_job": "jobs.api",
 }
 
+# A stored job calls our classes and functions by these names, or by those of `__all__`. The names are part of
+# the stored format and stay for good: when code moves, change only its place.
+BUILT_IN_JOBS = {
+    "grep": "p2pmr.builtin.jobs:Grep",
+    "index": "p2pmr.builtin.jobs:Index",
+    "sort": "p2pmr.builtin.jobs:Sort",
+    "wordcount": "p2pmr.builtin.jobs:WordCount",
+}
+STORED_NAMES = {
+    **BUILT_IN_JOBS,
+    "streaming": "p2pmr.jobs.streaming.streaming_job:Streaming",
+    "Block": "p2pmr.files.reader:Block",
+    "source file": "p2pmr.common.loading:SourceFile",
+    "MRJob": "p2pmr.mrjob.job:MRJob",
+    "MRStep": "p2pmr.mrjob.step:MRStep",
+    "mrjob": "p2pmr.mrjob.engine_job:EngineJob",
+    "mrjob launch": "p2pmr.mrjob.launch:Launch",
+    "mrjob shape": "p2pmr.mrjob.launch:StepPlan",
+    "mrjob from source": "p2pmr.mrjob.launch:_from_source",
+    "mrjob from module": "p2pmr.mrjob.launch:_from_module",
+}
+
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:

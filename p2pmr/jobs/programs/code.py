@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
+import p2pmr
 from p2pmr.common import helper_modules, loading
 from p2pmr.errors import BadInput
 from p2pmr.jobs.job import Job
@@ -31,7 +32,7 @@ def capture(job: Named) -> tuple[type[Job], Code]:
     path, name = _file_and_class(text)
     if not path:
         place = _entry_point(text)
-        name = text if stored_names.PLACES.get(text) == place else place
+        name = text if text in p2pmr.BUILT_IN_JOBS else place
         code = Code(kind="installed", name=name, packages=_package_of(place.partition(":")[0]))
         return program.load(code), code
     source = loading.read(Path(path).resolve())
@@ -85,7 +86,7 @@ def title(code: Code) -> str:
 
 
 def _entry_point(name: str) -> str:
-    if (place := stored_names.PLACES.get(name, "")).startswith("p2pmr.builtin."):
+    if place := p2pmr.BUILT_IN_JOBS.get(name):
         return place  # it is slow to read every package's entry points
     from importlib.metadata import entry_points
 

@@ -6,18 +6,18 @@ import dis
 import hashlib
 import io
 import pickle
+import re
 from collections.abc import Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
-from cloudpickle import cloudpickle
+import cloudpickle
 
 from p2pmr.errors import BadInput
 from p2pmr.jobs import keys
 from p2pmr.jobs.programs import packages, stored_names
 
-_GUESSED = "_cloudpickle_submodules"
-"""Loaded modules that a function may mean by an attribute: `p2pmr.values`, if it calls `counts.values()`."""
+_RANDOM_ID = re.compile("[0-9a-f]{32}")
 
 
 @contextlib.contextmanager
@@ -44,17 +44,17 @@ def _decimal_context() -> bytes:
 
 
 def digest(job: type) -> bytes:
-    """Without the random ids that cloudpickle gives to classes."""
-    _Steady(file := io.BytesIO()).dump(job)
+    """Return a hash of the class that is the same in every process that defines it alike."""
+    (pickler := _Repeatable(file := io.BytesIO())).dump(job)
     body = file.getvalue() + _decimal_context()
-    for tracking_id in list(cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID):
-        body = body.replace(tracking_id.encode(), b"")
+    for random_id in pickler.random_ids:
+        body = body.replace(random_id.encode(), b"")
     return hashlib.sha256(body).digest()
 
 
 def modules(job: type) -> set[str]:
     """Returns the top-level modules that a worker imports to load the class and to run its functions."""
-    (pickler := _Noting(io.BytesIO())).dump(job)
+    (pickler := _ModuleFinder(io.BytesIO())).dump(job)
     return {name.partition(".")[0] for name in pickler.modules}
 
 
@@ -65,8 +65,11 @@ class _Stored(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, item: Any) -> Any:
         reduced = super().reducer_override(item)
         if isinstance(item, FunctionType) and reduced is not NotImplemented:
+            # A function's state lists the loaded modules that it may mean by an attribute, such as
+            # `p2pmr.values` if it calls `counts.values()`. None of a function's own slots is a list.
             _, slots = reduced[2]
-            slots[_GUESSED] = list(filter(self.keeps, slots[_GUESSED]))
+            for guessed in (slot for slot in slots.values() if type(slot) is list):
+                guessed[:] = filter(self.keeps, guessed)
         return reduced
 
     def keeps(self, module: ModuleType) -> bool:
@@ -74,7 +77,7 @@ class _Stored(cloudpickle.Pickler):  # type: ignore[misc]
         return not stored_names.is_ours(module.__name__) or module.__name__.startswith("p2pmr.mrjob")
 
 
-class _Noting(_Stored):
+class _ModuleFinder(_Stored):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.modules: set[str] = set()
@@ -93,8 +96,22 @@ class _Noting(_Stored):
         return reduced
 
 
-class _Steady(_Stored):
-    """The same in every process, whatever the order of its sets and whatever else it has imported."""
+class _Repeatable(_Stored):
+    """Writes the same bytes in every process, except for the ids that it collects in `random_ids`."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.random_ids: set[str] = set()
+
+    def reducer_override(self, item: Any) -> Any:
+        # cloudpickle passes a random id to the call that rebuilds a class or a type variable.
+        reduce = self.dispatch_table[TypeVar] if type(item) is TypeVar else super().reducer_override
+        reduced = reduce(item)
+        if isinstance(item, type | TypeVar) and reduced is not NotImplemented:
+            self.random_ids.update(
+                text for text in reduced[1] if type(text) is str and _RANDOM_ID.fullmatch(text)
+            )
+        return reduced
 
     def persistent_id(self, item: Any) -> Any:
         if type(item) in (set, frozenset):

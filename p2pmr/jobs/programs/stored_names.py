@@ -1,6 +1,6 @@
-"""What a stored job calls our own classes and functions. It outlives releases, so it names no module of ours.
+"""Translates between our classes and functions and the names by which a stored job knows them.
 
-A name here is part of the stored format, and stays for good. When code moves, change only its place.
+A stored job outlives releases, so it names no module of ours. The table is `p2pmr.STORED_NAMES`.
 """
 
 import decimal
@@ -11,24 +11,7 @@ from typing import Any
 
 import p2pmr
 
-PLACES = {
-    "grep": "p2pmr.builtin.jobs:Grep",
-    "index": "p2pmr.builtin.jobs:Index",
-    "sort": "p2pmr.builtin.jobs:Sort",
-    "wordcount": "p2pmr.builtin.jobs:WordCount",
-    "streaming": "p2pmr.jobs.streaming.streaming_job:Streaming",
-    "Block": "p2pmr.files.reader:Block",
-    "source file": "p2pmr.common.loading:SourceFile",
-    "MRJob": "p2pmr.mrjob.job:MRJob",
-    "MRStep": "p2pmr.mrjob.step:MRStep",
-    "mrjob": "p2pmr.mrjob.engine_job:EngineJob",
-    "mrjob launch": "p2pmr.mrjob.launch:Launch",
-    "mrjob shape": "p2pmr.mrjob.launch:StepPlan",
-    "mrjob from source": "p2pmr.mrjob.launch:_from_source",
-    "mrjob from module": "p2pmr.mrjob.launch:_from_module",
-}
-"""Beside the public names of `p2pmr`, which stand for themselves."""
-_NAMES = {place: name for name, place in PLACES.items()}
+_NAMES = {place: name for name, place in p2pmr.STORED_NAMES.items()}
 
 
 def is_ours(module: str) -> bool:
@@ -46,7 +29,7 @@ def name_of(item: Any) -> str | None:
 
 def find(name: str) -> Any:
     """Also takes MODULE:NAME, which is how the jobs of other packages are stored."""
-    return getattr(p2pmr, name) if name in p2pmr.__all__ else resolve_name(PLACES.get(name, name))
+    return getattr(p2pmr, name) if name in p2pmr.__all__ else resolve_name(p2pmr.STORED_NAMES.get(name, name))
 
 
 def unpickled(body: bytes) -> Any:
