@@ -1,12 +1,17 @@
-"""Feeds events to the node and performs its effects. It decides nothing."""
+"""Feeds events to the node, and performs its effects with real links, timers and task processes.
+
+It also has `Admission` check each request before the node sees it and each map before it starts, and it ends
+the maps of callers that are revoked.
+"""
 
 import asyncio
 import contextlib
 import os
+from binascii import hexlify
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
-from typing import Any, cast
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -56,21 +61,21 @@ class Driver:
         self._events: deque[Event] = deque()
         self._stepping = self._closed = False
         self._now = self._beat_at = monotonic()
-        self._work: dict[str | int, dict[object, Cancel]] = {}
-        """How to cancel what is running: by query id for a map or else by computation, and then by call."""
         self._lag = LagMeter()
-        self._running_for: dict[str, Caller] = {}
-        """The caller of each map that is running, by query id."""
+        self._maps: dict[str, tuple[Cancel, Caller]] = {}
+        """The maps that are running, by query id."""
+        self._steps: dict[int, dict[object, Cancel]] = {}
+        """The reduces and tree generations that are running, by computation and then by call."""
         self._beat: asyncio.TimerHandle | None = None
         self._performers: dict[type, Callable[[Any], object]] = {
             events.Send: lambda send: self.links.send(send.to, send.message, self._now),
             events.Disconnect: lambda effect: self.links.disconnect(effect.contact),
-            events.RunMap: self._start,
-            events.RunReduce: self._start,
-            events.GenerateTree: self._start,
-            events.CancelMap: lambda effect: self._cancel(effect.query_id),
+            events.RunMap: self._start_map,
+            events.RunReduce: self._start_step,
+            events.GenerateTree: self._start_step,
+            events.CancelMap: lambda effect: self._cancel_map(effect.query_id),
             events.InterruptMap: self._interrupt,
-            events.CancelWork: lambda effect: self._cancel(effect.computation),
+            events.CancelWork: lambda effect: self._cancel_steps(effect.computation),
             events.WarmUp: self._warm_up,
             events.Wake: self._wake,
             events.Answer: self._tell_caller,
@@ -86,7 +91,7 @@ class Driver:
         self.links.go_by(self.node.membership.me.address)
 
     def handle(self, event: Event) -> None:
-        """An event that an effect causes waits until that step's other effects are done."""
+        """Step the node. An event that an effect causes waits until that step's other effects are done."""
         self._events.append(event)
         if self._stepping or self._closed:
             return
@@ -103,10 +108,10 @@ class Driver:
             self.on_membership()
 
     def place_of(self, query: Query) -> tuple[bytes, bytes]:
-        """In a local pool, the caller's folder and the query's folder for listings."""
+        """Return the caller's folder and the query's folder for listings. Only a local pool has them."""
         if not self._listings:
             return b"", b""
-        return query.cwd, os.path.join(self._listings, query.id.encode().hex()[:250].encode())
+        return query.cwd, self._listings + b"/" + hexlify(query.id.encode())[:250]
 
     def runs_code(self, query: Query) -> bool:
         task = self.node.queries.tasks.get(query.task)
@@ -116,8 +121,10 @@ class Driver:
         self._closed = True
         if self._beat:
             self._beat.cancel()
-        for key in list(self._work):
-            self._cancel(key)
+        for query_id in list(self._maps):
+            self._cancel_map(query_id)
+        for computation in list(self._steps):
+            self._cancel_steps(computation)
 
     def _hear(self, event: Event, sender: Caller = UNKNOWN) -> None:
         if self._beat is None:
@@ -145,9 +152,9 @@ class Driver:
         return replace(event, message=request, verdict=verdict)
 
     def _end_revoked_work(self) -> None:
-        for query_id, caller in list(self._running_for.items()):
+        for query_id, (_, caller) in list(self._maps.items()):
             if objection := self.admission.verifier.revocation(caller):
-                self._cancel(query_id)
+                self._cancel_map(query_id)
                 self.handle(events.MapFinished(query_id, events.Outcome(error=f"stopped: {objection}")))
 
     def _on_beat(self) -> None:
@@ -156,31 +163,38 @@ class Driver:
         self._lag = self._lag.after(lateness := self._beat_at - last - events.BEAT)
         self.handle(replace(self.links.beat(self._lag.counts), stalled=lateness > STALL_SECONDS))
 
-    def _start(self, work: events.Work) -> None:
-        is_map = isinstance(work, events.RunMap)
-        key = work.query.id if isinstance(work, events.RunMap) else work.computation
-        call = steps.call_for(work, *(self.place_of(work.query) if is_map else (b"", b"")))
-        token = object()
+    def _start_map(self, work: events.RunMap) -> None:
+        query, me = work.query, self.node.membership.me
+        call = steps.call_for(work, *self.place_of(query))
+
+        def done(returned: Returned) -> None:
+            self._maps.pop(query.id, None)
+            self.maps += 1
+            self.failed_maps += bool(returned.error or returned.value is None)
+            if returned.error:
+                logs.info("the map failed", query=query.id, task=query.task)
+                self.admission.record_failure(query, self.runs_code(query), returned.error)
+            self.handle(steps.event_for(work, call, returned, me.name))
+
+        try:
+            self.admission.admit(work, me)
+            if cancel := self._executor(work).start(call, done):
+                self._maps[query.id] = cancel, work.verdict.caller
+        except (BadInput, Refused) as error:
+            done(Returned(error=str(error)))
+
+    def _start_step(self, work: events.RunReduce | events.GenerateTree) -> None:
+        call, token = steps.call_for(work, b"", b""), object()
 
         # `done` must not refer to `cancel`, which refers to it: the cycle would keep the call's values.
         def done(returned: Returned) -> None:
-            if self._work.get(key, {}).pop(token, None) and not self._work[key]:
-                del self._work[key]
-            if isinstance(key, str):
-                self._running_for.pop(key, None)
-                self.maps += 1
-                self.failed_maps += bool(returned.error or returned.value is None)
-                if returned.error:
-                    logs.info("the map failed", query=key, task=work.query.task)
-                    self.admission.record_failure(work.query, self.runs_code(work.query), returned.error)
+            if (running := self._steps.get(work.computation)) and running.pop(token, None) and not running:
+                del self._steps[work.computation]
             self.handle(steps.event_for(work, call, returned, self.node.queries.name))
 
         try:
-            if isinstance(work, events.RunMap):
-                self.admission.admit(work, self.node.membership.me)
-                self._running_for[work.query.id] = work.verdict.caller
             if cancel := self._executor(work).start(call, done):
-                self._work.setdefault(key, {})[token] = cancel
+                self._steps.setdefault(work.computation, {})[token] = cancel
         except (BadInput, Refused) as error:
             done(Returned(error=str(error)))
 
@@ -189,18 +203,19 @@ class Driver:
             self._executor(effect).warm_up()
 
     def _executor(self, effect: events.Work | events.WarmUp) -> Executor:
-        return cast("Executor", effect.task.code) or self._shipped(effect.query.code)
+        return effect.task.code or self._shipped(effect.query.code)
 
-    def _cancel(self, key: str | int) -> None:
-        if isinstance(key, str):
-            self._running_for.pop(key, None)
-        for cancel in self._work.pop(key, {}).values():
+    def _cancel_map(self, query_id: str) -> None:
+        if running := self._maps.pop(query_id, None):
+            running[0]()
+
+    def _cancel_steps(self, computation: int) -> None:
+        for cancel in self._steps.pop(computation, {}).values():
             cancel()
 
     def _interrupt(self, effect: events.InterruptMap) -> None:
-        for running in self._work.get(effect.query_id, {}).values():
-            if isinstance(running, RunningCoroutine):
-                running.interrupt()
+        if (running := self._maps.get(effect.query_id)) and isinstance(running[0], RunningCoroutine):
+            running[0].interrupt()
 
     def _wake(self, effect: events.Wake) -> None:
         self._loop.call_later(
