@@ -1,4 +1,4 @@
-"""All the queries on one peer: admit requests, give each a computation, and share map runs among them."""
+"""Holds all the queries in flight on one peer: gives each request a computation, and shares map runs."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,10 +9,9 @@ from msgspec.structs import replace
 from rpds import HashTrieMap
 
 from p2pmr.errors import BadInput, Error, Overloaded
-from p2pmr.queries.node import coverage as fate
 from p2pmr.queries.node import roster, runs, survey, trees
 from p2pmr.queries.node.computation import MapReduceComputation, map_deadline
-from p2pmr.queries.node.coverage import NOBODY, Coverage, Part
+from p2pmr.queries.node.coverage import NOBODY, OUT_OF_TIME, Coverage, Part, failed, missing, skipped
 from p2pmr.queries.node.events import (
     UNSIGNED,
     Beat,
@@ -47,11 +46,11 @@ from p2pmr.values import NONE
 
 MAX_COMPUTATIONS = 4096
 MAX_QUERY_BYTES = 256 << 20
-"""The arguments of all the requests in flight on one peer."""
+"""The limit on the arguments of all the requests in flight on one peer."""
 MAX_HELD_BYTES = 1 << 30
-"""The values that wait to be folded on one peer."""
+"""The limit on the values that wait to be folded on one peer."""
 SMALL_BYTES = 64 << 10
-"""What is smaller is bounded by the number of requests, and is not added up."""
+"""Anything smaller is not added up, as the limit on the number of requests bounds it."""
 EXPIRE_EVERY_BEATS = 20
 NO_EXEC = "it runs no commands or shipped code, as it was started without --allow-exec"
 
@@ -66,7 +65,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
     boot: int
     runs: Runs
     next_id: int
-    """Starts at a random number, so that a late reply to an earlier process matches nothing."""
+    """The next computation's id. Ids start at random, so a reply to an earlier process matches nothing."""
     tasks: "HashTrieMap[str, Traits]" = _NO_TASKS
     computations: "HashTrieMap[int, MapReduceComputation]" = _NO_COMPUTATIONS
     fanout: int = trees.FANOUT
@@ -106,32 +105,13 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         request = Request(
             CallId(0, 0), asked.encoded, terms, expected.roster, 0, 0, asked.gen_arg, asked.signature
         )
+        absent, second = expected.absent, None
         if task.surveys or (task.names_files and any(group.folders for group in terms.sharers)):
-            second = SecondRound(request, task, deadline, asked.verdict, expected.absent)
+            second = SecondRound(request, task, deadline, asked.verdict, absent)
             request, deadline = survey.first_round(second, asked.began, now)
-            return self._open(
-                asked.ticket,
-                request,
-                query,
-                task,
-                asked.began,
-                deadline,
-                now,
-                out,
-                asked.verdict,
-                then=second,
-            )
+            absent = NOBODY
         return self._open(
-            asked.ticket,
-            request,
-            query,
-            task,
-            asked.began,
-            deadline,
-            now,
-            out,
-            asked.verdict,
-            expected.absent,
+            asked.ticket, request, query, task, asked.began, deadline, now, out, asked.verdict, absent, second
         )
 
     def serve(
@@ -143,25 +123,26 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         out: Effects,
         verdict: Verdict = UNSIGNED,
     ) -> "ActiveQueries":
+        """Open a computation for a parent's request, or decline it."""
         try:
             query = decode_query(request.query)
         except BadInput as error:
-            return self._hand_back(parent, request, str(error), out)
+            return self._decline(parent, request, str(error), out)
         if request.roster[0].name != self.name:
             return self
         if sent + request.time_left <= now:
-            late = fate.missing((participant.name for participant in request.roster), fate.OUT_OF_TIME)
+            late = missing((participant.name for participant in request.roster), OUT_OF_TIME)
             out.append(Send(parent, Reply(request.call, (Part(None, late),))))
             return self
         if request.terms.stop:
-            return self._sweep(parent, request, query, sent + request.time_left, now, out)
+            return self._serve_stop(parent, request, query, sent + request.time_left, now, out)
         if self._is_full(_size(request)):
-            return self._hand_back(parent, request, "overloaded: too many queries in flight", out)
+            return self._decline(parent, request, "overloaded: too many queries in flight", out)
         task = self._task_for(query, request.terms)
         if task is None and request.terms.own_tree:  # without the task, it cannot know the routes
-            return self._hand_back(parent, request, self._lacks(query, request.terms), out)
+            return self._decline(parent, request, self._lacks(query, request.terms), out)
         if verdict.refusal and task and self.allows_exec and (task.runs_code or query.code):
-            return self._hand_back(parent, request, verdict.refusal, out)
+            return self._decline(parent, request, verdict.refusal, out)
         return self._open(
             parent, request, query, task, sent - request.age, sent + request.time_left, now, out, verdict
         )
@@ -173,12 +154,12 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         return replace(self, runs=kept)._deliver(waiting, now, out)
 
     def within_memory(self, reply: Reply) -> Reply:
+        """Return the reply, with each value that there is no room for turned into failures of its peers."""
         if len(reply.parts) == 1 and len(reply.parts[0].value or b"") <= SMALL_BYTES:
             return reply
-        return replace(reply, parts=tuple(map(self._admit, reply.parts)))
+        return replace(reply, parts=tuple(map(self._within_memory, reply.parts)))
 
-    def _admit(self, part: Part) -> Part:
-        """The part, or if there is no room for its value, the failure of its peers."""
+    def _within_memory(self, part: Part) -> Part:
         size = len(part.value or b"")
         if (
             size <= SMALL_BYTES
@@ -188,7 +169,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         why = (
             f"overloaded: {self.name} holds {MAX_HELD_BYTES >> 20} MiB of other values that wait to be folded"
         )
-        return Part(None, part.coverage.without_value(fate.failed(part.coverage.answered, why)))
+        return Part(None, part.coverage.without_value(failed(part.coverage.answered, why)))
 
     def children_working(self, working: Working, now: float, out: Effects) -> "ActiveQueries":
         queries = self
@@ -199,9 +180,10 @@ class ActiveQueries(Struct, frozen=True, gc=False):
 
     def stop(self, ticket: int, now: float, out: Effects) -> "ActiveQueries":
         root = next((each for each in self.computations.values() if each.parent == ticket), None)
-        return self._start_sweep(root, root.request.roster[1:], now, out) if root else self
+        return self._start_stop(root, root.request.roster[1:], now, out) if root else self
 
     def beat(self, beat: Beat, patience: float, now: float, out: Effects) -> "ActiveQueries":
+        """Let each computation watch its children, report progress upwards, and drop expired runs."""
         queries = self.update_all(lambda each: each.beat(beat, patience, now, out), now, out)
         working: defaultdict[Contact, list[tuple[CallId, int]]] = defaultdict(list)
         for _, each in sorted(queries.computations.items()):
@@ -242,12 +224,12 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         out: Effects,
         verdict: Verdict = UNSIGNED,
         absent: Coverage = NOBODY,
-        then: SecondRound | None = None,
+        second: SecondRound | None = None,
     ) -> "ActiveQueries":
         if task and request.terms.survey_until is not None:  # these methods belong to the maps' round
             task = replace(task, own_tree=False, on_error=False)
         computation = MapReduceComputation(
-            self.next_id, parent, request, query, task, began, deadline, self.fanout, then
+            self.next_id, parent, request, query, task, began, deadline, self.fanout, second
         )
         computation = computation.start(absent, now, out)
         kept, own = self._own_part(computation, verdict, now, out)
@@ -258,21 +240,18 @@ class ActiveQueries(Struct, frozen=True, gc=False):
     def _own_part(
         self, computation: MapReduceComputation, verdict: Verdict, now: float, out: Effects
     ) -> tuple[Runs, Part | None]:
-        """The peer's own part if it has one now. Otherwise the computation waits for the map run."""
-        query, terms, participant = (
-            computation.query,
-            computation.request.terms,
-            computation.request.roster[0],
-        )
+        """Return the runs, and the peer's own part if it has one now. Otherwise the map is waited for."""
+        query, request = computation.query, computation.request
+        terms, participant = request.terms, request.roster[0]
         if terms.stop:
-            return self.runs, Part(None, fate.skipped([self.name]))
+            return self.runs, Part(None, skipped([self.name]))
         if participant.index == RELAY_ONLY:
             return self.runs, _NO_VALUE
         task = computation.task
         if task is None or (task.runs_code and not self.allows_exec):
-            return self.runs, Part(None, fate.failed([self.name], self._lacks(query, terms)))
+            return self.runs, Part(None, failed([self.name], self._lacks(query, terms)))
         if verdict.barred:  # before the runs are asked, which may hold the value already
-            return self.runs, Part(None, fate.failed([self.name], verdict.barred))
+            return self.runs, Part(None, failed([self.name], verdict.barred))
         share, round_ = Share(participant.index, terms.count, terms.sharers), computation.round
         if round_.is_survey:
             if past := self.runs.past_survey(query, task.version, self.name):
@@ -289,7 +268,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
             computation.began,
             participant.boot == self.boot,
             now,
-            computation.request.survey,
+            request.survey,
         )
         if is_new:
             deadline = min(computation.work_deadline, computation.deadline)
@@ -297,6 +276,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         return kept, own
 
     def _store(self, computation: MapReduceComputation, now: float, out: Effects) -> "ActiveQueries":
+        """Keep an open computation. After one that is done, open its second round or stop its peers."""
         state = computation.state
         if not state.done:
             return replace(self, computations=self.computations.insert(computation.id, computation))
@@ -309,33 +289,29 @@ class ActiveQueries(Struct, frozen=True, gc=False):
             )
         if isinstance(computation.parent, int) and (state.final or state.abort):
             answered = set(state.coverage.answered)
-            busy = tuple(
-                participant
-                for participant in computation.request.roster[1:]
-                if participant.name not in answered
-            )
-            return queries._start_sweep(computation, busy, now, out)
+            busy = tuple(each for each in computation.request.roster[1:] if each.name not in answered)
+            return queries._start_stop(computation, busy, now, out)
         return queries
 
     def _deliver(self, deliveries: Deliveries, now: float, out: Effects) -> "ActiveQueries":
         queries = self
         for key, own in deliveries:
             if each := queries.computations.get(key):
-                queries = queries._store(each.map_finished(queries._admit(own), out), now, out)
+                queries = queries._store(each.map_finished(queries._within_memory(own), out), now, out)
         return queries
 
-    def _start_sweep(
+    def _start_stop(
         self, root: MapReduceComputation, others: Roster, now: float, out: Effects
     ) -> "ActiveQueries":
-        """A stop travels as a request of its own, so it too finds its way round lost relays."""
+        """Send a stop to these peers. It is a request of its own, so it too gets round lost relays."""
         query = replace(root.query, map_arg=NONE, reduce_arg=NONE, code=b"")
         participants = (root.request.roster[0], *others)
         request = Request(
             CallId(0, 0), msgspec.msgpack.encode(query), Terms("", 0, stop=True), participants, 0, 0
         )
-        return self._sweep(None, request, query, root.deadline, now, out)
+        return self._serve_stop(None, request, query, root.deadline, now, out)
 
-    def _sweep(
+    def _serve_stop(
         self,
         parent: Contact | None,
         request: Request,
@@ -344,6 +320,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         now: float,
         out: Effects,
     ) -> "ActiveQueries":
+        """End the query's work on this peer, and pass the stop on to the rest of the roster."""
         kept, waiting = self.runs.stop(query, self.name, now)
         if waiting and (task := self.tasks.get(query.task)) and task.reports_stop:
             kept, waiting = self.runs, []
@@ -361,9 +338,9 @@ class ActiveQueries(Struct, frozen=True, gc=False):
                 queries = queries.update(each.id, lambda current: current.wind_up(now, out), now, out)
         return queries._deliver(waiting, now, out)
 
-    def _hand_back(self, parent: Contact, request: Request, why: str, out: Effects) -> "ActiveQueries":
-        """Fail for this peer alone. The parent finds other relays for the rest of the roster."""
-        out.append(Send(parent, Reply(request.call, (Part(None, fate.failed([self.name], why)),))))
+    def _decline(self, parent: Contact, request: Request, why: str, out: Effects) -> "ActiveQueries":
+        """Reply that this peer alone has failed. The parent finds other relays for the rest of the roster."""
+        out.append(Send(parent, Reply(request.call, (Part(None, failed([self.name], why)),))))
         return self
 
     def _task_for(self, query: Query, terms: Terms) -> Traits | None:
@@ -377,6 +354,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         return task if task and task.version == terms.version else None
 
     def _lacks(self, query: Query, terms: Terms) -> str:
+        """Return why this peer cannot run the query's task."""
         task = self.tasks.get(query.task)
         if query.code or (task and task.version == terms.version):
             return NO_EXEC

@@ -1,7 +1,7 @@
-"""One request on one peer: ask the children, watch them, fold what comes, and reply once.
+"""Serves one request on one peer: asks the children, watches them, folds their replies, and replies once.
 
-Repair has one rule. Whatever part of a child's roster its reply does not account for is tiled again.
-A lost child is such a reply with nobody in it, and the child itself is then asked for its own value.
+Repair has one rule: the peers of a child's roster that its reply does not account for are sent to other
+relays. If a child is lost, that is all of its peers, and the child is then asked for its own value alone.
 """
 
 import math
@@ -11,9 +11,18 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from p2pmr.queries.node import coverage as fate
 from p2pmr.queries.node import trees
-from p2pmr.queries.node.coverage import NOBODY, Coverage, Part
+from p2pmr.queries.node.coverage import (
+    NO_ANSWER,
+    NOBODY,
+    OUT_OF_TIME,
+    STOPPED,
+    Coverage,
+    Part,
+    failed,
+    missing,
+    skipped,
+)
 from p2pmr.queries.node.events import (
     BEAT,
     ONLY_ROUND,
@@ -47,11 +56,11 @@ from p2pmr.queries.node.survey import SecondRound
 from p2pmr.queries.node.table import Contact
 
 REROUTE_BEATS = 5
-"""Silence after which a child's arc goes to others, or less under a short timeout."""
+"""After this much silence, or less under a short timeout, a child's peers go to other relays."""
 GIVE_UP_BEATS = 10
-"""Silence after which the child itself is missing."""
+"""After this much silence, the child itself is reported missing."""
 FORGOTTEN_BEATS = 20
-"""A child that talks, but not of this request, has lost the request or its reply."""
+"""A child that talks for this long without mentioning a request has lost the request or its reply."""
 MAX_ATTEMPTS = 3
 WIND_UP_SECONDS = 0.5
 """After a stop, the time that each level of the tree gets to hand up what it has."""
@@ -60,16 +69,16 @@ _is_outbound = attrgetter("is_outbound")
 
 
 def map_deadline(query: Query, began: float) -> float:
-    """All maps end at once, which leaves the rest of the timeout for the folds on the way up."""
+    """Return when all the query's maps must end, which leaves time for the folds on the way up."""
     return began + query.timeout - max(min(0.2 * query.timeout, 5.0), 0.05 * query.timeout)
 
 
 class MapReduceComputation(Struct, frozen=True, gc=False):
-    """Each method returns the next computation and adds its effects to `out`."""
+    """One request in progress. Each transition returns the next computation and adds its effects to `out`."""
 
     id: int
     parent: Contact | int | None
-    """Who gets the reply: a peer, a caller's ticket, or for a stop nobody."""
+    """Who gets the reply: a peer, a caller (by its ticket), or nobody if the request is a stop."""
     request: Request
     query: Query
     task: Traits | None
@@ -78,7 +87,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
     deadline: float
     fanout: int = trees.FANOUT
     second_round: SecondRound | None = None
-    """At the root of a survey, what follows it."""
+    """At the root of a survey, the round of maps that follows it."""
     state: State = State()
     beats: int = 0
     fold_until: float = -math.inf
@@ -93,12 +102,12 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
 
     @property
     def work_deadline(self) -> float:
-        """When the maps of this round end."""
+        """The time at which the maps of this round must end."""
         until = self.request.terms.survey_until
         return map_deadline(self.query, self.began) if until is None else self.began + until
 
     def start(self, absent: Coverage, now: float, out: Effects) -> "MapReduceComputation":
-        """Reach the rest of the roster. `absent` are expected peers that nobody need ask."""
+        """Send the request on to the rest of the roster. `absent` are expected peers that nobody need ask."""
         state = self.state if absent is NOBODY else update_tree(self.state, (), (), absent)
         self._wake_if_due(now, out)
         state = self._plan(state, self.request.roster[1:], now, out)
@@ -128,7 +137,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
             children = [child for child in children if not child.roster[0].is_outbound]
             if beyond:
                 out.append(Send(self.parent, HandBack(self.request.call, tuple(beyond))))
-        left_out = fate.failed(rest, event.error) if event.error else fate.skipped(rest)
+        left_out = failed(rest, event.error) if event.error else skipped(rest)
         return self._advance(self._call(self.state, arc, children, now, out, left_out), out)
 
     def child_replied(
@@ -139,12 +148,12 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
             return self
         parts, rest = reply.parts, _handed_back(child.roster, reply.parts)
         if rest is None:
-            parts = (Part(None, fate.failed([sender.name], "its reply did not match its roster")),)
+            parts = (Part(None, failed([sender.name], "its reply did not match its roster")),)
             rest = child.roster[1:]
         parts = self._one_hop_up(parts, sender.name, now - child.sent)
         state = self._plan(add_child_result(self.state, place, parts, reply.abort), rest, now, out)
         if state.map_result is None and any(part.final for part in parts):
-            state = update_map(state, Part(None, fate.skipped(self._own_name())))
+            state = update_map(state, Part(None, skipped(self._own_name())))
         return self._advance(state, out)
 
     def child_handed_back(
@@ -174,6 +183,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         return self if state is self.state else self._advance(state, out)
 
     def beat(self, beat: Beat, patience: float, now: float, out: Effects) -> "MapReduceComputation":
+        """Count each child's silence, and retire or ask again those that have been silent for too long."""
         state = self.state
         reroute = min(REROUTE_BEATS * BEAT * patience, self.query.timeout / 4)
         for place, child in state.open_children():
@@ -202,7 +212,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         return replace(self, beats=self.beats + 1)._advance(state, out)
 
     def wind_up(self, now: float, out: Effects) -> "MapReduceComputation":
-        """The query was stopped. Reply soon, but after the children, so that their folds count."""
+        """Bring the deadline forward after a stop, leaving the children time to reply first."""
         deadline = min(self.deadline, now + WIND_UP_SECONDS * (self._height() + 1))
         fold_until = max(self.deadline, self.fold_until) if isinstance(self.parent, int) else -math.inf
         hurried = replace(self, deadline=deadline, fold_until=fold_until, stopped=True)
@@ -210,16 +220,17 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         return hurried
 
     def expire(self, deadline: float, out: Effects) -> "MapReduceComputation":
+        """Reply with what has been folded, now that the deadline has come."""
         state = self.state
         if deadline != self.deadline:
             return self
         if self.fold_until <= deadline:
             return self._reply(replace(state, done=True), out)
         for place, child in state.open_children():
-            lost = Part(None, fate.missing(_names(child.roster), fate.STOPPED))
+            lost = Part(None, missing(_names(child.roster), STOPPED))
             state = add_child_result(state, place, [lost, *self._edge(child.roster[0].name)])
         for arc in state.unplanned:
-            state = update_tree(state, arc, (), fate.missing(_names(arc), fate.STOPPED))
+            state = update_tree(state, arc, (), missing(_names(arc), STOPPED))
         return replace(self, deadline=self.fold_until)._advance(state, out)
 
     def held_bytes(self) -> int:
@@ -228,7 +239,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         )
 
     def answered(self) -> int:
-        """How many peers of the roster have a value on its way up."""
+        """Return how many peers of the roster have a value on its way up."""
         state = self.state
         held = sum(len(part.coverage.answered) for part in state.unfolded())
         return len(state.coverage.answered) + held + sum(child.answered for _, child in state.open_children())
@@ -238,6 +249,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         return _answer(0, *self._parts(self.state), "").part
 
     def _advance(self, state: State, out: Effects) -> "MapReduceComputation":
+        """Take this state, and start the next reduce or reply if either is due."""
         task = self.task
         state, part = try_next_reduce(state, task is not None, task is not None and task.on_error)
         if state.done:
@@ -248,6 +260,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         return replace(self, state=state)
 
     def _plan(self, state: State, arc: Roster, now: float, out: Effects) -> State:
+        """Divide the arc among new children, or ask the task's `generate_tree` to do so."""
         if not arc:
             return state
         gen_arg = self.request.gen_arg
@@ -291,13 +304,14 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
             out.append(Send(child.roster[0].contact, request))
 
     def _retire(self, state: State, place: int, now: float, out: Effects, ask_again: bool = True) -> State:
+        """Give up on a request to a child: send its peers to other relays, and perhaps ask it alone."""
         child = state.tree[place]
         head, rest = child.roster[:1], child.roster[1:]
         if ask_again and child.attempt + 1 < MAX_ATTEMPTS:
             alone = Child(head, child.gen_arg, now, child.attempt + 1, child.silent)
             state = self._call(add_child_result(state, place, ()), head, [alone], now, out)
         else:
-            lost = Part(None, fate.missing([head[0].name], fate.NO_ANSWER))
+            lost = Part(None, missing([head[0].name], NO_ANSWER))
             state = add_child_result(state, place, [lost, *self._edge(head[0].name)])
         return self._plan(state, rest, now, out)
 
@@ -318,7 +332,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         return folded, self._unfinished(state)
 
     def _unfinished(self, state: State) -> list[Part]:
-        """Everyone who is not in the fold. Values that missed their turn here go up to the parent."""
+        """Return parts for all the peers that are not in the fold, with any unfolded values."""
         parts = state.unfolded()
         waiting = [] if state.map_result else self._own_name()
         if state.unplanned or len(state.child_reductions) < len(state.tree):
@@ -326,9 +340,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
             waiting += [participant.name for roster in rosters for participant in roster]
             parts += [part for _, child in state.open_children() for part in self._edge(child.roster[0].name)]
         if waiting:
-            parts.append(
-                Part(None, fate.skipped(waiting) if state.final else fate.missing(waiting, fate.OUT_OF_TIME))
-            )
+            parts.append(Part(None, skipped(waiting) if state.final else missing(waiting, OUT_OF_TIME)))
         return parts
 
     def _one_hop_up(self, parts: tuple[Part, ...], child: str, seconds: float) -> tuple[Part, ...]:
@@ -336,7 +348,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         return (*raised, *self._edge(child, seconds))
 
     def _edge(self, child: str, seconds: float = math.inf) -> tuple[Part, ...]:
-        """The call to a child, if the tree is recorded. It takes for ever if no reply comes."""
+        """Return the record of a call to a child, if the tree is traced. With no reply it lasts for ever."""
         if not self.request.terms.record_tree:
             return ()
         return (Part(None, Coverage(edges=((self.request.roster[0].name, child, seconds),))),)
@@ -358,7 +370,10 @@ def _names(roster: Roster) -> list[str]:
 
 
 def _handed_back(roster: Roster, parts: tuple[Part, ...]) -> Roster | None:
-    """Return whom a reply leaves out, or None unless it names its sender and only its roster, each once."""
+    """Return the peers that a reply leaves out, or None if it is invalid.
+
+    A valid reply names its sender, names only peers of its roster, and names each of them once.
+    """
     names: list[str] = []
     for part in parts:
         if (
@@ -374,16 +389,16 @@ def _handed_back(roster: Roster, parts: tuple[Part, ...]) -> Roster | None:
 
 
 def _answer(ticket: int, folded: Part, rest: list[Part], abort: str) -> Answer:
-    """The entry peer has no parent to hand values to, so those it did not fold are lost."""
+    """Return the entry peer's answer. It has no parent to pass unfolded values to, so those are lost."""
     unhandled = NOBODY
     for part in rest:
         names = part.coverage.answered
-        lost = fate.skipped(names) if folded.final else fate.missing(names, fate.OUT_OF_TIME)
+        lost = skipped(names) if folded.final else missing(names, OUT_OF_TIME)
         unhandled = unhandled.merge(part.coverage.without_value(lost))
     coverage = folded.coverage.merge(unhandled)
     if coverage.inputs and not folded.final:
         faults = coverage.inputs.faults({name for name, _ in coverage.failed + coverage.missing})
         answered = tuple(name for name in coverage.answered if name not in faults)
-        failed = Coverage(failed=tuple((name, faults[name]) for name in coverage.answered if name in faults))
-        coverage, unhandled = replace(coverage, answered=answered).merge(failed), unhandled.merge(failed)
+        faulty = Coverage(failed=tuple((name, faults[name]) for name in coverage.answered if name in faults))
+        coverage, unhandled = replace(coverage, answered=answered).merge(faulty), unhandled.merge(faulty)
     return Answer(ticket, replace(folded, coverage=coverage), unhandled, abort)

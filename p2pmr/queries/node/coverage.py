@@ -1,4 +1,4 @@
-"""Who is in a value. Coverage travels beside the value, and no task touches it."""
+"""Records which peers are in a value, and why others are not. Tasks never touch this coverage."""
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
@@ -31,6 +31,8 @@ class Survey(Struct, frozen=True, gc=False, array_like=True):
 
 
 class Coverage(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
+    """What became of each peer that a value accounts for."""
+
     answered: tuple[str, ...] = ()
     height: int = 0
     failed: Reasons = ()
@@ -40,7 +42,7 @@ class Coverage(Struct, frozen=True, gc=False, array_like=True, omit_defaults=Tru
     notes: Notes = ()
     inputs: Inputs | None = None
     settled: Survey | None = None
-    """In a survey: the fold with which a map of this query has run already."""
+    """In a survey's reply, the survey with which a map of this query has already run."""
 
     def merge(self, other: "Coverage") -> "Coverage":
         if self is NOBODY:
@@ -62,16 +64,16 @@ class Coverage(Struct, frozen=True, gc=False, array_like=True, omit_defaults=Tru
             return self.answered + self.skipped
         return [*self.answered, *self.skipped, *(name for name, _ in chain(self.failed, self.missing))]
 
-    def without_value(self, fate: "Coverage") -> "Coverage":
-        """This coverage once its value is lost, with `fate` saying what became of those who answered."""
-        return replace(self, answered=()).merge(fate)
+    def without_value(self, lost: "Coverage") -> "Coverage":
+        """Return this coverage after its value is lost. `lost` says what became of those who answered."""
+        return replace(self, answered=()).merge(lost)
 
 
 NOBODY = Coverage()
 
 
 class Part(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
-    """An encoded value and who is in it. With no value, nobody in it answered.
+    """An encoded value with its coverage. If there is no value, none of its peers answered.
 
     The failures beside a value have been through the task's `on_error`; those without one have not.
     """
@@ -83,7 +85,7 @@ class Part(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
 
 
 def _grouped(notes: Notes) -> Notes:
-    """Join equal notes. Past the limit the first in sorted order stay, in any order of folding."""
+    """Merge equal notes. Past the limit, keep those that sort first, whatever the order of the folds."""
     peers = grouped(notes)
     cut = set(peers.pop(MORE_NOTES, ()))
     cut.update(name for text in sorted(peers)[MAX_NOTES:] for name in peers.pop(text))

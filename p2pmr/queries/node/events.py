@@ -1,9 +1,10 @@
-"""Events are facts that a driver reports to the node. Effects are commands that the node gives back.
+"""Defines events, which a driver reports to the node, and effects, which the node asks it to perform.
 
 Times are seconds on the driver's monotonic clock, which no other peer shares.
 """
 
 from collections.abc import Set
+from typing import Any
 
 from msgspec import Struct
 
@@ -34,16 +35,16 @@ class Traits(Fact, frozen=True):
     record_tree: bool = False
     built_in: bool = False
     runs_code: bool = False
-    """Its map runs only on peers that allow exec."""
-    code: object = None
+    """Whether its map runs only on peers that allow exec."""
+    code: Any = None
     """The driver's own handle on the task, given back in effects. None for code that came with a query."""
     surveys: bool = False
     reads_files: bool = False
-    """It may do so, as any task of a user may."""
+    """Whether it may read files, as any task of a user may."""
     names_files: bool = False
-    """Its arguments name files, which peers that share folders list in a survey."""
+    """Whether its arguments name files, which peers that share folders list in a survey."""
     reports_stop: bool = False
-    """On a stop its map is interrupted, and soon gives what it has."""
+    """Whether a stop interrupts its map, which then returns what it has, instead of cancelling it."""
 
 
 class Outcome(Fact, frozen=True):
@@ -82,12 +83,12 @@ SURVEY_ROUND = Round(is_survey=True)
 
 
 class Verdict(Fact, frozen=True):
-    """The driver's verdict on a query's signature and its caller."""
+    """What the driver found when it checked a query's signature and its caller."""
 
     refusal: str = ""
     """Why the query may run no code here."""
     signer: object = None
-    """The driver's own record, given back with the map."""
+    """The driver's own record of the signer, given back with the map."""
     caller: Caller = UNKNOWN
     barred: str = ""
     """Why this peer runs no map at all for the caller. It still relays and folds."""
@@ -98,7 +99,7 @@ UNSIGNED = Verdict("access refused: this query needs an operator's signature")
 
 class Started(Fact, frozen=True):
     address: str = ""
-    """In place of the one that the peer expected to have."""
+    """The peer's address, if it differs from the one that the peer was created with."""
 
 
 class Moved(Fact, frozen=True):
@@ -108,21 +109,21 @@ class Moved(Fact, frozen=True):
 
 
 class SeedsChanged(Fact, frozen=True):
-    """A seed's name has come to stand for other addresses."""
+    """A seed's host name now resolves to other addresses."""
 
     gone: tuple[str, ...]
     found: tuple[str, ...]
 
 
 class Beat(Fact, frozen=True):
-    """Since the last beat: who sent anything, and with whom a large message is moving."""
+    """A timer tick, with who sent anything since the last, and with whom a large message is moving."""
 
     heard: Set[Contact] = frozenset()
     transferring: Set[Contact] = frozenset()
     counts: bool = True
     """False if the peer was too busy to have listened, so that silence means nothing."""
     stalled: bool = False
-    """The peer has been frozen, or as good as, and may have missed news."""
+    """Whether the peer has been frozen, or nearly so, and may have missed news."""
 
 
 class Received(Fact, frozen=True):
@@ -157,6 +158,8 @@ class TaskChanged(Fact, frozen=True):
 
 
 class InstallsChanged(Fact, frozen=True):
+    """The peer keeps other install records now, which have this digest."""
+
     digest: int
 
 
@@ -170,7 +173,7 @@ class ForgetAsked(Fact, frozen=True):
 
 class LeaveAsked(Fact, frozen=True):
     for_good: bool
-    """If not, the pool goes on expecting the peer."""
+    """Whether the pool is to stop expecting the peer."""
 
 
 class QueryAsked(Fact, frozen=True):
@@ -201,7 +204,7 @@ class ReduceFinished(Fact, frozen=True):
 
 
 class TreeGenerated(Fact, frozen=True):
-    """Each route is a child and the peers behind it, with their `gen_arg`."""
+    """The task's `generate_tree` has returned routes: each a child, the peers behind it and a `gen_arg`."""
 
     computation: int
     arc: Roster
@@ -210,6 +213,8 @@ class TreeGenerated(Fact, frozen=True):
 
 
 class Woken(Fact, frozen=True):
+    """The time that a Wake asked for has come."""
+
     computation: int
     at: float
 
@@ -249,7 +254,7 @@ class Disconnect(Fact, frozen=True):
 
 
 class RunMap(Fact, frozen=True):
-    """Report MapFinished by the deadline, and do not start after it."""
+    """Run the map and report MapFinished by the deadline. Do not start it after the deadline."""
 
     query: Query
     task: Traits
@@ -298,13 +303,15 @@ class CancelWork(Fact, frozen=True):
 
 
 class WarmUp(Fact, frozen=True):
-    """Replies wait behind a map that may yet be killed. Have another process ready to fold them."""
+    """Have another process ready to fold, since replies wait behind a map that may yet be killed."""
 
     query: Query
     task: Traits
 
 
 class Wake(Fact, frozen=True):
+    """Report Woken at this time."""
+
     computation: int
     at: float
 
@@ -331,6 +338,8 @@ class Reject(Fact, frozen=True):
 
 
 class Quit(Fact, frozen=True):
+    """End the peer with this error."""
+
     error: Error
 
 

@@ -1,12 +1,12 @@
-"""How a peer comes by its first table, and makes sure that its name is its own.
+"""Gets a starting peer its first table, and makes sure that no other live peer has its name.
 
-A peer that was told to join is ready once a ready peer has welcomed it. If every seed has been tried
-and none is ready, it may also start from a pool that it remembers, or found one with seeds that are
-waiting for it in turn. One that is its own only seed, and remembers nobody, may have been rebuilt. So it
-gives its pool the time to find it before it founds another.
+A peer that was told to join is ready once a ready peer has welcomed it. If every seed has been tried and none
+is ready, it may start from the pool that it remembers, or found a pool with the seeds that are waiting for it
+in turn. A peer that is its own only seed and remembers nobody may have been rebuilt, so it gives its pool
+time to find it before it founds another.
 
-A seed's address may have passed to another pool. So a peer that has a table takes in only what `pools` finds
-to be its own, and a peer that has none joins the pool that knows most of its seeds.
+A seed's address may have passed to another pool. So a peer that has a table merges another only if `pools`
+finds it to be of the same pool, and a peer that has none joins the pool that knows most of its seeds.
 """
 
 from collections.abc import Sequence
@@ -23,15 +23,16 @@ from p2pmr.queries.node.table import Contact, Status, Table
 
 RETRY_BEATS = 4
 WAIT_BEATS = 12
-"""How long a silent seed or rival is waited for."""
+"""How long to wait for a silent seed, or for a silent process that may have this peer's name."""
 REMEMBERED_SEEDS = 8
 FOREIGN_BEATS = 40
-"""How often a seed that is in another pool is asked again."""
+"""How often to ask again a seed that is in another pool."""
 
 
 class Joining(Struct, frozen=True, gc=False):
     ready: bool = False
     contacts: tuple[Contact, ...] = ()
+    """Whom the peer asks to join through. Seeds have no name; remembered members do."""
     met: tuple[Contact, ...] = ()
     """The member that each address led to, which may be this peer."""
     foreign: frozenset[str] = frozenset()
@@ -42,6 +43,7 @@ class Joining(Struct, frozen=True, gc=False):
     cofounders: frozenset[Contact] = frozenset()
     """The seeds that were waiting for this peer when it founded the pool."""
     remembers: bool = False
+    """Whether the peer started with a stored table that has other members."""
     is_own_seed: bool = False
     welcomed: bool = False
     beats: int = 0
@@ -58,7 +60,7 @@ def start(membership: Membership, out: Effects) -> Step:
 
 
 def contacts_to_ask(membership: Membership) -> tuple[Contact, ...]:
-    """Whom a peer asks to let it in: its seeds, and a few of those that it remembers."""
+    """Return the peer's seeds, and a few of the members that it remembers."""
     known = membership.table.walk(membership.me.name, 0)
     remembered = [m for m in known if m.status is not Status.LEFT and not m.is_outbound]
     remembered.sort(key=lambda member: member.status)
@@ -71,6 +73,7 @@ def contacts_to_ask(membership: Membership) -> tuple[Contact, ...]:
 def seeds_changed(
     joining: Joining, membership: Membership, gone: Sequence[str], found: Sequence[str]
 ) -> Step:
+    """Update the seeds after one of their host names has resolved to other addresses."""
     live = {m.address for m in membership.table.members.values() if joining.ready and m.takes_calls}
     new = [seed for seed in found if seed not in live and seed not in membership.seeds]
     seeds = (*(seed for seed in membership.seeds if seed not in gone), *new)
@@ -82,7 +85,7 @@ def seeds_changed(
 
 
 def welcome(joining: Joining, membership: Membership, sender: Contact, join: Join, out: Effects) -> Step:
-    """Answers a peer that asks to join, and notes the address at which it found this one."""
+    """Answer a peer that asks to join, and note the address at which it found this one."""
     me, joining = membership.me, _meet(joining, membership.me.name, join.dialled)
     members = tuple(membership.table.members[name] for name in membership.table.ring)
     seeds = _seeds_of(joining, membership)
@@ -99,6 +102,7 @@ def welcome(joining: Joining, membership: Membership, sender: Contact, join: Joi
 def welcomed(
     joining: Joining, membership: Membership, sender: Contact, message: Welcome, out: Effects
 ) -> Step:
+    """Take an answer to this peer's Join, which may come from itself or from a peer with its name."""
     me, rival, dialled = membership.me, membership.rival, message.dialled
     if message.boot == me.boot:  # one list of seeds for the whole pool names this peer too
         contacts = tuple(contact for contact in joining.contacts if contact.address != dialled)
@@ -109,7 +113,7 @@ def welcomed(
     has_table = joining.ready or joining.welcomed or joining.remembers
     is_rival = rival is not None and rival.address == dialled
     if sender.name == me.name and (
-        is_rival or not has_table or _is_own(joining, membership, sender, message)
+        is_rival or not has_table or _is_own_pool(joining, membership, sender, message)
     ):
         if is_rival or not joining.ready:
             out.append(
@@ -149,7 +153,9 @@ def beat(joining: Joining, membership: Membership, out: Effects) -> Step:
             out.append(Send(membership.rival.contact, Join(membership.rival.address)))
         return replace(joining, rival_beats=joining.rival_beats + 1), membership
     if joining.ready:
-        return joining, membership if membership.beats % RETRY_BEATS else _miss_seeds(joining, membership)
+        return joining, membership if membership.beats % RETRY_BEATS else _retry_lost_seeds(
+            joining, membership
+        )
     joining = replace(joining, beats=joining.beats + 1)
     if joining.beats % RETRY_BEATS == 0:
         out.extend(Send(contact, Join(contact.address)) for contact in joining.contacts)
@@ -157,7 +163,7 @@ def beat(joining: Joining, membership: Membership, out: Effects) -> Step:
 
 
 def settle(joining: Joining, membership: Membership, out: Effects) -> Step:
-    """Become ready if the peer now may. A name that another process has used is checked first."""
+    """Become ready if the peer now may. If another process has used its name, ask that process first."""
     if joining.ready or membership.rival:
         return joining, membership
     joining, membership = _choose_pool(joining, membership, out)
@@ -174,20 +180,20 @@ def settle(joining: Joining, membership: Membership, out: Effects) -> Step:
 
 
 def _choose_pool(joining: Joining, membership: Membership, out: Effects) -> Step:
-    """Takes the table of the seed that knows most of this peer's seeds, once no better can be expected."""
+    """Take the table of the seed that knows most of this peer's seeds, once no better can be expected."""
     seeds = _seeds_of(joining, membership)
-    ranks = {contact.address: place for place, contact in enumerate(joining.contacts)}
+    places = {contact.address: place for place, contact in enumerate(joining.contacts)}
 
-    def doubt(offer: tuple[Contact, Welcome]) -> tuple[int, bool, int]:
+    def rank(offer: tuple[Contact, Welcome]) -> tuple[int, bool, int]:
         knows_me = pools.shares_a_member(membership.me, membership.table, offer[1])
         unknown = -1 if knows_me else len(pools.unknown_to(offer[1], seeds))
-        return unknown, not offer[1].ready, ranks.get(offer[1].dialled, 0)
+        return unknown, not offer[1].ready, places.get(offer[1].dialled, 0)
 
     patient = joining.beats < 3 * WAIT_BEATS  # a seed that remembers a pool is ready by then, or is stuck
-    offers = sorted((o for o in joining.offers if o[1].ready or (patient and _has_pool(o[1]))), key=doubt)
-    if not (offers and offers[0][1].ready) or (doubt(offers[0])[0] > 0 and not _all_tried(joining)):
+    offers = sorted((o for o in joining.offers if o[1].ready or (patient and _has_pool(o[1]))), key=rank)
+    if not (offers and offers[0][1].ready) or (rank(offers[0])[0] > 0 and not _all_tried(joining)):
         return joining, membership
-    joining, membership = _take_in(replace(joining, offers=()), membership, *offers[0], out)
+    joining, membership = _merge_table(replace(joining, offers=()), membership, *offers[0], out)
     for offer in offers[1:]:
         joining, membership = _consider(joining, membership, *offer, out)
     return joining, membership
@@ -196,16 +202,16 @@ def _choose_pool(joining: Joining, membership: Membership, out: Effects) -> Step
 def _consider(
     joining: Joining, membership: Membership, sender: Contact, message: Welcome, out: Effects
 ) -> Step:
-    """Takes in the sender's table, unless it is that of another pool."""
-    if _is_own(joining, membership, sender, message):
-        return _take_in(joining, membership, sender, message, out)
+    """Merge the sender's table, unless it is that of another pool."""
+    if _is_own_pool(joining, membership, sender, message):
+        return _merge_table(joining, membership, sender, message, out)
     if not message.ready:
         return joining, membership
     foreign = joining.foreign | {message.dialled}
     return replace(joining, foreign=foreign), _without_seed(membership, message.dialled)
 
 
-def _is_own(joining: Joining, membership: Membership, sender: Contact, message: Welcome) -> bool:
+def _is_own_pool(joining: Joining, membership: Membership, sender: Contact, message: Welcome) -> bool:
     me, table = membership.me, membership.table
     live = {m.name: m.address for m in table.members.values() if m.takes_calls} | {me.name: me.address}
     addresses = {*live.values(), *(each.address for each in joining.met if each.name in live)}
@@ -214,7 +220,7 @@ def _is_own(joining: Joining, membership: Membership, sender: Contact, message: 
     )
 
 
-def _take_in(
+def _merge_table(
     joining: Joining, membership: Membership, sender: Contact, message: Welcome, out: Effects
 ) -> Step:
     if message.ready:
@@ -241,14 +247,14 @@ def _without_seed(membership: Membership, address: str) -> Membership:
 
 
 def _seeds_of(joining: Joining, membership: Membership) -> set[str]:
-    """Returns the addresses that the peer was told to join, but for its own."""
+    """Return the addresses that the peer was told to join, except its own."""
     me = membership.me
     own = {me.address, *(each.address for each in joining.met if each.name == me.name)}
     return {contact.address for contact in joining.contacts if not contact.name} - own
 
 
 def _has_pool(message: Welcome) -> bool:
-    """Says whether the sender is ready, or soon will be because it remembers a pool or is its only seed."""
+    """Return whether the sender is ready, or soon will be because it remembers a pool or is its only seed."""
     return message.ready or len(message.members) > 1 or _is_sole_seed(message)
 
 
@@ -257,14 +263,14 @@ def _is_sole_seed(message: Welcome) -> bool:
 
 
 def _waits_for(joining: Joining) -> set[str]:
-    """Returns the peers that this one joins through, directly or not. None, if a pool exists already."""
+    """Return the peers that this one joins through, directly or not, or nobody if a pool exists already."""
     if any(_has_pool(offer) for _, offer in joining.offers):
         return set()
     return {name for sender, offer in joining.offers for name in (sender.name, *offer.waits_for)}
 
 
-def _miss_seeds(joining: Joining, membership: Membership) -> Membership:
-    """Calls a seed again once it is down. It may come back knowing nobody, and answer as a pool of one."""
+def _retry_lost_seeds(joining: Joining, membership: Membership) -> Membership:
+    """List again the seeds that are down, since one may come back knowing nobody and found its own pool."""
     table, me = membership.table, membership.me
     stranded = me.is_outbound and not table.anchors(me.name)
     down = {each.address for each in joining.met if not table.is_alive(each.name)} | joining.foreign

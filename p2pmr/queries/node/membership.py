@@ -1,9 +1,9 @@
-"""Gossip membership: spread news, probe neighbours, and give verdicts.
+"""Keeps the table current by gossip: spreads news, probes neighbours, and declares silent peers dead.
 
 - Only a peer itself raises its incarnation, so it can overrule any report of its death.
-- Suspicion stays with the peer that has it, which asks others to probe too. Only verdicts travel.
+- Suspicion stays with the peer that has it, which asks others to probe too. Only deaths are gossiped.
 - A death is believed from fresh gossip alone. Found in another table it may date from a partition, so
-  the accused is told and probed instead. A peer that hears nobody keeps its verdicts to itself.
+  that peer is told and probed instead. A peer that hears nobody gossips no deaths.
 - Records are never removed, so no old table can bring a forgotten peer back.
 """
 
@@ -20,7 +20,7 @@ from p2pmr.queries.node.messages import Ack, Gossip, Join, Ping, PingForMe, Sync
 from p2pmr.queries.node.table import BUCKETS, Contact, Member, Status, Table
 
 PROBE_BEATS = 4
-VERDICT_BEATS = 20
+DEAD_BEATS = 20
 HELPERS = 3
 DEPENDENT_BEATS = 16
 """A dependent pings each of its anchors twice in this time."""
@@ -37,29 +37,30 @@ class Membership(Struct, frozen=True, gc=False):
     me: Member
     table: Table
     seeds: tuple[str, ...] = ()
-    """Seeds that never answered. They may belong to a part of the pool that this one has not met."""
+    """The seeds that never answered. They may belong to a part of the pool that this peer has not met."""
     unanswered: PMap[str, int] = _NO_AGES
     """The beats since each probed peer was last heard of."""
     down_for: PMap[str, int] = _NO_AGES
     forget_after_beats: int | None = None
     news: tuple[Member, ...] = ()
     shortcuts: tuple[Contact, ...] = ()
-    """Gossip keeps to these for a while. Each arrival shifts the table's, and each new one costs a link."""
+    """Where gossip goes. They are kept for a while, as each join shifts the ring and new links are costly."""
     spoke: bool = False
-    """Gossip goes out at once, but at most once a beat."""
+    """Whether gossip went out in this beat. It goes out at once, but at most once a beat."""
     rival: Member | None = None
     """A record of this peer's name that another process wrote, and that may still be running."""
     contest: tuple[int, int] = (0, 0)
-    """A process that claimed this peer's name and cannot be asked if it lives, and how often it has."""
+    """The boot of a process that claimed this peer's name but cannot be dialled, and how often it has."""
     behind: int = 0
-    """After a stall, the beats for which it goes on seeking a peer whose table is like its own."""
+    """After a stall, the beats left for finding a neighbour whose table matches this peer's."""
     quiet_dependents: frozenset[Contact] = frozenset()
+    """The dependents that have not been heard from in this round of DEPENDENT_BEATS."""
     beats: int = 0
     counted: int = 0
-    """The beats that counted. A probe may open a link, which would starve a starved host further."""
+    """The beats that were not late. Only these start probes, whose new links would slow a starved host."""
     last_heard: int = 0
     farewells: tuple[str, ...] | None = None
-    """From when it signs off until a peer that stays has heard so: the peers that it has told."""
+    """The peers that were told that this one is going. None before that, and once one has acknowledged."""
 
     def suspects(self) -> set[str]:
         return {name for name, beats in self.unanswered.items() if beats > PROBE_BEATS}
@@ -74,7 +75,7 @@ class Membership(Struct, frozen=True, gc=False):
         return replace(self.announce(replace(self.me, status=status), out), farewells=())
 
     def say_farewell(self, is_overdue: bool, out: Effects) -> "Membership":
-        """Tells one more peer that this one is going, unless the last may yet answer. Many may go at once."""
+        """Tell one more peer that this one is going, unless the last may yet answer. It may be going too."""
         told, table = self.farewells or (), self.table
         if told and not is_overdue and table.is_alive(told[-1]) and told[-1] not in self.unanswered:
             return self
@@ -93,7 +94,7 @@ class Membership(Struct, frozen=True, gc=False):
         return self.learn([replace(m, status=Status.LEFT) for m in members if m and m.is_down], out)
 
     def doubt(self, contact: Contact) -> "Membership":
-        """Probe this peer at the next beat."""
+        """Mark this peer to be probed at the next beat."""
         member = self.table.members.get(contact.name)
         if not member or member.contact != contact or member.name == self.me.name:
             return self
@@ -139,7 +140,7 @@ class Membership(Struct, frozen=True, gc=False):
         return self
 
     def compare(self, members: Iterable[Member], out: Effects) -> "Membership":
-        """Learn from another peer's table."""
+        """Merge records from another peer's table, but check its reports of death before believing them."""
         news = self.table.news_in(members)
         accused = [m for m in news if m.name != self.me.name and is_hearsay(m, self.table)]
         if self.me.is_outbound:  # it cannot probe its like; if it is wrong, its anchors' probes will tell
@@ -155,6 +156,7 @@ class Membership(Struct, frozen=True, gc=False):
         )
 
     def learn(self, members: Iterable[Member], out: Effects, pass_on_deaths: bool = True) -> "Membership":
+        """Believe these records, and gossip those that are news."""
         news = self.table.news_in(members)
         if not news:
             return self
@@ -172,6 +174,7 @@ class Membership(Struct, frozen=True, gc=False):
         return membership._dispute(about_me, out) if about_me else membership
 
     def overrule(self, record: Member, out: Effects) -> "Membership":
+        """Announce this peer above a record of its name that is wrong."""
         me = replace(self.me, incarnation=max(self.me.incarnation, record.incarnation))
         return replace(self, rival=None).announce(me, out)
 
@@ -199,6 +202,7 @@ class Membership(Struct, frozen=True, gc=False):
         return membership._spread((), out) if membership.news else membership
 
     def _dispute(self, record: Member, out: Effects) -> "Membership":
+        """Answer news about this peer's own name: overrule it, ask its author, or quit."""
         if self.me.has_signed_off:
             return self
         if may_be_running(record, self.me):
@@ -216,7 +220,7 @@ class Membership(Struct, frozen=True, gc=False):
         return replace(self, rival=record)
 
     def _catch_up(self, stalled: bool, out: Effects) -> "Membership":
-        """Its doubts are as old as its table, so they start afresh."""
+        """Ping both ring neighbours after a stall, to compare tables. Older suspicions start afresh."""
         neighbours = self.table.neighbours(self.me.name)
         out.extend(
             Send(each.contact, Ping(self.table.digest)) for each in neighbours[:1] + neighbours[1:][-1:]
@@ -227,7 +231,7 @@ class Membership(Struct, frozen=True, gc=False):
         return replace(self, behind=CATCH_UP_BEATS if neighbours else 0, unanswered=unanswered)
 
     def _check_dependents(self, beat: Beat) -> "Membership":
-        """Dependents may be many, so they do the pinging, and only the silent ones are probed."""
+        """Probe the dependents that were silent. There may be many, so they do the regular pinging."""
         quiet = self.quiet_dependents.difference(beat.heard)
         if self.beats % DEPENDENT_BEATS:
             return replace(self, quiet_dependents=quiet)
@@ -259,7 +263,7 @@ class Membership(Struct, frozen=True, gc=False):
         return member is not None and member.takes_calls and member.contact == contact
 
     def _probe(self, turn: int, out: Effects) -> "Membership":
-        """One ping a period, whatever the pool's size: by turns the successor and another neighbour."""
+        """Send one ping, whatever the pool's size: by turns to the successor and to another neighbour."""
         if turn % 2 == 0:
             self._probe_unreachable(turn // 2, out)
         name = self.me.name
@@ -278,7 +282,7 @@ class Membership(Struct, frozen=True, gc=False):
         return replace(self, unanswered=self.unanswered.set(target.name, 0))
 
     def _probe_unreachable(self, turn: int, out: Effects) -> None:
-        """Call one silent seed, or one peer that is down. The live peer before it seeks each of those."""
+        """Call one silent seed, or one of the down peers that follow this one on the ring."""
         lost = []
         for member in self.table.walk(self.me.name):
             if member.takes_calls:
@@ -290,12 +294,13 @@ class Membership(Struct, frozen=True, gc=False):
             out.append(lost[turn % len(lost)])
 
     def _follow_up_probes(self, beat: Beat, patience: float, out: Effects) -> "Membership":
+        """Ping the suspects again, directly and through helpers, and declare those dead that stay silent."""
         unanswered, dead = {}, []
         for name, before in sorted(self.unanswered.items()):
             member, beats = self.table.members[name], before + beat.counts
             if before >= 0 and member.contact in beat.heard:
                 continue
-            if beats >= VERDICT_BEATS * patience:
+            if beats >= DEAD_BEATS * patience:
                 dead.append(replace(member, status=Status.DEAD))
                 continue
             unanswered[name] = beats
@@ -312,6 +317,7 @@ class Membership(Struct, frozen=True, gc=False):
         return islice(others[start:] + others[:start], HELPERS)
 
     def _expire(self, out: Effects) -> "Membership":
+        """Forget the peers that have been down for longer than `forget_after_beats`."""
         if self.forget_after_beats is None:
             return self
         down = (member.name for member in self.table.expected() if member.is_down)
@@ -321,11 +327,12 @@ class Membership(Struct, frozen=True, gc=False):
 
 
 def is_hearsay(record: Member, table: Table) -> bool:
+    """Return whether the record reports the death of a peer that the table has as alive."""
     return record.status is Status.DEAD and table.is_alive(record.name)
 
 
 def may_be_running(record: Member, me: Member) -> bool:
-    """Whether a record of this peer's name could be another live process's, which it can ask."""
+    """Return whether a record of this peer's name could be from another live process that it can dial."""
     if record.is_outbound and me.is_outbound:
         return False
     return record.boot != me.boot and record.address != me.address and not record.has_signed_off

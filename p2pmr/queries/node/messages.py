@@ -1,4 +1,4 @@
-"""What peers say to each other. Any message may be lost, late or overtaken."""
+"""Defines the messages between peers. Any message may be lost, late or overtaken."""
 
 from typing import Annotated
 
@@ -56,7 +56,7 @@ class Participant(Record, frozen=True):
     address: str
     boot: int
     index: int
-    """Its place among the live targeted peers, or RELAY_ONLY."""
+    """Its index among the live targeted peers, or RELAY_ONLY."""
     origin: int = 0
 
     @property
@@ -80,13 +80,13 @@ class Terms(Record, frozen=True):
     on_error: bool = False
     record_tree: bool = False
     stop: bool = False
-    """Run nothing: end the query's work on every peer of the roster."""
+    """If set, the request runs nothing, and ends the query's work on every peer of the roster."""
     sharers: tuple[Sharers, ...] = ()
-    """If the task may read files: the peers that have folders in common."""
+    """The peers that have folders in common, if the task may read files."""
     survey_until: Seconds | None = None
-    """Set in a survey round: the query's age at which each peer's survey is ended."""
+    """In a survey round, the query's age at which each peer's survey is ended."""
     caller: Caller = UNKNOWN
-    """A relay narrows it, if it has the query from a peer whose word it does not take."""
+    """Who asked. A relay narrows its rights if it has the query from a peer that it does not trust."""
 
 
 class CallId(Record, frozen=True):
@@ -99,7 +99,7 @@ class Message(Record, frozen=True, tag=True):
 
 
 class Request(Message, frozen=True):
-    """Answer for this roster, whose first participant is yours."""
+    """Asks a peer to answer for this roster, in which it comes first."""
 
     call: CallId
     query: bytes
@@ -109,12 +109,15 @@ class Request(Message, frozen=True):
     time_left: Seconds
     gen_arg: bytes = NONE
     signature: bytes = b""
-    """An operator's, over `query`."""
+    """The caller's signature over `query`, if it made one."""
     survey: Survey | None = None
 
 
 class Reply(Message, frozen=True):
-    """Usually one part. More are what the sender could not fold; peers in none are handed back."""
+    """Answers a request, usually in one part. Further parts are what the sender could not fold.
+
+    The parent sends the peers that are in no part to other relays.
+    """
 
     call: CallId
     parts: tuple[Part, ...]
@@ -122,29 +125,33 @@ class Reply(Message, frozen=True):
 
 
 class HandBack(Message, frozen=True):
-    """The sender cannot reach these peers of its roster. Its reply will leave them out, but may be long."""
+    """Says early that the sender cannot reach these peers of its roster. Its reply will leave them out."""
 
     call: CallId
     names: tuple[str, ...]
 
 
 class Working(Message, frozen=True):
-    """These calls are still being served, and this many peers have answered in each."""
+    """Says that these calls are still being served, and how many peers have answered in each."""
 
     calls: tuple[tuple[CallId, int], ...]
 
 
 class Join(Message, frozen=True):
+    """Asks whoever is at the address `dialled` for its table."""
+
     dialled: str
 
 
 class Welcome(Message, frozen=True):
+    """Answers a Join with the sender's table, and with what shows which pool the sender is in."""
+
     dialled: str
     boot: int
     ready: bool
     members: tuple[Member, ...]
     waits_for: tuple[str, ...]
-    """If not ready: the peers that the sender is joining through, directly or not."""
+    """If the sender is not ready, the peers that it is joining through, directly or not."""
     seeds: tuple[str, ...] = ()
     unmet: tuple[str, ...] = ()
     """Those of the seeds that the sender knows neither as its own members nor as another pool's."""
@@ -164,28 +171,32 @@ class Ack(Message, frozen=True):
 
 
 class PingForMe(Message, frozen=True):
+    """Asks the receiver to ping a peer that has not answered the sender."""
+
     suspect: Contact
 
 
 class Vouch(Message, frozen=True):
+    """Says that the peer of a PingForMe has answered."""
+
     name: str
 
 
 class CallBack(Message, frozen=True):
-    """`wanted` cannot be dialled, and is to dial `by`."""
+    """Asks `wanted`, which cannot be dialled, to dial `by`."""
 
     wanted: Contact
     by: Contact
 
 
 class Gossip(Message, frozen=True):
-    """Fresh news, to believe and pass on."""
+    """Carries fresh news, which the receiver believes and passes on."""
 
     members: tuple[Member, ...]
 
 
 class Sync(Message, frozen=True):
-    """Records of any age. The receiver returns what it knows better in the `wanted` buckets."""
+    """Carries records of any age. The receiver returns its newer ones in the `wanted` buckets."""
 
     members: tuple[Member, ...]
     wanted: tuple[int, ...] = ()

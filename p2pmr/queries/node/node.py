@@ -1,4 +1,4 @@
-"""The node: one peer's whole state, and the step that routes each event to its part."""
+"""Holds one peer's whole protocol state, and routes each event to the part that it concerns."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -54,10 +54,10 @@ class Node(Struct, frozen=True, gc=False):
     queries: ActiveQueries
     joining: Joining = Joining()
     patience: float = 1.0
-    """Multiplies every wait for a silent peer."""
+    """The factor by which every wait for a silent peer is multiplied."""
 
     def not_ready(self) -> NotReady | None:
-        """Why the peer takes no caller's query now, if it does not."""
+        """Return why the peer takes no caller's query now, or None if it does."""
         me = self.membership.me
         if me.has_signed_off:
             return NotReady(f"{me.name} is not ready: it is leaving the pool")
@@ -69,6 +69,7 @@ class Node(Struct, frozen=True, gc=False):
 
 
 def step(node: Node, event: Event, now: float) -> tuple[Node, Effects]:
+    """Return the node after this event, and the effects that the driver is to perform."""
     out: Effects = []
     queries = _step_queries(node, event, now, out)
     if queries is not None:
@@ -77,7 +78,7 @@ def step(node: Node, event: Event, now: float) -> tuple[Node, Effects]:
 
 
 def _step_queries(node: Node, event: Event, now: float, out: Effects) -> ActiveQueries | None:
-    """The events that concern queries alone, the most frequent first. None for any other."""
+    """Handle an event that concerns queries alone, or return None. The most frequent kinds come first."""
     queries = node.queries
     if isinstance(event, Received):
         sender, message = event.sender, event.message
@@ -128,7 +129,7 @@ def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
             queries = queries.update_all(lambda each: each.link_lost(contact, now, out), now, out)
             join, membership = joining.link_lost(join, membership.doubt(contact), contact, out)
         case LinkWanted(contact):
-            outbound.summon(membership.table, membership.me, contact, out)
+            outbound.request_call_back(membership.table, membership.me, contact, out)
         case SeedsChanged(gone, found):
             join, membership = joining.seeds_changed(join, membership, gone, found)
         case Started(address):
@@ -162,6 +163,7 @@ def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
 
 
 def _amended(join: Joining, membership: Membership, out: Effects, **changes: object) -> Membership:
+    """Change this peer's own record, and announce that if it has joined."""
     me = replace(membership.me, **changes)
     return membership.announce(me, out) if join.ready else replace(membership, me=me)
 
@@ -175,7 +177,7 @@ def _receive(
     elif isinstance(message, Welcome):
         return joining.welcomed(join, membership, sender, message, out)
     elif isinstance(message, CallBack):
-        outbound.hear(membership.me, message, out)
+        outbound.pass_on_call_back(membership.me, message, out)
     elif join.ready:
         return join, membership.receive(sender, message, out)
     elif isinstance(message, Ping):  # a pool that knows this peer can let it in when its seeds are dead

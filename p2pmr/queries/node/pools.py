@@ -14,14 +14,14 @@ from p2pmr.queries.node.table import Contact, Member, Status, Table
 
 
 def origin_for(me: Member, remembered: Table, seeds: Iterable[str]) -> int:
-    """Returns a starting peer's origin. With no memory, the same settings give the same origin again."""
+    """Return a starting peer's origin. With no stored table, the same settings give the same origin again."""
     if earlier := remembered.members.get(me.name):
         return earlier.origin or earlier.boot  # records of format 1 have no origin
     return zlib.crc32(" ".join([me.name, me.address, *sorted(seeds)]).encode()) or 1
 
 
 def is_same_pool(me: Member, table: Table, addresses: Set[str], sender: Contact, welcome: Welcome) -> bool:
-    """Says whether the sender's table or seeds name a member of this pool, or it has neither.
+    """Return whether the sender's table or seeds name a member of this pool, or it has neither.
 
     `addresses` lead to the live members of this pool.
     """
@@ -36,7 +36,7 @@ def is_same_pool(me: Member, table: Table, addresses: Set[str], sender: Contact,
 
 
 def shares_a_member(me: Member, table: Table, welcome: Welcome) -> bool:
-    """Says whether both tables have one member."""
+    """Return whether this peer's table and the sender's have a member in common."""
     for theirs in welcome.members:
         ours = table.members.get(theirs.name)
         if ours and ours.boot == theirs.boot:  # a process is only ever in one pool
@@ -51,5 +51,5 @@ def shares_a_member(me: Member, table: Table, welcome: Welcome) -> bool:
 
 
 def unknown_to(welcome: Welcome, seeds: Set[str]) -> Set[str]:
-    """Returns the seeds that the sender has neither as members nor as seeds of its own."""
+    """Return the seeds that the sender has neither as members nor as seeds of its own."""
     return seeds - {welcome.dialled, *welcome.seeds, *(member.address for member in welcome.members)}

@@ -1,4 +1,4 @@
-"""Who a query expects. The entry peer's table decides, once."""
+"""Works out which peers a query expects. The entry peer's table decides that, once."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -17,11 +17,13 @@ class Expected(NamedTuple):
     roster: Roster
     """The entry peer, then the live targeted peers in ring order after it."""
     absent: Coverage
+    """The targeted peers that are down or are not members."""
     count: int  # type: ignore[assignment]
     sharers: tuple[Sharers, ...]
 
 
 def targeted(table: Table, on: str | None, alive_only: bool) -> targets.Selection:
+    """Return the members that the target selects, or raise NoPeerMatched."""
     matched, unknown = (table.expected(), []) if on is None else targets.select(on, table.expected())
     members = [member for member in matched if member.status is Status.ALIVE or not alive_only]
     if not members:
@@ -31,6 +33,7 @@ def targeted(table: Table, on: str | None, alive_only: bool) -> targets.Selectio
 
 @lru_cache(maxsize=4)
 def expect(table: Table, entry: str, on: str | None, alive_only: bool, resumed: bool) -> Expected:
+    """Return the roster of a query that enters at the peer `entry`, and who is absent from it."""
     members, unknown = targeted(table, on, alive_only)
     live = [member for member in members if member.status is Status.ALIVE]
     down = tuple((member.name, WHY_DOWN[member.status]) for member in members if member.is_down)

@@ -1,4 +1,4 @@
-"""Map runs, kept by query so that a map runs at most once however often the peer is asked.
+"""Remembers each query's map run, so that a map runs at most once however often the peer is asked.
 
 A peer can be sure that a map has not run only if it remembers every run since the query began. It
 does not after a restart or an eviction, and then it says "outcome unknown" instead of running it.
@@ -30,14 +30,15 @@ class Run(Struct, frozen=True, gc=False):
     seen: float
     keep_until: float
     fingerprint: int | None
+    """A hash of the task and its arguments, or None if the query was stopped before its map began."""
     share: Share | None
-    """The share that its value depends on, or may yet."""
+    """The share of the work that the value depends on, or may yet."""
     result: Part | None = None
     waiting: tuple[tuple[int, Share], ...] = ()
     """The computations that want the result, each with the share that it gave this peer."""
     survey_digest: int = 0
     survey: Survey | None = None
-    """The fold that the map ran with, for a later entry peer to adopt."""
+    """The survey that the map ran with, for a later entry peer to adopt."""
     kept: bytes = b""
 
     def result_for(self, share: Share, name: str) -> Part | None:
@@ -64,9 +65,9 @@ class Runs(Struct, frozen=True, gc=False):
         now: float,
         survey: Survey | None = None,
     ) -> tuple["Runs", Part | None, bool]:
-        """The peer's own part if it is known already, and whether the map must now be started.
+        """Return the new runs, the peer's own part if it is known, and whether the map must now be started.
 
-        `began` is never later than the truth. `same_boot`: the entry peer knew this very process.
+        `began` is never later than the truth. `same_boot` says that the entry peer knew this very process.
         """
         fingerprint, digest = _fingerprint(query, version), hash(survey)
         run = self.by_query.get(query.id)
@@ -99,7 +100,7 @@ class Runs(Struct, frozen=True, gc=False):
     def finish(
         self, query_id: str, name: str, own: Part, used_share: bool, kept: bytes = b""
     ) -> tuple["Runs", Deliveries]:
-        """Keep the result, and say what each computation that waited for it gets."""
+        """Keep a map's result, and return what each computation that waited for it gets."""
         run = self.by_query.get(query_id)
         if run is None or run.result is not None:
             return self, []
@@ -113,7 +114,7 @@ class Runs(Struct, frozen=True, gc=False):
         return (runs._drop_values() if runs.kept_bytes > runs.max_kept_bytes else runs), deliveries
 
     def stop(self, query: Query, name: str, now: float) -> tuple["Runs", Deliveries]:
-        """End a running map, or see to it that one which has not started never will."""
+        """End a running map, or make sure that one which has not started never will."""
         if query.id not in self.by_query:
             return self._add(query.id, Run(now, now + query.timeout, None, None, _stopped(name))), []
         return self.finish(query.id, name, _stopped(name), used_share=False)
@@ -133,7 +134,7 @@ class Runs(Struct, frozen=True, gc=False):
         return replace(self._holding(kept), forgotten_until=max(horizon, self.forgotten_until))
 
     def _drop_values(self) -> "Runs":
-        """The largest go first, so that one query's bulk does not cost many small ones their repair."""
+        """Drop values, the largest first, so that one large query does not spoil many small ones' repair."""
         kept, size = dict(self.by_query.items()), self.kept_bytes
         for key, run in sorted(kept.items(), key=lambda item: (-_size(item[1]), item[1].seen, item[0])):
             if size <= self.max_kept_bytes // 2 or run.result is None:
@@ -148,7 +149,8 @@ class Runs(Struct, frozen=True, gc=False):
 
 
 def own_part(name: str, outcome: Outcome) -> Part:
-    notes = tuple([(text, (name,)) for text in outcome.notes])
+    """Return the outcome of the map on the peer `name` as a part to fold."""
+    notes = tuple([(text, (name,)) for text in outcome.notes]) if outcome.notes else ()
     if outcome.error:
         coverage = Coverage(failed=((name, outcome.error),), notes=notes, inputs=outcome.inputs)
         return Part(outcome.value, coverage, outcome.final)

@@ -1,4 +1,4 @@
-"""The immutable State of one computation, its four transitions, and `try_next_reduce`.
+"""Holds the immutable State of one computation, its four transitions, and `try_next_reduce`.
 
 Invariants, between any two transitions:
 - Each peer of the roster is in exactly one place: the peer itself before `map_result`, an `unplanned`
@@ -18,11 +18,9 @@ from p2pmr.queries.node.coverage import NOBODY, Coverage, Part, failed
 from p2pmr.queries.node.events import Outcome
 from p2pmr.queries.node.messages import Roster
 
-_EMPTY: PVector = pvector()  # type: ignore[type-arg]
-
 
 class Child(Struct, frozen=True, gc=False):
-    """One request to one child. Its place in `State.tree` is its identity."""
+    """One request to one child, identified by its index in `State.tree`."""
 
     roster: Roster
     gen_arg: bytes
@@ -31,17 +29,23 @@ class Child(Struct, frozen=True, gc=False):
     silent: int = 0
     """Beats since the child last sent anything."""
     unmentioned: int = 0
-    """Beats since it last said that it is working on this request."""
+    """Beats since the child last said that it is working on this request."""
     answered: int = 0
+    """How many of its peers had answered when it last reported progress."""
+
+
+_NO_CHILDREN: PVector[Child] = pvector()
 
 
 class State(Struct, frozen=True, gc=False):
     map_result: Part | None = None
-    tree: PVector[Child] = _EMPTY
+    tree: PVector[Child] = _NO_CHILDREN
     unplanned: tuple[Roster, ...] = ()
-    """Arcs whose part of the tree is not there yet."""
+    """The arcs for which the task's `generate_tree` has not returned yet."""
     child_reductions: frozenset[int] = frozenset()
-    pending: PVector[Part] = _EMPTY
+    """The indexes of the children that have replied or were retired."""
+    pending: tuple[Part, ...] = ()
+    """The parts that wait to be folded."""
     reducing: Part | None = None
     reduce_result: bytes | None = None
     coverage: Coverage = NOBODY
@@ -62,16 +66,16 @@ class State(Struct, frozen=True, gc=False):
 def update_map(state: State, own: Part) -> State:
     if state.map_result is not None:
         return state
-    return replace(state, map_result=own, pending=pvector((own, *state.pending)))
+    return replace(state, map_result=own, pending=(own, *state.pending))
 
 
 def update_tree(state: State, arc: Roster, children: Iterable[Child], left_out: Coverage = NOBODY) -> State:
-    """The arc is now with these children, but for the peers left out."""
+    """Return the state with the arc handed to these children, except for the peers in `left_out`."""
     return replace(
         state,
         tree=state.tree.extend(children),
-        unplanned=tuple(other for other in state.unplanned if other != arc),
-        pending=state.pending if left_out is NOBODY else state.pending.append(Part(None, left_out)),
+        unplanned=tuple([other for other in state.unplanned if other != arc]),
+        pending=state.pending if left_out is NOBODY else (*state.pending, Part(None, left_out)),
     )
 
 
@@ -81,7 +85,7 @@ def add_child_result(state: State, place: int, parts: Sequence[Part], abort: str
     return replace(
         state,
         child_reductions=state.child_reductions | {place},
-        pending=state.pending.extend(parts),
+        pending=(*state.pending, *parts),
         abort=state.abort or abort,
     )
 
@@ -101,15 +105,15 @@ def update_reduce(state: State, outcome: Outcome) -> State:
     if not outcome.error:  # out of time, as the whole computation is about to be
         return state
     if part.value is None:  # on_error raised
-        return replace(state, reducing=None, pending=state.pending.append(part), abort=outcome.error)
+        return replace(state, reducing=None, pending=(*state.pending, part), abort=outcome.error)
     lost = part.coverage.without_value(failed(part.coverage.answered, outcome.error))
-    return replace(state, reducing=None, pending=state.pending.append(Part(None, lost)))
+    return replace(state, reducing=None, pending=(*state.pending, Part(None, lost)))
 
 
 def try_next_reduce(state: State, folds: bool = True, on_error: bool = False) -> tuple[State, Part | None]:
-    """The state with all that needs no task code folded in, and the part to reduce now, if any.
+    """Fold in whatever needs no task code, and return the new state and the part to reduce next, if any.
 
-    A peer that lacks the task never `folds`: it leaves values pending, for its parent.
+    `folds` is False on a peer that lacks the task, which leaves the values pending for its parent.
     """
     if state.done:
         return state, None
@@ -134,7 +138,7 @@ def try_next_reduce(state: State, folds: bool = True, on_error: bool = False) ->
     complete = not (reducing or state.unplanned) and len(state.child_reductions) == len(state.tree)
     state = replace(
         state,
-        pending=pvector(waiting),
+        pending=tuple(waiting),
         reducing=reducing,
         reduce_result=acc,
         coverage=coverage,

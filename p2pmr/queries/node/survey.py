@@ -1,4 +1,4 @@
-"""The survey: an optional first round of a query, whose fold reaches every map.
+"""Runs the survey: an optional first round of a query, whose fold is given to every map.
 
 Both rounds are ordinary computations, with the same repair. The entry peer opens the second when the first
 ends, for the peers that are in the survey's fold; the others stay failed or missing as they were.
@@ -10,17 +10,16 @@ A peer whose map has begun answers a later survey with that fold, which the new 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from p2pmr.queries.node import coverage as fate
-from p2pmr.queries.node.coverage import Coverage, Part, Survey
+from p2pmr.queries.node.coverage import OUT_OF_TIME, STOPPED, Coverage, Part, Survey, failed, missing
 from p2pmr.queries.node.events import Traits, Verdict
 from p2pmr.queries.node.messages import RELAY_ONLY, Query, Request
 
 WORK_SHARE = 0.4
-"""The part of the time left that each peer's survey may take."""
+"""The fraction of the time left that each peer's survey may take."""
 ROUND_SHARE = 0.5
-"""The same for the whole round, with its folds."""
+"""The fraction of the time left that the whole round may take, with its folds."""
 
-OUT_OF_TIME = "out of time in the survey"
+TIMED_OUT = "out of time in the survey"
 MISSED = "it missed the survey, which an earlier entry peer ran"
 
 
@@ -56,9 +55,9 @@ def second_round(second: SecondRound, surveyed: Part, stopped: bool) -> tuple[Re
     reached = {*coverage.answered, *coverage.skipped}
     going_on = set() if stopped else reached.intersection(survey.peers)
     others = sorted(reached - going_on)
-    missing = tuple((name, OUT_OF_TIME if why == fate.OUT_OF_TIME else why) for name, why in coverage.missing)
-    absent = second.absent.merge(Coverage(failed=coverage.failed, missing=missing, notes=coverage.notes))
-    absent = absent.merge(fate.missing(others, fate.STOPPED) if stopped else fate.failed(others, MISSED))
+    silent = tuple((name, TIMED_OUT if why == OUT_OF_TIME else why) for name, why in coverage.missing)
+    absent = second.absent.merge(Coverage(failed=coverage.failed, missing=silent, notes=coverage.notes))
+    absent = absent.merge(missing(others, STOPPED) if stopped else failed(others, MISSED))
     entry, *rest = second.request.roster
     roster = (
         entry if entry.name in going_on else replace(entry, index=RELAY_ONLY),

@@ -1,4 +1,4 @@
-"""The membership table: one record per name, in ring order, with a digest for anti-entropy."""
+"""Holds the membership table: one record per name, in ring order, with digests for comparing tables."""
 
 import enum
 import hashlib
@@ -18,7 +18,7 @@ from p2pmr.queries.node.ring import position, shortcut_ranks
 
 BUCKETS = 64
 OUTBOUND = "outbound-only/"
-"""How the address of a peer that cannot be dialled begins. The rest tells its process from any other."""
+"""The prefix of the address of a peer that cannot be dialled. The rest identifies its process."""
 ANCHORS = 2
 
 
@@ -38,7 +38,7 @@ _PRECEDENCE = {Status.ALIVE: 0, Status.DEAD: 1, Status.STOPPED: 2, Status.LEFT: 
 
 
 class Contact(Struct, frozen=True, gc=False, array_like=True):
-    """Where to send. Whoever is at the address must have this name and origin. A seed has neither."""
+    """Where to send a message. The peer at the address must have this name and origin; a seed has neither."""
 
     name: str
     address: str
@@ -53,12 +53,13 @@ class Member(Struct, frozen=True, gc=False, array_like=True):
     name: str
     address: str
     boot: int
-    """Random, and new with each start of the process."""
+    """A random number that identifies one start of the peer's process."""
     incarnation: int = 0
+    """The version of this record. Only the peer itself raises it."""
     status: Status = Status.ALIVE
     tags: tuple[tuple[str, str], ...] = ()
     tasks: tuple[str, ...] = ()
-    """The names of its tasks, but for the built-in ones."""
+    """The names of its tasks, except the built-in ones."""
     shares_disk: bool = False
     allows_exec: bool = False
     certificate: str = ""
@@ -66,7 +67,7 @@ class Member(Struct, frozen=True, gc=False, array_like=True):
     installs: int = 0
     """A digest of the install records that it keeps, if any."""
     origin: int = 0
-    """Tells it from a peer of another pool with its name; see `pools`. In a local pool it is 0."""
+    """Tells it from a peer of another pool with the same name; see `pools`. In a local pool it is 0."""
     folders: tuple[Folder, ...] = ()
 
     @property
@@ -79,12 +80,12 @@ class Member(Struct, frozen=True, gc=False, array_like=True):
 
     @property
     def is_down(self) -> bool:
-        """Says whether it is expected but does not run."""
+        """Whether it is expected but does not run."""
         return self.status in (Status.DEAD, Status.STOPPED)
 
     @property
     def has_signed_off(self) -> bool:
-        """Says whether it stopped or left, so that its process claims the name no longer."""
+        """Whether it stopped or left, so that its process no longer claims the name."""
         return self.status in (Status.STOPPED, Status.LEFT)
 
     @property
@@ -105,7 +106,7 @@ class Table:
     buckets: tuple[int, ...] = (0,) * BUCKETS
 
     def put(self, records: Collection[Member]) -> "Table":
-        """The table with these records, of distinct names, in place of any it had."""
+        """Return the table with these records in place of any it had. Their names must be distinct."""
         if not records:
             return self
         members, buckets, added = self.members, list(self.buckets), []
@@ -119,7 +120,7 @@ class Table:
         return Table(members, ring, tuple(buckets))
 
     def news_in(self, records: Iterable[Member]) -> list[Member]:
-        """The records that overrule this table's."""
+        """Return the records that overrule this table's."""
         news: dict[str, Member] = {}
         for record in records:
             if record.overrules(news.get(record.name) or self.members.get(record.name)):
@@ -138,11 +139,11 @@ class Table:
         return member is not None and member.status is Status.ALIVE
 
     def expected(self) -> list[Member]:
-        """In ring order, everyone who has not left."""
+        """Return the members that have not left, in ring order."""
         return [member for name in self.ring if (member := self.members[name]).status is not Status.LEFT]
 
     def walk(self, name: str, start: int = 1, step: int = 1) -> Iterator[Member]:
-        """Once round the ring from `start` places after the member `name`, leaving that member out."""
+        """Yield the other members once round the ring, from `start` places after the member `name`."""
         here, size = bisect_left(self.ring, position(name), key=position), len(self.ring)
         for offset in range(size):
             other = self.ring[(here + start + offset * step) % size]
@@ -150,7 +151,7 @@ class Table:
                 yield self.members[other]
 
     def neighbours(self, name: str) -> list[Member]:
-        """The live peers that `name` keeps links to: its successor first, shortcuts, its predecessor."""
+        """Return the live peers that `name` keeps links to: its successor, shortcuts, and its predecessor."""
         if self.members[name].is_outbound:
             return self.anchors(name)
         walks = [self.walk(name, rank) for rank in shortcut_ranks(len(self.ring))] + [self.walk(name, -1, -1)]
@@ -158,11 +159,11 @@ class Table:
         return list({member.name: member for member in found if member}.values())
 
     def anchors(self, name: str) -> list[Member]:
-        """The peers to which `name`, which cannot be dialled, keeps links."""
+        """Return the peers to which `name`, which cannot be dialled, keeps links."""
         return list(islice((member for member in self.walk(name, -1, -1) if member.takes_calls), ANCHORS))
 
     def dependents(self, name: str) -> list[Member]:
-        """The live peers that have `name` as an anchor."""
+        """Return the live peers that have `name` as an anchor."""
         dependents, passed = [], int(self.members[name].is_outbound) * ANCHORS
         for member in self.walk(name):
             if (passed := passed + member.takes_calls) >= ANCHORS:

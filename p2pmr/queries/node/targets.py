@@ -1,4 +1,4 @@
-"""Which peers a query is for, such as `role=web and not web[01-04],canary*`.
+"""Selects the peers that a target names, such as `role=web and not web[01-04],canary*`.
 
 A term is a name with ranges or wildcards, or a tag. A comma makes a list of terms, and binds tightest.
 Then come `not`, `and` and `or`.
@@ -24,7 +24,7 @@ MAX_TERMS = 20_000
 MAX_TEXT_CHARS = 4 << 20
 MAX_DEPTH = 32
 MAX_STEPS = 10_000_000
-"""A step is about one comparison of a name. The peer's event loop waits for them: under a second in all."""
+"""The limit on comparisons of names. The peer's event loop waits for them, under a second in all."""
 _TOKEN = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\[\]]*\]|[^\s(),"'])++|\S""")
 _QUOTED = re.compile(r""""([^"]*)"|'([^']*)'""")
 _BRACKET = re.compile(r"\[([^\[\]]*)\]")
@@ -38,14 +38,15 @@ class Selection(NamedTuple):
 
 
 def select(text: str, members: Sequence[Member]) -> Selection:
+    """Return the members of the whole pool that the target selects. Raise BadInput if it looks mistaken."""
     parser = _Parser(text, members)
     chosen = parser.whole()
     # Running anyway would reach the very peer that a misspelling was meant to spare.
     unpadded = {_without_padding(name) for name in parser.known}
     for term, names in parser.excluded:
-        strangers = names - parser.known - parser.wanted
-        if strangers == names or not unpadded.isdisjoint(map(_without_padding, strangers)):
-            raise BadInput(f"the target leaves out {term!r}, but the pool has no {min(strangers)!r}")
+        absent = names - parser.known - parser.wanted
+        if absent == names or not unpadded.isdisjoint(map(_without_padding, absent)):
+            raise BadInput(f"the target leaves out {term!r}, but the pool has no {min(absent)!r}")
     if chosen & parser.known:  # the other terms would hide that a misspelt one matched nobody
         for term in parser.unmatched:
             parser.refuse_near_miss(term)
@@ -55,19 +56,21 @@ def select(text: str, members: Sequence[Member]) -> Selection:
 
 
 def includes(text: str, member: Member) -> bool:
-    """Whether the target has this peer. That depends on no other, so a peer can tell by itself."""
+    """Return whether the target selects this peer. That depends on no other, so a peer can tell by itself."""
     return bool(among(text, [member]))
 
 
 def among(text: str, members: Sequence[Member]) -> list[Member]:
+    """Return those of these members that the target selects, without looking for mistakes."""
     chosen = _Parser(text, members, strict=False).whole()
     return [member for member in members if member.name in chosen]
 
 
 class _Parser:
-    """Each rule gives a set of names. An unknown peer might have any tags, so no tag rules it out.
+    """Parses a target by recursive descent. Each rule returns the set of names that it selects.
 
     Only a strict parser, which has the whole pool, looks for mistakes and for names that the pool lacks.
+    A peer that the pool lacks might have any tags, so no tag rules it out.
     """
 
     def __init__(self, text: str, members: Sequence[Member], strict: bool = True) -> None:
@@ -86,8 +89,8 @@ class _Parser:
                 self._expanded[token] = set(_expand(_unquote(token), room))
                 room -= len(self._expanded[token])
         named = (name for names in self._expanded.values() for name in names if not _is_glob(name))
-        self._strangers = set(named) - self.known if strict else set()
-        self._everyone = self.known | self._strangers
+        self._non_members = set(named) - self.known if strict else set()
+        self._everyone = self.known | self._non_members
         self.wanted: set[str] = set()
         self.excluded: list[tuple[str, set[str]]] = []
         self.unmatched: list[str] = []
@@ -137,10 +140,12 @@ class _Parser:
         return chosen
 
     def _check_list(self, terms: list[str]) -> None:
-        """Kubernetes and Prometheus read a comma as "and", and a bare key as "has this tag"."""
+        """Refuse a list of different tags: Kubernetes and Prometheus would read its commas as `and`."""
         by_key = {_unquote(term).partition("=")[0]: term for term in terms if "=" in term}
         if by_key:
-            by_key |= {term: f"{term}=*" for term in terms if term in self._strangers and term in self._tags}
+            by_key |= {
+                term: f"{term}=*" for term in terms if term in self._non_members and term in self._tags
+            }
         if len(by_key) > 1:
             one, other, *_ = by_key.values()
             raise self._error(
@@ -173,7 +178,7 @@ class _Parser:
                 self.refuse_near_miss(token)
             else:
                 self.unmatched.append(token)
-        return tagged if negated else tagged | self._strangers
+        return tagged if negated else tagged | self._non_members
 
     def _named(self, token: str, negated: bool) -> set[str]:
         names = self._expanded[token]
@@ -257,7 +262,7 @@ def _expand(term: str, room: int) -> list[str]:
 
 
 def _ranges(text: str) -> list[tuple[range, int]]:
-    """Each range of one bracket, with the width to pad its numbers to."""
+    """Return each range in one pair of brackets, with the width to pad its numbers to."""
     ranges = []
     for piece in text.split(","):
         match = _RANGE.fullmatch(piece.strip())

@@ -1,4 +1,4 @@
-"""Trees, as ways to cut an arc: the peers left to reach, in ring order.
+"""Builds trees by cutting an arc, which is the peers left to reach, in ring order.
 
 Each part of a cut is a child followed by the peers that it answers for. Parts never overlap.
 """
@@ -15,21 +15,21 @@ Item = TypeVar("Item")
 
 
 def tile(arc: Sequence[Item], fanout: int = FANOUT) -> list[Sequence[Item]]:
-    """Bounded broadcast: at most `fanout` runs of near-equal length that together are the arc."""
+    """Cut the arc into at most `fanout` parts of near-equal length. This is Brunet's bounded broadcast."""
     count = min(fanout, len(arc))
     cuts = [len(arc) * part // count for part in range(count)]
     return [arc[start:end] for start, end in pairwise([*cuts, len(arc)])]
 
 
 def tile_around(arc: Sequence[Item], is_leaf: Callable[[Item], bool], fanout: int) -> list[Sequence[Item]]:
-    """`tile`, where a leaf answers for nobody else: it goes with the nearest relay before it, or alone."""
+    """Cut like `tile`, but let no leaf relay: each goes with the nearest relay before it, or alone."""
     relays = [place for place, item in enumerate(arc) if not is_leaf(item)]
     cuts = [*range(relays[0] if relays else len(arc)), *(part[0] for part in tile(relays, fanout))]
     return [arc[start:end] for start, end in pairwise([*cuts, len(arc)])]
 
 
 def height(size: int, fanout: int = FANOUT) -> int:
-    """The hops from the root to the deepest of `size` peers under bounded broadcast."""
+    """Return the number of hops from the root to the deepest of `size` peers under bounded broadcast."""
     hops = 0
     while size > 1:
         size, hops = -(-(size - 1) // fanout), hops + 1
@@ -37,13 +37,13 @@ def height(size: int, fanout: int = FANOUT) -> int:
 
 
 def greedy(here: str, arc: Sequence[str], address: int, fanout: int = FANOUT) -> list[Sequence[str]]:
-    """One step of the broadcast tree's path to the nearest peer, so that it uses links that exist."""
+    """Return the part of the broadcast's cut that holds the peer nearest to `address`, as its links exist."""
     nearest = min([here, *arc], key=lambda name: (ring.distance(ring.position(name), address), name))
     return [part for part in tile(arc, fanout) if nearest in part]
 
 
 def disjoint(arc: Sequence[str], wanted: Iterable[Sequence[str]]) -> list[list[int] | None]:
-    """Make a task's own routes safe: places in `arc`, each used once. None for a route that is dropped.
+    """Return a task's own routes as indexes into `arc`, each used once, with None for a dropped route.
 
     Being a child beats being behind one, and otherwise the first claim wins.
     """

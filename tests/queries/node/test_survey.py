@@ -146,7 +146,7 @@ def test_a_survey_that_hangs_leaves_time_for_the_other_peers_maps():
         (None, 1e9) if peer == "n4" and isinstance(effect, events.RunMap) else perform(peer, effect)
     )
     story.ask("n0")
-    assert story.answer().part.coverage.missing == (("n4", survey.OUT_OF_TIME),)
+    assert story.answer().part.coverage.missing == (("n4", survey.TIMED_OUT),)
 
 
 def test_after_a_stop_in_the_survey_no_map_runs():
