@@ -4,26 +4,31 @@ import asyncio
 import copy
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import Any, Generic, Self, Unpack
+from typing import Any, Self, Unpack
 
 from msgspec.structs import replace
 
 from p2pmr.common import addresses
 from p2pmr.errors import Unsigned
 from p2pmr.queries.client import finding, request
-from p2pmr.queries.client.failover import AnyConnection, Attempts, Entries
 from p2pmr.queries.client.request import Options, Runnable, Target
 from p2pmr.queries.execution import catalog
 from p2pmr.queries.net import asking
 from p2pmr.queries.net import mapreduce_pb2 as wire
-from p2pmr.queries.net.asking import Ask, Stopper, TaskDescription
-from p2pmr.queries.net.connection import AsyncConnection, Connection
+from p2pmr.queries.net.asking import Stopper, TaskDescription
+from p2pmr.queries.net.connection import AsyncConnection, BlockingConnection, complete
+from p2pmr.queries.net.failover import PATIENCE_SECONDS, Failover
 from p2pmr.queries.result import MemberInfo, Result
 from p2pmr.queries.trust.credentials import Credentials
 
+LONE_PATIENCE_SECONDS = 8.0
+"""How long a silent peer is waited for when there is no other to move to."""
 
-class _Base(Generic[AnyConnection]):
-    _connection_type: type[AnyConnection]
+
+class _Base:
+    """The logic of both clients, as coroutines. Over blocking connections they need no event loop."""
+
+    _connection_type: type[BlockingConnection | AsyncConnection]
 
     def __init__(
         self,
@@ -32,68 +37,81 @@ class _Base(Generic[AnyConnection]):
         bundle: addresses.PathLike | None = None,
         insecure: bool = False,
     ) -> None:
-        """With several addresses, a call moves to the next when its peer dies, and nothing runs twice."""
+        """Find the pool. With several addresses, a call moves on if its peer dies; nothing runs twice."""
         found, own = finding.addresses_and_credentials(address, bundle, insecure)
         self.credentials: Credentials | None = own
-        self._entries: Entries[AnyConnection] = Entries(self._connection_type, found, own)
+        self._peers = self._failover(found)
         self._signed_tasks: set[str] = {"exec", catalog.INSTALL}
         """Signing costs every peer a check, so other tasks are signed once a peer has asked for it."""
 
     def through(self, entries: Iterable[str]) -> Self:
-        """A new client with the same credentials, which tries these addresses first."""
+        """Return a new client with the same credentials, which tries these addresses first."""
         other = copy.copy(self)
-        order = list(dict.fromkeys([*entries, *self._entries.addresses]))
-        other._entries = Entries(self._connection_type, order, self.credentials)
+        other._peers = self._failover(list(dict.fromkeys([*entries, *self._peers.addresses])))
         return other
 
-    def _prepared(self, task: Runnable, map_arg: Any, options: Options) -> Ask:
+    def _failover(self, peers: list[str]) -> Failover:
+        patience = PATIENCE_SECONDS if len(peers) > 1 else LONE_PATIENCE_SECONDS
+        kind, own = self._connection_type, self.credentials
+        return Failover(peers, lambda address: kind(address, own, patience))
+
+    async def _run(self, task: Runnable, map_arg: Any, options: Options) -> Result:
         ask = request.ask_for(task, map_arg, options)
-        needs_signature = not isinstance(task, str) or request.is_file(task) or task in self._signed_tasks
-        return request.signed(ask, self.credentials) if needs_signature else ask
+        if ask.query.code or ask.query.task in self._signed_tasks:
+            ask = request.signed(ask, self.credentials)
+        progress, stopper = options.get("progress"), options.get("stopper") or Stopper()
+        try:
+            result = await self._peers.run(ask, progress, stopper)
+        except Unsigned as refusal:
+            if ask.signature or ask.query.code:
+                raise
+            self._signed_tasks.add(ask.query.task)
+            ask = request.signed(replace(ask, resumed=refusal.resumed), self.credentials)
+            result = await self._peers.run(ask, progress, stopper)
+        return dataclasses.replace(
+            result, form=options.get("form", "value"), partial=options.get("partial", False)
+        )
 
-    def _signed_after_all(self, task: Runnable, ask: Ask, refusal: Unsigned) -> Ask:
-        if ask.signature or not isinstance(task, str):
-            raise refusal
-        self._signed_tasks.add(task)
-        return request.signed(replace(ask, resumed=refusal.resumed), self.credentials)
+    async def _members(self, on: Target, alive: bool, task: str) -> list[MemberInfo]:
+        asked = wire.MembersRequest(on=request.target(on), alive=alive, task=request.text(task))
+        return [
+            MemberInfo(
+                m.name, m.address, m.status, dict(sorted(m.tags.items())), m.ring_address, m.certificate
+            )
+            for m in (await self._peers.call("Members", asked)).members
+        ]
+
+    async def _tasks(self, name: str) -> list[TaskDescription]:
+        reply = await self._peers.call("Tasks", wire.TasksRequest(name=request.text(name)))
+        return sorted(map(asking.task_from_wire, reply.tasks), key=lambda task: task.name)
+
+    async def _forget(self, names: Sequence[str]) -> None:
+        await self._peers.call("Forget", wire.ForgetRequest(names=map(request.text, names)))
 
 
-class Client(_Base[Connection]):
-    """Blocking. One client can serve several threads."""
+class Client(_Base):
+    """Runs queries on a pool, and blocks until they answer. One client can serve several threads."""
 
-    _connection_type = Connection
+    _connection_type = BlockingConnection
 
     def run(self, task: Runnable, map_arg: Any = None, **options: Unpack[Options]) -> Result:
-        """`task` is a name, or FILE.py[:NAME] to ship with the query."""
-        ask = self._prepared(task, map_arg, options)
-        try:
-            return self._run(ask, options)
-        except Unsigned as refusal:
-            return self._run(self._signed_after_all(task, ask, refusal), options)
-
-    def _run(self, ask: Ask, options: Options) -> Result:
-        attempts = Attempts(self._entries)
-        for connection in attempts:
-            with attempts:
-                conversation = attempts.conversation(ask, options.get("progress"))
-                return _result(connection.run(conversation, options.get("stopper") or Stopper()), options)
-        raise attempts.failure()
+        """Run a task on the pool. `task` is a name, or FILE.py[:NAME] to ship with the query."""
+        return complete(self._run(task, map_arg, options))
 
     def members(self, on: Target = None, alive: bool = False, task: str = "") -> list[MemberInfo]:
-        """The peers that a query with this target would expect. Those that cannot run `task` are "unable"."""
-        return _members(self._call("Members", _who(on, alive, task)))
+        """Return the peers that a query with this target expects. Any that cannot run `task` is "unable"."""
+        return complete(self._members(on, alive, task))
 
     def tasks(self, name: str = "") -> list[TaskDescription]:
-        """The entry peer's tasks, or the one with this name."""
-        return _tasks(self._call("Tasks", wire.TasksRequest(name=request.text(name))))
+        """Return the entry peer's tasks, or the one with this name."""
+        return complete(self._tasks(name))
 
     def forget(self, *names: str) -> None:
         """Stop expecting these dead peers."""
-        self._call("Forget", wire.ForgetRequest(names=map(request.text, names)))
+        complete(self._forget(names))
 
     def close(self) -> None:
-        while self._entries.connections:
-            self._entries.connections.popitem()[1].close()
+        complete(self._peers.aclose())
 
     def __enter__(self) -> Self:
         return self
@@ -101,81 +119,30 @@ class Client(_Base[Connection]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call(self, method: str, message: Any) -> Any:
-        attempts = Attempts(self._entries)
-        for connection in attempts:
-            with attempts:
-                return connection.call(method, message)
-        raise attempts.failure()
 
-
-class AsyncClient(_Base[AsyncConnection]):
-    """`Client` for asyncio, on one event loop. Cancelling `run` stops the query on every peer."""
+class AsyncClient(_Base):
+    """Does what `Client` does, on one asyncio event loop. Cancelling `run` stops the query on every peer."""
 
     _connection_type = AsyncConnection
 
     async def run(self, task: Runnable, map_arg: Any = None, **options: Unpack[Options]) -> Result:
         task = await asyncio.to_thread(request.resolved, task) if request.is_file(task) else task
-        ask = self._prepared(task, map_arg, options)
-        try:
-            return await self._run(ask, options)
-        except Unsigned as refusal:
-            return await self._run(self._signed_after_all(task, ask, refusal), options)
-
-    async def _run(self, ask: Ask, options: Options) -> Result:
-        attempts = Attempts(self._entries)
-        for connection in attempts:
-            with attempts:
-                conversation = attempts.conversation(ask, options.get("progress"))
-                return _result(
-                    await connection.run(conversation, options.get("stopper") or Stopper()), options
-                )
-        raise attempts.failure()
+        return await self._run(task, map_arg, options)
 
     async def members(self, on: Target = None, alive: bool = False, task: str = "") -> list[MemberInfo]:
-        return _members(await self._call("Members", _who(on, alive, task)))
+        return await self._members(on, alive, task)
 
     async def tasks(self, name: str = "") -> list[TaskDescription]:
-        return _tasks(await self._call("Tasks", wire.TasksRequest(name=request.text(name))))
+        return await self._tasks(name)
 
     async def forget(self, *names: str) -> None:
-        await self._call("Forget", wire.ForgetRequest(names=map(request.text, names)))
+        await self._forget(names)
 
     async def close(self) -> None:
-        while self._entries.connections:
-            await self._entries.connections.popitem()[1].aclose()
+        await self._peers.aclose()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-    async def _call(self, method: str, message: Any) -> Any:
-        attempts = Attempts(self._entries)
-        for connection in attempts:
-            with attempts:
-                return await connection.call(method, message)
-        raise attempts.failure()
-
-
-def _result(result: Result, options: Options) -> Result:
-    return dataclasses.replace(
-        result, form=options.get("form", "value"), partial=options.get("partial", False)
-    )
-
-
-def _who(on: Target, alive: bool, task: str) -> wire.MembersRequest:
-    return wire.MembersRequest(on=request.target(on), alive=alive, task=request.text(task))
-
-
-def _members(reply: wire.MembersReply) -> list[MemberInfo]:
-    return [
-        MemberInfo(m.name, m.address, m.status, dict(sorted(m.tags.items())), m.ring_address, m.certificate)
-        for m in reply.members
-    ]
-
-
-def _tasks(reply: wire.TasksReply) -> list[TaskDescription]:
-    tasks: Sequence[wire.Task] = sorted(reply.tasks, key=lambda task: task.name)
-    return [asking.task_from_wire(task) for task in tasks]

@@ -1,11 +1,12 @@
 """A caller's connection to one peer, blocking or for asyncio. Both drive the same Conversation."""
 
+import abc
 import asyncio
 import contextlib
 import queue
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Coroutine
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import grpc
 import msgspec
@@ -24,6 +25,7 @@ GRACE_SECONDS = 30.0
 STOP_SECONDS = 2.0
 """How long a caller that is giving up waits for its stop to be taken."""
 
+T = TypeVar("T")
 _STOP = wire.RunRequest(stop=True)
 
 
@@ -40,7 +42,7 @@ class Conversation:
         return self.ask.deadline + min(GRACE_SECONDS, 1 + self.ask.query.timeout / 2) - monotonic()
 
     def hear(self, event: wire.RunEvent) -> wire.RunRequest | None:
-        """What to say in return, if anything."""
+        """Take an event from the peer, and return the request to send in reply, if any."""
         self._chunks.append(event.chunk)
         kind, ask = event.WhichOneof("kind"), self.ask
         if kind == "ready":
@@ -69,7 +71,9 @@ class Conversation:
         return None
 
 
-class _Connection:
+class Connection(abc.ABC):
+    """A gRPC channel to one peer. Its calls raise p2pmr's errors, with the cause of a failure to connect."""
+
     _api: Any
 
     def __init__(self, address: str, credentials: Credentials | None, patience: float) -> None:
@@ -78,21 +82,36 @@ class _Connection:
         self._patience = patience
         self._connect()
 
+    @abc.abstractmethod
+    async def call(self, method: str, request: Any) -> Any:
+        """Make a unary call, and return its reply."""
+
+    @abc.abstractmethod
+    async def run(self, conversation: Conversation, stopper: Stopper) -> Result:
+        """Make a Run call, and return the query's result."""
+
+    @abc.abstractmethod
+    async def aclose(self) -> None: ...
+
+    @abc.abstractmethod
+    async def _explain(self, otherwise: Error) -> Error:
+        """Return the reason why the peer cannot be reached, or `otherwise` if none is found."""
+
     def _connect(self) -> None:
         self._channel = channels.open_channel(self._api, self.address, self._credentials, self._options)
         self._stub: Any = MapReduceStub(self._channel)  # type: ignore[no-untyped-call]
 
-    def _error(self, failure: Any, began: float, conversation: Conversation | None) -> tuple[Error, bool]:
-        """Returns the error, and whether to look for its cause. That would only delay leaving a lost peer."""
+    async def _error(self, failure: Any, began: float, asked: bool = False) -> Error:
+        """Return the error for a failed call. It looks for a cause only if that delays no failover."""
         if not failure.trailing_metadata():  # the next call should not wait out this channel's backoff
             self._connect()
         if not status.is_unexplained(failure):
-            return status.error_from(failure, self.address), False
-        if conversation and conversation.asked:
-            return diagnosis.unreachable(self.address, "it went away or fell silent during the query"), False
+            return status.error_from(failure, self.address)
+        if asked:
+            return diagnosis.unreachable(self.address, "it went away or fell silent during the query")
         if monotonic() - began >= self._patience:
-            return diagnosis.unreachable(self.address, diagnosis.SILENT), False
-        return status.error_from(failure, self.address), True
+            return diagnosis.unreachable(self.address, diagnosis.SILENT)
+        return await self._explain(status.error_from(failure, self.address))
 
     def _result_of(self, conversation: Conversation) -> Result:
         # An earlier attempt's traceback can keep the conversation, which must not keep the value.
@@ -102,35 +121,37 @@ class _Connection:
         return result
 
 
-class Connection(_Connection):
+class BlockingConnection(Connection):
+    """A connection whose coroutines block and never suspend, so that `complete` runs them with no loop."""
+
     _api = grpc
 
-    @contextlib.contextmanager
-    def _errors(self, conversation: Conversation | None = None) -> Iterator[None]:
+    async def call(self, method: str, request: Any) -> Any:
         began = monotonic()
         try:
-            yield
-        except grpc.RpcError as failure:
-            error, look = self._error(failure, began, conversation)
-            raise (diagnosis.explain(self.address, self._credentials, error) if look else error) from None
-
-    def call(self, method: str, request: Any) -> Any:
-        with self._errors():
             return getattr(self._stub, method)(request, timeout=UNARY_SECONDS)
+        except grpc.RpcError as failure:
+            raise await self._error(failure, began) from None
 
-    def run(self, conversation: Conversation, stopper: Stopper) -> Result:
-        outbox: queue.SimpleQueue[wire.RunRequest | None] = queue.SimpleQueue()
+    async def run(self, conversation: Conversation, stopper: Stopper) -> Result:
+        began, outbox = monotonic(), queue.SimpleQueue[wire.RunRequest | None]()
         call = self._stub.Run(iter(outbox.get, None), timeout=conversation.seconds_left())
-        with self._errors(conversation), contextlib.ExitStack() as cleanup:
-            cleanup.callback(self._hang_up, call, conversation, outbox)
-            for event in call:
-                if request := conversation.hear(event):
-                    outbox.put(request)
-                    cleanup.callback(stopper.listen(lambda: outbox.put(_STOP)))
+        try:
+            with contextlib.ExitStack() as cleanup:
+                cleanup.callback(self._hang_up, call, conversation, outbox)
+                for event in call:
+                    if request := conversation.hear(event):
+                        outbox.put(request)
+                        cleanup.callback(stopper.listen(lambda: outbox.put(_STOP)))
+        except grpc.RpcError as failure:
+            raise await self._error(failure, began, conversation.asked) from None
         return self._result_of(conversation)
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
         self._channel.close()
+
+    async def _explain(self, otherwise: Error) -> Error:
+        return diagnosis.explain(self.address, self._credentials, otherwise)
 
     @staticmethod
     def _hang_up(call: Any, conversation: Conversation, outbox: queue.SimpleQueue[Any]) -> None:
@@ -143,26 +164,27 @@ class Connection(_Connection):
         call.cancel()
 
 
-class AsyncConnection(_Connection):
+def complete(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that awaits only blocking connections, and return its value."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return cast("T", end.value)
+    raise RuntimeError("a blocking call suspended")
+
+
+class AsyncConnection(Connection):
     _api = grpc.aio
 
-    @contextlib.asynccontextmanager
-    async def _errors(self, conversation: Conversation | None = None) -> AsyncIterator[None]:
+    async def call(self, method: str, request: Any) -> Any:
         began = monotonic()
         try:
-            yield
-        except grpc.RpcError as failure:
-            error, look = self._error(failure, began, conversation)
-            if look:
-                error = await diagnosis.explain_async(self.address, self._credentials, error)
-            raise error from None
-
-    async def call(self, method: str, request: Any) -> Any:
-        async with self._errors():
             return await getattr(self._stub, method)(request, timeout=UNARY_SECONDS)
+        except grpc.RpcError as failure:
+            raise await self._error(failure, began) from None
 
-    async def run(self, conversation: Conversation, stopper: Stopper, cancel_stops: bool = True) -> Result:
-        if not (conversation.ask.outlives_run and cancel_stops):
+    async def run(self, conversation: Conversation, stopper: Stopper) -> Result:
+        if not (conversation.ask.outlives_run and conversation.ask.cancel_stops):
             return await self._converse(conversation, stopper)
         # A hang-up alone would not stop it, so say stop first.
         inner = Stopper()
@@ -182,6 +204,9 @@ class AsyncConnection(_Connection):
     async def aclose(self) -> None:
         await self._channel.close()
 
+    async def _explain(self, otherwise: Error) -> Error:
+        return await diagnosis.explain_async(self.address, self._credentials, otherwise)
+
     async def _converse(self, conversation: Conversation, stopper: Stopper) -> Result:
         call, loop = self._stub.Run(timeout=conversation.seconds_left()), asyncio.get_running_loop()
         stops: list[asyncio.Task[None]] = []
@@ -194,10 +219,14 @@ class AsyncConnection(_Connection):
             if not stops:
                 stops.append(loop.create_task(say(_STOP)))
 
-        async with self._errors(conversation), contextlib.AsyncExitStack() as cleanup:
-            cleanup.callback(call.cancel)
-            async for event in call:
-                if request := conversation.hear(event):
-                    await say(request)
-                    cleanup.callback(stopper.listen(lambda: loop.call_soon_threadsafe(stop)))
+        began = monotonic()
+        try:
+            with contextlib.ExitStack() as cleanup:
+                cleanup.callback(call.cancel)
+                async for event in call:
+                    if request := conversation.hear(event):
+                        await say(request)
+                        cleanup.callback(stopper.listen(lambda: loop.call_soon_threadsafe(stop)))
+        except grpc.RpcError as failure:
+            raise await self._error(failure, began, conversation.asked) from None
         return self._result_of(conversation)

@@ -39,8 +39,8 @@ class Entry:
         self._driver, self._registry = driver, registry
         self.observe: Callable[[str, str, float], None] = lambda task, outcome, seconds: None
         self._tickets = itertools.count()
-        self._convoys: weakref.WeakKeyDictionary[Executor, Batcher] = weakref.WeakKeyDictionary()
-        self._stand_ins = Forwarder(lambda: driver.node.membership, registry, keyring)
+        self._batchers: weakref.WeakKeyDictionary[Executor, Batcher] = weakref.WeakKeyDictionary()
+        self._forwarder = Forwarder(lambda: driver.node.membership, registry, keyring)
         self._with_no_other_entry: set[Stopper] = set()
         self.in_flight = self._bytes_in_flight = 0
 
@@ -84,10 +84,10 @@ class Entry:
                 authorize(ask.caller.identity, Action.LINK)
             verdict = self._verdict(ask)
             executor = self._executor_for(query)
-            if executor and (ask.forwarded or not self._stand_ins.are_better_for(query)):
+            if executor and (ask.forwarded or not self._forwarder.should_forward(query)):
                 return await self._run_here(ask, verdict, executor, progress, stopper)
             passed_on = replace(ask, caller=self._vouched(ask, verdict).caller)
-            return await self._stand_ins.run(passed_on, progress, stopper)
+            return await self._forwarder.run(passed_on, progress, stopper)
         finally:
             self.in_flight, self._bytes_in_flight = self.in_flight - 1, self._bytes_in_flight - size
             self._with_no_other_entry.discard(stopper)
@@ -98,7 +98,7 @@ class Entry:
         if here or not name:
             return [TaskDescription(task.name, task.version, task.help, task.fields) for task in here]
         self._require_ready()
-        return await self._stand_ins.tasks(name, forwarded)
+        return await self._forwarder.tasks(name, forwarded)
 
     def members(self, on: str | None, alive_only: bool, task: str) -> Sequence[MemberInfo]:
         self._require_ready()
@@ -173,7 +173,7 @@ class Entry:
                 raise BadInput(checked.error)
             if self._driver.node.membership.behind:
                 await self._catch_up(min(CATCH_UP_SECONDS, query.timeout / 4))
-            async with self._convoys.setdefault(executor, Batcher()).place(query.timeout):
+            async with self._batchers.setdefault(executor, Batcher()).place(query.timeout):
                 answer = await self._fold(
                     ask, verdict, steps.traits_of(task, executor, ask.trace), progress, stopper
                 )

@@ -1,8 +1,7 @@
-"""A peer that cannot be the entry of a query passes the call on to one that can: a stand-in."""
+"""Forwards a query that this peer cannot be the entry of to a peer that can."""
 
 import contextlib
 from collections.abc import Callable
-from time import monotonic
 
 from msgspec.structs import replace
 
@@ -11,7 +10,8 @@ from p2pmr.queries.execution import catalog
 from p2pmr.queries.net import asking
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net.asking import Ask, Progress, Stopper, TaskDescription
-from p2pmr.queries.net.connection import AsyncConnection, Conversation
+from p2pmr.queries.net.connection import AsyncConnection
+from p2pmr.queries.net.failover import PATIENCE_SECONDS, Failover
 from p2pmr.queries.node import roster
 from p2pmr.queries.node.membership import Membership
 from p2pmr.queries.node.messages import Query
@@ -20,55 +20,44 @@ from p2pmr.queries.peer.registry import Registry
 from p2pmr.queries.result import Result
 from p2pmr.queries.trust.keyring import Keyring
 
-FORWARD_PATIENCE = 2.0
-MAX_STAND_INS = 8
+MAX_CANDIDATES = 8
 
 
 class Forwarder:
     def __init__(self, membership: Callable[[], Membership], registry: Registry, keyring: Keyring) -> None:
         self._membership, self._registry, self._keyring = membership, registry, keyring
 
-    def are_better_for(self, query: Query) -> bool:
-        """A peer that cannot be dialled cannot reach others like it, so it lets another be the root."""
+    def should_forward(self, query: Query) -> bool:
+        """Return whether to forward a query although this peer has its task.
+
+        A peer that cannot be dialled cannot reach others like it, so it lets another be the root.
+        """
         unfit = self._membership().me.is_outbound or self._may_differ_from_target(query)
         return unfit and bool(self._holders(query.task, query))
 
     async def run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
-        holders, resumed = self._candidates(ask.query.task, ask.forwarded, ask.query), ask.resumed
-        while True:
-            holder = holders.pop(0)
-            passed_on = replace(
-                ask,
-                forwarded=True,
-                resumed=resumed,
-                resumable=ask.resumable or bool(holders),
-                origin=holder.origin,
-            )
-            conversation = Conversation(passed_on, progress)
-            try:
-                async with self._connection(holder.address) as connection:
-                    return await connection.run(conversation, stopper, ask.cancel_stops)
-            except Unreachable:
-                if not holders or monotonic() >= ask.deadline:
-                    raise
-                resumed |= conversation.asked
+        """Run the query through the best of the peers that can be its entry."""
+        holders = self._candidates(ask.query.task, ask.forwarded, ask.query)
+        async with self._failover(holders) as peers:
+            origins = [holder.origin for holder in holders]
+            return await peers.run(replace(ask, forwarded=True), progress, stopper, origins)
 
     async def tasks(self, name: str, forwarded: bool) -> list[TaskDescription]:
-        *first, last = (holder.address for holder in self._candidates(name, forwarded))
-        for address in (*first, last):
-            with contextlib.suppress(*([] if address == last else [Unreachable])):
-                async with self._connection(address) as connection:
-                    reply = await connection.call("Tasks", wire.TasksRequest(name=name, forwarded=True))
-                break
+        """Return the description of a task, from a peer that has it."""
+        async with self._failover(self._candidates(name, forwarded)) as peers:
+            reply = await peers.call("Tasks", wire.TasksRequest(name=name, forwarded=True))
         return [asking.task_from_wire(task) for task in reply.tasks]
 
-    def _connection(self, address: str) -> contextlib.aclosing[AsyncConnection]:
-        return contextlib.aclosing(AsyncConnection(address, self._keyring.credentials, FORWARD_PATIENCE))
+    def _failover(self, holders: list[Member]) -> contextlib.aclosing[Failover]:
+        def connect(address: str) -> AsyncConnection:
+            return AsyncConnection(address, self._keyring.credentials, PATIENCE_SECONDS)
+
+        return contextlib.aclosing(Failover([each.address for each in holders], connect, (Unreachable,)))
 
     def _candidates(self, task: str, forwarded: bool, query: Query | None = None) -> list[Member]:
-        """This peer could not fold a task that it lacks, so one that has it is the entry instead."""
+        """Return the peers to forward to, or raise the reason why there are none."""
         if not forwarded and (holders := self._holders(task, query)):
-            return holders[:MAX_STAND_INS]
+            return holders[:MAX_CANDIDATES]
         if not forwarded and self._holders(task, query, even_outbound=True):
             what = "allows shipped code" if query and query.code else f"has the task {task!r}"
             raise BadInput(f"no peer that can be dialled {what}, and the others need one to fold for them")
@@ -80,7 +69,7 @@ class Forwarder:
         )
 
     def _holders(self, task: str, query: Query | None, even_outbound: bool = False) -> list[Member]:
-        """The other live peers that could be the entry of this task, the best first."""
+        """Return the other live peers that could be the entry of this task, the best first."""
         membership, here = self._membership(), self._registry.by_name.get(task)
         shipped, targeted = bool(query and query.code), self._targeted(query)
         able = (
@@ -92,7 +81,10 @@ class Forwarder:
         return sorted(able, key=lambda m: (m.name not in targeted, m.name in membership.unanswered))
 
     def _may_differ_from_target(self, query: Query) -> bool:
-        """The entry's version of a task is the query's, so a canary's must not be judged by an outsider's."""
+        """Return whether the targeted peers may have another version of the task than this peer has.
+
+        A query runs its entry peer's version, so a trial of a new version needs an entry peer in the target.
+        """
         if query.on is None or query.code or query.task not in self._registry.installed:
             return False
         targeted = self._targeted(query)

@@ -20,7 +20,7 @@ from p2pmr.queries.execution import catalog, shipping
 from p2pmr.queries.execution.calls import Source
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
-from p2pmr.queries.net.connection import Connection
+from p2pmr.queries.net.connection import BlockingConnection, complete
 from p2pmr.queries.peer import installer
 from p2pmr.queries.trust import bundles, credentials
 
@@ -260,8 +260,11 @@ def service():
 
 def add_handler(addresses, bundle=None, **request):
     for address in addresses:
-        with contextlib.closing(Connection(address, bundles.for_caller(bundle), 5)) as connection:
-            connection.call("AddHandler", wire.AddHandlerRequest(**request))
+        connection = BlockingConnection(address, bundles.for_caller(bundle), 5)
+        try:
+            complete(connection.call("AddHandler", wire.AddHandlerRequest(**request)))
+        finally:
+            complete(connection.aclose())
 
 
 def test_a_handler_serves_a_task_until_its_service_goes(pool, client, service):
