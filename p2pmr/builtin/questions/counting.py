@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from msgspec import Meta
 
 import p2pmr
-from p2pmr.builtin.questions.question import MAX_TOP_VALUE_BYTES, Question, Selection, field_name, shown
+from p2pmr.builtin.questions.question import Question
+from p2pmr.builtin.questions.selection import MAX_TOP_VALUE_BYTES, Selection, field_name, shown
 
 if TYPE_CHECKING:
     from p2pmr.builtin.questions.scanning import Picked

@@ -12,7 +12,8 @@ from msgspec import Meta
 
 import p2pmr
 from p2pmr.builtin.questions.counting import Counted
-from p2pmr.builtin.questions.question import LARGEST, Question, Selection, plain, shown
+from p2pmr.builtin.questions.question import Question
+from p2pmr.builtin.questions.selection import LARGEST, Selection, plain, shown
 
 if TYPE_CHECKING:
     from p2pmr.builtin.questions.scanning import Picked

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from p2pmr.builtin import grouping
-from p2pmr.builtin.questions.question import plain
 from p2pmr.builtin.questions.scanning import Picked
+from p2pmr.builtin.questions.selection import plain
 
 MAX_BYTES = 128 << 20
 _SUM = pa.decimal256(76, 30)

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from p2pmr.builtin.matching import with_strays_as_characters
 from p2pmr.builtin.questions import entries
-from p2pmr.builtin.questions.question import is_position
+from p2pmr.builtin.questions.selection import is_position
 from p2pmr.files import jsonlines
 from p2pmr.files.arrow import pieces, split_lines, strings
 

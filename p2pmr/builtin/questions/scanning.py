@@ -14,9 +14,7 @@ import pyarrow.compute as pc
 
 from p2pmr.builtin import conditions
 from p2pmr.builtin.matching import with_strays_as_characters
-from p2pmr.builtin.questions import fields, tables, times
-from p2pmr.builtin.questions.fields import THE_VALUE
-from p2pmr.builtin.questions.question import WHOLE_LINE, Selection, Tally
+from p2pmr.builtin.questions import selection, tables, times
 from p2pmr.builtin.questions.records import (
     TIME_NAMES,
     AccessLog,
@@ -29,6 +27,7 @@ from p2pmr.builtin.questions.records import (
     mask_of,
     texts_of,
 )
+from p2pmr.builtin.questions.selection import THE_VALUE, WHOLE_LINE, Selection, Tally
 from p2pmr.errors import BadInput
 from p2pmr.files import Reader
 from p2pmr.files.file import File
@@ -53,7 +52,7 @@ class Scan:
 
     def __init__(self, args: Selection, now: float, numeric: bool, max_value_bytes: int | None) -> None:
         self._args, self._numeric, self._max_value_bytes = args, numeric, max_value_bytes
-        self._conditions, self._names = args.conditions(), fields.needed(args)
+        self._conditions, self._names = args.conditions(), selection.needed(args)
         self._window, self._zone = args.window(now), times.zone_named(args.zone)
         self.tally = Tally()
 
@@ -143,7 +142,7 @@ class Scan:
     def _field(self, records: Records, name: str, rows: Rows) -> pa.Array:
         args, group = self._args, None
         if args.regex:
-            expression, places = fields.groups(args.regex)
+            expression, places = selection.groups(args.regex)
             group = places.get("value", 0) if name == THE_VALUE else places.get(name)
         if name == THE_VALUE or group is not None:
             name = args.picked()
@@ -205,7 +204,7 @@ def _written(file: File) -> float:
 
 def _matches(condition: conditions.Condition, texts: pa.Array) -> Mask:
     if condition.test == "~":
-        holds = pc.match_substring_regex(texts, fields.encoded(condition.text))
+        holds = pc.match_substring_regex(texts, selection.encoded(condition.text))
     else:
         holds = pc.equal(texts, array_of([condition.text])[0])
     return np.not_equal(mask_of(holds), condition.negated)

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from p2pmr.builtin.questions.question import Selection, is_position
 from p2pmr.builtin.questions.records import TIME_NAMES, Mask, Records, Rows, taken
+from p2pmr.builtin.questions.selection import Selection, is_position
 from p2pmr.errors import BadInput
 from p2pmr.files import delimited, dialect
 from p2pmr.files.arrow import split_lines, strings
