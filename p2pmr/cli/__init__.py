@@ -1,7 +1,5 @@
 """The command line. Commands import what they need when they run, so `--help` stays quick."""
 
-import atexit
-import gc
 import os
 import signal
 import sys
@@ -10,6 +8,7 @@ from typing import Any
 import click
 
 from p2pmr.errors import Error
+from p2pmr.process import collector
 
 _COMMANDS = {
     "run": "query:run",
@@ -57,9 +56,7 @@ def commands() -> None:
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    # Most of a short command is imports and shutdown, where collecting finds nothing and costs a fifth.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    collector.collect_rarely()
     _open_closed_streams()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

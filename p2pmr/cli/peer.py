@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from p2pmr.cli import serving
+from p2pmr.process import collector
 
 
 @click.command()
@@ -15,10 +16,8 @@ def peer(**given: Any) -> None:
     Each setting comes from its flag, else a variable such as P2PMR_JOIN, else --config, else --bundle.
     """
     import asyncio
-    import gc
     import signal
 
-    gc.disable()  # imports make no garbage
     import uvloop
 
     from p2pmr.common import logs
@@ -44,9 +43,7 @@ def peer(**given: Any) -> None:
         if not serving.cancelled():
             serving.result()
 
-    gc.freeze()
-    gc.set_threshold(2000)
-    gc.enable()
+    collector.collect_often()
     options = with_bundle(serving.with_config(given))
     logs.configure(options.pop("log_format", "text"), options.pop("log_level", "info"))
     options.setdefault("ephemeral", "bundle" in options and options["bundle"].is_invitation)

@@ -16,8 +16,8 @@ import msgspec
 from p2pmr import values
 from p2pmr.common import logs, names
 from p2pmr.errors import Error, Failed, Refused
-from p2pmr.process.channel import HEADER
 from p2pmr.process.children import Child
+from p2pmr.process.loop_channel import LoopChannel
 from p2pmr.queries.net import asking
 from p2pmr.queries.node import targets
 from p2pmr.queries.node.membership import Membership
@@ -161,19 +161,19 @@ class JobSupervisor:
             job.crew = crew = Child("p2pmr.engines.host_workers")
         except OSError as error:
             return f"cannot start workers: {error.strerror}"
+        replies: asyncio.Queue[bytes | None] = asyncio.Queue()
         try:
-            async with contextlib.AsyncExitStack() as stack:
-                reader, writer = await asyncio.open_unix_connection(sock=crew.socket.dup())
-                stack.callback(writer.close)
-                message = msgspec.msgpack.encode([request.payload, request.workers, sharers or 1])
-                writer.write(HEADER.pack(len(message)) + message)
-                while (word := await _next_word(reader)) == BEGUN:
+            with contextlib.ExitStack() as stack:
+                channel = LoopChannel(crew.channel, replies.put_nowait, lambda: replies.put_nowait(None))
+                stack.callback(channel.detach)
+                channel.send(msgspec.msgpack.encode([request.payload, request.workers, sharers or 1]))
+                while (reply := await replies.get()) is not None:
+                    if (word := reply.decode()) != BEGUN:
+                        return word
                     logs.info("working", job=request.job, operator=job.signer.identity.name)
                     job.problem, job.has_begun = "", True
                     job.answered.set()
                     stack.callback(asyncio.create_task(self._watch_over(job, crew)).cancel)
-                return word
-        except (asyncio.IncompleteReadError, ConnectionError):
             return self._objection(job) or f"the process of its workers {crew.end()}"
         finally:
             job.crew = None
@@ -215,8 +215,3 @@ class JobSupervisor:
 
     def _objection(self, job: _Job) -> str:
         return self._verifier.objection(job.signer.holder) if job.signer.holder else ""
-
-
-async def _next_word(reader: asyncio.StreamReader) -> str:
-    (size,) = HEADER.unpack(await reader.readexactly(HEADER.size))
-    return (await reader.readexactly(size)).decode()

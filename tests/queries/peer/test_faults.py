@@ -181,8 +181,8 @@ with p2pmr.LocalPool(2, tasks=[{str(TASKS)!r}]) as pool:
 
 
 @pytest.fixture
-def nursed(tmp_path):
-    """A client of two peers whose task evaluates its argument, and their nursery."""
+def forking_pool(tmp_path):
+    """A client of two peers whose task evaluates its argument, and their fork server."""
     (path := tmp_path / "evaluate.py").write_text("""
 import os, pathlib, random, time, p2pmr
 class Evaluate(p2pmr.Task):
@@ -195,26 +195,26 @@ class Evaluate(p2pmr.Task):
 
 
 @SIGNALS
-def test_tasks_go_on_and_new_ones_start_when_the_nursery_is_lost(nursed, fault):
-    client, nursery = nursed
-    waits = f"os.kill({nursery.pid}, {fault}) or time.sleep(0.7) or 7"
+def test_tasks_go_on_and_new_ones_start_when_the_fork_server_is_lost(forking_pool, fault):
+    client, fork_server = forking_pool
+    waits = f"os.kill({fork_server.pid}, {fault}) or time.sleep(0.7) or 7"
     assert client.run("evaluate", waits, on="p1", timeout=20).value == [7]
     assert client.run("sleepy", 0, timeout=20).answered == 2
     assert client.run("evaluate", "os._exit(3)", timeout=20, partial=True).failed.keys() == {"p0", "p1"}
 
 
-def test_a_forked_task_that_closes_every_descriptor_is_ended(nursed):
-    client, _ = nursed
+def test_a_forked_task_that_closes_every_descriptor_is_ended(forking_pool):
+    client, _ = forking_pool
     (pid,) = client.run("evaluate", "os.getpid()", on="p1").value
     result = client.run("evaluate", "os.closerange(3, 999) or time.sleep(30)", on="p1", partial=True)
     assert "killed by signal 9" in result.failed["p1"]
     assert not is_running(pid)
 
 
-def test_a_forked_task_has_its_own_random_numbers_and_no_socket_but_its_own(nursed):
-    client, nursery = nursed
+def test_a_forked_task_has_its_own_random_numbers_and_no_socket_but_its_own(forking_pool):
+    client, fork_server = forking_pool
     assert len(set(client.run("evaluate", "random.random()").value)) == 2
-    assert [len(child.net_connections("all")) for child in nursery.children()] == [1, 1]
+    assert [len(child.net_connections("all")) for child in fork_server.children()] == [1, 1]
 
 
 def test_a_stop_during_a_move_to_another_entry_peer_still_stops_the_work(scene, threads):
