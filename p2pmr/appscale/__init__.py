@@ -11,11 +11,13 @@ from p2pmr.appscale import locations, nodes
 from p2pmr.appscale.locations import Started, as_bytes
 from p2pmr.common import names
 from p2pmr.errors import BadInput, UnknownJob
+from p2pmr.jobs import launch
 from p2pmr.jobs.handle import JobHandle
 from p2pmr.jobs.publishing import open_output
 from p2pmr.jobs.stores import open_stores
 from p2pmr.jobs.streaming import flags, streaming_job, translation
 from p2pmr.jobs.streaming.shipping import ShippedFiles
+from p2pmr.jobs.workers.choosing import choose
 
 __all__ = [
     "getAllIPs",
@@ -71,12 +73,13 @@ def runMRJob(
             script if script in ("NONE", "aggregate") else _command(script, role, shipped_files)
         ]
     translated = translation.translate(given, shipped_files, len(chosen))
-    with nodes.engine(on, len(chosen)) as engine:
+
+    def submit() -> JobHandle:
         copy, before = locations.copy_of_input(stores, inputLoc, outputLoc), earlier.copy if earlier else ""
-        if spare := copy:
-            source = f"{locations.root(stores)}/{copy}/{locations.key_of(inputLoc)}"
+        read = f"{locations.root(stores)}/{copy}/{locations.key_of(inputLoc)}" if copy else source
+        spare = copy
         try:
-            handle, _ = streaming_job.start(translated._replace(inputs=[source]), stores, attended=False)
+            handle, _ = streaming_job.start(translated._replace(inputs=[read]), stores, attended=False)
             spare = before
         finally:
             if spare and copy != before:
@@ -87,20 +90,22 @@ def runMRJob(
         options += [f"ignored, as it only tunes Hadoop: {name}" for name in translated.ignored]
         record = Started(handle.id, len(chosen), on, as_bytes("\n".join(options)), copy)
         locations.note(stores, outputLoc, record)
-        engine.detach(handle.stored_job)
+        return handle
+
+    launch.start(nodes.placement(on, len(chosen)), submit, also_locally=True)
 
 
 def getMROutput(outputLoc: str) -> str:
     """Wait for the job and give its output. Raises JobFailed, or UnknownJob if none was started."""
     handle, record = _started(outputLoc)
-    attended = time.monotonic()
+    worker_seen = time.monotonic()
 
     def take_over_if_abandoned() -> None:
-        nonlocal attended
+        nonlocal worker_seen
         if handle.stored_job.workers():
-            attended = time.monotonic()
-        elif time.monotonic() - attended > _UNATTENDED_SECONDS:
-            with nodes.engine(record.on, record.nodes) as engine:
+            worker_seen = time.monotonic()
+        elif time.monotonic() - worker_seen > _UNATTENDED_SECONDS:
+            with choose(nodes.placement(record.on, record.nodes)) as engine:
                 engine.run(handle.stored_job)
 
     return b"".join(handle.wait(watch=take_over_if_abandoned).text()).decode(errors="surrogateescape")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from p2pmr.common import names
 from p2pmr.errors import BadInput, Refused
-from p2pmr.jobs.workers.engine import Engine, choose
+from p2pmr.jobs.workers.engine import Placement
 from p2pmr.process.resources import cores
 from p2pmr.queries.client.finding import has_pool
 
@@ -50,8 +50,9 @@ def _everyone() -> list[Node]:
     return [Node(address(peer), peer.name, hosts[peer.name], peer.name in able) for peer in peers]
 
 
-def engine(on: str, nodes: int) -> Engine:
-    return choose("pool", on=on) if on and has_pool() else choose("local", min(nodes, cores()))
+def placement(on: str, nodes: int) -> Placement:
+    """Return where a job runs: on the peers `on` if there is a pool, or else on this host."""
+    return Placement("pool", on=on) if on and has_pool() else Placement("local", min(nodes, cores()))
 
 
 def chosen(settings: Mapping[str, str]) -> list[Node]:

@@ -2,18 +2,19 @@
 
 import contextlib
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 from p2pmr.cli import job_options, options, serving
-from p2pmr.cli.job_following import exit_as_done, follow
+from p2pmr.cli.job_following import follow, run_and_exit
 from p2pmr.cli.job_options import job_id, store
 from p2pmr.errors import BadInput
 
 if TYPE_CHECKING:
     from p2pmr.jobs.handle import JobHandle
-    from p2pmr.jobs.workers.engine import Engine
+    from p2pmr.jobs.workers.engine import Placement
 
 HAND_BACK_SECONDS = 3
 
@@ -31,12 +32,7 @@ def run(as_json: bool, **definition: Any) -> NoReturn:
 
     If the same job was begun before and did not finish, this resumes it.
     """
-    with _take_engine(definition) as engine:
-        engine.warm(by_fork=True)
-        handle = _start(attended=True, **definition)
-        handle.releases_output = False
-        follow(handle, as_json, lambda watch: handle.finish_with(engine, watch), engine.is_remote)
-    exit_as_done(handle)
+    run_and_exit(_take_placement(definition), lambda: _store(attended=True, **definition), as_json)
 
 
 @job.command()
@@ -45,11 +41,9 @@ def run(as_json: bool, **definition: Any) -> NoReturn:
 def submit(as_json: bool, **definition: Any) -> None:
     """Store JOB for `p2pmr worker` to do, or hand it to an --engine, and print its id."""
     from p2pmr.cli import job_output
+    from p2pmr.jobs import launch
 
-    with _take_engine(definition) as engine:
-        handle = _start(attended=False, **definition)
-        if engine.is_remote:
-            engine.detach(handle.stored_job)
+    handle = launch.start(_take_placement(definition), lambda: _store(attended=False, **definition))
     if as_json:
         job_output.show_json(handle.status())
     else:
@@ -186,8 +180,8 @@ def worker(store: str | None, until_idle: bool, workers: int, lease: float, **lo
     from p2pmr.common import logs
     from p2pmr.jobs.signals import exiting_on_signals
     from p2pmr.jobs.stores import open_stores
+    from p2pmr.jobs.workers.attempt_loop import Timing
     from p2pmr.jobs.workers.local import LocalWorkers
-    from p2pmr.jobs.workers.participant import Timing
 
     logs.configure(**{key: value for key, value in logging.items() if value})
     # SIGTERM is how a worker that serves is meant to end, so a supervisor must not see a failure.
@@ -202,13 +196,13 @@ def _handle(id: str, store: str | None) -> "JobHandle":
     return JobHandle(id, store)
 
 
-def _take_engine(given: dict[str, Any]) -> "Engine":
-    from p2pmr.jobs.workers.engine import choose
+def _take_placement(given: dict[str, Any]) -> "Placement":
+    from p2pmr.jobs.workers.engine import Placement
 
-    return choose(*map(given.pop, ("engine", "workers", "address", "on", "bundle")))
+    return Placement(*map(given.pop, Placement._fields))
 
 
-def _start(
+def _store(
     name: str,
     inputs: tuple[str, ...],
     output: str,
@@ -223,7 +217,5 @@ def _start(
     if bad := [arg for arg in args if "=" not in arg]:
         raise BadInput(f"--arg takes NAME=VALUE, not {bad[0]!r}")
     chosen = Options(args=dict(arg.split("=", 1) for arg in args), **rest)
-    handle, note = api.start(name, inputs, None, output, store, chosen, attended=attended)
-    if note:
-        click.echo(note, err=True)
-    return handle
+    tell = partial(click.echo, err=True)
+    return api.store_job(name, inputs, None, output, store, chosen, attended=attended, tell=tell)

@@ -1,4 +1,4 @@
-"""Following a job to its end, and leaving it: by its result, by a signal or by an exit."""
+"""Showing a job's progress until it ends or the command is interrupted."""
 
 import atexit
 import contextlib
@@ -13,7 +13,7 @@ from p2pmr.errors import JobFailed
 
 if TYPE_CHECKING:
     from p2pmr.jobs.handle import JobHandle
-    from p2pmr.jobs.workers.engine import Watch
+    from p2pmr.jobs.workers.engine import Engine, Placement, Watch
 
 
 def follow(
@@ -49,8 +49,16 @@ def follow(
     return 0
 
 
-def exit_as_done(handle: "JobHandle") -> NoReturn:
-    """Once the output is released the same command is refused, so the exit must follow at once."""
+def run_and_exit(placement: "Placement", submit: Callable[[], "JobHandle"], as_json: bool) -> NoReturn:
+    """Submit a job, follow it to its end, and exit the process."""
+    from p2pmr.jobs import launch
+
+    def finish(handle: "JobHandle", engine: "Engine") -> None:
+        handle.releases_output = False
+        follow(handle, as_json, lambda watch: handle.finish_with(engine, watch), engine.is_remote)
+
+    handle = launch.run(placement, submit, finish, by_fork=True)
+    # Once the output is released the same command is refused, so the exit must follow at once.
     atexit._run_exitfuncs()
     sys.stdout.flush()
     sys.stderr.flush()

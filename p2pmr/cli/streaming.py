@@ -1,9 +1,14 @@
 """`p2pmr streaming`."""
 
+from typing import TYPE_CHECKING
+
 import click
 
-from p2pmr.cli.job_following import exit_as_done, follow
+from p2pmr.cli.job_following import run_and_exit
 from p2pmr.errors import Error, JobFailed
+
+if TYPE_CHECKING:
+    from p2pmr.jobs.handle import JobHandle
 
 _OUTPUT_EXISTS, _CANNOT_LAUNCH = 4, 5
 
@@ -50,9 +55,10 @@ def streaming(words: tuple[str, ...]) -> int:
 
 
 def _run(words: tuple[str, ...]) -> int:
+    from p2pmr.jobs import launch
     from p2pmr.jobs.stores import open_stores
-    from p2pmr.jobs.streaming import flags, shipping, streaming_job, translation
-    from p2pmr.jobs.workers.engine import choose
+    from p2pmr.jobs.streaming import flags
+    from p2pmr.jobs.workers.engine import Placement
     from p2pmr.values import printable
 
     given = flags.parse(words)
@@ -61,25 +67,23 @@ def _run(words: tuple[str, ...]) -> int:
         raise flags.Usage(f"--workers must be a whole number, not {count!r}")
     workers = int(count) if count else None
     addresses, on = given.given["address"] + given.given["peer"], given.one("on") or None
-    with choose(given.one("engine", "local"), workers, addresses, on, given.one("bundle") or None) as engine:
-        if not in_background:
-            engine.warm(by_fork=True)
-        translated = translation.translate(given, shipping.ShippedFiles())
+    placement = Placement(given.one("engine", "local"), workers, addresses, on, given.one("bundle") or None)
+
+    def submit() -> "JobHandle":
+        from p2pmr.jobs.streaming import shipping, streaming_job, translation
+
+        translated = translation.translate(given, shipping.Cargo())
         if translated.ignored:
             click.echo(
                 printable(f"ignored, as they only tune Hadoop: {', '.join(translated.ignored)}"), err=True
             )
-        handle, note = streaming_job.start(
-            translated, open_stores(given.one("store")), attended=not in_background
-        )
+        stores = open_stores(given.one("store"))
+        handle, note = streaming_job.start(translated, stores, attended=not in_background)
         if note:
             click.echo(note, err=True)
-        if in_background:
-            engine.detach(handle.stored_job)
-        else:
-            handle.releases_output = False
-            follow(handle, False, lambda watch: handle.finish_with(engine, watch), engine.is_remote)
+        return handle
+
     if not in_background:
-        exit_as_done(handle)
-    click.echo(handle.id)
+        run_and_exit(placement, submit, as_json=False)
+    click.echo(launch.start(placement, submit, also_locally=True).id)
     return 0

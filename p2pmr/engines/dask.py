@@ -11,8 +11,8 @@ from typing import Any, Self
 import dask.config
 import distributed
 
-from p2pmr.engines.remote import CHECK_SECONDS, SILENT, RemoteEngine, errand
-from p2pmr.engines.work_request import Order
+from p2pmr.engines.job_reference import JobReference
+from p2pmr.engines.remote import CHECK_SECONDS, SILENT, RemoteEngine, host_function
 from p2pmr.errors import BadInput, Refused, Unreachable
 from p2pmr.jobs.lifecycle.compatibility import PYTHON
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
@@ -69,24 +69,27 @@ class DaskEngine(RemoteEngine):
     def __exit__(self, *_: object) -> None:
         self._own.close()
 
-    def start(self, job: StoredJob, order: Order) -> Mapping[str, str]:
+    def start(self, job: StoredJob, reference: JobReference) -> Mapping[str, str]:
         with self._reaching():
             threads, unlike = self._client.nthreads(), self._with_another_python()
-            check, alike = _off_the_loop(errand("problem_with", order)), list(threads.keys() - unlike)
+            check, alike = (
+                _off_the_loop(host_function("problem_with", reference)),
+                list(threads.keys() - unlike),
+            )
             answers = self._client.run(check, workers=alike, on_error="return") if alike else {}
             problems = unlike | {host: a if isinstance(a, str) else repr(a) for host, a in answers.items()}
-            fit = [host for host, problem in problems.items() if not problem and host in threads]
-            if problems and not fit:
+            able = [host for host, problem in problems.items() if not problem and host in threads]
+            if problems and not able:
                 return problems
             turns = range(max(threads.values(), default=0))
-            places = [[host] for turn in turns for host in fit if turn < threads[host]]
+            places = [[host] for turn in turns for host in able if turn < threads[host]]
             count = min(self._workers or len(places) or 1, most_workers(job))
-            work = _until_closed(errand("serve", order))
+            work = _until_closed(host_function("serve", reference))
             for number, place in enumerate(islice(cycle(places or [[]]), count)):
                 task = self._client.submit(
                     work,
-                    key=f"p2pmr_{job.id.replace('-', '_')}-{order.id}{number:04x}",
-                    workers=fit if unlike else place or None,
+                    key=f"p2pmr_{job.id.replace('-', '_')}-{reference.id}{number:04x}",
+                    workers=able if unlike else place or None,
                     allow_other_workers=bool(place) and not unlike,
                 )
                 distributed.fire_and_forget(task)
@@ -108,7 +111,7 @@ def _other_python(versions: Mapping[str, Any]) -> str:
     )
 
 
-# These two make closures for the same reason as `errand`.
+# These two make closures for the same reason as `host_function`.
 
 
 def _off_the_loop(check: Callable[[], str]) -> Callable[[], Any]:

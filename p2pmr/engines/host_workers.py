@@ -1,4 +1,4 @@
-"""The workers that one order starts on one host. As a program, this is what a peer runs."""
+"""The workers that one host of a cluster runs for one job. A peer starts this as a program."""
 
 import signal
 import sys
@@ -7,31 +7,33 @@ from collections.abc import Callable
 import msgspec
 
 from p2pmr.common import logs
-from p2pmr.engines.work_request import Order, accept
+from p2pmr.engines.job_reference import JobReference, resolve
 from p2pmr.errors import Error, UnknownJob
 from p2pmr.jobs.state.records import load
+from p2pmr.jobs.workers.attempt_loop import Timing
 from p2pmr.jobs.workers.engine import Watch, most_workers
 from p2pmr.jobs.workers.local import TIMING, LocalWorkers
-from p2pmr.jobs.workers.participant import Timing
 from p2pmr.process.children import parent_channel
 from p2pmr.process.resources import cores
 
 
-def problem_with(order: bytes) -> str:
-    """Why this host cannot work on the job, if it cannot."""
+def problem_with(reference: bytes) -> str:
+    """Return why this host cannot work on the job, or "" if it can."""
     try:
-        accept(load(order, Order))
+        resolve(load(reference, JobReference))
     except Error as error:
         return str(error)
     return ""
 
 
-def serve(order: bytes, workers: int, watch: Watch = None, begun: Callable[[], None] | None = None) -> str:
-    """Work until the job ends. Gives what stopped that, if anything did."""
+def serve(
+    reference: bytes, workers: int, watch: Watch = None, begun: Callable[[], None] | None = None
+) -> str:
+    """Work until the job ends. Return the error that stopped the work, or ""."""
     try:
         with LocalWorkers(workers) as local:
             local.warm()
-            if job := accept(load(order, Order)):
+            if job := resolve(load(reference, JobReference)):
                 if begun:
                     begun()
                 local.pin(job)
@@ -46,13 +48,13 @@ def serve(order: bytes, workers: int, watch: Watch = None, begun: Callable[[], N
 
 
 def _main() -> None:
-    """Says "begun" to the peer, and last of all "over" or what stopped it."""
+    """Work for a peer, sending it "begun", and at last "over" or the error that stopped the work."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # which hands the running tasks back
     logs.configure_as_parent()
     logs.leave_out("error")  # it may quote the job's arguments or data, and readers may see a peer's log
     peer = parent_channel()
-    order, workers, sharers = msgspec.msgpack.decode(peer.receive())
-    problem = serve(order, workers or max(1, cores() // sharers), begun=lambda: peer.send(b"begun"))
+    reference, workers, sharers = msgspec.msgpack.decode(peer.receive())
+    problem = serve(reference, workers or max(1, cores() // sharers), begun=lambda: peer.send(b"begun"))
     peer.send(problem.encode(errors="backslashreplace") or b"over")
 
 

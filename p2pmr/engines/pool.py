@@ -1,4 +1,4 @@
-"""--engine pool: a signed work order goes down the tree, and each chosen peer starts a crew."""
+"""--engine pool: a signed work request goes down the tree, and each chosen peer starts workers."""
 
 from collections.abc import Mapping, Sequence
 from typing import Self
@@ -7,8 +7,8 @@ import msgspec
 
 from p2pmr.common import addresses as network
 from p2pmr.common import names
+from p2pmr.engines.job_reference import JobReference
 from p2pmr.engines.remote import RemoteEngine
-from p2pmr.engines.work_request import Order
 from p2pmr.errors import BadInput, Refused
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.state.records import dump
@@ -18,8 +18,8 @@ from p2pmr.queries.peer import job_supervisor
 from p2pmr.queries.result import MemberInfo
 from p2pmr.queries.trust import signing
 
-ORDER_SECONDS = 7 * 24 * 3600.0
-"""For so long, a peer that hears of the job joins in."""
+REQUEST_SECONDS = 7 * 24 * 3600.0
+"""How long a work request is valid, so that a peer that hears of it late still joins in."""
 _WHY_NOT = {
     "unable": "it was not started with --allow-exec",
     "dead": "it is dead",
@@ -52,16 +52,16 @@ class PoolEngine(RemoteEngine):
     def __exit__(self, *_: object) -> None:
         self._client.close()
 
-    def start(self, job: StoredJob, order: Order) -> Mapping[str, str]:
-        """The order may hold a password, so it goes only to the peers that can use it."""
+    def start(self, job: StoredJob, reference: JobReference) -> Mapping[str, str]:
+        """Send the work request only to the peers that can use it, since it may hold a password."""
         chosen = members(self._client, self._on)
         problems = {m.name: _WHY_NOT[m.status] for m in chosen if m.status in _WHY_NOT}
         if not (on := names.fold(member.name for member in able(chosen))):
             return problems
         signed = msgspec.msgpack.encode(
-            job_supervisor.WorkRequest(job.id, self._on, self._workers, dump(order))
+            job_supervisor.WorkRequest(job.id, self._on, self._workers, dump(reference))
         )
-        signature = signing.sign(self._client.credentials, job_supervisor.PURPOSE, signed, ORDER_SECONDS)
+        signature = signing.sign(self._client.credentials, job_supervisor.PURPOSE, signed, REQUEST_SECONDS)
         announcement = list(job_supervisor.Announcement(signed, signature, on))
         result = self._client.run(
             job_supervisor.TASK, announcement, on=on, timeout=job_supervisor.ANSWER_SECONDS, partial=True
@@ -75,4 +75,5 @@ def members(client: Client, on: str | None = None) -> list[MemberInfo]:
 
 
 def able(chosen: Sequence[MemberInfo]) -> list[MemberInfo]:
+    """Return the members that can work on jobs."""
     return [member for member in chosen if member.status not in _WHY_NOT]

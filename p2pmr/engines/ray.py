@@ -11,8 +11,8 @@ from typing import Any, Self
 import ray
 
 from p2pmr.common import addresses as network
-from p2pmr.engines.remote import CHECK_SECONDS, SILENT, RemoteEngine, errand
-from p2pmr.engines.work_request import Order
+from p2pmr.engines.job_reference import JobReference
+from p2pmr.engines.remote import CHECK_SECONDS, SILENT, RemoteEngine, host_function
 from p2pmr.errors import BadInput, Refused, Unreachable
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.workers.engine import most_workers
@@ -51,36 +51,36 @@ class RayEngine(RemoteEngine):
         self._is_connected = False
         self._connection.close()
 
-    def start(self, job: StoredJob, order: Order) -> Mapping[str, str]:
-        """Disconnecting takes a while, so it is done now, while the job runs."""
+    def start(self, job: StoredJob, reference: JobReference) -> Mapping[str, str]:
+        """Start the actors, and then disconnect while the job runs, since that takes a while."""
         with self:
             try:
                 nodes = {n["NodeID"]: n for n in ray.nodes() if n["Alive"] and _cpus(n)}
-                problems = self._start_on(nodes, job, order)
+                problems = self._start_on(nodes, job, reference)
             except ray.exceptions.RayError as error:
                 raise Unreachable(f"cannot start workers on Ray: {error}") from None
         return {f"{nodes[node]['NodeManagerAddress']}/{node[:6]}": problems[node] for node in nodes}
 
-    def _start_on(self, nodes: Mapping[str, Any], job: StoredJob, order: Order) -> dict[str, str]:
-        def wanted(fit: Collection[str]) -> int:
-            return min(self._workers or sum(_cpus(nodes[node]) for node in fit) or 1, most_workers(job))
+    def _start_on(self, nodes: Mapping[str, Any], job: StoredJob, reference: JobReference) -> dict[str, str]:
+        def wanted(able: Collection[str]) -> int:
+            return min(self._workers or sum(_cpus(nodes[node]) for node in able) or 1, most_workers(job))
 
-        actors = _actors(order, "any", wanted(nodes))
+        actors = _actors(reference, "any", wanted(nodes))
         begun = _answers({actor.has_begun.remote(): n for n, actor in enumerate(actors)}, BEGIN_SECONDS)
         idle = [actor for number, actor in enumerate(actors) if begun.get(number) is not True]
         if not idle or job.phase().state != "running":
             return dict.fromkeys(nodes, "")
 
-        check = ray.remote(num_cpus=0)(errand("problem_with", order))  # a busy node answers too
+        check = ray.remote(num_cpus=0)(host_function("problem_with", reference))  # a busy node answers too
         asked = {check.options(label_selector={_NODE_ID: node}).remote(): node for node in nodes}
         problems = dict.fromkeys(nodes, SILENT)
         problems |= _answers(asked, CHECK_SECONDS)
-        if unfit := [node for node in nodes if problems[node]]:
+        if unable := [node for node in nodes if problems[node]]:
             for actor in idle:
                 ray.kill(actor)
-            if fit := nodes.keys() - unfit:
-                elsewhere = {_NODE_ID: f"!in({','.join(unfit)})"}
-                _actors(order, "fit", wanted(fit) - len(actors) + len(idle), label_selector=elsewhere)
+            if able := nodes.keys() - unable:
+                elsewhere = {_NODE_ID: f"!in({','.join(unable)})"}
+                _actors(reference, "fit", wanted(able) - len(actors) + len(idle), label_selector=elsewhere)
         return problems
 
 
@@ -102,18 +102,18 @@ def _cpus(node: Mapping[str, Any]) -> int:
     return int(node["Resources"].get("CPU", 0))
 
 
-def _actors(order: Order, kind: str, count: int, **options: Any) -> list[Any]:
-    """Named, so that asking twice starts them once."""
+def _actors(reference: JobReference, kind: str, count: int, **options: Any) -> list[Any]:
+    """Start workers as actors. They are named, so that asking twice starts them once."""
     worker = ray.remote(num_cpus=1, max_restarts=RESTARTS, scheduling_strategy="SPREAD", **options)(
-        _worker_class(errand("serve", order))
+        _worker_class(host_function("serve", reference))
     )
     lasting = {"lifetime": "detached", "namespace": NAMESPACE, "get_if_exists": True}
-    names = (f"{order.job}/{order.id}/{kind}/{number}" for number in range(count))
+    names = (f"{reference.job}/{reference.id}/{kind}/{number}" for number in range(count))
     return [worker.options(name=name, **lasting).remote() for name in names]
 
 
 def _answers(asked: Mapping[Any, Any], seconds: float) -> dict[Any, Any]:
-    """The results that come in time, by what each call was about. An error gives its last line."""
+    """Return the results that come in time, by each call's subject. An error gives its last line."""
     found = {}
     for call in ray.wait(list(asked), num_returns=len(asked), timeout=seconds)[0] if asked else ():
         try:
@@ -124,11 +124,11 @@ def _answers(asked: Mapping[Any, Any], seconds: float) -> dict[Any, Any]:
 
 
 def _worker_class(serve: Callable[..., str]) -> Any:
-    """Made here for the same reason as an `errand`."""
+    """Return the class of an actor. It is made here so that it is pickled by value."""
 
     class P2pmrWorker:
         def __init__(self) -> None:
-            """Ray calls only this when it starts an actor again, so the work begins here."""
+            """Begin the work, since Ray calls only this when it restarts an actor."""
             self._begun, me = threading.Event(), ray.get_runtime_context().current_actor
 
             def work() -> None:

@@ -1,4 +1,4 @@
-"""What all engines on other hosts share: the order, the report at the start, and waiting for the end."""
+"""What all cluster engines share: starting workers, reporting hosts that cannot work, and waiting."""
 
 import logging
 import time
@@ -9,7 +9,7 @@ from typing import ClassVar, cast
 
 from p2pmr import values
 from p2pmr.common import names
-from p2pmr.engines import work_request as orders
+from p2pmr.engines import job_reference
 from p2pmr.errors import Error, StoreError
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.state.records import dump
@@ -19,7 +19,7 @@ CHECK_SECONDS = 60.0
 """How long a host may take to say whether it can work."""
 SILENT = f"it did not answer in {CHECK_SECONDS:g} s; see that it reaches the store, the files and the input"
 DESERTED_SECONDS = 5.0
-"""After this long with no worker on the job, the order is given again. The wait then doubles."""
+"""After this long with no worker on the job, the hosts are asked again. The wait then doubles."""
 SHOWN_PROBLEMS = 5
 
 _log = logging.getLogger("p2pmr")
@@ -31,16 +31,19 @@ class RemoteEngine(Engine):
     """What the cluster calls one of its members."""
 
     @abstractmethod
-    def start(self, job: StoredJob, order: orders.Order) -> Mapping[str, str]:
-        """Have the hosts that can do so work, unless they do for this order. Gives each host's problem."""
+    def start(self, job: StoredJob, reference: job_reference.JobReference) -> Mapping[str, str]:
+        """Start workers on the hosts that can work, once for each reference.
+
+        Returns for each host why it cannot work, or "" if it can.
+        """
 
     def detach(self, job: StoredJob) -> None:
         self._begin(job)
 
     def run(self, job: StoredJob, watch: Watch = None) -> None:
-        if (order := self._begin(job)) is None:
+        if (reference := self._begin(job)) is None:
             return
-        began = looked = attended = time.monotonic()
+        began = looked = worker_seen = time.monotonic()
         patience = DESERTED_SECONDS
         while job.phase().state == "running":
             if watch:
@@ -48,30 +51,30 @@ class RemoteEngine(Engine):
             if (now := time.monotonic()) - looked > DESERTED_SECONDS / 5:
                 looked = now
                 if job.workers():
-                    attended, patience = now, DESERTED_SECONDS
-                elif now - attended > patience:
+                    worker_seen, patience = now, DESERTED_SECONDS
+                elif now - worker_seen > patience:
                     _log.warning(
                         "job %s has no worker, as when the cluster is full; asking the %ss again",
                         job.id,
                         self.host,
                     )
-                    self._start_or_fail(job, order)
-                    attended, patience = time.monotonic(), min(2 * patience, 300.0)
+                    self._start_or_fail(job, reference)
+                    worker_seen, patience = time.monotonic(), min(2 * patience, 300.0)
             time.sleep(min(0.2, 0.01 + (now - began) / 100))
 
-    def _begin(self, job: StoredJob) -> orders.Order | None:
-        order = orders.issue(job)
+    def _begin(self, job: StoredJob) -> job_reference.JobReference | None:
+        reference = job_reference.refer_to(job)
         try:
-            if order:
-                self._start_or_fail(job, order)
+            if reference:
+                self._start_or_fail(job, reference)
         except Error:
             if not job.workers():
                 job.cancel(f"no {self.host} could work on it")
             raise
-        return order
+        return reference
 
-    def _start_or_fail(self, job: StoredJob, order: orders.Order) -> None:
-        problems = self.start(job, order)
+    def _start_or_fail(self, job: StoredJob, reference: job_reference.JobReference) -> None:
+        problems = self.start(job, reference)
         if not problems:
             _log.warning("the cluster has no %s yet; job %s waits for one", self.host, job.id)
         elif job.phase().state != "running":
@@ -85,10 +88,13 @@ class RemoteEngine(Engine):
             )
 
 
-def errand(function: str, order: orders.Order) -> Callable[..., str]:
-    """A function of `crew`, to be pickled by value. So a host that lacks p2pmr can say so, a scheduler needs
-    none, and the store's password is in no argument that a cluster might log."""
-    record = dump(order)
+def host_function(function: str, reference: job_reference.JobReference) -> Callable[..., str]:
+    """Return a closure that calls a function of `host_workers` on a remote host.
+
+    A closure is pickled by value. So a host that lacks p2pmr can say so, a scheduler does not need it, and
+    the store's password is in no argument that a cluster might log.
+    """
+    record = dump(reference)
 
     def p2pmr_worker(*arguments: object) -> str:
         try:

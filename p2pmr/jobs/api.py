@@ -1,25 +1,27 @@
 """Running and submitting jobs from Python. The options are those of `p2pmr job run`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 from p2pmr.common import logs
 from p2pmr.errors import UnknownJob
+from p2pmr.jobs import launch
 from p2pmr.jobs.handle import JobHandle
 from p2pmr.jobs.items import listed
 from p2pmr.jobs.lifecycle import submit
+from p2pmr.jobs.lifecycle.job_request import Paths, Request
 from p2pmr.jobs.lifecycle.stored_job import job_ids
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.stores import Location, open_stores
-from p2pmr.jobs.workers.engine import Bundle, Several, choose
+from p2pmr.jobs.workers.engine import Bundle, Placement, Several
 
 
 def run_job(
     job: code.Named,
-    inputs: submit.Paths | None = None,
+    inputs: Paths | None = None,
     output: str | os.PathLike[str] = "",
     *,
     items: Iterable[Any] | None = None,
@@ -32,15 +34,15 @@ def run_job(
     **options: Any,
 ) -> JobHandle:
     """Run a job, or resume it if it was begun before. Raises JobFailed."""
-    with choose(engine, workers, address, on, bundle) as chosen:
-        chosen.warm()
-        handle = _started(job, inputs, items, output, store, Options(**options), attended=True)
-        return handle.finish_with(chosen)
+    return launch.run(
+        Placement(engine, workers, address, on, bundle),
+        lambda: store_job(job, inputs, items, output, store, Options(**options), attended=True),
+    )
 
 
 def submit_job(
     job: code.Named,
-    inputs: submit.Paths | None = None,
+    inputs: Paths | None = None,
     output: str | os.PathLike[str] = "",
     *,
     items: Iterable[Any] | None = None,
@@ -53,15 +55,14 @@ def submit_job(
     **options: Any,
 ) -> JobHandle:
     """Store a job for `p2pmr worker` or `JobHandle.resume` to do, or hand it to a cluster, and return."""
-    with choose(engine, workers, address, on, bundle) as chosen:
-        handle = _started(job, inputs, items, output, store, Options(**options), attended=False)
-        if chosen.is_remote:
-            chosen.detach(handle.stored_job)
-    return handle
+    return launch.start(
+        Placement(engine, workers, address, on, bundle),
+        lambda: store_job(job, inputs, items, output, store, Options(**options), attended=False),
+    )
 
 
 def list_jobs(store: Location | None = None) -> list[JobHandle]:
-    """All jobs in the store, the oldest first."""
+    """Return all jobs in the store, the oldest first."""
     stores, handles = open_stores(store), []
     for job in job_ids(stores):
         with suppress(UnknownJob):  # removed just now
@@ -69,27 +70,23 @@ def list_jobs(store: Location | None = None) -> list[JobHandle]:
     return handles
 
 
-def _started(*arguments: Any, attended: bool) -> JobHandle:
-    handle, note = start(*arguments, attended=attended)
-    if note:
-        logs.warning(note)
-    return handle
-
-
-def start(
+def store_job(
     job: code.Named,
-    inputs: submit.Paths | None,
+    inputs: Paths | None,
     items: Iterable[Any] | None,
     output: str | os.PathLike[str],
     store: Location | None,
     options: Options,
     *,
     attended: bool,
-) -> tuple[JobHandle, str]:
-    """The job, and anything that the user should be told about it."""
+    tell: Callable[[str], object] = logs.warning,
+) -> JobHandle:
+    """Store a job, or find it stored, and pass `tell` anything that the user should know."""
     records = listed(items)
     with code.with_own_modules(job):
-        request = submit.Request(*code.capture(job), inputs, records, output, options)
+        request = Request(*code.capture(job), inputs, records, output, options)
         stores = open_stores(store)
         stored_job, note = submit.submit(stores, request, attended=attended)
-    return JobHandle(stored_job.id, stores), note
+    if note:
+        tell(note)
+    return JobHandle(stored_job.id, stores)

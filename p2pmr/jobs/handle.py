@@ -1,4 +1,4 @@
-"""A stored job, as a program sees it."""
+"""`JobHandle`, through which a program follows and controls a stored job."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -12,23 +12,24 @@ from p2pmr.errors import BadInput, JobFailed
 from p2pmr.files import compression
 from p2pmr.files.patterns import unreadable
 from p2pmr.jobs import inputs, keys, status
-from p2pmr.jobs.lifecycle import submit
+from p2pmr.jobs.lifecycle import resuming
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.signals import exiting_on_signals
 from p2pmr.jobs.stores import Location, Stores, open_stores
-from p2pmr.jobs.workers.engine import Bundle, Engine, Several, Watch, choose
+from p2pmr.jobs.workers.choosing import choose
+from p2pmr.jobs.workers.engine import Bundle, Engine, Placement, Several, Watch
 
 LOOK_SECONDS = 2.0
-"""Between two looks for hosts that step aside."""
+"""How often a wait looks for hosts that cannot work on the job."""
 DESERTED_SECONDS = 20.0
 """After this long without a worker, a wait says so."""
 
 
 class JobHandle:
-    """`JobHandle(id)` finds a job that any process submitted to the same store."""
+    """A job in a store. `JobHandle(id)` finds one that any process submitted."""
 
     releases_output = True
-    """Whether seeing the job done makes the same command a new job. A command does that as it exits."""
+    """Whether `wait` releases the output of a job that is done. A command instead does so as it exits."""
 
     def __init__(self, id: str, store: Location | Stores | None = None) -> None:
         self.id = id
@@ -36,28 +37,32 @@ class JobHandle:
             store if isinstance(store, Stores) else open_stores(store), values.printable(id)
         )
         self.stored_job.phase()
-        self._told: set[str] = set()
+        self._warned: set[str] = set()
 
     def __repr__(self) -> str:
         return f"JobHandle({self.id!r}, store={self.stored_job.stores.url!r})"
 
     def status(self) -> "status.JobStatus":
+        """Return the job's state, phases, workers, attempts, counters and timers."""
         return status.status(self.stored_job)
 
     def counters(self) -> dict[str, dict[str, int | float]]:
-        """Of the tasks that are committed so far."""
+        """Return the counters of the tasks that are committed so far, by group and name."""
         return self.status().counters
 
     def wait(self, timeout: float | None = None, *, watch: Watch = None) -> "JobHandle":
-        """Raises JobFailed if the job failed or was cancelled, and TimeoutError if it is still running."""
-        began, watch = time.monotonic(), self._telling(watch, of_desertion=True)
+        """Wait for the job to end.
+
+        Raises JobFailed if it failed or was cancelled, and TimeoutError if it is still running.
+        """
+        began, watch = time.monotonic(), self._with_warnings(watch, if_no_worker=True)
         while (phase := self.stored_job.phase()).state == "running":
             waited = time.monotonic() - began
             if timeout is not None and waited >= timeout:
                 raise TimeoutError(f"job {self.id} is still running after {timeout:g} s")
             watch()
             time.sleep(min(0.2, 0.005 + waited / 20))
-        self._tell(self.stored_job.refusals())
+        self._warn_once(self.stored_job.refusals())
         self.stored_job.clean_up()
         if phase.state == "failed":
             raise JobFailed(f"job {self.id} failed: {phase.error}")
@@ -78,14 +83,14 @@ class JobHandle:
         watch: Watch = None,
     ) -> "JobHandle":
         """Work on the job until it ends. Tasks that are committed are not done again."""
-        with choose(engine, workers, address, on, bundle) as chosen:
-            submit.resume(self.stored_job)
+        with choose(Placement(engine, workers, address, on, bundle)) as chosen:
+            resuming.resume(self.stored_job)
             return self.finish_with(chosen, watch)
 
     def finish_with(self, engine: Engine, watch: Watch = None) -> "JobHandle":
         """Has `engine` work on the job until it ends. Only a cluster goes on after an interrupt."""
         with nullcontext() if engine.is_remote else self.stopping_if_interrupted():
-            engine.run(self.stored_job, self._telling(watch))
+            engine.run(self.stored_job, self._with_warnings(watch))
             return self.wait(watch=watch)
 
     @contextmanager
@@ -98,30 +103,30 @@ class JobHandle:
                 self.stored_job.cancel(f"it was interrupted; `p2pmr job resume {self.id}` finishes it")
                 raise
 
-    def _telling(self, watch: Watch, *, of_desertion: bool = False) -> Callable[[], None]:
+    def _with_warnings(self, watch: Watch, *, if_no_worker: bool = False) -> Callable[[], None]:
         """Returns `watch` with warnings added, so that a job that nobody can do does not hang in silence."""
-        looked = attended = time.monotonic()
+        looked = worker_seen = time.monotonic()
 
-        def watch_and_tell() -> None:
-            nonlocal looked, attended
+        def watch_and_warn_once() -> None:
+            nonlocal looked, worker_seen
             if watch:
                 watch()
             if time.monotonic() - looked > LOOK_SECONDS:
                 looked = time.monotonic()
-                self._tell(self.stored_job.refusals())
-                if not of_desertion or self.stored_job.workers():
-                    attended = looked
-                elif looked - attended > DESERTED_SECONDS:
-                    self._tell(
+                self._warn_once(self.stored_job.refusals())
+                if not if_no_worker or self.stored_job.workers():
+                    worker_seen = looked
+                elif looked - worker_seen > DESERTED_SECONDS:
+                    self._warn_once(
                         [f"job {self.id} has no worker; start `p2pmr worker` or `p2pmr job resume {self.id}`"]
                     )
 
-        return watch_and_tell
+        return watch_and_warn_once
 
-    def _tell(self, warnings: list[str]) -> None:
+    def _warn_once(self, warnings: list[str]) -> None:
         for warning in warnings:
-            if warning not in self._told:
-                self._told.add(warning)
+            if warning not in self._warned:
+                self._warned.add(warning)
                 logs.warning(warning)
 
     def cancel(self) -> None:
@@ -133,7 +138,7 @@ class JobHandle:
         self.stored_job.remove()
 
     def logs(self) -> str:
-        """What each attempt printed, and why it failed."""
+        """Return what each attempt printed, and why it failed."""
         printed, stages, lines = self.stored_job.logs(), self.stored_job.spec.stages, []
         for attempt in self.status().attempts:
             if attempt.id in printed or attempt.error:
@@ -151,7 +156,7 @@ class JobHandle:
         return "".join(line + "\n" for line in lines)
 
     def parts(self) -> list[Path | str]:
-        """The paths or URLs of the output's files, in order. The job must be done."""
+        """Return the paths or URLs of the output's files, in order. The job must be done."""
         phase, output = self.stored_job.phase(), self.stored_job.output
         if phase.state != "done":
             raise JobFailed(f"job {self.id} has no output: its state is {phase.state}")
@@ -160,7 +165,7 @@ class JobHandle:
         return [output.part(name) for name in self.stored_job.part_names(phase)]
 
     def text(self) -> Iterator[bytes]:
-        """The output, decompressed, in pieces. Parquet is shown as JSON Lines."""
+        """Yield the output, decompressed, in pieces. Parquet is shown as JSON Lines."""
         settings = self.stored_job.spec.settings
         if settings.format == "parquet":
             from p2pmr.jobs.attempts.lines import json_line
@@ -180,7 +185,7 @@ class JobHandle:
                 raise unreadable(str(path), error) from None
 
     def output(self) -> Iterator[Any]:
-        """Text as its lines without their ends; JSON Lines and Parquet as pairs of key and value."""
+        """Yield lines of text without their ends, or pairs of key and value for JSON Lines and Parquet."""
         kind = self.stored_job.spec.settings.format
         if kind == "parquet":
             import pyarrow.parquet as pq

@@ -1,4 +1,4 @@
-"""The same engine inside the caller's process, for unit tests and debuggers."""
+"""Running a job inside the caller's process, for unit tests and debuggers."""
 
 import math
 import tempfile
@@ -13,13 +13,14 @@ from p2pmr.jobs.handle import JobHandle
 from p2pmr.jobs.items import listed
 from p2pmr.jobs.job import Job
 from p2pmr.jobs.lifecycle import submit
+from p2pmr.jobs.lifecycle.job_request import Paths, Request
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code, program
 from p2pmr.jobs.state.records import Assignment, Code
 from p2pmr.jobs.stores import open_stores
 from p2pmr.jobs.transfers import Damaged
-from p2pmr.jobs.workers.participant import Outcome, Timing
+from p2pmr.jobs.workers.attempt_loop import Outcome, Timing
 from p2pmr.jobs.workers.worker import Worker
 
 MAPS = 3
@@ -32,7 +33,7 @@ class InlineResult(NamedTuple):
 
 
 class InlineRunner:
-    """An exception of the job's is not retried: it reaches the caller with its frames."""
+    """Runs attempts in this process. The job's exceptions are not retried, and keep their frames."""
 
     def __init__(self, job: type[Job]) -> None:
         self._job = job
@@ -56,23 +57,23 @@ class InlineRunner:
 
 
 def run_inline(
-    job: code.Named, items: Iterable[Any] | None = None, *, inputs: submit.Paths | None = None, **options: Any
+    job: code.Named, items: Iterable[Any] | None = None, *, inputs: Paths | None = None, **options: Any
 ) -> InlineResult:
-    """Run a job on `items`, or on the files in `inputs`, and give its pairs and counters."""
+    """Run a job on `items`, or on the files in `inputs`, and return its pairs and counters."""
     records = listed(items)
     with code.with_own_modules(job):
         return _run(job if isinstance(job, type) else code.capture(job)[0], records, inputs, options)
 
 
 def _run(
-    job_class: type[Job], records: list[Any] | None, inputs: submit.Paths | None, options: dict[str, Any]
+    job_class: type[Job], records: list[Any] | None, inputs: Paths | None, options: dict[str, Any]
 ) -> InlineResult:
     if records:
         options.setdefault("lines_per_task", math.ceil(len(records) / MAPS))
     stub = Code(kind="pickle", name=job_class.__name__, path=code.file_of(job_class))
     with tempfile.TemporaryDirectory() as folder:
         stores = open_stores(Path(folder, "store"))
-        request = submit.Request(
+        request = Request(
             job_class, stub, inputs, records, Path(folder, "out"), Options(format="jsonl", **options)
         )
         stored_job = submit.submit(stores, request, attended=True).job

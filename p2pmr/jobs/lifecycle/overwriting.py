@@ -1,25 +1,22 @@
 """What --overwrite may delete: the files that the output held when the user gave it, as they were then."""
 
 import os
-from typing import TYPE_CHECKING
 
+from p2pmr.jobs.lifecycle.job_data import JobData
 from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.state.records import digest, dump, load
-
-if TYPE_CHECKING:
-    from p2pmr.jobs.lifecycle.stored_job import StoredJob
 
 _KEY = "overwrites"
 
 
-def agree(job: "StoredJob") -> None:
+def agree(job: JobData) -> None:
     """Notes all that the output holds now as the job's to replace."""
     with job.using_output() as output:
         held = [_identity(name, file) for name, file in output.contents().items()]
     job.stores.status.put(job.id, _KEY, dump(held))
 
 
-def objection(job: "StoredJob", overwrite: bool) -> str:
+def objection(job: JobData, overwrite: bool) -> str:
     """Says which file publishing would delete that the user never agreed to lose. Empty if there is none."""
     with job.using_output() as output:
         if not (held := output.contents()):

@@ -1,21 +1,16 @@
 """A job's life: it is created, taken up, put away and removed, with its files, its output and its index."""
 
-import errno
 import hashlib
-import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property
-from pathlib import Path
+from contextlib import suppress
 
-from p2pmr.errors import StoreError
+from p2pmr.errors import UnknownJob
 from p2pmr.jobs.lifecycle import overwriting, visibility
-from p2pmr.jobs.publishing import open_output, publish
+from p2pmr.jobs.lifecycle.job_data import JobData
+from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.state import plan
-from p2pmr.jobs.state.job_records import JobRecords
 from p2pmr.jobs.state.records import Limits, MapInput, Phase, Spec, dump, load
-from p2pmr.jobs.stores import Files, StoreFull, Stores
+from p2pmr.jobs.stores import StoreFull, Stores
 from p2pmr.jobs.stores.folder import Folder
 
 INDEX = "index"
@@ -28,11 +23,22 @@ def job_ids(stores: Stores, kind: str = "job") -> list[str]:
     return [key.split("/")[1] for key in sorted(found, key=lambda key: load(found[key], float))]
 
 
+def output_holder(stores: Stores, output: bytes) -> "StoredJob | None":
+    """Return the job that has claimed an output, if it still exists."""
+    if record := stores.status.get(INDEX, output_key(output)):
+        job = StoredJob(stores, load(record, str))
+        with suppress(UnknownJob):
+            job.phase()
+            return job
+        stores.status.delete(INDEX, output_key(output))
+    return None
+
+
 def output_key(output: bytes) -> str:
     return f"output/{hashlib.sha256(output).hexdigest()}/"
 
 
-class StoredJob(JobRecords):
+class StoredJob(JobData):
     def create(self, spec: Spec, inputs: list[MapInput], limits: Limits) -> None:
         """Store the job. No worker sees it before `activate`."""
         self.spec = spec
@@ -56,7 +62,7 @@ class StoredJob(JobRecords):
             self.open(
                 plan.resumed(phase, self.committed(phase), limits or phase.limits, installed, self.now())
             )
-            # Again, for a worker may have found the job ended and put it away in between.
+            # Again, for a worker may have found the job ended and cleaned up in between.
             visibility.mark(self)
             self._list_as_active()
         else:
@@ -64,11 +70,6 @@ class StoredJob(JobRecords):
                 self.leave(worker.name)
             self.stores.queue.drop(self.id)
             self.send(phase, sorted(set(phase.open_tasks) - self.committed(phase)))
-
-    @property
-    def is_spread(self) -> bool:
-        """Whether its workers may see other folders than its submitter does."""
-        return self.stores.is_shared or self._status.get(self.id, "spread") is not None
 
     def spread(self) -> None:
         """Before a cluster gets the job. Its containers may share an embedded store and nothing else."""
@@ -79,26 +80,6 @@ class StoredJob(JobRecords):
     def mark_awaited(self) -> None:
         """Somebody now waits for a job that was only submitted."""
         self._status.put(self.id, "attended", dump(True))
-
-    @contextmanager
-    def using_output(self, *, tidying: bool = False) -> Iterator[publish.Output]:
-        try:
-            yield self.output
-        except OSError as error:
-            if not (tidying and error.errno == errno.ENXIO):  # its whole bucket is gone
-                raise StoreError(f"cannot use the output {self.output.location}: {error.strerror}") from None
-
-    @cached_property
-    def output(self) -> publish.Output:
-        return open_output(self.spec.output)
-
-    @cached_property
-    def files(self) -> Files:
-        return self.stores.open_files(os.fsdecode(self.spec.files_url))
-
-    @property
-    def scratch(self) -> Path:
-        return self.stores.scratch / self.id
 
     def cancel(self, why: str = "") -> None:
         while (phase := self.phase()).state == "running":
@@ -152,6 +133,10 @@ class StoredJob(JobRecords):
     def part_names(self, done: Phase) -> list[str]:
         commits = self.commits(done, len(self.spec.stages) - 2).values()
         return list(publish.parts_by_name(commits, self.spec.settings))
+
+    def claim_output(self) -> bool:
+        """Claim the output for this job, and return False if another job holds it."""
+        return self._status.put_if_absent(INDEX, output_key(self.spec.output), dump(self.id)) == dump(self.id)
 
     def release_output(self) -> None:
         """After this, the same command is a new job."""

@@ -1,80 +1,39 @@
-"""Checking a job and storing it, or finding that the same job is there to be resumed."""
+"""Storing a job, or finding that the same job is there to be resumed."""
 
-import os
-import socket
-import sys
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from p2pmr import values
-from p2pmr.common import home, loading, logs
-from p2pmr.common.config import size
-from p2pmr.errors import BadInput, StoreError, UnknownJob
-from p2pmr.files import urls
-from p2pmr.files.patterns import unreadable
-from p2pmr.jobs import edits, inputs
-from p2pmr.jobs.attempts.low_level_job import LowLevelJob
-from p2pmr.jobs.job import Job, Step, check_spelling, checked_steps
+from p2pmr.errors import BadInput, StoreError
 from p2pmr.jobs.lifecycle import compatibility, overwriting
-from p2pmr.jobs.lifecycle.stored_job import INDEX, StoredJob, output_key
-from p2pmr.jobs.options import Options
-from p2pmr.jobs.programs import code, imports, opened_files, packages, program
-from p2pmr.jobs.publishing import open_output
-from p2pmr.jobs.state import plan
-from p2pmr.jobs.state.job_records import MissingRecord
-from p2pmr.jobs.state.records import FORMAT, Blob, Code, MapInput, Settings, Spec, digest, dump, load
-from p2pmr.jobs.stores import Stores, files_location
-from p2pmr.jobs.transfers import file_checksum
-
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-
-
-class Request(NamedTuple):
-    job: type[Job]
-    code: Code
-    inputs: Paths | None
-    items: Iterable[Any] | None
-    output: str | os.PathLike[str]
-    options: Options
+from p2pmr.jobs.lifecycle.job_request import PlannedJob, Request, check
+from p2pmr.jobs.lifecycle.resuming import check_committed
+from p2pmr.jobs.lifecycle.stored_job import StoredJob, output_holder
+from p2pmr.jobs.programs import opened_files, packages
+from p2pmr.jobs.state.records import Limits, Spec
+from p2pmr.jobs.stores import Stores
 
 
 class Submitted(NamedTuple):
     job: StoredJob
     note: str = ""
+    """What the user should be told, such as that the job is resumed."""
 
 
 def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
-    if not os.fspath(request.output):
-        raise BadInput("the output needs a name")
-    _check_class(request.job)
-    output, limits = open_output(urls.resolved(request.output)), request.options.limits()
-    side_files = _side_files(request)
-    spec, tasks, fingerprint = _planned(stores, request, output.location, side_files, attended)
-    output.check_spares(_input_paths(tasks), _must_survive(stores, spec, side_files.values()))
-    output.check_usable()
+    """Store a job, or find the same job at its output and resume it.
 
-    key = output_key(spec.output)
-    earlier, note = _holder(stores, key), ""
-    if earlier:
+    `attended` says that the caller waits for the job, so that a finished one counts as its result.
+    """
+    limits = request.options.limits()
+    planned, output = check(stores, request, attended=attended)
+    spec, note = planned.spec, ""
+    if earlier := output_holder(stores, spec.output):
         state = earlier.phase().state
-        if not (difference := _difference(earlier, spec, tasks, fingerprint)):
+        if not (difference := _difference(earlier, planned)):
             if (attended or not limits.overwrite) and earlier.has_output():
-                return Submitted(earlier, _told(f"job {earlier.id} had already finished", spec))
+                return Submitted(earlier, _with_notes(f"job {earlier.id} had already finished", spec))
             if state != "done":
-                if not output.has_begun(earlier.id):
-                    output.check_free(limits.overwrite)
-                if attended:
-                    earlier.mark_awaited()
-                if limits.overwrite:
-                    overwriting.agree(earlier)
-                earlier.activate(limits)
-                return Submitted(earlier, _told(f"resuming job {earlier.id}", spec))
+                _resume(earlier, limits, attended)
+                return Submitted(earlier, _with_notes(f"resuming job {earlier.id}", spec))
         elif state == "running" and earlier.workers():
             raise BadInput(
                 f"job {earlier.id} is at work on the output {output.location}; wait for it or cancel it"
@@ -83,77 +42,59 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
     if earlier:
         if state != "done":
             note = f"starting afresh: the unfinished job {earlier.id} had {difference}"
-            try:
-                earlier.yield_output(spec.id)
-            except StoreError as error:  # its --files may be what was wrong with it
-                if earlier.phase().state == "running":
-                    raise
-                note += f". Its data is left ({error}); `p2pmr job rm {earlier.id}` deletes it"
+            note += _supersede(earlier, spec.id)
         earlier.release_output()
-
-    job = StoredJob(stores, spec.id)
-    job.create(spec, tasks, limits)
-    if limits.overwrite:
-        overwriting.agree(job)
-    for name, path in side_files.items():
-        with path.open("rb") as file:
-            job.files.put(spec.side_files[name].name, iter(lambda: file.read(1 << 20), b""))
-    if stores.status.put_if_absent(INDEX, key, dump(spec.id)) != dump(spec.id):
+    job = _create(stores, planned, limits)
+    if not job.claim_output():
         job.remove()  # the same output was claimed just now
         return submit(stores, request, attended=attended)
     job.activate()
-    return Submitted(job, _told(note, spec))
+    return Submitted(job, _with_notes(note, spec))
 
 
-def _told(note: str, spec: Spec) -> str:
+def _resume(job: StoredJob, limits: Limits, attended: bool) -> None:
+    if not job.output.has_begun(job.id):
+        job.output.check_free(limits.overwrite)
+    if attended:
+        job.mark_awaited()
+    if limits.overwrite:
+        overwriting.agree(job)
+    job.activate(limits)
+
+
+def _supersede(job: StoredJob, successor: str) -> str:
+    """End an unfinished job for good, and return a remark if its data could not be deleted."""
+    try:
+        job.yield_output(successor)
+    except StoreError as error:  # its --files may be what was wrong with it
+        if job.phase().state == "running":
+            raise
+        return f". Its data is left ({error}); `p2pmr job rm {job.id}` deletes it"
+    return ""
+
+
+def _create(stores: Stores, planned: PlannedJob, limits: Limits) -> StoredJob:
+    job = StoredJob(stores, planned.spec.id)
+    job.create(planned.spec, planned.tasks, limits)
+    if limits.overwrite:
+        overwriting.agree(job)
+    for name, path in planned.side_files.items():
+        with path.open("rb") as file:
+            job.files.put(planned.spec.side_files[name].name, iter(lambda: file.read(1 << 20), b""))
+    return job
+
+
+def _with_notes(note: str, spec: Spec) -> str:
     return ". ".join(filter(None, [note, " ".join(spec.notes)]))
 
 
-def resume(job: StoredJob) -> None:
-    """With the code that it was submitted with. Refused if the inputs are no longer the same."""
-    phase = job.phase()
-    if phase.state != "done":
-        if successor := job.successor():
-            raise BadInput(f"job {successor} has taken over the output of job {job.id}")
-        if objection := overwriting.objection(job, phase.limits.overwrite):
-            raise BadInput(objection)
-        for piece in {piece.file.real: piece for task in job.inputs for piece in task.pieces}.values():
-            inputs.check_same(piece)
-        _check_committed(job, job.inputs)
-        if file := opened_files.changed_since(job.opened(), job.spec.created):
-            raise BadInput(f"{file} has changed since the job's code read it; run the job again")
-        key = output_key(job.spec.output)
-        if (holder := _holder(job.stores, key)) and holder.id != job.id:
-            raise BadInput(f"job {holder.id} has taken over the output of job {job.id}")
-        path, installed = compatibility.search_path(job.spec), None
-        current, imported = phase.installed or job.spec.installed, job.spec.code.packages
-        if packages.changed(current, imported, path):
-            installed = packages.adopted(current, path)
-        here = packages.versions(packages.installed(path)) if imported else {}
-        if upgraded := [
-            name for name in packages.changed(job.spec.installed, imported, path) if name in here
-        ]:
-            logs.warning(
-                f"job {job.id} began with another version of {', '.join(upgraded)}, and keeps the tasks "
-                "that were done with it; run the job again to start afresh"
-            )
-        job.stores.status.put_if_absent(INDEX, key, dump(job.id))
-        job.activate(installed=installed)
-
-
-def _check_committed(job: StoredJob, tasks: Sequence[MapInput]) -> None:
-    """Raises BadInput if the input of a committed map task has been edited since."""
-    with suppress(MissingRecord):  # workers redo what the store has lost, and check again
-        edits.check(edits.suspects(tasks, job.commits(job.phase(), 0)), job.spec.settings)
-
-
-def _difference(
-    earlier: StoredJob, spec: Spec, tasks: list[MapInput], fingerprint: Callable[[int], str]
-) -> str:
+def _difference(earlier: StoredJob, planned: PlannedJob) -> str:
+    """Return how an earlier job differs from the planned one, or "" if they are the same."""
+    spec, tasks, _, fingerprint = planned
     if earlier.spec.fingerprint != fingerprint(earlier.spec.version) or earlier.successor():
         return "other code, options or inputs"
     try:
-        _check_committed(earlier, tasks)
+        check_committed(earlier, tasks)
     except BadInput:
         return "read an input that has been edited since"
     files = earlier.opened()
@@ -165,176 +106,3 @@ def _difference(
     path = compatibility.search_path(spec)
     upgraded = sorted({name for each in used for name in packages.changed(each, spec.code.packages, path)})
     return f"another version of {', '.join(upgraded)}" if upgraded else ""
-
-
-def _check_class(job: type[Job]) -> None:
-    check_spelling(job)
-    rules = {
-        "`reducers` must be a whole number, 0 or more": isinstance(job.reducers or 0, int)
-        and (job.reducers or 0) >= 0,
-        "`args` must be a dict of names and defaults": isinstance(job.args, Mapping),
-        "`side_files` must be a list of paths": not isinstance(job.side_files, str | os.PathLike),
-    }
-    for rule, holds in rules.items():
-        if not holds:
-            raise BadInput(f"{job.__name__}: {rule}")
-
-
-def _holder(stores: Stores, key: str) -> StoredJob | None:
-    """The job that has claimed an output."""
-    if record := stores.status.get(INDEX, key):
-        job = StoredJob(stores, load(record, str))
-        try:
-            job.phase()
-        except UnknownJob:
-            stores.status.delete(INDEX, key)
-        else:
-            return job
-    return None
-
-
-def _planned(
-    stores: Stores, request: Request, output: str, side_files: dict[bytes, Path], attended: bool
-) -> tuple[Spec, list[MapInput], Callable[[int], str]]:
-    """Returns the job, its map tasks, and the fingerprint that it would have at any version of the format."""
-    options, job_id = request.options, time.strftime("%Y%m%d-%H%M%S-") + os.urandom(3).hex()
-    settings = options.settings(request.job)
-    steps = _steps(request.job, settings, side_files)
-    if settings.input_format == "blocks" and (request.items is not None or not steps[0].batch_mapper):
-        raise BadInput("the input format blocks needs a batch mapper, and files as input")
-    tasks, weight, notes = _tasks(request, settings)
-    reducers = options.reducers if options.reducers is not None else request.job.reducers or None
-    stages = plan.stages(steps, len(tasks), reducers, weight, options.sorted or request.job.sorted)
-    try:
-        blobs = {
-            name: Blob(f"{job_id}/side/{number}", *file_checksum(path))
-            for number, (name, path) in enumerate(side_files.items())
-        }
-        digests = {name: program.sha256_of(path) for name, path in side_files.items()}
-    except OSError as error:
-        raise unreadable(error.filename, error) from None
-    files_url = os.fsencode(files_location(options.files or stores.default_files))
-
-    @cache
-    def fingerprint(version: int) -> str:
-        shaping = [
-            replace(request.code, body=request.code.digest or request.code.body),
-            [(name, blob.size, blob.checksum) for name, blob in blobs.items()],
-            settings,
-            stages,
-            inputs.comparable(tasks, version),
-            files_url,
-            # What the kernel makes up on each read is never the same input twice.
-            any(piece.file.size is None for task in tasks for piece in task.pieces) and job_id,
-        ]
-        return digest(shaping).hex()
-
-    spec = Spec(
-        id=job_id,
-        created=stores.status.now(),
-        fingerprint=fingerprint(FORMAT),
-        notes=notes,
-        code=imports.with_spares(request.code) if stores.is_shared else request.code,
-        side_files=blobs,
-        settings=settings,
-        stages=stages,
-        output=os.fsencode(output),
-        files_url=files_url,
-        cwd=os.getcwdb(),
-        python_path=[
-            os.fsencode(os.path.abspath(path)) for path in sys.path if request.code.kind == "pickle"
-        ],
-        attended=attended,
-        side_digests=digests,
-        host=socket.gethostname(),
-        installed=packages.installed() if request.code.packages else [],
-        imports=_needed_by_workers(request),
-        added_path=packages.added_path() if request.code.kind == "file" else ([], []),
-        python=compatibility.PYTHON,
-    )
-    return spec, tasks, fingerprint
-
-
-def _needed_by_workers(request: Request) -> list[str]:
-    """Returns the modules that workers import. A class needs less than the script that submits it."""
-    found = request.code
-    if not found.packages:
-        return []
-    if found.kind != "pickle" or issubclass(
-        request.job, LowLevelJob
-    ):  # mrjob's workers run the whole program
-        return packages.importable(found.packages)
-    return packages.importable(code.imports_of_class(request.job, found))
-
-
-def _steps(job: type[Job], settings: Settings, side_files: dict[bytes, Path]) -> Sequence[Step]:
-    paths = {os.fsdecode(name): str(path) for name, path in side_files.items()}
-    try:
-        with code.contained():
-            return checked_steps(program.instance(job, values.decode(settings.args), paths))
-    except (Exception, SystemExit) as error:
-        raise BadInput(loading.explain(error)) from None
-
-
-def _tasks(request: Request, settings: Settings) -> tuple[list[MapInput], int, list[str]]:
-    """The map tasks, about how many bytes they read, and notes on what they leave out."""
-    options, given = request.options, request.inputs
-    if (given is None) == (request.items is None):
-        raise BadInput("a job needs either inputs, which are paths, or items, which are records")
-    if given is None:
-        tasks = inputs.of_items(list(request.items or ()), options.lines_per_task)
-        return tasks, sum(len(task.items or b"") for task in tasks), []
-    patterns = [os.fspath(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
-    if not patterns:
-        raise BadInput("a job needs at least one input")
-    groups = [[pattern] for pattern in patterns] if request.job.inputs_as_given else [patterns]
-    exclude = [options.exclude] if isinstance(options.exclude, str) else options.exclude
-    listings = [inputs.listed(group, settings, exclude) for group in groups]
-    files = [file for found, _ in listings for file in found]
-    notes = [values.printable(note, keep="") for _, found in listings for note in found]
-    weight = inputs.total_weight(files)
-    if issubclass(request.job, LowLevelJob):
-        adapter = program.instance(request.job, values.decode(settings.args), {})
-        return cast(LowLevelJob, adapter).map_inputs(files, settings), weight, notes
-    if options.lines_per_task:
-        return inputs.by_lines(files, options.lines_per_task, settings), weight, notes
-    split = (
-        plan.default_split_size(weight)
-        if options.split_size is None
-        else size(options.split_size, "--split-size")
-    )
-    return inputs.by_size(files, split, settings), weight, notes
-
-
-def _side_files(request: Request) -> dict[bytes, Path]:
-    folder = Path(os.fsdecode(code.file_of(request.job))).parent
-    if any(map(urls.scheme_of, (*request.job.side_files, *request.options.side_files))):
-        raise BadInput("a side file must be a local file; it travels with the job from there")
-    found: dict[bytes, Path] = {}
-    for path in (*(folder / name for name in request.job.side_files), *map(Path, request.options.side_files)):
-        if not path.is_file():
-            raise BadInput(f"the side file {path} is not a file")
-        if found.setdefault(os.fsencode(path.name), path.resolve()) != path.resolve():
-            raise BadInput(f"two side files are named {path.name}")
-    return dict(sorted(found.items()))
-
-
-def _input_paths(tasks: Sequence[MapInput]) -> list[str]:
-    """Returns each input's path as given, resolved, and with only its folder resolved."""
-    files = {piece.file for task in tasks for piece in task.pieces}
-    folders = {folder: os.path.realpath(folder) for folder in {os.path.dirname(file.name) for file in files}}
-    paths: list[str] = []
-    for file in files:
-        folder, name = os.path.split(file.name)
-        paths += os.fsdecode(file.real), file.name, os.path.join(folders[folder], name)
-    return paths
-
-
-def _must_survive(stores: Stores, spec: Spec, side_files: Iterable[Path]) -> Iterable[tuple[str, str]]:
-    yield from ((str(path), "the side file") for path in side_files)
-    yield os.fsdecode(spec.code.path), "the job's file"
-    yield from ((os.path.realpath(path), "the job's module") for path in code.module_paths(spec.code))
-    yield os.getcwd(), "the current folder"
-    yield os.path.realpath(home.folder()), "the p2pmr folder"
-    yield stores.url, "the job store"
-    yield os.fsdecode(spec.files_url), "the job store"

@@ -6,20 +6,17 @@ store leaves a mark among its files and one at its output, and a worker joins on
 
 import os
 import socket
-from typing import TYPE_CHECKING
 
 from p2pmr.errors import Error, StoreError
 from p2pmr.files.urls import scheme_of
 from p2pmr.jobs import inputs
+from p2pmr.jobs.lifecycle.job_data import JobData
 from p2pmr.jobs.state.records import Piece
-
-if TYPE_CHECKING:
-    from p2pmr.jobs.lifecycle.stored_job import StoredJob
 
 REMEDY = "use a folder that all hosts share, or s3://"
 
 
-def problem(job: "StoredJob") -> str:
+def problem(job: JobData) -> str:
     """What keeps this host from working on a running job, and the remedy. Empty if nothing does."""
     if not job.is_spread:
         return ""
@@ -38,7 +35,7 @@ def problem(job: "StoredJob") -> str:
     return ""
 
 
-def mark(job: "StoredJob") -> None:
+def mark(job: JobData) -> None:
     if job.is_spread or scheme_of(job.spec.files_url):  # which also tries the bucket out
         job.files.put(f"{job.id}/mark", [b"1"])
     if job.is_spread:
@@ -46,14 +43,14 @@ def mark(job: "StoredJob") -> None:
             output.mark(job.id)
 
 
-def unmark(job: "StoredJob") -> None:
+def unmark(job: JobData) -> None:
     """The mark among its files goes with them."""
     if job.is_spread:
         with job.using_output(tidying=True) as output:
             output.unmark(job.id)
 
 
-def mark_again(job: "StoredJob", *, is_running: bool) -> None:
+def mark_again(job: JobData, *, is_running: bool) -> None:
     """For a job that is resumed. A host that never saw its data must not make its own folders count."""
     if why := problem(job):
         if not _is_home(job) and (is_running or not _sees_files(job)):
@@ -61,11 +58,11 @@ def mark_again(job: "StoredJob", *, is_running: bool) -> None:
         mark(job)
 
 
-def refusal(job: "StoredJob", why: str) -> str:
+def refusal(job: JobData, why: str) -> str:
     return f"{socket.gethostname()} cannot work on job {job.id}: {why}"
 
 
-def _sees_files(job: "StoredJob") -> bool:
+def _sees_files(job: JobData) -> bool:
     return bool(job.files.read(f"{job.id}/mark", 0, 1))
 
 
@@ -80,5 +77,5 @@ def _has_input(piece: Piece) -> bool:
         return False
 
 
-def _is_home(job: "StoredJob") -> bool:
+def _is_home(job: JobData) -> bool:
     return job.spec.host == socket.gethostname()

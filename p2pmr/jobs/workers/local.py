@@ -1,16 +1,25 @@
-"""The local engine: it starts the worker loop in some threads of this process, each with its own child."""
+"""The local engine: it runs the worker loop in threads of this process, each with its own child.
 
+As a program, it is the process that `detach` starts.
+"""
+
+import os
 import threading
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import suppress
 
-from p2pmr.errors import BadInput, StoreError
+import msgspec
+
+from p2pmr.common import home
+from p2pmr.errors import BadInput, StoreError, UnknownJob
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
-from p2pmr.jobs.stores import Stores
-from p2pmr.jobs.workers import detached
+from p2pmr.jobs.stores import Stores, open_stores
+from p2pmr.jobs.workers.attempt_loop import Timing
 from p2pmr.jobs.workers.engine import MAX_WORKERS, Engine, Watch, most_workers
-from p2pmr.jobs.workers.participant import Timing
 from p2pmr.jobs.workers.runners import ChildRunner
 from p2pmr.jobs.workers.worker import Worker
+from p2pmr.process.channel import Channel
+from p2pmr.process.children import Child, parent_channel
 from p2pmr.process.resources import cores
 
 TIMING = Timing(idle=0.03)
@@ -32,6 +41,7 @@ class LocalWorkers(Engine):
             runner.warm(by_fork)
 
     def pin(self, job: StoredJob) -> None:
+        """Have attempts use the code and inputs of `job` as they were read, whatever the store says later."""
         for runner in self._runners:
             runner.pinned = job
 
@@ -39,7 +49,12 @@ class LocalWorkers(Engine):
         self.work(job.stores, job.id, most=most_workers(job), watch=watch)
 
     def detach(self, job: StoredJob) -> None:
-        detached.start(job, self._count)
+        with (home.make_private(job.stores.scratch) / "detached.log").open("ab") as log:
+            child = Child(__name__, session=True, log=log)
+        channel = Channel(child.socket)
+        channel.send(msgspec.msgpack.encode([job.id, os.fsencode(job.stores.address), self._count]))
+        channel.close()
+        threading.Thread(target=child.process.wait, daemon=True).start()
 
     def work(
         self,
@@ -51,7 +66,7 @@ class LocalWorkers(Engine):
         timing: Timing = TIMING,
         watch: Watch = None,
     ) -> None:
-        """Returns when the work is over. Interrupted, it hands the running tasks back first."""
+        """Work on one job, or on all, until the work is over. An interrupt hands running tasks back."""
         stop, runners = threading.Event(), self._runners[:most]
         if not runners:
             return
@@ -66,3 +81,16 @@ class LocalWorkers(Engine):
                 stop.set()
         if refusals := {refusal for loop in loops for refusal in loop.result()}:
             raise StoreError("; ".join(sorted(refusals)))
+
+
+def _work_detached() -> None:
+    job_id, store, count = msgspec.msgpack.decode(parent_channel().receive())
+    job = StoredJob(open_stores(os.fsdecode(store)), job_id)
+    with LocalWorkers(count) as local, suppress(UnknownJob):
+        local.run(job)
+        if job.phase().state == "done":
+            job.release_output()
+
+
+if __name__ == "__main__":
+    _work_detached()

@@ -1,4 +1,4 @@
-"""The one worker loop: it chooses among the jobs, and leaves each turn at one to a `Participant`."""
+"""The worker loop. It chooses among the jobs of a store, and has a `Participant` for each."""
 
 import os
 import socket
@@ -7,19 +7,20 @@ import threading
 from p2pmr.common import logs
 from p2pmr.jobs.lifecycle.stored_job import StoredJob, job_ids
 from p2pmr.jobs.stores import Stores
-from p2pmr.jobs.workers.participant import Participant, Runner, Timing, Turn
+from p2pmr.jobs.workers.attempt_loop import Runner, Timing
+from p2pmr.jobs.workers.participant import Participant, Turn
 
 
 class Worker:
     def __init__(self, stores: Stores, runner: Runner, timing: Timing, stop: threading.Event) -> None:
         self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
         self._stores, self._runner, self._timing, self._stop = stores, runner, timing, stop
-        self._shifts: dict[str, Participant] = {}
+        self._participants: dict[str, Participant] = {}
 
     def work(self, job: str | None = None, *, until_idle: bool = True) -> list[str]:
         """Work on one job until it ends, or else on all jobs, the oldest first.
 
-        Gives the reasons why this host cannot work on the jobs that are left, if any are.
+        Returns the reasons why this host cannot work on the jobs that are left, if any are.
         """
         pause, least = 0.0, self._stores.least_pause
         try:
@@ -31,9 +32,11 @@ class Worker:
                         break
                 longer = min(max(self._timing.idle, 10 * least), pause * 1.2 + max(0.001, least))
                 pause = 0.0 if turn is Turn.WORKED else longer
-            refusals = [shift.refusal for shift in self._shifts.values() if shift.refusal]
-            while self._shifts:
-                self._shifts.popitem()[1].leave()
+            refusals = [
+                participant.refusal for participant in self._participants.values() if participant.refusal
+            ]
+            while self._participants:
+                self._participants.popitem()[1].leave()
             return refusals
         finally:
             self._runner.close()
@@ -41,20 +44,22 @@ class Worker:
     def _first_turn(self, only: str | None) -> Turn:
         """Do one thing for the oldest job that has anything to do."""
         active = [only] if only else job_ids(self._stores, "active")
-        for gone in self._shifts.keys() - active:
-            shift = self._shifts.pop(gone)
-            if shift.has_joined:  # only those who know its files can tidy up after a lost job
-                shift.turn()
-            shift.leave()
+        for gone in self._participants.keys() - active:
+            participant = self._participants.pop(gone)
+            if participant.has_joined:  # only those who know its files can tidy up after a lost job
+                participant.turn()
+            participant.leave()
         best = Turn.NO_PART
         for job in active:
-            if job not in self._shifts:
+            if job not in self._participants:
                 stored_job = StoredJob(self._stores, job)
-                self._shifts[job] = Participant(stored_job, self.name, self._runner, self._timing, self._stop)
-            shift, told = self._shifts[job], self._shifts[job].refusal
-            best = max(best, shift.turn())
-            if shift.refusal not in ("", told) and not only:
-                logs.warning(shift.refusal, job=job)
+                self._participants[job] = Participant(
+                    stored_job, self.name, self._runner, self._timing, self._stop
+                )
+            participant, told = self._participants[job], self._participants[job].refusal
+            best = max(best, participant.turn())
+            if participant.refusal not in ("", told) and not only:
+                logs.warning(participant.refusal, job=job)
             if best is Turn.WORKED:
                 break
         return best

@@ -1,4 +1,4 @@
-"""What a remote host is told about a job, and how it makes sure that it sees what the submitter sees."""
+"""How a remote host is told which job to work on, and how it checks that it sees what the submitter sees."""
 
 import os
 from collections.abc import Sequence
@@ -17,24 +17,26 @@ CHECKED_INPUTS = 8
 _SHARE_STORE = "give a --store that every host reaches, such as redis://HOST:PORT/DB"
 
 
-class Order(Struct, frozen=True, kw_only=True):
+class JobReference(Struct, frozen=True, kw_only=True):
+    """Names a job and its store. Each has its own `id`, so that sending it twice starts workers once."""
+
     id: str
     job: str
     store: bytes
-    """With its password, so an order is never shown or stored."""
+    """The store's address with its password, so a reference is never shown or stored."""
     digest: bytes
-    """Of the job's code, options, inputs and side files."""
+    """A hash of the job's code, options, inputs and side files."""
 
     def __repr__(self) -> str:
-        return f"Order({self.job})"
+        return f"JobReference({self.job})"
 
 
-class Unfit(StoreError):
-    """This host cannot work on the job. The text has the remedy."""
+class CannotWork(StoreError):
+    """This host cannot work on the job. The message has the remedy."""
 
 
-def issue(job: StoredJob) -> Order | None:
-    """None if the job is over."""
+def refer_to(job: StoredJob) -> JobReference | None:
+    """Return a new reference to a job, or None if the job is over."""
     if job.phase().state != "running":
         return None
     try:
@@ -45,54 +47,54 @@ def issue(job: StoredJob) -> Order | None:
         return None
     job.spread()
     store = os.fsencode(job.stores.address)
-    return Order(id=os.urandom(8).hex(), job=job.id, store=store, digest=expected)
+    return JobReference(id=os.urandom(8).hex(), job=job.id, store=store, digest=expected)
 
 
-def accept(order: Order) -> StoredJob | None:
-    """The job, with the spec and inputs that the order is for, or None if it is over. Raises Unfit."""
-    job = _found(order)
+def resolve(reference: JobReference) -> StoredJob | None:
+    """Return the job with its spec and inputs verified, or None if it is over. Raises CannotWork."""
+    job = _found(reference)
     try:
-        _check(order, job)
+        _check(reference, job)
     except Error as error:
         if job.phase().state == "running":  # or else its marks went with it
-            raise Unfit(str(error)) from None
+            raise CannotWork(str(error)) from None
     if job.phase().state == "running":
         return job
     job.clean_up()
     return None
 
 
-def _found(order: Order) -> StoredJob:
-    store = os.fsdecode(order.store)
+def _found(reference: JobReference) -> StoredJob:
+    store = os.fsdecode(reference.store)
     if os.path.isabs(store) and not os.path.isdir(store):  # opening it would make one
-        raise Unfit(f"the store {store} is a folder on another host; {_SHARE_STORE}")
+        raise CannotWork(f"the store {store} is a folder on another host; {_SHARE_STORE}")
     try:
-        job = StoredJob(open_stores(store), order.job)
+        job = StoredJob(open_stores(store), reference.job)
         job.phase()
     except UnknownJob:
-        raise Unfit(f"the store {job.stores.url} is another one here; {_SHARE_STORE}") from None
+        raise CannotWork(f"the store {job.stores.url} is another one here; {_SHARE_STORE}") from None
     except Error as error:
-        raise Unfit(f"{error}; {_SHARE_STORE}") from None
+        raise CannotWork(f"{error}; {_SHARE_STORE}") from None
     return job
 
 
-def _check(order: Order, job: StoredJob) -> None:
-    if _digest(job) != order.digest:
-        raise Unfit("the stored job is not what was submitted, or the host has another version of p2pmr")
+def _check(reference: JobReference, job: StoredJob) -> None:
+    if _digest(job) != reference.digest:
+        raise CannotWork("the stored job is not what was submitted, or the host has another version of p2pmr")
     if problem := visibility.problem(job) or compatibility.problem(job.spec, job.phase()):
-        raise Unfit(problem)
+        raise CannotWork(problem)
     for piece in () if job.phase().stage else _some_files(job.inputs):
         try:
             inputs.check_same(piece)
         except Error as error:
-            raise Unfit(
+            raise CannotWork(
                 f"its input {piece.file.name} cannot be used ({error}); "
                 f"if it is another file here, {visibility.REMEDY}"
             ) from None
 
 
 def _some_files(tasks: Sequence[MapInput]) -> list[Piece]:
-    """Evenly spread over the folders, and over the files. Each attempt checks its own input again."""
+    """Return a sample of the input files, spread over their folders. Each attempt checks its own too."""
     files = {piece.file.real: piece for task in tasks for piece in task.pieces}
     by_folder = {os.path.dirname(path): path for path in files}
     chosen = [

@@ -1,0 +1,226 @@
+"""Checking what a user asks for, and turning it into a spec and map tasks."""
+
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from msgspec.structs import replace
+
+from p2pmr import values
+from p2pmr.common import home, loading
+from p2pmr.common.config import size
+from p2pmr.errors import BadInput
+from p2pmr.files import urls
+from p2pmr.files.patterns import unreadable
+from p2pmr.jobs import inputs
+from p2pmr.jobs.attempts.low_level_job import LowLevelJob
+from p2pmr.jobs.job import Job, Step, check_spelling, checked_steps
+from p2pmr.jobs.lifecycle import compatibility
+from p2pmr.jobs.options import Options
+from p2pmr.jobs.programs import code, imports, packages, program
+from p2pmr.jobs.publishing import open_output
+from p2pmr.jobs.publishing.publish import Output
+from p2pmr.jobs.state import plan
+from p2pmr.jobs.state.records import FORMAT, Blob, Code, MapInput, Settings, Spec, digest
+from p2pmr.jobs.stores import Stores, files_location
+from p2pmr.jobs.transfers import file_checksum
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+class Request(NamedTuple):
+    """A job as a user gives it: the class, its code, the input, the output and the options."""
+
+    job: type[Job]
+    code: Code
+    inputs: Paths | None
+    items: Iterable[Any] | None
+    output: str | os.PathLike[str]
+    options: Options
+
+
+class PlannedJob(NamedTuple):
+    spec: Spec
+    tasks: list[MapInput]
+    side_files: dict[bytes, Path]
+    fingerprint: Callable[[int], str]
+    """Returns the fingerprint that the job would have at a given version of the format."""
+
+
+def check(stores: Stores, request: Request, *, attended: bool) -> tuple[PlannedJob, Output]:
+    """Return the planned job and its output, or raise BadInput. Nothing is stored yet."""
+    if not os.fspath(request.output):
+        raise BadInput("the output needs a name")
+    _check_class(request.job)
+    output = open_output(urls.resolved(request.output))
+    planned = _planned(stores, request, output.location, _side_files(request), attended)
+    output.check_spares(
+        _input_paths(planned.tasks), _must_survive(stores, planned.spec, planned.side_files.values())
+    )
+    output.check_usable()
+    return planned, output
+
+
+def _check_class(job: type[Job]) -> None:
+    check_spelling(job)
+    rules = {
+        "`reducers` must be a whole number, 0 or more": isinstance(job.reducers or 0, int)
+        and (job.reducers or 0) >= 0,
+        "`args` must be a dict of names and defaults": isinstance(job.args, Mapping),
+        "`side_files` must be a list of paths": not isinstance(job.side_files, str | os.PathLike),
+    }
+    for rule, holds in rules.items():
+        if not holds:
+            raise BadInput(f"{job.__name__}: {rule}")
+
+
+def _planned(
+    stores: Stores, request: Request, output: str, side_files: dict[bytes, Path], attended: bool
+) -> PlannedJob:
+    options, job_id = request.options, time.strftime("%Y%m%d-%H%M%S-") + os.urandom(3).hex()
+    settings = options.settings(request.job)
+    steps = _steps(request.job, settings, side_files)
+    if settings.input_format == "blocks" and (request.items is not None or not steps[0].batch_mapper):
+        raise BadInput("the input format blocks needs a batch mapper, and files as input")
+    tasks, weight, notes = _tasks(request, settings)
+    reducers = options.reducers if options.reducers is not None else request.job.reducers or None
+    stages = plan.stages(steps, len(tasks), reducers, weight, options.sorted or request.job.sorted)
+    try:
+        blobs = {
+            name: Blob(f"{job_id}/side/{number}", *file_checksum(path))
+            for number, (name, path) in enumerate(side_files.items())
+        }
+        digests = {name: program.sha256_of(path) for name, path in side_files.items()}
+    except OSError as error:
+        raise unreadable(error.filename, error) from None
+    files_url = os.fsencode(files_location(options.files or stores.default_files))
+
+    @cache
+    def fingerprint(version: int) -> str:
+        shaping = [
+            replace(request.code, body=request.code.digest or request.code.body),
+            [(name, blob.size, blob.checksum) for name, blob in blobs.items()],
+            settings,
+            stages,
+            inputs.comparable(tasks, version),
+            files_url,
+            # What the kernel makes up on each read is never the same input twice.
+            any(piece.file.size is None for task in tasks for piece in task.pieces) and job_id,
+        ]
+        return digest(shaping).hex()
+
+    spec = Spec(
+        id=job_id,
+        created=stores.status.now(),
+        fingerprint=fingerprint(FORMAT),
+        notes=notes,
+        code=imports.with_spares(request.code) if stores.is_shared else request.code,
+        side_files=blobs,
+        settings=settings,
+        stages=stages,
+        output=os.fsencode(output),
+        files_url=files_url,
+        cwd=os.getcwdb(),
+        python_path=[
+            os.fsencode(os.path.abspath(path)) for path in sys.path if request.code.kind == "pickle"
+        ],
+        attended=attended,
+        side_digests=digests,
+        host=socket.gethostname(),
+        installed=packages.installed() if request.code.packages else [],
+        imports=_needed_by_workers(request),
+        added_path=packages.added_path() if request.code.kind == "file" else ([], []),
+        python=compatibility.PYTHON,
+    )
+    return PlannedJob(spec, tasks, side_files, fingerprint)
+
+
+def _needed_by_workers(request: Request) -> list[str]:
+    """Returns the modules that workers import. A class needs less than the script that submits it."""
+    found = request.code
+    if not found.packages:
+        return []
+    if found.kind != "pickle" or issubclass(
+        request.job, LowLevelJob
+    ):  # mrjob's workers run the whole program
+        return packages.importable(found.packages)
+    return packages.importable(code.imports_of_class(request.job, found))
+
+
+def _steps(job: type[Job], settings: Settings, side_files: dict[bytes, Path]) -> Sequence[Step]:
+    paths = {os.fsdecode(name): str(path) for name, path in side_files.items()}
+    try:
+        with code.contained():
+            return checked_steps(program.instance(job, values.decode(settings.args), paths))
+    except (Exception, SystemExit) as error:
+        raise BadInput(loading.explain(error)) from None
+
+
+def _tasks(request: Request, settings: Settings) -> tuple[list[MapInput], int, list[str]]:
+    """Return the map tasks, about how many bytes they read, and notes on what they leave out."""
+    options, given = request.options, request.inputs
+    if (given is None) == (request.items is None):
+        raise BadInput("a job needs either inputs, which are paths, or items, which are records")
+    if given is None:
+        tasks = inputs.of_items(list(request.items or ()), options.lines_per_task)
+        return tasks, sum(len(task.items or b"") for task in tasks), []
+    patterns = [os.fspath(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
+    if not patterns:
+        raise BadInput("a job needs at least one input")
+    groups = [[pattern] for pattern in patterns] if request.job.inputs_as_given else [patterns]
+    exclude = [options.exclude] if isinstance(options.exclude, str) else options.exclude
+    listings = [inputs.listed(group, settings, exclude) for group in groups]
+    files = [file for found, _ in listings for file in found]
+    notes = [values.printable(note, keep="") for _, found in listings for note in found]
+    weight = inputs.total_weight(files)
+    if issubclass(request.job, LowLevelJob):
+        adapter = program.instance(request.job, values.decode(settings.args), {})
+        return cast(LowLevelJob, adapter).map_inputs(files, settings), weight, notes
+    if options.lines_per_task:
+        return inputs.by_lines(files, options.lines_per_task, settings), weight, notes
+    split = (
+        plan.default_split_size(weight)
+        if options.split_size is None
+        else size(options.split_size, "--split-size")
+    )
+    return inputs.by_size(files, split, settings), weight, notes
+
+
+def _side_files(request: Request) -> dict[bytes, Path]:
+    folder = Path(os.fsdecode(code.file_of(request.job))).parent
+    if any(map(urls.scheme_of, (*request.job.side_files, *request.options.side_files))):
+        raise BadInput("a side file must be a local file; it travels with the job from there")
+    found: dict[bytes, Path] = {}
+    for path in (*(folder / name for name in request.job.side_files), *map(Path, request.options.side_files)):
+        if not path.is_file():
+            raise BadInput(f"the side file {path} is not a file")
+        if found.setdefault(os.fsencode(path.name), path.resolve()) != path.resolve():
+            raise BadInput(f"two side files are named {path.name}")
+    return dict(sorted(found.items()))
+
+
+def _input_paths(tasks: Sequence[MapInput]) -> list[str]:
+    """Returns each input's path as given, resolved, and with only its folder resolved."""
+    files = {piece.file for task in tasks for piece in task.pieces}
+    folders = {folder: os.path.realpath(folder) for folder in {os.path.dirname(file.name) for file in files}}
+    paths: list[str] = []
+    for file in files:
+        folder, name = os.path.split(file.name)
+        paths += os.fsdecode(file.real), file.name, os.path.join(folders[folder], name)
+    return paths
+
+
+def _must_survive(stores: Stores, spec: Spec, side_files: Iterable[Path]) -> Iterable[tuple[str, str]]:
+    """Yield each path that the output must not hold, with what to call it."""
+    yield from ((str(path), "the side file") for path in side_files)
+    yield os.fsdecode(spec.code.path), "the job's file"
+    yield from ((os.path.realpath(path), "the job's module") for path in code.module_paths(spec.code))
+    yield os.getcwd(), "the current folder"
+    yield os.path.realpath(home.folder()), "the p2pmr folder"
+    yield stores.url, "the job store"
+    yield os.fsdecode(spec.files_url), "the job store"
