@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from p2pmr.cli import job_options, options, serving
+from p2pmr.cli import job_loading, job_options, options, serving
 from p2pmr.cli.job_following import follow, run_and_exit
 from p2pmr.cli.job_options import job_id, store
 from p2pmr.errors import BadInput
@@ -218,4 +218,5 @@ def _store(
         raise BadInput(f"--arg takes NAME=VALUE, not {bad[0]!r}")
     chosen = Options(args=dict(arg.split("=", 1) for arg in args), **rest)
     tell = partial(click.echo, err=True)
-    return api.store_job(name, inputs, None, output, store, chosen, attended=attended, tell=tell)
+    with job_loading.protecting_the_command():
+        return api.store_job(name, inputs, None, output, store, chosen, attended=attended, tell=tell)

@@ -72,7 +72,7 @@ def _run(words: tuple[str, ...]) -> int:
     def submit() -> "JobHandle":
         from p2pmr.jobs.streaming import shipping, streaming_job, translation
 
-        translated = translation.translate(given, shipping.Cargo())
+        translated = translation.translate(given, shipping.ShippedFiles())
         if translated.ignored:
             click.echo(
                 printable(f"ignored, as they only tune Hadoop: {', '.join(translated.ignored)}"), err=True

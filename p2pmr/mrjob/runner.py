@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from p2pmr.errors import BadInput
-from p2pmr.jobs.workers.engine import choose
+from p2pmr.jobs.launch import run as launch_job
+from p2pmr.jobs.workers.engine import Engine, Placement
 from p2pmr.mrjob import counters, launch
 from p2pmr.mrjob.counters import Counters
 from p2pmr.mrjob.definition import JobDefinition
@@ -37,17 +38,7 @@ class Runner:
         if self._handle:
             raise BadInput("this runner has run already")
         engine = "local" if self._options.runner in (None, "inline") else self._options.runner
-        with choose(engine, self._options.num_cores) as workers:
-            workers.warm(2)
-            self._handle = handle = self._submit()
-            if not self._options.output_dir:
-                self._cleanup.callback(handle.remove)
-            try:
-                handle.finish_with(workers)
-            finally:
-                groups = handle.counters().items()
-                counts = (((group, name), n) for group, names in groups for name, n in names.items())
-                self._counters = counters.by_step(counts, len(self._launch.plans))
+        handle = launch_job(Placement(engine, self._options.num_cores), self._submit, self._finish, warm=2)
         if self._options.output_dir:  # until now it was kept, for the same command to resume
             self._cleanup.callback(handle.remove)
 
@@ -76,6 +67,17 @@ class Runner:
             raise BadInput("call run() first")
         return self._handle
 
+    def _finish(self, handle: "JobHandle", engine: Engine) -> None:
+        self._handle = handle
+        if not self._options.output_dir:
+            self._cleanup.callback(handle.remove)
+        try:
+            handle.finish_with(engine)
+        finally:
+            groups = handle.counters().items()
+            counts = (((group, name), n) for group, names in groups for name, n in names.items())
+            self._counters = counters.by_step(counts, len(self._launch.plans))
+
     def _submit(self) -> "JobHandle":
         # Imported while the workers start.
         from p2pmr.jobs import api
@@ -101,11 +103,12 @@ class Runner:
         job = type(program.__name__, (EngineJob,), facts)
         output = self._options.output_dir or scratch / "output"
         try:
-            handle, note = api.start(job, inputs, None, output, None, options, attended=True)
+            return api.store_job(job, inputs, None, output, None, options, attended=True, tell=self._tell)
         except OutputExists:  # its advice, --overwrite, is no option here
             raise BadInput(f"the output {output} is not an empty folder; remove it or name another") from None
-        self._job._report(note and f"{note}\n")
-        return handle
+
+    def _tell(self, note: str) -> None:
+        self._job._report(f"{note}\n")
 
     def _inputs(self, scratch: Path) -> list[str]:
         paths = [path.removeprefix("file://") for path in self._options.args or ["-"]]

@@ -23,7 +23,7 @@ def script(name, text):
 
 def is_detached(process):
     with suppress(psutil.NoSuchProcess):
-        return "p2pmr.jobs.workers.detached" in " ".join(process.cmdline())
+        return "p2pmr.jobs.workers.local" in " ".join(process.cmdline())
 
 
 def wait_for_workers_to_end():

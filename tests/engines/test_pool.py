@@ -1,4 +1,4 @@
-"""What only the pool engine does: targets, signed orders, newcomers, and the AppScale calls."""
+"""What only the pool engine does: targets, signed work requests, newcomers, and the AppScale calls."""
 
 import os
 import signal
@@ -18,7 +18,7 @@ from support import P2PMR, cli, is_running, need, one_line_error, wait_until
 
 import p2pmr
 from p2pmr import appscale
-from p2pmr.engines import work_request as orders
+from p2pmr.engines import job_reference
 from p2pmr.jobs.state.records import dump
 from p2pmr.queries.peer import job_supervisor
 from p2pmr.queries.trust import credentials, signing
@@ -58,12 +58,12 @@ def test_chosen_peers_work_and_later_ones_join_in_after_the_submitter_has_left(f
     assert workplaces(wait_for_holders(2)) == {first.process.pid, again.process.pid}
 
     (asked_to_stop,) = set(held) & set(holders())
-    crew = asked_to_stop.ppid()
+    workers = asked_to_stop.ppid()
     first.process.send_signal(signal.SIGTERM)
     assert first.process.wait() == 0
-    assert not is_running(crew) and not is_running(asked_to_stop.pid)
+    assert not is_running(workers) and not is_running(asked_to_stop.pid)
     job = p2pmr.JobHandle(done.stdout.strip())
-    assert [a.outcome for a in job.stored_job.attempts() if f"-{crew}-" in a.worker] == ["stopped"]
+    assert [a.outcome for a in job.stored_job.attempts() if f"-{workers}-" in a.worker] == ["stopped"]
 
     finish_held_job()
     wait_until(lambda: not children_of(again))
@@ -76,9 +76,9 @@ def test_a_peer_runs_only_what_an_operator_signed_for_it(fleet):
     peer = fleet.start("a", "--allow-exec")
     closed = fleet.start("closed", "--join", peer.address)
     job = p2pmr.submit_job("held.py", "numbers", "out", lines_per_task=1, side_files=["side"], attempts=1)
-    order = job_supervisor.WorkRequest(job.id, None, 1, dump(orders.issue(job.stored_job)))
+    request = job_supervisor.WorkRequest(job.id, None, 1, dump(job_reference.refer_to(job.stored_job)))
 
-    def refusal(sent=order, signed=None, role="client", seconds=60, to="a"):
+    def refusal(sent=request, signed=None, role="client", seconds=60, to="a"):
         payload = msgspec.msgpack.encode(signed or sent)
         signature = signing.sign(credentials.load(role), job_supervisor.PURPOSE, payload, seconds)
         with p2pmr.Client(peer.address) as client:
@@ -86,9 +86,9 @@ def test_a_peer_runs_only_what_an_operator_signed_for_it(fleet):
         return result.failed.get(to)
 
     assert "may not run" in refusal(role="peer")
-    assert "did not sign" in refusal(signed=replace(order, on="b"))
+    assert "did not sign" in refusal(signed=replace(request, on="b"))
     assert "expired" in refusal(seconds=-2 * signing.CLOCK_LEEWAY)
-    assert "not in the signed target" in refusal(replace(order, on="b"))
+    assert "not in the signed target" in refusal(replace(request, on="b"))
     assert "--allow-exec" in refusal(to="closed")
 
     spec, status = job.stored_job.spec, job.stored_job.stores.status

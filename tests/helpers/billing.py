@@ -9,7 +9,8 @@ import p2pmr
 from p2pmr.jobs import status
 from p2pmr.jobs.inline import InlineRunner
 from p2pmr.jobs.programs import code
-from p2pmr.jobs.workers.participant import Participant, Timing, Turn
+from p2pmr.jobs.workers.attempt_loop import Timing
+from p2pmr.jobs.workers.participant import Participant, Turn
 
 
 class Meter:

@@ -85,7 +85,7 @@ def finish_inline(handle, job):
     import threading
 
     from p2pmr.jobs.inline import InlineRunner
-    from p2pmr.jobs.workers.participant import Timing
+    from p2pmr.jobs.workers.attempt_loop import Timing
     from p2pmr.jobs.workers.worker import Worker
 
     Worker(handle.stored_job.stores, InlineRunner(job), Timing(), threading.Event()).work(handle.id)

@@ -13,7 +13,7 @@ from job_helpers import command, finish_inline, job_with, lines, records_of, rep
 
 import p2pmr
 from p2pmr.jobs import inputs
-from p2pmr.jobs.lifecycle import submit
+from p2pmr.jobs.lifecycle import resuming
 
 TEXT = "".join(f"old {number:05}\n" for number in range(2000))
 LOG = Path("logs/app.log")
@@ -87,7 +87,7 @@ def test_a_job_is_resumed_after_a_change_that_keeps_its_lines(change):
     write(LOG, TEXT)
     handle = half_done()
     change()
-    submit.resume(handle.stored_job)
+    resuming.resume(handle.stored_job)
     finish_inline(handle, Halting)
     assert lines() == ["old\t2000"]
 
@@ -109,7 +109,7 @@ def test_an_edit_that_keeps_size_and_time_is_noticed(input_format):
     handle = half_done(input_format=input_format)
     edit()
     with pytest.raises(p2pmr.BadInput, match=r"app\.log.* has changed since"):
-        submit.resume(handle.stored_job)
+        resuming.resume(handle.stored_job)
     again = submitted(input_format=input_format)
     finish_inline(again, Halting)
     assert again.id != handle.id and sorted(lines()) == ["new\t2", "old\t1998"]
@@ -137,7 +137,7 @@ def test_an_input_that_is_left_alone_is_read_once(monkeypatch):
     monkeypatch.setattr(inputs, "texts_of", counting)
     write(LOG, TEXT)
     handle = half_done()
-    submit.resume(handle.stored_job)
+    resuming.resume(handle.stored_job)
     finish_inline(handle, Halting)
     assert sorted(read) == [0, 4000, 8000, 12000, 16000]
 

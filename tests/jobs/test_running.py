@@ -273,8 +273,8 @@ def freeze(worker, handle):
 
 
 def test_a_straggler_gets_a_second_attempt():
+    from p2pmr.jobs.workers.attempt_loop import Timing
     from p2pmr.jobs.workers.local import LocalWorkers
-    from p2pmr.jobs.workers.participant import Timing
 
     job_file("""
         def mapper(self, _, line):

@@ -1,5 +1,6 @@
 """Checking what a user asks for, and turning it into a spec and map tasks."""
 
+import contextlib
 import os
 import socket
 import sys
@@ -155,7 +156,7 @@ def _needed_by_workers(request: Request) -> list[str]:
 def _steps(job: type[Job], settings: Settings, side_files: dict[bytes, Path]) -> Sequence[Step]:
     paths = {os.fsdecode(name): str(path) for name, path in side_files.items()}
     try:
-        with code.contained():
+        with contextlib.chdir(os.curdir):
             return checked_steps(program.instance(job, values.decode(settings.args), paths))
     except (Exception, SystemExit) as error:
         raise BadInput(loading.explain(error)) from None

@@ -21,6 +21,7 @@ from p2pmr.jobs import inputs
 from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.handle import JobHandle
 from p2pmr.jobs.lifecycle import submit
+from p2pmr.jobs.lifecycle.job_request import Request
 from p2pmr.jobs.publishing.publish import OutputExists
 from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.records import Code, MapInput, Piece, Settings
@@ -95,7 +96,7 @@ def start(job: Translated, stores: Stores, *, attended: bool) -> tuple[JobHandle
         args = msgspec.to_builtins(job.config, builtin_types=[bytes])
         options = dataclasses.replace(job.options, args=args, side_files=list(links))
         code = Code(kind="installed", name="streaming")
-        request = submit.Request(Streaming, code, job.inputs, None, job.output, options)
+        request = Request(Streaming, code, job.inputs, None, job.output, options)
         stored_job, note = submit.submit(stores, request, attended=attended)
     return JobHandle(stored_job.id, stores), note
 

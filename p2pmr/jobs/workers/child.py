@@ -2,7 +2,6 @@
 
 import contextlib
 import faulthandler
-import gc
 import os
 import sys
 import threading
@@ -13,22 +12,25 @@ from typing import NoReturn
 import msgspec
 
 from p2pmr.jobs.state.records import Assignment, Commit, Failure, Spec
+from p2pmr.process import collector
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import parent_channel, settle_in
 
 LOG_NAME = "log"
 KEPT_LOG_BYTES = 64 << 10
 MAX_LOG_BYTES = 16 << 20
-BEAT_SECONDS = 0.2
+REPORT_SECONDS = 0.2
 
 
-class Greeting(msgspec.Struct):
+class Setup(msgspec.Struct):
+    """The first message to the child. Each later one is an `Assignment`."""
+
     spec: Spec
     scratch: bytes
 
 
 class Report(msgspec.Struct):
-    """From the child: a sign of progress, or the end of the attempt."""
+    """A message from the child: a sign of progress, or the end of the attempt."""
 
     activity: str = ""
     commit: Commit | None = None
@@ -45,20 +47,17 @@ def _serve(parent: Channel) -> None:
     pid = os.getpid()
     settle_in()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # there is a worker for each core already
-    gc.disable()
+    collector.collect_rarely()
     from p2pmr.jobs.attempt_context import Context
     from p2pmr.jobs.attempts import attempt
     from p2pmr.jobs.programs.opened_files import Watcher
     from p2pmr.jobs.programs.program import Program
     from p2pmr.jobs.stores import open_files
 
-    # A map's buffer is very many lists and no cycles, which the default threshold would walk over and over.
-    gc.freeze()
-    gc.set_threshold(200_000, 20, 100)
-    gc.enable()
+    collector.freeze()
 
-    greeting = msgspec.msgpack.decode(parent.receive(), type=Greeting)
-    spec, scratch = greeting.spec, Path(os.fsdecode(greeting.scratch))
+    setup = msgspec.msgpack.decode(parent.receive(), type=Setup)
+    spec, scratch = setup.spec, Path(os.fsdecode(setup.scratch))
     log = _print_to(scratch / LOG_NAME)
     files = open_files(os.fsdecode(spec.files_url))
     program, watcher = Program(spec, files, scratch), Watcher(spec, scratch)
@@ -66,10 +65,10 @@ def _serve(parent: Channel) -> None:
     sending = threading.Lock()
     current: list[Context] = []
 
-    def beat() -> None:
+    def report_progress() -> None:
         last = None
         while True:
-            time.sleep(BEAT_SECONDS)
+            time.sleep(REPORT_SECONDS)
             with sending:
                 for context in current:
                     if (mark := context.progress()) != last:
@@ -80,7 +79,7 @@ def _serve(parent: Channel) -> None:
                     os.ftruncate(log, 0)
                     os.write(log, tail)
 
-    threading.Thread(target=beat, daemon=True).start()
+    threading.Thread(target=report_progress, daemon=True).start()
     is_first = True
     while True:
         context = Context(spec, msgspec.msgpack.decode(parent.receive(), type=Assignment), files, scratch)
@@ -100,13 +99,14 @@ def _serve(parent: Channel) -> None:
             report = Report(commit=result) if isinstance(result, Commit) else Report(failure=result)
             parent.send(msgspec.msgpack.encode(report))
         del context
-        gc.collect()  # large Arrow buffers in a cycle make too few objects to set the collector off
+        collector.collect()
         if is_first:  # what the job has imported, which would be walked after every task
-            gc.freeze()
+            collector.freeze()
             is_first = False
 
 
 def _print_to(path: Path) -> int:
+    """Send stdout and stderr to a file, and return its descriptor."""
     log = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
     os.dup2(log, 1)
     os.dup2(log, 2)

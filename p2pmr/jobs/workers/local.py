@@ -18,7 +18,6 @@ from p2pmr.jobs.workers.attempt_loop import Timing
 from p2pmr.jobs.workers.engine import MAX_WORKERS, Engine, Watch, most_workers
 from p2pmr.jobs.workers.runners import ChildRunner
 from p2pmr.jobs.workers.worker import Worker
-from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child, parent_channel
 from p2pmr.process.resources import cores
 
@@ -51,9 +50,8 @@ class LocalWorkers(Engine):
     def detach(self, job: StoredJob) -> None:
         with (home.make_private(job.stores.scratch) / "detached.log").open("ab") as log:
             child = Child(__name__, session=True, log=log)
-        channel = Channel(child.socket)
-        channel.send(msgspec.msgpack.encode([job.id, os.fsencode(job.stores.address), self._count]))
-        channel.close()
+        child.channel.send(msgspec.msgpack.encode([job.id, os.fsencode(job.stores.address), self._count]))
+        child.channel.close()
         threading.Thread(target=child.process.wait, daemon=True).start()
 
     def work(

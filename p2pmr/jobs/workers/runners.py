@@ -1,4 +1,4 @@
-"""Attempts run in a child, so that code that crashes or hangs costs an attempt and not the worker."""
+"""Running attempts in a child process, so that code that crashes or hangs does not end the worker."""
 
 import os
 import select
@@ -15,9 +15,8 @@ from p2pmr.common import home
 from p2pmr.errors import StoreError
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.state.records import Assignment, Commit, Failure
-from p2pmr.jobs.workers.child import KEPT_LOG_BYTES, LOG_NAME, Greeting, Report, serve
-from p2pmr.jobs.workers.participant import Outcome
-from p2pmr.process.channel import HEADER
+from p2pmr.jobs.workers.attempt_loop import Outcome
+from p2pmr.jobs.workers.child import KEPT_LOG_BYTES, LOG_NAME, Report, Setup, serve
 from p2pmr.process.children import Child
 from p2pmr.process.forked import ForkedChild
 
@@ -27,13 +26,16 @@ _START_SECONDS = 60.0
 
 
 class ChildRunner:
-    """A child serves one job, so that two jobs' modules never meet, and only until an attempt fails."""
+    """Runs attempts in a child, which it replaces after a failure and for each new job.
+
+    So the modules of two jobs never meet in one process.
+    """
 
     def __init__(self) -> None:
         self._child: Child | None = None
         self._job = ""
         self._scratch: Path | None = None
-        self._incoming, self._has_started = bytearray(), False
+        self._has_started = False
         self.pinned: StoredJob | None = None
         """The job as it was verified. What the store later says of its code and inputs is ignored."""
 
@@ -59,8 +61,8 @@ class ChildRunner:
         with suppress(ConnectionError):  # `_watch` finds it dead
             if not self._job:
                 self._job = job.id
-                _send(child, Greeting(job.spec, os.fsencode(self._scratch or "")))
-            _send(child, assignment)
+                child.channel.send(msgspec.msgpack.encode(Setup(job.spec, os.fsencode(self._scratch or ""))))
+            child.channel.send(msgspec.msgpack.encode(assignment))
         result = self._watch(child, assignment.limits.task_timeout, go_on)
         log = self._take_log()
         if not isinstance(result, Commit):
@@ -75,19 +77,22 @@ class ChildRunner:
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
         self._child, self._job, self._scratch = None, "", None
-        self._incoming.clear()
         self._has_started = False
 
     def _watch(self, child: Child, timeout: float, go_on: Callable[[str], bool]) -> Commit | Failure | None:
+        """Wait for the attempt's result. Return None if `go_on` stopped it."""
         activity, silence = "starting", 0.0
         readable = select.poll()
         readable.register(child.socket, select.POLLIN)
         while go_on(activity):
             began = time.monotonic()
             if readable.poll(_POLL_SECONDS * 1000):
-                if not self._receive(child):
+                try:
+                    messages = child.channel.receive_ready()
+                except EOFError:
                     break
-                while report := self._next_report():
+                for message in messages:
+                    report = msgspec.msgpack.decode(message, type=Report)
                     if result := report.commit or report.failure:
                         return result
                     activity, silence = report.activity, 0.0
@@ -102,24 +107,6 @@ class ChildRunner:
             return None
         return Failure(f"its process {child.end()}")
 
-    def _receive(self, child: Child) -> bool:
-        try:
-            data = child.socket.recv(1 << 16)
-        except ConnectionError:
-            return False
-        self._incoming += data
-        return bool(data)
-
-    def _next_report(self) -> Report | None:
-        incoming = self._incoming
-        if len(incoming) < HEADER.size or len(incoming) < (
-            end := HEADER.size + HEADER.unpack_from(incoming)[0]
-        ):
-            return None
-        report = msgspec.msgpack.decode(bytes(incoming[HEADER.size : end]), type=Report)
-        del incoming[:end]
-        return report
-
     def _take_log(self) -> bytes:
         assert self._scratch
         try:
@@ -130,8 +117,3 @@ class ChildRunner:
         except OSError:
             return b""
         return b"[cut]\n" + text if cut else text
-
-
-def _send(child: Child, message: Greeting | Assignment) -> None:
-    data = msgspec.msgpack.encode(message)
-    child.socket.sendall(HEADER.pack(len(data)) + data)

@@ -20,11 +20,11 @@ from support import cli, need, one_line_error, wait_until
 import p2pmr
 from jobs.workers.test_crashes import WORDS, Frequencies
 from p2pmr.jobs.inline import InlineRunner
-from p2pmr.jobs.lifecycle import submit
+from p2pmr.jobs.lifecycle import resuming
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.state.records import Presence
 from p2pmr.jobs.stores import open_stores
-from p2pmr.jobs.workers.participant import Timing
+from p2pmr.jobs.workers.attempt_loop import Timing
 from p2pmr.jobs.workers.worker import Worker
 
 SECRET = "p@ss/w#rd?%zz"
@@ -169,7 +169,7 @@ def test_a_host_that_lacks_a_folder_leaves_the_job_to_others(redis_server, missi
         worker.work()
         assert f"far cannot work on job {handle.id}: its {missing} {places[missing]}" in caplog.text
         with pytest.raises(p2pmr.Error, match=r"all hosts share, or s3://|cannot read"):
-            submit.resume(handle.stored_job)
+            resuming.resume(handle.stored_job)
     assert handle.status().attempts == []
     shutil.rmtree(places[missing])
     Path("elsewhere").rename(places[missing])
@@ -180,8 +180,7 @@ def test_a_host_that_lacks_a_folder_leaves_the_job_to_others(redis_server, missi
 def follows_this_store(process):
     store = (process.info["environ"] or {}).get("P2PMR_STORE")
     return (
-        "p2pmr.jobs.workers.detached" in (process.info["cmdline"] or ())
-        and store == os.environ["P2PMR_STORE"]
+        "p2pmr.jobs.workers.local" in (process.info["cmdline"] or ()) and store == os.environ["P2PMR_STORE"]
     )
 
 

@@ -15,12 +15,12 @@ from job_helpers import finish_inline, lines, listing, objects_in, write
 
 import p2pmr
 from p2pmr.jobs.inline import InlineRunner
-from p2pmr.jobs.lifecycle import submit
+from p2pmr.jobs.lifecycle import job_request, resuming, submit
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.publishing import open_output
 from p2pmr.jobs.stores import Lease, Queue, Status, open_stores
-from p2pmr.jobs.workers.participant import Outcome, Timing
+from p2pmr.jobs.workers.attempt_loop import Outcome, Timing
 from p2pmr.jobs.workers.worker import Worker
 
 WORDS = ["a b a", "c a b", "d d", "e"]
@@ -143,7 +143,7 @@ def dies_and_is_finished(opened, point, passes):
     expected = Counter(" ".join(WORDS).split())
     stores = dataclasses.replace(opened, queue=UnrulyQueue(random.Random(point.split()[1])), least_pause=0)
     output = f"{point} {passes}"
-    request = submit.Request(*captured(), None, WORDS, output, Options(lines_per_task=2))
+    request = job_request.Request(*captured(), None, WORDS, output, Options(lines_per_task=2))
     with contextlib.suppress(Crash):
         whole_command(Fuse(point, passes).around(stores), request)
         return False
@@ -218,7 +218,7 @@ def test_damage_that_keeps_coming_fails_the_job_and_a_resume_mends_it():
     with pytest.raises(p2pmr.JobFailed, match="also after it was made again"):
         handle.wait()
     assert not Path("out").exists()
-    submit.resume(handle.stored_job)
+    resuming.resume(handle.stored_job)
     finish_inline(handle, Frequencies)
     assert lines()[0] == "a\t24"
 

@@ -24,11 +24,11 @@ from job_helpers import (
 
 import p2pmr
 from p2pmr.jobs.inline import InlineRunner
-from p2pmr.jobs.lifecycle import submit
+from p2pmr.jobs.lifecycle import resuming
 from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.job_records import process_space
 from p2pmr.jobs.state.records import Failure, Presence
-from p2pmr.jobs.workers.participant import Outcome, Timing
+from p2pmr.jobs.workers.attempt_loop import Outcome, Timing
 from p2pmr.jobs.workers.worker import Worker
 
 ECHO = job_with(mapper=echo)
@@ -99,7 +99,7 @@ def vanish(job, times, task=0):
 def test_lost_workers_count_by_task_and_only_since_the_last_resume():
     job = p2pmr.submit_job(ECHO, items=["a", "b"], output="out", attempts=1)
     vanish(job, plan.MAX_VANISHED)
-    submit.resume(job.stored_job)
+    resuming.resume(job.stored_job)
     vanish(job, plan.MAX_VANISHED - 1, task=1)
     assert finish_inline(job, ECHO).status().state == "done"
 

@@ -12,7 +12,8 @@ from p2pmr.jobs.inline import InlineRunner
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.state.leases import sighted
 from p2pmr.jobs.state.records import Presence
-from p2pmr.jobs.workers.participant import Participant, Timing, Turn
+from p2pmr.jobs.workers.attempt_loop import Timing
+from p2pmr.jobs.workers.participant import Participant, Turn
 
 STEPS = [-3600, -5, -1, 0, 1, 5, 3600]
 
