@@ -1,4 +1,4 @@
-"""For the tests of your own tasks: a pool inside this process, and a check of the laws of `reduce`."""
+"""Helps to test your own tasks, with a pool inside this process and a check of the laws of `reduce`."""
 
 import dataclasses
 import itertools
@@ -152,7 +152,7 @@ def _host(name: str, tags: Mapping[str, str]) -> Host:
 
 
 def _rounding_in(value: Any) -> float:
-    """About the largest error that one operation on the floats in `value` can make."""
+    """Return about the largest error that one operation on the floats in `value` can make."""
     if hasattr(value, "dtype"):
         import numpy
 

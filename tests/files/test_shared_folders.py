@@ -294,7 +294,7 @@ def test_a_peer_with_a_stale_view_of_a_shared_folder_hides_no_line(home, tmp_pat
 
 
 def test_a_folder_that_the_pool_does_not_know_to_be_shared_is_not_counted_twice(home, tmp_path, monkeypatch):
-    monkeypatch.setattr("p2pmr.queries.peer.folder_watch.LOOK_SECONDS", 3600)
+    monkeypatch.setattr("p2pmr.queries.peer.folder_watch.POLL_SECONDS", 3600)
     write(tmp_path / "old/x.log", [1])
     write(tmp_path / "new/inner/x.log", [2])
     (current := tmp_path / "current").symlink_to("old")
@@ -323,7 +323,7 @@ def test_a_declaration_can_be_a_setting_or_travel_in_a_bundle(home, tmp_path):
 
 
 def test_the_pool_learns_that_a_data_directory_now_leads_elsewhere(home, tmp_path, monkeypatch):
-    monkeypatch.setattr("p2pmr.queries.peer.folder_watch.LOOK_SECONDS", 0.05)
+    monkeypatch.setattr("p2pmr.queries.peer.folder_watch.POLL_SECONDS", 0.05)
     write(tmp_path / "old/x.log", [1])
     write(tmp_path / "new/x.log", [2])
     (current := tmp_path / "current").symlink_to("old")

@@ -1,4 +1,4 @@
-"""What a peer settles with its seeds before it joins: its certificate, and the address to go by."""
+"""Settles what a peer needs from its seeds before it joins: its certificate, and its own address."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Sequence, Set
@@ -25,8 +25,8 @@ MAX_RETRY_SECONDS = 30.0
 LOOKUP_SECONDS = 30.0
 
 
-class _Complaints:
-    """Says why a seed or a member is of no use, and again only when the reason changes."""
+class _FailureLog:
+    """Logs why a seed or a member cannot be used, and logs it again only when the reason changes."""
 
     def __init__(self) -> None:
         self._last: dict[Contact, str] = {}
@@ -39,7 +39,7 @@ class _Complaints:
 
 
 async def keyring_for(settings: Settings, bundle: Bundle | None) -> Keyring:
-    """With an invitation that this host has not taken up, this waits for a registrar."""
+    """Return the peer's keyring. With an invitation that is not yet used here, wait for a registrar."""
     if settings.insecure:
         return Keyring(None)
     if bundle is None:
@@ -55,7 +55,7 @@ async def _enrol(invitation: Bundle, settings: Settings) -> Credentials:
         raise Refused(f"{objection}; make a new one with `p2pmr credentials invite`")
     if not settings.seeds:
         raise BadInput("an invitation needs a registrar among its seeds; give --join")
-    complain, pause = _Complaints(), RETRY_SECONDS
+    log_failure, pause = _FailureLog(), RETRY_SECONDS
     while True:
         for address in await seeds.resolve(settings.seeds, settings.listen, limit=False):
             try:
@@ -63,7 +63,7 @@ async def _enrol(invitation: Bundle, settings: Settings) -> Credentials:
                     address, given, keys.public_pem(keys.private(key).public_key())
                 )
             except Error as error:
-                complain(Contact("", address), error)
+                log_failure(Contact("", address), error)
                 continue
             own = Credentials(given.authority, certificate, key)
             name = holder_of(own).identity.name
@@ -79,11 +79,11 @@ class Bootstrap:
         self._settings, self._port, self._keyring, self._driver = settings, port, keyring, driver
         me = driver.node.membership.me
         self._name, self.address = me.name, me.address
-        self._complain = driver.links.on_failure = _Complaints()
+        self._log_failure = driver.links.on_failure = _FailureLog()
         self._foreign: Set[str] = frozenset()
 
     def report_other_pools(self, foreign: Set[str]) -> None:
-        """Logs each seed that has just been found to be in another pool."""
+        """Log each seed that has just been found to be in another pool."""
         for address in sorted(foreign - self._foreign):
             logs.warning(
                 f"the peer at {address} is in another pool, so {self._name} keeps apart from it; take it out "
@@ -93,7 +93,7 @@ class Bootstrap:
         self._foreign = foreign
 
     async def join(self, spawn: Callable[[Coroutine[Any, Any, None]], None]) -> None:
-        """Also follows the seeds' names for as long as the peer lives."""
+        """Start the node once its address is known, and go on resolving the seeds' host names."""
         settings, known, started = self._settings, set[str](), False
         while not started or any(seed.is_name for seed in settings.seeds):
             found = await seeds.resolve(settings.seeds, settings.listen)
@@ -108,14 +108,16 @@ class Bootstrap:
             await asyncio.sleep(LOOKUP_SECONDS if self._driver.node.joining.ready else RETRY_SECONDS)
 
     async def _address_to_give(self) -> str | None:
-        """None if there is no telling yet whether the peer can be dialled."""
+        """Return the address to announce, or None if it is not yet clear whether the peer can be dialled."""
         membership = self._driver.node.membership
         outbound = outbound_address(membership.me.boot)
         self.address = self._current_address()
         if not self._settings.tests_its_reach:
             return outbound if self._settings.outbound_only else self.address
         seed_addresses = (contact.address for contact in joining.contacts_to_ask(membership))
-        replies = await _dial_backs(seed_addresses, self.address, self._keyring.credentials, self._complain)
+        replies = await _dial_backs(
+            seed_addresses, self.address, self._keyring.credentials, self._log_failure
+        )
         if _is_unreachable(membership.me.boot, replies):
             logs.info(f"{self._name} cannot be dialled at {self.address}, so it only dials out")
             return outbound
@@ -130,7 +132,7 @@ class Bootstrap:
         return str(self._settings.address(self._port, self._driver.node.membership.seeds))
 
     async def _await_network(self) -> None:
-        """A peer that listens on all addresses goes by loopback only for as long as its host has no other."""
+        """Move a peer that listens on all addresses off loopback, as soon as its host has another."""
         settings, first = self._settings, self._driver.node.membership.me.address
         guessed = settings.listen.is_wildcard and not settings.advertise and first == self.address
         if guessed and addresses.parse(first).is_loopback:
@@ -143,15 +145,15 @@ class Bootstrap:
 
 
 async def _dial_backs(
-    seed_addresses: Iterable[str], address: str, own: Credentials | None, complain: _Complaints
+    seed_addresses: Iterable[str], address: str, own: Credentials | None, log_failure: _FailureLog
 ) -> list[ExamineReply]:
-    """What the seeds found at `address`. A dial that fails is slow, so all that are up are waited for."""
+    """Ask each seed that is up to dial `address`, and return their replies."""
 
     async def is_up(seed: str) -> str | None:
         try:
             await examining.examine(seed, own)
         except Error as error:
-            complain(Contact("", seed), error)
+            log_failure(Contact("", seed), error)
             return None
         return seed
 
@@ -172,7 +174,7 @@ async def _dial_backs(
 
 
 def _is_unreachable(boot: int, replies: Sequence[ExamineReply]) -> bool:
-    """A peer that is itself a seed takes calls, whatever the others could do just now."""
+    """Return whether a seed failed to dial this peer. A peer that is itself a seed counts as reachable."""
     return all(reply.boot != boot for reply in replies) and any(
         reply.dialled_boot != boot for reply in replies
     )

@@ -1,4 +1,4 @@
-"""Keeping a peer's credentials current: from its bundle, and by the tasks that renew and revoke.
+"""Keeps a peer's credentials current: from its bundle, and by the tasks that renew and revoke.
 
 What the tasks carry is signed by the authority, and each peer checks that, so they need no other
 signature.
@@ -11,13 +11,13 @@ from p2pmr.common import logs
 from p2pmr.errors import Error, Failed
 from p2pmr.queries.execution import catalog
 from p2pmr.queries.net.links import Links
-from p2pmr.queries.peer.registry import Manager
+from p2pmr.queries.peer.registry import AdminTask
 from p2pmr.queries.task import Context, Task
 from p2pmr.queries.trust import credentials
 from p2pmr.queries.trust.bundles import Bundle
 from p2pmr.queries.trust.keyring import RENEWAL, REVOCATIONS, Keyring
 
-VET_SECONDS = 2.0
+CHECK_SECONDS = 2.0
 
 
 async def watch(keyring: Keyring, bundle: Bundle | None, links: Links) -> None:
@@ -25,7 +25,7 @@ async def watch(keyring: Keyring, bundle: Bundle | None, links: Links) -> None:
     said = set[str]()
     while True:
         try:
-            await asyncio.sleep(VET_SECONDS)
+            await asyncio.sleep(CHECK_SECONDS)
         finally:  # also as the peer stops
             keyring.backlog.retry()
         links.drop_the_unfit()
@@ -46,8 +46,8 @@ async def watch(keyring: Keyring, bundle: Bundle | None, links: Links) -> None:
 
 
 def tasks(keyring: Keyring) -> list[type[Task]]:
-    class Certificates(Manager):
-        """Gives each peer's certificate, and each list of revocations that any has."""
+    class Certificates(AdminTask):
+        """Returns each peer's certificate, and every list of revocations that a peer has."""
 
         name = catalog.CERTIFICATES
 
@@ -58,8 +58,8 @@ def tasks(keyring: Keyring) -> list[type[Task]]:
                 ("revocations", keyring.verifier.revocations.signed): [],
             }
 
-    class Renew(Manager):
-        """Takes new certificates, by the fingerprints of those that they replace."""
+    class Renew(AdminTask):
+        """Installs new certificates, which are keyed by the fingerprints of those that they replace."""
 
         name = catalog.RENEW
 
@@ -71,7 +71,7 @@ def tasks(keyring: Keyring) -> list[type[Task]]:
             keyring.backlog.require_stored(RENEWAL)
             return {}
 
-    class Revoke(Manager):
+    class Revoke(AdminTask):
         name = catalog.REVOKE
 
         def map(self, ctx: Context) -> Any:

@@ -1,4 +1,4 @@
-"""Why a peer cannot join or be reached. It tries what the peer would, and changes nothing."""
+"""Finds out why a peer cannot join or be reached. It tries what the peer would, and changes nothing."""
 
 import asyncio
 import contextlib
@@ -47,16 +47,16 @@ async def examine(given: Mapping[str, Any]) -> list[Finding]:
     try:
         own = _credentials(settings, options.get("bundle"))
         holder = own and holder_of(own)
-        findings = list(_of_certificate(own, holder)) if own and holder else []
+        findings = list(_check_certificate(own, holder)) if own and holder else []
     except Error as error:
         return [Finding("problem", "credentials", str(error))]
     role = holder.identity.role if holder else Role.PEER
     if role in (Role.PEER, Role.INVITATION):
-        findings += _of_home(must_enrol=role == Role.INVITATION)
+        findings += _check_home(must_enrol=role == Role.INVITATION)
     if not (settings.seeds or settings.listen.port):
         return findings
     seed_addresses = await seeds.resolve(settings.seeds, settings.listen) or (str(_own_address(settings)),)
-    visits = await asyncio.gather(*(_visit(seed, own) for seed in seed_addresses))
+    visits = await asyncio.gather(*(_check_seed(seed, own) for seed in seed_addresses))
     replies = {seed: reply for seed, (reply, _) in zip(seed_addresses, visits, strict=True) if reply}
     for reply, found in visits:  # one seed is enough
         findings += [each._replace(verdict="warning") if replies and not reply else each for each in found]
@@ -68,8 +68,8 @@ async def examine(given: Mapping[str, Any]) -> list[Finding]:
         # A host that is one of the seeds can always dial itself.
         seed = min(replies, key=lambda seed: addresses.is_this_machine(addresses.parse(seed).host))
         name = settings.name or (holder.identity.name if holder and "bundle" in options else "")
-        findings += await _of_name(name or settings.name_at(settings.listen.port), settings, own, seed)
-        findings.append(await _reach(settings, own, seed))
+        findings += await _check_name(name or settings.name_at(settings.listen.port), settings, own, seed)
+        findings.append(await _check_reach(settings, own, seed))
     return findings
 
 
@@ -88,7 +88,7 @@ def _own_address(settings: Settings) -> Address:
     return listen._replace(host="127.0.0.1") if listen.is_wildcard else listen
 
 
-def _of_certificate(own: Credentials, holder: Holder) -> Iterator[Finding]:
+def _check_certificate(own: Credentials, holder: Holder) -> Iterator[Finding]:
     if name := revocations.load(own.authority).revoked(holder):
         yield Finding("problem", "credentials", f"they are revoked, under the name {name}; issue new ones")
     else:
@@ -104,7 +104,7 @@ def _of_certificate(own: Credentials, holder: Holder) -> Iterator[Finding]:
         yield Finding("warning" if soon else "ok", "expiry", f"they last until {when}")
 
 
-def _of_home(must_enrol: bool) -> Iterator[Finding]:
+def _check_home(must_enrol: bool) -> Iterator[Finding]:
     folder = home.folder()
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):
@@ -113,7 +113,7 @@ def _of_home(must_enrol: bool) -> Iterator[Finding]:
         yield Finding("problem" if must_enrol else "warning", "settings", text)
 
 
-async def _of_name(name: str, settings: Settings, own: Credentials | None, seed: str) -> list[Finding]:
+async def _check_name(name: str, settings: Settings, own: Credentials | None, seed: str) -> list[Finding]:
     with contextlib.suppress(Error):
         if (await examining.examine(str(_own_address(settings)), own)).name == name:
             return []
@@ -125,9 +125,9 @@ async def _of_name(name: str, settings: Settings, own: Credentials | None, seed:
     return []
 
 
-async def _visit(seed: str, own: Credentials | None) -> tuple[ExamineReply | None, list[Finding]]:
-    if obstacle := await _obstacle(addresses.parse(seed)):
-        return None, [Finding("problem", "address", f"{seed}: {obstacle}")]
+async def _check_seed(seed: str, own: Credentials | None) -> tuple[ExamineReply | None, list[Finding]]:
+    if cause := await _connect_error(addresses.parse(seed)):
+        return None, [Finding("problem", "address", f"{seed}: {cause}")]
     try:
         reply = await examining.examine(seed, own)
     except Refused as error:
@@ -137,11 +137,11 @@ async def _visit(seed: str, own: Credentials | None) -> tuple[ExamineReply | Non
             "it is no p2pmr peer, is frozen, or does not accept these credentials, as when they have expired"
         )
         return None, [Finding("problem", "credentials", f"{seed} takes connections but no call: {cause}")]
-    return reply, list(_of_seed(seed, reply, time.time()))
+    return reply, list(_check_reply(seed, reply, time.time()))
 
 
-async def _obstacle(seed: Address) -> str:
-    """Says why no connection to the seed can be opened, or returns nothing if one can."""
+async def _connect_error(seed: Address) -> str:
+    """Return why no connection to the seed can be opened, or "" if one can."""
     try:
         _, writer = await asyncio.wait_for(asyncio.open_connection(*seed), CONNECT_SECONDS)
     except (OSError, UnicodeError) as error:
@@ -150,7 +150,7 @@ async def _obstacle(seed: Address) -> str:
     return ""
 
 
-def _of_seed(seed: str, reply: ExamineReply, now: float) -> Iterator[Finding]:
+def _check_reply(seed: str, reply: ExamineReply, now: float) -> Iterator[Finding]:
     yield Finding("ok", "address", f"{seed} is {reply.name}, and accepts the credentials")
     if mismatch := protocol.mismatch(reply.protocol, reply.name, "this host"):
         yield Finding("problem", "version", mismatch)
@@ -170,7 +170,7 @@ def _of_seed(seed: str, reply: ExamineReply, now: float) -> Iterator[Finding]:
         yield Finding("warning", "pool", reply.not_ready)
 
 
-async def _reach(settings: Settings, own: Credentials | None, seed: str) -> Finding:
+async def _check_reach(settings: Settings, own: Credentials | None, seed: str) -> Finding:
     if settings.outbound_only:
         return Finding("ok", "reach", "it only dials out, so nobody needs to reach it")
     try:
@@ -190,14 +190,14 @@ async def _reach(settings: Settings, own: Credentials | None, seed: str) -> Find
 
 
 def _bound(listen: Address) -> socket.socket:
-    """As gRPC binds it: either wildcard takes both families."""
+    """Return a socket bound as gRPC would bind it, where either wildcard takes both address families."""
     if listen.is_wildcard and socket.has_dualstack_ipv6():
         return socket.create_server(("::", listen.port), family=socket.AF_INET6, dualstack_ipv6=True)
     return socket.create_server(listen, family=socket.AF_INET6 if ":" in listen.host else socket.AF_INET)
 
 
 async def _dial_back(settings: Settings, own: Credentials | None, seed: str) -> tuple[Address, bool]:
-    """To the peer, if it is running, and otherwise to a socket in its place."""
+    """Have the seed dial the running peer, or a socket in its place. Return the address and the success."""
     called = asyncio.Event()
 
     def answer(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -209,13 +209,10 @@ async def _dial_back(settings: Settings, own: Credentials | None, seed: str) -> 
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             with contextlib.suppress(Error):
-                running, address = (
-                    await examining.examine(str(_own_address(settings)), own),
-                    settings.address(settings.listen.port, [seed]),
-                )
-                return address, (
-                    await examining.examine(seed, own, str(address))
-                ).dialled_boot == running.boot
+                running = await examining.examine(str(_own_address(settings)), own)
+                address = settings.address(settings.listen.port, [seed])
+                reply = await examining.examine(seed, own, str(address))
+                return address, reply.dialled_boot == running.boot
             raise BadInput(f"{settings.listen} is in use, and not by a peer of this pool") from None
         raise BadInput(
             f"cannot listen on {settings.listen}: this host has no such address, or may not use the port"

@@ -10,7 +10,7 @@ from p2pmr.files.shared import mounts
 from p2pmr.files.shared.folders import Folder
 from p2pmr.queries.node import events
 
-LOOK_SECONDS = 5.0
+POLL_SECONDS = 5.0
 
 
 async def watch(
@@ -19,15 +19,15 @@ async def watch(
     """Report each change from `known`, until cancelled."""
     loop, ended = asyncio.get_running_loop(), threading.Event()
 
-    def look() -> None:
+    def poll() -> None:
         last = known
-        while not ended.wait(LOOK_SECONDS):
+        while not ended.wait(POLL_SECONDS):
             with contextlib.suppress(OSError, RuntimeError):  # the latter if the loop has closed
                 if (folders := mounts.served(peer, access.tops, access.shared)) != last:
                     loop.call_soon_threadsafe(report, events.FoldersChanged(last := folders))
 
-    # A dead NFS server blocks the look for good, so it must hold up neither the loop nor the peer's exit.
-    threading.Thread(target=look, daemon=True).start()
+    # A dead NFS server blocks the poll for good, so it must hold up neither the loop nor the peer's exit.
+    threading.Thread(target=poll, daemon=True).start()
     try:
         await loop.create_future()
     finally:

@@ -1,8 +1,9 @@
-"""Tasks that operators install and remove.
+"""Installs and removes operators' tasks, and spreads that to peers that were away.
 
-A peer keeps the signed records that were for it, also those to remove, and shows a digest of them in its
-record. For each other digest that it sees, it fetches one member's records, checks the signatures for itself,
-and takes those that are for it. For each name, the latest is in force.
+An operator signs an install record for each install or removal. A peer keeps the records whose target it is
+in, and shows a digest of them in the membership table. For each other digest that it sees there, it fetches
+one member's records, checks their signatures, and takes those that are for it. For each task name, the latest
+record is in force.
 """
 
 import asyncio
@@ -27,7 +28,7 @@ from p2pmr.queries.node.messages import Query
 from p2pmr.queries.node.table import Status
 from p2pmr.queries.peer.driver import Driver
 from p2pmr.queries.peer.entry import Entry
-from p2pmr.queries.peer.registry import Manager, Registry
+from p2pmr.queries.peer.registry import AdminTask, Registry
 from p2pmr.queries.task import Context, Task
 from p2pmr.queries.trust.backlog import Backlog
 from p2pmr.queries.trust.callers import Caller
@@ -35,9 +36,10 @@ from p2pmr.queries.trust.roles import Identity, Role
 
 FORMAT = 1
 FETCH_SECONDS = 30.0
-LOOK_SECONDS = 2.0
+POLL_SECONDS = 2.0
 MAX_PAUSE_SECONDS = 60.0
 MAX_TARGETS = 8
+"""How many records with different targets are kept for one task."""
 MAX_REMOVALS = 1000
 _STORED = "its installed tasks"
 
@@ -52,17 +54,18 @@ class Installer:
         self._installed: dict[str, bytes] = {}
 
     def tasks(self) -> list[type[Task]]:
+        """Return the tasks by which operators and other peers reach the installer."""
         installer = self
 
-        class Install(Manager):
-            """Its value says which peers had anything to change."""
+        class Install(AdminTask):
+            """Applies install records. Its value says which peers had anything to change."""
 
             name, runs_code = catalog.INSTALL, True
 
             def map(self, ctx: Context) -> Any:
                 return {installer._install(msgspec.convert(ctx.map_arg, list[SignedRecord])): [ctx.peer.name]}
 
-        class InstallRecords(Manager):
+        class InstallRecords(AdminTask):
             name = catalog.INSTALL_RECORDS
 
             def map(self, ctx: Context) -> Any:
@@ -80,20 +83,18 @@ class Installer:
         return [Install, InstallRecords, LatestInstall]
 
     def restore(self) -> None:
-        """Follow the records from before a restart, but for names that the peer's own --tasks now have."""
+        """Apply the stored records, except for names that the peer's own --tasks now have."""
         stored = home.read_record(self._store, FORMAT) if self._store else None
         try:
             signed = msgspec.convert((stored or {}).get("orders", []), list[SignedRecord])
             kept = {_decode(each): each for each in signed}
-            self._apply(
-                {record: kept[record] for record in kept if record.name not in self._registry.by_name}
-            )
+            self._apply({each: kept[each] for each in kept if each.name not in self._registry.by_name})
         except (ValueError, TypeError):
             raise BadInput(f"{self._store} is damaged; restore or remove it") from None
 
     async def sync(self) -> None:
-        """From when the peer has joined."""
-        seen, pause = set[int](), LOOK_SECONDS
+        """Fetch the records of members whose digest is new, until cancelled. The peer must have joined."""
+        seen, pause = set[int](), POLL_SECONDS
         while True:
             membership = self._driver.node.membership
             members = [member for member in membership.table.expected() if member.status is Status.ALIVE]
@@ -101,13 +102,13 @@ class Installer:
             seen = {0, membership.me.installs} | seen & {member.installs for member in members}
             holders = {member.installs: member.name for member in members if member.installs not in seen}
             if not holders or await self._fetch(names.fold(holders.values())):
-                seen, pause = {*seen, *holders}, LOOK_SECONDS
+                seen, pause = {*seen, *holders}, POLL_SECONDS
             else:
                 pause = min(2 * pause, MAX_PAUSE_SECONDS)
             await asyncio.sleep(pause)
 
     def _install(self, signed: list[SignedRecord]) -> bool:
-        """Whether any task was installed or removed."""
+        """Apply an operator's records, and return whether any task was installed or removed."""
         given = {_decode(each): each for each in signed}
         for record in given:
             self._check(record)
@@ -118,7 +119,7 @@ class Installer:
         return has_changed or any(record.code for record in given)
 
     async def _fetch(self, holders: str) -> bool:
-        """Whether all of them answered."""
+        """Take the records of the peers in the target `holders`, and return whether all of them answered."""
         caller = Caller(Identity(Role.PEER, self._driver.node.membership.me.name))
         try:
             ask = asking.ask(Query(asking.new_id(), catalog.INSTALL_RECORDS, FETCH_SECONDS, on=holders))
@@ -131,7 +132,7 @@ class Installer:
         return result.complete
 
     def _verify(self, signed: SignedRecord) -> InstallRecord | None:
-        """The record, if it is news for this peer, and an operator's."""
+        """Return the record if it is new, is for this peer, and was signed by an operator."""
         try:
             record, me = _decode(signed), self._driver.node.membership.me
             if record in self._records:
@@ -147,18 +148,15 @@ class Installer:
         return record
 
     def _check(self, record: InstallRecord) -> None:
-        if record.name not in self._installed and (other := self._registry.by_name.get(record.name)):
-            what = (
-                f"duplicate task name {record.name!r}:"
-                if record.code
-                else f"{record.name!r} was not installed;"
-            )
+        name = record.name
+        if name not in self._installed and (other := self._registry.by_name.get(name)):
+            what = f"duplicate task name {name!r}:" if record.code else f"{name!r} was not installed;"
             raise BadInput(f"{what} the peer has it from {other.task.origin}")
         if record.code and shipping.unpack(record.code).name != record.name:
             raise BadInput("damaged task: it has another name")
 
     def _take(self, new: dict[InstallRecord, SignedRecord]) -> bool:
-        """Whether that changed any task."""
+        """Add and store these records, and return whether that changed any task."""
         known, before = self._records | new, self._installed
         kept = {record: known[record] for record in worth_keeping(known)}
         if kept == self._records:
@@ -196,12 +194,13 @@ def _decode(signed: SignedRecord) -> InstallRecord:
 
 
 def worth_keeping(records: Iterable[InstallRecord]) -> list[InstallRecord]:
-    """Newest first. An older record still counts for the peers that a newer one leaves out."""
+    """Return the records that are still needed, newest first.
+
+    An older record still counts for the peers that the target of a newer one leaves out.
+    """
     kept, removals = [], 0
     targets = defaultdict[str, set[str | None]](set)
-    for record in sorted(
-        records, key=lambda record: (record.given, record.code, record.on or ""), reverse=True
-    ):
+    for record in sorted(records, key=lambda each: (each.given, each.code, each.on or ""), reverse=True):
         newer = targets[record.name]
         if None in newer or record.on in newer or (record.on is not None and len(newer) >= MAX_TARGETS):
             continue
@@ -215,6 +214,6 @@ def worth_keeping(records: Iterable[InstallRecord]) -> list[InstallRecord]:
 
 
 def _in_force(kept: list[InstallRecord]) -> dict[str, bytes]:
-    """The code of each task that is installed."""
+    """Return the code of each task that is installed."""
     latest = {record.name: record.code for record in reversed(kept)}
     return {name: code for name, code in latest.items() if code}

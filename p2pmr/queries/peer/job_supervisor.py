@@ -1,7 +1,8 @@
-"""A peer's part in bulk jobs. It checks work requests, keeps a crew for each job, and tells later peers.
+"""Runs a peer's part in bulk jobs: checks work requests, keeps workers running, and tells later peers.
 
-Anyone may pass a request on, because each peer checks the operator's signature for itself. The crew is a
-process of its own, so the peer imports nothing of the jobs' code and keeps nothing once they end.
+Anyone may pass a request on, because each peer checks the operator's signature for itself. A job's workers
+are under a process of their own, so the peer imports nothing of the job's code and keeps nothing once it
+ends.
 """
 
 import asyncio
@@ -31,16 +32,16 @@ TASK = ".work"
 PURPOSE = "work-order"
 ANSWER_SECONDS = 60.0
 HAND_BACK_SECONDS = 2.0
-LOOK_SECONDS = 0.2
-"""Between two looks at the table for newcomers, while a crew is at work."""
+POLL_SECONDS = 0.2
+"""How often the table is checked for new peers while a job runs."""
 RESTARTS = 12
-"""Enough for a task that takes its crew down to reach the limit that fails its job."""
+"""Enough restarts for a task that kills its workers' process to reach the limit that fails its job."""
 BEGUN, OVER = "begun", "over"
-"""What a crew says, besides what keeps it from working."""
+"""What the workers' process reports. Any other text says why it cannot work."""
 
 
 class WorkRequest(msgspec.Struct, frozen=True):
-    """What an operator signs. The signature has the expiry."""
+    """What an operator signs to have peers work on a job. It expires with the signature."""
 
     job: str
     on: str | None
@@ -53,7 +54,7 @@ class Announcement(NamedTuple):
     request: bytes
     signature: bytes
     sent_to: str
-    """A target. It spares those who hear this from telling the same peers again."""
+    """The target that this was sent to, so that its receivers need not tell those peers again."""
 
 
 @dataclass
@@ -62,11 +63,11 @@ class _Job:
     request: WorkRequest
     signer: Signer
     told: set[int] = field(default_factory=set)
-    """The boots of the members that know of it."""
+    """The boots of the members that know of the job."""
     answered: asyncio.Event = field(default_factory=asyncio.Event)
     problem: str = ""
     has_begun: bool = False
-    crew: Child | None = None
+    process: Child | None = None
     supervision: "asyncio.Task[None] | None" = None
 
 
@@ -80,7 +81,7 @@ class JobSupervisor:
         supervisor = self
 
         class Work(Task):
-            """Its value is the names of the peers that work on the job."""
+            """Starts work on a job. Its value is the names of the peers that work on it."""
 
             name, inline = TASK, True
 
@@ -97,7 +98,7 @@ class JobSupervisor:
         return Work
 
     async def hear(self, announcement: Announcement) -> None:
-        """Returns once this peer works on the job, or finds it over. Raises if it may not or cannot."""
+        """Return once this peer works on the job, or finds it over. Raise if it may not or cannot work."""
         signer = self._verifier.check(PURPOSE, announcement.request, announcement.signature)
         request, me = msgspec.msgpack.decode(announcement.request, type=WorkRequest), self._membership().me
         if not me.allows_exec:
@@ -118,11 +119,11 @@ class JobSupervisor:
             raise Failed(job.problem)
 
     async def hand_back(self) -> None:
-        """Have the crews return their tasks, so that others need not wait for the leases."""
+        """Have the workers return their tasks, so that others need not wait for the leases to end."""
         self._is_leaving = True
         for job in self._jobs.values():
-            if job.crew:
-                job.crew.terminate()
+            if job.process:
+                job.process.terminate()
             elif job.supervision:
                 job.supervision.cancel()
         if supervisions := [job.supervision for job in self._jobs.values() if job.supervision]:
@@ -131,20 +132,20 @@ class JobSupervisor:
     def close(self) -> None:
         self._is_leaving = True
         for job in self._jobs.values():
-            if job.crew:
-                job.crew.end()
+            if job.process:
+                job.process.end()
             if job.supervision:
                 job.supervision.cancel()
 
     async def _supervise(self, job: _Job) -> None:
-        """A crew that is lost is replaced. So is one that ends just as the job is resumed."""
+        """Run the workers' process, and restart it if it dies or ends just as the job is resumed."""
         try:
             for restart in range(RESTARTS + 1):
-                request, word = job.request, await self._run_crew(job)
-                job.problem = "" if word == OVER else word
+                request, report = job.request, await self._run_workers(job)
+                job.problem = "" if report == OVER else report
                 if job.problem and not self._is_leaving:
                     logs.warning("cannot work", job=request.job, why=job.problem)
-                is_final = word == OVER or not job.has_begun or self._objection(job)
+                is_final = report == OVER or not job.has_begun or self._objection(job)
                 if self._is_leaving or (is_final and request is job.request):
                     break
                 job.answered.clear()
@@ -153,45 +154,48 @@ class JobSupervisor:
             job.answered.set()
             del self._jobs[job.request.job]
 
-    async def _run_crew(self, job: _Job) -> str:
-        """Its last word."""
+    async def _run_workers(self, job: _Job) -> str:
+        """Run the workers' process once, and return its last report."""
         request, me = job.request, self._membership().me
         sharers = sum(member.shares_disk for member in self._chosen(request.on)) if me.shares_disk else 1
         try:
-            job.crew = crew = Child("p2pmr.engines.host_workers")
+            job.process = process = Child("p2pmr.engines.host_workers")
         except OSError as error:
             return f"cannot start workers: {error.strerror}"
         replies: asyncio.Queue[bytes | None] = asyncio.Queue()
         try:
             with contextlib.ExitStack() as stack:
-                channel = LoopChannel(crew.channel, replies.put_nowait, lambda: replies.put_nowait(None))
+                channel = LoopChannel(process.channel, replies.put_nowait, lambda: replies.put_nowait(None))
                 stack.callback(channel.detach)
                 channel.send(msgspec.msgpack.encode([request.payload, request.workers, sharers or 1]))
                 while (reply := await replies.get()) is not None:
-                    if (word := reply.decode()) != BEGUN:
-                        return word
+                    if (report := reply.decode()) != BEGUN:
+                        return report
                     logs.info("working", job=request.job, operator=job.signer.identity.name)
                     job.problem, job.has_begun = "", True
                     job.answered.set()
-                    stack.callback(asyncio.create_task(self._watch_over(job, crew)).cancel)
-            return self._objection(job) or f"the process of its workers {crew.end()}"
+                    stack.callback(asyncio.create_task(self._watch(job, process)).cancel)
+            return self._objection(job) or f"the process of its workers {process.end()}"
         finally:
-            job.crew = None
-            crew.end()
+            job.process = None
+            process.end()
 
-    async def _watch_over(self, job: _Job, crew: Child) -> None:
-        """Tell newcomers. All who work would, so each waits at random, and most then find that it is done."""
-        seen, pause = None, LOOK_SECONDS
+    async def _watch(self, job: _Job, process: Child) -> None:
+        """Announce the job to new peers, and stop its workers once their operator is revoked or expired.
+
+        Every working peer would announce it, so each waits at random, and most then find that it is done.
+        """
+        seen, pause = None, POLL_SECONDS
         while not self._objection(job):
-            if (table := self._membership().table) is not seen and self._untold(job):
+            if (table := self._membership().table) is not seen and self._has_untold_peers(job):
                 await asyncio.sleep(random.uniform(0, min(10.0, len(table.ring) / 10)))
-                if self._untold(job):
+                if self._has_untold_peers(job):
                     await self._announce(job)
-                pause = min(30.0, 2 * pause) if self._untold(job) else LOOK_SECONDS
+                pause = min(30.0, 2 * pause) if self._has_untold_peers(job) else POLL_SECONDS
             else:
-                seen, pause = table, LOOK_SECONDS
+                seen, pause = table, POLL_SECONDS
             await asyncio.sleep(pause)
-        crew.terminate()
+        process.terminate()
 
     async def _announce(self, job: _Job) -> None:
         members = self._chosen(job.request.on)
@@ -201,14 +205,14 @@ class JobSupervisor:
         told, silent = set(job.told), {member.name for member in members}
         with contextlib.suppress(Error):
             silent = set((await self._entry.run(asking.ask(query), None, asking.Stopper())).missing)
-        # This peer heard itself too, and took it that all were reached.
+        # This peer received the announcement too, and `hear` marked all its targets as told.
         job.told = told | {member.boot for member in members if member.name not in silent}
 
-    def _untold(self, job: _Job) -> bool:
+    def _has_untold_peers(self, job: _Job) -> bool:
         return any(member.boot not in job.told for member in self._chosen(job.request.on))
 
     def _chosen(self, on: str | None) -> list[Member]:
-        """The live members that allow exec and are in the target."""
+        """Return the live members that allow exec and are in the target."""
         members = self._membership().table.expected()
         able = [member for member in members if member.status is Status.ALIVE and member.allows_exec]
         return able if on is None else targets.among(on, able)

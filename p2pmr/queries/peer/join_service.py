@@ -1,4 +1,4 @@
-"""What a peer does for hosts that are not members yet."""
+"""Serves hosts that are not members yet: describes this peer, dials them back, and enrols them."""
 
 import time
 
@@ -17,6 +17,7 @@ class JoinService:
         self._driver, self._keyring = driver, keyring
 
     async def examine(self, dial_back: str) -> ExamineReply:
+        """Describe this peer, and say who answers at the address `dial_back`, if one is given."""
         from importlib import metadata
 
         node = self._driver.node
@@ -38,6 +39,7 @@ class JoinService:
         return reply
 
     def enrol(self, invitation: Identity, public_key: bytes) -> bytes:
+        """Return a peer certificate, with its chain, for the holder of an invitation."""
         from p2pmr.queries.trust import authority, certificates
 
         registrar = self._keyring.registrar

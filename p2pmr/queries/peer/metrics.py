@@ -1,4 +1,4 @@
-"""A peer's Prometheus metrics. Gauges are read from the node, which never changes in place, when scraped."""
+"""Serves a peer's Prometheus metrics. A scrape reads the node from its own thread, as it is immutable."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -37,7 +37,7 @@ class Metrics:
         self.address = listen._replace(port=self._server.server_port)
 
     def observe(self, task: str, outcome: str, seconds: float) -> None:
-        """Callers choose the name, so only a task that the peer has gets a label of its own."""
+        """Record one query. Callers choose the task's name, so only a known task gets a label of its own."""
         known = task in self._driver.node.queries.tasks
         self._seconds.labels(task if known else "other", outcome).observe(seconds)
 

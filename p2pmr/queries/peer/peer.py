@@ -1,4 +1,4 @@
-"""`p2pmr.Peer`: a peer inside a user's own program."""
+"""Defines `p2pmr.Peer`, a peer inside a user's own program."""
 
 import asyncio
 import threading
@@ -21,7 +21,7 @@ TaskClass = TypeVar("TaskClass", bound=type[Task])
 
 
 class Peer:
-    """Use `async with` to serve on the program's event loop, or `with` to serve on a background thread.
+    """A peer that serves on the program's event loop (`async with`), or on a background thread (`with`).
 
     The arguments are the options of `p2pmr peer`; one that is left out comes from the bundle. Entering waits
     until the peer has joined, for at most `join_timeout` seconds; with None it does not wait. Unlike the
@@ -92,10 +92,8 @@ class Peer:
             async with asyncio.timeout(self._join_timeout):
                 keyring = await bootstrap.keyring_for(self._settings, self._bundle)
                 self._loop, listen = asyncio.get_running_loop(), self._settings.listen
-                seed_addresses = (
-                    await seeds.resolve(self._settings.seeds, listen) if listen.is_wildcard else ()
-                )
-                self._running = RunningPeer(self._settings, keyring, self._bundle, seed_addresses)
+                resolved = await seeds.resolve(self._settings.seeds, listen) if listen.is_wildcard else ()
+                self._running = RunningPeer(self._settings, keyring, self._bundle, resolved)
                 for task in self._catalog.values():
                     self._running.registry.add_class(task, self._classes.get(task.name))
                 await self._running.start()
@@ -148,7 +146,7 @@ def _in_background(coroutine: Coroutine[Any, Any, T]) -> T:
 
 @cache
 def _background_loop() -> asyncio.AbstractEventLoop:
-    """One for all peers of the program, since gRPC copes badly with several."""
+    """Return the one loop for all the program's background peers, since gRPC copes badly with several."""
     import uvloop
 
     loop = uvloop.new_event_loop()

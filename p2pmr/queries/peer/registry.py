@@ -1,4 +1,4 @@
-"""The tasks of a running peer, and the task by which callers list them."""
+"""Holds the tasks of a running peer, and defines the task by which callers list them."""
 
 import weakref
 from collections.abc import Callable, Iterable
@@ -20,23 +20,23 @@ SHIPPED_KEPT = 16
 
 
 class Registry:
-    """A task that is replaced or removed still serves the queries that it has begun."""
+    """A peer's tasks by name. One that is replaced or removed still serves the queries that it has begun."""
 
     def __init__(
         self, host: Host, report: Callable[[events.Event], None], spawn: Spawn | None, budget: Budget | None
     ) -> None:
-        """`budget` is for the built-in tasks that a reader can start."""
+        """`budget` limits the memory of the built-in tasks that a reader can start."""
         self._budget = budget
         self._host, self._report, self._spawn = host, report, spawn
         self.by_name: dict[str, Executor] = {}
         self.installed: set[str] = set()
-        """The names of those that an operator installed."""
+        """The names of the tasks that an operator installed."""
         self._all: weakref.WeakSet[PythonExecutor] = weakref.WeakSet()
         self.shipped = lru_cache(SHIPPED_KEPT)(lambda code: self._executor(shipping.unpack(code)))
-        """The executor for code that came with a query. Equal bytes find its children still warm."""
+        """Returns the executor for code that came with a query. The same code finds its processes warm."""
 
     def add_own(self, classes: Iterable[type[Task]]) -> None:
-        """The peer's own tasks: these, and the one that lists the others."""
+        """Add these tasks, which administer the peer, and the task that lists the others."""
         for cls in (_lister(self), *classes):
             self.add_class(catalog.own_task(cls), cls)
 
@@ -74,7 +74,7 @@ class Registry:
                 each.disconnect()
 
     def _retire(self, name: str) -> None:
-        """Handlers that borrowed from the task go with it, or they would run its old code."""
+        """Drop a task, and the handlers that borrow its methods, which would otherwise run its old code."""
         old = self.by_name.pop(name, None)
         if isinstance(old, Handler):
             old.disconnect()
@@ -89,8 +89,8 @@ class Registry:
         return executor
 
 
-class Manager(Task):
-    """A task of the peer's own. Its value maps anything to the names of the peers for which that holds."""
+class AdminTask(Task):
+    """A task that administers peers. Its value maps each finding to the names of the peers that made it."""
 
     inline = True
 
@@ -101,7 +101,7 @@ class Manager(Task):
 
 
 def _lister(registry: Registry) -> type[Task]:
-    class List(Manager):
+    class List(AdminTask):
         name = catalog.LIST
 
         def map(self, ctx: Context) -> Any:

@@ -1,4 +1,4 @@
-"""The life of one peer on an event loop: bind, join, serve, leave."""
+"""Assembles one peer from its parts, and takes it through its life: bind, join, serve, leave."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from p2pmr.common import logs
+from p2pmr.common import home, logs
 from p2pmr.errors import Error
 from p2pmr.files.shared import mounts
 from p2pmr.process.budget import Budget
@@ -40,8 +40,9 @@ from p2pmr.queries.trust.keyring import Keyring
 DRAIN_SECONDS = 5.0
 """How long a leaving peer goes on with the queries that it has."""
 HURRY_SECONDS = 2.0
+"""How long it then waits for the queries that it has stopped."""
 FAREWELL_SECONDS = 3.0
-"""How long it tries to tell a peer that stays. Otherwise the pool would take it for dead."""
+"""How long a leaving peer tries to tell one that stays. Otherwise the pool would take it for dead."""
 FLUSH_SECONDS = 1.0
 SAVE_SECONDS = 0.5
 """The least time between two saves of the table."""
@@ -64,11 +65,9 @@ class RunningPeer:
         self._server = Server(settings.listen, keyring)
         self.name = settings.name_at(self._server.port)
         address = str(settings.address(self._server.port, seed_addresses))
-        self._table_file = table_store.path_for(self.name) if settings.remembers else None
+        table_file = self._table_file = table_store.path_for(self.name) if settings.remembers else None
         self._seeds = tuple(map(str, settings.seeds))
-        self._saved = (
-            table_store.load(self._table_file, self._seeds, address) if self._table_file else Table()
-        )
+        self._saved = table_store.load(table_file, self._seeds, address) if table_file else Table()
         tags = tuple(sorted(settings.tags.items()))
         me = Member(
             self.name,
@@ -84,18 +83,12 @@ class RunningPeer:
             me = replace(me, origin=pools.origin_for(me, self._saved, self._seeds))
         expiry = None if settings.forget_after is None else round(settings.forget_after / events.BEAT)
         membership = Membership(me, self._saved, forget_after_beats=expiry)
-        node = Node(
-            membership, ActiveQueries.of(me, monotonic(), settings.fanout), patience=settings.patience
-        )
+        queries = ActiveQueries.of(me, monotonic(), settings.fanout)
+        node = Node(membership, queries, patience=settings.patience)
         host = Host(self.name, address, dict(tags), settings.access, settings.fanout)
-        installed = (
-            self._table_file and self._table_file.parent.with_name("installed") / self._table_file.name
-        )
-        self._journal = Journal(
-            self._table_file
-            and self._table_file.parent.with_name("journals") / f"{self._table_file.stem}.jsonl",
-            keyring.backlog,
-        )
+        installed = table_file and home.folder() / "installed" / table_file.name
+        journal = table_file and home.folder() / "journals" / f"{table_file.stem}.jsonl"
+        self._journal = Journal(journal, keyring.backlog)
         remedy = "ask about less at once, or start the peer with a larger --reader-memory"
         budget = None if settings.local_pool else Budget(settings.reader_memory, remedy)
         self.registry: Registry = Registry(host, lambda event: self.driver.handle(event), spawn, budget)
@@ -152,8 +145,8 @@ class RunningPeer:
         await self._drain(HURRY_SECONDS)
         while self.driver.node.membership.farewells is not None and monotonic() < farewell_ends:
             await asyncio.sleep(0.005)
-        for background_task in self._background_tasks:
-            background_task.cancel()
+        for task in self._background_tasks:
+            task.cancel()
         await asyncio.gather(*self._background_tasks, return_exceptions=True)
         if self.ready.is_set() and not self.error:  # otherwise the file may be another peer's
             await self._save()
@@ -183,15 +176,18 @@ class RunningPeer:
         self.error = error
         self.ended.set()
 
-    def _spawn(self, background_task: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        """Run a coroutine until the peer leaves. If it fails, the peer ends."""
+
         def ended(task: asyncio.Task[None]) -> None:
             if not task.cancelled() and (error := task.exception()):
                 self._quit(error if isinstance(error, Error) else Error(f"the peer failed: {error!r}"))
 
-        self._background_tasks.append(asyncio.create_task(background_task))
+        self._background_tasks.append(asyncio.create_task(coroutine))
         self._background_tasks[-1].add_done_callback(ended)
 
     async def _follow_membership(self) -> None:
+        """Mark the peer as ready once it has joined, and save its table after each change."""
         while True:
             await self._changed.wait()
             self._changed.clear()

@@ -1,4 +1,4 @@
-"""From seeds' names to addresses. One name may stand for many hosts, and for others a minute later."""
+"""Resolves seeds to addresses. One host name may stand for many hosts, and for others a minute later."""
 
 import asyncio
 import random
@@ -9,8 +9,9 @@ from p2pmr.common.addresses import Address
 from p2pmr.queries.net.threads import in_daemon_thread
 
 SHARED = 6
-"""Of a name's many addresses, all peers take the lowest few, so that those that start at once meet."""
+"""How many of a name's lowest addresses every peer takes, so that peers which start together meet."""
 SPARE = 2
+"""How many more it takes at random."""
 
 
 async def resolve(seeds: Iterable[Address], listen: Address, limit: bool = True) -> tuple[str, ...]:

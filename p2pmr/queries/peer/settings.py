@@ -1,4 +1,4 @@
-"""A peer's settings, checked before anything starts."""
+"""Builds a peer's settings from its options, and checks them before anything starts."""
 
 import os
 import re
@@ -24,7 +24,7 @@ class Settings:
     listen: Address
     advertise: Address | None = None
     outbound_only: bool | None = None
-    """None: if the seeds cannot dial it."""
+    """If None, the peer only dials out if its seeds cannot dial it."""
     metrics: Address | None = None
     seeds: tuple[Address, ...] = ()
     name: str | None = None
@@ -36,9 +36,9 @@ class Settings:
     patience: float = 1.0
     forget_after: float | None = None
     reader_memory: int | None = None
-    """In bytes, for all the built-in tasks that a reader can start."""
+    """The bytes of memory for all the built-in tasks that a reader can start."""
     ephemeral: bool = True
-    """It leaves for good when it stops. Otherwise the pool goes on expecting it."""
+    """Whether it leaves for good when it stops. Otherwise the pool goes on expecting it."""
     local_pool: str = ""
     """The id of the local pool whose disk this peer shares, if any."""
 
@@ -84,7 +84,7 @@ class Settings:
             )
 
     def address(self, port: int, seed_addresses: Iterable[str]) -> Address:
-        """Where other peers reach this one, once it is bound to `port`."""
+        """Return where other peers reach this one, once it is bound to `port`."""
         if self.advertise:
             return Address(self.advertise.host, self.advertise.port or port)
         if not self.listen.is_wildcard:
@@ -94,6 +94,7 @@ class Settings:
 
     @property
     def tests_its_reach(self) -> bool:
+        """Whether the peer has its seeds dial it, to find out if it can be dialled."""
         return (
             self.outbound_only is None
             and bool(self.seeds)
@@ -105,12 +106,12 @@ class Settings:
 
     @property
     def remembers(self) -> bool:
-        """Only a peer that can come back under the same name has a use for the pool it knew."""
+        """Whether the peer stores its state, which helps only if it can come back under the same name."""
         return not self.local_pool and bool(self.name or self.listen.port)
 
 
 def with_bundle(given: Mapping[str, Any]) -> config.Options:
-    """The options, and for those that are absent, their bundle's. `bundle` is then the one that was read."""
+    """Return the options, with absent ones taken from their bundle, and `bundle` as the one that was read."""
     bundle = bundles.named(given.get("bundle"))
     options = config.layered({"bundle": bundle}, given, bundle.options if bundle else {})
     if bundle and options.get("insecure"):
@@ -119,7 +120,7 @@ def with_bundle(given: Mapping[str, Any]) -> config.Options:
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:
-    """`options` have the names of `Peer`'s arguments. Those that are absent take their defaults."""
+    """Return the settings for options named like `Peer`'s arguments. Absent ones take their defaults."""
     plain = ("name", "tags", "outbound_only", "allow_exec", "insecure", "fanout", "patience")
     places: dict[str, Any] = {
         key: addresses.parse(options[key], any_port=True)
@@ -149,7 +150,7 @@ def access_to(data_dirs: Iterable[PathLike], anywhere_without: bool = False) -> 
 
 
 def _with_shared(access: Access, shared_dirs: Iterable[str]) -> Access:
-    """A shared folder is served too, unless it lies in or around a data directory, which then decides."""
+    """Add the shared folders. Each is served too, unless it lies in or around a data directory."""
     roots, shared = list(access.roots), []
     for name, folder in map(config.name_and_path, shared_dirs):
         [path] = access_to([folder]).roots

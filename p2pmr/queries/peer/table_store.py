@@ -1,4 +1,4 @@
-"""The table that a peer keeps on disk, so that after a restart it still knows whom to expect."""
+"""Stores a peer's table on disk, so that after a restart it still knows whom to expect."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,7 +24,7 @@ def path_for(name: str) -> Path:
 
 
 def load(path: Path, seeds: Sequence[str], address: str) -> Table:
-    """Returns the stored table, or an empty one if the peer at `address` is told to join elsewhere."""
+    """Return the stored table, or an empty one if the peer at `address` is told to join elsewhere."""
     try:
         stored = msgspec.convert(home.read_record(path, FORMAT) or {}, _Stored)
     except msgspec.ValidationError:

@@ -1,1 +1,1 @@
-"""The real node on a fake clock and network. The same seed gives the same run."""
+"""Runs the real node on a simulated clock and network. The same seed gives the same run."""

@@ -1,4 +1,4 @@
-"""What befalls the pool of a trial: its start, and its kills, freezes, cuts and partitions."""
+"""Starts the pool of a trial, and injects faults into it: kills, freezes, cuts and partitions."""
 
 from collections import Counter
 from collections.abc import Callable, Container
@@ -15,7 +15,7 @@ class Fault(NamedTuple):
     start: float
     end: float
     seconds_allowed: float
-    """What it may add to a query, for each of its peers."""
+    """The time that the fault may add to a query, for each of its peers."""
 
 
 class FaultInjector:
@@ -78,7 +78,7 @@ class FaultInjector:
             )
 
     def _seconds_per_kill(self, process: Process) -> float:
-        """Nothing refuses a call for a peer that cannot be dialled, so its death is a silence."""
+        """Return the delay that a kill may cause. For a peer that cannot be dialled, it is a silence."""
         return (
             promises.SECONDS_PER_SILENCE
             if process.contact.name in self.outbound
@@ -119,7 +119,7 @@ class FaultInjector:
 
     def _sever(self, verb: str, names: list[str], pairs: set[tuple[str, str]]) -> None:
         def count(change: int) -> None:
-            """Faults can overlap, and a pair stays cut until the last one ends."""
+            # Faults can overlap, and a pair stays cut until the last one ends.
             self.cuts.update(dict.fromkeys(pairs, change))
             self.world.network.cuts = set(+self.cuts)
 

@@ -1,4 +1,4 @@
-"""What an answer promises, as checks on a simulated query."""
+"""Checks the answer to a simulated query against what the product promises."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Set
@@ -22,14 +22,14 @@ class Asked:
     began: float
     expected: Set[str]
     down: Mapping[str, str]
-    """Why each dead or stopped peer is missing. Both are by the entry peer's table at that moment."""
+    """Why each dead or stopped peer is missing. This and `expected` are from the entry peer's table."""
     answers: list[Answer] = field(default_factory=list)
     answered_at: float = float("inf")
     stopped: bool = False
 
 
 def broken_by_any_answer(asked: Asked) -> Iterator[str]:
-    """These hold under every fault."""
+    """Yield the promises that the answer breaks, of those that hold under every fault."""
     if len(asked.answers) > 1:
         yield "there was more than one reply"
     answer = asked.answers[0]
@@ -65,7 +65,7 @@ def _broken_by_survey(answer: Answer, folds_seen: Set[str]) -> Iterator[str]:
 
 
 def broken_by_repair(asked: Asked, untroubled: Set[str], allowed_seconds: float) -> Iterator[str]:
-    """These hold if the network lost nothing and the timeout left room for repair."""
+    """Yield the promises of repair that it breaks. They need a lossless network and an ample timeout."""
     coverage = asked.answers[0].part.coverage
     if lost := (untroubled & asked.expected) - {*asked.down} - {*coverage.answered, *coverage.skipped}:
         reasons = [entry for entry in coverage.failed + coverage.missing if entry[0] in lost]

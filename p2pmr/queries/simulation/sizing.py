@@ -1,4 +1,4 @@
-"""What a pool of a given size would do: its idle gossip, and one `count` just after some peers fail."""
+"""Predicts a pool's idle gossip, and the cost of one `count` just after some of its peers fail."""
 
 from collections import Counter
 from random import Random
@@ -65,7 +65,7 @@ class _Meter:
 
 
 def size(peers: int, fanout: int, latency: float, failure_rate: float, silent: bool, seed: int) -> Sizing:
-    """`latency` is one way, in seconds. Peers compute in no time, and links are already open."""
+    """Simulate a pool whose peers compute in no time, over open links with `latency` seconds one way."""
     if not (1 <= peers <= MAX_PEERS and fanout >= 2 and 0 <= latency <= 0.5 and 0 <= failure_rate < 1):
         raise BadInput(
             f"simulate takes 1 to {MAX_PEERS:,} peers, a fan-out of 2 or more, a latency of 0 to 500 ms, "

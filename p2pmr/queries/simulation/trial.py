@@ -1,4 +1,4 @@
-"""One seeded trial: build a pool, run queries through faults, heal, and check every promise."""
+"""Runs one seeded trial: builds a pool, asks queries during faults, heals, and checks every promise."""
 
 from collections.abc import Iterator
 from random import Random
@@ -52,7 +52,7 @@ class _Trial:
     def __init__(self, seed: int) -> None:
         self.random = random = Random(seed)
         self.loss = random.choice([0.0, 0.0, 0.02, 0.2])
-        self.work = work.Roll(random, random.choice([0.0, 0.05, 2.0]), random.choice([0.0, 0.02]))
+        self.work = work.RandomWork(random, random.choice([0.0, 0.05, 2.0]), random.choice([0.0, 0.02]))
         network = Network(random.choice([0.0005, 0.01, 0.05]), random.choice([0.0, 0.005, 0.05]))
         self.world = World(random, network, self.work, random.choice([2, 2, 3, 4]))
         self.world.observers.append(self._observe)
@@ -121,7 +121,7 @@ class _Trial:
         return None
 
     def _last_query(self) -> Iterator[str]:
-        """With nothing wrong any more, every live peer answers and no time goes to the dead."""
+        """Check that, with the faults over, every live peer answers and no time is spent on the dead."""
         self.world.run(FAILOVER_SECONDS)
         live = {process.contact.name for process in self.injector.running()}
         if live and (
@@ -204,7 +204,7 @@ class _Trial:
         return asked
 
     def _watch(self, asked: Asked, entry: Process) -> None:
-        """The caller moves to another entry peer, under the same query id."""
+        """Act as a caller that moves to another entry peer, under the same query id, if its own is lost."""
         if asked.answers or asked.stopped or self.world.now >= asked.began + asked.query.timeout * 0.9:
             return
         if entry.running and entry.backlog is None:

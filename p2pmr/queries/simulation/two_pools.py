@@ -1,11 +1,11 @@
-"""One seeded trial of two pools, which take over each other's addresses and must stay apart."""
+"""Runs one seeded trial of two pools, which take over each other's addresses and must stay apart."""
 
 from collections.abc import Iterator
 from random import Random
 
 from p2pmr.queries.node import events
 from p2pmr.queries.node.table import Status, Table
-from p2pmr.queries.simulation.work import Roll
+from p2pmr.queries.simulation.work import RandomWork
 from p2pmr.queries.simulation.world import Network, Process, World
 
 SETTLE_SECONDS = 60.0
@@ -15,7 +15,7 @@ POOLS = ("production", "staging")
 class TwoPools:
     def __init__(self, seed: int) -> None:
         self.random = random = Random(seed)
-        self.world = World(random, Network(random.choice([0.0005, 0.05]), 0.005), Roll(random))
+        self.world = World(random, Network(random.choice([0.0005, 0.05]), 0.005), RandomWork(random))
         self.story: list[str] = []
         self.pool_of: dict[int, str] = {}
         """The pool that each process was started for, by its boot."""
@@ -23,7 +23,7 @@ class TwoPools:
         self.founders_have_seeds = random.random() < 0.5
 
     def play(self) -> Iterator[str]:
-        """Yields the promises that were broken."""
+        """Yield the promises that were broken."""
         world, random = self.world, self.random
         for pool in POOLS:
             for index in range(random.randint(3, 5)):
@@ -55,7 +55,7 @@ class TwoPools:
         self._start(self.pool_of[me.boot], me.name, me.address, table)
 
     def _hand_over(self, process: Process) -> None:
-        """Ends a peer, and gives its address, and perhaps its name, to a peer of the other pool."""
+        """End a peer, and give its address, and perhaps its name, to a peer of the other pool."""
         me, ending = process.node.membership.me, self.random.choice(["crashes", "stops", "leaves"])
         self._say(f"{me.name} {ending}")
         if ending != "crashes":

@@ -1,4 +1,4 @@
-"""Simulated tasks whose value lists the peers in it, so that a lost or doubled peer shows."""
+"""Simulates tasks whose value lists the peers in it, so that a lost or doubled peer shows."""
 
 from dataclasses import dataclass, field
 from random import Random
@@ -9,16 +9,16 @@ from p2pmr.queries.node.events import Outcome, Traits
 
 PLAIN, HANDLES_ERRORS, OWN_TREE, SEARCH = "plain", "handles-errors", "own-tree", "search"
 SURVEYS = "surveys"
-"""Its survey lists peers too, and each map adds to its name the fold that it was given."""
+"""A task whose survey lists peers too, and whose map adds the survey's fold to its peer's name."""
 REPORTS_STOP = "reports-stop"
-"""A stop interrupts its map, which then reports by itself, as that of `exec` does."""
+"""A task whose map is interrupted by a stop and then reports by itself, as that of `exec` does."""
 WITH_SURVEY = " after "
 HANDLED = "!"
 """Marks, in a value, a peer that went through `on_error`."""
 
 
 @dataclass
-class Roll:
+class RandomWork:
     """Maps and reduces that take random time, and fail or hang at the given rates."""
 
     random: Random
@@ -71,7 +71,7 @@ class Roll:
         return Outcome(values.encode(acc), final=effect.query.task == SEARCH and len(acc) >= 3), seconds
 
     def _generate_tree(self, peer: str, effect: events.GenerateTree) -> tuple[events.TreeGenerated, float]:
-        """A careless tree: its routes overlap, name strangers, and leave peers out."""
+        """Return a careless tree, whose routes overlap, name non-members, and leave peers out."""
         names = [*(participant.name for participant in effect.arc), peer, "stranger"]
         routes = [self.random.sample(names, self.random.randint(1, len(names))) for _ in range(3)]
         generated = events.TreeGenerated(

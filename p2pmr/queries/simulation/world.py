@@ -1,4 +1,4 @@
-"""The second driver of the node: many peers, one event queue, and faults on request."""
+"""Drives many nodes from one event queue, over a simulated network that can be made to fail."""
 
 import heapq
 import itertools
@@ -25,7 +25,7 @@ CALL_BACK_SECONDS = 5.0
 
 
 class Work(Protocol):
-    """Stands in for task code. Each piece of work gives the event of its end, and how long it takes."""
+    """Takes the place of task code. `perform` returns the event of the work's end, and how long it takes."""
 
     @property
     def tasks(self) -> list[Traits]: ...
@@ -36,15 +36,15 @@ class Work(Protocol):
 class Network:
     latency: float = 0.001
     jitter: float = 0.0
-    """Up to this much more for each message, which reorders them."""
+    """The most that a message is delayed beyond the latency, which reorders messages."""
     loss: float = 0.0
     cuts: set[tuple[str, str]] = field(default_factory=set)
-    """Sender and receiver between which nothing passes."""
+    """The pairs of sender and receiver between which nothing passes."""
 
 
 @dataclass(eq=False)
 class Process:
-    """One life of a peer."""
+    """One run of a peer, from its start to its end."""
 
     node: Node
     contact: Contact
@@ -65,7 +65,7 @@ class World:
         self.random, self.network, self.work, self.fanout = random, network, work, fanout
         self.now = 0.0
         self.processes: dict[str, Process] = {}
-        """The latest life of each name."""
+        """The latest process of each name."""
         self.map_runs: Counter[tuple[str, str]] = Counter()
         self.observers: list[Callable[[Process, Effect], None]] = []
         self._listening: dict[str, Process] = {}
@@ -96,13 +96,13 @@ class World:
         return process
 
     def start_pool(self, members: list[Member]) -> None:
-        """Peers that already know each other. They share one table, so that thousands fit in memory."""
+        """Start peers that already know each other. They share one table, so that thousands fit in memory."""
         table = Table().put(members)
         for me in members:
             self.tell(self._boot(Membership(me, table)), events.Introduced(()))
 
     def kill(self, process: Process, unplug: bool = False) -> None:
-        """A killed process's host resets its connections. An unplugged host says nothing."""
+        """End a process. Its host resets its connections, unless the host is unplugged."""
         process.running = False
         process.maps.clear()
         if self._listening.get(place := process.contact.address) is process:

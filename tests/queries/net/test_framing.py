@@ -12,7 +12,7 @@ from p2pmr.queries.net.mapreduce_pb2 import Batch
 from p2pmr.queries.node import events
 from p2pmr.queries.node.coverage import Coverage, Part
 from p2pmr.queries.node.messages import CallId, Ping, Query, Reply
-from p2pmr.queries.simulation.work import PLAIN, Roll
+from p2pmr.queries.simulation.work import PLAIN, RandomWork
 from p2pmr.queries.simulation.world import Network, World
 
 SKEW = 5000.0
@@ -64,7 +64,7 @@ def test_a_slow_link_holds_a_bounded_queue():
 
 def busy_world():
     """Five peers in mid-query, and every message that they have sent so far."""
-    world, sent = World(Random(0), Network(0.01), Roll(Random(0), map_seconds=2)), []
+    world, sent = World(Random(0), Network(0.01), RandomWork(Random(0), map_seconds=2)), []
     world.observers.append(lambda _, effect: isinstance(effect, events.Send) and sent.append(effect.message))
     for name in "abcde":
         world.start(world.member(name), () if name == "a" else ("a:1",))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from p2pmr.queries.node import events
 from p2pmr.queries.node.table import Status
 from p2pmr.queries.peer.lag import LagMeter
-from p2pmr.queries.simulation.work import Roll
+from p2pmr.queries.simulation.work import RandomWork
 from p2pmr.queries.simulation.world import Network, World
 
 NAMES = list("abcdef")
@@ -17,7 +17,7 @@ NAMES = list("abcdef")
 
 @pytest.fixture
 def world():
-    world = World(Random(1), Network(0.005), Roll(Random(1)))
+    world = World(Random(1), Network(0.005), RandomWork(Random(1)))
     world.quits = []
     world.observers.append(lambda p, e: isinstance(e, events.Quit) and world.quits.append((p, str(e.error))))
     for name in NAMES:

@@ -76,7 +76,7 @@ def test_real_peers_run_it_loaded_or_shipped(home):
 
 class Story:
     def __init__(self):
-        self.world = World(Random(0), Network(0.01), work.Roll(Random(0), map_seconds=1.0), 2)
+        self.world = World(Random(0), Network(0.01), work.RandomWork(Random(0), map_seconds=1.0), 2)
         self.world.start_pool([self.world.member(name) for name in NAMES])
         self.effects = []
         self.world.observers.append(lambda process, effect: self.effects.append(effect))
