@@ -10,6 +10,7 @@ import contextlib
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -159,7 +160,7 @@ class JobSupervisor:
         request, me = job.request, self._membership().me
         sharers = sum(member.shares_disk for member in self._chosen(request.on)) if me.shares_disk else 1
         try:
-            job.process = process = Child("p2pmr.engines.host_workers")
+            job.process = process = Child(_workers_module())
         except OSError as error:
             return f"cannot start workers: {error.strerror}"
         replies: asyncio.Queue[bytes | None] = asyncio.Queue()
@@ -219,3 +220,11 @@ class JobSupervisor:
 
     def _objection(self, job: _Job) -> str:
         return self._verifier.objection(job.signer.holder) if job.signer.holder else ""
+
+
+@cache
+def _workers_module() -> str:
+    """Return the program that runs a job's workers. It is an entry point, since it lies in a layer above."""
+    from importlib.metadata import entry_points  # slow to import
+
+    return entry_points(group="p2pmr.peer_programs")["job-workers"].module
