@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from p2pmr.process.commands import run_command
     from p2pmr.queries.client import AsyncClient, Client
     from p2pmr.queries.local_pool import LocalPool
-    from p2pmr.queries.net.asking import Stopper
+    from p2pmr.queries.net.stopper import Stopper
     from p2pmr.queries.peer import Peer
     from p2pmr.queries.result import Result
     from p2pmr.queries.task import Context, Done, Edge, Failure, Paths, PeerInfo, Route, Table, Task
@@ -94,7 +94,7 @@ _MODULE_OF = {
     "Peer": "queries.peer",
     "Result": "queries.result",
     "Step": "jobs.job",
-    "Stopper": "queries.net.asking",
+    "Stopper": "queries.net.stopper",
     "run_command": "process.commands",
     "To": "jobs.job",
     "run_inline": "jobs.inline",

@@ -74,7 +74,7 @@ class QueryOptions:
         A command must not end halfway because its caller is lost, so of the signals only Ctrl-C stops `exec`.
         """
         from p2pmr.cli import output, stdio
-        from p2pmr.queries.net.asking import Stopper
+        from p2pmr.queries.net.stopper import Stopper
 
         stopper = Stopper()
         given = {"on": self.on, "alive": self.alive, "timeout": self.timeout, **more}

@@ -11,7 +11,8 @@ from p2pmr.common import names
 from p2pmr.errors import BadInput, Refused, Unreachable
 from p2pmr.queries.client import AsyncClient
 from p2pmr.queries.execution import argument_text, shipping
-from p2pmr.queries.net.asking import DEFAULT_TIMEOUT, Stopper, TaskDescription
+from p2pmr.queries.net.encoding import DEFAULT_TIMEOUT, TaskDescription
+from p2pmr.queries.net.stopper import Stopper
 from p2pmr.ui import showing
 
 T = TypeVar("T")

@@ -13,11 +13,12 @@ from p2pmr.errors import Unsigned
 from p2pmr.queries.client import finding, request
 from p2pmr.queries.client.request import Options, Runnable, Target
 from p2pmr.queries.execution import catalog
-from p2pmr.queries.net import asking
+from p2pmr.queries.net import encoding
 from p2pmr.queries.net import mapreduce_pb2 as wire
-from p2pmr.queries.net.asking import Stopper, TaskDescription
 from p2pmr.queries.net.connection import AsyncConnection, BlockingConnection, complete
+from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.failover import PATIENCE_SECONDS, Failover
+from p2pmr.queries.net.stopper import Stopper
 from p2pmr.queries.result import MemberInfo, Result
 from p2pmr.queries.trust.credentials import Credentials
 
@@ -83,7 +84,7 @@ class _Base:
 
     async def _tasks(self, name: str) -> list[TaskDescription]:
         reply = await self._peers.call("Tasks", wire.TasksRequest(name=request.text(name)))
-        return sorted(map(asking.task_from_wire, reply.tasks), key=lambda task: task.name)
+        return sorted(map(encoding.task_from_wire, reply.tasks), key=lambda task: task.name)
 
     async def _forget(self, names: Sequence[str]) -> None:
         await self._peers.call("Forget", wire.ForgetRequest(names=map(request.text, names)))

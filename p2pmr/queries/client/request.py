@@ -10,8 +10,9 @@ from p2pmr.common import addresses
 from p2pmr.errors import BadInput
 from p2pmr.queries.execution import shipping
 from p2pmr.queries.execution.calls import TaskInfo
-from p2pmr.queries.net import asking
-from p2pmr.queries.net.asking import Ask, Progress, Stopper
+from p2pmr.queries.net import encoding
+from p2pmr.queries.net.stopper import Progress, Stopper
+from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.messages import Query
 from p2pmr.queries.result import FormName
 from p2pmr.queries.trust import signing
@@ -64,24 +65,24 @@ def ask_for(runnable: Runnable, map_arg: Any, options: Options) -> Ask:
     task = resolved(runnable)
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
-    if (form := asking.FORMS.get(options.get("form", "value"))) is None:
-        raise BadInput(f"form must be one of: {', '.join(asking.FORMS)}")
+    if (form := encoding.FORMS.get(options.get("form", "value"))) is None:
+        raise BadInput(f"form must be one of: {', '.join(encoding.FORMS)}")
     on, timeout = options.get("on"), options.get("timeout")
     name, code = (task, b"") if isinstance(task, str) else (task.name, shipping.pack(task))
     query = Query(
-        id=options.get("query_id") or asking.new_id(),
+        id=options.get("query_id") or encoding.new_id(),
         task=name,
-        timeout=asking.DEFAULT_TIMEOUT if timeout is None else timeout,
-        map_arg=asking.encode_argument("map_arg", map_arg),
-        reduce_arg=asking.encode_argument("reduce_arg", options.get("reduce_arg")),
+        timeout=encoding.DEFAULT_TIMEOUT if timeout is None else timeout,
+        map_arg=encoding.encode_argument("map_arg", map_arg),
+        reduce_arg=encoding.encode_argument("reduce_arg", options.get("reduce_arg")),
         on=target(on),
         alive_only=bool(options.get("alive")),
         version=options.get("version", ""),
         cwd=_current_folder(),
         code=code,
     )
-    gen_arg = asking.encode_argument("gen_arg", options.get("gen_arg"))
-    return asking.ask(query, gen_arg, form, bool(options.get("trace")))
+    gen_arg = encoding.encode_argument("gen_arg", options.get("gen_arg"))
+    return encoding.new_ask(query, gen_arg=gen_arg, form=form, trace=bool(options.get("trace")))
 
 
 def target(on: Target) -> str | None:

@@ -9,13 +9,13 @@ from time import monotonic
 from typing import Any, TypeVar, cast
 
 import grpc
-import msgspec
 
 from p2pmr.errors import Error, Unreachable
-from p2pmr.queries.net import asking, channels, diagnosis, protocol, status
+from p2pmr.queries.net import channels, diagnosis, encoding, status
 from p2pmr.queries.net import mapreduce_pb2 as wire
-from p2pmr.queries.net.asking import Ask, Progress, Stopper
 from p2pmr.queries.net.mapreduce_pb2_grpc import MapReduceStub
+from p2pmr.queries.net.stopper import Progress, Stopper
+from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.result import Result
 from p2pmr.queries.trust.credentials import Credentials
 
@@ -44,29 +44,14 @@ class Conversation:
     def hear(self, event: wire.RunEvent) -> wire.RunRequest | None:
         """Take an event from the peer, and return the request to send in reply, if any."""
         self._chunks.append(event.chunk)
-        kind, ask = event.WhichOneof("kind"), self.ask
+        kind = event.WhichOneof("kind")
         if kind == "ready":
             self.asked = True
-            return wire.RunRequest(
-                ask=wire.Ask(
-                    query=ask.encoded,
-                    gen_arg=ask.gen_arg,
-                    trace=ask.trace,
-                    form=ask.form.name,
-                    age=monotonic() - ask.began,
-                    resumed=ask.resumed,
-                    resumable=ask.resumable,
-                    forwarded=ask.forwarded,
-                    caller=msgspec.json.encode(ask.caller).decode() if ask.forwarded else "",
-                    origin=ask.origin,
-                    signature=ask.signature,
-                    protocol=protocol.VERSION,
-                )
-            )
+            return wire.RunRequest(ask=encoding.ask_to_wire(self.ask))
         if kind == "progress" and self._progress:
             self._progress(event.progress.answered, event.progress.expected)
         elif kind == "reply":
-            self.result = asking.result_from(event.reply, b"".join(self._chunks))
+            self.result = encoding.result_from(event.reply, b"".join(self._chunks))
             self._chunks.clear()
         return None
 

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from p2pmr.errors import Error, Refused, Unreachable, Unsigned
-from p2pmr.queries.net.asking import Ask, Progress, Stopper
 from p2pmr.queries.net.connection import Connection, Conversation
+from p2pmr.queries.net.stopper import Progress, Stopper
+from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.result import Result
 
 PATIENCE_SECONDS = 2.0

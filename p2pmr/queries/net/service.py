@@ -6,20 +6,21 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any, Protocol
 
-import msgspec
 from msgspec.structs import replace
 
 from p2pmr import values
 from p2pmr.common import addresses, logs
 from p2pmr.errors import BadInput, Refused
 from p2pmr.queries.execution.calls import Form
-from p2pmr.queries.net import asking, protocol
+from p2pmr.queries.net import encoding
 from p2pmr.queries.net import mapreduce_pb2 as wire
-from p2pmr.queries.net.asking import Ask, Progress, Stopper, TaskDescription
+from p2pmr.queries.net.encoding import TaskDescription
+from p2pmr.queries.net.stopper import Progress, Stopper
+from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.messages import Query
 from p2pmr.queries.result import MemberInfo, Result
 from p2pmr.queries.trust.callers import Caller
-from p2pmr.queries.trust.roles import Action, Identity, Role, authorize
+from p2pmr.queries.trust.roles import Action, Identity, authorize
 
 CHUNK_BYTES = 1 << 20
 ASK_SECONDS = 60.0
@@ -45,16 +46,9 @@ class MapReduceService:
         self._backend, self._front, self._identify = backend, front, identify
 
     async def Start(self, request: wire.StartRequest, context: Any) -> wire.StartReply:
-        ask = _signed_ask(request) if request.signed_query else _plain_ask(request, context.time_remaining())
-        ask = replace(
-            ask,
-            gen_arg=_argument("gen_arg_json", request.gen_arg_json),
-            signature=request.signature,
-            caller=self._identify(context),
-            trace=request.trace,
-        )
+        ask = _ask_of_start(request, self._identify(context), context.time_remaining())
         result = await self._run(context, ask, None, Stopper())
-        reply = asking.reply_from(result)
+        reply = encoding.reply_from(result)
         reply.value_json = result.data.decode()
         return reply
 
@@ -64,9 +58,12 @@ class MapReduceService:
         await context.write(wire.RunEvent(ready=True))
         try:
             async with asyncio.timeout(ASK_SECONDS):
-                ask = _ask_from(await context.read(), ready, self._identify(context))
+                request = await context.read()
         except TimeoutError:
             raise BadInput("no query came") from None
+        if not isinstance(request, wire.RunRequest) or not request.HasField("ask"):
+            raise BadInput("the first message of Run must be `ask`")
+        ask = encoding.ask_from_wire(request.ask, ready, self._identify(context))
         ask = replace(ask, cancel_stops=not ask.outlives_run)
         stopper, writing = Stopper(), list[asyncio.Task[None]]()
 
@@ -85,7 +82,7 @@ class MapReduceService:
         *chunks, last = range(0, len(result.data) or 1, CHUNK_BYTES)
         for start in chunks:
             await context.write(wire.RunEvent(chunk=result.data[start : start + CHUNK_BYTES]))
-        await context.write(wire.RunEvent(chunk=result.data[last:], reply=asking.reply_from(result)))
+        await context.write(wire.RunEvent(chunk=result.data[last:], reply=encoding.reply_from(result)))
 
     async def Members(self, request: wire.MembersRequest, _context: Any) -> wire.MembersReply:
         members = self._backend.members(
@@ -103,7 +100,7 @@ class MapReduceService:
 
     async def Tasks(self, request: wire.TasksRequest, _context: Any) -> wire.TasksReply:
         tasks = await self._backend.tasks(request.name, request.forwarded)
-        return wire.TasksReply(tasks=map(asking.task_to_wire, tasks))
+        return wire.TasksReply(tasks=map(encoding.task_to_wire, tasks))
 
     async def Forget(self, request: wire.ForgetRequest, context: Any) -> wire.ForgetReply:
         self._backend.forget(request.names)
@@ -130,27 +127,35 @@ class MapReduceService:
         return result
 
 
-def _signed_ask(request: wire.StartRequest) -> Ask:
-    given = {field.name for field, _ in request.ListFields()}
-    if extra := given - {"signed_query", "signature", "gen_arg_json", "trace"}:
-        raise BadInput(f"`signed_query` holds the whole query, so `{min(extra)}` cannot come with it")
-    return Ask(
-        asking.decode_query(request.signed_query), request.signed_query, values.NONE, Form.JSON, monotonic()
+def _ask_of_start(request: wire.StartRequest, caller: Caller, remaining: float | None) -> Ask:
+    """Return what a Start call asks. `remaining` is the time until the call's own deadline."""
+    began = monotonic()
+    if encoded := request.signed_query:
+        given = {field.name for field, _ in request.ListFields()}
+        if extra := given - {"signed_query", "signature", "gen_arg_json", "trace"}:
+            raise BadInput(f"`signed_query` holds the whole query, so `{min(extra)}` cannot come with it")
+        ask = Ask(encoding.decode_query(encoded), encoded, began)
+    else:
+        timeout = request.timeout or encoding.DEFAULT_TIMEOUT
+        query = Query(
+            id=request.query_id or encoding.new_id(),
+            task=request.task_name,
+            timeout=timeout if remaining is None else min(timeout, max(remaining, 1e-3)),
+            map_arg=_argument("map_arg_json", request.map_arg_json),
+            reduce_arg=_argument("reduce_arg_json", request.reduce_arg_json),
+            on=request.on or None,
+            alive_only=request.alive,
+        )
+        ask = encoding.new_ask(query)
+    return replace(
+        ask,
+        began=began,
+        gen_arg=_argument("gen_arg_json", request.gen_arg_json),
+        form=Form.JSON,
+        trace=request.trace,
+        signature=request.signature,
+        caller=caller,
     )
-
-
-def _plain_ask(request: wire.StartRequest, remaining: float | None) -> Ask:
-    began, timeout = monotonic(), request.timeout or asking.DEFAULT_TIMEOUT
-    query = Query(
-        id=request.query_id or asking.new_id(),
-        task=request.task_name,
-        timeout=timeout if remaining is None else min(timeout, max(remaining, 1e-3)),
-        map_arg=_argument("map_arg_json", request.map_arg_json),
-        reduce_arg=_argument("reduce_arg_json", request.reduce_arg_json),
-        on=request.on or None,
-        alive_only=request.alive,
-    )
-    return replace(asking.ask(query), form=Form.JSON, began=began)
 
 
 def _argument(name: str, text: str) -> bytes:
@@ -158,37 +163,6 @@ def _argument(name: str, text: str) -> bytes:
         return values.encode(values.from_json(text), values.MAX_ARGUMENT_BYTES) if text else values.NONE
     except BadInput as error:
         raise BadInput(f"{name}: {error}") from None
-
-
-def _ask_from(request: Any, ready: float, sender: Caller) -> Ask:
-    if not isinstance(request, wire.RunRequest) or not request.HasField("ask"):
-        raise BadInput("the first message of Run must be `ask`")
-    ask = request.ask
-    if mismatch := protocol.mismatch(ask.protocol, "the caller", "the peer"):
-        raise Refused(mismatch)
-    if not (ask.age >= 0 and 0 <= ask.form < len(Form)):
-        raise BadInput("`ask` has a bad age or form")
-    is_passed_on = ask.forwarded and sender.identity.role == Role.PEER
-    try:
-        caller = msgspec.json.decode(ask.caller, type=Caller) if is_passed_on else sender
-    except (msgspec.DecodeError, RecursionError):
-        raise BadInput("`ask` has a bad caller") from None
-    return Ask(
-        asking.decode_query(ask.query),
-        ask.query,
-        ask.gen_arg,
-        Form(ask.form),
-        ready - ask.age,
-        ask.resumed,
-        ask.resumable,
-        ask.forwarded,
-        ask.signature,
-        caller,
-        trace=ask.trace,
-        via=sender if is_passed_on else None,
-        can_sign=not ask.forwarded,
-        origin=ask.origin,
-    )
 
 
 async def _await_stop(context: Any, stopper: Stopper) -> None:

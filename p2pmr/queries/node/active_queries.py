@@ -80,11 +80,11 @@ class ActiveQueries(Struct, frozen=True, gc=False):
 
     def enter(self, asked: QueryAsked, table: Table, now: float, out: Effects) -> "ActiveQueries":
         """Become the root of a caller's query. The driver has checked its task and arguments."""
-        query = asked.query
+        ask, query = asked.ask, asked.ask.query
         try:
-            if self._is_full(len(asked.encoded) + len(asked.gen_arg)):
+            if self._is_full(len(ask.encoded) + len(ask.gen_arg)):
                 raise Overloaded(f"{self.name} has too many queries in flight; try again")
-            expected = roster.expect(table, self.name, query.on, query.alive_only, asked.resumed)
+            expected = roster.expect(table, self.name, query.on, query.alive_only, ask.resumed)
         except Error as error:
             out.append(Reject(asked.ticket, error))
             return self
@@ -100,18 +100,16 @@ class ActiveQueries(Struct, frozen=True, gc=False):
             caller=asked.verdict.caller,
         )
         # The last quarter of the time after the maps is for `finish` and the way to the caller.
-        end = asked.began + query.timeout
-        deadline = end - (end - map_deadline(query, asked.began)) / 4
-        request = Request(
-            CallId(0, 0), asked.encoded, terms, expected.roster, 0, 0, asked.gen_arg, asked.signature
-        )
+        end = ask.began + query.timeout
+        deadline = end - (end - map_deadline(query, ask.began)) / 4
+        request = Request(CallId(0, 0), ask.encoded, terms, expected.roster, 0, 0, ask.gen_arg, ask.signature)
         absent, second = expected.absent, None
         if task.surveys or (task.names_files and any(group.folders for group in terms.sharers)):
             second = SecondRound(request, task, deadline, asked.verdict, absent)
-            request, deadline = survey.first_round(second, asked.began, now)
+            request, deadline = survey.first_round(second, ask.began, now)
             absent = NOBODY
         return self._open(
-            asked.ticket, request, query, task, asked.began, deadline, now, out, asked.verdict, absent, second
+            asked.ticket, request, query, task, ask.began, deadline, now, out, asked.verdict, absent, second
         )
 
     def serve(

@@ -11,6 +11,7 @@ from msgspec import Struct
 from p2pmr.errors import Error
 from p2pmr.files.shared.folders import Folder, Sharers
 from p2pmr.files.shared.input_reports import Inputs
+from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.coverage import Coverage, Part
 from p2pmr.queries.node.messages import AnyMessage, Query, Roster
 from p2pmr.queries.node.table import Contact, Member
@@ -178,14 +179,8 @@ class LeaveAsked(Fact, frozen=True):
 
 class QueryAsked(Fact, frozen=True):
     ticket: int
-    query: Query
-    encoded: bytes
+    ask: Ask
     task: Traits
-    gen_arg: bytes
-    began: float
-    resumed: bool = False
-    """The caller already gave this query to another entry peer."""
-    signature: bytes = b""
     verdict: Verdict = UNSIGNED
 
 

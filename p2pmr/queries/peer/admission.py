@@ -7,6 +7,7 @@ sender's own, and passes it on as such. So signatures are checked only where a q
 
 import hashlib
 from functools import lru_cache
+from typing import Protocol, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -14,8 +15,8 @@ from msgspec.structs import replace
 from p2pmr.common import logs
 from p2pmr.errors import BadInput, Error, Refused, Unsigned
 from p2pmr.queries.execution import catalog
-from p2pmr.queries.net.asking import Ask
 from p2pmr.queries.node import events, targets
+from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.events import UNSIGNED, Verdict
 from p2pmr.queries.node.messages import Query
 from p2pmr.queries.node.table import Member, Table
@@ -25,12 +26,34 @@ from p2pmr.queries.trust import signing
 from p2pmr.queries.trust.callers import Caller, invitation_in
 from p2pmr.queries.trust.keyring import Keyring
 from p2pmr.queries.trust.roles import Action
-from p2pmr.queries.trust.verifier import Signer
+from p2pmr.queries.trust.verifier import Signer, Verifier
 from p2pmr.values import NONE
 
 OPEN_TASKS = ("count", "list", "trace", "facts", "find")
 """What any peer runs for any other. So it does its own tasks, whose orders carry their own signatures."""
 NOT_IN_TARGET = "access refused: the peer is not in the signed target"
+
+
+class OutsideTarget(Refused):
+    """The work is properly signed, but for other peers."""
+
+
+class _Targeted(Protocol):
+    @property
+    def on(self) -> str | None: ...
+
+
+Work = TypeVar("Work", bound=_Targeted)
+
+
+def open_signed(
+    verifier: Verifier, purpose: str, payload: bytes, signature: bytes, kind: type[Work], me: Member
+) -> tuple[Work, Signer]:
+    """Decode work that any peer may have passed on. Raise Refused unless an operator signed it for `me`."""
+    signer = verifier.check(purpose, payload, signature)
+    work = msgspec.msgpack.decode(payload, type=kind)
+    _require_in_target(work.on, me)
+    return work, signer
 
 
 class Admission:
@@ -115,8 +138,7 @@ class Admission:
         query, signer = run.query, run.verdict.signer
         if not isinstance(signer, Signer):
             raise Refused(run.verdict.refusal)
-        if not _is_in(query.on, me):
-            raise Refused(NOT_IN_TARGET)
+        _require_in_target(query.on, me)
         if query.version not in ("", run.task.version):
             raise Refused("access refused: another version of the task was signed")
         if signer.holder:
@@ -151,6 +173,11 @@ def _named(query: Query) -> dict[str, str]:
 
 def _vouched_bytes(caller: Caller, encoded: bytes) -> bytes:
     return msgspec.msgpack.encode(replace(caller, signature=b"")) + encoded
+
+
+def _require_in_target(on: str | None, me: Member) -> None:
+    if not _is_in(on, me):
+        raise OutsideTarget(NOT_IN_TARGET)
 
 
 @lru_cache(maxsize=8)

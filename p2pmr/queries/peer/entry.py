@@ -13,12 +13,15 @@ from msgspec.structs import replace
 from p2pmr.common import logs
 from p2pmr.errors import BadInput, Error, NotReady, Overloaded, QueryFailed, Refused, Unreachable, Unsigned
 from p2pmr.queries.execution import catalog, steps
-from p2pmr.queries.execution.calls import Call
+from p2pmr.queries.execution.calls import Call, Form
 from p2pmr.queries.execution.executor import Executor
+from p2pmr.queries.net import encoding
 from p2pmr.queries.net import mapreduce_pb2 as wire
-from p2pmr.queries.net.asking import Ask, Progress, Stopper, TaskDescription
+from p2pmr.queries.net.encoding import TaskDescription
+from p2pmr.queries.net.stopper import Progress, Stopper
 from p2pmr.queries.node import events, ring, roster
 from p2pmr.queries.node.active_queries import MAX_QUERY_BYTES
+from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.computation import map_deadline
 from p2pmr.queries.node.messages import Query
 from p2pmr.queries.node.table import Member, Status
@@ -27,8 +30,10 @@ from p2pmr.queries.peer.driver import CallerEffect, Driver
 from p2pmr.queries.peer.forwarding import Forwarder
 from p2pmr.queries.peer.registry import Registry
 from p2pmr.queries.result import MemberInfo, Result
+from p2pmr.queries.trust.callers import Caller
 from p2pmr.queries.trust.keyring import Keyring
-from p2pmr.queries.trust.roles import Action, authorize
+from p2pmr.queries.trust.roles import Action, Identity, Role, authorize
+from p2pmr.values import NONE
 
 MAX_CALLERS = 1024
 CATCH_UP_SECONDS = 1.5
@@ -68,6 +73,12 @@ class Entry:
             caller = str(ask.caller.identity)[:200] + (f" via {ask.via.identity.name}" if ask.via else "")
             asked = {"query": query.id, "task": query.task[:200], "caller": caller}
             logs.info("asked", **asked, outcome=outcome, seconds=seconds, **details)
+
+    async def run_own(self, task: str, on: str, timeout: float, map_arg: bytes = NONE) -> Result:
+        """Run a query that this peer itself asks."""
+        caller = Caller(Identity(Role.PEER, self._driver.node.membership.me.name))
+        ask = encoding.new_ask(Query(encoding.new_id(), task, timeout, map_arg, on=on), caller=caller)
+        return await self.run(ask, None, Stopper())
 
     async def _admit(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
         self._require_ready()
@@ -177,7 +188,7 @@ class Entry:
                 answer = await self._fold(
                     ask, verdict, steps.traits_of(task, executor, ask.trace), progress, stopper
                 )
-            last = steps.last_step(answer, task, replace(call, deadline=ask.deadline, form=ask.form))
+            last = steps.last_step(answer, task, replace(call, deadline=ask.deadline, form=Form(ask.form)))
             finished = await executor.call(last) if isinstance(last, Call) else last
         except asyncio.CancelledError:
             cancelled = ask.resumable  # the query may go on through another entry peer
@@ -245,19 +256,7 @@ class Entry:
 
         driver.callers[ticket] = hear
         try:
-            driver.handle(
-                events.QueryAsked(
-                    ticket,
-                    ask.query,
-                    ask.encoded,
-                    task,
-                    ask.gen_arg,
-                    ask.began,
-                    ask.resumed,
-                    ask.signature,
-                    self._vouched(ask, verdict),
-                )
-            )
+            driver.handle(events.QueryAsked(ticket, ask, task, self._vouched(ask, verdict)))
             stopper.listen(lambda: driver.handle(events.StopAsked(ticket)))
             return await future
         finally:

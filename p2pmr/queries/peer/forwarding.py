@@ -7,12 +7,14 @@ from msgspec.structs import replace
 
 from p2pmr.errors import BadInput, Refused, Unreachable
 from p2pmr.queries.execution import catalog
-from p2pmr.queries.net import asking
+from p2pmr.queries.net import encoding
 from p2pmr.queries.net import mapreduce_pb2 as wire
-from p2pmr.queries.net.asking import Ask, Progress, Stopper, TaskDescription
 from p2pmr.queries.net.connection import AsyncConnection
+from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.failover import PATIENCE_SECONDS, Failover
+from p2pmr.queries.net.stopper import Progress, Stopper
 from p2pmr.queries.node import roster
+from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.membership import Membership
 from p2pmr.queries.node.messages import Query
 from p2pmr.queries.node.table import Member, Status
@@ -46,7 +48,7 @@ class Forwarder:
         """Return the description of a task, from a peer that has it."""
         async with self._failover(self._candidates(name, forwarded)) as peers:
             reply = await peers.call("Tasks", wire.TasksRequest(name=name, forwarded=True))
-        return [asking.task_from_wire(task) for task in reply.tasks]
+        return [encoding.task_from_wire(task) for task in reply.tasks]
 
     def _failover(self, holders: list[Member]) -> contextlib.aclosing[Failover]:
         def connect(address: str) -> AsyncConnection:

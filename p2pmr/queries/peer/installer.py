@@ -15,24 +15,20 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from p2pmr import values
 from p2pmr.common import home, logs, names
 from p2pmr.errors import BadInput, Error, Failed
 from p2pmr.queries.execution import catalog, shipping
 from p2pmr.queries.execution.shipping import InstallRecord, SignedRecord
-from p2pmr.queries.net import asking
-from p2pmr.queries.node import events, targets
-from p2pmr.queries.node.messages import Query
+from p2pmr.queries.node import events
 from p2pmr.queries.node.table import Status
+from p2pmr.queries.peer.admission import OutsideTarget, open_signed
 from p2pmr.queries.peer.driver import Driver
 from p2pmr.queries.peer.entry import Entry
 from p2pmr.queries.peer.registry import AdminTask, Registry
 from p2pmr.queries.task import Context, Task
 from p2pmr.queries.trust.backlog import Backlog
-from p2pmr.queries.trust.callers import Caller
-from p2pmr.queries.trust.roles import Identity, Role
 
 FORMAT = 1
 FETCH_SECONDS = 30.0
@@ -120,10 +116,8 @@ class Installer:
 
     async def _fetch(self, holders: str) -> bool:
         """Take the records of the peers in the target `holders`, and return whether all of them answered."""
-        caller = Caller(Identity(Role.PEER, self._driver.node.membership.me.name))
         try:
-            ask = asking.ask(Query(asking.new_id(), catalog.INSTALL_RECORDS, FETCH_SECONDS, on=holders))
-            result = await self._entry.run(replace(ask, caller=caller), None, asking.Stopper())
+            result = await self._entry.run_own(catalog.INSTALL_RECORDS, holders, FETCH_SECONDS)
             offered = msgspec.convert(values.decode(result.data) or {}, dict[SignedRecord, Any])
             self._take({record: signed for signed in offered if (record := self._verify(signed))})
         except (Error, msgspec.ValidationError) as error:
@@ -137,10 +131,11 @@ class Installer:
             record, me = _decode(signed), self._driver.node.membership.me
             if record in self._records:
                 return None
-            signer = self._driver.admission.verifier.check(shipping.INSTALL_PURPOSE, *signed)
-            if record.on is not None and not targets.includes(record.on, me):
-                return None
+            verifier = self._driver.admission.verifier
+            _, signer = open_signed(verifier, shipping.INSTALL_PURPOSE, *signed, InstallRecord, me)
             self._check(record)
+        except OutsideTarget:
+            return None
         except Error as error:
             logs.warning("passed over an install record", why=str(error))
             return None

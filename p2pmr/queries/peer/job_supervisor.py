@@ -20,11 +20,10 @@ from p2pmr.common import logs, names
 from p2pmr.errors import Error, Failed, Refused
 from p2pmr.process.children import Child
 from p2pmr.process.loop_channel import LoopChannel
-from p2pmr.queries.net import asking
 from p2pmr.queries.node import targets
 from p2pmr.queries.node.membership import Membership
-from p2pmr.queries.node.messages import Query
 from p2pmr.queries.node.table import Member, Status
+from p2pmr.queries.peer.admission import open_signed
 from p2pmr.queries.peer.entry import Entry
 from p2pmr.queries.task import Context, Task
 from p2pmr.queries.trust.verifier import Signer, Verifier
@@ -100,12 +99,10 @@ class JobSupervisor:
 
     async def hear(self, announcement: Announcement) -> None:
         """Return once this peer works on the job, or finds it over. Raise if it may not or cannot work."""
-        signer = self._verifier.check(PURPOSE, announcement.request, announcement.signature)
-        request, me = msgspec.msgpack.decode(announcement.request, type=WorkRequest), self._membership().me
+        me, (payload, signature, _) = self._membership().me, announcement
+        request, signer = open_signed(self._verifier, PURPOSE, payload, signature, WorkRequest, me)
         if not me.allows_exec:
             raise Refused("access refused: the peer was not started with --allow-exec")
-        if request.on is not None and not targets.includes(request.on, me):
-            raise Refused("access refused: the peer is not in the signed target")
         if self._is_leaving:
             raise Refused("the peer is leaving")
         told = {member.boot for member in self._chosen(announcement.sent_to)}
@@ -202,10 +199,9 @@ class JobSupervisor:
         members = self._chosen(job.request.on)
         on = names.fold(member.name for member in members)
         argument = values.encode(list(job.announcement._replace(sent_to=on)))
-        query = Query(id=asking.new_id(), task=TASK, timeout=ANSWER_SECONDS, map_arg=argument, on=on)
         told, silent = set(job.told), {member.name for member in members}
         with contextlib.suppress(Error):
-            silent = set((await self._entry.run(asking.ask(query), None, asking.Stopper())).missing)
+            silent = set((await self._entry.run_own(TASK, on, ANSWER_SECONDS, argument)).missing)
         # This peer received the announcement too, and `hear` marked all its targets as told.
         job.told = told | {member.boot for member in members if member.name not in silent}
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from p2pmr.queries.node import events, pools, trees
 from p2pmr.queries.node.active_queries import ActiveQueries
+from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.events import BEAT, Effect, Event, Outcome, Traits
 from p2pmr.queries.node.membership import Membership
 from p2pmr.queries.node.messages import AnyMessage, Query, Request
@@ -122,10 +123,9 @@ class World:
         resumed: bool = False,
         gen_arg: bytes = NONE,
     ) -> None:
-        task, encoded = entry.node.queries.tasks[query.task], msgpack.encode(query)
-        self.tell(
-            entry, events.QueryAsked(ticket, query, encoded, task, gen_arg, began + entry.clock, resumed)
-        )
+        task = entry.node.queries.tasks[query.task]
+        ask = Ask(query, msgpack.encode(query), began + entry.clock, gen_arg, resumed=resumed)
+        self.tell(entry, events.QueryAsked(ticket, ask, task))
 
     def freeze(self, process: Process) -> None:
         process.backlog = process.backlog or []

@@ -14,7 +14,7 @@ from rpc_calls import code_of, connect
 from support import cli, is_running, need, one_line_error, started, wait_until
 
 from p2pmr.queries.client.request import ask_for
-from p2pmr.queries.net import asking, protocol
+from p2pmr.queries.net import encoding, protocol
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
 from p2pmr.queries.net.service import MapReduceService
@@ -143,7 +143,7 @@ def test_run_leaves_its_last_read_to_end_with_the_call():
     class Backend:
         async def run(self, *_):
             await asyncio.sleep(0)
-            return asking.result_from(wire.StartReply(), b"")
+            return encoding.result_from(wire.StartReply(), b"")
 
     async def serve():
         await MapReduceService(Backend(), None, lambda _: Caller(Identity("reader", "r"))).Run(

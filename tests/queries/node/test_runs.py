@@ -5,6 +5,7 @@ import msgspec
 from p2pmr import Overloaded
 from p2pmr.queries.node import active_queries, runs
 from p2pmr.queries.node.active_queries import ActiveQueries
+from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.coverage import Coverage, Part
 from p2pmr.queries.node.events import Outcome, QueryAsked, Reject, RunMap, Share, Traits
 from p2pmr.queries.node.messages import CallId, Participant, Query, Reply, Request, Terms
@@ -95,7 +96,7 @@ def test_past_the_limit_of_requests_a_peer_refuses_at_once():
     assert "overloaded" in effect.message.parts[0].coverage.failed[0][1]
     out = []
     state.enter(
-        QueryAsked(1, Query("x", "t", 1), b"", Traits("t"), b"", 10),
+        QueryAsked(1, Ask(Query("x", "t", 1), b"", 10), Traits("t")),
         Table().put([ME]),
         10,
         out,

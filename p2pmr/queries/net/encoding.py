@@ -1,64 +1,27 @@
-"""A query and its result as they cross the RPC, for callers and for the peer that serves them."""
+"""Converts queries, results and task descriptions to and from the messages of the RPCs."""
 
 import os
-from collections.abc import Callable
 from time import monotonic
 from typing import Any, NamedTuple
 
 import msgspec
 
 from p2pmr import values
-from p2pmr.errors import BadInput
+from p2pmr.errors import BadInput, Refused
 from p2pmr.queries.execution.calls import Field, Form
 from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net import protocol
 from p2pmr.queries.node import messages
+from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.messages import MAX_TIMEOUT, Query
 from p2pmr.queries.result import FormName, Result
 from p2pmr.queries.task import Edge
-from p2pmr.queries.trust.callers import UNKNOWN, Caller
+from p2pmr.queries.trust.callers import Caller
+from p2pmr.queries.trust.roles import Role
 
 DEFAULT_TIMEOUT = 60.0
 MAX_ID_CHARS = 128
 FORMS: dict[FormName, Form] = {"value": Form.VALUE, "json": Form.JSON, "rendered": Form.RENDERED}
-
-Progress = Callable[[int, int], None]
-"""Gets the number of peers that have answered, and the number asked."""
-
-
-class Ask(msgspec.Struct, frozen=True):
-    query: Query
-    encoded: bytes
-    """The query as the caller wrote it, which is what is signed and passed on."""
-    gen_arg: bytes
-    form: Form
-    began: float
-    resumed: bool = False
-    resumable: bool = False
-    forwarded: bool = False
-    signature: bytes = b""
-    caller: Caller = UNKNOWN
-    """Set by the peer that takes the call."""
-    trace: bool = False
-    via: Caller | None = None
-    """The peer that passed the call on, on whose word `caller` stands."""
-    can_sign: bool = False
-    """The caller is a `Client`, which signs the query if it is told to."""
-    cancel_stops: bool = True
-    """At the peer that takes the call: whether the query ends if the call does."""
-    origin: int = 0
-    """If the call was passed on: that of the member for which it is meant."""
-
-    @property
-    def outlives_run(self) -> bool:
-        """Whether the query goes on if its Run call ends without a stop.
-
-        Its caller may be moving to another entry peer, and a command must not be cut off halfway.
-        """
-        return self.resumable or (self.query.task == "exec" and not self.query.code)
-
-    @property
-    def deadline(self) -> float:
-        return self.began + self.query.timeout
 
 
 class TaskDescription(NamedTuple):
@@ -66,26 +29,6 @@ class TaskDescription(NamedTuple):
     version: str
     help: str
     fields: tuple[Field, ...] | None
-
-
-class Stopper:
-    """Stops the queries that it was passed to. Safe to use from any thread, or a signal handler."""
-
-    def __init__(self) -> None:
-        self.stopped = False
-        self._listeners: list[Callable[[], object]] = []
-
-    def stop(self) -> None:
-        self.stopped = True
-        for listener in list(self._listeners):
-            listener()
-
-    def listen(self, listener: Callable[[], object]) -> Callable[[], None]:
-        """Call `listener` on a stop, perhaps more than once, until the function returned is called."""
-        self._listeners.append(listener)
-        if self.stopped:
-            listener()
-        return lambda: self._listeners.remove(listener)
 
 
 def encode_argument(name: str, value: Any) -> bytes:
@@ -99,13 +42,60 @@ def new_id() -> str:
     return os.urandom(12).hex()
 
 
-def ask(query: Query, gen_arg: bytes = values.NONE, form: Form = Form.VALUE, trace: bool = False) -> Ask:
-    """A query that begins now."""
+def new_ask(query: Query, **details: Any) -> Ask:
+    """Check and encode a query that begins now. `details` are other fields of the Ask."""
     _check(query)
     try:
-        return Ask(query, msgspec.msgpack.encode(query), gen_arg, form, monotonic(), trace=trace)
+        return Ask(query, msgspec.msgpack.encode(query), monotonic(), **details)
     except UnicodeEncodeError:
         raise BadInput("a task's name, a target and a query id must be valid UTF-8") from None
+
+
+def ask_to_wire(ask: Ask) -> wire.Ask:
+    return wire.Ask(
+        query=ask.encoded,
+        gen_arg=ask.gen_arg,
+        trace=ask.trace,
+        form=Form(ask.form).name,
+        age=monotonic() - ask.began,
+        resumed=ask.resumed,
+        resumable=ask.resumable,
+        forwarded=ask.forwarded,
+        caller=msgspec.json.encode(ask.caller).decode() if ask.forwarded else "",
+        origin=ask.origin,
+        signature=ask.signature,
+        protocol=protocol.VERSION,
+    )
+
+
+def ask_from_wire(ask: wire.Ask, sent: float, sender: Caller) -> Ask:
+    """Check and return what `sender` asks. `sent` is the earliest that it can have been sent."""
+    if mismatch := protocol.mismatch(ask.protocol, "the caller", "the peer"):
+        raise Refused(mismatch)
+    if not (ask.age >= 0 and 0 <= ask.form < len(Form)):
+        raise BadInput("`ask` has a bad age or form")
+    is_from_peer = ask.forwarded and sender.identity.role == Role.PEER
+    try:
+        caller = msgspec.json.decode(ask.caller, type=Caller) if is_from_peer else sender
+    except (msgspec.DecodeError, RecursionError):
+        raise BadInput("`ask` has a bad caller") from None
+    encoded = ask.query
+    return Ask(
+        decode_query(encoded),
+        encoded,
+        began=sent - ask.age,
+        gen_arg=ask.gen_arg,
+        form=ask.form,
+        trace=ask.trace,
+        signature=ask.signature,
+        resumed=ask.resumed,
+        resumable=ask.resumable,
+        forwarded=ask.forwarded,
+        origin=ask.origin,
+        caller=caller,
+        via=sender if is_from_peer else None,
+        can_sign=not ask.forwarded,
+    )
 
 
 def decode_query(data: bytes) -> Query:
