@@ -1,8 +1,7 @@
-"""Which files a peer may read, and what it reads them through."""
+"""Which files a peer may read."""
 
 import os
 import time
-from typing import Any, Protocol
 
 import msgspec
 
@@ -33,28 +32,18 @@ class Private(PermissionError):
     """A path leads into a p2pmr home, or to something else that no peer serves."""
 
 
-Stamp = tuple[int, int] | None
+Stamp = tuple[int, int, int] | None
 
 
-def stamp_of(folder: str) -> Stamp:
-    """A value that changes with the names in a folder. None if they changed too lately to be sure."""
-    try:
-        status = os.stat(folder)
-    except (OSError, ValueError):
-        return 0, 0
-    tick = 20_000_000 if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000
-    return None if abs(time.time_ns() - status.st_ctime_ns) < tick else (status.st_ino, status.st_ctime_ns)
+def stamp_of(path: str | int) -> Stamp:
+    """Return a value that changes with a file's bytes or a folder's names.
 
-
-class Filesystem(Protocol):
-    """Three calls in the manner of fsspec, whose import would take longer than most small queries.
-
-    An entry has a `name` and a `type`: file, directory, other, or for a link, outside, broken or unknown.
-    On a disk it also has an `inode` and, behind a link, a `destination`.
+    It is None if they changed too lately for the next change to be sure of another time.
     """
-
-    def info(self, path: str) -> dict[str, Any]: ...
-
-    def ls(self, path: str) -> list[dict[str, Any]]: ...
-
-    def open(self, path: str) -> Any: ...
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return 0, 0, 0
+    tick = 20_000_000 if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000
+    is_recent = abs(time.time_ns() - status.st_ctime_ns) < tick
+    return None if is_recent else (status.st_ino, status.st_ctime_ns, status.st_size)

@@ -9,7 +9,6 @@ import io
 import os
 import stat
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 from p2pmr.files.access import Access, Outside, Private
@@ -18,13 +17,19 @@ from p2pmr.files.private import Guard
 T = TypeVar("T")
 
 # Without O_NONBLOCK, opening a FIFO waits for a writer.
-_READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+_READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | os.O_NOFOLLOW
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "directory"}
 _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
 
 
 class Disk:
-    """Paths are absolute. An entry's `destination` is its path with every link resolved."""
+    """Looks up, lists and opens absolute paths.
+
+    An entry has a `name`, an `inode`, a `destination`, which is its path with every link resolved, and a
+    `type`: file, directory, other, or for a link, outside, broken or unknown.
+    """
+
+    takes_urls = False
 
     def __init__(self, access: Access, *, is_served: bool = True) -> None:
         """A disk that is served to callers withholds what is private, wherever that lies."""
@@ -48,7 +53,7 @@ class Disk:
         real = os.path.realpath(path)
         prefix = os.path.join(real, "")
         entries = []
-        folder = self._descriptor(real, _READ | os.O_DIRECTORY)
+        folder = self._reach(real, os.open, _READ | os.O_DIRECTORY)
         try:
             self._check_public(real)
             for child in list(os.scandir(folder)):
@@ -62,9 +67,16 @@ class Disk:
             os.close(folder)
         return entries
 
-    def open(self, path: str) -> io.FileIO:
-        """Open the `destination` of a regular file."""
-        descriptor = self._descriptor(path, _READ)
+    def open(self, path: str) -> Any:
+        """Open the `destination` of a regular file as a binary stream."""
+        return io.FileIO(self.open_descriptor(path)[0])
+
+    def open_descriptor(self, path: str, *, is_listed: bool = False) -> tuple[int, os.stat_result]:
+        """Open the `destination` of a regular file, and return its descriptor and its status.
+
+        The folder of a file that `is_listed` is not judged again. The caller must give out only listed bytes.
+        """
+        descriptor = self._reach(path, os.open, _READ, check_folder=not is_listed)
         try:
             if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
                 raise OSError(errno.EINVAL, "not a regular file")
@@ -73,7 +85,7 @@ class Disk:
         except OSError:
             os.close(descriptor)
             raise
-        return io.FileIO(descriptor)
+        return descriptor, status
 
     def _behind_link(self, path: str) -> dict[str, Any]:
         try:
@@ -95,24 +107,22 @@ class Disk:
                 return root
         raise Outside
 
-    def _descriptor(self, real: str, flags: int) -> int:
-        return self._reach(real, partial(os.open, flags=flags | os.O_NOFOLLOW))
-
-    def _reach(self, real: str, call: Callable[..., T]) -> T:
-        """`call` on the last name of `real`, from its folder."""
+    def _reach(self, real: str, call: Callable[..., T], *arguments: int, check_folder: bool = True) -> T:
+        """Apply `call` to the last name of `real`, from a folder that was reached through no link."""
         root = "" if self._anywhere else self._root_of(real)
-        self._check_public(real.rpartition("/")[0] or "/")
+        if check_folder:
+            self._check_public(real.rpartition("/")[0] or "/")
         if not root:
-            return call(real)
+            return call(real, *arguments)
         *folders, name = real[len(root) :].split("/")
         if not folders:
-            return call(root + name)
+            return call(root + name, *arguments)
         parent = os.open(root + folders[0], _PASS_THROUGH | os.O_NOFOLLOW)
         try:
             for folder in folders[1:]:
                 parent, above = os.open(folder, _PASS_THROUGH | os.O_NOFOLLOW, dir_fd=parent), parent
                 os.close(above)
-            return call(name or ".", dir_fd=parent)
+            return call(name or ".", *arguments, dir_fd=parent)
         finally:
             os.close(parent)
 

@@ -1,8 +1,10 @@
 """One file as it was when it was listed."""
 
-import os
+import sys
 
 import msgspec
+
+_NAME_ENCODING = sys.getfilesystemencoding()
 
 
 class File(msgspec.Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
@@ -32,4 +34,9 @@ class File(msgspec.Struct, frozen=True, array_like=True, gc=False, omit_defaults
 
     @property
     def name(self) -> str:
-        return os.fsdecode(self.path)
+        return self.path.decode(_NAME_ENCODING, "surrogateescape")
+
+    @property
+    def is_object(self) -> bool:
+        """Whether it is in an object store. A path on a disk is absolute, and a URL is not."""
+        return not self.real.startswith(b"/")

@@ -7,13 +7,14 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import Any
 
 import msgspec
 
 from p2pmr.errors import BadInput
 from p2pmr.files import compression, private
-from p2pmr.files.access import Filesystem, Private
+from p2pmr.files.access import Private
+from p2pmr.files.disk import Disk
 from p2pmr.files.file import File
 from p2pmr.files.patterns import Entry, Matches, expand, unreadable
 from p2pmr.files.rotated import rotation
@@ -48,7 +49,7 @@ Each = Callable[[Callable[[Entry], Any], list[Entry]], Iterable[Any]]
 
 
 def list_files(
-    fs: Filesystem,
+    fs: Disk,
     patterns: Sequence[str],
     bases: Sequence[Sequence[str]],
     exclude: Sequence[str] = (),
@@ -85,7 +86,7 @@ def list_files(
     )
 
 
-def matches(fs: Filesystem, patterns: Sequence[str], bases: Sequence[Sequence[str]]) -> list[tuple[str, str]]:
+def matches(fs: Disk, patterns: Sequence[str], bases: Sequence[Sequence[str]]) -> list[tuple[str, str]]:
     """The resolved path and the path of each, in order of path. What cannot be looked into is an error."""
     found = expand(fs, patterns, bases)
     for message in found.unreadable.values():
@@ -96,9 +97,8 @@ def matches(fs: Filesystem, patterns: Sequence[str], bases: Sequence[Sequence[st
 class _Lister:
     """Opens and describes the files that were matched. What it cannot open goes into `found`."""
 
-    def __init__(self, fs: Filesystem, found: Matches) -> None:
+    def __init__(self, fs: Disk, found: Matches) -> None:
         self._fs, self._found, self._writers = fs, found, Writers()
-        self._is_served = getattr(fs, "is_served", False)
         self._seen: set[tuple[str, int]] = set()
         self.files: list[File] = []
 
@@ -113,7 +113,6 @@ class _Lister:
             self._seen.add((entry.real, entry.inode))
             if isinstance(file, File):
                 self.files.append(file)
-                self._seen.add((os.fsdecode(file.real), entry.inode))
             elif isinstance(file, Private) and entry.real not in self._found.named:
                 self._found.left_out[entry.path] = str(file)
             else:
@@ -125,25 +124,33 @@ class _Lister:
         real = entry.real
         for _ in range(rotation.TRIES):
             file = self._opened(entry.path, real)
-            is_moved = (
-                isinstance(file, FileNotFoundError) or getattr(file, "inode", entry.inode) != entry.inode
-            )
-            if not (entry.inode and is_moved):
-                return file if real == entry.real or isinstance(file, OSError) else _renamed(entry, file)
-            now = rotation.renamed(self._fs, real, entry.inode)
-            if now is None:
-                return FileNotFoundError() if isinstance(file, OSError) else file
-            if now == real and isinstance(file, File):  # some filesystems give a folder other numbers
+            if isinstance(file, File):
+                if real == entry.real and entry.inode in (0, file.inode):
+                    return file
+                if entry.inode == file.inode:
+                    self._seen.add((real, entry.inode))
+                    return _renamed(entry, file)
+            elif not (entry.inode and isinstance(file, FileNotFoundError)):
                 return file
+            now = rotation.renamed(self._fs, real, entry.inode)
+            if isinstance(file, File) and now in (None, real):  # some filesystems give a folder other numbers
+                self._seen.add((real, entry.inode))
+                return file
+            if now is None:
+                return FileNotFoundError()
             real = now
         return OSError("it keeps being renamed")
 
     def _opened(self, path: str, real: str) -> File | OSError:
         try:
-            with self._fs.open(real) as stream:
-                if isinstance(stream, io.FileIO):
-                    return _on_disk(path, real, stream, self._writers, self._is_served)
-                return _object(path, real, stream)
+            if not real.startswith("/"):
+                with self._fs.open(real) as stream:
+                    return _object(path, real, stream)
+            descriptor, status = self._fs.open_descriptor(real)
+            try:
+                return _on_disk(path, real, descriptor, status, self._writers, self._fs.is_served)
+            finally:
+                os.close(descriptor)
         except OSError as error:
             return error
 
@@ -164,17 +171,18 @@ def _object(path: str, real: str, stream: Any) -> File:
     )
 
 
-def _on_disk(path: str, real: str, stream: BinaryIO, writers: Writers, is_served: bool) -> File:
-    """Raises Private for a bundle that would be served."""
-    descriptor, most = stream.fileno(), private.SEARCHED_BYTES if is_served else END_BYTES
+def _on_disk(
+    path: str, real: str, descriptor: int, status: os.stat_result, writers: Writers, is_served: bool
+) -> File:
+    """Describe an open file. Raises Private for a bundle that would be served."""
+    encoded = os.fsencode(path)
+    names = encoded, encoded if real == path else os.fsencode(real)
+    most = private.SEARCHED_BYTES if is_served else END_BYTES
     for _ in range(rotation.TRIES):
-        status, start = os.fstat(descriptor), 0
-        size = status.st_size
+        start, size = 0, status.st_size
         claims_no_data = status.st_blocks == 0 and size in (0, os.sysconf("SC_PAGE_SIZE"))
         if claims_no_data and os.fstatvfs(descriptor).f_blocks == 0:
-            return File(
-                os.fsencode(path), os.fsencode(real), None, compression.detect(path, b""), status.st_ino, 0
-            )
+            return File(*names, None, compression.detect(path, b""), status.st_ino, 0)
         head = os.pread(descriptor, min(size, most), 0)
         kind = compression.detect(path, head)
         if not kind and head.startswith(b"\0\0\0\0"):
@@ -184,26 +192,18 @@ def _on_disk(path: str, real: str, stream: BinaryIO, writers: Writers, is_served
         tail = head[-END_BYTES:] if len(head) == size - start else os.pread(descriptor, length, size - length)
         if len(tail) == length:  # else it was emptied just now
             break
-    if is_served and private.holds_key(_unpacked_head(stream, kind, size) if kind else head):
+        status = os.fstat(descriptor)
+    if is_served and private.holds_key(_unpacked_head(descriptor, kind, size) if kind else head):
         raise Private(private.HOLDS_KEY)
     other = "" if kind else compression.other_format(head)
     is_unended = bool(tail) and not (kind or other or tail.endswith(_LINE_ENDS))
     # In this order, since a writer may end the line and leave before it is looked for.
-    is_unfinished = is_unended and (writers.is_at_work(descriptor) or os.fstat(descriptor).st_size != size)
-    return File(
-        path=os.fsencode(path),
-        real=os.fsencode(real),
-        size=size,
-        compression=kind,
-        inode=status.st_ino,
-        head_checksum=zlib.crc32(head[:END_BYTES]),
-        is_unfinished=is_unfinished,
-        start=start,
-        tail_checksum=zlib.crc32(tail),
-        modified=status.st_mtime_ns,
-        device=status.st_dev,
-        other_format=other,
+    is_unfinished = is_unended and (
+        writers.is_at_work(descriptor, status) or os.fstat(descriptor).st_size != size
     )
+    first, last = zlib.crc32(head[:END_BYTES]), zlib.crc32(tail)
+    modified, device = status.st_mtime_ns, status.st_dev
+    return File(*names, size, kind, status.st_ino, first, is_unfinished, start, last, modified, device, other)
 
 
 def _after_zeros(descriptor: int, size: int) -> int:
@@ -223,11 +223,11 @@ def _after_zeros(descriptor: int, size: int) -> int:
     return size
 
 
-def _unpacked_head(stream: BinaryIO, kind: str, size: int) -> bytes:
+def _unpacked_head(descriptor: int, kind: str, size: int) -> bytes:
     """Nothing for a larger file, which is checked when it is read so that listing stays quick."""
     with suppress(OSError):  # damage is reported when it is read
         if size <= _LARGEST_PACKED_BUNDLE:
-            return next(filter(None, rotation.content(stream, kind)), b"")
+            return next(filter(None, rotation.content(io.FileIO(descriptor, closefd=False), kind)), b"")
     return b""
 
 

@@ -1,24 +1,31 @@
 """What a job may read: the whole disk by path, and object stores by URL."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from p2pmr.files import urls
-from p2pmr.files.access import Access, Filesystem
+from p2pmr.files.access import Access
 from p2pmr.files.disk import Disk
 
+if TYPE_CHECKING:
+    from p2pmr.files.cloud.objects import Objects
 
-class PathsAndUrls:
+
+class PathsAndUrls(Disk):
+    """The whole disk, which passes URLs on to the object stores."""
+
     takes_urls = True
-    _disk = Disk(Access(anywhere=True), is_served=False)
+
+    def __init__(self) -> None:
+        super().__init__(Access(anywhere=True), is_served=False)
 
     def info(self, path: str) -> dict[str, Any]:
-        return self._holder(path).info(path)
+        return _objects().info(path) if urls.scheme_of(path) else super().info(path)
 
     def ls(self, path: str) -> list[dict[str, Any]]:
-        return self._holder(path).ls(path)
+        return _objects().ls(path) if urls.scheme_of(path) else super().ls(path)
 
     def open(self, path: str) -> Any:
-        return self._holder(path).open(path)
+        return _objects().open(path) if urls.scheme_of(path) else super().open(path)
 
     def exists(self, path: str) -> bool:
         return bool(self._kind(path))
@@ -32,9 +39,8 @@ class PathsAndUrls:
         except OSError:
             return ""
 
-    def _holder(self, path: str) -> Filesystem:
-        if not urls.scheme_of(path):
-            return self._disk
-        from p2pmr.files.cloud.objects import Objects
 
-        return Objects()
+def _objects() -> "Objects":
+    from p2pmr.files.cloud.objects import Objects  # an extra, and slow to import
+
+    return Objects()

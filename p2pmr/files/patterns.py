@@ -7,11 +7,14 @@ import fnmatch
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from p2pmr.errors import BadInput
 from p2pmr.files import urls
-from p2pmr.files.access import Filesystem, Outside, Private, Stamp, stamp_of
+from p2pmr.files.access import Outside, Private, Stamp, stamp_of
+from p2pmr.files.disk import Disk
 
 MAX_GLOB_CHARS = 4096
 """No path is longer, and `fnmatch` takes quadratic time to translate some globs."""
@@ -28,7 +31,7 @@ _NOT_READ = {"outside": _OUTSIDE, "broken": "a link that leads nowhere", "other"
 _HIDDEN_NAME = "hidden by the . or _ that starts its name"
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, frozen=True, order=True, gc=False):
     path: str
     """As the pattern reached it."""
     real: str
@@ -60,7 +63,7 @@ class Matches:
 
 
 def expand(
-    fs: Filesystem,
+    fs: Disk,
     patterns: Sequence[str],
     bases: Sequence[Sequence[str]],
     exclude: Sequence[str] = (),
@@ -78,7 +81,7 @@ def expand(
         if not pattern or "\0" in pattern:
             raise BadInput(f"{pattern!r} is not a path")
         rest, folders = pattern, [["/"]] if pattern.startswith("/") else bases
-        if getattr(fs, "takes_urls", False) and urls.scheme_of(pattern):
+        if fs.takes_urls and urls.scheme_of(pattern):
             url = urls.parse(pattern)
             rest, folders = url.key, [[str(url._replace(key=""))]]
         search = _Search(fs, pattern, found, excluded)
@@ -117,18 +120,16 @@ class _Exclusions:
             raise BadInput(
                 f"--exclude {glob}: a glob has no {{a,b}}; repeat --exclude, or write [{{] for a brace"
             )
-        self._globs = [(glob.startswith("/") or "://" in glob, _names(glob)) for glob in globs]
-        if not all(names for _, names in self._globs):
+        self.globs = [(glob.startswith("/") or "://" in glob, _names(glob)) for glob in globs]
+        if not all(names for _, names in self.globs):
             raise BadInput("--exclude needs a name or a glob, such as '*.gz'")
 
     def cover(self, path: str, is_spelt_out: bool) -> bool:
         """Say whether `path` is left out. It `is_spelt_out` if the caller's pattern was absolute."""
-        if not self._globs:
-            return False
         # The names of the folders above a --data-dir are not the caller's concern.
         below = next((path[len(base) :] for base in self._bases if f"{path}/".startswith(base)), path)
         whole, depth = _names(path), len(_names(below))
-        for is_absolute, names in self._globs:
+        for is_absolute, names in self.globs:
             # A glob may begin in a folder that the caller spelt out, if it ends below the --data-dir.
             above = len(names) - 1 if is_spelt_out and "**" not in names else 0
             run = whole if is_absolute else whole[max(0, len(whole) - depth - above) :]
@@ -157,7 +158,7 @@ def _is_like(name: str, glob: str) -> bool:
 
 
 class _Search:
-    def __init__(self, fs: Filesystem, pattern: str, found: Matches, excluded: _Exclusions) -> None:
+    def __init__(self, fs: Disk, pattern: str, found: Matches, excluded: _Exclusions) -> None:
         self._fs = fs
         self._pattern = pattern
         self._found = found
@@ -192,7 +193,7 @@ class _Search:
 
     def _step(self, entries: list[Entry], part: str) -> list[Entry]:
         """What one more part of the pattern leads to."""
-        for entry in self._wanted(entry for entry in entries if entry.kind == "outside"):
+        for entry in self._wanted([entry for entry in entries if entry.kind == "outside"]):
             self._leave_out(entry, _OUTSIDE)
         entries = [entry for entry in entries if entry.kind in ("directory", "unknown")]
         if not _WILDCARD.search(part):
@@ -222,13 +223,13 @@ class _Search:
             return isinstance(error, Outside)
         return True
 
-    def _wanted(self, entries: Iterable[Entry], are_matches: bool = True) -> Iterator[Entry]:
-        """Those of `entries` that are not excluded."""
-        for entry in entries:
-            if self._is_excluded(entry):
-                self._has_match |= are_matches
-            else:
-                yield entry
+    def _wanted(self, entries: list[Entry], are_matches: bool = True) -> list[Entry]:
+        """Return those of `entries` that are not excluded."""
+        if not self._excluded.globs:
+            return entries
+        wanted = [entry for entry in entries if not self._is_excluded(entry)]
+        self._has_match |= are_matches and len(wanted) < len(entries)
+        return wanted
 
     def _is_excluded(self, entry: Entry) -> bool:
         return self._excluded.cover(entry.path, self._pattern.startswith("/"))
@@ -256,8 +257,7 @@ class _Search:
         seen = set()
         stack = entries[::-1]
         while stack:
-            entry = stack.pop()
-            if entry.real in seen:
+            if (entry := stack.pop()).real in seen:
                 continue
             seen.add(entry.real)
             yield entry
@@ -308,9 +308,9 @@ def _child(entry: Entry, name: str) -> Entry:
 
 
 def _described(path: str, info: dict[str, Any]) -> Entry:
-    real = info.get("destination", info["name"])
+    real = info["destination"]
     # `..` after a link cannot be tidied away as text.
-    return Entry(real if "/../" in path + "/" else path, real, info["type"], info.get("inode", 0))
+    return Entry(real if "/../" in path + "/" else path, real, info["type"], info["inode"])
 
 
 def unreadable(path: str, error: Exception) -> BadInput:

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from p2pmr.files.file import File
@@ -22,7 +23,10 @@ class Split(NamedTuple):
 def share_out(files: Sequence[File], count: int, *, cut: bool) -> list[list[Split]]:
     """`count` shares of about equal work, each in order of path. Without `cut`, files stay whole."""
     shares: list[list[Split]] = [[] for _ in range(count)]
-    whole = [file for file in files if not (cut and can_cut(file))]
+    whole: list[File] = []
+    rest: list[File] = []
+    for file in files:
+        (rest if cut and can_cut(file) else whole).append(file)
     loads = [(0, reader) for reader in range(count)]
     for file in sorted(whole, key=weight, reverse=True):
         load, reader = loads[0]
@@ -30,7 +34,6 @@ def share_out(files: Sequence[File], count: int, *, cut: bool) -> list[list[Spli
         shares[reader].append(Split(file))
 
     # The files that can be cut are poured in, to bring the readers up to one level.
-    rest = [file for file in files if cut and can_cut(file)]
     level = _level([load for load, _ in loads], sum(map(weight, rest)))
     rooms = ((reader, level - load) for load, reader in sorted(loads))
     room = 0
@@ -44,7 +47,7 @@ def share_out(files: Sequence[File], count: int, *, cut: bool) -> list[list[Spli
             room -= end - start
             start = end
         room -= _OPENING_WEIGHT
-    return [sorted(share, key=lambda split: split.file.name) for share in shares]
+    return [sorted(share, key=attrgetter("file.name")) for share in shares]
 
 
 def can_cut(file: File) -> bool:

@@ -11,7 +11,8 @@ import msgspec
 
 from p2pmr.errors import BadInput
 from p2pmr.files import compression, private
-from p2pmr.files.access import Filesystem, Private
+from p2pmr.files.access import Private
+from p2pmr.files.disk import Disk
 from p2pmr.files.file import File
 from p2pmr.files.patterns import unreadable
 from p2pmr.files.rotated import rotation
@@ -40,7 +41,7 @@ def codec_name(encoding: str) -> str:
         raise BadInput(f"unknown encoding {encoding!r}") from None
 
 
-def read_split(fs: Filesystem, split: Split, codec: str = "utf-8") -> Iterator[bytes]:
+def read_split(fs: Disk, split: Split, codec: str = "utf-8") -> Iterator[bytes]:
     """The split's text, a run of lines at a time. Only plain UTF-8 files may be split in parts."""
     file = split.file
     try:
@@ -48,14 +49,19 @@ def read_split(fs: Filesystem, split: Split, codec: str = "utf-8") -> Iterator[b
             raise compression.not_text(file.other_format)
         if file.size == file.start and not file.compression:
             return
+        if codec == "utf-8" and _is_small(split) and (data := rotation.read_in_place(fs, file)):
+            if text := _clean_text(data, file):
+                yield text
+            return
         with rotation.opened(fs, file) as stream:
             chunks = _chunks(stream, split)
             if file.compression:
                 chunks = compression.decompress(file.compression, chunks, CHUNK_BYTES)
-                chunks = _checked_content(chunks, getattr(fs, "is_served", False))
+                chunks = _checked_content(chunks, fs.is_served)
             if split.start > file.start:
                 if file.modified:  # of an object it would cost a request, and only a job reads those
-                    _check_narrow(b"".join(read_range(stream, file.start, _mark_end(file))), file)
+                    head_end = min(file.size or 0, file.start + _MARK_BYTES)
+                    _cleaned_head(b"".join(read_range(stream, file.start, head_end)), file)
             elif not codec.startswith(("utf-16", "utf-32")):
                 chunks = _without_mark(chunks, file)
             if codec != "utf-8":
@@ -66,6 +72,21 @@ def read_split(fs: Filesystem, split: Split, codec: str = "utf-8") -> Iterator[b
     except UnicodeError as error:
         reason = getattr(error, "reason", error)
         raise BadInput(f"{file.name} is not {codec} text ({reason}): check --encoding") from None
+
+
+def _is_small(split: Split) -> bool:
+    """Say whether the split is a whole, small, plain file on a disk. Streaming one would cost double."""
+    file = split.file
+    is_whole = not (split.start or file.start) and split.end in (None, file.size)
+    return is_whole and 0 < (file.size or 0) <= CHUNK_BYTES and not (file.compression or file.is_object)
+
+
+def _clean_text(data: bytes, file: File) -> bytes:
+    """Return the lines of a whole file."""
+    text = _line_feeds(_cleaned_head(data, file))
+    if not text or text.endswith(b"\n"):
+        return text
+    return text[: text.rfind(b"\n") + 1] if file.is_unfinished else text + b"\n"
 
 
 def _chunks(stream: BinaryIO, split: Split) -> Iterator[bytes]:
@@ -88,7 +109,7 @@ def _checked_content(chunks: Iterator[bytes], is_served: bool) -> Iterator[bytes
     yield from chunks
 
 
-def line_offsets(fs: Filesystem, split: Split) -> Iterator[int]:
+def line_offsets(fs: Disk, split: Split) -> Iterator[int]:
     """The byte at which each line of `read_split` begins, after decompression. One more may follow."""
     file = split.file
     with rotation.opened(fs, file) as stream:
@@ -161,19 +182,19 @@ def _without_mark(chunks: Iterator[bytes], file: File) -> Iterator[bytes]:
     """Drops leading zeros and a byte order mark."""
     head = next((chunk for chunk in chunks if chunk[:1].strip(b"\0") or chunk != bytes(len(chunk))), b"")
     head = head.lstrip(b"\0")
-    head += _joined_head(chunks, _MARK_BYTES - len(head))
-    _check_narrow(head, file)
-    yield head.removeprefix(codecs.BOM_UTF8)
+    yield _cleaned_head(head + _joined_head(chunks, _MARK_BYTES - len(head)), file)
     yield from chunks
 
 
-def _mark_end(file: File) -> int:
-    return min(file.size or 0, file.start + _MARK_BYTES)
-
-
-def _check_narrow(head: bytes, file: File) -> None:
-    if _WIDE_TEXT.match(head.lstrip(b"\0")):
+def _cleaned_head(head: bytes, file: File) -> bytes:
+    """Return the start of a file without zeros or a byte order mark. Raises BadInput if it is wide text."""
+    if _WIDE_TEXT.match(head := head.lstrip(b"\0")):
         raise BadInput(f"{file.name} looks like UTF-16 or UTF-32 text: name it, as in --encoding utf-16")
+    return head.removeprefix(codecs.BOM_UTF8)
+
+
+def _line_feeds(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
 def _with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -181,7 +202,7 @@ def _with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:
     for chunk in filter(None, chunks):
         text = chunk.removeprefix(b"\n") if after_return else chunk
         after_return = chunk.endswith(b"\r")
-        yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+        yield _line_feeds(text)
 
 
 def whole_lines(

@@ -10,7 +10,6 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from p2pmr.errors import BadInput
-from p2pmr.files import urls
 from p2pmr.jobs import inputs
 from p2pmr.jobs.state.records import Commit, MapInput, Piece, Settings
 from p2pmr.jobs.transfers import checksum
@@ -21,7 +20,7 @@ Suspect = tuple[MapInput, int]
 
 def can_be_edited(task: MapInput) -> list[Piece]:
     """The pieces on a disk. An object's version tells of every change."""
-    return [piece for piece in task.pieces if piece.file.size and not urls.scheme_of(piece.file.real)]
+    return [piece for piece in task.pieces if piece.file.size and not piece.file.is_object]
 
 
 def stamp(task: MapInput) -> int | None:

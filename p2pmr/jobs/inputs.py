@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 from msgspec.structs import replace
 
@@ -20,15 +20,13 @@ from p2pmr.errors import BadInput
 from p2pmr.files import compression, urls
 from p2pmr.files.file import File
 from p2pmr.files.listing import list_files, matches, unfinished_notes
+from p2pmr.files.paths_and_urls import PathsAndUrls
 from p2pmr.files.patterns import unreadable
 from p2pmr.files.rotated import rotation
 from p2pmr.files.splits import Split, can_cut, weight
 from p2pmr.files.text import read_range, read_split
 from p2pmr.jobs.state.plan import MAX_TASKS
 from p2pmr.jobs.state.records import MapInput, Piece, Settings
-
-if TYPE_CHECKING:
-    from p2pmr.files.paths_and_urls import PathsAndUrls
 
 LIST_TASKS = 256
 LISTED_AT_ONCE = 32
@@ -42,9 +40,7 @@ _NOT_QUOTE_OR_END = bytes(set(range(256)) - set(b'"\n'))
 
 
 @cache
-def disk() -> "PathsAndUrls":
-    from p2pmr.files.paths_and_urls import PathsAndUrls
-
+def disk() -> PathsAndUrls:
     return PathsAndUrls()
 
 
@@ -104,19 +100,21 @@ def check_same(piece: Piece) -> None:
 
 def texts_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
     """The piece's text, a run of lines at a time."""
-    with noticing_changes(piece.file):
-        texts = read_split(disk(), Split(file_of(piece), piece.start, piece.end), settings.encoding)
-        if piece.lines is None:
-            yield from texts
-            return
-        start, end = piece.lines
-        for text in texts:
-            count = text.count(b"\n")
-            if start < count and end > 0:
-                yield b"".join(text.splitlines(keepends=True)[max(0, start) : end])
-            start, end = start - count, end - count
-            if end <= 0:
-                break
+    texts = read_split(disk(), Split(file_of(piece), piece.start, piece.end), settings.encoding)
+    try:
+        yield from texts if piece.lines is None else _some_lines(texts, *piece.lines)
+    except BadInput as error:
+        raise _explained(error, piece.file) from None
+
+
+def _some_lines(texts: Iterable[bytes], start: int, end: int) -> Iterator[bytes]:
+    for text in texts:
+        count = text.count(b"\n")
+        if start < count and end > 0:
+            yield b"".join(text.splitlines(keepends=True)[max(0, start) : end])
+        start, end = start - count, end - count
+        if end <= 0:
+            break
 
 
 def bytes_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
@@ -139,7 +137,7 @@ def comparable(tasks: Sequence[MapInput], version: int) -> list[MapInput]:
     @cache
     def bare(file: File) -> Any:
         """A tuple, since a `File` is encoded with every field that it has gained."""
-        inode = file.inode if version == 1 or urls.scheme_of(file.real) else 0
+        inode = file.inode if version == 1 or file.is_object else 0
         fields = file.path, file.real, file.size, file.compression, inode, file.head_checksum
         return (*fields, True) if file.is_unfinished else fields
 
@@ -152,7 +150,7 @@ def opened(piece: Piece) -> BinaryIO:
     """Opens the piece's file, wherever it is now."""
     file = file_of(piece)
     with noticing_changes(file):
-        if file.size in (None, file.start) or urls.scheme_of(file.real):
+        if file.size in (None, file.start) or file.is_object:
             return cast(BinaryIO, rotation.opened(disk(), file))
         return rotation.find(disk(), file).stream
 
@@ -163,9 +161,13 @@ def noticing_changes(file: File) -> Iterator[None]:
     try:
         yield
     except (OSError, BadInput) as error:
-        if isinstance(error, rotation.Changed) or isinstance(error.__context__, rotation.Changed):
-            raise changed(file.name) from None
-        raise error if isinstance(error, BadInput) else unreadable(file.name, error) from None
+        raise _explained(error, file) from None
+
+
+def _explained(error: OSError | BadInput, file: File) -> BadInput:
+    if isinstance(error, rotation.Changed) or isinstance(error.__context__, rotation.Changed):
+        return changed(file.name)
+    return error if isinstance(error, BadInput) else unreadable(file.name, error)
 
 
 def changed(what: str) -> BadInput:
@@ -183,7 +185,7 @@ def prefetch(task: MapInput) -> None:
                 if length > 0:
                     os.posix_fadvise(stream.fileno(), piece.start, length, os.POSIX_FADV_WILLNEED)
 
-    if hasattr(os, "posix_fadvise") and pieces and not any(urls.scheme_of(p.file.real) for p in pieces):
+    if hasattr(os, "posix_fadvise") and pieces and not any(p.file.is_object for p in pieces):
         threading.Thread(target=advise, daemon=True).start()
 
 

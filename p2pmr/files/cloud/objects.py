@@ -357,4 +357,5 @@ def _is_marker(found: Any) -> bool:
 
 
 def _entry(url: urls.Url, key: str, kind: str) -> dict[str, Any]:
-    return {"name": str(url._replace(key=key)), "type": kind}
+    name = str(url._replace(key=key))
+    return {"name": name, "destination": name, "type": kind, "inode": 0}

@@ -15,7 +15,7 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from p2pmr.files import compression
-from p2pmr.files.access import Filesystem
+from p2pmr.files.disk import Disk
 from p2pmr.files.file import File
 from p2pmr.files.rotated import rotation, writers
 
@@ -24,7 +24,7 @@ _SETTLING_SECONDS = 0.5
 _ROTATED_SUFFIX = re.compile(r"[._-]\d[\d_-]*$")
 
 
-def without_copies(fs: Filesystem, files: Sequence[File], changed: set[str]) -> list[File]:
+def without_copies(fs: Disk, files: Sequence[File], changed: set[str]) -> list[File]:
     """`files` with each log once. `changed` has the folders whose names changed while they were listed."""
     suspects = (
         {file for file in files if os.fsdecode(os.path.dirname(file.real)) in changed} if changed else set()
@@ -73,13 +73,15 @@ def renamed_to(file: File, real: str) -> File:
     return replace(file, path=path, real=os.fsencode(real))
 
 
-def _is_in_place(fs: Filesystem, file: File) -> bool:
+def _is_in_place(fs: Disk, file: File) -> bool:
     try:
         status = os.stat(file.real)
         if (status.st_ino, status.st_size, status.st_mtime_ns) == (file.inode, file.size, file.modified):
             return True
         with fs.open(os.fsdecode(file.real)) as stream:
-            return status.st_ino == file.inode and rotation.is_intact(file, stream, may_be_copy=False)
+            return status.st_ino == file.inode and rotation.is_intact(
+                file, stream.fileno(), may_be_copy=False
+            )
     except OSError:
         return False
 
@@ -87,19 +89,19 @@ def _is_in_place(fs: Filesystem, file: File) -> bool:
 def _fresh_pairs(files: Sequence[File]) -> Iterator[tuple[File, File]]:
     """Each file that changed just now and is named like a rotation of another, after that other."""
     since = time.time_ns() - writers.RECENT_SECONDS * 1_000_000_000
-    plain = {file.real: file for file in files if file.size and not file.compression}
-    for copy in files:
-        # A compressor gives its output the time of its input, so that of a compressed file says nothing.
-        if copy.modified > since or (copy.modified and copy.compression):
-            folder, _, name = os.fsdecode(copy.real).rpartition("/")
-            stem = compression.without_suffix(name)
-            for earlier in {stem, _ROTATED_SUFFIX.sub("", stem)} - {name}:
-                for place in (folder, os.path.dirname(folder)):
-                    if original := plain.get(os.fsencode(f"{place}/{earlier}")):
-                        yield original, copy
+    # A compressor gives its output the time of its input, so that of a compressed file says nothing.
+    fresh = [file for file in files if file.modified > since or (file.modified and file.compression)]
+    plain = {file.real: file for file in files if file.size and not file.compression} if fresh else {}
+    for copy in fresh:
+        folder, _, name = os.fsdecode(copy.real).rpartition("/")
+        stem = compression.without_suffix(name)
+        for earlier in {stem, _ROTATED_SUFFIX.sub("", stem)} - {name}:
+            for place in (folder, os.path.dirname(folder)):
+                if original := plain.get(os.fsencode(f"{place}/{earlier}")):
+                    yield original, copy
 
 
-def _unfinished_copies(fs: Filesystem, pairs: Sequence[tuple[File, File]]) -> set[File]:
+def _unfinished_copies(fs: Disk, pairs: Sequence[tuple[File, File]]) -> set[File]:
     """Return the copies that are still being made.
 
     Waits once, however many they are, so that the original of one that was just made has time to go.
@@ -128,7 +130,7 @@ def _unfinished_copies(fs: Filesystem, pairs: Sequence[tuple[File, File]]) -> se
     return unfinished
 
 
-def _starts_alike(fs: Filesystem, original: File, copy: File, stream: BinaryIO) -> bool:
+def _starts_alike(fs: Disk, original: File, copy: File, stream: BinaryIO) -> bool:
     if copy.compression:
         try:
             head = next(filter(None, rotation.content(stream, copy.compression)), b"")

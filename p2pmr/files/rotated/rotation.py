@@ -18,8 +18,9 @@ from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 from weakref import WeakKeyDictionary
 
-from p2pmr.files import compression, urls
-from p2pmr.files.access import Filesystem, Stamp, stamp_of
+from p2pmr.files import compression
+from p2pmr.files.access import Stamp, stamp_of
+from p2pmr.files.disk import Disk
 from p2pmr.files.file import File
 
 END_BYTES = 1024
@@ -48,9 +49,9 @@ class Place(NamedTuple):
     """`real` is compressed, and `stream` is a temporary file."""
 
 
-def opened(fs: Filesystem, file: File) -> Any:
+def opened(fs: Disk, file: File) -> Any:
     """A stream of the listed bytes of `file`. Reading raises OSError if they are gone."""
-    if file.size is not None and not urls.scheme_of(file.real):
+    if file.size is not None and not file.is_object:
         return _Following(fs, file)
     stream = fs.open(os.fsdecode(file.real))
     if getattr(stream, "version", file.inode) != file.inode:
@@ -58,15 +59,30 @@ def opened(fs: Filesystem, file: File) -> Any:
     return stream
 
 
+def read_in_place(fs: Disk, file: File) -> bytes | None:
+    """Return all the listed bytes of a file with no leading zeros, or None if it has moved or changed."""
+    try:
+        descriptor, _ = fs.open_descriptor(os.fsdecode(file.real), is_listed=True)
+    except OSError:
+        return None
+    try:
+        data = os.pread(descriptor, file.size or 0, 0)
+        is_whole = len(data) == file.size and is_intact(file, descriptor, may_be_copy=False, whole=data)
+        return data if is_whole else None
+    finally:
+        os.close(descriptor)
+
+
 class _Following(io.RawIOBase):
     """Moves on to a file's copy if the file is emptied between two reads."""
 
-    def __init__(self, fs: Filesystem, file: File) -> None:
+    def __init__(self, fs: Disk, file: File) -> None:
         self._fs, self._file, self._position = fs, file, 0
         self._stream: BinaryIO | None = None
         self._is_found = False
+        self._checked: Stamp = None
         with suppress(OSError):  # `find` says why
-            self._stream = fs.open(os.fsdecode(file.real))
+            self._stream = io.FileIO(fs.open_descriptor(os.fsdecode(file.real), is_listed=True)[0])
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._file.size or 0)[whence]
@@ -78,8 +94,10 @@ class _Following(io.RawIOBase):
         for _ in range(TRIES):
             if self._stream:
                 data = os.pread(self._stream.fileno(), size, self._position)
-                whole = data if (self._position, len(data)) == (0, self._file.size) else b""
-                if is_intact(self._file, self._stream, may_be_copy=self._is_found, whole=whole):
+                stamp = stamp_of(descriptor := self._stream.fileno())
+                is_unchanged = stamp is not None and stamp == self._checked
+                if is_unchanged or is_intact(self._file, descriptor, may_be_copy=self._is_found):
+                    self._checked = stamp
                     self._position += len(data)
                     return data
             self.close()
@@ -89,28 +107,27 @@ class _Following(io.RawIOBase):
     def close(self) -> None:
         if self._stream:
             self._stream.close()
-        self._stream = None
+        self._stream = self._checked = None
 
 
-def _ends(stream: BinaryIO, start: int, size: int) -> tuple[bytes, bytes]:
+def _ends(descriptor: int, start: int, size: int) -> tuple[bytes, bytes]:
     """The first and the last of the bytes from `start` to `size`."""
     length = min(size - start, END_BYTES)
-    head = os.pread(stream.fileno(), length, start)
-    return head, head if size - start == length else os.pread(stream.fileno(), length, size - length)
+    head = os.pread(descriptor, length, start)
+    return head, head if size - start == length else os.pread(descriptor, length, size - length)
 
 
-def _has_ends(file: File, stream: BinaryIO, whole: bytes = b"") -> bool:
-    if whole and not file.start:  # most of a small file's time is its checks
-        head, tail = whole[:END_BYTES], whole[-END_BYTES:]
-    else:
-        head, tail = _ends(stream, file.start, file.size or 0)
+def _has_ends(file: File, descriptor: int, whole: bytes = b"") -> bool:
+    head, tail = whole[:END_BYTES], whole[-END_BYTES:]
+    if not whole:
+        head, tail = _ends(descriptor, file.start, file.size or 0)
     return zlib.crc32(head) == file.head_checksum and file.tail_checksum in (None, zlib.crc32(tail))
 
 
-def is_intact(file: File, stream: BinaryIO, *, may_be_copy: bool, whole: bytes = b"") -> bool:
-    """Whether `stream` has the listed bytes, and perhaps more after them. `whole` is all that it gave."""
-    status = os.fstat(stream.fileno())
-    if status.st_size < (file.size or 0) or not _has_ends(file, stream, whole):
+def is_intact(file: File, descriptor: int, *, may_be_copy: bool, whole: bytes = b"") -> bool:
+    """Say whether an open file starts with the listed bytes. `whole` holds them if they were just read."""
+    status = os.fstat(descriptor)
+    if status.st_size < (file.size or 0) or not _has_ends(file, descriptor, whole):
         return False
     if status.st_size == file.size and file.modified in (0, status.st_mtime_ns):
         return True  # whatever the inode, which may differ by host or by mount
@@ -119,11 +136,11 @@ def is_intact(file: File, stream: BinaryIO, *, may_be_copy: bool, whole: bytes =
     if status.st_size == file.size and not file.compression:  # a compressor sets the time when it is done
         if abs(time.time() - status.st_ctime) < 1:  # an append sets the time first, and then the size
             time.sleep(0.1)
-        return os.fstat(stream.fileno()).st_size > status.st_size
+        return os.fstat(descriptor).st_size > status.st_size
     return True
 
 
-def find(fs: Filesystem, file: File) -> Place:
+def find(fs: Disk, file: File) -> Place:
     """Opens what holds the listed bytes of a file on a disk. Raises OSError if nothing does."""
     real = os.fsdecode(file.real)
     problem: OSError = Changed()
@@ -149,17 +166,19 @@ def find(fs: Filesystem, file: File) -> Place:
     raise problem
 
 
-def renamed(fs: Filesystem, real: str, inode: int) -> str | None:
+def renamed(fs: Disk, real: str, inode: int) -> str | None:
     """The path of what has this inode in the folder of `real`."""
     return _SEARCHES.setdefault(fs, _Search()).names(fs, os.path.dirname(real)).by_inode.get(inode)
 
 
-def _tried(fs: Filesystem, file: File, path: str, *, may_be_copy: bool) -> Place | None:
+def _tried(fs: Disk, file: File, path: str, *, may_be_copy: bool) -> Place | None:
     stream = fs.open(path)
     status = os.fstat(stream.fileno())
     # Under the file's own name, another file of the same size is an edited version and no copy.
     is_edited = os.fsencode(path) == file.real and status.st_size == file.size
-    if is_intact(file, stream, may_be_copy=may_be_copy and not is_edited and _is_later(file, status)):
+    if is_intact(
+        file, stream.fileno(), may_be_copy=may_be_copy and not is_edited and _is_later(file, status)
+    ):
         return Place(stream, path, status)
     stream.close()
     return None
@@ -191,7 +210,7 @@ class _Search:
         self._folders: dict[str, _Names] = {}
         self._unpacked: tuple[File, Place] | None = None
 
-    def names(self, fs: Filesystem, folder: str) -> _Names:
+    def names(self, fs: Disk, folder: str) -> _Names:
         names, stamp = self._folders.get(folder), stamp_of(folder)
         if names is None or stamp is None or stamp != names.stamp:
             self._folders[folder] = names = _Names(stamp, {}, {}, [])
@@ -209,7 +228,7 @@ class _Search:
         names = self._folders.get(os.path.dirname(os.fsdecode(file.real)))
         return names.by_inode.get(file.inode) if names else None
 
-    def candidates(self, fs: Filesystem, file: File) -> Iterator[str]:
+    def candidates(self, fs: Disk, file: File) -> Iterator[str]:
         """Looks in the file's folder, then in those below it, above it and beside it."""
         real = os.fsdecode(file.real)
         for folder in islice(self._nearby(fs, os.path.dirname(real)), _NEARBY_FOLDERS):
@@ -221,13 +240,13 @@ class _Search:
                 relatives = [path for path in relatives if os.path.basename(real) in path]
             yield from sorted(relatives, key=len)
 
-    def _nearby(self, fs: Filesystem, folder: str) -> Iterator[str]:
+    def _nearby(self, fs: Disk, folder: str) -> Iterator[str]:
         yield folder
         yield from self.names(fs, folder).folders
         yield (above := os.path.dirname(folder))
         yield from (beside for beside in self.names(fs, above).folders if beside != folder)
 
-    def unpacked(self, fs: Filesystem, file: File, path: str) -> Place | None:
+    def unpacked(self, fs: Disk, file: File, path: str) -> Place | None:
         """The place of `file` if `path` is a compressed copy of it."""
         if not (self._unpacked and self._unpacked[0] == file):
             if file.compression or not (place := _unpack(fs, file, path)):
@@ -237,7 +256,7 @@ class _Search:
         return place._replace(stream=io.FileIO(os.dup(place.stream.fileno())))
 
 
-_SEARCHES: "WeakKeyDictionary[Filesystem, _Search]" = WeakKeyDictionary()
+_SEARCHES: "WeakKeyDictionary[Disk, _Search]" = WeakKeyDictionary()
 
 
 def content(stream: BinaryIO, kind: str) -> Iterator[bytes]:
@@ -246,7 +265,7 @@ def content(stream: BinaryIO, kind: str) -> Iterator[bytes]:
     return compression.decompress(kind, iter(partial(stream.read, 1 << 16), b""), 1 << 16)
 
 
-def _unpack(fs: Filesystem, file: File, path: str) -> Place | None:
+def _unpack(fs: Disk, file: File, path: str) -> Place | None:
     import tempfile
 
     with fs.open(path) as packed, tempfile.TemporaryFile() as plain:
@@ -259,11 +278,11 @@ def _unpack(fs: Filesystem, file: File, path: str) -> Place | None:
                 os.pwrite(plain.fileno(), chunk, length)
             passes_head = length < min(size, file.start + END_BYTES) <= length + len(chunk)
             length += len(chunk)
-            if passes_head and zlib.crc32(_ends(plain, file.start, size)[0]) != file.head_checksum:
+            if passes_head and zlib.crc32(_ends(plain.fileno(), file.start, size)[0]) != file.head_checksum:
                 return None
             if length >= size:
                 break
-        if length < size or not _has_ends(file, plain):
+        if length < size or not _has_ends(file, plain.fileno()):
             return None
         os.utime(plain.fileno(), ns=(0, file.modified))  # it may have got the inode of the original
         return Place(io.FileIO(os.dup(plain.fileno())), path, status, True)

@@ -15,10 +15,9 @@ RECENT_SECONDS = 60
 class Writers:
     """Answers for the files of one listing. It looks through the processes once at most."""
 
-    def is_at_work(self, descriptor: int) -> bool:
+    def is_at_work(self, descriptor: int, status: os.stat_result) -> bool:
         """Whether a writer is seen, or is likely because the file is another user's and changed just now."""
-        status = os.fstat(descriptor)
-        if status.st_uid != os.geteuid() and abs(time.time() - status.st_mtime) < RECENT_SECONDS:
+        if abs(time.time() - status.st_mtime) < RECENT_SECONDS and status.st_uid != os.geteuid():
             return True
         is_held = _kernel_sees_writer(descriptor, status)
         return (status.st_dev, status.st_ino) in self._written if is_held is None else is_held

@@ -182,8 +182,11 @@ class SharingReader(Reader):
     def _in_local_pool(self, key: Key) -> Groups:
         named = self._named_in(key)
         reports = self._peer == self._local_pool[0] or self._peer in named  # not all, for one listing
+        files = self._files(key, self._list(*key), reports)
+        if not named:
+            return {self._local_pool: files}
         groups: Groups = defaultdict(list)
-        for file in self._files(key, self._list(*key), reports):
+        for file in files:
             groups[_owner(named, file.path) or self._local_pool].append(file)
         return groups
 
