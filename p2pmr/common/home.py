@@ -1,11 +1,13 @@
 """The user's p2pmr folder, and how files in it are written."""
 
-import contextlib
 import json
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from p2pmr.common.atomic import drafting
+from p2pmr.common.formats import check_version
 from p2pmr.errors import BadInput
 
 
@@ -30,16 +32,12 @@ def make_private(path: Path) -> Path:
 
 def write_private(path: Path, data: bytes) -> None:
     """Replace the file in one step. Only its owner can ever read it."""
-    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with drafting(path) as draft, open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
     except OSError as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
 
 
@@ -58,6 +56,5 @@ def read_record(path: Path, version: int) -> dict[str, Any] | None:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, AttributeError):
         raise BadInput(f"{path} is damaged; restore or remove it") from None
-    if found not in range(1, version + 1):
-        raise BadInput(f"{path} has format {found!r}, and this p2pmr reads format {version}; upgrade p2pmr")
+    check_version(path, found, version)
     return record

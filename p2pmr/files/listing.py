@@ -7,10 +7,12 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from p2pmr.common.atomic import drafting
 from p2pmr.errors import BadInput
 from p2pmr.files import compression, private
 from p2pmr.files.access import Private
@@ -257,17 +259,9 @@ def agree(folder: str, patterns: Sequence[object], make: Callable[[], Listing]) 
     try:
         if not os.path.exists(path):
             os.makedirs(folder, mode=0o700, exist_ok=True)
-            _put_if_absent(path, msgspec.msgpack.encode(make()))
+            with drafting(Path(path), replace=False) as draft:
+                draft.write_bytes(msgspec.msgpack.encode(make()))
         with open(path, "rb") as stored:
             return msgspec.msgpack.decode(stored.read(), type=Listing)
     except OSError as error:
         raise BadInput(f"cannot keep the list of files in {folder}: {error.strerror}") from None
-
-
-def _put_if_absent(path: str, data: bytes) -> None:
-    draft = f"{path}.{os.urandom(8).hex()}"
-    with open(draft, "xb") as stream:
-        stream.write(data)
-    with suppress(FileExistsError):
-        os.link(draft, path)
-    os.unlink(draft)

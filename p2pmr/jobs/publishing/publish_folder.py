@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from p2pmr.common.atomic import drafting
 from p2pmr.errors import BadInput
 from p2pmr.jobs.publishing.publish import STAGING, SUCCESS, Fetch, Held, Output, mark_name
 
@@ -43,18 +44,16 @@ class FolderOutput(Output):
         staging = self._path / (STAGING + job)
         ready = staging / "ready"
         if not ready.exists():
-            draft = staging / os.urandom(6).hex()
-            (draft / "new").mkdir(parents=True)
             try:
-                (draft / "clearing").mkdir()
-                for number, name in enumerate(names):
-                    fetch(number, draft / "new" / name)
-                    _sync(draft / "new" / name)
-                (draft / "new" / SUCCESS).touch()
-                self._check_still_free(job, overwrite)
-                draft.rename(ready)
+                with drafting(ready) as draft:
+                    (draft / "new").mkdir(parents=True)
+                    (draft / "clearing").mkdir()
+                    for number, name in enumerate(names):
+                        fetch(number, draft / "new" / name)
+                        _sync(draft / "new" / name)
+                    (draft / "new" / SUCCESS).touch()
+                    self._check_still_free(job, overwrite)
             except Exception:
-                shutil.rmtree(draft, ignore_errors=True)
                 if not ready.exists():
                     with suppress(OSError):
                         staging.rmdir()

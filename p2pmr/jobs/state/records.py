@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
+from p2pmr.common.formats import check_version
 from p2pmr.errors import StoreError
 from p2pmr.files.file import File
 
@@ -272,10 +273,7 @@ def dump(record: Any) -> bytes:
 
 
 def load(data: bytes, kind: type[T]) -> T:
-    if not (data and 1 <= data[0] <= FORMAT):
-        raise StoreError(
-            f"a stored record is not of format 1 to {FORMAT}, which this p2pmr reads; upgrade p2pmr"
-        )
+    check_version("a stored record", data[0] if data else None, FORMAT, StoreError)
     try:
         record = msgspec.msgpack.decode(memoryview(data)[1:], type=kind)
     except msgspec.DecodeError as error:

@@ -5,6 +5,7 @@ import re
 
 import msgspec
 
+from p2pmr.common.formats import check_version
 from p2pmr.errors import BadInput, StoreError
 from p2pmr.files.cloud.aws_client import Refusal
 from p2pmr.files.urls import Url
@@ -45,8 +46,7 @@ class Resources:
             about = _About(FORMAT, f"{self._name}-{os.urandom(8).hex()}")
             record = self.status.put_if_absent("store", "about", msgspec.json.encode(about))
         about = msgspec.json.decode(record, type=_About)
-        if about.format != FORMAT:
-            raise StoreError(f"{self.url} is not of format {FORMAT}, which this p2pmr reads; upgrade p2pmr")
+        check_version(self.url, about.format, FORMAT, StoreError)
         return Url("s3", about.bucket)
 
     def remove(self) -> list[str]:

@@ -4,9 +4,9 @@ import errno
 import os
 import shutil
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 
+from p2pmr.common.atomic import drafting
 from p2pmr.errors import StoreError
 from p2pmr.jobs.stores.interfaces import Files
 
@@ -22,18 +22,13 @@ class Folder(Files):
 
     def put(self, name: str, chunks: Iterable[bytes | memoryview]) -> None:
         path = self._root / name
-        draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
         try:
             (self._root / name.partition("/")[0]).mkdir(mode=0o700, parents=True, exist_ok=True)
             path.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("xb") as file:
+            with drafting(path) as draft, draft.open("xb") as file:
                 file.writelines(chunks)
-            draft.rename(path)
         except OSError as error:
             raise StoreError(f"cannot write to {self._root}: {error.strerror}; see --files") from None
-        finally:
-            with suppress(OSError):
-                draft.unlink()
 
     def read(self, name: str, start: int, size: int) -> bytes:
         try:

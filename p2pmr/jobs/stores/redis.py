@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
+from p2pmr.common.formats import check_version
 from p2pmr.common.retries import patiently
 from p2pmr.errors import BadInput, StoreError, needing
 from p2pmr.jobs.stores.clock import Clock
@@ -57,8 +58,7 @@ class Server:
             **options,
         )
         found = self.script(_CLAIM, ["p2pmr:format"], FORMAT)
-        if found != b"%d" % FORMAT:
-            raise StoreError(f"{self.url} is not of format {FORMAT}, which this p2pmr reads; upgrade p2pmr")
+        check_version(self.url, int(found) if found.isdigit() else found, FORMAT, StoreError)
 
     def run(self, *command: Any) -> Any:
         try:

@@ -10,6 +10,8 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from p2pmr.common.atomic import drafting
+from p2pmr.common.formats import check_version
 from p2pmr.errors import StoreError
 from p2pmr.jobs.stores.interfaces import Lease, Queue, Status, StoreFull
 
@@ -45,10 +47,7 @@ class Database:
             raise self._explained(error) from None
         self._is_set_up = False
         ((found, host),) = self.run("SELECT format, host FROM store")
-        if found != FORMAT:
-            raise StoreError(
-                f"{path} has format {found}, and this p2pmr reads format {FORMAT}; upgrade p2pmr"
-            )
+        check_version(path, found, FORMAT, StoreError)
         if host != socket.gethostname():
             raise StoreError(
                 f"the job store {path.parent} belongs to the host {host}, and SQLite cannot be shared "
@@ -199,22 +198,14 @@ def _name(error: Exception) -> str:
 
 
 def _create(path: Path) -> None:
-    """Aside and then linked, so that processes that start together see a whole database or none."""
-    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
-    connection = sqlite3.connect(draft, isolation_level=None)
-    try:
-        connection.executescript("PRAGMA synchronous = OFF; PRAGMA auto_vacuum = INCREMENTAL;" + _TABLES)
-        connection.execute("INSERT INTO store VALUES (?, ?)", (FORMAT, socket.gethostname()))
-        connection.execute("PRAGMA journal_mode = WAL").fetchall()
-        connection.close()
+    """Create the database. Processes that start together see a whole one or none."""
+    with drafting(path, replace=False) as draft:
+        with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
+            connection.executescript("PRAGMA synchronous = OFF; PRAGMA auto_vacuum = INCREMENTAL;" + _TABLES)
+            connection.execute("INSERT INTO store VALUES (?, ?)", (FORMAT, socket.gethostname()))
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
         with draft.open("rb") as written:
             os.fsync(written.fileno())
-        os.link(draft, path)
-    except FileExistsError:
-        pass
-    finally:
-        connection.close()
-        draft.unlink()
 
 
 class SqliteQueue(Queue):

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from p2pmr.common import home, logs
+from p2pmr.common.formats import check_version
 from p2pmr.errors import BadInput, Refused
 from p2pmr.queries.trust.backlog import Backlog
 from p2pmr.queries.trust.verifier import spell_time
@@ -105,13 +106,14 @@ def _existing_and_synced(name: str, flags: int) -> int:
 def _read(path: Path) -> _Stored | None:
     try:
         first, *later, _torn = path.read_bytes().split(b"\n")
-        if (found := json.loads(first)["format"]) == FORMAT:
-            state = msgspec.json.decode(first, type=_Stored)
-            state.entries.update(msgspec.json.decode(line, type=tuple[str, float]) for line in later)
-            return state
+        check_version(path, json.loads(first)["format"], FORMAT)
+        state = msgspec.json.decode(first, type=_Stored)
+        state.entries.update(msgspec.json.decode(line, type=tuple[str, float]) for line in later)
+        return state
+    except BadInput:
+        raise
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, KeyError, TypeError):
         logs.warning(f"{path} is damaged, so the journal begins anew")
         return None
-    raise BadInput(f"{path} has format {found!r}, and this p2pmr reads format {FORMAT}; upgrade p2pmr")

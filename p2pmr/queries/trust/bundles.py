@@ -9,6 +9,7 @@ import msgspec
 
 from p2pmr.common import config, home
 from p2pmr.common.addresses import PathLike
+from p2pmr.common.formats import check_version
 from p2pmr.errors import BadInput
 from p2pmr.queries.trust import credentials
 from p2pmr.queries.trust.credentials import Credentials
@@ -88,8 +89,8 @@ def read(path: Path) -> Bundle:
     section = table.pop("credentials", None)
     if not isinstance(section, dict):
         raise BadInput(f"{path} has no [credentials], so it is not a bundle; see `p2pmr credentials issue`")
-    if isinstance(found := section.get("format"), int) and not 1 <= found <= FORMAT:
-        raise BadInput(f"{path} has format {found!r}, and this p2pmr reads up to {FORMAT}; upgrade p2pmr")
+    if isinstance(found := section.get("format"), int):
+        check_version(path, found, FORMAT)
     try:
         stored = msgspec.convert(section, _Stored)
     except msgspec.ValidationError as error:

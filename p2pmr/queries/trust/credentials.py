@@ -1,14 +1,14 @@
 """The credentials in a p2pmr home: its own authority's, made on first use, and renewed certificates."""
 
 import hashlib
-import os
 import re
-import shutil
 import socket
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from p2pmr.common import home
+from p2pmr.common.atomic import drafting
 from p2pmr.errors import BadInput
 from p2pmr.queries.trust.roles import Identity, Role
 
@@ -107,16 +107,11 @@ def _first_files() -> dict[str, bytes]:
 
 def _publish(files: dict[str, bytes]) -> None:
     """Put the folder in place whole, unless one with files is there."""
-    draft = home.make_private(folder().with_name(f".{folder().name}.{os.urandom(6).hex()}"))
-    try:
+    with suppress(OSError), drafting(folder()) as draft:
+        home.make_private(draft)
         for name, data in files.items():
             home.write_private(draft / name, data)
         home.write_record(draft / _MARKER, FORMAT, {})
-        draft.rename(folder())
-    except OSError:
-        pass
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _read(path: Path) -> bytes:
