@@ -10,7 +10,7 @@ from p2pmr.common import names
 from p2pmr.errors import BadInput, Refused
 from p2pmr.jobs.workers.engine import Placement
 from p2pmr.process.resources import cores
-from p2pmr.queries.client.finding import has_pool
+from p2pmr.queries.client.discovery import has_pool
 
 _INCLUDE = ("mapred.hosts", "mapreduce.jobtracker.hosts.filename", "dfs.hosts")
 _EXCLUDE = ("mapred.hosts.exclude", "mapreduce.jobtracker.hosts.exclude.filename", "dfs.hosts.exclude")

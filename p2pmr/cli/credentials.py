@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from p2pmr.cli import options, serving
+from p2pmr.cli import options, peer_options
 from p2pmr.cli.query_options import QueryOptions, query_options
 from p2pmr.common import addresses
 from p2pmr.errors import BadInput
@@ -27,7 +27,7 @@ _days = click.option(
     metavar="N",
     help="How long it lasts. [default: ten years]",
 )
-_held = serving.peer_options(
+_held = peer_options.declare(
     "join",
     "listen",
     "tags",
@@ -116,10 +116,10 @@ def list_issued(as_json: bool) -> None:
 def revoke(opts: QueryOptions, names: tuple[str, ...]) -> int:
     """Shut out all that has been issued under these names. Peers that miss it hear it from the others."""
     from p2pmr import values
-    from p2pmr.queries import authority
+    from p2pmr.queries import certificate_admin
 
     with opts.client() as client:
-        revoked = authority.revoke(client, _issuer(), names, opts.timeout)
+        revoked = certificate_admin.revoke(client, _issuer(), names, opts.timeout)
     click.echo(f"revoked {'the bundles issued as ' * bool(revoked.problems)}{', '.join(names)}")
     forget = [f"Once `members` shows them dead or stopped: p2pmr forget {shlex.join(revoked.shut_out)}"]
     status = _account(revoked.result)
@@ -133,12 +133,14 @@ def revoke(opts: QueryOptions, names: tuple[str, ...]) -> int:
 @_days
 def renew(opts: QueryOptions, days: float) -> int:
     """Give running peers, and this home, new certificates for the keys that they have."""
-    from p2pmr.queries import authority
+    from p2pmr.queries import certificate_admin
 
     issuer, life = _issuer(), _life(days)
     issuer.renew_own(life)
     with opts.client() as client:
-        result = authority.renew(client, issuer, life, on=opts.on, alive=opts.alive, timeout=opts.timeout)
+        result = certificate_admin.renew(
+            client, issuer, life, on=opts.on, alive=opts.alive, timeout=opts.timeout
+        )
     return _account(result)
 
 
@@ -190,7 +192,7 @@ def _write_bundle(name: str, role: str, days: float, out: Path | None, given: di
     from p2pmr.queries.trust import bundles
     from p2pmr.queries.trust.roles import Identity
 
-    out, settings = out or Path(f"{name}.toml"), serving.with_config(given, for_another_host=True)
+    out, settings = out or Path(f"{name}.toml"), peer_options.with_config(given, for_another_host=True)
     if out.exists():
         raise BadInput(f"{out} exists already")
     if not os.access(out.parent, os.W_OK):  # or the authority would list what nobody has

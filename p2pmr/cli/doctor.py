@@ -4,11 +4,11 @@ from typing import Any
 
 import click
 
-from p2pmr.cli import options, serving
+from p2pmr.cli import options, peer_options
 
 
 @click.command()
-@serving.peer_options()
+@peer_options.declare()
 @options.as_json
 def doctor(as_json: bool, **given: Any) -> int:
     """Explain why a peer cannot join or be reached. Give it the options of `p2pmr peer`, on the same host."""
@@ -17,7 +17,7 @@ def doctor(as_json: bool, **given: Any) -> int:
     from p2pmr.cli import output
     from p2pmr.queries.peer import doctor
 
-    findings = asyncio.run(doctor.examine(serving.with_config(given)))
+    findings = asyncio.run(doctor.examine(peer_options.with_config(given)))
     if as_json:
         output.show_json([finding._asdict() for finding in findings])
     else:

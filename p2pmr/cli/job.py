@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from p2pmr.cli import job_loading, job_options, options, serving
+from p2pmr.cli import job_loading, job_options, options, peer_options
 from p2pmr.cli.job_following import follow, run_and_exit
 from p2pmr.cli.job_options import job_id, store
 from p2pmr.errors import BadInput
@@ -174,7 +174,7 @@ def rm(ids: tuple[str, ...], store: str | None) -> None:
     show_default=True,
     help="How long this worker may be silent before others take its task.",
 )
-@serving.peer_options("log_format", "log_level")
+@peer_options.declare("log_format", "log_level")
 def worker(store: str | None, until_idle: bool, workers: int, lease: float, **logging: str | None) -> None:
     """Work on the jobs in a store. Start and stop any number of these at any time."""
     from p2pmr.common import logs

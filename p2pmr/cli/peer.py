@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from p2pmr.cli import serving
+from p2pmr.cli import peer_options
 from p2pmr.process import collector
 
 
 @click.command()
-@serving.peer_options()
+@peer_options.declare()
 def peer(**given: Any) -> None:
     """Run a peer until SIGTERM or Ctrl-C. The pool then expects it back, unless it is --ephemeral.
 
@@ -44,7 +44,7 @@ def peer(**given: Any) -> None:
             serving.result()
 
     collector.collect_often()
-    options = with_bundle(serving.with_config(given))
+    options = with_bundle(peer_options.with_config(given))
     logs.configure(options.pop("log_format", "text"), options.pop("log_level", "info"))
     options.setdefault("ephemeral", "bundle" in options and options["bundle"].is_invitation)
     uvloop.run(serve_until_told(Peer(join_timeout=None, **options)))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from p2pmr.common import addresses
 from p2pmr.errors import Unsigned
-from p2pmr.queries.client import finding, request
+from p2pmr.queries.client import discovery, request
 from p2pmr.queries.client.request import Options, Runnable, Target
 from p2pmr.queries.execution import catalog
 from p2pmr.queries.net import encoding
@@ -39,7 +39,7 @@ class _Base:
         insecure: bool = False,
     ) -> None:
         """Find the pool. With several addresses, a call moves on if its peer dies; nothing runs twice."""
-        found, own = finding.addresses_and_credentials(address, bundle, insecure)
+        found, own = discovery.addresses_and_credentials(address, bundle, insecure)
         self.credentials: Credentials | None = own
         self._peers = self._failover(found)
         self._signed_tasks: set[str] = {"exec", catalog.INSTALL}

@@ -6,7 +6,7 @@ from typing import Any
 
 from p2pmr.common import addresses, logs
 from p2pmr.errors import BadInput, Error, Refused
-from p2pmr.queries.net import examining
+from p2pmr.queries.net import seed_calls
 from p2pmr.queries.net.mapreduce_pb2 import ExamineReply
 from p2pmr.queries.node import events, joining
 from p2pmr.queries.node.table import Contact, outbound_address
@@ -59,7 +59,7 @@ async def _enrol(invitation: Bundle, settings: Settings) -> Credentials:
     while True:
         for address in await seeds.resolve(settings.seeds, settings.listen, limit=False):
             try:
-                certificate = await examining.enrol(
+                certificate = await seed_calls.enrol(
                     address, given, keys.public_pem(keys.private(key).public_key())
                 )
             except Error as error:
@@ -151,7 +151,7 @@ async def _dial_backs(
 
     async def is_up(seed: str) -> str | None:
         try:
-            await examining.examine(seed, own)
+            await seed_calls.examine(seed, own)
         except Error as error:
             log_failure(Contact("", seed), error)
             return None
@@ -168,7 +168,7 @@ async def _dial_backs(
         for task in asked:
             task.cancel()
     replies = await asyncio.gather(
-        *(examining.examine(seed, own, address) for seed in up), return_exceptions=True
+        *(seed_calls.examine(seed, own, address) for seed in up), return_exceptions=True
     )
     return [reply for reply in replies if isinstance(reply, ExamineReply)]
 

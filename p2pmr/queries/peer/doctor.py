@@ -14,7 +14,7 @@ from p2pmr.common import addresses, home
 from p2pmr.common.addresses import Address
 from p2pmr.errors import BadInput, Error, Refused
 from p2pmr.queries.execution import catalog
-from p2pmr.queries.net import diagnosis, examining, protocol
+from p2pmr.queries.net import diagnosis, protocol, seed_calls
 from p2pmr.queries.net.mapreduce_pb2 import ExamineReply
 from p2pmr.queries.peer import seeds
 from p2pmr.queries.peer.settings import Settings, settings_from, with_bundle
@@ -115,10 +115,10 @@ def _check_home(must_enrol: bool) -> Iterator[Finding]:
 
 async def _check_name(name: str, settings: Settings, own: Credentials | None, seed: str) -> list[Finding]:
     with contextlib.suppress(Error):
-        if (await examining.examine(str(_own_address(settings)), own)).name == name:
+        if (await seed_calls.examine(str(_own_address(settings)), own)).name == name:
             return []
     with contextlib.suppress(Error):
-        for member in await examining.members(seed, own):
+        for member in await seed_calls.members(seed, own):
             if member.name == name and member.status == "alive":
                 text = f"a live peer at {member.address} is named {name}; if it is another, change --name"
                 return [Finding("warning", "pool", text)]
@@ -129,7 +129,7 @@ async def _check_seed(seed: str, own: Credentials | None) -> tuple[ExamineReply 
     if cause := await _connect_error(addresses.parse(seed)):
         return None, [Finding("problem", "address", f"{seed}: {cause}")]
     try:
-        reply = await examining.examine(seed, own)
+        reply = await seed_calls.examine(seed, own)
     except Refused as error:
         return None, [Finding("problem", "credentials", f"{seed}: {error}")]
     except Error:
@@ -209,9 +209,9 @@ async def _dial_back(settings: Settings, own: Credentials | None, seed: str) -> 
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             with contextlib.suppress(Error):
-                running = await examining.examine(str(_own_address(settings)), own)
+                running = await seed_calls.examine(str(_own_address(settings)), own)
                 address = settings.address(settings.listen.port, [seed])
-                reply = await examining.examine(seed, own, str(address))
+                reply = await seed_calls.examine(seed, own, str(address))
                 return address, reply.dialled_boot == running.boot
             raise BadInput(f"{settings.listen} is in use, and not by a peer of this pool") from None
         raise BadInput(
@@ -219,5 +219,5 @@ async def _dial_back(settings: Settings, own: Credentials | None, seed: str) -> 
         ) from None
     async with server:
         address = settings.address(server.sockets[0].getsockname()[1], [seed])
-        await examining.examine(seed, own, str(address))
+        await seed_calls.examine(seed, own, str(address))
     return address, called.is_set()

@@ -4,7 +4,7 @@ import time
 
 from p2pmr.common import logs
 from p2pmr.errors import BadInput, Error
-from p2pmr.queries.net import examining, protocol
+from p2pmr.queries.net import protocol, seed_calls
 from p2pmr.queries.net.mapreduce_pb2 import ExamineReply
 from p2pmr.queries.peer.driver import Driver
 from p2pmr.queries.trust import keys
@@ -32,7 +32,7 @@ class JoinService:
         )
         try:
             if dial_back:
-                reply.dialled_boot = (await examining.examine(dial_back, self._keyring.credentials)).boot
+                reply.dialled_boot = (await seed_calls.examine(dial_back, self._keyring.credentials)).boot
         except Error as error:
             reply.dial_error = str(error)
         reply.clock = time.time()

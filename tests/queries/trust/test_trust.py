@@ -23,7 +23,7 @@ from support import ROOT, cli, cli_json, is_running, need, one_line_error, statu
 
 import p2pmr
 from p2pmr import values
-from p2pmr.queries import authority as pool_authority
+from p2pmr.queries import certificate_admin
 from p2pmr.queries.client import request as calling
 from p2pmr.queries.execution import catalog, shipping
 from p2pmr.queries.net import mapreduce_pb2 as wire
@@ -428,7 +428,7 @@ def test_what_a_peer_reports_cannot_hold_up_a_revocation(host):
     with Misled(peer.address) as client:
         for n, report in enumerate(reports):  # noqa: B007
             issued("reader", f"r{n}")
-            assert pool_authority.revoke(client, Issuer(), [f"r{n}"], 30)[0].complete
+            assert certificate_admin.revoke(client, Issuer(), [f"r{n}"], 30)[0].complete
             assert peer.said(f'revoked names=\\["r{n}"\\]')
 
 

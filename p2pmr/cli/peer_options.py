@@ -86,7 +86,7 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
 }
 
 
-def peer_options(*chosen: str, from_environment: bool = True) -> Callable[[Command], Command]:
+def declare(*chosen: str, from_environment: bool = True) -> Callable[[Command], Command]:
     """Give a command these options, or all. One that is not given is None or empty."""
 
     def decorate(command: Command) -> Command:
