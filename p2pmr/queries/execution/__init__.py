@@ -1,1 +1,1 @@
-"""Running task code: find and describe tasks, and call their methods inline or in warm children."""
+"""Finds and describes tasks, and calls their methods inline or in warm children."""

@@ -1,4 +1,4 @@
-"""A task's arguments as people type them, on a command line or in a form."""
+"""Converts a task's arguments from the text that people type, on a command line or in a form."""
 
 import re
 from typing import Any
@@ -21,7 +21,7 @@ def from_json(name: str, text: str | None) -> Any:
 
 
 def convert(field: Field, text: Any) -> Any:
-    """For a field that takes many, `text` has one item for each."""
+    """Return the field's value for `text`, which is a list if the field takes many."""
     return [_one(field, each) for each in text] if field.many else _one(field, text)
 
 

@@ -1,4 +1,4 @@
-"""A task's `Args`: what its fields are, and how a caller's `map_arg` becomes one."""
+"""Lists the fields of a task's `Args`, and builds one from a caller's `map_arg`."""
 
 import dataclasses
 import pathlib
@@ -31,7 +31,7 @@ def fields(declared: Any) -> tuple[Field, ...]:
 
 
 def build(declared: Any, given: Any) -> Any:
-    """A dict names fields. A list, or a single value, fills them in order."""
+    """Return an instance of `declared`. A dict names fields; a list or a single value fills them in order."""
     known = fields(declared)
     if not isinstance(given, dict):
         given = in_order(known, [] if given is None else given if isinstance(given, list) else [given])
@@ -69,13 +69,14 @@ def in_order(known: Sequence[Field], items: Sequence[Any]) -> dict[str, Any]:
 
 
 def paths_in(declared: Any, args: Any) -> list[list[str]]:
+    """Return the patterns of each `Paths` field that is set."""
     named = (field.name for field in fields(declared) if field.is_paths)
     found = (args.get(name) if isinstance(args, dict) else getattr(args, name, None) for name in named)
     return [paths for paths in found if paths]
 
 
 def exclude_in(args: Any) -> list[str]:
-    """Returns the globs in the field `exclude`, which go with every field of paths."""
+    """Return the globs in the field `exclude`, which apply to every field of paths."""
     given = args.get("exclude") if isinstance(args, dict) else getattr(args, "exclude", None)
     return given if isinstance(given, list) and all(isinstance(glob, str) and glob for glob in given) else []
 
@@ -90,6 +91,7 @@ def _path_from_text(kind: Any, given: Any) -> Any:
 
 @cache
 def _record(declared: Any) -> Any:
+    """Return msgspec's description of an `Args` class. A plain class is made a dataclass first."""
     record = inspect.type_info(declared)
     if isinstance(record, inspect.CustomType):  # a plain class with annotations
         for base in reversed(declared.__mro__[:-1]):

@@ -1,4 +1,4 @@
-"""What a peer and the code that runs its tasks say to each other."""
+"""The messages between a peer and the code that runs its tasks."""
 
 import enum
 from typing import Literal
@@ -16,7 +16,7 @@ SURVEY_METHODS = frozenset({"survey", "reduce_survey"})
 
 
 class Form(enum.IntEnum):
-    """How a caller wants the value."""
+    """The form in which a caller wants the value."""
 
     VALUE = 0
     JSON = 1
@@ -43,7 +43,7 @@ class Source(Struct, frozen=True):
     module: str = ""
     file: SourceFile | None = None
     pickled: bytes = b""
-    """Passes only from a program to its own children, never over the network."""
+    """The class itself. It passes only from a program to its own children, never over the network."""
     search_path: tuple[bytes, ...] = ()
     helpers: tuple[SourceFile, ...] = ()
     """The modules beside `file` that it imports."""
@@ -57,6 +57,8 @@ class Source(Struct, frozen=True):
 
 
 class TaskInfo(Struct, frozen=True):
+    """What a peer knows of a task without importing it."""
+
     name: str
     version: str
     help: str
@@ -82,9 +84,11 @@ class Host(Struct, frozen=True):
 
 
 class Call(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
+    """A request to run one method of a task. Values are encoded."""
+
     method: Method
     deadline: float
-    """On the monotonic clock, which all processes of a host share."""
+    """A time on the monotonic clock, which all processes of a host share."""
     map_arg: bytes
     reduce_arg: bytes
     acc: bytes | None = None
@@ -99,11 +103,11 @@ class Call(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     edges: tuple[tuple[str, str, float], ...] = ()
     form: Form = Form.VALUE
     query_id: str = ""
-    """For the log of what the call prints."""
+    """The label in the log of what the call prints."""
     sharers: tuple[Sharers, ...] = ()
     survey: bytes = NONE
     """The fold of the task's own survey."""
-    sightings: bytes = b""
+    file_survey: bytes = b""
     """For a map, the fold of the files that the survey listed."""
     kept: bytes = b""
     """For a map, this peer's own listings from the survey."""
@@ -113,11 +117,11 @@ class Surveyed(Struct, frozen=True, gc=False, array_like=True):
     """The value of a survey round: that of the task's own survey, and the files in shared folders."""
 
     value: bytes
-    sightings: bytes
+    file_survey: bytes
 
 
 class Returned(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
-    """With neither a value nor an error, the call ran out of time."""
+    """The outcome of a Call. With neither a value nor an error, the call ran out of time."""
 
     value: bytes | None = None
     error: str = ""

@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 import msgspec
 
 from p2pmr.errors import BadInput, UnknownTask
-from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child
-from p2pmr.queries.execution import cache, describing
+from p2pmr.queries.execution import catalog_cache, describing
 from p2pmr.queries.execution.calls import Source, TaskInfo
 from p2pmr.queries.task import Task
 
@@ -24,7 +23,7 @@ Catalog = dict[str, TaskInfo]
 
 
 def discover(paths: Iterable[str | os.PathLike[str]]) -> Catalog:
-    """The installed tasks, and those in these files and folders."""
+    """Return the installed tasks, and those in these files and folders."""
     with discovering(paths) as collect:
         return collect()
 
@@ -38,18 +37,18 @@ def in_file(path: str) -> list[TaskInfo]:
 def discovering(
     paths: Iterable[str | os.PathLike[str]], with_installed: bool = True
 ) -> Iterator[Callable[[], Catalog]]:
-    """Start `discover`, and give the function that waits for its result."""
-    files, stamp = [os.fsencode(path) for path in paths], cache.stamp() if with_installed else ""
-    recalled = cache.recall(stamp) if with_installed else []
-    if recalled is not None and not files:
-        yield lambda: extended({}, recalled)
+    """Start `discover` in a child, and yield the function that waits for its result."""
+    files, stamp = [os.fsencode(path) for path in paths], catalog_cache.stamp() if with_installed else ""
+    cached = catalog_cache.load(stamp) if with_installed else []
+    if cached is not None and not files:
+        yield lambda: extended({}, cached)
         return
     child = Child("p2pmr.queries.execution.describing")
     child.socket.settimeout(LOAD_SECONDS)
 
     def collect() -> Catalog:
         try:
-            reply = channel.receive()
+            reply = child.channel.receive()
         except EOFError:
             raise BadInput(f"cannot load the tasks: the process that imported them {child.end()}") from None
         except TimeoutError:
@@ -59,19 +58,19 @@ def discovering(
             raise BadInput(refusal)
         for problem in problems:
             logging.getLogger("p2pmr").warning(problem)
-        if recalled is None and not problems:
-            cache.remember(stamp, [task for task in tasks if task.source.module])
-        return extended({}, [*(recalled or ()), *tasks])
+        if cached is None and not problems:
+            catalog_cache.store(stamp, [task for task in tasks if task.source.module])
+        return extended({}, [*(cached or ()), *tasks])
 
-    with contextlib.closing(Channel(child.socket)) as channel:
-        try:
-            channel.send(msgspec.msgpack.encode((files, recalled is None)))
-            yield collect
-        finally:
-            child.end()
+    try:
+        child.channel.send(msgspec.msgpack.encode((files, cached is None)))
+        yield collect
+    finally:
+        child.end()
 
 
 def extended(catalog: Catalog, tasks: Iterable[TaskInfo]) -> Catalog:
+    """Return the catalog with these tasks added. Raises BadInput if a name is taken."""
     catalog = dict(catalog)
     for task in tasks:
         if (other := catalog.setdefault(task.name, task)) is not task:
@@ -82,16 +81,17 @@ def extended(catalog: Catalog, tasks: Iterable[TaskInfo]) -> Catalog:
 
 
 def describe_in_place(cls: type[Task]) -> TaskInfo:
+    """Describe a class that will run in this process."""
     return describing.describe(cls, Source(), getattr(cls, "__module__", "this program"))
 
 
 def own_task(cls: type[Task]) -> TaskInfo:
-    """For a task of the peer's own, whose name no user's task could have."""
+    """Describe one of the peer's own tasks, whose name no user's task could have."""
     return describing.describe(cls, Source(), "p2pmr", built_in=True, internal=True)
 
 
 def describe_class(cls: type[Task]) -> TaskInfo:
-    """For a class of the hosting program. Unless it runs inline, the peer's children get a copy."""
+    """Describe a class of the hosting program. Unless it runs inline, the peer's children get a copy."""
     import cloudpickle
 
     task = describe_in_place(cls)

@@ -17,7 +17,7 @@ from p2pmr.files import Access, Reader
 from p2pmr.files.reader import Key, key_of
 from p2pmr.files.shared.input_reports import Calls, Inputs, reliances_of
 from p2pmr.files.shared.sharing import SharingReader
-from p2pmr.queries.execution.calls import Call, Host
+from p2pmr.queries.execution.calls import Call, Host, Returned
 from p2pmr.queries.execution.task_cache import TaskCache
 from p2pmr.queries.node import ring, trees
 from p2pmr.queries.task import Context, Edge, PeerInfo, Route
@@ -35,17 +35,15 @@ class CallContext(Context):
         self._used_share = False
         self._notes: dict[str, None] = {}
         self._sharing: SharingReader | None = None
+        self._reader: Reader | None = None
+        self._task_cache: TaskCache | None = None
         self._calls: Calls = {}
 
     def check(self) -> None:
-        """That the caller's arguments fit the task's `Args`, and in a local pool that its files are there."""
+        """Raise BadInput unless the arguments fit the task's `Args` and, in a local pool, its files exist."""
         declared = self._declared()
         for key in declared if self._call.listings else ():
             Reader(self._access(), listings=os.fsdecode(self._call.listings)).check(*key)
-
-    @property
-    def used_share(self) -> bool:
-        return self._used_share or bool(self._sharing and self._sharing.depends_on_peers)
 
     @cached_property
     def peer(self) -> PeerInfo:
@@ -98,7 +96,8 @@ class CallContext(Context):
 
     @cached_property
     def cache(self) -> TaskCache:
-        return TaskCache(self._cache(), self._calls)
+        self._task_cache = TaskCache(self._cache(), self._calls)
+        return self._task_cache
 
     @property
     def time_left(self) -> float:
@@ -108,19 +107,13 @@ class CallContext(Context):
     def reader(self) -> Reader:
         if self._call.method not in ("map", "survey"):
             raise BadInput(f"a peer's files are known in map and survey only, not in {self._call.method}")
-        return self._shared_reader() if self._call.method == "map" else self._shared_reader().unshared()
+        shared = self._shared_reader()
+        self._reader = shared if self._call.method == "map" else shared.unshared()
+        return self._reader
 
     def survey_files(self) -> tuple[bytes, bytes]:
         """Return what a survey tells of this peer's shared files, and the listings to keep for its map."""
         return self._shared_reader().survey() if self._call.sharers else (b"", b"")
-
-    def inputs(self) -> Inputs | None:
-        """Return what a map reports about its input, if there is anything."""
-        inputs = self._sharing.inputs() if self._sharing and self._call.method == "map" else None
-        if self._call.method == "map" and "cache" in vars(self) and self.cache.recalled:
-            recalled = reliances_of(self._host.name, self.cache.recalled, is_binding=not self._calls)
-            return Inputs(reliances=recalled).merge(inputs or Inputs())
-        return inputs
 
     def note(self, text: str) -> None:
         if self._call.method not in ("map", "survey"):
@@ -128,21 +121,18 @@ class CallContext(Context):
         if len(self._notes) <= MAX_NOTES:
             self._notes[_one_line(str(text))] = None
 
-    def notes(self) -> tuple[str, ...]:
-        """Return what the reader and the task noted, within the limits."""
-        read = self.reader.notes if "reader" in vars(self) else ()
-        if not (read or self._notes):
-            return ()
-        notes = tuple(dict.fromkeys(map(_one_line, read)) | self._notes)
-        return notes if len(notes) <= MAX_NOTES else (*notes[:MAX_NOTES], "more notes were left out")
-
-    def unread(self) -> str:
-        """Return a message that names the files which the reader could not read, or "" if it read all."""
-        if "reader" not in vars(self):
-            return ""
-        faults = list(dict.fromkeys(self.reader.unreadable))
-        more = [f"and {len(faults) - MAX_NAMED_FILES:,} more"] if len(faults) > MAX_NAMED_FILES else []
-        return "; ".join([*map(_one_line, faults[:MAX_NAMED_FILES]), *more])
+    def returned(self, value: bytes | None, error: str = "", final: bool = False) -> Returned:
+        """Return the call's outcome, with what it noted and what it read. An unreadable file is an error."""
+        reader, cache = self._reader, self._task_cache
+        if not (self._sharing or self._notes or cache is not None):
+            return Returned(value, error, final, self._used_share)
+        notes = tuple(dict.fromkeys(map(_one_line, reader.notes if reader else ())) | self._notes)
+        if len(notes) > MAX_NOTES:
+            notes = (*notes[:MAX_NOTES], "more notes were left out")
+        error = "\n".join(filter(None, [_named(reader.unreadable) if reader else "", error]))
+        used_share = self._used_share or bool(self._sharing and self._sharing.depends_on_peers)
+        inputs = self._inputs() if self._call.method == "map" else None
+        return Returned(value, error, final, used_share, notes=notes, inputs=inputs)
 
     def broadcast(self, fanout: int | None = None) -> list[Route]:
         if fanout is not None and fanout < 1:
@@ -153,6 +143,14 @@ class CallContext(Context):
         return self._routes(
             trees.greedy(self._host.name, self._call.arc, ring.locate(address), self._host.fanout)
         )
+
+    def _inputs(self) -> Inputs | None:
+        """Return what a map reports about the files that it read, now or through `cache`."""
+        inputs = self._sharing.inputs() if self._sharing else None
+        if self._task_cache is not None and (recalled := self._task_cache.recalled):
+            reliances = reliances_of(self._host.name, recalled, is_binding=not self._calls)
+            return Inputs(reliances=reliances).merge(inputs or Inputs())
+        return inputs
 
     def _routes(self, arcs: Iterable[Sequence[str]]) -> list[Route]:
         return [Route(arc[0], list(arc[1:]), self.gen_arg) for arc in arcs]
@@ -176,7 +174,7 @@ class CallContext(Context):
                 call.sharers,
                 listings or None,
                 declared,
-                call.sightings,
+                call.file_survey,
                 call.kept,
                 self._calls,
             )
@@ -193,6 +191,13 @@ class CallContext(Context):
 
     def _access(self) -> Access:
         return replace(self._host.access, cwd=self._call.cwd)
+
+
+def _named(unreadable: list[str]) -> str:
+    """Return one line with the first few of the messages about unreadable files."""
+    faults = list(dict.fromkeys(unreadable))
+    more = [f"and {len(faults) - MAX_NAMED_FILES:,} more"] if len(faults) > MAX_NAMED_FILES else []
+    return "; ".join([*map(_one_line, faults[:MAX_NAMED_FILES]), *more])
 
 
 def _one_line(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Finding task classes and saying what they are. Run as a child, so that a peer imports no user's file."""
+"""Finds task classes and describes them. It runs as a child, so that a peer imports no user's file."""
 
 import inspect
 import os
@@ -43,6 +43,7 @@ def check_name(name: Any) -> str:
 def describe(
     cls: Any, source: Source, origin: str, built_in: bool = False, version: str = "", internal: bool = False
 ) -> TaskInfo:
+    """Return the description of a task class. Raises BadInput if the class cannot be used."""
     try:
         if not (isinstance(cls, type) and issubclass(cls, Task)):
             raise BadInput("it is not a subclass of p2pmr.Task")
@@ -85,7 +86,7 @@ def describe(
 
 
 def _installed(problems: list[str]) -> Iterator[TaskInfo]:
-    """One broken package must not keep a peer from starting."""
+    """Yield the installed tasks. A broken package only adds to `problems`, so that a peer still starts."""
     from importlib.metadata import entry_points
 
     for point in {point.value: point for point in entry_points(group="p2pmr.tasks")}.values():

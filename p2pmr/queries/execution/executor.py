@@ -41,11 +41,16 @@ class RunningCoroutine:
 
 
 class Executor(abc.ABC):
+    """Runs the calls of one task."""
+
     task: TaskInfo
 
     @abc.abstractmethod
     def start(self, call: Call, done: Done) -> Cancel | None:
-        """`done` is called once, by the deadline, unless the call is cancelled. None if that has happened."""
+        """Start a call, and return the function that cancels it, or None if it is over already.
+
+        `done` is called once, by the deadline, unless the call is cancelled.
+        """
 
     async def call(self, call: Call) -> Returned:
         future: asyncio.Future[Returned] = asyncio.get_running_loop().create_future()
@@ -61,7 +66,7 @@ class Executor(abc.ABC):
 
 
 class PythonExecutor(Executor):
-    """Each task has children of its own, so what one task leaks or patches cannot touch another."""
+    """Runs a Python task, in children of its own, so that what it leaks or patches touches no other task."""
 
     def __init__(
         self,
@@ -131,6 +136,8 @@ def _returned(reply: bytes | Crash | None) -> Returned:
 
 
 def start_coroutine(coroutine: Coroutine[Any, Any, Returned], deadline: float, done: Done) -> Cancel:
+    """Run the coroutine until the deadline, and give its outcome to `done`."""
+
     def finished(task: asyncio.Task[Returned]) -> None:
         timer.cancel()
         done(OUT_OF_TIME if task.cancelled() else task.result())

@@ -1,4 +1,4 @@
-"""Calling one task's methods. The same code serves a warm child and the peer's own loop."""
+"""Calls one task's methods, in a warm child or on the peer's own loop."""
 
 import contextlib
 import importlib
@@ -49,6 +49,7 @@ class Runner:
         return cachetools.LRUCache(CACHE_ENTRIES)
 
     def run_blocking(self, call: Call) -> Returned:
+        """Return the outcome of a call, and wait for it if the map is async."""
         returned = self.run(call)
         if isinstance(returned, Returned):
             return returned
@@ -59,7 +60,7 @@ class Runner:
             return thread.submit(asyncio.run, returned).result()
 
     def run(self, call: Call) -> Returned | Coroutine[Any, Any, Returned]:
-        """Never raises, whatever the task does. An async map gives a coroutine."""
+        """Return the outcome of a call, or for an async map a coroutine. It never raises."""
         if call.deadline <= monotonic():
             return OUT_OF_TIME
         try:
@@ -116,7 +117,7 @@ class Runner:
         value = _encoded(self.task.survey(ctx), "survey") if self._has_survey else values.NONE
         seen, kept = ctx.survey_files()
         surveyed = msgspec.msgpack.encode(Surveyed(value, seen))
-        return Returned(surveyed, used_share=ctx.used_share, notes=ctx.notes(), kept=kept)
+        return msgspec.structs.replace(ctx.returned(surveyed), error="", kept=kept)  # the map reports errors
 
     def _reduce_survey(self, call: Call, ctx: CallContext) -> Returned:
         acc, other = (msgspec.msgpack.decode(data or b"", type=Surveyed) for data in (call.acc, call.value))
@@ -125,7 +126,7 @@ class Runner:
             folded = self.task.reduce_survey(ctx, values.decode(acc.value), values.decode(other.value))
             value = _encoded(folded, "reduce_survey")
         return Returned(
-            msgspec.msgpack.encode(Surveyed(value, surveys.merge(acc.sightings, other.sightings)))
+            msgspec.msgpack.encode(Surveyed(value, surveys.merge(acc.file_survey, other.file_survey)))
         )
 
     async def _awaited(self, call: Call, ctx: CallContext) -> Returned:
@@ -137,8 +138,7 @@ class Runner:
 
 def _returned(value: Any, call: Call, ctx: CallContext) -> Returned:
     final = isinstance(value, Done)
-    encoded = _encoded(value.value if final else value, call.method)
-    return Returned(encoded, ctx.unread(), final, ctx.used_share, notes=ctx.notes(), inputs=ctx.inputs())
+    return ctx.returned(_encoded(value.value if final else value, call.method), final=final)
 
 
 def _encoded(value: Any, method: str) -> bytes:
@@ -155,12 +155,14 @@ def _failure(error: BaseException, call: Call, ctx: CallContext) -> Returned:
     if isinstance(error, Failed) and error.partial is not None and call.method == "map":
         with contextlib.suppress(BadInput):
             partial = values.encode(error.partial)
-    message = "\n".join(filter(None, [ctx.unread(), loading.explain(error)]))
-    return Returned(partial, message, used_share=ctx.used_share, notes=ctx.notes(), inputs=ctx.inputs())
+    return ctx.returned(partial, loading.explain(error))
 
 
 def present(value: Any, form: Form) -> bytes:
-    """The bytes that the caller gets. Rendered, they hold text, or columns, rows, a note, and true if cut."""
+    """Return the bytes that the caller gets.
+
+    A rendered value is text, or a list of columns, rows, a note and, if the table is cut, true.
+    """
     if form is Form.RENDERED and not isinstance(value, str):
         table = value if isinstance(value, Table) else Table(*values.tabulate(value))
         value = [list(table.columns), [list(row) for row in table.rows], table.note]

@@ -1,4 +1,4 @@
-"""A task that travels as bytes: with a query, or to be installed."""
+"""Packs a task as bytes, to travel with a query or to be installed."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from p2pmr.queries.trust.credentials import Credentials
 _SPEC = re.compile(r"(?P<path>.*\.py)(?::(?P<name>[\w.:-]+))?", re.S)
 INSTALL_PURPOSE = "install-order"
 RECORD_SECONDS = 100 * 365 * 24 * 3600.0
-"""In effect, for as long as the operator's certificate counts."""
+"""A record's lifetime, which in effect is that of the operator's certificate."""
 
 SignedRecord = tuple[bytes, bytes]
 
@@ -35,12 +35,12 @@ class InstallRecord(msgspec.Struct, frozen=True):
 
 
 def is_file(task: str) -> bool:
-    """Whether this is FILE.py or FILE.py:NAME, and not a task's name."""
+    """Return whether this is FILE.py or FILE.py:NAME, and not a task's name."""
     return _SPEC.fullmatch(task) is not None
 
 
 def tasks_in(spec: str) -> list[TaskInfo]:
-    """The file's tasks as they are now, or the one named by its task name or class."""
+    """Return the file's tasks as they are now, or the one that is named by its task name or class."""
     match = _SPEC.fullmatch(spec)
     if not match:
         raise BadInput(f"{spec!r} is not FILE.py or FILE.py:NAME")
@@ -53,7 +53,7 @@ def tasks_in(spec: str) -> list[TaskInfo]:
 
 @lru_cache(maxsize=16)
 def _described(path: str, _content: loading.SourceFile) -> list[TaskInfo]:
-    """Importing takes a child process, so a file that has not changed is described once."""
+    """Return a file's tasks. Importing takes a child process, so an unchanged file is described once."""
     return catalog.in_file(path)
 
 
@@ -77,7 +77,10 @@ def unpack(data: bytes) -> TaskInfo:
 
 
 def time_after(latest: float) -> float:
-    """For a new record. Capped, so that a peer which lies about the latest cannot make one the last ever."""
+    """Return the time for a new install record, which is later than `latest`.
+
+    It is capped, so that a peer which lies about the latest cannot make a record the last ever.
+    """
     now = time.time()
     return max(now, min(latest, now + RECORD_SECONDS) + 0.001)
 
@@ -88,7 +91,7 @@ def signed(own: Credentials | None, record: InstallRecord) -> SignedRecord:
 
 
 def _portable(task: TaskInfo) -> TaskInfo:
-    """Source text and nothing else. It never runs inside a peer, which could not unload it."""
+    """Return the task with only its source text, and never inline, since a peer could not unload it."""
     if task.source.file is None:
         raise BadInput("only a task in a file can be sent to peers")
     file = loading.SourceFile(os.path.basename(task.source.file.path), task.source.file.code)

@@ -1,4 +1,4 @@
-"""Between the node and task code: the call for each effect, the event for each return, and the last step."""
+"""Turns the node's work into calls of task code, and their outcomes into events and a Result."""
 
 import math
 from collections import defaultdict
@@ -22,6 +22,7 @@ SMALL_BYTES = 64 << 10
 
 
 def traits_of(task: TaskInfo, code: object, trace: bool = False) -> Traits:
+    """Return what the node needs to know about a task."""
     own_tree, on_error = "generate_tree" in task.overrides, "on_error" in task.overrides
     record = task.record_tree or trace
     names_files = any(field.is_paths for field in task.fields or ())
@@ -42,36 +43,26 @@ def traits_of(task: TaskInfo, code: object, trace: bool = False) -> Traits:
 
 
 def call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
-    call = _call_for(work, cwd, listings)
+    """Return the call of a task's method that does the node's `work`."""
+    query = work.query
+    common = work.deadline, query.map_arg, query.reduce_arg
+    if isinstance(work, events.RunMap):
+        share, sharers = (work.share.index, work.share.count), work.share.sharers
+        call = Call(
+            "map", *common, share=share, sharers=sharers, cwd=cwd, listings=listings, query_id=query.id
+        )
+    elif isinstance(work, events.GenerateTree):
+        arc = tuple(peer.name for peer in work.arc)
+        call = Call("generate_tree", *common, gen_arg=work.gen_arg, arc=arc)
+    elif work.part.value is not None:
+        call = Call("reduce", *common, work.acc, work.part.value, query_id=query.id)
+    else:
+        call = Call("on_error", *common, work.acc, failures=_failures(work.part.coverage))
     return call if work.round is events.ONLY_ROUND else _in_round(call, work.round)
 
 
-def _call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
-    deadline, map_arg, reduce_arg = work.deadline, work.query.map_arg, work.query.reduce_arg
-    if isinstance(work, events.RunMap):
-        share, sharers = (work.share.index, work.share.count), work.share.sharers
-        return Call(
-            "map",
-            deadline,
-            map_arg,
-            reduce_arg,
-            share=share,
-            cwd=cwd,
-            listings=listings,
-            query_id=work.query.id,
-            sharers=sharers,
-        )
-    if isinstance(work, events.GenerateTree):
-        arc = tuple(participant.name for participant in work.arc)
-        return Call("generate_tree", deadline, map_arg, reduce_arg, gen_arg=work.gen_arg, arc=arc)
-    if work.part.value is not None:
-        return Call(
-            "reduce", deadline, map_arg, reduce_arg, work.acc, work.part.value, query_id=work.query.id
-        )
-    return Call("on_error", deadline, map_arg, reduce_arg, work.acc, failures=_failures(work.part.coverage))
-
-
 def _in_round(call: Call, round_: events.Round) -> Call:
+    """Return the call as it is made in a survey, or in the round after one."""
     if round_.is_survey:
         return replace(call, method="survey" if call.method == "map" else "reduce_survey")
     if round_.survey is None:
@@ -80,11 +71,12 @@ def _in_round(call: Call, round_: events.Round) -> Call:
         fold = msgspec.msgpack.decode(round_.survey, type=Surveyed)
     except msgspec.DecodeError:  # the call fails when it decodes these
         fold = Surveyed(b"\xc1", b"\xc1")
-    sightings = fold.sightings if call.method == "map" else b""
-    return replace(call, survey=fold.value, sightings=sightings, kept=round_.kept)
+    file_survey = fold.file_survey if call.method == "map" else b""
+    return replace(call, survey=fold.value, file_survey=file_survey, kept=round_.kept)
 
 
 def event_for(work: Work, call: Call, returned: Returned, peer: str) -> Event:
+    """Return the event that tells the node how its `work` ended."""
     if isinstance(work, events.RunMap):
         outcome = Outcome(
             returned.value,
@@ -106,7 +98,7 @@ def event_for(work: Work, call: Call, returned: Returned, peer: str) -> Event:
 
 
 def last_step(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Returned:
-    """The call that gives the value in the form that `call` asks for; or if none is needed, that value."""
+    """Return the call that gives the value in the form that `call` asks for, or else the finished value."""
     if answer.abort:
         raise QueryFailed(answer.abort + _absent(answer))
     value = answer.part.value
@@ -123,7 +115,7 @@ def last_step(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Retur
 
 
 def result_of(answer: events.Answer, finished: Returned, elapsed: float, root: str | None = None) -> Result:
-    """With the entry peer's name as `root`, the result has the tree."""
+    """Return the query's Result. With the entry peer's name as `root`, it has the tree."""
     if finished.value is None:
         raise QueryFailed(
             f"the last step failed: {finished.error or 'out of time; raise the timeout'}{_absent(answer)}"
@@ -144,7 +136,7 @@ def result_of(answer: events.Answer, finished: Returned, elapsed: float, root: s
 
 
 def _absent(answer: events.Answer) -> str:
-    """A query that fails has no result, so its error says who was not in the fold, and why."""
+    """Return lines that say who was not in the fold and why, for the error of a query that has no result."""
     by_reason = defaultdict(list)
     for name, why, _ in _failures(answer.part.coverage):
         by_reason[why].append(name)

@@ -1,6 +1,7 @@
-"""`ctx.cache`, whose entries remember the shared reads of the call that stored them.
+"""`ctx.cache`, whose entries remember which shared files the call that stored them read.
 
-A map may keep its share of some files there. It relies on the other readers as much when it uses that again.
+A map may cache its share of some files. When it uses that again, it relies on the other peers to cover the
+rest just as it did the first time.
 """
 
 from collections.abc import Iterator, MutableMapping

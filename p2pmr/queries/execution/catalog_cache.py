@@ -19,7 +19,7 @@ _FILE = "tasks.cache"
 
 
 def stamp() -> str:
-    """Changes with whatever the descriptions depend on."""
+    """Return a digest that changes with whatever the descriptions depend on."""
     # The first place is the program's own folder, which a child does not look in.
     paths = [*sys.path[not sys.flags.safe_path :], *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     for folder, inner, names in os.walk(PACKAGE_FOLDER):
@@ -29,7 +29,8 @@ def stamp() -> str:
     return hashlib.sha256(ascii(changes).encode()).hexdigest()
 
 
-def recall(current: str) -> list[TaskInfo] | None:
+def load(current: str) -> list[TaskInfo] | None:
+    """Return the cached descriptions, or None unless they were stored with the `current` stamp."""
     with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
         kept, tasks = msgspec.msgpack.decode(
             (home.folder() / _FILE).read_bytes(), type=tuple[str, list[TaskInfo]]
@@ -38,8 +39,8 @@ def recall(current: str) -> list[TaskInfo] | None:
     return None
 
 
-def remember(current: str, tasks: list[TaskInfo]) -> None:
-    """Only in a home that is there already."""
+def store(current: str, tasks: list[TaskInfo]) -> None:
+    """Cache the descriptions, if all are of built-in tasks and the home folder exists."""
     if all(task.built_in for task in tasks):
         with contextlib.suppress(BadInput):
             home.write_private(home.folder() / _FILE, msgspec.msgpack.encode((current, tasks)))
