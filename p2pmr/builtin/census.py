@@ -1,4 +1,4 @@
-"""`count` and `list`."""
+"""The `count` and `list` tasks."""
 
 from typing import Any
 

@@ -67,7 +67,7 @@ def check_pattern(pattern: str, given: str = "") -> None:
 
 
 def is_found(pattern: str, text: str) -> bool:
-    """Whether the pattern matches anywhere in the text. RE2 takes linear time, where `re` may take years."""
+    """Return whether the pattern matches anywhere in the text. RE2 takes linear time, unlike `re`."""
     import pyarrow as pa  # only now: the peers' own imports wait for the check of the arguments
     import pyarrow.compute as pc
 

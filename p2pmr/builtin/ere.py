@@ -1,4 +1,4 @@
-"""From the patterns of `grep -E` in a UTF-8 locale to RE2's. What cannot be translated is refused.
+"""Translates the patterns of `grep -E` in a UTF-8 locale to RE2's, and refuses those that it cannot.
 
 Two things that RE2 lacks are made up for by rewriting the text, with surrogates that UTF-8 never holds:
 - A byte that is not UTF-8 becomes the character that surrogateescape gives it.
@@ -73,11 +73,11 @@ class _Token(NamedTuple):
     kind: str
     text: str
     rough: str = ""
-    """If not the same: matches what `text` does in ASCII, and at least that much beyond."""
+    """A cheaper form of `text`, if any, which matches the same in ASCII and at least as much beyond."""
 
 
 def translate(pattern: str, *, ignore_case: bool = False, fixed: bool = False) -> Pattern:
-    """As in grep, each line of `pattern` is a pattern of its own."""
+    """Return the RE2 expressions for a pattern. As in grep, each of its lines is a pattern of its own."""
     if len(pattern) > MAX_PATTERN_LENGTH:
         raise BadInput(f"a pattern may have at most {MAX_PATTERN_LENGTH:,} characters")
     try:
@@ -108,7 +108,10 @@ def translate(pattern: str, *, ignore_case: bool = False, fixed: bool = False) -
 
 
 def _probed(tokens: list[_Token]) -> list[list[_Token]]:
-    """RE2 skips ahead to plain text that starts a pattern, but not if there is a choice of such texts."""
+    """Return the branches to search for one by one, or the whole pattern if that is no quicker.
+
+    RE2 skips ahead to plain text that starts a pattern, but not if there is a choice of such texts.
+    """
     branches: list[list[_Token]] = [[]]
     depth = 0
     for token in tokens:
@@ -155,6 +158,7 @@ def _tokens(pattern: str) -> Iterator[_Token]:
 def _write(
     tokens: list[_Token], edges: Mapping[str, str], *, rough: bool = False, before_atom: str = ""
 ) -> str:
+    """Return the tokens as an RE2 expression, with each anchor or word edge spelled as in `edges`."""
     groups: list[list[str]] = [[]]
     previous = "("
     for kind, text, rough_text in tokens:

@@ -1,4 +1,4 @@
-"""`exec`."""
+"""The `exec` task."""
 
 from typing import Annotated, Any
 
@@ -72,7 +72,7 @@ class Exec(p2pmr.Task):
         return acc
 
     def finish(self, ctx: p2pmr.Context, acc: Outcomes) -> list[dict[str, Any]]:
-        """The largest group first."""
+        """Return the groups of peers with equal outcomes, the largest first."""
         return [
             {
                 "peers": p2pmr.names.in_order(peers),

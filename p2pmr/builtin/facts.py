@@ -1,4 +1,4 @@
-"""`facts` and `find`: what the peers' machines have."""
+"""The `facts` and `find` tasks, which report what the peers' machines have."""
 
 import os
 import re
@@ -21,11 +21,12 @@ TEXTS = ("os", "kernel", "arch", "python")
 Mount = Annotated[str, Meta(description="The mount point whose disk is measured.")]
 Found = dict[str, Any]
 Shares = dict[tuple[str, str, int | str], list[int]]
-"""By fact, machine or disk, and part of it: the amount of that part, and of the whole."""
+"""Maps (fact, machine or disk, part of it) to the amount of that part and the amount of the whole."""
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 def measure(mount: str) -> dict[str, Any]:
+    """Return the facts of this machine, with the disk at `mount`."""
     import platform
 
     import psutil
@@ -194,6 +195,7 @@ class Find(p2pmr.Task):
 
 
 def _best(found: list[Found], args: Find.Args) -> list[Found] | p2pmr.Done:
+    """Return the best of the peers found, as Done if they are enough and no later one can be better."""
     ranked = args.most or args.least
     sign = -1 if args.most else 1
     found.sort(key=lambda peer: (sign * peer[ranked] if ranked else 0, len(peer["name"]), peer["name"]))

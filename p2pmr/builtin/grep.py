@@ -128,7 +128,7 @@ def compiled(pattern: str, ignore_case: bool, fixed: bool) -> ere.Pattern:
 
 
 def _located(block: Block, rows: "npt.NDArray[np.intp]") -> Iterator[tuple[str, int, bytes]]:
-    """The path, the start of the split and the text of each of `rows`."""
+    """Yield the path, the start of the split and the text of each of `rows`."""
     if not len(rows):
         return
     import numpy as np
@@ -141,7 +141,10 @@ def _located(block: Block, rows: "npt.NDArray[np.intp]") -> Iterator[tuple[str, 
 
 
 def _first(matches: Iterable[Match], limit: int) -> list[Match]:
-    """The match that crosses the size limit is kept, which makes the cut the same in any order of folding."""
+    """Return the first matches, within `limit` and MAX_MATCH_BYTES.
+
+    The match that crosses the size limit is kept, which makes the cut the same in any order of folding.
+    """
     kept: list[Match] = []
     size = 0
     for match in matches:

@@ -1,4 +1,4 @@
-"""The built-in jobs. `wordcount` and `grep` wrap the kernels that the tasks of those names do."""
+"""The built-in jobs. `wordcount` and `grep` share their code with the tasks of those names."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -73,7 +73,7 @@ class Index(p2pmr.Job):
                 yield from self.mapper_final()
 
     def mapper_final(self) -> Columns:
-        """A word's paths travel as one text, for no path holds a zero byte."""
+        """Yield each word with its paths as one text, joined by zero bytes, which no path holds."""
         import pyarrow as pa
 
         runs = [b"\0".join(dict.fromkeys(paths)) for paths in self._paths.values()]

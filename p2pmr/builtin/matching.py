@@ -1,4 +1,4 @@
-"""The grep kernel: pure functions that find the lines that match a translated pattern."""
+"""Pure functions that find the lines that match a translated pattern."""
 
 from functools import lru_cache
 
@@ -21,7 +21,7 @@ def check(pattern: ere.Pattern) -> None:
 
 
 def matching_rows(text: bytes, pattern: ere.Pattern) -> npt.NDArray[np.intp]:
-    """The numbers, from 0, of the matching lines of `text`, each of which ends in a line feed."""
+    """Return the numbers, from 0, of the matching lines of `text`. Each line must end in a line feed."""
     text = text if pattern.is_plain else with_strays_as_characters(text)
     whole = one_value(text).view(pa.string())
     if not any(_matches(whole, probe)[0] for probe in pattern.probes):
@@ -32,7 +32,7 @@ def matching_rows(text: bytes, pattern: ere.Pattern) -> npt.NDArray[np.intp]:
 
 
 def count_matching(text: bytes, pattern: ere.Pattern) -> int:
-    """The number of `matching_rows`."""
+    """Return the number of matching lines of `text`."""
     if pattern.is_plain and len(pattern.probes) == 1 and not _matches_empty(pattern.exact):
         if not _matches(one_value(text), pattern.probes[0])[0]:
             return 0
@@ -46,7 +46,7 @@ def _matches_empty(expression: str) -> bool:
 
 
 def _matches_exactly(lines: pa.Array, pattern: ere.Pattern) -> npt.NDArray[np.bool_]:
-    """Of lines that match roughly."""
+    """Return which lines match the exact pattern, of those that match the rough one."""
     found = np.ones(len(lines), bool)
     unsettled = np.arange(len(lines))
     if pattern.on_ascii is not None:
@@ -60,6 +60,7 @@ def _matches_exactly(lines: pa.Array, pattern: ere.Pattern) -> npt.NDArray[np.bo
 
 
 def _marked(lines: pa.Array, times: int) -> pa.Array:
+    """Return the lines with marks written at the edges of each line and word, `times` times over."""
     word = f"{ere.WORD_START * times}\\0{ere.WORD_END * times}"
     lines = _replace(lines.cast(pa.large_string()), ere.WORD_CHARACTER + "+", word)
     # Where two edges fall together, their marks alternate, so that they match in either order.
@@ -78,6 +79,7 @@ def _matches(lines: pa.Array, expression: str) -> npt.NDArray[np.bool_]:
 
 
 def with_strays_as_characters(text: bytes) -> bytes:
+    """Return the text with each byte that is not UTF-8 as the character that surrogateescape gives it."""
     try:
         one_value(text).cast(pa.string())
     except pa.ArrowInvalid:

@@ -1,4 +1,4 @@
-"""`trace`."""
+"""The `trace` task."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -68,7 +68,7 @@ class Trace(p2pmr.Task):
 
 
 def _dot(graph: "nx.DiGraph[str]") -> str:
-    """Names need no escaping: a peer's has no quote or backslash."""
+    """Return the graph in Graphviz's format. Names need no escaping: a peer's has no quote or backslash."""
     nodes = [f'  "{name}";' for name in graph]
     edges = [
         f'  "{a}" -> "{b}" [label="{data["seconds"] * 1000:.1f} ms"];'

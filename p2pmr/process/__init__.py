@@ -1,1 +1,1 @@
-"""The one place that starts child processes, and sees to it that they end."""
+"""Starts all of p2pmr's child processes, talks to them, and makes sure that they end."""

@@ -15,52 +15,52 @@ USUAL_CHILD_BYTES = 64 << 20
 """What a child takes once it has imported Arrow. One that is still starting will soon be this large."""
 
 
-class _Member(NamedTuple):
+class _Tracked(NamedTuple):
     is_busy: Callable[[], bool]
     end: Callable[[str], None]
 
 
 class Budget:
-    """The children's memory is measured while any is busy, since no portable call limits what is resident.
+    """Measures the children's memory while any is busy, and ends some when they pass the limit.
 
-    With no `limit` it is DEFAULT_BYTES, or half of what the host or container has if that is less.
-    `remedy` ends the message of a call that is ended.
+    It measures because no portable call limits what is resident. With no `limit` it is DEFAULT_BYTES, or half
+    of what the host or container has if that is less. `remedy` ends the message of a call that is ended.
     """
 
     def __init__(self, limit: int | None, remedy: str) -> None:
         self._limit, self._remedy = limit or _default_limit(), remedy
-        self._members: dict[int, _Member] = {}
+        self._children: dict[int, _Tracked] = {}
         self._timer: asyncio.TimerHandle | None = None
 
     def add(self, pid: int, is_busy: Callable[[], bool], end: Callable[[str], None]) -> None:
         """Lower the child's priority and count its memory. `end` is told why, and must `remove` it."""
-        self._members[pid] = _Member(is_busy, end)
+        self._children[pid] = _Tracked(is_busy, end)
         with contextlib.suppress(OSError):  # it has died already
             os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + NICENESS)
 
     def remove(self, pid: int) -> None:
-        self._members.pop(pid, None)
+        self._children.pop(pid, None)
 
     def has_room(self, *, urgent: bool) -> bool:
         """Return whether another child may start. If not, calls wait, which is better than failing."""
-        busy = (pid for pid, member in self._members.items() if member.is_busy())
+        busy = (pid for pid, child in self._children.items() if child.is_busy())
         used = sum(max(_resident_bytes(pid), USUAL_CHILD_BYTES) for pid in busy)
         return used + USUAL_CHILD_BYTES <= self._limit if urgent else used < self._limit // 2
 
     def watch(self) -> None:
-        """Call this when a child becomes busy."""
+        """Start measuring, because a child has become busy."""
         self._timer = self._timer or asyncio.get_running_loop().call_later(CHECK_SECONDS, self._check)
 
     def _check(self) -> None:
         self._timer = None
-        sizes = {pid: _resident_bytes(pid) for pid in self._members}
+        sizes = {pid: _resident_bytes(pid) for pid in self._children}
         why = f"was ended at the peer's memory limit of {self._limit / (1 << 20):,.0f} MiB; {self._remedy}"
         # The idle go first, and then the largest, so that one query's bulk does not fail the small ones.
-        for pid in sorted(sizes, key=lambda pid: (self._members[pid].is_busy(), -sizes[pid])):
-            if sum(sizes.values()) > self._limit and (member := self._members.get(pid)):
-                member.end(why)
+        for pid in sorted(sizes, key=lambda pid: (self._children[pid].is_busy(), -sizes[pid])):
+            if sum(sizes.values()) > self._limit and (child := self._children.get(pid)):
+                child.end(why)
                 del sizes[pid]
-        if any(member.is_busy() for member in self._members.values()):
+        if any(child.is_busy() for child in self._children.values()):
             self.watch()
 
 
@@ -70,7 +70,7 @@ def _default_limit() -> int:
 
 
 def _resident_bytes(pid: int) -> int:
-    """Libraries' pages are left out where the system tells them apart, since all children share them."""
+    """Return a process's resident memory, less the libraries' pages that all children share."""
     import psutil
 
     try:

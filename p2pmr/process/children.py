@@ -64,15 +64,6 @@ class Child:
         self._tree.await_stop()
         return self.process.wait()
 
-    def activity(self) -> tuple[bool, float]:
-        """Return whether it is running or waiting for a core, and the CPU seconds that it has used."""
-        try:
-            with open(f"/proc/{self.pid}/stat", "rb") as file:
-                fields = file.read().rpartition(b")")[2].split()
-        except OSError:  # with no /proc, every busy child counts as blocked
-            return False, 0.0
-        return fields[0] == b"R", (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
     def terminate(self) -> None:
         """Send SIGTERM to the child alone."""
         if not self.has_exited():
@@ -103,7 +94,7 @@ class Child:
 
     @contextlib.contextmanager
     def _connecting(self, capture: bool = False) -> Iterator[tuple[int, int]]:
-        """Give the child's end of the socket, and where it prints, for the block to hand over."""
+        """Yield the descriptors of the child's socket and output, and close our copies afterwards."""
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             sock, channel = socket.socketpair()
             self.channel = Channel(ours.enter_context(sock))
@@ -118,7 +109,7 @@ class Child:
 
 
 def parent_channel() -> Channel:
-    """In a Child, return the way to its parent."""
+    """Return the channel from this Child to its parent."""
     sock = socket.socket(fileno=int(sys.argv.pop(1)))
     sock.set_inheritable(False)
     return Channel(sock)

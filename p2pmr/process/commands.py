@@ -1,4 +1,4 @@
-"""Running any program from an event loop, with bounded output and nothing left behind but its daemons."""
+"""Runs a program from an event loop, with bounded output, and leaves only its daemons behind."""
 
 import asyncio
 import contextlib
@@ -22,8 +22,10 @@ DRAIN_SECONDS = 1.0
 
 
 class Completed(NamedTuple):
+    """The exit code and output of a program that `run_command` ran."""
+
     exit_code: int
-    """As a shell gives it: 128 and the signal, 127 for no such program, 126 for one that cannot run."""
+    """As in a shell: 128 plus the signal, 127 for no such program, 126 for one that cannot run."""
     stdout: bytes
     stderr: bytes
     truncated: bool = False
@@ -55,8 +57,8 @@ async def run_command(
     With `return_on_cancel`, a cancelled call returns too. If this process dies, all are killed at once.
     """
     with contextlib.ExitStack() as cleanup:
-        stdout, stderr = (cleanup.enter_context(contextlib.closing(_Capture(max_output))) for _ in range(2))
-        source = cleanup.enter_context(contextlib.closing(_Feed(stdin))) if stdin else None
+        stdout, stderr = (cleanup.enter_context(contextlib.closing(_Output(max_output))) for _ in range(2))
+        source = cleanup.enter_context(contextlib.closing(_Input(stdin))) if stdin else None
         try:
             tree, process = ProcessTree.start(
                 command,
@@ -117,6 +119,7 @@ async def run_command(
 
 @contextlib.contextmanager
 def _exit_event(process: "subprocess.Popen[bytes]") -> Iterator[asyncio.Event]:
+    """Yield an event that is set once the process has exited and has been reaped."""
     exited = asyncio.Event()
     if process.poll() is not None:
         exited.set()
@@ -145,8 +148,8 @@ async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
     return event.is_set()
 
 
-class _Feed:
-    """The input pipe. The program reads at its own pace, or not at all."""
+class _Input:
+    """Writes the program's input to a pipe, which the program reads at its own pace or not at all."""
 
     def __init__(self, data: bytes) -> None:
         self.theirs, self._sink = os.pipe()
@@ -177,8 +180,8 @@ class _Feed:
             self.close()
 
 
-class _Capture:
-    """One output pipe. It is always drained, and what is past the limit counts only for the digest."""
+class _Output:
+    """Drains one output pipe. What is past the limit counts only for the digest."""
 
     def __init__(self, limit: int) -> None:
         self._source, self.theirs = os.pipe()
@@ -204,7 +207,7 @@ class _Capture:
                 self._read()
             if self.is_open:
                 self._loop.remove_reader(self._source)
-                if self.is_stopped:  # the reply comes first
+                if self.is_stopped:  # later, so that the query's reply is sent first
                     threading.Timer(SEARCH_AFTER_SECONDS, _discard, [os.dup(self._source)]).start()
                 else:
                     _discard(os.dup(self._source))

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable
 from p2pmr.process import inspecting
 
 MARK = "P2PMR_PROCESS_TREE"
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 _KILL_ROUNDS = 10
 """A process may start another group between being found and being killed."""
 
@@ -28,16 +28,16 @@ def stop(leader: int, mark: str, grace: float, pause: Callable[[], object]) -> N
     `pause` lets their replies get through before the full one. No process gets SIGTERM twice, since a second
     one often means "do not clean up".
     """
-    told = _with_offspring({leader})
-    signal_groups(told, signal.SIGTERM, signal.SIGCONT)
+    signalled = _with_descendants({leader})
+    signal_groups(signalled, signal.SIGTERM, signal.SIGCONT)
     deadline = time.monotonic() + grace
     pause()
-    groups = _whole_tree(told, leader, mark)
-    if groups - told:
-        signal_groups(groups - told, signal.SIGTERM, signal.SIGCONT)
+    groups = _whole_tree(signalled, leader, mark)
+    if groups - signalled:
+        signal_groups(groups - signalled, signal.SIGTERM, signal.SIGCONT)
         deadline = time.monotonic() + grace
     while (groups := _running(groups)) and time.monotonic() < deadline:
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_POLL_SECONDS)
         groups = _running(groups) or _whole_tree(set(), leader, mark)  # what they started as they cleaned up
     if groups:
         kill(leader, mark, groups)
@@ -46,7 +46,7 @@ def stop(leader: int, mark: str, grace: float, pause: Callable[[], object]) -> N
 def kill(leader: int, mark: str, known: Iterable[int] = ()) -> None:
     """Kill a tree, to which the groups `known` belong."""
     # These go first, since reading the environment of a process on a hung disk can block.
-    signal_groups(killed := _with_offspring({leader, *known}), signal.SIGKILL)
+    signal_groups(killed := _with_descendants({leader, *known}), signal.SIGKILL)
     for _ in range(_KILL_ROUNDS):
         if not (found := _whole_tree(killed, leader, mark) - killed):
             return
@@ -55,14 +55,15 @@ def kill(leader: int, mark: str, known: Iterable[int] = ()) -> None:
 
 
 def signal_groups(groups: Iterable[int], *numbers: int) -> None:
+    """Send each signal to each process group that still exists."""
     for group in groups:
         for number in numbers:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(group, number)
 
 
-def _with_offspring(groups: set[int]) -> set[int]:
-    """Add the groups whose leaders descend from these. That link is lost once the parent has ended."""
+def _with_descendants(groups: set[int]) -> set[int]:
+    """Return these groups and those whose leaders descend from them, a link that ends with the parent."""
     started_by = defaultdict(set)
     for pid, group in _groups_by_pid().items():
         if pid == group:
@@ -72,6 +73,7 @@ def _with_offspring(groups: set[int]) -> set[int]:
 
 
 def _whole_tree(known: set[int], leader: int, mark: str) -> set[int]:
+    """Return all the groups of a tree, by parents, sessions and marks."""
     groups, tied_to, group_of, running = {leader, *known}, defaultdict(set), _groups_by_pid(), set()
     for pid, group in group_of.items():
         with contextlib.suppress(OSError):
@@ -80,7 +82,7 @@ def _whole_tree(known: set[int], leader: int, mark: str) -> set[int]:
                 tied_to[group_of.get(status.parent, -1)].add(group)
                 tied_to[os.getsid(pid)].add(group)
     for pid in running:
-        # A group's leader speaks for it, so that a service which ran something for the child is spared.
+        # Only a leader's mark counts, which spares a service that ran something for the child.
         if (group := group_of[pid]) == pid or group not in running:
             with contextlib.suppress(OSError):
                 if inspecting.has_variable(pid, MARK, mark):

@@ -1,4 +1,4 @@
-"""Running a program as a filter: bytes go in, bytes come out, and no pipe can hold up another."""
+"""Runs a program as a filter: bytes go in, bytes come out, and no pipe can block another."""
 
 import contextlib
 import errno
@@ -14,14 +14,17 @@ from functools import partial
 from p2pmr.process.process_tree import exit_pipe
 
 _PIPE_BYTES = 1 << 20
-_TRICKLE_BYTES = 48 << 10
+_SMALL_TRANSFER_BYTES = 48 << 10
 _PAUSE_SECONDS = 0.002
-_FREE_TRICKLES = 8
-"""A small input is through before the first pause."""
+_TRANSFERS_BEFORE_PAUSING = 8
+"""A small input is finished before the first pause."""
 
 
 class Filter:
-    """The program stays in this process's tree, so whatever ends a `Child` ends it and its own children."""
+    """A running program.
+
+    It stays in this process's tree, so it ends when the `Child` that started it does.
+    """
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str], cwd: str) -> None:
         pipe = subprocess.PIPE
@@ -45,17 +48,17 @@ class Filter:
 
     @property
     def status(self) -> int:
-        """Once `run` is through: the exit status, or minus the signal."""
+        """The exit status, or minus the signal. It is known once `run` has finished."""
         return self._process.wait()
 
     def run(
         self, chunks: Iterator[bytes], on_stderr: Callable[[bytes], None]
     ) -> Generator[bytes, None, None]:
-        """Its stdout, until that is closed and the program has exited. It need not read all of `chunks`."""
+        """Feed the program `chunks`, and yield its stdout until it exits. It need not read all its input."""
         stdin, stdout, stderr = (end.fileno() for end in self._pipes)
         exited = exit_pipe(self._process)
         events, awaited, unsent = select.poll(), {stdout, exited}, memoryview(b"")
-        trickles = itertools.count()
+        small_transfers = itertools.count()
         events.register(stdin, select.POLLOUT)
         for source in (stdout, stderr, exited):
             events.register(source, select.POLLIN)
@@ -79,7 +82,7 @@ class Filter:
                         if ready == stdin:
                             self._pipes[0].close()
                 # Waking for each small write of a script would cost about as much as the script.
-                if 0 < moved < _TRICKLE_BYTES and next(trickles) >= _FREE_TRICKLES:
+                if 0 < moved < _SMALL_TRANSFER_BYTES and next(small_transfers) >= _TRANSFERS_BEFORE_PAUSING:
                     time.sleep(self._pause)
             with contextlib.suppress(BlockingIOError):
                 on_stderr(os.read(stderr, _PIPE_BYTES))
@@ -92,7 +95,7 @@ class Filter:
 
 
 def _write(pipe: int, data: memoryview) -> int:
-    """Zero if there is nothing left to write, or nobody to read it."""
+    """Write to the pipe and return the count, which is 0 if there is no data or no reader."""
     try:
         return os.write(pipe, data)
     except BrokenPipeError:

@@ -115,7 +115,7 @@ class ForkServer:
         signal.set_wakeup_fd(self._signal_sink.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # it stays to reap what the peers end
-        collector.collect_often()
+        collector.freeze()
         while self._requests.fileno() >= 0 or self._children:
             ready = _readable(*self._sockets())
             for pid, request in self._children.items():

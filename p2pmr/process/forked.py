@@ -19,19 +19,22 @@ Main = Callable[[Channel], None]
 
 
 class ForkedChild(Child):
-    """A Child for a command that has started no thread, opened nothing and run no user's code."""
+    """A Child that is forked.
+
+    The parent must have started no thread, opened nothing and run no user's code.
+    """
 
     def __init__(self, main: Main) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignored, it would leave no child to wait for
         watchdog.start()
         mark = new_mark()
         with self._connecting() as (channel, output):
-            self.process = _Fork(fork_leader(partial(self._live, main), mark, channel, output))
+            self.process = _Fork(fork_leader(partial(self._run_child, main), mark, channel, output))
         self._tree = ProcessTree(self.pid, mark)
         self._tree.watch()
 
-    def _live(self, main: Main, parent: Channel) -> None:
-        self.socket.close()
+    def _run_child(self, main: Main, parent: Channel) -> None:
+        self.channel.close()
         _close_all_but(0, 1, 2, parent.socket.fileno())
         del sys.argv[1:]
         if not sys.flags.safe_path:
@@ -42,7 +45,7 @@ class ForkedChild(Child):
 class Forks:
     """Copies of this process, which share its memory and its group, and die with it.
 
-    For a process that leads its group and has started no thread, no event loop and nothing of gRPC.
+    This process must lead its group, and have started no thread, no event loop and nothing of gRPC.
     """
 
     def __init__(self) -> None:
@@ -54,12 +57,12 @@ class Forks:
             self._tree.watch()
         ours, theirs = map(Channel, socket.socketpair())
 
-        def live() -> None:
+        def run_child() -> None:
             for other in (ours, *self.channels.values()):
                 other.close()
             main(theirs)
 
-        self.channels[_fork(live)] = ours
+        self.channels[_fork(run_child)] = ours
         theirs.close()
         return ours
 
@@ -81,7 +84,7 @@ def fork_leader(main: Main, mark: str, channel: int, output: int) -> int:
     It is made to look like any other Child, or a task's result could depend on which kind ran it.
     """
 
-    def live() -> None:
+    def run_child() -> None:
         os.setpgid(0, 0)
         os.environ[MARK] = mark
         os.set_inheritable(channel, False)
@@ -93,14 +96,14 @@ def fork_leader(main: Main, mark: str, channel: int, output: int) -> int:
             os.close(output)
         main(Channel(socket.socket(fileno=channel)))
 
-    pid = _fork(live)
+    pid = _fork(run_child)
     with suppress(OSError):  # both do so, since either may run first
         os.setpgid(pid, pid)
     return pid
 
 
 def _fork(main: Callable[[], None]) -> int:
-    """Return the id of a copy of this process, which runs `main` and exits."""
+    """Fork a copy of this process that runs `main` and exits, and return its id."""
     if pid := os.fork():
         return pid
     status = 1
@@ -114,7 +117,7 @@ def _fork(main: Callable[[], None]) -> int:
 
 
 def _close_all_but(*kept: int) -> None:
-    """What the command's caller left open, such as a lock, is not for the programs that a task starts."""
+    """Close the other descriptors, so that a task's programs do not inherit the caller's, such as a lock."""
     listed = map(int, os.listdir("/dev/fd")) if os.path.isdir("/dev/fd") else range(1024)
     for number in set(listed).difference(kept):
         with suppress(OSError):  # the listing's own

@@ -26,9 +26,7 @@ def pids() -> list[int]:
 def status(pid: int) -> Status:
     """Return a process's status. Raises OSError if it is gone."""
     if _HAS_PROC:
-        fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-        if not fields:
-            raise ProcessLookupError
+        fields = _stat_fields(pid)
         # A zombie's other threads may still run.
         return Status(int(fields[1]), fields[0] not in b"ZX" or int(fields[17]) > 1)
     import psutil
@@ -50,6 +48,21 @@ def has_variable(pid: int, name: str, value: str) -> bool:
         return psutil.Process(pid).environ().get(name) == value
     except psutil.Error:
         raise ProcessLookupError from None
+
+
+def activity(pid: int) -> tuple[bool, float]:
+    """Return whether a process is running or waiting for a core, and the CPU seconds that it has used."""
+    try:
+        fields = _stat_fields(pid)
+    except OSError:  # with no /proc, every process counts as blocked
+        return False, 0.0
+    return fields[0] == b"R", (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def _stat_fields(pid: int) -> list[bytes]:
+    if fields := _read(f"/proc/{pid}/stat").rpartition(b")")[2].split():
+        return fields
+    raise ProcessLookupError
 
 
 def _read(path: str) -> bytes:

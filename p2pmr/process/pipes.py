@@ -1,4 +1,4 @@
-"""Looking at a pipe without reading it."""
+"""Tells how much a pipe holds, without reading it."""
 
 import fcntl
 import struct

@@ -1,4 +1,4 @@
-"""The one way to start and end a child: as the leader of a process group, with all that it starts."""
+"""Starts a child as the leader of a process group, and ends it with all that it has started."""
 
 import os
 import signal
@@ -65,6 +65,7 @@ class ProcessTree:
         return self._stopper is not None and self._stopper.is_alive()
 
     def watch(self) -> None:
+        """Have the watchdog kill the tree if this process dies."""
         watchdog.watch(self._leader, self._mark)
 
     def let_go(self) -> None:
@@ -112,11 +113,12 @@ class ProcessTree:
 
 
 def new_mark() -> str:
+    """Return a random text for a tree's environment, by which its daemons are found later."""
     return os.urandom(MARK_CHARS // 2).hex()
 
 
 def await_stops() -> None:
-    """Let every grace period run out. Python does so itself as it exits, but `os._exit` does not."""
+    """Wait until all stopping trees are gone. Python does so as it exits, but `os._exit` does not."""
     for tree in list(_stopping):
         tree.await_stop()
 

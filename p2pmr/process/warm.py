@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 
+from p2pmr.process import inspecting
 from p2pmr.process.budget import Budget
 from p2pmr.process.children import Child
 from p2pmr.process.loop_channel import LoopChannel
@@ -50,6 +51,8 @@ class PendingCall:
 
 
 class WarmPool:
+    """Runs calls in children that it keeps between calls. Each child first gets `greeting`."""
+
     def __init__(self, spawn: Spawn, greeting: bytes, printed: Printed, budget: Budget | None = None) -> None:
         self._budget = budget
         self._new_child, self._greeting, self._printed = spawn, greeting, printed
@@ -65,6 +68,7 @@ class WarmPool:
     def submit(
         self, payload: bytes, deadline: float, done: Done, urgent: bool, label: str = ""
     ) -> PendingCall:
+        """Queue a call, at the front if it is `urgent`. Unless it is cancelled, `done` is called once."""
         call = PendingCall(payload, deadline, done, urgent, label)
         call.timer = self._loop.call_later(max(0.0, deadline - monotonic()), self._expire, call)
         self._queue.appendleft(call) if urgent else self._queue.append(call)
@@ -72,6 +76,7 @@ class WarmPool:
         return call
 
     def cancel(self, call: PendingCall) -> None:
+        """Drop a call, and end the child that is running it."""
         if self._held.pop(call, None) is not None or call.timer is None:
             return
         if call.child:
@@ -82,6 +87,7 @@ class WarmPool:
         self._dispatch()
 
     def keep_spare(self) -> None:
+        """Keep an idle child alive, or start one if all are stuck, because a call is expected soon."""
         spare = next((child for child in self._children if child.call is None), None)
         if spare:
             spare.since = monotonic()
@@ -89,7 +95,7 @@ class WarmPool:
             self._spawn()
 
     def _sweep(self) -> None:
-        """End the idle, and notice a death that left the socket open in a fork."""
+        """End idle children, and notice a dead one whose socket a fork still holds open."""
         for child in list(self._children):
             if child.call is None and monotonic() - child.since > IDLE_SECONDS:
                 self._remove(child)
@@ -171,6 +177,7 @@ class WarmPool:
         self._dispatch()
 
     def _deliver(self) -> None:
+        """Pass the held replies to their callers."""
         if self._hold_timer:
             self._hold_timer.cancel()
         self._hold_timer = None
@@ -179,7 +186,10 @@ class WarmPool:
                 call.done(reply)
 
     def _crashed(self, child: "_WarmChild", why: str = "") -> None:
-        """With `why`, the child is still alive, and is killed for that reason."""
+        """Fail the call of a child that has died.
+
+        With `why`, the child is alive, and is killed for that reason.
+        """
         child.channel.detach()
         if why:
             child.process.kill()
@@ -213,7 +223,7 @@ class WarmPool:
 
 
 class _WarmChild:
-    """One child and its socket, which never blocks the loop."""
+    """One child of the pool, and the call that it is running."""
 
     def __init__(
         self,
@@ -239,10 +249,13 @@ class _WarmChild:
         call.payload = b""  # it holds a copy of both values of a fold
 
     def is_stuck(self, now: float) -> bool:
-        """Blocked or computing. Only starved of a core is not stuck: more children would make that worse."""
+        """Return whether its call blocks or computes for long.
+
+        Waiting for a core does not count, since more children would make that worse.
+        """
         if self.call is None or now - self.since < (STUCK_SECONDS if self._ready else START_SECONDS):
             return False
-        wants_core, cpu_seconds = self.process.activity()
+        wants_core, cpu_seconds = inspecting.activity(self.process.pid)
         if not wants_core:
             return bool(self.process.pid) and not self._has_replied()
         if self._cpu_seen is None:

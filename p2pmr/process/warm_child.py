@@ -1,4 +1,4 @@
-"""The child's side of a warm pool: answer one call at a time, and retire when too much has leaked."""
+"""The child's side of a warm pool: it answers one call at a time, and retires when too much has leaked."""
 
 import contextlib
 import os
@@ -17,11 +17,14 @@ MAX_OPEN_FILES = 256
 
 
 def serve(parent: Channel, prepare: Callable[[bytes], Callable[[bytes], bytes]]) -> None:
-    """`prepare` turns the pool's greeting into the function that answers calls."""
+    """Answer the parent's calls until it is gone.
+
+    `prepare` turns its greeting into the function that answers.
+    """
     pid = os.getpid()
     limit = max(MAX_PEAK_KIB, _peak_kib())  # a new process inherits its parent's peak
     settle_in()
-    # By lines, so that a call that then hangs has been heard.
+    # Line-buffered, so that what a call prints before it hangs reaches the log.
     sys.stdout = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
     with contextlib.suppress(EOFError, ConnectionError):
         answer = prepare(parent.receive())
@@ -57,6 +60,7 @@ def _has_children() -> bool:
 
 
 def _has_reaped() -> bool:
+    """Return whether this process has ever waited for a child, which may have left a daemon."""
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss > 0
 
 

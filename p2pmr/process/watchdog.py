@@ -70,19 +70,19 @@ class _Watchdog:
     def watch(self, leader: int, mark: str) -> None:
         with self._lock:
             self._leaders[mark] = leader
-            self._tell(f"{mark} {leader}\n")
+            self._send(f"{mark} {leader}\n")
 
     def forget(self, mark: str) -> None:
         with self._lock:
             if self._leaders.pop(mark, None):
-                self._tell(f"{mark}\n")
+                self._send(f"{mark}\n")
 
     def reset_after_fork(self) -> None:
-        """A copy must not hold the pipe, or the shell would not see the original die."""
+        """Close a fork's copy of the pipe, or the shell would not see the original process die."""
         self._close()
         self._lock, self._leaders = threading.RLock(), {}
 
-    def _tell(self, line: str) -> None:
+    def _send(self, line: str) -> None:
         try:
             os.write(self._pipe, line.encode())
         except OSError:  # it was killed, or has not been started

@@ -1,4 +1,4 @@
-"""What users subclass, and what its methods are given."""
+"""The class that users subclass to write a query, and what its methods are given."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
@@ -20,7 +20,7 @@ Paths = Annotated[
 
 
 class Done(NamedTuple):
-    """Return this from `map` or `reduce` to end the query early with `value`."""
+    """A value that ends the query early, when `map` or `reduce` returns it."""
 
     value: Any
 
@@ -32,7 +32,7 @@ class PeerInfo(NamedTuple):
 
 
 class Route(NamedTuple):
-    """Send the query to `child`, which then answers for the peers `behind` it too."""
+    """A branch of the tree: the query goes to `child`, which answers for the peers `behind` it too."""
 
     child: str
     behind: Sequence[str] = ()
@@ -102,34 +102,34 @@ class Context(ABC):
     @property
     @abstractmethod
     def reader(self) -> "Reader":
-        """In `map`: the reader behind `files`, `lines` and `batches`."""
+        """The reader behind `files`, `lines` and `batches`, in `map`."""
 
     @abstractmethod
     def note(self, text: str) -> None:
-        """In `map`: tell the caller something about this peer's input, without failing."""
+        """Tell the caller something about this peer's input, from `map`, without failing."""
 
     @abstractmethod
     def broadcast(self, fanout: int | None = None) -> list[Route]:
-        """In `generate_tree`: routes that tile the arc among at most `fanout` children."""
+        """Return routes for `generate_tree` that divide the arc among at most `fanout` children."""
 
     @abstractmethod
     def greedy(self, address: str) -> list[Route]:
-        """In `generate_tree`: the next hop toward the peer nearest a ring address or a name's address."""
+        """Return the route for `generate_tree` toward the peer nearest a ring address or a name's address."""
 
     def files(self, patterns: str | Iterable[str], *, exclude: str | Iterable[str] = ()) -> list[str]:
-        """The paths of the whole files that fall to this peer."""
+        """Return the paths of the whole files that fall to this peer."""
         return self.reader.files(patterns, exclude=exclude)
 
     def lines(
         self, patterns: str | Iterable[str], encoding: str = "utf-8", *, exclude: str | Iterable[str] = ()
     ) -> Iterator[str]:
-        """The lines that fall to this peer, without their line ends."""
+        """Yield the lines that fall to this peer, without their line ends."""
         return self.reader.lines(patterns, encoding, exclude=exclude)
 
     def batches(
         self, patterns: str | Iterable[str], encoding: str = "utf-8", *, exclude: str | Iterable[str] = ()
     ) -> Iterator["pa.RecordBatch"]:
-        """The same lines as Arrow batches."""
+        """Yield the lines that fall to this peer, as Arrow batches."""
         return self.reader.batches(patterns, encoding, exclude=exclude)
 
 
@@ -141,10 +141,10 @@ class Task:
     """Values of different versions are never folded together. A file's tasks default to its hash."""
     Args: ClassVar[Any] = None
     inline: ClassVar[bool | Collection[str]] = False
-    """Run on the peer's event loop: every method, or those named. Such code must never block."""
+    """The methods that run on the peer's event loop, or True for all. Such code must never block."""
     record_tree: ClassVar[bool] = False
     runs_code: ClassVar[bool] = False
-    """Its map does the caller's bidding: only operators call it, and only peers that allow exec run it."""
+    """Whether its map runs code that the caller gives. That takes an operator, and peers that allow exec."""
 
     def survey(self, ctx: Context) -> Any:
         """Return this peer's value for a first round, whose fold every map then gets as `ctx.survey`."""
@@ -155,7 +155,7 @@ class Task:
         raise NotImplementedError
 
     def map(self, ctx: Context) -> Any:
-        """This peer's own value."""
+        """Return this peer's own value."""
         raise NotImplementedError
 
     def reduce(self, ctx: Context, acc: Any, value: Any) -> Any:
@@ -163,7 +163,7 @@ class Task:
         raise NotImplementedError
 
     def generate_tree(self, ctx: Context) -> Iterable[Route]:
-        """Routes to this peer's children. Peers of `ctx.arc` on no route are skipped."""
+        """Return the routes to this peer's children. Peers of `ctx.arc` on no route are skipped."""
         return ctx.broadcast()
 
     def on_error(self, ctx: Context, acc: Any, failure: Failure) -> Any:
@@ -171,9 +171,9 @@ class Task:
         return acc
 
     def finish(self, ctx: Context, acc: Any) -> Any:
-        """The last step, at the entry peer."""
+        """Return the query's value, given the whole fold. This runs once, at the entry peer."""
         return acc
 
     def render(self, value: Any) -> Table | str:
-        """The value as people should see it."""
+        """Return the value as people should see it."""
         return Table(*values.tabulate(value))

@@ -45,7 +45,7 @@ def up(plan: Plan) -> Record:
 
 
 def current() -> Record | None:
-    """The pool's record, if the pool is running."""
+    """Return the pool's record, if the pool is running."""
     stored = home.read_record(_record_path(), FORMAT)
     try:
         record = None if stored is None else msgspec.convert(stored, Record)
@@ -55,6 +55,7 @@ def current() -> Record | None:
 
 
 def down() -> Record | None:
+    """End the pool, and return its record if it was running."""
     record = current()
     if record and (launcher := _launcher_of(record)):
         deadline = time.monotonic() + local.END_SECONDS

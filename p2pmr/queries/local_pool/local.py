@@ -19,7 +19,10 @@ Paths = PathLike | Iterable[PathLike]
 
 
 class LocalPool:
-    """`size` peers, named p0, p1 and so on. With no `data_dirs`, they read any file that a caller names."""
+    """A pool of `size` peers on this machine, named p0, p1 and so on.
+
+    With no `data_dirs`, they read any file that a caller names.
+    """
 
     def __init__(self, size: int, *, tasks: Paths = (), data_dirs: Paths = ()) -> None:
         self._plan = plan_for(size, tasks, data_dirs)
@@ -45,6 +48,7 @@ class LocalPool:
 
 
 def plan_for(size: int, tasks: Paths, data_dirs: Paths) -> Plan:
+    """Return the plan of a pool. Raises BadInput if its size is not allowed."""
     if not (isinstance(size, int) and 1 <= size <= MAX_PEERS):
         raise BadInput(f"a local pool has from 1 to {MAX_PEERS} peers, not {size!r}")
     return Plan(size, tuple(map(os.fsencode, several(tasks))), tuple(map(os.fsencode, several(data_dirs))))

@@ -1,4 +1,4 @@
-"""What the owner of a local pool and its launcher say to each other."""
+"""The messages between the owner of a local pool and its launcher."""
 
 from msgspec import Struct
 

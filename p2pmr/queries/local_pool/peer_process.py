@@ -1,4 +1,4 @@
-"""The life of one peer of a local pool, after the fork."""
+"""The main function of one peer of a local pool, which the launcher has forked."""
 
 import asyncio
 import dataclasses
