@@ -4,13 +4,13 @@ import socket
 import struct
 from collections import deque
 
-HEADER = struct.Struct("!Q")
+_HEADER = struct.Struct("!Q")
 _READ_BYTES = 64 << 10
 
 
 def frame(*parts: bytes) -> bytes:
     """Return the bytes that carry the parts as one message."""
-    return b"".join([HEADER.pack(sum(map(len, parts))), *parts])
+    return b"".join([_HEADER.pack(sum(map(len, parts))), *parts])
 
 
 class Channel:
@@ -55,9 +55,9 @@ class Channel:
         if not data:
             raise EOFError
         unparsed += data
-        while len(unparsed) >= HEADER.size:
-            end = HEADER.size + HEADER.unpack_from(unparsed)[0]
+        while len(unparsed) >= _HEADER.size:
+            end = _HEADER.size + HEADER.unpack_from(unparsed)[0]
             if len(unparsed) < end:
                 break
-            self._messages.append(bytes(memoryview(unparsed)[HEADER.size : end]))
+            self._messages.append(bytes(memoryview(unparsed)[_HEADER.size : end]))
             del unparsed[:end]

@@ -115,9 +115,8 @@ def parent_channel() -> Channel:
     return Channel(sock)
 
 
-def settle_in() -> None:
-    """Prepare a child that is to run users' work."""
-    # When memory runs out, the kernel should pick this and not the peer or the worker.
+def prepare_for_user_code() -> None:
+    """Make this child the first to be killed when memory runs out, and its large allocations cheap."""
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")
     # Once glibc has freed so large a block, it reuses smaller ones, and need not fault in each array anew.

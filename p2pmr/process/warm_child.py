@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 
 from p2pmr.process.channel import Channel
-from p2pmr.process.children import settle_in
+from p2pmr.process.children import prepare_for_user_code
 
 STAYS, HAS_FORKED, RETIRES = b"s", b"f", b"r"
 """The first byte of a reply. A child that has forked stays too, but may have left a daemon behind."""
@@ -23,7 +23,7 @@ def serve(parent: Channel, prepare: Callable[[bytes], Callable[[bytes], bytes]])
     """
     pid = os.getpid()
     limit = max(MAX_PEAK_KIB, _peak_kib())  # a new process inherits its parent's peak
-    settle_in()
+    prepare_for_user_code()
     # Line-buffered, so that what a call prints before it hangs reaches the log.
     sys.stdout = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
     with contextlib.suppress(EOFError, ConnectionError):

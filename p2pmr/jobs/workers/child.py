@@ -14,7 +14,7 @@ import msgspec
 from p2pmr.jobs.state.records import Assignment, Commit, Failure, Spec
 from p2pmr.process import collector
 from p2pmr.process.channel import Channel
-from p2pmr.process.children import parent_channel, settle_in
+from p2pmr.process.children import parent_channel, prepare_for_user_code
 
 LOG_NAME = "log"
 KEPT_LOG_BYTES = 64 << 10
@@ -45,7 +45,7 @@ def serve(parent: Channel) -> NoReturn:
 
 def _serve(parent: Channel) -> None:
     pid = os.getpid()
-    settle_in()
+    prepare_for_user_code()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # there is a worker for each core already
     collector.collect_rarely()
     from p2pmr.jobs.attempt_context import Context
