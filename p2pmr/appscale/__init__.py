@@ -15,7 +15,7 @@ from p2pmr.jobs import launch
 from p2pmr.jobs.handle import JobHandle
 from p2pmr.jobs.publishing import open_output
 from p2pmr.jobs.stores import open_stores
-from p2pmr.jobs.streaming import flags, streaming_job, translation
+from p2pmr.jobs.streaming import flags, submitting, translation
 from p2pmr.jobs.streaming.shipping import ShippedFiles
 from p2pmr.jobs.workers.choosing import choose
 
@@ -79,7 +79,7 @@ def runMRJob(
         read = f"{locations.root(stores)}/{copy}/{locations.key_of(inputLoc)}" if copy else source
         spare = copy
         try:
-            handle, _ = streaming_job.start(translated._replace(inputs=[read]), stores, attended=False)
+            handle, _ = submitting.start(translated._replace(inputs=[read]), stores, attended=False)
             spare = before
         finally:
             if spare and copy != before:
@@ -96,7 +96,7 @@ def runMRJob(
 
 
 def getMROutput(outputLoc: str) -> str:
-    """Wait for the job and give its output. Raises JobFailed, or UnknownJob if none was started."""
+    """Wait for the job and return its output. Raises JobFailed, or UnknownJob if none was started."""
     handle, record = _started(outputLoc)
     worker_seen = time.monotonic()
 
@@ -112,7 +112,7 @@ def getMROutput(outputLoc: str) -> str:
 
 
 def getMRLogs(outputLoc: str) -> str:
-    """The job's state, options and counters, and what its scripts wrote to stderr. It does not wait."""
+    """Return the job's state, options and counters, and what its scripts wrote to stderr, without waiting."""
     handle, record = _started(outputLoc)
     found = handle.status()
     lines = [f"job {found.id}: {found.state}", record.options.decode(errors="surrogateescape")]
@@ -123,7 +123,7 @@ def getMRLogs(outputLoc: str) -> str:
 
 
 def writeTempFile(suffix: str, data: str | bytes) -> str:
-    """The path of a new local file that holds `data`. Removing it is up to the caller."""
+    """Write `data` to a new local file and return its path. Removing it is up to the caller."""
     if not isinstance(suffix, str) or os.sep in suffix:
         raise BadInput(f"the suffix {suffix!r} must be a string without a {os.sep}")
     content = as_bytes(data)
@@ -133,12 +133,12 @@ def writeTempFile(suffix: str, data: str | bytes) -> str:
 
 
 def getAllIPs() -> list[str]:
-    """One address for each node that can work."""
+    """Return one address for each node that can work."""
     return [node.address for node in nodes.chosen({})]
 
 
 def getNumOfNodes() -> int:
-    """The live peers that allow exec, or with no pool, the cores that this process may use."""
+    """Return the number of live peers that allow exec, or with no pool, of usable cores."""
     return len(getAllIPs())
 
 
@@ -147,7 +147,7 @@ def _as_text(value: object) -> str:
 
 
 def _command(script: str, role: str, shipped_files: ShippedFiles) -> str:
-    """Ship `script` under the name of its role, as the two may share a base name, and say how to run it."""
+    """Ship `script` and return its command. It is named by its role, as two may share a base name."""
     if not isinstance(script, str | os.PathLike):
         raise BadInput(f"the {role} must be the path of a script, not {type(script).__name__}")
     main = getattr(sys.modules["__main__"], "__file__", None)

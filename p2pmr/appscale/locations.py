@@ -20,6 +20,8 @@ _TABLE, _FOLDER, _COPIES = "appscale", "appscale-v1", "appscale-copies-v1"
 
 
 class Started(NamedTuple):
+    """The stored record of a call of `runMRJob`."""
+
     job: str
     nodes: int
     on: str
@@ -63,7 +65,7 @@ def _is_whole_output(path: str) -> bool:
 
 
 def _running_at(stores: Stores, key: str) -> bool:
-    """Whether a job is yet to write this output."""
+    """Return whether a running job is yet to write this output."""
     with suppress(UnknownJob):
         if record := started_at(stores, key):
             return StoredJob(stores, record.job).phase().state == "running"
@@ -71,7 +73,7 @@ def _running_at(stores: Stores, key: str) -> bool:
 
 
 def _check_outside_outputs(stores: Stores, location: str) -> None:
-    """What lies in an output would be taken for a part of it, or be deleted with it."""
+    """Raise if the location lies in an output, where it would be read as a part or be deleted."""
     key = key_of(location)
     while key := key.rpartition("/")[0]:
         if _running_at(stores, key) or (started_at(stores, key) and _is_whole_output(_place(stores, key))):
@@ -79,7 +81,7 @@ def _check_outside_outputs(stores: Stores, location: str) -> None:
 
 
 def check_replaceable(stores: Stores, location: str, *, is_known: bool) -> None:
-    """A job replaces an earlier output and nothing else."""
+    """Raise unless the location is empty or holds only an earlier output."""
     _check_outside_outputs(stores, location)
     output, inside = open_output(path_of(stores, location)), key_of(location) + "/"
     output.check_usable()
@@ -97,7 +99,10 @@ def check_replaceable(stores: Stores, location: str, *, is_known: bool) -> None:
 
 
 def copy_of_input(stores: Stores, location: str, output: str) -> str:
-    """The folder of a copy, which `putMRInput` leaves alone. URLs and outputs may be large, and get none."""
+    """Copy the input so that `putMRInput` cannot change it under the job, and return the folder.
+
+    URLs and outputs may be large, so for those it copies nothing and returns "".
+    """
     source = path_of(stores, location)
     if urls.scheme_of(location) or (started_at(stores, key_of(location)) and _is_whole_output(source)):
         return ""

@@ -56,6 +56,7 @@ def placement(on: str, nodes: int) -> Placement:
 
 
 def chosen(settings: Mapping[str, str]) -> list[Node]:
+    """Return the nodes that can work and that the include and exclude lists in `settings` allow."""
     everyone = _everyone()
     nodes = [node for node in everyone if node.is_able]
     for key in filter(settings.get, PROPERTIES):

@@ -1,4 +1,4 @@
-"""Showing jobs to people."""
+"""Printing a job's status, progress and end."""
 
 import contextlib
 import sys
@@ -90,7 +90,7 @@ def show_status(found: status.JobStatus, in_full: bool) -> None:
 
 @contextlib.contextmanager
 def progress_bars(job: StoredJob) -> Iterator[Callable[[], None] | None]:
-    """On a terminal, a function that redraws one bar for each phase."""
+    """Yield a function that redraws one bar for each phase, or None if stderr is no terminal."""
     if not sys.stderr.isatty():
         yield None
         return

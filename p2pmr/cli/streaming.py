@@ -70,7 +70,7 @@ def _run(words: tuple[str, ...]) -> int:
     placement = Placement(given.one("engine", "local"), workers, addresses, on, given.one("bundle") or None)
 
     def submit() -> "JobHandle":
-        from p2pmr.jobs.streaming import shipping, streaming_job, translation
+        from p2pmr.jobs.streaming import shipping, submitting, translation
 
         translated = translation.translate(given, shipping.ShippedFiles())
         if translated.ignored:
@@ -78,7 +78,7 @@ def _run(words: tuple[str, ...]) -> int:
                 printable(f"ignored, as they only tune Hadoop: {', '.join(translated.ignored)}"), err=True
             )
         stores = open_stores(given.one("store"))
-        handle, note = streaming_job.start(translated, stores, attended=not in_background)
+        handle, note = submitting.start(translated, stores, attended=not in_background)
         if note:
             click.echo(note, err=True)
         return handle

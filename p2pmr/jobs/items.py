@@ -1,4 +1,4 @@
-"""The `items` of a job as a list of records."""
+"""Checking that the `items` of a job are a list of records."""
 
 import os
 from collections.abc import Iterable, Mapping

@@ -90,7 +90,10 @@ def _one_of(given: str, choices: Any, what: str) -> Any:
 
 
 def _arguments(declared: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """A declared default gives the type that text is read as. A bare type means that there is no default."""
+    """Return the job's arguments: the given ones over the declared defaults.
+
+    Text is read as the type of its default. A bare type declares an argument that has no default.
+    """
     result = {**declared, **dict(sorted(given.items()))}
     for name, value in result.items() if declared else ():
         if name not in declared:

@@ -1,4 +1,4 @@
-"""SIGTERM and a hang-up as exceptions, so that a job is stopped and tasks are handed back as for Ctrl-C."""
+"""Turning SIGTERM and a hang-up into exceptions, so that they stop a job as Ctrl-C does."""
 
 import contextlib
 import os

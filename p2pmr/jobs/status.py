@@ -1,4 +1,4 @@
-"""What a job's records add up to, for people and for --json."""
+"""A job's status, summed up from its records for people and for --json."""
 
 import os
 import time
@@ -50,10 +50,12 @@ class JobStatus(Struct):
     """Which hosts leave the job to others, and why."""
 
     def as_dict(self) -> dict[str, Any]:
+        """Return the status as plain dicts and lists, as `p2pmr job status --json` prints it."""
         return dict(to_builtins(self))
 
 
 def summary(job: StoredJob) -> dict[str, Any]:
+    """Return the job's row in `p2pmr job list`."""
     spec = job.spec
     return {
         "id": job.id,
@@ -65,7 +67,7 @@ def summary(job: StoredJob) -> dict[str, Any]:
 
 
 def progress(job: StoredJob) -> list[tuple[str, int, int]]:
-    """Name, tasks done and tasks in all, for each phase so far. Cheap enough to ask for often."""
+    """Return the name, tasks done and tasks in all of each stage so far. It is cheap enough to call often."""
     phase = job.phase()
     done = [sum(winner is not None for winner in winners) for winners in phase.winners]
     done[-1] += len(job.committed(phase))
@@ -113,7 +115,7 @@ def _summed(tallies: Iterable[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _settled(attempts: list[Attempt], winners: Iterable[Commit], live: set[str]) -> list[Attempt]:
-    """A worker that died could not record how its attempt ended."""
+    """Return the attempts with their true outcomes, which a worker that died could not record."""
     won = {commit.attempt for commit in winners}
     for attempt in attempts:
         if attempt.id in won:

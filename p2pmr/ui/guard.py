@@ -36,7 +36,7 @@ _HOST = re.compile(r"(?:\[([0-9a-f:]+)\]|([0-9a-z.]+))(?::[0-9]{1,5})?")
 
 
 def refusal(path: str, headers: Mapping[str, str], token: str) -> tuple[int, str] | None:
-    """A status and a reason, unless the request may go on."""
+    """Return the HTTP status and the reason for refusing a request, or None if it may go on."""
     # Any port will do, for a tunnel may change it. Any other name could be rebound to this machine.
     host = headers.get("host", "").lower()
     if not ((match := _HOST.fullmatch(host)) and Address(match[1] or match[2], 0).is_loopback):

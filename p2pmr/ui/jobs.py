@@ -1,4 +1,4 @@
-"""Jobs for the page, through `JobHandle`. All text from a store passes `Jobs._hide`."""
+"""Jobs for the page, through `JobHandle`. Passwords are hidden in all text from a store."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from p2pmr.ui import showing
 MAX_JOBS = 200
 MAX_BARS = 100
 MAX_LISTED = 200
-"""Of a job's workers, attempts and counters."""
+"""The most workers, attempts or counters that are shown of a job."""
 MAX_OUTPUT_LINES = 1000
 _SPARE_CHARS = 4096
 """Read past a limit, so that no cut falls inside a password before it is hidden."""
@@ -35,7 +35,7 @@ class Jobs:
         self._own_password = given[1] if given else ""
 
     async def ask(self, method: Callable[..., Any], *arguments: str) -> Any:
-        """One of the methods below, off the event loop."""
+        """Call one of the methods below in a thread, and hide passwords in its errors."""
         try:
             return await asyncio.to_thread(method, *arguments)
         except Error as error:
@@ -103,7 +103,7 @@ class Jobs:
 
     @cached_property
     def _stores(self) -> Stores:
-        """Not before it is needed, so that a store that is down costs only its own view."""
+        """The store, opened on first use, so that one that is down breaks only the view of jobs."""
         return open_stores(self._store)
 
     def _text(self, text: str) -> str:
@@ -121,13 +121,13 @@ def phase_figures(phase: status.PhaseStatus) -> dict[str, Any]:
         "total": phase.total,
         "records_in": sum(task.records_in for task in phase.done),
         "records_out": sum(task.records_out for task in phase.done),
-        "records": _spread({task.task: task.records_in for task in phase.done}, phase.total),
-        "seconds": _spread({task.task: task.seconds for task in phase.done}, phase.total),
+        "records": _bars({task.task: task.records_in for task in phase.done}, phase.total),
+        "seconds": _bars({task.task: task.seconds for task in phase.done}, phase.total),
     }
 
 
-def _spread(by_task: dict[int, float], total: int) -> dict[str, Any] | None:
-    """With many tasks, a bar is the largest of a run of them, so that no outlier is averaged away."""
+def _bars(by_task: dict[int, float], total: int) -> dict[str, Any] | None:
+    """Return the bars of a chart. With many tasks, each is the largest of a run, so that outliers show."""
     if not any(by_task.values()):
         return None
     step = -(-total // MAX_BARS)

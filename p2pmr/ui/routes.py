@@ -1,4 +1,4 @@
-"""What the page may ask for."""
+"""The dashboard's HTTP routes."""
 
 import asyncio
 import json

@@ -38,7 +38,7 @@ def serve(
     store: str | None,
     announce: Callable[[str], None],
 ) -> None:
-    """Until SIGTERM or Ctrl-C."""
+    """Serve the dashboard until SIGTERM or Ctrl-C. `announce` gets the link with its token."""
     token, pool = secrets.token_urlsafe(32), Pool(connect)
 
     class Server(uvicorn.Server):

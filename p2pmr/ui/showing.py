@@ -28,7 +28,7 @@ def start_of(text: str, most: int = MAX_CELL_CHARS) -> str:
 
 
 def end_of(text: str, most: int = MAX_CELL_CHARS) -> str:
-    """For a traceback or a log, where the last lines matter most."""
+    """Return the printable end of a text, such as a traceback or a log."""
     return "(cut short) …" * (len(text) > most) + start_of(text[-most:], most)
 
 
@@ -75,7 +75,7 @@ def by_reason(reasons: Mapping[str, str]) -> list[dict[str, Any]]:
 
 
 def tree(found: Result) -> list[dict[str, Any]]:
-    """The entry peer, and then the rest by name. Those that no known call reached hang under the first."""
+    """Return the peers of a query: the entry peer, then the rest by name. Uncalled ones hang under it."""
     root, called = found.tree[0].child, {edge.child: edge for edge in found.tree}
     fates = dict.fromkeys(found.skipped, ("skipped", ""))
     fates |= {name: ("missing", why) for name, why in found.why_missing.items()}

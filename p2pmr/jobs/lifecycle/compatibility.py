@@ -35,9 +35,13 @@ def search_path(spec: Spec) -> list[str]:
 
 @lru_cache(64)
 def _differences(
-    wanted: tuple[str, ...], imports: tuple[str, ...], are_required: bool, path: tuple[str, ...], _: object
+    wanted: tuple[str, ...],
+    imports: tuple[str, ...],
+    are_required: bool,
+    path: tuple[str, ...],
+    _folder_times: object,
 ) -> str:
-    """It is asked before each task, and answered anew only once a folder has changed."""
+    """Return how the packages here differ from the job's. The last argument renews the cached answer."""
     required = set(imports) - {packages.ANY} if are_required else set()
     if lacking := required - set(packages.importable(required, path)):
         return f"it lacks the module {', '.join(sorted(lacking))}"

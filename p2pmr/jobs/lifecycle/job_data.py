@@ -16,7 +16,7 @@ from p2pmr.jobs.stores import Files
 class JobData(JobRecords):
     @property
     def is_spread(self) -> bool:
-        """Whether its workers may see other folders than its submitter does."""
+        """Whether the job's workers may see other folders than its submitter does."""
         return self.stores.is_shared or self._status.get(self.id, "spread") is not None
 
     @contextmanager

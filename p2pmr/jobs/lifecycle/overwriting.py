@@ -10,14 +10,14 @@ _KEY = "overwrites"
 
 
 def agree(job: JobData) -> None:
-    """Notes all that the output holds now as the job's to replace."""
+    """Record all that the output holds now as files that the job may replace."""
     with job.using_output() as output:
         held = [_identity(name, file) for name, file in output.contents().items()]
     job.stores.status.put(job.id, _KEY, dump(held))
 
 
 def objection(job: JobData, overwrite: bool) -> str:
-    """Says which file publishing would delete that the user never agreed to lose. Empty if there is none."""
+    """Return a message if publishing would delete a file that the user never agreed to lose, or else ""."""
     with job.using_output() as output:
         if not (held := output.contents()):
             return ""
@@ -30,13 +30,11 @@ def objection(job: JobData, overwrite: bool) -> str:
     else:
         agreed = load(record, set[bytes])
         newer = [name for name, file in held.items() if _identity(name, file) not in agreed]
+    if not newer:
+        return ""
     return (
-        ""
-        if not newer
-        else (
-            f"the output {output.location} holds {min(newer)!r}, which came or changed after the job began; "
-            "move it away and resume the job, or run the job again with --overwrite"
-        )
+        f"the output {output.location} holds {min(newer)!r}, which came or changed after the job began; "
+        "move it away and resume the job, or run the job again with --overwrite"
     )
 
 

@@ -1,4 +1,4 @@
-"""A job's life: it is created, taken up, put away and removed, with its files, its output and its index."""
+"""The life of a stored job: it is created, activated, cancelled, cleaned up and removed."""
 
 import hashlib
 import shutil
@@ -18,7 +18,7 @@ INDEX = "index"
 
 
 def job_ids(stores: Stores, kind: str = "job") -> list[str]:
-    """Oldest first. The kind "active" gives those that workers should look at."""
+    """Return the ids of all jobs, the oldest first. The kind "active" gives those that need a worker."""
     found = stores.status.scan(INDEX, f"{kind}/")
     return [key.split("/")[1] for key in sorted(found, key=lambda key: load(found[key], float))]
 
@@ -50,7 +50,7 @@ class StoredJob(JobData):
         self._status.put(INDEX, f"job/{self.id}/", dump(spec.created))
 
     def activate(self, limits: Limits | None = None, installed: list[str] | None = None) -> None:
-        """Have workers take the job up, also after it has ended, and perhaps with other packages."""
+        """Let workers take the job up, also after it has ended, and perhaps with other limits or packages."""
         if self.is_spread and (state := self.phase().state) != "done":
             visibility.mark_again(self, is_running=state == "running")
         self._list_as_active()
@@ -72,13 +72,13 @@ class StoredJob(JobData):
             self.send(phase, sorted(set(phase.open_tasks) - self.committed(phase)))
 
     def spread(self) -> None:
-        """Before a cluster gets the job. Its containers may share an embedded store and nothing else."""
+        """Mark the job as one for a cluster, whose containers may share only an embedded store."""
         if not self.is_spread:
             self._status.put(self.id, "spread", dump(True))
             visibility.mark(self)
 
     def mark_awaited(self) -> None:
-        """Somebody now waits for a job that was only submitted."""
+        """Record that somebody now waits for a job that was only submitted."""
         self._status.put(self.id, "attended", dump(True))
 
     def cancel(self, why: str = "") -> None:
@@ -100,7 +100,7 @@ class StoredJob(JobData):
         return load(record, str) if (record := self._status.get(self.id, "replaced")) else ""
 
     def clean_up(self) -> None:
-        """Tidy up after a job that has ended. Repeatable, and the job stays active until it is through."""
+        """Delete what an ended job no longer needs. It can be repeated, and the job is active until then."""
         state = self.phase().state
         if state == "running":
             return
@@ -121,7 +121,7 @@ class StoredJob(JobData):
             self._list_as_active()
 
     def has_output(self) -> bool:
-        """Whether the job is done, and its output folder still holds what it put there."""
+        """Return whether the job is done, and its output still holds what it put there."""
         phase = self.phase()
         with self.using_output() as output:
             return (
@@ -139,7 +139,7 @@ class StoredJob(JobData):
         return self._status.put_if_absent(INDEX, output_key(self.spec.output), dump(self.id)) == dump(self.id)
 
     def release_output(self) -> None:
-        """After this, the same command is a new job."""
+        """Give up the claim on the output. After this, the same command starts a new job."""
         key = output_key(self.spec.output)
         if (holder := self._status.get(INDEX, key)) and load(holder, str) == self.id:
             self._status.delete(INDEX, key)
@@ -160,7 +160,7 @@ class StoredJob(JobData):
         self.forget()
 
     def forget(self) -> None:
-        """Also for what a late worker wrote after the job was removed."""
+        """Delete the job's records and queue, also those that a late worker wrote after its removal."""
         if "spec" in vars(self):
             visibility.unmark(self)
             self._delete_data()

@@ -1,4 +1,4 @@
-"""Whether a host can reach a job's data.
+"""Whether a host sees a job's data.
 
 A path may name another folder on each host, and a worker's results would be lost there. So a job in a shared
 store leaves a mark among its files and one at its output, and a worker joins only if it finds both.
@@ -17,7 +17,7 @@ REMEDY = "use a folder that all hosts share, or s3://"
 
 
 def problem(job: JobData) -> str:
-    """What keeps this host from working on a running job, and the remedy. Empty if nothing does."""
+    """Return what keeps this host from working on a running job, with the remedy, or "" if nothing does."""
     if not job.is_spread:
         return ""
     try:
@@ -44,14 +44,14 @@ def mark(job: JobData) -> None:
 
 
 def unmark(job: JobData) -> None:
-    """The mark among its files goes with them."""
+    """Delete the mark at the output. The one among the job's files is deleted with them."""
     if job.is_spread:
         with job.using_output(tidying=True) as output:
             output.unmark(job.id)
 
 
 def mark_again(job: JobData, *, is_running: bool) -> None:
-    """For a job that is resumed. A host that never saw its data must not make its own folders count."""
+    """Restore the marks of a resumed job. A host that never saw its data must not mark other folders."""
     if why := problem(job):
         if not _is_home(job) and (is_running or not _sees_files(job)):
             raise StoreError(f"{refusal(job, why)}. To begin again here: p2pmr job rm {job.id}")
@@ -67,7 +67,7 @@ def _sees_files(job: JobData) -> bool:
 
 
 def _has_input(piece: Piece) -> bool:
-    """Whether an input is here, perhaps rotated. An empty folder is taken for one that is not mounted."""
+    """Return whether an input is here, perhaps rotated. An empty folder counts as one that is not mounted."""
     if os.path.exists(piece.file.real):
         return True
     try:

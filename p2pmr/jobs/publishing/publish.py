@@ -1,4 +1,4 @@
-"""A job's output, in a folder or an object store. Any number of publishers may run, die or wake late."""
+"""The interface of a job's output. Any number of publishers may run at once, die, or wake late."""
 
 import os
 import re
@@ -36,7 +36,7 @@ class OutputExists(BadInput):
 
 
 class Output(ABC):
-    """Calls may raise OSError."""
+    """The folder or prefix to which a job publishes. Its methods may raise OSError."""
 
     def __init__(self, location: str) -> None:
         self.location = location
@@ -87,30 +87,30 @@ class Output(ABC):
 
     @abstractmethod
     def has_begun(self, job: str) -> bool:
-        """Whether what the output holds may be this job's own."""
+        """Return whether the job has begun to replace the output, which may then hold its parts."""
 
     @abstractmethod
     def clear_staging(self, job: str, *, finish: bool = True) -> None:
-        """With `finish`, a swap that has begun is finished first, so that the output is not left half old."""
+        """Delete what the job has staged. With `finish`, first complete a replacement that has begun."""
 
     @abstractmethod
     def stamp(self) -> int | None:
-        """Tells one whole output from a later one in the same place."""
+        """Return a number that tells one whole output from a later one in the same place."""
 
     @abstractmethod
     def entries(self) -> list[str]:
-        """The names of what it holds, but for staging."""
+        """Return the names directly in the output, without the staging."""
 
     @abstractmethod
     def contents(self) -> dict[str, Held]:
-        """Returns every file at any depth, but for staging, by its path from the output."""
+        """Return every file at any depth, without the staging, by its path from the output."""
 
     @abstractmethod
     def part(self, name: str) -> Path | str: ...
 
     @abstractmethod
     def mark(self, job: str) -> None:
-        """Leave a sign, by which a worker can tell that the location means the same place to it."""
+        """Leave a mark, by which a worker can tell that the location means the same place on its host."""
 
     @abstractmethod
     def is_marked(self, job: str) -> bool: ...

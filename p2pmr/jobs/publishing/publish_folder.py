@@ -1,8 +1,8 @@
 """Publishing to a folder.
 
 All parts are first gathered, whole and checked, in a hidden folder inside the output. After that every
-change to the output is a rename out of `new` or into `clearing`, two folders that exist only for their
-turn. A publisher that is late finds them gone, so it cannot change anything.
+change to the output is a rename out of `new` or into `clearing`, two folders that exist only during
+that step. A publisher that is late finds them gone, so it cannot change anything.
 """
 
 import os
@@ -119,7 +119,7 @@ class FolderOutput(Output):
 
 
 def _links_in(output: Path) -> list[str]:
-    """Where the symbolic links directly in `output` lead."""
+    """Return where the symbolic links directly in `output` lead."""
     with suppress(OSError):
         return [os.path.realpath(entry) for entry in output.iterdir() if entry.is_symlink()]
     return []

@@ -1,8 +1,8 @@
-"""Publishing where there is no rename.
+"""Publishing to an object store, which has no rename.
 
 All parts are first uploaded, whole and checked, as a draft in a hidden prefix inside the output, and one
 conditional put chooses among the drafts. After that each part is a copy out of that draft, and `_SUCCESS`
-is the last. The draft exists only for its turn, so a publisher that is late finds nothing to copy.
+is the last. The draft is deleted afterwards, so a publisher that is late finds nothing to copy.
 
 An old part is first covered with a tombstone, also a copy out of the draft, and is then deleted on
 condition that it still holds those bytes, which no later job's object does. A store without that
@@ -55,7 +55,7 @@ class Draft(Struct, frozen=True):
 
 
 class ObjectOutput(Output):
-    """Each object is labelled with its job, by which `_SUCCESS` tells whose output this is."""
+    """An output in a bucket. Each object is labelled with its job, so `_SUCCESS` tells whose output it is."""
 
     def __init__(self, location: str, progress: Progress) -> None:
         super().__init__(location)
@@ -85,7 +85,7 @@ class ObjectOutput(Output):
 
     def publish(self, job: str, names: Sequence[str], fetch: Fetch, overwrite: bool, scratch: Path) -> None:
         draft = self._chosen(job)
-        if draft and not self._has_turn(draft):
+        if draft and not self._is_staged(draft):
             self._delete([_ready(job)])
             draft = None
         if not draft:
@@ -98,7 +98,7 @@ class ObjectOutput(Output):
                     self._delete(self._names(mine))
                 raise
             draft = load(self._bucket.put_if_absent(self._key(_ready(job)), dump(Draft(mine, sizes))), Draft)
-            if not self._has_turn(draft):
+            if not self._is_staged(draft):
                 self._delete([*self._names(mine), _ready(job)])
         self._swap(job, draft)
 
@@ -164,14 +164,14 @@ class ObjectOutput(Output):
         old = [name for name in self._names() if not name.startswith(STAGING + job)]
         # Another job's staging goes first, or its publisher could later mix its parts with these.
         if staged := [name for name in old if name.startswith(STAGING)]:
-            self._need_turn(draft)
+            self._check_staged(draft)
             self._delete_staging(staged)
             old = [name for name in self._names() if not name.startswith(STAGING)]
         old = [name for name in old if name not in draft.sizes]
         of_jobs = [name for name in old if OF_A_JOB.fullmatch(name.rpartition("/")[2])]
-        for tombstone, names in zip(_TOMBSTONES, _vouching_and_others(of_jobs), strict=True):
+        for tombstone, names in zip(_TOMBSTONES, _markers_and_others(of_jobs), strict=True):
             self._withdraw(names, draft, tombstone)
-            self._need_turn(draft)  # or else the tombstone may have gone before it covered them all
+            self._check_staged(draft)  # or else the tombstone may have gone before it covered them all
         self._delete(others := list(set(old).difference(of_jobs)))
         self._bucket.delete_markers(list(map(self._key, others)))
         _at_once(_COPIES, partial(self._place, draft), draft.sizes)
@@ -184,7 +184,7 @@ class ObjectOutput(Output):
             note = f"{draft.folder}/{os.urandom(6).hex()}{_NOTE}"
             self._bucket.put(self._key(note), dump([name, upload]))
             try:
-                self._need_turn(draft)
+                self._check_staged(draft)
             except FileNotFoundError:
                 self._delete([note])
                 raise
@@ -197,8 +197,8 @@ class ObjectOutput(Output):
 
     def _delete_staging(self, names: Sequence[str]) -> None:
         """Delete staged objects, and abort the uploads that their publishers began."""
-        self._delete(_vouching_and_others(names)[0])
-        # Now no draft has its turn, so a second listing has every note that counts.
+        self._delete(_markers_and_others(names)[0])
+        # Now no draft counts as staged, so a second listing has every note that counts.
         for folder in {name.partition("/")[0] for name in names if "/" in name}:
             self._bucket.abort_below(self._key(folder))
             for note in [name for name in self._names(folder) if name.endswith(_NOTE)]:
@@ -206,7 +206,7 @@ class ObjectOutput(Output):
                     part, upload = load(self._bucket.read(self._key(note)), tuple[str, str])
                     self._bucket.abort(self._key(part), upload)
                 self._delete([note])
-        self._delete(_vouching_and_others(names)[1])
+        self._delete(_markers_and_others(names)[1])
 
     def _withdraw(self, names: Sequence[str], draft: Draft, tombstone: str) -> None:
         source = self._key(f"{draft.folder}/{tombstone}")
@@ -230,29 +230,29 @@ class ObjectOutput(Output):
         except FileNotFoundError:
             return None
 
-    def _has_turn(self, draft: Draft) -> bool:
+    def _is_staged(self, draft: Draft) -> bool:
         return bool(self._bucket.label(self._key(f"{draft.folder}/{SUCCESS}")))
 
-    def _need_turn(self, draft: Draft) -> None:
-        if not self._has_turn(draft):
+    def _check_staged(self, draft: Draft) -> None:
+        if not self._is_staged(draft):
             raise FileNotFoundError(errno.ENOENT, "its staged parts are gone")
 
     def _names(self, folder: str = "") -> list[str]:
-        """Of every object below `folder`, from the output."""
+        """Return the name of every object below `folder`, relative to the output."""
         return [key.removeprefix(self._url.key).lstrip("/") for key in self._bucket.below(self._key(folder))]
 
     def _delete(self, names: Sequence[str]) -> None:
-        for some in filter(None, _vouching_and_others(names)):
+        for some in filter(None, _markers_and_others(names)):
             self._bucket.delete(list(map(self._key, some)))
 
     def _key(self, name: str) -> str:
         return self._url.child(name).key
 
 
-def _vouching_and_others(names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Each `_SUCCESS` goes before what it vouches for."""
-    vouching = {name for name in names if name.rpartition("/")[2] == SUCCESS}
-    return sorted(vouching), [name for name in names if name not in vouching]
+def _markers_and_others(names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Split names into the `_SUCCESS` markers, which are deleted first, and the rest."""
+    markers = {name for name in names if name.rpartition("/")[2] == SUCCESS}
+    return sorted(markers), [name for name in names if name not in markers]
 
 
 def _label(job: str, parts: int) -> str:

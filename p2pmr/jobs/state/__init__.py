@@ -1,1 +1,1 @@
-"""A job's stored records, the pure decisions on them, and their keeping."""
+"""A job's stored records, how they are read and written, and the pure decisions on them."""

@@ -37,7 +37,7 @@ _READ_SINGLY = 8
 
 @cache
 def process_space() -> str:
-    """Equal where a process id means the same, which the name of a host or a container does not promise."""
+    """Return a name that is equal wherever a process id means the same process. A host name is not enough."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
     except OSError:
@@ -77,7 +77,7 @@ class JobRecords:
         return self._status.get(self.id, "inputs") is not None
 
     def phase(self) -> Phase:
-        """The latest."""
+        """Return the latest phase."""
         keys = self._status.keys(self.id, "phase/")
         if not keys:
             raise self._unknown()
@@ -89,7 +89,7 @@ class JobRecords:
         return phase
 
     def open(self, proposed: Phase) -> None:
-        """Close the phase before `proposed`, unless somebody has."""
+        """Store the next phase and queue its tasks, unless another worker has stored one first."""
         record = dump(proposed)
         put = self._status.put_if_absent if proposed.state == "running" else self._status.put_even_if_full
         won = put(self.id, f"phase/{proposed.number:06}", record) == record
@@ -115,7 +115,10 @@ class JobRecords:
         return self._status.put_if_absent(self.id, key, mine) == mine
 
     def commit(self, phase: Phase, task: int, commit: Commit) -> bool:
-        """By the stored record, because a store's own retry can lose to its first try."""
+        """Store a task's commit, and return whether this attempt won.
+
+        The stored record decides, because a store's own retry can lose to its first try.
+        """
         if any(segment.samples for segment in commit.segments):  # most of its size, and read only once
             self._status.put(self.id, f"samples/{commit.attempt}", dump(commit.segments))
             commit = replace(commit, segments=[replace(segment, samples=[]) for segment in commit.segments])
@@ -145,7 +148,7 @@ class JobRecords:
         return {int(key.rpartition("/")[2]) for key in self._status.keys(self.id, f"commit/{phase.number}/")}
 
     def commits(self, phase: Phase, stage: int) -> dict[int, Commit]:
-        """The commits that count as of `phase`, in order of task."""
+        """Return the commits of a stage that count as of `phase`, in order of task."""
         found = self._surviving(phase, stage)
         if any(won is not None and task not in found for task, won in enumerate(phase.winners[stage])):
             self.phase()  # raises if the job was removed meanwhile
@@ -155,7 +158,7 @@ class JobRecords:
         return found
 
     def redo_what_is_lost(self, phase: Phase, stages: int) -> bool:
-        """Whether any of the first `stages` had to be opened again. If not, their `commits` fit together."""
+        """Reopen the first of so many `stages` that has lost commits, and return whether there was one."""
         self._commits = {}
         commits = [self._surviving(phase, stage) for stage in range(stages)]
         if unsound := plan.first_unsound(self.spec.stages, phase, commits):
@@ -184,7 +187,7 @@ class JobRecords:
         return self._status.scan(self.id, prefix)
 
     def commit_of(self, phase: Phase, stage: int, task: int) -> Commit:
-        """Of a stage that is complete."""
+        """Return the winning commit of one task, in a stage that is complete."""
         return self._need(f"commit/{phase.winners[stage][task]}/{task}", Commit)
 
     def note_attempt(self, phase: Phase, attempt: Attempt, log: bytes = b"") -> None:
@@ -223,11 +226,11 @@ class JobRecords:
         self._status.delete(self.id, f"worker/{worker}/")
 
     def workers(self) -> list[Presence]:
-        """Returns those whose lease has not ended."""
+        """Return the workers whose lease has not ended."""
         return self.live_and_vanished()[0]
 
     def live_and_vanished(self) -> tuple[list[Presence], list[Presence]]:
-        """Returns the workers that are alive, and the last word of those that ended without leaving."""
+        """Return the workers that are alive, and the last records of those that ended without leaving."""
         now, timer = self.now(), time.monotonic()  # taken first, so that a slow read makes nobody look dead
         self._sightings = sightings = {
             worker.name: leases.sighted(worker, self._sightings.get(worker.name), now, timer)

@@ -1,4 +1,4 @@
-"""When a worker's lease ends, by the observer's own timer, since the store's clock may step either way."""
+"""When a worker's lease ends. An observer uses its own timer, since the store's clock may step either way."""
 
 from typing import NamedTuple
 

@@ -26,7 +26,7 @@ STRAGGLER_RATIO = 3
 
 
 def default_split_size(total: int) -> int:
-    """From the input's size alone, so that the result does not depend on the number of workers."""
+    """Return the bytes for each map task. It ignores the number of workers, so results do too."""
     if total <= 1 << 20:
         return 1 << 20
     tasks = 8 * math.ceil(total / (8 * 32 << 20))
@@ -39,6 +39,7 @@ def default_reducers(total: int) -> int:
 
 
 def stages(steps: Sequence[Step], maps: int, reducers: int | None, size: int, ranged: bool) -> list[Stage]:
+    """Return the stages of a job: a map for each step, a reduce for each shuffle, and the publishing."""
     result = []
     for number, step in enumerate(steps):
         is_last = number == len(steps) - 1
@@ -68,7 +69,7 @@ def first_phase(stages: Sequence[Stage], limits: Limits, now: float) -> Phase:
 
 
 def after_completion(stages: Sequence[Stage], phase: Phase, commits: Sequence[Commit], now: float) -> Phase:
-    """`commits` are those of all tasks of the phase's stage."""
+    """Return the phase that follows a complete one. `commits` are those of all tasks of its stage."""
     done = _following(phase, phase.open_tasks, now)
     if phase.stage == len(stages) - 1:
         return replace(done, state="done")
@@ -89,7 +90,10 @@ def resumed(
 
 
 def after_damage(phase: Phase, committed: Collection[int], task: int, message: str, now: float) -> Phase:
-    """Redo `task` of the stage before, and all that follows it: a second run need not give the same data."""
+    """Return a phase that redoes `task` of the stage before, and all that follows it.
+
+    The later work cannot be kept, because a second run need not give the same data.
+    """
     stage = phase.stage - 1
     name = f"{stage}/{task}"
     times = phase.redone.get(name, 0) + 1
@@ -102,7 +106,7 @@ def after_damage(phase: Phase, committed: Collection[int], task: int, message: s
 
 
 def basis(stages: Sequence[Stage], stage: int, upstream: Iterable[Commit], ranges: list[bytes]) -> bytes:
-    """Stands for all that a task of `stage` reads. A commit keeps it."""
+    """Return a hash of all that a task of `stage` reads, which its commit keeps."""
     in_ranges = stages[stage].kind == "reduce" and stages[stage].ranged
     read = [stage, [commit.attempt for commit in upstream], ranges if in_ranges else []]
     return digest(read)[:12]
@@ -111,7 +115,7 @@ def basis(stages: Sequence[Stage], stage: int, upstream: Iterable[Commit], range
 def first_unsound(
     stages: Sequence[Stage], phase: Phase, commits: Sequence[Mapping[int, Commit]]
 ) -> tuple[int, list[int]] | None:
-    """The first of some complete stages with tasks that the store has lost, or that read what it has lost."""
+    """Return the first stage with tasks whose commits are lost or rest on lost ones, and those tasks."""
     before: Mapping[int, Commit] = {}
     for stage, found in enumerate(commits):
         of_all, tasks = basis(stages, stage, before.values(), phase.ranges), []
@@ -129,7 +133,7 @@ def first_unsound(
 def after_loss(
     phase: Phase, committed: Collection[int], stage: int, tasks: Iterable[int], now: float
 ) -> Phase:
-    """Redo `tasks` of `stage`, and all that follows."""
+    """Return a phase that redoes `tasks` of `stage`, and all that follows."""
     times = phase.redone.get("lost", 0) + 1
     if times > MAX_LOSSES:
         return ended(phase, committed, "failed", "the store keeps losing the job's records", now)
@@ -150,7 +154,7 @@ def _following(phase: Phase, committed: Collection[int], now: float, **changes: 
 
 
 def key_ranges(commits: Iterable[Commit], partitions: int) -> list[bytes]:
-    """Boundaries that give each partition about as many rows, from the samples of sorted segments."""
+    """Return boundaries that give each partition about as many rows, from the samples of sorted segments."""
     samples = sorted(
         (sample, segment.rows / len(segment.samples))
         for commit in commits
@@ -189,7 +193,7 @@ def skipped_if_all(commits: Collection[Commit]) -> int:
 def stragglers(
     running: Mapping[int, Sequence[Presence]], finished: Sequence[float], least: float, now: float
 ) -> list[int]:
-    """The tasks whose only attempt has taken far longer than the tasks that are `finished` took."""
+    """Return the tasks whose only attempt has taken far longer than the `finished` tasks took."""
     if not finished:
         return []
     limit = max(least, STRAGGLER_RATIO * sorted(finished)[len(finished) // 2])

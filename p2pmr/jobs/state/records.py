@@ -54,7 +54,7 @@ class Code(Struct, frozen=True, kw_only=True):
     path: bytes = b""
     body: bytes = b""
     digest: bytes = b""
-    """Stands for a pickled body when jobs are compared."""
+    """A hash that replaces a pickled body when jobs are compared."""
     modules: dict[bytes, bytes] = {}
     """Helper modules, by their path in `root`."""
     root: bytes = b""
@@ -79,7 +79,7 @@ class Stage(Struct, frozen=True):
     step: int
     tasks: int
     partitions: int = 0
-    """Of the step's shuffle, if it has one."""
+    """The number of partitions in the step's shuffle, or 0 if it has none."""
     ranged: bool = False
     """Partitions are ranges of keys, not hashes."""
 
@@ -94,7 +94,7 @@ class Spec(Struct, frozen=True, kw_only=True):
     id: str
     created: float
     fingerprint: str
-    """Of the code, side files, settings and inputs. Only jobs that agree in it share work."""
+    """A hash of the code, side files, settings and inputs. Only jobs that agree in it share work."""
     code: Code
     side_files: dict[bytes, Blob]
     settings: Settings
@@ -104,9 +104,9 @@ class Spec(Struct, frozen=True, kw_only=True):
     cwd: bytes
     python_path: list[bytes]
     attended: bool
-    """Somebody ran it and waits, and did not just submit it."""
+    """Whether its submitter waits for it, as `job run` does and `job submit` does not."""
     side_digests: dict[bytes, bytes] = {}
-    """SHA-256, so that a hash of the spec vouches for the side files too."""
+    """Each side file's SHA-256, so that a hash of the spec covers the side files too."""
     notes: list[str] = []
     """Sentences on what was left out of its input."""
     host: str = ""
@@ -137,7 +137,7 @@ class Piece(Struct, frozen=True, array_like=True):
 class MapInput(Struct, frozen=True, array_like=True):
     pieces: list[Piece] = []
     items: bytes | None = None
-    """Or a part of a Python list, encoded."""
+    """An encoded part of a Python list, for a job that reads no files."""
     first_item: int = 0
 
 
@@ -158,7 +158,7 @@ class Opened(Struct, frozen=True, array_like=True):
     host: str
     path: bytes
     stamp: str
-    """Stands for its content. Empty if the job wrote it."""
+    """A fingerprint of its content. Empty if the job wrote it."""
 
 
 class Commit(Struct, kw_only=True):
@@ -168,13 +168,13 @@ class Commit(Struct, kw_only=True):
     """The format of the code that made it, which in a resumed job may be later than the spec's."""
     attempt: str
     basis: bytes = b""
-    """Stands for the commits that it read."""
+    """A hash of the commits that it read."""
     segments: list[Segment] = []
     part: Blob | None = None
     schema: bytes = b""
-    """Of a Parquet part."""
+    """The schema of a Parquet part."""
     stamp: int | None = None
-    """Of the output that was published."""
+    """Tells the output that was published from a later one in the same place."""
     input_stamp: int | None = None
     input_checksum: int | None = None
     """With `input_stamp`, tells whether what a map task read was edited later."""
@@ -187,7 +187,7 @@ class Commit(Struct, kw_only=True):
     counters: dict[str, dict[str, int | float]] = {}
     timers: dict[str, float] = {}
     opened: list[Opened] = []
-    """Stored apart from the commit."""
+    """The files that the job's code opened. They are stored apart from the commit."""
 
 
 class Failure(Struct, frozen=True):
@@ -213,7 +213,7 @@ class Phase(Struct, frozen=True, kw_only=True):
     redone: dict[str, int] = {}
     error: str = ""
     installed: list[str] | None = None
-    """The packages of whoever resumed the job with other versions. They stand in for the spec's."""
+    """The packages of whoever resumed the job with other versions. They replace the spec's."""
 
     @property
     def open_tasks(self) -> list[int]:
@@ -221,7 +221,7 @@ class Phase(Struct, frozen=True, kw_only=True):
 
 
 class Ticket(Struct, frozen=True, array_like=True):
-    """A message in the queue."""
+    """A message in the queue, which asks for an attempt at one task."""
 
     phase: int
     task: int
@@ -240,14 +240,14 @@ class Attempt(Struct, kw_only=True):
 
 
 class Presence(Struct, frozen=True, kw_only=True):
-    """A worker's latest word on what it is doing."""
+    """A worker's latest record of what it is doing, and of how long that holds."""
 
     name: str
     host: str
     pid: int
     expires: float
     lease: float = 3600.0
-    """In seconds. Version 1 did not tell, so the default is the longest."""
+    """Its length in seconds. Version 1 did not store it, so the default is the longest."""
     phase: int = -1
     task: int | None = None
     since: float = 0.0

@@ -1,13 +1,8 @@
-"""The adapter that the engine runs, and its submission."""
+"""The job class that runs streaming scripts. Workers load it, so it imports nothing of the submission."""
 
-import dataclasses
-import glob
 import math
-import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -16,26 +11,17 @@ from msgspec.structs import replace
 from p2pmr.errors import BadInput
 from p2pmr.files.splits import Split, can_cut
 from p2pmr.files.text import read_split
-from p2pmr.files.urls import scheme_of
 from p2pmr.jobs import inputs
 from p2pmr.jobs.attempts.low_level_job import LowLevelJob
-from p2pmr.jobs.handle import JobHandle
-from p2pmr.jobs.lifecycle import submit
-from p2pmr.jobs.lifecycle.job_request import Request
-from p2pmr.jobs.publishing.publish import OutputExists
 from p2pmr.jobs.state import plan
-from p2pmr.jobs.state.records import Code, MapInput, Piece, Settings
-from p2pmr.jobs.stores import Stores
+from p2pmr.jobs.state.records import MapInput, Piece, Settings
 from p2pmr.jobs.streaming.job_config import JobConfig
-from p2pmr.jobs.streaming.translation import Translated
 
 if TYPE_CHECKING:
     from p2pmr.jobs.attempt_context import Context
 
 _LARGEST_SPLIT = 128 << 20
 _SLOP = 1.1
-_RECURSE = "to read that too, give -D mapreduce.input.fileinputformat.input.dir.recursive=true"
-_HIDDEN = ("_", ".")
 
 
 class Streaming(LowLevelJob):
@@ -80,34 +66,3 @@ def _splits(piece: Piece, size: int, settings: Settings) -> Iterator[Piece]:
     # One byte on: in Hadoop, the line that starts at a split's end belongs to that split.
     edges = range(size + 1, min(math.ceil(length - size * (_SLOP - 1)) + 1, length), size)[: plan.MAX_TASKS]
     yield from (replace(piece, start=start, end=end) for start, end in pairwise([0, *edges, length]))
-
-
-def start(job: Translated, stores: Stores, *, attended: bool) -> tuple[JobHandle, str]:
-    """The job, and anything that the user should be told about it."""
-    if not job.options.overwrite and os.path.isdir(job.output) and not os.listdir(job.output):
-        raise OutputExists(f"the output {job.output} exists; give --overwrite to replace it")
-    if not job.recursive:
-        _refuse_subfolders(job.inputs)
-    # Side files go by their base names, which need not differ here.
-    with tempfile.TemporaryDirectory() as folder:
-        links = {Path(folder, item.stored_as): path for item, path in job.shipped_files.files.items()}
-        for link, path in links.items():
-            link.symlink_to(path)
-        args = msgspec.to_builtins(job.config, builtin_types=[bytes])
-        options = dataclasses.replace(job.options, args=args, side_files=list(links))
-        code = Code(kind="installed", name="streaming")
-        request = Request(Streaming, code, job.inputs, None, job.output, options)
-        stored_job, note = submit.submit(stores, request, attended=attended)
-    return JobHandle(stored_job.id, stores), note
-
-
-def _refuse_subfolders(patterns: Sequence[str]) -> None:
-    for pattern in patterns:
-        if scheme_of(pattern):
-            inputs.refuse_subfolders(pattern, _RECURSE)
-        is_literal = os.path.exists(pattern)
-        for folder in map(Path, [pattern] if is_literal else glob.glob(pattern)):
-            if folder.is_dir() and (is_literal or not folder.name.startswith(_HIDDEN)):
-                for entry in folder.iterdir():
-                    if not entry.name.startswith(_HIDDEN) and entry.is_dir():
-                        raise BadInput(f"the input {folder} holds the folder {entry.name}; {_RECURSE}")

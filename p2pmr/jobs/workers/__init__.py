@@ -1,1 +1,1 @@
-"""Leases, attempts and commits."""
+"""The workers, which lease a job's tasks, run attempts and commit them, and the local engine."""

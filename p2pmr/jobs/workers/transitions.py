@@ -1,4 +1,4 @@
-"""The moves that take a job on. Each reads the stored job, asks `plan`, and writes the next phase."""
+"""The steps that move a job on. Each reads the stored job, asks `plan`, and writes the next phase."""
 
 from collections.abc import Sequence
 
@@ -36,7 +36,7 @@ def assignment(job: StoredJob, phase: Phase, task: int, attempt: str) -> Assignm
 
 
 def _suspects(job: StoredJob, phase: Phase, task: int) -> list[edits.Suspect]:
-    """The tasks after the first maps share the check that those all read the same version of the input."""
+    """Return this task's share of the inputs to check for edits, which the second stage divides up."""
     maps, count = job.commits(phase, 0), job.spec.stages[1].tasks
     share = {number: maps[number] for number in range(task, len(maps), count)}
     if all(commit.input_checksum is None for commit in share.values()):
@@ -48,7 +48,7 @@ def _suspects(job: StoredJob, phase: Phase, task: int) -> list[edits.Suspect]:
 
 
 def _for_readers(commit: Commit) -> Commit:
-    """Every reducer gets every commit, so what it does not need would cost maps times reducers."""
+    """Return a commit without what reducers do not need, since every reducer gets every commit."""
     segments = [replace(segment, samples=[]) for segment in commit.segments]
     return replace(commit, segments=segments, counters={}, timers={})
 
@@ -62,6 +62,7 @@ def objection_to_publishing(job: StoredJob, phase: Phase) -> Failure | None:
 
 
 def after_completion(job: StoredJob, phase: Phase) -> None:
+    """Check a complete stage, and open the next phase or fail the job."""
     if job.redo_what_is_lost(phase, phase.stage + 1):
         return
     commits = list(job.commits(phase, phase.stage).values())
@@ -88,7 +89,7 @@ def after_completion(job: StoredJob, phase: Phase) -> None:
 
 
 def after_failure(job: StoredJob, phase: Phase, assignment: Assignment, failure: Failure, log: bytes) -> bool:
-    """Redo what was damaged, or end the job, or say that the task should be tried again."""
+    """Return whether to try a failed task again. If not, redo what was damaged or fail the job."""
     task = assignment.task
     if failure.outdated:
         old = [maker for maker, commit in job.commits(phase, 0).items() if commit.version == 1]
@@ -110,7 +111,7 @@ def after_failure(job: StoredJob, phase: Phase, assignment: Assignment, failure:
 
 
 def after_vanishing(job: StoredJob, phase: Phase, task: int, workers: Sequence[Presence]) -> None:
-    """Ends a job whose task takes its workers down, before it holds up later jobs for ever."""
+    """Fail a job whose task keeps killing its workers, before it holds up later jobs for ever."""
     error = (
         f"{_described(job, phase, task)} lost its worker {len(workers)} times, as when a task runs a whole "
         f"container out of memory. Give the workers more memory, or the job less --memory, and resume it"
@@ -130,7 +131,7 @@ def _with_log(error: str, log: bytes) -> str:
 
 
 def after_missing_record(job: StoredJob) -> None:
-    """Redo what the store has lost, or end the job if that is what it needs to begin again."""
+    """Redo what the store has lost, or fail the job if the list of its inputs is gone."""
     phase = job.phase()
     if phase.state != "running" or job.redo_what_is_lost(phase, phase.stage):
         return
