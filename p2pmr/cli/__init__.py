@@ -76,7 +76,7 @@ def main() -> None:
 
 
 def _open_closed_streams() -> None:
-    """Or the first sockets opened would take their numbers."""
+    """Open /dev/null for each closed standard stream, or the first sockets would take their numbers."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, stream := open(os.devnull, mode))  # noqa: SIM115

@@ -27,7 +27,7 @@ _days = click.option(
     metavar="N",
     help="How long it lasts. [default: ten years]",
 )
-_held = peer_options.declare(
+_bundle_settings = peer_options.declare(
     "join",
     "listen",
     "tags",
@@ -65,7 +65,7 @@ def init() -> None:
     help="A registrar is a peer that also enrols invited ones. A reader runs queries. "
     "An operator can also run commands, ship code, start jobs and forget peers.",
 )
-@_held
+@_bundle_settings
 @_days
 @_out
 def issue(name: str, role: str, days: float, out: Path | None, **settings: Any) -> None:
@@ -75,7 +75,7 @@ def issue(name: str, role: str, days: float, out: Path | None, **settings: Any) 
 
 @credentials.command()
 @click.argument("name")
-@_held
+@_bundle_settings
 @click.option(
     "--hours",
     type=click.FloatRange(0, 24 * _MAX_DAYS, min_open=True),
@@ -122,7 +122,7 @@ def revoke(opts: QueryOptions, names: tuple[str, ...]) -> int:
         revoked = certificate_admin.revoke(client, _issuer(), names, opts.timeout)
     click.echo(f"revoked {'the bundles issued as ' * bool(revoked.problems)}{', '.join(names)}")
     forget = [f"Once `members` shows them dead or stopped: p2pmr forget {shlex.join(revoked.shut_out)}"]
-    status = _account(revoked.result)
+    status = _summarize(revoked.result)
     for line in [*(forget if revoked.shut_out else ()), *revoked.notes, *revoked.problems]:
         click.echo(values.printable(line), err=True)
     return status or int(bool(revoked.problems))
@@ -141,7 +141,7 @@ def renew(opts: QueryOptions, days: float) -> int:
         result = certificate_admin.renew(
             client, issuer, life, on=opts.on, alive=opts.alive, timeout=opts.timeout
         )
-    return _account(result)
+    return _summarize(result)
 
 
 @credentials.command()
@@ -180,10 +180,10 @@ def _life(days: float) -> "timedelta":
     return timedelta(days=days)
 
 
-def _account(result: "Result") -> int:
+def _summarize(result: "Result") -> int:
     from p2pmr.cli import output
 
-    output.show_account(result)
+    output.show_summary(result)
     return int(not result.complete)
 
 
@@ -215,7 +215,7 @@ def _write_bundle(name: str, role: str, days: float, out: Path | None, given: di
 
 
 def _checked(role: str, settings: dict[str, Any]) -> dict[str, Any]:
-    """A mistake would otherwise show only when the bundle's host boots."""
+    """Check and return a bundle's settings. A mistake would otherwise show only when its host boots."""
     from p2pmr.common import config
     from p2pmr.queries.peer.settings import settings_from
 

@@ -20,12 +20,14 @@ if TYPE_CHECKING:
 
 
 MAX_INPUT_BYTES = 15 << 20
-"""It travels in one argument, with the command."""
+"""The most that --stdin passes on, since it travels in one argument with the command."""
 _NOT_FOUND = 127
 _CHOICES = "add --stdin to give it to the command, or --no-stdin to leave it alone"
 
 
 class _Exec(click.Command):
+    """A command that refuses its own options after COMMAND, where they would be passed on."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         typed = list(args)
         rest = super().parse_args(ctx, args)
@@ -100,7 +102,7 @@ def execute(
                     "p2pmr: the first word has a space; for a whole command line, add --shell", err=True
                 )
         if size or not opts.as_json:
-            output.show_account(result)
+            output.show_summary(result)
 
     with opts.client() as client:
         members = client.members(opts.on, opts.alive, "exec") if size else []
@@ -129,6 +131,8 @@ def execute(
 
 
 class _RollingRun:
+    """Runs a command on one batch of peers after another."""
+
     def __init__(
         self,
         opts: QueryOptions,
@@ -204,7 +208,7 @@ class _RollingRun:
             return rolling.nobody(batch, f"outcome unknown: {error}")
 
     def _lose_caller(self) -> None:
-        """Finish the batch, so as to say what remains, if anybody still listens."""
+        """Stop after this batch, so that the peers that remain can still be reported."""
         self._interrupted = True
 
     def _interrupt(self) -> None:

@@ -1,4 +1,4 @@
-"""The groups of `exec`, printed as `clush -b` prints them."""
+"""Prints the outputs of `exec`, with equal ones grouped as by `clush -b`."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from p2pmr.common.names import fold
 RULE = "-" * 15
 
 MAX_COMPARED_LINES = 5000
-"""A full comparison takes time in the square of this."""
+"""The longest output that is compared in full, which takes time in the square of its lines."""
 
 View = Literal["whole", "diff", "none"]
 Groups = list[dict[str, Any]]
@@ -19,7 +19,7 @@ Groups = list[dict[str, Any]]
 class _Stream(NamedTuple):
     text: str
     digest: str
-    """Of the whole stream if `text` is only its start, and otherwise empty."""
+    """The hash of the whole stream if `text` is only its start, and otherwise empty."""
 
 
 def show(groups: Groups, view: View) -> None:

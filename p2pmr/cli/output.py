@@ -1,4 +1,4 @@
-"""Printing. Results go to stdout, all else to stderr, and nothing from a peer can drive the terminal."""
+"""Prints results to stdout and all else to stderr. Text from a peer cannot control the terminal."""
 
 import contextlib
 import math
@@ -15,7 +15,7 @@ from p2pmr.queries.result import Result
 from p2pmr.queries.task import Edge
 
 MAX_PADDED_WIDTH = 60
-"""One long cell does not widen its whole column."""
+"""The most that a column is padded to, so that one long cell does not widen all of it."""
 
 
 def say(text: str, err: bool = False) -> None:
@@ -52,7 +52,7 @@ def show_result(result: Result, as_json: bool) -> None:
             say(result.value.note, err=True)
     if result.tree:
         say("\n".join(_tree_lines(result)), err=True)
-    show_account(result)
+    show_summary(result)
 
 
 def _edge_json(edge: Edge) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def _tree_lines(result: Result) -> Iterator[str]:
             waiting.append((child, called[child], below + twig, below + gap))
 
 
-def show_account(result: Result) -> None:
+def show_summary(result: Result) -> None:
     """Print the notes, why each failed peer failed, and then one line on who answered."""
     lines = [f"{fold(names)}: note: {values.cell(text)}" for text, names in result.notes.items()]
     lines += [f"{fold(names)} failed: {message}" for message, names in grouped(result.failed)]
@@ -120,7 +120,7 @@ def show_table(columns: Sequence[Any], rows: Sequence[Sequence[Any]]) -> None:
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    """On a terminal, a bar that appears with the first report of progress."""
+    """Yield a function that shows progress as a bar, or None if stderr is no terminal."""
     if not sys.stderr.isatty():
         yield None
         return

@@ -104,7 +104,7 @@ def declare(*chosen: str, from_environment: bool = True) -> Callable[[Command], 
 
 
 def with_config(given: dict[str, Any], for_another_host: bool = False) -> dict[str, Any]:
-    """The options, and for those that are absent, the settings of the `config` file among them."""
+    """Return the options, with those that are absent taken from the file that `config` names."""
     from p2pmr.common import config
 
     file, take = given.pop("config"), config.as_written if for_another_host else config.options_in

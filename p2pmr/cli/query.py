@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class _KeepsSeparator(click.Command):
-    """Click drops `--`, but the task's own parser needs it too."""
+    """A command that keeps `--`, which click would drop, for the task's own parser."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta["typed"] = args[: args.index("--")] if "--" in args else list(args)
@@ -105,7 +105,7 @@ def _run_exec(opts: QueryOptions, client: "Client", **given: Any) -> int:
 
 
 def _describe(name: str, opts: QueryOptions) -> Any:
-    """The task as this machine has it, or else as the pool does."""
+    """Return the task's description from this machine, or else from the pool."""
     from p2pmr.queries.execution import catalog
 
     known = catalog.discover(opts.tasks) if opts.tasks or not opts.peers else {}

@@ -1,4 +1,4 @@
-"""What the commands that run queries share: their options, their pool, and Ctrl-C."""
+"""The options that the query commands share, and the client and the queries that those describe."""
 
 import contextlib
 import dataclasses
@@ -37,7 +37,7 @@ class QueryOptions:
 
     @contextlib.contextmanager
     def entries(self) -> Iterator[tuple[str, ...] | None]:
-        """The addresses to call, or None for a client's default."""
+        """Yield the addresses to call, or None for the default. With --local, start that pool first."""
         if self.local is None:
             yield self.peers or None
             return

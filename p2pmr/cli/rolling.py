@@ -1,4 +1,4 @@
-"""The decisions of a rolling run."""
+"""Splits a rolling run into batches, and combines their results."""
 
 import dataclasses
 import re
@@ -18,7 +18,7 @@ class Size(NamedTuple):
 class _Combined(Result):
     @property
     def complete(self) -> bool:
-        """The peers that a rolling run skips were meant to run, unlike those that a task skips."""
+        """Whether all peers ran. Those that a rolling run skips were meant to, unlike a task's skips."""
         return super().complete and not self.skipped
 
 
@@ -30,7 +30,7 @@ def parse_size(text: str) -> Size:
 
 
 def batches(peers: list[str], size: Size) -> list[list[str]]:
-    """In natural order. A percentage rounds down, but never to nobody."""
+    """Split the peers into batches, in natural order. A percentage rounds down, but not below one peer."""
     step = max(1, len(peers) * size.amount // 100) if size.is_percentage else size.amount
     ordered = names.in_order(peers)
     return [ordered[start : start + step] for start in range(0, len(ordered), step)]
@@ -50,7 +50,7 @@ def exit_status(result: Result) -> int:
 
 
 def closing_lines(result: Result) -> list[str]:
-    """Where the whole run went wrong, and the targets with which to finish it."""
+    """Return lines that say where the run went wrong, and the targets with which to finish it."""
     codes = (name for group in result.value if group["exit_code"] for name in group["peers"])
     wrong, skipped = {*codes, *result.failed, *result.missing}, result.skipped
     lines = []
@@ -65,6 +65,7 @@ def closing_lines(result: Result) -> list[str]:
 
 
 def nobody(batch: list[str], why: str) -> Result:
+    """Return the result of a batch in which every peer is missing."""
     return Result(0, {}, dict.fromkeys(batch, why), [], False, 0, 0.0, values.NONE, partial=True)
 
 

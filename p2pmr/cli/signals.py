@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable, Iterator, Sequence
 
 LOSS_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
-"""What a caller gets that is killed or hung up on."""
+"""The signals that a command gets when it is killed, or its terminal hangs up."""
 
 
 def on_signals(

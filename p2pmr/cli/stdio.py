@@ -1,4 +1,4 @@
-"""Looking at this command's standard input and output without using them."""
+"""Inspects this command's standard input and output without reading or writing them."""
 
 import os
 import select

@@ -1,4 +1,4 @@
-"""A task's ARGs on the command line, parsed from the description that its peer gives."""
+"""Parses a task's ARGs on the command line, by the description that its peer gives."""
 
 from collections.abc import Sequence, Set
 from typing import Any, Protocol
@@ -12,7 +12,7 @@ from p2pmr.queries.execution.calls import Field
 
 RUN_FLAGS = frozenset({"--peer", "--local", "--tasks", "--on", "--alive", "--dry-run", "--timeout", "--json"})
 RUN_FLAGS |= {"--insecure", "--bundle", "--map-arg", "--gen-arg", "--reduce-arg", "--trace", "--help"}
-"""A field with one of these names has the flag --task-NAME."""
+"""The options of `run`. A task's field with one of these names gets the flag --task-NAME."""
 
 
 class Described(Protocol):
@@ -25,7 +25,7 @@ class Described(Protocol):
 
 
 def parse(task: Described, words: Sequence[str], map_arg: Any) -> dict[str, Any]:
-    """Any field can be given as --name. Bare words fill the others in order."""
+    """Return the map argument that the words give. Any field can be a --flag; bare words fill the rest."""
     if task.fields is None:
         raise BadInput(f"{task.name} declares no Args, so it takes no {words[0]!r}; pass JSON with --map-arg")
     if not isinstance(map_arg, dict | None):
@@ -53,7 +53,7 @@ def parse(task: Described, words: Sequence[str], map_arg: Any) -> dict[str, Any]
 
 
 def refuse_ambiguous(task: Described, flags: Set[str]) -> None:
-    """`flags` are the options of `run` that stood after the task's name."""
+    """Refuse any of `flags`, the options of `run` after the task's name, that is also a task's field."""
     for flag in flags & {_flag(field) for field in task.fields or ()}:
         raise BadInput(
             f"{flag} could be for run or for {task.name}: put it before the task, or use --task-{flag[2:]}"

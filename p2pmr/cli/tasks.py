@@ -11,7 +11,7 @@ from p2pmr.common import names
 if TYPE_CHECKING:
     from p2pmr.queries.result import Result
 
-_manages = query_options("on", "alive", "timeout")
+_install_options = query_options("on", "alive", "timeout")
 
 
 @click.command()
@@ -36,7 +36,7 @@ def tasks(opts: QueryOptions) -> int:
     if differing := [name for name, versions in Counter(row["name"] for row in rows).items() if versions > 1]:
         output.say(f"versions differ: {', '.join(differing)}", err=True)
     if not result.complete:
-        output.show_account(result)
+        output.show_summary(result)
     return int(not result.complete)
 
 
@@ -46,7 +46,7 @@ def task() -> None:
 
 
 @task.command()
-@_manages
+@_install_options
 @click.argument("file", metavar="FILE.py[:NAME]")
 def install(opts: QueryOptions, file: str) -> int:
     """Install the file's tasks, in place of any earlier version. Peers that join later get them too."""
@@ -57,12 +57,12 @@ def install(opts: QueryOptions, file: str) -> int:
     result = _send_records(opts, {each.name: shipping.pack(each) for each in found})
     for each in found if result.value else ():
         output.say(f"installed {each.name}, version {each.version}, on {names.fold(result.value[True])}")
-    output.show_account(result)
+    output.show_summary(result)
     return int(not result.complete)
 
 
 @task.command()
-@_manages
+@_install_options
 @click.argument("name")
 def remove(opts: QueryOptions, name: str) -> int:
     """Remove an installed task. Queries that have begun go on."""
@@ -74,7 +74,7 @@ def remove(opts: QueryOptions, name: str) -> int:
         output.say(f"removed {name} from {names.fold(removed)}")
     elif result.complete:
         raise UnknownTask(f"no peer has a task named {name!r}")
-    output.show_account(result)
+    output.show_summary(result)
     return int(not result.complete)
 
 

@@ -1,4 +1,4 @@
-"""Renewing and revoking certificates across a running pool."""
+"""Renews and revokes certificates across a running pool."""
 
 import contextlib
 import dataclasses
@@ -25,16 +25,16 @@ from p2pmr.queries.trust.roles import Role
 
 class Revoked(NamedTuple):
     result: Result
-    """Who has stored the new list."""
+    """The peers that have stored the new list."""
     shut_out: list[str]
     problems: list[str]
-    """A sentence for each peer that goes by a revoked name, and yet is not shut out."""
+    """A sentence for each peer that has a revoked name but another certificate, and so stays."""
     notes: list[str]
-    """What else the revoked may still have in the pool."""
+    """A sentence for each other way in which the revoked may still have access."""
 
 
 def revoke(client: Client, issuer: Issuer, names: Sequence[str], timeout: float) -> Revoked:
-    """Revoke the names and tell the pool. The peers that this shuts out are asked nothing that matters."""
+    """Revoke the names and tell the pool. The outcome does not depend on the revoked peers."""
     _require_own_pool(client, issuer)
     members = client.members()
     _check_names(issuer, names, members)
@@ -48,7 +48,7 @@ def revoke(client: Client, issuer: Issuer, names: Sequence[str], timeout: float)
         peer for certificate, peers in holders.items() if issuer.is_revoked(certificate) for peer in peers
     }
     shut_out.update(member.name for member in members if member.name in revoked)
-    if heard := {peer for peers in holders.values() for peer in peers}:  # and those that were revoked before
+    if heard := {peer for peers in holders.values() for peer in peers}:  # add those revoked earlier
         shut_out.update(m.name for m in members if m.certificate in revocations.names and m.name not in heard)
     others = [member for member in members if member.name not in shut_out] or members
     # The entry peer may be the very one that is revoked, and would have no reason to pass this on.
@@ -67,6 +67,7 @@ def revoke(client: Client, issuer: Issuer, names: Sequence[str], timeout: float)
 
 
 def renew(client: Client, issuer: Issuer, life: timedelta, **options: Unpack[Options]) -> Result:
+    """Give each targeted peer a new certificate for the key that it has."""
     _require_own_pool(client, issuer)
     options["partial"] = True
     found = client.run(catalog.CERTIFICATES, **options)
@@ -85,6 +86,7 @@ def _quoted(name: str) -> str:
 
 
 def _reported(result: Result, kind: str) -> dict[bytes, list[str]]:
+    """Return each distinct certificate or revocation list, with the peers that reported it."""
     try:
         found = msgspec.convert(result.value or {}, dict[tuple[str, bytes], list[str]])
     except msgspec.ValidationError:
@@ -99,7 +101,7 @@ def _require_own_pool(client: Client, issuer: Issuer) -> None:
 
 
 def _check_names(issuer: Issuer, names: Sequence[str], members: Sequence[MemberInfo]) -> None:
-    """A misspelt name would revoke nothing, and leave its owner thinking otherwise."""
+    """Refuse names that were never issued, since a misspelt one would seem to be revoked."""
     known = {holder.identity.name for holder in issuer.issued()} | {member.certificate for member in members}
     known.discard("")
     by_name = {member.name: member for member in members}

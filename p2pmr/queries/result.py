@@ -1,4 +1,4 @@
-"""What a caller gets back."""
+"""The answers that a caller gets: a query's result, and the pool's members."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,7 +24,7 @@ class MemberInfo(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
-    """Every expected peer is in exactly one of `answered`, `failed`, `missing` and `skipped`."""
+    """A query's answer. Each peer counts in exactly one of `answered`, `failed`, `missing` and `skipped`."""
 
     answered: int
     failed: dict[str, str]
@@ -52,7 +52,7 @@ class Result:
 
     @cached_property
     def value(self) -> Any:
-        """The fold of the peers that answered. None if none did."""
+        """The reduced value of the peers that answered, or None if none did."""
         if not (self.complete or self.partial):
             absent = [
                 f"{name}: {why.splitlines()[-1]}" for name, why in (self.failed | self.why_missing).items()

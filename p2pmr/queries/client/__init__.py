@@ -9,7 +9,7 @@ __all__ = ["AsyncClient", "Client"]
 
 
 def __getattr__(name: str) -> Any:
-    """So that `discovery` can be used without loading gRPC."""
+    """Import the clients on first use, so that `discovery` can be used without loading gRPC."""
     if name not in __all__:
         raise AttributeError(name)
     from p2pmr.queries.client import clients

@@ -43,7 +43,7 @@ class _Base:
         self.credentials: Credentials | None = own
         self._peers = self._failover(found)
         self._signed_tasks: set[str] = {"exec", catalog.INSTALL}
-        """Signing costs every peer a check, so other tasks are signed once a peer has asked for it."""
+        """The tasks whose queries are signed. A check costs every peer time, so others join when refused."""
 
     def through(self, entries: Iterable[str]) -> Self:
         """Return a new client with the same credentials, which tries these addresses first."""

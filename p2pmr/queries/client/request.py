@@ -1,4 +1,4 @@
-"""From the arguments of `run` to the query, as the bytes that every peer gets."""
+"""Turns the arguments of `run` into an encoded query, and signs it."""
 
 import os
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ from p2pmr.queries.trust import signing
 from p2pmr.queries.trust.credentials import Credentials
 
 Target = str | Iterable[str] | None
-"""An expression, or a list of terms."""
+"""The peers to ask: a target expression, or a list of its terms."""
 Runnable = str | os.PathLike[str] | TaskInfo
 
 
@@ -50,6 +50,7 @@ def is_file(task: Runnable) -> bool:
 
 
 def resolved(task: Runnable) -> str | TaskInfo:
+    """Return a task's name, or the description of the task that a file holds."""
     if isinstance(task, TaskInfo):
         return task
     if not isinstance(task, str | os.PathLike):
@@ -97,4 +98,5 @@ def _current_folder() -> bytes:
 
 
 def text(name: str) -> str:
+    """Return the name as valid UTF-8, which protobuf demands."""
     return name.encode(errors="backslashreplace").decode()

@@ -1,1 +1,1 @@
-"""The only place that imports gRPC."""
+"""The network layer: the RPCs, and the links between peers. No other package imports gRPC."""

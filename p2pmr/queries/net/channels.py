@@ -1,4 +1,4 @@
-"""How every channel and server is set up."""
+"""The gRPC options of every channel and server."""
 
 from typing import Any
 
@@ -46,7 +46,7 @@ def dialling(connect_seconds: float) -> Options:
 
 
 def calling(patience_seconds: float) -> Options:
-    """For a caller, which has to notice an entry peer that freezes in mid-call."""
+    """Return the options for a caller, which has to notice an entry peer that freezes in mid-call."""
     patience = int(patience_seconds * 1000)
     return [
         *dialling(patience_seconds + 1),
@@ -57,7 +57,7 @@ def calling(patience_seconds: float) -> Options:
 
 
 def open_channel(api: Any, address: str, credentials: Credentials | None, options: Options) -> Any:
-    """`api` is `grpc` or `grpc.aio`."""
+    """Open a channel to a peer. `api` is `grpc` or `grpc.aio`."""
     parsed = addresses.parse(address)
     if credentials is None:
         if not parsed.is_loopback:

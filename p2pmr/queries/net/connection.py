@@ -1,4 +1,4 @@
-"""A caller's connection to one peer, blocking or for asyncio. Both drive the same Conversation."""
+"""A caller's connection to one peer, blocking or for asyncio. Both kinds share `Conversation`."""
 
 import abc
 import asyncio
@@ -30,7 +30,7 @@ _STOP = wire.RunRequest(stop=True)
 
 
 class Conversation:
-    """The caller's side of one Run call, without I/O."""
+    """Holds the state of the caller's side of one Run call. It does no I/O."""
 
     def __init__(self, ask: Ask, progress: Progress | None) -> None:
         self.ask, self._progress = ask, progress

@@ -26,7 +26,7 @@ def unreachable(address: str, cause: str) -> Unreachable:
 
 
 def explain(address: str, own: Credentials | None, otherwise: Error) -> Error:
-    """Returns the error that stands in the way of `address`, or `otherwise` if none is found in time."""
+    """Return the reason why `address` cannot be reached, or `otherwise` if none is found in time."""
     try:
         return _start(address, own).result(2 * SECONDS) or otherwise
     except TimeoutError:
@@ -34,7 +34,7 @@ def explain(address: str, own: Credentials | None, otherwise: Error) -> Error:
 
 
 async def explain_async(address: str, own: Credentials | None, otherwise: Error) -> Error:
-    """Does what `explain` does, without blocking the event loop."""
+    """Do what `explain` does, without blocking the event loop."""
     try:
         async with asyncio.timeout(2 * SECONDS):
             return await asyncio.wrap_future(_start(address, own)) or otherwise
@@ -43,7 +43,7 @@ async def explain_async(address: str, own: Credentials | None, otherwise: Error)
 
 
 def cause_of(error: OSError | UnicodeError) -> str:
-    """Says what the failure to open a socket means."""
+    """Return what the failure to open a socket means."""
     if isinstance(error, socket.gaierror | UnicodeError):
         return "the name does not resolve"
     if isinstance(error, TimeoutError):

@@ -1,4 +1,4 @@
-"""One end of a link, without I/O: messages into batches, and batches into messages.
+"""Packs one link's messages into batches, and unpacks them. It does no I/O.
 
 Small frames all leave in the next batch. Large ones go a chunk a batch, so they starve nothing.
 Each message comes out with an upper bound on how long ago it was sent, though the two ends share no
@@ -44,6 +44,7 @@ class Framer:
         return bool(self._small or self._large or self._had_chunk)
 
     def push(self, message: AnyMessage, now: float) -> None:
+        """Queue a message to be sent."""
         frame = _encode((now, message))
         self._waiting_bytes += len(frame)
         if self._waiting_bytes > MAX_WAITING_BYTES or len(self._small) >= MAX_WAITING_FRAMES:
@@ -54,6 +55,7 @@ class Framer:
             self._small.append(frame)
 
     def pull(self, now: float) -> Batch:
+        """Take the next batch to send out of the queue."""
         frames, size = [], 0
         while self._small and size < CHUNK_BYTES:
             frames.append(self._small.popleft())
@@ -71,7 +73,7 @@ class Framer:
         return batch
 
     def feed(self, batch: Batch, now: float) -> tuple[list[tuple[AnyMessage, float]], bool]:
-        """The messages with their delays, and whether a large frame is moving in either direction."""
+        """Return a batch's messages with their delays, and whether a large frame is moving either way."""
         their_clock, in_transit = batch.my_clock, now - batch.your_clock
         if not (in_transit > -MAX_CLOCK_ERROR and abs(their_clock) < 1e12):
             raise LinkError("a clock jumped")  # say, a host was suspended; a new link starts afresh

@@ -1,4 +1,4 @@
-"""The door of a peer's server: every call, to any service, passes it first."""
+"""Checks the caller's certificate and role before every call to a peer's server."""
 
 import inspect
 from collections import Counter
@@ -27,7 +27,7 @@ _REASONS_COUNTED = 1024
 
 
 class Guard(grpc.aio.ServerInterceptor):
-    """TLS judges a certificate once, when its connection opens. This judges it at each call."""
+    """Checks the certificate at each call. TLS checks it only once, when the connection opens."""
 
     def __init__(self, verifier: Verifier) -> None:
         self._verifier = verifier
@@ -48,7 +48,7 @@ class Guard(grpc.aio.ServerInterceptor):
         return self._guarded[details.method]
 
     def holder(self, context: Any) -> Holder | None:
-        """None under --insecure."""
+        """Return the holder of the caller's certificate, or None under --insecure."""
         if self._verifier.authority is None:
             return None
         # TLS finds an issuer by a loose match of names, so the leaf alone does not say who signed it.
@@ -57,7 +57,7 @@ class Guard(grpc.aio.ServerInterceptor):
         return certificates.verified(self._verifier.authority, chain)
 
     def identify(self, context: Any) -> Caller:
-        """Raises if the caller's certificate has ceased to count since its call began."""
+        """Return the caller. Raise Refused if its certificate has expired or been revoked meanwhile."""
         holder = self._admit(context, Action.EXAMINE)
         return holder.caller if holder else Caller(ANYONE_ON_LOOPBACK)
 

@@ -1,4 +1,4 @@
-"""A task whose parts are methods of a gRPC service on the peer's own machine, or parts of other tasks."""
+"""Runs a task whose methods are a gRPC service on the peer's machine, or are borrowed from other tasks."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -110,6 +110,7 @@ class Handler(Executor):
 
 
 def _borrowed(request: wire.AddHandlerRequest, tasks: Mapping[str, Executor]) -> dict[str, Executor]:
+    """Return, for each method that the handler borrows, the task that lends it."""
     lenders = {
         "map": request.map_from,
         "reduce": request.reduce_from,

@@ -1,4 +1,4 @@
-"""Who is at the other end of a link, and keeping both ends' lists of revocations alike."""
+"""Authenticates the other end of a link, and exchanges lists of revocations with it."""
 
 from p2pmr.queries.net.framing import LinkError
 from p2pmr.queries.net.mapreduce_pb2 import Notice
@@ -8,7 +8,7 @@ from p2pmr.queries.trust.keyring import Keyring
 
 
 class LinkAuth:
-    """One for each link. `dialler` is who TLS showed, if the other end dialled."""
+    """What one link knows of its other end. If that end dialled, `dialler` is the holder that TLS showed."""
 
     def __init__(self, keyring: Keyring, dialler: Holder | None = None) -> None:
         self._keyring, self._other, self._was_dialled = keyring, dialler, dialler is not None
@@ -16,10 +16,10 @@ class LinkAuth:
         self._proved: Holder | None = None
         self.their_version = 0
         self.sender = dialler.caller if dialler else UNKNOWN
-        """The other end, once it has been heard."""
+        """The identity of the other end, once it is known."""
 
     def notice(self) -> Notice | None:
-        """What the other end has yet to be told."""
+        """Return the certificate and revocations that the other end has yet to be sent, if any."""
         notice, keyring = Notice(), self._keyring
         if self._was_dialled and self._other and self._proved is not keyring.holder:
             notice.certificate, notice.proof = keyring.proof_for(self._other)
@@ -29,7 +29,7 @@ class LinkAuth:
         return notice if notice.ByteSize() else None
 
     def hear(self, notice: Notice) -> None:
-        """Raises unless the other end is, after this, known to be a peer in good standing."""
+        """Take a notice. Raise unless the other end has by now shown a valid peer's certificate."""
         if self._me is None:
             return
         if notice.certificate and not self._was_dialled:

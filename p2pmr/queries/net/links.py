@@ -26,10 +26,10 @@ from p2pmr.queries.trust.keyring import Keyring
 
 CONNECT_SECONDS = 5.0
 IDLE_SECONDS = 120.0
-"""Longer than a round of probes, which is what keeps the links to neighbours standing."""
+"""When an unused link is closed. It is longer than a round of probes, so links to neighbours stay open."""
 MAX_DIALLED = 128
 DIAGNOSIS_SECONDS = 10.0
-"""How often the cause is sought of failing to dial one peer."""
+"""The least time between two diagnoses of why one peer cannot be dialled."""
 
 _EOF = grpc.aio.EOF
 _log = logging.getLogger("p2pmr")
@@ -50,11 +50,11 @@ class _Link:
         self.greeted = self.closing = self.writing = False
         self.used = monotonic()
         self.waited = 0.0
-        """For the greeting, in beats that counted."""
+        """The seconds spent waiting for the greeting, counted in beats."""
 
 
 class Links:
-    """Sending never waits and never fails. What may not have arrived shows as a LinkLost event."""
+    """A peer's links. Sending never waits or fails; a LinkLost event says that messages may be lost."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class Links:
         )
         self._keyring, self._report = keyring, report
         self.on_failure: Callable[[Contact, object], None] = lambda contact, error: None
-        """For any failure with a seed. With a member, only for a refusal, as silence is probed."""
+        """Called when a seed cannot be reached, or a member refuses the link. Probes find silent members."""
         self._connect_seconds = CONNECT_SECONDS * patience
         self._current: dict[Contact, _Link] = {}
         self._all: set[_Link] = set()
@@ -124,14 +124,14 @@ class Links:
             self._break(link)
 
     def drop_the_unfit(self) -> None:
-        """Those whose certificate has expired or been revoked."""
+        """Drop the links to peers whose certificate has expired or been revoked."""
         for link in list(self._all):
             if objection := link.auth.objection():
                 logs.warning(f"dropped the link to {link.contact.name}: {objection}")
                 self._break(link)
 
     def beat(self, counts: bool) -> Beat:
-        """What the links saw since the last beat. Also closes those that are idle, stuck or too many."""
+        """Return what the links saw since the last beat, and close those that are idle, stuck or too many."""
         beat = Beat(self._heard, self._transferring, counts)
         self._heard, self._transferring = set(), set()
         now = monotonic()
@@ -158,7 +158,7 @@ class Links:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def _show_new_certificate(self) -> None:
-        """A new handshake shows it on the links that this peer dialled, and a notice on the others."""
+        """Show the new certificate: by a new handshake on links that this peer dialled, else by a notice."""
         for link in [link for link in self._all if link.dialled]:
             self._wind_down(link)
         self._send_notices()
@@ -191,7 +191,7 @@ class Links:
             await self._pump(link, call)
 
     async def _await_call(self, link: _Link) -> None:
-        """Holds the messages for a peer that cannot be dialled. Its call takes them over."""
+        """Hold the messages for a peer that cannot be dialled, until it dials and its link takes them."""
         self._report(LinkWanted(link.contact))
         await asyncio.Future()
 
@@ -246,7 +246,7 @@ class Links:
             writer.cancel()
 
     def _take(self, link: _Link, batch: Batch) -> None:
-        """Reports a batch's messages. In the reading loop, the last value would stay until the next came."""
+        """Report a batch's messages. Inside the reading loop, they would stay in memory until the next."""
         link.used = now = monotonic()
         messages, transferring = link.framer.feed(batch, now)
         self._heard.add(link.contact)

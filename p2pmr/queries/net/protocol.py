@@ -1,10 +1,10 @@
-"""The version of all that is not plain protobuf: frames between peers, and the query in `Run`."""
+"""The protocol version, which covers what protobuf does not: frames between peers, and encoded queries."""
 
 VERSION = 2
 
 
 def mismatch(theirs: int, who: str, us: str) -> str:
-    """Why the two cannot talk, or nothing."""
+    """Return why the two versions cannot talk, or "" if they can."""
     if theirs == VERSION:
         return ""
     older = who if theirs < VERSION else us

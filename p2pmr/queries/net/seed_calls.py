@@ -1,4 +1,4 @@
-"""Calls that a host makes before it is a member: to learn of a seed, of its own reach, and to enrol."""
+"""The calls that a host makes to a seed before it is a member."""
 
 import contextlib
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ PATIENCE_SECONDS = 4.0
 
 
 async def examine(address: str, credentials: Credentials | None, dial_back: str = "") -> wire.ExamineReply:
+    """Ask a peer about itself, and with `dial_back`, whether it can reach that address."""
     reply: wire.ExamineReply = await _call(
         address, credentials, "Examine", wire.ExamineRequest(dial_back=dial_back)
     )
@@ -19,6 +20,7 @@ async def examine(address: str, credentials: Credentials | None, dial_back: str 
 
 
 async def enrol(address: str, invitation: Credentials, public_key: bytes) -> bytes:
+    """Trade an invitation for a certificate for this key."""
     reply: wire.EnrolReply = await _call(
         address, invitation, "Enrol", wire.EnrolRequest(public_key=public_key)
     )

@@ -14,7 +14,7 @@ from p2pmr.queries.net import channels
 from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
 from p2pmr.queries.net.guard import Guard
 from p2pmr.queries.net.links import Links
-from p2pmr.queries.net.service import Backend, Front, MapReduceService
+from p2pmr.queries.net.service import Backend, Joining, MapReduceService
 from p2pmr.queries.trust.credentials import Credentials
 from p2pmr.queries.trust.keyring import Keyring
 
@@ -22,7 +22,7 @@ _SERVICE = "mapreduce.MapReduce"
 
 
 class Server:
-    """Binds at once, so that the peer knows its port before it serves."""
+    """A peer's server. It binds when it is made, so that the peer knows its port before it serves."""
 
     def __init__(self, listen: Address, keyring: Keyring) -> None:
         self.guard = Guard(keyring.verifier)
@@ -34,15 +34,15 @@ class Server:
                 self.port = self._server.add_insecure_port(str(listen))
             else:
                 self.port = self._server.add_secure_port(
-                    str(listen), _following(keyring, keyring.credentials)
+                    str(listen), _renewable_credentials(keyring, keyring.credentials)
                 )
         except RuntimeError:
             raise BadInput(
                 f"cannot listen on {listen}: it is taken, or the credentials are damaged"
             ) from None
 
-    async def start(self, backend: Backend, front: Front, links: Links) -> None:
-        service = MapReduceService(backend, front, self.guard.identify)
+    async def start(self, backend: Backend, joining: Joining, links: Links) -> None:
+        service = MapReduceService(backend, joining, self.guard.identify)
         stubs.add_MapReduceServicer_to_server(service, self._server)  # type: ignore[no-untyped-call]
         stubs.add_OverlayServicer_to_server(_OverlayService(links, self.guard), self._server)  # type: ignore[no-untyped-call]
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
@@ -68,8 +68,8 @@ class _OverlayService:
         await self._links.accept(context, self._guard.holder(context))
 
 
-def _following(keyring: Keyring, served: Credentials) -> grpc.ServerCredentials:
-    """Each handshake uses the latest certificate, and a change leaves open streams alone."""
+def _renewable_credentials(keyring: Keyring, served: Credentials) -> grpc.ServerCredentials:
+    """Return credentials that give each new handshake the keyring's latest certificate."""
 
     def configuration(own: Credentials) -> Any:
         return grpc.ssl_server_certificate_configuration([(own.key, own.certificate)], own.authority)
@@ -85,7 +85,7 @@ def _following(keyring: Keyring, served: Credentials) -> grpc.ServerCredentials:
 
 
 def _check_free(listen: Address) -> None:
-    """gRPC does not say why a bind failed, and with several addresses is content to get one."""
+    """Raise BadInput if the address cannot be bound. gRPC gives no reason, and may bind only part of it."""
     try:
         for family, kind, _, _, where in socket.getaddrinfo(*listen, type=socket.SOCK_STREAM)[:1]:
             with socket.socket(family, kind) as probe:

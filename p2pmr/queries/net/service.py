@@ -27,8 +27,10 @@ ASK_SECONDS = 60.0
 
 
 class Backend(Protocol):
+    """The part of a peer that serves callers."""
+
     async def run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
-        """Cancelling this leaves the query running; only the stopper stops it."""
+        """Run a query. Cancelling this leaves it running; only the stopper stops it."""
 
     async def tasks(self, name: str, forwarded: bool) -> Sequence[TaskDescription]: ...
     async def add_handler(self, request: wire.AddHandlerRequest) -> None: ...
@@ -36,14 +38,16 @@ class Backend(Protocol):
     def forget(self, names: Sequence[str]) -> None: ...
 
 
-class Front(Protocol):
+class Joining(Protocol):
+    """The part of a peer that serves hosts which are not yet members."""
+
     async def examine(self, dial_back: str) -> wire.ExamineReply: ...
     def enrol(self, invitation: Identity, public_key: bytes) -> bytes: ...
 
 
 class MapReduceService:
-    def __init__(self, backend: Backend, front: Front, identify: Callable[[Any], Caller]) -> None:
-        self._backend, self._front, self._identify = backend, front, identify
+    def __init__(self, backend: Backend, joining: Joining, identify: Callable[[Any], Caller]) -> None:
+        self._backend, self._joining, self._identify = backend, joining, identify
 
     async def Start(self, request: wire.StartRequest, context: Any) -> wire.StartReply:
         ask = _ask_of_start(request, self._identify(context), context.time_remaining())
@@ -110,11 +114,11 @@ class MapReduceService:
     async def Examine(self, request: wire.ExamineRequest, context: Any) -> wire.ExamineReply:
         if request.dial_back:
             authorize(self._identify(context).identity, Action.DIAL_BACK)
-        return await self._front.examine(request.dial_back)
+        return await self._joining.examine(request.dial_back)
 
     async def Enrol(self, request: wire.EnrolRequest, context: Any) -> wire.EnrolReply:
         invitation = self._identify(context).identity
-        return wire.EnrolReply(certificate=self._front.enrol(invitation, request.public_key))
+        return wire.EnrolReply(certificate=self._joining.enrol(invitation, request.public_key))
 
     async def _run(self, context: Any, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
         try:
@@ -172,7 +176,7 @@ async def _await_stop(context: Any, stopper: Stopper) -> None:
 
 
 def _in_background(coroutine: Any) -> asyncio.Task[None]:
-    """If it fails, so does the call, which reports that."""
+    """Start a task whose error is ignored, since the call fails with it and reports that."""
     task = asyncio.create_task(coroutine)
     task.add_done_callback(lambda _: task.cancelled() or task.exception())
     return task

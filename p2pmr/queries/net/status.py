@@ -1,4 +1,4 @@
-"""Errors as gRPC statuses, and back."""
+"""Converts p2pmr's errors to gRPC statuses, and back."""
 
 from typing import Any, NoReturn
 from urllib.parse import quote
@@ -33,7 +33,7 @@ async def abort(context: Any, error: errors.Error) -> NoReturn:
 
 
 def error_from(failure: Any, address: str) -> errors.Error:
-    """`failure` is the RpcError of a call to `address`."""
+    """Return p2pmr's error for the RpcError of a call to `address`."""
     details = failure.details() or ""
     for key, value in failure.trailing_metadata() or ():
         if key == _KEY:
@@ -47,7 +47,7 @@ def error_from(failure: Any, address: str) -> errors.Error:
 
 
 def is_unexplained(failure: Any) -> bool:
-    """Says whether gRPC itself found the peer unavailable, for a reason that `diagnosis` may find."""
+    """Return whether gRPC itself found the peer unavailable, for a reason that `diagnosis` may find."""
     return failure.code() is StatusCode.UNAVAILABLE and _KEY not in dict(
         tuple(failure.trailing_metadata() or ())
     )

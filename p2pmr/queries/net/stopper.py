@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 Progress = Callable[[int, int], None]
-"""Gets the number of peers that have answered, and the number asked."""
+"""A function that is given the number of peers that have answered, and the number asked."""
 
 
 class Stopper:

@@ -1,4 +1,4 @@
-"""Runs a blocking network call so that it can be left behind."""
+"""Runs a blocking network call in a thread that nobody has to wait for."""
 
 import threading
 from collections.abc import Callable
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def in_daemon_thread(function: Callable[[], T]) -> Future[T]:
-    """Starts the call. An executor's thread would be waited for, so a silent name server would delay exit."""
+    """Start the call. Exit would wait for an executor's thread, and so for a silent name server."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 

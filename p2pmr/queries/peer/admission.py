@@ -1,4 +1,4 @@
-"""Whether this peer may run a query for its caller, and the record of those that it runs.
+"""Decides whether this peer may run a piece of work for its caller, and records what it runs.
 
 A peer takes the word of a named peer, or of one of its own invitation, on who the caller is. From any other
 peer it wants the signature of the caller or of the entry peer. Without one it takes the query for the
@@ -30,7 +30,7 @@ from p2pmr.queries.trust.verifier import Signer, Verifier
 from p2pmr.values import NONE
 
 OPEN_TASKS = ("count", "list", "trace", "facts", "find")
-"""What any peer runs for any other. So it does its own tasks, whose orders carry their own signatures."""
+"""The tasks that any peer runs for any other, besides internal ones, whose arguments are signed."""
 NOT_IN_TARGET = "access refused: the peer is not in the signed target"
 
 
@@ -70,7 +70,7 @@ class Admission:
         sender: Caller,
         me: Member,
     ) -> Verdict:
-        """Judge a query that `sender` says is for `caller`."""
+        """Decide whether this peer may map, and run code, for a query that `sender` says is from `caller`."""
         refusal, doubt, mine = UNSIGNED.refusal, "", self._keyring.invitation
         if runs_code:
             try:
@@ -131,7 +131,7 @@ class Admission:
             logs.info("running", **_named(query), operator=caller.identity.name, **code, **program)
 
     def record_failure(self, query: Query, runs_code: bool, why: str) -> None:
-        """The text may quote the arguments, so it stays out of the log."""
+        """Write a failure to the audit file. Its text may quote the arguments, so it stays out of the log."""
         self._audit.write("failed", query, runs_code, why=why[:4000])
 
     def _admit_code(self, run: events.RunMap, me: Member) -> None:
@@ -190,5 +190,5 @@ def _is_in(on: str | None, me: Member) -> bool:
 
 @lru_cache(maxsize=4)
 def _has_invited_peers(table: Table) -> bool:
-    """A peer that lies about its certificate gains nothing: what it relays then lacks a signature."""
+    """Return whether any member is invited. One that hides it gains nothing, as it then gets no signature."""
     return any(invitation_in(member.certificate) for member in table.expected())

@@ -22,11 +22,11 @@ from p2pmr.queries.node.messages import Query
 FORMAT = 1
 MAX_FILE_BYTES = 16 << 20
 MAX_DATA_BYTES = 256 << 10
-"""A larger argument of a user's task is data, and stands as its hash."""
+"""An argument of a user's task that is larger than this is recorded as its hash."""
 
 
 class Audit:
-    """With no name, as in a local pool, it keeps nothing."""
+    """Writes one peer's audit files. With no name, as in a local pool, it writes nothing."""
 
     def __init__(self, name: str | None) -> None:
         self._folder = home.folder() / "audit" / quote(name, safe="")[:200] if name else None
@@ -80,7 +80,7 @@ def program_in(arguments: Any) -> str:
 
 
 def _append(path: Path, line: bytes) -> None:
-    """The file is opened anew each time, so that it may be moved or removed while the peer runs."""
+    """Append a line. The file is opened each time, so it may be moved or removed while the peer runs."""
     flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
     try:
         file = os.open(path, flags, 0o600)

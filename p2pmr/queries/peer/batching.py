@@ -12,9 +12,9 @@ from collections.abc import AsyncIterator
 from time import monotonic
 
 FREE_QUERIES = 2
-"""This many may be in the tree before any has to wait."""
+"""How many queries may be in the tree before any has to wait."""
 MAX_WAIT_SECONDS = 0.25
-"""A query that takes longer is slow for reasons of its own, and holds nobody back."""
+"""The longest wait. A query that takes longer is slow for reasons of its own, and holds nobody back."""
 LINGER = 0.3
 """How long the callers of a group that has returned are waited for, as a share of its time in the tree."""
 
@@ -29,7 +29,7 @@ class Batcher:
 
     @contextlib.asynccontextmanager
     async def place(self, timeout: float) -> AsyncIterator[None]:
-        """Waits for this query's turn, unless it has little time. The block is its time in the tree."""
+        """Wait for this query's turn, unless its timeout is short. Run the query inside the block."""
         wait = self._last_departure + MAX_WAIT_SECONDS - monotonic()
         if wait <= 0:
             self._recent.clear()

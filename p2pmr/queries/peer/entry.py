@@ -1,4 +1,4 @@
-"""A peer as callers see it. A query is checked, folded by the node, and finished."""
+"""Serves callers as the entry peer: checks a query, has the node run it, and finishes its value."""
 
 import asyncio
 import itertools
@@ -50,6 +50,7 @@ class Entry:
         self.in_flight = self._bytes_in_flight = 0
 
     async def run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+        """Run a caller's query, and log and count its outcome."""
         query, outcome, details = ask.query, "cancelled", dict[str, object]()
         try:
             result = await self._admit(ask, progress, stopper)
@@ -81,6 +82,7 @@ class Entry:
         return await self.run(ask, None, Stopper())
 
     async def _admit(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+        """Check the limits and the caller's rights, then run the query here or forward it."""
         self._require_ready()
         if ask.origin not in (0, self._driver.node.membership.me.origin):
             raise NotReady("the peer that has this task is gone, and another has taken its address")
@@ -140,7 +142,7 @@ class Entry:
         await self._registry.add_handler(request)
 
     def hurry(self) -> None:
-        """The peer is about to go. Callers that cannot move to another get what is folded so far."""
+        """Stop the queries whose callers have no other entry peer, so they get an answer before it leaves."""
         for stopper in list(self._with_no_other_entry):
             stopper.stop()
 
@@ -164,6 +166,7 @@ class Entry:
         progress: Progress | None,
         stopper: Stopper,
     ) -> Result:
+        """Check the arguments, run the query on the tree, and finish its value."""
         started, query, task = monotonic(), ask.query, executor.task
         if query.version not in ("", task.version):
             raise BadInput(
@@ -200,11 +203,11 @@ class Entry:
         return steps.result_of(answer, finished, monotonic() - started, root)
 
     def _is_local_pool_alone(self) -> bool:
-        """Only then is a pattern that matches nothing here sure to match nowhere."""
+        """Return whether all members share this disk, so that a pattern with no match here has none."""
         return all(member.shares_disk for member in self._driver.node.membership.table.expected())
 
     async def _catch_up(self, seconds: float) -> None:
-        """Or a peer that came back while this one was frozen would be reported dead, and not asked."""
+        """Wait for the news that this peer missed while frozen, or it would skip peers that came back."""
         deadline = monotonic() + seconds
         while self._driver.node.membership.behind and monotonic() < deadline:
             await asyncio.sleep(0.01)
@@ -222,7 +225,7 @@ class Entry:
         return verdict
 
     def _vouched(self, ask: Ask, verdict: events.Verdict) -> events.Verdict:
-        """Call this as the query leaves, so that it goes by the table that its roster does."""
+        """Return the verdict with the caller to pass on. Call it last, so it sees the roster's table."""
         caller = self._driver.admission.vouched(ask, verdict.caller, self._driver.node.membership.table)
         return verdict if caller is verdict.caller else replace(verdict, caller=caller)
 
@@ -239,6 +242,7 @@ class Entry:
         progress: Progress | None,
         stopper: Stopper,
     ) -> events.Answer:
+        """Hand the query to the node, and wait for its answer."""
         if stopper.stopped and not ask.resumed:
             raise QueryFailed("the query was stopped before it began")
         driver, ticket = self._driver, next(self._tickets)

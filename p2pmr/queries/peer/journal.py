@@ -1,7 +1,7 @@
 """The ids of the signed queries that a peer has run, kept until their signatures expire.
 
 So nobody who has seen a signed query can have it run twice, not even across a restart. The journal
-vouches for nothing that was signed before it began, or that expires before what it has let go of.
+refuses a query that was signed before it began, or that expires before an entry that it has dropped.
 """
 
 import json
@@ -32,7 +32,7 @@ class _Stored(msgspec.Struct):
 
 
 class Journal:
-    """With no path, it begins anew at each start."""
+    """Records the signed queries that have run. With no path, it starts empty each time."""
 
     def __init__(self, path: Path | None, backlog: Backlog | None = None) -> None:
         self._path, self._backlog = path, backlog or Backlog()
@@ -47,7 +47,7 @@ class Journal:
             logs.warning(f"signed work will be refused: {error}")
 
     def enter(self, query_id: str, signed: float, expires: float) -> None:
-        """Returns once the entry would outlast a power cut. Raises if the query must not run."""
+        """Record a query so that the entry outlasts a power cut. Raise Refused if it must not run."""
         if len(self._state.entries) >= self._compact_at:
             self._compact()
         state = self._state
@@ -88,7 +88,7 @@ class Journal:
         self._is_in_memory = False
 
     def _go_on_in_memory(self, cause: Exception) -> None:
-        """A full disk is just when an operator needs to run a command. Only a stale file would be unsafe."""
+        """Remove the stale file and go on without one, since operators need commands when a disk is full."""
         assert self._path
         try:
             if self._path.exists():

@@ -1,4 +1,4 @@
-"""Making certificates."""
+"""Makes certificates: the authority's own, and those that it or a registrar signs."""
 
 import hashlib
 import os
@@ -25,7 +25,7 @@ _NAME = re.compile(rf"\w[\w.@-]{{0,{MAX_NAME_CHARS - 1}}}", re.ASCII)
 
 
 class Pair(NamedTuple):
-    """As PEM."""
+    """A certificate and its private key, as PEM."""
 
     certificate: bytes
     key: bytes
@@ -48,20 +48,20 @@ def issue(signer: Pair, identity: Identity, life: timedelta = LIFE) -> Pair:
 
 
 def enrol(registrar: Pair, invitation: str, key: keys.PublicKey) -> bytes:
-    """A peer's certificate and the registrar's. The name follows from the key, so no two are alike."""
+    """Return an invited peer's certificate and the registrar's. Its name comes from its key, so is unique."""
     name = f"{invitation}-{hashlib.sha256(keys.public_pem(key)).hexdigest()[:10]}"
     subject = certificates.subject(Identity(Role.PEER, name), now_ms())
     return _certify(registrar, subject, Role.PEER, key, LIFE) + registrar.certificate
 
 
 def renew(authority: Pair, holder: Holder, life: timedelta = LIFE) -> bytes:
-    """For the same key, so it is of no use to anyone else. Whatever revokes the old one revokes it too."""
+    """Return a new certificate for the same key. Whatever revokes the old one revokes it too."""
     subject = certificates.subject(holder.identity, holder.issued_ms, holder.registrar)
     return _certify(authority, subject, holder.identity.role, holder.key, life)
 
 
 def _certify(signer: Pair, subject: x509.Name, role: str, key: keys.PublicKey, life: timedelta) -> bytes:
-    """A peer's certificate serves and dials. A caller's only dials."""
+    """Return a signed certificate. A peer's is good for TLS servers and clients, a caller's for clients."""
     try:
         issuer = x509.load_pem_x509_certificate(signer.certificate).subject
     except ValueError:
@@ -83,7 +83,7 @@ def _certify(signer: Pair, subject: x509.Name, role: str, key: keys.PublicKey, l
 def _builder(
     subject: x509.Name, issuer: x509.Name, key: keys.PublicKey, life: timedelta, levels_below: int | None
 ) -> x509.CertificateBuilder:
-    """With `levels_below`, the certificate may sign others."""
+    """Return an unsigned certificate. With `levels_below`, it may sign others."""
     signs = levels_below is not None
     usage = x509.KeyUsage(
         digital_signature=True,
@@ -111,5 +111,5 @@ def _builder(
 
 
 def now_ms() -> int:
-    """The one clock of issues and revocations, which are compared."""
+    """Return the time for issues and revocations, which must share a clock as they are compared."""
     return time.time_ns() // 1_000_000

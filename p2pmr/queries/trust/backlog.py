@@ -8,7 +8,7 @@ from p2pmr.errors import Error, Failed
 
 
 class Backlog:
-    """Each write is named by what it stores, and replaces an earlier one of that name."""
+    """The writes that wait to be retried. Each is named by what it stores, and replaces one of that name."""
 
     def __init__(self) -> None:
         self._waiting: dict[str, Callable[[], None]] = {}

@@ -21,14 +21,14 @@ FORMAT = 2
 
 class Bundle(NamedTuple):
     identity: Identity
-    """What the file says that its certificate says."""
+    """The role and name as the file states them. Only the certificate proves them."""
     credentials: Credentials
     options: config.Options
     registrar: Credentials | None = None
-    """With which its peer enrols those that are invited."""
+    """The credentials with which a registrar signs the certificates of invited peers."""
     path: Path = Path()
     stamp: tuple[int, ...] = ()
-    """Of the file, when it was read."""
+    """The file's inode, change time and size when it was read."""
     revocations: bytes = b""
     """The authority's signed list when it issued the bundle, if it had one."""
 
@@ -37,21 +37,21 @@ class Bundle(NamedTuple):
         return self.identity.role == Role.INVITATION
 
     def in_use(self) -> Credentials | None:
-        """The credentials to act with on this host. None for an invitation that has not been taken up."""
+        """Return the credentials to use on this host, or None for an invitation that has not been used."""
         if not self.is_invitation:
             return credentials.renewed(self.credentials)
         enrolled = credentials.read_texts(self._enrolment_path(), "certificate", "key")
         return credentials.renewed(Credentials(self.credentials.authority, *enrolled)) if enrolled else None
 
     def again(self) -> "Bundle":
-        """As its file is now. A pipe can be read only once, and a file may be removed once it is read."""
+        """Return the bundle as its file is now, or unchanged if that is a pipe or has been removed."""
         return self if _stamp(self.path) in ((), self.stamp) else read(self.path)
 
     def keep_enrolment(self, certificate: bytes, key: bytes) -> None:
         credentials.write_texts(self._enrolment_path(), certificate=certificate, key=key)
 
     def _enrolment_path(self) -> Path:
-        """By name, so that a host stays who it is when the invitation is replaced by a later one."""
+        """Return the enrolment's file. It goes by name, so a later invitation keeps the host's identity."""
         name = credentials.fingerprint(self.credentials.authority, self.identity.name.encode())
         return home.folder() / "enrolled" / f"{name}.json"
 
@@ -68,7 +68,7 @@ class _Stored(msgspec.Struct, omit_defaults=True):
 
 
 def named(given: PathLike | Bundle | None) -> Bundle | None:
-    """The bundle at `given`, or else at `P2PMR_BUNDLE`, if either is set."""
+    """Return the bundle at `given`, or else at `P2PMR_BUNDLE`, if either is set."""
     if isinstance(given, Bundle):
         return given
     path = given or os.environ.get("P2PMR_BUNDLE")
@@ -76,7 +76,7 @@ def named(given: PathLike | Bundle | None) -> Bundle | None:
 
 
 def for_caller(bundle: Bundle | None) -> Credentials:
-    """The bundle's credentials, or with none, the home's own."""
+    """Return the bundle's credentials, or with no bundle, the home's own."""
     if bundle is None:
         return credentials.load("client")
     if (own := bundle.in_use()) is None:
@@ -125,7 +125,7 @@ def text_of(bundle: Bundle) -> str:
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
-    """Changes with the file. Nothing for a pipe, or a file that is gone."""
+    """Return numbers that change when the file does, or () for a pipe or a file that is gone."""
     try:
         found = path.stat()
     except (OSError, ValueError):
@@ -134,5 +134,5 @@ def _stamp(path: Path) -> tuple[int, ...]:
 
 
 def _pem(text: str) -> bytes:
-    """Pasting a bundle into another file may have indented it."""
+    """Return the PEM text without the indents that pasting it into another file may have added."""
     return "".join(f"{line.strip()}\n" for line in text.splitlines() if line.strip()).encode()

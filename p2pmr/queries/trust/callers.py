@@ -1,4 +1,4 @@
-"""Who a query is for. Its entry peer writes that down, and it travels with the query to every peer."""
+"""The caller of a query, as its entry peer records it and passes it to every peer."""
 
 import re
 from typing import Self
@@ -18,10 +18,10 @@ class Caller(Struct, frozen=True, gc=False, array_like=True):
     invitation: str = ""
     """If set, only the peers of this invitation serve it."""
     signature: bytes = b""
-    """The entry peer's, over the other fields and the query."""
+    """The entry peer's signature over the other fields and the query."""
 
     def is_trusted_by(self, invitation: str) -> bool:
-        """Whether the peers of `invitation`, or with "" the named peers, serve it and take its word."""
+        """Return whether the peers of `invitation` ("" for the named peers) serve and believe it."""
         return self.invitation in ("", invitation)
 
     def limited_to(self, invitation: str) -> Self:
@@ -31,7 +31,7 @@ class Caller(Struct, frozen=True, gc=False, array_like=True):
 
 
 UNKNOWN = Caller(Identity("unknown", ""))
-"""Stands in where no certificate is involved: in a peer's own queries, and in the simulator."""
+"""The caller where no certificate has been seen, as in a client and in the simulator."""
 
 
 def invitation_in(name: str) -> str:

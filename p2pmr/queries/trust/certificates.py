@@ -1,4 +1,4 @@
-"""Reading certificates: whose one is, and whether the pool's authority stands behind it.
+"""Reads whose a certificate is, and checks that the pool's authority signed it.
 
 A subject has the common name ROLE:NAME and, as its serial number, the time of first issue, which a
 renewal keeps. A registrar can write any subject, so the role of what it signed is checked here.
@@ -20,18 +20,20 @@ _DAMAGED = (ValueError, TypeError, IndexError, UnsupportedAlgorithm, x509.Invali
 
 
 class Grant(NamedTuple):
-    """What a revocation is matched against."""
+    """A name and its time of issue, which a revocation is matched against."""
 
     name: str
     issued_ms: int
 
 
 class Holder(NamedTuple):
+    """What a verified certificate says of its owner."""
+
     identity: Identity
     issued_ms: int
     expires: float
     registrar: Grant | None
-    """Who enrolled it, if the authority did not issue it."""
+    """The registrar that enrolled it, if the authority did not issue it."""
     key: keys.PublicKey
 
     @property
@@ -48,7 +50,7 @@ class Holder(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def verified(authority: bytes, chain: bytes) -> Holder:
-    """The holder of a certificate, which is followed by its registrar's if it has one."""
+    """Return a certificate's holder, or raise Refused. In `chain` a registrar's certificate may follow it."""
     try:
         root, (leaf, *rest) = (
             x509.load_pem_x509_certificate(authority),
@@ -68,7 +70,10 @@ def verified(authority: bytes, chain: bytes) -> Holder:
 
 
 def is_renewal(authority: bytes, chain: bytes, of: Holder) -> bool:
-    """A registrar can certify anyone's key, and whoever took that certificate would fall with it."""
+    """Return whether the authority itself signed this certificate, and only its expiry differs from `of`.
+
+    A registrar can certify anyone's key, and a peer that used that certificate would be revoked with it.
+    """
     holder = verified(authority, chain)
     root, leaf = map(x509.load_pem_x509_certificate, (authority, chain))
     return _signed(leaf, root) and holder._replace(expires=of.expires) == of

@@ -39,7 +39,7 @@ def load(kind: Literal["peer", "client", "ca"]) -> Credentials:
 
 
 def ensure() -> Path:
-    """The home's credentials folder. Of several processes that find none, one's wins, and all use it."""
+    """Return the home's credentials folder, creating it if need be. Racing processes get the same one."""
     if not exist():
         _publish(_first_files())
         if not exist():
@@ -50,7 +50,7 @@ def ensure() -> Path:
 
 
 def renewed(credentials: Credentials) -> Credentials:
-    """With the latest certificate that this home has for their key."""
+    """Return the credentials with the latest certificate that this home has for their key."""
     record = read_texts(_renewal_path(credentials), "certificate")
     return credentials._replace(certificate=record[0]) if record else credentials
 
@@ -73,7 +73,7 @@ def write_texts(path: Path, **texts: bytes) -> None:
 
 
 def fingerprint(*texts: bytes) -> str:
-    """The same whatever an editor did to the line ends."""
+    """Return a hash of PEM texts that ignores line ends and other white space."""
     return hashlib.sha256(b" ".join(word for text in texts for word in text.split())).hexdigest()[:32]
 
 

@@ -22,11 +22,11 @@ class Issuer:
         self.pair = authority.Pair(certificate, key)
         own = certificates.verified(self.authority, credentials.load("client").certificate)
         self.own_name = own.identity.name
-        self._stored_job = credentials.folder() / "issued"
+        self._issued_folder = credentials.folder() / "issued"
         self.verifier = Verifier(self.authority, revocations.load(self.authority))
 
     def bundle(self, identity: Identity, life: timedelta, options: config.Options) -> Bundle:
-        """A registrar's is a peer's, with a second certificate that can sign for invited peers."""
+        """Issue a bundle. A registrar's is a peer's, with a second certificate to sign for invited peers."""
         if identity.name == self.own_name:
             raise BadInput(
                 f"{identity.name} is the name in this home's own certificate, so it could never be revoked; "
@@ -39,8 +39,8 @@ class Issuer:
         return Bundle(holder, own, options, registrar, revocations=self.verifier.revocations.signed)
 
     def issued(self) -> list[Holder]:
-        """The latest certificate of each role and name."""
-        return self._noted("*.pem")
+        """Return the holder of the latest certificate of each role and name."""
+        return self._recorded("*.pem")
 
     def in_force(self) -> list[Holder]:
         """Return those of `issued` that have neither expired nor been revoked."""
@@ -52,13 +52,15 @@ class Issuer:
         if holder.expires > time.time() + life.total_seconds():
             raise BadInput(f"its certificate outlasts a renewed one, until {spell_time(holder.expires)}")
         renewed = authority.renew(self.pair, holder, life)
-        noted = [] if holder.registrar else self._noted(f"{holder.identity.name}.{holder.identity.role}.pem")
-        if any(each.key == holder.key for each in noted):
-            self._note(holder.identity, renewed)
+        recorded = (
+            [] if holder.registrar else self._recorded(f"{holder.identity.name}.{holder.identity.role}.pem")
+        )
+        if any(each.key == holder.key for each in recorded):
+            self._record(holder.identity, renewed)
         return renewed
 
     def renew_own(self, life: timedelta) -> None:
-        """This home's operator and peer, even if they have expired."""
+        """Renew this home's operator and peer certificates, even if they have expired."""
         for own in (credentials.load("client"), credentials.load("peer")):
             holder = certificates.verified(self.authority, own.certificate)
             if holder.expires < time.time() + life.total_seconds():
@@ -71,7 +73,7 @@ class Issuer:
             return False
 
     def revoke(self, names: Collection[str], signed_lists: Iterable[bytes]) -> Revocations:
-        """The pool's own lists are merged in, so that a restored home undoes no revocation."""
+        """Store and return a new list. It includes the peers' lists, so a restored home undoes nothing."""
         lists = [self.verifier.revocations]
         for signed in signed_lists:
             with contextlib.suppress(BadInput):  # a stolen peer must not hold up its own revocation
@@ -85,14 +87,14 @@ class Issuer:
 
     def _issue(self, identity: Identity, life: timedelta) -> Credentials:
         pair = authority.issue(self.pair, identity, life)
-        self._note(identity, pair.certificate)
+        self._record(identity, pair.certificate)
         return Credentials(self.authority, *pair)
 
-    def _noted(self, pattern: str) -> list[Holder]:
-        files = sorted(self._stored_job.glob(pattern))
+    def _recorded(self, pattern: str) -> list[Holder]:
+        files = sorted(self._issued_folder.glob(pattern))
         return [certificates.verified(self.authority, path.read_bytes()) for path in files]
 
-    def _note(self, identity: Identity, certificate: bytes) -> None:
+    def _record(self, identity: Identity, certificate: bytes) -> None:
         home.write_private(
-            home.make_private(self._stored_job) / f"{identity.name}.{identity.role}.pem", certificate
+            home.make_private(self._issued_folder) / f"{identity.name}.{identity.role}.pem", certificate
         )

@@ -1,4 +1,4 @@
-"""What a running peer proves itself with and judges others by. Both may change while it runs."""
+"""A running peer's credentials and list of revocations. Both may change while it runs."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ _PROOF_PREFIX = b"p2pmr link 1\n"
 
 
 class Keyring:
-    """Without credentials, it is that of a peer that was started with --insecure."""
+    """Holds a peer's credentials, and tells listeners of changes. Under --insecure it has none."""
 
     def __init__(self, own: Credentials | None, registrar: Credentials | None = None) -> None:
         self.credentials, self.registrar = own, registrar
@@ -37,6 +37,7 @@ class Keyring:
         return self.holder.caller.invitation if self.holder and self.holder.registrar else ""
 
     def use(self, new: Credentials) -> None:
+        """Switch to new credentials of the same pool."""
         if self.credentials in (None, new):
             return
         if new.authority != self.verifier.authority:
@@ -74,14 +75,15 @@ class Keyring:
         self.backlog.write(REVOCATIONS, lambda: revocations.save(authority, offered))
 
     def proof_for(self, dialler: Holder) -> tuple[bytes, bytes]:
-        """gRPC shows a dialler nothing of the certificate that it checked, so the other end proves it.
+        """Return this peer's certificate, and a signature that proves to the dialler that it has the key.
 
-        The proof names the dialler, so it is of no use to one that would pass it on as its own.
+        gRPC does not show a dialler the certificate. The proof names the dialler, so nobody can reuse it.
         """
         assert self.credentials
         return self.credentials.certificate, keys.sign(self.credentials.key, _proved_bytes(dialler))
 
     def prover(self, dialler: Holder, certificate: bytes, proof: bytes) -> Holder:
+        """Check what `proof_for` gave at the other end, and return who that end is."""
         assert self.verifier.authority
         holder = certificates.verified(self.verifier.authority, certificate)
         if not keys.verifies(holder.key, proof, _proved_bytes(dialler)):
@@ -97,7 +99,7 @@ class Keyring:
 
 
 def holder_of(own: Credentials) -> Holder:
-    """Checks that the three parts belong together, which TLS would report only as a closed socket."""
+    """Return the holder, and check that the three parts belong together. TLS would only close the socket."""
     try:
         holder = certificates.verified(own.authority, own.certificate)
     except Refused:

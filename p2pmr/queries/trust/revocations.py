@@ -19,11 +19,11 @@ _PREFIX = b"p2pmr revocations 1\n"
 
 class Revocations(msgspec.Struct, frozen=True):
     version: int = 0
-    """A list replaces any with a lower version."""
+    """The list's version. It replaces any list with a lower one."""
     names: dict[str, int] = {}
     """What was issued under each name up to this time, in milliseconds, is revoked."""
     signed: bytes = b""
-    """The list as it travels."""
+    """The encoded list with the authority's signature."""
 
     def revoked(self, who: Holder | Caller) -> str | None:
         """Return the name whose revocation covers them, if there is one."""
@@ -33,7 +33,7 @@ class Revocations(msgspec.Struct, frozen=True):
 
 
 def extended(lists: Iterable[Revocations], names: Iterable[str], now_ms: int, key: bytes) -> Revocations:
-    """One list that replaces all of `lists`, signed with the authority's key."""
+    """Return one list that revokes `names` and replaces all of `lists`, signed with the authority's key."""
     version, merged = now_ms, dict.fromkeys(names, now_ms)
     for earlier in lists:
         version = max(version, earlier.version + 1)
@@ -43,6 +43,7 @@ def extended(lists: Iterable[Revocations], names: Iterable[str], now_ms: int, ke
 
 
 def opened(authority: bytes, signed: bytes) -> Revocations:
+    """Decode a signed list. Raise BadInput unless this authority signed it."""
     try:
         body, signature = msgspec.msgpack.decode(signed, type=tuple[bytes, bytes])
         if keys.verifies(certificates.authority_key(authority), signature, _PREFIX + body):

@@ -1,4 +1,4 @@
-"""Roles, and the one check of them."""
+"""The roles, and what each may do."""
 
 import enum
 from typing import NamedTuple

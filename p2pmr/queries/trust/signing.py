@@ -1,4 +1,4 @@
-"""A signature over work, which a peer checks for itself. docs/security.md has the format."""
+"""Signs work, so that each peer can check who asked for it. docs/security.md has the format."""
 
 import struct
 import time
@@ -25,12 +25,12 @@ class Signature(msgspec.Struct, frozen=True, array_like=True):
 
 
 def signed_bytes(purpose: str, signed_ms: int, expires_ms: int, payload: bytes) -> bytes:
-    """The purpose keeps a signature from serving for anything else."""
+    """Return the bytes to sign. They include the purpose, so that a signature serves for nothing else."""
     return b"p2pmr %s 1\n%s%s" % (purpose.encode(), struct.pack(">QQ", signed_ms, expires_ms), payload)
 
 
 def sign(credentials: Credentials | None, purpose: str, payload: bytes, seconds: float) -> bytes:
-    """A signature that holds for `seconds`. `Verifier.check` takes it. Without TLS, there is none."""
+    """Return a signature that `Verifier.check` accepts for `seconds`, or an empty one under --insecure."""
     if credentials is None:
         return b""
     from p2pmr.queries.trust import keys

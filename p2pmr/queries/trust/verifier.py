@@ -1,4 +1,4 @@
-"""A peer's judgement of certificates and signatures."""
+"""Checks that certificates are still valid, and verifies signatures."""
 
 import time
 from datetime import UTC, datetime
@@ -28,25 +28,26 @@ class Signer(NamedTuple):
 
 
 class Verifier:
-    """With no authority, as under --insecure, everyone is an operator."""
+    """Checks against one authority and its revocations. Under --insecure, everyone is an operator."""
 
     def __init__(self, authority: bytes | None, revocations: Revocations) -> None:
         self.authority, self.revocations = authority, revocations
 
     def objection(self, holder: Holder) -> str:
-        """Why the certificate no longer counts, or nothing."""
+        """Return why the certificate is no longer valid, or "" if it is."""
         if holder.expires < time.time():
             return f"the certificate of {holder.identity} expired at {spell_time(holder.expires)}"
         return self.revocation(holder)
 
     def revocation(self, who: Holder | Caller) -> str:
-        """Return the news that they are revoked, or nothing."""
+        """Return a sentence saying that their certificate is revoked, or "" if it is not."""
         if name := self.revocations.revoked(who):
             by = "" if name == who.identity.name else f", with all that the registrar {name} enrolled"
             return f"the certificate of {str(who.identity)[:200]} is revoked{by}"
         return ""
 
     def admit(self, holder: Holder, action: Action) -> None:
+        """Raise Refused unless the certificate is still valid, and its role may do `action`."""
         if objection := self.objection(holder):
             raise Refused(f"access refused: {objection}")
         authorize(holder.identity, action)
