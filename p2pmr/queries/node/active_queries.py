@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Self
 
 import msgspec
 from msgspec import Struct
@@ -72,13 +73,11 @@ class ActiveQueries(Struct, frozen=True, gc=False):
     allows_exec: bool = False
     beats: int = 0
 
-    @staticmethod
-    def of(me: Member, now: float, fanout: int = trees.FANOUT) -> "ActiveQueries":
-        return ActiveQueries(
-            me.name, me.boot, Runs(born=now), me.boot, fanout=fanout, allows_exec=me.allows_exec
-        )
+    @classmethod
+    def of(cls, me: Member, now: float, fanout: int = trees.FANOUT) -> Self:
+        return cls(me.name, me.boot, Runs(born=now), me.boot, fanout=fanout, allows_exec=me.allows_exec)
 
-    def enter(self, asked: QueryAsked, table: Table, now: float, out: Effects) -> "ActiveQueries":
+    def enter(self, asked: QueryAsked, table: Table, now: float, out: Effects) -> Self:
         """Become the root of a caller's query. The driver has checked its task and arguments."""
         ask, query = asked.ask, asked.ask.query
         try:
@@ -120,7 +119,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         now: float,
         out: Effects,
         verdict: Verdict = UNSIGNED,
-    ) -> "ActiveQueries":
+    ) -> Self:
         """Open a computation for a parent's request, or decline it."""
         try:
             query = decode_query(request.query)
@@ -145,7 +144,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
             parent, request, query, task, sent - request.age, sent + request.time_left, now, out, verdict
         )
 
-    def map_finished(self, event: MapFinished, now: float, out: Effects) -> "ActiveQueries":
+    def map_finished(self, event: MapFinished, now: float, out: Effects) -> Self:
         outcome = event.outcome
         own = runs.own_part(self.name, outcome)
         kept, waiting = self.runs.finish(event.query_id, self.name, own, outcome.used_share, outcome.kept)
@@ -159,28 +158,28 @@ class ActiveQueries(Struct, frozen=True, gc=False):
 
     def _within_memory(self, part: Part) -> Part:
         size = len(part.value or b"")
-        if (
-            size <= SMALL_BYTES
-            or size + sum(c.held_bytes() for c in self.computations.values()) <= MAX_HELD_BYTES
-        ):
+        if size <= SMALL_BYTES or size + self._held_bytes() <= MAX_HELD_BYTES:
             return part
         why = (
             f"overloaded: {self.name} holds {MAX_HELD_BYTES >> 20} MiB of other values that wait to be folded"
         )
         return Part(None, part.coverage.without_value(failed(part.coverage.answered, why)))
 
-    def children_working(self, working: Working, now: float, out: Effects) -> "ActiveQueries":
+    def _held_bytes(self) -> int:
+        return sum(each.held_bytes() for each in self.computations.values())
+
+    def children_working(self, working: Working, now: float, out: Effects) -> Self:
         queries = self
         for call, answered in working.calls:
             if each := queries.computations.get(call.computation):
                 queries = queries._store(each.child_working(call.child, answered), now, out)
         return queries
 
-    def stop(self, ticket: int, now: float, out: Effects) -> "ActiveQueries":
+    def stop(self, ticket: int, now: float, out: Effects) -> Self:
         root = next((each for each in self.computations.values() if each.parent == ticket), None)
         return self._start_stop(root, root.request.roster[1:], now, out) if root else self
 
-    def beat(self, beat: Beat, patience: float, now: float, out: Effects) -> "ActiveQueries":
+    def beat(self, beat: Beat, patience: float, now: float, out: Effects) -> Self:
         """Let each computation watch its children, report progress upwards, and drop expired runs."""
         queries = self.update_all(lambda each: each.beat(beat, patience, now, out), now, out)
         working: defaultdict[Contact, list[tuple[CallId, int]]] = defaultdict(list)
@@ -196,7 +195,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         kept = queries.runs if self.beats % EXPIRE_EVERY_BEATS else queries.runs.expire(now)
         return replace(queries, runs=kept, beats=self.beats + 1)
 
-    def update(self, key: int, transition: Transition, now: float, out: Effects) -> "ActiveQueries":
+    def update(self, key: int, transition: Transition, now: float, out: Effects) -> Self:
         """Apply a transition to one computation, unless that is over."""
         before = self.computations.get(key)
         if before is None:
@@ -204,7 +203,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         after = transition(before)
         return self if after is before else self._store(after, now, out)
 
-    def update_all(self, transition: Transition, now: float, out: Effects) -> "ActiveQueries":
+    def update_all(self, transition: Transition, now: float, out: Effects) -> Self:
         queries = self
         for key in sorted(self.computations):
             queries = queries.update(key, transition, now, out)
@@ -223,7 +222,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         verdict: Verdict = UNSIGNED,
         absent: Coverage = NOBODY,
         second: SecondRound | None = None,
-    ) -> "ActiveQueries":
+    ) -> Self:
         if task and request.terms.survey_until is not None:  # these methods belong to the maps' round
             task = replace(task, own_tree=False, on_error=False)
         computation = MapReduceComputation(
@@ -273,7 +272,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
             out.append(RunMap(query, task, share, deadline, verdict, round_))
         return kept, own
 
-    def _store(self, computation: MapReduceComputation, now: float, out: Effects) -> "ActiveQueries":
+    def _store(self, computation: MapReduceComputation, now: float, out: Effects) -> Self:
         """Keep an open computation. After one that is done, open its second round or stop its peers."""
         state = computation.state
         if not state.done:
@@ -291,16 +290,14 @@ class ActiveQueries(Struct, frozen=True, gc=False):
             return queries._start_stop(computation, busy, now, out)
         return queries
 
-    def _deliver(self, deliveries: Deliveries, now: float, out: Effects) -> "ActiveQueries":
+    def _deliver(self, deliveries: Deliveries, now: float, out: Effects) -> Self:
         queries = self
         for key, own in deliveries:
             if each := queries.computations.get(key):
                 queries = queries._store(each.map_finished(queries._within_memory(own), out), now, out)
         return queries
 
-    def _start_stop(
-        self, root: MapReduceComputation, others: Roster, now: float, out: Effects
-    ) -> "ActiveQueries":
+    def _start_stop(self, root: MapReduceComputation, others: Roster, now: float, out: Effects) -> Self:
         """Send a stop to these peers. It is a request of its own, so it too gets round lost relays."""
         query = replace(root.query, map_arg=NONE, reduce_arg=NONE, code=b"")
         participants = (root.request.roster[0], *others)
@@ -317,7 +314,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         deadline: float,
         now: float,
         out: Effects,
-    ) -> "ActiveQueries":
+    ) -> Self:
         """End the query's work on this peer, and pass the stop on to the rest of the roster."""
         kept, waiting = self.runs.stop(query, self.name, now)
         if waiting and (task := self.tasks.get(query.task)) and task.reports_stop:
@@ -336,18 +333,15 @@ class ActiveQueries(Struct, frozen=True, gc=False):
                 queries = queries.update(each.id, lambda current: current.wind_up(now, out), now, out)
         return queries._deliver(waiting, now, out)
 
-    def _decline(self, parent: Contact, request: Request, why: str, out: Effects) -> "ActiveQueries":
+    def _decline(self, parent: Contact, request: Request, why: str, out: Effects) -> Self:
         """Reply that this peer alone has failed. The parent finds other relays for the rest of the roster."""
         out.append(Send(parent, Reply(request.call, (Part(None, failed([self.name], why)),))))
         return self
 
     def _task_for(self, query: Query, terms: Terms) -> Traits | None:
         if query.code:
-            return (
-                Traits(query.task, terms.version, terms.own_tree, terms.on_error)
-                if self.allows_exec
-                else None
-            )
+            shipped = Traits(query.task, terms.version, terms.own_tree, terms.on_error)
+            return shipped if self.allows_exec else None
         task = self.tasks.get(query.task)
         return task if task and task.version == terms.version else None
 

@@ -7,6 +7,7 @@ relays. If a child is lost, that is all of its peers, and the child is then aske
 import math
 from collections.abc import Iterable
 from operator import attrgetter
+from typing import Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -106,20 +107,20 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         until = self.request.terms.survey_until
         return map_deadline(self.query, self.began) if until is None else self.began + until
 
-    def start(self, absent: Coverage, now: float, out: Effects) -> "MapReduceComputation":
+    def start(self, absent: Coverage, now: float, out: Effects) -> Self:
         """Send the request on to the rest of the roster. `absent` are expected peers that nobody need ask."""
         state = self.state if absent is NOBODY else update_tree(self.state, (), (), absent)
         self._wake_if_due(now, out)
         state = self._plan(state, self.request.roster[1:], now, out)
         return self if state is self.state else replace(self, state=state)
 
-    def map_finished(self, own: Part, out: Effects) -> "MapReduceComputation":
+    def map_finished(self, own: Part, out: Effects) -> Self:
         return self._advance(update_map(self.state, own), out)
 
-    def reduce_finished(self, outcome: Outcome, out: Effects) -> "MapReduceComputation":
+    def reduce_finished(self, outcome: Outcome, out: Effects) -> Self:
         return self._advance(update_reduce(self.state, outcome), out)
 
-    def tree_generated(self, event: TreeGenerated, now: float, out: Effects) -> "MapReduceComputation":
+    def tree_generated(self, event: TreeGenerated, now: float, out: Effects) -> Self:
         arc, names = event.arc, _names(event.arc)
         if arc not in self.state.unplanned:
             return self
@@ -128,21 +129,14 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         reached = {participant.name for child in children for participant in child.roster}
         rest = [name for name in names if name not in reached]
         if self.request.roster[0].is_outbound and isinstance(self.parent, Contact):
-            beyond = [
-                participant.name
-                for child in children
-                if child.roster[0].is_outbound
-                for participant in child.roster
-            ]
+            beyond = [name for c in children if c.roster[0].is_outbound for name in _names(c.roster)]
             children = [child for child in children if not child.roster[0].is_outbound]
             if beyond:
                 out.append(Send(self.parent, HandBack(self.request.call, tuple(beyond))))
         left_out = failed(rest, event.error) if event.error else skipped(rest)
         return self._advance(self._call(self.state, arc, children, now, out, left_out), out)
 
-    def child_replied(
-        self, sender: Contact, reply: Reply, now: float, out: Effects
-    ) -> "MapReduceComputation":
+    def child_replied(self, sender: Contact, reply: Reply, now: float, out: Effects) -> Self:
         place = reply.call.child
         if not self.state.is_open(place) or (child := self.state.tree[place]).roster[0].name != sender.name:
             return self
@@ -156,33 +150,29 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
             state = update_map(state, Part(None, skipped(self._own_name())))
         return self._advance(state, out)
 
-    def child_handed_back(
-        self, sender: Contact, message: HandBack, now: float, out: Effects
-    ) -> "MapReduceComputation":
+    def child_handed_back(self, sender: Contact, message: HandBack, now: float, out: Effects) -> Self:
         place, names = message.call.child, set(message.names) - {sender.name}
         if not self.state.is_open(place) or (child := self.state.tree[place]).roster[0].name != sender.name:
             return self
-        kept = replace(
-            child, roster=tuple(participant for participant in child.roster if participant.name not in names)
-        )
+        kept = replace(child, roster=tuple(each for each in child.roster if each.name not in names))
         state = replace(self.state, tree=self.state.tree.set(place, kept))
         rest = tuple(participant for participant in child.roster if participant.name in names)
         return self._advance(self._plan(state, rest, now, out), out)
 
-    def child_working(self, place: int, answered: int) -> "MapReduceComputation":
+    def child_working(self, place: int, answered: int) -> Self:
         if not self.state.is_open(place):
             return self
         child = replace(self.state.tree[place], unmentioned=0, answered=answered)
         return replace(self, state=replace(self.state, tree=self.state.tree.set(place, child)))
 
-    def link_lost(self, contact: Contact, now: float, out: Effects) -> "MapReduceComputation":
+    def link_lost(self, contact: Contact, now: float, out: Effects) -> Self:
         state = self.state
         for place, child in state.open_children():
             if child.roster[0].contact == contact:
                 state = self._retire(state, place, now, out)
         return self if state is self.state else self._advance(state, out)
 
-    def beat(self, beat: Beat, patience: float, now: float, out: Effects) -> "MapReduceComputation":
+    def beat(self, beat: Beat, patience: float, now: float, out: Effects) -> Self:
         """Count each child's silence, and retire or ask again those that have been silent for too long."""
         state = self.state
         reroute = min(REROUTE_BEATS * BEAT * patience, self.query.timeout / 4)
@@ -211,7 +201,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         self._wake_if_due(now, out)
         return replace(self, beats=self.beats + 1)._advance(state, out)
 
-    def wind_up(self, now: float, out: Effects) -> "MapReduceComputation":
+    def wind_up(self, now: float, out: Effects) -> Self:
         """Bring the deadline forward after a stop, leaving the children time to reply first."""
         deadline = min(self.deadline, now + WIND_UP_SECONDS * (self._height() + 1))
         fold_until = max(self.deadline, self.fold_until) if isinstance(self.parent, int) else -math.inf
@@ -219,7 +209,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         hurried._wake_if_due(now, out)
         return hurried
 
-    def expire(self, deadline: float, out: Effects) -> "MapReduceComputation":
+    def expire(self, deadline: float, out: Effects) -> Self:
         """Reply with what has been folded, now that the deadline has come."""
         state = self.state
         if deadline != self.deadline:
@@ -234,9 +224,8 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         return replace(self, deadline=self.fold_until)._advance(state, out)
 
     def held_bytes(self) -> int:
-        return len(self.state.reduce_result or b"") + sum(
-            len(part.value or b"") for part in self.state.unfolded()
-        )
+        state = self.state
+        return len(state.reduce_result or b"") + sum(len(part.value or b"") for part in state.unfolded())
 
     def answered(self) -> int:
         """Return how many peers of the roster have a value on its way up."""
@@ -248,7 +237,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         """Return the value of a root that is done, with all its peers accounted for."""
         return _answer(0, *self._parts(self.state), "").part
 
-    def _advance(self, state: State, out: Effects) -> "MapReduceComputation":
+    def _advance(self, state: State, out: Effects) -> Self:
         """Take this state, and start the next reduce or reply if either is due."""
         task = self.task
         state, part = try_next_reduce(state, task is not None, task is not None and task.on_error)
@@ -315,7 +304,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
             state = add_child_result(state, place, [lost, *self._edge(head[0].name)])
         return self._plan(state, rest, now, out)
 
-    def _reply(self, state: State, out: Effects) -> "MapReduceComputation":
+    def _reply(self, state: State, out: Effects) -> Self:
         if self.state.done:
             return self
         if state.reducing or state.unplanned:
@@ -376,13 +365,10 @@ def _handed_back(roster: Roster, parts: tuple[Part, ...]) -> Roster | None:
     """
     names: list[str] = []
     for part in parts:
-        if (
-            part.coverage.answered
-            if part.value is None
-            else not (part.coverage.answered or part.coverage.failed)
-        ):
-            return None
-        names += part.coverage.names()
+        coverage = part.coverage
+        if coverage.answered if part.value is None else not (coverage.answered or coverage.failed):
+            return None  # peers answered with no value, or a value is nobody's
+        names += coverage.names()
     covered = set(names)
     rest = tuple([participant for participant in roster if participant.name not in covered])
     return rest if len(names) + len(rest) == len(roster) and roster[0].name in covered else None

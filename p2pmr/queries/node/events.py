@@ -3,13 +3,13 @@
 Times are seconds on the driver's monotonic clock, which no other peer shares.
 """
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from typing import Any
 
 from msgspec import Struct
 
 from p2pmr.errors import Error
-from p2pmr.files.shared.folders import Folder, Sharers
+from p2pmr.files.shared.folders import Sharers
 from p2pmr.files.shared.input_reports import Inputs
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.coverage import Coverage, Part
@@ -103,10 +103,10 @@ class Started(Fact, frozen=True):
     """The peer's address, if it differs from the one that the peer was created with."""
 
 
-class Moved(Fact, frozen=True):
-    """The peer's host had no network when it started, and now has."""
+class RecordChanged(Fact, frozen=True):
+    """Fields of the peer's own Member record have new values: its address, installs or folders."""
 
-    address: str
+    fields: Mapping[str, object]
 
 
 class SeedsChanged(Fact, frozen=True):
@@ -158,16 +158,6 @@ class TaskChanged(Fact, frozen=True):
     traits: Traits | None
 
 
-class InstallsChanged(Fact, frozen=True):
-    """The peer keeps other install records now, which have this digest."""
-
-    digest: int
-
-
-class FoldersChanged(Fact, frozen=True):
-    folders: tuple[Folder, ...]
-
-
 class ForgetAsked(Fact, frozen=True):
     names: tuple[str, ...]
 
@@ -217,15 +207,13 @@ class Woken(Fact, frozen=True):
 Event = (
     Started
     | Beat
-    | Moved
+    | RecordChanged
     | SeedsChanged
     | Received
     | LinkWanted
     | LinkLost
     | Introduced
     | TaskChanged
-    | InstallsChanged
-    | FoldersChanged
     | ForgetAsked
     | LeaveAsked
     | QueryAsked

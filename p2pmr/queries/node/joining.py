@@ -14,10 +14,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from p2pmr.errors import NameInUse
 from p2pmr.queries.node import pools
-from p2pmr.queries.node.events import Effects, Quit, Send
-from p2pmr.queries.node.membership import Membership, is_hearsay, may_be_running
+from p2pmr.queries.node.events import Effects, Send
+from p2pmr.queries.node.membership import Membership, is_hearsay, may_be_running, name_clash
 from p2pmr.queries.node.messages import Join, Ping, Welcome
 from p2pmr.queries.node.table import Contact, Status, Table
 
@@ -116,9 +115,7 @@ def welcomed(
         is_rival or not has_table or _is_own_pool(joining, membership, sender, message)
     ):
         if is_rival or not joining.ready:
-            out.append(
-                Quit(NameInUse(f"two live peers are named {me.name!r}: {sender.address} and {me.address}"))
-            )
+            out.append(name_clash(me, sender.address))
         return joining, membership
     joining = replace(joining, tried=joining.tried | {dialled})
     if has_table:
@@ -296,6 +293,5 @@ def _all_tried(joining: Joining) -> bool:
 
 
 def _take_name(joining: Joining, membership: Membership, out: Effects) -> Step:
-    return replace(joining, ready=True, rival_beats=0), membership.overrule(
-        membership.rival or membership.me, out
-    )
+    membership = membership.overrule(membership.rival or membership.me, out)
+    return replace(joining, ready=True, rival_beats=0), membership

@@ -9,6 +9,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from typing import Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -65,16 +66,16 @@ class Membership(Struct, frozen=True, gc=False):
     def suspects(self) -> set[str]:
         return {name for name, beats in self.unanswered.items() if beats > PROBE_BEATS}
 
-    def announce(self, me: Member, out: Effects) -> "Membership":
+    def announce(self, me: Member, out: Effects) -> Self:
         """Publish a new record of this peer, above every record of its name that it knows."""
         known = self.table.members.get(me.name, me)
         me = replace(me, incarnation=max(me.incarnation, known.incarnation) + 1)
         return replace(self, me=me, table=self.table.put([me]), spoke=False)._spread([me], out)
 
-    def sign_off(self, status: Status, out: Effects) -> "Membership":
+    def sign_off(self, status: Status, out: Effects) -> Self:
         return replace(self.announce(replace(self.me, status=status), out), farewells=())
 
-    def say_farewell(self, is_overdue: bool, out: Effects) -> "Membership":
+    def say_farewell(self, is_overdue: bool, out: Effects) -> Self:
         """Tell one more peer that this one is going, unless the last may yet answer. It may be going too."""
         told, table = self.farewells or (), self.table
         if told and not is_overdue and table.is_alive(told[-1]) and told[-1] not in self.unanswered:
@@ -83,17 +84,14 @@ class Membership(Struct, frozen=True, gc=False):
             if member.takes_calls and member.name not in told:
                 out += [Send(member.contact, Gossip((self.me,))), Send(member.contact, Ping(table.digest))]
                 return replace(self, farewells=(*told, member.name))
-        return (
-            self
-            if any(map(table.is_alive, set(told).difference(self.unanswered)))
-            else replace(self, farewells=None)
-        )
+        may_yet_answer = any(map(table.is_alive, set(told).difference(self.unanswered)))
+        return self if may_yet_answer else replace(self, farewells=None)
 
-    def forget(self, names: Iterable[str], out: Effects) -> "Membership":
+    def forget(self, names: Iterable[str], out: Effects) -> Self:
         members = (self.table.members.get(name) for name in names)
         return self.learn([replace(m, status=Status.LEFT) for m in members if m and m.is_down], out)
 
-    def doubt(self, contact: Contact) -> "Membership":
+    def doubt(self, contact: Contact) -> Self:
         """Mark this peer to be probed at the next beat."""
         member = self.table.members.get(contact.name)
         if not member or member.contact != contact or member.name == self.me.name:
@@ -106,7 +104,7 @@ class Membership(Struct, frozen=True, gc=False):
 
     def receive(
         self, sender: Contact, message: Ping | Ack | PingForMe | Vouch | Gossip | Sync, out: Effects
-    ) -> "Membership":
+    ) -> Self:
         table = self.table
         if self.farewells and isinstance(message, Ack) and sender.name in self.farewells:
             return replace(self, farewells=None).receive(sender, message, out)
@@ -139,7 +137,7 @@ class Membership(Struct, frozen=True, gc=False):
                 return synced
         return self
 
-    def compare(self, members: Iterable[Member], out: Effects) -> "Membership":
+    def compare(self, members: Iterable[Member], out: Effects) -> Self:
         """Merge records from another peer's table, but check its reports of death before believing them."""
         news = self.table.news_in(members)
         accused = [m for m in news if m.name != self.me.name and is_hearsay(m, self.table)]
@@ -155,7 +153,7 @@ class Membership(Struct, frozen=True, gc=False):
             [member for member in news if member.name not in doubted], out, pass_on_deaths=False
         )
 
-    def learn(self, members: Iterable[Member], out: Effects, pass_on_deaths: bool = True) -> "Membership":
+    def learn(self, members: Iterable[Member], out: Effects, pass_on_deaths: bool = True) -> Self:
         """Believe these records, and gossip those that are news."""
         news = self.table.news_in(members)
         if not news:
@@ -173,12 +171,12 @@ class Membership(Struct, frozen=True, gc=False):
         about_me = next((member for member in news if member.name == self.me.name), None)
         return membership._dispute(about_me, out) if about_me else membership
 
-    def overrule(self, record: Member, out: Effects) -> "Membership":
+    def overrule(self, record: Member, out: Effects) -> Self:
         """Announce this peer above a record of its name that is wrong."""
         me = replace(self.me, incarnation=max(self.me.incarnation, record.incarnation))
         return replace(self, rival=None).announce(me, out)
 
-    def beat(self, beat: Beat, patience: float, out: Effects) -> "Membership":
+    def beat(self, beat: Beat, patience: float, out: Effects) -> Self:
         beats, counted = self.beats + 1, self.counted + beat.counts
         membership = replace(
             self,
@@ -201,7 +199,7 @@ class Membership(Struct, frozen=True, gc=False):
             membership = replace(membership, shortcuts=())
         return membership._spread((), out) if membership.news else membership
 
-    def _dispute(self, record: Member, out: Effects) -> "Membership":
+    def _dispute(self, record: Member, out: Effects) -> Self:
         """Answer news about this peer's own name: overrule it, ask its author, or quit."""
         if self.me.has_signed_off:
             return self
@@ -212,14 +210,10 @@ class Membership(Struct, frozen=True, gc=False):
         times = 1 + (self.contest[1] if self.contest[0] == record.boot else 0)
         if times < MAX_CONTESTS:
             return replace(self, contest=(record.boot, times)).overrule(record, out)
-        out.append(
-            Quit(
-                NameInUse(f"two live peers are named {record.name!r}: {record.address} and {self.me.address}")
-            )
-        )
+        out.append(name_clash(self.me, record.address))
         return replace(self, rival=record)
 
-    def _catch_up(self, stalled: bool, out: Effects) -> "Membership":
+    def _catch_up(self, stalled: bool, out: Effects) -> Self:
         """Ping both ring neighbours after a stall, to compare tables. Older suspicions start afresh."""
         neighbours = self.table.neighbours(self.me.name)
         out.extend(
@@ -230,7 +224,7 @@ class Membership(Struct, frozen=True, gc=False):
         unanswered = pmap(dict.fromkeys(self.unanswered, -1))
         return replace(self, behind=CATCH_UP_BEATS if neighbours else 0, unanswered=unanswered)
 
-    def _check_dependents(self, beat: Beat) -> "Membership":
+    def _check_dependents(self, beat: Beat) -> Self:
         """Probe the dependents that were silent. There may be many, so they do the regular pinging."""
         quiet = self.quiet_dependents.difference(beat.heard)
         if self.beats % DEPENDENT_BEATS:
@@ -242,7 +236,7 @@ class Membership(Struct, frozen=True, gc=False):
             membership, quiet_dependents=frozenset(m.contact for m in self.table.dependents(self.me.name))
         )
 
-    def _spread(self, records: Sequence[Member], out: Effects) -> "Membership":
+    def _spread(self, records: Sequence[Member], out: Effects) -> Self:
         news = (*self.news, *records)
         if self.spoke or not news:
             return replace(self, news=news)
@@ -262,7 +256,7 @@ class Membership(Struct, frozen=True, gc=False):
         member = self.table.members.get(contact.name)
         return member is not None and member.takes_calls and member.contact == contact
 
-    def _probe(self, turn: int, out: Effects) -> "Membership":
+    def _probe(self, turn: int, out: Effects) -> Self:
         """Send one ping, whatever the pool's size: by turns to the successor and to another neighbour."""
         if turn % 2 == 0:
             self._probe_unreachable(turn // 2, out)
@@ -293,7 +287,7 @@ class Membership(Struct, frozen=True, gc=False):
         if lost:
             out.append(lost[turn % len(lost)])
 
-    def _follow_up_probes(self, beat: Beat, patience: float, out: Effects) -> "Membership":
+    def _follow_up_probes(self, beat: Beat, patience: float, out: Effects) -> Self:
         """Ping the suspects again, directly and through helpers, and declare those dead that stay silent."""
         unanswered, dead = {}, []
         for name, before in sorted(self.unanswered.items()):
@@ -316,7 +310,7 @@ class Membership(Struct, frozen=True, gc=False):
         start = turn * HELPERS % (len(others) or 1)
         return islice(others[start:] + others[:start], HELPERS)
 
-    def _expire(self, out: Effects) -> "Membership":
+    def _expire(self, out: Effects) -> Self:
         """Forget the peers that have been down for longer than `forget_after_beats`."""
         if self.forget_after_beats is None:
             return self
@@ -324,6 +318,10 @@ class Membership(Struct, frozen=True, gc=False):
         down_for = {name: self.down_for.get(name, 0) + PROBE_BEATS for name in down}
         expired = [name for name, beats in down_for.items() if beats > self.forget_after_beats]
         return replace(self, down_for=pmap(down_for)).forget(expired, out)
+
+
+def name_clash(me: Member, other_address: str) -> Quit:
+    return Quit(NameInUse(f"two live peers are named {me.name!r}: {other_address} and {me.address}"))
 
 
 def is_hearsay(record: Member, table: Table) -> bool:

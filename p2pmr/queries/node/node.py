@@ -4,48 +4,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from p2pmr.errors import NotReady
-from p2pmr.queries.node import joining, outbound
+from p2pmr.queries.node import events, joining, messages, outbound
 from p2pmr.queries.node.active_queries import ActiveQueries
-from p2pmr.queries.node.events import (
-    Beat,
-    Disconnect,
-    Effects,
-    Event,
-    FoldersChanged,
-    ForgetAsked,
-    InstallsChanged,
-    Introduced,
-    LeaveAsked,
-    LinkLost,
-    LinkWanted,
-    MapFinished,
-    Moved,
-    QueryAsked,
-    Received,
-    ReduceFinished,
-    Reject,
-    SeedsChanged,
-    Send,
-    Started,
-    StopAsked,
-    TaskChanged,
-    TreeGenerated,
-    Woken,
-)
+from p2pmr.queries.node.events import Effects, Event
 from p2pmr.queries.node.joining import Joining
 from p2pmr.queries.node.membership import Membership
-from p2pmr.queries.node.messages import (
-    Ack,
-    CallBack,
-    HandBack,
-    Join,
-    MembershipMessage,
-    Ping,
-    Reply,
-    Request,
-    Welcome,
-    Working,
-)
+from p2pmr.queries.node.messages import HandBack, Reply, Request, Working
 from p2pmr.queries.node.table import Contact, Status
 
 
@@ -61,11 +25,9 @@ class Node(Struct, frozen=True, gc=False):
         me = self.membership.me
         if me.has_signed_off:
             return NotReady(f"{me.name} is not ready: it is leaving the pool")
-        return (
-            None
-            if self.joining.ready
-            else NotReady(f"{me.name} is not ready: it has not joined its pool yet")
-        )
+        if not self.joining.ready:
+            return NotReady(f"{me.name} is not ready: it has not joined its pool yet")
+        return None
 
 
 def step(node: Node, event: Event, now: float) -> tuple[Node, Effects]:
@@ -80,7 +42,7 @@ def step(node: Node, event: Event, now: float) -> tuple[Node, Effects]:
 def _step_queries(node: Node, event: Event, now: float, out: Effects) -> ActiveQueries | None:
     """Handle an event that concerns queries alone, or return None. The most frequent kinds come first."""
     queries = node.queries
-    if isinstance(event, Received):
+    if isinstance(event, events.Received):
         sender, message = event.sender, event.message
         if isinstance(message, Request):
             return queries.serve(sender, message, event.sent, now, out, event.verdict)
@@ -92,22 +54,22 @@ def _step_queries(node: Node, event: Event, now: float, out: Effects) -> ActiveQ
         if isinstance(back := message, HandBack):
             key = back.call.computation
             return queries.update(key, lambda each: each.child_handed_back(sender, back, now, out), now, out)
-    elif isinstance(event, MapFinished):
+    elif isinstance(event, events.MapFinished):
         return queries.map_finished(event, now, out)
-    elif isinstance(event, ReduceFinished):
+    elif isinstance(event, events.ReduceFinished):
         return queries.update(
             event.computation, lambda each: each.reduce_finished(event.outcome, out), now, out
         )
-    elif isinstance(event, TreeGenerated):
+    elif isinstance(event, events.TreeGenerated):
         return queries.update(event.computation, lambda each: each.tree_generated(event, now, out), now, out)
-    elif isinstance(event, QueryAsked):
+    elif isinstance(event, events.QueryAsked):
         if error := node.not_ready():
-            out.append(Reject(event.ticket, error))
+            out.append(events.Reject(event.ticket, error))
             return queries
         return queries.enter(event, node.membership.table, now, out)
-    elif isinstance(event, StopAsked):
+    elif isinstance(event, events.StopAsked):
         return queries.stop(event.ticket, now, out)
-    elif isinstance(event, Woken):
+    elif isinstance(event, events.Woken):
         return queries.update(event.computation, lambda each: each.expire(event.at, out), now, out)
     return None
 
@@ -115,42 +77,40 @@ def _step_queries(node: Node, event: Event, now: float, out: Effects) -> ActiveQ
 def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
     membership, queries, join = node.membership, node.queries, node.joining
     match event:
-        case Beat():
+        case events.Beat():
             queries = queries.beat(event, node.patience, now, out)
             for effect in out:
-                if isinstance(effect, Disconnect):
+                if isinstance(effect, events.Disconnect):
                     membership = membership.doubt(effect.contact)
             if not node.not_ready():
                 membership = membership.beat(event, node.patience, out)
             join, membership = joining.beat(join, membership, out)
-        case Received(sender, message) if not isinstance(message, Request | Reply | HandBack | Working):
+        case events.Received(sender, message) if not isinstance(
+            message, Request | Reply | HandBack | Working
+        ):
             join, membership = _receive(join, membership, sender, message, out)
-        case LinkLost(contact):
+        case events.LinkLost(contact):
             queries = queries.update_all(lambda each: each.link_lost(contact, now, out), now, out)
             join, membership = joining.link_lost(join, membership.doubt(contact), contact, out)
-        case LinkWanted(contact):
+        case events.LinkWanted(contact):
             outbound.request_call_back(membership.table, membership.me, contact, out)
-        case SeedsChanged(gone, found):
+        case events.SeedsChanged(gone, found):
             join, membership = joining.seeds_changed(join, membership, gone, found)
-        case Started(address):
+        case events.Started(address):
             me = replace(membership.me, address=address or membership.me.address)
             join, membership = joining.start(replace(membership, me=me), out)
-        case Moved(address):
-            membership = _amended(join, membership, out, address=address)
-        case InstallsChanged(digest):
-            membership = _amended(join, membership, out, installs=digest)
-        case FoldersChanged(folders):
-            membership = _amended(join, membership, out, folders=folders)
-        case Introduced(members):
+        case events.RecordChanged(fields):
+            membership = _amended(join, membership, out, **fields)
+        case events.Introduced(members):
             join, membership = Joining(ready=True), replace(membership, table=membership.table.put(members))
-        case TaskChanged(name, traits):
+        case events.TaskChanged(name, traits):
             tasks = queries.tasks.insert(name, traits) if traits else queries.tasks.discard(name)
             queries = replace(queries, tasks=tasks)
             own = tuple(sorted(task.name for task in tasks.values() if not task.built_in))
             membership = _amended(join, membership, out, tasks=own)
-        case ForgetAsked(names):
+        case events.ForgetAsked(names):
             membership = membership.forget(names, out)
-        case LeaveAsked(for_good):
+        case events.LeaveAsked(for_good):
             status = Status.LEFT if for_good else Status.STOPPED
             if join.ready and not membership.rival:
                 membership = membership.sign_off(status, out)
@@ -158,7 +118,7 @@ def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
                 me = replace(membership.me, status=status)
                 join, membership = Joining(ready=True), replace(membership, me=me, rival=None)
     if membership.farewells is not None:
-        membership = membership.say_farewell(isinstance(event, Beat), out)
+        membership = membership.say_farewell(isinstance(event, events.Beat), out)
     return Node(membership, queries, join, node.patience)
 
 
@@ -169,17 +129,22 @@ def _amended(join: Joining, membership: Membership, out: Effects, **changes: obj
 
 
 def _receive(
-    join: Joining, membership: Membership, sender: Contact, message: MembershipMessage, out: Effects
+    join: Joining, membership: Membership, sender: Contact, message: messages.MembershipMessage, out: Effects
 ) -> joining.Step:
-    if isinstance(message, Join):
+    if isinstance(message, messages.Join):
         if not membership.me.has_signed_off:
             return joining.welcome(join, membership, sender, message, out)
-    elif isinstance(message, Welcome):
+    elif isinstance(message, messages.Welcome):
         return joining.welcomed(join, membership, sender, message, out)
-    elif isinstance(message, CallBack):
+    elif isinstance(message, messages.CallBack):
         outbound.pass_on_call_back(membership.me, message, out)
     elif join.ready:
         return join, membership.receive(sender, message, out)
-    elif isinstance(message, Ping):  # a pool that knows this peer can let it in when its seeds are dead
-        out += [Send(sender, Ack(on_behalf_of=message.on_behalf_of)), Send(sender, Join(sender.address))]
+    elif isinstance(
+        message, messages.Ping
+    ):  # a pool that knows this peer can let it in when its seeds are dead
+        out += [
+            events.Send(sender, messages.Ack(on_behalf_of=message.on_behalf_of)),
+            events.Send(sender, messages.Join(sender.address)),
+        ]
     return join, membership

@@ -4,6 +4,8 @@ A peer can be sure that a map has not run only if it remembers every run since t
 does not after a restart or an eviction, and then it says "outcome unknown" instead of running it.
 """
 
+from typing import Self
+
 from msgspec import Struct
 from msgspec.structs import replace
 from rpds import HashTrieMap
@@ -64,7 +66,7 @@ class Runs(Struct, frozen=True, gc=False):
         same_boot: bool,
         now: float,
         survey: Survey | None = None,
-    ) -> tuple["Runs", Part | None, bool]:
+    ) -> tuple[Self, Part | None, bool]:
         """Return the new runs, the peer's own part if it is known, and whether the map must now be started.
 
         `began` is never later than the truth. `same_boot` says that the entry peer knew this very process.
@@ -99,7 +101,7 @@ class Runs(Struct, frozen=True, gc=False):
 
     def finish(
         self, query_id: str, name: str, own: Part, used_share: bool, kept: bytes = b""
-    ) -> tuple["Runs", Deliveries]:
+    ) -> tuple[Self, Deliveries]:
         """Keep a map's result, and return what each computation that waited for it gets."""
         run = self.by_query.get(query_id)
         if run is None or run.result is not None:
@@ -113,27 +115,27 @@ class Runs(Struct, frozen=True, gc=False):
         deliveries = [(waiter, finished.result_for(share, name) or own) for waiter, share in run.waiting]
         return (runs._drop_values() if runs.kept_bytes > runs.max_kept_bytes else runs), deliveries
 
-    def stop(self, query: Query, name: str, now: float) -> tuple["Runs", Deliveries]:
+    def stop(self, query: Query, name: str, now: float) -> tuple[Self, Deliveries]:
         """End a running map, or make sure that one which has not started never will."""
         if query.id not in self.by_query:
             return self._add(query.id, Run(now, now + query.timeout, None, None, _stopped(name))), []
         return self.finish(query.id, name, _stopped(name), used_share=False)
 
-    def expire(self, now: float) -> "Runs":
+    def expire(self, now: float) -> Self:
         """Drop the runs of queries past their deadline, which no request can start again."""
         kept = {key: run for key, run in self.by_query.items() if run.keep_until > now or run.result is None}
         return self if len(kept) == len(self.by_query) else self._holding(kept)
 
-    def _add(self, query_id: str, run: Run) -> "Runs":
+    def _add(self, query_id: str, run: Run) -> Self:
         runs = self._forget_older_half() if len(self.by_query) >= self.max_runs else self
         return replace(runs, by_query=runs.by_query.insert(query_id, run))
 
-    def _forget_older_half(self) -> "Runs":
+    def _forget_older_half(self) -> Self:
         horizon = sorted(run.seen for run in self.by_query.values())[len(self.by_query) // 2]
         kept = {key: run for key, run in self.by_query.items() if run.seen > horizon or run.result is None}
         return replace(self._holding(kept), forgotten_until=max(horizon, self.forgotten_until))
 
-    def _drop_values(self) -> "Runs":
+    def _drop_values(self) -> Self:
         """Drop values, the largest first, so that one large query does not spoil many small ones' repair."""
         kept, size = dict(self.by_query.items()), self.kept_bytes
         for key, run in sorted(kept.items(), key=lambda item: (-_size(item[1]), item[1].seen, item[0])):
@@ -144,7 +146,7 @@ class Runs(Struct, frozen=True, gc=False):
             kept[key] = replace(run, result=lost, survey=None, kept=b"")
         return self._holding(kept)
 
-    def _holding(self, kept: dict[str, Run]) -> "Runs":
+    def _holding(self, kept: dict[str, Run]) -> Self:
         return replace(self, by_query=HashTrieMap(kept), kept_bytes=sum(map(_size, kept.values())))
 
 

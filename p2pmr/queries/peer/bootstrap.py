@@ -141,7 +141,7 @@ class Bootstrap:
                 self.address = self._current_address()
             logs.info(f"{self._name} is now at {self.address}")
             self._driver.links.go_by(self.address)
-            self._driver.handle(events.Moved(self.address))
+            self._driver.handle(events.RecordChanged({"address": self.address}))
 
 
 async def _dial_backs(

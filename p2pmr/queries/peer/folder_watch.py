@@ -24,7 +24,8 @@ async def watch(
         while not ended.wait(POLL_SECONDS):
             with contextlib.suppress(OSError, RuntimeError):  # the latter if the loop has closed
                 if (folders := mounts.served(peer, access.tops, access.shared)) != last:
-                    loop.call_soon_threadsafe(report, events.FoldersChanged(last := folders))
+                    last = folders
+                    loop.call_soon_threadsafe(report, events.RecordChanged({"folders": folders}))
 
     # A dead NFS server blocks the poll for good, so it must hold up neither the loop nor the peer's exit.
     threading.Thread(target=poll, daemon=True).start()

@@ -178,7 +178,7 @@ class Installer:
             self._registry.add_class(shipping.unpack(code))
         if kept:
             digest = hashlib.sha256(b"".join(record for record, _ in kept.values())).digest()
-            self._driver.handle(events.InstallsChanged(int.from_bytes(digest[:7])))
+            self._driver.handle(events.RecordChanged({"installs": int.from_bytes(digest[:7])}))
 
 
 def _decode(signed: SignedRecord) -> InstallRecord:

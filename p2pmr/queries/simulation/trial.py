@@ -139,7 +139,7 @@ class _Trial:
 
     def _judge(self, asked: Asked) -> Iterator[str]:
         end = min(asked.answered_at, asked.began + asked.query.timeout)
-        # A false verdict takes a moment to undo, so a fault still counts just after it ends.
+        # A false report of death takes a moment to undo, so a fault still counts just after it ends.
         faults = [
             fault for fault in self.injector.faults if fault.start <= end and fault.end + 1 >= asked.began
         ]
