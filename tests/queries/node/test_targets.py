@@ -168,7 +168,7 @@ def test_any_name_or_tag_that_a_peer_has_stays_a_target():
     assert [member.name for member in targets.select("host+*", pool).members] == ["host+1"]
 
 
-def test_a_stored_order_keeps_the_target_that_it_was_signed_with():
+def test_a_stored_install_record_keeps_the_target_that_it_was_signed_with():
     assert targets.includes("role=db,zone=b,!web09", POOL[1])
 
 
