@@ -56,7 +56,7 @@ class Channel:
             raise EOFError
         unparsed += data
         while len(unparsed) >= _HEADER.size:
-            end = _HEADER.size + HEADER.unpack_from(unparsed)[0]
+            end = _HEADER.size + _HEADER.unpack_from(unparsed)[0]
             if len(unparsed) < end:
                 break
             self._messages.append(bytes(memoryview(unparsed)[_HEADER.size : end]))
