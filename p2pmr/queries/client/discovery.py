@@ -1,25 +1,25 @@
-"""Which pool a client calls, and with which credentials."""
+"""Chooses the pool that a client calls, and the credentials that it uses."""
 
 import os
 from collections.abc import Iterable
 
 from p2pmr.common import addresses
 from p2pmr.errors import BadInput
-from p2pmr.queries.trust import bundles, credentials
-from p2pmr.queries.trust.credentials import Credentials
+from p2pmr.queries.trust import bundles
+from p2pmr.queries.trust.credentials import Credentials, LocalAddress
 
 MAX_SPARES = 8
 
 
 def has_pool() -> bool:
-    """Whether a client that is given nothing would be led to a pool, and not just try the default address."""
+    """Return whether a client with no arguments would find a pool, and not just try the default address."""
     return bool(_named_peers() or _names_bundle() or _local_peers())
 
 
 def addresses_and_credentials(
     address: str | Iterable[str] | None, path: addresses.PathLike | None, insecure: bool
 ) -> tuple[list[str], Credentials | None]:
-    """The addresses to try, and the credentials that they take."""
+    """Return the addresses to try, and the credentials to call them with."""
     if insecure and path:
         raise BadInput("a bundle holds credentials, so it cannot go with --insecure")
     given = _named_peers() if address is None else addresses.several(address)
@@ -27,7 +27,8 @@ def addresses_and_credentials(
     if not path and (takes_bundle or not given):
         local = _local_peers()
         given = given or (local if address is None else [])
-        takes_bundle &= not (given and {*local, *credentials.local_addresses}.issuperset(given))
+        if given and all(isinstance(each, LocalAddress) or each in local for each in given):
+            takes_bundle = False
     bundle = bundles.named(path) if takes_bundle else None
     if address is None and not given:
         given = (bundle.options.get("join") if bundle else None) or [addresses.DEFAULT]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import IO, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from p2pmr.common.addresses import PathLike, several
 from p2pmr.errors import BadInput
@@ -36,14 +37,13 @@ class LocalPool:
     def __enter__(self) -> Self:
         if self._launcher:
             raise BadInput("this pool is running already")
-        self._launcher, self.peers = launch(self._plan)
-        credentials.local_addresses.update(self.addresses)
+        self._launcher, peers = launch(self._plan)
+        self.peers = [replace(peer, address=credentials.LocalAddress(peer.address)) for peer in peers]
         return self
 
     def __exit__(self, *_: object) -> None:
         launcher, self._launcher = self._launcher, None
         if launcher:
-            credentials.local_addresses.difference_update(self.addresses)
             launcher.end(END_SECONDS)
 
 

@@ -15,8 +15,9 @@ from p2pmr.queries.trust.roles import Identity, Role
 FORMAT = 1
 _MARKER = "format.json"
 
-local_addresses: set[str] = set()
-"""Of this program's local pools, which take the home's own credentials whatever `P2PMR_BUNDLE` says."""
+
+class LocalAddress(str):
+    """A `LocalPool` peer's address. It is called with the home's credentials whatever `P2PMR_BUNDLE` is."""
 
 
 class Credentials(NamedTuple):
