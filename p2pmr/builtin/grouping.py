@@ -5,6 +5,7 @@ from itertools import chain
 
 import pyarrow as pa
 
+from p2pmr.common import aggregation
 from p2pmr.errors import BadInput
 
 
@@ -12,21 +13,14 @@ def folded(
     batches: Iterable[pa.RecordBatch], schema: pa.Schema, folds: Sequence[str], limit: int, too_many: str
 ) -> pa.Table:
     """Each column by its fold, such as sum. Memory grows with the keys, which may take `limit` bytes."""
-    from pyarrow import acero
-
     rest = iter(batches)
     table = schema.empty_table()
     key, *names = schema.names
-    aggregates = [(name, f"hash_{fold}", None, name) for name, fold in zip(names, folds, strict=True)]
+    functions = dict(zip(names, folds, strict=True))
     # The size of a running fold cannot be seen, so it is closed and measured now and then.
     for first in rest:
         some = chain(table.to_batches(), [first], _up_to(rest, 2 * limit))
-        source = acero.RecordBatchReaderSourceNodeOptions(pa.RecordBatchReader.from_batches(schema, some))
-        steps = [
-            acero.Declaration("record_batch_reader_source", source),
-            acero.Declaration("aggregate", acero.AggregateNodeOptions(aggregates, keys=[key])),
-        ]
-        table = acero.Declaration.from_sequence(steps).to_table(use_threads=False)
+        table = aggregation.by_key(pa.RecordBatchReader.from_batches(schema, some), [key], functions)
         if table.nbytes > limit:
             raise BadInput(f"{too_many}: their counts are past the limit of {limit >> 20} MiB")
     return table

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from p2pmr.common import aggregation
 from p2pmr.errors import BadInput
 from p2pmr.jobs.adapters import column_keys
 from p2pmr.jobs.adapters.reductions import Pairs
@@ -159,8 +160,8 @@ def _aggregated(
     columns = {name: rows[name].cast(pa.int64()) if name in durations else rows[name] for name in operations}
     columns |= {name: _summable(columns[name]) for name, how in operations.items() if how == "sum"}
     by = {str(place): key for place, key in enumerate(keys)}
-    table = pa.table(by | columns).group_by(list(by), use_threads=False).aggregate(list(operations.items()))
-    results = {name: sorting.whole(table[f"{name}_{how}"]) for name, how in operations.items()}
+    table = aggregation.by_key(pa.table(by | columns).to_reader(), list(by), operations)
+    results = {name: sorting.whole(table[name]) for name in operations}
     for name, kind in durations.items():
         try:
             results[name] = results[name].cast(pa.int64()).cast(kind)
