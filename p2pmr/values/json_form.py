@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import timedelta
+from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any
 
 from p2pmr.errors import BadInput
@@ -26,6 +27,8 @@ _READ_BY_TAG = {scalar.tag: scalar.read for scalar in SCALARS.values()}
 _JSON_TAGS = frozenset({"$bytes", "$float", "$int", "$map", "$array", "$set", *_READ_BY_TAG})
 _PLAIN_JSON = frozenset({type(None), bool, int, str})
 _MAX_DECIMAL_BITS = 14_000  # Python refuses decimal text past 4,300 digits
+_SHORT_NUMBER = 1 << 64
+_FEW_FIELDS = 6
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -34,6 +37,23 @@ def to_json(value: Any, *, typed: bool = True) -> str:
 
     For people to read, turn `typed` off: decimals and times are then plain strings, and sets plain lists.
     """
+    # `json.dumps` is slow to start, so the small values that fill a job's output are put together here.
+    kind = type(value)
+    if kind is str:
+        return _quoted(value)
+    if (kind is int or kind is float) and -_SHORT_NUMBER < value < _SHORT_NUMBER:
+        return repr(value)
+    if (kind is tuple or kind is list) and len(value) <= _FEW_FIELDS:
+        return f"[{', '.join([_quoted(v) if type(v) is str else to_json(v, typed=typed) for v in value])}]"
+    if kind is dict and 1 < len(value) <= _FEW_FIELDS:  # one name alone may look like a tag
+        try:
+            fields = [
+                f"{_quoted(k)}: {_quoted(v) if type(v) is str else to_json(v, typed=typed)}"
+                for k, v in value.items()
+            ]
+            return f"{{{', '.join(fields)}}}"
+        except TypeError:  # a name that is not text
+            pass
     try:
         return json.dumps(_tagged(value, _PLAIN_JSON, typed))
     except ValueError:  # an integer too long for decimal text

@@ -1,9 +1,7 @@
 """Pairs as lines of text or of JSON: one at a time, or whole columns at once."""
 
 import re
-from collections.abc import Callable
 from functools import partial
-from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any
 
 import pyarrow as pa
@@ -14,62 +12,35 @@ from p2pmr.jobs.job import To
 from p2pmr.jobs.shuffle import arrow_types, sorting
 
 _SHORT_INTEGER = 1 << 64
-_FEW_FIELDS = 6
 _TEXT_OR_JSON = (arrow_types.is_text, pa.types.is_integer, pa.types.is_floating, pa.types.is_struct)
 # Line ends, and surrogates that stand for no byte.
 _BREAKS_A_LINE = re.compile("[\n\r\ud800-\udc7f\udd00-\udfff]").search
 
 
 def text_line(key: Any, value: Any) -> str:
+    """Return a pair as a line of text. None is left out, and text that would break the line is quoted."""
+    if type(key) is To:
+        raise keys.not_a_key(key)
     if key is None or value is None:
         return "\n" if key is value else _field(value if key is None else key) + "\n"
     if type(key) is not str or not key.isprintable():
-        key = _field(key) if isinstance(key, str) and "\t" not in key else _text(key)
-    if type(value) is int and abs(value) < _SHORT_INTEGER:
+        key = values.to_json(key) if isinstance(key, str) and "\t" in key else _field(key)
+    if type(value) is int and abs(value) < _SHORT_INTEGER:  # the commonest by far
         return f"{key}\t{value}\n"
-    return f"{key}\t{_field(value) if isinstance(value, str) else _text(value)}\n"
+    return f"{key}\t{_field(value)}\n"
 
 
 def json_line(key: Any, value: Any) -> str:
-    return f'{{"key": {_json(key)}, "value": {_json(value)}}}\n'
+    """Return a pair as a line of JSON."""
+    if type(key) is To:
+        raise keys.not_a_key(key)
+    return f'{{"key": {values.to_json(key)}, "value": {values.to_json(value)}}}\n'
 
 
 def _field(item: Any) -> str:
-    return str.__str__(item) if isinstance(item, str) and not _BREAKS_A_LINE(item) else _text(item)
-
-
-def _writer(
-    write_rest: Callable[[Any], str], write_part: Callable[[Any], str] | None = None
-) -> Callable[[Any], str]:
-    """Return a quicker `write_rest`. That is slow to start, and so is left what is long or unusual."""
-
-    def write(item: Any) -> str:
-        kind = type(item)
-        if kind is str:
-            return _quoted(item)
-        if (kind is int or kind is float) and -_SHORT_INTEGER < item < _SHORT_INTEGER:
-            return repr(item)
-        if (kind is tuple or kind is list) and len(item) <= _FEW_FIELDS:
-            return f"[{', '.join([_quoted(part) if type(part) is str else inner(part) for part in item])}]"
-        if kind is dict and 1 < len(item) <= _FEW_FIELDS:  # one name alone may look like a tag
-            try:
-                parts = [
-                    f"{_quoted(k)}: {_quoted(v) if type(v) is str else inner(v)}" for k, v in item.items()
-                ]
-            except TypeError:  # a name that is not text
-                return write_rest(item)
-            return f"{{{', '.join(parts)}}}"
-        if kind is To:
-            raise keys.not_a_key(item)
-        return _quoted(item) if isinstance(item, str) else write_rest(item)
-
-    inner = write_part or write
-    return write
-
-
-_json = _writer(values.to_json)
-_untyped_json = _writer(partial(values.to_json, typed=False))
-_text = _writer(values.to_text, _untyped_json)
+    if not isinstance(item, str):
+        return values.to_text(item)
+    return values.to_json(item) if _BREAKS_A_LINE(item) else str.__str__(item)
 
 
 def as_text(column: pa.Array) -> pa.Array:
@@ -93,7 +64,7 @@ def text_lines(key: pa.Array, value: pa.Array) -> pa.Array | None:
         field = (
             arrow_types.as_binary(column)
             if arrow_types.is_text(column.type)
-            else _json_column(column, _untyped_json)
+            else _json_column(column, typed=False)
         )
         text = sorting.parts(field)[1].tobytes()
         if b"\n" in text or b"\r" in text or (len(present) == 2 and not fields and b"\t" in text):
@@ -107,7 +78,7 @@ def json_lines(key: pa.Array, value: pa.Array) -> pa.Array:
     return sorting.joined(b'{"key": ', _json_column(key), b', "value": ', _json_column(value), b"}\n")
 
 
-def _json_column(column: pa.Array, write: Callable[[Any], str] = _json) -> pa.Array:
+def _json_column(column: pa.Array, *, typed: bool = True) -> pa.Array:
     kind = column.type
     if pa.types.is_integer(kind) and not column.null_count:
         return arrow_types.as_binary(column.cast(pa.large_string()))
@@ -117,9 +88,10 @@ def _json_column(column: pa.Array, write: Callable[[Any], str] = _json) -> pa.Ar
         for field, part in zip(kind, column.flatten(), strict=True):
             pieces += [
                 b", ",
-                b"" if is_tuple else f"{_quoted(field.name)}: ".encode(),
-                _json_column(part, write),
+                b"" if is_tuple else f"{values.to_json(field.name)}: ".encode(),
+                _json_column(part, typed=typed),
             ]
         return sorting.joined(b"[" if is_tuple else b"{", *pieces[1:], b"]" if is_tuple else b"}")
+    write = values.to_json if typed else partial(values.to_json, typed=False)
     texts = (map(write, arrow_types.to_python(some)) for some in arrow_types.slices(column))
     return pa.concat_arrays([sorting.binary("\n".join(some).encode().split(b"\n")) for some in texts])
