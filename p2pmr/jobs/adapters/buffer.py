@@ -10,14 +10,21 @@ import pyarrow as pa
 from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.jobs import keys
-from p2pmr.jobs.adapters.buffer_layouts import DECODED_BYTES, DecodeAll, Encoded, Flags, Ints, Tally
+from p2pmr.jobs.adapters.buffer_layouts import (
+    DECODED_BYTES,
+    CountedPairs,
+    DecodeAll,
+    EncodedPairs,
+    Flags,
+    IntegerPairs,
+)
 from p2pmr.jobs.adapters.reductions import Pair
 from p2pmr.jobs.job import To
 from p2pmr.jobs.shuffle import sorting
 
 _MOST_AT_ONCE = 4096
 # What CPython takes to hold these. Estimated, not measured, so that a retry spills at the same records.
-_KEY_BYTES, _VALUE_BYTES, _TALLIED_BYTES = 220, 64, 10
+_KEY_BYTES, _VALUE_BYTES, _COUNTED_BYTES = 220, 64, 10
 
 
 class Held(NamedTuple):
@@ -28,36 +35,37 @@ class Held(NamedTuple):
 
 
 class Buffer:
-    """Keeps pairs in the quickest of three forms that their values allow, and estimates their size."""
+    """Keeps pairs in the quickest of three layouts that their values allow, and estimates their size."""
 
     def __init__(self, *, will_combine: bool) -> None:
-        self._tallied_bytes = _TALLIED_BYTES if will_combine else _VALUE_BYTES
+        self._counted_bytes = _COUNTED_BYTES if will_combine else _VALUE_BYTES
+        self._will_combine = will_combine
         self.size = 0
         self.names_partitions = False
         self.refused: list[Pair] = []
         """For the next buffer: a pair for whose sake this one would have grown past its limit."""
         self._encode = values.encoder(plain=True)
-        self._form: Tally | Ints | Encoded = Tally()
+        self._layout: CountedPairs | IntegerPairs | EncodedPairs = CountedPairs()
         self._at_once = 16
 
     @property
     def by_key(self) -> dict[Any, Any]:
-        return self._form.by_key
+        return self._layout.by_key
 
     @property
     def has_one_value(self) -> bool:
-        return isinstance(self._form, Tally)
+        return isinstance(self._layout, CountedPairs)
 
     def take_some(self, pairs: Iterator[Pair], limit: float) -> bool:
         """Few enough to stay near `limit`. Says whether there was any pair."""
         known, before = len(self.by_key), self.size
-        taken = self._form.take(islice(pairs, self._at_once), limit - self.size)
-        if not (taken.some or taken.misfit):
+        taken = self._layout.take(islice(pairs, self._at_once), limit - self.size)
+        if not (taken.some or taken.rejected):
             return False
         self.size += taken.size
-        if taken.misfit:
-            self._widen(taken.misfit, limit)
-        self.size += self._at_once * (self._tallied_bytes if self.has_one_value else _VALUE_BYTES)
+        if taken.rejected:
+            self._change_layout(taken.rejected, limit)
+        self.size += self._at_once * (self._counted_bytes if self.has_one_value else _VALUE_BYTES)
         self._measure_last_keys(len(self.by_key) - known)
         is_small = self.size - before < limit / 64
         self._at_once = min(2 * self._at_once, _MOST_AT_ONCE) if is_small else max(1, self._at_once // 2)
@@ -65,27 +73,32 @@ class Buffer:
 
     def close(self) -> sorting.Integers:
         """Take no more pairs. Gives the number of values of each key."""
-        return self._form.close()
+        return self._layout.close()
 
     def opened(self, counts: sorting.Integers, wanted: Flags, decode: DecodeAll) -> Iterator[Iterator[Any]]:
         """The values of each wanted key, as a reducer would see them."""
-        return self._form.opened(counts, wanted, decode)
+        return self._layout.opened(counts, wanted, decode)
 
     def release(self, counts: sorting.Integers, wanted: Flags) -> Held:
         """Empty the buffer, and give what it held for the keys that are wanted."""
-        form, self._form = self._form, Tally()
-        return Held(list(compress(form.by_key, wanted.tolist())), form.items(counts, wanted), counts[wanted])
+        layout, self._layout = self._layout, CountedPairs()
+        return Held(
+            list(compress(layout.by_key, wanted.tolist())), layout.items(counts, wanted), counts[wanted]
+        )
 
-    def _widen(self, pair: Pair, limit: float) -> None:
-        form = self._form
-        assert not isinstance(form, Encoded)
-        if isinstance(form, Tally):
-            self.size += form.by_key.total() * (_VALUE_BYTES - self._tallied_bytes)
+    def _change_layout(self, pair: Pair, limit: float) -> None:
+        layout = self._layout
+        assert not isinstance(layout, EncodedPairs)
+        if isinstance(layout, CountedPairs):
+            self.size += layout.by_key.total() * (_VALUE_BYTES - self._counted_bytes)
         if self.size > limit:
             self.refused.append(pair)
             return
-        self._form = Ints(form) if isinstance(form, Tally) and type(pair[1]) is int else Encoded(form)
-        self.size += self._form.take([pair], limit).size
+        if self._will_combine and isinstance(layout, CountedPairs) and type(pair[1]) is int:
+            self._layout = IntegerPairs(layout)
+        else:
+            self._layout = EncodedPairs(layout)
+        self.size += self._layout.take([pair], limit).size
 
     def _measure_last_keys(self, number: int) -> None:
         latest = list(islice(reversed(self.by_key), number))

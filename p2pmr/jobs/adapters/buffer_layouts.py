@@ -1,8 +1,8 @@
-"""The forms in which a buffer keeps pairs by key. These loops are where a job's time goes."""
+"""The layouts in which a buffer keeps pairs by key. These loops are where a job's time goes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import chain, compress, count, pairwise, repeat, starmap
 from typing import Any, NamedTuple
 
@@ -19,20 +19,19 @@ DECODED_BYTES = 128 << 10
 """So many bytes of encoded values become Python objects at a time."""
 _NOTHING: Any = object()
 
-Encode = Callable[[Any], bytes]
 DecodeAll = Callable[[int, Any], list[Any]]
 Flags = npt.NDArray[np.bool_]
 
 
 class Taken(NamedTuple):
     some: bool
-    misfit: Pair | None = None
+    rejected: Pair | None = None
     """The pair at which it stopped, since it cannot hold such a value."""
     size: int = 0
     """Beyond what any value costs."""
 
 
-class Tally:
+class CountedPairs:
     """While every value is one and the same int, as in `yield word, 1`."""
 
     def __init__(self) -> None:
@@ -71,12 +70,12 @@ class Tally:
         return sorting.from_parts(np.arange(times + 1) * len(item), item * times)
 
 
-class Ints:
+class IntegerPairs:
     """While every value is an int."""
 
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, counted: CountedPairs) -> None:
         self.by_key: defaultdict[Any, list[int]] = defaultdict(list)
-        self.by_key.update((key, [tally.constant] * times) for key, times in tally.by_key.items())
+        self.by_key.update((key, [counted.constant] * times) for key, times in counted.by_key.items())
 
     def take(self, pairs: Pairs, room: float) -> Taken:
         lists, seen, other, key = self.by_key, [], None, None
@@ -114,17 +113,17 @@ class Ints:
 
     def items(self, counts: sorting.Integers, wanted: Flags) -> pa.Array:
         lists = compress(self.by_key.values(), wanted.tolist())
-        return packed(list(chain.from_iterable(lists)), values.encoder())
+        return sorting.binary(list(map(values.encoder(), chain.from_iterable(lists))))
 
 
-class Encoded:
+class EncodedPairs:
     """Any values. Each is encoded at once, since its maker may go on to change it.
 
     They lie in one array, beside the numbers of their keys. A list for each key would scatter them over the
     memory, and to fetch them from there takes longer than all the rest.
     """
 
-    def __init__(self, earlier: Tally | Ints) -> None:
+    def __init__(self, earlier: CountedPairs | IntegerPairs) -> None:
         self.by_key: defaultdict[Any, int] = defaultdict(count().__next__)
         self._encode = values.encoder()
         # These grow in place, where a list of arrays would have to be copied into one.
@@ -134,20 +133,19 @@ class Encoded:
             self._keep(np.repeat(self._numbers_of(earlier.by_key), counts), earlier.items(counts, counts > 0))
 
     def take(self, pairs: Pairs, room: float) -> Taken:
-        items: list[int | bytes] = []
-        names, encode, size = [], self._encode, 0
+        names, items, encode, size = [], [], self._encode, 0
         for pair in pairs:
             key, value = pair if type(pair) is tuple else as_pair(pair)
             names.append(key)
             if (kind := type(value)) is int:
-                items.append(value)
+                items.append(encode(value))
             else:
                 items.append(data := encode([*value] if kind is tuple else value))  # a list is quicker
                 size += 3 * len(data)
                 if size > room:
                     break
         if names:
-            self._keep(self._numbers_of(keys.for_dict(names)), packed(items, encode))
+            self._keep(self._numbers_of(keys.for_dict(names)), sorting.binary(items))
         return Taken(bool(names), size=size)
 
     def close(self) -> sorting.Integers:
@@ -198,22 +196,3 @@ def _explaining(names: Iterable[Any]) -> Iterator[None]:
     except TypeError:
         list(map(keys.encode, names))
         raise
-
-
-def packed(items: list[Any], encode: Encode) -> pa.Array:
-    """From values that are encoded already, unless they are ints."""
-    kinds = set(map(type, items))
-    if kinds == {int}:
-        with suppress(OverflowError):
-            return sorting.from_parts(*_packed_integers(np.fromiter(items, np.int64, len(items))))
-    if int in kinds:
-        items = [item if type(item) is bytes else encode(item) for item in items]
-    return sorting.binary(items)
-
-
-def _packed_integers(numbers: sorting.Integers) -> tuple[sorting.Integers, Any]:
-    """All at one width, in MessagePack's forms for 32 and 64 bits."""
-    fits = numbers.min() >= -(1 << 31) and numbers.max() < 1 << 31
-    rows = np.empty(len(numbers), [("tag", "u1"), ("number", ">i4" if fits else ">i8")])
-    rows["tag"], rows["number"] = 0xD2 if fits else 0xD3, numbers
-    return np.arange(0, rows.nbytes + 1, rows.itemsize), rows.view(np.uint8)

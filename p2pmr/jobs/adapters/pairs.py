@@ -17,7 +17,7 @@ from p2pmr.errors import BadInput
 from p2pmr.jobs import keys
 from p2pmr.jobs.adapters import column_keys
 from p2pmr.jobs.adapters.buffer import Buffer, Held, decode_all, decoded
-from p2pmr.jobs.adapters.buffer_layouts import DECODED_BYTES, DecodeAll, packed
+from p2pmr.jobs.adapters.buffer_layouts import DECODED_BYTES, DecodeAll
 from p2pmr.jobs.adapters.reductions import Pair, Pairs, Reduction, as_pair, exact_sums, generating, optional
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.job import Method, Step, To
@@ -101,12 +101,12 @@ class PairShuffle:
         for pair in pairs:
             key, value = pair if type(pair) is tuple else as_pair(pair)
             names.append(key)
-            items.append(value if type(value) is int else encode(value))
+            items.append(encode(value))
         self._context.where = None
         rest = buffer.release(counts, ~is_chosen)
         return Held(
             rest.names + names,
-            pa.concat_arrays([rest.items, packed(items, encode)]),
+            pa.concat_arrays([rest.items, sorting.binary(items)]),
             np.append(rest.counts, np.ones(len(names), np.int64)),
         )
 
