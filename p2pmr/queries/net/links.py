@@ -82,12 +82,12 @@ class Links:
         self._diagnoses: dict[Contact, asyncio.Task[None]] = {}
         self._closed = False
         keyring.on_new_credentials.append(self._show_new_certificate)
-        keyring.on_new_revocations += [self.drop_the_unfit, self._send_notices]
+        keyring.on_new_revocations += [self.drop_invalid, self._send_notices]
 
     def __len__(self) -> int:
         return len(self._all)
 
-    def go_by(self, address: str) -> None:
+    def set_address(self, address: str) -> None:
         self._hello.address = address
 
     def send(self, to: Contact, message: AnyMessage, now: float) -> None:
@@ -123,7 +123,7 @@ class Links:
         for link in [link for link in self._all if link.contact == contact and link.greeted]:
             self._break(link)
 
-    def drop_the_unfit(self) -> None:
+    def drop_invalid(self) -> None:
         """Drop the links to peers whose certificate has expired or been revoked."""
         for link in list(self._all):
             if objection := link.auth.objection():

@@ -140,7 +140,7 @@ class Bootstrap:
                 await asyncio.sleep(RETRY_SECONDS)
                 self.address = self._current_address()
             logs.info(f"{self._name} is now at {self.address}")
-            self._driver.links.go_by(self.address)
+            self._driver.links.set_address(self.address)
             self._driver.handle(events.RecordChanged({"address": self.address}))
 
 

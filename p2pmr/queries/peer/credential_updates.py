@@ -28,7 +28,7 @@ async def watch(keyring: Keyring, bundle: Bundle | None, links: Links) -> None:
             await asyncio.sleep(CHECK_SECONDS)
         finally:  # also as the peer stops
             keyring.backlog.retry()
-        links.drop_the_unfit()
+        links.drop_invalid()
         complaints = set()
         try:
             if bundle and (own := (latest := bundle.again()).in_use()):

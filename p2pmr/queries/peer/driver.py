@@ -88,7 +88,7 @@ class Driver:
         self._beat_at = monotonic()
         self._beat = self._loop.call_later(events.BEAT, self._on_beat)
         self.handle(first_event)
-        self.links.go_by(self.node.membership.me.address)
+        self.links.set_address(self.node.membership.me.address)
 
     def handle(self, event: Event) -> None:
         """Step the node. An event that an effect causes waits until that step's other effects are done."""

@@ -141,7 +141,7 @@ class Entry:
     async def add_handler(self, request: wire.AddHandlerRequest) -> None:
         await self._registry.add_handler(request)
 
-    def hurry(self) -> None:
+    def stop_unresumable(self) -> None:
         """Stop the queries whose callers have no other entry peer, so they get an answer before it leaves."""
         for stopper in list(self._with_no_other_entry):
             stopper.stop()

@@ -141,7 +141,7 @@ class RunningPeer:
         await self._server.set_ready(False)
         await self._jobs.hand_back()
         await self._drain(DRAIN_SECONDS)
-        self._entry.hurry()
+        self._entry.stop_unresumable()
         await self._drain(HURRY_SECONDS)
         while self.driver.node.membership.farewells is not None and monotonic() < farewell_ends:
             await asyncio.sleep(0.005)
