@@ -1,12 +1,9 @@
-"""A job's program, found by its name, file or class, and copied as it is when the job is submitted."""
+"""Finds a job's code by its name, file or class, and copies it as it is when the job is submitted."""
 
 import contextlib
 import os
 import sys
-import threading
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NoReturn
 
 from msgspec.structs import replace
 
@@ -18,12 +15,12 @@ from p2pmr.jobs.programs import imports, packages, program, stored_names
 from p2pmr.jobs.state.records import Code
 
 ENTRY_POINTS = "p2pmr.jobs"
-_CONTAINING = threading.RLock()
 
 Named = str | os.PathLike[str] | type[Job]
 
 
 def capture(job: Named) -> tuple[type[Job], Code]:
+    """Return the job's class, and the copy of its code that is stored for the workers."""
     if isinstance(job, type) and issubclass(job, Job):
         return job, _pickled(job)
     if not isinstance(job, str | os.PathLike):
@@ -37,7 +34,7 @@ def capture(job: Named) -> tuple[type[Job], Code]:
         return program.load(code), code
     source = loading.read(Path(path).resolve())
     code = Code(kind="file", name=name, path=source.path, body=source.code)
-    with contained():
+    with contextlib.chdir(os.curdir):  # the file may change the folder, which is the caller's
         found = program.load(code)
     # Once it is loaded, for it may add to `sys.path`.
     code = imports.with_imports(code, Path(os.fsdecode(source.path)).parent, source.code)
@@ -45,41 +42,24 @@ def capture(job: Named) -> tuple[type[Job], Code]:
 
 
 def with_own_modules(job: Named) -> contextlib.AbstractContextManager[None]:
-    """Returns the context in which to load and use a job's file, apart from other jobs' modules."""
+    """Return the context in which to load and use a job's file, apart from other jobs' modules."""
     path = _file_and_class(os.fspath(job))[0] if isinstance(job, str | os.PathLike) else ""
     return helper_modules.fresh(os.path.dirname(os.path.realpath(path))) if path else contextlib.nullcontext()
 
 
 def _file_and_class(text: str) -> tuple[str, str]:
-    """Returns the parts of FILE.py[:Class]. A built-in job has no file."""
+    """Return the parts of FILE.py[:Class]. A built-in job has no file."""
     path, _, name = text.rpartition(":") if ".py:" in text else (text, "", "")
     return path if path.endswith(".py") or os.sep in path else "", name
 
 
-@contextlib.contextmanager
-def contained() -> Iterator[None]:
-    """For the job's code in the submitter, whose standard output, folder and exit status are not its own."""
-    leave, caller = os._exit, (os.getpid(), threading.get_ident())
-
-    def refuse(status: int) -> NoReturn:
-        if os._exit is refuse and caller == (os.getpid(), threading.get_ident()):
-            raise SystemExit(f"it called os._exit({status})")
-        leave(status)
-
-    with _CONTAINING, contextlib.redirect_stdout(sys.stderr), contextlib.chdir(os.curdir):
-        os._exit = refuse
-        try:
-            yield
-        finally:
-            os._exit = leave
-
-
 def module_paths(code: Code) -> list[str]:
-    """Where the modules that the job imports were found."""
+    """Return the paths at which the job's imported modules were found."""
     return [os.fsdecode(os.path.join(code.root, name)) for name in (*code.modules, *code.borrowed)]
 
 
 def title(code: Code) -> str:
+    """Return the name under which a job is listed."""
     if code.kind == "file":
         return f"{os.path.basename(os.fsdecode(code.path))}:{code.name}"
     return code.name.rpartition(":")[2].lower() if code.kind == "installed" else code.name
@@ -97,7 +77,11 @@ def _entry_point(name: str) -> str:
 
 
 def _pickled(job: type[Job]) -> Code:
-    """By value unless it is installed, so that a later edit of its module does not reach a resumed job."""
+    """Return the code of a job that was given as a class.
+
+    Unless it is installed, it is pickled by value, so that a later edit of its module does not reach a
+    resumed job.
+    """
     from p2pmr.jobs.programs import pickling
 
     module, path = sys.modules.get(job.__module__), Path(os.fsdecode(file_of(job)))
@@ -117,7 +101,7 @@ def _pickled(job: type[Job]) -> Code:
 
 
 def imports_of_class(job: type[Job], code: Code) -> list[str]:
-    """Returns the installed modules that a pickled class uses, directly or through its helper modules."""
+    """Return the installed modules that a pickled class uses, directly or through its helper modules."""
     from p2pmr.jobs.programs import pickling
 
     with pickling.by_value(sys.modules[job.__module__]) if code.root else contextlib.nullcontext():
@@ -133,6 +117,6 @@ def _package_of(module: str) -> list[str]:
 
 
 def file_of(job: type[Job]) -> bytes:
-    """Empty if the class was typed in."""
+    """Return the path of the file that defines the class, or nothing if it was typed in."""
     file = getattr(sys.modules.get(job.__module__), "__file__", None)
     return os.fsencode(os.path.realpath(file)) if file else b""

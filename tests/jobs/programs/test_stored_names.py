@@ -5,8 +5,10 @@ import pickle
 import pickletools
 import subprocess
 import sys
+from enum import Enum
 from importlib.metadata import entry_points
 from types import ModuleType
+from typing import TypeVar
 
 import pytest
 from job_helpers import command, job_with, lines, write
@@ -89,3 +91,12 @@ def test_a_stored_input_is_read_as_it_was_written():
     file = File(path=b"a", real=b"/b", size=1, compression="gzip", inode=2, head_checksum=3)
     expected = Piece(file, modified=4, tail_checksum=5, start=6, end=7, lines=(8, 9), one_line_records=False)
     assert load(stored, MapInput).pieces == [expected]
+
+
+def test_a_class_is_the_same_job_whatever_ids_its_classes_were_given():
+    def defined(checksum):
+        parts = [TypeVar("T"), Enum("Colour", "red"), type("Point", (), {}), checksum]
+        return job_with(mapper=lambda: parts)
+
+    first, again, other = (pickling.digest(defined(digit * 32)) for digit in "aab")
+    assert first == again != other
