@@ -1,7 +1,7 @@
-"""The modules that lie beside a user's file, kept apart from those of the same name beside another file.
+"""Keeps the modules beside a user's file apart from those of the same name beside another file.
 
 Python keeps one module for each name. So a folder's modules are in `sys.modules`, and the folder is on
-`sys.path`, only while it is that folder's turn. What is installed always comes first and stays.
+`sys.path`, only while that folder is the active one. What is installed always comes first and stays.
 """
 
 import contextlib
@@ -17,13 +17,13 @@ from types import CodeType, ModuleType
 from typing import Any
 
 _NEVER_HELPERS = frozenset({"p2pmr", "__main__", *sys.stdlib_module_names})
-_TURN = threading.RLock()
+_SWITCHING = threading.RLock()
 
 
 @contextlib.contextmanager
 def fresh(folder: str) -> Iterator[None]:
     """Import the modules in `folder` as they are now, and forget them at the end."""
-    with _TURN:
+    with _SWITCHING:
         earlier = _Folder.current
         importlib.invalidate_caches()
         _switch_to(_Folder(folder))
@@ -34,9 +34,9 @@ def fresh(folder: str) -> Iterator[None]:
 
 
 def use(folder: str) -> None:
-    """Give `folder` its turn until another has it. Its modules are kept from one turn to the next."""
+    """Make `folder` the active one until another is. Its modules are kept for the next time."""
     if _Folder.current is not (wanted := _kept(folder)):
-        with _TURN:
+        with _SWITCHING:
             _switch_to(wanted)
 
 
@@ -50,7 +50,7 @@ def is_installed(path: str | os.PathLike[str]) -> bool:
 
 
 class _Folder:
-    """During its turn it is a finder on `sys.meta_path`."""
+    """The modules of one folder. While it is active, it is a finder on `sys.meta_path`."""
 
     current: "_Folder | None" = None
 
@@ -116,7 +116,11 @@ class _Folder:
 
 
 class _Loader(SourceFileLoader):
-    """Python trusts its compiled copy after an edit that keeps the size and falls in the same second."""
+    """Loads pinned code, and notices every edit of other files.
+
+    Python's own loader trusts its compiled copy after an edit that keeps the size and falls in the same
+    second.
+    """
 
     def __init__(self, name: str, path: str, pinned: bytes | None) -> None:
         super().__init__(name, path)
@@ -149,7 +153,7 @@ def _take_out(tops: set[str]) -> dict[str, ModuleType]:
 
 
 def _attributes(module: Any) -> dict[str, Any]:
-    """Reading them one by one would wake a lazy module."""
+    """Return a module's attributes without loading a lazy module, as `getattr` would."""
     return getattr(module, "__dict__", {})
 
 

@@ -1,4 +1,4 @@
-"""The one place that imports users' files, and that trims their tracebacks."""
+"""Imports users' files, finds what they import, and trims their tracebacks."""
 
 import ast
 import contextlib
@@ -21,7 +21,7 @@ from p2pmr.errors import BadInput, Error
 MAX_SOURCE_BYTES = 4 << 20
 MAX_MESSAGE_CHARS = 4000
 ANY = "*"
-"""Stands for a module whose name is worked out when the code runs."""
+"""The name that stands for a module whose real name is worked out only when the code runs."""
 _FIRST_NAME = re.compile(r"f?'(\w+)(\.|'$)")
 
 
@@ -37,7 +37,7 @@ class SourceFile(Struct, frozen=True):
 
 
 def python_files(paths: Iterable[str]) -> dict[Path, bool]:
-    """Each file once, with whether it was named outright. A folder gives its own `*.py`."""
+    """Return each file once, with whether it was named outright. A folder gives its own `*.py`."""
     found: dict[Path, bool] = {}
     for path in map(Path, paths):
         if not path.is_dir():
@@ -125,7 +125,7 @@ def _called(call: ast.Call) -> str:
 
 
 def explain(error: BaseException) -> str:
-    """For an error of ours its text; for any other the user's traceback, without our frames above it."""
+    """Return the text of an error of ours, or else the user's traceback without our frames above it."""
     if isinstance(error, Error):
         text = str(error)
     else:

@@ -1,4 +1,4 @@
-"""Finding a member of a user's class that was meant for the engine, which would pass over it in silence."""
+"""Finds misspelled members of a user's class, which the engine would pass over in silence."""
 
 import dis
 import inspect

@@ -1,4 +1,4 @@
-"""One attempt's surroundings: where it is in its input, what it has counted, and what it must close."""
+"""The state of one attempt: where it is in its input, what it has counted, and what it must close."""
 
 import sys
 import traceback
@@ -20,6 +20,8 @@ LOGGED_SKIPS = 10
 
 
 class Context:
+    """Everything that the code of one attempt reads and reports to."""
+
     def __init__(self, spec: Spec, assignment: Assignment, files: Files, scratch: Path) -> None:
         self.spec, self.assignment, self.files, self.scratch = spec, assignment, files, scratch
         self.settings = spec.settings
@@ -31,13 +33,14 @@ class Context:
         self.activity = "starting"
         self.cleanup = ExitStack()
         self.where: Callable[[], str] | None = None
-        """Names the record in hand, for an error."""
+        """A function that names the current record, for error messages."""
         self.headers: dict[str, list[str]] = {}
-        """Of the CSV files that were opened, by path, for an error."""
+        """The header of each CSV file that was opened, by path, for error messages."""
         self._records: Iterator[Any] = iter(())
         self._ticks = self._uploads = 0
 
     def upload(self) -> Upload:
+        """Start a new file in the store, which is abandoned if the attempt ends before it is finished."""
         self._uploads += 1
         upload = Upload(self.files, f"{self.spec.id}/{self.assignment.attempt}/{self._uploads}")
         self.cleanup.callback(upload.abandon)
@@ -47,7 +50,9 @@ class Context:
         return self.cleanup.enter_context(closing(ahead(items)))
 
     def walk(self, records: Sequence[T], name: Callable[[int], str] | None = None) -> Iterator[T]:
-        """An iterator that tells how far it has come, at no cost for each record."""
+        """Return an iterator over `records` that keeps `where` and `progress` true, at no cost for each
+        record.
+        """
         self.tick()
         self._records = rest = iter(records)
         if name:
@@ -56,10 +61,11 @@ class Context:
         return rest
 
     def tick(self) -> None:
+        """Note that the attempt is making progress."""
         self._ticks += 1
 
     def progress(self) -> object:
-        """Changes whenever the attempt gets anywhere."""
+        """Return a value that changes whenever the attempt makes progress."""
         return self.commit.attempt, self._ticks, length_hint(self._records), self.workspace.signs_of_life
 
     def other_spelling(self, error: BaseException, *, may_guess: bool = False) -> str:
@@ -81,7 +87,7 @@ class Context:
         return ""
 
     def bad_record(self, where: Callable[[], str], problem: str) -> None:
-        """Fail, or else count the record as skipped."""
+        """Raise BadRecord, or count the record as skipped if the job skips bad records."""
         if not self.settings.skip_bad_records:
             raise BadRecord(f"{where()}: {problem}; --skip-bad-records passes over such records")
         counters = self.workspace.counters
@@ -91,4 +97,4 @@ class Context:
 
 
 class BadRecord(BadInput):
-    """Its text has the position already."""
+    """An error whose text already says which record caused it."""

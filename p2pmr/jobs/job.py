@@ -1,4 +1,4 @@
-"""What the author of a bulk job subclasses."""
+"""The classes with which an author defines a bulk job, and the checks of such a definition."""
 
 import contextlib
 import dataclasses
@@ -95,11 +95,12 @@ class Step:
 
     @property
     def aggregates(self) -> Mapping[str, Aggregate]:
-        """By field of the result. A lone aggregate has the empty name."""
+        """Return the aggregate of each field of the result. A lone aggregate has the empty name."""
         return {"": self.aggregate} if isinstance(self.aggregate, str) else self.aggregate or {}
 
     @property
     def shuffles(self) -> bool:
+        """Say whether the step has a shuffle and a reduce."""
         mapping = ("mapper_init", "mapper", "batch_mapper", "mapper_final")
         return any(part for name, part in vars(self).items() if name not in mapping)
 
@@ -126,7 +127,7 @@ def _returned(code: CodeType) -> frozenset[str]:
 
 @dataclasses.dataclass
 class Workspace:
-    """What the engine gives one attempt's `Job`, and takes back from it."""
+    """The side files that one attempt's `Job` is given, and the counters and timers that it fills."""
 
     side_files: Mapping[str, str] = dataclasses.field(default_factory=dict)
     counters: dict[tuple[str, str], float] = dataclasses.field(default_factory=dict)
@@ -135,16 +136,18 @@ class Workspace:
 
 
 class Job:
-    """Define `mapper`, `combiner`, `reducer` or any other field of `Step`; or `steps` for a chain.
+    """A bulk job.
+
+    Define `mapper`, `combiner`, `reducer` or any other field of `Step`; or `steps` for a chain.
 
     Each attempt at a task has an instance of its own.
     """
 
     input_format: str = "lines"
     sorted: bool = False
-    """Always run as with --sorted."""
+    """Whether the job always runs as with --sorted."""
     inputs_as_given: bool = False
-    """Read the inputs in the order given, and a file as often as it is named."""
+    """Whether to read the inputs in the order given, and a file as often as it is named."""
     side_files: Sequence[str] = ()
     """Files that travel with the job, relative to the file that defines it."""
     args: Mapping[str, Any] = {}
@@ -157,7 +160,7 @@ class Job:
     reducers: int = 0
     """The number of partitions of this step."""
     seed: int = 0
-    """Differs between tasks, and is the same on every retry. `random` starts from it."""
+    """A number that differs between tasks, and is the same on every retry. `random` starts from it."""
 
     def __new__(cls) -> "Job":
         # Not in __init__, which a subclass may define without calling ours.
@@ -177,7 +180,7 @@ class Job:
         return [Step(**parts)]
 
     def increment_counter(self, group: str, name: str, n: float = 1) -> None:
-        """Only the attempt that wins its task is counted."""
+        """Add `n` to a counter. Only the attempt that wins its task is counted."""
         workspace = self._workspace
         if type(n) is not int:
             if not isinstance(n, numbers.Real):
@@ -193,7 +196,7 @@ class Job:
 
     @contextlib.contextmanager
     def timer(self, name: str) -> Iterator[None]:
-        """`with self.timer("parse"):` adds up seconds, which `job status` shows."""
+        """Add up the seconds spent in `with self.timer("parse"):`, which `job status` shows."""
         timers, start = self._workspace.timers, time.perf_counter()
         try:
             yield
@@ -201,7 +204,7 @@ class Job:
             timers[name] = timers.get(name, 0.0) + time.perf_counter() - start
 
     def side_file(self, name: str) -> str:
-        """The path of this worker's copy of a side file, by its base name."""
+        """Return the path of this worker's copy of a side file, by its base name."""
         known = self._workspace.side_files
         if name not in known:
             raise BadInput(f"no side file is named {name!r}; the job has: {', '.join(known) or 'none'}")

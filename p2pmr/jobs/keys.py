@@ -1,4 +1,4 @@
-"""Keys as bytes whose unsigned order is the keys' natural order. `encode` is the definition of both.
+"""Encodes keys as bytes whose unsigned order is the keys' natural order.
 
 Kinds sort as None, numbers, str, bytes, tuples, and then `times.KINDS`. Keys that are equal in Python have
 the same bytes. One encoding can follow another, since none starts with the byte that goes on from a shorter
@@ -39,6 +39,7 @@ _seconds_and_nanoseconds = struct.Struct(">QI").pack
 
 
 def encode(key: Any) -> bytes:
+    """Return the bytes of a key. This function defines both the bytes and the order of keys."""
     if isinstance(key, str):
         return TEXT + key.encode("utf-8", "surrogatepass").replace(b"\0", ESCAPED_ZERO) + END
     if isinstance(key, int):
@@ -74,7 +75,9 @@ def not_a_key(key: Any) -> BadInput:
 
 
 def for_dict(names: list[Any]) -> list[Any]:
-    """Return keys that a dict tells apart as `encode` does. That is `names` itself, if they are such.
+    """Return the keys in a form that a dict tells apart as `encode` does.
+
+    That is usually `names` itself.
 
     Only the hour that a zone shows twice needs this, so nothing is looked at until a zone's class is loaded.
     """
@@ -105,7 +108,7 @@ def _by_instant(key: Any) -> Any:
 
 
 def with_tuples(key: Any) -> Any:
-    """A key as it was before it travelled as a value."""
+    """Return a decoded key with its lists turned back into tuples."""
     return (
         tuple([with_tuples(part) if type(part) is list else part for part in key])
         if type(key) is list
@@ -126,7 +129,7 @@ def _large_integer(key: int) -> bytes:
 
 
 def _number(nearest: float, rest: int) -> bytes:
-    """The nearest double, then what it misses the number by."""
+    """Return the bytes of a number: the nearest double, and then its distance from that."""
     head = _double(-abs(float(nearest)))
     if nearest < 0:
         head = head.translate(_INVERTED)
@@ -165,7 +168,7 @@ class KeyBuilder:
         self._fields: list[bytes] = []
 
     def add(self, field: Any, *, descending: bool = False, ignore_case: bool = False) -> Self:
-        """`field` is anything that may be a key."""
+        """Append a field, which is anything that may be a key."""
         if descending and isinstance(field, Decimal):
             # Inverted, it would still follow the number that it begins with, so it begins with the one above.
             below, rest = _split(field.copy_negate())

@@ -1,4 +1,4 @@
-"""Reading ahead and writing behind, so that a task computes while its bytes move."""
+"""Reads ahead and uploads in the background, so that a task computes while its bytes move."""
 
 import io
 import queue
@@ -17,7 +17,7 @@ from p2pmr.jobs.stores import Files
 
 T = TypeVar("T")
 _FETCH_SECONDS = 0.001
-_HANDOVER_BYTES = 1 << 20
+_BATCH_BYTES = 1 << 20
 
 checksum = isal_zlib.crc32
 
@@ -31,20 +31,23 @@ class Damaged(BaseException):
 
 
 def file_checksum(path: Path, moved: Callable[[int], None] = lambda _: None) -> tuple[int, int]:
-    """The size and checksum that a `Blob` of this file has."""
+    """Return the size and checksum that a `Blob` of this file has."""
     found = 0
     with path.open("rb") as file:
-        while chunk := file.read(_HANDOVER_BYTES):
+        while chunk := file.read(_BATCH_BYTES):
             found = checksum(chunk, found)
             moved(file.tell())
         return file.tell(), found
 
 
 def ahead(items: Iterator[T]) -> Generator[T, None, None]:
-    """The same items, each fetched while the one before it is in use."""
+    """Yield the same items, each fetched in a thread while the one before it is in use."""
 
     def some() -> deque[T]:
-        """Small files come too quickly for each to repay a change of threads."""
+        """Fetch the items that come within a millisecond.
+
+        Small files come too quickly for each to repay a change of threads.
+        """
         found: deque[T] = deque()
         enough = time.monotonic() + _FETCH_SECONDS
         for item in items:
@@ -81,13 +84,13 @@ class Upload(io.RawIOBase):
         return self._size
 
     def write(self, data: Any) -> int:
-        """`data` must not change afterwards."""
+        """Queue `data` for the upload. `data` must not change afterwards."""
         if self._error:
             raise self._error
         view = memoryview(data).cast("B")
         self._batch.append(view)
         self._size += len(view)
-        if self._size - self._handed_over >= _HANDOVER_BYTES:
+        if self._size - self._handed_over >= _BATCH_BYTES:
             if not self._handed_over:
                 self._thread.start()
             self._hand_over()

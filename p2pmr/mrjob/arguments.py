@@ -10,7 +10,7 @@ _CONFIGURATION_FILES = ("$MRJOB_CONF", "~/.mrjob.conf", "/etc/mrjob.conf")
 
 
 class RaisingParser(argparse.ArgumentParser):
-    """For a job that is made in a program, which a bad argument should not end."""
+    """Raises BadInput where argparse would exit, for a job that another program makes."""
 
     def error(self, message: str) -> NoReturn:
         raise BadInput(message)

@@ -1,4 +1,4 @@
-"""One map or reduce of an mrjob program. Each mapper, combiner and reducer has an instance of its own."""
+"""Runs one map or reduce of an mrjob program. Each mapper, combiner and reducer has its own instance."""
 
 import io
 import os
@@ -24,7 +24,10 @@ from p2pmr.mrjob.writers import Role
 
 
 class _Stderr(io.RawIOBase):
-    """One for all attempts of a process, since a logging handler keeps the stream that it first saw."""
+    """The stream that a program prints to.
+
+    All attempts of a process share one, since a logging handler keeps the stream that it first saw.
+    """
 
     def __init__(self) -> None:
         self.log = sys.stderr.buffer
@@ -35,7 +38,7 @@ class _Stderr(io.RawIOBase):
         return True
 
     def close(self) -> None:
-        """Never: a program may wrap it, and drop the wrapper when it is imported anew."""
+        """Do nothing, since a program may wrap the stream and drop the wrapper when it is imported anew."""
 
     def fileno(self) -> int:
         return self.log.fileno()
@@ -124,7 +127,10 @@ class Attempt:
         return writers.Shuffle(self._context, pair_codecs.codec_for(protocol), plan.orders_values, combiner)
 
     def _reduce(self) -> None:
-        """A lone combiner runs here, and sees each value once, as it would in mrjob with one map task."""
+        """Run the reducer on this partition.
+
+        A lone combiner runs here, and sees each value once, as it would in mrjob with one map task.
+        """
         context = self._context
         context.activity = "merging and reducing"
         program, role = self._role("reducer" if self._plan.reduces else "combiner")
@@ -157,6 +163,7 @@ class Attempt:
         )
 
     def _role(self, name: str) -> tuple[JobDefinition, Role]:
+        """Return a new instance of the program, and its mapper, combiner or reducer."""
         program = self._program(name)
         init, each, final = list(program.steps())[self._step].methods(name)
         each = generating(each or (_same_pair if name == "mapper" else unchanged), lenient=True)
@@ -166,7 +173,7 @@ class Attempt:
         )
 
     def _program(self, role: str) -> JobDefinition:
-        """A new instance, in the surroundings that mrjob gives a task."""
+        """Return a new instance of the program, with the environment and folder that mrjob gives a task."""
         launch, job = self._launch, self._job
         for name in chain.from_iterable(plan.environment for plan in launch.plans):
             os.environ.pop(name, None)

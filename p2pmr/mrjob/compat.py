@@ -23,7 +23,7 @@ def jobconf_from_env(name: str, default: Any = None) -> Any:
 
 
 def variables(properties: Mapping[str, Any]) -> dict[str, str]:
-    """The environment that holds these properties, under their old and new names."""
+    """Return the environment that holds these properties, under their old and new names."""
     return {
         _variable(synonym): str(value).lower() if isinstance(value, bool) else str(value)
         for name, value in properties.items()
@@ -33,7 +33,7 @@ def variables(properties: Mapping[str, Any]) -> dict[str, str]:
 
 
 def reducers(properties: Mapping[str, Any]) -> int | None:
-    """The number of reducers that a step asks for. Refuses any other instruction to Hadoop."""
+    """Return the number of reducers that a step asks for. Refuses any other instruction to Hadoop."""
     for name in properties:
         if name.startswith(_HADOOP_PREFIXES) and name not in (*REDUCERS, *_JOB_NAME):
             raise BadInput(f"p2pmr.mrjob does not support the property {name}")

@@ -8,12 +8,14 @@ Counters = dict[str, dict[str, int]]
 
 
 def label(step: int, group: object) -> str:
-    """The engine's group, which knows nothing of steps."""
+    """Return the name of a step's group in the engine, whose counters know nothing of steps."""
     return f"{step} {group}"
 
 
 def by_step(counts: Iterable[tuple[tuple[str, str], float]], length: int) -> list[Counters]:
-    """From labels, names and counts. mrjob turns commas into semicolons."""
+    """Return each step's counters, from the engine's labels, names and counts. mrjob turns commas into
+    semicolons.
+    """
     steps: list[Counters] = [{} for _ in range(length)]
     for (labelled, name), count in sorted(counts):
         step, _, group = labelled.partition(" ")

@@ -23,7 +23,7 @@ class RunningAttempt(NamedTuple):
     job: Job
     context: "Context"
     file_names: Mapping[str, str]
-    """What a task calls the files that options name."""
+    """The names under which a task finds the files that options name."""
 
     def add_to_counter(self, group: Any, name: Any, amount: int) -> None:
         self.job.increment_counter(counters.label(self.context.stage.step, group), str(name), amount)
@@ -40,7 +40,7 @@ class JobDefinition:
     JOBCONF: Mapping[str, Any] = {}
 
     _attempt: ClassVar[RunningAttempt | None] = None
-    """Set in a worker, before the program is imported there."""
+    """The current attempt. It is set in a worker, before the program is imported there."""
 
     def __init__(self, args: Sequence[str] | None = None) -> None:
         self._command_line = list(sys.argv[1:] if args is None else args)
@@ -52,7 +52,10 @@ class JobDefinition:
         self.load_args(self._command_line)
 
     def configure_args(self) -> None:
-        """Call this one first, and then `add_passthru_arg` or `add_file_arg` for each of your options."""
+        """Declare the program's options.
+
+        Call this one first, and then `add_passthru_arg` or `add_file_arg` for each of your options.
+        """
         arguments.declare(self.arg_parser)
 
     def load_args(self, args: Sequence[str]) -> None:
@@ -69,13 +72,16 @@ class JobDefinition:
         self.arg_parser.add_argument(*names, **details)
 
     def add_file_arg(self, *names: Any, **details: Any) -> None:
-        """The file travels with the job, and in a task the option names its copy."""
+        """Add an option that names a file.
+
+        The file travels with the job, and in a task the option names its copy.
+        """
         if details.get("type") not in (None, str) or details.get("action") not in (None, "store", "append"):
             raise BadInput(f"the file option {names[0]} must store or append text")
         self._file_options.append(self.arg_parser.add_argument(*names, **details))
 
     def pass_arg_through(self, name: str) -> None:
-        """Every option reaches the tasks, so this only checks that there is such an option."""
+        """Check that there is such an option. That is enough, since every option reaches the tasks."""
         if not any(name in (action.dest, *action.option_strings) for action in self.arg_parser._actions):
             raise BadInput(f"neither this job nor p2pmr.mrjob supports the option {name}")
 
@@ -99,7 +105,10 @@ class JobDefinition:
         return dict(self.JOBCONF)
 
     def files(self) -> list[str]:
-        """Paths in FILES are relative to the file that defines the class."""
+        """Return the files that travel with the job.
+
+        Paths in FILES are relative to the file that defines the class.
+        """
         if isinstance(self.FILES, str):
             raise BadInput("FILES must be a list of paths")
         folder = os.path.dirname(self.mr_job_script() or "")
@@ -143,13 +152,13 @@ class JobDefinition:
     def sandbox(
         self, stdin: BinaryIO | None = None, stdout: BinaryIO | None = None, stderr: BinaryIO | None = None
     ) -> Self:
-        """For tests: use these streams, or new ones in memory, in place of the process's own."""
+        """Use these streams, or new ones in memory, in place of the process's own. This is for tests."""
         given = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
         self._streams = {name: stream or io.BytesIO() for name, stream in given.items()}
         return self
 
     def parse_output(self, chunks: Iterable[bytes]) -> Iterator[tuple[Any, Any]]:
-        """The pairs in `runner.cat_output()`. The protocol gets each line with its end, as in mrjob."""
+        """Yield the pairs in `runner.cat_output()`. The protocol gets each line with its end, as in mrjob."""
         read, rest = self.output_protocol().read, b""
         for chunk in chunks:
             *lines, rest = (rest + chunk).split(b"\n")

@@ -1,4 +1,4 @@
-"""An mrjob program as a job of the engine, and how its work is divided."""
+"""Presents an mrjob program to the engine as a job, and divides its work."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,10 @@ _RESUMABLE_ROUNDS = 4
 
 
 def busy_workers(size: int, workers: int) -> int:
-    """How many an input is worth. As in mrjob, it decides the number of mappers and reducers."""
+    """Return how many workers an input of this size keeps busy.
+
+    As in mrjob, it decides the number of mappers and reducers.
+    """
     return max(1, min(workers, size // _SMALLEST_SPLIT))
 
 
@@ -32,7 +35,7 @@ class EngineJob(low_level_job.LowLevelJob):
     launch: ClassVar[Launch]
     workers: ClassVar[int]
     partitions: ClassVar[int]
-    """Of a step that asks for no number of reducers."""
+    """The number of reducers of a step that asks for no number."""
     is_resumable: ClassVar[bool]
     inputs_as_given = True
 
@@ -45,8 +48,11 @@ class EngineJob(low_level_job.LowLevelJob):
         ]
 
     def map_inputs(self, files: Sequence[Piece], settings: Settings) -> list[MapInput]:
-        """Few tasks, since much of the cost of one is for each key that it meets. But a job that can be
-        resumed has several for each worker, or a kill would cost all of its maps."""
+        """Return the input of each map task.
+
+        There are few, since much of a task's cost is for each key that it meets. But a job that can be
+        resumed has several for each worker, or a kill would cost all of its maps.
+        """
         size = inputs.total_weight(files)
         busy = busy_workers(size, self.workers)
         rounds = max(math.ceil(size / (busy * _LARGEST_SPLIT)), _RESUMABLE_ROUNDS if self.is_resumable else 1)

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 class MRJob(JobDefinition):
-    """Define `mapper`, `combiner` and `reducer`, each with `_init` and `_final` if need be; or `steps`."""
+    """An mrjob program.
+
+    Define `mapper`, `combiner` and `reducer`, each with `_init` and `_final` if need be; or `steps`.
+    """
 
     def make_runner(self) -> "Runner":
         from p2pmr.mrjob.runner import Runner
@@ -24,7 +27,7 @@ class MRJob(JobDefinition):
 
     @classmethod
     def run(cls) -> None:
-        """The program's command line."""
+        """Run the program with the arguments of its command line."""
         if JobDefinition._attempt:  # a worker is importing a program that has no `if __name__ == "__main__"`
             return
         try:

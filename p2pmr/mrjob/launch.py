@@ -1,4 +1,4 @@
-"""What a program asks for, checked and put in a form that can be sent to workers."""
+"""Checks what a program asks for, and puts it in a form that can be sent to workers."""
 
 import os
 import sys
@@ -27,7 +27,7 @@ UNSUPPORTED = (
 
 
 class StepPlan(NamedTuple):
-    """Enough of a step to plan it without importing the program."""
+    """What the engine must know of a step to plan it without importing the program."""
 
     maps: bool
     combines: bool
@@ -38,10 +38,12 @@ class StepPlan(NamedTuple):
 
 
 class Launch(NamedTuple):
+    """All that a worker needs to run the program."""
+
     load: Callable[[], Any]
-    """Gives the program's class in a worker."""
+    """A function that returns the program's class in a worker."""
     is_imported: bool
-    """Else the class is pickled, since no import would find it."""
+    """Whether a worker imports the class. If no import would find it, it is pickled."""
     argv: list[str]
     folder: str
     plans: list[StepPlan]
@@ -49,7 +51,7 @@ class Launch(NamedTuple):
 
 
 def prepared(job: JobDefinition) -> tuple[Launch, dict[str, str]]:
-    """The launch, and the paths of its files by the names that tasks know."""
+    """Return the launch, and the paths of its files by the names that tasks know."""
     if hooks := [name for name in UNSUPPORTED if getattr(job if name.isupper() else type(job), name, None)]:
         raise BadInput(f"p2pmr.mrjob does not support {', '.join(hooks)}, which {type(job).__name__} defines")
     if not job.options.no_conf:
@@ -85,7 +87,7 @@ def _plans(job: JobDefinition) -> Iterator[StepPlan]:
 
 
 def _files(job: JobDefinition) -> tuple[dict[str, str], dict[str, str]]:
-    """Paths by name; and for the files that options give, names by the options' text."""
+    """Return the path of each shipped file by its name, and the name of each file that an option gives."""
     paths: dict[str, str] = {}
 
     def add(entry: str, *, may_rename: bool) -> str:

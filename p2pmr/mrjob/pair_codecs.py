@@ -1,4 +1,4 @@
-"""A program's pairs as the engine carries them, so that they arrive as their protocol would give them.
+"""Encodes a program's pairs for the engine, so that they arrive as their protocol would give them.
 
 Keys are grouped and ordered by their encoding, and a value is what is left of it after one. JSON, the
 default, has shortcuts with the same result. They work on many items at a time, since a call of `json.dumps`
@@ -25,21 +25,23 @@ from p2pmr.mrjob import protocol as protocols
 
 _dumps = json.JSONEncoder(check_circular=False).encode
 _KEY, _VALUE = itemgetter(0), itemgetter(1)
-_FENCE = "\x7f"
+_MARKER = "\x7f"
 _quick_loads = msgspec.json.Decoder().decode
 
 
 def json_texts(items: list[Any]) -> list[str]:
-    """`json.dumps` of each: one list with a fence after each item, cut at the fences."""
-    fenced = [_FENCE] * (2 * len(items) + 1)
-    fenced[:-1:2] = items
+    """Return `json.dumps` of each item, by dumping one list with a marker after each and splitting the text
+    there.
+    """
+    marked = [_MARKER] * (2 * len(items) + 1)
+    marked[:-1:2] = items
     try:
-        text = _dumps(fenced)
+        text = _dumps(marked)
     except (TypeError, ValueError):
         return list(map(_json_text, items))
-    if text.count(fence := _dumps(_FENCE)) != len(items) + 1:
+    if text.count(marker := _dumps(_MARKER)) != len(items) + 1:
         return list(map(_json_text, items))
-    return text[1:].split(f", {fence}, ")[:-1]
+    return text[1:].split(f", {marker}, ")[:-1]
 
 
 def _json_text(item: Any) -> str:
@@ -62,19 +64,22 @@ def _loads(text: str) -> Any:
 
 
 def _as_json_gives(data: bytes) -> Any:
-    """The engine's encoding differs from JSON only in what these limits refuse."""
+    """Decode values as a trip through JSON would leave them.
+
+    The engine's encoding differs from JSON only in what these limits refuse.
+    """
     try:
         return msgpack.unpackb(data, strict_map_key=True, max_bin_len=0, max_ext_len=0)
     except ValueError:
         return _parsed(json_texts(values.decode(data)))
 
 
-def _as_they_are(items: list[Any]) -> list[Any]:
+def _unchanged(items: list[Any]) -> list[Any]:
     return items
 
 
-class _AsTheyTravel:
-    """Of a codec whose keys and values reach the program's methods with no more done to them."""
+class _DirectCodec:
+    """The base of codecs whose keys and values reach the program's methods with no further decoding."""
 
     def mapped(self, mapper: Method, keys: Iterable[Any], items: Iterable[Any]) -> Iterator[Pairs]:
         return map(mapper, keys, items)
@@ -83,8 +88,11 @@ class _AsTheyTravel:
         return method
 
 
-class JsonCodec(_AsTheyTravel):
-    """A value travels as the engine encodes it. So does a key other than text, until it is sorted."""
+class JsonCodec(_DirectCodec):
+    """The codec for JSONProtocol.
+
+    A value travels as the engine encodes it. So does a key other than text, until it is sorted.
+    """
 
     def written(self, pairs: Pairs) -> Pairs:
         encode = values.encoder()
@@ -92,7 +100,7 @@ class JsonCodec(_AsTheyTravel):
             yield key if type(key) is str else encode(key), value
 
     def sort_keys(self, names: list[Any]) -> list[str]:
-        """From keys as they were written."""
+        """Return the text by which each written key is sorted."""
         if encoded := [name for name in names if type(name) is bytes]:
             opened = buffer.decode_all(len(encoded), b"".join(encoded))
             if len(opened) < len(names):
@@ -102,14 +110,14 @@ class JsonCodec(_AsTheyTravel):
         return json_texts(names)
 
     def own_keys(self, names: list[Any]) -> list[Any]:
-        """From keys as they were written, to what `reducer` and `mapped` take."""
+        """Return written keys in the form that `reducer` and `mapped` take."""
         kinds = set(map(type, names))
         if kinds == {bytes}:
             return self.decode_all(len(names), b"".join(names))
         return names if kinds == {str} else _parsed(self.sort_keys(names))
 
     def read_keys(self, texts: list[str]) -> list[Any]:
-        """The same, from sort keys."""
+        """Return sort keys in the form that `reducer` and `mapped` take."""
         return _parsed(texts)
 
     def decode_all(self, count: int, data: Any) -> list[Any]:
@@ -119,11 +127,11 @@ class JsonCodec(_AsTheyTravel):
         return list(map(str.encode, json_texts(items)))
 
 
-class TextCodec(_AsTheyTravel):
-    """Pairs travel as they would be read back, which for most is as they are."""
+class TextCodec(_DirectCodec):
+    """The codec for TextProtocol. Pairs travel as they would be read back, which for most is as they are."""
 
     decode_all = staticmethod(buffer.decode_all)
-    sort_keys = own_keys = read_keys = staticmethod(_as_they_are)
+    sort_keys = own_keys = read_keys = staticmethod(_unchanged)
 
     def written(self, pairs: Pairs) -> Pairs:
         protocol = protocols.TextProtocol()
@@ -139,7 +147,10 @@ class TextCodec(_AsTheyTravel):
 
 
 class PickleCodec:
-    """Pickles travel unescaped, and the commonest keys and values, text and ints, as they are."""
+    """The codec for PickleProtocol.
+
+    Pickles travel unescaped, and the commonest keys and values, text and ints, as they are.
+    """
 
     decode_all = staticmethod(buffer.decode_all)
 
@@ -149,7 +160,7 @@ class PickleCodec:
             yield key if type(key) is str else dumps(key), value if type(value) is int else dumps(value)
 
     def sort_keys(self, names: list[Any]) -> list[str]:
-        keys = (_settled(pickle.loads(name)) if type(name) is bytes else name for name in names)
+        keys = (_canonical(pickle.loads(name)) if type(name) is bytes else name for name in names)
         return [protocols.escaped(pickle.dumps(key)).decode() for key in keys]
 
     def own_keys(self, names: list[Any]) -> list[Any]:
@@ -172,27 +183,30 @@ class PickleCodec:
 
 
 class _SortedSet:
-    """Is unpickled as the set."""
+    """Pickles a set with its members in order, and is unpickled as that set."""
 
     def __init__(self, members: set[Any] | frozenset[Any]) -> None:
-        self._recipe = type(members), (sorted(map(_settled, members), key=pickle.dumps),)
+        self._reduced = type(members), (sorted(map(_canonical, members), key=pickle.dumps),)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._recipe
+        return self._reduced
 
 
-def _settled(key: Any) -> Any:
-    """A copy that pickles as all equal keys do. A pickle tells which of its parts are one object, and has a
-    set's members in an order that differs from worker to worker."""
+def _canonical(key: Any) -> Any:
+    """Return a copy that pickles as all equal keys do.
+
+    A pickle tells which of its parts are one object, and has a set's members in an order that differs from
+    worker to worker.
+    """
     kind = type(key)
     if kind is str or kind is bytes:
         return (key * 2)[: len(key)]
     if kind is tuple or kind is list:
-        return kind(map(_settled, key))
+        return kind(map(_canonical, key))
     if kind is set or kind is frozenset:
         return _SortedSet(key)
     if isinstance(key, tuple) and hasattr(kind, "_fields") and not hasattr(key, "__dict__"):
-        return tuple.__new__(kind, map(_settled, key))
+        return tuple.__new__(kind, map(_canonical, key))
     return key
 
 
@@ -202,10 +216,13 @@ def _unpickled(items: Iterable[Any]) -> Iterator[Any]:
 
 
 class LineCodec:
-    """Any protocol's lines, cut at the first tab. The key is Latin-1 text, which sorts as its bytes do."""
+    """The codec for any other protocol, whose lines it cuts at the first tab.
+
+    The key is Latin-1 text, which sorts as its bytes do.
+    """
 
     decode_all = staticmethod(buffer.decode_all)
-    sort_keys = own_keys = read_keys = sort_values = staticmethod(_as_they_are)
+    sort_keys = own_keys = read_keys = sort_values = staticmethod(_unchanged)
 
     def __init__(self, protocol: Any) -> None:
         self._protocol = protocol
@@ -254,7 +271,7 @@ def codec_for(protocol: Any) -> Codec:
 
 
 def mapped_input(protocol: Any, mapper: Method, lines: Iterable[str]) -> Iterator[Pairs]:
-    """The mapper's call for each line of an input file."""
+    """Return the mapper's call for each line of an input file."""
 
     def read(line: str) -> Any:
         return protocol.read(line.encode(errors="surrogateescape"))

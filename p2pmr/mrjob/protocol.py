@@ -1,4 +1,7 @@
-"""How a pair becomes a line of bytes and back. A `...ValueProtocol` drops the key, and reads it as None."""
+"""mrjob's protocols, which turn a pair into a line of bytes and back.
+
+A `...ValueProtocol` drops the key, and reads it as None.
+"""
 
 import ast
 import codecs
@@ -48,7 +51,7 @@ class ValueOnly:
 class _EncodedFields:
     _form: _Form
     _last_key: tuple[bytes | None, Any] = None, None
-    """A reducer reads one key many times."""
+    """The last key, as read and as decoded, since a reducer reads one key many times."""
 
     def read(self, line: bytes) -> tuple[Any, Any]:
         key, tab, value = line.partition(b"\t")
@@ -63,7 +66,10 @@ class _EncodedFields:
 
 
 class RawFields:
-    """None is left out with its tab, and a line with no tab is all key."""
+    """The base of protocols that escape nothing.
+
+    None is left out with its tab, and a line with no tab is all key.
+    """
 
     _form: _Form
 

@@ -1,4 +1,7 @@
-"""What `make_runner` gives: it submits a program to the engine, works on it, and reads its output."""
+"""The runner that `make_runner` returns.
+
+It submits a program to the engine, works on it, and reads its output.
+"""
 
 import contextlib
 import os
@@ -34,7 +37,10 @@ class Runner:
         self.cleanup()
 
     def run(self) -> None:
-        """Raises JobFailed, with the record and the traceback, if a task keeps failing."""
+        """Run the job to its end.
+
+        Raises JobFailed, with the record and the traceback, if a task keeps failing.
+        """
         if self._handle:
             raise BadInput("this runner has run already")
         engine = "local" if self._options.runner in (None, "inline") else self._options.runner
@@ -49,11 +55,14 @@ class Runner:
         return os.fsdecode(self._started().stored_job.spec.output)
 
     def counters(self) -> list[Counters]:
-        """For each step, by group and name. After a failure, those of the tasks that succeeded."""
+        """Return each step's counters by group and name.
+
+        After a failure, they are those of the tasks that succeeded.
+        """
         return self._counters
 
     def report(self) -> str:
-        """What the tasks printed, and the counters."""
+        """Return what the tasks printed, and the counters."""
         handle = self._started()
         heading = f"job {handle.id}\n" if self._options.verbose else ""
         return heading + handle.logs() + counters.text(self.counters())
@@ -118,7 +127,9 @@ class Runner:
         return [str(scratch / "STDIN") if path == "-" else path for path in paths]
 
     def _linked_files(self, scratch: Path) -> list[Path]:
-        """The engine names a side file by the last part of its path."""
+        """Return links to the job's files under the names that tasks know, since the engine goes by base
+        names.
+        """
         folder = scratch / "files"
         folder.mkdir()
         for name, path in self._files.items():

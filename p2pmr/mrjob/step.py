@@ -10,7 +10,7 @@ METHODS = tuple(role + suffix for role in ROLES for suffix in ("", "_init", "_fi
 
 
 class MRStep:
-    """Takes `mapper`, `combiner` and `reducer`, each with `_init` and `_final`, and `jobconf`."""
+    """One step, made of `mapper`, `combiner` and `reducer`, each with `_init` and `_final`, and `jobconf`."""
 
     def __init__(self, **parts: Any) -> None:
         for name, part in parts.items():
@@ -30,7 +30,7 @@ class MRStep:
         return f"MRStep({', '.join(f'{name}={part!r}' for name, part in self._parts.items())})"
 
     def methods(self, role: str) -> tuple[Callable[..., Any] | None, ...]:
-        """What a role runs first, for each record or key, and last."""
+        """Return the methods that a role runs first, for each record or key, and last."""
         return self[f"{role}_init"], self[role], self[f"{role}_final"]
 
     def has(self, role: str) -> bool:

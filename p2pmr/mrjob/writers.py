@@ -1,4 +1,4 @@
-"""Where a task's pairs go: to the shuffle, to the next step, or to the output."""
+"""Writes an mrjob task's pairs to the shuffle, to the next step or to the output."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from p2pmr import values
 from p2pmr.jobs.adapters import pairs
-from p2pmr.jobs.adapters.buffer import Buffer, Held, decode_all
+from p2pmr.jobs.adapters.buffer import Buffer, Contents, decode_all
 from p2pmr.jobs.adapters.reductions import Pairs, Reduction, optional, unchanged
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts import outputs
@@ -19,7 +19,7 @@ from p2pmr.mrjob import pair_codecs
 from p2pmr.mrjob import protocol as protocols
 
 _AT_ONCE = 1024
-"""So many keys or lines, as Python objects, stay in the processor's cache."""
+"""This many keys or lines, as Python objects, stay in the processor's cache."""
 
 
 class Role(NamedTuple):
@@ -39,7 +39,7 @@ class Role(NamedTuple):
 
 
 class Shuffle(pairs.PairShuffle):
-    """Takes pairs as `codec` has written them. Each buffer gets a new combiner."""
+    """Shuffles pairs that `codec` has written. Each buffer gets a new combiner."""
 
     def __init__(
         self,
@@ -76,18 +76,18 @@ class Shuffle(pairs.PairShuffle):
         ranked = zip(self._codec.sort_values(items), items, strict=True)
         return map(itemgetter(1), sorted(ranked, key=itemgetter(0)))
 
-    def _rows(self, held: Held) -> tuple[pa.Table, pa.Array | None, Sequence[int]]:
-        names = held.names
+    def _rows(self, contents: Contents) -> tuple[pa.Table, pa.Array | None, Sequence[int]]:
+        names = contents.names
         for start in range(0, len(names), _AT_ONCE):
             names[start : start + _AT_ONCE] = self._codec.sort_keys(names[start : start + _AT_ONCE])
-        return super()._rows(held)
+        return super()._rows(contents)
 
     def _suffixes(self, ordering: Method, names: Iterator[Any], items: list[Any]) -> pa.Array:
         return sorting.binary(self._codec.sort_values(items))
 
 
 class Staged(Shuffle):
-    """For a next step with no mapper, whose map task then has only to call `shuffle_staged`."""
+    """Stores rows for a next step with no mapper, whose map task then has only to call `shuffle_staged`."""
 
     def _store(self, rows: pa.Table, groups: pa.Array | None, named: Sequence[int]) -> None:
         writer = segments.SegmentWriter(self._context.upload(), rows.schema)
@@ -96,6 +96,7 @@ class Staged(Shuffle):
 
 
 def shuffle_staged(context: Context) -> None:
+    """Shuffle the rows that `Staged` stored for this task."""
     for segment in context.assignment.upstream[0].segments:
         run = segments.open_run(context.files, segment)
         if run.blocks:

@@ -122,7 +122,7 @@ def _encode_plainly(value: Any) -> Any:
 
 
 _extension = partial(tuple.__new__, msgpack.ExtType)
-"""Makes an ExtType without its checks, which take longer than all the rest."""
+"""A maker of ExtTypes that skips their checks, which take longer than all the rest."""
 
 
 @cache
@@ -158,7 +158,10 @@ def _decoder(depth: int, takes_surrogates: bool) -> Callable[[Any], Any]:
 
 
 def _check_depth(value: Any, may_loop: bool = False) -> None:
-    """Walk a level at a time, so that flat data costs no Python step per item."""
+    """Raise BadInput if `value` nests too deeply.
+
+    It goes a level at a time, so that flat data costs no Python step per item.
+    """
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         if not any(issubclass(kind, (dict, *_SEQUENCES)) for kind in set(map(type, level))):

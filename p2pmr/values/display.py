@@ -8,7 +8,7 @@ from p2pmr.values.kinds import all_of
 
 
 def tabulate(value: Any) -> tuple[list[str], list[list[Any]]]:
-    """Column names, if there are any, and rows for a value that has no `render` of its own."""
+    """Return the column names, if any, and the rows for a value that has no `render` of its own."""
     if isinstance(value, dict):
         return ["key", "value"], [[key, item] for key, item in value.items()]
     if isinstance(value, set | frozenset):
@@ -21,7 +21,7 @@ def tabulate(value: Any) -> tuple[list[str], list[list[Any]]]:
 
 
 def cell(value: Any) -> str:
-    """A value as one line of text that cannot drive a terminal."""
+    """Return a value as one line of text that cannot drive a terminal."""
     if isinstance(value, bytes):
         value = value.decode(errors="surrogateescape")
     elif hasattr(value, "tolist"):
@@ -34,7 +34,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 
 def printable(text: str, keep: str = "\n\t") -> str:
-    """`text` with what a terminal would act on written as backslash escapes."""
+    """Return `text` with what a terminal would act on written as backslash escapes."""
 
     if text.isprintable():  # quicker than the search
         return text

@@ -70,6 +70,7 @@ def _scalar_text(value: Any) -> str:
 
 
 def from_json(text: str) -> Any:
+    """Return the value that `to_json` wrote. Any other text raises BadInput."""
     try:
         return json.loads(text, object_hook=_untagged)
     except RecursionError:

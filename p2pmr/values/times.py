@@ -238,7 +238,10 @@ class _ExactClock(_Exact):
         return f"{head}.{tail[:6]}{self.nanosecond:03}{tail[6:]}"
 
     def replace(self, *arguments: Any, **fields: Any) -> Any:
-        """Setting `microsecond` clears the nanoseconds, since that is how a time is cut to the second."""
+        """Return a copy with other fields.
+
+        Setting `microsecond` clears the nanoseconds, since that is how a time is cut to the second.
+        """
         extra = 0 if "microsecond" in fields else self.nanosecond
         result = _base(self).replace(*arguments, **fields)
         return _exact(result, extra) if extra or result.fold else result

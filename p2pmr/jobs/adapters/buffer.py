@@ -1,4 +1,4 @@
-"""The pairs that a Python mapper has yielded and the shuffle has not yet been given."""
+"""Buffers the pairs that a Python mapper has yielded until they go to the shuffle."""
 
 import struct
 from collections.abc import Callable, Iterator
@@ -27,7 +27,9 @@ _MOST_AT_ONCE = 4096
 _KEY_BYTES, _VALUE_BYTES, _COUNTED_BYTES = 220, 64, 10
 
 
-class Held(NamedTuple):
+class Contents(NamedTuple):
+    """The keys of an emptied buffer, with their values and the number of values of each."""
+
     names: list[Any]
     items: pa.Array
     """The encoded values: all those of the first key, then those of the second, and so on."""
@@ -43,7 +45,7 @@ class Buffer:
         self.size = 0
         self.names_partitions = False
         self.refused: list[Pair] = []
-        """For the next buffer: a pair for whose sake this one would have grown past its limit."""
+        """A pair that would have taken this buffer past its limit, and so belongs in the next."""
         self._encode = values.encoder(plain=True)
         self._layout: CountedPairs | IntegerPairs | EncodedPairs = CountedPairs()
         self._at_once = 16
@@ -57,7 +59,7 @@ class Buffer:
         return isinstance(self._layout, CountedPairs)
 
     def take_some(self, pairs: Iterator[Pair], limit: float) -> bool:
-        """Few enough to stay near `limit`. Says whether there was any pair."""
+        """Take a few pairs, so as to stay near `limit`, and say whether there were any."""
         known, before = len(self.by_key), self.size
         taken = self._layout.take(islice(pairs, self._at_once), limit - self.size)
         if not (taken.some or taken.rejected):
@@ -72,17 +74,19 @@ class Buffer:
         return True
 
     def close(self) -> sorting.Integers:
-        """Take no more pairs. Gives the number of values of each key."""
+        """Take no more pairs, and return the number of values of each key."""
         return self._layout.close()
 
-    def opened(self, counts: sorting.Integers, wanted: Flags, decode: DecodeAll) -> Iterator[Iterator[Any]]:
-        """The values of each wanted key, as a reducer would see them."""
-        return self._layout.opened(counts, wanted, decode)
+    def values_by_key(
+        self, counts: sorting.Integers, wanted: Flags, decode: DecodeAll
+    ) -> Iterator[Iterator[Any]]:
+        """Return the values of each wanted key, as a reducer would see them."""
+        return self._layout.values_by_key(counts, wanted, decode)
 
-    def release(self, counts: sorting.Integers, wanted: Flags) -> Held:
-        """Empty the buffer, and give what it held for the keys that are wanted."""
+    def release(self, counts: sorting.Integers, wanted: Flags) -> Contents:
+        """Empty the buffer, and return what it held for the wanted keys."""
         layout, self._layout = self._layout, CountedPairs()
-        return Held(
+        return Contents(
             list(compress(layout.by_key, wanted.tolist())), layout.items(counts, wanted), counts[wanted]
         )
 
@@ -118,13 +122,13 @@ class Buffer:
 
 
 def decode_all(count: int, data: Any, decode: Callable[[bytes], Any] = values.decode) -> list[Any]:
-    """Of encoded values that follow one another."""
+    """Return the `count` values whose encodings follow one another in `data`."""
     items: list[Any] = decode(b"".join([struct.pack(">BI", 0xDD, count), data]))
     return items
 
 
 def decoded(items: pa.Array, decode: DecodeAll) -> Iterator[list[Any]]:
-    """Encoded values, a few at a time."""
+    """Yield the decoded values, a few at a time."""
     offsets, data = sorting.parts(items)
     for first, last in pairwise(sorting.cuts(offsets, DECODED_BYTES)):
         yield decode(last - first, data[offsets[first] : offsets[last]])

@@ -16,7 +16,7 @@ from p2pmr.jobs.adapters.reductions import NOT_PAIRS, Pair, Pairs, as_pair, not_
 from p2pmr.jobs.shuffle import sorting
 
 DECODED_BYTES = 128 << 10
-"""So many bytes of encoded values become Python objects at a time."""
+"""How many bytes of encoded values become Python objects at a time."""
 _NOTHING: Any = object()
 
 DecodeAll = Callable[[int, Any], list[Any]]
@@ -24,15 +24,17 @@ Flags = npt.NDArray[np.bool_]
 
 
 class Taken(NamedTuple):
+    """The result of giving a layout some pairs."""
+
     some: bool
     rejected: Pair | None = None
-    """The pair at which it stopped, since it cannot hold such a value."""
+    """The pair at which the layout stopped, since it cannot hold such a value."""
     size: int = 0
-    """Beyond what any value costs."""
+    """The bytes that these values take beyond the fixed cost of a value."""
 
 
 class CountedPairs:
-    """While every value is one and the same int, as in `yield word, 1`."""
+    """Keeps a count for each key, as long as every value is the same int, as in `yield word, 1`."""
 
     def __init__(self) -> None:
         self.by_key: Counter[Any] = Counter()
@@ -62,7 +64,9 @@ class CountedPairs:
     def close(self) -> sorting.Integers:
         return np.fromiter(self.by_key.values(), np.int64, len(self.by_key))
 
-    def opened(self, counts: sorting.Integers, wanted: Flags, decode: DecodeAll) -> Iterator[Iterator[Any]]:
+    def values_by_key(
+        self, counts: sorting.Integers, wanted: Flags, decode: DecodeAll
+    ) -> Iterator[Iterator[Any]]:
         return map(repeat, repeat(self.constant), counts[wanted].tolist())
 
     def items(self, counts: sorting.Integers, wanted: Flags) -> pa.Array:
@@ -71,7 +75,7 @@ class CountedPairs:
 
 
 class IntegerPairs:
-    """While every value is an int."""
+    """Keeps a list for each key, as long as every value is an int. A combiner then has nothing to decode."""
 
     def __init__(self, counted: CountedPairs) -> None:
         self.by_key: defaultdict[Any, list[int]] = defaultdict(list)
@@ -108,7 +112,9 @@ class IntegerPairs:
     def close(self) -> sorting.Integers:
         return np.fromiter(map(len, self.by_key.values()), np.int64, len(self.by_key))
 
-    def opened(self, counts: sorting.Integers, wanted: Flags, decode: DecodeAll) -> Iterator[Iterator[Any]]:
+    def values_by_key(
+        self, counts: sorting.Integers, wanted: Flags, decode: DecodeAll
+    ) -> Iterator[Iterator[Any]]:
         return map(iter, compress(self.by_key.values(), wanted.tolist()))
 
     def items(self, counts: sorting.Integers, wanted: Flags) -> pa.Array:
@@ -117,7 +123,7 @@ class IntegerPairs:
 
 
 class EncodedPairs:
-    """Any values. Each is encoded at once, since its maker may go on to change it.
+    """Keeps values of any type. Each is encoded at once, since its maker may go on to change it.
 
     They lie in one array, beside the numbers of their keys. A list for each key would scatter them over the
     memory, and to fetch them from there takes longer than all the rest.
@@ -153,7 +159,9 @@ class EncodedPairs:
         self._order = sorting.order_of_numbers(owners)
         return np.bincount(owners)
 
-    def opened(self, counts: sorting.Integers, wanted: Flags, decode: DecodeAll) -> Iterator[Iterator[Any]]:
+    def values_by_key(
+        self, counts: sorting.Integers, wanted: Flags, decode: DecodeAll
+    ) -> Iterator[Iterator[Any]]:
         rows, totals = self._order[np.repeat(wanted, counts)], np.append(0, np.cumsum(counts[wanted]))
         items, sizes = self._all(), np.zeros(len(rows) + 1, np.int64)
         np.cumsum(np.diff(np.frombuffer(self._offsets, np.int64))[rows], out=sizes[1:])
@@ -162,7 +170,10 @@ class EncodedPairs:
             return decode(end - start, sorting.parts(sorting.take(items, rows[start:end]))[1])
 
         def neighbours(first: int, last: int) -> Iterator[Iterator[Any]]:
-            """Most keys have few values, which are decoded together. The last may have any number."""
+            """Return the values of some consecutive keys.
+
+            Most keys have few values, which are decoded together. The last may have any number.
+            """
             start, middle, end = totals[first], totals[last - 1], totals[last]
             few = between(start, middle)
             lists = [few[a:b] for a, b in pairwise((totals[first:last] - start).tolist())]
@@ -190,7 +201,7 @@ class EncodedPairs:
 
 @contextmanager
 def _explaining(names: Iterable[Any]) -> Iterator[None]:
-    """Says which of `names` is no key, where Python would only call a type unhashable."""
+    """Say in an error which of `names` is no key, where Python would only call a type unhashable."""
     try:
         yield
     except TypeError:

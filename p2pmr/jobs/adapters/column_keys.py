@@ -1,4 +1,4 @@
-"""The bytes of `keys.encode` for many keys at once, from an Arrow column or a Python list.
+"""Computes the bytes of `keys.encode` for many keys at once, from an Arrow column or a Python list.
 
 The common kinds take no Python step for each key, and the others are left to `keys.encode` itself.
 """

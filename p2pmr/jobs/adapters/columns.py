@@ -1,4 +1,7 @@
-"""The shuffle's adapter for Arrow columns, and the declared aggregates. No record becomes a Python object."""
+"""Carries Arrow columns through the shuffle, and computes the declared aggregates.
+
+No record becomes a Python object.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -20,12 +23,13 @@ KEY, VALUE = "key", "value"
 
 
 def stays_in_arrow(step: Step) -> bool:
+    """Say whether a step can shuffle and reduce without making Python objects."""
     in_python = (step.combiner, step.reducer, step.fold, step.partitioner, step.order_by, step.sort_values)
     return bool(step.batch_mapper) and not any(in_python)
 
 
 def normalized(item: Any) -> tuple[pa.Array, pa.Array]:
-    """What a batch mapper yielded, as two arrays of one length."""
+    """Return what a batch mapper yielded, as two arrays of one length."""
     if not (isinstance(item, tuple) and len(item) == 2) or all(part is None for part in item):
         raise BadInput(f"a batch mapper yields a pair of columns, the keys and the values, not {item!r:.80}")
     key, value = (None if part is None else _column(part) for part in item)
@@ -60,6 +64,8 @@ def _as_tuples(key: pa.Array) -> pa.Array:
 
 
 class ColumnShuffle:
+    """Buffers, aggregates and stores a batch mapper's columns."""
+
     def __init__(self, context: Context, step: Step) -> None:
         self._context, self._aggregates = context, step.aggregates
         self._buffer: list[pa.Table] = []
@@ -115,7 +121,10 @@ class ColumnShuffle:
 
 
 def _weight(rows: pa.Table) -> int:
-    """Sorting and hashing cost the same for a row however narrow it is."""
+    """Return the memory that rows count for.
+
+    Sorting and hashing cost the same for a row however narrow it is.
+    """
     return int(rows.nbytes) + 16 * len(rows)
 
 
@@ -153,7 +162,7 @@ def _operand(value: pa.Array, field: str, name: Aggregate) -> pa.Array:
 def _aggregated(
     keys: Sequence[Any], rows: pa.Table, aggregates: Mapping[str, Aggregate]
 ) -> tuple[list[pa.Array], dict[str, pa.Array]]:
-    """The distinct `keys`, and the aggregates of each. Partial counts are summed."""
+    """Return the distinct `keys`, and the aggregates of each. Partial counts are summed."""
     operations = {f"of {field}": "sum" if name == "count" else name for field, name in aggregates.items()}
     # Arrow has no aggregates of durations, so they go as integers.
     durations = {name: rows[name].type for name in operations if pa.types.is_duration(rows[name].type)}
@@ -171,7 +180,10 @@ def _aggregated(
 
 
 def _summable(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Arrow's sums wrap around in silence, so integers that could reach 64 bits are summed as decimals."""
+    """Return a column in a type that holds its sum.
+
+    Arrow's sums wrap around in silence, so integers that could reach 64 bits are summed as decimals.
+    """
     if pa.types.is_floating(column.type):
         return column
     ends = pc.min_max(column).as_py()
@@ -188,7 +200,7 @@ def _summable(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def reduced(context: Context, step: Step) -> Iterator[tuple[pa.Array, pa.Array]]:
-    """This partition's keys and values, in order."""
+    """Yield this partition's keys and values, in order."""
     last: list[pa.Table] = []
     for table in context.ahead(shuffle.read(context)):
         context.commit.records_in += len(table)

@@ -1,4 +1,4 @@
-"""The shuffle's adapter for Python keys and values.
+"""Carries Python keys and values through the shuffle.
 
 A row holds a run of one key's encoded values, and their number. Plain text keys are read back from the group
 bytes. Any other key travels as a value too, since 1, 1.0 and True sort alike.
@@ -16,7 +16,7 @@ from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.jobs import keys
 from p2pmr.jobs.adapters import column_keys
-from p2pmr.jobs.adapters.buffer import Buffer, Held, decode_all, decoded
+from p2pmr.jobs.adapters.buffer import Buffer, Contents, decode_all, decoded
 from p2pmr.jobs.adapters.buffer_layouts import DECODED_BYTES, DecodeAll
 from p2pmr.jobs.adapters.reductions import Pair, Pairs, Reduction, as_pair, exact_sums, generating, optional
 from p2pmr.jobs.attempt_context import Context
@@ -26,16 +26,19 @@ from p2pmr.jobs.shuffle.segments import SORT
 
 PAYLOAD, COUNT, KEY, GROUP = "payload", "count", "key", "group"
 BUFFER_SHARE = 0.6
-"""Of the memory budget."""
+"""The share of the memory budget that the buffer may take."""
 _ROW_BYTES = 32 << 10
 _KEYS_AT_ONCE = 2048
-"""So many stay in the processor's cache, through the several passes that encode them."""
+"""This many keys stay in the processor's cache through the several passes that encode them."""
 
 ReadKeys = Callable[[list[Any]], list[Any]]
 
 
 class PairShuffle:
-    """A subclass may have its own idea of how keys and values are combined, ordered and stored."""
+    """Buffers, combines and stores a mapper's pairs.
+
+    A subclass may combine, order and store them in its own way.
+    """
 
     _decode_all: DecodeAll = staticmethod(decode_all)
 
@@ -66,11 +69,11 @@ class PairShuffle:
         if len(counts := buffer.close()):
             context.commit.records_out += int(counts.sum())
             with exact_sums(self._step):
-                held = (
+                contents = (
                     self._combined(buffer, counts, combine) if combine else buffer.release(counts, counts > 0)
                 )
-            if held.names:
-                self._store(*self._rows(held))
+            if contents.names:
+                self._store(*self._rows(contents))
         context.where = where
 
     def _store(self, rows: pa.Table, groups: pa.Array | None, named: Sequence[int]) -> None:
@@ -89,13 +92,16 @@ class PairShuffle:
         first, last = optional(self._step.combiner_init), optional(self._step.combiner_final)
         return chain.from_iterable(chain([first], calls, [last]))
 
-    def _combined(self, buffer: Buffer, counts: sorting.Integers, combine: Method) -> Held:
-        """A key with one value has nothing to combine, and most keys are such."""
+    def _combined(self, buffer: Buffer, counts: sorting.Integers, combine: Method) -> Contents:
+        """Run the combiner, and return the buffer's new contents.
+
+        Keys with one value, which are most, are passed over.
+        """
         self._context.activity = "combining"
         is_chosen = counts >= (1 if self._reduction.makes_states else 2)
         chosen = list(compress(buffer.by_key, is_chosen.tolist()))
         pairs = self._combiner_output(
-            combine, chosen, buffer.opened(counts, is_chosen, self._decode_all), buffer
+            combine, chosen, buffer.values_by_key(counts, is_chosen, self._decode_all), buffer
         )
         names, items, encode = [], [], self._encode
         for pair in pairs:
@@ -104,14 +110,17 @@ class PairShuffle:
             items.append(encode(value))
         self._context.where = None
         rest = buffer.release(counts, ~is_chosen)
-        return Held(
+        return Contents(
             rest.names + names,
             pa.concat_arrays([rest.items, sorting.binary(items)]),
             np.append(rest.counts, np.ones(len(names), np.int64)),
         )
 
-    def _rows(self, held: Held) -> tuple[pa.Table, pa.Array | None, Sequence[int]]:
-        names, items, counts = held
+    def _rows(self, contents: Contents) -> tuple[pa.Table, pa.Array | None, Sequence[int]]:
+        """Return the rows for the shuffle, their group bytes if values are ordered, and any partitions that
+        the job chose.
+        """
+        names, items, counts = contents
         ordering = self._step.order_by or (self._step.sort_values and _by_value)
         named: list[int] = []
         group_bytes = None if self._step.partitioner else column_keys.plain_text(names)
@@ -147,13 +156,13 @@ class PairShuffle:
         return pa.table(columns), columns.get(GROUP), named
 
     def _suffixes(self, ordering: Method, names: Iterator[Any], items: list[Any]) -> pa.Array:
-        """For each value, the bytes that order it among those of its key."""
+        """Return for each value the bytes that order it among those of its key."""
         if ordering is _by_value:
             return column_keys.encode_list(keys.all_with_tuples(items))
         return column_keys.encode_list([ordering(key, item) for item, key in zip(items, names, strict=False)])
 
     def _partitions(self, names: list[Any]) -> tuple[list[Any], list[int]]:
-        """The plain keys, and the partitions that the job chose for them if it chose any."""
+        """Return the plain keys, and the partitions that the job chose for them if it chose any."""
         partitioner, count = self._step.partitioner, self._context.stage.partitions
         if not partitioner and To not in set(map(type, names)):
             return names, []
@@ -198,7 +207,7 @@ def _keys_of(rows: pa.Table, groups: pa.Array, places: sorting.Integers) -> list
 
 
 class Slice(NamedTuple):
-    """Few enough values that their Python objects stay small."""
+    """A part of a reducer's input that is small enough to hold as Python objects."""
 
     carried: list[Any]
     """More values of the last key before this slice."""
@@ -207,6 +216,7 @@ class Slice(NamedTuple):
 
 
 def sliced(context: Context, read_keys: ReadKeys = list, decode: DecodeAll = decode_all) -> Iterator[Slice]:
+    """Yield this reducer's keys and values in order, a slice at a time."""
     previous = None
     for rows in context.ahead(shuffle.read(context)):
         groups = sorting.whole(rows[GROUP if GROUP in rows.column_names else SORT])
@@ -224,13 +234,13 @@ def sliced(context: Context, read_keys: ReadKeys = list, decode: DecodeAll = dec
 
 
 def reduced(context: Context, reduction: Reduction, given: Iterator[Slice] | None = None) -> Iterator[Pair]:
-    """What the reducer yields for this partition."""
+    """Return what the reducer yields for this partition."""
     slices, reduce = given or sliced(context), generating(reduction.reduce)
     current: Slice | None = None
-    trouble: list[BaseException] = []
+    errors: list[BaseException] = []
 
     def last_values(items: list[Any]) -> Iterator[Iterator[Any]]:
-        """Of a slice's last key, which may go on through any number of slices."""
+        """Yield the values of a slice's last key, which may go on through any number of slices."""
         nonlocal current
         yield context.walk(items)
         try:
@@ -241,7 +251,7 @@ def reduced(context: Context, reduction: Reduction, given: Iterator[Slice] | Non
         except GeneratorExit:
             raise
         except BaseException as error:
-            trouble.append(error)
+            errors.append(error)
             raise
 
     def calls(names: list[Any], lists: list[list[Any]]) -> Iterator[Iterator[Pairs]]:
@@ -253,8 +263,8 @@ def reduced(context: Context, reduction: Reduction, given: Iterator[Slice] | Non
         context.where = None
         for _ in rest:
             pass
-        if trouble:  # the reducer caught it, and took its values to have ended
-            raise trouble[0]
+        if errors:  # the reducer caught it, and took its values to have ended
+            raise errors[0]
 
     def all_calls() -> Iterator[Iterator[Pairs]]:
         nonlocal current

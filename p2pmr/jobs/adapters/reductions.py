@@ -1,4 +1,4 @@
-"""How a step's methods are called: every way to reduce becomes one `Reduction`."""
+"""Calls a step's methods, and turns each way to reduce into one `Reduction`."""
 
 import decimal
 import functools
@@ -26,21 +26,23 @@ _is_known = functools.partial(operator.is_not, None)
 
 
 class Sink(Protocol):
-    """Where a task's results go."""
+    """A destination for a task's results."""
 
     def add(self, pairs: Pairs) -> None: ...
 
     def add_columns(self, key: Any, value: Any) -> None:
-        """Two Arrow arrays of one length."""
+        """Take the keys and the values as two Arrow arrays of one length."""
 
     def finish(self) -> None: ...
 
 
 class Reduction(NamedTuple):
+    """The functions that reduce, and perhaps combine, the values of one key."""
+
     reduce: Callable[[Any, Iterator[Any]], Pairs]
     combine: Callable[[Any, Iterator[Any]], Pairs] | None = None
     makes_states: bool = False
-    """`combine` must see every value, because `reduce` takes only what it makes."""
+    """Whether `combine` must see every value, because `reduce` takes only what it makes."""
 
 
 def generating(method: Method, *, lenient: bool = False) -> Method:
@@ -75,6 +77,7 @@ def generating(method: Method, *, lenient: bool = False) -> Method:
 
 
 def optional(method: Method | None, *, lenient: bool = False) -> Iterator[Any]:
+    """Yield what a method such as `mapper_init` yields, if the step has it."""
     if method:
         yield from generating(method, lenient=lenient)()
 
@@ -196,7 +199,10 @@ _OPERATIONS: dict[str, Method] = {
 
 
 def _aggregate_as_fold(aggregates: Mapping[str, Aggregate]) -> Step:
-    """For values that are Python objects already. It agrees with the Arrow path, which ignores nulls."""
+    """Return a step that computes the aggregates of Python objects by a fold.
+
+    Like Arrow's aggregates, it ignores nulls.
+    """
     operations = [_OPERATIONS[name] for name in aggregates.values()]
 
     def single(value: Any, field: str, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""One attempt at one task. It touches only its input and the file store; the worker commits the result."""
+"""Runs one attempt at a task. It touches only its input and the file store; the worker commits the result."""
 
 import hashlib
 import pickle
@@ -30,7 +30,7 @@ from p2pmr.jobs.state.records import Commit, Failure
 from p2pmr.jobs.transfers import Damaged, file_checksum
 
 _MAY_CHANGE = (list, dict, set, tuple, bytearray, np.ndarray)
-"""After it was yielded, so it is copied."""
+"""The types that a mapper may change after it has yielded them, which must therefore be copied."""
 
 
 class Outdated(BadInput):
@@ -38,6 +38,7 @@ class Outdated(BadInput):
 
 
 def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -> Commit:
+    """Run the attempt, and return what the worker is to commit."""
     began, stage, commit = time.perf_counter(), context.stage, context.commit
     if any(made.version == 1 for made in context.assignment.upstream):
         _refuse_older_forms(context, job_class, side_files)
@@ -73,7 +74,10 @@ def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -
 
 
 def _refuse_older_forms(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -> None:
-    """Version 1 made text of a batch's times and decimals, gave its keys other bytes, and lost Counters."""
+    """Raise Outdated if this job cannot go on from what format version 1 committed.
+
+    Version 1 made text of a batch's times and decimals, gave its keys other bytes, and lost Counters.
+    """
     if issubclass(job_class, LowLevelJob) or stored_names.is_ours(job_class.__module__):
         return
     code = context.spec.code
@@ -84,6 +88,7 @@ def _refuse_older_forms(context: Context, job_class: type[Job], side_files: Mapp
 
 
 def failure(context: Context, error: BaseException) -> Failure:
+    """Return the record of an attempt that raised `error`."""
     if isinstance(error, Outdated):
         return Failure(str(error), outdated=True)
     if isinstance(error, Damaged):
@@ -124,7 +129,7 @@ def _map(context: Context, job: Job, step: Step) -> None:
 
 
 def _calls(context: Context, job: Job, step: Step) -> Iterator[Pairs]:
-    """The mapper's generator for each record. No Python code of ours runs between two records."""
+    """Return the mapper's generator for each record. No Python code of ours runs between two records."""
     mapper = generating(step.mapper) if step.mapper else None
 
     def by_chunk() -> Iterator[Iterator[Pairs]]:
@@ -146,6 +151,7 @@ def _calls(context: Context, job: Job, step: Step) -> Iterator[Pairs]:
 
 
 def _all_or_nothing(context: Context, mapper: Method, key: Any, value: Any) -> Pairs:
+    """Return all of a record's pairs, or none if the mapper fails on it."""
     try:
         return [
             (new, _copy(item) if isinstance(item, _MAY_CHANGE) else item)

@@ -1,4 +1,4 @@
-"""Pairs as lines of text or of JSON: one at a time, or whole columns at once."""
+"""Formats pairs as lines of text or of JSON, one at a time or whole columns at once."""
 
 import re
 from functools import partial
@@ -55,7 +55,7 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def text_lines(key: pa.Array, value: pa.Array) -> pa.Array | None:
-    """What `text_line` would give, unless some text needs quotes or some items are None."""
+    """Return what `text_line` gives for each row, or None if some row needs quotes or has a null."""
     present = [column for column in (key, value) if column.null_count < len(column)]
     fields: list[Any] = []
     for column in present:
@@ -74,7 +74,7 @@ def text_lines(key: pa.Array, value: pa.Array) -> pa.Array | None:
 
 
 def json_lines(key: pa.Array, value: pa.Array) -> pa.Array:
-    """What `json_line` would give."""
+    """Return what `json_line` gives for each row."""
     return sorting.joined(b'{"key": ', _json_column(key), b', "value": ', _json_column(value), b"}\n")
 
 

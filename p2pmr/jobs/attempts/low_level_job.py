@@ -1,4 +1,4 @@
-"""A job that is not made of Python methods."""
+"""The base of jobs that run their own attempts, as Streaming and mrjob do."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class LowLevelJob(Job):
-    """One step, which cuts its own input and does its own attempts with `shuffle.write` and `shuffle.read`.
+    """A job that splits its own input and runs its own attempts with `shuffle.write` and `shuffle.read`.
 
     It has a shuffle if the job is given reducers.
     """
@@ -20,6 +20,7 @@ class LowLevelJob(Job):
         return [Step(mapper=self.attempt)]
 
     def map_inputs(self, files: Sequence[Piece], settings: Settings) -> list[MapInput]:
+        """Return the input of each map task."""
         raise NotImplementedError
 
     def attempt(self, context: "Context") -> None:

@@ -1,4 +1,4 @@
-"""Where a task's results go if not to the shuffle: to a part of the output, or to the next step."""
+"""Writes a task's results that do not go to the shuffle: to a part of the output, or to the next step."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -52,6 +52,8 @@ class EncodingSink:
 
 
 class LinesOutput(EncodingSink):
+    """Writes a part of the output as lines of text or of JSON."""
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._is_text = context.settings.format == "text"
@@ -84,7 +86,10 @@ class LinesOutput(EncodingSink):
 
 
 def _compressor(kind: str | None) -> Callable[[Any], Any]:
-    """Each call makes one member of the file. None holds a time, so equal text gives equal bytes."""
+    """Return a function that compresses one member of a file.
+
+    No member holds a time, so equal text gives equal bytes.
+    """
     if kind == "gzip":
         from isal import igzip
 
@@ -97,7 +102,7 @@ def _compressor(kind: str | None) -> Callable[[Any], Any]:
 
 
 class NextStepOutput(EncodingSink):
-    """To the next step."""
+    """Stores a task's pairs for a map task of the next step."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -113,6 +118,7 @@ class NextStepOutput(EncodingSink):
 
 
 def from_previous_step(context: Context) -> Iterator[Chunk]:
+    """Yield the pairs that `NextStepOutput` stored for this task."""
     (segment,) = context.assignment.upstream[0].segments
     stored = segments.read_run(context.files, segments.open_run(context.files, segment), segments.BLOCK_BYTES)
     for table in stored:

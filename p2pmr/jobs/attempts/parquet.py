@@ -1,4 +1,4 @@
-"""Parquet output: columns `key` and `value`, with one schema in all parts."""
+"""Writes Parquet output: the columns `key` and `value`, with one schema in all parts."""
 
 import tempfile
 from collections import Counter
@@ -22,7 +22,7 @@ _UNTYPED = pa.schema({"key": pa.null(), "value": pa.null()})
 
 
 class ParquetOutput(EncodingSink):
-    """The types are known only at the end, so the records wait in a local file."""
+    """Writes one part as Parquet. The types are known only at the end, so the records wait in a file."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -96,7 +96,10 @@ def _needs_care(items: Sequence[Any]) -> bool:
 
 
 def _valid(column: pa.Array) -> pa.Array:
-    """Parquet's text must be UTF-8, so text with stray bytes is stored as binary."""
+    """Return a column that Parquet can hold.
+
+    Parquet's text must be UTF-8, so text with stray bytes is stored as binary.
+    """
     if pa.types.is_struct(column.type) and column.type.num_fields:
         parts = [_valid(part) for part in column.flatten()]
         return pa.StructArray.from_arrays(parts, [field.name for field in column.type], mask=column.is_null())

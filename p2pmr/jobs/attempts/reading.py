@@ -1,4 +1,4 @@
-"""A map task's input, as Python records or as Arrow batches. All text comes from the one file reader."""
+"""Reads a map task's input as Python records or as Arrow batches. All text comes from the one file reader."""
 
 import math
 from collections import Counter
@@ -25,13 +25,13 @@ PARQUET_BATCH_BYTES = 2 << 20
 
 
 class Chunk(NamedTuple):
-    """Records of one source."""
+    """Some consecutive records of one source."""
 
     source: str | None
     keys: Sequence[Any] | None
     values: Sequence[Any]
     name: Callable[[int], str]
-    """The position of the record with this index, in words."""
+    """A function that says in words where the record with an index is."""
 
     def all_keys(self) -> Iterator[Any]:
         return repeat(None) if self.keys is None else iter(self.keys)
@@ -44,6 +44,7 @@ class Batch(NamedTuple):
 
 
 def chunks(context: Context) -> Iterator[Chunk]:
+    """Yield the task's input for a mapper."""
     task = context.assignment.input
     assert task is not None
     if task.items is not None:
@@ -53,6 +54,7 @@ def chunks(context: Context) -> Iterator[Chunk]:
 
 
 def batches(context: Context) -> Iterator[Batch]:
+    """Yield the task's input for a batch mapper."""
     task, kind = context.assignment.input, context.settings.input_format
     assert task is not None
     if task.items is not None or kind in ("files", "bytes"):
@@ -94,12 +96,16 @@ def _lines_before(piece: Piece, enough: float = math.inf) -> int:
 
 
 def _line_namer(piece: Piece) -> Callable[[int], str]:
-    """Takes the number of a line within the piece. What is before the piece is counted only if need be."""
+    """Return a function that names a line by its number within the piece.
+
+    The lines before the piece are counted only when it is called.
+    """
     before = cache(partial(_lines_before, piece))
     return lambda line: f"{piece.file.name}, line {before() + line + 1}"
 
 
 def _among(name: Callable[[int], str], lines: Sequence[int]) -> Callable[[int], str]:
+    """Return `name` for records that stand on these lines."""
     return lambda index: name(lines[index])
 
 
@@ -162,7 +168,7 @@ def _jsonl_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
 
 
 def _csv_rows(context: Context, piece: Piece) -> Iterator[tuple[pa.RecordBatch, Sequence[int]]]:
-    """Batches, with the line on which each row begins."""
+    """Yield batches, with the line on which each row begins."""
     from p2pmr.files import delimited, dialect
 
     path, name, settings = piece.file.name, _line_namer(piece), context.settings

@@ -1,4 +1,4 @@
-"""Hadoop's `reporter:` lines, by which a program counts and tells its status on stderr."""
+"""Parses Hadoop's `reporter:` lines, by which a program reports counters and its status on stderr."""
 
 import re
 from collections.abc import Callable
@@ -18,30 +18,31 @@ class Reporter:
         self, context: Context, log: BinaryIO, count: Callable[[str, str, int], None], prefix: bytes = PREFIX
     ) -> None:
         self._context, self._log, self._count, self._prefix = context, log, count, prefix
-        self._begun = b""
+        self._partial_line = b""
         self._status = ""
 
     def feed(self, data: bytes) -> None:
         self._context.tick()
-        text = self._begun + data
+        text = self._partial_line + data
         end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
         if len(text) - end > _MAX_REPORT_BYTES:
             end = len(text)
-        text, self._begun = text[:end], text[end:]
+        text, self._partial_line = text[:end], text[end:]
         if self._prefix in text:
-            text = b"".join(map(self._left_of, text.splitlines(keepends=True)))
+            text = b"".join(map(self._handle_line, text.splitlines(keepends=True)))
         if text:
             self._log.write(text)
             self._log.flush()
 
     def finish(self) -> None:
-        if self._begun:
+        if self._partial_line:
             self.feed(b"\n")
         if self._status:
             self._log.write(f"last status: {self._status}\n".encode())
             self._log.flush()
 
-    def _left_of(self, line: bytes) -> bytes:
+    def _handle_line(self, line: bytes) -> bytes:
+        """Act on a line if it is a report, and return what of it belongs in the log."""
         if not line.startswith(self._prefix):
             return line
         report = line[len(self._prefix) :].strip()

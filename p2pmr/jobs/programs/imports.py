@@ -1,4 +1,4 @@
-"""What a job's code imports: modules beside it, modules elsewhere on the path, and installed packages."""
+"""Finds what a job's code imports: modules beside it, others on the path, and installed packages."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ MAX_MODULE_BYTES = 64 << 20
 
 
 def with_imports(code: Code, root: Path, source: bytes, package: str = "") -> Code:
-    """`code` with all that `source` imports anywhere, directly or not.
+    """Return `code` with all that `source` imports anywhere, directly or not.
 
     Modules and whole packages in `root` are copied. Others may need the files around them, so they are not.
     """
@@ -35,7 +35,7 @@ def with_imports(code: Code, root: Path, source: bytes, package: str = "") -> Co
         others = (
             []
             if own
-            else [path for folder in _loose_folders(name) for path in loading.files_of(folder, name)]
+            else [path for folder in _unmanaged_folders(name) for path in loading.files_of(folder, name)]
         )
         for path in own:
             text = modules[os.fsencode(path.relative_to(root))] = loading.read(path).code
@@ -56,8 +56,8 @@ def with_imports(code: Code, root: Path, source: bytes, package: str = "") -> Co
     )
 
 
-def _loose_folders(name: str) -> set[Path]:
-    """Where `name` may be found in files that no installer keeps a version of."""
+def _unmanaged_folders(name: str) -> set[Path]:
+    """Return the folders in which `name` may be found and that no installer manages."""
     folders = {Path(os.path.abspath(folder)) for folder in sys.path}
     with contextlib.suppress(ImportError, ValueError):  # `pip install -e` may leave the path as it is
         if (spec := find_spec(name)) and spec.has_location and spec.origin:
@@ -70,7 +70,7 @@ def _loose_folders(name: str) -> set[Path]:
 
 
 def with_spares(code: Code) -> Code:
-    """With copies of what it borrows, for hosts that lack the originals."""
+    """Return `code` with copies of the modules that it imports from elsewhere, for hosts that lack them."""
     if sum(size for size, _ in code.borrowed.values()) > MAX_MODULE_BYTES:
         return code
     spares: dict[bytes, bytes] = {}

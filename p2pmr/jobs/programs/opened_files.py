@@ -1,4 +1,4 @@
-"""The files that a job's code opens or runs by itself, so that two versions of one never meet in a result.
+"""Records the files that a job's code opens or runs, so that no result mixes two versions of one.
 
 Python's audit events show what `open`, `sqlite3` and `subprocess` are given, and Arrow is made to show its
 paths. What another compiled library or program opens is seen only if an argument of the job names it.
@@ -24,11 +24,11 @@ from p2pmr.common import PACKAGE_FOLDER
 from p2pmr.jobs.state.records import Assignment, Opened, Spec
 
 MAX_FILES = 10_000
-"""Of one attempt."""
+"""The most files that are recorded for one attempt."""
 CHECKED_BYTES = 16 << 20
-"""A larger file goes by its size and times."""
+"""A larger file is compared by its size and times, and not by a checksum."""
 _TICK_NS = 10_000_000
-"""By how much the time of a file may lag."""
+"""The most by which a file's time may lag behind the clock."""
 _EVENTS = frozenset({"open", "os.rename", "sqlite3.connect", "subprocess.Popen", "os.system"})
 _PYTHON = tuple(os.path.join(os.path.realpath(root), "") for root in (sys.prefix, sys.base_prefix))
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/run/", "/etc/ssl/", "/bin/", "/usr/bin/", "/usr/lib/")
@@ -37,7 +37,7 @@ _State = tuple[int, int, int]
 
 
 def changed_since(files: Collection[Opened], began: float) -> str:
-    """Returns a file that is no longer as the job read it, if there is one."""
+    """Return a file that is no longer as the job read it, if there is one."""
     host, now = socket.gethostname(), {}
     for file in _only_read(files):
         if file.path not in now:
@@ -50,7 +50,7 @@ def changed_since(files: Collection[Opened], began: float) -> str:
 
 
 def read_in_two_versions(files: Collection[Opened]) -> str:
-    """Returns a file that changed between two reads on one host, if there is one."""
+    """Return a file that changed between two reads on one host, if there is one."""
     first: dict[tuple[str, bytes], str] = {}
     for file in _only_read(files):
         if first.setdefault((file.host, file.path), file.stamp) != file.stamp:
@@ -64,11 +64,11 @@ def _only_read(files: Collection[Opened]) -> list[Opened]:
 
 
 class Watcher:
-    """Notes such files in a worker's child. Each version of a file is reported once."""
+    """Notes the files that a job opens in a worker's child. Each version of a file is reported once."""
 
     def __init__(self, spec: Spec, scratch: Path) -> None:
         self._spec = spec
-        # The dot stands for logins and caches, which change by themselves.
+        # The home's dot files are logins and caches, which change by themselves.
         self._ignored = (*_SYSTEM, *_PYTHON, f"{scratch.resolve()}/", os.path.expanduser("~/."))
         self._package = spec.code.name.partition(":")[0].partition(".")[0] * (spec.code.kind == "installed")
         self._inputs: set[bytes] = set()
@@ -80,13 +80,13 @@ class Watcher:
         self._ran_since = math.inf
         """When this attempt first ran a program. A file that is newer counts as that program's output."""
 
-        def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        def on_event(event: str, arguments: tuple[Any, ...]) -> None:
             if event in _EVENTS:
                 with suppress(OSError, TypeError, ValueError):  # the call itself will say what is wrong
-                    self._hear(event, arguments, sys._getframe(1))
+                    self._on_event(event, arguments, sys._getframe(1))
 
-        sys.addaudithook(hear)
-        _report_arrow_paths(self._hear_arrow)
+        sys.addaudithook(on_event)
+        _report_arrow_paths(self._on_arrow_path)
 
     def begin(self, assignment: Assignment) -> None:
         self._began, self._ran_since = time.time_ns() - _TICK_NS, math.inf
@@ -95,45 +95,45 @@ class Watcher:
             for value in values.decode(self._spec.settings.args).values():
                 with suppress(OSError, TypeError, ValueError):
                     if os.path.basename(name := os.fsencode(value)) not in self._spec.side_files:
-                        self._name([os.path.join(self._spec.cwd, name)])
+                        self._note_named([os.path.join(self._spec.cwd, name)])
 
     def end(self) -> list[Opened]:
-        """Returns what is new since the last attempt."""
+        """Return the files that were opened since the last attempt ended."""
         found, named, self._found, self._named = self._found, self._named, [], {}
         found += ((path, "") for path, before in named.items() if _state(path) != before)
         host = socket.gethostname()
         return [Opened(host, path, stamp) for path, stamp in found if os.path.isfile(path)]
 
-    def _hear(self, event: str, arguments: tuple[Any, ...], caller: FrameType) -> None:
+    def _on_event(self, event: str, arguments: tuple[Any, ...], caller: FrameType) -> None:
         if event == "os.system":
-            self._run([os.fsencode(arguments[0])], b"")
+            self._note_command([os.fsencode(arguments[0])], b"")
         elif event == "subprocess.Popen":
             program, words, folder, _ = arguments
             found = shutil.which(os.fsencode(program)) or b""
-            self._run([found, *map(os.fsencode, words)], os.fsencode(folder or ""))
+            self._note_command([found, *map(os.fsencode, words)], os.fsencode(folder or ""))
         elif not self._is_the_jobs(caller):
             return
         elif event == "sqlite3.connect":
-            self._name([os.fsencode(arguments[0]).removeprefix(b"file:").partition(b"?")[0]])
+            self._note_named([os.fsencode(arguments[0]).removeprefix(b"file:").partition(b"?")[0]])
         elif path := self._watched(arguments[event == "os.rename"]):
             flags = os.O_WRONLY if event == "os.rename" else arguments[2] & (os.O_ACCMODE | os.O_TRUNC)
             if flags == os.O_RDWR:
-                self._name([path])
+                self._note_named([path])
             else:
                 self._note(path, is_written=flags != os.O_RDONLY)
 
-    def _hear_arrow(self, name: str, caller: FrameType) -> None:
+    def _on_arrow_path(self, name: str, caller: FrameType) -> None:
         if self._is_the_jobs(caller):
             path = os.fsencode(name)
-            self._name([path, *glob.glob(os.path.join(glob.escape(path), b"*.parquet"))])
+            self._note_named([path, *glob.glob(os.path.join(glob.escape(path), b"*.parquet"))])
 
-    def _run(self, words: list[bytes], folder: bytes) -> None:
+    def _note_command(self, words: list[bytes], folder: bytes) -> None:
         of_a_shell = [part.strip(b"'\";<>") for word in words for part in word.split()]
-        self._name(os.path.join(folder, word) for word in {*words, *of_a_shell})
+        self._note_named(os.path.join(folder, word) for word in {*words, *of_a_shell})
         self._ran_since = min(self._ran_since, time.time_ns() - _TICK_NS)
 
     def _is_the_jobs(self, frame: FrameType | None) -> bool:
-        """Whether the job's code made the call, perhaps through a library, and not p2pmr or an import."""
+        """Say whether the job's code made the call, perhaps through a library, and not p2pmr or an import."""
         while frame:
             file, module = frame.f_code.co_filename, frame.f_globals.get("__name__") or ""
             if file.startswith((PACKAGE_FOLDER, "<frozen importlib")) or module == "linecache":
@@ -145,7 +145,7 @@ class Watcher:
         return False
 
     def _watched(self, name: Any) -> bytes:
-        """Returns the path as named, since a link may be pointed elsewhere. Empty if it does not count."""
+        """Return the path as named, since a link may be pointed elsewhere. Empty if it does not count."""
         path = os.path.abspath(os.fsencode(name))
         if path not in self._seen:
             text = os.fsdecode(real := os.path.realpath(path))
@@ -153,7 +153,8 @@ class Watcher:
                 return b""
         return path if len(self._found) + len(self._named) < MAX_FILES else b""
 
-    def _name(self, names: Iterable[bytes]) -> None:
+    def _note_named(self, names: Iterable[bytes]) -> None:
+        """Note files that a library or a program may read or write without an audit event."""
         for path in filter(None, map(self._watched, names)):
             self._named.setdefault(path, _state(path))
             self._note(path, is_written=False)
@@ -168,8 +169,11 @@ class Watcher:
             self._found.append((path, _stamp(path, state) if state else ""))
 
 
-def _report_arrow_paths(hear: Callable[[str, FrameType], None]) -> None:
-    """Has Arrow, which opens files with no audit event, tell of each path that it is given."""
+def _report_arrow_paths(on_event: Callable[[str, FrameType], None]) -> None:
+    """Make Arrow report each path that it is given, by wrapping a private function of it.
+
+    Arrow opens files with no audit event and has no public hook. This runs only in a worker's child.
+    """
     from pyarrow import util
 
     name = "_stringify_path"  # all its readers and writers call this, and pandas' Parquet goes through them
@@ -178,7 +182,7 @@ def _report_arrow_paths(hear: Callable[[str, FrameType], None]) -> None:
     def stringify(path: Any) -> Any:
         text = original(path)
         with suppress(OSError, TypeError, ValueError):
-            hear(text, sys._getframe(1))
+            on_event(text, sys._getframe(1))
         return text
 
     for title, module in list(sys.modules.items()) if original else ():

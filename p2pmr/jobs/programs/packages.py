@@ -1,4 +1,4 @@
-"""Whether the installed packages that a job imports are still those that it was submitted with."""
+"""Checks whether the installed packages that a job imports are still those that it was submitted with."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _OF_THIS_INSTALL = re.compile(rb"^\.\./|\.dist-info/|\.pyc,").search
 
 
 def installed(path: Sequence[str] | None = None) -> list[str]:
-    """Returns each package that an import would find on `path`, as NAME-VERSION.
+    """Return each package that an import would find on `path`, as NAME-VERSION.
 
     Folders are only listed, since every job that imports a package pays for this.
     """
@@ -32,7 +32,7 @@ def installed(path: Sequence[str] | None = None) -> list[str]:
 
 
 def versions(stamps: Iterable[str]) -> dict[str, set[str]]:
-    """Returns the versions by name. A list of format 1 also has those that another folder hides."""
+    """Return the versions by name. A list of format 1 also has those that another folder hides."""
     found: dict[str, set[str]] = {}
     for stamp in stamps:
         found.setdefault(_name(stamp), set()).add(re.sub(r"-py\d.*", "", stamp.partition("-")[2]))
@@ -42,7 +42,7 @@ def versions(stamps: Iterable[str]) -> dict[str, set[str]]:
 def changed(
     before: Collection[str], imported: Collection[str], path: Sequence[str] | None = None
 ) -> list[str]:
-    """Returns those that differ from `before`, and that provide an `imported` module or are needed by one."""
+    """Return the packages that differ from `before` and that an `imported` module needs, directly or not."""
     if not imported:
         return []
     then, now = versions(before), versions(installed(path))
@@ -56,7 +56,7 @@ def changed(
 
 
 def adopted(before: Collection[str], path: Sequence[str]) -> list[str]:
-    """Returns `before` with the versions on `path` in place of its own."""
+    """Return `before` with the versions on `path` in place of its own."""
     here = installed(path)
     names = set(map(_name, here))
     return sorted([*here, *(stamp for stamp in before if _name(stamp) not in names)])
@@ -68,7 +68,7 @@ def importable(modules: Iterable[str], path: Sequence[str] | None = None) -> lis
 
 
 def added_path() -> tuple[list[bytes], list[bytes]]:
-    """Returns the folders that the program itself has put before and after Python's own on `sys.path`."""
+    """Return the folders that the program itself has put before and after Python's own on `sys.path`."""
     own = tuple(os.path.join(root, "") for root in (sys.prefix, sys.base_prefix, site.getusersitepackages()))
     given = {
         os.path.abspath(folder) for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder
@@ -102,7 +102,7 @@ def _is_from_conda(info: Path) -> bool:
 
 
 def _needed(modules: Collection[str], on_both_sides: Collection[str]) -> Iterator[str]:
-    """Yields the packages behind `modules`. One that only some platforms need may be absent from a side."""
+    """Yield the packages behind `modules`. One that only some platforms need may be absent from a side."""
     from importlib import metadata
 
     providers, seen = metadata.packages_distributions(), set()

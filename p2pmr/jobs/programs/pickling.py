@@ -1,4 +1,4 @@
-"""A job's class as bytes: those that are stored, and those by which two jobs are compared."""
+"""Pickles a job's class, to store it and to tell whether two jobs are the same."""
 
 import contextlib
 import decimal
@@ -22,7 +22,7 @@ _RANDOM_ID = re.compile("[0-9a-f]{32}")
 
 @contextlib.contextmanager
 def by_value(module: ModuleType) -> Iterator[None]:
-    """Has what `module` defines pickled whole, and not by its name."""
+    """Pickle what `module` defines by value, and not by name, within this context."""
     with contextlib.ExitStack() as stack:
         if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
             cloudpickle.register_pickle_by_value(module)
@@ -31,7 +31,7 @@ def by_value(module: ModuleType) -> Iterator[None]:
 
 
 def pickled(job: type) -> bytes:
-    """Returns the class, and after it the caller's decimal context if that is not Python's own."""
+    """Return the class, and after it the caller's decimal context if that is not Python's own."""
     _Stored(file := io.BytesIO()).dump(job)
     return file.getvalue() + _decimal_context()
 
@@ -53,12 +53,14 @@ def digest(job: type) -> bytes:
 
 
 def modules(job: type) -> set[str]:
-    """Returns the top-level modules that a worker imports to load the class and to run its functions."""
+    """Return the top-level modules that a worker imports to load the class and to run its functions."""
     (pickler := _ModuleFinder(io.BytesIO())).dump(job)
     return {name.partition(".")[0] for name in pickler.modules}
 
 
 class _Stored(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles our own classes and functions by their stored names."""
+
     def persistent_id(self, item: Any) -> Any:
         return stored_names.name_of(item) if isinstance(item, type | FunctionType) else None
 
@@ -73,11 +75,16 @@ class _Stored(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
     def keeps(self, module: ModuleType) -> bool:
-        """The modules of `p2pmr.mrjob` that a program can name are public, and so stay where they are."""
+        """Say whether to store a module that a function may mean.
+
+        Of ours, only mrjob's are public and never move.
+        """
         return not stored_names.is_ours(module.__name__) or module.__name__.startswith("p2pmr.mrjob")
 
 
 class _ModuleFinder(_Stored):
+    """Collects the modules that a pickle refers to."""
+
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.modules: set[str] = set()

@@ -1,4 +1,4 @@
-"""A stored program made ready to run: its modules unpacked, its class loaded, its side files fetched."""
+"""Makes a stored program ready to run: unpacks its modules, loads its class and fetches its side files."""
 
 import contextlib
 import hashlib
@@ -25,6 +25,7 @@ class Program:
         self._installed: tuple[type[Job], dict[str, str]] | None = None
 
     def install(self) -> tuple[type[Job], dict[str, str]]:
+        """Return the job's class and the paths of its side files by name."""
         if self._installed is None:
             for name, checksum in self._spec.code.borrowed.items():
                 if (path := Path(os.fsdecode(name))).exists() and file_checksum(path) != checksum:
@@ -79,6 +80,7 @@ def _unpacked(modules: Mapping[bytes, bytes], folder: Path) -> str:
 
 
 def side_files(spec: Spec, files: Files, scratch: Path) -> dict[str, str]:
+    """Fetch the job's side files into `scratch`, and return their paths by name."""
     folder, paths = scratch / "side", {}
     folder.mkdir(exist_ok=True)
     for name, blob in spec.side_files.items():

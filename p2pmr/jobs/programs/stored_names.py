@@ -19,7 +19,7 @@ def is_ours(module: str) -> bool:
 
 
 def name_of(item: Any) -> str | None:
-    """Of a class or function."""
+    """Return the stored name of a class or function, or None if it has none."""
     module, name = getattr(item, "__module__", None), item.__qualname__
     if not (isinstance(module, str) and is_ours(module)):
         return None
@@ -28,12 +28,12 @@ def name_of(item: Any) -> str | None:
 
 
 def find(name: str) -> Any:
-    """Also takes MODULE:NAME, which is how the jobs of other packages are stored."""
+    """Return what a stored name stands for. The jobs of other packages are stored as MODULE:NAME."""
     return getattr(p2pmr, name) if name in p2pmr.__all__ else resolve_name(p2pmr.STORED_NAMES.get(name, name))
 
 
 def unpickled(body: bytes) -> Any:
-    """Returns a stored class, and adopts the decimal context that may follow it."""
+    """Return a stored class, and adopts the decimal context that may follow it."""
     # The store is trusted: it is where a job's code comes from.
     job = _Unpickler(file := io.BytesIO(body)).load()
     if context := file.read():

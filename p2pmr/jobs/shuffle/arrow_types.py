@@ -1,4 +1,4 @@
-"""Between Python values and Arrow columns.
+"""Converts between Python values and Arrow columns, and finds the type that several columns share.
 
 Arrow's strings are text here even if they hold stray bytes, and a tuple is a struct with fields 0, 1, ...
 """
@@ -257,7 +257,7 @@ def _python_times(array: pa.Array) -> list[Any]:
 
 
 def slices(column: pa.Array) -> Iterator[pa.Array]:
-    """Few enough rows that their Python objects stay small."""
+    """Yield a column in pieces that are small enough to hold as Python objects."""
     return (column.slice(start, 1 << 15) for start in range(0, len(column), 1 << 15))
 
 
@@ -303,7 +303,7 @@ def as_in_files(kind: pa.DataType) -> pa.DataType:
 
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """Raises rather than change a number."""
+    """Return the table cast to `schema`. Raises BadInput if that would change a number."""
     if table.schema == schema:
         return table
     try:

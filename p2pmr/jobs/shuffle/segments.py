@@ -50,7 +50,7 @@ class SegmentWriter:
         self._blocks: list[Block] = []
 
     def write(self, table: pa.Table, partitions: sorting.Integers | None = None) -> None:
-        """`partitions` has one number for each row, in rising order."""
+        """Append rows as blocks. `partitions` has one number for each row, in rising order."""
         if not len(table):
             return
         (batch,) = table.combine_chunks().to_batches()
@@ -75,6 +75,7 @@ class SegmentWriter:
 
 
 def running_sizes(batch: pa.RecordBatch) -> sorting.Integers:
+    """Return the running sum of the rows' sizes in bytes, from 0."""
     sizes = np.zeros(len(batch) + 1, np.int64)
     evenly = 0
     for column in batch.columns:
@@ -95,7 +96,7 @@ def open_run(files: Files, segment: Segment) -> Run:
 
 
 def read_run(files: Files, run: Run, size: int) -> Iterator[pa.Table]:
-    """The run's rows, checked, about `size` bytes to a read."""
+    """Yield the run's rows, reading about `size` bytes at a time. Raises Damaged if a checksum is wrong."""
     groups: list[list[Block]] = []
     for block in run.blocks:
         if not groups or block.start + block.size - groups[-1][0].start > size:

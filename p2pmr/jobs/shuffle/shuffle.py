@@ -1,8 +1,10 @@
-"""The one shuffle. It sees sort bytes, group bytes and partitions, and carries any other columns along.
+"""Sorts, partitions and merges the rows of every kind of job.
+
+It sees sort bytes, group bytes and partitions, and carries any other columns along.
 
 A map hands over one buffer at a time, which becomes a sorted segment. A reducer merges its share of all
-segments. Both are stable, so rows with equal sort bytes arrive by task, and within a task as they were
-given. Group bytes are a prefix of sort bytes; rows that agree in them reach one reducer.
+segments. Both are stable, so rows with equal sort bytes arrive by task, and within a task as they were given.
+Group bytes are a prefix of sort bytes; rows that agree in them reach one reducer.
 """
 
 from bisect import bisect_left, bisect_right
@@ -61,7 +63,7 @@ def write(
 
 
 def read(context: Context, share: int = 8) -> Iterator[pa.Table]:
-    """This reducer's rows, in order. The blocks that are merged at once fit in 1/`share` of the memory."""
+    """Yield this reducer's rows, in order. The blocks merged at once fit in 1/`share` of the memory."""
     task, ranges = context.assignment.task, context.assignment.ranges
     low, high = [b"", *ranges, None][task : task + 2] if context.stage.ranged else (b"", None)
     runs = []
@@ -88,7 +90,7 @@ def read(context: Context, share: int = 8) -> Iterator[pa.Table]:
 
 
 def _within_memory(runs: Sequence[Run], memory: int) -> list[list[Run]]:
-    """Groups of neighbouring runs, each of which can be merged at once."""
+    """Return groups of neighbouring runs, each of which can be merged at once."""
     groups: list[list[Run]] = [[]]
     needed = 0
     for run in runs:
@@ -123,7 +125,7 @@ class _Cursor:
         self.rows: pa.Table | None = None
         self.count = 0
         self.unread = total
-        """Counted, so that a run's end is known with its last rows, and small runs can share a round."""
+        """The rows still to read. With it, a run's end is known early, so small runs can share a round."""
         self.first = self.last = b""
 
     def fill(self) -> None:

@@ -31,20 +31,21 @@ def from_parts(offsets: Integers, data: object) -> pa.Array:
 
 
 def parts(array: pa.Array) -> tuple[Integers, npt.NDArray[np.uint8]]:
-    """The offsets, from 0, and the bytes of a large binary array."""
+    """Return the offsets, from 0, and the bytes of a large binary array."""
     _, offsets, data = array.buffers()
     edges = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
     return edges - edges[0], np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]]
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return a column as one array."""
     if not isinstance(column, pa.ChunkedArray):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def integers(numbers: npt.NDArray[np.integer]) -> pa.Array:
-    """`pa.array` would import pandas, where that is installed."""
+    """Return the numbers as an Arrow array. `pa.array` would import pandas, where that is installed."""
     data = np.ascontiguousarray(numbers, np.int64)
     return pa.Array.from_buffers(pa.int64(), len(data), [None, pa.py_buffer(data)])
 
@@ -54,19 +55,19 @@ def take(data: pa.Array | pa.Table, rows: npt.NDArray[np.integer]) -> pa.Array |
 
 
 def cuts(sizes: Integers, size: int) -> list[int]:
-    """Edges of runs of rows of about `size` bytes. `sizes` is a running sum that starts with 0."""
+    """Return the edges of runs of rows of about `size` bytes. `sizes` is a running sum that starts with 0."""
     inner = np.flatnonzero(np.diff(sizes[:-1] // size)) + 1
     return [0, *inner.tolist(), len(sizes) - 1] if len(sizes) > 1 else [0]
 
 
 def begins(keys: pa.Array, previous: bytes | None = None) -> npt.NDArray[np.bool_]:
-    """Which rows differ from the row before."""
+    """Return for each row whether it differs from the row before."""
     differ = np.from_dlpack(pc.not_equal(keys[1:], keys[:-1]).cast(pa.int8())).view(np.bool_)
     return np.append(keys[0].as_py() != previous, differ)
 
 
 def order(keys: pa.Array) -> Integers:
-    """The rows in order of key, and equal keys in the order in which they came.
+    """Return the numbers of the rows in order of key, and of equal keys in the order in which they came.
 
     Sorting integers is many times faster than comparing strings. So the first bytes in which keys differ
     share an integer with the row's number, and only rows that tie in those bytes are compared.
@@ -96,7 +97,7 @@ def order(keys: pa.Array) -> Integers:
 
 
 def order_of_numbers(numbers: npt.NDArray[np.uint32]) -> Integers:
-    """A stable `argsort`, but several times faster."""
+    """Return what a stable `argsort` does, several times faster."""
     packed = numbers.astype(np.uint64)
     packed <<= np.uint64(32)
     packed |= np.arange(len(numbers), dtype=np.uint32)
@@ -106,7 +107,10 @@ def order_of_numbers(numbers: npt.NDArray[np.uint32]) -> Integers:
 
 
 def partitions(keys: pa.Array, count: int) -> Integers:
-    """By a hash of all of each key's bytes. Stored segments depend on it, so it belongs to their format."""
+    """Return each key's partition, by a hash of all its bytes.
+
+    Stored segments depend on it, so it belongs to their format.
+    """
     result = np.zeros(len(keys), np.int64)
     if count == 1 or not len(keys):
         return result
@@ -134,7 +138,7 @@ def _mixed(values: Words) -> Words:
 
 
 def _words(data: npt.NDArray[np.uint8], starts: Integers, lengths: Integers) -> Words:
-    """Up to 8 bytes at each start, little-endian, with zeros past each length."""
+    """Return up to 8 bytes at each start, little-endian, with zeros past each length."""
     if len(data) < _WORD:
         data = np.append(data, np.zeros(_WORD, np.uint8))
     last = len(data) - _WORD
@@ -147,6 +151,6 @@ def _words(data: npt.NDArray[np.uint8], starts: Integers, lengths: Integers) -> 
 
 
 def joined(*pieces: pa.Array | bytes) -> pa.Array:
-    """Row by row. Arrays are large binary, and plain bytes go into every row."""
+    """Concatenate the pieces row by row. Arrays are large binary, and plain bytes go into every row."""
     columns = [binary([piece])[0] if isinstance(piece, bytes) else piece for piece in (*pieces, b"")]
     return pc.binary_join_element_wise(*columns)

@@ -1,4 +1,7 @@
-"""`-reducer aggregate`. Each function takes one key's values in order, each with how often it came."""
+"""The functions of Hadoop's `-reducer aggregate`.
+
+Each function takes one key's values in order, each with how often it came.
+"""
 
 import math
 import re
@@ -15,7 +18,7 @@ _WHOLE_NUMBER = re.compile(rb"[+-]?\d+")
 
 
 def aggregated(records: Iterable[tuple[bytes, bytes, int]]) -> Iterator[tuple[bytes, bytes]]:
-    """From sorted `Type:id`, value and count to id and result."""
+    """Yield each id and its result, from sorted records of `Type:id`, value and count."""
     for key, group in groupby(records, itemgetter(0)):
         kind, colon, name = key.partition(b":")
         if not (colon and (function := _BY_LOWER_NAME.get(kind.lower()))):
@@ -33,6 +36,7 @@ def _long(text: bytes) -> int:
 
 
 def java_double(number: float) -> bytes:
+    """Return a number as Java prints a double."""
     if not math.isfinite(number):
         return {"inf": b"Infinity", "-inf": b"-Infinity", "nan": b"NaN"}[repr(number)]
     if not number or 1e-3 <= abs(number) < 1e7:
@@ -42,7 +46,7 @@ def java_double(number: float) -> bytes:
 
 
 def _histogram(values: Values) -> bytes:
-    """How many items there are, then the least, median, greatest, mean and deviation of their counts."""
+    """Return the number of items, then the least, median, greatest, mean and deviation of their counts."""
 
     def weighted() -> Iterator[tuple[bytes, int]]:
         for value, count in values:

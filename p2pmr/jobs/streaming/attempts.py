@@ -1,4 +1,6 @@
-"""One map or reduce of a streaming job: from the input or the shuffle, through a script, and on."""
+"""Runs one map or reduce of a streaming job: from the input or the shuffle, through a script, to its
+destination.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -29,7 +31,7 @@ _SORTING_BYTES_PER_ROW = 48
 
 
 class _Buffer:
-    """Rows and their partitions, handed on whenever they fill their share of the memory."""
+    """Collects rows and their partitions, and spills them whenever they fill their share of the memory."""
 
     def __init__(self, limit: int, spill: Callable[[pa.Table, Integers], None]) -> None:
         self._limit, self._spill = limit, spill
@@ -139,7 +141,7 @@ class Attempt:
         stored.flush()
 
     def _combine(self, table: pa.Table, partitions: Integers, stored: _Buffer) -> None:
-        """One run for each partition, and what it prints stays in that partition."""
+        """Run the combiner once for each partition. What it prints stays in that partition."""
         config = self._config
         order = sorting.order(sorting.whole(table[SORT]))
         order = order[np.argsort(partitions[order], kind="stable")]

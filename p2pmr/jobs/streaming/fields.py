@@ -33,7 +33,7 @@ class _Fields:
         self._edges, self._width = sorting.parts(pieces.values)[0], len(separator)
 
     def span(self, number: int) -> tuple[Integers, Integers]:
-        """The start and end of a field. Both are the row's end where it has too few."""
+        """Return the start and end of a field. Both are the row's end where it has too few."""
         wanted, last = self._firsts[:-1] + number - 1, self._firsts[1:] - 1
         piece = np.minimum(wanted, last)
         separators = (piece - np.arange(len(piece))) * self._width
@@ -41,7 +41,10 @@ class _Fields:
         return starts, self._edges[piece + 1] + separators
 
     def of_range(self, wanted: KeyRange) -> tuple[Integers, Integers]:
-        """As in Hadoop, characters count on past a field's end. A missing range starts at the row's end."""
+        """Return the start and end of a key range.
+
+        As in Hadoop, characters count on past a field's end. A missing range starts at the row's end.
+        """
         starts, ends = (
             np.minimum(self.span(wanted.first_field)[0] + wanted.first_char - 1, self.ends),
             self.ends,
@@ -57,7 +60,7 @@ class _Fields:
 
 
 def cut(lines: pa.Array, rule: Cut) -> tuple[pa.Array, pa.Array]:
-    """The keys and values of lines that end in a line feed. One with too few separators is all key."""
+    """Return the keys and values of lines that end in a line feed. One with too few separators is all key."""
     fields = _Fields(lines, rule.separator, rule.fields)
     ends = fields.ends - 1
     key_ends = np.minimum(fields.span(rule.fields)[1], ends)
@@ -66,13 +69,13 @@ def cut(lines: pa.Array, rule: Cut) -> tuple[pa.Array, pa.Array]:
 
 
 def hash_partitions(keys: pa.Array, count: int) -> Integers:
-    """HashPartitioner, for keys of the class Text."""
+    """Return the partitions that Hadoop's HashPartitioner gives keys of the class Text."""
     offsets, data = sorting.parts(keys)
     return _partitions(_hashed(data.view(np.int8), [(offsets[:-1], offsets[1:])], 1), count)
 
 
 def field_partitions(keys: pa.Array, ranges: Sequence[KeyRange], separator: bytes, count: int) -> Integers:
-    """KeyFieldBasedPartitioner, which sees a key as a Java string."""
+    """Return the partitions that KeyFieldBasedPartitioner gives, which sees a key as a Java string."""
     if sorting.parts(keys)[1].max(initial=0) >= 0x80:
         codec = "utf-8" if ranges else "utf-16-le"
         texts = (_SURROGATE.sub(b"\xff", key).decode(errors="replace") for key in keys.to_pylist())
@@ -90,7 +93,9 @@ def _fields_for(keys: pa.Array, ranges: Sequence[KeyRange], separator: bytes) ->
 
 
 def _hashed(units: npt.NDArray[Any], spans: Sequence[tuple[Integers, Integers]], first: int) -> Hashes:
-    """`h = 31 * h + unit` over each row's spans. 31 has an inverse, so one running sum serves all rows."""
+    """Return `h = 31 * h + unit` over each row's spans. 31 has an inverse, so one running sum serves all
+    rows.
+    """
     sums = _powers(_INVERSE_OF_31, len(units))
     sums[0] = 0
     np.multiply(sums[1:], units, out=sums[1:], dtype=np.uint32, casting="unsafe")
@@ -114,7 +119,7 @@ def _partitions(hashes: Hashes, count: int) -> Integers:
 
 
 def sort_bytes(keys: pa.Array, ranges: Sequence[KeyRange], separator: bytes) -> pa.Array:
-    """Bytes whose order is that of KeyFieldBasedComparator."""
+    """Return bytes whose order is that of KeyFieldBasedComparator."""
     fields, columns = _fields_for(keys, ranges, separator), []
     for each in ranges:
         starts, ends = fields.of_range(each)
@@ -129,7 +134,7 @@ def sort_bytes(keys: pa.Array, ranges: Sequence[KeyRange], separator: bytes) -> 
 
 
 def terminated(texts: pa.Array) -> pa.Array:
-    """In the same order, but none is the start of another, so more may follow."""
+    """Return texts that sort in the same order, of which none starts another, so that more may follow."""
     return sorting.joined(pc.replace_substring(texts, b"\0", b"\0\1"), b"\0\0")
 
 

@@ -1,4 +1,4 @@
-"""The words of a Hadoop Streaming command line, sorted by flag, and the small languages within them."""
+"""Parses a Hadoop Streaming command line: its flags, commands, path patterns and key options."""
 
 import re
 from collections import defaultdict
@@ -93,12 +93,15 @@ def assignment(flag: str, text: str) -> tuple[str, str]:
 
 
 def command(text: str) -> list[str]:
-    """Words end at spaces. One that starts with a quote ends at the same quote. Nothing else is special."""
+    """Split a command into words as Hadoop does.
+
+    Words end at spaces. One that starts with a quote ends at the same quote. Nothing else is special.
+    """
     return ["".join(match) for match in _WORD.findall(text)]
 
 
 def patterns(text: str) -> list[str]:
-    """Commas separate paths, and within braces alternatives."""
+    """Return the paths in an `-input`. Commas separate paths, and within braces alternatives."""
     found: list[str] = []
     outer: list[tuple[list[str], list[str]]] = []
     current = [""]
@@ -121,7 +124,7 @@ def patterns(text: str) -> list[str]:
 
 
 def key_ranges(options: str) -> list[KeyRange]:
-    """From options in the style of `sort`. Raises ValueError."""
+    """Return the ranges that options in the style of `sort` describe. Raises ValueError."""
     if _KEY_OPTION.sub("", options).strip():
         raise ValueError("must consist of -n, -r and -k FIELD[.CHAR][nr][,FIELD[.CHAR][nr]]")
     matches = _KEY_OPTION.findall(options)

@@ -1,4 +1,4 @@
-"""A streaming job as it is stored: what the command line came to, with nothing left to look up."""
+"""The stored configuration of a streaming job, with every flag and property resolved."""
 
 from typing import Literal
 
@@ -6,7 +6,10 @@ from msgspec import Struct
 
 
 class KeyRange(Struct, frozen=True):
-    """One `-k`. Counted from 1; a last field or character of 0 means the end of the key or field."""
+    """One `-k` option.
+
+    It counts from 1, and a last field or character of 0 means the end of the key or field.
+    """
 
     first_field: int = 1
     first_char: int = 1
@@ -17,7 +20,7 @@ class KeyRange(Struct, frozen=True):
 
 
 class Cut(Struct, frozen=True):
-    """A line's key ends at the separator after this many fields."""
+    """The rule that splits a line: its key ends at the separator after this many fields."""
 
     separator: bytes = b"\t"
     fields: int = 1
@@ -39,7 +42,7 @@ class JobConfig(Struct, frozen=True, kw_only=True):
     aggregate: bool
 
     input_cut: Cut | None
-    """Of KeyValueTextInputFormat. Without it, a line's key is its offset."""
+    """How KeyValueTextInputFormat splits an input line. Without it, a line's key is its offset."""
     sends_key: bool
     lines_per_map: int
     packs_files: bool

@@ -67,13 +67,13 @@ def new_name(name: str) -> str:
 
 
 def exported(properties: Mapping[str, str]) -> dict[str, str]:
-    """As environment variables, under new and old names."""
+    """Return the properties as environment variables, under their new and old names."""
     old = {name: properties[new] for name, new in _NEW_NAMES.items() if new in properties}
     return {re.sub("[^A-Za-z0-9]", "_", name): value for name, value in {**properties, **old}.items()}
 
 
 class Properties:
-    """Remembers which were asked for, so that none of the others is passed over in silence."""
+    """A job's properties. It remembers which were read, so that no other is passed over in silence."""
 
     def __init__(self, given: Iterable[tuple[str, str]]) -> None:
         self.values: dict[str, str] = {}
@@ -102,7 +102,7 @@ class Properties:
         return BadConfiguration(f"{self._as_written.get(name, name)}={self.values.get(name, '')} {problem}")
 
     def ignored(self) -> list[str]:
-        """Those of Hadoop's that nobody asked for. Raises if one of them would change the result."""
+        """Return Hadoop's own properties that were never read. Raises if one would change the result."""
         left = [name for name in self.values if name not in self._asked]
         for name in left:
             if _CHANGES_THE_RESULT.fullmatch(name) and not _HARMLESS.fullmatch(name):

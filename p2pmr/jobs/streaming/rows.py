@@ -1,4 +1,7 @@
-"""Records as rows of the shuffle. Equal lines travel as one row with a count, which suits counting jobs."""
+"""Turns a script's lines into rows of the shuffle and back.
+
+Equal lines travel as one row with a count, which suits counting jobs.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -36,14 +39,17 @@ def once_each(keys: pa.Array, values: pa.Array) -> Records:
 
 
 def parsed(texts: Iterable[bytes], rule: Cut) -> Iterator[Records]:
-    """A record for each line, in order."""
+    """Yield a record for each line, in order."""
     for lines in map(_ended_lines, texts):
         yield from _cut(lines, np.ones(len(lines), np.int64), rule)
 
 
 def tallied(texts: Iterable[bytes], rule: Cut, room: int) -> Iterator[Records]:
-    """In no set order. Equal lines are counted within each text, which is quick while that fits the
-    processor's cache, and then among as many texts as `room` bytes allow."""
+    """Yield records with a count for equal lines, in no set order.
+
+    Equal lines are counted within each text, which is quick while that fits the processor's cache, and then
+    among as many texts as `room` bytes allow.
+    """
     held: list[pa.StructArray] = []
     size = 0
     for lines in map(_ended_lines, texts):
@@ -60,12 +66,15 @@ def tallied(texts: Iterable[bytes], rule: Cut, room: int) -> Iterator[Records]:
 
 
 def _ended_lines(text: bytes) -> pa.Array:
-    """With their line feeds, so that the text need not be copied."""
+    """Return the lines with their line feeds, so that the text need not be copied."""
     return sorting.from_parts(np.append(0, np.flatnonzero(np.frombuffer(text, np.uint8) == 10) + 1), text)
 
 
 def _summed(tallies: list[pa.StructArray]) -> tuple[pa.Array, Integers]:
-    """A very common line keeps its several rows, since a row becomes text all at once."""
+    """Return the distinct lines and their total counts.
+
+    A very common line keeps its several rows, since a row becomes text all at once.
+    """
     lines, counts = pa.concat_arrays(tallies).flatten()
     # Not `aggregation.by_key`, whose import alone takes longer than this does in most tasks.
     encoded, counts = lines.dictionary_encode(), np.from_dlpack(counts)
@@ -110,7 +119,7 @@ def from_table(table: pa.Table) -> Records:
 
 
 def as_text(batches: Iterable[Records], separator: bytes) -> Iterator[bytes]:
-    """Lines of key, separator and value, in pieces of bounded size."""
+    """Yield lines of key, separator and value, in pieces of bounded size."""
     for keys, values, counts in batches:
         lengths = np.diff(sorting.parts(keys)[0] + sorting.parts(values)[0]) + len(separator) + 1
         sizes = np.append(0, np.cumsum(lengths * counts))

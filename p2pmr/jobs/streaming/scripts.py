@@ -1,4 +1,4 @@
-"""Running a task's scripts: their working directory and environment, and what they say on stderr."""
+"""Runs a task's scripts in their working directory and environment, and reads their stderr."""
 
 import os
 import shlex
@@ -32,7 +32,7 @@ class Scripts:
         self._env = {**os.environ, "PWD": str(self._folder), **exported, **config.environment}
 
     def run(self, role: str, command: Sequence[str], chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """What the command prints, in runs of whole lines. Raises at the end if it failed."""
+        """Yield what the command prints, in runs of whole lines. Raises at the end if it failed."""
         context, title = self._context, f"the {role} `{shlex.join(command)}`"
         script = self._start(title, command)
         reporter = Reporter(context, sys.stderr.buffer, self._count, self._config.reporter_prefix)

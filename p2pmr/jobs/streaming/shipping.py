@@ -34,7 +34,7 @@ def local_path(uri: str) -> str:
 
 
 class ShippedFiles:
-    """What is to be shipped, gathered when a job is submitted."""
+    """The files to ship, which are gathered when a job is submitted."""
 
     def __init__(self) -> None:
         self.files: dict[Shipped, Path] = {}
@@ -46,7 +46,7 @@ class ShippedFiles:
         return tempfile.TemporaryDirectory(prefix="p2pmr-")
 
     def add(self, lists: Iterable[str], *, unpack: bool = False) -> None:
-        """Each list has entries of the form `uri[#name]`, between commas."""
+        """Ship the files in lists of `uri[#name]` between commas."""
         for entry in filter(None, ",".join(lists).split(",")):
             uri, _, name = entry.partition("#")
             pattern = local_path(uri)

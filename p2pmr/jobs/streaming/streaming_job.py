@@ -1,4 +1,4 @@
-"""The job class that runs streaming scripts. Workers load it, so it imports nothing of the submission."""
+"""The job that the engine runs for Hadoop Streaming, and its submission."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,10 @@ class Streaming(LowLevelJob):
         return msgspec.convert(self.args, JobConfig)
 
     def map_inputs(self, files: Sequence[Piece], settings: Settings) -> list[MapInput]:
-        """Unless asked to, no task spans two files, since a script may ask which file it reads."""
+        """Return the input of each map task.
+
+        Unless asked to, no task spans two files, since a script may ask which file it reads.
+        """
         config = self.config
         if config.sends_key and not config.input_cut and settings.encoding != "utf-8":
             raise BadInput("byte offsets as keys need UTF-8 input; give -D stream.map.input.ignoreKey=true")

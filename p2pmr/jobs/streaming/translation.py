@@ -1,4 +1,4 @@
-"""From Hadoop's flags and properties to a config and the engine's options."""
+"""Translates Hadoop's flags and properties into a `JobConfig` and the engine's options."""
 
 import os
 from collections.abc import Mapping
@@ -43,7 +43,7 @@ class Translated(NamedTuple):
 
 
 def translate(flags: Flags, shipped_files: ShippedFiles, nodes: int = 1) -> Translated:
-    """Adds the files that the flags name to `shipped_files`."""
+    """Return the job that the flags describe, and add the files that they name to `shipped_files`."""
     from_flags = [(name, flags.one(flag)) for flag, name in _FLAGS_AS_PROPERTIES.items() if flags.given[flag]]
     given = Properties([*flags.properties, *from_flags])
     if flags.one("io", "text") != "text":
@@ -57,7 +57,7 @@ def translate(flags: Flags, shipped_files: ShippedFiles, nodes: int = 1) -> Tran
         _choice(given, name, {"text": None})
 
     reducers = given.number("mapreduce.job.reduces", 1, 0) * (flags.one("reducer") != "NONE")
-    _load(shipped_files, flags, given)
+    _add_files(shipped_files, flags, given)
     config = _config(flags, given, shipped_files, reducers, nodes)
     is_compressed = given.flag(_COMPRESS, False)
     if is_compressed and not given.text(f"{_COMPRESS}.codec"):
@@ -80,7 +80,7 @@ def translate(flags: Flags, shipped_files: ShippedFiles, nodes: int = 1) -> Tran
     )
 
 
-def _load(shipped_files: ShippedFiles, flags: Flags, given: Properties) -> None:
+def _add_files(shipped_files: ShippedFiles, flags: Flags, given: Properties) -> None:
     shipped_files.add([*flags.given["files"], *flags.given["file"], *flags.given["cacheFile"]])
     shipped_files.add(map(given.text, ("mapreduce.job.cache.files", "tmpfiles")))
     shipped_files.add([*flags.given["archives"], *flags.given["cacheArchive"]], unpack=True)
@@ -160,7 +160,7 @@ def _class_name(text: str) -> str:
 
 
 def _choice(given: Properties, name: str, meanings: Mapping[str, T]) -> T:
-    """The first is the default."""
+    """Return the meaning of a property's value. The first of `meanings` is the default."""
     chosen = _class_name(given.text(name, next(iter(meanings))).strip())
     if chosen not in meanings:
         raise given.bad(name, f"is not supported; use {' or '.join(meanings)}")
