@@ -46,7 +46,7 @@ class Entry:
         self._tickets = itertools.count()
         self._batchers: weakref.WeakKeyDictionary[Executor, Batcher] = weakref.WeakKeyDictionary()
         self._forwarder = Forwarder(lambda: driver.node.membership, registry, keyring)
-        self._with_no_other_entry: set[Stopper] = set()
+        self._unresumable: set[Stopper] = set()
         self.in_flight = self._bytes_in_flight = 0
 
     async def run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
@@ -91,7 +91,7 @@ class Entry:
             raise Overloaded(f"{self._driver.node.queries.name} has too many queries in flight; try again")
         self.in_flight, self._bytes_in_flight = self.in_flight + 1, self._bytes_in_flight + size
         if not ask.resumable:
-            self._with_no_other_entry.add(stopper)
+            self._unresumable.add(stopper)
         try:
             if query.task == catalog.INSTALL_RECORDS:  # they hold code, which is not for readers
                 authorize(ask.caller.identity, Action.LINK)
@@ -103,7 +103,7 @@ class Entry:
             return await self._forwarder.run(passed_on, progress, stopper)
         finally:
             self.in_flight, self._bytes_in_flight = self.in_flight - 1, self._bytes_in_flight - size
-            self._with_no_other_entry.discard(stopper)
+            self._unresumable.discard(stopper)
 
     async def tasks(self, name: str, forwarded: bool) -> Sequence[TaskDescription]:
         named = self._registry.by_name.items()
@@ -127,15 +127,15 @@ class Entry:
                 return "unable"
             return "suspect" if member.name in suspects else member.status.name.lower()
 
-        def spelt(name: str) -> str:
+        def ring_address(name: str) -> str:
             return ring.spell(ring.position(name))
 
         return [
             *(
-                MemberInfo(m.name, m.address, status(m), dict(m.tags), spelt(m.name), m.certificate)
+                MemberInfo(m.name, m.address, status(m), dict(m.tags), ring_address(m.name), m.certificate)
                 for m in members
             ),
-            *(MemberInfo(name, "", "unknown", {}, spelt(name)) for name in unknown),
+            *(MemberInfo(name, "", "unknown", {}, ring_address(name)) for name in unknown),
         ]
 
     async def add_handler(self, request: wire.AddHandlerRequest) -> None:
@@ -143,7 +143,7 @@ class Entry:
 
     def stop_unresumable(self) -> None:
         """Stop the queries whose callers have no other entry peer, so they get an answer before it leaves."""
-        for stopper in list(self._with_no_other_entry):
+        for stopper in list(self._unresumable):
             stopper.stop()
 
     def forget(self, names: Sequence[str]) -> None:
@@ -248,7 +248,7 @@ class Entry:
         driver, ticket = self._driver, next(self._tickets)
         future: asyncio.Future[events.Answer] = asyncio.get_running_loop().create_future()
 
-        def hear(effect: CallerEffect) -> None:
+        def on_effect(effect: CallerEffect) -> None:
             if future.done():
                 return
             if isinstance(effect, events.Answer):
@@ -258,7 +258,7 @@ class Entry:
             elif progress:
                 progress(effect.answered, effect.expected)
 
-        driver.callers[ticket] = hear
+        driver.callers[ticket] = on_effect
         try:
             driver.handle(events.QueryAsked(ticket, ask, task, self._vouched(ask, verdict)))
             stopper.listen(lambda: driver.handle(events.StopAsked(ticket)))
@@ -267,6 +267,5 @@ class Entry:
             del driver.callers[ticket]
 
     def _require_ready(self) -> None:
-        error: NotReady | None = self._driver.node.not_ready()
-        if error:
+        if error := self._driver.node.not_ready():
             raise error
