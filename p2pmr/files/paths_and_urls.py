@@ -7,7 +7,7 @@ from p2pmr.files.access import Access
 from p2pmr.files.disk import Disk
 
 if TYPE_CHECKING:
-    from p2pmr.files.cloud.objects import Objects
+    from p2pmr.files.cloud.filesystem import Objects
 
 
 class PathsAndUrls(Disk):
@@ -41,6 +41,6 @@ class PathsAndUrls(Disk):
 
 
 def _objects() -> "Objects":
-    from p2pmr.files.cloud.objects import Objects  # an extra, and slow to import
+    from p2pmr.files.cloud.filesystem import Objects  # an extra, and slow to import
 
     return Objects()

@@ -1,13 +1,10 @@
-"""Object stores, through obstore: a bucket's few operations, and all buckets as a read-only filesystem."""
+"""Reads, writes, lists and deletes the objects of a bucket on S3, GCS or Azure, through obstore."""
 
 import errno
-import io
 import os
 import re
 import threading
-import zlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import lru_cache, partial
@@ -25,14 +22,12 @@ with needing("aws", "input or output in an object store"):
 if TYPE_CHECKING:
     from p2pmr.files.cloud.s3_requests import S3Bucket
 
-READ_AHEAD_BYTES = 8 << 20
 LARGEST_COPY = 1 << 30
 """S3 copies up to 5 GiB in one request, but gives no sign of progress meanwhile."""
-_KEPT_BEHIND = 2 << 20
+_STREAMED_BYTES = 256 << 10
 _STATUS = re.compile(r"status code: (\d{3}[ A-Za-z]*)")
 _CODE = re.compile(r"<Code>(\w+)</Code>")
 _MARKER_SUFFIX = "_$folder$"
-_MARKER_TYPES = ("application/x-directory", "httpd/unix-directory")
 _NO_ANSWER = "no answer from the store; check its address and the credentials in the environment"
 _TRANSCODED = (
     "no usable answer from the store; check the credentials in the environment, and clear the object's "
@@ -59,7 +54,7 @@ class Bucket:
 
             self._s3 = s3_requests.S3Bucket(self.root)
             if not (found := self._s3.obstore_settings()):
-                raise OSError(errno.ENXIO, "no such bucket")
+                raise _no_bucket() from _Code("NoSuchBucket")
             settings, options = found[0], options | found[1]
         with _plain_errors(), _endpoint_variable_hidden():
             self._store: Any = store.from_url(
@@ -74,6 +69,24 @@ class Bucket:
     def read(self, key: str, **options: Any) -> bytes:
         with self._reading(key):
             return bytes(self._store.get(key, options=options).bytes())
+
+    def stream(self, key: str, start: int, end: int) -> Iterator[bytes]:
+        """Yield the bytes from `start` to `end`, or to the object's end. A broken reply is resumed."""
+        while start < end:
+            began = start
+            try:
+                with self._reading(key):
+                    for chunk in self._store.get(key, options={"range": (start, end)}).stream(
+                        _STREAMED_BYTES
+                    ):
+                        start += len(chunk)
+                        yield chunk
+                return
+            except OSError as error:
+                if code_of(error) == "InvalidRange":
+                    return
+                if start == began or error.errno != errno.EIO:  # obstore resumes only in the first minute
+                    raise
 
     def label(self, key: str) -> str:
         """What `put` gave it. Empty if there is none, or no such object."""
@@ -122,8 +135,11 @@ class Bucket:
             return [item for item in self._store.list(folder or None).collect() if not _marks(item, folder)]
 
     def put(self, key: str, content: bytes, label: str = "") -> None:
-        with _plain_errors():
-            self._store.put(key, content, attributes=_labelled(label))
+        def send() -> None:
+            with _plain_errors():
+                self._store.put(key, content, attributes=_labelled(label), use_multipart=False)
+
+        retries.patiently(send, lambda error: code_of(error) == "RequestTimeout")  # obstore retries no 400
 
     def upload(self, key: str, path: Path, label: str, moved: Moved) -> None:
         size = path.stat().st_size
@@ -167,15 +183,17 @@ class Bucket:
         """Abort the unfinished uploads. Only S3 keeps them for ever."""
         if self._s3:
             with _plain_refusals():
-                self._s3.abort_below(f"{folder}/")
+                self._s3.abort_below(folder and f"{folder}/")
 
     def delete_markers(self, keys: Sequence[str]) -> None:
         """Delete each `KEY/`, which obstore lists as `KEY` and cannot name."""
         if self._s3:
-            with _plain_refusals():
-                self._s3.delete([f"{key}/" for key in keys])
+            self.delete([f"{key}/" for key in keys])
 
     def delete(self, keys: Sequence[str]) -> None:
+        if self._s3:
+            with _plain_refusals():
+                return self._s3.delete(keys)
         try:
             with _plain_errors():
                 obstore.delete(self._store, list(keys))
@@ -183,6 +201,7 @@ class Bucket:
             for key in keys:
                 with suppress(FileNotFoundError), _plain_errors():
                     self._store.delete(key)
+        return None
 
     @contextmanager
     def _reading(self, key: str) -> Iterator[None]:
@@ -221,43 +240,60 @@ def _endpoint_variable_hidden() -> Iterator[None]:
                 os.putenv(name, value)
 
 
+def _no_bucket() -> OSError:
+    return OSError(errno.ENXIO, "no such bucket")
+
+
+class _Code(Exception):
+    """The store's code for a failure. It replaces the library's error, whose text may quote a token."""
+
+
+def code_of(error: Exception) -> str:
+    """Return the code with which the store refused a call of a `Bucket`, or "" if there is none."""
+    return str(error.__cause__) if isinstance(error.__cause__, _Code) else ""
+
+
 @contextmanager
 def _plain_refusals() -> Iterator[None]:
-    """Turn what S3 answers boto3 into an OSError."""
+    """Turn an error of boto3 into an OSError."""
     try:
         yield
     except StoreError as error:
         code = getattr(error, "code", "")
         if code == "NoSuchBucket":
-            raise OSError(errno.ENXIO, "no such bucket") from None
+            raise _no_bucket() from _Code(code)
         if code in ("404", "NoSuchKey", "NoSuchUpload"):
-            raise FileNotFoundError(errno.ENOENT, "no such object") from None
+            raise FileNotFoundError(errno.ENOENT, "no such object") from _Code(code)
         if code in ("403", "AccessDenied"):
-            raise PermissionError(errno.EACCES, "access is denied") from None
+            raise PermissionError(errno.EACCES, "access is denied") from _Code(code)
         raise OSError(errno.EIO, str(error)) from None
 
 
 @contextmanager
 def _plain_errors(otherwise: str = _NO_ANSWER) -> Iterator[None]:
-    """The library's own text quotes the request and the reply, and so perhaps a token."""
+    """Turn an error of obstore into an OSError. `otherwise` is its text if the store gave no answer."""
     try:
         yield
-    except (FileNotFoundError, exceptions.NotFoundError):
-        raise FileNotFoundError(errno.ENOENT, "no such object") from None
-    except exceptions.AlreadyExistsError:
-        raise FileExistsError(errno.EEXIST, "it exists") from None
-    except exceptions.PreconditionError:
-        raise OSError(errno.ESTALE, "it was replaced while it was being read") from None
-    except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
-        raise PermissionError(errno.EACCES, "access is denied") from None
-    except (exceptions.BaseError, ValueError) as error:
-        if found := _CODE.search(str(error)) or _STATUS.search(str(error)):
-            why = f"the store answered {found[1].strip()}"
-        elif isinstance(error, exceptions.InvalidPathError | ValueError):
-            why = "a name in it has an empty part, dots for a part, or a control character"
-        else:
-            why = otherwise
-        raise OSError(errno.EIO, why) from None
+    except (FileNotFoundError, exceptions.BaseError, ValueError) as error:
+        found = _CODE.search(str(error)) or _STATUS.search(str(error))
+        code = found[1].strip() if found else ""
+        raise _as_os_error(error, code, otherwise) from _Code(code)
+
+
+def _as_os_error(error: Exception, code: str, otherwise: str) -> OSError:
+    if code == "NoSuchBucket":
+        return _no_bucket()
+    if isinstance(error, FileNotFoundError | exceptions.NotFoundError):
+        return FileNotFoundError(errno.ENOENT, "no such object")
+    if isinstance(error, exceptions.AlreadyExistsError):
+        return FileExistsError(errno.EEXIST, "it exists")
+    if isinstance(error, exceptions.PreconditionError):
+        return OSError(errno.ESTALE, "it was replaced while it was being read")
+    if isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError):
+        return PermissionError(errno.EACCES, "access is denied")
+    if not code and isinstance(error, exceptions.InvalidPathError | ValueError):
+        return OSError(errno.EIO, "a name in it has an empty part, dots for a part, or a control character")
+    return OSError(errno.EIO, f"the store answered {code}" if code else otherwise)
 
 
 def bucket_of(url: urls.Url) -> Bucket:
@@ -268,94 +304,3 @@ def bucket_of(url: urls.Url) -> Bucket:
 @lru_cache(32)
 def _bucket(scheme: str, name: str, settings: object) -> Bucket:
     return Bucket(scheme, name)
-
-
-class ObjectStream(io.RawIOBase):
-    """One version of an object. Reading fails once it has been replaced."""
-
-    def __init__(self, url: urls.Url) -> None:
-        self._bucket, self._key = bucket_of(url), url.key
-        found = self._bucket.head(url.key).meta
-        self.size: int = found["size"]
-        self._same = {"if_match": found["e_tag"]} if found["e_tag"] else {}
-        self.version = zlib.crc32(str(found["e_tag"] or found["last_modified"]).encode()) + 1
-        """Stands in for an inode."""
-        self._position = self._held_from = self._wanted_until = 0
-        self._held = b""
-
-    def will_read_until(self, end: int) -> None:
-        self._wanted_until = end
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self.size)[whence]
-        return self._position
-
-    def read(self, size: int | None = -1) -> bytes:
-        start = self._position
-        end = self.size if size is None or size < 0 else min(self.size, start + size)
-        if start >= end:
-            return b""
-        held_until = self._held_from + len(self._held)
-        if not self._held_from <= start <= held_until + _KEPT_BEHIND * (start < self._wanted_until):
-            self._held, self._held_from, held_until = b"", start, start
-        if end > held_until:
-            until = min(self.size, max(end, min(self._wanted_until, start + READ_AHEAD_BYTES)))
-            kept = self._held[-_KEPT_BEHIND - max(0, held_until - start) :]
-            self._held_from = held_until - len(kept)
-            self._held = kept + self._bucket.read(self._key, range=(held_until, until), **self._same)
-        self._position = end
-        return self._held[start - self._held_from : end - self._held_from]
-
-
-class Objects:
-    """Paths are URLs."""
-
-    def info(self, path: str) -> dict[str, Any]:
-        url = urls.parse(path)
-        bucket, found = bucket_of(url), None
-        absence: OSError = FileNotFoundError(errno.ENOENT, "no such object")
-        try:
-            found = bucket.head(url.key) if url.key else None
-        except (FileNotFoundError, PermissionError) as error:  # a login limited to `KEY/*` is denied `KEY`
-            absence = error
-        if found and found.meta["size"]:
-            return _entry(url, url.key, "file")
-        if (found and _is_marker(found)) or any(bucket.children(url.key)) or not url.key:
-            return _entry(url, url.key, "directory")
-        if not found:
-            raise absence
-        return _entry(url, url.key, "file")
-
-    def ls(self, path: str) -> list[dict[str, Any]]:
-        url = urls.parse(path)
-        bucket = bucket_of(url)
-        files, folders = bucket.children(url.key)
-        for key in files.keys() & folders:
-            raise OSError(errno.EINVAL, f"{key} is both an object and a folder")
-        empty = [key for key, size in files.items() if not size and key.rpartition("/")[2][0] not in "._"]
-        with ThreadPoolExecutor(16) as threads:
-            heads = zip(empty, threads.map(bucket.head, empty), strict=True)
-            folders |= {key for key, found in heads if _is_marker(found)}
-        entries = [_entry(url, key, "file") for key in files.keys() - folders]
-        return entries + [_entry(url, key, "directory") for key in folders]
-
-    def open(self, path: str) -> ObjectStream:
-        return ObjectStream(urls.parse(path))
-
-
-def _is_marker(found: Any) -> bool:
-    """Return whether an empty object says that it stands for a folder, as those of blobfuse and s3fs do."""
-    attributes = {name.lower(): text for name, text in found.attributes.items()}
-    kind = str(attributes.get("content-type", ""))
-    return str(attributes.get("hdi_isfolder")).lower() == "true" or kind.startswith(_MARKER_TYPES)
-
-
-def _entry(url: urls.Url, key: str, kind: str) -> dict[str, Any]:
-    name = str(url._replace(key=key))
-    return {"name": name, "destination": name, "type": kind, "inode": 0}

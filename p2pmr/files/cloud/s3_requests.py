@@ -1,8 +1,8 @@
 """An S3 bucket through boto3: the requests that obstore lacks, and the settings that obstore is given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -60,6 +60,16 @@ class S3Bucket(Service):
             "expires_at": datetime.now(UTC) + timedelta(minutes=9),
         }
 
+    def create(self) -> None:
+        """Create the bucket, unless this account has it already."""
+        region = self.client.meta.region_name
+        place = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
+        with unless("BucketAlreadyOwnedByYou"):
+            for _ in tries():
+                with unless("OperationAborted"):  # somebody else is creating it
+                    self.call("create_bucket", **place)
+                    return
+
     def lacks(self, key: str) -> bool:
         """Return whether a listing proves the key absent. A limited login is denied a key that is."""
         with unless(*DENIED):
@@ -68,6 +78,7 @@ class S3Bucket(Service):
         return False
 
     def delete(self, keys: Sequence[str]) -> None:
+        """Delete objects. Unlike obstore, this retries single keys and can name a marker such as `KEY/`."""
         for start in range(0, len(keys), _DELETED_AT_ONCE):
             left = keys[start : start + _DELETED_AT_ONCE]
             for _ in tries():
@@ -100,6 +111,23 @@ class S3Bucket(Service):
             return self.delete_if(trial, f'"{"0" * 32}"')
         return False
 
+    def upload_parts(self, key: str, parts: Iterable[bytes]) -> None:
+        """Write an object of unknown size. Its parts may grow, while those of obstore have one size."""
+        with self._uploading(key) as upload:
+            sent, size = [], 0
+            for number, part in enumerate(parts, 1):
+                reply = self.call("upload_part", PartNumber=number, Body=part, **upload)
+                sent.append({"PartNumber": number, "ETag": reply["ETag"]})
+                size += len(part)
+            try:
+                self.call("complete_multipart_upload", MultipartUpload={"Parts": sent}, **upload)
+            except Refusal as refusal:  # which a retry gets when only the first reply was lost
+                if (
+                    refusal.code != "NoSuchUpload"
+                    or self.call("head_object", Key=key)["ContentLength"] != size
+                ):
+                    raise
+
     def copy_by_ranges(
         self, source: str, target: str, begun: Callable[[str], None], moved: Callable[[int], None]
     ) -> None:
@@ -107,33 +135,36 @@ class S3Bucket(Service):
         found = self.call("head_object", Key=source)
         size = found["ContentLength"]
         step = max(COPIED_BYTES, size // 9000)  # an upload has at most 10,000 parts
-        upload = self.call("create_multipart_upload", Key=target, Metadata=found["Metadata"])["UploadId"]
 
         def copy(start: int) -> dict[str, Any]:
             number, end = start // step + 1, min(start + step, size)
             reply = self.call(
                 "upload_part_copy",
-                Key=target,
-                UploadId=upload,
                 PartNumber=number,
                 CopySource={"Bucket": self._name, "Key": source},
                 CopySourceRange=f"bytes={start}-{end - 1}",
+                **upload,
             )
             return {"PartNumber": number, "ETag": reply["CopyPartResult"]["ETag"]}
 
-        try:
-            begun(upload)
+        with self._uploading(target, Metadata=found["Metadata"]) as upload:
+            begun(upload["UploadId"])
             parts = []
             with ThreadPoolExecutor(_COPIES) as threads:
                 for part in threads.map(copy, range(0, size, step)):
                     parts.append(part)
                     moved(min(len(parts) * step, size))
-            self.call(
-                "complete_multipart_upload", Key=target, UploadId=upload, MultipartUpload={"Parts": parts}
-            )
+            self.call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload)
+
+    @contextmanager
+    def _uploading(self, key: str, **options: Any) -> Iterator[dict[str, str]]:
+        """Begin a multipart upload and yield the arguments that name it. Abort it if the block fails."""
+        upload = self.call("create_multipart_upload", Key=key, **options)["UploadId"]
+        try:
+            yield {"Key": key, "UploadId": upload}
         except BaseException:
             with suppress(StoreError):
-                self.abort(target, upload)
+                self.abort(key, upload)
             raise
 
     def abort(self, key: str, upload: str) -> None:

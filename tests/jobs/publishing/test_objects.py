@@ -18,7 +18,7 @@ from servers import client
 import p2pmr
 from p2pmr import appscale
 from p2pmr.files import text
-from p2pmr.files.cloud import objects, s3_requests
+from p2pmr.files.cloud import filesystem, objects, s3_requests
 from p2pmr.jobs.publishing import open_output
 from p2pmr.jobs.streaming import flags, shipping, translation
 
@@ -51,7 +51,7 @@ def test_files_as_people_save_them_give_the_same_bytes_as_on_disk(bucket):
 
 
 def test_batches_end_where_they_do_on_disk_with_few_requests(bucket, proxy, monkeypatch):
-    monkeypatch.setattr(objects, "READ_AHEAD_BYTES", 3 * text.CHUNK_BYTES)
+    monkeypatch.setattr(filesystem, "READ_AHEAD_BYTES", 3 * text.CHUNK_BYTES)
     draw, job = random.Random(1), job_with(batch_mapper=batch_sizes)
     upload(
         write("in", "".join(f"{draw.randbytes(draw.randrange(900)).hex()}\n" for _ in range(9000))),
@@ -84,7 +84,7 @@ def test_every_format_is_read_and_parquet_is_written(bucket, kind):
 def test_an_input_that_is_replaced_fails_the_job(bucket):
     upload(write("in", "a\n"), f"{bucket}/in")
     handle = p2pmr.submit_job(job := job_with(mapper=echo), f"{bucket}/in", "out")
-    stream = objects.Objects().open(f"{bucket}/in")
+    stream = filesystem.Objects().open(f"{bucket}/in")
     upload(write("in", "b\n"), f"{bucket}/in")
     with pytest.raises(OSError, match="replaced"):
         stream.read()
