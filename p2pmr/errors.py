@@ -87,7 +87,7 @@ class StoreError(Error):
 
 @contextmanager
 def needing(extra: str, feature: str) -> Iterator[None]:
-    """Around the imports of an extra."""
+    """Turn a failed import in the block into advice to install `extra`."""
     try:
         yield
     except ModuleNotFoundError as error:

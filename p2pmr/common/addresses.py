@@ -31,7 +31,7 @@ class Address(NamedTuple):
 
     @property
     def is_remote(self) -> bool:
-        """Whether it is known to lead away from loopback. This may look the name up."""
+        """Whether the address is known to lead away from loopback. This may look the name up."""
         try:
             found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError):
@@ -48,7 +48,10 @@ class Address(NamedTuple):
         return bool(ip and ip.is_unspecified)
 
     def resolved(self, family: int = socket.AF_INET) -> list["Address"]:
-        """Of one family, or a host with both would count as two. A name that has none stands for itself."""
+        """Return the name's IP addresses, or the address itself if it has none.
+
+        All are of one family, or a host with both would count as two.
+        """
         try:
             entries = socket.getaddrinfo(*self, type=socket.SOCK_STREAM) if self.is_name else []
         except (OSError, UnicodeError):
@@ -71,7 +74,7 @@ def parse(text: str, *, any_port: bool = False) -> Address:
 
 
 def own_host(seeds: Sequence[Address]) -> str:
-    """The address at which others can most likely reach a peer that listens on all of this host's."""
+    """Return the address at which others most likely reach a peer that listens on every interface."""
     for seed in seeds:
         with contextlib.suppress(OSError, UnicodeError):
             family, *_, remote = socket.getaddrinfo(*seed, type=socket.SOCK_DGRAM)[0]
@@ -91,7 +94,7 @@ def own_host(seeds: Sequence[Address]) -> str:
 
 
 def is_this_machine(ip: str) -> bool:
-    """Whether `ip` is one of this host's own. The route to such an address starts at itself."""
+    """Say whether `ip` belongs to this host. The route to such an address starts at itself."""
     try:
         with socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET, socket.SOCK_DGRAM) as probe:
             probe.connect((ip, 9))  # picks a route and sends nothing
@@ -103,5 +106,5 @@ def is_this_machine(ip: str) -> bool:
 
 
 def several(given: PathLike | Iterable[PathLike]) -> list[str]:
-    """Lets a caller pass one address, name or path where a list is expected."""
+    """Return a list of strings, whether the caller gave one address, name or path, or many."""
     return [os.fspath(each) for each in ([given] if isinstance(given, str | os.PathLike) else given)]

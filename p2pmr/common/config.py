@@ -72,7 +72,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def options_in(table: Mapping[str, Any], path: Path) -> Options:
-    """Checked, and with relative paths taken from the file's folder."""
+    """Return the checked options of a table, with relative paths taken from the file's folder."""
     options = as_written(table, path)
     for key in options.keys() & {"data_dirs", "tasks"}:
         options[key] = [_beside(path, each) for each in options[key]]
@@ -116,7 +116,7 @@ def out_of_place(key: str, path: Path) -> BadInput:
 
 
 def layered(*sources: Mapping[str, Any]) -> Options:
-    """The first source that has an option decides it. Tags are decided one by one."""
+    """Combine sources of options. The first that has an option decides it; tags are decided one by one."""
     options: Options = {}
     for source in reversed(sources):
         given = {key: value for key, value in source.items() if value not in (None, (), {})}

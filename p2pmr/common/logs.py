@@ -20,7 +20,7 @@ def warning(message: str, **fields: Any) -> None:
 
 
 def configure(log_format: str = "text", log_level: str = "info") -> None:
-    """For a command that serves. A program that hosts a peer configures the logger `p2pmr` itself."""
+    """Send log lines to stderr, as a command that serves does. A program configures its own logging."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(log_format == "json"))
     logging.basicConfig(handlers=[handler], force=True)
@@ -29,7 +29,7 @@ def configure(log_format: str = "text", log_level: str = "info") -> None:
 
 
 def configure_as_parent() -> None:
-    """For a child that writes to the stderr of a command that serves."""
+    """Log in the format and at the level of the parent process, if that logs."""
     if settings := os.environ.get(_HANDED_DOWN):
         configure(*settings.split())
 
@@ -46,7 +46,7 @@ def leave_out(field: str) -> None:
 
 
 def are_wanted() -> bool:
-    """False in a command that reports in its own words, where even a warning would be noise."""
+    """Say whether logging is configured. It is not in a command that reports in its own words."""
     return _log.level != logging.NOTSET
 
 

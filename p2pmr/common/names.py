@@ -9,7 +9,7 @@ _LAST_NUMBER = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)")
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    """With p2 before p10."""
+    """Return the names in natural order, with p2 before p10."""
     return sorted(names, key=order_key)
 
 
@@ -18,7 +18,7 @@ def order_key(name: str) -> list[tuple[int, str]]:
 
 
 def fold(names: Iterable[str]) -> str:
-    """A target for exactly these names, such as `db1,web[01-20,22]`."""
+    """Return a target that matches exactly these names, such as `db1,web[01-20,22]`."""
     numbers: defaultdict[tuple[str, str, bool], list[str]] = defaultdict(list)
     for name in in_order(set(names)):
         match = _LAST_NUMBER.fullmatch(name)

@@ -1,4 +1,4 @@
-"""Waiting out a service that restarts or throttles."""
+"""Retries calls to a service that restarts or throttles."""
 
 import random
 import time
@@ -10,7 +10,7 @@ SECONDS = 60.0
 
 
 def tries(seconds: float | None = None) -> Iterator[None]:
-    """Yields at once, and then after growing pauses until the time is used up."""
+    """Yield at once, and then after growing pauses until the time is used up."""
     left, pause = SECONDS if seconds is None else seconds, 0.02
     while True:
         began = time.monotonic()
@@ -24,7 +24,7 @@ def tries(seconds: float | None = None) -> Iterator[None]:
 
 
 def patiently(call: Callable[[], T], may_pass: Callable[[Exception], bool]) -> T:
-    """`call` must be safe to repeat. Its last error is raised."""
+    """Repeat `call` while its errors are transient, and raise the last if the time runs out."""
     for _ in tries():
         try:
             return call()

@@ -7,7 +7,7 @@ import msgspec
 
 
 class Access(msgspec.Struct, frozen=True):
-    """Paths are absolute, and bytes so that any name survives msgpack."""
+    """The folders that a peer serves. Paths are absolute, and bytes so that any name survives msgpack."""
 
     roots: tuple[bytes, ...] = ()
     """The --data-dir folders."""

@@ -10,18 +10,18 @@ import pyarrow.compute as pc
 
 
 def one_value(text: bytes | memoryview) -> pa.Array:
-    """A binary array whose only value is `text`, which is not copied."""
+    """Return a binary array whose only value is `text`, without copying it."""
     offsets = pa.py_buffer(struct.pack("=ii", 0, len(text)))
     return pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(text)])
 
 
 def split_lines(text: bytes) -> pa.Array:
-    """The lines of `text` as a binary array, without their ends."""
+    """Return the lines of `text` as a binary array, without their ends."""
     return pc.split_pattern(one_value(text), "\n").values[:-1]
 
 
 def pieces(text: bytes, starts: npt.NDArray[np.integer], ends: npt.NDArray[np.integer]) -> pa.Array:
-    """Parts of `text`, which are in order and do not overlap, as a binary array."""
+    """Return slices of `text` as a binary array. They must be in order and not overlap."""
     offsets = np.full(2 * len(starts) + 1, len(text), np.int32)
     offsets[:-1:2], offsets[1::2] = starts, ends
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]

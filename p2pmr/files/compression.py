@@ -46,19 +46,19 @@ _SUFFIXES = {".gz": "gzip", ".bz2": "bzip2", ".xz": "xz", ".zst": "zstd"}
 
 
 def detect(path: str, head: bytes) -> str:
-    """The format, or "" for none. The name counts too, so that a damaged header is not read as text."""
+    """Return a file's compression, or "". Its name counts too, so a damaged header is not read as text."""
     match = _SIGNATURE.match(head)
     return str(match.lastgroup) if match else _SUFFIXES.get(path[path.rfind(".") :], "")
 
 
 def without_suffix(name: str) -> str:
-    """The name that a file had before it was compressed."""
+    """Return the name that a file had before it was compressed."""
     stem, suffix = os.path.splitext(name)
     return stem if suffix in _SUFFIXES else name
 
 
 def other_format(head: bytes) -> str:
-    """The name of the archive or other format that starts so, or "" for what may be text."""
+    """Return the name of the archive or binary format that starts with `head`, or "" for text."""
     match = _other_formats().match(head)
     return list(_OTHER_FORMATS)[match.lastindex - 1] if match and match.lastindex else ""
 
@@ -69,14 +69,14 @@ def _other_formats() -> re.Pattern[bytes]:
 
 
 def not_text(name: str) -> OSError:
-    """The refusal of a file in the format that `other_format` named."""
+    """Return the error that refuses a file in a format that `other_format` named."""
     if name == "Parquet":
         return OSError("it is a Parquet file, which only a job with --input-format parquet reads")
     return OSError(f"{name} is not supported: unpack it, or leave it out with --exclude")
 
 
 def decompress(kind: str, chunks: Iterator[bytes], chunk_bytes: int) -> Iterator[bytes]:
-    """The content of `chunks`, at most `chunk_bytes` at a time. Damage raises OSError."""
+    """Yield the content of `chunks`, at most `chunk_bytes` at a time. Damage raises OSError."""
     if kind not in _SUFFIXES.values():
         raise not_text(kind)
     import bz2
@@ -108,7 +108,10 @@ def _open_zstd(source: io.BufferedIOBase) -> Any:
 def _members(
     source: io.BufferedIOBase, begin: "Callable[[], BZ2Decompressor | LZMADecompressor]", chunk_bytes: int
 ) -> Iterator[bytes]:
-    """`bz2.open` and `lzma.open` stop without a word at padding, or at a later member that is damaged."""
+    """Yield the content of every member of a bzip2 or xz file.
+
+    `bz2.open` and `lzma.open` stop without a word at padding, or at a later member that is damaged.
+    """
     data = b""
     while data or (data := source.read(_INPUT_BYTES)):
         if not (data := data.lstrip(b"\0")):
@@ -123,7 +126,7 @@ def _members(
 
 
 class _Joined(io.RawIOBase):
-    """Chunks as a stream."""
+    """A stream that reads from an iterator of chunks."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks

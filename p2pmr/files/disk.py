@@ -32,7 +32,7 @@ class Disk:
     takes_urls = False
 
     def __init__(self, access: Access, *, is_served: bool = True) -> None:
-        """A disk that is served to callers withholds what is private, wherever that lies."""
+        """With `is_served`, the disk is read for remote callers, and withholds what is private."""
         self.is_served = is_served
         self._guard = Guard() if is_served else None
         self._anywhere = access.anywhere

@@ -8,7 +8,7 @@ _NAME_ENCODING = sys.getfilesystemencoding()
 
 
 class File(msgspec.Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
-    """Jobs store this, so a new field comes last and has a default."""
+    """A file as it was listed. Jobs store this, so a new field comes last and has a default."""
 
     path: bytes
     """As the pattern reached it."""

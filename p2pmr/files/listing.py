@@ -89,7 +89,7 @@ def list_files(
 
 
 def matches(fs: Disk, patterns: Sequence[str], bases: Sequence[Sequence[str]]) -> list[tuple[str, str]]:
-    """The resolved path and the path of each, in order of path. What cannot be looked into is an error."""
+    """Return the resolved path and the path of each match, in order. An unreadable folder is an error."""
     found = expand(fs, patterns, bases)
     for message in found.unreadable.values():
         raise BadInput(message)
@@ -105,7 +105,7 @@ class _Lister:
         self.files: list[File] = []
 
     def add(self, entries: Iterable[Entry], each: Each) -> bool:
-        """Adds those that are new. False if one was gone, and so may now have another form."""
+        """Add the entries that are new. Return False if one was gone, since it may now have another name."""
         new = [entry for entry in entries if (entry.real, entry.inode) not in self._seen]
         is_whole = True
         for entry, file in zip(new, each(self._described, new), strict=True):
@@ -122,7 +122,7 @@ class _Lister:
         return is_whole
 
     def _described(self, entry: Entry) -> File | OSError:
-        """Follows the entry's inode to its new name, if the file was renamed since it was matched."""
+        """Describe the entry's file, under its new name if it was renamed since it was matched."""
         real = entry.real
         for _ in range(rotation.TRIES):
             file = self._opened(entry.path, real)
@@ -162,7 +162,7 @@ def _renamed(entry: Entry, file: File) -> File:
 
 
 def _object(path: str, real: str, stream: Any) -> File:
-    """An object cannot grow, and its version tells all."""
+    """Describe an object of an object store. Any change to it gives it another version."""
     size = stream.seek(0, os.SEEK_END)
     stream.seek(0)
     head = stream.read(min(size, END_BYTES))
@@ -209,7 +209,7 @@ def _on_disk(
 
 
 def _after_zeros(descriptor: int, size: int) -> int:
-    """Where the data begins, rounded down to a whole character of any encoding. A hole is not read."""
+    """Return the offset of the first data, rounded down to a whole character of any encoding."""
     position = 0
     while position < size:
         try:
@@ -226,7 +226,7 @@ def _after_zeros(descriptor: int, size: int) -> int:
 
 
 def _unpacked_head(descriptor: int, kind: str, size: int) -> bytes:
-    """Nothing for a larger file, which is checked when it is read so that listing stays quick."""
+    """Return the start of a small compressed file's content. A large one is checked when it is read."""
     with suppress(OSError):  # damage is reported when it is read
         if size <= _LARGEST_PACKED_BUNDLE:
             return next(filter(None, rotation.content(io.FileIO(descriptor, closefd=False), kind)), b"")
@@ -241,7 +241,7 @@ def _notes(left_out: dict[str, str]) -> list[str]:
 
 
 def unfinished_notes(files: Iterable[File]) -> list[str]:
-    """A sentence that names those of `files` whose last line is not read, if there are any."""
+    """Return a note that names the files whose last line is not read, if there are any."""
     paths = [file.name for file in files if file.is_unfinished]
     return [f"Left out the last line of {_some(paths)}: it is still being written."] if paths else []
 
@@ -252,7 +252,7 @@ def _some(paths: Sequence[str], separator: str = ", ") -> str:
 
 
 def agree(folder: str, patterns: Sequence[object], make: Callable[[], Listing]) -> Listing:
-    """The first listing of `patterns` that any process stored in `folder`."""
+    """Return the first listing of `patterns` that any process stored in `folder`, making it if need be."""
     import hashlib
 
     path = os.path.join(folder, f"{hashlib.sha256(ascii(list(patterns)).encode()).hexdigest()}.v{_FORMAT}")

@@ -1,4 +1,4 @@
-"""From patterns to paths.
+"""Expands glob patterns to paths.
 
 The libraries' own `glob` and `find` pass over folders that they cannot read, which would give a short answer.
 """
@@ -58,7 +58,7 @@ class Matches:
         """Of each folder, from before it was looked into."""
 
     def changed_folders(self) -> set[str]:
-        """Those in which a name may have come or gone since."""
+        """Return the folders in which a name may have come or gone since they were listed."""
         return {folder for folder, stamp in self.stamps.items() if stamp is None or stamp != stamp_of(folder)}
 
 
@@ -143,7 +143,7 @@ def _names(path: str) -> list[str]:
 
 
 def _starts_with(names: Sequence[str], globs: Sequence[str]) -> bool:
-    """Whether the first of `names` match `globs`, one each, where `**` matches any number."""
+    """Say whether the first `names` match `globs`, one each, where `**` matches any number."""
     places = [0]
     for glob in globs:
         if glob == "**":
@@ -168,7 +168,7 @@ class _Search:
         """Something matched that is excluded or cannot be read, so the pattern is not at fault."""
 
     def files(self, rest: str, bases: Sequence[Sequence[str]]) -> list[Entry] | None:
-        """Returns None if the pattern matches nothing."""
+        """Return the files that the pattern matches, or None if it matches nothing."""
         parts = _names(rest)
         for folders in bases:
             entries = [Entry(folder, folder, "unknown") for folder in folders]
@@ -192,7 +192,7 @@ class _Search:
         return None
 
     def _step(self, entries: list[Entry], part: str) -> list[Entry]:
-        """What one more part of the pattern leads to."""
+        """Return the entries that one more part of the pattern leads to."""
         for entry in self._wanted([entry for entry in entries if entry.kind == "outside"]):
             self._leave_out(entry, _OUTSIDE)
         entries = [entry for entry in entries if entry.kind in ("directory", "unknown")]
@@ -238,7 +238,7 @@ class _Search:
         return [entry for entry in self._look_up(entries) if entry.kind == "directory"]
 
     def _look_up(self, entries: Iterable[Entry]) -> Iterator[Entry]:
-        """Those of `entries` that exist."""
+        """Yield those of `entries` that exist, each with its kind."""
         for entry in entries:
             if entry.kind != "unknown":
                 yield entry
@@ -253,7 +253,7 @@ class _Search:
                 yield found
 
     def _walk(self, entries: list[Entry], *, are_files_wanted: bool = True) -> Iterator[Entry]:
-        """`entries` and all that is visible below them, each once though links may loop."""
+        """Yield `entries` and all that is visible below them, each once even if links loop."""
         seen = set()
         stack = entries[::-1]
         while stack:
@@ -285,7 +285,7 @@ class _Search:
             self._found.stamps[folder] = stamp_of(folder)
 
     def _note(self, entry: Entry, error: Exception) -> None:
-        """Records why `entry` cannot be looked at."""
+        """Record why `entry` cannot be looked at."""
         if isinstance(error, Outside | Private):
             self._leave_out(entry, str(error) or _OUTSIDE)
         elif not isinstance(error, FileNotFoundError | NotADirectoryError):

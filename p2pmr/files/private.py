@@ -24,7 +24,7 @@ _MEMORY = ("/environ", "/mem", "/kcore")
 
 
 def holds_key(head: bytes) -> bool:
-    """Whether a file that starts so is a bundle or a key. A log that only quotes a key is neither."""
+    """Say whether `head` starts a bundle or a key file. A log that only quotes a key is neither."""
     if b"Y" not in head or b"V" not in head:  # looking for one byte is many times faster
         return False
     head = head.replace(b"\0", b"")  # as it may have been saved in UTF-16
@@ -44,7 +44,7 @@ class Guard:
         return self._folders[folder]
 
     def of_file(self, path: str, descriptor: int, status: os.stat_result) -> str:
-        """Judges an open file whose folder is not private."""
+        """Return why an open file in a public folder is private, or ""."""
         if status.st_nlink > 1 and (status.st_dev, status.st_ino) in self._linked_from_home:
             return "a file of a p2pmr home, which no peer serves"
         if path.endswith(_MEMORY) and not os.fstatvfs(descriptor).f_blocks:
@@ -79,7 +79,7 @@ def _identity(path: str) -> tuple[int, int] | None:
 
 
 def _is_store(folder: str) -> bool:
-    """A store's folder is made for its owner alone, which tells it from another program's database."""
+    """Say whether a folder is a job store. Its mode tells it from another program's database."""
     return os.access(f"{folder}/jobs.sqlite", os.F_OK) and (
         not os.stat(folder).st_mode & 0o077 or os.path.isdir(f"{folder}/scratch")
     )

@@ -41,7 +41,7 @@ class Block(NamedTuple):
     """Where the text came from, in order: a split and its number of bytes."""
 
     def texts(self) -> Iterator[tuple[Split, bytes]]:
-        """The text of each part."""
+        """Yield each part's split and text."""
         start = 0
         for split, length in self.parts:
             yield split, self.text[start : start + length]
@@ -51,13 +51,13 @@ class Block(NamedTuple):
         return (Block(text, [(split, len(text))]) for split, text in self.texts())
 
     def owners(self, lines: "npt.NDArray[np.intp]") -> "npt.NDArray[np.intp]":
-        """The part that holds each of these lines, both numbered from 0."""
+        """Return the number of the part that holds each of these lines. Both count from 0."""
         import numpy as np
 
         return np.cumsum(self.line_counts()).searchsorted(lines, side="right")
 
     def line_counts(self) -> list[int]:
-        """The number of lines in each part."""
+        """Return the number of lines in each part."""
         import numpy as np
 
         return [int(np.count_nonzero(np.frombuffer(text, np.uint8) == 10)) for _, text in self.texts()]
@@ -104,12 +104,12 @@ class Reader:
         return whole
 
     def files(self, patterns: Patterns, *, exclude: Patterns = ()) -> list[str]:
-        """The paths of the whole files that fall to this reader."""
+        """Return the paths of the whole files that fall to this reader."""
         paths = (self._path_now(split.file) for split in self._share(patterns, exclude, cut=False))
         return [path for path in paths if path]
 
     def lines(self, patterns: Patterns, encoding: str = "utf-8", *, exclude: Patterns = ()) -> Iterator[str]:
-        """This reader's lines, without their ends."""
+        """Yield this reader's lines, without their ends."""
         blocks = self.blocks(patterns, encoding, exclude=exclude)
         texts = (block.text.decode(errors="surrogateescape") for block in blocks)
         return chain.from_iterable(text.split("\n")[:-1] for text in texts)
@@ -117,7 +117,7 @@ class Reader:
     def batches(
         self, patterns: Patterns, encoding: str = "utf-8", *, exclude: Patterns = ()
     ) -> Iterator["pa.RecordBatch"]:
-        """The same lines in two columns: `path` (a dictionary of binary) and `line` (binary)."""
+        """Yield this reader's lines in two columns: `path` (a dictionary of binary) and `line` (binary)."""
         from p2pmr.files.arrow import batch
 
         for block in self.blocks(patterns, encoding, exclude=exclude):
@@ -126,9 +126,9 @@ class Reader:
     def blocks(
         self, patterns: Patterns, encoding: str = "utf-8", whole: bool = False, *, exclude: Patterns = ()
     ) -> Iterator[Block]:
-        """The same lines, uncut, about a mebibyte at a time. This is the fastest form.
+        """Yield this reader's lines in blocks of about a mebibyte, which is the fastest form.
 
-        With `whole`, no file is shared among readers.
+        With `whole`, no file is divided among readers.
         """
         codec = codec_name(encoding)
         splits = self._share(patterns, exclude, cut=codec == "utf-8" and not whole)
@@ -136,7 +136,7 @@ class Reader:
         yield from in_blocks((split, text) for split in splits for text in self._texts(split, codec))
 
     def _texts(self, split: Split, codec: str) -> Iterator[bytes]:
-        """A file that cannot be read to its end costs only itself."""
+        """Yield a split's text. A failure is noted in `unreadable`, so that other files are still read."""
         has_begun = False
         try:
             for text in read_split(self._fs, split, codec):
@@ -146,7 +146,7 @@ class Reader:
             self.unreadable.append(f"{error}; only a part of it is counted" if has_begun else str(error))
 
     def _path_now(self, file: File) -> str:
-        """A task opens the path by itself, so it gets the name that a rotated file has now."""
+        """Return the name that a file has now, after any rotation, or "" if it is gone."""
         if file.size is None:
             return file.name
         try:
@@ -186,6 +186,6 @@ def _texts_of(patterns: Patterns) -> tuple[str, ...]:
 
 
 def _bases(access: Access) -> list[list[str]]:
-    """Where a relative pattern is tried: in the roots, and then in the caller's folder."""
+    """Return the folders where a relative pattern is tried: the roots, and then the caller's folder."""
     cwd = access.cwd or (os.getcwdb() if access.anywhere else b"")
     return [list(map(os.fsdecode, access.roots)), [os.fsdecode(cwd)] if cwd else []]

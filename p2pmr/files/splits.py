@@ -1,4 +1,4 @@
-"""Who reads what. Pure, so that readers of one listing agree without talking."""
+"""Divides files among readers. It is pure, so readers of one listing agree without talking."""
 
 import heapq
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class Split(NamedTuple):
 
 
 def share_out(files: Sequence[File], count: int, *, cut: bool) -> list[list[Split]]:
-    """`count` shares of about equal work, each in order of path. Without `cut`, files stay whole."""
+    """Return `count` shares of about equal work, in order of path. Without `cut`, files stay whole."""
     shares: list[list[Split]] = [[] for _ in range(count)]
     whole: list[File] = []
     rest: list[File] = []
@@ -59,7 +59,7 @@ def weight(file: File) -> int:
 
 
 def _level(loads: list[int], amount: int) -> int:
-    """The height that `amount` reaches when it is poured over `loads`."""
+    """Return the load up to which readers must be filled to take `amount` more between them."""
     levels = []
     for readers, load in enumerate(sorted(loads), 1):
         amount += load

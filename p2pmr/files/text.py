@@ -1,4 +1,4 @@
-"""From a split to clean text: UTF-8, whole lines, each ended by one line feed."""
+"""Reads a split as clean text: UTF-8, in whole lines, each ended by one line feed."""
 
 import codecs
 import io
@@ -33,7 +33,7 @@ _WIDE_TEXT = re.compile(rb"\xff\xfe|\xfe\xff|(?:[\t-~](?:\0|\0\0\0)){4}")
 
 
 def codec_name(encoding: str) -> str:
-    """Python's own name for `encoding`. Raises BadInput if it is no text encoding."""
+    """Return Python's own name for `encoding`. Raises BadInput if it is no text encoding."""
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)
         return codecs.lookup(encoding).name.removesuffix("-sig")
@@ -42,7 +42,7 @@ def codec_name(encoding: str) -> str:
 
 
 def read_split(fs: Disk, split: Split, codec: str = "utf-8") -> Iterator[bytes]:
-    """The split's text, a run of lines at a time. Only plain UTF-8 files may be split in parts."""
+    """Yield a split's text, a run of lines at a time. Only plain UTF-8 files may be read in parts."""
     file = split.file
     try:
         if file.other_format:
@@ -97,7 +97,7 @@ def _chunks(stream: BinaryIO, split: Split) -> Iterator[bytes]:
 
 
 def _checked_content(chunks: Iterator[bytes], is_served: bool) -> Iterator[bytes]:
-    """The content of a compressed file, unless that is an archive, or a bundle that would be served."""
+    """Yield a compressed file's content. Raise if it is an archive, or a bundle to be served."""
     head = _joined_head(chunks, private.SEARCHED_BYTES)
     if name := compression.other_format(head):
         raise compression.not_text(name)
@@ -110,7 +110,7 @@ def _checked_content(chunks: Iterator[bytes], is_served: bool) -> Iterator[bytes
 
 
 def line_offsets(fs: Disk, split: Split) -> Iterator[int]:
-    """The byte at which each line of `read_split` begins, after decompression. One more may follow."""
+    """Yield the offset of each line of `read_split`, after decompression. One more may follow."""
     file = split.file
     with rotation.opened(fs, file) as stream:
         position, after_return = _next_line_start(stream, file, split.start), False
@@ -128,7 +128,7 @@ def line_offsets(fs: Disk, split: Split) -> Iterator[int]:
 
 
 def _next_line_start(stream: BinaryIO, file: File, offset: int) -> int:
-    """The first offset at or after `offset` where a line begins, or the listed end."""
+    """Return the first offset at or after `offset` where a line begins, or the listed end."""
     if offset <= file.start or offset == file.size:
         return max(offset, file.start)
     assert file.size is not None
@@ -143,7 +143,7 @@ def _next_line_start(stream: BinaryIO, file: File, offset: int) -> int:
 
 
 def read_range(stream: BinaryIO, start: int, end: int | None) -> Iterator[bytes]:
-    """The bytes from `start` to `end`, or with no `end`, all that the kernel makes up."""
+    """Yield the bytes from `start` to `end`. With no `end`, as in /proc, read until there are no more."""
     if end is None:
         # Unlike the stream, this raises when a file such as /proc/kmsg has nothing to give yet.
         yield from iter(lambda: os.read(stream.fileno(), _SCAN_BYTES), b"")
@@ -170,7 +170,7 @@ def _as_utf8(chunks: Iterable[bytes], codec: str, *, is_whole: bool) -> Iterator
 
 
 def _joined_head(chunks: Iterator[bytes], least: int) -> bytes:
-    """Takes the first chunks, until they have `least` bytes."""
+    """Take chunks until they have `least` bytes, and return them joined."""
     taken, length = [], 0
     while length < least and (chunk := next(chunks, None)) is not None:
         taken.append(chunk)
@@ -179,7 +179,7 @@ def _joined_head(chunks: Iterator[bytes], least: int) -> bytes:
 
 
 def _without_mark(chunks: Iterator[bytes], file: File) -> Iterator[bytes]:
-    """Drops leading zeros and a byte order mark."""
+    """Yield the chunks without leading zeros or a byte order mark."""
     head = next((chunk for chunk in chunks if chunk[:1].strip(b"\0") or chunk != bytes(len(chunk))), b"")
     head = head.lstrip(b"\0")
     yield _cleaned_head(head + _joined_head(chunks, _MARK_BYTES - len(head)), file)
@@ -208,7 +208,7 @@ def _with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:
 def whole_lines(
     chunks: Iterable[bytes], longest: int, too_long: Exception, *, is_whole: bool = True
 ) -> Iterator[bytes]:
-    """Runs of lines, each ended by one line feed. An unended last line counts if the text `is_whole`."""
+    """Yield runs of lines, each ended by a line feed. An unended last line counts if `is_whole`."""
     begun: list[bytes] = []
     length = 0
     for chunk in _with_line_feeds(chunks):

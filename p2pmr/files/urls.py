@@ -1,4 +1,4 @@
-"""Names in object stores. A URL that is refused is never repeated, since it may hold a secret."""
+"""Parses the URLs of object stores. Errors never repeat a refused URL, since it may hold a secret."""
 
 import os
 import re
@@ -31,7 +31,7 @@ class Url(NamedTuple):
 
 
 def scheme_of(location: str | bytes | os.PathLike[str]) -> str:
-    """Empty for a path. One slash counts too, because `Path` makes one of two."""
+    """Return a URL's scheme, or "" for a path. One slash will do, because `Path` makes one of two."""
     match = _SCHEME.match(text := os.fsdecode(location))
     if not match and _MISTYPED.match(text):  # as a path, it would put its password on the disk and in errors
         raise BadInput("a URL must start with its scheme, as in s3://; remove any quote or space before that")
@@ -56,16 +56,16 @@ def parse(location: str | bytes | os.PathLike[str]) -> Url:
 
 
 def refuse_credentials(properties: Iterable[str]) -> None:
-    """Hadoop takes an object store's keys as properties, which here would be stored with the job."""
+    """Raise BadInput if a Hadoop property holds a store's key, since jobs store their properties."""
     for name in filter(_CREDENTIAL.match, properties):
         raise BadInput(f"{name} is not supported: give each host its credentials in its environment")
 
 
 def qualified(location: str, file: str = "file:", folder: str = "") -> str:
-    """As Hadoop names a file to a task."""
+    """Return a location as Hadoop names it to a task: a URL, or `file:` and an absolute path."""
     return location if scheme_of(location) else file + os.path.abspath(os.path.join(folder, location))
 
 
 def resolved(location: str | os.PathLike[str]) -> str:
-    """The one spelling of a URL, or of a path with its links followed."""
+    """Return the standard spelling of a URL, or of a path with its links followed."""
     return str(parse(location)) if scheme_of(location) else os.path.realpath(location)

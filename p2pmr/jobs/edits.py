@@ -19,12 +19,12 @@ Suspect = tuple[MapInput, int]
 
 
 def can_be_edited(task: MapInput) -> list[Piece]:
-    """The pieces on a disk. An object's version tells of every change."""
+    """Return the task's pieces that are on a disk. An object's version shows every change to it."""
     return [piece for piece in task.pieces if piece.file.size and not piece.file.is_object]
 
 
 def stamp(task: MapInput) -> int | None:
-    """A number that changes with any of the task's files. None if one is no longer under its name."""
+    """Return a number that changes with any of the task's files, or None if one has lost its name."""
     times = []
     for file in (piece.file for piece in can_be_edited(task)):
         try:
@@ -38,14 +38,14 @@ def stamp(task: MapInput) -> int | None:
 
 
 class Checksums:
-    """Those of the pieces that one attempt reads."""
+    """Computes the checksums of the pieces that one attempt reads."""
 
     def __init__(self, settings: Settings, tick: Callable[[], None] = lambda: None) -> None:
         self._settings, self._tick = settings, tick
         self._of_piece: dict[Piece, int] = {}
 
     def read(self, piece: Piece) -> Iterator[bytes]:
-        """The piece's text, or its bytes in a format that is no text."""
+        """Yield the piece's text, or its bytes in a binary format, and keep their checksum."""
         is_text = self._settings.input_format not in ("bytes", "parquet")
         total = 0
         for data in (inputs.texts_of if is_text else inputs.bytes_of)(piece, self._settings):
@@ -54,7 +54,7 @@ class Checksums:
         self._of_piece[piece] = total
 
     def of_task(self, task: MapInput) -> int | None:
-        """Reads the pieces that have not been read to their end. None if the task has none to check."""
+        """Return the checksum of a task's input on disk, if it has any. Unread pieces are read now."""
         pieces = can_be_edited(task)
         for piece in pieces:
             for _ in () if piece in self._of_piece else self.read(piece):
@@ -63,7 +63,7 @@ class Checksums:
 
 
 def suspects(tasks: Sequence[MapInput], commits: Mapping[int, Commit]) -> list[Suspect]:
-    """The committed tasks whose files have changed in any way since they were read."""
+    """Return the committed tasks whose files have changed in any way since they were read."""
     return [
         (tasks[number], commit.input_checksum)
         for number, commit in commits.items()
@@ -73,7 +73,7 @@ def suspects(tasks: Sequence[MapInput], commits: Mapping[int, Commit]) -> list[S
 
 
 def check(found: Iterable[Suspect], settings: Settings, tick: Callable[[], None] = lambda: None) -> None:
-    """Raises BadInput if any now reads otherwise. Input that is gone was read whole while it was there."""
+    """Raise BadInput if a suspect's input now has another checksum. Input that is gone passes."""
     for task, before in found:
         try:
             now = Checksums(settings, tick).of_task(task)

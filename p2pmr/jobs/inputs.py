@@ -1,4 +1,4 @@
-"""From patterns or a list to map tasks, and telling whether a listed file has changed since."""
+"""Lists a job's input, cuts it into map tasks, and reads their pieces."""
 
 import contextlib
 import math
@@ -47,7 +47,7 @@ def disk() -> PathsAndUrls:
 def listed(
     patterns: Sequence[str], settings: Settings, exclude: Sequence[str] = ()
 ) -> tuple[list[Piece], list[str]]:
-    """Each file as one piece, in order of path, and notes on what was left out."""
+    """Return each file as one piece, in order of path, and notes on what was left out."""
     with ThreadPoolExecutor(LISTED_AT_ONCE) as threads:
         each = threads.map if any(map(urls.scheme_of, patterns)) else map
         listing = list_files(disk(), patterns, [[os.getcwd()]], exclude, each)
@@ -65,7 +65,7 @@ def listed(
 
 
 def file_of(piece: Piece) -> File:
-    """The piece's file. Jobs of version 1 kept two of its fields in the piece alone."""
+    """Return the piece's file. Jobs of version 1 kept two of its fields in the piece alone."""
     if piece.file.modified or not piece.modified:
         return piece.file
     return replace(piece.file, modified=piece.modified, tail_checksum=piece.tail_checksum)
@@ -85,7 +85,7 @@ def downloaded(pattern: str, folder: str) -> str:
 
 
 def refuse_subfolders(pattern: str, remedy: str) -> None:
-    """For a URL."""
+    """Raise BadInput if a URL matches a folder that holds another folder."""
     depth = len(Path(urls.parse(pattern).key).parts)
     for real, _ in matches(disk(), [pattern], []):
         if len(names := urls.parse(real).key.split("/")) > depth + 1:
@@ -99,7 +99,7 @@ def check_same(piece: Piece) -> None:
 
 
 def texts_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
-    """The piece's text, a run of lines at a time."""
+    """Yield the piece's text, a run of lines at a time."""
     texts = read_split(disk(), Split(file_of(piece), piece.start, piece.end), settings.encoding)
     try:
         yield from texts if piece.lines is None else _some_lines(texts, *piece.lines)
@@ -118,7 +118,7 @@ def _some_lines(texts: Iterable[bytes], start: int, end: int) -> Iterator[bytes]
 
 
 def bytes_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
-    """The bytes of the piece's whole file as they are, or those of its row group of Parquet."""
+    """Yield the raw bytes of the piece's whole file, or of its Parquet row group."""
     file = file_of(piece)
     start, end = 0, file.size
     if settings.input_format == "parquet":
@@ -132,11 +132,11 @@ def bytes_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
 
 
 def comparable(tasks: Sequence[MapInput], version: int) -> list[MapInput]:
-    """The tasks as the fingerprint of this version has them. An inode may differ by host or mount."""
+    """Return the tasks as this version's fingerprint has them. An inode may differ by host or mount."""
 
     @cache
     def bare(file: File) -> Any:
-        """A tuple, since a `File` is encoded with every field that it has gained."""
+        """Return the fields that count. A `File` would be encoded with every field that it has gained."""
         inode = file.inode if version == 1 or file.is_object else 0
         fields = file.path, file.real, file.size, file.compression, inode, file.head_checksum
         return (*fields, True) if file.is_unfinished else fields
@@ -147,7 +147,7 @@ def comparable(tasks: Sequence[MapInput], version: int) -> list[MapInput]:
 
 
 def opened(piece: Piece) -> BinaryIO:
-    """Opens the piece's file, wherever it is now."""
+    """Open the piece's file, wherever it is now."""
     file = file_of(piece)
     with noticing_changes(file):
         if file.size in (None, file.start) or file.is_object:
@@ -157,7 +157,7 @@ def opened(piece: Piece) -> BinaryIO:
 
 @contextlib.contextmanager
 def noticing_changes(file: File) -> Iterator[None]:
-    """Around reading `file`: an OSError becomes BadInput, and a change says what to do."""
+    """Turn a failure to read `file` into BadInput, which says what to do if it has changed."""
     try:
         yield
     except (OSError, BadInput) as error:
@@ -194,7 +194,7 @@ def total_weight(files: Iterable[Piece]) -> int:
 
 
 def by_size(files: Sequence[Piece], size: int, settings: Settings) -> list[MapInput]:
-    """Tasks of about `size` bytes: large files are cut, and small ones are packed."""
+    """Return tasks of about `size` bytes: large files are cut, and small ones are packed."""
 
     def tasks() -> Iterator[MapInput]:
         pieces: list[Piece] = []
@@ -212,7 +212,7 @@ def by_size(files: Sequence[Piece], size: int, settings: Settings) -> list[MapIn
 
 
 def _cut(piece: Piece, size: int, settings: Settings) -> Iterator[tuple[Piece, int]]:
-    """The parts of a file, with their weights."""
+    """Yield the pieces of one file, with their weights."""
     file = piece.file
     if settings.input_format == "parquet":
         metadata = _footer(piece)
@@ -237,7 +237,7 @@ def _can_cut(piece: Piece, settings: Settings) -> bool:
 
 
 def _has_one_line_records(piece: Piece, settings: Settings) -> bool:
-    """Whether a CSV file starts with its header, and no quoted field of it holds a line end."""
+    """Say whether a CSV file starts with its header and has no line end in a quoted field."""
     from p2pmr.files.dialect import DELIMITERS
 
     nothing = f' \t"{settings.delimiter or DELIMITERS}'.encode()
@@ -255,7 +255,7 @@ def open_parquet(piece: Piece, int96_unit: str = "us") -> Any:
 
 @lru_cache(1)
 def _footer(piece: Piece) -> Any:
-    """It describes every row group, so it must not be parsed anew for each."""
+    """Return a Parquet file's footer. It is cached, since every row group needs it."""
     file = _parquet_file(piece, None)
     file.close(force=True)
     return file.metadata
@@ -281,7 +281,7 @@ def _parquet_file(piece: Piece, footer: Any, int96_unit: str = "us") -> Any:
 
 
 def by_lines(files: Sequence[Piece], lines: int, settings: Settings) -> list[MapInput]:
-    """Tasks of `lines` lines. None spans two files, and a CSV header is not counted."""
+    """Return tasks of `lines` lines. None spans two files, and a CSV header is not counted."""
     if settings.input_format in ("files", "bytes", "parquet"):
         raise BadInput(f"--lines-per-task does not apply to the input format {settings.input_format}")
     if total_weight(files) > MAX_COUNTED_BYTES:

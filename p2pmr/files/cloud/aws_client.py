@@ -1,4 +1,4 @@
-"""Calls to AWS, or to what stands in for it, by boto3 with the user's own settings."""
+"""Calls AWS, or a server that speaks its protocol, through boto3 with the user's own settings."""
 
 import os
 import threading
@@ -50,7 +50,7 @@ class _Unsent(Exception):
 
 class Service:
     def __init__(self, name: str, title: str) -> None:
-        """`title` is what errors call it."""
+        """Make a client of the service `name`. Errors call it `title`."""
         self.title, self._has_answered = title, False
         settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
         try:
@@ -80,7 +80,10 @@ class Service:
         raise AssertionError("the request was sent")
 
     def guarded(self, call: Callable[[], T]) -> T:
-        """Throttling and outages that outlast boto3's own retries are waited out, so `call` may repeat."""
+        """Run `call`, and raise its failure as a StoreError that holds no secret.
+
+        Throttling and outages that outlast boto3's own retries are waited out, so `call` may be repeated.
+        """
         try:
             result = patiently(call, self._may_pass)
         except (exceptions.BotoCoreError, exceptions.ClientError) as error:

@@ -40,7 +40,7 @@ Moved = Callable[[int], None]
 
 
 class Bucket:
-    """Every failure is an OSError whose text holds no secret."""
+    """One bucket of an object store. Every failure is an OSError whose text holds no secret."""
 
     def __init__(self, scheme: str, name: str) -> None:
         self.root = urls.Url(scheme, name)
@@ -89,7 +89,7 @@ class Bucket:
                     raise
 
     def label(self, key: str) -> str:
-        """What `put` gave it. Empty if there is none, or no such object."""
+        """Return the label that `put` gave the object, or "" if it has none or does not exist."""
         with suppress(FileNotFoundError):
             return str(self.head(key).attributes.get("p2pmr", ""))
         return ""
@@ -130,7 +130,7 @@ class Bucket:
         return [item["path"] for item in self.described(folder)]
 
     def described(self, folder: str) -> list[Any]:
-        """Returns the path, size and time of every object below `folder`."""
+        """Return the path, size and time of every object below `folder`."""
         with _plain_errors():
             return [item for item in self._store.list(folder or None).collect() if not _marks(item, folder)]
 
@@ -155,7 +155,7 @@ class Bucket:
             self._store.put(key, content, attributes=_labelled(label), chunk_size=step, max_concurrency=2)
 
     def put_if_absent(self, key: str, content: bytes) -> bytes:
-        """What the object now holds, which also tells a put that lost to its own retry."""
+        """Write the object unless it exists, and return what it now holds."""
         for _ in retries.tries():
             with suppress(FileExistsError), _plain_errors():
                 self._store.put(key, content, mode="create")
@@ -229,7 +229,7 @@ def _marks(item: Any, folder: str) -> bool:
 
 @contextmanager
 def _endpoint_variable_hidden() -> Iterator[None]:
-    """Hides from obstore the variable that it would prefer to the endpoint given. `os.environ` keeps it."""
+    """Hide from obstore a variable that would override the endpoint. `os.environ` keeps it."""
     with _HIDING:
         if value := os.environ.get(name := "AWS_ENDPOINT_URL_S3"):
             os.unsetenv(name)

@@ -20,7 +20,7 @@ _PASSING = ("InternalError", "SlowDown", "ServiceUnavailable")
 
 
 class S3Bucket(Service):
-    """Calls raise StoreError."""
+    """Sends requests about one bucket through boto3. They raise StoreError."""
 
     def __init__(self, root: Url) -> None:
         super().__init__("s3", str(root))

@@ -25,7 +25,7 @@ _ROTATED_SUFFIX = re.compile(r"[._-]\d[\d_-]*$")
 
 
 def without_copies(fs: Disk, files: Sequence[File], changed: set[str]) -> list[File]:
-    """`files` with each log once. `changed` has the folders whose names changed while they were listed."""
+    """Return `files` with each log once. In the `changed` folders, names came or went meanwhile."""
     suspects = (
         {file for file in files if os.fsdecode(os.path.dirname(file.real)) in changed} if changed else set()
     )
@@ -64,7 +64,7 @@ def without_copies(fs: Disk, files: Sequence[File], changed: set[str]) -> list[F
 
 
 def renamed_to(file: File, real: str) -> File:
-    """`file` under its new name."""
+    """Return `file` under the new name `real`."""
     folder, name = os.path.split(os.fsencode(real))
     is_beside = folder == os.path.dirname(file.real) and os.path.basename(file.path) == os.path.basename(
         file.real
@@ -87,7 +87,7 @@ def _is_in_place(fs: Disk, file: File) -> bool:
 
 
 def _fresh_pairs(files: Sequence[File]) -> Iterator[tuple[File, File]]:
-    """Each file that changed just now and is named like a rotation of another, after that other."""
+    """Yield each file with any recent file that is named like a rotation of it."""
     since = time.time_ns() - writers.RECENT_SECONDS * 1_000_000_000
     # A compressor gives its output the time of its input, so that of a compressed file says nothing.
     fresh = [file for file in files if file.modified > since or (file.modified and file.compression)]

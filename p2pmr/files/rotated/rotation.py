@@ -50,7 +50,7 @@ class Place(NamedTuple):
 
 
 def opened(fs: Disk, file: File) -> Any:
-    """A stream of the listed bytes of `file`. Reading raises OSError if they are gone."""
+    """Return a stream of the listed bytes of `file`. Reading raises OSError if they are gone."""
     if file.size is not None and not file.is_object:
         return _Following(fs, file)
     stream = fs.open(os.fsdecode(file.real))
@@ -74,7 +74,7 @@ def read_in_place(fs: Disk, file: File) -> bytes | None:
 
 
 class _Following(io.RawIOBase):
-    """Moves on to a file's copy if the file is emptied between two reads."""
+    """A stream of a listed file that moves on to its copy if it is emptied between two reads."""
 
     def __init__(self, fs: Disk, file: File) -> None:
         self._fs, self._file, self._position = fs, file, 0
@@ -111,7 +111,7 @@ class _Following(io.RawIOBase):
 
 
 def _ends(descriptor: int, start: int, size: int) -> tuple[bytes, bytes]:
-    """The first and the last of the bytes from `start` to `size`."""
+    """Return the first and the last END_BYTES of the range from `start` to `size`."""
     length = min(size - start, END_BYTES)
     head = os.pread(descriptor, length, start)
     return head, head if size - start == length else os.pread(descriptor, length, size - length)
@@ -141,7 +141,7 @@ def is_intact(file: File, descriptor: int, *, may_be_copy: bool, whole: bytes = 
 
 
 def find(fs: Disk, file: File) -> Place:
-    """Opens what holds the listed bytes of a file on a disk. Raises OSError if nothing does."""
+    """Open the file that now holds the listed bytes. Raises OSError if none does."""
     real = os.fsdecode(file.real)
     problem: OSError = Changed()
     try:
@@ -167,7 +167,7 @@ def find(fs: Disk, file: File) -> Place:
 
 
 def renamed(fs: Disk, real: str, inode: int) -> str | None:
-    """The path of what has this inode in the folder of `real`."""
+    """Return the path that has this inode in the folder of `real`, if any has."""
     return _SEARCHES.setdefault(fs, _Search()).names(fs, os.path.dirname(real)).by_inode.get(inode)
 
 
@@ -185,17 +185,17 @@ def _tried(fs: Disk, file: File, path: str, *, may_be_copy: bool) -> Place | Non
 
 
 def _is_later(file: File, status: os.stat_result) -> bool:
-    """Whether this can be a copy that was made since the file was listed. Some tools round its time."""
+    """Say whether a file can be a copy made since the listing. Some tools round a copy's time."""
     return status.st_ctime_ns >= file.modified and status.st_mtime_ns >= file.modified - _CLOCK_SLACK_NS
 
 
 def family(path: str) -> str:
-    """What the rotations of one log have in common: the name without numbers, dates or compression."""
+    """Return a log's name without numbers, dates or compression, which all its rotations share."""
     return _ROTATION_MARKS.sub("", compression.without_suffix(os.path.basename(path)))
 
 
 class _Names(NamedTuple):
-    """What a folder holds."""
+    """The files and folders in one folder."""
 
     stamp: Stamp
     by_inode: dict[int, str]
@@ -204,7 +204,7 @@ class _Names(NamedTuple):
 
 
 class _Search:
-    """Keeps what it has learnt, since a thousand logs may be rotated at once and each read in many splits."""
+    """Looks for rotated files. It keeps its listings, since a thousand logs may be rotated at once."""
 
     def __init__(self) -> None:
         self._folders: dict[str, _Names] = {}
@@ -229,7 +229,7 @@ class _Search:
         return names.by_inode.get(file.inode) if names else None
 
     def candidates(self, fs: Disk, file: File) -> Iterator[str]:
-        """Looks in the file's folder, then in those below it, above it and beside it."""
+        """Yield the paths that may hold the file: in its folder, then below, above and beside that."""
         real = os.fsdecode(file.real)
         for folder in islice(self._nearby(fs, os.path.dirname(real)), _NEARBY_FOLDERS):
             names = self.names(fs, folder)
@@ -247,7 +247,7 @@ class _Search:
         yield from (beside for beside in self.names(fs, above).folders if beside != folder)
 
     def unpacked(self, fs: Disk, file: File, path: str) -> Place | None:
-        """The place of `file` if `path` is a compressed copy of it."""
+        """Return the place of `file` if `path` is a compressed copy of it."""
         if not (self._unpacked and self._unpacked[0] == file):
             if file.compression or not (place := _unpack(fs, file, path)):
                 return None
@@ -260,7 +260,7 @@ _SEARCHES: "WeakKeyDictionary[Disk, _Search]" = WeakKeyDictionary()
 
 
 def content(stream: BinaryIO, kind: str) -> Iterator[bytes]:
-    """What a compressed file holds, from its start."""
+    """Yield the content of a compressed file from its start."""
     stream.seek(0)
     return compression.decompress(kind, iter(partial(stream.read, 1 << 16), b""), 1 << 16)
 

@@ -1,4 +1,4 @@
-"""Whether a file is still being written."""
+"""Tells whether a file is still being written."""
 
 import fcntl
 import os
@@ -13,17 +13,17 @@ RECENT_SECONDS = 60
 
 
 class Writers:
-    """Answers for the files of one listing. It looks through the processes once at most."""
+    """Finds the writers of the files of one listing, with at most one scan of the processes."""
 
     def is_at_work(self, descriptor: int, status: os.stat_result) -> bool:
-        """Whether a writer is seen, or is likely because the file is another user's and changed just now."""
+        """Say whether a writer is seen, or is likely: the file is another user's and changed just now."""
         if abs(time.time() - status.st_mtime) < RECENT_SECONDS and status.st_uid != os.geteuid():
             return True
         is_held = _kernel_sees_writer(descriptor, status)
         return (status.st_dev, status.st_ino) in self._written if is_held is None else is_held
 
     def is_copying(self, source: tuple[int, int], target: tuple[int, int]) -> bool:
-        """Whether one process is seen to read `source` and write `target`. Each is a device and an inode."""
+        """Say whether one process reads `source` and writes `target`. Each is a device and an inode."""
         return any(pid in self._read.get(source, ()) for pid in self._written.get(target, ()))
 
     @cached_property
@@ -36,7 +36,10 @@ class Writers:
 
 
 def _kernel_sees_writer(descriptor: int, status: os.stat_result) -> bool | None:
-    """Linux refuses a read lease on a file that is open for writing on the host. None if unsure."""
+    """Say whether the file is open for writing on this host, or return None if unsure.
+
+    Linux refuses a read lease on such a file.
+    """
     if not (hasattr(fcntl, "F_SETLEASE") and hasattr(fcntl, "F_SETSIG")):  # not every Python has them
         return None
     try:
@@ -52,7 +55,7 @@ def _kernel_sees_writer(descriptor: int, status: os.stat_result) -> bool | None:
 
 
 def _holders(*, writing: bool) -> dict[tuple[int, int], list[int]]:
-    """The processes that hold each file for writing, or else for reading, by its device and inode."""
+    """Return the ids of the processes that write, or else read, each file, by device and inode."""
     holders: dict[tuple[int, int], list[int]] = {}
     for pid, path in _open_in_proc(writing) if os.path.isdir("/proc/self/fd") else _open_anywhere():
         with suppress(OSError):
@@ -62,7 +65,7 @@ def _holders(*, writing: bool) -> dict[tuple[int, int], list[int]]:
 
 
 def _open_in_proc(writing: bool) -> Iterator[tuple[int, str]]:
-    """Several times faster than psutil, which reads a file for each descriptor."""
+    """Yield each process's id with its open files. This is several times faster than psutil."""
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError):
             for number in os.listdir(folder := f"/proc/{pid}/fd/"):
@@ -74,7 +77,10 @@ def _open_in_proc(writing: bool) -> Iterator[tuple[int, str]]:
 
 
 def _open_anywhere() -> Iterator[tuple[int, str]]:
-    """Other systems do not tell a reader from a writer, so only files that changed just now count."""
+    """Yield each process's id with its open files that changed just now, where there is no /proc.
+
+    Such systems do not tell a reader from a writer.
+    """
     import psutil
 
     for process in psutil.process_iter(["open_files"]):

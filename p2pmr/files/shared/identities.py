@@ -28,7 +28,7 @@ class Shared(NamedTuple):
 
 
 class Identities:
-    """`own` is the group of `sharers` that `peer` is in."""
+    """Identifies the files of `peer`. `own` is the group of `sharers` that the peer is in."""
 
     def __init__(self, access: Access, peer: str, own: Sharers, sharers: Sequence[Sharers]) -> None:
         self._access, self._peer, self._own, self._sharers = access, peer, own, sharers

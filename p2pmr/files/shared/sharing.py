@@ -41,9 +41,9 @@ Groups = dict[Names, list[File]]
 
 
 class SharingReader(Reader):
-    """`declared` are the keys that the caller's arguments give. `seen` and `kept` come from a survey.
+    """Reads one peer's share of the files, and records in `calls` what it relied on others to read.
 
-    It records its calls in `calls`.
+    `declared` are the listings that the caller's arguments name. `seen` and `kept` come from a survey.
     """
 
     def __init__(
@@ -162,7 +162,10 @@ class SharingReader(Reader):
         self._calls.setdefault(readers, set()).add((shown, _number((key, agreed))))
 
     def _as_surveyed(self, key: Key, surveyed: FileSurvey, identities: Identities) -> Groups:
-        """Only this peer's own listing says what it opens. The fold, which no caller signed, gives sizes."""
+        """Group this peer's files by their readers, with the sizes that the survey agreed on.
+
+        Only the peer's own listing says what it opens, since no caller signed the survey's fold.
+        """
         if (listing := self._kept.get(digest(key))) is None:
             raise BadInput("its list of files was dropped after the survey, to bound memory")
         identified = list(identities.of(self._files(key, listing)))
@@ -248,7 +251,7 @@ def _holding(served: dict[bytes, Folder], files: Iterable[File]) -> dict[bytes, 
 
 
 def _owner(named: Sequence[str], path: bytes) -> Names:
-    """A file that is named after a peer is that peer's, since the others' patterns may not match it."""
+    """Return the peer that a file is named after, if any. Other peers' patterns may not match it."""
     return next(((name,) for name in named if _has_word(os.fsdecode(path), name)), ())
 
 

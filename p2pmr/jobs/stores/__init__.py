@@ -1,4 +1,4 @@
-"""From --store and --files to the three interfaces. A new kind of store is a new scheme here."""
+"""Opens the queue, status store and file store that --store and --files name."""
 
 import os
 import re
@@ -37,7 +37,7 @@ def open_files(url: str) -> Files:
 
 
 def files_location(url: Location) -> str:
-    """`url` in the form that means the same to every worker."""
+    """Return `url` in the form that means the same to every worker."""
     if (scheme := urls.scheme_of(url)) not in ("", "s3"):
         raise BadInput(f"--files must be a folder or s3://BUCKET/PREFIX; {scheme}:// is not supported")
     return urls.resolved(url if scheme else os.path.expanduser(url))

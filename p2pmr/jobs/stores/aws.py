@@ -32,7 +32,10 @@ class Resources:
         self.queue = SqsQueue(f"{self._name}-", self.url, self.status)
 
     def bucket(self, *, create: bool) -> Url | None:
-        """None if there is no such store. The bucket itself is made when a file is first put there."""
+        """Return the store's bucket, or None if there is no such store.
+
+        The first file put makes the bucket.
+        """
         try:
             record = self.status.get("store", "about")
         except Refusal as refusal:
@@ -50,7 +53,7 @@ class Resources:
         return Url("s3", about.bucket)
 
     def remove(self) -> list[str]:
-        """What there was. The table goes last, since it names the bucket."""
+        """Delete the store, and return what it had. The table goes last, since it names the bucket."""
         removed = [f"the queue {name}" for name in self.queue.destroy()]
         if bucket := self.bucket(create=False):
             if S3Files(bucket).remove_bucket():

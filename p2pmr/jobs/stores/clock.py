@@ -11,5 +11,5 @@ class Clock:
         return time.monotonic() + self._offset
 
     def correct(self, told: float, asked: float, resolution: float = 0.0) -> None:
-        """The server's time was `told`, rounded down, at some moment since the monotonic time `asked`."""
+        """Adjust the clock to a server's time, `told`, read and rounded down since the monotonic `asked`."""
         self._offset = min(max(self._offset, told - time.monotonic()), told + resolution - asked)

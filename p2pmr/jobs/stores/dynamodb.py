@@ -189,7 +189,7 @@ def _partition(table: str, key: str) -> str:
 
 
 def _partitions(table: str, prefix: str) -> list[str]:
-    """All that may hold a key with this prefix."""
+    """Return every partition that may hold a key with this prefix."""
     spread = [
         f"{table}#{family}{shard}"
         for family, count in _SPREAD.items()

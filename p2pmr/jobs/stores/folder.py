@@ -15,7 +15,7 @@ _PASSING = (errno.ENOENT, errno.ENOTDIR, errno.ENOTEMPTY, errno.EBUSY, errno.EST
 
 
 class Folder(Files):
-    """Nothing is synced: every file has a checksum, and what a power cut damages is made again."""
+    """Keeps files in a folder. Nothing is synced: checksums catch what a power cut damages."""
 
     def __init__(self, root: Path) -> None:
         self._root = root

@@ -1,4 +1,4 @@
-"""The three things that a job needs from the world. Any thread may call; calls may raise StoreError."""
+"""The three stores that a job needs. Any thread may call them, and calls may raise StoreError."""
 
 import time
 from abc import ABC, abstractmethod
@@ -29,7 +29,7 @@ class Queue(ABC):
 
     @abstractmethod
     def receive(self, queue: str, seconds: float) -> Lease | None:
-        """A message, hidden from others for `seconds`. None does not prove the queue empty."""
+        """Return a message, and hide it from others for `seconds`. None does not prove the queue empty."""
 
     @abstractmethod
     def renew(self, lease: Lease, seconds: float) -> None:
@@ -50,7 +50,7 @@ class Status(ABC):
 
     @abstractmethod
     def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
-        """The value that the key now has, which is how a caller learns whether it won."""
+        """Store `value` unless the key has one. Return the key's value, which shows who won."""
 
     def put_even_if_full(self, table: str, key: str, value: bytes) -> bytes:
         """Do as `put_if_absent`, also in a full store. It is for the record that ends a job."""
@@ -64,11 +64,11 @@ class Status(ABC):
 
     @abstractmethod
     def keys(self, table: str, prefix: str) -> list[str]:
-        """In order."""
+        """Return the keys that start with `prefix`, in order."""
 
     @abstractmethod
     def scan(self, table: str, prefix: str) -> dict[str, bytes]:
-        """In order of key."""
+        """Return the records whose keys start with `prefix`, in order of key."""
 
     @abstractmethod
     def delete(self, table: str, prefix: str) -> None: ...
@@ -78,7 +78,7 @@ class Status(ABC):
         return
 
     def now(self) -> float:
-        """The time that all records use, so that the clocks of the hosts need not agree."""
+        """Return the store's time, which all records use so that the hosts' clocks need not agree."""
         return time.time()
 
 
@@ -87,24 +87,24 @@ class Files(ABC):
 
     @abstractmethod
     def put(self, name: str, chunks: Iterable[bytes | memoryview]) -> None:
-        """No reader sees part of the file, not even if `chunks` raises."""
+        """Write a file. No reader sees part of it, not even if `chunks` raises."""
 
     @abstractmethod
     def read(self, name: str, start: int, size: int) -> bytes:
-        """Fewer bytes if the file ends early, and none if it does not exist."""
+        """Return a range of a file: fewer bytes if the file ends early, and none if it does not exist."""
 
     @abstractmethod
     def delete(self, folder: str) -> None:
         """Remove every file whose name starts with `folder` and a slash."""
 
     def read_on(self, name: str, start: int, sizes: Sequence[int]) -> Iterator[bytes]:
-        """Neighbouring ranges, each when it is asked for. They may stop where the file does."""
+        """Yield consecutive ranges of these sizes from `start`. They may stop where the file does."""
         for size in sizes:
             yield self.read(name, start, size)
             start += size
 
     def delete_wholly(self, folder: str) -> None:
-        """Does as `delete`, and raises StoreError if anything cannot be deleted."""
+        """Delete as `delete` does, and raise StoreError if anything cannot be deleted."""
         self.delete(folder)
 
     def export(self, name: str, path: Path, moved: Callable[[int], None] = lambda _: None) -> None:

@@ -84,7 +84,10 @@ class Server:
         return self.run("EVAL", source, len(keys), *keys, *arguments)
 
     def _may_pass(self, error: Exception) -> bool:
-        """A wrong address is reported at once. A server that has answered before may be restarting."""
+        """Say whether to retry.
+
+        A server that has answered may be restarting; a wrong address fails at once.
+        """
         if isinstance(error, redis.ReadOnlyError):  # after a failover, the name leads to the new primary
             self._client.connection_pool.disconnect(inuse_connections=False)
         elif isinstance(error, redis.AuthenticationError) or not isinstance(
@@ -163,7 +166,7 @@ return string.match(info, 'maxmemory_policy:(allkeys%S+)')"""
 
 
 class RedisStatus(Status):
-    """A table is a hash, and a sorted set of its keys for ranges."""
+    """Keeps each table as a hash, with a sorted set of its keys for ranges."""
 
     def __init__(self, server: Server) -> None:
         self._server, self._clock, self._asked = server, Clock(), float("-inf")

@@ -34,7 +34,7 @@ CREATE INDEX messages_by_due ON messages (queue, due, id);
 
 
 class Database:
-    """Each transaction is one call of `run` or `run_many`, so none spans anybody's code."""
+    """One SQLite file. Each transaction is one call of `run` or `run_many`, so none spans other code."""
 
     def __init__(self, path: Path, lock_seconds: float = LOCK_SECONDS) -> None:
         self._path, self._lock_seconds = path, lock_seconds
@@ -111,7 +111,7 @@ class Database:
                     self._use(some_pages)
 
     def _run_in_place(self, statement: str, *parameters: Any) -> list[Any]:
-        """Runs a write with its journal in memory. It is the last resort, as a crash would tear it."""
+        """Run a write with SQLite's rollback log in memory: a last resort, as a crash would tear it."""
         with self._lock:
             try:
                 with self._alone() as alone:

@@ -48,7 +48,10 @@ class SqsQueue(Queue):
         raise StoreError(f"{self._title}: the queue {name} cannot be made")
 
     def receive(self, queue: str, seconds: float) -> Lease | None:
-        """A short poll may miss messages, and a long one delays the end of a phase. So the second is long."""
+        """Return a message. A short poll may miss messages and a long one delays a phase's end.
+
+        So the poll is short only straight after a message was received.
+        """
         last, self._thread.last = getattr(self._thread, "last", None), None
         url = last[1] if last and last[0] == queue else self._url(queue)
         if not url:
