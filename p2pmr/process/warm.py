@@ -275,6 +275,7 @@ class _WarmChild:
     def close_if_gone(self) -> bool:
         if is_gone := self.process.is_gone():
             self.prints.close()
+            self.call = None  # the channel refers back to the child, and that cycle would keep the values
         return is_gone
 
     def _received(self, message: bytes) -> None:
