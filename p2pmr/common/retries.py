@@ -23,13 +23,13 @@ def tries(seconds: float | None = None) -> Iterator[None]:
         pause = min(2 * pause, 1.0)
 
 
-def patiently(call: Callable[[], T], may_pass: Callable[[Exception], bool]) -> T:
+def retried(call: Callable[[], T], is_transient: Callable[[Exception], bool]) -> T:
     """Repeat `call` while its errors are transient, and raise the last if the time runs out."""
     for _ in tries():
         try:
             return call()
         except Exception as error:
-            if not may_pass(error):
+            if not is_transient(error):
                 raise
             last = error
     raise last

@@ -1,6 +1,8 @@
-"""The one file reader: it lists, confines, splits and decompresses.
+"""Lists, confines, splits and decompresses the files that queries and jobs read.
 
-Importing this package is cheap. Libraries load when a file is first listed or read.
+Start at `reader.py`. `patterns` and `listing` find the files, `splits` divides them, and `text` reads them.
+`rotated/` follows logs that move meanwhile, `shared/` handles folders that several peers see, and `cloud/`
+holds the object stores. Importing this package is cheap: libraries load when a file is first read.
 """
 
 from p2pmr.files.access import Access

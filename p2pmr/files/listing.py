@@ -21,8 +21,8 @@ from p2pmr.files.file import File
 from p2pmr.files.patterns import Entry, Matches, expand, unreadable
 from p2pmr.files.rotated import rotation
 from p2pmr.files.rotated.copies import renamed_to, without_copies
+from p2pmr.files.rotated.open_files import Writers
 from p2pmr.files.rotated.rotation import END_BYTES
-from p2pmr.files.rotated.writers import Writers
 from p2pmr.values import printable
 
 _FORMAT = 2
@@ -251,7 +251,7 @@ def _some(paths: Sequence[str], separator: str = ", ") -> str:
     return separator.join(paths[:_NAMED_IN_A_NOTE]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def agree(folder: str, patterns: Sequence[object], make: Callable[[], Listing]) -> Listing:
+def stored_listing(folder: str, patterns: Sequence[object], make: Callable[[], Listing]) -> Listing:
     """Return the first listing of `patterns` that any process stored in `folder`, making it if need be."""
     import hashlib
 

@@ -11,7 +11,7 @@ from p2pmr.errors import BadInput
 from p2pmr.files.access import Access
 from p2pmr.files.disk import Disk
 from p2pmr.files.file import File
-from p2pmr.files.listing import Listing, agree, list_files, unfinished_notes
+from p2pmr.files.listing import Listing, list_files, stored_listing, unfinished_notes
 from p2pmr.files.patterns import unreadable
 from p2pmr.files.rotated import rotation
 from p2pmr.files.splits import Split, share_out
@@ -173,7 +173,7 @@ class Reader:
             return list_files(self._fs, key[0], _bases(self._access), key[1], all_must_match=False)
 
         if key not in self._listed:
-            self._listed[key] = agree(self._listings, key, make) if self._listings else make()
+            self._listed[key] = stored_listing(self._listings, key, make) if self._listings else make()
         return self._listed[key]
 
 

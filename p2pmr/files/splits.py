@@ -33,7 +33,7 @@ def share_out(files: Sequence[File], count: int, *, cut: bool) -> list[list[Spli
         heapq.heapreplace(loads, (load + weight(file), reader))
         shares[reader].append(Split(file))
 
-    # The files that can be cut are poured in, to bring the readers up to one level.
+    # The files that can be cut then fill every reader up to the same load.
     level = _level([load for load, _ in loads], sum(map(weight, rest)))
     rooms = ((reader, level - load) for load, reader in sorted(loads))
     room = 0

@@ -11,7 +11,7 @@ import pytest
 
 from p2pmr import BadInput
 from p2pmr.files import Access, Reader
-from p2pmr.files.rotated import writers
+from p2pmr.files.rotated import open_files
 
 
 def account(root, *patterns, exclude=()):
@@ -97,14 +97,14 @@ def test_many_fresh_copies_cost_one_wait_and_one_look_at_the_processes(root, mon
         (root / f"app.log.{number}").write_text("new\n")
     waits, looks = [], []
     monkeypatch.setattr(time, "sleep", waits.append)
-    monkeypatch.setattr(writers, "_holders", lambda writing: looks.append(writing) or {})
+    monkeypatch.setattr(open_files, "_holders", lambda writing: looks.append(writing) or {})
     assert account(root, "app.log*") == ([b"new"] * 31, [])
     assert sum(waits) <= 0.5 and looks == [True]
 
 
 def test_a_writer_is_seen_on_a_system_with_neither_leases_nor_proc(root, monkeypatch):
     is_folder = os.path.isdir
-    monkeypatch.setattr(writers, "_kernel_sees_writer", lambda *_: None)
+    monkeypatch.setattr(open_files, "_kernel_sees_writer", lambda *_: None)
     monkeypatch.setattr(os.path, "isdir", lambda path: path != "/proc/self/fd" and is_folder(path))
     with (
         (root / "app.log").open("ab", buffering=0) as stream,

@@ -12,7 +12,7 @@ import pytest
 from pool_readers import pool_reader
 
 from p2pmr.files import Access, listing, text
-from p2pmr.files.rotated import writers
+from p2pmr.files.rotated import open_files
 
 LINES = [f"line {number}" for number in range(3000)]
 OLD = ["older"]
@@ -205,7 +205,7 @@ def test_an_unended_line_is_left_out_only_while_a_writer_holds_the_file(
         return lines, [text for reader in three for text in reader.notes + reader.unreadable]
 
     if not has_leases:
-        monkeypatch.setattr(writers, "_kernel_sees_writer", lambda *_: None)
+        monkeypatch.setattr(open_files, "_kernel_sees_writer", lambda *_: None)
     with log.open("w", encoding=encoding) as stream:
         print("98765", file=stream, flush=True)
         assert account() == (["98765"], [])

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from p2pmr.common.retries import patiently
+from p2pmr.common.retries import retried
 from p2pmr.errors import StoreError, needing
 
 with needing("aws", "AWS or S3"):
@@ -85,13 +85,13 @@ class Service:
         Throttling and outages that outlast boto3's own retries are waited out, so `call` may be repeated.
         """
         try:
-            result = patiently(call, self._may_pass)
+            result = retried(call, self._is_transient)
         except (exceptions.BotoCoreError, exceptions.ClientError) as error:
             raise self._explained(error) from None
         self._has_answered = True
         return result
 
-    def _may_pass(self, error: Exception) -> bool:
+    def _is_transient(self, error: Exception) -> bool:
         if isinstance(error, exceptions.ClientError):
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
             return status in (429, 500, 502, 503, 504) or _code(error) in _THROTTLED

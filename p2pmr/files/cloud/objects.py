@@ -139,7 +139,7 @@ class Bucket:
             with _plain_errors():
                 self._store.put(key, content, attributes=_labelled(label), use_multipart=False)
 
-        retries.patiently(send, lambda error: code_of(error) == "RequestTimeout")  # obstore retries no 400
+        retries.retried(send, lambda error: code_of(error) == "RequestTimeout")  # obstore retries no 400
 
     def upload(self, key: str, path: Path, label: str, moved: Moved) -> None:
         size = path.stat().st_size

@@ -16,7 +16,7 @@ COPIED_BYTES = 256 << 20
 DENIED = ("AccessDenied", "403")
 _COPIES = 4
 _DELETED_AT_ONCE = 1000
-_PASSING = ("InternalError", "SlowDown", "ServiceUnavailable")
+_TRANSIENT = ("InternalError", "SlowDown", "ServiceUnavailable")
 
 
 class S3Bucket(Service):
@@ -86,7 +86,7 @@ class S3Bucket(Service):
                 errors = self.call("delete_objects", Delete=named).get("Errors", ())
                 errors = [error for error in errors if error["Code"] != "NoSuchKey"]
                 left = [error["Key"] for error in errors]
-                if not errors or any(error["Code"] not in _PASSING for error in errors):
+                if not errors or any(error["Code"] not in _TRANSIENT for error in errors):
                     break
             if left:
                 raise StoreError(f"{self.title}: cannot delete {left[0]}: {errors[0]['Code']}")

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from p2pmr.files import compression
 from p2pmr.files.disk import Disk
 from p2pmr.files.file import File
-from p2pmr.files.rotated import rotation, writers
+from p2pmr.files.rotated import open_files, rotation
 
 _SETTLING_SECONDS = 0.5
 """From the end of a copy to the emptying or deleting of its original, at most."""
@@ -36,9 +36,9 @@ def without_copies(fs: Disk, files: Sequence[File], changed: set[str]) -> list[F
     kept = [file for file in files if file not in unfinished] if unfinished else list(files)
     if not (moved or changed):
         return kept
-    # What has moved takes the place of whatever was listed at its new home, which may be just a part of it.
+    # What has moved takes the place of whatever was listed under its new name, which may be just a part of it.
     names = {file.real for file in set(kept) - set(moved)}
-    homes: dict[tuple[int, int], File] = {}
+    by_new_inode: dict[tuple[int, int], File] = {}
     lost, seen = [], set()
     for file in sorted(moved, key=lambda file: (bool(file.compression), -(file.size or 0), file.real)):
         # One that has no lines would be found in any file.
@@ -53,14 +53,14 @@ def without_copies(fs: Disk, files: Sequence[File], changed: set[str]) -> list[F
             continue
         place.stream.close()
         is_renamed = place.status.st_ino == file.inode and not place.is_unpacked
-        homes.setdefault(
+        by_new_inode.setdefault(
             (place.status.st_dev, place.status.st_ino), renamed_to(file, place.real) if is_renamed else file
         )
     gone = set(moved)
     staying = {
-        file.real: file for file in kept if file not in gone and (file.device, file.inode) not in homes
+        file.real: file for file in kept if file not in gone and (file.device, file.inode) not in by_new_inode
     }
-    return [*staying.values(), *homes.values(), *lost]
+    return [*staying.values(), *by_new_inode.values(), *lost]
 
 
 def renamed_to(file: File, real: str) -> File:
@@ -88,7 +88,7 @@ def _is_in_place(fs: Disk, file: File) -> bool:
 
 def _fresh_pairs(files: Sequence[File]) -> Iterator[tuple[File, File]]:
     """Yield each file with any recent file that is named like a rotation of it."""
-    since = time.time_ns() - writers.RECENT_SECONDS * 1_000_000_000
+    since = time.time_ns() - open_files.RECENT_SECONDS * 1_000_000_000
     # A compressor gives its output the time of its input, so that of a compressed file says nothing.
     fresh = [file for file in files if file.modified > since or (file.modified and file.compression)]
     plain = {file.real: file for file in files if file.size and not file.compression} if fresh else {}
@@ -106,11 +106,11 @@ def _unfinished_copies(fs: Disk, pairs: Sequence[tuple[File, File]]) -> set[File
 
     Waits once, however many they are, so that the original of one that was just made has time to go.
     """
-    seen, unfinished, ended = writers.Writers(), set(), dict[File, float]()
+    seen, unfinished, ended = open_files.Writers(), set(), dict[File, float]()
     for original, copy in pairs:
         with suppress(OSError), rotation.find(fs, copy).stream as stream:
             changed = os.fstat(stream.fileno()).st_ctime
-            if time.time() - changed > writers.RECENT_SECONDS or not _starts_alike(
+            if time.time() - changed > open_files.RECENT_SECONDS or not _starts_alike(
                 fs, original, copy, stream
             ):
                 continue

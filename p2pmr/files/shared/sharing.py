@@ -111,18 +111,18 @@ class SharingReader(Reader):
             return share_out(files, 1, cut=cut)[0]
         surveyed = self._seen.get(digest(key))
         if surveyed and any(self._peer in names for names in surveyed.views.values()):
-            splits = self._divided(key, groups := self._as_surveyed(key, surveyed, identities), cut)
+            splits = self._by_bytes(key, groups := self._as_surveyed(key, surveyed, identities), cut)
         elif self._local_pool:
             self.depends_on_peers = True
-            splits = self._divided(key, groups := self._in_local_pool(key), cut)
+            splits = self._by_bytes(key, groups := self._in_local_pool(key), cut)
         else:
             self.depends_on_peers = True
-            splits = self._dealt(key, groups := self._by_folder(key, identities), cut, identities)
+            splits = self._by_whole_files(key, groups := self._by_folder(key, identities), cut, identities)
         if not self._local_pool:
             self._say_what_is_shared(groups, identities)
         return sorted(splits, key=lambda split: split.file.name)
 
-    def _divided(self, key: Key, groups: Groups, cut: bool) -> list[Split]:
+    def _by_bytes(self, key: Key, groups: Groups, cut: bool) -> list[Split]:
         """Return this peer's part by bytes, of files on whose sizes their readers agree."""
         splits = []
         for readers, files in groups.items():
@@ -131,7 +131,7 @@ class SharingReader(Reader):
                 splits += share_out(files, len(readers), cut=cut)[readers.index(self._peer)]
         return splits
 
-    def _dealt(self, key: Key, groups: Groups, cut: bool, identities: Identities) -> list[Split]:
+    def _by_whole_files(self, key: Key, groups: Groups, cut: bool, identities: Identities) -> list[Split]:
         """Return this peer's part in whole files, since each reader saw sizes of its own."""
         own = []
         for readers, files in groups.items():

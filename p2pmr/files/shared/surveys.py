@@ -44,17 +44,17 @@ class FileSurvey(msgspec.Struct, array_like=True):
         return FileSurvey(self.views | views, list(grouped.items()), began, renamed)
 
     def agreed(self) -> list[tuple[Names, dict[bytes, File]]]:
-        """Return the files that count. A peer with none in common with the first speaks for itself."""
-        speakers: set[str] = set()
+        """Return the files that count. A peer with none in common with the first decides for itself."""
+        deciding: set[str] = set()
         for peers in self.views.values():
             first = min(peers)
-            speakers |= {first, *peers.difference(*(names for names, _ in self.files if first in names))}
+            deciding |= {first, *peers.difference(*(names for names, _ in self.files if first in names))}
         settled = self.began - _CLOCK_SLACK_NS
 
         def old(files: dict[bytes, File]) -> dict[bytes, File]:
             return {key: file for key, file in files.items() if max(file.modified, self.renamed) < settled}
 
-        counted = ((names, files if names & speakers else old(files)) for names, files in self.files)
+        counted = ((names, files if names & deciding else old(files)) for names, files in self.files)
         return [(names, files) for names, files in counted if files]
 
 

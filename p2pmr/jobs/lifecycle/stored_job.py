@@ -11,7 +11,7 @@ from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.records import Limits, MapInput, Phase, Spec, dump, load
 from p2pmr.jobs.stores import StoreFull, Stores
-from p2pmr.jobs.stores.folder import Folder
+from p2pmr.jobs.stores.folder import FolderFiles
 
 INDEX = "index"
 """The table of all jobs. Each job also has a table and a queue of its own, named by its id."""
@@ -154,7 +154,7 @@ class StoredJob(JobData):
         self._delete_data()
         # Tidying up passes over what cannot be deleted. Here, the job stays listed until all is gone.
         self.files.delete_wholly(self.id)
-        Folder(self.stores.scratch).delete_wholly(self.id)
+        FolderFiles(self.stores.scratch).delete_wholly(self.id)
         self.release_output()
         self._status.delete(INDEX, f"job/{self.id}/")
         self.forget()

@@ -9,7 +9,7 @@ from pathlib import Path
 from p2pmr.common import home
 from p2pmr.errors import BadInput, StoreError
 from p2pmr.files import urls
-from p2pmr.jobs.stores.folder import Folder
+from p2pmr.jobs.stores.folder import FolderFiles
 from p2pmr.jobs.stores.interfaces import Files, Lease, Queue, Status, StoreFull
 
 __all__ = [
@@ -30,7 +30,7 @@ _SERVER = re.compile(r"[^/]*:\d+(/\d*)?")
 
 def open_files(url: str) -> Files:
     if not urls.scheme_of(location := files_location(url)):
-        return Folder(Path(location))
+        return FolderFiles(Path(location))
     from p2pmr.jobs.stores.s3 import S3Files
 
     return S3Files(urls.parse(location))

@@ -10,11 +10,11 @@ from p2pmr.common.atomic import drafting
 from p2pmr.errors import StoreError
 from p2pmr.jobs.stores.interfaces import Files
 
-_PASSING = (errno.ENOENT, errno.ENOTDIR, errno.ENOTEMPTY, errno.EBUSY, errno.ESTALE)
+_TRANSIENT = (errno.ENOENT, errno.ENOTDIR, errno.ENOTEMPTY, errno.EBUSY, errno.ESTALE)
 """There is no such folder, or a late worker is at it, which deletes it when it finds its job gone."""
 
 
-class Folder(Files):
+class FolderFiles(Files):
     """Keeps files in a folder. Nothing is synced: checksums catch what a power cut damages."""
 
     def __init__(self, root: Path) -> None:
@@ -47,7 +47,7 @@ class Folder(Files):
         try:
             shutil.rmtree(self._root / folder)
         except OSError as error:
-            if error.errno not in _PASSING:
+            if error.errno not in _TRANSIENT:
                 raise StoreError(f"cannot delete all of {self._root / folder}: {error.strerror}") from None
 
     def export(self, name: str, path: Path, moved: Callable[[int], None] = lambda _: None) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from p2pmr.common.formats import check_version
-from p2pmr.common.retries import patiently
+from p2pmr.common.retries import retried
 from p2pmr.errors import BadInput, StoreError, needing
 from p2pmr.jobs.stores.clock import Clock
 from p2pmr.jobs.stores.interfaces import Lease, Queue, Status, StoreFull
@@ -62,7 +62,7 @@ class Server:
 
     def run(self, *command: Any) -> Any:
         try:
-            result = patiently(lambda: self._client.execute_command(*command), self._may_pass)
+            result = retried(lambda: self._client.execute_command(*command), self._is_transient)
         except (redis.AuthenticationError, redis.exceptions.AuthenticationWrongNumberOfArgsError):
             raise StoreError(
                 f"{self.url} refused the login; give the right one as in redis://USER:PASSWORD@HOST"
@@ -83,7 +83,7 @@ class Server:
     def script(self, source: str, keys: Sequence[str], *arguments: Any) -> Any:
         return self.run("EVAL", source, len(keys), *keys, *arguments)
 
-    def _may_pass(self, error: Exception) -> bool:
+    def _is_transient(self, error: Exception) -> bool:
         """Say whether to retry.
 
         A server that has answered may be restarting; a wrong address fails at once.
