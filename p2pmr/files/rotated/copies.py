@@ -36,7 +36,7 @@ def without_copies(fs: Disk, files: Sequence[File], changed: set[str]) -> list[F
     kept = [file for file in files if file not in unfinished] if unfinished else list(files)
     if not (moved or changed):
         return kept
-    # What has moved takes the place of whatever was listed under its new name, which may be just a part of it.
+    # A moved file replaces whatever was listed under its new name, which may be just a part of it.
     names = {file.real for file in set(kept) - set(moved)}
     by_new_inode: dict[tuple[int, int], File] = {}
     lost, seen = [], set()
