@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Form(msgspec.Struct, forbid_unknown_fields=True):
-    """As it was typed. The three arguments are JSON text."""
+    """A query as it was typed into the page. The three arguments are JSON text."""
 
     task: str
     fields: dict[str, str] = {}
@@ -51,7 +51,7 @@ class Pool:
         return [showing.member(each) for each in sorted(members, key=lambda m: names.order_key(m.name))]
 
     async def target(self, on: str, alive: bool, task: str) -> dict[str, Any]:
-        """Who would run, as `--dry-run` tells it."""
+        """Return how many peers would run the task and which are absent, as `--dry-run` does."""
         members = await self._client.members(on or None, alive, task)
         absent = {each.name: each.status for each in members if each.status not in ("alive", "suspect")}
         return {"count": len(members) - len(absent), "absent": showing.by_reason(absent)}
@@ -101,7 +101,7 @@ class Pool:
         await self._client.close()
 
     async def _polled(self, call: Awaitable[T]) -> T:
-        """After a failure the next try has a new client, which finds a new `pool up` or a renewed bundle."""
+        """Await a call, and make a new client if it fails, which finds a new pool or a renewed bundle."""
         try:
             return await call
         except (Unreachable, Refused):

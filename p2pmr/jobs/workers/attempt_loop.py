@@ -88,7 +88,7 @@ class AttemptLoop:
     def _renewer(self, phase: Phase, task: int, lease: Lease, since: float) -> Callable[[str], bool]:
         """Returns a function that renews the lease, and says whether the task is still wanted."""
         job, renewed = self._job, time.monotonic()
-        title = _title(job, phase, task)
+        title = transitions.task_title(job, phase, task)
 
         def go_on(activity: str) -> bool:
             nonlocal renewed
@@ -108,7 +108,7 @@ class AttemptLoop:
         attempt = Attempt(
             id=os.urandom(6).hex(), stage=phase.stage, task=task, worker=self._worker, began=job.now()
         )
-        title, began = _title(job, phase, task), time.monotonic()
+        title, began = transitions.task_title(job, phase, task), time.monotonic()
         go_on = self._renewer(phase, task, lease, attempt.began)
 
         # What is published must be of one piece, though the store may have fallen back at any time.
@@ -163,10 +163,6 @@ class AttemptLoop:
                 **doing,
             )
         )
-
-
-def _title(job: StoredJob, phase: Phase, task: int) -> str:
-    return f"{job.spec.stages[phase.stage].title}, task {task}"
 
 
 def _log_end(job: StoredJob, title: str, attempt: Attempt) -> None:

@@ -119,8 +119,12 @@ def after_vanishing(job: StoredJob, phase: Phase, task: int, workers: Sequence[P
     job.end(phase, "failed", _with_log(error, b""))
 
 
+def task_title(job: StoredJob, phase: Phase, task: int) -> str:
+    return f"{job.spec.stages[phase.stage].title}, task {task}"
+
+
 def _described(job: StoredJob, phase: Phase, task: int) -> str:
-    what = f"{job.spec.stages[phase.stage].title}, task {task}"
+    what = task_title(job, phase, task)
     return what if phase.stage else f"{what} ({inputs.describe(job.inputs[task], job.spec.settings)})"
 
 
