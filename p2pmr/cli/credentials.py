@@ -15,7 +15,6 @@ from p2pmr.errors import BadInput
 if TYPE_CHECKING:
     from datetime import timedelta
 
-    from p2pmr.queries.result import Result
     from p2pmr.queries.trust.issuing import Issuer
 
 _MAX_DAYS = 10 * 365
@@ -116,13 +115,14 @@ def list_issued(as_json: bool) -> None:
 def revoke(opts: QueryOptions, names: tuple[str, ...]) -> int:
     """Shut out all that has been issued under these names. Peers that miss it hear it from the others."""
     from p2pmr import values
+    from p2pmr.cli import output
     from p2pmr.queries import certificate_admin
 
     with opts.client() as client:
         revoked = certificate_admin.revoke(client, _issuer(), names, opts.timeout)
     click.echo(f"revoked {'the bundles issued as ' * bool(revoked.problems)}{', '.join(names)}")
     forget = [f"Once `members` shows them dead or stopped: p2pmr forget {shlex.join(revoked.shut_out)}"]
-    status = _summarize(revoked.result)
+    status = output.show_summary(revoked.result)
     for line in [*(forget if revoked.shut_out else ()), *revoked.notes, *revoked.problems]:
         click.echo(values.printable(line), err=True)
     return status or int(bool(revoked.problems))
@@ -133,6 +133,7 @@ def revoke(opts: QueryOptions, names: tuple[str, ...]) -> int:
 @_days
 def renew(opts: QueryOptions, days: float) -> int:
     """Give running peers, and this home, new certificates for the keys that they have."""
+    from p2pmr.cli import output
     from p2pmr.queries import certificate_admin
 
     issuer, life = _issuer(), _life(days)
@@ -141,7 +142,7 @@ def renew(opts: QueryOptions, days: float) -> int:
         result = certificate_admin.renew(
             client, issuer, life, on=opts.on, alive=opts.alive, timeout=opts.timeout
         )
-    return _summarize(result)
+    return output.show_summary(result)
 
 
 @credentials.command()
@@ -178,13 +179,6 @@ def _life(days: float) -> "timedelta":
     if days != days:
         raise BadInput("a lifetime must be a number")
     return timedelta(days=days)
-
-
-def _summarize(result: "Result") -> int:
-    from p2pmr.cli import output
-
-    output.show_summary(result)
-    return int(not result.complete)
 
 
 def _write_bundle(name: str, role: str, days: float, out: Path | None, given: dict[str, Any]) -> None:

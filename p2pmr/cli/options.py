@@ -20,6 +20,9 @@ peers = click.option(
 bundle = click.option(
     "--bundle", metavar="FILE", help="Call with its credentials, and its seeds. [default: P2PMR_BUNDLE]"
 )
+timeout = click.option(
+    "--timeout", default=60.0, show_default=True, metavar="SECONDS", help="The reply comes by then."
+)
 insecure = click.option("--insecure", is_flag=True, help="No TLS. Accepted on loopback only.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 tasks = click.option(

@@ -76,8 +76,8 @@ def _tree_lines(result: Result) -> Iterator[str]:
             waiting.append((child, called[child], below + twig, below + gap))
 
 
-def show_summary(result: Result) -> None:
-    """Print the notes, why each failed peer failed, and then one line on who answered."""
+def show_summary(result: Result) -> int:
+    """Print the notes, the failures and one line on who answered. Return 1 if incomplete, and else 0."""
     lines = [f"{fold(names)}: note: {values.cell(text)}" for text, names in result.notes.items()]
     lines += [f"{fold(names)} failed: {message}" for message, names in grouped(result.failed)]
     expected = result.answered + len(result.failed) + len(result.missing) + len(result.skipped)
@@ -93,6 +93,7 @@ def show_summary(result: Result) -> None:
     if result.skipped:
         parts.append(f"skipped: {fold(result.skipped)}")
     say("\n".join([*lines, "; ".join(parts)]), err=True)
+    return int(not result.complete)
 
 
 def show_records(records: list[dict[str, Any]], as_json: bool) -> None:

@@ -125,9 +125,7 @@ _OPTIONS = {
     "on": options.target("Only these peers: 'web[01-20],db1', 'role=web and not web0*'."),
     "alive": click.option("--alive", is_flag=True, help="Leave out peers that are dead or stopped."),
     "dry_run": click.option("--dry-run", is_flag=True, help="List who would run, and run nothing."),
-    "timeout": click.option(
-        "--timeout", default=60.0, show_default=True, metavar="SECONDS", help="The reply comes by then."
-    ),
+    "timeout": options.timeout,
     "as_json": options.as_json,
     "insecure": options.insecure,
 }

@@ -8,9 +8,7 @@ from p2pmr.cli import options
 @click.command()
 @options.bundle
 @options.target("Only these peers.")
-@click.option(
-    "--timeout", default=60.0, show_default=True, metavar="SECONDS", help="The reply comes by then."
-)
+@options.timeout
 @click.option("--map-arg", default="null", metavar="JSON")
 @click.option("--reduce-arg", default="null", metavar="JSON")
 @click.argument("task")

@@ -35,9 +35,7 @@ def tasks(opts: QueryOptions) -> int:
     output.show_records(rows, opts.as_json)
     if differing := [name for name, versions in Counter(row["name"] for row in rows).items() if versions > 1]:
         output.say(f"versions differ: {', '.join(differing)}", err=True)
-    if not result.complete:
-        output.show_summary(result)
-    return int(not result.complete)
+    return 0 if result.complete else output.show_summary(result)
 
 
 @click.group()
@@ -57,8 +55,7 @@ def install(opts: QueryOptions, file: str) -> int:
     result = _send_records(opts, {each.name: shipping.pack(each) for each in found})
     for each in found if result.value else ():
         output.say(f"installed {each.name}, version {each.version}, on {names.fold(result.value[True])}")
-    output.show_summary(result)
-    return int(not result.complete)
+    return output.show_summary(result)
 
 
 @task.command()
@@ -74,8 +71,7 @@ def remove(opts: QueryOptions, name: str) -> int:
         output.say(f"removed {name} from {names.fold(removed)}")
     elif result.complete:
         raise UnknownTask(f"no peer has a task named {name!r}")
-    output.show_summary(result)
-    return int(not result.complete)
+    return output.show_summary(result)
 
 
 def _send_records(opts: QueryOptions, codes: dict[str, bytes]) -> "Result":
