@@ -1,7 +1,6 @@
 """Makes a file or a folder appear whole or not at all."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,6 +24,8 @@ def drafting(path: Path, *, replace: bool = True) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             if draft.is_dir():
+                import shutil  # slow to import, and every command loads this module
+
                 shutil.rmtree(draft, ignore_errors=True)
             else:
                 draft.unlink()

@@ -58,7 +58,7 @@ def read_split(fs: Disk, split: Split, codec: str = "utf-8") -> Iterator[bytes]:
             if file.compression:
                 chunks = compression.decompress(file.compression, chunks, CHUNK_BYTES)
                 chunks = _checked_content(chunks, fs.is_served)
-            if split.start > file.start:
+            if split.start > file.start:  # the file's start shows whether it is wide text
                 if file.modified:  # of an object it would cost a request, and only a job reads those
                     head_end = min(file.size or 0, file.start + _MARK_BYTES)
                     _cleaned_head(b"".join(read_range(stream, file.start, head_end)), file)

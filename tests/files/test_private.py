@@ -94,3 +94,14 @@ def test_a_log_that_quotes_a_key_is_served(root):
 def test_no_way_leads_through_proc(root, path):
     with (root / "home/pool.log").open() as held, pytest.raises(BadInput, match="no peer serves"):
         Reader(Access((b"/",))).check("/proc/self/" + path.format(home=root / "home", held=held.fileno()))
+
+
+def test_a_listed_folder_that_a_home_replaces_gives_nothing_of_the_home(access, root, home):
+    (root / "logs").mkdir()
+    (root / "logs/pool.log").write_text("public\n")
+    lister, reader = (Reader(access, listings=str(root / "listings")) for _ in range(2))
+    lister.check("logs")
+    shutil.rmtree(root / "logs")
+    shutil.copytree(home, root / "logs")
+    assert list(reader.lines("logs")) == []
+    assert "no peer serves" in reader.unreadable[0]

@@ -79,9 +79,8 @@ def _is_in_place(fs: Disk, file: File) -> bool:
         if (status.st_ino, status.st_size, status.st_mtime_ns) == (file.inode, file.size, file.modified):
             return True
         with fs.open(os.fsdecode(file.real)) as stream:
-            return status.st_ino == file.inode and rotation.is_intact(
-                file, stream.fileno(), may_be_copy=False
-            )
+            is_intact = rotation.is_intact(file, stream.fileno(), may_be_copy=False)
+        return is_intact and status.st_ino == file.inode
     except OSError:
         return False
 

@@ -171,13 +171,12 @@ class RedisStatus(Status):
     def __init__(self, server: Server) -> None:
         self._server, self._clock, self._asked = server, Clock(), float("-inf")
 
-    def put_if_absent(self, table: str, key: str, value: bytes) -> bytes:
-        earlier = self._server.script(_PUT_IF_ABSENT, _table(table), key, value)
+    def put_if_absent(self, table: str, key: str, value: bytes, script: str = _PUT_IF_ABSENT) -> bytes:
+        earlier = self._server.script(script, _table(table), key, value)
         return value if earlier is None else bytes(earlier)
 
     def put_even_if_full(self, table: str, key: str, value: bytes) -> bytes:
-        earlier = self._server.script(_EVEN_IF_FULL + _PUT_IF_ABSENT, _table(table), key, value)
-        return value if earlier is None else bytes(earlier)
+        return self.put_if_absent(table, key, value, _EVEN_IF_FULL + _PUT_IF_ABSENT)
 
     def put(self, table: str, key: str, value: bytes) -> None:
         self._server.script(_PUT, _table(table), key, value)

@@ -177,6 +177,18 @@ def test_a_large_file_outlasts_a_lost_completion_and_a_broken_read(files, proxy)
     assert (proxy.unplayed(), proxy.counts["GET"]) == ([], 2)
 
 
+def test_a_write_that_times_out_is_sent_again(files, proxy):
+    proxy.play("PUT", lambda _: xml_reply("<Error><Code>RequestTimeout</Code></Error>", 400), 2)
+    files.put("j/slow", [b"abc"])
+    assert (proxy.unplayed(), files.read("j/slow", 1, 9), files.read("j/slow", 3, 9)) == ([], b"bc", b"")
+
+
+def test_a_bucket_that_is_gone_is_an_error_and_no_missing_file(files, proxy):
+    proxy.play("GET", lambda _: xml_reply("<Error><Code>NoSuchBucket</Code></Error>", 404))
+    with pytest.raises(p2pmr.StoreError, match="GetObject gave NoSuchBucket"):
+        files.read("first", 0, 1)
+
+
 def test_deleting_follows_pages_and_key_errors_and_aborts_uploads(stores, files, proxy):
     def two_to_a_page(request):
         request.path += "&max-keys=2"
