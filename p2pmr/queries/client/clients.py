@@ -15,7 +15,7 @@ from p2pmr.queries.client.request import Options, Runnable, Target
 from p2pmr.queries.execution import catalog
 from p2pmr.queries.net import encoding
 from p2pmr.queries.net import mapreduce_pb2 as wire
-from p2pmr.queries.net.connection import AsyncConnection, BlockingConnection, complete
+from p2pmr.queries.net.connection import AsyncConnection, BlockingConnection, Connection, complete
 from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.failover import PATIENCE_SECONDS, Failover
 from p2pmr.queries.net.stopper import Stopper
@@ -29,7 +29,7 @@ LONE_PATIENCE_SECONDS = 8.0
 class _Base:
     """The logic of both clients, as coroutines. Over blocking connections they need no event loop."""
 
-    _connection_type: type[BlockingConnection | AsyncConnection]
+    _connection_type: type[Connection]
 
     def __init__(
         self,

@@ -56,7 +56,7 @@ class Conversation:
         return None
 
 
-class Connection(abc.ABC):
+class _Connection(abc.ABC):
     """A gRPC channel to one peer. Its calls raise p2pmr's errors, with the cause of a failure to connect."""
 
     _api: Any
@@ -66,17 +66,6 @@ class Connection(abc.ABC):
         self._credentials, self._options = credentials, channels.calling(patience)
         self._patience = patience
         self._connect()
-
-    @abc.abstractmethod
-    async def call(self, method: str, request: Any) -> Any:
-        """Make a unary call, and return its reply."""
-
-    @abc.abstractmethod
-    async def run(self, conversation: Conversation, stopper: Stopper) -> Result:
-        """Make a Run call, and return the query's result."""
-
-    @abc.abstractmethod
-    async def aclose(self) -> None: ...
 
     @abc.abstractmethod
     async def _explain(self, otherwise: Error) -> Error:
@@ -106,7 +95,7 @@ class Connection(abc.ABC):
         return result
 
 
-class BlockingConnection(Connection):
+class BlockingConnection(_Connection):
     """A connection whose coroutines block and never suspend, so that `complete` runs them with no loop."""
 
     _api = grpc
@@ -158,7 +147,7 @@ def complete(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a blocking call suspended")
 
 
-class AsyncConnection(Connection):
+class AsyncConnection(_Connection):
     _api = grpc.aio
 
     async def call(self, method: str, request: Any) -> Any:
@@ -215,3 +204,6 @@ class AsyncConnection(Connection):
         except grpc.RpcError as failure:
             raise await self._error(failure, began, conversation.asked) from None
         return self._result_of(conversation)
+
+
+Connection = BlockingConnection | AsyncConnection

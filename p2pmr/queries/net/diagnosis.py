@@ -9,7 +9,6 @@ import errno
 import socket
 import ssl
 import time
-from concurrent.futures import Future
 
 from p2pmr.common import addresses
 from p2pmr.errors import Error, Refused, Unreachable
@@ -28,7 +27,7 @@ def unreachable(address: str, cause: str) -> Unreachable:
 def explain(address: str, own: Credentials | None, otherwise: Error) -> Error:
     """Return the reason why `address` cannot be reached, or `otherwise` if none is found in time."""
     try:
-        return _start(address, own).result(2 * SECONDS) or otherwise
+        return in_daemon_thread(lambda: _obstacle(address, own)).result(2 * SECONDS) or otherwise
     except TimeoutError:
         return otherwise
 
@@ -37,7 +36,7 @@ async def explain_async(address: str, own: Credentials | None, otherwise: Error)
     """Do what `explain` does, without blocking the event loop."""
     try:
         async with asyncio.timeout(2 * SECONDS):
-            return await asyncio.wrap_future(_start(address, own)) or otherwise
+            return await asyncio.wrap_future(in_daemon_thread(lambda: _obstacle(address, own))) or otherwise
     except TimeoutError:
         return otherwise
 
@@ -51,10 +50,6 @@ def cause_of(error: OSError | UnicodeError) -> str:
     if isinstance(error, ConnectionRefusedError):
         return "connection refused; no peer listens there, or it listens on loopback only"
     return f"there is no route to it ({errno.errorcode.get(error.errno or 0, error)})"
-
-
-def _start(address: str, own: Credentials | None) -> Future[Error | None]:
-    return in_daemon_thread(lambda: _obstacle(address, own))
 
 
 def _obstacle(address: str, own: Credentials | None) -> Error | None:

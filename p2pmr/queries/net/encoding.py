@@ -44,9 +44,8 @@ def new_id() -> str:
 
 def new_ask(query: Query, **details: Any) -> Ask:
     """Check and encode a query that begins now. `details` are other fields of the Ask."""
-    _check(query)
     try:
-        return Ask(query, msgspec.msgpack.encode(query), monotonic(), **details)
+        return Ask(_checked(query), msgspec.msgpack.encode(query), monotonic(), **details)
     except UnicodeEncodeError:
         raise BadInput("a task's name, a target and a query id must be valid UTF-8") from None
 
@@ -99,12 +98,10 @@ def ask_from_wire(ask: wire.Ask, sent: float, sender: Caller) -> Ask:
 
 
 def decode_query(data: bytes) -> Query:
-    query = messages.decode_query(data)
-    _check(query)
-    return query
+    return _checked(messages.decode_query(data))
 
 
-def _check(query: Query) -> None:
+def _checked(query: Query) -> Query:
     if max(len(query.map_arg), len(query.reduce_arg), len(query.code)) > values.MAX_ARGUMENT_BYTES:
         raise BadInput(f"an argument is past the limit of {values.MAX_ARGUMENT_BYTES >> 20} MiB")
     if not (isinstance(query.timeout, int | float) and 0 < query.timeout <= MAX_TIMEOUT):
@@ -115,6 +112,7 @@ def _check(query: Query) -> None:
         raise BadInput(f"a query id is text of 1 to {MAX_ID_CHARS} characters")
     if not (isinstance(query.task, str) and query.task):
         raise BadInput("the query needs the name of a task")
+    return query
 
 
 def reply_from(result: Result) -> wire.StartReply:

@@ -32,7 +32,6 @@ class Failover:
         self._connections: dict[str, Connection] = {}
 
     async def call(self, method: str, request: Any) -> Any:
-        """Make a unary call, and return its reply."""
         return await self._try_each(lambda connection, _place: connection.call(method, request))
 
     async def run(

@@ -44,7 +44,6 @@ class Framer:
         return bool(self._small or self._large or self._had_chunk)
 
     def push(self, message: AnyMessage, now: float) -> None:
-        """Queue a message to be sent."""
         frame = _encode((now, message))
         self._waiting_bytes += len(frame)
         if self._waiting_bytes > MAX_WAITING_BYTES or len(self._small) >= MAX_WAITING_FRAMES:
@@ -55,7 +54,6 @@ class Framer:
             self._small.append(frame)
 
     def pull(self, now: float) -> Batch:
-        """Take the next batch to send out of the queue."""
         frames, size = [], 0
         while self._small and size < CHUNK_BYTES:
             frames.append(self._small.popleft())

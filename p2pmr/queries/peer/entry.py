@@ -23,6 +23,7 @@ from p2pmr.queries.node import events, ring, roster
 from p2pmr.queries.node.active_queries import MAX_QUERY_BYTES
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.computation import map_deadline
+from p2pmr.queries.node.events import Traits, Verdict
 from p2pmr.queries.node.messages import Query
 from p2pmr.queries.node.table import Member, Status
 from p2pmr.queries.peer.batching import Batcher
@@ -55,11 +56,7 @@ class Entry:
         try:
             result = await self._admit(ask, progress, stopper)
             outcome = "complete" if result.complete else "incomplete"
-            details = {
-                "answered": result.answered,
-                "failed": len(result.failed),
-                "missing": len(result.missing),
-            }
+            details.update(answered=result.answered, failed=len(result.failed), missing=len(result.missing))
             return result
         except Error as error:
             outcome = "refused" if isinstance(error, Refused) else "error"
@@ -159,12 +156,7 @@ class Entry:
         self._driver.handle(events.ForgetAsked(tuple(names)))
 
     async def _run_here(
-        self,
-        ask: Ask,
-        verdict: events.Verdict,
-        executor: Executor,
-        progress: Progress | None,
-        stopper: Stopper,
+        self, ask: Ask, verdict: Verdict, executor: Executor, progress: Progress | None, stopper: Stopper
     ) -> Result:
         """Check the arguments, run the query on the tree, and finish its value."""
         started, query, task = monotonic(), ask.query, executor.task
@@ -212,7 +204,7 @@ class Entry:
         while self._driver.node.membership.behind and monotonic() < deadline:
             await asyncio.sleep(0.01)
 
-    def _verdict(self, ask: Ask) -> events.Verdict:
+    def _verdict(self, ask: Ask) -> Verdict:
         query, me = ask.query, self._driver.node.membership.me
         runs_code = self._driver.runs_code(query)
         if runs_code and not ask.signature:  # so that one who cannot sign is told why
@@ -224,7 +216,7 @@ class Entry:
             raise (Refused if ask.signature else Unsigned)(verdict.refusal)
         return verdict
 
-    def _vouched(self, ask: Ask, verdict: events.Verdict) -> events.Verdict:
+    def _vouched(self, ask: Ask, verdict: Verdict) -> Verdict:
         """Return the verdict with the caller to pass on. Call it last, so it sees the roster's table."""
         caller = self._driver.admission.vouched(ask, verdict.caller, self._driver.node.membership.table)
         return verdict if caller is verdict.caller else replace(verdict, caller=caller)
@@ -235,12 +227,7 @@ class Entry:
         return self._registry.shipped(query.code) if self._driver.node.queries.allows_exec else None
 
     async def _fold(
-        self,
-        ask: Ask,
-        verdict: events.Verdict,
-        task: events.Traits,
-        progress: Progress | None,
-        stopper: Stopper,
+        self, ask: Ask, verdict: Verdict, task: Traits, progress: Progress | None, stopper: Stopper
     ) -> events.Answer:
         """Hand the query to the node, and wait for its answer."""
         if stopper.stopped and not ask.resumed:

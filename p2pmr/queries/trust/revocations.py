@@ -27,8 +27,6 @@ class Revocations(msgspec.Struct, frozen=True):
 
     def revoked(self, who: Holder | Caller) -> str | None:
         """Return the name whose revocation covers them, if there is one."""
-        if not self.names:  # this is asked several times for each query
-            return None
         return next((name for name, issued in who.grants if issued <= self.names.get(name, -1)), None)
 
 
