@@ -15,8 +15,6 @@ from p2pmr.process.pipes import waiting_bytes
 from p2pmr.process.process_tree import SEARCH_AFTER_SECONDS, ProcessTree, exit_pipe
 
 _READ_BYTES = 1 << 16
-_QUICK_SECONDS = 0.05
-"""A program that is over by then, as the end of its output shows, needs no thread to wait for it."""
 DRAIN_SECONDS = 1.0
 """How long the streams may stay open after the program has exited, as when it writes through a `tee`."""
 
@@ -81,10 +79,7 @@ async def run_command(
             stderr.start()
             if source:
                 source.start()
-            try:
-                await _is_set_within(stdout.ended, min(timeout, _QUICK_SECONDS))
-            finally:  # a cancelled program must be reaped too
-                exited = cleanup.enter_context(_exit_event(process))
+            exited = cleanup.enter_context(_exit_event(process))
             in_time = await _is_set_within(exited, deadline - monotonic())
         except asyncio.CancelledError:
             if not return_on_cancel:
@@ -120,12 +115,7 @@ async def run_command(
 @contextlib.contextmanager
 def _exit_event(process: "subprocess.Popen[bytes]") -> Iterator[asyncio.Event]:
     """Yield an event that is set once the process has exited and has been reaped."""
-    exited = asyncio.Event()
-    if process.poll() is not None:
-        exited.set()
-        yield exited
-        return
-    loop, pipe = asyncio.get_running_loop(), exit_pipe(process)
+    exited, loop, pipe = asyncio.Event(), asyncio.get_running_loop(), exit_pipe(process)
 
     def on_exit() -> None:
         loop.remove_reader(pipe)  # it stays readable, and would keep the loop spinning
@@ -140,8 +130,6 @@ def _exit_event(process: "subprocess.Popen[bytes]") -> Iterator[asyncio.Event]:
 
 
 async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
-    if event.is_set():
-        return True
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
