@@ -22,7 +22,6 @@ class Channel:
         self._messages: deque[bytes] = deque()
 
     def send(self, *parts: bytes) -> None:
-        """Send the parts as one message."""
         self.socket.sendall(frame(*parts))
 
     def receive(self) -> bytes:

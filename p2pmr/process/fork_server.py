@@ -56,8 +56,8 @@ class ForkServerChild(Child):
     def _can_signal(self) -> bool:
         """Return whether its id is known. If not, close the channels, so that the server ends it."""
         self._is_ended = True
-        if pid := self.pid:
-            return bool(pid)
+        if self.pid:
+            return True
         self.process.reports.close()
         self.channel.close()
         return False

@@ -8,7 +8,6 @@ from msgspec import Struct
 from p2pmr.common.loading import SourceFile
 from p2pmr.files import Access
 from p2pmr.files.shared.folders import Sharers
-from p2pmr.files.shared.input_reports import Inputs
 from p2pmr.values import NONE
 
 Method = Literal["check", "survey", "reduce_survey", "map", "reduce", "on_error", "generate_tree", "finish"]
@@ -118,19 +117,3 @@ class Surveyed(Struct, frozen=True, gc=False, array_like=True):
 
     value: bytes
     file_survey: bytes
-
-
-class Returned(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
-    """The outcome of a Call. With neither a value nor an error, the call ran out of time."""
-
-    value: bytes | None = None
-    error: str = ""
-    final: bool = False
-    used_share: bool = False
-    routes: tuple[tuple[tuple[str, ...], bytes], ...] = ()
-    notes: tuple[str, ...] = ()
-    inputs: Inputs | None = None
-    kept: bytes = b""
-
-
-OUT_OF_TIME = Returned()

@@ -17,9 +17,10 @@ from p2pmr.files import Access, Reader
 from p2pmr.files.reader import Key, key_of
 from p2pmr.files.shared.input_reports import Calls, Inputs, reliances_of
 from p2pmr.files.shared.sharing import SharingReader
-from p2pmr.queries.execution.calls import Call, Host, Returned
+from p2pmr.queries.execution.calls import Call, Host
 from p2pmr.queries.execution.task_cache import TaskCache
 from p2pmr.queries.node import ring, trees
+from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.task import Context, Edge, PeerInfo, Route
 
 MAX_NOTES = 20
@@ -121,18 +122,18 @@ class CallContext(Context):
         if len(self._notes) <= MAX_NOTES:
             self._notes[_one_line(str(text))] = None
 
-    def returned(self, value: bytes | None, error: str = "", final: bool = False) -> Returned:
+    def outcome(self, value: bytes | None, error: str = "", final: bool = False) -> Outcome:
         """Return the call's outcome, with what it noted and what it read. An unreadable file is an error."""
         reader, cache = self._reader, self._task_cache
         if not (self._sharing or self._notes or cache is not None):
-            return Returned(value, error, final, self._used_share)
+            return Outcome(value, error, final, self._used_share)
         notes = tuple(dict.fromkeys(map(_one_line, reader.notes if reader else ())) | self._notes)
         if len(notes) > MAX_NOTES:
             notes = (*notes[:MAX_NOTES], "more notes were left out")
         error = "\n".join(filter(None, [_named(reader.unreadable) if reader else "", error]))
         used_share = self._used_share or bool(self._sharing and self._sharing.depends_on_peers)
         inputs = self._inputs() if self._call.method == "map" else None
-        return Returned(value, error, final, used_share, notes=notes, inputs=inputs)
+        return Outcome(value, error, final, used_share, notes=notes, inputs=inputs)
 
     def broadcast(self, fanout: int | None = None) -> list[Route]:
         if fanout is not None and fanout < 1:

@@ -17,14 +17,15 @@ from p2pmr.common import logs
 from p2pmr.process.budget import Budget
 from p2pmr.process.children import Child
 from p2pmr.process.warm import Crash, Spawn, WarmPool
-from p2pmr.queries.execution.calls import OUT_OF_TIME, Call, Form, Host, Returned, TaskInfo
+from p2pmr.queries.execution.calls import Call, Form, Host, TaskInfo
 from p2pmr.queries.execution.runner import Runner
+from p2pmr.queries.node.outcome import OUT_OF_TIME, Outcome
 from p2pmr.queries.task import Task
 
-Done = Callable[[Returned], None]
+Done = Callable[[Outcome], None]
 Cancel = Callable[[], object]
 
-_decode = msgspec.msgpack.Decoder(Returned).decode
+_decode = msgspec.msgpack.Decoder(Outcome).decode
 _encode = msgspec.msgpack.encode
 
 
@@ -52,9 +53,9 @@ class Executor(abc.ABC):
         `done` is called once, by the deadline, unless the call is cancelled.
         """
 
-    async def call(self, call: Call) -> Returned:
-        future: asyncio.Future[Returned] = asyncio.get_running_loop().create_future()
-        cancel = self.start(call, lambda returned: None if future.done() else future.set_result(returned))
+    async def call(self, call: Call) -> Outcome:
+        future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        cancel = self.start(call, lambda outcome: None if future.done() else future.set_result(outcome))
         try:
             return await future
         finally:
@@ -90,16 +91,16 @@ class PythonExecutor(Executor):
             pending = self._children.submit(
                 _encode(call),
                 call.deadline,
-                lambda reply: done(_returned(reply)),
+                lambda reply: done(_outcome(reply)),
                 urgent=call.method not in ("map", "survey"),
                 label=call.query_id,
             )
             return lambda: self._children.cancel(pending)
-        returned = self._runner.run(call)
-        if isinstance(returned, Returned):
-            done(returned)
+        outcome = self._runner.run(call)
+        if isinstance(outcome, Outcome):
+            done(outcome)
             return None
-        return start_coroutine(returned, call.deadline, done)
+        return start_coroutine(outcome, call.deadline, done)
 
     def warm_up(self) -> None:
         if "reduce" not in self.task.inline:
@@ -129,16 +130,16 @@ def _show_print(peer: str, task: str, query: str, line: str) -> None:
             sys.stderr.write(values.printable(f"{peer} {task}: {line}", keep="\t") + "\n")
 
 
-def _returned(reply: bytes | Crash | None) -> Returned:
+def _outcome(reply: bytes | Crash | None) -> Outcome:
     if isinstance(reply, Crash):
-        return Returned(error=f"the task's process {reply.message}")
+        return Outcome(error=f"the task's process {reply.message}")
     return OUT_OF_TIME if reply is None else _decode(reply)
 
 
-def start_coroutine(coroutine: Coroutine[Any, Any, Returned], deadline: float, done: Done) -> Cancel:
+def start_coroutine(coroutine: Coroutine[Any, Any, Outcome], deadline: float, done: Done) -> Cancel:
     """Run the coroutine until the deadline, and give its outcome to `done`."""
 
-    def finished(task: asyncio.Task[Returned]) -> None:
+    def finished(task: asyncio.Task[Outcome]) -> None:
         timer.cancel()
         done(OUT_OF_TIME if task.cancelled() else task.result())
 

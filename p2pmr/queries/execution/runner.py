@@ -16,8 +16,9 @@ from p2pmr import values
 from p2pmr.common import helper_modules, loading
 from p2pmr.errors import BadInput, Failed
 from p2pmr.files.shared import surveys
-from p2pmr.queries.execution.calls import OUT_OF_TIME, Call, Form, Host, Returned, Source, Surveyed
+from p2pmr.queries.execution.calls import Call, Form, Host, Source, Surveyed
 from p2pmr.queries.execution.context import CallContext
+from p2pmr.queries.node.outcome import OUT_OF_TIME, Outcome
 from p2pmr.queries.task import CutTable, Done, Failure, Route, Table, Task
 
 CACHE_ENTRIES = 64
@@ -48,18 +49,18 @@ class Runner:
 
         return cachetools.LRUCache(CACHE_ENTRIES)
 
-    def run_blocking(self, call: Call) -> Returned:
+    def run_blocking(self, call: Call) -> Outcome:
         """Return the outcome of a call, and wait for it if the map is async."""
-        returned = self.run(call)
-        if isinstance(returned, Returned):
-            return returned
+        outcome = self.run(call)
+        if isinstance(outcome, Outcome):
+            return outcome
         import asyncio
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(1) as thread:  # this one may have a loop running already
-            return thread.submit(asyncio.run, returned).result()
+            return thread.submit(asyncio.run, outcome).result()
 
-    def run(self, call: Call) -> Returned | Coroutine[Any, Any, Returned]:
+    def run(self, call: Call) -> Outcome | Coroutine[Any, Any, Outcome]:
         """Return the outcome of a call, or for an async map a coroutine. It never raises."""
         if call.deadline <= monotonic():
             return OUT_OF_TIME
@@ -68,33 +69,33 @@ class Runner:
                 helper_modules.use(self._folder)
             ctx = CallContext(call, self._host, self.task.Args, lambda: self._cache)
         except BaseException as error:  # the task does not load
-            return Returned(error=loading.explain(error))
+            return Outcome(error=loading.explain(error))
         try:
             return self._call(call, ctx)
         except BaseException as error:
             return _failure(error, call, ctx)
 
-    def _call(self, call: Call, ctx: CallContext) -> Returned | Coroutine[Any, Any, Returned]:
+    def _call(self, call: Call, ctx: CallContext) -> Outcome | Coroutine[Any, Any, Outcome]:
         task = self.task
         if call.method == "map":
             if self._is_async:
                 return self._awaited(call, ctx)
-            return _returned(task.map(ctx), call, ctx)
+            return _outcome(task.map(ctx), call, ctx)
         if call.method == "survey":
             return self._survey(ctx)
         if call.method == "reduce_survey":
             return self._reduce_survey(call, ctx)
         if call.method == "generate_tree":
-            return Returned(values.NONE, routes=tuple(map(encode_route, task.generate_tree(ctx))))
+            return Outcome(values.NONE, routes=tuple(map(encode_route, task.generate_tree(ctx))))
         if call.method == "check":
             ctx.check()
-            return Returned(values.NONE)
+            return Outcome(values.NONE)
         acc = values.decode(call.acc or values.NONE)
         if call.method == "reduce":
             folded = task.reduce(ctx, acc, values.decode(call.value))
             if folded is None and values.encode(acc) != values.encode(values.decode(call.acc or values.NONE)):
                 raise BadInput("reduce changed `acc` and returned None; end it with `return acc`")
-            return _returned(folded, call, ctx)
+            return _outcome(folded, call, ctx)
         for failure in call.failures:
             acc = task.on_error(ctx, acc, Failure(*failure))
             if isinstance(acc, Done):
@@ -102,43 +103,43 @@ class Runner:
                     break
                 acc = acc.value
         if call.method == "on_error":
-            return _returned(acc, call, ctx)
+            return _outcome(acc, call, ctx)
         if call.acc is None and acc is None:
-            return Returned(present(None, call.form))
+            return Outcome(present(None, call.form))
         value = task.finish(ctx, acc)
-        return Returned(present(task.render(value) if call.form is Form.RENDERED else value, call.form))
+        return Outcome(present(task.render(value) if call.form is Form.RENDERED else value, call.form))
 
     @cached_property
     def _has_survey(self) -> bool:
         return type(self.task).survey is not Task.survey
 
-    def _survey(self, ctx: CallContext) -> Returned:
+    def _survey(self, ctx: CallContext) -> Outcome:
         """Run the task's own survey, if it has one, and list the files that other peers may see too."""
         value = _encoded(self.task.survey(ctx), "survey") if self._has_survey else values.NONE
         seen, kept = ctx.survey_files()
         surveyed = msgspec.msgpack.encode(Surveyed(value, seen))
-        return msgspec.structs.replace(ctx.returned(surveyed), error="", kept=kept)  # the map reports errors
+        return msgspec.structs.replace(ctx.outcome(surveyed), error="", kept=kept)  # the map reports errors
 
-    def _reduce_survey(self, call: Call, ctx: CallContext) -> Returned:
+    def _reduce_survey(self, call: Call, ctx: CallContext) -> Outcome:
         acc, other = (msgspec.msgpack.decode(data or b"", type=Surveyed) for data in (call.acc, call.value))
         value = values.NONE
         if self._has_survey:
             folded = self.task.reduce_survey(ctx, values.decode(acc.value), values.decode(other.value))
             value = _encoded(folded, "reduce_survey")
-        return Returned(
+        return Outcome(
             msgspec.msgpack.encode(Surveyed(value, surveys.merge(acc.file_survey, other.file_survey)))
         )
 
-    async def _awaited(self, call: Call, ctx: CallContext) -> Returned:
+    async def _awaited(self, call: Call, ctx: CallContext) -> Outcome:
         try:
-            return _returned(await self.task.map(ctx), call, ctx)
+            return _outcome(await self.task.map(ctx), call, ctx)
         except BaseException as error:  # a cancelled call's result is dropped by whoever cancelled it
             return _failure(error, call, ctx)
 
 
-def _returned(value: Any, call: Call, ctx: CallContext) -> Returned:
+def _outcome(value: Any, call: Call, ctx: CallContext) -> Outcome:
     final = isinstance(value, Done)
-    return ctx.returned(_encoded(value.value if final else value, call.method), final=final)
+    return ctx.outcome(_encoded(value.value if final else value, call.method), final=final)
 
 
 def _encoded(value: Any, method: str) -> bytes:
@@ -150,12 +151,12 @@ def _encoded(value: Any, method: str) -> bytes:
         raise BadInput(f"{method} returned what cannot be sent: {error}") from None
 
 
-def _failure(error: BaseException, call: Call, ctx: CallContext) -> Returned:
+def _failure(error: BaseException, call: Call, ctx: CallContext) -> Outcome:
     partial = None
     if isinstance(error, Failed) and error.partial is not None and call.method == "map":
         with contextlib.suppress(BadInput):
             partial = values.encode(error.partial)
-    return ctx.returned(partial, loading.explain(error))
+    return ctx.outcome(partial, loading.explain(error))
 
 
 def present(value: Any, form: Form) -> bytes:

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from p2pmr import values
 from p2pmr.common.names import fold, in_order
 from p2pmr.errors import QueryFailed
-from p2pmr.queries.execution.calls import Call, Form, Returned, Surveyed, TaskInfo
+from p2pmr.queries.execution.calls import Call, Form, Surveyed, TaskInfo
 from p2pmr.queries.execution.runner import present
 from p2pmr.queries.node import events
 from p2pmr.queries.node.coverage import Coverage
-from p2pmr.queries.node.events import Event, Outcome, Traits, Work
+from p2pmr.queries.node.events import Event, Traits, Work
+from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.result import Result
 from p2pmr.queries.task import Edge
 
@@ -75,29 +76,20 @@ def _in_round(call: Call, round_: events.Round) -> Call:
     return replace(call, survey=fold.value, file_survey=file_survey, kept=round_.kept)
 
 
-def event_for(work: Work, call: Call, returned: Returned, peer: str) -> Event:
+def event_for(work: Work, call: Call, outcome: Outcome, peer: str) -> Event:
     """Return the event that tells the node how its `work` ended."""
     if isinstance(work, events.RunMap):
-        outcome = Outcome(
-            returned.value,
-            returned.error,
-            returned.final,
-            returned.used_share,
-            returned.notes,
-            returned.inputs,
-            returned.kept,
-        )
         return events.MapFinished(work.query.id, outcome)
     # This error is shown beside other peers' names, so it says where it arose.
-    error = returned.error and f"{call.method} failed on {peer}: {returned.error}"
+    error = outcome.error and f"{call.method} failed on {peer}: {outcome.error}"
     if isinstance(work, events.RunReduce):
-        return events.ReduceFinished(work.computation, Outcome(returned.value, error, returned.final))
-    if returned.value is None and not error:
+        return events.ReduceFinished(work.computation, Outcome(outcome.value, error, outcome.final))
+    if outcome.value is None and not error:
         return events.Woken(work.computation, work.deadline)
-    return events.TreeGenerated(work.computation, work.arc, returned.routes, error)
+    return events.TreeGenerated(work.computation, work.arc, outcome.routes, error)
 
 
-def last_step(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Returned:
+def last_step(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Outcome:
     """Return the call that gives the value in the form that `call` asks for, or else the finished value."""
     if answer.abort:
         raise QueryFailed(answer.abort + _absent(answer))
@@ -107,14 +99,14 @@ def last_step(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Retur
     if not failures and (value is None or not steps):
         data = value or values.NONE
         if call.form is Form.VALUE:
-            return Returned(data)
+            return Outcome(data)
         if len(data) <= SMALL_BYTES:
-            return Returned(present(values.decode(data), call.form))
+            return Outcome(present(values.decode(data), call.form))
     edges = tuple(edge for edge in answer.part.coverage.edges if task.record_tree and edge[2] < math.inf)
     return _in_round(replace(call, method="finish", acc=value, failures=failures, edges=edges), answer.round)
 
 
-def result_of(answer: events.Answer, finished: Returned, elapsed: float, root: str | None = None) -> Result:
+def result_of(answer: events.Answer, finished: Outcome, elapsed: float, root: str | None = None) -> Result:
     """Return the query's Result. With the entry peer's name as `root`, it has the tree."""
     if finished.value is None:
         raise QueryFailed(

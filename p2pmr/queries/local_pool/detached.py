@@ -31,12 +31,10 @@ def up(plan: Plan) -> Record:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if current():
             raise BadInput("a local pool is up already; `p2pmr pool down` ends it")
-        with open(log_path(), "wb") as log:
+        with open(folder / "pool.log", "wb") as log:
             launcher, peers = local.launch(plan, log)
         try:
-            record = Record(
-                launcher.process.pid, _started(psutil.Process(launcher.process.pid)), tuple(peers)
-            )
+            record = Record(launcher.pid, _started(psutil.Process(launcher.pid)), tuple(peers))
             home.write_record(_record_path(), FORMAT, msgspec.to_builtins(record))
         except BaseException:
             launcher.end()
@@ -73,10 +71,6 @@ def running_pids(record: Record) -> set[int]:
     launcher = _launcher_of(record)
     children = {child.pid for child in launcher.children()} if launcher else set()
     return children.intersection(peer.pid for peer in record.peers)
-
-
-def log_path() -> Path:
-    return home.folder() / "pool.log"
 
 
 def _record_path() -> Path:

@@ -80,11 +80,8 @@ def _start_peers(
     channels = []
     for index in range(plan.size):
         with fork_servers[index // PEERS_PER_FORK_SERVER].dup() as fork_server:  # a fork closes the original
-            channels.append(
-                forks.start(
-                    partial(peer_process.main, settings, keyring, f"p{index}", tasks, fork_server, owner)
-                )
-            )
+            serve = partial(peer_process.main, settings, keyring, f"p{index}", tasks, fork_server, owner)
+            channels.append(forks.start(serve))
     try:
         members = [msgspec.msgpack.decode(channel.receive(), type=Member) for channel in channels]
         table = _encode(members)

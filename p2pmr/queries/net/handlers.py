@@ -11,11 +11,12 @@ from p2pmr import values
 from p2pmr.common import addresses, loading
 from p2pmr.errors import BadInput
 from p2pmr.queries.execution import catalog, describing
-from p2pmr.queries.execution.calls import OUT_OF_TIME, SURVEY_METHODS, Call, Host, Returned, Source, TaskInfo
+from p2pmr.queries.execution.calls import SURVEY_METHODS, Call, Host, Source, TaskInfo
 from p2pmr.queries.execution.executor import Cancel, Done, Executor, start_coroutine
 from p2pmr.queries.execution.runner import encode_route, present
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net.mapreduce_pb2_grpc import TaskHandlerStub
+from p2pmr.queries.node.outcome import OUT_OF_TIME, Outcome
 from p2pmr.queries.task import Route
 
 CONNECT_SECONDS = 5.0
@@ -62,26 +63,26 @@ class Handler(Executor):
             return lender.start(call, done)
         return start_coroutine(self._call(call), call.deadline, done)
 
-    async def _call(self, call: Call) -> Returned:
+    async def _call(self, call: Call) -> Outcome:
         try:
             return await self._ask(call)
         except grpc.aio.AioRpcError as failure:
             if failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
                 return OUT_OF_TIME
-            return Returned(
+            return Outcome(
                 error=loading.explain(
                     BadInput(f"its handler said {failure.code().name}: {failure.details()}")
                 )
             )
         except (BadInput, grpc.aio.UsageError) as error:
-            return Returned(error=loading.explain(BadInput(f"its handler failed: {error}")))
+            return Outcome(error=loading.explain(BadInput(f"its handler failed: {error}")))
 
-    async def _ask(self, call: Call) -> Returned:
+    async def _ask(self, call: Call) -> Outcome:
         timeout = call.deadline - monotonic()
         if timeout <= 0:
             return OUT_OF_TIME
         if call.method == "finish":
-            return Returned(present(values.decode(call.acc or values.NONE), call.form))
+            return Outcome(present(values.decode(call.acc or values.NONE), call.form))
         context = wire.HandlerContext(
             task_name=self.task.name,
             peer_name=self._host.name,
@@ -95,7 +96,7 @@ class Handler(Executor):
             routes = (
                 Route(route.child, list(route.behind), _value(route.gen_arg_json)) for route in tree.routes
             )
-            return Returned(values.NONE, routes=tuple(map(encode_route, routes)))
+            return Outcome(values.NONE, routes=tuple(map(encode_route, routes)))
         if call.share:
             mapped = wire.MapRequest(context=context, index=call.share[0], count=call.share[1])
             reply = await self._stub.Map(mapped, timeout=timeout)
@@ -104,9 +105,7 @@ class Handler(Executor):
                 context=context, acc_json=_json(call.acc or values.NONE), value_json=_json(call.value)
             )
             reply = await self._stub.Reduce(folded, timeout=timeout)
-        return Returned(
-            values.encode(_value(reply.value_json)), final=reply.done, used_share=bool(call.share)
-        )
+        return Outcome(values.encode(_value(reply.value_json)), final=reply.done, used_share=bool(call.share))
 
 
 def _borrowed(request: wire.AddHandlerRequest, tasks: Mapping[str, Executor]) -> dict[str, Executor]:

@@ -34,7 +34,6 @@ from p2pmr.queries.node.events import (
     Disconnect,
     Effects,
     GenerateTree,
-    Outcome,
     Round,
     RunReduce,
     Send,
@@ -44,6 +43,7 @@ from p2pmr.queries.node.events import (
     WarmUp,
 )
 from p2pmr.queries.node.messages import RELAY_ONLY, CallId, HandBack, Query, Reply, Request, Roster
+from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.state import (
     Child,
     State,

@@ -10,10 +10,10 @@ from msgspec import Struct
 
 from p2pmr.errors import Error
 from p2pmr.files.shared.folders import Sharers
-from p2pmr.files.shared.input_reports import Inputs
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.coverage import Coverage, Part
 from p2pmr.queries.node.messages import AnyMessage, Query, Roster
+from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.table import Contact, Member
 from p2pmr.queries.trust.callers import UNKNOWN, Caller
 
@@ -46,19 +46,6 @@ class Traits(Fact, frozen=True):
     """Whether its arguments name files, which peers that share folders list in a survey."""
     reports_stop: bool = False
     """Whether a stop interrupts its map, which then returns what it has, instead of cancelling it."""
-
-
-class Outcome(Fact, frozen=True):
-    """How a map or a reduce ended: with a value, an error, or neither if out of time. A map may give both."""
-
-    value: bytes | None = None
-    error: str = ""
-    final: bool = False
-    used_share: bool = False
-    notes: tuple[str, ...] = ()
-    inputs: Inputs | None = None
-    kept: bytes = b""
-    """What a survey leaves for the map on the same peer."""
 
 
 class Share(Fact, frozen=True):
@@ -330,11 +317,9 @@ Work = RunMap | RunReduce | GenerateTree
 Effect = (
     Send
     | Disconnect
-    | RunMap
+    | Work
     | CancelMap
     | InterruptMap
-    | RunReduce
-    | GenerateTree
     | CancelWork
     | WarmUp
     | Wake

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from pyrsistent import PVector, pvector
 
 from p2pmr.queries.node.coverage import NOBODY, Coverage, Part, failed
-from p2pmr.queries.node.events import Outcome
 from p2pmr.queries.node.messages import Roster
+from p2pmr.queries.node.outcome import Outcome
 
 
 class Child(Struct, frozen=True, gc=False):

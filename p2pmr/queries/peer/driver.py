@@ -18,13 +18,13 @@ from msgspec.structs import replace
 from p2pmr.common import home, logs
 from p2pmr.errors import BadInput, Error, Refused
 from p2pmr.queries.execution import steps
-from p2pmr.queries.execution.calls import Returned
 from p2pmr.queries.execution.executor import Cancel, Executor, RunningCoroutine
 from p2pmr.queries.net.links import Links
 from p2pmr.queries.node import events
 from p2pmr.queries.node.events import Event
 from p2pmr.queries.node.messages import Query, Request, decode_query
 from p2pmr.queries.node.node import Node, step
+from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.peer.admission import Admission
 from p2pmr.queries.peer.lag import STALL_SECONDS, LagMeter
 from p2pmr.queries.peer.settings import Settings
@@ -155,7 +155,7 @@ class Driver:
         for query_id, (_, caller) in list(self._maps.items()):
             if objection := self.admission.verifier.revocation(caller):
                 self._cancel_map(query_id)
-                self.handle(events.MapFinished(query_id, events.Outcome(error=f"stopped: {objection}")))
+                self.handle(events.MapFinished(query_id, Outcome(error=f"stopped: {objection}")))
 
     def _on_beat(self) -> None:
         last, self._beat_at = self._beat_at, monotonic()
@@ -167,36 +167,36 @@ class Driver:
         query, me = work.query, self.node.membership.me
         call = steps.call_for(work, *self.place_of(query))
 
-        def done(returned: Returned) -> None:
+        def done(outcome: Outcome) -> None:
             self._maps.pop(query.id, None)
             self.maps += 1
-            self.failed_maps += bool(returned.error or returned.value is None)
-            if returned.error:
+            self.failed_maps += bool(outcome.error or outcome.value is None)
+            if outcome.error:
                 logs.info("the map failed", query=query.id, task=query.task)
-                self.admission.record_failure(query, self.runs_code(query), returned.error)
-            self.handle(steps.event_for(work, call, returned, me.name))
+                self.admission.record_failure(query, self.runs_code(query), outcome.error)
+            self.handle(steps.event_for(work, call, outcome, me.name))
 
         try:
             self.admission.admit(work, me)
             if cancel := self._executor(work).start(call, done):
                 self._maps[query.id] = cancel, work.verdict.caller
         except (BadInput, Refused) as error:
-            done(Returned(error=str(error)))
+            done(Outcome(error=str(error)))
 
     def _start_step(self, work: events.RunReduce | events.GenerateTree) -> None:
         call, token = steps.call_for(work, b"", b""), object()
 
         # `done` must not refer to `cancel`, which refers to it: the cycle would keep the call's values.
-        def done(returned: Returned) -> None:
+        def done(outcome: Outcome) -> None:
             if (running := self._steps.get(work.computation)) and running.pop(token, None) and not running:
                 del self._steps[work.computation]
-            self.handle(steps.event_for(work, call, returned, self.node.queries.name))
+            self.handle(steps.event_for(work, call, outcome, self.node.queries.name))
 
         try:
             if cancel := self._executor(work).start(call, done):
                 self._steps.setdefault(work.computation, {})[token] = cancel
         except (BadInput, Refused) as error:
-            done(Returned(error=str(error)))
+            done(Outcome(error=str(error)))
 
     def _warm_up(self, effect: events.WarmUp) -> None:
         with contextlib.suppress(BadInput):

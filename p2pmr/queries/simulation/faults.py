@@ -37,12 +37,11 @@ class FaultInjector:
         """The peers that have left for good at some time. All others must stay expected."""
         self.cuts: Counter[tuple[str, str]] = Counter()
         self.mover: str | None = None
-        self.story: list[str] = []
 
     def start_everyone(self) -> None:
         addresses = [f"{name}:1" for name in self.names]
         shape = self.random.choice(["one seed", "one list for all", "a ring of seeds"])
-        self.say(f"everyone starts at once, with {shape}; {len(self.outbound)} only dial out")
+        self.world.say(f"everyone starts at once, with {shape}; {len(self.outbound)} only dial out")
         dialled = len(self.names) - len(self.outbound)
         for index, name in enumerate(self.names):
             self.seeds[name] = {
@@ -79,11 +78,8 @@ class FaultInjector:
 
     def _seconds_per_kill(self, process: Process) -> float:
         """Return the delay that a kill may cause. For a peer that cannot be dialled, it is a silence."""
-        return (
-            promises.SECONDS_PER_SILENCE
-            if process.contact.name in self.outbound
-            else promises.SECONDS_PER_KILL
-        )
+        is_silent = process.contact.name in self.outbound
+        return promises.SECONDS_PER_SILENCE if is_silent else promises.SECONDS_PER_KILL
 
     def _restart(self, old: Process) -> None:
         name = old.contact.name
@@ -130,7 +126,7 @@ class FaultInjector:
         self, verb: str, names: list[str], seconds: float, allowed: float | None, undo: Callable[[], None]
     ) -> None:
         now = self.world.now
-        self.say(f"{verb} for {seconds} s: {', '.join(names)}")
+        self.world.say(f"{verb} for {seconds} s: {', '.join(names)}")
         # A peer that is asked late starts its map late.
         allowed = (allowed or promises.SECONDS_PER_SILENCE) + self.map_seconds
         self.faults.append(Fault(frozenset(names), now, now + seconds, allowed))
@@ -143,6 +139,3 @@ class FaultInjector:
     def pick(self, but: Container[str] = ()) -> Process | None:
         awake = [p for p in self.running() if p.backlog is None and p.contact.name not in but]
         return self.random.choice(awake) if awake else None
-
-    def say(self, line: str) -> None:
-        self.story.append(f"{self.world.now:8.3f}  {line}")

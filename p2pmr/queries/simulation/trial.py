@@ -40,11 +40,11 @@ class Report(NamedTuple):
 def run(seed: int) -> Report:
     trial = _Trial(seed)
     broken = list(trial.play())
-    story = trial.injector.story
+    story = trial.world.story
     if seed % TWO_POOLS_EVERY == 0:
         pools = TwoPools(seed)
         broken += pools.play()
-        story += pools.story
+        story += pools.world.story
     return Report(seed, len(trial.asked), broken, story)
 
 
@@ -65,7 +65,7 @@ class _Trial:
 
     def play(self) -> Iterator[str]:
         world, random = self.world, self.random
-        self.injector.say(
+        self.world.say(
             f"{len(self.names)} peers, fan-out {world.fanout}, {world.network}, later loss {self.loss}"
         )
         self.injector.start_everyone()
@@ -101,7 +101,7 @@ class _Trial:
         start = self.world.now
         while (problem := self._disagreement()) and self.world.now - start < SETTLE_SECONDS:
             self.world.run(0.5)
-        self.injector.say(f"settled {self.world.now - start:.1f} s after the {after}")
+        self.world.say(f"settled {self.world.now - start:.1f} s after the {after}")
         if problem:
             yield f"membership did not heal after the {after}: {problem}"
 
@@ -198,7 +198,7 @@ class _Trial:
         down = {m.name: roster.WHY_DOWN[m.status] for m in members if m.is_down and m.name in expected}
         asked = Asked(query, entry.contact.name, earlier.began if earlier else self.world.now, expected, down)
         self.asked.append(asked)
-        self.injector.say(f"{asked.entry} is asked {query}")
+        self.world.say(f"{asked.entry} is asked {query}")
         self.world.ask(entry, len(self.asked) - 1, query, asked.began, resumed=bool(earlier))
         self.world.after(FAILOVER_SECONDS * self.random.random(), self._watch, asked, entry)
         return asked
@@ -213,7 +213,7 @@ class _Trial:
             self._ask(other, asked.query, asked)
 
     def _stop(self, asked: Asked, entry: Process) -> None:
-        self.injector.say(f"{asked.query.id} is stopped")
+        self.world.say(f"{asked.query.id} is stopped")
         for each in self.asked:
             each.stopped |= each.query.id == asked.query.id
         self.world.tell(entry, events.StopAsked(self.asked.index(asked)))
@@ -234,7 +234,7 @@ class _Trial:
             asked = self.asked[effect.ticket]
             asked.answers.append(effect)
             asked.answered_at = self.world.now
-            self.injector.say(f"{asked.entry} answers {asked.query.id}: {effect.part.coverage}")
+            self.world.say(f"{asked.entry} answers {asked.query.id}: {effect.part.coverage}")
         elif isinstance(effect, events.RunMap):
             asked = next(each for each in self.asked if each.query.id == work.asked_as(effect))
             if effect.deadline - process.clock > asked.began + asked.query.timeout:

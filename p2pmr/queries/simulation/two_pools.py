@@ -16,7 +16,6 @@ class TwoPools:
     def __init__(self, seed: int) -> None:
         self.random = random = Random(seed)
         self.world = World(random, Network(random.choice([0.0005, 0.05]), 0.005), RandomWork(random))
-        self.story: list[str] = []
         self.pool_of: dict[int, str] = {}
         """The pool that each process was started for, by its boot."""
         self.seeds = {pool: (f"{pool}0:1", f"{pool}1:1") for pool in POOLS}
@@ -46,7 +45,7 @@ class TwoPools:
         me = self.world.member(name, address)
         self.pool_of[me.boot] = pool
         is_seedless = name == f"{pool}0" and not self.founders_have_seeds
-        self._say(f"{name} starts at {address} for {pool}")
+        self.world.say(f"{name} starts at {address} for {pool}")
         self.world.start(me, () if is_seedless else self.seeds[pool], remembered)
 
     def _restart(self, process: Process) -> None:
@@ -57,7 +56,7 @@ class TwoPools:
     def _hand_over(self, process: Process) -> None:
         """End a peer, and give its address, and perhaps its name, to a peer of the other pool."""
         me, ending = process.node.membership.me, self.random.choice(["crashes", "stops", "leaves"])
-        self._say(f"{me.name} {ending}")
+        self.world.say(f"{me.name} {ending}")
         if ending != "crashes":
             self.world.tell(process, events.LeaveAsked(for_good=ending == "leaves"))
         self.world.kill(process)
@@ -86,6 +85,3 @@ class TwoPools:
     def _running(self, pool: str) -> list[Process]:
         everyone = self.world.processes.values()
         return [p for p in everyone if p.running and self.pool_of[p.node.membership.me.boot] == pool]
-
-    def _say(self, line: str) -> None:
-        self.story.append(f"{self.world.now:8.3f}  {line}")

@@ -5,7 +5,8 @@ from random import Random
 
 from p2pmr import values
 from p2pmr.queries.node import events
-from p2pmr.queries.node.events import Outcome, Traits
+from p2pmr.queries.node.events import Traits
+from p2pmr.queries.node.outcome import Outcome
 
 PLAIN, HANDLES_ERRORS, OWN_TREE, SEARCH = "plain", "handles-errors", "own-tree", "search"
 SURVEYS = "surveys"

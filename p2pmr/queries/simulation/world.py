@@ -14,10 +14,11 @@ from msgspec.structs import replace
 from p2pmr.queries.node import events, pools, trees
 from p2pmr.queries.node.active_queries import ActiveQueries
 from p2pmr.queries.node.ask import Ask
-from p2pmr.queries.node.events import BEAT, Effect, Event, Outcome, Traits
+from p2pmr.queries.node.events import BEAT, Effect, Event, Traits
 from p2pmr.queries.node.membership import Membership
 from p2pmr.queries.node.messages import AnyMessage, Query, Request
 from p2pmr.queries.node.node import Node, step
+from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.table import Contact, Member, Table, outbound_address
 from p2pmr.values import NONE
 
@@ -69,10 +70,14 @@ class World:
         """The latest process of each name."""
         self.map_runs: Counter[tuple[str, str]] = Counter()
         self.observers: list[Callable[[Process, Effect], None]] = []
+        self.story: list[str] = []
         self._listening: dict[str, Process] = {}
         self._unplugged: set[str] = set()
         self._queue: list[tuple[float, int, Callable[..., object], tuple[Any, ...]]] = []
         self._order = itertools.count()
+
+    def say(self, line: str) -> None:
+        self.story.append(f"{self.now:8.3f}  {line}")
 
     def after(self, seconds: float, action: Callable[..., object], *args: Any) -> None:
         heapq.heappush(self._queue, (self.now + max(0.0, seconds), next(self._order), action, args))

@@ -12,6 +12,7 @@ from p2pmr.queries.net.mapreduce_pb2 import Batch
 from p2pmr.queries.node import events
 from p2pmr.queries.node.coverage import Coverage, Part
 from p2pmr.queries.node.messages import CallId, Ping, Query, Reply
+from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.simulation.work import PLAIN, RandomWork
 from p2pmr.queries.simulation.world import Network, World
 
@@ -91,7 +92,7 @@ def test_any_frame_gives_a_message_or_a_clean_error_and_the_node_lives(random):
             for message, _ in Framer().feed(Batch(frames=[bytes(frame)]), 1)[0]:
                 sender, receiver = random.sample(list(world.processes.values()), 2)
                 world.tell(receiver, events.Received(sender.contact, message, world.now + receiver.clock))
-    world.work._reduce = lambda effect: (events.Outcome(effect.acc), 0)
+    world.work._reduce = lambda effect: (Outcome(effect.acc), 0)
     beats = world.processes["a"].node.queries.beats
     world.run(3)
     assert world.processes["a"].node.queries.beats > beats

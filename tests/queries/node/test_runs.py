@@ -7,8 +7,9 @@ from p2pmr.queries.node import active_queries, runs
 from p2pmr.queries.node.active_queries import ActiveQueries
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.coverage import Coverage, Part
-from p2pmr.queries.node.events import Outcome, QueryAsked, Reject, RunMap, Share, Traits
+from p2pmr.queries.node.events import QueryAsked, Reject, RunMap, Share, Traits
 from p2pmr.queries.node.messages import CallId, Participant, Query, Reply, Request, Terms
+from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.runs import Runs
 from p2pmr.queries.node.table import Contact, Member, Table
 

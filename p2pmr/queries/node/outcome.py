@@ -1,0 +1,22 @@
+"""Defines the outcome of a call of task code. A task's process sends it, and the node takes it as it is."""
+
+from msgspec import Struct
+
+from p2pmr.files.shared.input_reports import Inputs
+
+
+class Outcome(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
+    """How a call ended: with a value, an error, or neither if out of time. A map may give both."""
+
+    value: bytes | None = None
+    error: str = ""
+    final: bool = False
+    used_share: bool = False
+    routes: tuple[tuple[tuple[str, ...], bytes], ...] = ()
+    notes: tuple[str, ...] = ()
+    inputs: Inputs | None = None
+    kept: bytes = b""
+    """What a survey leaves for the map on the same peer."""
+
+
+OUT_OF_TIME = Outcome()
