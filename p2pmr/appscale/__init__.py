@@ -61,7 +61,7 @@ def runMRJob(
     source, output = locations.path_of(stores, inputLoc), locations.path_of(stores, outputLoc)
     locations.check_stored(stores, inputLoc)
     earlier = locations.started_at(stores, locations.key_of(outputLoc))
-    open_output(output).check_spares([source])
+    open_output(output).check_holds_none_of([source])
     locations.check_replaceable(stores, outputLoc, is_known=bool(earlier))
     chosen = nodes.chosen(settings)
     on = names.fold(node.peer for node in chosen if node.peer)

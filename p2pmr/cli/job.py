@@ -32,7 +32,7 @@ def run(as_json: bool, **definition: Any) -> NoReturn:
 
     If the same job was begun before and did not finish, this resumes it.
     """
-    run_and_exit(_take_placement(definition), lambda: _store(attended=True, **definition), as_json)
+    run_and_exit(_take_placement(definition), lambda: _submit(attended=True, **definition), as_json)
 
 
 @job.command()
@@ -43,7 +43,7 @@ def submit(as_json: bool, **definition: Any) -> None:
     from p2pmr.cli import job_output
     from p2pmr.jobs import launch
 
-    handle = launch.start(_take_placement(definition), lambda: _store(attended=False, **definition))
+    handle = launch.start(_take_placement(definition), lambda: _submit(attended=False, **definition))
     if as_json:
         job_output.show_json(handle.status())
     else:
@@ -202,7 +202,7 @@ def _take_placement(given: dict[str, Any]) -> "Placement":
     return Placement(*map(given.pop, Placement._fields))
 
 
-def _store(
+def _submit(
     name: str,
     inputs: tuple[str, ...],
     output: str,

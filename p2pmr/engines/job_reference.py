@@ -45,7 +45,7 @@ def refer_to(job: StoredJob) -> JobReference | None:
         if job.phase().state == "running":
             raise
         return None
-    job.spread()
+    job.mark_for_cluster()
     store = os.fsencode(job.stores.address)
     return JobReference(id=os.urandom(8).hex(), job=job.id, store=store, digest=expected)
 

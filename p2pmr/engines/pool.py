@@ -12,7 +12,7 @@ from p2pmr.engines.remote import RemoteEngine
 from p2pmr.errors import BadInput, Refused
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.state.records import dump
-from p2pmr.jobs.workers.engine import MAX_WORKERS, Several
+from p2pmr.jobs.workers.engine import MAX_WORKERS, OneOrMore
 from p2pmr.queries.client import Client
 from p2pmr.queries.peer import job_supervisor
 from p2pmr.queries.result import MemberInfo
@@ -32,7 +32,7 @@ class PoolEngine(RemoteEngine):
     host = "peer"
 
     def __init__(
-        self, workers: int | None, addresses: Sequence[str], on: Several, bundle: network.PathLike | None
+        self, workers: int | None, addresses: Sequence[str], on: OneOrMore, bundle: network.PathLike | None
     ) -> None:
         if (workers or 0) > MAX_WORKERS:
             raise BadInput(f"--workers must be at most {MAX_WORKERS} on each peer")

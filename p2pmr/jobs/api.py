@@ -16,7 +16,7 @@ from p2pmr.jobs.lifecycle.stored_job import job_ids
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.stores import Location, open_stores
-from p2pmr.jobs.workers.engine import Bundle, Placement, Several
+from p2pmr.jobs.workers.engine import Bundle, OneOrMore, Placement
 
 
 def run_job(
@@ -27,8 +27,8 @@ def run_job(
     items: Iterable[Any] | None = None,
     workers: int | None = None,
     engine: str = "local",
-    address: Several = None,
-    on: Several = None,
+    address: OneOrMore = None,
+    on: OneOrMore = None,
     bundle: Bundle = None,
     store: Location | None = None,
     **options: Any,
@@ -48,8 +48,8 @@ def submit_job(
     items: Iterable[Any] | None = None,
     workers: int | None = None,
     engine: str = "local",
-    address: Several = None,
-    on: Several = None,
+    address: OneOrMore = None,
+    on: OneOrMore = None,
     bundle: Bundle = None,
     store: Location | None = None,
     **options: Any,

@@ -13,7 +13,7 @@ from p2pmr.jobs.edits import Checksums
 from p2pmr.jobs.job import Workspace
 from p2pmr.jobs.state.records import SKIPPED, Assignment, Commit, Spec
 from p2pmr.jobs.stores import Files
-from p2pmr.jobs.transfers import Upload, ahead
+from p2pmr.jobs.transfers import Upload, read_ahead
 
 T = TypeVar("T")
 LOGGED_SKIPS = 10
@@ -46,10 +46,10 @@ class Context:
         self.cleanup.callback(upload.abandon)
         return upload
 
-    def ahead(self, items: Iterator[T]) -> Iterator[T]:
-        return self.cleanup.enter_context(closing(ahead(items)))
+    def read_ahead(self, items: Iterator[T]) -> Iterator[T]:
+        return self.cleanup.enter_context(closing(read_ahead(items)))
 
-    def walk(self, records: Sequence[T], name: Callable[[int], str] | None = None) -> Iterator[T]:
+    def track(self, records: Sequence[T], name: Callable[[int], str] | None = None) -> Iterator[T]:
         """Return an iterator over `records` that keeps `where` and `progress` true, at no cost for each
         record.
         """

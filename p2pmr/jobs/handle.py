@@ -17,7 +17,7 @@ from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.signals import exiting_on_signals
 from p2pmr.jobs.stores import Location, Stores, open_stores
 from p2pmr.jobs.workers.choosing import choose
-from p2pmr.jobs.workers.engine import Bundle, Engine, Placement, Several, Watch
+from p2pmr.jobs.workers.engine import Bundle, Engine, OneOrMore, Placement, Watch
 
 LOOK_SECONDS = 2.0
 """How often a wait looks for hosts that cannot work on the job."""
@@ -77,8 +77,8 @@ class JobHandle:
         workers: int | None = None,
         *,
         engine: str = "local",
-        address: Several = None,
-        on: Several = None,
+        address: OneOrMore = None,
+        on: OneOrMore = None,
         bundle: Bundle = None,
         watch: Watch = None,
     ) -> "JobHandle":

@@ -40,7 +40,7 @@ def file_checksum(path: Path, moved: Callable[[int], None] = lambda _: None) -> 
         return file.tell(), found
 
 
-def ahead(items: Iterator[T]) -> Generator[T, None, None]:
+def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
     """Yield the same items, each fetched in a thread while the one before it is in use."""
 
     def some() -> deque[T]:

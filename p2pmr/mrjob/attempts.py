@@ -99,7 +99,7 @@ class Attempt:
 
     def _sources(self) -> Iterator[tuple[str | None, Iterator[reading.Chunk]]]:
         context = self._context
-        chunks = context.ahead((outputs.from_previous_step if self._step else reading.chunks)(context))
+        chunks = context.read_ahead((outputs.from_previous_step if self._step else reading.chunks)(context))
         if first := next(chunks, None):
             yield from groupby(chain([first], chunks), attrgetter("source"))
         else:
@@ -112,11 +112,11 @@ class Attempt:
         for chunk in chunks:
             context.commit.records_in += len(chunk.values)
             if chunk.keys is None:
-                yield pair_codecs.mapped_input(protocol, role.each, context.walk(chunk.values, chunk.name))
+                yield pair_codecs.mapped_input(protocol, role.each, context.track(chunk.values, chunk.name))
             else:
                 keys = codec.own_keys(list(chunk.keys))
                 (items,) = codec.decode_all(1, values.encoder()(chunk.values))
-                yield codec.mapped(role.each, context.walk(keys, partial(_mapping_the_key, keys)), items)
+                yield codec.mapped(role.each, context.track(keys, partial(_mapping_the_key, keys)), items)
             context.where = None
 
     def _map_sink(self, protocol: Any) -> Sink:

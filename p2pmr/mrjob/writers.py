@@ -63,7 +63,7 @@ class Shuffle(pairs.PairShuffle):
 
         def work(start: int) -> Iterator[Any]:
             own = codec.own_keys(names[start : start + _AT_ONCE])
-            return self._context.walk(own, lambda index: f"combining the key {own[index]!r:.200}")
+            return self._context.track(own, lambda index: f"combining the key {own[index]!r:.200}")
 
         keys = chain.from_iterable(map(work, range(0, len(names), _AT_ONCE)))
         calls = map(codec.reducer(role.each), keys, lists)

@@ -10,7 +10,7 @@ from p2pmr.jobs import status
 from p2pmr.jobs.inline import InlineRunner
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.workers.attempt_loop import Timing
-from p2pmr.jobs.workers.participant import Participant, Turn
+from p2pmr.jobs.workers.worker_in_job import Turn, WorkerInJob
 
 
 class Meter:
@@ -69,7 +69,7 @@ def units_of_looks(folder, store, meter, maps, reducers):
         "sort", folder / "in", folder / "out", store=store, lines_per_task=lines, reducers=reducers
     )
     job, runner = handle.stored_job, InlineRunner(code.capture("sort")[0])
-    worker = Participant(job, "worker", runner, Timing(lease=600, grace=600), threading.Event())
+    worker = WorkerInJob(job, "worker", runner, Timing(lease=600, grace=600), threading.Event())
     while len(job.committed(job.phase())) < maps - 1:
         worker.turn()
     assert job.stores.queue.receive(job.id, 600)

@@ -428,7 +428,7 @@ def test_python_lists_the_jobs_of_a_store_oldest_first():
 
 def test_a_worker_that_leaves_a_job_undone_does_the_rest_and_does_not_report_success():
     left = p2pmr.submit_job("sort", write("in", "a\n"), "left", files="files")
-    left.stored_job.spread()
+    left.stored_job.mark_for_cluster()
     Path("files").rename("elsewhere")
     p2pmr.submit_job("sort", "in", "out")
     assert f"cannot work on job {left.id}" in command("worker --until-idle", status=3).stderr.splitlines()[-1]

@@ -202,7 +202,7 @@ def _summable(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def reduced(context: Context, step: Step) -> Iterator[tuple[pa.Array, pa.Array]]:
     """Yield this partition's keys and values, in order."""
     last: list[pa.Table] = []
-    for table in context.ahead(shuffle.read(context)):
+    for table in context.read_ahead(shuffle.read(context)):
         context.commit.records_in += len(table)
         if step.aggregate:  # the last key may go on in the next table
             table = _folded(arrow_types.concatenated([*last, table]), step.aggregates)

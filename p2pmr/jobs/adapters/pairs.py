@@ -87,7 +87,7 @@ class PairShuffle:
                 return combine(key, items)
             return ((To(key.partition, new), value) for new, value in map(as_pair, combine(key.key, items)))
 
-        work = self._context.walk(names, lambda index: f"combining the key {names[index]!r:.200}")
+        work = self._context.track(names, lambda index: f"combining the key {names[index]!r:.200}")
         calls = map(in_its_partition if buffer.names_partitions else combine, work, lists)
         first, last = optional(self._step.combiner_init), optional(self._step.combiner_final)
         return chain.from_iterable(chain([first], calls, [last]))
@@ -135,7 +135,7 @@ class PairShuffle:
         owners = None
         if ordering:
             owners = np.repeat(np.arange(len(names)), counts)
-            spelled = map(names.__getitem__, self._context.walk(owners.tolist()))
+            spelled = map(names.__getitem__, self._context.track(owners.tolist()))
             suffixes = [self._suffixes(ordering, spelled, some) for some in decoded(items, decode_all)]
         offsets, data = sorting.parts(items)
         edges = firsts = np.append(0, np.cumsum(counts))
@@ -218,7 +218,7 @@ class Slice(NamedTuple):
 def sliced(context: Context, read_keys: ReadKeys = list, decode: DecodeAll = decode_all) -> Iterator[Slice]:
     """Yield this reducer's keys and values in order, a slice at a time."""
     previous = None
-    for rows in context.ahead(shuffle.read(context)):
+    for rows in context.read_ahead(shuffle.read(context)):
         groups = sorting.whole(rows[GROUP if GROUP in rows.column_names else SORT])
         begins, previous = sorting.begins(groups, previous), groups[-1].as_py()
         offsets, data = sorting.parts(sorting.whole(rows[PAYLOAD]))
@@ -242,10 +242,10 @@ def reduced(context: Context, reduction: Reduction, given: Iterator[Slice] | Non
     def last_values(items: list[Any]) -> Iterator[Iterator[Any]]:
         """Yield the values of a slice's last key, which may go on through any number of slices."""
         nonlocal current
-        yield context.walk(items)
+        yield context.track(items)
         try:
             while current := next(slices, None):
-                yield context.walk(current.carried)
+                yield context.track(current.carried)
                 if current.names:
                     return
         except GeneratorExit:
@@ -255,7 +255,7 @@ def reduced(context: Context, reduction: Reduction, given: Iterator[Slice] | Non
             raise
 
     def calls(names: list[Any], lists: list[list[Any]]) -> Iterator[Iterator[Pairs]]:
-        whole = context.walk(names[:-1], lambda index: f"reducing the key {names[index]!r:.200}")
+        whole = context.track(names[:-1], lambda index: f"reducing the key {names[index]!r:.200}")
         yield map(reduce, whole, map(iter, lists))
         context.where = lambda: f"reducing the key {names[-1]!r:.200}"
         rest = last_values(lists[-1])

@@ -118,7 +118,7 @@ def _map(context: Context, job: Job, step: Step) -> None:
     if step.batch_mapper:
         results = _batch_calls(context, job, generating(step.batch_mapper))
     else:
-        results = _calls(context, job, step)
+        results = _mapper_calls(context, job, step)
     emitted = chain.from_iterable(chain([optional(step.mapper_init)], results, [optional(step.mapper_final)]))
     if step.batch_mapper:
         for item in emitted:
@@ -128,17 +128,17 @@ def _map(context: Context, job: Job, step: Step) -> None:
     sink.finish()
 
 
-def _calls(context: Context, job: Job, step: Step) -> Iterator[Pairs]:
+def _mapper_calls(context: Context, job: Job, step: Step) -> Iterator[Pairs]:
     """Return the mapper's generator for each record. No Python code of ours runs between two records."""
     mapper = generating(step.mapper) if step.mapper else None
 
     def by_chunk() -> Iterator[Iterator[Pairs]]:
-        for chunk in context.ahead(
+        for chunk in context.read_ahead(
             (outputs.from_previous_step if context.stage.step else reading.chunks)(context)
         ):
             job.source = chunk.source
             context.commit.records_in += len(chunk.values)
-            records = context.walk(chunk.values, chunk.name)
+            records = context.track(chunk.values, chunk.name)
             if mapper is None:
                 yield iter([zip(chunk.all_keys(), records, strict=False)])
             elif context.settings.skip_bad_records:
@@ -189,7 +189,7 @@ def _batch_calls(context: Context, job: Job, mapper: Method) -> Iterator[Pairs]:
         if context.stage.step
         else reading.batches(context)
     )
-    for batch in context.ahead(batches):
+    for batch in context.read_ahead(batches):
         job.source = batch.source
         context.commit.records_in += batch.records
         context.tick()
@@ -247,8 +247,10 @@ def _publish(context: Context) -> None:
     def fetch(number: int, path: Path) -> None:
         part = commits[number].part
         assert part is not None
-        context.files.export(part.name, path, publish.moving(progress, "fetching", path.name, part.size))
-        checked = publish.moving(progress, "checking", path.name, part.size)
+        context.files.export(
+            part.name, path, publish.byte_reporter(progress, "fetching", path.name, part.size)
+        )
+        checked = publish.byte_reporter(progress, "checking", path.name, part.size)
         if file_checksum(path, checked) != (part.size, part.checksum):
             raise Damaged(part.name)
         context.tick()

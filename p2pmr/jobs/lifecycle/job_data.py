@@ -15,7 +15,7 @@ from p2pmr.jobs.stores import Files
 
 class JobData(JobRecords):
     @property
-    def is_spread(self) -> bool:
+    def may_run_elsewhere(self) -> bool:
         """Whether the job's workers may see other folders than its submitter does."""
         return self.stores.is_shared or self._status.get(self.id, "spread") is not None
 

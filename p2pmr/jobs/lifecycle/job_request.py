@@ -53,14 +53,14 @@ class PlannedJob(NamedTuple):
     """Returns the fingerprint that the job would have at a given version of the format."""
 
 
-def check(stores: Stores, request: Request, *, attended: bool) -> tuple[PlannedJob, Output]:
+def check_and_plan(stores: Stores, request: Request, *, attended: bool) -> tuple[PlannedJob, Output]:
     """Return the planned job and its output, or raise BadInput. Nothing is stored yet."""
     if not os.fspath(request.output):
         raise BadInput("the output needs a name")
     _check_class(request.job)
     output = open_output(urls.resolved(request.output))
     planned = _planned(stores, request, output.location, _side_files(request), attended)
-    output.check_spares(
+    output.check_holds_none_of(
         _input_paths(planned.tasks), _must_survive(stores, planned.spec, planned.side_files.values())
     )
     output.check_usable()

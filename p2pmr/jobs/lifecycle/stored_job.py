@@ -51,7 +51,7 @@ class StoredJob(JobData):
 
     def activate(self, limits: Limits | None = None, installed: list[str] | None = None) -> None:
         """Let workers take the job up, also after it has ended, and perhaps with other limits or packages."""
-        if self.is_spread and (state := self.phase().state) != "done":
+        if self.may_run_elsewhere and (state := self.phase().state) != "done":
             visibility.mark_again(self, is_running=state == "running")
         self._list_as_active()
         phase = self.phase()
@@ -59,7 +59,7 @@ class StoredJob(JobData):
             return
         if phase.state != "running" or limits not in (None, phase.limits) or installed:
             self._status.delete(self.id, "refusal/")
-            self.open(
+            self.open_phase(
                 plan.resumed(phase, self.committed(phase), limits or phase.limits, installed, self.now())
             )
             # Again, for a worker may have found the job ended and cleaned up in between.
@@ -69,15 +69,15 @@ class StoredJob(JobData):
             for worker in self.live_and_vanished()[1]:  # so that no number of resumes fails a job
                 self.leave(worker.name)
             self.stores.queue.drop(self.id)
-            self.send(phase, sorted(set(phase.open_tasks) - self.committed(phase)))
+            self.queue_tickets(phase, sorted(set(phase.open_tasks) - self.committed(phase)))
 
-    def spread(self) -> None:
+    def mark_for_cluster(self) -> None:
         """Mark the job as one for a cluster, whose containers may share only an embedded store."""
-        if not self.is_spread:
+        if not self.may_run_elsewhere:
             self._status.put(self.id, "spread", dump(True))
             visibility.mark(self)
 
-    def mark_awaited(self) -> None:
+    def mark_attended(self) -> None:
         """Record that somebody now waits for a job that was only submitted."""
         self._status.put(self.id, "attended", dump(True))
 
@@ -90,7 +90,7 @@ class StoredJob(JobData):
                 self.end(phase, "cancelled", why)
         self.clean_up()
 
-    def yield_output(self, successor: str) -> None:
+    def hand_output_to(self, successor: str) -> None:
         """Ends the job for good, as another has taken over its output. Its data goes; its logs stay."""
         self._status.put(self.id, "replaced", dump(successor))
         self.cancel(f"job {successor} took over its output")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from p2pmr.errors import BadInput, StoreError
 from p2pmr.jobs.lifecycle import compatibility, overwriting
-from p2pmr.jobs.lifecycle.job_request import PlannedJob, Request, check
+from p2pmr.jobs.lifecycle.job_request import PlannedJob, Request, check_and_plan
 from p2pmr.jobs.lifecycle.resuming import check_committed
 from p2pmr.jobs.lifecycle.stored_job import StoredJob, output_holder
 from p2pmr.jobs.programs import opened_files, packages
@@ -24,7 +24,7 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
     `attended` says that the caller waits for the job, so that a finished one counts as its result.
     """
     limits = request.options.limits()
-    planned, output = check(stores, request, attended=attended)
+    planned, output = check_and_plan(stores, request, attended=attended)
     spec, note = planned.spec, ""
     if earlier := output_holder(stores, spec.output):
         state = earlier.phase().state
@@ -56,7 +56,7 @@ def _resume(job: StoredJob, limits: Limits, attended: bool) -> None:
     if not job.output.has_begun(job.id):
         job.output.check_free(limits.overwrite)
     if attended:
-        job.mark_awaited()
+        job.mark_attended()
     if limits.overwrite:
         overwriting.agree(job)
     job.activate(limits)
@@ -65,7 +65,7 @@ def _resume(job: StoredJob, limits: Limits, attended: bool) -> None:
 def _supersede(job: StoredJob, successor: str) -> str:
     """End an unfinished job for good, and return a remark if its data could not be deleted."""
     try:
-        job.yield_output(successor)
+        job.hand_output_to(successor)
     except StoreError as error:  # its --files may be what was wrong with it
         if job.phase().state == "running":
             raise

@@ -18,7 +18,7 @@ REMEDY = "use a folder that all hosts share, or s3://"
 
 def problem(job: JobData) -> str:
     """Return what keeps this host from working on a running job, with the remedy, or "" if nothing does."""
-    if not job.is_spread:
+    if not job.may_run_elsewhere:
         return ""
     try:
         if not _sees_files(job):
@@ -36,16 +36,16 @@ def problem(job: JobData) -> str:
 
 
 def mark(job: JobData) -> None:
-    if job.is_spread or scheme_of(job.spec.files_url):  # which also tries the bucket out
+    if job.may_run_elsewhere or scheme_of(job.spec.files_url):  # which also tries the bucket out
         job.files.put(f"{job.id}/mark", [b"1"])
-    if job.is_spread:
+    if job.may_run_elsewhere:
         with job.using_output() as output:
             output.mark(job.id)
 
 
 def unmark(job: JobData) -> None:
     """Delete the mark at the output. The one among the job's files is deleted with them."""
-    if job.is_spread:
+    if job.may_run_elsewhere:
         with job.using_output(tidying=True) as output:
             output.unmark(job.id)
 

@@ -22,11 +22,11 @@ class Program:
 
     def __init__(self, spec: Spec, files: Files, scratch: Path) -> None:
         self._spec, self._files, self._scratch = spec, files, scratch
-        self._installed: tuple[type[Job], dict[str, str]] | None = None
+        self._prepared: tuple[type[Job], dict[str, str]] | None = None
 
-    def install(self) -> tuple[type[Job], dict[str, str]]:
+    def prepare(self) -> tuple[type[Job], dict[str, str]]:
         """Return the job's class and the paths of its side files by name."""
-        if self._installed is None:
+        if self._prepared is None:
             for name, checksum in self._spec.code.borrowed.items():
                 if (path := Path(os.fsdecode(name))).exists() and file_checksum(path) != checksum:
                     raise BadInput(f"{path} has changed since the job was submitted; run the job again")
@@ -36,8 +36,8 @@ class Program:
                 sys.path.append(_unpacked(self._spec.code.spares, self._scratch / "spares"))
             with contextlib.suppress(OSError):
                 os.chdir(self._spec.cwd)
-            self._installed = load(self._spec.code), side_files(self._spec, self._files, self._scratch)
-        return self._installed
+            self._prepared = load(self._spec.code), side_files(self._spec, self._files, self._scratch)
+        return self._prepared
 
 
 def load(code: Code) -> type[Job]:

@@ -59,7 +59,7 @@ class Output(ABC):
         if not overwrite:
             raise OutputExists(f"the output {self.location} exists; give --overwrite to replace it")
 
-    def check_spares(self, inputs: Collection[str], others: Iterable[tuple[str, str]] = ()) -> None:
+    def check_holds_none_of(self, inputs: Collection[str], others: Iterable[tuple[str, str]] = ()) -> None:
         """Raise if the output holds a path that must survive. `others` has paths, and what to call them."""
         inside = os.path.join(self.location, "")
         for path, what in (*((path, "the input") for path in inputs), *others):
@@ -129,7 +129,7 @@ class Output(ABC):
         return OutputExists(f"the output {self.location} exists and is not a folder")
 
 
-def moving(progress: Progress, verb: str, name: str, size: int) -> Callable[[int], None]:
+def byte_reporter(progress: Progress, verb: str, name: str, size: int) -> Callable[[int], None]:
     """Return a function that reports how many bytes of a part are done."""
     return lambda done: progress(f"{verb} {name}, {done >> 20:,} of {size >> 20:,} MiB")
 

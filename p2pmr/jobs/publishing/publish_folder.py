@@ -22,8 +22,8 @@ class FolderOutput(Output):
         super().__init__(location)
         self._path = Path(location)
 
-    def check_spares(self, inputs: Collection[str], others: Iterable[tuple[str, str]] = ()) -> None:
-        super().check_spares(inputs, others)
+    def check_holds_none_of(self, inputs: Collection[str], others: Iterable[tuple[str, str]] = ()) -> None:
+        super().check_holds_none_of(inputs, others)
         links = tuple(os.path.join(link, "") for link in _links_in(self._path))
         if linked := [path for path in inputs if (path + os.sep).startswith(links)]:
             raise BadInput(f"the output {self._path} links to the input {min(linked)}; choose another output")

@@ -37,8 +37,8 @@ from p2pmr.jobs.publishing.publish import (
     Held,
     Output,
     Progress,
+    byte_reporter,
     mark_name,
-    moving,
 )
 from p2pmr.jobs.state.records import dump, load
 
@@ -151,7 +151,7 @@ class ObjectOutput(Output):
             def upload(number: int) -> int:
                 fetch(number, path := Path(local, names[number]))
                 size = path.stat().st_size
-                moved = moving(self._progress, "uploading", path.name, size)
+                moved = byte_reporter(self._progress, "uploading", path.name, size)
                 self._bucket.upload(self._key(f"{folder}/{path.name}"), path, label, moved)
                 path.unlink()
                 return size
@@ -190,7 +190,9 @@ class ObjectOutput(Output):
                 raise
 
         if size > objects.LARGEST_COPY:
-            self._bucket.copy_large(source, target, begun, moving(self._progress, "placing", name, size))
+            self._bucket.copy_large(
+                source, target, begun, byte_reporter(self._progress, "placing", name, size)
+            )
         else:
             self._bucket.copy(source, target)
         self._progress(f"placed {name}")

@@ -88,18 +88,18 @@ class JobRecords:
                 self._phase, self._commits = phase, {}
         return phase
 
-    def open(self, proposed: Phase) -> None:
+    def open_phase(self, proposed: Phase) -> None:
         """Store the next phase and queue its tasks, unless another worker has stored one first."""
         record = dump(proposed)
         put = self._status.put_if_absent if proposed.state == "running" else self._status.put_even_if_full
         won = put(self.id, f"phase/{proposed.number:06}", record) == record
         if won and proposed.state == "running":
-            self.send(proposed, proposed.open_tasks)
+            self.queue_tickets(proposed, proposed.open_tasks)
 
     def end(self, phase: Phase, state: State, error: str = "") -> None:
-        self.open(plan.ended(phase, self.committed(phase), state, error, self.now()))
+        self.open_phase(plan.ended(phase, self.committed(phase), state, error, self.now()))
 
-    def send(self, phase: Phase, tasks: Iterable[int], *, second: bool = False) -> None:
+    def queue_tickets(self, phase: Phase, tasks: Iterable[int], *, second: bool = False) -> None:
         if tickets := [dump(Ticket(phase.number, task, second)) for task in tasks]:
             self.stores.queue.send(self.id, tickets)
 
@@ -163,7 +163,7 @@ class JobRecords:
         commits = [self._surviving(phase, stage) for stage in range(stages)]
         if unsound := plan.first_unsound(self.spec.stages, phase, commits):
             self.phase()  # raises if the job was removed meanwhile
-            self.open(plan.after_loss(phase, self.committed(phase), *unsound, self.now()))
+            self.open_phase(plan.after_lost_commits(phase, self.committed(phase), *unsound, self.now()))
         return bool(unsound)
 
     def _surviving(self, phase: Phase, stage: int) -> dict[int, Commit]:

@@ -130,7 +130,7 @@ def first_unsound(
     return None
 
 
-def after_loss(
+def after_lost_commits(
     phase: Phase, committed: Collection[int], stage: int, tasks: Iterable[int], now: float
 ) -> Phase:
     """Return a phase that redoes `tasks` of `stage`, and all that follows."""
@@ -177,7 +177,7 @@ def retry_pause(first: float, failures: int) -> float:
     return min(first * 2.0 ** min(failures - 1, 32), MAX_PAUSE)
 
 
-def lost_in_a_row(lost: Iterable[Presence], attempts: Iterable[Attempt]) -> list[Presence]:
+def vanished_in_a_row(lost: Iterable[Presence], attempts: Iterable[Attempt]) -> list[Presence]:
     """Returns the workers lost since a task last committed. Kills by chance leave room for progress."""
     latest = max((each.began + each.seconds for each in attempts if each.outcome == "won"), default=-math.inf)
     return [worker for worker in lost if worker.since >= latest]

@@ -77,7 +77,7 @@ class Attempt:
     def reduce(self) -> None:
         context, config = self._context, self._config
         context.activity = "merging and reducing"
-        batches = context.ahead(self._shuffled())  # or the script would wait for each round of the merge
+        batches = context.read_ahead(self._shuffled())  # or the script would wait for each round of the merge
         if config.aggregate:
             self._write(self._as_output(_aggregated(batches)))
         elif not config.reducer:

@@ -57,9 +57,9 @@ class AttemptLoop:
         self._job, self._worker, self._runner, self._timing, self._stop = job, worker, runner, timing, stop
         self.has_attempted = self._has_succeeded = False
         self._failures_in_a_row = 0
-        self._noted = self.rests_until = float("-inf")
+        self._noted = self.paused_until = float("-inf")
 
-    def settle(self, phase: Phase, task: int, lease: Lease, busy_tasks: int) -> None:
+    def run_task(self, phase: Phase, task: int, lease: Lease, busy_tasks: int) -> None:
         """Try a task until it commits, fails the job or is handed back.
 
         A retry stays here, because in the queue it would wait for all other tasks to fail first.
@@ -73,8 +73,8 @@ class AttemptLoop:
                 self._stop.wait(0.05)
             if hands_over or not is_wanted:
                 self._note()
-                self._job.send(phase, [task])
-                self.rests_until = time.monotonic() + pause * hands_over
+                self._job.queue_tickets(phase, [task])
+                self.paused_until = time.monotonic() + pause * hands_over
                 return
         self._note()
 

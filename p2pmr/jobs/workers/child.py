@@ -86,7 +86,7 @@ def _serve(parent: Channel) -> None:
         current.append(context)
         try:
             watcher.begin(context.assignment)
-            result = attempt.run(context, *program.install())
+            result = attempt.run(context, *program.prepare())
             result.opened = watcher.end()
         except BaseException as error:
             result = attempt.failure(context, error)  # type: ignore[assignment]

@@ -12,7 +12,7 @@ MAX_WORKERS = 1024
 
 Watch = Callable[[], None] | None
 """A function that is called often while a job runs, such as one that redraws progress bars."""
-Several = str | Iterable[str] | None
+OneOrMore = str | Iterable[str] | None
 Bundle = str | os.PathLike[str] | None
 
 
@@ -21,8 +21,8 @@ class Placement(NamedTuple):
 
     engine: str = "local"
     workers: int | None = None
-    address: Several = None
-    on: Several = None
+    address: OneOrMore = None
+    on: OneOrMore = None
     bundle: Bundle = None
 
 

@@ -15,8 +15,8 @@ from p2pmr.errors import BadInput, StoreError, UnknownJob
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.stores import Stores, open_stores
 from p2pmr.jobs.workers.attempt_loop import Timing
+from p2pmr.jobs.workers.child_runner import ChildRunner
 from p2pmr.jobs.workers.engine import MAX_WORKERS, Engine, Watch, most_workers
-from p2pmr.jobs.workers.runners import ChildRunner
 from p2pmr.jobs.workers.worker import Worker
 from p2pmr.process.children import Child, parent_channel
 from p2pmr.process.resources import cores

@@ -34,12 +34,12 @@ class Monitor:
         held = others_by_task(phase, job.workers(), self._worker)
         running = {task: workers for task, workers in held.items() if task in waiting}
         lost = self._lost(phase, waiting - running.keys(), timer)
-        job.send(phase, lost)
+        job.queue_tickets(phase, lost)
         if any(now - workers[0].since > self._timing.straggler for workers in running.values()):
             finished = [commit.seconds for commit in job.commits(phase, phase.stage).values()]
             for task in plan.stragglers(running, finished, self._timing.straggler, now):
                 if job.claim_second_attempt(phase, task, self._worker):
-                    job.send(phase, [task], second=True)
+                    job.queue_tickets(phase, [task], second=True)
         return bool(lost)
 
     def _lost(self, phase: Phase, unheld: set[int], timer: float) -> list[int]:

@@ -85,7 +85,7 @@ def after_completion(job: StoredJob, phase: Phase) -> None:
             phase, "failed", _with_log(f"{error}, with that file as a --side-file if it keeps changing", b"")
         )
         return
-    job.open(plan.after_completion(job.spec.stages, phase, commits, job.now()))
+    job.open_phase(plan.after_completion(job.spec.stages, phase, commits, job.now()))
 
 
 def after_failure(job: StoredJob, phase: Phase, assignment: Assignment, failure: Failure, log: bytes) -> bool:
@@ -93,12 +93,14 @@ def after_failure(job: StoredJob, phase: Phase, assignment: Assignment, failure:
     task = assignment.task
     if failure.outdated:
         old = [maker for maker, commit in job.commits(phase, 0).items() if commit.version == 1]
-        job.open(plan.after_loss(phase, job.committed(phase), 0, old, job.now()))
+        job.open_phase(plan.after_lost_commits(phase, job.committed(phase), 0, old, job.now()))
         return False
     if failure.damaged and phase.stage:
         for maker, commit in job.commits(phase, phase.stage - 1).items():
             if failure.damaged.startswith(f"{job.id}/{commit.attempt}/"):
-                job.open(plan.after_damage(phase, job.committed(phase), maker, failure.message, job.now()))
+                job.open_phase(
+                    plan.after_damage(phase, job.committed(phase), maker, failure.message, job.now())
+                )
                 return False
     failures = sum(attempt.outcome == "failed" for attempt in job.attempts(f"{phase.number}/{task}/"))
     if failures < phase.limits.attempts:

@@ -69,7 +69,7 @@ def test_a_finished_job_is_not_reused_once_such_a_file_has_changed():
     write("in", "a\n"), set_rate("old"), job_file(f"\ndef mapper(self, _, line): yield line, {READS['open']}")
     first = p2pmr.submit_job("job.py", "in", "out")
     first.releases_output = False  # as if its command were killed just after the end
-    first.stored_job.mark_awaited(), first.resume(1), set_rate("new")
+    first.stored_job.mark_attended(), first.resume(1), set_rate("new")
     p2pmr.run_job("job.py", "in", "out", overwrite=True, workers=1)
     assert lines() == ["a\tnew"]
 

@@ -13,7 +13,7 @@ from p2pmr.jobs.programs import code
 from p2pmr.jobs.state.leases import sighted
 from p2pmr.jobs.state.records import Presence
 from p2pmr.jobs.workers.attempt_loop import Timing
-from p2pmr.jobs.workers.participant import Participant, Turn
+from p2pmr.jobs.workers.worker_in_job import Turn, WorkerInJob
 
 STEPS = [-3600, -5, -1, 0, 1, 5, 3600]
 
@@ -55,10 +55,10 @@ def test_a_frozen_worker_s_task_is_taken_over_after_a_step(store, step, monkeypa
     began = time.monotonic()
     job.note_presence(Presence(expires=real() + 1, lease=1, **frozen))
     runner = InlineRunner(code.capture("wordcount")[0])
-    worker = Participant(job, "other", runner, Timing(grace=0.1), threading.Event())
+    worker = WorkerInJob(job, "other", runner, Timing(grace=0.1), threading.Event())
     worker.turn()
     monkeypatch.setattr(status, "now", lambda: real() + step)
     wait_until(lambda: worker.turn() and job.attempts())
     assert time.monotonic() - began > 0.9 or store.startswith("aws")  # whose clock tells whole seconds
-    wait_until(lambda: worker.turn() is Turn.NO_PART)
+    wait_until(lambda: worker.turn() is Turn.OVER_OR_REFUSED)
     assert lines() == ["a\t1"]

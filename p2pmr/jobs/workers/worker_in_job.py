@@ -22,20 +22,20 @@ from p2pmr.jobs.workers.attempt_loop import AttemptLoop, Runner, Timing
 from p2pmr.jobs.workers.monitor import ByTask, Monitor, others_by_task
 
 RECHECK_SECONDS = 5.0
-_DANGEROUS_TASK = threading.Lock()
+_CRASHING_TASK = threading.Lock()
 """Held while a task runs that has lost many workers, so that a crash is blamed on the task that caused it."""
 
 
 class Turn(IntEnum):
     """What came of one turn at a job."""
 
-    NO_PART = 0
+    OVER_OR_REFUSED = 0
     """The job is over, or is not for this host."""
     WAITED = 1
     WORKED = 2
 
 
-class Participant:
+class WorkerInJob:
     def __init__(
         self, job: StoredJob, worker: str, runner: Runner, timing: Timing, stop: threading.Event
     ) -> None:
@@ -53,14 +53,14 @@ class Participant:
         job = self._job
         try:
             if not (self.has_joined or self._join()):
-                return Turn.NO_PART
-            rests = time.monotonic() < self._attempts.rests_until
-            lease = None if rests else job.stores.queue.receive(job.id, self._timing.lease)
+                return Turn.OVER_OR_REFUSED
+            is_paused = time.monotonic() < self._attempts.paused_until
+            lease = None if is_paused else job.stores.queue.receive(job.id, self._timing.lease)
             phase = job.phase()  # read second, so that it is no older than the ticket
             if phase.state != "running":
                 self._clean_up(phase)
-                return Turn.NO_PART
-            if rests or not self.has_joined:  # the latter if it was resumed just now
+                return Turn.OVER_OR_REFUSED
+            if is_paused or not self.has_joined:  # the latter if it was resumed just now
                 return Turn.WAITED
             if lease is None:
                 return self._without_ticket(phase)
@@ -68,13 +68,13 @@ class Participant:
                 job.spec, phase
             ):  # after an upgrade here, or a resume elsewhere
                 job.stores.queue.renew(lease, 0)
-                self._decline(problem)
-                return Turn.NO_PART
+                self._leave_and_refuse(problem)
+                return Turn.OVER_OR_REFUSED
             self._use_ticket(phase, lease)
         except UnknownJob:
             job.forget()
             self.refusal = ""
-            return Turn.NO_PART
+            return Turn.OVER_OR_REFUSED
         except MissingRecord:
             transitions.after_missing_record(job)
         return Turn.WORKED
@@ -94,15 +94,15 @@ class Participant:
                 self._job.withdraw_refusal(self.refusal)
             self.has_joined, self.refusal = True, ""
         elif self._job.phase().number == phase.number:
-            self._decline(problem)
+            self._leave_and_refuse(problem)
             return False
         return True
 
-    def _decline(self, problem: str) -> None:
+    def _leave_and_refuse(self, problem: str) -> None:
         if self.has_joined:
             self.has_joined = False
             self.leave()
-        self._refuse(problem)
+        self._set_refusal(problem)
         self._job.note_refusal(self.refusal)
 
     def _clean_up(self, phase: Phase) -> None:
@@ -114,11 +114,11 @@ class Participant:
         except UnknownJob:
             raise
         except Error as error:  # one job's bucket must not keep a worker from all other jobs
-            self._refuse(str(error))
+            self._set_refusal(str(error))
         else:
             self.refusal = ""
 
-    def _refuse(self, problem: str) -> None:
+    def _set_refusal(self, problem: str) -> None:
         self.refusal, self._refused = (
             values.printable(visibility.refusal(self._job, problem), keep=""),
             time.monotonic(),
@@ -128,45 +128,45 @@ class Participant:
         job, ticket = self._job, load(lease.body, Ticket)
         is_current = ticket.phase == phase.number and ticket.task < len(phase.winners[phase.stage])
         if is_current and not job.is_committed(phase, ticket.task):
-            running, lost = (
+            running, vanished = (
                 others_by_task(phase, workers, self._worker) for workers in job.live_and_vanished()
             )
-            if (orphan := self._orphan(phase, running, lost)) is not None and orphan != ticket.task:
-                job.send(phase, [ticket.task], second=ticket.is_second)
-                ticket = Ticket(phase.number, orphan)
+            if (urgent := self._urgent_task(phase, running, vanished)) is not None and urgent != ticket.task:
+                job.queue_tickets(phase, [ticket.task], second=ticket.is_second)
+                ticket = Ticket(phase.number, urgent)
             if len(running[ticket.task]) <= ticket.is_second:
-                self._take(phase, ticket.task, lease, len(running), lost[ticket.task])
+                self._take(phase, ticket.task, lease, len(running), vanished[ticket.task])
         job.stores.queue.finish(lease)
 
-    def _orphan(self, phase: Phase, running: ByTask, lost: ByTask) -> int | None:
+    def _urgent_task(self, phase: Phase, running: ByTask, vanished: ByTask) -> int | None:
         """Return the open task that has lost the most workers, once the phase has lost many.
 
         It goes first, although its ticket is last in the queue. Otherwise, if every task kills its worker,
         each task would have to come near the limit before the job failed.
         """
-        if sum(map(len, lost.values())) < plan.MAX_VANISHED:
+        if sum(map(len, vanished.values())) < plan.MAX_VANISHED:
             return None
-        for task in sorted(lost.keys() - running.keys(), key=lambda task: -len(lost[task])):
-            if (case := (phase.number, task, len(lost[task]))) not in self._considered:
+        for task in sorted(vanished.keys() - running.keys(), key=lambda task: -len(vanished[task])):
+            if (case := (phase.number, task, len(vanished[task]))) not in self._considered:
                 self._considered.add(case)
                 job = self._job
                 if not job.is_committed(phase, task) and job.claim_takeover(phase, *case[1:], self._worker):
                     return task
         return None
 
-    def _take(self, phase: Phase, task: int, lease: Lease, busy_tasks: int, lost: list[Presence]) -> None:
+    def _take(self, phase: Phase, task: int, lease: Lease, busy_tasks: int, vanished: list[Presence]) -> None:
         """Work on a task, or fail the job if the task has lost too many workers."""
-        if len(lost) >= plan.MAX_VANISHED // 2:
-            lost = plan.lost_in_a_row(lost, self._job.attempts(f"{phase.number}/"))
-        if len(lost) >= plan.MAX_VANISHED:
-            transitions.after_vanishing(self._job, phase, task, lost)
-        elif len(lost) < plan.MAX_VANISHED // 2:
-            self._attempts.settle(phase, task, lease, busy_tasks)
-        elif _DANGEROUS_TASK.acquire(blocking=False):  # or else a monitor queues it again
+        if len(vanished) >= plan.MAX_VANISHED // 2:
+            vanished = plan.vanished_in_a_row(vanished, self._job.attempts(f"{phase.number}/"))
+        if len(vanished) >= plan.MAX_VANISHED:
+            transitions.after_vanishing(self._job, phase, task, vanished)
+        elif len(vanished) < plan.MAX_VANISHED // 2:
+            self._attempts.run_task(phase, task, lease, busy_tasks)
+        elif _CRASHING_TASK.acquire(blocking=False):  # or else a monitor queues it again
             try:
-                self._attempts.settle(phase, task, lease, busy_tasks)
+                self._attempts.run_task(phase, task, lease, busy_tasks)
             finally:
-                _DANGEROUS_TASK.release()
+                _CRASHING_TASK.release()
 
     def _without_ticket(self, phase: Phase) -> Turn:
         """Open the next phase if this one is complete, or else look for lost tickets and stragglers."""
