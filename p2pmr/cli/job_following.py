@@ -1,4 +1,4 @@
-"""Showing a job's progress until it ends or the command is interrupted."""
+"""Runs or follows a job for a command, and shows its progress until it ends or is interrupted."""
 
 import atexit
 import contextlib
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def follow(
     handle: "JobHandle", as_json: bool, until_over: Callable[["Watch"], object], goes_on: bool = False
 ) -> int:
-    """Shows the job's progress and its end. An interrupt stops the job, unless it `goes_on` elsewhere."""
+    """Show the job's progress while `until_over` runs. An interrupt stops it, unless it `goes_on`."""
     from p2pmr.jobs.signals import exiting_on_signals
 
     problem = None

@@ -50,9 +50,7 @@ class Context:
         return self.cleanup.enter_context(closing(read_ahead(items)))
 
     def track(self, records: Sequence[T], name: Callable[[int], str] | None = None) -> Iterator[T]:
-        """Return an iterator over `records` that keeps `where` and `progress` true, at no cost for each
-        record.
-        """
+        """Return an iterator over `records` whose position `where` and `progress` read when asked."""
         self.tick()
         self._records = rest = iter(records)
         if name:
@@ -69,7 +67,7 @@ class Context:
         return self.commit.attempt, self._ticks, length_hint(self._records), self.workspace.signs_of_life
 
     def other_spelling(self, error: BaseException, *, may_guess: bool = False) -> str:
-        """Return a sentence that says so, if the job asked for a column that a file has in another case.
+        """Return a hint if the job asked for a column that a file spells in another case, or else "".
 
         A dict's KeyError holds the key. A batch's does not, so `may_guess` also tries the texts that the
         failing code holds. That is a guess, which is good for a hint and not for a decision.

@@ -88,14 +88,14 @@ class JobHandle:
             return self.finish_with(chosen, watch)
 
     def finish_with(self, engine: Engine, watch: Watch = None) -> "JobHandle":
-        """Has `engine` work on the job until it ends. Only a cluster goes on after an interrupt."""
+        """Have `engine` work on the job until it ends. Only a cluster goes on after an interrupt."""
         with nullcontext() if engine.is_remote else self.stopping_if_interrupted():
             engine.run(self.stored_job, self._with_warnings(watch))
             return self.wait(watch=watch)
 
     @contextmanager
     def stopping_if_interrupted(self) -> Iterator[None]:
-        """Cancels the job on Ctrl-C, SIGTERM or a hang-up, so that no later worker finishes it unasked."""
+        """Cancel the job on Ctrl-C, SIGTERM or a hang-up, so that no later worker finishes it unasked."""
         with exiting_on_signals():
             try:
                 yield
@@ -104,7 +104,7 @@ class JobHandle:
                 raise
 
     def _with_warnings(self, watch: Watch, *, if_no_worker: bool = False) -> Callable[[], None]:
-        """Returns `watch` with warnings added, so that a job that nobody can do does not hang in silence."""
+        """Return `watch` with warnings added, so that a job that nobody can do does not hang in silence."""
         looked = worker_seen = time.monotonic()
 
         def watch_and_warn_once() -> None:
@@ -146,13 +146,8 @@ class JobHandle:
                     f"== {stages[attempt.stage].title}, task {attempt.task}, "
                     f"on {attempt.worker}: {attempt.outcome}"
                 )
-                lines += filter(
-                    None,
-                    (
-                        printed.get(attempt.id, b"").decode(errors="surrogateescape").rstrip("\n"),
-                        attempt.error,
-                    ),
-                )
+                text = printed.get(attempt.id, b"").decode(errors="surrogateescape").rstrip("\n")
+                lines += filter(None, (text, attempt.error))
         return "".join(line + "\n" for line in lines)
 
     def parts(self) -> list[Path | str]:

@@ -1,4 +1,4 @@
-"""The steps that launch a job, for every interface: choose an engine, warm it, submit, and finish or detach.
+"""Launches a job for every interface: chooses an engine, submits the job, and has the engine work on it.
 
 The caller passes a function that submits. It should import the job's code only when it is called, so that
 a worker's child loads its libraries meanwhile.

@@ -35,10 +35,7 @@ ReadKeys = Callable[[list[Any]], list[Any]]
 
 
 class PairShuffle:
-    """Buffers, combines and stores a mapper's pairs.
-
-    A subclass may combine, order and store them in its own way.
-    """
+    """Buffers and combines a mapper's pairs for `shuffle.write`. A subclass may do so in its own way."""
 
     _decode_all: DecodeAll = staticmethod(decode_all)
 
@@ -117,9 +114,7 @@ class PairShuffle:
         )
 
     def _rows(self, contents: Contents) -> tuple[pa.Table, pa.Array | None, Sequence[int]]:
-        """Return the rows for the shuffle, their group bytes if values are ordered, and any partitions that
-        the job chose.
-        """
+        """Return the shuffle's rows, their group bytes if values are ordered, and any chosen partitions."""
         names, items, counts = contents
         ordering = self._step.order_by or (self._step.sort_values and _by_value)
         named: list[int] = []
@@ -234,7 +229,7 @@ def sliced(context: Context, read_keys: ReadKeys = list, decode: DecodeAll = dec
 
 
 def reduced(context: Context, reduction: Reduction, given: Iterator[Slice] | None = None) -> Iterator[Pair]:
-    """Return what the reducer yields for this partition."""
+    """Run the reducer over this partition, which comes from `shuffle.read`, and return what it yields."""
     slices, reduce = given or sliced(context), generating(reduction.reduce)
     current: Slice | None = None
     errors: list[BaseException] = []

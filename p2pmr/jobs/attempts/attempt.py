@@ -38,7 +38,7 @@ class Outdated(BadInput):
 
 
 def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -> Commit:
-    """Run the attempt, and return what the worker is to commit."""
+    """Run the attempt, and return what the worker is to commit. `workers/child.py` calls this."""
     began, stage, commit = time.perf_counter(), context.stage, context.commit
     if any(made.version == 1 for made in context.assignment.upstream):
         _refuse_older_forms(context, job_class, side_files)
@@ -59,8 +59,10 @@ def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -
             job.random.seed(identity)
             if isinstance(job, LowLevelJob):
                 job.attempt(context)
+            elif stage.kind == "map":
+                _map(context, job, job.steps()[stage.step])
             else:
-                (_map if stage.kind == "map" else _reduce)(context, job, job.steps()[stage.step])
+                _reduce(context, job.steps()[stage.step])
     if task:
         commit.input_checksum = context.checksums.of_task(task)
     for (group, name), count in context.workspace.counters.items():
@@ -133,9 +135,8 @@ def _mapper_calls(context: Context, job: Job, step: Step) -> Iterator[Pairs]:
     mapper = generating(step.mapper) if step.mapper else None
 
     def by_chunk() -> Iterator[Iterator[Pairs]]:
-        for chunk in context.read_ahead(
-            (outputs.from_previous_step if context.stage.step else reading.chunks)(context)
-        ):
+        chunks = outputs.from_previous_step(context) if context.stage.step else reading.chunks(context)
+        for chunk in context.read_ahead(chunks):
             job.source = chunk.source
             context.commit.records_in += len(chunk.values)
             records = context.track(chunk.values, chunk.name)
@@ -198,7 +199,7 @@ def _batch_calls(context: Context, job: Job, mapper: Method) -> Iterator[Pairs]:
         context.where = None
 
 
-def _reduce(context: Context, _: Job, step: Step) -> None:
+def _reduce(context: Context, step: Step) -> None:
     context.activity = "merging and reducing"
     sink = _result_sink(context)
     sink.add(optional(step.reducer_init))

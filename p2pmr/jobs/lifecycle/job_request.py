@@ -142,13 +142,12 @@ def _planned(
 
 
 def _needed_by_workers(request: Request) -> list[str]:
-    """Returns the modules that workers import. A class needs less than the script that submits it."""
+    """Return the modules that workers import. A class needs less than the script that submits it."""
     found = request.code
     if not found.packages:
         return []
-    if found.kind != "pickle" or issubclass(
-        request.job, LowLevelJob
-    ):  # mrjob's workers run the whole program
+    # mrjob's workers run the whole program.
+    if found.kind != "pickle" or issubclass(request.job, LowLevelJob):
         return packages.importable(found.packages)
     return packages.importable(code.imports_of_class(request.job, found))
 
@@ -206,7 +205,7 @@ def _side_files(request: Request) -> dict[bytes, Path]:
 
 
 def _input_paths(tasks: Sequence[MapInput]) -> list[str]:
-    """Returns each input's path as given, resolved, and with only its folder resolved."""
+    """Return each input's path as given, resolved, and with only its folder resolved."""
     files = {piece.file for task in tasks for piece in task.pieces}
     folders = {folder: os.path.realpath(folder) for folder in {os.path.dirname(file.name) for file in files}}
     paths: list[str] = []

@@ -39,6 +39,8 @@ def output_key(output: bytes) -> str:
 
 
 class StoredJob(JobData):
+    """A job in its stores. The methods for its phases, commits and tickets are those of `JobRecords`."""
+
     def create(self, spec: Spec, inputs: list[MapInput], limits: Limits) -> None:
         """Store the job. No worker sees it before `activate`."""
         self.spec = spec
@@ -50,7 +52,7 @@ class StoredJob(JobData):
         self._status.put(INDEX, f"job/{self.id}/", dump(spec.created))
 
     def activate(self, limits: Limits | None = None, installed: list[str] | None = None) -> None:
-        """Let workers take the job up, also after it has ended, and perhaps with other limits or packages."""
+        """Queue the tasks that are left, so that workers start or resume the job. It may get new limits."""
         if self.may_run_elsewhere and (state := self.phase().state) != "done":
             visibility.mark_again(self, is_running=state == "running")
         self._list_as_active()
@@ -91,12 +93,12 @@ class StoredJob(JobData):
         self.clean_up()
 
     def hand_output_to(self, successor: str) -> None:
-        """Ends the job for good, as another has taken over its output. Its data goes; its logs stay."""
+        """End the job for good, as another has taken over its output. Its data goes; its logs stay."""
         self._status.put(self.id, "replaced", dump(successor))
         self.cancel(f"job {successor} took over its output")
 
     def successor(self) -> str:
-        """Returns the job that replaced this one, if any did."""
+        """Return the job that replaced this one, if any did."""
         return load(record, str) if (record := self._status.get(self.id, "replaced")) else ""
 
     def clean_up(self) -> None:

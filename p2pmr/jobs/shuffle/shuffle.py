@@ -1,10 +1,10 @@
 """Sorts, partitions and merges the rows of every kind of job.
 
-It sees sort bytes, group bytes and partitions, and carries any other columns along.
+A row's sort bytes are its encoded key, and then anything that orders the key's values. Its group bytes are a
+prefix of them, usually the key; rows that agree in those reach one reducer. Other columns are only carried.
 
 A map hands over one buffer at a time, which becomes a sorted segment. A reducer merges its share of all
 segments. Both are stable, so rows with equal sort bytes arrive by task, and within a task as they were given.
-Group bytes are a prefix of sort bytes; rows that agree in them reach one reducer.
 """
 
 from bisect import bisect_left, bisect_right

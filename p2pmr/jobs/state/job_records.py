@@ -107,7 +107,7 @@ class JobRecords:
         return self._claim(f"second/{phase.number}/{task}", worker)
 
     def claim_takeover(self, phase: Phase, task: int, losses: int, worker: str) -> bool:
-        """Returns whether `worker` is the one to go on with a task that has lost so many workers."""
+        """Return whether `worker` is the one to go on with a task at which `losses` workers have died."""
         return self._claim(f"takeover/{phase.number}/{task}/{losses}", worker)
 
     def _claim(self, key: str, worker: str) -> bool:
@@ -129,7 +129,7 @@ class JobRecords:
         return load(stored, Commit).attempt == commit.attempt
 
     def with_samples(self, commits: Iterable[Commit]) -> list[Commit]:
-        """Returns the commits of a sorted stage as they were made. Those of version 1 hold their samples."""
+        """Return the commits of a sorted stage as they were made. Those of version 1 hold their samples."""
         found = self._status.scan(self.id, "samples/")
         return [
             replace(commit, segments=load(record, list[Segment]))
@@ -158,7 +158,7 @@ class JobRecords:
         return found
 
     def redo_what_is_lost(self, phase: Phase, stages: int) -> bool:
-        """Reopen the first of so many `stages` that has lost commits, and return whether there was one."""
+        """Check the first `stages` stages, reopen the first with lost commits, and return whether any had."""
         self._commits = {}
         commits = [self._surviving(phase, stage) for stage in range(stages)]
         if unsound := plan.first_unsound(self.spec.stages, phase, commits):
@@ -178,7 +178,7 @@ class JobRecords:
         }
 
     def _unread_commits(self, number: int) -> dict[str, bytes]:
-        """Returns at least the commits of a phase that were not read yet, so that a look costs little."""
+        """Return at least the commits of a phase that were not read yet, so that a look costs little."""
         prefix = f"commit/{number}/"
         if read := {f"{prefix}{task}" for phase, task in self._commits if phase == number}:
             unread = set(self._status.keys(self.id, prefix)) - read
@@ -199,7 +199,7 @@ class JobRecords:
         self._status.put(self.id, f"attempt/{phase.number}/{attempt.task}/{attempt.id}", dump(attempt))
 
     def failures(self, phase: Phase) -> list[str]:
-        """Returns the last line of each failed attempt's error. This costs far less than `attempts`."""
+        """Return the last line of each failed attempt's error. This costs far less than `attempts`."""
         return self._all(f"failure/{phase.number}/", str)
 
     def attempts(self, prefix: str = "") -> list[Attempt]:
@@ -210,7 +210,7 @@ class JobRecords:
         return {key.removeprefix("log/"): load(record, bytes) for key, record in found.items()}
 
     def note_refusal(self, refusal: str) -> None:
-        """Stores why a host leaves the job to others, for whoever waits for it."""
+        """Store why a host leaves the job to others, for whoever waits for it."""
         self._status.put(self.id, f"refusal/{digest(refusal).hex()[:16]}/", dump(refusal))
 
     def withdraw_refusal(self, refusal: str) -> None:

@@ -19,8 +19,9 @@ from p2pmr.jobs.state.records import SKIPPED, Attempt, Commit, Limits, Phase, Pr
 MAX_TASKS = 100_000
 MAX_PARTITIONS = 10_000
 MAX_LOSSES = 10
+"""A job fails if the store loses its commits more often than this."""
 MAX_VANISHED = 8
-"""So many workers lost at one task, with no commit between them, fail a job."""
+"""A job fails once this many workers have died at one task, with no commit between them."""
 MAX_PAUSE = 30.0
 STRAGGLER_RATIO = 3
 
@@ -173,18 +174,18 @@ def key_ranges(commits: Iterable[Commit], partitions: int) -> list[bytes]:
 
 
 def retry_pause(first: float, failures: int) -> float:
-    """Returns the seconds to wait after so many failures in a row."""
+    """Return the seconds to wait after so many failures in a row."""
     return min(first * 2.0 ** min(failures - 1, 32), MAX_PAUSE)
 
 
 def vanished_in_a_row(lost: Iterable[Presence], attempts: Iterable[Attempt]) -> list[Presence]:
-    """Returns the workers lost since a task last committed. Kills by chance leave room for progress."""
+    """Return the workers that died since a task last committed. Kills by chance leave room for progress."""
     latest = max((each.began + each.seconds for each in attempts if each.outcome == "won"), default=-math.inf)
     return [worker for worker in lost if worker.since >= latest]
 
 
 def skipped_if_all(commits: Collection[Commit]) -> int:
-    """Returns the number of records that the maps of a stage skipped if that was all of them, or else 0."""
+    """Return the number of records that the maps of a stage skipped if that was all of them, or else 0."""
     if any(commit.records_in > commit.records_failed for commit in commits):
         return 0
     return int(sum(commit.counters.get(SKIPPED[0], {}).get(SKIPPED[1], 0) for commit in commits))

@@ -1,4 +1,4 @@
-"""Everything that a job keeps in its stores. `FORMAT` changes whenever old code would misread it.
+"""The records that a job keeps in its stores. `FORMAT` changes whenever old code would misread it.
 
 Records of every earlier version are still read, so a new field needs a default that suits them.
 """
@@ -75,6 +75,8 @@ class Blob(Struct, frozen=True, array_like=True):
 
 
 class Stage(Struct, frozen=True):
+    """The map tasks or the reduce tasks of one step, or the one task that publishes the output."""
+
     kind: Literal["map", "reduce", "publish"]
     step: int
     tasks: int
@@ -89,6 +91,8 @@ class Stage(Struct, frozen=True):
 
 
 class Spec(Struct, frozen=True, kw_only=True):
+    """The definition of a job, which is stored at its submission and never changes."""
+
     version: int = FORMAT
     """The format at which the job was submitted."""
     id: str
@@ -162,7 +166,7 @@ class Opened(Struct, frozen=True, array_like=True):
 
 
 class Commit(Struct, kw_only=True):
-    """The result of the attempt that won a task."""
+    """The result of an attempt. The first one that is stored for a task in a phase wins."""
 
     version: int = FORMAT
     """The format of the code that made it, which in a resumed job may be later than the spec's."""
@@ -199,7 +203,7 @@ class Failure(Struct, frozen=True):
 
 
 class Phase(Struct, frozen=True, kw_only=True):
-    """One entry of a job's log. Whoever first writes the next entry closes this one."""
+    """One entry of a job's history: its state and its current stage. Writing the next entry closes it."""
 
     number: int
     state: State
@@ -211,6 +215,7 @@ class Phase(Struct, frozen=True, kw_only=True):
     ranges: list[bytes] = []
     """The first key of each partition but the first."""
     redone: dict[str, int] = {}
+    """How often work was redone, by "stage/task" for damaged files and under "lost" for lost commits."""
     error: str = ""
     installed: list[str] | None = None
     """The packages of whoever resumed the job with other versions. They replace the spec's."""
@@ -284,5 +289,5 @@ def load(data: bytes, kind: type[T]) -> T:
 
 
 def digest(value: Any) -> bytes:
-    """Returns a SHA-256 that is the same at every format, so that stored digests still match."""
+    """Return a SHA-256 that is the same at every format, so that stored digests still match."""
     return hashlib.sha256(b"\x01" + msgspec.msgpack.encode(value)).digest()

@@ -1,4 +1,4 @@
-"""Running attempts of one task until it is settled, while renewing the lease on it."""
+"""Runs the attempts at one task and commits the result, while renewing the lease on its ticket."""
 
 import os
 import threading
@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
 
 
 class Runner(Protocol):
-    """A place where attempts run: a child process, or the caller's own."""
+    """A place where attempts run: `ChildRunner` uses a child process, and `InlineRunner` this one."""
 
     def run(self, job: StoredJob, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:
         """Run one attempt. It calls `go_on` often with its activity, and stops if that returns False."""
@@ -86,7 +86,7 @@ class AttemptLoop:
         return any(w.task is None for w in others) or bool(others and self._job.committed(phase))
 
     def _renewer(self, phase: Phase, task: int, lease: Lease, since: float) -> Callable[[str], bool]:
-        """Returns a function that renews the lease, and says whether the task is still wanted."""
+        """Return a function that renews the lease, and says whether the task is still wanted."""
         job, renewed = self._job, time.monotonic()
         title = transitions.task_title(job, phase, task)
 
@@ -103,7 +103,7 @@ class AttemptLoop:
         return go_on
 
     def _attempt(self, phase: Phase, task: int, lease: Lease, busy_tasks: int) -> bool:
-        """Run the task once, and say whether it needs another go."""
+        """Run the task once, and return whether it must be tried again."""
         job, stage = self._job, self._job.spec.stages[phase.stage]
         attempt = Attempt(
             id=os.urandom(6).hex(), stage=phase.stage, task=task, worker=self._worker, began=job.now()
@@ -111,7 +111,7 @@ class AttemptLoop:
         title, began = transitions.task_title(job, phase, task), time.monotonic()
         go_on = self._renewer(phase, task, lease, attempt.began)
 
-        # What is published must be of one piece, though the store may have fallen back at any time.
+        # The store may have fallen back to a snapshot, and the output must not mix results of two runs.
         if stage.kind == "publish" and job.redo_what_is_lost(phase, phase.stage):
             return False
         if not self.has_attempted:

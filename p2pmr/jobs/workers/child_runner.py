@@ -26,7 +26,7 @@ _START_SECONDS = 60.0
 
 
 class ChildRunner:
-    """Runs attempts in a child, which it replaces after a failure and for each new job.
+    """Sends attempts to `serve` in a child, which it replaces after a failure and for each new job.
 
     So the modules of two jobs never meet in one process.
     """

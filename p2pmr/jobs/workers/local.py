@@ -64,7 +64,7 @@ class LocalWorkers(Engine):
         timing: Timing = TIMING,
         watch: Watch = None,
     ) -> None:
-        """Work on one job, or on all, until the work is over. An interrupt hands running tasks back."""
+        """Run `Worker.work` in threads, for one job or for all. An interrupt hands running tasks back."""
         stop, runners = threading.Event(), self._runners[:most]
         if not runners:
             return

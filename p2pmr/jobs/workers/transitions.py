@@ -1,4 +1,4 @@
-"""The steps that move a job on. Each reads the stored job, asks `plan`, and writes the next phase."""
+"""Builds an attempt's assignment, and writes the phase that `plan` chooses after a success or a failure."""
 
 from collections.abc import Sequence
 

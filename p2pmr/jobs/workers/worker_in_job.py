@@ -1,4 +1,4 @@
-"""One worker's part in one job. No worker is in charge: each takes tickets, and otherwise monitors the job.
+"""What one worker does in one job: it takes tickets, and otherwise opens the next phase or requeues tasks.
 
 The queue is only a hint. What counts is in the status store: an attempt matters only if it wins its
 commit, and a task that is neither committed nor being worked on is queued again.
@@ -23,14 +23,13 @@ from p2pmr.jobs.workers.monitor import ByTask, Monitor, others_by_task
 
 RECHECK_SECONDS = 5.0
 _CRASHING_TASK = threading.Lock()
-"""Held while a task runs that has lost many workers, so that a crash is blamed on the task that caused it."""
+"""Held during a task at which many workers have died, so that a crash is blamed on the right task."""
 
 
 class Turn(IntEnum):
     """What came of one turn at a job."""
 
     OVER_OR_REFUSED = 0
-    """The job is over, or is not for this host."""
     WAITED = 1
     WORKED = 2
 
@@ -64,9 +63,8 @@ class WorkerInJob:
                 return Turn.WAITED
             if lease is None:
                 return self._without_ticket(phase)
-            if problem := compatibility.problem(
-                job.spec, phase
-            ):  # after an upgrade here, or a resume elsewhere
+            # Checked again, since packages may have been upgraded here, or the job resumed elsewhere.
+            if problem := compatibility.problem(job.spec, phase):
                 job.stores.queue.renew(lease, 0)
                 self._leave_and_refuse(problem)
                 return Turn.OVER_OR_REFUSED
@@ -119,10 +117,8 @@ class WorkerInJob:
             self.refusal = ""
 
     def _set_refusal(self, problem: str) -> None:
-        self.refusal, self._refused = (
-            values.printable(visibility.refusal(self._job, problem), keep=""),
-            time.monotonic(),
-        )
+        self.refusal = values.printable(visibility.refusal(self._job, problem), keep="")
+        self._refused = time.monotonic()
 
     def _use_ticket(self, phase: Phase, lease: Lease) -> None:
         job, ticket = self._job, load(lease.body, Ticket)
@@ -139,7 +135,7 @@ class WorkerInJob:
         job.stores.queue.finish(lease)
 
     def _urgent_task(self, phase: Phase, running: ByTask, vanished: ByTask) -> int | None:
-        """Return the open task that has lost the most workers, once the phase has lost many.
+        """Return the open task at which the most workers have died, once many have died in the phase.
 
         It goes first, although its ticket is last in the queue. Otherwise, if every task kills its worker,
         each task would have to come near the limit before the job failed.
@@ -155,7 +151,7 @@ class WorkerInJob:
         return None
 
     def _take(self, phase: Phase, task: int, lease: Lease, busy_tasks: int, vanished: list[Presence]) -> None:
-        """Work on a task, or fail the job if the task has lost too many workers."""
+        """Work on a task, or fail the job if too many workers have died at it."""
         if len(vanished) >= plan.MAX_VANISHED // 2:
             vanished = plan.vanished_in_a_row(vanished, self._job.attempts(f"{phase.number}/"))
         if len(vanished) >= plan.MAX_VANISHED:
