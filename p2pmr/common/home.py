@@ -42,6 +42,7 @@ def write_private(path: Path, data: bytes) -> None:
 
 
 def write_record(path: Path, version: int, record: dict[str, Any]) -> None:
+    make_private(path.parent)
     write_private(path, json.dumps({"format": version, **record}).encode())
 
 

@@ -15,7 +15,6 @@ class LoopChannel:
         self._channel, self._received, self._ended = channel, received, ended
         self._loop, self._fd = asyncio.get_running_loop(), channel.socket.fileno()
         self._unsent = bytearray()
-        self._is_writing = False
         channel.socket.setblocking(False)
         self._loop.add_reader(self._fd, self._read)
 
@@ -38,11 +37,10 @@ class LoopChannel:
             pass
         except ConnectionError:  # `_read` reports the end
             self._unsent.clear()
-        if self._unsent and not self._is_writing:
+        if self._unsent:
             self._loop.add_writer(self._fd, self._write)
-        elif self._is_writing and not self._unsent:
+        else:
             self._loop.remove_writer(self._fd)
-        self._is_writing = bool(self._unsent)
 
     def _read(self) -> None:
         try:

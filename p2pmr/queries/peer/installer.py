@@ -166,7 +166,6 @@ class Installer:
 
     def _save(self) -> None:
         if self._store:
-            home.make_private(self._store.parent)
             home.write_record(self._store, FORMAT, {"orders": msgspec.to_builtins([*self._records.values()])})
 
     def _apply(self, kept: dict[InstallRecord, SignedRecord]) -> None:

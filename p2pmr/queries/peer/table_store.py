@@ -35,6 +35,5 @@ def load(path: Path, seeds: Sequence[str], address: str) -> Table:
 
 
 def save(path: Path, table: Table, seeds: Sequence[str]) -> None:
-    home.make_private(path.parent)
     stored = _Stored(tuple(table.members[name] for name in table.ring), tuple(seeds))
     home.write_record(path, FORMAT, msgspec.to_builtins(stored))

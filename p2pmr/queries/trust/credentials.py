@@ -69,7 +69,6 @@ def read_texts(path: Path, *names: str) -> list[bytes] | None:
 
 
 def write_texts(path: Path, **texts: bytes) -> None:
-    home.make_private(path.parent)
     home.write_record(path, FORMAT, {name: text.decode() for name, text in texts.items()})
 
 

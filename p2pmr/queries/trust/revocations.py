@@ -62,7 +62,6 @@ def load(authority: bytes) -> Revocations:
 
 def save(authority: bytes, revocations: Revocations) -> None:
     if revocations.version > load(authority).version:  # several peers may share one home
-        home.make_private(_path(authority).parent)
         home.write_record(_path(authority), FORMAT, {"signed": base64.b64encode(revocations.signed).decode()})
 
 
