@@ -69,9 +69,8 @@ def shares(facts: dict[str, Any], mount: str) -> Shares:
     host, container = psutil.virtual_memory(), resources.container()
     mounted = {each.mountpoint: each.device for each in psutil.disk_partitions(True)}
     device = mounted.get(os.path.normpath(mount), "")
-    disk = (
-        f"{'' if ':/' in device else machine}{device} {facts['disk']}"  # SERVER:/PATH is one disk everywhere
-    )
+    # SERVER:/PATH is one disk everywhere.
+    disk = f"{'' if ':/' in device else machine}{device} {facts['disk']}"
     return {
         ("cpus", machine, str((container, resources.allowed_cpus()))): [facts["cpus"], os.cpu_count() or 1],
         ("memory", machine, container): [facts["memory"], host.total],

@@ -32,7 +32,6 @@ def matching_rows(text: bytes, pattern: ere.Pattern) -> npt.NDArray[np.intp]:
 
 
 def count_matching(text: bytes, pattern: ere.Pattern) -> int:
-    """Return the number of matching lines of `text`."""
     if pattern.is_plain and len(pattern.probes) == 1 and not _matches_empty(pattern.exact):
         if not _matches(one_value(text), pattern.probes[0])[0]:
             return 0

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +14,6 @@ from p2pmr.common import addresses
 from p2pmr.errors import BadInput
 
 if TYPE_CHECKING:
-    from datetime import timedelta
-
     from p2pmr.queries.trust.issuing import Issuer
 
 _MAX_DAYS = 10 * 365
@@ -173,9 +172,7 @@ def _issuer() -> "Issuer":
     return Issuer()
 
 
-def _life(days: float) -> "timedelta":
-    from datetime import timedelta
-
+def _life(days: float) -> timedelta:
     if days != days:
         raise BadInput("a lifetime must be a number")
     return timedelta(days=days)

@@ -46,9 +46,8 @@ class QueryOptions:
         from p2pmr.queries.local_pool import LocalPool
 
         starting = LocalPool(self.local, tasks=self.tasks)
-        threading.Thread(
-            target=import_module, args=["p2pmr.queries.client.clients"]
-        ).start()  # while this one waits
+        # gRPC is imported while this thread waits for the peers.
+        threading.Thread(target=import_module, args=["p2pmr.queries.client.clients"]).start()
         with starting as pool:
             yield (pool.peers[0].address,)
 

@@ -7,6 +7,7 @@ import click
 
 from p2pmr.cli.query_options import QueryOptions, query_options
 from p2pmr.common import names
+from p2pmr.errors import UnknownTask
 
 if TYPE_CHECKING:
     from p2pmr.queries.result import Result
@@ -64,7 +65,6 @@ def install(opts: QueryOptions, file: str) -> int:
 def remove(opts: QueryOptions, name: str) -> int:
     """Remove an installed task. Queries that have begun go on."""
     from p2pmr.cli import output
-    from p2pmr.errors import UnknownTask
 
     result = _send_records(opts, {name: b""})
     if removed := (result.value or {}).get(True):

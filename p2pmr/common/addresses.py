@@ -98,9 +98,8 @@ def is_this_machine(ip: str) -> bool:
     try:
         with socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET, socket.SOCK_DGRAM) as probe:
             probe.connect((ip, 9))  # picks a route and sends nothing
-            return Address(ip, 0).is_loopback or ipaddress.ip_address(
-                probe.getsockname()[0]
-            ) == ipaddress.ip_address(ip)
+            source = ipaddress.ip_address(probe.getsockname()[0])
+            return Address(ip, 0).is_loopback or source == ipaddress.ip_address(ip)
     except (OSError, ValueError):
         return False
 

@@ -98,7 +98,6 @@ def helpers_of(source: SourceFile) -> tuple[SourceFile, ...]:
 
 
 def files_of(root: Path, name: str) -> list[Path]:
-    """Return the files of the module or package `name` in `root`."""
     if (root / f"{name}.py").is_file():
         return [root / f"{name}.py"]
     found = root.glob("*.py") if name == ANY else (root / name).rglob("*.py")

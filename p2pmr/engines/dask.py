@@ -72,10 +72,8 @@ class DaskEngine(RemoteEngine):
     def start(self, job: StoredJob, reference: JobReference) -> Mapping[str, str]:
         with self._reaching():
             threads, unlike = self._client.nthreads(), self._with_another_python()
-            check, alike = (
-                _off_the_loop(host_function("problem_with", reference)),
-                list(threads.keys() - unlike),
-            )
+            check = _off_the_loop(host_function("problem_with", reference))
+            alike = list(threads.keys() - unlike)
             answers = self._client.run(check, workers=alike, on_error="return") if alike else {}
             problems = unlike | {host: a if isinstance(a, str) else repr(a) for host, a in answers.items()}
             able = [host for host, problem in problems.items() if not problem and host in threads]

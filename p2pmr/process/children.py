@@ -109,7 +109,6 @@ class Child:
 
 
 def parent_channel() -> Channel:
-    """Return the channel from this Child to its parent."""
     sock = socket.socket(fileno=int(sys.argv.pop(1)))
     sock.set_inheritable(False)
     return Channel(sock)

@@ -54,7 +54,8 @@ def revoke(client: Client, issuer: Issuer, names: Sequence[str], timeout: float)
     # The entry peer may be the very one that is revoked, and would have no reason to pass this on.
     entries = [m.address for m in others if m.status == "alive" and not m.address.startswith(OUTBOUND)]
     with client.through(entries[:8]) as honest:
-        on = f"not ({','.join(map(_quoted, shut_out))})" if shut_out and others is not members else None
+        quoted = ",".join(f'"{name}"' for name in shut_out)
+        on = f"not ({quoted})" if shut_out and others is not members else None
         result = honest.run(catalog.REVOKE, revocations.signed, on=on, partial=True, timeout=timeout)
     staying = [member for member in members if member.name not in shut_out]
     # A peer picks its own name, so this is no reason to hold up the revocation.
@@ -79,10 +80,6 @@ def renew(client: Client, issuer: Issuer, life: timedelta, **options: Unpack[Opt
             failed |= dict.fromkeys(peers, str(error))
     result = client.run(catalog.RENEW, renewals, **options)
     return dataclasses.replace(result, failed={**result.failed, **failed})
-
-
-def _quoted(name: str) -> str:
-    return f'"{name}"'
 
 
 def _reported(result: Result, kind: str) -> dict[bytes, list[str]]:

@@ -31,7 +31,6 @@ def text_line(key: Any, value: Any) -> str:
 
 
 def json_line(key: Any, value: Any) -> str:
-    """Return a pair as a line of JSON."""
     if type(key) is To:
         raise keys.not_a_key(key)
     return f'{{"key": {values.to_json(key)}, "value": {values.to_json(value)}}}\n'

@@ -82,11 +82,8 @@ def exclude_in(args: Any) -> list[str]:
 
 
 def _path_from_text(kind: Any, given: Any) -> Any:
-    return (
-        kind(given)
-        if isinstance(given, str) and isinstance(kind, type) and issubclass(kind, pathlib.PurePath)
-        else given
-    )
+    is_path = isinstance(kind, type) and issubclass(kind, pathlib.PurePath)
+    return kind(given) if is_path and isinstance(given, str) else given
 
 
 @cache
@@ -99,11 +96,8 @@ def _record(declared: Any) -> Any:
         record = inspect.type_info(declared)
     names = {field.name for field in getattr(record, "fields", ())} | set(typing.get_type_hints(declared))
     for name, default in vars(declared).items():
-        if (
-            name not in names
-            and not name.startswith("_")
-            and isinstance(default, str | int | float | list | None)
-        ):
+        is_like_a_field = not name.startswith("_") and isinstance(default, str | int | float | list | None)
+        if is_like_a_field and name not in names:
             raise TypeError(f"{name} has no annotation")
     return record
 

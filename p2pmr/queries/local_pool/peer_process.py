@@ -26,12 +26,8 @@ from p2pmr.queries.trust.keyring import Keyring
 
 
 def settings_for(pool_id: str, data_dirs: Sequence[str]) -> Settings:
-    return Settings(
-        Address("127.0.0.1", 0),
-        access=access_to(data_dirs, anywhere_without=True),
-        allow_exec=True,
-        local_pool=pool_id,
-    )
+    access = access_to(data_dirs, anywhere_without=True)
+    return Settings(Address("127.0.0.1", 0), access=access, allow_exec=True, local_pool=pool_id)
 
 
 def main(

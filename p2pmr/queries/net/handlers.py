@@ -69,13 +69,10 @@ class Handler(Executor):
         except grpc.aio.AioRpcError as failure:
             if failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
                 return OUT_OF_TIME
-            return Outcome(
-                error=loading.explain(
-                    BadInput(f"its handler said {failure.code().name}: {failure.details()}")
-                )
-            )
+            why = f"its handler said {failure.code().name}: {failure.details()}"
         except (BadInput, grpc.aio.UsageError) as error:
-            return Outcome(error=loading.explain(BadInput(f"its handler failed: {error}")))
+            why = f"its handler failed: {error}"
+        return Outcome(error=loading.explain(BadInput(why)))
 
     async def _ask(self, call: Call) -> Outcome:
         timeout = call.deadline - monotonic()

@@ -57,12 +57,7 @@ class Links:
     """A peer's links. Sending never waits or fails; a LinkLost event says that messages may be lost."""
 
     def __init__(
-        self,
-        me: Contact,
-        local_pool: str,
-        keyring: Keyring,
-        patience: float,
-        report: Report,
+        self, me: Contact, local_pool: str, keyring: Keyring, patience: float, report: Report
     ) -> None:
         self._hello = Hello(
             protocol=protocol.VERSION,

@@ -33,9 +33,8 @@ class Server:
             if keyring.credentials is None:
                 self.port = self._server.add_insecure_port(str(listen))
             else:
-                self.port = self._server.add_secure_port(
-                    str(listen), _renewable_credentials(keyring, keyring.credentials)
-                )
+                tls = _renewable_credentials(keyring, keyring.credentials)
+                self.port = self._server.add_secure_port(str(listen), tls)
         except RuntimeError:
             raise BadInput(
                 f"cannot listen on {listen}: it is taken, or the credentials are damaged"

@@ -48,6 +48,5 @@ def error_from(failure: Any, address: str) -> errors.Error:
 
 def is_unexplained(failure: Any) -> bool:
     """Return whether gRPC itself found the peer unavailable, for a reason that `diagnosis` may find."""
-    return failure.code() is StatusCode.UNAVAILABLE and _KEY not in dict(
-        tuple(failure.trailing_metadata() or ())
-    )
+    is_ours = any(key == _KEY for key, _ in failure.trailing_metadata() or ())
+    return failure.code() is StatusCode.UNAVAILABLE and not is_ours

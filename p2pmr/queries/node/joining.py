@@ -132,11 +132,8 @@ def link_lost(joining: Joining, membership: Membership, contact: Contact, out: E
         joining = replace(joining, tried=joining.tried | {contact.address}, offers=offers)
         return settle(joining, membership, out)
     seed = contact.address
-    if (
-        contact.name
-        and Contact("", seed) in joining.contacts
-        and seed not in {*joining.foreign, *membership.seeds}
-    ):
+    was_seed = contact.name and Contact("", seed) in joining.contacts
+    if was_seed and seed not in {*joining.foreign, *membership.seeds}:
         # It may be back, with no memory, before it is found dead.
         membership = replace(membership, seeds=(*membership.seeds, seed))
     return joining, membership
@@ -150,9 +147,8 @@ def beat(joining: Joining, membership: Membership, out: Effects) -> Step:
             out.append(Send(membership.rival.contact, Join(membership.rival.address)))
         return replace(joining, rival_beats=joining.rival_beats + 1), membership
     if joining.ready:
-        return joining, membership if membership.beats % RETRY_BEATS else _retry_lost_seeds(
-            joining, membership
-        )
+        is_due = membership.beats % RETRY_BEATS == 0
+        return joining, (_retry_lost_seeds(joining, membership) if is_due else membership)
     joining = replace(joining, beats=joining.beats + 1)
     if joining.beats % RETRY_BEATS == 0:
         out.extend(Send(contact, Join(contact.address)) for contact in joining.contacts)

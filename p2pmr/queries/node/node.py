@@ -140,9 +140,8 @@ def _receive(
         outbound.pass_on_call_back(membership.me, message, out)
     elif join.ready:
         return join, membership.receive(sender, message, out)
-    elif isinstance(
-        message, messages.Ping
-    ):  # a pool that knows this peer can let it in when its seeds are dead
+    elif isinstance(message, messages.Ping):
+        # A pool that knows this peer can let it in when its seeds are dead.
         out += [
             events.Send(sender, messages.Ack(on_behalf_of=message.on_behalf_of)),
             events.Send(sender, messages.Join(sender.address)),

@@ -15,11 +15,8 @@ def position(name: str) -> int:
 
 def locate(address: str) -> int:
     """Return the ring address for a text: forty hex digits, `0x` and fewer, or else a peer's name."""
-    return (
-        int(address, 16)
-        if re.fullmatch(r"(?i)(0x)?[0-9a-f]{40}|0x[0-9a-f]{1,39}", address)
-        else position(address)
-    )
+    is_hex = re.fullmatch(r"(?i)(0x)?[0-9a-f]{40}|0x[0-9a-f]{1,39}", address)
+    return int(address, 16) if is_hex else position(address)
 
 
 def spell(address: int) -> str:

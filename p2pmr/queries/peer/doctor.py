@@ -155,11 +155,8 @@ def _check_reply(seed: str, reply: ExamineReply, now: float) -> Iterator[Finding
     if mismatch := protocol.mismatch(reply.protocol, reply.name, "this host"):
         yield Finding("problem", "version", mismatch)
     else:
-        yield Finding(
-            "ok",
-            "version",
-            f"{reply.name} has p2pmr {reply.version}, and this host {metadata.version('p2pmr')}",
-        )
+        own = metadata.version("p2pmr")
+        yield Finding("ok", "version", f"{reply.name} has p2pmr {reply.version}, and this host {own}")
     if (apart := abs(now - reply.clock)) < CLOCK_SECONDS:
         yield Finding("ok", "clock", f"it agrees with that of {reply.name}")
     else:
@@ -181,11 +178,8 @@ async def _check_reach(settings: Settings, own: Credentials | None, seed: str) -
         return Finding("ok", "reach", f"{seed} can dial this host at {address}")
     text = f"{seed} cannot dial this host at {address}, because of NAT, a firewall or a wrong address"
     if settings.tests_its_reach:
-        return Finding(
-            "warning",
-            "reach",
-            f"{text}; the peer will only dial out, unless you open the port or --advertise",
-        )
+        result = "the peer will only dial out, unless you open the port or --advertise"
+        return Finding("warning", "reach", f"{text}; {result}")
     return Finding("problem", "reach", f"{text}; mend that, or give --outbound-only")
 
 

@@ -46,12 +46,8 @@ class Settings:
         if self.name is not None and not _WORD.fullmatch(self.name):
             raise BadInput(f"bad name {self.name!r}: use up to 128 letters, digits and any of _.:/@-")
         for key, value in self.tags.items():
-            if not (
-                isinstance(key, str)
-                and _WORD.fullmatch(key)
-                and isinstance(value, str)
-                and value.isprintable()
-            ):
+            are_texts = isinstance(key, str) and isinstance(value, str)
+            if not (are_texts and _WORD.fullmatch(key) and value.isprintable()):
                 raise BadInput(
                     f"bad tag {key!r}={value!r}: a key is like a name, and a value is printable text"
                 )
@@ -73,11 +69,8 @@ class Settings:
             far := [a for a in (self.listen, self.advertise, *self.seeds) if a and not a.is_loopback]
         ):
             raise BadInput(f"--insecure is accepted on loopback only, and {far[0]} is not loopback")
-        if (
-            self.listen.is_loopback
-            and not (self.advertise or self.outbound_only)
-            and (far := [s for s in self.seeds if s.is_remote])
-        ):
+        is_dialled_on_loopback = self.listen.is_loopback and not (self.advertise or self.outbound_only)
+        if is_dialled_on_loopback and (far := [s for s in self.seeds if s.is_remote]):
             raise BadInput(
                 f"{far[0]} could not reach a peer that listens on {self.listen}; give --listen 0.0.0.0:PORT, "
                 "or --outbound-only"
@@ -95,11 +88,8 @@ class Settings:
     @property
     def tests_its_reach(self) -> bool:
         """Whether the peer has its seeds dial it, to find out if it can be dialled."""
-        return (
-            self.outbound_only is None
-            and bool(self.seeds)
-            and not (self.advertise or self.listen.is_loopback)
-        )
+        is_settled = self.outbound_only is not None or self.advertise or self.listen.is_loopback
+        return bool(self.seeds) and not is_settled
 
     def name_at(self, port: int) -> str:
         return self.name or socket.gethostname() + ("" if port == addresses.DEFAULT_PORT else f"-{port}")

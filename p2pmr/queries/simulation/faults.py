@@ -68,13 +68,8 @@ class FaultInjector:
             self.world.tell(process, events.LeaveAsked(for_good))
             self.world.kill(process)
             down = self.random.choice([1.0, float("inf")])
-            self._fault(
-                "left" if for_good else "stopped",
-                [process.contact.name],
-                down,
-                self._seconds_per_kill(process),
-                lambda: self._restart(process),
-            )
+            verb, allowed = "left" if for_good else "stopped", self._seconds_per_kill(process)
+            self._fault(verb, [process.contact.name], down, allowed, lambda: self._restart(process))
 
     def _seconds_per_kill(self, process: Process) -> float:
         """Return the delay that a kill may cause. For a peer that cannot be dialled, it is a silence."""
@@ -88,11 +83,8 @@ class FaultInjector:
         may_move = self.mover in (None, name) and not self.left - {name} and name not in self.outbound
         if self.random.random() < 0.5 and may_move:
             self.mover, address = name, f"{name}:{self.random.randrange(2, 1 << 16)}"
-        self.world.start(
-            self.world.member(name, address, name in self.outbound),
-            self.seeds[name],
-            old.node.membership.table,
-        )
+        me = self.world.member(name, address, name in self.outbound)
+        self.world.start(me, self.seeds[name], old.node.membership.table)
         # Until the pool has its new address, it is as good as silent.
         self.faults.append(
             Fault(frozenset([name]), self.world.now, self.world.now + 8, promises.SECONDS_PER_SILENCE)

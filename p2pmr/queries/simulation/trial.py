@@ -124,11 +124,8 @@ class _Trial:
         """Check that, with the faults over, every live peer answers and no time is spent on the dead."""
         self.world.run(FAILOVER_SECONDS)
         live = {process.contact.name for process in self.injector.running()}
-        if live and (
-            asked := self._ask(
-                self.injector.pick(but=self.outbound), Query("last", work.PLAIN, AMPLE_TIMEOUT)
-            )
-        ):
+        entry = self.injector.pick(but=self.outbound)
+        if asked := self._ask(entry, Query("last", work.PLAIN, AMPLE_TIMEOUT)):
             self.world.run(AMPLE_TIMEOUT, until=lambda: asked.answers)
             if asked.answers:
                 yield from promises.broken_by_repair(
@@ -172,12 +169,8 @@ class _Trial:
         hop = 2 * (network.latency + network.jitter) + (self.world.fanout + 3) * self.work.reduce_seconds
         if self.outbound:  # a call back takes three more legs, and an anchor folds all of its dependents
             hop = 5 * (network.latency + network.jitter) + size * self.work.reduce_seconds
-        return (
-            self.work.map_seconds
-            + hop
-            * (size - 1 if task == work.OWN_TREE else max(trees.height(size, self.world.fanout), size // 2))
-            + 0.01
-        )
+        hops = size - 1 if task == work.OWN_TREE else max(trees.height(size, self.world.fanout), size // 2)
+        return self.work.map_seconds + hop * hops + 0.01
 
     def _ask_someone(self) -> None:
         task = self.random.choice(TASKS)
@@ -222,11 +215,8 @@ class _Trial:
     def _check_stopped(self, asked: Asked, at: float) -> None:
         ids = {asked.query.id, survey.run_of(asked.query).id}
         working = [process.contact.name for process in self.injector.running() if ids & process.maps]
-        if (
-            working
-            and not (self.loss or self.injector.faults or asked.answered_at < at)
-            and len(self.names) < 10
-        ):
+        is_excused = self.loss or self.injector.faults or asked.answered_at < at or len(self.names) >= 10
+        if working and not is_excused:
             self.broken.append(f"a second after the stop of {asked.query.id}, {working} still ran its map")
 
     def _observe(self, process: Process, effect: events.Effect) -> None:
