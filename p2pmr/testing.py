@@ -15,7 +15,7 @@ import msgspec
 from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.files import Access
-from p2pmr.queries.execution import catalog, steps
+from p2pmr.queries.execution import catalog, convert
 from p2pmr.queries.execution.calls import Call, Host
 from p2pmr.queries.execution.runner import Runner
 from p2pmr.queries.node import events, trees
@@ -107,7 +107,7 @@ class _Pool:
         self, cls: type[Task], tags: Mapping[str, Mapping[str, str]], listings: bytes, seed: int
     ) -> None:
         self._task, self._listings = catalog.describe_in_place(cls), listings
-        self.tasks = [steps.traits_of(self._task, None)]
+        self.tasks = [convert.traits_of(self._task, None)]
         self._runners = {name: Runner(cls, _host(name, own)) for name, own in tags.items()}
         self._world = World(Random(seed), Network(jitter=0.01), self)
         members = (self._world.member(name) for name in tags)
@@ -122,9 +122,9 @@ class _Pool:
 
     def perform(self, peer: str, work: events.Work) -> tuple[events.Event, float]:
         call = msgspec.structs.replace(
-            steps.call_for(work, os.getcwdb(), self._listings), deadline=monotonic() + TIMEOUT
+            convert.call_for(work, os.getcwdb(), self._listings), deadline=monotonic() + TIMEOUT
         )
-        return steps.event_for(work, call, self._runners[peer].run_blocking(call), peer), 0.0
+        return convert.event_for(work, call, self._runners[peer].run_blocking(call), peer), 0.0
 
     def ask(self, query: Query, gen_arg: bytes) -> Result:
         world, started = self._world, monotonic()
@@ -142,9 +142,9 @@ class _Pool:
         world.run(TIMEOUT, until=lambda: ends)
         if isinstance(answer := ends[0], events.Reject):
             raise answer.error
-        last = steps.last_step(answer, self._task, call)
+        last = convert.last_step(answer, self._task, call)
         finished = self._runners[name].run_blocking(last) if isinstance(last, Call) else last
-        return steps.result_of(answer, finished, monotonic() - started)
+        return convert.result_of(answer, finished, monotonic() - started)
 
 
 def _host(name: str, tags: Mapping[str, str]) -> Host:

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from p2pmr.common import home, logs
 from p2pmr.errors import BadInput, Error, Refused
-from p2pmr.queries.execution import steps
+from p2pmr.queries.execution import convert
 from p2pmr.queries.execution.executor import Cancel, Executor, RunningCoroutine
 from p2pmr.queries.net.links import Links
 from p2pmr.queries.node import events
@@ -165,7 +165,7 @@ class Driver:
 
     def _start_map(self, work: events.RunMap) -> None:
         query, me = work.query, self.node.membership.me
-        call = steps.call_for(work, *self.place_of(query))
+        call = convert.call_for(work, *self.place_of(query))
 
         def done(outcome: Outcome) -> None:
             self._maps.pop(query.id, None)
@@ -174,7 +174,7 @@ class Driver:
             if outcome.error:
                 logs.info("the map failed", query=query.id, task=query.task)
                 self.admission.record_failure(query, self.runs_code(query), outcome.error)
-            self.handle(steps.event_for(work, call, outcome, me.name))
+            self.handle(convert.event_for(work, call, outcome, me.name))
 
         try:
             self.admission.admit(work, me)
@@ -184,13 +184,13 @@ class Driver:
             done(Outcome(error=str(error)))
 
     def _start_step(self, work: events.RunReduce | events.GenerateTree) -> None:
-        call, token = steps.call_for(work, b"", b""), object()
+        call, token = convert.call_for(work, b"", b""), object()
 
         # `done` must not refer to `cancel`, which refers to it: the cycle would keep the call's values.
         def done(outcome: Outcome) -> None:
             if (running := self._steps.get(work.computation)) and running.pop(token, None) and not running:
                 del self._steps[work.computation]
-            self.handle(steps.event_for(work, call, outcome, self.node.queries.name))
+            self.handle(convert.event_for(work, call, outcome, self.node.queries.name))
 
         try:
             if cancel := self._executor(work).start(call, done):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from p2pmr.common import logs
 from p2pmr.errors import BadInput, Error, NotReady, Overloaded, QueryFailed, Refused, Unreachable, Unsigned
-from p2pmr.queries.execution import catalog, steps
+from p2pmr.queries.execution import catalog, convert
 from p2pmr.queries.execution.calls import Call, Form
 from p2pmr.queries.execution.executor import Executor
 from p2pmr.queries.net import encoding
@@ -181,9 +181,9 @@ class Entry:
                 await self._catch_up(min(CATCH_UP_SECONDS, query.timeout / 4))
             async with self._batchers.setdefault(executor, Batcher()).place(query.timeout):
                 answer = await self._fold(
-                    ask, verdict, steps.traits_of(task, executor, ask.trace), progress, stopper
+                    ask, verdict, convert.traits_of(task, executor, ask.trace), progress, stopper
                 )
-            last = steps.last_step(answer, task, replace(call, deadline=ask.deadline, form=Form(ask.form)))
+            last = convert.last_step(answer, task, replace(call, deadline=ask.deadline, form=Form(ask.form)))
             finished = await executor.call(last) if isinstance(last, Call) else last
         except asyncio.CancelledError:
             cancelled = ask.resumable  # the query may go on through another entry peer
@@ -192,7 +192,7 @@ class Entry:
             if listings and not cancelled and os.path.exists(listings):
                 shutil.rmtree(listings, ignore_errors=True)
         root = self._driver.node.queries.name if ask.trace else None
-        return steps.result_of(answer, finished, monotonic() - started, root)
+        return convert.result_of(answer, finished, monotonic() - started, root)
 
     def _is_local_pool_alone(self) -> bool:
         """Return whether all members share this disk, so that a pattern with no match here has none."""

@@ -8,7 +8,7 @@ from typing import Any
 from p2pmr.errors import BadInput
 from p2pmr.process.budget import Budget
 from p2pmr.process.warm import Spawn
-from p2pmr.queries.execution import catalog, shipping, steps
+from p2pmr.queries.execution import catalog, convert, shipping
 from p2pmr.queries.execution.calls import Host, TaskInfo
 from p2pmr.queries.execution.executor import Executor, PythonExecutor
 from p2pmr.queries.net.handlers import Handler
@@ -46,7 +46,7 @@ class Registry:
     def add(self, executor: Executor) -> None:
         self._retire(executor.task.name)
         self.by_name[executor.task.name] = executor
-        self._report(events.TaskChanged(executor.task.name, steps.traits_of(executor.task, executor)))
+        self._report(events.TaskChanged(executor.task.name, convert.traits_of(executor.task, executor)))
 
     def remove(self, name: str) -> None:
         self._retire(name)
