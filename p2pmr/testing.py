@@ -142,7 +142,7 @@ class _Pool:
         world.run(TIMEOUT, until=lambda: ends)
         if isinstance(answer := ends[0], events.Reject):
             raise answer.error
-        last = convert.last_step(answer, self._task, call)
+        last = convert.finish_call(answer, self._task, call)
         finished = self._runners[name].run_blocking(last) if isinstance(last, Call) else last
         return convert.result_of(answer, finished, monotonic() - started)
 

@@ -5,7 +5,7 @@ There are three ways to agree on who reads what:
 - In a local pool, the first peer to list the patterns stores the listing for the others.
 - Otherwise each file goes whole to one of the peers whose folder lies nearest around it.
 
-In each, a peer relies on others to make the same call. The entry peer checks that they did; see `inputs`.
+In each, a peer relies on others to make the same call. The entry peer checks that; see `input_reports`.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Turns the arguments of `run` into an encoded query, and signs it."""
+"""Turns the arguments of `Client.run` into an `Ask`, which holds the encoded query, and signs it."""
 
 import os
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The tasks that a peer has, by name."""
+"""Finds tasks by name, in users' files and in the entry points `p2pmr.tasks` (the built-in ones too)."""
 
 import contextlib
 import logging

@@ -22,7 +22,7 @@ SMALL_BYTES = 64 << 10
 """Work on more than this does not belong on the event loop."""
 
 
-def traits_of(task: TaskInfo, code: object, trace: bool = False) -> Traits:
+def traits_of(task: TaskInfo, executor: object, trace: bool = False) -> Traits:
     """Return what the node needs to know about a task."""
     own_tree, on_error = "generate_tree" in task.overrides, "on_error" in task.overrides
     record = task.record_tree or trace
@@ -35,7 +35,7 @@ def traits_of(task: TaskInfo, code: object, trace: bool = False) -> Traits:
         record,
         task.built_in,
         task.runs_code,
-        code,
+        executor,
         surveys="survey" in task.overrides,
         reads_files=names_files or not task.built_in,
         names_files=names_files,
@@ -89,14 +89,14 @@ def event_for(work: Work, call: Call, outcome: Outcome, peer: str) -> Event:
     return events.TreeGenerated(work.computation, work.arc, outcome.routes, error)
 
 
-def last_step(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Outcome:
-    """Return the call that gives the value in the form that `call` asks for, or else the finished value."""
+def finish_call(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Outcome:
+    """Return the call that runs `finish` and `render`, or the finished value if no call is needed."""
     if answer.abort:
         raise QueryFailed(answer.abort + _absent(answer))
     value = answer.part.value
     failures = _failures(answer.unhandled) if "on_error" in task.overrides else ()
-    steps = task.overrides & ({"finish", "render"} if call.form is Form.RENDERED else {"finish"})
-    if not failures and (value is None or not steps):
+    methods = task.overrides & ({"finish", "render"} if call.form is Form.RENDERED else {"finish"})
+    if not failures and (value is None or not methods):
         data = value or values.NONE
         if call.form is Form.VALUE:
             return Outcome(data)

@@ -1,4 +1,4 @@
-"""Sends each call of a task to where it runs: a warm child, or the peer's loop if the task asked for that."""
+"""Sends each call of a task to where it runs: a warm child, or the peer's own loop if it is inline."""
 
 import abc
 import asyncio
@@ -67,7 +67,7 @@ class Executor(abc.ABC):
 
 
 class PythonExecutor(Executor):
-    """Runs a Python task, in children of its own, so that what it leaks or patches touches no other task."""
+    """Runs a Python task, in its own `task_process` children, so that it cannot disturb another task."""
 
     def __init__(
         self,

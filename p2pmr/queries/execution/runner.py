@@ -1,4 +1,4 @@
-"""Calls one task's methods, in a warm child or on the peer's own loop."""
+"""Calls one task's methods, in a warm child (see `task_process`) or on the peer's own loop."""
 
 import contextlib
 import importlib

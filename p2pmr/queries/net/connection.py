@@ -30,7 +30,7 @@ _STOP = wire.RunRequest(stop=True)
 
 
 class Conversation:
-    """Holds the state of the caller's side of one Run call. It does no I/O."""
+    """Holds the caller's side of one Run call, and does no I/O. The other side is `MapReduceService.Run`."""
 
     def __init__(self, ask: Ask, progress: Progress | None) -> None:
         self.ask, self._progress = ask, progress
@@ -41,7 +41,7 @@ class Conversation:
     def seconds_left(self) -> float:
         return self.ask.deadline + min(GRACE_SECONDS, 1 + self.ask.query.timeout / 2) - monotonic()
 
-    def hear(self, event: wire.RunEvent) -> wire.RunRequest | None:
+    def receive(self, event: wire.RunEvent) -> wire.RunRequest | None:
         """Take an event from the peer, and return the request to send in reply, if any."""
         self._chunks.append(event.chunk)
         kind = event.WhichOneof("kind")
@@ -114,7 +114,7 @@ class BlockingConnection(_Connection):
             with contextlib.ExitStack() as cleanup:
                 cleanup.callback(self._hang_up, call, conversation, outbox)
                 for event in call:
-                    if request := conversation.hear(event):
+                    if request := conversation.receive(event):
                         outbox.put(request)
                         cleanup.callback(stopper.listen(lambda: outbox.put(_STOP)))
         except grpc.RpcError as failure:
@@ -198,7 +198,7 @@ class AsyncConnection(_Connection):
             with contextlib.ExitStack() as cleanup:
                 cleanup.callback(call.cancel)
                 async for event in call:
-                    if request := conversation.hear(event):
+                    if request := conversation.receive(event):
                         await say(request)
                         cleanup.callback(stopper.listen(lambda: loop.call_soon_threadsafe(stop)))
         except grpc.RpcError as failure:

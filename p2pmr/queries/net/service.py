@@ -1,4 +1,4 @@
-"""The public RPCs, as a thin layer over the peer."""
+"""Serves the public RPCs. A query comes by `Run` from p2pmr's own clients, and by `Start` from others."""
 
 import asyncio
 import urllib.parse
@@ -27,7 +27,7 @@ ASK_SECONDS = 60.0
 
 
 class Backend(Protocol):
-    """The part of a peer that serves callers."""
+    """The part of a peer that serves callers, which is `Entry` in `peer/entry.py`."""
 
     async def run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
         """Run a query. Cancelling this leaves it running; only the stopper stops it."""
@@ -57,7 +57,7 @@ class MapReduceService:
         return reply
 
     async def Run(self, _requests: Any, context: Any) -> None:
-        # The caller speaks only after this, so `began` holds even if this process freezes meanwhile.
+        # The caller speaks only after this, so `ready` holds even if this process freezes meanwhile.
         ready = monotonic()
         await context.write(wire.RunEvent(ready=True))
         try:

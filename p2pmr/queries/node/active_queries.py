@@ -78,7 +78,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         return cls(me.name, me.boot, Runs(born=now), me.boot, fanout=fanout, allows_exec=me.allows_exec)
 
     def enter(self, asked: QueryAsked, table: Table, now: float, out: Effects) -> Self:
-        """Become the root of a caller's query. The driver has checked its task and arguments."""
+        """Become the root of a caller's query. `peer/entry.py` has checked its task and arguments."""
         ask, query = asked.ask, asked.ask.query
         try:
             if self._is_full(len(ask.encoded) + len(ask.gen_arg)):
@@ -138,8 +138,8 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         task = self._task_for(query, request.terms)
         if task is None and request.terms.own_tree:  # without the task, it cannot know the routes
             return self._decline(parent, request, self._lacks(query, request.terms), out)
-        if verdict.refusal and task and self.allows_exec and (task.runs_code or query.code):
-            return self._decline(parent, request, verdict.refusal, out)
+        if verdict.code_refusal and task and self.allows_exec and (task.runs_code or query.code):
+            return self._decline(parent, request, verdict.code_refusal, out)
         return self._open(
             parent, request, query, task, sent - request.age, sent + request.time_left, now, out, verdict
         )
@@ -237,7 +237,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
     def _own_part(
         self, computation: MapReduceComputation, verdict: Verdict, now: float, out: Effects
     ) -> tuple[Runs, Part | None]:
-        """Return the runs, and the peer's own part if it has one now. Otherwise the map is waited for."""
+        """Start this peer's map if it is needed. Return the runs, and the peer's part if it is known now."""
         query, request = computation.query, computation.request
         terms, participant = request.terms, request.roster[0]
         if terms.stop:
@@ -247,8 +247,8 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         task = computation.task
         if task is None or (task.runs_code and not self.allows_exec):
             return self.runs, Part(None, failed([self.name], self._lacks(query, terms)))
-        if verdict.barred:  # before the runs are asked, which may hold the value already
-            return self.runs, Part(None, failed([self.name], verdict.barred))
+        if verdict.map_refusal:  # before the runs are asked, which may hold the value already
+            return self.runs, Part(None, failed([self.name], verdict.map_refusal))
         share, round_ = Share(participant.index, terms.count, terms.sharers), computation.round
         if round_.is_survey:
             if past := self.runs.past_survey(query, task.version, self.name):
@@ -256,7 +256,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
             query = survey.run_of(query)
         elif round_.survey:
             round_ = replace(round_, kept=self.runs.kept_by(survey.run_of(query).id))
-        kept, own, is_new = self.runs.ask(
+        kept, own, is_new = self.runs.want_map(
             query,
             task.version,
             share,

@@ -1,4 +1,4 @@
-"""A query with the details of its call. It has this one shape in the client, the entry peer and its node."""
+"""Defines `Ask`: a query with the details of its call. The entry peer's node turns it into a `Request`."""
 
 from msgspec import Struct
 

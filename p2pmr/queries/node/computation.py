@@ -125,7 +125,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         if arc not in self.state.unplanned:
             return self
         routes = zip(trees.disjoint(names, (route for route, _ in event.routes)), event.routes, strict=True)
-        children = [Child(tuple(arc[p] for p in places), arg, now) for places, (_, arg) in routes if places]
+        children = [Child(tuple(arc[p] for p in picks), arg, now) for picks, (_, arg) in routes if picks]
         reached = {participant.name for child in children for participant in child.roster}
         rest = [name for name in names if name not in reached]
         if self.request.roster[0].is_outbound and isinstance(self.parent, Contact):
@@ -134,68 +134,68 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
             if beyond:
                 out.append(Send(self.parent, HandBack(self.request.call, tuple(beyond))))
         left_out = failed(rest, event.error) if event.error else skipped(rest)
-        return self._advance(self._call(self.state, arc, children, now, out, left_out), out)
+        return self._advance(self._delegate(self.state, arc, children, now, out, left_out), out)
 
     def child_replied(self, sender: Contact, reply: Reply, now: float, out: Effects) -> Self:
-        place = reply.call.child
-        if not self.state.is_open(place) or (child := self.state.tree[place]).roster[0].name != sender.name:
+        index = reply.call.child
+        if not self.state.is_open(index) or (child := self.state.tree[index]).roster[0].name != sender.name:
             return self
-        parts, rest = reply.parts, _handed_back(child.roster, reply.parts)
+        parts, rest = reply.parts, _unaccounted(child.roster, reply.parts)
         if rest is None:
             parts = (Part(None, failed([sender.name], "its reply did not match its roster")),)
             rest = child.roster[1:]
         parts = self._one_hop_up(parts, sender.name, now - child.sent)
-        state = self._plan(add_child_result(self.state, place, parts, reply.abort), rest, now, out)
+        state = self._plan(add_child_result(self.state, index, parts, reply.abort), rest, now, out)
         if state.map_result is None and any(part.final for part in parts):
             state = update_map(state, Part(None, skipped(self._own_name())))
         return self._advance(state, out)
 
     def child_handed_back(self, sender: Contact, message: HandBack, now: float, out: Effects) -> Self:
-        place, names = message.call.child, set(message.names) - {sender.name}
-        if not self.state.is_open(place) or (child := self.state.tree[place]).roster[0].name != sender.name:
+        index, names = message.call.child, set(message.names) - {sender.name}
+        if not self.state.is_open(index) or (child := self.state.tree[index]).roster[0].name != sender.name:
             return self
         kept = replace(child, roster=tuple(each for each in child.roster if each.name not in names))
-        state = replace(self.state, tree=self.state.tree.set(place, kept))
+        state = replace(self.state, tree=self.state.tree.set(index, kept))
         rest = tuple(participant for participant in child.roster if participant.name in names)
         return self._advance(self._plan(state, rest, now, out), out)
 
-    def child_working(self, place: int, answered: int) -> Self:
-        if not self.state.is_open(place):
+    def child_working(self, index: int, answered: int) -> Self:
+        if not self.state.is_open(index):
             return self
-        child = replace(self.state.tree[place], unmentioned=0, answered=answered)
-        return replace(self, state=replace(self.state, tree=self.state.tree.set(place, child)))
+        child = replace(self.state.tree[index], unmentioned=0, answered=answered)
+        return replace(self, state=replace(self.state, tree=self.state.tree.set(index, child)))
 
     def link_lost(self, contact: Contact, now: float, out: Effects) -> Self:
         state = self.state
-        for place, child in state.open_children():
+        for index, child in state.open_children():
             if child.roster[0].contact == contact:
-                state = self._retire(state, place, now, out)
+                state = self._retire(state, index, now, out)
         return self if state is self.state else self._advance(state, out)
 
     def beat(self, beat: Beat, patience: float, now: float, out: Effects) -> Self:
         """Count each child's silence, and retire or ask again those that have been silent for too long."""
         state = self.state
         reroute = min(REROUTE_BEATS * BEAT * patience, self.query.timeout / 4)
-        for place, child in state.open_children():
+        for index, child in state.open_children():
             contact = child.roster[0].contact
             child = replace(
                 child,
                 silent=0 if contact in beat.heard else child.silent + beat.counts,
                 unmentioned=0 if contact in beat.transferring else child.unmentioned + beat.counts,
             )
-            state = replace(state, tree=state.tree.set(place, child))
+            state = replace(state, tree=state.tree.set(index, child))
             is_relay = len(child.roster) > 1
             holds_others_up = is_relay and min(child.silent * BEAT, now - child.sent) >= reroute
             if child.silent >= GIVE_UP_BEATS * patience:
                 out.append(Disconnect(contact))
-                state = self._retire(state, place, now, out, ask_again=False)
+                state = self._retire(state, index, now, out, ask_again=False)
             elif (
                 holds_others_up
                 or child.unmentioned >= (GIVE_UP_BEATS if is_relay else FORGOTTEN_BEATS) * patience
             ):
-                state = self._retire(state, place, now, out)
+                state = self._retire(state, index, now, out)
             elif beat.counts and not is_relay and child.unmentioned % REROUTE_BEATS == 0 < child.unmentioned:
-                self._send([(place, child)], now, out)  # whichever reply comes first will do
+                self._send([(index, child)], now, out)  # whichever reply comes first will do
         if self.task and state.map_result is None and state.pending:
             out.append(WarmUp(self.query, self.task))
         self._wake_if_due(now, out)
@@ -216,9 +216,9 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
             return self
         if self.fold_until <= deadline:
             return self._reply(replace(state, done=True), out)
-        for place, child in state.open_children():
+        for index, child in state.open_children():
             lost = Part(None, missing(_names(child.roster), STOPPED))
-            state = add_child_result(state, place, [lost, *self._edge(child.roster[0].name)])
+            state = add_child_result(state, index, [lost, *self._edge(child.roster[0].name)])
         for arc in state.unplanned:
             state = update_tree(state, arc, (), missing(_names(arc), STOPPED))
         return replace(self, deadline=self.fold_until)._advance(state, out)
@@ -259,9 +259,9 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         children = [
             Child(tuple(part), gen_arg, now) for part in trees.tile_around(arc, _is_outbound, self.fanout)
         ]
-        return self._call(state, arc, children, now, out)
+        return self._delegate(state, arc, children, now, out)
 
-    def _call(
+    def _delegate(
         self,
         state: State,
         arc: Roster,
@@ -278,9 +278,9 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         spare = max(0.0, self.deadline - max(now, self.work_deadline))
         time_left = self.deadline - now - spare / (self._height() + 1)
         asked, age = self.request, now - self.began
-        for place, child in children:
+        for index, child in children:
             request = Request(
-                CallId(self.id, place),
+                CallId(self.id, index),
                 asked.query,
                 asked.terms,
                 child.roster,
@@ -292,16 +292,16 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
             )
             out.append(Send(child.roster[0].contact, request))
 
-    def _retire(self, state: State, place: int, now: float, out: Effects, ask_again: bool = True) -> State:
+    def _retire(self, state: State, index: int, now: float, out: Effects, ask_again: bool = True) -> State:
         """Give up on a request to a child: send its peers to other relays, and perhaps ask it alone."""
-        child = state.tree[place]
+        child = state.tree[index]
         head, rest = child.roster[:1], child.roster[1:]
         if ask_again and child.attempt + 1 < MAX_ATTEMPTS:
             alone = Child(head, child.gen_arg, now, child.attempt + 1, child.silent)
-            state = self._call(add_child_result(state, place, ()), head, [alone], now, out)
+            state = self._delegate(add_child_result(state, index, ()), head, [alone], now, out)
         else:
             lost = Part(None, missing([head[0].name], NO_ANSWER))
-            state = add_child_result(state, place, [lost, *self._edge(head[0].name)])
+            state = add_child_result(state, index, [lost, *self._edge(head[0].name)])
         return self._plan(state, rest, now, out)
 
     def _reply(self, state: State, out: Effects) -> Self:
@@ -358,7 +358,7 @@ def _names(roster: Roster) -> list[str]:
     return [participant.name for participant in roster]
 
 
-def _handed_back(roster: Roster, parts: tuple[Part, ...]) -> Roster | None:
+def _unaccounted(roster: Roster, parts: tuple[Part, ...]) -> Roster | None:
     """Return the peers that a reply leaves out, or None if it is invalid.
 
     A valid reply names its sender, names only peers of its roster, and names each of them once.

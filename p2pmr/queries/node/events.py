@@ -22,11 +22,11 @@ BEAT = 0.25
 peer that was itself starved or frozen accuses nobody."""
 
 
-class Fact(Struct, frozen=True, gc=False):
+class Frozen(Struct, frozen=True, gc=False):
     pass
 
 
-class Traits(Fact, frozen=True):
+class Traits(Frozen, frozen=True):
     """All that the node needs to know about a task."""
 
     name: str
@@ -37,8 +37,8 @@ class Traits(Fact, frozen=True):
     built_in: bool = False
     runs_code: bool = False
     """Whether its map runs only on peers that allow exec."""
-    code: Any = None
-    """The driver's own handle on the task, given back in effects. None for code that came with a query."""
+    executor: Any = None
+    """The driver's `Executor` for the task, given back in effects. None if a parent shipped the task."""
     surveys: bool = False
     reads_files: bool = False
     """Whether it may read files, as any task of a user may."""
@@ -48,7 +48,7 @@ class Traits(Fact, frozen=True):
     """Whether a stop interrupts its map, which then returns what it has, instead of cancelling it."""
 
 
-class Share(Fact, frozen=True):
+class Share(Frozen, frozen=True):
     """A peer's place among the live targeted peers, and which of them have folders in common."""
 
     index: int
@@ -56,7 +56,7 @@ class Share(Fact, frozen=True):
     sharers: tuple[Sharers, ...] = ()
 
 
-class Round(Fact, frozen=True):
+class Round(Frozen, frozen=True):
     """Which round of its query a piece of work belongs to."""
 
     is_survey: bool = False
@@ -70,40 +70,40 @@ ONLY_ROUND = Round()
 SURVEY_ROUND = Round(is_survey=True)
 
 
-class Verdict(Fact, frozen=True):
+class Verdict(Frozen, frozen=True):
     """What the driver found when it checked a query's signature and its caller."""
 
-    refusal: str = ""
-    """Why the query may run no code here."""
+    code_refusal: str = ""
+    """Why the query may run no command or shipped code here. Other tasks ignore it."""
     signer: object = None
     """The driver's own record of the signer, given back with the map."""
     caller: Caller = UNKNOWN
-    barred: str = ""
+    map_refusal: str = ""
     """Why this peer runs no map at all for the caller. It still relays and folds."""
 
 
 UNSIGNED = Verdict("access refused: this query needs an operator's signature")
 
 
-class Started(Fact, frozen=True):
+class Started(Frozen, frozen=True):
     address: str = ""
     """The peer's address, if it differs from the one that the peer was created with."""
 
 
-class RecordChanged(Fact, frozen=True):
+class RecordChanged(Frozen, frozen=True):
     """Fields of the peer's own Member record have new values: its address, installs or folders."""
 
     fields: Mapping[str, object]
 
 
-class SeedsChanged(Fact, frozen=True):
+class SeedsChanged(Frozen, frozen=True):
     """A seed's host name now resolves to other addresses."""
 
     gone: tuple[str, ...]
     found: tuple[str, ...]
 
 
-class Beat(Fact, frozen=True):
+class Beat(Frozen, frozen=True):
     """A timer tick, with who sent anything since the last, and with whom a large message is moving."""
 
     heard: Set[Contact] = frozenset()
@@ -114,7 +114,7 @@ class Beat(Fact, frozen=True):
     """Whether the peer has been frozen, or nearly so, and may have missed news."""
 
 
-class Received(Fact, frozen=True):
+class Received(Frozen, frozen=True):
     sender: Contact
     message: AnyMessage
     sent: float
@@ -122,60 +122,60 @@ class Received(Fact, frozen=True):
     verdict: Verdict = UNSIGNED
 
 
-class LinkWanted(Fact, frozen=True):
+class LinkWanted(Frozen, frozen=True):
     """Messages wait for a peer that cannot be dialled."""
 
     contact: Contact
 
 
-class LinkLost(Fact, frozen=True):
+class LinkLost(Frozen, frozen=True):
     """A link broke or could not be made. Messages on it may or may not have arrived."""
 
     contact: Contact
 
 
-class Introduced(Fact, frozen=True):
+class Introduced(Frozen, frozen=True):
     """A local pool hands each of its peers the whole table."""
 
     members: tuple[Member, ...]
 
 
-class TaskChanged(Fact, frozen=True):
+class TaskChanged(Frozen, frozen=True):
     name: str
     traits: Traits | None
 
 
-class ForgetAsked(Fact, frozen=True):
+class ForgetAsked(Frozen, frozen=True):
     names: tuple[str, ...]
 
 
-class LeaveAsked(Fact, frozen=True):
+class LeaveAsked(Frozen, frozen=True):
     for_good: bool
     """Whether the pool is to stop expecting the peer."""
 
 
-class QueryAsked(Fact, frozen=True):
+class QueryAsked(Frozen, frozen=True):
     ticket: int
     ask: Ask
     task: Traits
     verdict: Verdict = UNSIGNED
 
 
-class StopAsked(Fact, frozen=True):
+class StopAsked(Frozen, frozen=True):
     ticket: int
 
 
-class MapFinished(Fact, frozen=True):
+class MapFinished(Frozen, frozen=True):
     query_id: str
     outcome: Outcome
 
 
-class ReduceFinished(Fact, frozen=True):
+class ReduceFinished(Frozen, frozen=True):
     computation: int
     outcome: Outcome
 
 
-class TreeGenerated(Fact, frozen=True):
+class TreeGenerated(Frozen, frozen=True):
     """The task's `generate_tree` has returned routes: each a child, the peers behind it and a `gen_arg`."""
 
     computation: int
@@ -184,7 +184,7 @@ class TreeGenerated(Fact, frozen=True):
     error: str = ""
 
 
-class Woken(Fact, frozen=True):
+class Woken(Frozen, frozen=True):
     """The time that a Wake asked for has come."""
 
     computation: int
@@ -212,18 +212,18 @@ Event = (
 )
 
 
-class Send(Fact, frozen=True):
+class Send(Frozen, frozen=True):
     to: Contact
     message: AnyMessage
 
 
-class Disconnect(Fact, frozen=True):
+class Disconnect(Frozen, frozen=True):
     """Drop the links to a silent peer: after a partition, a new one works sooner than a stalled one."""
 
     contact: Contact
 
 
-class RunMap(Fact, frozen=True):
+class RunMap(Frozen, frozen=True):
     """Run the map and report MapFinished by the deadline. Do not start it after the deadline."""
 
     query: Query
@@ -234,17 +234,17 @@ class RunMap(Fact, frozen=True):
     round: Round = ONLY_ROUND
 
 
-class CancelMap(Fact, frozen=True):
+class CancelMap(Frozen, frozen=True):
     query_id: str
 
 
-class InterruptMap(Fact, frozen=True):
+class InterruptMap(Frozen, frozen=True):
     """Ask a map to end now. Unlike one that is cancelled, it still finishes."""
 
     query_id: str
 
 
-class RunReduce(Fact, frozen=True):
+class RunReduce(Frozen, frozen=True):
     """Fold the part into `acc`: its value with `reduce`, or else its failures with `on_error`."""
 
     computation: int
@@ -256,7 +256,7 @@ class RunReduce(Fact, frozen=True):
     round: Round = ONLY_ROUND
 
 
-class GenerateTree(Fact, frozen=True):
+class GenerateTree(Frozen, frozen=True):
     computation: int
     query: Query
     task: Traits
@@ -266,33 +266,33 @@ class GenerateTree(Fact, frozen=True):
     round: Round = ONLY_ROUND
 
 
-class CancelWork(Fact, frozen=True):
+class CancelWork(Frozen, frozen=True):
     """The computation is over: end its reduce and its tree generation."""
 
     computation: int
 
 
-class WarmUp(Fact, frozen=True):
+class WarmUp(Frozen, frozen=True):
     """Have another process ready to fold, since replies wait behind a map that may yet be killed."""
 
     query: Query
     task: Traits
 
 
-class Wake(Fact, frozen=True):
+class Wake(Frozen, frozen=True):
     """Report Woken at this time."""
 
     computation: int
     at: float
 
 
-class ReportProgress(Fact, frozen=True):
+class ReportProgress(Frozen, frozen=True):
     ticket: int
     answered: int
     expected: int
 
 
-class Answer(Fact, frozen=True):
+class Answer(Frozen, frozen=True):
     """The fold of a whole query. The failures in `unhandled` still await the task's `on_error`."""
 
     ticket: int
@@ -302,12 +302,12 @@ class Answer(Fact, frozen=True):
     round: Round = ONLY_ROUND
 
 
-class Reject(Fact, frozen=True):
+class Reject(Frozen, frozen=True):
     ticket: int
     error: Error
 
 
-class Quit(Fact, frozen=True):
+class Quit(Frozen, frozen=True):
     """End the peer with this error."""
 
     error: Error

@@ -56,7 +56,7 @@ class Runs(Struct, frozen=True, gc=False):
     max_runs: int = MAX_RUNS
     max_kept_bytes: int = MAX_KEPT_BYTES
 
-    def ask(
+    def want_map(
         self,
         query: Query,
         version: str,

@@ -54,10 +54,10 @@ class State(Struct, frozen=True, gc=False):
     done: bool = False
 
     def open_children(self) -> list[tuple[int, Child]]:
-        return [(place, child) for place, child in enumerate(self.tree) if place not in self.child_reductions]
+        return [(index, child) for index, child in enumerate(self.tree) if index not in self.child_reductions]
 
-    def is_open(self, place: int) -> bool:
-        return 0 <= place < len(self.tree) and place not in self.child_reductions
+    def is_open(self, index: int) -> bool:
+        return 0 <= index < len(self.tree) and index not in self.child_reductions
 
     def unfolded(self) -> list[Part]:
         return [self.reducing, *self.pending] if self.reducing else list(self.pending)
@@ -79,12 +79,12 @@ def update_tree(state: State, arc: Roster, children: Iterable[Child], left_out: 
     )
 
 
-def add_child_result(state: State, place: int, parts: Sequence[Part], abort: str = "") -> State:
-    if not state.is_open(place):
+def add_child_result(state: State, index: int, parts: Sequence[Part], abort: str = "") -> State:
+    if not state.is_open(index):
         return state
     return replace(
         state,
-        child_reductions=state.child_reductions | {place},
+        child_reductions=state.child_reductions | {index},
         pending=(*state.pending, *parts),
         abort=state.abort or abort,
     )

@@ -1,6 +1,6 @@
 """Builds trees by cutting an arc, which is the peers left to reach, in ring order.
 
-Each part of a cut is a child followed by the peers that it answers for. Parts never overlap.
+Each slice is one child's roster: the child, then the peers that it answers for. Slices never overlap.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 
 
 def tile(arc: Sequence[Item], fanout: int = FANOUT) -> list[Sequence[Item]]:
-    """Cut the arc into at most `fanout` parts of near-equal length. This is Brunet's bounded broadcast."""
+    """Cut the arc into at most `fanout` slices of near-equal length, as in Brunet's bounded broadcast."""
     count = min(fanout, len(arc))
     cuts = [len(arc) * part // count for part in range(count)]
     return [arc[start:end] for start, end in pairwise([*cuts, len(arc)])]
@@ -37,7 +37,7 @@ def height(size: int, fanout: int = FANOUT) -> int:
 
 
 def greedy(here: str, arc: Sequence[str], address: int, fanout: int = FANOUT) -> list[Sequence[str]]:
-    """Return the part of the broadcast's cut that holds the peer nearest to `address`, as its links exist."""
+    """Return the slice of `tile` that holds the peer nearest to `address`, since its links are open."""
     nearest = min([here, *arc], key=lambda name: (ring.distance(ring.position(name), address), name))
     return [part for part in tile(arc, fanout) if nearest in part]
 

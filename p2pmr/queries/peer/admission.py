@@ -71,7 +71,7 @@ class Admission:
         me: Member,
     ) -> Verdict:
         """Decide whether this peer may map, and run code, for a query that `sender` says is from `caller`."""
-        refusal, doubt, mine = UNSIGNED.refusal, "", self._keyring.invitation
+        refusal, doubt, mine = UNSIGNED.code_refusal, "", self._keyring.invitation
         if runs_code:
             try:
                 signer = self.verifier.check(signing.QUERY, encoded, signature)
@@ -86,10 +86,10 @@ class Admission:
             except Refused as error:
                 caller, doubt = caller.limited_to(sender.invitation), str(error)
         if not caller.is_trusted_by(mine):
-            return Verdict(refusal, caller=caller, barred=doubt or _ONLY_OPEN_TASKS)
+            return Verdict(refusal, caller=caller, map_refusal=doubt or _ONLY_OPEN_TASKS)
         # A relay chose the roster, and may have had the signature for other peers.
         is_outside = (signature or caller.signature) and not _is_in(query.on, me)
-        return Verdict(refusal, caller=caller, barred=NOT_IN_TARGET if is_outside else "")
+        return Verdict(refusal, caller=caller, map_refusal=NOT_IN_TARGET if is_outside else "")
 
     def vouched(self, ask: Ask, caller: Caller, table: Table) -> Caller:
         """Return the caller as this entry peer passes it on: signed, if an invited peer may relay the query.
@@ -137,7 +137,7 @@ class Admission:
     def _admit_code(self, run: events.RunMap, me: Member) -> None:
         query, signer = run.query, run.verdict.signer
         if not isinstance(signer, Signer):
-            raise Refused(run.verdict.refusal)
+            raise Refused(run.verdict.code_refusal)
         _require_in_target(query.on, me)
         if query.version not in ("", run.task.version):
             raise Refused("access refused: another version of the task was signed")

@@ -28,7 +28,7 @@ class Batcher:
         self._timers: list[asyncio.TimerHandle] = []
 
     @contextlib.asynccontextmanager
-    async def place(self, timeout: float) -> AsyncIterator[None]:
+    async def turn(self, timeout: float) -> AsyncIterator[None]:
         """Wait for this query's turn, unless its timeout is short. Run the query inside the block."""
         wait = self._last_departure + MAX_WAIT_SECONDS - monotonic()
         if wait <= 0:

@@ -45,7 +45,7 @@ class Driver:
     ) -> None:
         self.node, self.admission, self._shipped = node, admission, shipped
         self.links = Links(
-            node.membership.me.contact, settings.local_pool, keyring, settings.patience, self._hear
+            node.membership.me.contact, settings.local_pool, keyring, settings.patience, self._on_link_event
         )
         keyring.on_new_revocations.append(self._end_revoked_work)
         self.was_dialled = asyncio.Event()
@@ -64,18 +64,18 @@ class Driver:
         self._lag = LagMeter()
         self._maps: dict[str, tuple[Cancel, Caller]] = {}
         """The maps that are running, by query id."""
-        self._steps: dict[int, dict[object, Cancel]] = {}
+        self._work: dict[int, dict[object, Cancel]] = {}
         """The reduces and tree generations that are running, by computation and then by call."""
         self._beat: asyncio.TimerHandle | None = None
         self._performers: dict[type, Callable[[Any], object]] = {
             events.Send: lambda send: self.links.send(send.to, send.message, self._now),
             events.Disconnect: lambda effect: self.links.disconnect(effect.contact),
             events.RunMap: self._start_map,
-            events.RunReduce: self._start_step,
-            events.GenerateTree: self._start_step,
+            events.RunReduce: self._start_work,
+            events.GenerateTree: self._start_work,
             events.CancelMap: lambda effect: self._cancel_map(effect.query_id),
             events.InterruptMap: self._interrupt,
-            events.CancelWork: lambda effect: self._cancel_steps(effect.computation),
+            events.CancelWork: lambda effect: self._cancel_work(effect.computation),
             events.WarmUp: self._warm_up,
             events.Wake: self._wake,
             events.Answer: self._tell_caller,
@@ -91,7 +91,7 @@ class Driver:
         self.links.set_address(self.node.membership.me.address)
 
     def handle(self, event: Event) -> None:
-        """Step the node. An event that an effect causes waits until that step's other effects are done."""
+        """Give an event to `node.step` and perform its effects. An event that they cause waits its turn."""
         self._events.append(event)
         if self._stepping or self._closed:
             return
@@ -107,7 +107,7 @@ class Driver:
         if self.node.membership is not membership:
             self.on_membership()
 
-    def place_of(self, query: Query) -> tuple[bytes, bytes]:
+    def folders_for(self, query: Query) -> tuple[bytes, bytes]:
         """Return the caller's folder and the query's folder for listings. Only a local pool has them."""
         if not self._listings:
             return b"", b""
@@ -123,23 +123,23 @@ class Driver:
             self._beat.cancel()
         for query_id in list(self._maps):
             self._cancel_map(query_id)
-        for computation in list(self._steps):
-            self._cancel_steps(computation)
+        for computation in list(self._work):
+            self._cancel_work(computation)
 
-    def _hear(self, event: Event, sender: Caller = UNKNOWN) -> None:
+    def _on_link_event(self, event: Event, sender: Caller = UNKNOWN) -> None:
         if self._beat is None:
             self.was_dialled.set()
             return
         if isinstance(event, events.Received) and isinstance(request := event.message, Request):
-            event = self._judged(event, request, sender)
+            event = self._with_verdict(event, request, sender)
         self.handle(event)
 
-    def _judged(self, event: events.Received, request: Request, sender: Caller) -> events.Received:
+    def _with_verdict(self, event: events.Received, request: Request, sender: Caller) -> events.Received:
         """Return the event with the admission's verdict, and with the caller that the admission found."""
         caller = request.terms.caller
         is_plain = not (request.signature or caller.signature or caller.invitation or sender.invitation)
         if is_plain and self.admission.verifier.authority:
-            return replace(event, verdict=events.Verdict(events.UNSIGNED.refusal, caller=caller))
+            return replace(event, verdict=events.Verdict(events.UNSIGNED.code_refusal, caller=caller))
         try:
             query, me = decode_query(request.query), self.node.membership.me
         except BadInput:  # the node hands it back
@@ -165,7 +165,7 @@ class Driver:
 
     def _start_map(self, work: events.RunMap) -> None:
         query, me = work.query, self.node.membership.me
-        call = convert.call_for(work, *self.place_of(query))
+        call = convert.call_for(work, *self.folders_for(query))
 
         def done(outcome: Outcome) -> None:
             self._maps.pop(query.id, None)
@@ -183,18 +183,18 @@ class Driver:
         except (BadInput, Refused) as error:
             done(Outcome(error=str(error)))
 
-    def _start_step(self, work: events.RunReduce | events.GenerateTree) -> None:
+    def _start_work(self, work: events.RunReduce | events.GenerateTree) -> None:
         call, token = convert.call_for(work, b"", b""), object()
 
         # `done` must not refer to `cancel`, which refers to it: the cycle would keep the call's values.
         def done(outcome: Outcome) -> None:
-            if (running := self._steps.get(work.computation)) and running.pop(token, None) and not running:
-                del self._steps[work.computation]
+            if (running := self._work.get(work.computation)) and running.pop(token, None) and not running:
+                del self._work[work.computation]
             self.handle(convert.event_for(work, call, outcome, self.node.queries.name))
 
         try:
             if cancel := self._executor(work).start(call, done):
-                self._steps.setdefault(work.computation, {})[token] = cancel
+                self._work.setdefault(work.computation, {})[token] = cancel
         except (BadInput, Refused) as error:
             done(Outcome(error=str(error)))
 
@@ -203,14 +203,14 @@ class Driver:
             self._executor(effect).warm_up()
 
     def _executor(self, effect: events.Work | events.WarmUp) -> Executor:
-        return effect.task.code or self._shipped(effect.query.code)
+        return effect.task.executor or self._shipped(effect.query.code)
 
     def _cancel_map(self, query_id: str) -> None:
         if running := self._maps.pop(query_id, None):
             running[0]()
 
-    def _cancel_steps(self, computation: int) -> None:
-        for cancel in self._steps.pop(computation, {}).values():
+    def _cancel_work(self, computation: int) -> None:
+        for cancel in self._work.pop(computation, {}).values():
             cancel()
 
     def _interrupt(self, effect: events.InterruptMap) -> None:

@@ -54,7 +54,7 @@ class Entry:
         """Run a caller's query, and log and count its outcome."""
         query, outcome, details = ask.query, "cancelled", dict[str, object]()
         try:
-            result = await self._admit(ask, progress, stopper)
+            result = await self._run_or_forward(ask, progress, stopper)
             outcome = "complete" if result.complete else "incomplete"
             details.update(answered=result.answered, failed=len(result.failed), missing=len(result.missing))
             return result
@@ -78,7 +78,7 @@ class Entry:
         ask = encoding.new_ask(Query(encoding.new_id(), task, timeout, map_arg, on=on), caller=caller)
         return await self.run(ask, None, Stopper())
 
-    async def _admit(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+    async def _run_or_forward(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
         """Check the limits and the caller's rights, then run the query here or forward it."""
         self._require_ready()
         if ask.origin not in (0, self._driver.node.membership.me.origin):
@@ -164,7 +164,7 @@ class Entry:
             raise BadInput(
                 f"the pool has another version of {task.name!r}; restart its peers with the new file"
             )
-        cwd, listings = self._driver.place_of(query)
+        cwd, listings = self._driver.folders_for(query)
         call = Call(
             "check",
             map_deadline(query, ask.began),
@@ -179,11 +179,12 @@ class Entry:
                 raise BadInput(checked.error)
             if self._driver.node.membership.behind:
                 await self._catch_up(min(CATCH_UP_SECONDS, query.timeout / 4))
-            async with self._batchers.setdefault(executor, Batcher()).place(query.timeout):
-                answer = await self._fold(
+            async with self._batchers.setdefault(executor, Batcher()).turn(query.timeout):
+                answer = await self._run_on_tree(
                     ask, verdict, convert.traits_of(task, executor, ask.trace), progress, stopper
                 )
-            last = convert.last_step(answer, task, replace(call, deadline=ask.deadline, form=Form(ask.form)))
+            call = replace(call, deadline=ask.deadline, form=Form(ask.form))
+            last = convert.finish_call(answer, task, call)
             finished = await executor.call(last) if isinstance(last, Call) else last
         except asyncio.CancelledError:
             cancelled = ask.resumable  # the query may go on through another entry peer
@@ -212,8 +213,8 @@ class Entry:
         verdict = self._driver.admission.verdict(
             query, ask.encoded, ask.signature, runs_code, ask.caller, ask.via or ask.caller, me
         )
-        if runs_code and verdict.refusal:
-            raise (Refused if ask.signature else Unsigned)(verdict.refusal)
+        if runs_code and verdict.code_refusal:
+            raise (Refused if ask.signature else Unsigned)(verdict.code_refusal)
         return verdict
 
     def _vouched(self, ask: Ask, verdict: Verdict) -> Verdict:
@@ -226,10 +227,10 @@ class Entry:
             return self._registry.by_name.get(query.task)
         return self._registry.shipped(query.code) if self._driver.node.queries.allows_exec else None
 
-    async def _fold(
+    async def _run_on_tree(
         self, ask: Ask, verdict: Verdict, task: Traits, progress: Progress | None, stopper: Stopper
     ) -> events.Answer:
-        """Hand the query to the node, and wait for its answer."""
+        """Hand the query to the node, where `ActiveQueries.enter` takes it, and wait for the answer."""
         if stopper.stopped and not ask.resumed:
             raise QueryFailed("the query was stopped before it began")
         driver, ticket = self._driver, next(self._tickets)

@@ -19,7 +19,7 @@ ME = Member("me", "me:1", 5)
 
 def ask(kept, query_id, now=10, began=None, same_boot=True, share=SHARE, map_arg=b""):
     query = Query(query_id, "t", 60, map_arg)
-    return kept.ask(query, "", share, "me", 1, now if began is None else began, same_boot, now)
+    return kept.want_map(query, "", share, "me", 1, now if began is None else began, same_boot, now)
 
 
 def run(kept, query_id, now=10, value=b"v", used_share=False):

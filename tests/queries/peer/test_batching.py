@@ -9,7 +9,7 @@ async def groups_of(callers, rounds, timeout=60):
 
     async def ask_again_and_again():
         for _ in range(rounds):
-            async with line.place(timeout):
+            async with line.turn(timeout):
                 if not inside:
                     sizes.append(0)
                 sizes[-1] += 1

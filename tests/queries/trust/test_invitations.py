@@ -141,7 +141,7 @@ class Judge:
 
     def bars(self, ask, caller, sender):
         judged = (ask.query, ask.encoded, ask.signature, False, caller, sender.caller, self.me)
-        return self.admission.verdict(*judged).barred
+        return self.admission.verdict(*judged).map_refusal
 
 
 def test_an_invited_relay_cannot_make_up_or_reuse_a_caller(home):
