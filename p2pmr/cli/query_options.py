@@ -36,7 +36,7 @@ class QueryOptions:
     dry_run: bool = False
 
     @contextlib.contextmanager
-    def entries(self) -> Iterator[tuple[str, ...] | None]:
+    def addresses(self) -> Iterator[tuple[str, ...] | None]:
         """Yield the addresses to call, or None for the default. With --local, start that pool first."""
         if self.local is None:
             yield self.peers or None
@@ -53,10 +53,10 @@ class QueryOptions:
 
     @contextlib.contextmanager
     def client(self) -> Iterator["Client"]:
-        with self.entries() as entries:
+        with self.addresses() as addresses:
             from p2pmr.queries.client import Client
 
-            with Client(entries, bundle=self.bundle, insecure=self.insecure) as client:
+            with Client(addresses, bundle=self.bundle, insecure=self.insecure) as client:
                 yield client
 
     def run(

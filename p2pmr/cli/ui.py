@@ -22,7 +22,7 @@ def ui(opts: QueryOptions, store: str | None, listen: str) -> None:
 
     if opts.local is None and opts.tasks:
         raise BadInput("--tasks is for the pool that --local starts")
-    with server.listen(listen) as listener, opts.entries() as entries:
+    with server.listen(listen) as listener, opts.addresses() as entries:
         server.serve(
             listener,
             lambda: AsyncClient(entries, bundle=opts.bundle, insecure=opts.insecure),

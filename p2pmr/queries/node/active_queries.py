@@ -253,9 +253,9 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         if round_.is_survey:
             if past := self.runs.past_survey(query, task.version, self.name):
                 return self.runs, past
-            query = survey.run_of(query)
+            query = survey.query_for(query)
         elif round_.survey:
-            round_ = replace(round_, kept=self.runs.kept_by(survey.run_of(query).id))
+            round_ = replace(round_, kept=self.runs.kept_by(survey.query_for(query).id))
         kept, own, is_new = self.runs.want_map(
             query,
             task.version,
@@ -322,7 +322,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
             out.append(InterruptMap(query.id))
         elif waiting:
             out.append(CancelMap(query.id))
-        if (first := survey.run_of(query)).id in kept.by_query:
+        if (first := survey.query_for(query)).id in kept.by_query:
             kept, surveying = kept.stop(first, self.name, now)
             waiting += surveying
             if surveying:

@@ -33,7 +33,7 @@ class SecondRound(Struct, frozen=True, gc=False):
     absent: Coverage
 
 
-def run_of(query: Query) -> Query:
+def query_for(query: Query) -> Query:
     """Return the query under which a peer runs and remembers its survey, apart from its map."""
     return replace(query, id=f"{query.id}/survey")
 

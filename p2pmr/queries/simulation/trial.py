@@ -213,7 +213,7 @@ class _Trial:
         self.world.after(1.0, self._check_stopped, asked, self.world.now)
 
     def _check_stopped(self, asked: Asked, at: float) -> None:
-        ids = {asked.query.id, survey.run_of(asked.query).id}
+        ids = {asked.query.id, survey.query_for(asked.query).id}
         working = [process.contact.name for process in self.injector.running() if ids & process.maps]
         is_excused = self.loss or self.injector.faults or asked.answered_at < at or len(self.names) >= 10
         if working and not is_excused:
