@@ -29,9 +29,8 @@ def show(groups: Groups, view: View) -> None:
 
 
 def show_outputs(groups: Groups, view: View) -> None:
-    if view != "none" and (
-        lines := list((_differences if view == "diff" else _blocks)(_by(groups, "stdout")))
-    ):
+    lines_of = _differences if view == "diff" else _blocks
+    if view != "none" and (lines := list(lines_of(_by(groups, "stdout")))):
         say("\n".join(lines))
 
 
@@ -73,16 +72,12 @@ def _remarks(groups: Groups) -> Iterator[str]:
     for (text, _), peers in _by(groups, "stderr"):
         label = fold(peers)
         yield from (f"{label}: {line}" for line in text.removesuffix("\n").split("\n") if text)
-    yield from (
-        f"p2pmr: {_label(peers)}: output was cut; see --max-output"
-        for cut, peers in _by(groups, "truncated")
-        if cut
-    )
-    yield from (
-        f"p2pmr: {_label(peers)}: exited with exit code {code}"
-        for code, peers in _by(groups, "exit_code")
-        if code
-    )
+    for cut, peers in _by(groups, "truncated"):
+        if cut:
+            yield f"p2pmr: {_label(peers)}: output was cut; see --max-output"
+    for code, peers in _by(groups, "exit_code"):
+        if code:
+            yield f"p2pmr: {_label(peers)}: exited with exit code {code}"
 
 
 def _by(groups: Groups, field: str) -> list[tuple[Any, list[str]]]:

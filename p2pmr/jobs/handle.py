@@ -170,12 +170,10 @@ class JobHandle:
         for path in self.parts():
             try:
                 with inputs.disk().open(str(path)) as file:
-                    chunks = iter(lambda: file.read(8 << 20), b"")
-                    yield from (
-                        compression.decompress(settings.compress, chunks, 1 << 20)
-                        if settings.compress
-                        else chunks
-                    )
+                    chunks: Iterator[bytes] = iter(lambda: file.read(8 << 20), b"")
+                    if settings.compress:
+                        chunks = compression.decompress(settings.compress, chunks, 1 << 20)
+                    yield from chunks
             except OSError as error:
                 raise unreadable(str(path), error) from None
 

@@ -109,11 +109,9 @@ def _by_instant(key: Any) -> Any:
 
 def with_tuples(key: Any) -> Any:
     """Return a decoded key with its lists turned back into tuples."""
-    return (
-        tuple([with_tuples(part) if type(part) is list else part for part in key])
-        if type(key) is list
-        else key
-    )
+    if type(key) is not list:
+        return key
+    return tuple([with_tuples(part) if type(part) is list else part for part in key])
 
 
 def all_with_tuples(names: list[Any]) -> list[Any]:

@@ -138,9 +138,8 @@ class Attempt:
         slices = pairs.sliced(context, codec.read_keys, codec.decode_all)
         first = list(islice(slices, 1))
         # mrjob starts no reducer for want of a key, except one for a step that has no input at all.
-        if not first and (
-            context.assignment.task or any(each.segments for each in context.assignment.upstream)
-        ):
+        step_has_input = any(each.segments for each in context.assignment.upstream)
+        if not first and (context.assignment.task or step_has_input):
             return
         sink, reduction = self._result_sink(role.writes), Reduction(codec.reducer(role.each))
         self._add(sink, role, pairs.reduced(context, reduction, chain(first, slices)))
@@ -156,11 +155,9 @@ class Attempt:
 
     def _add(self, sink: Sink, role: Role, results: Pairs) -> None:
         results = chain(role.first(), results, role.last())
-        sink.add(
-            results
-            if isinstance(sink, writers.Printer)
-            else pair_codecs.codec_for(role.writes).written(results)
-        )
+        if not isinstance(sink, writers.Printer):
+            results = pair_codecs.codec_for(role.writes).written(results)
+        sink.add(results)
 
     def _role(self, name: str) -> tuple[JobDefinition, Role]:
         """Return a new instance of the program, and its mapper, combiner or reducer."""
@@ -168,9 +165,8 @@ class Attempt:
         init, each, final = list(program.steps())[self._step].methods(name)
         each = generating(each or (_same_pair if name == "mapper" else unchanged), lenient=True)
         prints = self._is_last and (name == "reducer" or not self._plan.reduces)
-        return program, Role(
-            init, each, final, (program.output_protocol if prints else program.internal_protocol)()
-        )
+        writes = program.output_protocol() if prints else program.internal_protocol()
+        return program, Role(init, each, final, writes)
 
     def _program(self, role: str) -> JobDefinition:
         """Return a new instance of the program, with the environment and folder that mrjob gives a task."""

@@ -66,9 +66,7 @@ def without_copies(fs: Disk, files: Sequence[File], changed: set[str]) -> list[F
 def renamed_to(file: File, real: str) -> File:
     """Return `file` under the new name `real`."""
     folder, name = os.path.split(os.fsencode(real))
-    is_beside = folder == os.path.dirname(file.real) and os.path.basename(file.path) == os.path.basename(
-        file.real
-    )
+    is_beside = (folder, os.path.basename(file.path)) == os.path.split(file.real)
     path = os.path.join(os.path.dirname(file.path), name) if is_beside else os.fsencode(real)
     return replace(file, path=path, real=os.fsencode(real))
 

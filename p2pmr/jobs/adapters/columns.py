@@ -192,11 +192,9 @@ def _summable(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return column if bound < 1 << 63 else column.cast(arrow_types.WIDE_INTEGER)
     if bound >= 10 ** (38 - column.type.scale):
         raise BadInput("a sum could pass 38 digits, which is the limit of an aggregate")
-    return (
-        column
-        if column.type == arrow_types.WIDE_INTEGER
-        else column.cast(pa.decimal128(38, column.type.scale))
-    )
+    if column.type == arrow_types.WIDE_INTEGER:
+        return column
+    return column.cast(pa.decimal128(38, column.type.scale))
 
 
 def reduced(context: Context, step: Step) -> Iterator[tuple[pa.Array, pa.Array]]:

@@ -60,11 +60,8 @@ def text_lines(key: pa.Array, value: pa.Array) -> pa.Array | None:
     for column in present:
         if column.null_count or not any(is_kind(column.type) for is_kind in _TEXT_OR_JSON):
             return None
-        field = (
-            arrow_types.as_binary(column)
-            if arrow_types.is_text(column.type)
-            else _json_column(column, typed=False)
-        )
+        is_text = arrow_types.is_text(column.type)
+        field = arrow_types.as_binary(column) if is_text else _json_column(column, typed=False)
         text = sorting.parts(field)[1].tobytes()
         if b"\n" in text or b"\r" in text or (len(present) == 2 and not fields and b"\t" in text):
             return None
@@ -85,11 +82,8 @@ def _json_column(column: pa.Array, *, typed: bool = True) -> pa.Array:
         is_tuple = arrow_types.is_tuple(kind)
         pieces: list[Any] = []
         for field, part in zip(kind, column.flatten(), strict=True):
-            pieces += [
-                b", ",
-                b"" if is_tuple else f"{values.to_json(field.name)}: ".encode(),
-                _json_column(part, typed=typed),
-            ]
+            label = b"" if is_tuple else f"{values.to_json(field.name)}: ".encode()
+            pieces += [b", ", label, _json_column(part, typed=typed)]
         return sorting.joined(b"[" if is_tuple else b"{", *pieces[1:], b"]" if is_tuple else b"}")
     write = values.to_json if typed else partial(values.to_json, typed=False)
     texts = (map(write, arrow_types.to_python(some)) for some in arrow_types.slices(column))

@@ -21,10 +21,8 @@ def problem(spec: Spec, phase: Phase) -> str:
         return ""
     path, wanted = search_path(spec), spec.installed if phase.installed is None else phase.installed
     found = _differences(tuple(wanted), tuple(imports), spec.imports is not None, tuple(path), _times(path))
-    return (
-        found
-        and f"{found}; install the same packages here, or have `p2pmr job resume {spec.id}` adopt others"
-    )
+    remedy = f"install the same packages here, or have `p2pmr job resume {spec.id}` adopt others"
+    return f"{found}; {remedy}" if found else ""
 
 
 def search_path(spec: Spec) -> list[str]:

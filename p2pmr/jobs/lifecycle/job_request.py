@@ -183,11 +183,8 @@ def _tasks(request: Request, settings: Settings) -> tuple[list[MapInput], int, l
         return cast(LowLevelJob, adapter).map_inputs(files, settings), weight, notes
     if options.lines_per_task:
         return inputs.by_lines(files, options.lines_per_task, settings), weight, notes
-    split = (
-        plan.default_split_size(weight)
-        if options.split_size is None
-        else size(options.split_size, "--split-size")
-    )
+    asked = options.split_size
+    split = plan.default_split_size(weight) if asked is None else size(asked, "--split-size")
     return inputs.by_size(files, split, settings), weight, notes
 
 

@@ -97,10 +97,8 @@ def _difference(earlier: StoredJob, planned: PlannedJob) -> str:
         check_committed(earlier, tasks)
     except BadInput:
         return "read an input that has been edited since"
-    files = earlier.opened()
-    if file := opened_files.changed_since(files, earlier.spec.created) or opened_files.read_in_two_versions(
-        files
-    ):
+    files, created = earlier.opened(), earlier.spec.created
+    if file := opened_files.changed_since(files, created) or opened_files.read_in_two_versions(files):
         return f"read another version of {file}"
     used = earlier.spec.installed, earlier.phase().installed or earlier.spec.installed
     path = compatibility.search_path(spec)

@@ -32,11 +32,8 @@ def with_imports(code: Code, root: Path, source: bytes, package: str = "") -> Co
             continue
         seen.add(name)
         own = loading.files_of(root, name)
-        others = (
-            []
-            if own
-            else [path for folder in _unmanaged_folders(name) for path in loading.files_of(folder, name)]
-        )
+        folders = [] if own else _unmanaged_folders(name)
+        others = [path for folder in folders for path in loading.files_of(folder, name)]
         for path in own:
             text = modules[os.fsencode(path.relative_to(root))] = loading.read(path).code
             waiting += loading.imported(text)
