@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness import P2PMR, fair_environment, print_comparisons, real_text, time_command
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests/helpers"))
 import hosts  # noqa: E402
 
