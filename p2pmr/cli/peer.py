@@ -43,7 +43,7 @@ def peer(**given: Any) -> None:
         if not serving.cancelled():
             serving.result()
 
-    collector.collect_often()
+    collector.stay_small()
     options = with_bundle(peer_options.with_config(given))
     logs.configure(options.pop("log_format", "text"), options.pop("log_level", "info"))
     options.setdefault("ephemeral", "bundle" in options and options["bundle"].is_invitation)

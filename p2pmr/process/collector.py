@@ -1,7 +1,10 @@
-"""The garbage collector's settings. Only p2pmr's own processes use them, never a user's program."""
+"""Settings of the garbage collector and of malloc, for p2pmr's own processes and never a user's program."""
 
 import atexit
 import gc
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGE_BYTES = 4 << 20
 
 
 def collect_rarely() -> None:
@@ -13,8 +16,14 @@ def collect_rarely() -> None:
     atexit.register(gc.freeze)
 
 
-def collect_often() -> None:
-    """Have the collector keep a long-lived server small, and skip what has been imported."""
+def stay_small() -> None:
+    """Keep a long-lived peer small: collect often, and give large blocks back to the system when freed."""
+    import ctypes
+
+    # Left alone, glibc puts blocks of up to 32 MiB in its heap, where the gaps between kept values stay.
+    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+        set_option(_M_MMAP_THRESHOLD, _LARGE_BYTES)
+        set_option(_M_TRIM_THRESHOLD, 2 * _LARGE_BYTES)
     freeze()
     gc.set_threshold(2000, 10, 10)
 

@@ -76,7 +76,7 @@ def _start_peers(
         keyring = Keyring(credentials.load("peer"))
         settings = peer_process.settings_for(pool_id, [os.fsdecode(folder) for folder in plan.data_dirs])
         tasks = collect()
-    collector.collect_often()
+    collector.stay_small()
     channels = []
     for index in range(plan.size):
         with fork_servers[index // PEERS_PER_FORK_SERVER].dup() as fork_server:  # a fork closes the original
