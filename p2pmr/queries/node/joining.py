@@ -149,7 +149,10 @@ def beat(joining: Joining, membership: Membership, out: Effects) -> Step:
     if joining.ready:
         is_due = membership.beats % RETRY_BEATS == 0
         return joining, (_retry_lost_seeds(joining, membership) if is_due else membership)
-    joining = replace(joining, beats=joining.beats + 1)
+    # An answer from an address that is no longer asked would never be brought up to date.
+    asked = {contact.address for contact in joining.contacts}
+    offers = tuple(offer for offer in joining.offers if offer[1].dialled in asked)
+    joining = replace(joining, beats=joining.beats + 1, offers=offers)
     if joining.beats % RETRY_BEATS == 0:
         out.extend(Send(contact, Join(contact.address)) for contact in joining.contacts)
     return settle(joining, membership, out)
