@@ -1,0 +1,1 @@
+"""Turns the text of files into typed Arrow rows, and runs SQL on them."""
