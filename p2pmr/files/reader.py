@@ -131,15 +131,24 @@ class Reader:
         With `whole`, no file is divided among readers.
         """
         codec = codec_name(encoding)
-        splits = self._share(patterns, exclude, cut=codec == "utf-8" and not whole)
-        self.notes += unfinished_notes(split.file for split in splits if split.end in (None, split.file.size))
+        splits = self.splits(patterns, exclude, cut=codec == "utf-8" and not whole)
         yield from in_blocks((split, text) for split in splits for text in self._texts(split, codec))
+
+    def splits(self, patterns: Patterns, exclude: Patterns = (), *, cut: bool) -> list[Split]:
+        """Return the parts of files that fall to this reader. Without `cut`, no file is divided."""
+        splits = self._share(patterns, exclude, cut=cut)
+        self.notes += unfinished_notes(split.file for split in splits if split.end in (None, split.file.size))
+        return splits
+
+    def read(self, split: Split, codec: str = "utf-8") -> Iterator[bytes]:
+        """Yield any part of a listed file, a run of whole lines at a time. Raises BadInput if it cannot."""
+        return read_split(self._fs, split, codec)
 
     def _texts(self, split: Split, codec: str) -> Iterator[bytes]:
         """Yield a split's text. A failure is noted in `unreadable`, so that other files are still read."""
         has_begun = False
         try:
-            for text in read_split(self._fs, split, codec):
+            for text in self.read(split, codec):
                 has_begun = True
                 yield text
         except BadInput as error:

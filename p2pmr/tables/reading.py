@@ -1,0 +1,172 @@
+"""Takes a format of text through files: settles each, parses its lines, and accounts for the bad ones."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from p2pmr.errors import BadInput
+from p2pmr.files import Reader, codec_name
+from p2pmr.files.file import File
+from p2pmr.files.splits import Split
+from p2pmr.files.text import CHUNK_BYTES, MAX_LINE_BYTES
+from p2pmr.tables import strays
+from p2pmr.tables.account import FILTERED, MALFORMED, Account
+from p2pmr.tables.formats import TIMESTAMP, Numbers, Parser, Rows, TextFormat
+from p2pmr.tables.source import Window
+
+Read = Callable[[Split], Iterator[bytes]]
+"""Gives the text of any part of a file, as `files.text.read_split` does."""
+
+
+class Run(NamedTuple):
+    """Whole records of one split."""
+
+    split: Split
+    parser: Parser
+    text: bytes
+    head: bytes
+    """The first lines of the file."""
+
+
+def runs(format: TextFormat, read: Read, split: Split) -> Iterator[Run]:
+    """Yield a split's records, without the file's header. Raises BadInput if the file cannot be read."""
+    texts = map(strays.escape, read(split))
+    is_first = split.start <= split.file.start
+    head = _head(texts if is_first and _is_last(split) else map(strays.escape, read(Split(split.file))))
+    if not head:
+        return
+    parser = format.settle(split.file, head)
+    if is_first and _is_last(split):
+        texts = chain([head], texts)
+    skipped, rest = parser.header_bytes if is_first else 0, b""
+    for text in texts:
+        text, skipped = rest + text[skipped:], max(0, skipped - len(text))
+        end = parser.end_of_records(text)
+        if end:
+            yield Run(split, parser, text[:end], head)
+        if len(rest := text[end:]) > MAX_LINE_BYTES:
+            raise BadInput(f"{split.file.name} has a record past the limit of {MAX_LINE_BYTES >> 20} MiB")
+    if rest:
+        yield Run(split, parser, rest, head)
+
+
+def _is_last(split: Split) -> bool:
+    return split.end in (None, split.file.size)
+
+
+def _head(texts: Iterator[bytes]) -> bytes:
+    head = next(texts, b"")
+    while len(head) < CHUNK_BYTES // 2 and (text := next(texts, None)):
+        head += text
+    return head
+
+
+class Batch:
+    """The rows of one run, or of several small files. Each column is worked out when it is asked for."""
+
+    def __init__(self, format: TextFormat, runs: Sequence[Run], names: Sequence[str] | None) -> None:
+        self.format, self.runs, self.parser = format, runs, runs[0].parser
+        self.rows: Rows = self.parser.parse(b"".join(run.text for run in runs), names)
+
+    def __len__(self) -> int:
+        return len(self.rows.starts)
+
+    @cached_property
+    def _line_ends(self) -> Numbers:
+        return np.cumsum([run.text.count(b"\n") for run in self.runs])
+
+    def owners(self, lines: Numbers) -> Numbers:
+        """Return the place in `runs` of each of these lines."""
+        if len(self.runs) == 1:
+            return np.zeros(len(lines), np.intp)
+        return self._line_ends.searchsorted(lines, side="right")
+
+    def column(self, name: str, type: pa.DataType | None = None) -> pa.Array:
+        """Return a column as text, or in `type`. It is all null if these files lack it."""
+        type = type or pa.string()
+        if name == self.format.time_column and type == TIMESTAMP:
+            return self.time()
+        cells = self.rows.column(name) if type == pa.string() else self.rows.typed(name, type)
+        return pa.nulls(len(self), type) if cells is None else cells
+
+    def filenames(self) -> pa.DictionaryArray:
+        """Return the name of each row's file."""
+        names = pa.array([strays.escape(run.split.file.path) for run in self.runs], pa.string())
+        return pa.DictionaryArray.from_arrays(self.owners(self.rows.starts).astype(np.int32), names)
+
+    def time(self) -> pa.Array:
+        """Return each row's time, or null where it has none."""
+        return pa.nulls(len(self), TIMESTAMP)
+
+
+def least(texts: pa.Array) -> str:
+    """Return the text that stands for these as an example, with its stray bytes restored."""
+    return strays.unescape(pc.min(texts).as_py())
+
+
+def batches(
+    reader: Reader,
+    format: TextFormat,
+    names: Sequence[str] | None,
+    account: Account,
+    *,
+    timed: bool = False,
+    window: Window | None = None,
+) -> Iterator[Batch]:
+    """Yield this reader's rows, of which the columns `names` may be asked for, and if `timed` the time.
+
+    Malformed and filtered lines go in `account`; the caller counts the rows. A file that cannot be read, or
+    has only malformed lines, is named in `reader.unreadable`. Rows outside `window` may be left out.
+    """
+    source = format.source
+    codec = codec_name(source.encoding)
+    read = partial(reader.read, codec=codec)
+    splits = reader.splits(source.paths, source.exclude, cut=codec == "utf-8" and not format.whole_files)
+    with_rows: set[File] = set()
+    with_bad: dict[File, Split] = {}
+    for group in _grouped(run for split in splits for run in _noting(reader, runs(format, read, split))):
+        batch = Batch(format, group, names)
+        rows = batch.rows
+        account.add(FILTERED, len(rows.filtered))
+        if len(rows.bad):
+            account.add(MALFORMED, len(rows.bad), least(rows.lines.take(rows.bad)))
+            with_bad |= {group[at].split.file: group[at].split for at in np.unique(batch.owners(rows.bad))}
+        with_rows.update(
+            group[at].split.file for at in np.flatnonzero(np.bincount(batch.owners(rows.starts)))
+        )
+        if len(batch):
+            yield batch
+    for file in with_bad.keys() - with_rows:
+        reader.unreadable.append(f"{file.name} has no line in the format {source.format}")
+
+
+def _noting(reader: Reader, runs: Iterator[Run]) -> Iterator[Run]:
+    """Yield the runs of one split. A failure is noted, so that other files are still read."""
+    has_begun = False
+    try:
+        for run in runs:
+            has_begun = True
+            yield run
+    except BadInput as error:
+        reader.unreadable.append(f"{error}; only a part of it is counted" if has_begun else str(error))
+
+
+def _grouped(runs: Iterable[Run]) -> Iterator[list[Run]]:
+    """Join small runs with equal parsers, since each parse has a fixed cost."""
+    group: list[Run] = []
+    size = 0
+    for run in runs:
+        if group and not (run.parser == group[0].parser and run.parser.end_of_records(group[-1].text)):
+            yield group
+            group, size = [], 0
+        group.append(run)
+        if (size := size + len(run.text)) >= CHUNK_BYTES // 2:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

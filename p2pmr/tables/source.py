@@ -1,0 +1,58 @@
+"""What a table is made from, and the registry of formats. Importing this loads neither Arrow nor NumPy."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+
+from p2pmr.errors import BadInput, Error
+
+if TYPE_CHECKING:
+    from p2pmr.tables.formats import Format, TextFormat
+
+FILENAME = "filename"
+
+FORMATS = {
+    "lines": "logs.plain:Lines",
+}
+"""Where each format's class is, under `p2pmr.tables`. It is imported on first use."""
+
+Window = tuple[float, float]
+"""Since and until, in seconds since 1970. The first is included, and either may be infinite."""
+
+
+class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Some files, and how to read them as one table. What is None is settled from each file."""
+
+    format: str
+    paths: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    encoding: str = "utf-8"
+    log_format: str | None = None
+    """For access: nginx's `log_format` or Apache's `LogFormat`."""
+    pattern: str | None = None
+    """For regex: RE2, with a named group for each column."""
+    delimiter: str | None = None
+    header: bool | None = None
+    decimal: Literal["point", "comma"] | None = None
+    time: str | None = None
+    """The column that holds each row's time."""
+    zone: str | None = None
+    """The zone of stamps that name none. The peer's own by default."""
+    date_order: str | None = None
+
+
+class TooNarrow(Error):
+    """A cell does not fit its column's type, or a file has a column that the schema lacks.
+
+    The remedy is to describe the whole files, and to scan again.
+    """
+
+
+def format_of(source: Source) -> "Format | TextFormat":
+    """Return the format that reads `source`. Raises BadInput if its options are wrong."""
+    if source.format not in FORMATS:
+        raise BadInput(f"unknown format {source.format!r}; the formats are {', '.join(FORMATS)}")
+    module, name = FORMATS[source.format].split(":")
+    format: Format | TextFormat = getattr(import_module(f"p2pmr.tables.{module}"), name)(source)
+    return format
