@@ -1,0 +1,117 @@
+"""Reads the numbers in a column of text. The decimal mark is decided for the column, never for a cell."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from p2pmr.errors import BadInput
+
+_SPACES = r" '\x{2019}\x{a0}\x{202f}"
+_EXPONENT = r"(?:[eE][+-]?\d+)?"
+_OTHER_MARK = {"point": ",", "comma": "."}
+_IPV4 = r"^\d+\.\d+\.\d+\.\d+$"
+
+
+def _number(mark: str, other: str) -> str:
+    lakhs = r"|[1-9]\d?(?:,\d\d)+,\d\d\d" if mark == "." else ""
+    grouped = rf"[1-9]\d?\d?(?:[{other}{_SPACES}]\d\d\d)+{lakhs}"
+    whole = rf"(?:\d+|{grouped})"
+    return rf"^[+-]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+){_EXPONENT}|(?i:nan|inf|infinity))$"
+
+
+_NUMBER = {"point": _number(".", ","), "comma": _number(",", ".")}
+
+
+class UnclearNumber(BadInput):
+    """A column's cells do not show one decimal mark."""
+
+
+class DecimalMark:
+    """The decimal mark of one column of one file. The first cell that has only one reading settles it."""
+
+    def __init__(
+        self,
+        place: str = "",
+        given: str | None = None,
+        *,
+        comma_is_usual: bool = False,
+        all_cells: Callable[[], Iterable[pa.Array]] = tuple,
+    ) -> None:
+        """Where a `comma_is_usual`, as in a file with semicolons, 1.250 has two readings.
+
+        `all_cells` is called only if a cell has two readings, and no cell so far has settled the mark.
+        """
+        self._place, self._mark, self._is_given = place, given, given is not None
+        self._comma_is_usual, self._all_cells = comma_is_usual, all_cells
+
+    def plain(self, texts: pa.Array) -> pa.Array:
+        """Return each number as in -1234.5, and null for any other cell. Raises UnclearNumber."""
+        if self.doubles(texts) is not None:
+            return texts
+        texts = pc.ascii_trim_whitespace(texts)
+        if not self._is_given and (unclear := self._learn(texts)):
+            self._look_further(unclear)
+        mark = self._mark or "point"
+        bare = pc.if_else(pc.match_substring_regex(texts, _NUMBER[mark]), texts, None)
+        bare = pc.replace_substring_regex(bare, f"[{_OTHER_MARK[mark]}{_SPACES}]", "")
+        return pc.replace_substring(bare, ",", ".") if mark == "comma" else bare
+
+    def doubles(self, texts: pa.Array) -> pa.Array | None:
+        """Return the cells as doubles if each is a plain number with one reading, which is the usual case."""
+        has_point = self._mark != "point" and b"." in bytes_of(texts)
+        if has_point and (self._mark or self._comma_is_usual):
+            return None
+        try:
+            doubles = texts.cast(pa.float64())
+        except pa.ArrowInvalid:
+            return None
+        self._mark = "point" if has_point else self._mark
+        return doubles
+
+    def _learn(self, texts: pa.Array) -> str | None:
+        """Settle the mark if the cells show it. If they do not, return a cell that has two readings."""
+        texts = texts.filter(pc.match_substring_regex(texts, "[.,]"))
+        texts = texts.filter(pc.invert(pc.match_substring_regex(texts, _IPV4)))
+        point, comma = (pc.match_substring_regex(texts, _NUMBER[mark]) for mark in ("point", "comma"))
+        for mark, shows in (("point", pc.and_not(point, comma)), ("comma", pc.and_not(comma, point))):
+            if shows.true_count:
+                if self._mark not in (None, mark):
+                    raise self._unclear(texts.filter(shows)[0].as_py(), "is written unlike other numbers")
+                self._mark = mark
+        both = texts.filter(pc.and_(point, comma))
+        if self._mark or not len(both):
+            return None
+        if not self._comma_is_usual and not pc.match_substring(both, ",").true_count:
+            self._mark = "point"
+            return None
+        return str(both[0].as_py())
+
+    def _look_further(self, unclear: str) -> None:
+        all_cells, self._all_cells = self._all_cells, tuple
+        for texts in all_cells():
+            self._learn(pc.ascii_trim_whitespace(texts))
+            if self._mark:
+                return
+        raise self._unclear(unclear, "has two readings")
+
+    def _unclear(self, cell: str, problem: str) -> UnclearNumber:
+        return UnclearNumber(
+            f"{self._place}: the number {cell!r} {problem}. "
+            "Give --decimal point or --decimal comma, or in SQL decimal := 'point' or 'comma'"
+        )
+
+
+def offsets_of(texts: pa.Array) -> npt.NDArray[np.int32]:
+    """Return where each string starts in its array's data, and where the last one ends."""
+    return np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)
+
+
+def bytes_of(texts: pa.Array) -> bytes:
+    """Return all strings of an array, joined."""
+    if not len(texts) or (data := texts.buffers()[2]) is None:
+        return b""
+    offsets = offsets_of(texts)
+    return bytes(memoryview(data)[offsets[0] : offsets[-1]])
