@@ -104,19 +104,24 @@ def show_records(records: list[dict[str, Any]], as_json: bool) -> None:
 
 
 def show_table(columns: Sequence[Any], rows: Sequence[Sequence[Any]]) -> None:
+    textual = {place for row in rows for place, item in enumerate(row) if type(item) not in (int, float)}
+    if columns or rows:
+        click.echo(table_text(columns, rows, set(range(max(map(len, [columns, *rows])))) - textual))
+
+
+def table_text(columns: Sequence[Any], rows: Sequence[Sequence[Any]], numeric: set[int]) -> str:
+    """Return the rows under their header, with the `numeric` columns aligned to the right."""
     cells = [[values.cell(item) for item in row] for row in ([columns, *rows] if columns else rows)]
     widths: defaultdict[int, int] = defaultdict(int)
     for row in cells:
         for place, cell in enumerate(row):
             widths[place] = max(widths[place], min(_width(cell), MAX_PADDED_WIDTH))
-    textual = {place for row in rows for place, item in enumerate(row) if type(item) not in (int, float)}
 
     def pad(place: int, cell: str) -> str:
         room = " " * (widths[place] - _width(cell))
-        return room + cell if place not in textual else cell + room * (place < len(widths) - 1)
+        return room + cell if place in numeric else cell + room * (place < len(widths) - 1)
 
-    if cells:
-        click.echo("\n".join("  ".join(pad(*item) for item in enumerate(row)).rstrip(" ") for row in cells))
+    return "\n".join("  ".join(pad(*item) for item in enumerate(row)).rstrip(" ") for row in cells)
 
 
 @contextlib.contextmanager
