@@ -19,7 +19,7 @@ from p2pmr.queries.execution import catalog, convert
 from p2pmr.queries.execution.calls import Call, Host
 from p2pmr.queries.execution.runner import Runner
 from p2pmr.queries.node import events, trees
-from p2pmr.queries.node.messages import Query
+from p2pmr.queries.node.query import Query
 from p2pmr.queries.result import Result
 from p2pmr.queries.simulation.world import Network, World
 from p2pmr.queries.task import Task
@@ -70,11 +70,11 @@ def check_reduce(
     if len(samples) < 2:
         raise BadInput("the laws can only be checked on two samples or more")
     runner = Runner(task, _host("p0", {}))
-    arguments = (values.encode(map_arg), values.encode(reduce_arg))
+    query = Query("test", "", TIMEOUT, values.encode(map_arg), values.encode(reduce_arg))
 
     def fold(acc: Any, value: Any) -> Any:
         returned = runner.run_blocking(
-            Call("reduce", math.inf, *arguments, values.encode(acc), values.encode(value))
+            Call("reduce", math.inf, query, values.encode(acc), values.encode(value))
         )
         if returned.value is None:
             raise AssertionError(f"reduce({acc!r}, {value!r}) failed: {returned.error}")
@@ -129,9 +129,7 @@ class _Pool:
     def ask(self, query: Query, gen_arg: bytes) -> Result:
         world, started = self._world, monotonic()
         name, entry = next(iter(world.processes.items()))
-        call = Call(
-            "check", math.inf, query.map_arg, query.reduce_arg, cwd=os.getcwdb(), listings=self._listings
-        )
+        call = convert.new_call("check", math.inf, query, os.getcwdb(), listings=self._listings)
         if self._task.fields is not None and (error := self._runners[name].run_blocking(call).error):
             raise BadInput(error)
         ends: list[events.Answer | events.Reject] = []

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from p2pmr import values
 from p2pmr.errors import Incomplete
+from p2pmr.queries.node.query import Form
 from p2pmr.queries.task import CutTable, Edge, Table
-
-FormName = Literal["value", "json", "rendered"]
 
 
 class MemberInfo(NamedTuple):
@@ -35,7 +34,7 @@ class Result:
     """The hops from the entry peer to the farthest peer that replied."""
     elapsed: float
     data: bytes = field(repr=False)
-    form: FormName = field(default="value", repr=False)
+    form: Form = field(default="value", repr=False)
     partial: bool = field(default=False, repr=False)
     tree: list[Edge] = field(default_factory=list, repr=False)
     """With `trace`: each peer that was called, once. The first is the entry peer, whose parent is ""."""

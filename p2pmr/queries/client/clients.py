@@ -69,9 +69,7 @@ class _Base:
             self._signed_tasks.add(ask.query.task)
             ask = request.signed(replace(ask, resumed=refusal.resumed), self.credentials)
             result = await self._peers.run(ask, progress, stopper)
-        return dataclasses.replace(
-            result, form=options.get("form", "value"), partial=options.get("partial", False)
-        )
+        return dataclasses.replace(result, form=ask.form, partial=options.get("partial", False))
 
     async def _members(self, on: Target, alive: bool, task: str) -> list[MemberInfo]:
         asked = wire.MembersRequest(on=request.target(on), alive=alive, task=request.text(task))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any, TypedDict
+from typing import Any, TypedDict, get_args
 
 from msgspec.structs import replace
 
@@ -13,8 +13,7 @@ from p2pmr.queries.execution.calls import TaskInfo
 from p2pmr.queries.net import encoding
 from p2pmr.queries.net.stopper import Progress, Stopper
 from p2pmr.queries.node.ask import Ask
-from p2pmr.queries.node.messages import Query
-from p2pmr.queries.result import FormName
+from p2pmr.queries.node.query import Form, Query
 from p2pmr.queries.trust import signing
 from p2pmr.queries.trust.credentials import Credentials
 
@@ -37,7 +36,7 @@ class Options(TypedDict, total=False):
     query_id: str | None
     version: str
     """Refuse to run any other version of the task."""
-    form: FormName
+    form: Form
     """Have the entry peer give the value as JSON text, or rendered for people."""
     progress: Progress | None
     stopper: Stopper | None
@@ -66,8 +65,8 @@ def ask_for(runnable: Runnable, map_arg: Any, options: Options) -> Ask:
     task = resolved(runnable)
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
-    if (form := encoding.FORMS.get(options.get("form", "value"))) is None:
-        raise BadInput(f"form must be one of: {', '.join(encoding.FORMS)}")
+    if (form := options.get("form", "value")) not in get_args(Form):
+        raise BadInput(f"form must be one of: {', '.join(get_args(Form))}")
     on, timeout = options.get("on"), options.get("timeout")
     name, code = (task, b"") if isinstance(task, str) else (task.name, shipping.pack(task))
     query = Query(

@@ -1,25 +1,16 @@
 """The messages between a peer and the code that runs its tasks."""
 
-import enum
 from typing import Literal
 
 from msgspec import Struct
 
 from p2pmr.common.loading import SourceFile
 from p2pmr.files import Access
-from p2pmr.files.shared.folders import Sharers
+from p2pmr.queries.node.query import Form, Query, Share
 from p2pmr.values import NONE
 
 Method = Literal["check", "survey", "reduce_survey", "map", "reduce", "on_error", "generate_tree", "finish"]
 SURVEY_METHODS = frozenset({"survey", "reduce_survey"})
-
-
-class Form(enum.IntEnum):
-    """The form in which a caller wants the value."""
-
-    VALUE = 0
-    JSON = 1
-    RENDERED = 2
 
 
 class Field(Struct, frozen=True):
@@ -88,22 +79,18 @@ class Call(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     method: Method
     deadline: float
     """A time on the monotonic clock, which all processes of a host share."""
-    map_arg: bytes
-    reduce_arg: bytes
+    query: Query
+    """The query as `convert.new_call` trims it."""
     acc: bytes | None = None
     value: bytes = NONE
-    share: tuple[int, int] | None = None
-    cwd: bytes = b""
+    share: Share | None = None
     listings: bytes = b""
     """In a local pool, the query's folder for file listings."""
     gen_arg: bytes = NONE
     arc: tuple[str, ...] = ()
     failures: tuple[tuple[str, str, bool], ...] = ()
     edges: tuple[tuple[str, str, float], ...] = ()
-    form: Form = Form.VALUE
-    query_id: str = ""
-    """The label in the log of what the call prints."""
-    sharers: tuple[Sharers, ...] = ()
+    form: Form = "value"
     survey: bytes = NONE
     """The fold of the task's own survey."""
     file_survey: bytes = b""

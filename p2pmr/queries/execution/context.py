@@ -21,6 +21,7 @@ from p2pmr.queries.execution.calls import Call, Host
 from p2pmr.queries.execution.task_cache import TaskCache
 from p2pmr.queries.node import ring, trees
 from p2pmr.queries.node.outcome import Outcome
+from p2pmr.queries.node.query import Share
 from p2pmr.queries.task import Context, Edge, PeerInfo, Route
 
 MAX_NOTES = 20
@@ -33,6 +34,7 @@ class CallContext(Context):
         self, call: Call, host: Host, args: Any, cache: Callable[[], MutableMapping[Any, Any]]
     ) -> None:
         self._call, self._host, self._args, self._cache = call, host, args, cache
+        self._sharers = call.share.sharers if call.share else ()
         self._used_share = False
         self._notes: dict[str, None] = {}
         self._sharing: SharingReader | None = None
@@ -52,7 +54,7 @@ class CallContext(Context):
 
     @cached_property
     def map_arg(self) -> Any:
-        given = values.decode(self._call.map_arg)
+        given = values.decode(self._call.query.map_arg)
         if self._args is None:
             return given
         from p2pmr.queries.execution import arguments
@@ -65,23 +67,23 @@ class CallContext(Context):
 
     @cached_property
     def reduce_arg(self) -> Any:
-        return values.decode(self._call.reduce_arg)
+        return values.decode(self._call.query.reduce_arg)
 
     @cached_property
     def index(self) -> int:
-        return self._share()[0]
+        return self._share().index
 
     @cached_property
     def count(self) -> int:
-        return self._share()[1]
+        return self._share().count
 
     @cached_property
     def pool_size(self) -> int:
-        return (self._call.share or self._share())[1]
+        return (self._call.share or self._share()).count
 
     @cached_property
     def cwd(self) -> str | None:
-        return os.fsdecode(self._call.cwd) or None
+        return os.fsdecode(self._call.query.cwd) or None
 
     @cached_property
     def arc(self) -> list[str]:
@@ -114,7 +116,7 @@ class CallContext(Context):
 
     def survey_files(self) -> tuple[bytes, bytes]:
         """Return what a survey tells of this peer's shared files, and the listings to keep for its map."""
-        return self._shared_reader().survey() if self._call.sharers else (b"", b"")
+        return self._shared_reader().survey() if self._sharers else (b"", b"")
 
     def note(self, text: str) -> None:
         if self._call.method not in ("map", "survey"):
@@ -156,7 +158,7 @@ class CallContext(Context):
     def _routes(self, arcs: Iterable[Sequence[str]]) -> list[Route]:
         return [Route(arc[0], list(arc[1:]), self.gen_arg) for arc in arcs]
 
-    def _share(self) -> tuple[int, int]:
+    def _share(self) -> Share:
         if self._call.share is None:
             raise BadInput(
                 f"a peer's index and count are known in map and survey only, not in {self._call.method}"
@@ -168,11 +170,11 @@ class CallContext(Context):
         if self._sharing is None:
             call = self._call
             listings = os.fsdecode(call.listings) if call.method == "map" else ""
-            declared = self._declared() if call.sharers else []
+            declared = self._declared() if self._sharers else []
             self._sharing = SharingReader(
                 self._access(),
                 self._host.name,
-                call.sharers,
+                self._sharers,
                 listings or None,
                 declared,
                 call.file_survey,
@@ -191,7 +193,7 @@ class CallContext(Context):
         return [key_of(paths, arguments.exclude_in(given)) for paths in arguments.paths_in(self._args, given)]
 
     def _access(self) -> Access:
-        return replace(self._host.access, cwd=self._call.cwd)
+        return replace(self._host.access, cwd=self._call.query.cwd)
 
 
 def _named(unreadable: list[str]) -> str:

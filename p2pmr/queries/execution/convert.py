@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -9,12 +10,13 @@ from msgspec.structs import replace
 from p2pmr import values
 from p2pmr.common.names import fold, in_order
 from p2pmr.errors import QueryFailed
-from p2pmr.queries.execution.calls import Call, Form, Surveyed, TaskInfo
+from p2pmr.queries.execution.calls import Call, Method, Surveyed, TaskInfo
 from p2pmr.queries.execution.runner import present
 from p2pmr.queries.node import events
 from p2pmr.queries.node.coverage import Coverage
 from p2pmr.queries.node.events import Event, Traits, Work
 from p2pmr.queries.node.outcome import Outcome
+from p2pmr.queries.node.query import Query
 from p2pmr.queries.result import Result
 from p2pmr.queries.task import Edge
 
@@ -43,22 +45,26 @@ def traits_of(task: TaskInfo, executor: object, trace: bool = False) -> Traits:
     )
 
 
+def new_call(method: Method, deadline: float, query: Query, cwd: bytes = b"", **inputs: Any) -> Call:
+    """Return a call for a query. `cwd` is the caller's folder, if this peer may use it.
+
+    Shipped code is left out, since the task's process has it already.
+    """
+    return Call(method, deadline, replace(query, code=b"", cwd=cwd), **inputs)
+
+
 def call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
     """Return the call of a task's method that does the node's `work`."""
-    query = work.query
-    common = work.deadline, query.map_arg, query.reduce_arg
+    common = work.deadline, work.query
     if isinstance(work, events.RunMap):
-        share, sharers = (work.share.index, work.share.count), work.share.sharers
-        call = Call(
-            "map", *common, share=share, sharers=sharers, cwd=cwd, listings=listings, query_id=query.id
-        )
+        call = new_call("map", *common, cwd, share=work.share, listings=listings)
     elif isinstance(work, events.GenerateTree):
         arc = tuple(peer.name for peer in work.arc)
-        call = Call("generate_tree", *common, gen_arg=work.gen_arg, arc=arc)
+        call = new_call("generate_tree", *common, gen_arg=work.gen_arg, arc=arc)
     elif work.part.value is not None:
-        call = Call("reduce", *common, work.acc, work.part.value, query_id=query.id)
+        call = new_call("reduce", *common, acc=work.acc, value=work.part.value)
     else:
-        call = Call("on_error", *common, work.acc, failures=_failures(work.part.coverage))
+        call = new_call("on_error", *common, acc=work.acc, failures=_failures(work.part.coverage))
     return call if work.round is events.ONLY_ROUND else _in_round(call, work.round)
 
 
@@ -95,10 +101,10 @@ def finish_call(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Out
         raise QueryFailed(answer.abort + _absent(answer))
     value = answer.part.value
     failures = _failures(answer.unhandled) if "on_error" in task.overrides else ()
-    methods = task.overrides & ({"finish", "render"} if call.form is Form.RENDERED else {"finish"})
+    methods = task.overrides & ({"finish", "render"} if call.form == "rendered" else {"finish"})
     if not failures and (value is None or not methods):
         data = value or values.NONE
-        if call.form is Form.VALUE:
+        if call.form == "value":
             return Outcome(data)
         if len(data) <= SMALL_BYTES:
             return Outcome(present(values.decode(data), call.form))

@@ -17,7 +17,7 @@ from p2pmr.common import logs
 from p2pmr.process.budget import Budget
 from p2pmr.process.children import Child
 from p2pmr.process.warm import Crash, Spawn, WarmPool
-from p2pmr.queries.execution.calls import Call, Form, Host, TaskInfo
+from p2pmr.queries.execution.calls import Call, Host, TaskInfo
 from p2pmr.queries.execution.runner import Runner
 from p2pmr.queries.node.outcome import OUT_OF_TIME, Outcome
 from p2pmr.queries.task import Task
@@ -93,7 +93,7 @@ class PythonExecutor(Executor):
                 call.deadline,
                 lambda reply: done(_outcome(reply)),
                 urgent=call.method not in ("map", "survey"),
-                label=call.query_id,
+                label=call.query.id,
             )
             return lambda: self._children.cancel(pending)
         outcome = self._runner.run(call)
@@ -112,7 +112,7 @@ class PythonExecutor(Executor):
     def _is_inline(self, call: Call) -> bool:
         inline = self.task.inline
         if call.method == "finish":
-            needed = {"finish", "render"} if call.form is Form.RENDERED else {"finish"}
+            needed = {"finish", "render"} if call.form == "rendered" else {"finish"}
             return (needed | {"on_error"} if call.failures else needed) <= inline
         return ("map" if call.method == "check" else call.method) in inline
 

@@ -16,9 +16,10 @@ from p2pmr import values
 from p2pmr.common import helper_modules, loading
 from p2pmr.errors import BadInput, Failed
 from p2pmr.files.shared import surveys
-from p2pmr.queries.execution.calls import Call, Form, Host, Source, Surveyed
+from p2pmr.queries.execution.calls import Call, Host, Source, Surveyed
 from p2pmr.queries.execution.context import CallContext
 from p2pmr.queries.node.outcome import OUT_OF_TIME, Outcome
+from p2pmr.queries.node.query import Form
 from p2pmr.queries.task import CutTable, Done, Failure, Route, Table, Task
 
 CACHE_ENTRIES = 64
@@ -107,7 +108,7 @@ class Runner:
         if call.acc is None and acc is None:
             return Outcome(present(None, call.form))
         value = task.finish(ctx, acc)
-        return Outcome(present(task.render(value) if call.form is Form.RENDERED else value, call.form))
+        return Outcome(present(task.render(value) if call.form == "rendered" else value, call.form))
 
     @cached_property
     def _has_survey(self) -> bool:
@@ -164,12 +165,12 @@ def present(value: Any, form: Form) -> bytes:
 
     A rendered value is text, or a list of columns, rows, a note and, if the table is cut, true.
     """
-    if form is Form.RENDERED and not isinstance(value, str):
+    if form == "rendered" and not isinstance(value, str):
         table = value if isinstance(value, Table) else Table(*values.tabulate(value))
         value = [list(table.columns), [list(row) for row in table.rows], table.note]
         value += [True] * isinstance(table, CutTable)
     encoded = values.encode(value)
-    return values.to_json(value).encode() if form is Form.JSON else encoded
+    return values.to_json(value).encode() if form == "json" else encoded
 
 
 def encode_route(route: Route) -> tuple[tuple[str, ...], bytes]:

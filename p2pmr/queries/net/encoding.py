@@ -5,23 +5,24 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from p2pmr import values
 from p2pmr.errors import BadInput, Refused
-from p2pmr.queries.execution.calls import Field, Form
+from p2pmr.queries.execution.calls import Field
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net import protocol
-from p2pmr.queries.node import messages
 from p2pmr.queries.node.ask import Ask
-from p2pmr.queries.node.messages import MAX_TIMEOUT, Query
-from p2pmr.queries.result import FormName, Result
+from p2pmr.queries.node.query import MAX_TIMEOUT, Query
+from p2pmr.queries.result import Result
 from p2pmr.queries.task import Edge
 from p2pmr.queries.trust.callers import Caller
 from p2pmr.queries.trust.roles import Role
 
 DEFAULT_TIMEOUT = 60.0
 MAX_ID_CHARS = 128
-FORMS: dict[FormName, Form] = {"value": Form.VALUE, "json": Form.JSON, "rendered": Form.RENDERED}
+
+_ask_decoder = msgspec.msgpack.Decoder(Ask)
 
 
 class TaskDescription(NamedTuple):
@@ -45,63 +46,39 @@ def new_id() -> str:
 def new_ask(query: Query, **details: Any) -> Ask:
     """Check and encode a query that begins now. `details` are other fields of the Ask."""
     try:
-        return Ask(_checked(query), msgspec.msgpack.encode(query), monotonic(), **details)
+        return Ask(msgspec.msgpack.encode(checked(query)), monotonic(), **details)
     except UnicodeEncodeError:
         raise BadInput("a task's name, a target and a query id must be valid UTF-8") from None
 
 
-def ask_to_wire(ask: Ask) -> wire.Ask:
-    return wire.Ask(
-        query=ask.encoded,
-        gen_arg=ask.gen_arg,
-        trace=ask.trace,
-        form=Form(ask.form).name,
-        age=monotonic() - ask.began,
-        resumed=ask.resumed,
-        resumable=ask.resumable,
-        forwarded=ask.forwarded,
-        caller=msgspec.json.encode(ask.caller).decode() if ask.forwarded else "",
-        origin=ask.origin,
-        signature=ask.signature,
-        protocol=protocol.VERSION,
-    )
+def ask_to_wire(ask: Ask) -> wire.AskEnvelope:
+    body = msgspec.msgpack.encode(ask)
+    return wire.AskEnvelope(body=body, age=monotonic() - ask.began, protocol=protocol.VERSION)
 
 
-def ask_from_wire(ask: wire.Ask, sent: float, sender: Caller) -> Ask:
+def ask_from_wire(envelope: wire.AskEnvelope, sent: float, sender: Caller) -> Ask:
     """Check and return what `sender` asks. `sent` is the earliest that it can have been sent."""
-    if mismatch := protocol.mismatch(ask.protocol, "the caller", "the peer"):
+    if mismatch := protocol.mismatch(envelope.protocol, "the caller", "the peer"):
         raise Refused(mismatch)
-    if not (ask.age >= 0 and 0 <= ask.form < len(Form)):
-        raise BadInput("`ask` has a bad age or form")
-    is_from_peer = ask.forwarded and sender.identity.role == Role.PEER
+    if not envelope.age >= 0:
+        raise BadInput("`ask` has a bad age")
     try:
-        caller = msgspec.json.decode(ask.caller, type=Caller) if is_from_peer else sender
-    except (msgspec.DecodeError, RecursionError):
-        raise BadInput("`ask` has a bad caller") from None
-    encoded = ask.query
-    return Ask(
-        decode_query(encoded),
-        encoded,
-        began=sent - ask.age,
-        gen_arg=ask.gen_arg,
-        form=ask.form,
-        trace=ask.trace,
-        signature=ask.signature,
-        resumed=ask.resumed,
-        resumable=ask.resumable,
-        forwarded=ask.forwarded,
-        origin=ask.origin,
-        caller=caller,
+        ask = _ask_decoder.decode(envelope.body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BadInput(f"damaged `ask`: {error}") from None
+    is_from_peer = ask.forwarded and sender.identity.role == Role.PEER
+    return replace(
+        ask,
+        began=sent - envelope.age,
+        caller=ask.caller if is_from_peer else sender,
         via=sender if is_from_peer else None,
         can_sign=not ask.forwarded,
+        cancel_stops=not ask.outlives_run,
     )
 
 
-def decode_query(data: bytes) -> Query:
-    return _checked(messages.decode_query(data))
-
-
-def _checked(query: Query) -> Query:
+def checked(query: Query) -> Query:
+    """Return the query, or raise BadInput if it is past a limit."""
     if max(len(query.map_arg), len(query.reduce_arg), len(query.code)) > values.MAX_ARGUMENT_BYTES:
         raise BadInput(f"an argument is past the limit of {values.MAX_ARGUMENT_BYTES >> 20} MiB")
     if not (isinstance(query.timeout, int | float) and 0 < query.timeout <= MAX_TIMEOUT):

@@ -84,8 +84,8 @@ class Handler(Executor):
             task_name=self.task.name,
             peer_name=self._host.name,
             peer_tags=self._host.tags,
-            map_arg_json=_json(call.map_arg),
-            reduce_arg_json=_json(call.reduce_arg),
+            map_arg_json=_json(call.query.map_arg),
+            reduce_arg_json=_json(call.query.reduce_arg),
         )
         if call.method == "generate_tree":
             asked = wire.TreeRequest(context=context, arc=call.arc, gen_arg_json=_json(call.gen_arg))
@@ -95,7 +95,7 @@ class Handler(Executor):
             )
             return Outcome(values.NONE, routes=tuple(map(encode_route, routes)))
         if call.share:
-            mapped = wire.MapRequest(context=context, index=call.share[0], count=call.share[1])
+            mapped = wire.MapRequest(context=context, index=call.share.index, count=call.share.count)
             reply = await self._stub.Map(mapped, timeout=timeout)
         else:
             folded = wire.ReduceRequest(

@@ -1,5 +1,4 @@
 from google.protobuf.internal import containers as _containers
-from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from collections.abc import Iterable as _Iterable, Mapping as _Mapping
@@ -97,45 +96,19 @@ class RunRequest(_message.Message):
     __slots__ = ("ask", "stop")
     ASK_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
-    ask: Ask
+    ask: AskEnvelope
     stop: bool
-    def __init__(self, ask: _Optional[_Union[Ask, _Mapping]] = ..., stop: _Optional[bool] = ...) -> None: ...
+    def __init__(self, ask: _Optional[_Union[AskEnvelope, _Mapping]] = ..., stop: _Optional[bool] = ...) -> None: ...
 
-class Ask(_message.Message):
-    __slots__ = ("query", "gen_arg", "form", "age", "resumed", "resumable", "forwarded", "caller", "signature", "protocol", "trace", "origin")
-    class Form(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
-        __slots__ = ()
-        VALUE: _ClassVar[Ask.Form]
-        JSON: _ClassVar[Ask.Form]
-        RENDERED: _ClassVar[Ask.Form]
-    VALUE: Ask.Form
-    JSON: Ask.Form
-    RENDERED: Ask.Form
-    QUERY_FIELD_NUMBER: _ClassVar[int]
-    GEN_ARG_FIELD_NUMBER: _ClassVar[int]
-    FORM_FIELD_NUMBER: _ClassVar[int]
+class AskEnvelope(_message.Message):
+    __slots__ = ("age", "protocol", "body")
     AGE_FIELD_NUMBER: _ClassVar[int]
-    RESUMED_FIELD_NUMBER: _ClassVar[int]
-    RESUMABLE_FIELD_NUMBER: _ClassVar[int]
-    FORWARDED_FIELD_NUMBER: _ClassVar[int]
-    CALLER_FIELD_NUMBER: _ClassVar[int]
-    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
-    TRACE_FIELD_NUMBER: _ClassVar[int]
-    ORIGIN_FIELD_NUMBER: _ClassVar[int]
-    query: bytes
-    gen_arg: bytes
-    form: Ask.Form
+    BODY_FIELD_NUMBER: _ClassVar[int]
     age: float
-    resumed: bool
-    resumable: bool
-    forwarded: bool
-    caller: str
-    signature: bytes
     protocol: int
-    trace: bool
-    origin: int
-    def __init__(self, query: _Optional[bytes] = ..., gen_arg: _Optional[bytes] = ..., form: _Optional[_Union[Ask.Form, str]] = ..., age: _Optional[float] = ..., resumed: _Optional[bool] = ..., resumable: _Optional[bool] = ..., forwarded: _Optional[bool] = ..., caller: _Optional[str] = ..., signature: _Optional[bytes] = ..., protocol: _Optional[int] = ..., trace: _Optional[bool] = ..., origin: _Optional[int] = ...) -> None: ...
+    body: bytes
+    def __init__(self, age: _Optional[float] = ..., protocol: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
 
 class RunEvent(_message.Message):
     __slots__ = ("ready", "progress", "reply", "chunk")

@@ -11,13 +11,12 @@ from msgspec.structs import replace
 from p2pmr import values
 from p2pmr.common import addresses, logs
 from p2pmr.errors import BadInput, Refused
-from p2pmr.queries.execution.calls import Form
 from p2pmr.queries.net import encoding
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.stopper import Progress, Stopper
 from p2pmr.queries.node.ask import Ask
-from p2pmr.queries.node.messages import Query
+from p2pmr.queries.node.query import Query
 from p2pmr.queries.result import MemberInfo, Result
 from p2pmr.queries.trust.callers import Caller
 from p2pmr.queries.trust.roles import Action, Identity, authorize
@@ -68,7 +67,6 @@ class MapReduceService:
         if not isinstance(request, wire.RunRequest) or not request.HasField("ask"):
             raise BadInput("the first message of Run must be `ask`")
         ask = encoding.ask_from_wire(request.ask, ready, self._identify(context))
-        ask = replace(ask, cancel_stops=not ask.outlives_run)
         stopper, writing = Stopper(), list[asyncio.Task[None]]()
 
         def progress(answered: int, expected: int) -> None:
@@ -121,6 +119,7 @@ class MapReduceService:
         return wire.EnrolReply(certificate=self._joining.enrol(invitation, request.public_key))
 
     async def _run(self, context: Any, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+        encoding.checked(ask.query)
         try:
             result = await self._backend.run(ask, progress, stopper)
         except asyncio.CancelledError:
@@ -138,7 +137,7 @@ def _ask_of_start(request: wire.StartRequest, caller: Caller, remaining: float |
         given = {field.name for field, _ in request.ListFields()}
         if extra := given - {"signed_query", "signature", "gen_arg_json", "trace"}:
             raise BadInput(f"`signed_query` holds the whole query, so `{min(extra)}` cannot come with it")
-        ask = Ask(encoding.decode_query(encoded), encoded, began)
+        ask = Ask(encoded, began)
     else:
         timeout = request.timeout or encoding.DEFAULT_TIMEOUT
         query = Query(
@@ -155,7 +154,7 @@ def _ask_of_start(request: wire.StartRequest, caller: Caller, remaining: float |
         ask,
         began=began,
         gen_arg=_argument("gen_arg_json", request.gen_arg_json),
-        form=Form.JSON,
+        form="json",
         trace=request.trace,
         signature=request.signature,
         caller=caller,

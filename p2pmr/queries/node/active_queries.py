@@ -25,21 +25,11 @@ from p2pmr.queries.node.events import (
     ReportProgress,
     RunMap,
     Send,
-    Share,
     Traits,
     Verdict,
 )
-from p2pmr.queries.node.messages import (
-    RELAY_ONLY,
-    CallId,
-    Query,
-    Reply,
-    Request,
-    Roster,
-    Terms,
-    Working,
-    decode_query,
-)
+from p2pmr.queries.node.messages import RELAY_ONLY, CallId, Reply, Request, Roster, Terms, Working
+from p2pmr.queries.node.query import Query, Share, decode_query
 from p2pmr.queries.node.runs import Deliveries, Runs
 from p2pmr.queries.node.survey import SecondRound
 from p2pmr.queries.node.table import Contact, Member, Table

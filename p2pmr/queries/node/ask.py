@@ -1,21 +1,21 @@
 """Defines `Ask`: a query with the details of its call. The entry peer's node turns it into a `Request`."""
 
+from functools import cached_property
+
 from msgspec import Struct
 
-from p2pmr.queries.node.messages import Query
+from p2pmr.queries.node.query import Form, Query, decode_query
 from p2pmr.queries.trust.callers import UNKNOWN, Caller
 from p2pmr.values import NONE
 
 
-class Ask(Struct, frozen=True):
-    query: Query
+class Ask(Struct, frozen=True, dict=True, omit_defaults=True):
     encoded: bytes
     """The query as the caller wrote it, which is what is signed and passed on."""
     began: float
     """When the caller began to wait, on this process's monotonic clock."""
     gen_arg: bytes = NONE
-    form: int = 0
-    """The `Form` in which the caller wants the value."""
+    form: Form = "value"
     trace: bool = False
     signature: bytes = b""
     resumed: bool = False
@@ -27,7 +27,7 @@ class Ask(Struct, frozen=True):
     origin: int = 0
     """For a forwarded call, the origin of the member that it is meant for."""
 
-    # The peer that takes the call sets the rest.
+    # The peer that takes the call sets the rest, whatever the sender put there (`net/encoding.py`).
     caller: Caller = UNKNOWN
     via: Caller | None = None
     """The peer that forwarded the call, and said who the caller is."""
@@ -35,6 +35,10 @@ class Ask(Struct, frozen=True):
     """The caller is a `Client`, which signs the query if it is told to."""
     cancel_stops: bool = True
     """The query ends if the call does."""
+
+    @cached_property
+    def query(self) -> Query:
+        return decode_query(self.encoded)
 
     @property
     def outlives_run(self) -> bool:

@@ -42,8 +42,9 @@ from p2pmr.queries.node.events import (
     Wake,
     WarmUp,
 )
-from p2pmr.queries.node.messages import RELAY_ONLY, CallId, HandBack, Query, Reply, Request, Roster
+from p2pmr.queries.node.messages import RELAY_ONLY, CallId, HandBack, Reply, Request, Roster
 from p2pmr.queries.node.outcome import Outcome
+from p2pmr.queries.node.query import Query
 from p2pmr.queries.node.state import (
     Child,
     State,

@@ -9,11 +9,11 @@ from typing import Any
 from msgspec import Struct
 
 from p2pmr.errors import Error
-from p2pmr.files.shared.folders import Sharers
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.coverage import Coverage, Part
-from p2pmr.queries.node.messages import AnyMessage, Query, Roster
+from p2pmr.queries.node.messages import AnyMessage, Roster
 from p2pmr.queries.node.outcome import Outcome
+from p2pmr.queries.node.query import Query, Share
 from p2pmr.queries.node.table import Contact, Member
 from p2pmr.queries.trust.callers import UNKNOWN, Caller
 
@@ -46,14 +46,6 @@ class Traits(Frozen, frozen=True):
     """Whether its arguments name files, which peers that share folders list in a survey."""
     reports_stop: bool = False
     """Whether a stop interrupts its map, which then returns what it has, instead of cancelling it."""
-
-
-class Share(Frozen, frozen=True):
-    """A peer's place among the live targeted peers, and which of them have folders in common."""
-
-    index: int
-    count: int
-    sharers: tuple[Sharers, ...] = ()
 
 
 class Round(Frozen, frozen=True):

@@ -2,51 +2,16 @@
 
 from typing import Annotated
 
-from msgspec import DecodeError, Meta, Struct, msgpack
+from msgspec import Meta
 
-from p2pmr.errors import BadInput
 from p2pmr.files.shared.folders import Sharers
 from p2pmr.queries.node.coverage import Part, Survey
+from p2pmr.queries.node.query import Record, Seconds
 from p2pmr.queries.node.table import OUTBOUND, Contact, Member
 from p2pmr.queries.trust.callers import UNKNOWN, Caller
 from p2pmr.values import NONE
 
-MAX_TIMEOUT = 7 * 24 * 3600.0
 RELAY_ONLY = -1
-
-Seconds = Annotated[float, Meta(ge=-10 * MAX_TIMEOUT, le=10 * MAX_TIMEOUT)]
-
-
-class Record(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
-    pass
-
-
-class Query(Record, frozen=True):
-    """What the caller asks. It is forwarded as the caller's exact bytes."""
-
-    id: str
-    task: str
-    timeout: Seconds
-    map_arg: bytes = NONE
-    reduce_arg: bytes = NONE
-    on: str | None = None
-    alive_only: bool = False
-    version: str = ""
-    """If set, the version of the task that the caller insists on."""
-    cwd: bytes = b""
-    """The caller's folder, which only a local pool looks at."""
-    code: bytes = b""
-    """The task itself, if the caller ships it."""
-
-
-_query_decoder = msgpack.Decoder(Query)
-
-
-def decode_query(data: bytes) -> Query:
-    try:
-        return _query_decoder.decode(data)
-    except (DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise BadInput(f"damaged query: {error}") from None
 
 
 class Participant(Record, frozen=True):

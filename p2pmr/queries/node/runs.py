@@ -11,9 +11,8 @@ from msgspec.structs import replace
 from rpds import HashTrieMap
 
 from p2pmr.queries.node.coverage import OUT_OF_TIME, STOPPED, Coverage, Part, Survey, failed, missing
-from p2pmr.queries.node.events import Share
-from p2pmr.queries.node.messages import Query
 from p2pmr.queries.node.outcome import Outcome
+from p2pmr.queries.node.query import Query, Share
 
 MAX_RUNS = 20_000
 MAX_KEPT_BYTES = 256 << 20

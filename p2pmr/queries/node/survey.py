@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from p2pmr.queries.node.coverage import OUT_OF_TIME, STOPPED, Coverage, Part, Survey, failed, missing
 from p2pmr.queries.node.events import Traits, Verdict
-from p2pmr.queries.node.messages import RELAY_ONLY, Query, Request
+from p2pmr.queries.node.messages import RELAY_ONLY, Request
+from p2pmr.queries.node.query import Query
 
 WORK_SHARE = 0.4
 """The fraction of the time left that each peer's survey may take."""

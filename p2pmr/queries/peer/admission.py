@@ -18,7 +18,7 @@ from p2pmr.queries.execution import catalog
 from p2pmr.queries.node import events, targets
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.events import UNSIGNED, Verdict
-from p2pmr.queries.node.messages import Query
+from p2pmr.queries.node.query import Query
 from p2pmr.queries.node.table import Member, Table
 from p2pmr.queries.peer import audit
 from p2pmr.queries.peer.journal import Journal

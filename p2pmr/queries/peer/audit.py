@@ -17,7 +17,7 @@ from p2pmr import values
 from p2pmr.common import home, logs
 from p2pmr.errors import Error
 from p2pmr.queries.node.events import Traits
-from p2pmr.queries.node.messages import Query
+from p2pmr.queries.node.query import Query
 
 FORMAT = 1
 MAX_FILE_BYTES = 16 << 20

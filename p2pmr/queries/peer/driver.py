@@ -22,9 +22,10 @@ from p2pmr.queries.execution.executor import Cancel, Executor, RunningCoroutine
 from p2pmr.queries.net.links import Links
 from p2pmr.queries.node import events
 from p2pmr.queries.node.events import Event
-from p2pmr.queries.node.messages import Query, Request, decode_query
+from p2pmr.queries.node.messages import Request
 from p2pmr.queries.node.node import Node, step
 from p2pmr.queries.node.outcome import Outcome
+from p2pmr.queries.node.query import Query, decode_query
 from p2pmr.queries.peer.admission import Admission
 from p2pmr.queries.peer.lag import STALL_SECONDS, LagMeter
 from p2pmr.queries.peer.settings import Settings

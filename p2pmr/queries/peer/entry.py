@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from p2pmr.common import logs
 from p2pmr.errors import BadInput, Error, NotReady, Overloaded, QueryFailed, Refused, Unreachable, Unsigned
 from p2pmr.queries.execution import catalog, convert
-from p2pmr.queries.execution.calls import Call, Form
+from p2pmr.queries.execution.calls import Call
 from p2pmr.queries.execution.executor import Executor
 from p2pmr.queries.net import encoding
 from p2pmr.queries.net import mapreduce_pb2 as wire
@@ -24,7 +24,7 @@ from p2pmr.queries.node.active_queries import MAX_QUERY_BYTES
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.computation import map_deadline
 from p2pmr.queries.node.events import Traits, Verdict
-from p2pmr.queries.node.messages import Query
+from p2pmr.queries.node.query import Query
 from p2pmr.queries.node.table import Member, Status
 from p2pmr.queries.peer.batching import Batcher
 from p2pmr.queries.peer.driver import CallerEffect, Driver
@@ -165,14 +165,8 @@ class Entry:
                 f"the pool has another version of {task.name!r}; restart its peers with the new file"
             )
         cwd, listings = self._driver.folders_for(query)
-        call = Call(
-            "check",
-            map_deadline(query, ask.began),
-            query.map_arg,
-            query.reduce_arg,
-            cwd=cwd,
-            listings=listings if listings and task.fields and self._is_local_pool_alone() else b"",
-        )
+        to_check = listings if listings and task.fields and self._is_local_pool_alone() else b""
+        call = convert.new_call("check", map_deadline(query, ask.began), query, cwd, listings=to_check)
         cancelled = False
         try:
             if task.fields is not None and (checked := await executor.call(call)).error:
@@ -183,7 +177,7 @@ class Entry:
                 answer = await self._run_on_tree(
                     ask, verdict, convert.traits_of(task, executor, ask.trace), progress, stopper
                 )
-            call = replace(call, deadline=ask.deadline, form=Form(ask.form))
+            call = replace(call, deadline=ask.deadline, form=ask.form)
             last = convert.finish_call(answer, task, call)
             finished = await executor.call(last) if isinstance(last, Call) else last
         except asyncio.CancelledError:

@@ -16,7 +16,7 @@ from p2pmr.queries.net.stopper import Progress, Stopper
 from p2pmr.queries.node import roster
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.membership import Membership
-from p2pmr.queries.node.messages import Query
+from p2pmr.queries.node.query import Query
 from p2pmr.queries.node.table import Member, Status
 from p2pmr.queries.peer.registry import Registry
 from p2pmr.queries.result import Result

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from p2pmr import values
 from p2pmr.queries.node.events import Answer
-from p2pmr.queries.node.messages import Query
+from p2pmr.queries.node.query import Query
 from p2pmr.queries.simulation.work import HANDLED, HANDLES_ERRORS, OWN_TREE, SEARCH, SURVEYS, WITH_SURVEY
 
 SECONDS_PER_KILL = 1.0

@@ -10,8 +10,9 @@ import networkx as nx
 from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.queries.node import events
-from p2pmr.queries.node.messages import Query, Reply, Request, Working
+from p2pmr.queries.node.messages import Reply, Request, Working
 from p2pmr.queries.node.outcome import Outcome
+from p2pmr.queries.node.query import Query
 from p2pmr.queries.simulation.world import Network, Process, World
 
 MAX_PEERS = 30_000

@@ -5,7 +5,7 @@ from random import Random
 from typing import NamedTuple
 
 from p2pmr.queries.node import events, roster, runs, survey, trees
-from p2pmr.queries.node.messages import Query
+from p2pmr.queries.node.query import Query
 from p2pmr.queries.node.table import ANCHORS, Status
 from p2pmr.queries.simulation import promises, work
 from p2pmr.queries.simulation.faults import FaultInjector

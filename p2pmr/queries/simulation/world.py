@@ -16,9 +16,10 @@ from p2pmr.queries.node.active_queries import ActiveQueries
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.events import BEAT, Effect, Event, Traits
 from p2pmr.queries.node.membership import Membership
-from p2pmr.queries.node.messages import AnyMessage, Query, Request
+from p2pmr.queries.node.messages import AnyMessage, Request
 from p2pmr.queries.node.node import Node, step
 from p2pmr.queries.node.outcome import Outcome
+from p2pmr.queries.node.query import Query
 from p2pmr.queries.node.table import Contact, Member, Table, outbound_address
 from p2pmr.values import NONE
 
@@ -129,7 +130,7 @@ class World:
         gen_arg: bytes = NONE,
     ) -> None:
         task = entry.node.queries.tasks[query.task]
-        ask = Ask(query, msgpack.encode(query), began + entry.clock, gen_arg, resumed=resumed)
+        ask = Ask(msgpack.encode(query), began + entry.clock, gen_arg, resumed=resumed)
         self.tell(entry, events.QueryAsked(ticket, ask, task))
 
     def freeze(self, process: Process) -> None:

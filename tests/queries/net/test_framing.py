@@ -11,8 +11,9 @@ from p2pmr.queries.net.framing import Framer, LinkError
 from p2pmr.queries.net.mapreduce_pb2 import Batch
 from p2pmr.queries.node import events
 from p2pmr.queries.node.coverage import Coverage, Part
-from p2pmr.queries.node.messages import CallId, Ping, Query, Reply
+from p2pmr.queries.node.messages import CallId, Ping, Reply
 from p2pmr.queries.node.outcome import Outcome
+from p2pmr.queries.node.query import Query
 from p2pmr.queries.simulation.work import PLAIN, RandomWork
 from p2pmr.queries.simulation.world import Network, World
 

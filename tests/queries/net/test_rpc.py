@@ -8,6 +8,7 @@ import subprocess
 import sys
 from random import Random
 
+import msgspec
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from rpc_calls import code_of, connect
@@ -18,6 +19,7 @@ from p2pmr.queries.net import encoding, protocol
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
 from p2pmr.queries.net.service import MapReduceService
+from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.trust import credentials
 from p2pmr.queries.trust.callers import Caller
 from p2pmr.queries.trust.roles import Identity
@@ -120,9 +122,22 @@ def test_a_peer_lives_through_garbage_on_a_link_and_in_a_query(pool, client, cha
             batch = wire.Batch(frames=[noise]).SerializeToString() if number % 2 else b"\xff" * 11 + noise
             replies = link.stream_stream("/mapreduce.Overlay/Link")(iter([hello.SerializeToString(), batch]))
             assert code_of(list, replies) == "UNKNOWN"
-            ask = wire.RunRequest(ask=wire.Ask(query=noise, protocol=protocol.VERSION))
+            body = noise if number % 2 else msgspec.msgpack.encode(Ask(noise, 0))
+            ask = wire.RunRequest(ask=wire.AskEnvelope(body=body, protocol=protocol.VERSION))
             assert code_of(list, stubs.MapReduceStub(channel).Run(iter([ask]))) == "INVALID_ARGUMENT"
     assert client.run("count").value == 8
+
+
+@pytest.mark.parametrize("forwarded", [False, True])
+@pytest.mark.parametrize("role", ["reader", "peer"])
+def test_only_a_peer_that_forwards_may_say_who_the_caller_is(role, forwarded):
+    sender, claimed = Caller(Identity(role, "sender")), Caller(Identity("operator", "boss"))
+    sent = msgspec.structs.replace(
+        ask_for("count", None, {}), caller=claimed, via=claimed, forwarded=forwarded, cancel_stops=False
+    )
+    ask = encoding.ask_from_wire(encoding.ask_to_wire(sent), 0, sender)
+    assert (ask.caller, ask.via) == ((claimed, sender) if forwarded and role == "peer" else (sender, None))
+    assert ask.cancel_stops
 
 
 def test_run_leaves_its_last_read_to_end_with_the_call():
@@ -130,8 +145,7 @@ def test_run_leaves_its_last_read_to_end_with_the_call():
 
     class Call:
         def __init__(self):
-            query = ask_for("count", None, {}).encoded
-            self.requests = [wire.RunRequest(ask=wire.Ask(query=query, protocol=protocol.VERSION))]
+            self.requests = [wire.RunRequest(ask=encoding.ask_to_wire(ask_for("count", None, {})))]
             self.last_read = asyncio.get_running_loop().create_future()
 
         async def read(self):

@@ -9,8 +9,9 @@ from p2pmr.queries.node import coverage
 from p2pmr.queries.node.computation import MapReduceComputation
 from p2pmr.queries.node.coverage import NOBODY, Coverage, Part
 from p2pmr.queries.node.events import RunReduce, Send, Traits, TreeGenerated
-from p2pmr.queries.node.messages import CallId, Participant, Query, Reply, Request, Terms
+from p2pmr.queries.node.messages import CallId, Participant, Reply, Request, Terms
 from p2pmr.queries.node.outcome import Outcome
+from p2pmr.queries.node.query import Query
 from p2pmr.queries.node.table import Contact
 
 ROSTER = tuple(Participant(name, f"{name}:1", 1, index) for index, name in enumerate(["me", "a", "b", "c"]))

@@ -7,9 +7,10 @@ from p2pmr.queries.node import active_queries, runs
 from p2pmr.queries.node.active_queries import ActiveQueries
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.coverage import Coverage, Part
-from p2pmr.queries.node.events import QueryAsked, Reject, RunMap, Share, Traits
-from p2pmr.queries.node.messages import CallId, Participant, Query, Reply, Request, Terms
+from p2pmr.queries.node.events import QueryAsked, Reject, RunMap, Traits
+from p2pmr.queries.node.messages import CallId, Participant, Reply, Request, Terms
 from p2pmr.queries.node.outcome import Outcome
+from p2pmr.queries.node.query import Query, Share
 from p2pmr.queries.node.runs import Runs
 from p2pmr.queries.node.table import Contact, Member, Table
 
@@ -97,7 +98,7 @@ def test_past_the_limit_of_requests_a_peer_refuses_at_once():
     assert "overloaded" in effect.message.parts[0].coverage.failed[0][1]
     out = []
     state.enter(
-        QueryAsked(1, Ask(Query("x", "t", 1), b"", 10), Traits("t")),
+        QueryAsked(1, Ask(msgspec.msgpack.encode(Query("x", "t", 1)), 10), Traits("t")),
         Table().put([ME]),
         10,
         out,

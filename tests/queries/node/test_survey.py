@@ -8,7 +8,8 @@ from msgspec.structs import replace
 import p2pmr
 from p2pmr import testing, values
 from p2pmr.queries.node import events, runs, survey
-from p2pmr.queries.node.messages import Query, Request
+from p2pmr.queries.node.messages import Request
+from p2pmr.queries.node.query import Query
 from p2pmr.queries.simulation import promises, trial, work
 from p2pmr.queries.simulation.world import Network, World
 

@@ -10,7 +10,7 @@ from support import TASKS, cli, wait_until
 import p2pmr
 from p2pmr import values
 from p2pmr.queries.node.events import Traits
-from p2pmr.queries.node.messages import Query
+from p2pmr.queries.node.query import Query
 from p2pmr.queries.peer import audit
 
 

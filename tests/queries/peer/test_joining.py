@@ -239,7 +239,7 @@ def test_another_protocol_is_refused_by_name(pool):
         ):
             list(stubs.OverlayStub(channel).Link(iter([hello])))
         with pytest.raises(grpc.RpcError, match="upgrade p2pmr on the caller"):
-            list(stubs.MapReduceStub(channel).Run(iter([wire.RunRequest(ask=wire.Ask())])))
+            list(stubs.MapReduceStub(channel).Run(iter([wire.RunRequest(ask=wire.AskEnvelope())])))
 
 
 def test_doctor(here, fleet):

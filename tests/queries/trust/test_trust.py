@@ -30,6 +30,7 @@ from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
 from p2pmr.queries.net import protocol
 from p2pmr.queries.node import messages
+from p2pmr.queries.node.query import Query, decode_query
 from p2pmr.queries.peer import journal
 from p2pmr.queries.trust import authority, bundles, certificates, credentials, keys, revocations, signing
 from p2pmr.queries.trust.credentials import Credentials
@@ -155,7 +156,7 @@ def test_each_peer_checks_the_signature_itself(host, tmp_path):
         query = append_to(ran, **options).encoded
         signature = signing.sign(signer, purpose, query, seconds)
         if change:
-            query = msgspec.msgpack.encode(msgspec.structs.replace(messages.decode_query(query), **change))
+            query = msgspec.msgpack.encode(msgspec.structs.replace(decode_query(query), **change))
         return as_a_relay(peer.address, "a", query, signature)
 
     assert "needs an operator's signature" in refusal(None)
@@ -266,9 +267,7 @@ def test_the_documented_vector():
         for label in ("query", "signed", "ecdsa")
     )
     key = keys.public(re.search(r"-----BEGIN PUBLIC.*?END PUBLIC KEY-----", page, re.S)[0].encode())
-    assert messages.decode_query(query) == messages.Query(
-        "q1", "exec", 60.0, values.encode(["uptime"]), on="web1"
-    )
+    assert decode_query(query) == Query("q1", "exec", 60.0, values.encode(["uptime"]), on="web1")
     assert signing.signed_bytes("query", 1_800_000_000_000, 1_800_000_360_000, query) == data
     assert keys.verifies(key, signature, data)
 

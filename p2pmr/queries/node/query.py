@@ -1,0 +1,55 @@
+"""Defines `Query`, which travels whole from the caller to each method of the task."""
+
+from typing import Annotated, Literal
+
+from msgspec import DecodeError, Meta, Struct, msgpack
+
+from p2pmr.errors import BadInput
+from p2pmr.files.shared.folders import Sharers
+from p2pmr.values import NONE
+
+MAX_TIMEOUT = 7 * 24 * 3600.0
+
+Seconds = Annotated[float, Meta(ge=-10 * MAX_TIMEOUT, le=10 * MAX_TIMEOUT)]
+Form = Literal["value", "json", "rendered"]
+"""The form in which a caller wants the value."""
+
+
+class Record(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
+    pass
+
+
+class Query(Record, frozen=True):
+    """What the caller asks. It is forwarded as the caller's exact bytes, so a new field goes last."""
+
+    id: str
+    task: str
+    timeout: Seconds
+    map_arg: bytes = NONE
+    reduce_arg: bytes = NONE
+    on: str | None = None
+    alive_only: bool = False
+    version: str = ""
+    """If set, the version of the task that the caller insists on."""
+    cwd: bytes = b""
+    """The caller's folder, which only a local pool looks at."""
+    code: bytes = b""
+    """The task itself, if the caller ships it."""
+
+
+_query_decoder = msgpack.Decoder(Query)
+
+
+def decode_query(data: bytes) -> Query:
+    try:
+        return _query_decoder.decode(data)
+    except (DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BadInput(f"damaged query: {error}") from None
+
+
+class Share(Record, frozen=True):
+    """A peer's place among the live targeted peers, and which of them have folders in common."""
+
+    index: int
+    count: int
+    sharers: tuple[Sharers, ...] = ()
