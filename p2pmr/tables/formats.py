@@ -12,9 +12,9 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from p2pmr.files import Reader
 from p2pmr.files.arrow import split_lines
 from p2pmr.files.file import File
+from p2pmr.files.reader import Reader
 from p2pmr.tables.account import Account
 from p2pmr.tables.source import Source, Window
 
@@ -68,9 +68,9 @@ class Rows:
         """Return a column's cells as text, or None if there is no such column. An absent cell is null."""
         raise NotImplementedError
 
-    def type_of(self, name: str) -> pa.DataType:
-        """Return the narrowest type that holds a column's cells."""
-        return pa.string()
+    def type_of(self, name: str) -> pa.Field:
+        """Return the narrowest field that holds a column's cells."""
+        return pa.field(name, pa.string())
 
     def typed(self, name: str, type: pa.DataType) -> pa.Array | None:
         """Return a column in a type other than text. Raises TooNarrow if a cell does not fit."""

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from p2pmr.errors import BadInput
-from p2pmr.files import Reader, codec_name
 from p2pmr.files.file import File
+from p2pmr.files.reader import Reader
 from p2pmr.files.splits import Split
-from p2pmr.files.text import CHUNK_BYTES, MAX_LINE_BYTES
+from p2pmr.files.text import CHUNK_BYTES, MAX_LINE_BYTES, codec_name
 from p2pmr.tables import strays
 from p2pmr.tables.account import FILTERED, MALFORMED, Account
 from p2pmr.tables.formats import TIMESTAMP, Numbers, Parser, Rows, TextFormat
@@ -109,6 +109,14 @@ def least(texts: pa.Array) -> str:
     return strays.unescape(pc.min(texts).as_py())
 
 
+def share(reader: Reader, format: TextFormat) -> tuple[Read, list[Split]]:
+    """Return how to read the source's files, and the parts of them that fall to this reader."""
+    source = format.source
+    codec = codec_name(source.encoding)
+    splits = reader.splits(source.paths, source.exclude, cut=codec == "utf-8" and not format.whole_files)
+    return partial(reader.read, codec=codec), splits
+
+
 def batches(
     reader: Reader,
     format: TextFormat,
@@ -124,9 +132,7 @@ def batches(
     has only malformed lines, is named in `reader.unreadable`. Rows outside `window` may be left out.
     """
     source = format.source
-    codec = codec_name(source.encoding)
-    read = partial(reader.read, codec=codec)
-    splits = reader.splits(source.paths, source.exclude, cut=codec == "utf-8" and not format.whole_files)
+    read, splits = share(reader, format)
     with_rows: set[File] = set()
     with_bad: dict[File, Split] = {}
     for group in _grouped(run for split in splits for run in _noting(reader, runs(format, read, split))):

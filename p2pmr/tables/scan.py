@@ -1,14 +1,22 @@
 """Describes and scans one peer's part of a table."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import reduce
+from itertools import islice
 
 import pyarrow as pa
 
-from p2pmr.files import Reader
+from p2pmr.errors import BadInput
+from p2pmr.files.reader import Reader
 from p2pmr.tables.account import USED, Account
-from p2pmr.tables.formats import Format
-from p2pmr.tables.reading import Batch, batches
+from p2pmr.tables.formats import Format, TextFormat
+from p2pmr.tables.reading import Batch, batches, runs, share
+from p2pmr.tables.schemas import merge_schemas
 from p2pmr.tables.source import FILENAME, Source, TooNarrow, Window, format_of
+
+SAMPLE_FILES = 8
+SAMPLE_BYTES = 1 << 17
 
 
 def describe(reader: Reader, source: Source, *, whole: bool = False) -> pa.Schema:
@@ -16,7 +24,25 @@ def describe(reader: Reader, source: Source, *, whole: bool = False) -> pa.Schem
     format = format_of(source)
     if isinstance(format, Format):
         return format.describe(reader, whole)
-    return format.schema
+    sample = batches(reader, format, None, Account()) if whole else _sample(reader, format)
+    return reduce(merge_schemas, map(_schema, sample), format.schema)
+
+
+def _sample(reader: Reader, format: TextFormat) -> Iterator[Batch]:
+    """Yield the first rows of a few files, from all over the list."""
+    read, splits = share(reader, format)
+    for split in splits[:: len(splits) // SAMPLE_FILES + 1]:
+        with suppress(BadInput):  # the scan meets it again, and names it
+            for run in islice(runs(format, read, split), 1):
+                start = run.text[: run.text.find(b"\n", SAMPLE_BYTES) + 1]
+                end = run.parser.end_of_records(start) if start else None
+                yield Batch(format, [run._replace(text=run.text[: end or None])], None)
+
+
+def _schema(batch: Batch) -> pa.Schema:
+    fixed = batch.format.schema
+    others = (name for name in batch.rows.names() if name not in fixed.names)
+    return pa.schema([*fixed, *map(batch.rows.type_of, others)])
 
 
 def scan(
