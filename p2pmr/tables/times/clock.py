@@ -1,0 +1,197 @@
+"""The times of a log's lines, which are the same however the file is divided among blocks and peers."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from datetime import tzinfo
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from p2pmr.files.file import File
+from p2pmr.files.splits import Split, can_cut
+from p2pmr.tables.times import forms, places, turns
+from p2pmr.tables.times.cells import only_order
+from p2pmr.tables.times.forms import DAY, ORDERS, SECOND, DateOrder
+from p2pmr.tables.times.stamps import Integers, Mask, Stamps, as_arrow, in_cells, in_lines, without_repeats
+
+Read = Callable[[Split], Iterable[bytes]]
+"""Gives the text of any part of a file, in runs of whole lines."""
+
+_HEAD_BYTES = 1 << 16
+_SEARCHED_RUNS = 16
+_PROBES = 32
+_PROBE_BYTES = 1 << 11
+
+
+class FileStamps:
+    """What holds for all the stamps of one file. Each decision reads the file when it is first needed.
+
+    Stamps are looked for in whole lines. For a format that has its time in a field, `cells` gives that field
+    of each line in a run of text. `can_seek` is False if `read` takes only the whole file.
+    """
+
+    def __init__(
+        self,
+        read: Read,
+        file: File,
+        zone: tzinfo | None = None,
+        order: DateOrder | None = None,
+        cells: Callable[[bytes], pa.Array] | None = None,
+        can_seek: bool = True,
+    ) -> None:
+        self.read, self.file, self.zone, self.cells = read, file, zone, cells
+        self._given_order, self._can_seek = order, can_seek and can_cut(file)
+        self.latest = (file.modified // 1000 or int(time.time()) * SECOND) + DAY  # room for a wrong zone
+
+    @cached_property
+    def place(self) -> places.Place | None:
+        """The place of the stamp in a line, as the first lines with stamps show it."""
+        head = Split(self.file, 0, min(self.file.start + _HEAD_BYTES, self.file.size or 0))
+        for split in [head] * self._can_seek + [Split(self.file)]:
+            for text in islice(self.read(split), _SEARCHED_RUNS):
+                lines = text[: text.find(b"\n", _HEAD_BYTES) + 1 or None].decode("latin-1").split("\n")
+                if place := places.settle(lines, self.latest):
+                    return place
+        return None
+
+    @cached_property
+    def order(self) -> DateOrder | None:
+        """The order of dates such as 01/03/2026. Raises BadInput if the file has more than one reading."""
+        if self._given_order or (not self.cells and self.place and self.place.order):
+            return self._given_order or "ymd"
+        batches = map(self.texts, self.read(Split(self.file)))
+        return only_order(
+            ({each: self._parse(texts, each) for each in ORDERS} for texts in batches), self.file.name
+        )
+
+    @cached_property
+    def first_year(self) -> int | None:
+        """The year of the first stamp that has none, or None if all are in the year up to `latest`."""
+        walls = self._walls(self._probes())
+        if not turns.needs_counting(walls, self.latest):
+            return None
+        walls = self._walls(self.read(Split(self.file)))
+        if not turns.needs_counting(walls, self.latest):
+            return None
+        return int(forms.year_up_to(walls[-1], self.latest) - turns.new_years(walls, walls[0])[-1])
+
+    def texts(self, text: bytes) -> pa.Array:
+        """Return the lines or the cells of a run of text."""
+        return self.cells(text) if self.cells else pc.split_pattern(pa.array([text]), "\n").values[:-1]
+
+    def parse(self, texts: pa.Array) -> Stamps:
+        stamps = self._parse(texts, self.__dict__.get("order"))
+        is_settled = "order" in self.__dict__
+        return self._parse(texts, self.order) if stamps.unordered and not is_settled else stamps
+
+    def _parse(self, texts: pa.Array, order: DateOrder | None) -> Stamps:
+        if self.cells:
+            return in_cells(texts, order)
+        return in_lines(texts, self.place, order) if self.place else Stamps.empty(len(texts))
+
+    def _probes(self) -> Iterator[bytes]:
+        """Yield whole lines from the start of the file, its end and places between."""
+        start, size = self.file.start, self.file.size or 0
+        if not self._can_seek:
+            for number, text in enumerate(self.read(Split(self.file))):
+                yield text[text.rfind(b"\n", 0, -_PROBE_BYTES) + 1 :] if number else text
+        elif size - start <= 4 * _HEAD_BYTES:
+            yield from self.read(Split(self.file))
+        else:
+            starts = np.linspace(start + _HEAD_BYTES, size - _PROBE_BYTES, _PROBES).astype(int).tolist()
+            ranges = [(start, start + _HEAD_BYTES), *((each, each + _PROBE_BYTES) for each in starts)]
+            yield b"".join(text for each in ranges for text in self.read(Split(self.file, *each)))
+
+    def _walls(self, runs: Iterable[bytes]) -> Integers:
+        """Return the times with no year in some text, but only the first two and last two of each day."""
+        kept = [np.zeros(0, np.int64)]
+        for text in runs:
+            stamps = self.parse(self.texts(text))
+            walls = stamps.wall[stamps.lacks_year & stamps.is_valid]
+            days = np.pad(walls // DAY, 2)
+            kept.append(
+                walls[(days[:-4] != days[2:-2]) | (days[4:] != days[2:-2]) | (days[1:-3] != days[3:-1])]
+            )
+        return np.concatenate(kept)
+
+
+class Clock:
+    """Gives the time of each line from byte `start` of a file on. It must be given all of them, in order.
+
+    A whole line with no stamp has the time of the entry above it, and an empty cell has none.
+    """
+
+    def __init__(self, stamps: FileStamps, start: int = 0) -> None:
+        self._file, self._start = stamps, start
+        self._is_behind = start > stamps.file.start
+        self._entry: tuple[int, bool] = (0, False)
+        """The time of the last stamp, and whether it could be read."""
+        self._hour: tuple[int, bool] = (0, False)
+        self._year: tuple[int, int] | None = None
+        self._is_sure = False
+        """Whether it has read a stamp that does not depend on those above it."""
+
+    def read(self, texts: pa.Array) -> pa.Array:
+        """Return the times of the next lines or cells, as timestamps in UTC."""
+        return self.entries(texts)[0]
+
+    def entries(self, texts: pa.Array) -> tuple[pa.Array, Mask]:
+        """Return the times of the next lines or cells, and which of them have a stamp of their own."""
+        texts, runs = without_repeats(texts) if self._file.cells else (texts, None)
+        stamps = self._file.parse(texts)
+        if self._is_behind and len(texts):
+            self._catch_up()
+        times = self._times(stamps)
+        is_valid = stamps.is_valid
+        if not self._file.cells and len(times):
+            if not stamps.is_found.all():
+                above = np.maximum.accumulate(np.where(stamps.is_found, np.arange(len(times)), -1))
+                times = np.append(times, self._entry[0])[above]
+                is_valid = np.append(is_valid, self._entry[1])[above]
+            self._entry = int(times[-1]), bool(is_valid[-1])
+        return as_arrow(times, is_valid, runs), stamps.is_found if runs is None else stamps.is_found.repeat(
+            runs
+        )
+
+    def _times(self, stamps: Stamps) -> Integers:
+        if len(rows := np.flatnonzero(stamps.lacks_year & stamps.is_valid)):
+            stamps.set_years(rows, self._years(stamps.wall[rows]))
+        times, repeats = stamps.times(self._file.zone)
+        if len(rows := np.flatnonzero(stamps.is_valid)):
+            last, passes = int(times[rows[-1]]), np.zeros(1, np.int64)
+            if repeats.any():
+                passes = turns.second_passes(times[rows], repeats[rows], self._hour)
+                times[rows] += passes * repeats[rows]
+            self._hour = last, bool(passes[-1])
+            self._is_sure |= not repeats[rows].all()
+        return times
+
+    def _years(self, walls: Integers) -> Integers | int:
+        if (first := self._file.first_year) is None:
+            early, late = (
+                forms.year_up_to(int(each), self._file.latest) for each in (walls.min(), walls.max())
+            )
+            return early if early == late else forms.year_up_to(walls, self._file.latest)  # type: ignore[no-any-return]
+        previous, year = self._year or (int(walls[0]), first)
+        years = year + turns.new_years(walls, previous)
+        self._year = int(walls[-1]), int(years[-1])
+        return years
+
+    def _catch_up(self) -> None:
+        """Read as many lines before `start` as the first times depend on."""
+        self._is_behind, file = False, self._file
+        if not (file.cells or file.place):
+            return
+        start, reach = self._start, _PROBE_BYTES
+        while start > file.file.start:
+            start = max(self._start - reach, file.file.start)
+            before = Clock(file)
+            for text in file.read(Split(file.file, start, self._start)):
+                before.read(file.texts(text))
+            self._entry, self._hour, self._year = before._entry, before._hour, before._year
+            if before._is_sure and not before._year:
+                return
+            reach = self._start if before._year else reach * 8

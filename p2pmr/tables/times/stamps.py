@@ -1,0 +1,223 @@
+"""Reads whole arrays of stamps.
+
+Stamps that differ only in their digits have one shape. An expression is matched once for each shape, and
+NumPy reads the digits of all its stamps.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.lib.stride_tricks import sliding_window_view
+
+from p2pmr.tables.times import forms
+from p2pmr.tables.times.forms import DAY, SECOND, DateOrder
+from p2pmr.tables.times.places import Place
+from p2pmr.tables.times.zones import offsets
+
+Integers = npt.NDArray[np.int64]
+Mask = npt.NDArray[np.bool_]
+
+TIMESTAMP = pa.timestamp("us", "UTC")
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_FEW_SHAPES = 16
+_ANY_CELL = forms.without_groups("|".join(forms.cell_expressions(epochs=True)))
+
+
+@dataclass
+class Stamps:
+    """What each of some texts says about time, before its year and its zone are settled."""
+
+    wall: Integers
+    east: Integers
+    zone: npt.NDArray[np.int32]
+    """A number from `zones`."""
+    is_found: Mask
+    is_valid: Mask
+    lacks_year: Mask
+    is_date: Mask
+    """It has no time of day."""
+    zones: dict[str, int] = field(default_factory=dict)
+    has_epochs: bool = False
+    unordered: str | None = None
+    """A stamp such as 01/03/2026, whose reading depends on the order of day, month and year."""
+
+    @classmethod
+    def empty(cls, count: int) -> "Stamps":
+        kinds = [np.int64, np.int64, np.int32, bool, bool, bool, bool]
+        arrays: Any = [np.zeros(count, kind) for kind in kinds]
+        return cls(*arrays)
+
+    def fill(self, rows: Any, texts: pa.Array, matcher: "_Matcher", order: DateOrder | None) -> None:
+        """Read `texts`, which are binary and never null, into `rows`."""
+        data, starts = _buffers(texts)
+        for match, members in _shapes(data, starts, matcher):
+            table = sliding_window_view(data, match.end())[starts[members]]
+            reading = forms.reading(match, order, partial(_number, table))
+            at = members if rows is None else rows[members]
+            self.wall[at], self.east[at], self.is_valid[at] = reading.wall, reading.east, reading.is_valid
+            self.is_found[at], self.lacks_year[at] = True, not reading.has_year
+            self.zone[at] = self.zones.setdefault(reading.zone, len(self.zones))
+            self.is_date[at] = match.re.groupindex.keys().isdisjoint(["hour", "epoch"])
+            self.has_epochs |= "epoch" in match.re.groupindex
+            if "first" in match.re.groupindex and not self.unordered:
+                self.unordered = table[0, match.start("first") :].tobytes().decode(errors="replace").strip()
+
+    def set_years(self, rows: Any, years: Any) -> None:
+        self.wall[rows], self.is_valid[rows] = forms.in_year(self.wall[rows], years)
+
+    def times(self, zone: tzinfo | None) -> tuple[Integers, Integers]:
+        """Return each stamp's time, and how much later the clock showed the same again, which is mostly 0."""
+        times, repeats = self.wall - self.east, np.zeros(len(self.wall), np.int64)
+        for name, number in self.zones.items():
+            if name != "UTC" and len(rows := np.flatnonzero(self.is_valid & (self.zone == number))):
+                first, last, is_known = _offsets(self.wall[rows], name, zone)
+                times[rows] -= first * SECOND
+                repeats[rows], self.is_valid[rows] = (first - last) * SECOND, is_known
+        return times, repeats
+
+
+_Matcher = tuple[str, Callable[[str], re.Match[str] | None]]
+"""An expression with which RE2 rules out most shapes, and a function that matches the others."""
+
+
+def in_cells(texts: pa.Array, order: DateOrder | None) -> Stamps:
+    """Return the stamps that fill these cells."""
+    stamps = Stamps.empty(len(texts))
+    stamps.fill(None, _binary(texts), (_ANY_CELL, _match_cell), order)
+    return stamps
+
+
+_match_cell = lru_cache(maxsize=1024)(forms.match_cell)
+
+
+def in_lines(lines: pa.Array, place: Place, order: DateOrder | None) -> Stamps:
+    """Return the stamps that these lines have in `place`."""
+    lines, stamps = _binary(lines), Stamps.empty(len(lines))
+    if place.marker is not None:
+        expression = (place.before if place.marker == "" else "^") + place.stamp
+
+        def match_start(shape: str) -> re.Match[str] | None:
+            match = forms.compiled(expression).match(shape)
+            is_whole = match and max(map(match.end, match.groupdict())) <= place.width - 2
+            return match if is_whole else None
+
+        stamps.fill(None, _after_marker(lines, place), (expression, match_start), order)
+    if len(rest := np.flatnonzero(~stamps.is_found)):
+        bare = forms.without_groups(place.stamp)
+        rest = rest[_mask(pc.match_substring_regex(lines.take(rest), place.before + bare))]
+        texts = pc.extract_regex(lines.take(rest), f"{place.before}(?P<stamp>{bare})").field(0)
+        stamps.fill(rest, texts, (place.stamp, forms.compiled(place.stamp).match), order)
+    return stamps
+
+
+def without_repeats(texts: pa.Array) -> tuple[pa.Array, Integers | None]:
+    """Return the texts that differ from the one before, and the length of each run, if that saves work."""
+    texts = _binary(texts)
+    starts = np.flatnonzero(np.append(True, _mask(pc.not_equal(texts[1:], texts[:-1]))))
+    if len(starts) * 2 > len(texts):
+        return texts, None
+    return texts.take(starts), np.diff(starts, append=len(texts))
+
+
+def as_arrow(times: Integers, is_valid: Mask, runs: Integers | None = None) -> pa.Array:
+    """Return timestamps, each as many times as `runs` says."""
+    if runs is not None:
+        times, is_valid = times.repeat(runs), is_valid.repeat(runs)
+    bits = None if is_valid.all() else pa.py_buffer(np.packbits(is_valid, bitorder="little"))
+    return pa.Array.from_buffers(TIMESTAMP, len(times), [bits, pa.py_buffer(times)])
+
+
+def _mask(booleans: pa.Array) -> Mask:
+    return np.asarray(booleans.to_numpy(zero_copy_only=False), bool)
+
+
+def _binary(texts: pa.Array | pa.ChunkedArray) -> pa.Array:
+    texts = texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+    texts = texts.cast(pa.binary())
+    return texts.fill_null(b"") if texts.null_count else texts
+
+
+def _buffers(texts: pa.Array) -> tuple[npt.NDArray[np.uint8], npt.NDArray[np.int32]]:
+    """Return the bytes of all the texts, and where each starts, and then where the last ends."""
+    if not len(texts):
+        return np.zeros(0, np.uint8), np.zeros(1, np.int32)
+    _, starts, data = texts.buffers()
+    starts = np.frombuffer(starts, np.int32, len(texts) + 1, texts.offset * 4)
+    return np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]], starts - starts[0]
+
+
+def _array(data: Any, starts: npt.NDArray[np.int32]) -> pa.Array:
+    return pa.Array.from_buffers(
+        pa.binary(), len(starts) - 1, [None, pa.py_buffer(starts), pa.py_buffer(data)]
+    )
+
+
+def _after_marker(lines: pa.Array, place: Place) -> pa.Array:
+    """Return the bytes of each line where its stamp is likely to be."""
+    if not place.marker:
+        return pc.binary_slice(lines, 0, place.width)
+    data, starts = _buffers(lines)
+    data = np.append(data, np.zeros(place.width + len(place.marker), np.uint8))
+    found = pc.find_substring(lines, place.marker).to_numpy()
+    begins = starts[:-1] + found + len(place.marker)
+    table = sliding_window_view(data, place.width)[begins]
+    # What is left out here is searched in full: a marker in an indented line, or at the end of a longer key.
+    is_doubtful = (found < 0) | (begins + place.width > starts[1:]) | (data[starts[:-1]] <= ord(" "))
+    if place.marker[0] not in "[]":
+        is_doubtful |= (found > 0) & ~np.isin(data[starts[:-1] + found - 1], list(b' ",\t'))
+    table[is_doubtful] = 0
+    return _array(table, np.arange(len(lines) + 1, dtype=np.int32) * place.width)
+
+
+def _shapes(
+    data: npt.NDArray[np.uint8], starts: npt.NDArray[np.int32], matcher: _Matcher
+) -> Iterator[tuple[re.Match[str], Any]]:
+    """Yield the match of each shape that has one, and the rows of that shape."""
+    expression, match_shape = matcher
+    coded = _array(data.tobytes().translate(_ZEROS), starts).dictionary_encode()
+    shapes, codes = coded.dictionary, coded.indices.to_numpy()
+    numbers: Any = range(len(shapes))
+    if len(shapes) > _FEW_SHAPES:
+        numbers = np.flatnonzero(_mask(pc.match_substring_regex(shapes, expression)))
+    rows = np.argsort(codes.astype(np.uint16) if len(shapes) < 1 << 16 else codes, kind="stable")
+    edges = np.append(0, np.bincount(codes).cumsum())
+    for number in numbers:
+        if match := match_shape(shapes[number].as_py().decode("latin-1")):
+            yield match, rows[edges[number] : edges[number + 1]]
+
+
+def _number(table: npt.NDArray[np.uint8], start: int, end: int) -> Any:
+    """Return the number in some columns of each row, or one number if all rows have the same."""
+    value: Any = 0
+    for column in table[:, start:end].T:
+        digits = np.ascontiguousarray(column)
+        is_constant = digits.min() == digits.max()
+        value = value * 10 + (int(digits[0]) - 48 if is_constant else digits.astype(np.int64) - 48)
+    return value
+
+
+def _offsets(walls: Integers, written: str, zone: tzinfo | None, step: int = DAY) -> Any:
+    """Return three rows: the first and the last offset of each time, and whether they are known.
+
+    The zone is asked about each day, and about each minute only of a day on which its offset changes.
+    """
+    steps = walls // step
+    starts, places = np.unique(steps, return_inverse=True) if np.ptp(steps) else (steps[:1], steps * 0)
+    seconds = (starts * (step // SECOND)).tolist()
+    found = [offsets(second, written, zone) for second in seconds]
+    result = np.array([(*each, 1) if each else (0, 0, 0) for each in found]).T.take(places, axis=1)
+    if step == DAY:
+        ends = [offsets(second + DAY // SECOND - 1, written, zone) for second in seconds]
+        is_changing = np.array([start != end for start, end in zip(found, ends, strict=True)])
+        if is_changing.any():
+            rows = is_changing[places]
+            result[:, rows] = _offsets(walls[rows], written, zone, 60 * SECOND)
+    return result
