@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from p2pmr.common import names
 from p2pmr.errors import (
+    BadArgument,
     BadInput,
     Error,
     Failed,
@@ -37,10 +38,12 @@ if TYPE_CHECKING:
     from p2pmr.queries.net.stopper import Stopper
     from p2pmr.queries.peer import Peer
     from p2pmr.queries.result import Result
-    from p2pmr.queries.task import Context, Done, Edge, Failure, Paths, PeerInfo, Route, Table, Task
+    from p2pmr.queries.task import Again, Context, Done, Edge, Failure, Paths, PeerInfo, Route, Table, Task
 
 __all__ = [
+    "Again",
     "AsyncClient",
+    "BadArgument",
     "BadInput",
     "Client",
     "Context",

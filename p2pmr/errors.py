@@ -16,6 +16,10 @@ class BadInput(Error, ValueError):
     exit_status = 2
 
 
+class BadArgument(BadInput):
+    """Raise this in `finish` if the peers' data shows an argument to be wrong. The caller gets `BadInput`."""
+
+
 class UnknownTask(BadInput):
     """No task has this name."""
 

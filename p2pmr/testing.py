@@ -19,6 +19,7 @@ from p2pmr.queries.execution import catalog, convert
 from p2pmr.queries.execution.calls import Call, Host
 from p2pmr.queries.execution.runner import Runner
 from p2pmr.queries.node import events, trees
+from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query
 from p2pmr.queries.result import Result
 from p2pmr.queries.simulation.world import Network, World
@@ -127,7 +128,15 @@ class _Pool:
         return convert.event_for(work, call, self._runners[peer].run_blocking(call), peer), 0.0
 
     def ask(self, query: Query, gen_arg: bytes) -> Result:
-        world, started = self._world, monotonic()
+        started, again = monotonic(), b""
+        for _ in range(convert.MAX_RUNS):
+            answer, finished = self._run_once(query, gen_arg, again)
+            if not (again := finished.again):
+                break
+        return convert.result_of(answer, finished, monotonic() - started)
+
+    def _run_once(self, asked: Query, gen_arg: bytes, again: bytes) -> tuple[events.Answer, Outcome]:
+        world, query = self._world, asked.run_again(again)
         name, entry = next(iter(world.processes.items()))
         call = convert.new_call("check", math.inf, query, os.getcwdb(), listings=self._listings)
         if self._task.fields is not None and (error := self._runners[name].run_blocking(call).error):
@@ -136,13 +145,13 @@ class _Pool:
         world.observers.append(
             lambda _, e: ends.append(e) if isinstance(e, events.Answer | events.Reject) else None
         )
-        world.ask(entry, 0, msgspec.structs.replace(query, task=self._task.name), world.now, gen_arg=gen_arg)
+        named = msgspec.structs.replace(asked, task=self._task.name)
+        world.ask(entry, 0, named, world.now, gen_arg=gen_arg, again=again)
         world.run(TIMEOUT, until=lambda: ends)
         if isinstance(answer := ends[0], events.Reject):
             raise answer.error
         last = convert.finish_call(answer, self._task, call)
-        finished = self._runners[name].run_blocking(last) if isinstance(last, Call) else last
-        return convert.result_of(answer, finished, monotonic() - started)
+        return answer, self._runners[name].run_blocking(last) if isinstance(last, Call) else last
 
 
 def _host(name: str, tags: Mapping[str, str]) -> Host:

@@ -27,8 +27,8 @@ class Budget:
     of what the host or container has if that is less. `remedy` ends the message of a call that is ended.
     """
 
-    def __init__(self, limit: int | None, remedy: str) -> None:
-        self._limit, self._remedy = limit or _default_limit(), remedy
+    def __init__(self, limit: int | None, remedy: str, niceness: int = NICENESS) -> None:
+        self.limit, self._remedy, self._niceness = limit or _default_limit(), remedy, niceness
         self._children: dict[int, _Tracked] = {}
         self._timer: asyncio.TimerHandle | None = None
 
@@ -36,7 +36,7 @@ class Budget:
         """Lower the child's priority and count its memory. `end` is told why, and must `remove` it."""
         self._children[pid] = _Tracked(is_busy, end)
         with contextlib.suppress(OSError):  # it has died already
-            os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + NICENESS)
+            os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + self._niceness)
 
     def remove(self, pid: int) -> None:
         self._children.pop(pid, None)
@@ -45,7 +45,7 @@ class Budget:
         """Return whether another child may start. If not, calls wait, which is better than failing."""
         busy = (pid for pid, child in self._children.items() if child.is_busy())
         used = sum(max(_resident_bytes(pid), USUAL_CHILD_BYTES) for pid in busy)
-        return used + USUAL_CHILD_BYTES <= self._limit if urgent else used < self._limit // 2
+        return used + USUAL_CHILD_BYTES <= self.limit if urgent else used < self.limit // 2
 
     def watch(self) -> None:
         """Start measuring, because a child has become busy."""
@@ -54,10 +54,10 @@ class Budget:
     def _check(self) -> None:
         self._timer = None
         sizes = {pid: _resident_bytes(pid) for pid in self._children}
-        why = f"was ended at the peer's memory limit of {self._limit / (1 << 20):,.0f} MiB; {self._remedy}"
+        why = f"was ended at the peer's memory limit of {self.limit / (1 << 20):,.0f} MiB; {self._remedy}"
         # The idle go first, and then the largest, so that one query's bulk does not fail the small ones.
         for pid in sorted(sizes, key=lambda pid: (self._children[pid].is_busy(), -sizes[pid])):
-            if sum(sizes.values()) > self._limit and (child := self._children.get(pid)):
+            if sum(sizes.values()) > self.limit and (child := self._children.get(pid)):
                 child.end(why)
                 del sizes[pid]
         if any(child.is_busy() for child in self._children.values()):

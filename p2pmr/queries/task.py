@@ -25,6 +25,12 @@ class Done(NamedTuple):
     value: Any
 
 
+class Again(NamedTuple):
+    """A value that runs the query again if `finish` returns it. Every method then has it as `ctx.again`."""
+
+    value: Any
+
+
 class PeerInfo(NamedTuple):
     name: str
     address: str
@@ -91,6 +97,10 @@ class Context(ABC):
     """In `finish`, if the task sets `record_tree`: the calls whose replies were accepted."""
     survey: Any
     """If the task has a survey: its fold over the peers, in the methods that run after it."""
+    again: Any
+    """The value of the `Again` that `finish` returned, or None in a query's first run."""
+    memory_limit: int | None
+    """The resident bytes at which the peer ends this task's processes, if it does."""
     cache: MutableMapping[Any, Any]
     """Keeps this task's most recently used entries between queries. It may be empty at any time."""
 
@@ -171,7 +181,7 @@ class Task:
         return acc
 
     def finish(self, ctx: Context, acc: Any) -> Any:
-        """Return the query's value, given the whole fold. This runs once, at the entry peer."""
+        """Return the query's value, given the whole fold. This runs at the entry peer."""
         return acc
 
     def render(self, value: Any) -> Table | str:

@@ -71,6 +71,7 @@ class Host(Struct, frozen=True):
     tags: dict[str, str]
     access: Access
     fanout: int
+    memory_limit: int | None = None
 
 
 class Call(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):

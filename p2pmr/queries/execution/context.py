@@ -98,6 +98,14 @@ class CallContext(Context):
         return values.decode(self._call.survey)
 
     @cached_property
+    def again(self) -> Any:
+        return values.decode(self._call.query.again or values.NONE)
+
+    @cached_property
+    def memory_limit(self) -> int | None:
+        return self._host.memory_limit
+
+    @cached_property
     def cache(self) -> TaskCache:
         self._task_cache = TaskCache(self._cache(), self._calls)
         return self._task_cache

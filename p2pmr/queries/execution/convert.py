@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from p2pmr import values
 from p2pmr.common.names import fold, in_order
-from p2pmr.errors import QueryFailed
+from p2pmr.errors import BadInput, QueryFailed
 from p2pmr.queries.execution.calls import Call, Method, Surveyed, TaskInfo
 from p2pmr.queries.execution.runner import present
 from p2pmr.queries.node import events
@@ -22,6 +22,8 @@ from p2pmr.queries.task import Edge
 
 SMALL_BYTES = 64 << 10
 """Work on more than this does not belong on the event loop."""
+MAX_RUNS = 4
+"""The most runs of one query, the first and those that its task asks for with `Again`."""
 
 
 def traits_of(task: TaskInfo, executor: object, trace: bool = False) -> Traits:
@@ -39,7 +41,7 @@ def traits_of(task: TaskInfo, executor: object, trace: bool = False) -> Traits:
         task.runs_code,
         executor,
         surveys="survey" in task.overrides,
-        reads_files=names_files or not task.built_in,
+        reads_files=names_files or "survey" in task.overrides or not task.built_in,
         names_files=names_files,
         reports_stop=task.built_in and task.name == "exec",
     )
@@ -114,6 +116,8 @@ def finish_call(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Out
 
 def result_of(answer: events.Answer, finished: Outcome, elapsed: float, root: str | None = None) -> Result:
     """Return the query's Result. With the entry peer's name as `root`, it has the tree."""
+    if finished.is_bad_argument:
+        raise BadInput(finished.error + _absent(answer))
     if finished.value is None:
         raise QueryFailed(
             f"the last step failed: {finished.error or 'out of time; raise the timeout'}{_absent(answer)}"

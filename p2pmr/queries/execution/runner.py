@@ -14,13 +14,13 @@ import msgspec
 
 from p2pmr import values
 from p2pmr.common import helper_modules, loading
-from p2pmr.errors import BadInput, Failed
+from p2pmr.errors import BadArgument, BadInput, Failed
 from p2pmr.files.shared import surveys
 from p2pmr.queries.execution.calls import Call, Host, Source, Surveyed
 from p2pmr.queries.execution.context import CallContext
 from p2pmr.queries.node.outcome import OUT_OF_TIME, Outcome
 from p2pmr.queries.node.query import Form
-from p2pmr.queries.task import CutTable, Done, Failure, Route, Table, Task
+from p2pmr.queries.task import Again, CutTable, Done, Failure, Route, Table, Task
 
 CACHE_ENTRIES = 64
 
@@ -107,7 +107,17 @@ class Runner:
             return _outcome(acc, call, ctx)
         if call.acc is None and acc is None:
             return Outcome(present(None, call.form))
-        value = task.finish(ctx, acc)
+        return self._finish(call, ctx, acc)
+
+    def _finish(self, call: Call, ctx: CallContext, acc: Any) -> Outcome:
+        task = self.task
+        try:
+            value = task.finish(ctx, acc)
+        except BadArgument as error:
+            return Outcome(error=loading.explain(error), is_bad_argument=True)
+        if isinstance(value, Again):
+            error = "finish kept returning Again"  # it is shown if no further run is allowed
+            return Outcome(error=error, again=values.encode(value.value, values.MAX_ARGUMENT_BYTES))
         return Outcome(present(task.render(value) if call.form == "rendered" else value, call.form))
 
     @cached_property
@@ -147,6 +157,8 @@ def _encoded(value: Any, method: str) -> bytes:
     try:
         if isinstance(value, Done):
             raise BadInput("only map and reduce can end a query early")
+        if isinstance(value, Again):
+            raise BadInput("only finish can run a query again")
         return values.encode(value)
     except BadInput as error:
         raise BadInput(f"{method} returned what cannot be sent: {error}") from None

@@ -87,6 +87,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
             False,
             expected.sharers if task.reads_files else (),
             caller=asked.verdict.caller,
+            again=ask.again,
         )
         # The last quarter of the time after the maps is for `finish` and the way to the caller.
         end = ask.began + query.timeout
@@ -112,7 +113,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
     ) -> Self:
         """Open a computation for a parent's request, or decline it."""
         try:
-            query = decode_query(request.query)
+            query = decode_query(request.query).run_again(request.terms.again)
         except BadInput as error:
             return self._decline(parent, request, str(error), out)
         if request.roster[0].name != self.name:
@@ -289,7 +290,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
 
     def _start_stop(self, root: MapReduceComputation, others: Roster, now: float, out: Effects) -> Self:
         """Send a stop to these peers. It is a request of its own, so it too gets round lost relays."""
-        query = replace(root.query, map_arg=NONE, reduce_arg=NONE, code=b"")
+        query = replace(root.query, map_arg=NONE, reduce_arg=NONE, code=b"", again=b"")
         participants = (root.request.roster[0], *others)
         request = Request(
             CallId(0, 0), msgspec.msgpack.encode(query), Terms("", 0, stop=True), participants, 0, 0
@@ -351,4 +352,5 @@ class ActiveQueries(Struct, frozen=True, gc=False):
 
 
 def _size(request: Request) -> int:
-    return len(request.query) + len(request.gen_arg) + len((request.survey and request.survey.value) or b"")
+    survey = (request.survey and request.survey.value) or b""
+    return len(request.query) + len(request.gen_arg) + len(request.terms.again) + len(survey)

@@ -35,10 +35,12 @@ class Ask(Struct, frozen=True, dict=True, omit_defaults=True):
     """The caller is a `Client`, which signs the query if it is told to."""
     cancel_stops: bool = True
     """The query ends if the call does."""
+    again: bytes = b""
+    """The value of the `Again` that the task's `finish` has returned."""
 
     @cached_property
     def query(self) -> Query:
-        return decode_query(self.encoded)
+        return decode_query(self.encoded).run_again(self.again)
 
     @property
     def outlives_run(self) -> bool:

@@ -52,6 +52,8 @@ class Terms(Record, frozen=True):
     """In a survey round, the query's age at which each peer's survey is ended."""
     caller: Caller = UNKNOWN
     """Who asked. A relay narrows its rights if it has the query from a peer that it does not trust."""
+    again: bytes = b""
+    """See `Query.again`."""
 
 
 class CallId(Record, frozen=True):

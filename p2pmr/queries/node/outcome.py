@@ -17,6 +17,10 @@ class Outcome(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True
     inputs: Inputs | None = None
     kept: bytes = b""
     """What a survey leaves for the map on the same peer."""
+    again: bytes = b""
+    """The value of an `Again` from `finish`."""
+    is_bad_argument: bool = False
+    """The error is the caller's."""
 
 
 OUT_OF_TIME = Outcome()

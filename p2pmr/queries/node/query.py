@@ -1,8 +1,10 @@
 """Defines `Query`, which travels whole from the caller to each method of the task."""
 
-from typing import Annotated, Literal
+from hashlib import sha256
+from typing import Annotated, Literal, Self
 
 from msgspec import DecodeError, Meta, Struct, msgpack
+from msgspec.structs import replace
 
 from p2pmr.errors import BadInput
 from p2pmr.files.shared.folders import Sharers
@@ -35,6 +37,17 @@ class Query(Record, frozen=True):
     """The caller's folder, which only a local pool looks at."""
     code: bytes = b""
     """The task itself, if the caller ships it."""
+    again: bytes = b""
+    """The value of the task's `Again`. It travels beside the caller's bytes, which may be signed."""
+
+    def run_again(self, value: bytes) -> Self:
+        """Return the query that runs after an `Again` with this value, or with none the query itself.
+
+        Its id depends on the value, so a second entry peer finds the maps that a first has run.
+        """
+        if value == self.again:
+            return self
+        return replace(self, id=f"{self.id}/again-{sha256(value).hexdigest()[:16]}", again=value)
 
 
 _query_decoder = msgpack.Decoder(Query)

@@ -138,6 +138,8 @@ class Admission:
         query, signer = run.query, run.verdict.signer
         if not isinstance(signer, Signer):
             raise Refused(run.verdict.code_refusal)
+        if query.again:  # nobody signed it, so a relay could repeat the work at will
+            raise Refused("access refused: a task that runs code, or was shipped, cannot return Again")
         _require_in_target(query.on, me)
         if query.version not in ("", run.task.version):
             raise Refused("access refused: another version of the task was signed")

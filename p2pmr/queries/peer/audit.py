@@ -64,10 +64,16 @@ def arguments_of(query: Query, task: Traits) -> dict[str, Any]:
                     fields[name] = argument
                 if isinstance(argument, dict):
                     argument.pop("stdin", None)  # it is how a secret is handed to a command
+                    if task.built_in and isinstance(tables := argument.get("tables"), dict):
+                        argument["tables"] = {name: _sha256_of(rows) for name, rows in tables.items()}
                 continue
         if encoded != values.NONE:
             fields[f"{name}_sha256"] = hashlib.sha256(encoded).hexdigest()
     return fields
+
+
+def _sha256_of(value: Any) -> str:
+    return hashlib.sha256(values.encode(value)).hexdigest()
 
 
 def program_in(arguments: Any) -> str:

@@ -24,6 +24,7 @@ from p2pmr.queries.node.active_queries import MAX_QUERY_BYTES
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.computation import map_deadline
 from p2pmr.queries.node.events import Traits, Verdict
+from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query
 from p2pmr.queries.node.table import Member, Status
 from p2pmr.queries.peer.batching import Batcher
@@ -158,8 +159,23 @@ class Entry:
     async def _run_here(
         self, ask: Ask, verdict: Verdict, executor: Executor, progress: Progress | None, stopper: Stopper
     ) -> Result:
+        """Run the query, and again for as long as its `finish` asks for that."""
+        started, again = monotonic(), b""
+        for _ in range(convert.MAX_RUNS):
+            this_run = ask if ask.again == again else replace(ask, again=again)
+            answer, finished = await self._run_once(this_run, verdict, executor, progress, stopper)
+            if not (again := finished.again):
+                break
+            if stopper.stopped:
+                raise QueryFailed("the query was stopped when its task was about to run it again")
+        root = self._driver.node.queries.name if ask.trace else None
+        return convert.result_of(answer, finished, monotonic() - started, root)
+
+    async def _run_once(
+        self, ask: Ask, verdict: Verdict, executor: Executor, progress: Progress | None, stopper: Stopper
+    ) -> tuple[events.Answer, Outcome]:
         """Check the arguments, run the query on the tree, and finish its value."""
-        started, query, task = monotonic(), ask.query, executor.task
+        query, task = ask.query, executor.task
         if query.version not in ("", task.version):
             raise BadInput(
                 f"the pool has another version of {task.name!r}; restart its peers with the new file"
@@ -179,15 +195,13 @@ class Entry:
                 )
             call = replace(call, deadline=ask.deadline, form=ask.form)
             last = convert.finish_call(answer, task, call)
-            finished = await executor.call(last) if isinstance(last, Call) else last
+            return answer, await executor.call(last) if isinstance(last, Call) else last
         except asyncio.CancelledError:
             cancelled = ask.resumable  # the query may go on through another entry peer
             raise
         finally:
             if listings and not cancelled and os.path.exists(listings):
                 shutil.rmtree(listings, ignore_errors=True)
-        root = self._driver.node.queries.name if ask.trace else None
-        return convert.result_of(answer, finished, monotonic() - started, root)
 
     def _is_local_pool_alone(self) -> bool:
         """Return whether all members share this disk, so that a pattern with no match here has none."""

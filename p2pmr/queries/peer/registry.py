@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
+from msgspec.structs import replace
+
 from p2pmr.errors import BadInput
 from p2pmr.process.budget import Budget
 from p2pmr.process.warm import Spawn
@@ -23,10 +25,13 @@ class Registry:
     """A peer's tasks by name. One that is replaced or removed still serves the queries that it has begun."""
 
     def __init__(
-        self, host: Host, report: Callable[[events.Event], None], spawn: Spawn | None, budget: Budget | None
+        self,
+        host: Host,
+        report: Callable[[events.Event], None],
+        spawn: Spawn | None,
+        budget_for: Callable[[TaskInfo], Budget | None],
     ) -> None:
-        """`budget` limits the memory of the built-in tasks that a reader can start."""
-        self._budget = budget
+        self._budget_for = budget_for
         self._host, self._report, self._spawn = host, report, spawn
         self.by_name: dict[str, Executor] = {}
         self.installed: set[str] = set()
@@ -83,8 +88,9 @@ class Registry:
                 self.remove(other)
 
     def _executor(self, task: TaskInfo, cls: type[Task] | None = None) -> Executor:
-        budget = self._budget if task.built_in and not task.runs_code else None
-        executor = PythonExecutor(task, self._host, cls, self._spawn, budget)
+        budget = self._budget_for(task)
+        host = replace(self._host, memory_limit=budget.limit) if budget else self._host
+        executor = PythonExecutor(task, host, cls, self._spawn, budget)
         self._all.add(executor)
         return executor
 

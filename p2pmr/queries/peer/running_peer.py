@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import secrets
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from time import monotonic
 from typing import Any
 
@@ -15,7 +15,7 @@ from p2pmr.errors import Error
 from p2pmr.files.shared import mounts
 from p2pmr.process.budget import Budget
 from p2pmr.process.warm import Spawn
-from p2pmr.queries.execution.calls import Host
+from p2pmr.queries.execution.calls import Host, TaskInfo
 from p2pmr.queries.net.server import Server
 from p2pmr.queries.node import events, pools
 from p2pmr.queries.node.active_queries import ActiveQueries
@@ -89,9 +89,8 @@ class RunningPeer:
         installed = table_file and home.folder() / "installed" / table_file.name
         journal = table_file and home.folder() / "journals" / f"{table_file.stem}.jsonl"
         self._journal = Journal(journal, keyring.backlog)
-        remedy = "ask about less at once, or start the peer with a larger --reader-memory"
-        budget = None if settings.local_pool else Budget(settings.reader_memory, remedy)
-        self.registry: Registry = Registry(host, lambda event: self.driver.handle(event), spawn, budget)
+        budget_for = _budgets(settings)
+        self.registry: Registry = Registry(host, lambda event: self.driver.handle(event), spawn, budget_for)
         audited_as = self.name if settings.remembers else "unnamed"
         admission = Admission(keyring, self._journal, Audit(None if settings.local_pool else audited_as))
         self.driver: Driver = Driver(node, settings, keyring, admission, self.registry.shipped)
@@ -213,3 +212,16 @@ class RunningPeer:
                 if not self._cannot_save:
                     logs.warning(f"the pool will not be remembered: {error}")
                 self._cannot_save = True
+
+
+def _budgets(settings: Settings) -> Callable[[TaskInfo], Budget | None]:
+    """Return the function that says which budget, if any, limits a task.
+
+    In a local pool only `sql` has one, since one line of SQL can ask for any amount of memory.
+    """
+    remedy = "ask about less at once"
+    if settings.local_pool:
+        budget = Budget(None, remedy, niceness=0)
+        return lambda task: budget if task.built_in and task.name == "sql" else None
+    budget = Budget(settings.reader_memory, f"{remedy}, or start the peer with a larger --reader-memory")
+    return lambda task: budget if task.built_in and not task.runs_code else None

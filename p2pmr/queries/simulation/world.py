@@ -128,9 +128,10 @@ class World:
         began: float,
         resumed: bool = False,
         gen_arg: bytes = NONE,
+        again: bytes = b"",
     ) -> None:
         task = entry.node.queries.tasks[query.task]
-        ask = Ask(msgpack.encode(query), began + entry.clock, gen_arg, resumed=resumed)
+        ask = Ask(msgpack.encode(query), began + entry.clock, gen_arg, resumed=resumed, again=again)
         self.tell(entry, events.QueryAsked(ticket, ask, task))
 
     def freeze(self, process: Process) -> None:
