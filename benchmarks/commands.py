@@ -1,15 +1,14 @@
 """`exec` on 64 peers beside clush and Dask, and the bytes that the busiest node receives."""
 
 import contextlib
-import statistics
 import subprocess
 import sys
-import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from harness import P2PMR, fair_environment, print_comparisons, print_table, time_command
+from harness import P2PMR, fair_environment, median_seconds, print_comparisons, print_table, time_command
 
 import p2pmr
 
@@ -39,13 +38,7 @@ def megabyte() -> bytes:
     return os.urandom(1_000_000)
 
 
-def median_seconds(action: Callable[[], object]) -> float:
-    times = []
-    for _ in range(5 + 30):
-        start = time.perf_counter()
-        assert action()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[5:])
+latency_of = partial(median_seconds, warm_ups=5, runs=30)
 
 
 def tcp_bytes_received() -> Counter[int]:
@@ -79,13 +72,13 @@ def main() -> None:
                 [clush, "-R", "exec", "-b", "-w", f"p[0-{SIZE - 1}]", *COMMAND], output, runs=15
             )
             assert output.read_text() == printed
-            python = median_seconds(lambda: len(client.run("exec", COMMAND).value[0]["peers"]) == SIZE)
+            python = latency_of(lambda: len(client.run("exec", COMMAND).value[0]["peers"]) == SIZE)
             received = most_megabytes_received(lambda: client.run("megabyte").value)
 
         from dask.distributed import Client, LocalCluster
 
         with LocalCluster(n_workers=SIZE, threads_per_worker=1) as cluster, Client(cluster) as dask:
-            dask_python = median_seconds(lambda: len(dask.run(run_command)) == SIZE)
+            dask_python = latency_of(lambda: len(dask.run(run_command)) == SIZE)
             # The client's process holds the scheduler too, so it receives everything twice.
             dask_received = most_megabytes_received(lambda: max(dask.run(megabyte).values())) / 2
     print_comparisons(

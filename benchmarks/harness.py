@@ -10,9 +10,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -63,6 +64,24 @@ def real_text(megabytes: int = 200) -> Path:
     DATA.mkdir(exist_ok=True)
     path.with_suffix(".part").write_bytes(text[: text.rindex(b"\n") + 1])
     return Path(shutil.move(path.with_suffix(".part"), path))
+
+
+def median_seconds(
+    action: Callable[[], Any],
+    check: Callable[[Any], bool] = bool,
+    *,
+    warm_ups: int = 0,
+    runs: int = 1,
+    seconds: float = 0,
+) -> float:
+    """The median wall time of `action`, over at least `runs` runs and `seconds`. Each answer is checked."""
+    times: list[float] = []
+    while len(times) < warm_ups + runs or sum(times) < seconds:
+        start = time.perf_counter()
+        outcome = action()
+        times.append(time.perf_counter() - start)
+        assert check(outcome), f"a wrong answer: {str(outcome)[:200]}"
+    return statistics.median(times[warm_ups:])
 
 
 def time_command(command: Sequence[str | Path], output: Path, runs: int = 3) -> float:

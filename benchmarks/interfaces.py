@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import json
 import multiprocessing
-import statistics
 import subprocess
 import sys
 import time
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from harness import P2PMR, TRIVIAL_TASK, fair_environment, print_comparisons, time_command
+from harness import P2PMR, TRIVIAL_TASK, fair_environment, median_seconds, print_comparisons, time_command
 
 import p2pmr
 from p2pmr.cli import commands
@@ -52,15 +51,7 @@ class Work(NamedTuple):
     """How many peers a value shows, to check it by."""
 
 
-def median_seconds(action: Callable[[], Any], check: Callable[[Any], bool] = bool) -> float:
-    """Of the runs that fit in a row's time, and at least one."""
-    times: list[float] = []
-    while sum(times) < SECONDS_PER_ROW:
-        start = time.perf_counter()
-        outcome = action()
-        times.append(time.perf_counter() - start)
-        assert check(outcome), f"a wrong answer: {str(outcome)[:200]}"
-    return statistics.median(times)
+latency_of = partial(median_seconds, seconds=SECONDS_PER_ROW)
 
 
 def keys_of(share: tuple[int, int]) -> dict[str, int]:
@@ -76,11 +67,11 @@ def seconds_in_process_pool(size: int) -> float:
 
     with multiprocessing.get_context("spawn").Pool() as pool:
         gather()
-        return median_seconds(gather)
+        return latency_of(gather)
 
 
 def seconds_to_spawn(size: int) -> float:
-    return median_seconds(lambda: not sum(p.wait() for p in [subprocess.Popen("true") for _ in range(size)]))
+    return latency_of(lambda: not sum(p.wait() for p in [subprocess.Popen("true") for _ in range(size)]))
 
 
 def channel_to(address: str, pem: Path) -> grpc.Channel:
@@ -96,7 +87,7 @@ def seconds_to_call_each(addresses: list[str], pem: Path) -> float:
     for channel in channels:
         grpc.channel_ready_future(channel).result()
     checks = [health_pb2_grpc.HealthStub(channel).Check for channel in channels]
-    seconds = median_seconds(
+    seconds = latency_of(
         lambda: [
             call.result() for call in [check.future(health_pb2.HealthCheckRequest()) for check in checks]
         ]
@@ -161,9 +152,7 @@ def compare_queries(size: int, scratch: Path, import_grpc: float) -> Iterator[Ro
             client.run(work.task, work.argument)  # starts the task's processes
             other, theirs = others.get(work.task, calls)
             for name, ask in interfaces.items():
-                ours = median_seconds(
-                    partial(ask, work), lambda value, work=work: work.peers_in(value) == size
-                )
+                ours = latency_of(partial(ask, work), lambda value, work=work: work.peers_in(value) == size)
                 beside = (
                     (f"{other}, and {IMPORT_GRPC}", theirs + import_grpc)
                     if ask is by_command

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 from fleet import Fleet
-from harness import TRIVIAL_TASK, fair_environment, print_comparisons, print_table
+from harness import TRIVIAL_TASK, fair_environment, median_seconds, print_comparisons, print_table
 
 IN_FLIGHT = 32
 LOAD_SECONDS = 8.0
@@ -28,13 +28,8 @@ def one() -> int:
     return 1
 
 
-def median_seconds(query: Callable[[], int], size: int) -> float:
-    times = []
-    for _ in range(20 + 200):
-        start = time.perf_counter()
-        assert query() == size
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[20:])
+def latency_of(query: Callable[[], int], size: int) -> float:
+    return median_seconds(query, lambda count: count == size, warm_ups=20, runs=200)
 
 
 async def seconds_each(query: Callable[[], Awaitable[int]], size: int) -> float:
@@ -85,10 +80,10 @@ def measure_p2pmr(size: int, scratch: Path) -> Figures:
         assert client.run("count").value == size
         return {
             "start": time.perf_counter() - start,
-            "latency": median_seconds(lambda: client.run("count").value, size),
+            "latency": latency_of(lambda: client.run("count").value, size),
             **idle_cost([peer.pid for peer in pool.peers]),
             "load": asyncio.run(under_load(pool.addresses[0], "count")),
-            "task latency": median_seconds(lambda: client.run("one").value, size),
+            "task latency": latency_of(lambda: client.run("one").value, size),
             "task load": asyncio.run(under_load(pool.addresses[0], "one")),
         }
 
@@ -109,7 +104,7 @@ def measure_fleet(size: int, scratch: Path) -> Figures:
         return {
             "start": time.perf_counter() - start,
             **idle_cost([process.pid for process in fleet.processes.values()]),
-            "latency": median_seconds(lambda: client.run("count").value, size),
+            "latency": latency_of(lambda: client.run("count").value, size),
         }
 
 
@@ -131,7 +126,7 @@ def measure_dask(size: int, scratch: Path) -> Figures:
         assert sum(client.run(one).values()) == size
         return {
             "start": time.perf_counter() - start,
-            "latency": median_seconds(lambda: sum(client.run(one).values()), size),
+            "latency": latency_of(lambda: sum(client.run(one).values()), size),
             **idle_cost(list(client.run(os.getpid).values())),
             "load": asyncio.run(under_load(cluster.scheduler_address)),
         }
@@ -169,7 +164,7 @@ def measure_ray(size: int, scratch: Path) -> Figures:
         assert sum(ray.get([actor.one.remote() for actor in actors])) == size
         return {
             "start": time.perf_counter() - start,
-            "latency": median_seconds(lambda: sum(ray.get([actor.one.remote() for actor in actors])), size),
+            "latency": latency_of(lambda: sum(ray.get([actor.one.remote() for actor in actors])), size),
             **idle_cost(ray.get([actor.pid.remote() for actor in actors])),
             "load": asyncio.run(under_load()),
         }
