@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from p2pmr.files.access import Access, Outside, Private
 from p2pmr.files.private import Guard
+from p2pmr.files.search import Search
 
 T = TypeVar("T")
 
@@ -34,6 +35,7 @@ class Disk:
     def __init__(self, access: Access, *, is_served: bool = True) -> None:
         """With `is_served`, the disk is read for remote callers, and withholds what is private."""
         self.is_served = is_served
+        self.search = Search()
         self._guard = Guard() if is_served else None
         self._anywhere = access.anywhere
         self._roots = [os.path.join(os.path.realpath(os.fsdecode(root)), "") for root in access.roots]

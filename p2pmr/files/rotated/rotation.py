@@ -8,28 +8,23 @@ Every read is checked afterwards, so bytes from after a truncation never get out
 import errno
 import io
 import os
-import re
 import time
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
-from typing import Any, BinaryIO, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import Any, BinaryIO
 
 from p2pmr.files import compression
 from p2pmr.files.access import Stamp, stamp_of
 from p2pmr.files.disk import Disk
 from p2pmr.files.file import File
+from p2pmr.files.search import Place
 
 END_BYTES = 1024
 """How much of each end of a file is in its checksums."""
 TRIES = 20
-_NEARBY_FOLDERS = 200
-_LARGEST_FAMILY = 400
 _CLOCK_SLACK_NS = 2_000_000_000
-_ROTATION_MARKS = re.compile(r"[\d._-]|(?<=[._-])(?:old|bak|backup|prev|rotated)$")
 
 
 class Changed(OSError):
@@ -37,16 +32,6 @@ class Changed(OSError):
 
     def __init__(self, how: str = "replaced or cut short") -> None:
         super().__init__(errno.ESTALE, f"it was {how} after it was listed")
-
-
-class Place(NamedTuple):
-    """Where the bytes of a listed file are now."""
-
-    stream: BinaryIO
-    real: str
-    status: os.stat_result
-    is_unpacked: bool = False
-    """`real` is compressed, and `stream` is a temporary file."""
 
 
 def opened(fs: Disk, file: File) -> Any:
@@ -151,24 +136,24 @@ def find(fs: Disk, file: File) -> Place:
         problem = Changed("deleted")
     except OSError as error:
         problem = error
-    search = _SEARCHES.setdefault(fs, _Search())
+    search = fs.search
     with suppress(OSError):  # listing a busy folder again for each of its files would take quadratic time
         if (path := search.last_seen(file)) and (place := _tried(fs, file, path, may_be_copy=True)):
             return place
     for _ in range(TRIES):
-        before = search.names(fs, os.path.dirname(real))
-        for path in search.candidates(fs, file):
+        before = search.names(fs.ls, os.path.dirname(real))
+        for path in search.candidates(fs.ls, file):
             with suppress(OSError):
-                if place := _tried(fs, file, path, may_be_copy=True) or search.unpacked(fs, file, path):
+                if place := _tried(fs, file, path, may_be_copy=True) or _unpacked(fs, file, path):
                     return place
-        if search.names(fs, os.path.dirname(real)).by_inode == before.by_inode:
+        if search.names(fs.ls, os.path.dirname(real)).by_inode == before.by_inode:
             break
     raise problem
 
 
 def renamed(fs: Disk, real: str, inode: int) -> str | None:
     """Return the path that has this inode in the folder of `real`, if any has."""
-    return _SEARCHES.setdefault(fs, _Search()).names(fs, os.path.dirname(real)).by_inode.get(inode)
+    return fs.search.names(fs.ls, os.path.dirname(real)).by_inode.get(inode)
 
 
 def _tried(fs: Disk, file: File, path: str, *, may_be_copy: bool) -> Place | None:
@@ -189,74 +174,14 @@ def _is_later(file: File, status: os.stat_result) -> bool:
     return status.st_ctime_ns >= file.modified and status.st_mtime_ns >= file.modified - _CLOCK_SLACK_NS
 
 
-def family(path: str) -> str:
-    """Return a log's name without numbers, dates or compression, which all its rotations share."""
-    return _ROTATION_MARKS.sub("", compression.without_suffix(os.path.basename(path)))
-
-
-class _Names(NamedTuple):
-    """The files and folders in one folder."""
-
-    stamp: Stamp
-    by_inode: dict[int, str]
-    by_family: dict[str, list[str]]
-    folders: list[str]
-
-
-class _Search:
-    """Looks for rotated files. It keeps its listings, since a thousand logs may be rotated at once."""
-
-    def __init__(self) -> None:
-        self._folders: dict[str, _Names] = {}
-        self._unpacked: tuple[File, Place] | None = None
-
-    def names(self, fs: Disk, folder: str) -> _Names:
-        names, stamp = self._folders.get(folder), stamp_of(folder)
-        if names is None or stamp is None or stamp != names.stamp:
-            self._folders[folder] = names = _Names(stamp, {}, {}, [])
-            with suppress(OSError):
-                for entry in fs.ls(folder):
-                    if entry["type"] == "directory":
-                        names.folders.append(entry["destination"])
-                    elif entry["type"] == "file":
-                        names.by_inode[entry["inode"]] = entry["destination"]
-                        names.by_family.setdefault(family(entry["name"]), []).append(entry["destination"])
-        return names
-
-    def last_seen(self, file: File) -> str | None:
-        """Return the path that the file's inode had when its folder was last listed."""
-        names = self._folders.get(os.path.dirname(os.fsdecode(file.real)))
-        return names.by_inode.get(file.inode) if names else None
-
-    def candidates(self, fs: Disk, file: File) -> Iterator[str]:
-        """Yield the paths that may hold the file: in its folder, then below, above and beside that."""
-        real = os.fsdecode(file.real)
-        for folder in islice(self._nearby(fs, os.path.dirname(real)), _NEARBY_FOLDERS):
-            names = self.names(fs, folder)
-            if file.inode in names.by_inode:
-                yield names.by_inode[file.inode]
-            relatives = names.by_family.get(family(real), [])
-            if len(relatives) > _LARGEST_FAMILY:  # such as part-00000, part-00001 and so on
-                relatives = [path for path in relatives if os.path.basename(real) in path]
-            yield from sorted(relatives, key=len)
-
-    def _nearby(self, fs: Disk, folder: str) -> Iterator[str]:
-        yield folder
-        yield from self.names(fs, folder).folders
-        yield (above := os.path.dirname(folder))
-        yield from (beside for beside in self.names(fs, above).folders if beside != folder)
-
-    def unpacked(self, fs: Disk, file: File, path: str) -> Place | None:
-        """Return the place of `file` if `path` is a compressed copy of it."""
-        if not (self._unpacked and self._unpacked[0] == file):
-            if file.compression or not (place := _unpack(fs, file, path)):
-                return None
-            self._unpacked = file, place
-        place = self._unpacked[1]
-        return place._replace(stream=io.FileIO(os.dup(place.stream.fileno())))
-
-
-_SEARCHES: "WeakKeyDictionary[Disk, _Search]" = WeakKeyDictionary()
+def _unpacked(fs: Disk, file: File, path: str) -> Place | None:
+    """Return the place of `file` if `path` is a compressed copy of it."""
+    if not (fs.search.unpacked and fs.search.unpacked[0] == file):
+        if file.compression or not (place := _unpack(fs, file, path)):
+            return None
+        fs.search.unpacked = file, place
+    place = fs.search.unpacked[1]
+    return place._replace(stream=io.FileIO(os.dup(place.stream.fileno())))
 
 
 def content(stream: BinaryIO, kind: str) -> Iterator[bytes]:
