@@ -2,23 +2,23 @@
 
 import os
 
-from p2pmr.jobs.lifecycle.job_data import JobData
-from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.publishing import publish, using_output
+from p2pmr.jobs.state.job_records import JobRecords
 from p2pmr.jobs.state.records import digest, dump, load
 
 _KEY = "overwrites"
 
 
-def agree(job: JobData) -> None:
+def agree(job: JobRecords) -> None:
     """Record all that the output holds now as files that the job may replace."""
-    with job.using_output() as output:
+    with using_output(job.spec.output) as output:
         held = [_identity(name, file) for name, file in output.contents().items()]
     job.stores.status.put(job.id, _KEY, dump(held))
 
 
-def objection(job: JobData, overwrite: bool) -> str:
+def objection(job: JobRecords, overwrite: bool) -> str:
     """Return a message if publishing would delete a file that the user never agreed to lose, or else ""."""
-    with job.using_output() as output:
+    with using_output(job.spec.output) as output:
         if not (held := output.contents()):
             return ""
         if output.has_begun(job.id):  # asked second, so that no part of the job's own is taken for another's

@@ -3,12 +3,13 @@
 import hashlib
 import shutil
 from contextlib import suppress
+from pathlib import Path
 
 from p2pmr.errors import UnknownJob
 from p2pmr.jobs.lifecycle import overwriting, visibility
-from p2pmr.jobs.lifecycle.job_data import JobData
-from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.publishing import open_output, publish, using_output
 from p2pmr.jobs.state import plan
+from p2pmr.jobs.state.job_records import JobRecords
 from p2pmr.jobs.state.records import Limits, MapInput, Phase, Spec, dump, load
 from p2pmr.jobs.stores import StoreFull, Stores
 from p2pmr.jobs.stores.folder import FolderFiles
@@ -38,8 +39,16 @@ def output_key(output: bytes) -> str:
     return f"output/{hashlib.sha256(output).hexdigest()}/"
 
 
-class StoredJob(JobData):
+class StoredJob(JobRecords):
     """A job in its stores. The methods for its phases, commits and tickets are those of `JobRecords`."""
+
+    @property
+    def output(self) -> publish.Output:
+        return open_output(self.spec.output)
+
+    @property
+    def scratch(self) -> Path:
+        return self.stores.scratch / self.id
 
     def create(self, spec: Spec, inputs: list[MapInput], limits: Limits) -> None:
         """Store the job. No worker sees it before `activate`."""
@@ -125,7 +134,7 @@ class StoredJob(JobData):
     def has_output(self) -> bool:
         """Return whether the job is done, and its output still holds what it put there."""
         phase = self.phase()
-        with self.using_output() as output:
+        with using_output(self.spec.output) as output:
             return (
                 phase.state == "done"
                 and {publish.SUCCESS, *self.part_names(phase)} <= set(output.entries())
@@ -176,7 +185,7 @@ class StoredJob(JobData):
     def _delete_data(self, *, is_done: bool = False) -> None:
         # In this order: a late publisher finds no parts, and so cannot stage the output again.
         self.files.delete(self.id)
-        with self.using_output(tidying=True) as output:
+        with using_output(self.spec.output, tidying=True) as output:
             is_midway = not is_done and output.has_begun(self.id)
             output.clear_staging(self.id, finish=is_midway and not overwriting.objection(self, True))
         shutil.rmtree(self.scratch, ignore_errors=True)

@@ -10,20 +10,21 @@ import socket
 from p2pmr.errors import Error, StoreError
 from p2pmr.files.urls import scheme_of
 from p2pmr.jobs import inputs
-from p2pmr.jobs.lifecycle.job_data import JobData
+from p2pmr.jobs.publishing import using_output
+from p2pmr.jobs.state.job_records import JobRecords
 from p2pmr.jobs.state.records import Piece
 
 REMEDY = "use a folder that all hosts share, or s3://"
 
 
-def problem(job: JobData) -> str:
+def problem(job: JobRecords) -> str:
     """Return what keeps this host from working on a running job, with the remedy, or "" if nothing does."""
     if not job.may_run_elsewhere:
         return ""
     try:
         if not _sees_files(job):
             return f"its --files {os.fsdecode(job.spec.files_url)} are not here, or were deleted; {REMEDY}"
-        with job.using_output() as output:
+        with using_output(job.spec.output) as output:
             if not (output.is_marked(job.id) or output.has_begun(job.id)):
                 return f"its output {output.location} is not here; {REMEDY}"
     except Error as error:
@@ -35,22 +36,22 @@ def problem(job: JobData) -> str:
     return ""
 
 
-def mark(job: JobData) -> None:
+def mark(job: JobRecords) -> None:
     if job.may_run_elsewhere or scheme_of(job.spec.files_url):  # which also tries the bucket out
         job.files.put(f"{job.id}/mark", [b"1"])
     if job.may_run_elsewhere:
-        with job.using_output() as output:
+        with using_output(job.spec.output) as output:
             output.mark(job.id)
 
 
-def unmark(job: JobData) -> None:
+def unmark(job: JobRecords) -> None:
     """Delete the mark at the output. The one among the job's files is deleted with them."""
     if job.may_run_elsewhere:
-        with job.using_output(tidying=True) as output:
+        with using_output(job.spec.output, tidying=True) as output:
             output.unmark(job.id)
 
 
-def mark_again(job: JobData, *, is_running: bool) -> None:
+def mark_again(job: JobRecords, *, is_running: bool) -> None:
     """Restore the marks of a resumed job. A host that never saw its data must not mark other folders."""
     if why := problem(job):
         if not _is_home(job) and (is_running or not _sees_files(job)):
@@ -58,11 +59,11 @@ def mark_again(job: JobData, *, is_running: bool) -> None:
         mark(job)
 
 
-def refusal(job: JobData, why: str) -> str:
+def refusal(job: JobRecords, why: str) -> str:
     return f"{socket.gethostname()} cannot work on job {job.id}: {why}"
 
 
-def _sees_files(job: JobData) -> bool:
+def _sees_files(job: JobRecords) -> bool:
     return bool(job.files.read(f"{job.id}/mark", 0, 1))
 
 
@@ -77,5 +78,5 @@ def _has_input(piece: Piece) -> bool:
         return False
 
 
-def _is_home(job: JobData) -> bool:
+def _is_home(job: JobRecords) -> bool:
     return job.spec.host == socket.gethostname()

@@ -27,7 +27,7 @@ from p2pmr.jobs.state.records import (
     dump,
     load,
 )
-from p2pmr.jobs.stores import Stores
+from p2pmr.jobs.stores import Files, Stores
 
 T = TypeVar("T")
 _TRUSTED_SECONDS = 5.0
@@ -72,6 +72,15 @@ class JobRecords:
     @cached_property
     def inputs(self) -> list[MapInput]:
         return self._need("inputs", list[MapInput])
+
+    @cached_property
+    def files(self) -> Files:
+        return self.stores.open_files(os.fsdecode(self.spec.files_url))
+
+    @property
+    def may_run_elsewhere(self) -> bool:
+        """Whether the job's workers may see other folders than its submitter does."""
+        return self.stores.is_shared or self._status.get(self.id, "spread") is not None
 
     def has_inputs(self) -> bool:
         return self._status.get(self.id, "inputs") is not None
