@@ -17,7 +17,6 @@ from p2pmr.jobs.publishing import open_output
 from p2pmr.jobs.stores import open_stores
 from p2pmr.jobs.streaming import flags, submitting, translation
 from p2pmr.jobs.streaming.shipping import ShippedFiles
-from p2pmr.jobs.workers.choosing import choose
 
 __all__ = [
     "getAllIPs",
@@ -105,8 +104,8 @@ def getMROutput(outputLoc: str) -> str:
         if handle.stored_job.workers():
             worker_seen = time.monotonic()
         elif time.monotonic() - worker_seen > _UNATTENDED_SECONDS:
-            with choose(nodes.placement(record.on, record.nodes)) as engine:
-                engine.run(handle.stored_job)
+            placement = nodes.placement(record.on, record.nodes)
+            launch.run(placement, lambda: handle, lambda _, engine: engine.run(handle.stored_job), warm=0)
 
     return b"".join(handle.wait(watch=take_over_if_abandoned).text()).decode(errors="surrogateescape")
 

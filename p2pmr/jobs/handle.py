@@ -11,12 +11,11 @@ from p2pmr.common import logs
 from p2pmr.errors import BadInput, JobFailed
 from p2pmr.files import compression
 from p2pmr.files.patterns import unreadable
-from p2pmr.jobs import inputs, keys, status
+from p2pmr.jobs import inputs, keys, launch, status
 from p2pmr.jobs.lifecycle import resuming
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.signals import exiting_on_signals
 from p2pmr.jobs.stores import Location, Stores, open_stores
-from p2pmr.jobs.workers.choosing import choose
 from p2pmr.jobs.workers.engine import Bundle, Engine, OneOrMore, Placement, Watch
 
 LOOK_SECONDS = 2.0
@@ -83,9 +82,13 @@ class JobHandle:
         watch: Watch = None,
     ) -> "JobHandle":
         """Work on the job until it ends. Tasks that are committed are not done again."""
-        with choose(Placement(engine, workers, address, on, bundle)) as chosen:
+
+        def resumed() -> JobHandle:
             resuming.resume(self.stored_job)
-            return self.finish_with(chosen, watch)
+            return self
+
+        placement = Placement(engine, workers, address, on, bundle)
+        return launch.run(placement, resumed, lambda _, chosen: self.finish_with(chosen, watch), warm=0)
 
     def finish_with(self, engine: Engine, watch: Watch = None) -> "JobHandle":
         """Have `engine` work on the job until it ends. Only a cluster goes on after an interrupt."""
