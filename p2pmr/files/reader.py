@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, BinaryIO, NamedTuple, cast
 
 import msgspec
 
@@ -143,6 +143,14 @@ class Reader:
     def read(self, split: Split, codec: str = "utf-8") -> Iterator[bytes]:
         """Yield any part of a listed file, a run of whole lines at a time. Raises BadInput if it cannot."""
         return read_split(self._fs, split, codec)
+
+    def open(self, file: File) -> BinaryIO:
+        """Return a stream of a listed file's own bytes. Reading raises OSError if they are gone."""
+        return cast(BinaryIO, rotation.opened(self._fs, file))
+
+    def bases(self) -> list[str]:
+        """Return the folders where a relative pattern may start."""
+        return list(chain.from_iterable(_bases(self._access)))
 
     def _texts(self, split: Split, codec: str) -> Iterator[bytes]:
         """Yield a split's text. A failure is noted in `unreadable`, so that other files are still read."""

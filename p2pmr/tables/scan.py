@@ -11,12 +11,14 @@ from p2pmr.errors import BadInput
 from p2pmr.files.reader import Reader
 from p2pmr.tables.account import USED, Account
 from p2pmr.tables.formats import Format, TextFormat
+from p2pmr.tables.path_columns import PathColumns
 from p2pmr.tables.reading import Batch, batches, runs, share
 from p2pmr.tables.schemas import merge_schemas
 from p2pmr.tables.source import FILENAME, Source, TooNarrow, Window, format_of
 
 SAMPLE_FILES = 8
 SAMPLE_BYTES = 1 << 17
+_WITH_FOLDER_COLUMNS = ("csv", "json")
 
 
 def describe(reader: Reader, source: Source, *, whole: bool = False) -> pa.Schema:
@@ -25,7 +27,10 @@ def describe(reader: Reader, source: Source, *, whole: bool = False) -> pa.Schem
     if isinstance(format, Format):
         return format.describe(reader, whole)
     sample = batches(reader, format, None, Account()) if whole else _sample(reader, format)
-    return reduce(merge_schemas, map(_schema, sample), format.schema)
+    schema = reduce(merge_schemas, map(_schema, sample), format.schema)
+    if source.format not in _WITH_FOLDER_COLUMNS:
+        return schema
+    return PathColumns(reader, source).added_to(schema, (split.file for split in share(reader, format)[1]))
 
 
 def _sample(reader: Reader, format: TextFormat) -> Iterator[Batch]:
@@ -66,18 +71,26 @@ def scan(
         return
     names, timed = None if all_columns else schema.names, format.time_column in schema.names
     known = {name.lower() for name in schema.names}
+    paths = PathColumns(reader, source)
     for batch in batches(reader, format, names, account, timed=timed, window=window):
-        if all_columns and (missed := [name for name in batch.rows.names() if name.lower() not in known]):
+        files = [run.split.file for run in batch.runs]
+        folders = paths.names(files) if source.format in _WITH_FOLDER_COLUMNS else []
+        if all_columns and (missed := [n for n in (*batch.rows.names(), *folders) if n.lower() not in known]):
             raise TooNarrow(f"the sample had no column {missed[0]!r}")
         account.add(USED, len(batch))
-        yield _record_batch(batch, schema)
+        yield _record_batch(batch, schema, paths, folders)
 
 
-def _record_batch(batch: Batch, schema: pa.Schema) -> pa.RecordBatch:
+def _record_batch(batch: Batch, schema: pa.Schema, paths: PathColumns, folders: list[str]) -> pa.RecordBatch:
     if not schema.names:  # a count needs no column, but the number of rows
         return pa.record_batch({"": pa.nulls(len(batch))}).select([])
+    hidden = set(map(str.lower, batch.rows.names())) if folders else set()
+    from_path = set(map(str.lower, folders)) - hidden
+    files = [run.split.file for run in batch.runs]
     columns = [
-        batch.filenames().cast(field.type) if field.name == FILENAME else batch.column(field.name, field.type)
+        paths.column(field, files).take(batch.owners(batch.rows.starts))
+        if field.name == FILENAME or field.name.lower() in from_path
+        else batch.column(field.name, field.type)
         for field in schema
     ]
     return pa.record_batch(columns, schema=schema)

@@ -14,6 +14,7 @@ FILENAME = "filename"
 
 FORMATS = {
     "lines": "logs.plain:Lines",
+    "parquet": "parquet.format:Parquet",
 }
 """Where each format's class is, under `p2pmr.tables`. It is imported on first use."""
 

@@ -69,6 +69,9 @@ class _Following(io.RawIOBase):
         with suppress(OSError):  # `find` says why
             self._stream = io.FileIO(fs.open_descriptor(os.fsdecode(file.real), is_listed=True)[0])
 
+    def readable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._file.size or 0)[whence]
         return self._position

@@ -1,0 +1,146 @@
+"""Reads the row groups of one Parquet file, in batches of bounded size."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from p2pmr.errors import BadInput
+from p2pmr.files.rotated.rotation import Changed
+from p2pmr.tables.parquet import spark_times
+from p2pmr.tables.parquet.leaves import leaves
+
+BATCH_BYTES = 4 << 20
+"""The size that a batch is meant to have."""
+WORST_BATCH_BYTES = 16 << 20
+"""Its size if every cell were the longest in its column's dictionary."""
+MAX_BATCH_ROWS = 1 << 17
+
+
+class ParquetFile:
+    """An open Parquet file. Damage raises BadInput, which names the file."""
+
+    def __init__(self, name: str, stream: BinaryIO, footer: pq.FileMetaData | None = None) -> None:
+        self._name, self._stream, self.footer = name, stream, footer
+        with self._naming(" as Parquet"):
+            self._file = self._opened()
+            self.footer: pq.FileMetaData = self._file.metadata
+            self.schema: pa.Schema = spark_times.with_durations(self._file.schema_arrow)
+
+    def batches(
+        self, group: int, names: Sequence[str] | None = None, *, nanoseconds: bool = False
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield the rows of a row group, with all columns or with `names`.
+
+        INT96 times are in microseconds, or with `nanoseconds`, in those in a batch that has any.
+        """
+        with self._naming(f", row group {group}"):
+            metadata = self.footer.row_group(group)
+            places = [at for name in names or () for at in self._places[name]]
+            places = list(range(metadata.num_columns)) if names is None else places
+            if not places:
+                for left in range(metadata.num_rows, 0, -MAX_BATCH_ROWS):
+                    yield pa.record_batch({"": pa.nulls(min(left, MAX_BATCH_ROWS))}).select([])
+                return
+            are_int96 = [metadata.column(at).physical_type == "INT96" for at in places]
+            files = [self._file, self._opened("ns")] if nanoseconds and any(are_int96) else [self._file]
+            durations = {field.name: field for field in self.schema if pa.types.is_duration(field.type)}
+            calendar, count = spark_times.Calendar.of(self.footer), 0
+            for batch, *fine in self._read(files, group, places):
+                batch = spark_times.with_nanoseconds(batch, fine[0]) if fine else batch
+                if durations:
+                    batch = batch.cast(pa.schema(durations.get(each.name, each) for each in batch.schema))
+                count += len(batch)
+                yield calendar.corrected(batch, are_int96) if calendar else batch
+            if count != metadata.num_rows:
+                raise pa.ArrowInvalid(f"it has {count:,} rows, and its footer says {metadata.num_rows:,}")
+
+    def _read(self, files: list[Any], group: int, places: list[int]) -> Iterator[tuple[pa.RecordBatch, ...]]:
+        """Yield the same rows from each of `files`."""
+        metadata = self.footer.row_group(group)
+        most = self._rows_at_once(group, places)
+        # This encoding hides how long its cells are, so batches start small and follow what they find.
+        is_hidden = any("DELTA_BYTE_ARRAY" in metadata.column(at).encodings for at in places)
+        rows = min(most, 8) if is_hidden else most
+        readers = (file.reader.iter_batches(rows, [group], places, use_threads=False) for file in files)
+        for batches in zip(*readers, strict=True):
+            yield batches
+            if is_hidden:
+                rows = max(1, min(most, 2 * rows, 8192, BATCH_BYTES * rows // (batches[0].nbytes + 1)))
+                for file in files:
+                    file.reader.set_batch_size(rows)
+
+    def _rows_at_once(self, group: int, places: list[int]) -> int:
+        """Return a safe number of rows. The footer counts a repeated cell once, and a batch each time."""
+        metadata = self.footer.row_group(group)
+        chunks = {at: metadata.column(at) for at in places}
+        usual = sum(
+            max(
+                chunk.total_uncompressed_size, chunk.num_values * max(8, self.footer.schema.column(at).length)
+            )
+            for at, chunk in chunks.items()
+        )
+        worst = sum(
+            chunk.num_values * self._longest_in_dictionary(group, at)
+            for at, chunk in chunks.items()
+            if chunk.physical_type == "BYTE_ARRAY"
+            and chunk.num_values * chunk.total_uncompressed_size > WORST_BATCH_BYTES // len(chunks)
+            and any(encoding.endswith("DICTIONARY") for encoding in chunk.encodings)
+        )
+        share = min(BATCH_BYTES / (usual + 1), WORST_BATCH_BYTES / (worst + 1))
+        return max(1, min(MAX_BATCH_ROWS, int(metadata.num_rows * share) + 1))
+
+    def _longest_in_dictionary(self, group: int, place: int) -> int:
+        """Return the length of a column's longest repeated cell. The first value brings the dictionary."""
+        for batch in self._as_dictionaries.reader.iter_batches(256, [group], [place], use_threads=False):
+            for leaf in leaves(batch.column(0)):
+                if pa.types.is_dictionary(leaf.type) and len(leaf.dictionary):
+                    return int(pc.max(pc.binary_length(leaf.dictionary)).as_py())
+                if len(leaf) > leaf.null_count:  # such as a decimal, which has a fixed size
+                    return 0
+        return 0
+
+    @cached_property
+    def _as_dictionaries(self) -> Any:
+        columns = enumerate(self.footer.schema)
+        texts = [at for at, column in columns if column.physical_type == "BYTE_ARRAY"]
+        return self._opened(read_dictionary=texts, arrow_extensions_enabled=False)
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        """The stored columns that make up each column. Arrow's own lookup takes a dot for nesting."""
+        places: dict[str, list[int]] = {}
+        for place, path in enumerate(self._file.reader.column_paths):
+            places.setdefault(path[0], []).append(place)
+        return places
+
+    def _opened(self, int96_unit: str = "us", **options: Any) -> Any:
+        return pq.ParquetFile(
+            self._stream,
+            metadata=self.footer,
+            pre_buffer=False,
+            buffer_size=1 << 20,
+            coerce_int96_timestamp_unit=int96_unit,
+            page_checksum_verification=True,
+            **options,
+        )
+
+    @contextmanager
+    def _naming(self, part: str) -> Iterator[None]:
+        try:
+            yield
+        except Changed:
+            raise
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise BadInput(f"cannot read {self._name}{part}: {str(error).strip()}") from None
+
+
+def byte_range(group: pq.RowGroupMetaData) -> range:
+    """Return where a row group lies in its file."""
+    chunks = [group.column(place) for place in range(group.num_columns)]
+    start = min((chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks), default=0)
+    return range(start, start + sum(chunk.total_compressed_size for chunk in chunks))
