@@ -63,7 +63,7 @@ def runMRJob(
     open_output(output).check_holds_none_of([source])
     locations.check_replaceable(stores, outputLoc, is_known=bool(earlier))
     chosen = nodes.chosen(settings)
-    on = names.fold(node.peer for node in chosen if node.peer)
+    on = names.as_target(node.peer for node in chosen if node.peer)
     given, shipped_files = flags.Flags(), ShippedFiles()
     given.given |= {"output": [output], "overwrite": ["true"]}
     given.properties += [item for item in settings.items() if item[0] not in nodes.PROPERTIES]

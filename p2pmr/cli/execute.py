@@ -111,7 +111,7 @@ def execute(
             from p2pmr.cli.rolling_run import RollingRun
 
             for status, some in output.grouped(absentees(members)):
-                output.say(f"{names.fold(some)} will not run it: {with_cause(status, 'exec')}", err=True)
+                output.say(f"{names.as_target(some)} will not run it: {with_cause(status, 'exec')}", err=True)
             rolling_run = RollingRun(opts, client, args, batches, set(absentees(members)))
             result = rolling_run.run(show, pause, stop_on_error, has_stray_input)
             if diff and not opts.as_json:  # the majority is known only now

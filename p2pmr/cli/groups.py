@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from p2pmr.cli.output import say
-from p2pmr.common.names import fold
+from p2pmr.common.names import as_target
 
 RULE = "-" * 15
 
@@ -70,7 +70,7 @@ def _lines(text: str) -> list[str]:
 
 def _remarks(groups: Groups) -> Iterator[str]:
     for (text, _), peers in _by(groups, "stderr"):
-        label = fold(peers)
+        label = as_target(peers)
         yield from (f"{label}: {line}" for line in text.removesuffix("\n").split("\n") if text)
     for cut, peers in _by(groups, "truncated"):
         if cut:
@@ -91,4 +91,4 @@ def _by(groups: Groups, field: str) -> list[tuple[Any, list[str]]]:
 
 
 def _label(peers: list[str]) -> str:
-    return fold(peers) + (f" ({len(peers)})" if len(peers) > 1 else "")
+    return as_target(peers) + (f" ({len(peers)})" if len(peers) > 1 else "")

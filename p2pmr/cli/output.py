@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from p2pmr import values
-from p2pmr.common.names import fold, in_order
+from p2pmr.common.names import as_target, in_order
 from p2pmr.queries.result import Result
 from p2pmr.queries.task import Edge
 
@@ -78,20 +78,20 @@ def _tree_lines(result: Result) -> Iterator[str]:
 
 def show_summary(result: Result) -> int:
     """Print the notes, the failures and one line on who answered. Return 1 if incomplete, and else 0."""
-    lines = [f"{fold(names)}: note: {values.cell(text)}" for text, names in result.notes.items()]
-    lines += [f"{fold(names)} failed: {message}" for message, names in grouped(result.failed)]
+    lines = [f"{as_target(names)}: note: {values.cell(text)}" for text, names in result.notes.items()]
+    lines += [f"{as_target(names)} failed: {message}" for message, names in grouped(result.failed)]
     expected = result.answered + len(result.failed) + len(result.missing) + len(result.skipped)
     parts = [
         f"{result.answered} of {expected} peers answered in {result.elapsed:.3f} s",
         f"tree height {result.height}",
     ]
     if result.failed:
-        parts.append(f"failed: {fold(result.failed)}")
-    parts += [f"missing: {fold(names)} ({why})" for why, names in grouped(result.why_missing)]
+        parts.append(f"failed: {as_target(result.failed)}")
+    parts += [f"missing: {as_target(names)} ({why})" for why, names in grouped(result.why_missing)]
     if result.stopped_early:
         parts.append("stopped early")
     if result.skipped:
-        parts.append(f"skipped: {fold(result.skipped)}")
+        parts.append(f"skipped: {as_target(result.skipped)}")
     say("\n".join([*lines, "; ".join(parts)]), err=True)
     return int(not result.complete)
 

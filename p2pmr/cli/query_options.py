@@ -99,9 +99,9 @@ class QueryOptions:
         if self.as_json:
             output.show_json({"peers": would_run, "missing": names.in_order(absent)})
         else:
-            output.say(names.fold(would_run))
+            output.say(names.as_target(would_run))
             groups = output.grouped(absent)
-            notes = (f"; {with_cause(status, task)}: {names.fold(some)}" for status, some in groups)
+            notes = (f"; {with_cause(status, task)}: {names.as_target(some)}" for status, some in groups)
             output.say(f"{len(would_run)} would run{''.join(notes)}", err=True)
         return int(bool(absent))
 

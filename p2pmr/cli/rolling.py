@@ -37,7 +37,7 @@ def batches(peers: list[str], size: Size) -> list[list[str]]:
 
 
 def title(batches: list[list[str]], index: int) -> str:
-    return f"batch {index + 1} of {len(batches)}: {names.fold(batches[index])}"
+    return f"batch {index + 1} of {len(batches)}: {names.as_target(batches[index])}"
 
 
 def has_error(result: Result) -> bool:
@@ -55,12 +55,11 @@ def closing_lines(result: Result) -> list[str]:
     wrong, skipped = {*codes, *result.failed, *result.missing}, result.skipped
     lines = []
     if skipped:
-        lines.append(f"skipped {len(skipped)}; to go on: --on '{names.fold(skipped)}'")
+        lines.append(f"skipped {len(skipped)}; to go on: --on '{names.as_target(skipped)}'")
     if wrong:
         advice = "to try there again" + " and go on" * bool(skipped)
-        lines.append(
-            f"it went wrong on {names.fold(wrong)}; {advice}: --on '{names.fold([*wrong, *skipped])}'"
-        )
+        again = names.as_target([*wrong, *skipped])
+        lines.append(f"it went wrong on {names.as_target(wrong)}; {advice}: --on '{again}'")
     return lines
 
 

@@ -63,7 +63,7 @@ class RollingRun:
                     lost = set(results[-1].missing) - self._absent
                     if lost and batch is not self._batches[-1] and not self._interrupted:
                         output.say(
-                            f"going on, though it may still be running on {names.fold(lost)}", err=True
+                            f"going on, though it may still be running on {names.as_target(lost)}", err=True
                         )
         finally:
             remaining = [name for batch in self._batches[len(results) :] for name in batch]
@@ -74,7 +74,7 @@ class RollingRun:
 
     def _run_batch(self, batch: list[str], is_first: bool) -> Result:
         try:
-            target = names.fold(batch)
+            target = names.as_target(batch)
             return self._opts.run(
                 self._client, "exec", self._args, self._interrupt, stop_if_unread=True, on=target, alive=False
             )

@@ -30,7 +30,7 @@ def tasks(opts: QueryOptions) -> int:
     ]
     if not opts.as_json:
         rows = [
-            {**row, "peers": "all" if len(row["peers"]) == result.answered else names.fold(row["peers"])}
+            {**row, "peers": "all" if len(row["peers"]) == result.answered else names.as_target(row["peers"])}
             for row in rows
         ]
     output.show_records(rows, opts.as_json)
@@ -55,7 +55,7 @@ def install(opts: QueryOptions, file: str) -> int:
     found = shipping.tasks_in(file)
     result = _send_records(opts, {each.name: shipping.pack(each) for each in found})
     for each in found if result.value else ():
-        output.say(f"installed {each.name}, version {each.version}, on {names.fold(result.value[True])}")
+        output.say(f"installed {each.name}, version {each.version}, on {names.as_target(result.value[True])}")
     return output.show_summary(result)
 
 
@@ -68,7 +68,7 @@ def remove(opts: QueryOptions, name: str) -> int:
 
     result = _send_records(opts, {name: b""})
     if removed := (result.value or {}).get(True):
-        output.say(f"removed {name} from {names.fold(removed)}")
+        output.say(f"removed {name} from {names.as_target(removed)}")
     elif result.complete:
         raise UnknownTask(f"no peer has a task named {name!r}")
     return output.show_summary(result)

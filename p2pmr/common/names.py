@@ -1,4 +1,4 @@
-"""Peers' names as people read them: in natural order, and folded to ranges."""
+"""Peers' names as people read them: in natural order, and shortened to ranges."""
 
 import re
 from collections import defaultdict
@@ -17,7 +17,7 @@ def order_key(name: str) -> list[tuple[int, str]]:
     return [(len(piece) * (place % 2), piece) for place, piece in enumerate(re.split(r"([0-9]+)", name))]
 
 
-def fold(names: Iterable[str]) -> str:
+def as_target(names: Iterable[str]) -> str:
     """Return a target that matches exactly these names, such as `db1,web[01-20,22]`."""
     numbers: defaultdict[tuple[str, str, bool], list[str]] = defaultdict(list)
     for name in in_order(set(names)):

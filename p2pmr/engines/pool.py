@@ -56,7 +56,7 @@ class PoolEngine(RemoteEngine):
         """Send the work request only to the peers that can use it, since it may hold a password."""
         chosen = members(self._client, self._on)
         problems = {m.name: _WHY_NOT[m.status] for m in chosen if m.status in _WHY_NOT}
-        if not (on := names.fold(member.name for member in able(chosen))):
+        if not (on := names.as_target(member.name for member in able(chosen))):
             return problems
         signed = msgspec.msgpack.encode(
             job_supervisor.WorkRequest(job.id, self._on, self._workers, dump(reference))

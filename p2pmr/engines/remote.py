@@ -111,7 +111,7 @@ def _summary(problems: Mapping[str, str]) -> str:
     for host, problem in problems.items():
         if problem:
             hosts[problem].append(host)
-    lines = [f"{names.fold(alike)}: {problem}" for problem, alike in hosts.items()]
+    lines = [f"{names.as_target(alike)}: {problem}" for problem, alike in hosts.items()]
     if len(lines) > SHOWN_PROBLEMS:
         lines[SHOWN_PROBLEMS:] = [f"and {len(lines) - SHOWN_PROBLEMS} more"]
     return "\n  ".join(["", *lines] if len(lines) > 1 else lines)

@@ -55,7 +55,7 @@ def result(found: Result, task: str) -> dict[str, Any]:
         "missing": by_reason(found.why_missing),
         "skipped": by_reason(dict.fromkeys(found.skipped, "")),
         "notes": [
-            {"peers": start_of(names.fold(peers)), "why": start_of(text)}
+            {"peers": start_of(names.as_target(peers)), "why": start_of(text)}
             for text, peers in found.notes.items()
         ],
         "tree": tree(found),
@@ -70,7 +70,8 @@ def by_reason(reasons: Mapping[str, str]) -> list[dict[str, Any]]:
     if rest := [name for some in list(groups.values())[MAX_REASONS:] for name in some]:
         shown.append(("for other reasons, which the tree gives in short", rest))
     return [
-        {"peers": start_of(names.fold(some)), "count": len(some), "why": end_of(why)} for why, some in shown
+        {"peers": start_of(names.as_target(some)), "count": len(some), "why": end_of(why)}
+        for why, some in shown
     ]
 
 
@@ -127,7 +128,7 @@ def _value(found: Result, task: str) -> dict[str, Any] | None:
     if not found.answered and value.rows == [[None]]:
         return None
     if task == "exec":  # its first column lists peers
-        value = value._replace(rows=[[names.fold(peers), *rest] for peers, *rest in value.rows])
+        value = value._replace(rows=[[names.as_target(peers), *rest] for peers, *rest in value.rows])
     return table(value)
 
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from p2pmr.common.names import fold
+from p2pmr.common.names import as_target
 from p2pmr.files.shared.folders import Folder, sharers_among
 
 T = TypeVar("T", bound=Hashable)
@@ -50,7 +50,7 @@ class Inputs(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True)
         Peers in `accounted_for` are named in the answer already.
         """
         twice = [name for group in sharers_among(self.alone) for name in group.names.split()]
-        why = f"{fold(twice)} each read a folder that was mounted a moment ago; ask again in 5 seconds"
+        why = f"{as_target(twice)} each read a folder that was mounted a moment ago; ask again in 5 seconds"
         faults = dict.fromkeys(twice, why)
         for (digest, error), names in sorted(self.unmatched, key=lambda entry: entry[0][1]):
             if digest not in self.matched:
@@ -65,7 +65,8 @@ class Inputs(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True)
             patterns, names = call[0], callers[readers, call]
             if others := set(readers.split()).difference(names, accounted_for):
                 why = (
-                    f"it shared out {patterns} with {fold(others)}, whose map did not list the same files; "
+                    f"it shared out {patterns} with {as_target(others)}, "
+                    "whose map did not list the same files; "
                     "take the patterns from a p2pmr.Paths argument, or read through ctx.reader.unshared()"
                 )
                 faults = dict.fromkeys(names, why) | faults

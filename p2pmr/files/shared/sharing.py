@@ -19,7 +19,7 @@ import msgspec
 from msgspec.structs import replace
 
 from p2pmr import values
-from p2pmr.common.names import fold
+from p2pmr.common.names import as_target
 from p2pmr.errors import BadInput
 from p2pmr.files.access import Access
 from p2pmr.files.file import File
@@ -229,8 +229,8 @@ class SharingReader(Reader):
         for path, folder in _holding(identities.served, chain(*groups.values())).items():
             if rivals := identities.rivals(folder):
                 raise BadInput(
-                    f"{os.fsdecode(path)} may be the --shared-dir that {fold(rivals)} has at another path; "
-                    "say which are the same with --shared-dir NAME=DIR"
+                    f"{os.fsdecode(path)} may be the --shared-dir that {as_target(rivals)} "
+                    "has at another path; say which are the same with --shared-dir NAME=DIR"
                 )
             if not identities.has_others(folder):
                 self._alone.add(Folder(folder.place))

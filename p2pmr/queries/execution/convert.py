@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from p2pmr import values
-from p2pmr.common.names import fold, in_order
+from p2pmr.common.names import as_target, in_order
 from p2pmr.errors import BadInput, QueryFailed
 from p2pmr.queries.execution.calls import Call, Method, Surveyed, TaskInfo
 from p2pmr.queries.execution.runner import present
@@ -142,7 +142,7 @@ def _absent(answer: events.Answer) -> str:
     by_reason = defaultdict(list)
     for name, why, _ in _failures(answer.part.coverage):
         by_reason[why].append(name)
-    return "".join(f"\n{fold(names)}: {why}" for why, names in list(by_reason.items())[:5])
+    return "".join(f"\n{as_target(names)}: {why}" for why, names in list(by_reason.items())[:5])
 
 
 def _failures(coverage: Coverage) -> tuple[tuple[str, str, bool], ...]:

@@ -97,7 +97,7 @@ class Installer:
             random.shuffle(members)
             seen = {0, membership.me.installs} | seen & {member.installs for member in members}
             holders = {member.installs: member.name for member in members if member.installs not in seen}
-            if not holders or await self._fetch(names.fold(holders.values())):
+            if not holders or await self._fetch(names.as_target(holders.values())):
                 seen, pause = {*seen, *holders}, POLL_SECONDS
             else:
                 pause = min(2 * pause, MAX_PAUSE_SECONDS)

@@ -197,7 +197,7 @@ class JobSupervisor:
 
     async def _announce(self, job: _Job) -> None:
         members = self._chosen(job.request.on)
-        on = names.fold(member.name for member in members)
+        on = names.as_target(member.name for member in members)
         argument = values.encode(list(job.announcement._replace(sent_to=on)))
         told, silent = set(job.told), {member.name for member in members}
         with contextlib.suppress(Error):

@@ -198,7 +198,7 @@ def test_any_text_is_a_selection_or_a_clean_error(pieces):
 
 def test_folding():
     given = ["web10", "web09", "web08", "web12", "db1", "p9", "p10", "r1n2.x", "r1n1.x", "plain"]
-    assert names.fold(given) == "db1,p[9-10],plain,r1n[1-2].x,web[08-10,12]"
+    assert names.as_target(given) == "db1,p[9-10],plain,r1n[1-2].x,web[08-10,12]"
 
 
 @given(
@@ -207,7 +207,7 @@ def test_folding():
     )
 )
 def test_folded_names_expand_to_exactly_the_same(wanted):
-    assert set(targets.select(names.fold(wanted), []).unknown) == wanted
+    assert set(targets.select(names.as_target(wanted), []).unknown) == wanted
 
 
 def test_no_way_of_calling_runs_a_target_with_a_mistake(pool, tmp_path):
