@@ -31,6 +31,10 @@ _NOT_READ = {"outside": _OUTSIDE, "broken": "a link that leads nowhere", "other"
 _HIDDEN_NAME = "hidden by the . or _ that starts its name"
 
 
+class NoMatch(BadInput):
+    """The patterns match no file."""
+
+
 class Entry(msgspec.Struct, frozen=True, order=True, gc=False):
     path: str
     """As the pattern reached it."""
@@ -88,7 +92,7 @@ def expand(
         if (entries := search.files(rest, folders)) is None:
             found.unmatched[place] = f"{pattern}: {search.why_none}"
             if all_must_match or len(found.unmatched) == len(patterns):
-                raise BadInput(next(iter(found.unmatched.values())))
+                raise NoMatch(next(iter(found.unmatched.values())))
             if not _WILDCARD.search(pattern):
                 _blame_link(found, pattern, bases[0] if bases else ())
         for entry in entries or ():

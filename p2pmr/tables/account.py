@@ -1,11 +1,13 @@
 """The account of the lines that a scan read. Importing this loads neither Arrow nor NumPy."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 USED, FILTERED, MALFORMED = "used", "filtered", "malformed"
 EXAMPLE_CHARACTERS = 200
+FAULTS = {MALFORMED: "not in the format"}
 
 
 class Account(msgspec.Struct):
@@ -44,3 +46,15 @@ class Account(msgspec.Struct):
             "unusable": unusable,
             "examples": {kind: self.examples[kind] for kind in unusable if kind in self.examples},
         }
+
+
+def sentences(lines: dict[str, Any], faults: Mapping[str, str] = FAULTS) -> list[str]:
+    """Return a report as people read it: one sentence on the lines used, and one for each kind of fault."""
+    filtered = f"; {lines[FILTERED]:,} filtered out" if lines[FILTERED] else ""
+    said = [f"Used {lines[USED]:,} of {lines['read']:,} lines{filtered}."]
+    for kind, count in lines["unusable"].items():
+        example = lines["examples"].get(kind, "").replace("\n", r"\n")
+        said.append(
+            f"Could not use {count:,} {faults.get(kind, kind)}" + f", such as: {example}" * bool(example)
+        )
+    return said
