@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from p2pmr import values
 from p2pmr.errors import BadInput
@@ -27,6 +27,9 @@ from p2pmr.files.splits import Split, can_cut, weight
 from p2pmr.files.text import read_range, read_split
 from p2pmr.jobs.state.plan import MAX_TASKS
 from p2pmr.jobs.state.records import MapInput, Piece, Settings
+
+if TYPE_CHECKING:
+    from p2pmr.tables.parquet.file import ParquetFile
 
 LIST_TASKS = 256
 LISTED_AT_ONCE = 32
@@ -61,7 +64,21 @@ def listed(
             raise BadInput(f"{other.name} is a Parquet file; give --input-format parquet")
         raise unreadable(other.name, compression.not_text(other.other_format))
     pieces = [Piece(file, file.modified, file.tail_checksum or 0) for file in files]
+    if settings.input_format in ("csv", "jsonl", "parquet"):
+        pieces = _with_folder_columns(pieces, patterns)
     return pieces, listing.notes + unfinished_notes(files)
+
+
+def _with_folder_columns(pieces: list[Piece], patterns: Sequence[str]) -> list[Piece]:
+    from p2pmr.tables import hive
+
+    folders = hive.Folders(patterns, [os.getcwd()])
+    texts = [folders.texts(piece.file.name) for piece in pieces]
+    kinds = hive.kinds(texts).items()
+    return [
+        replace(piece, folder_columns=tuple((name, own.get(name), kind) for name, kind in kinds))
+        for piece, own in zip(pieces, texts, strict=True)
+    ]
 
 
 def file_of(piece: Piece) -> File:
@@ -122,11 +139,10 @@ def bytes_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
     file = file_of(piece)
     start, end = 0, file.size
     if settings.input_format == "parquet":
-        group = _footer(replace(piece, start=0, end=None)).row_group(piece.start)
-        columns = [group.column(number) for number in range(group.num_columns)]
-        starts = [column.dictionary_page_offset or column.data_page_offset for column in columns]
-        start = min(starts, default=0)
-        end = min(file.size or 0, start + sum(column.total_compressed_size for column in columns))
+        from p2pmr.tables.parquet.file import byte_range
+
+        place = byte_range(parquet_footer(piece).row_group(piece.start))
+        start, end = place.start, min(file.size or 0, place.stop)
     with noticing_changes(file), rotation.opened(disk(), file) as stream:
         yield from read_range(stream, start, end)
 
@@ -141,9 +157,11 @@ def comparable(tasks: Sequence[MapInput], version: int) -> list[MapInput]:
         fields = file.path, file.real, file.size, file.compression, inode, file.head_checksum
         return (*fields, True) if file.is_unfinished else fields
 
-    return [
-        replace(task, pieces=[replace(each, file=bare(each.file)) for each in task.pieces]) for task in tasks
-    ]
+    def counted(piece: Piece) -> Any:
+        """Return the fields up to the folder columns, which follow from the path."""
+        return (bare(piece.file), *astuple(piece)[1 : Piece.__struct_fields__.index("folder_columns")])
+
+    return [replace(task, pieces=list(map(counted, task.pieces))) for task in tasks]
 
 
 def opened(piece: Piece) -> BinaryIO:
@@ -215,7 +233,7 @@ def _cut(piece: Piece, size: int, settings: Settings) -> Iterator[tuple[Piece, i
     """Yield the pieces of one file, with their weights."""
     file = piece.file
     if settings.input_format == "parquet":
-        metadata = _footer(piece)
+        metadata = parquet_footer(piece)
         for group in range(metadata.num_row_groups):
             yield replace(piece, start=group, end=group + 1), metadata.row_group(group).total_byte_size
         return
@@ -249,35 +267,26 @@ def _has_one_line_records(piece: Piece, settings: Settings) -> bool:
     return True
 
 
-def open_parquet(piece: Piece, int96_unit: str = "us") -> Any:
-    return _parquet_file(piece, _footer(replace(piece, start=0, end=None)), int96_unit)
+def parquet_footer(piece: Piece) -> Any:
+    return _footer(replace(piece, start=0, end=None))
 
 
 @lru_cache(1)
 def _footer(piece: Piece) -> Any:
     """Return a Parquet file's footer. It is cached, since every row group needs it."""
-    file = _parquet_file(piece, None)
-    file.close(force=True)
-    return file.metadata
+    with open_parquet(piece) as file:
+        return file.footer
 
 
-def _parquet_file(piece: Piece, footer: Any, int96_unit: str = "us") -> Any:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+@contextlib.contextmanager
+def open_parquet(piece: Piece, footer: Any = None) -> Iterator["ParquetFile"]:
+    from p2pmr.tables.parquet.file import ParquetFile
 
-    file, stream = piece.file, opened(piece)
-    try:
-        if stream.seek(0, os.SEEK_END) != file.size:  # its footer is another
-            raise changed(file.name)
-        return pq.ParquetFile(
-            stream,
-            metadata=footer,
-            pre_buffer=False,
-            buffer_size=1 << 20,
-            coerce_int96_timestamp_unit=int96_unit,
-        )
-    except (pa.ArrowException, OSError) as error:
-        raise BadInput(f"cannot read {file.name} as Parquet: {error}") from None
+    with opened(piece) as stream:
+        if stream.seek(0, os.SEEK_END) != piece.file.size:  # its footer is another
+            raise changed(piece.file.name)
+        with noticing_changes(piece.file):
+            yield ParquetFile(piece.file.name, stream, footer)
 
 
 def by_lines(files: Sequence[Piece], lines: int, settings: Settings) -> list[MapInput]:

@@ -17,11 +17,11 @@ from p2pmr.files.splits import Split
 from p2pmr.files.text import read_split
 from p2pmr.jobs import inputs
 from p2pmr.jobs.attempt_context import Context
+from p2pmr.jobs.attempts import folder_columns
 from p2pmr.jobs.shuffle import arrow_types
 from p2pmr.jobs.state.records import Piece
 
 CHUNK_RECORDS = 8192
-PARQUET_BATCH_BYTES = 2 << 20
 
 
 class Chunk(NamedTuple):
@@ -50,7 +50,9 @@ def chunks(context: Context) -> Iterator[Chunk]:
     if task.items is not None:
         yield Chunk(None, None, values.decode(task.items), lambda index: f"item {task.first_item + index}")
     for piece in task.pieces:
-        yield from _CHUNKS[context.settings.input_format](context, piece)
+        for chunk in _CHUNKS[context.settings.input_format](context, piece):
+            folder_columns.add_to_records(chunk.values, piece)
+            yield chunk
 
 
 def batches(context: Context) -> Iterator[Batch]:
@@ -72,7 +74,7 @@ def batches(context: Context) -> Iterator[Batch]:
     else:
         for piece in task.pieces:
             for data in _BATCHES[kind](context, piece):
-                yield Batch(piece.file.name, data, len(data))
+                yield Batch(piece.file.name, folder_columns.added_to_batch(data, piece), len(data))
 
 
 def as_batch(chunk: Chunk) -> Batch:
@@ -206,60 +208,14 @@ def _csv_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
 
 
 def _parquet_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
-    file = inputs.open_parquet(piece)
-    group = file.metadata.row_group(piece.start)
-    rows = min(65_536, max(1, PARQUET_BATCH_BYTES * group.num_rows // (group.total_byte_size + 1)))
-    has_int96 = any(column.physical_type == "INT96" for column in map(group.column, range(group.num_columns)))
-    try:
-        batches = file.iter_batches(rows, [piece.start], use_threads=False)
-        yield from _with_nanoseconds(piece, rows, file.schema_arrow, batches) if has_int96 else batches
-    except (pa.ArrowException, OSError) as error:
-        raise BadInput(f"cannot read {piece.file.name}, row group {piece.start}: {error}") from None
-    finally:
-        file.close(force=True)
+    with inputs.open_parquet(piece, inputs.parquet_footer(piece)) as file:
+        yield from file.batches(piece.start, nanoseconds=True)
     inputs.check_same(piece)
-
-
-def _with_nanoseconds(
-    piece: Piece, rows: int, coarse: pa.Schema, batches: Iterator[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    """Yield batches whose INT96 times were read in microseconds, with nanoseconds in a column that has any.
-
-    Arrow reads either unit in silence, though one cuts digits off and the other wraps around after 2262.
-    """
-    file = inputs.open_parquet(piece, "ns")
-    try:
-        pairs = zip(file.schema_arrow, coarse, strict=True)
-        columns = [field.name for field, other in pairs if field.type != other.type]
-        finer = file.iter_batches(rows, [piece.start], columns, use_threads=False)
-        for batch, fine in zip(batches, finer, strict=True):
-            for name in fine.column_names:
-                if any((ns != us * 1000).any() for us, ns in _ticks(batch[name], fine[name])):
-                    if any((ns // 1000 != us).any() for us, ns in _ticks(batch[name], fine[name])):
-                        raise BadInput(
-                            f"{piece.file.name}: the column {name} has both nanoseconds and times outside "
-                            "the years 1678 to 2261, which no one type holds"
-                        )
-                    batch = batch.set_column(batch.schema.get_field_index(name), name, fine[name])
-            yield batch
-    finally:
-        file.close(force=True)
-
-
-def _ticks(coarse: pa.Array, fine: pa.Array) -> Iterator[tuple[Any, Any]]:
-    """Yield the numbers of each column of INT96 times, at any depth, in microseconds and in nanoseconds."""
-    if pa.types.is_struct(fine.type):
-        for place, field in enumerate(fine.type):
-            yield from _ticks(coarse.field(field.name), fine.field(place))
-    elif fine.type.num_fields:
-        yield from _ticks(coarse.values, fine.values)
-    elif fine.type != coarse.type:
-        yield arrow_types.numbers(coarse.view(pa.int64())), arrow_types.numbers(fine.view(pa.int64()))
 
 
 def _parquet(context: Context, piece: Piece) -> Iterator[Chunk]:
     def name(row: int) -> str:
-        metadata = inputs.open_parquet(piece).metadata
+        metadata = inputs.parquet_footer(piece)
         before = sum(metadata.row_group(group).num_rows for group in range(piece.start))
         return f"{piece.file.name}, row {before + row + 1}"
 

@@ -5,10 +5,10 @@ Arrow's strings are text here even if they hold stray bytes, and a tuple is a st
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from datetime import timedelta, timezone
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from functools import partial
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -183,12 +183,19 @@ def _zone_of(present: Sequence[Any]) -> str:
     return names.pop() if len(names) == 1 else "UTC"
 
 
-def to_python(array: pa.Array, *, maps_as_dicts: bool = False) -> list[Any]:
-    """Return the values in a column. They are the same whether or not pandas is installed."""
-    kind, convert = array.type, partial(to_python, maps_as_dicts=maps_as_dicts)
+def to_python(array: pa.Array, *, maps_as_dicts: bool = False, tuples: bool = True) -> list[Any]:
+    """Return the values in a column. They are the same whether or not pandas is installed.
+
+    A map is a list of pairs, unless `maps_as_dicts` and a dict can hold its keys.
+    """
+    kind, convert = array.type, partial(to_python, maps_as_dicts=maps_as_dicts, tuples=tuples)
+    if isinstance(kind, pa.BaseExtensionType) and kind.extension_name.startswith("pandas."):
+        return convert(array.storage)  # which is all that Arrow gives where pandas is absent
+    if pa.types.is_dictionary(kind):
+        return convert(array.dictionary_decode())
     if pa.types.is_struct(kind) and kind.num_fields:
         rows: list[Any] = list(zip(*map(convert, array.flatten()), strict=True))
-        if not is_tuple(kind):
+        if not (tuples and is_tuple(kind)):
             names = [field.name for field in kind]
             rows = [dict(zip(names, row, strict=True)) for row in rows]
         if array.null_count:
@@ -196,16 +203,15 @@ def to_python(array: pa.Array, *, maps_as_dicts: bool = False) -> list[Any]:
                 row if valid else None for row, valid in zip(rows, array.is_valid().to_pylist(), strict=True)
             ]
         return rows
-    if is_list(kind):
-        items, lengths = iter(convert(array.flatten())), array.value_lengths().to_pylist()
-        return [length if length is None else list(islice(items, length)) for length in lengths]
-    if pa.types.is_map(kind) and maps_as_dicts:
+    if pa.types.is_map(kind):
         lists = array.view(pa.list_(kind.field(0)))
-        entries = zip(*map(convert, lists.flatten().flatten()), strict=True)
-        return [
-            size if size is None else dict(islice(entries, size))
-            for size in lists.value_lengths().to_pylist()
-        ]
+        keys, items = map(convert, lists.flatten().flatten())
+        are_hashable = not any(isinstance(key, list | dict) for key in keys)
+        return _in_rows(
+            lists, zip(keys, items, strict=True), dict if maps_as_dicts and are_hashable else list
+        )
+    if hasattr(kind, "value_field"):
+        return _in_rows(array, iter(convert(array.flatten())), list)
     if kind == WIDE_INTEGER:
         return [item if item is None else int(item) for item in array.to_pylist()]
     if is_time(kind):
@@ -218,15 +224,25 @@ def to_python(array: pa.Array, *, maps_as_dicts: bool = False) -> list[Any]:
         return [item if item is None else item.decode(errors="surrogateescape") for item in raw]
 
 
+def _in_rows(lists: pa.Array, items: Iterator[Any], container: type) -> list[Any]:
+    lengths = lists.value_lengths().to_pylist()
+    return [length if length is None else container(islice(items, length)) for length in lengths]
+
+
 def to_dicts(batch: pa.RecordBatch) -> list[dict[str, Any]]:
     """Return the rows of a file's batch. Arrow's own conversion takes pandas for nanoseconds."""
-    columns = [to_python(each) if _holds_times(each.type) else each.to_pylist() for each in batch.columns]
+    columns = [to_python(each, maps_as_dicts=True, tuples=False) for each in batch.columns]
     names = batch.column_names
     return [dict(zip(names, row)) for row in zip(*columns)]  # noqa: B905 - a keyword makes these calls slow
 
 
-def _holds_times(kind: pa.DataType) -> bool:
-    return is_time(kind) or any(_holds_times(kind.field(place).type) for place in range(kind.num_fields))
+def _in_zone(item: datetime, zone: tzinfo) -> datetime:
+    """Return a time in UTC as the zone's, unless its clock is then outside Python's years."""
+    try:
+        local = item.astimezone(zone)
+    except OverflowError:
+        return item
+    return times.by_instant(local) if local.fold else local
 
 
 def _python_times(array: pa.Array) -> list[Any]:
@@ -241,11 +257,10 @@ def _python_times(array: pa.Array) -> list[Any]:
                 timedelta(0, *parts) for parts in zip(seconds.tolist(), nanoseconds / 1000, strict=True)
             ]
         if kind == "aware datetime":
-            zone = times.zone(array.type.tz)
-            start = start.replace(tzinfo=zone)
+            start = start.replace(tzinfo=UTC)
         items = [start + length for length in lengths]
         if kind == "aware datetime":
-            items = [times.by_instant(item) if item.fold else item for item in map(zone.fromutc, items)]
+            items = list(map(_in_zone, items, repeat(times.zone(array.type.tz))))
         elif kind == "naive time":
             items = [item.time() for item in items]
         extra = nanoseconds % 1000

@@ -136,6 +136,8 @@ class Piece(Struct, frozen=True, array_like=True):
     lines: tuple[int, int] | None = None
     """Only these lines, of a file that cannot be cut by bytes."""
     one_line_records: bool = True
+    folder_columns: tuple[tuple[str, str | None, str], ...] = ()
+    """The name, the text and the type of each of Hive's folder columns, settled from all the job's files."""
 
 
 class MapInput(Struct, frozen=True, array_like=True):
