@@ -50,6 +50,11 @@ def show_result(result: Result, as_json: bool) -> None:
         show_table(result.value.columns, result.value.rows)
         if result.value.note:
             say(result.value.note, err=True)
+    show_peers(result)
+
+
+def show_peers(result: Result) -> None:
+    """Print the query's tree, if it was traced, and who answered."""
     if result.tree:
         say("\n".join(_tree_lines(result)), err=True)
     show_summary(result)

@@ -1,7 +1,6 @@
 """Prints an Arrow table, or writes it to a file, in the format that the user chose."""
 
 import io
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -14,8 +13,6 @@ from p2pmr.common.atomic import drafting
 from p2pmr.errors import BadInput
 from p2pmr.tables.writers import cells
 from p2pmr.tables.writers.formats import WRITERS
-
-_FRACTION = re.compile(r"[.e].*")
 
 
 def write_table(table: pa.Table, kind: str = "table", path: Path | None = None) -> None:
@@ -47,18 +44,5 @@ def _write(table: pa.Table, kind: str, file: BinaryIO) -> None:
 
         file.write(f"{draw(table, shutil.get_terminal_size().columns)}\n".encode())
     else:
-        file.write(f"{_as_text(table)}\n".encode())
-
-
-def _as_text(table: pa.Table) -> str:
-    numeric = {place for place, kind in enumerate(table.schema.types) if cells.is_number(kind)}
-    columns = list(map(cells.shown, table.columns, table.schema))
-    for place in numeric:
-        columns[place] = _aligned_at_point(columns[place])
-    return output.table_text(table.column_names, list(zip(*columns, strict=True)), numeric)
-
-
-def _aligned_at_point(numbers: list[str]) -> list[str]:
-    lengths = [len(found[0]) if (found := _FRACTION.search(number)) else 0 for number in numbers]
-    longest = max(lengths, default=0)
-    return [number + " " * (longest - length) for number, length in zip(numbers, lengths, strict=True)]
+        rows, numeric = cells.shown_rows(table)
+        file.write(f"{output.table_text(table.column_names, rows, set(numeric))}\n".encode())

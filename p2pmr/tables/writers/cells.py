@@ -16,6 +16,7 @@ from p2pmr import values
 from p2pmr.tables.strays import unescape
 
 _WIDE_INTEGERS = ("hugeint", "uhugeint", "bignum")
+_FRACTION = re.compile(r"[.e].*")
 _STAMP = re.compile(r"(\d+-\d\d-\d\d) ([\d:.]+)([+-]\d\d)?(:[\d:]+)?")
 
 
@@ -80,6 +81,15 @@ def shown(column: Any, field: pa.Field) -> list[str]:
     return [special.get(text) or values.cell(text) for text in texts(column, field)]
 
 
+def shown_rows(table: pa.Table) -> tuple[list[list[str]], list[int]]:
+    """Return the rows of a printed table, and the places of its numbers, which are aligned at the point."""
+    numeric = [place for place, kind in enumerate(table.schema.types) if is_number(kind)]
+    columns = list(map(shown, table.columns, table.schema))
+    for place in numeric:
+        columns[place] = _aligned_at_point(columns[place])
+    return list(map(list, zip(*columns, strict=True))), numeric
+
+
 def to_json(value: Any) -> str:
     """Return a plain value as JSON. A decimal is a number with all its digits."""
     if isinstance(value, Decimal):
@@ -89,6 +99,12 @@ def to_json(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{values.to_json(key)}: {to_json(item)}" for key, item in value.items()) + "}"
     return "null" if value is None else values.to_json(value)
+
+
+def _aligned_at_point(numbers: list[str]) -> list[str]:
+    lengths = [len(found[0]) if (found := _FRACTION.search(number)) else 0 for number in numbers]
+    longest = max(lengths, default=0)
+    return [number + " " * (longest - length) for number, length in zip(numbers, lengths, strict=True)]
 
 
 def _text(item: Any) -> str:
