@@ -10,14 +10,7 @@ import pyarrow as pa
 from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.jobs import keys
-from p2pmr.jobs.adapters.buffer_layouts import (
-    DECODED_BYTES,
-    CountedPairs,
-    DecodeAll,
-    EncodedPairs,
-    Flags,
-    IntegerPairs,
-)
+from p2pmr.jobs.adapters.buffer_layouts import DECODED_BYTES, CountedPairs, DecodeAll, EncodedPairs, Flags
 from p2pmr.jobs.adapters.reductions import Pair
 from p2pmr.jobs.job import To
 from p2pmr.jobs.shuffle import sorting
@@ -37,17 +30,16 @@ class Contents(NamedTuple):
 
 
 class Buffer:
-    """Keeps pairs in the quickest of three layouts that their values allow, and estimates their size."""
+    """Keeps pairs as counts while their values allow it, else encoded, and estimates their size."""
 
     def __init__(self, *, will_combine: bool) -> None:
         self._counted_bytes = _COUNTED_BYTES if will_combine else _VALUE_BYTES
-        self._will_combine = will_combine
         self.size = 0
         self.names_partitions = False
         self.refused: list[Pair] = []
         """A pair that would have taken this buffer past its limit, and so belongs in the next."""
         self._encode = values.encoder(plain=True)
-        self._layout: CountedPairs | IntegerPairs | EncodedPairs = CountedPairs()
+        self._layout: CountedPairs | EncodedPairs = CountedPairs()
         self._at_once = 16
 
     @property
@@ -92,16 +84,12 @@ class Buffer:
 
     def _change_layout(self, pair: Pair, limit: float) -> None:
         layout = self._layout
-        assert not isinstance(layout, EncodedPairs)
-        if isinstance(layout, CountedPairs):
-            self.size += layout.by_key.total() * (_VALUE_BYTES - self._counted_bytes)
+        assert isinstance(layout, CountedPairs)
+        self.size += layout.by_key.total() * (_VALUE_BYTES - self._counted_bytes)
         if self.size > limit:
             self.refused.append(pair)
             return
-        if self._will_combine and isinstance(layout, CountedPairs) and type(pair[1]) is int:
-            self._layout = IntegerPairs(layout)
-        else:
-            self._layout = EncodedPairs(layout)
+        self._layout = EncodedPairs(layout)
         self.size += self._layout.take([pair], limit).size
 
     def _measure_last_keys(self, number: int) -> None:

@@ -1,9 +1,9 @@
-"""The layouts in which a buffer keeps pairs by key. These loops are where a job's time goes."""
+"""The two layouts in which a buffer keeps pairs by key. These loops are where a job's time goes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain, compress, count, pairwise, repeat, starmap
+from itertools import chain, count, pairwise, repeat, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,54 +74,6 @@ class CountedPairs:
         return sorting.from_parts(np.arange(times + 1) * len(item), item * times)
 
 
-class IntegerPairs:
-    """Keeps a list for each key, as long as every value is an int. A combiner then has nothing to decode."""
-
-    def __init__(self, counted: CountedPairs) -> None:
-        self.by_key: defaultdict[Any, list[int]] = defaultdict(list)
-        self.by_key.update((key, [counted.constant] * times) for key, times in counted.by_key.items())
-
-    def take(self, pairs: Pairs, room: float) -> Taken:
-        lists, seen, other, key = self.by_key, [], None, None
-        try:
-            for pair in pairs:
-                key, value = pair if type(pair) is tuple else as_pair(pair)
-                if type(value) is not int:
-                    other = key, value
-                    break
-                lists[key].append(value)
-                seen.append(key)
-        except TypeError:
-            if isinstance(key, list | dict | set | bytearray):
-                raise keys.not_a_key(key) from None
-            raise
-        if (apart := keys.for_dict(seen)) is not seen:
-            self._move(seen, apart)
-        return Taken(bool(seen), other)
-
-    def _move(self, names: list[Any], others: list[Any]) -> None:
-        """Put the latest values, which were taken under `names`, under `others`."""
-        lists = self.by_key
-        items = [lists[key].pop() for key in reversed(names)]
-        for key in set(names):
-            if not lists[key]:
-                del lists[key]
-        for key, item in zip(others, reversed(items), strict=True):
-            lists[key].append(item)
-
-    def close(self) -> sorting.Integers:
-        return np.fromiter(map(len, self.by_key.values()), np.int64, len(self.by_key))
-
-    def values_by_key(
-        self, counts: sorting.Integers, wanted: Flags, decode: DecodeAll
-    ) -> Iterator[Iterator[Any]]:
-        return map(iter, compress(self.by_key.values(), wanted.tolist()))
-
-    def items(self, counts: sorting.Integers, wanted: Flags) -> pa.Array:
-        lists = compress(self.by_key.values(), wanted.tolist())
-        return sorting.binary(list(map(values.encoder(), chain.from_iterable(lists))))
-
-
 class EncodedPairs:
     """Keeps values of any type. Each is encoded at once, since its maker may go on to change it.
 
@@ -129,7 +81,7 @@ class EncodedPairs:
     memory, and to fetch them from there takes longer than all the rest.
     """
 
-    def __init__(self, earlier: CountedPairs | IntegerPairs) -> None:
+    def __init__(self, earlier: CountedPairs) -> None:
         self.by_key: defaultdict[Any, int] = defaultdict(count().__next__)
         self._encode = values.encoder()
         # These grow in place, where a list of arrays would have to be copied into one.
@@ -156,7 +108,7 @@ class EncodedPairs:
 
     def close(self) -> sorting.Integers:
         owners = np.frombuffer(self._owners, np.uint32)
-        self._order = sorting.order_of_numbers(owners)
+        self._order = np.argsort(owners, kind="stable")
         return np.bincount(owners)
 
     def values_by_key(

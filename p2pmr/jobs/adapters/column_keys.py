@@ -3,7 +3,7 @@
 The common kinds take no Python step for each key, and the others are left to `keys.encode` itself.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from operator import itemgetter
 from typing import Any
@@ -158,21 +158,7 @@ def _at_once(names: Sequence[Any]) -> pa.Array | None:
             if kinds == {float} or float not in kinds or np.abs(numbers).max() < keys.EXACT:
                 return _numbers(numbers)
         return None
-    if len(kinds) > 1:
-        return _by_label(names, list(map(type, names)))
-    if kinds != {tuple}:
+    if kinds != {tuple} or len(set(map(len, names))) > 1:
         return None
-    if len(set(map(len, names))) > 1:
-        return _by_label(names, list(map(len, names)))
     fields = [encode_list(list(map(itemgetter(place), names))) for place in range(len(names[0]))]
     return _tuples(fields) if fields else None
-
-
-def _by_label(names: Sequence[Any], labels: Sequence[Hashable]) -> pa.Array:
-    """Encode the keys of each label together."""
-    numbers = {label: number for number, label in enumerate(set(labels))}
-    codes = np.fromiter(map(numbers.__getitem__, labels), np.int32, len(labels))
-    order = np.argsort(codes, kind="stable")
-    groups = np.split(order, np.cumsum(np.bincount(codes))[:-1])
-    encoded = [encode_list(list(map(names.__getitem__, group.tolist()))) for group in groups]
-    return sorting.take(pa.concat_arrays(encoded), np.argsort(order, kind="stable"))

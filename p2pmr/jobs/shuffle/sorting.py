@@ -96,16 +96,6 @@ def order(keys: pa.Array) -> Integers:
     return rows
 
 
-def order_of_numbers(numbers: npt.NDArray[np.uint32]) -> Integers:
-    """Return what a stable `argsort` does, several times faster."""
-    packed = numbers.astype(np.uint64)
-    packed <<= np.uint64(32)
-    packed |= np.arange(len(numbers), dtype=np.uint32)
-    packed.sort()
-    packed &= np.uint64(0xFFFFFFFF)
-    return packed.view(np.int64)
-
-
 def partitions(keys: pa.Array, count: int) -> Integers:
     """Return each key's partition, by a hash of all its bytes.
 
