@@ -1,10 +1,10 @@
 """What a format must do.
 
 A format of text settles its decisions once for each file, from the file's head, which gives a `Parser`.
-The parser turns runs of whole lines into `Rows`. Neither does any I/O.
+The parser turns runs of whole lines into `Rows`. Neither opens a file.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,14 +12,19 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from p2pmr.errors import BadInput
 from p2pmr.files.arrow import split_lines
 from p2pmr.files.file import File
 from p2pmr.files.reader import Reader
+from p2pmr.files.splits import Split
+from p2pmr.files.text import MAX_LINE_BYTES
 from p2pmr.tables.account import Account
 from p2pmr.tables.source import Source, Window
 
 Numbers = npt.NDArray[np.intp]
 Mask = npt.NDArray[np.bool_]
+Read = Callable[[Split], Iterator[bytes]]
+"""Gives the text of any part of a file, in runs of whole lines."""
 
 NO_LINES: Numbers = np.empty(0, np.intp)
 TIMESTAMP = pa.timestamp("us", "UTC")
@@ -34,6 +39,10 @@ def mask_of(booleans: pa.Array) -> Mask:
 def taken(array: pa.Array, rows: Numbers | None) -> pa.Array:
     """Return the values at `rows`, which ascend. None stands for all."""
     return array if rows is None or len(rows) == len(array) else array.take(rows)
+
+
+def too_long(file: File) -> BadInput:
+    return BadInput(f"{file.name} has a record past the limit of {MAX_LINE_BYTES >> 20} MiB")
 
 
 class Rows:
@@ -77,6 +86,14 @@ class Rows:
         cells = self.column(name)
         return None if cells is None else cells.cast(type)
 
+    def numbers(self, name: str) -> pa.Array | None:
+        """Return a column's numbers as plain text, or None if the format has no rule for them."""
+        return None
+
+    def is_number(self, name: str) -> Mask | None:
+        """Return which of a column's cells are numbers, or None if the format does not say."""
+        return None
+
     def texts(self, rows: Numbers | None = None) -> pa.Array:
         """Return some rows, or all, as they stand in the file."""
         return taken(self.lines, self.starts if rows is None else self.starts[rows])
@@ -95,6 +112,21 @@ class Parser:
     def end_of_records(self, text: bytes) -> int:
         """Return where the last whole record ends. The rest is parsed with the text that follows, if any."""
         return len(text)
+
+    def records(self, read: Read, split: Split, texts: Iterator[bytes]) -> Iterator[bytes]:
+        """Yield runs of the whole records that belong to a split, given its `texts`."""
+        skipped, rest = self.header_bytes if split.start <= split.file.start else 0, b""
+        for lines in texts:
+            text, skipped = rest + lines[skipped:], max(0, skipped - len(lines))
+            end = self.end_of_records(text)
+            yield text[:end]
+            if len(rest := text[end:]) > MAX_LINE_BYTES:
+                raise too_long(split.file)
+        yield rest
+
+    def can_join(self, before: bytes, after: bytes) -> bool:
+        """Say whether two runs give the same rows when they are parsed as one."""
+        return self.end_of_records(before) == len(before)
 
     def parse(self, text: bytes, names: Sequence[str] | None) -> Rows:
         """Return the rows of whole records in valid UTF-8. Only `names` will be asked for; None is all."""
@@ -124,8 +156,10 @@ class TextFormat:
     """Whether a file must be read from its start, so that it is never divided among readers."""
     time_column: str | None = None
     """The column that is the row's time, if the format has one of its own."""
+    time_names: Sequence[str] = ("time",)
+    """The columns that `Rows.stamps` needs."""
     schema: pa.Schema = pa.schema([])
-    """The columns that every file has, and so also a table of no files."""
+    """The columns that every file has, and so also a table of no files. The cells settle a null type."""
 
     def __init__(self, source: Source) -> None:
         """Raises BadInput if the source's options are wrong."""

@@ -1,6 +1,6 @@
 """Takes a format of text through files: settles each, parses its lines, and accounts for the bad ones."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple
@@ -13,14 +13,12 @@ from p2pmr.errors import BadInput
 from p2pmr.files.file import File
 from p2pmr.files.reader import Reader
 from p2pmr.files.splits import Split
-from p2pmr.files.text import CHUNK_BYTES, MAX_LINE_BYTES, codec_name
+from p2pmr.files.text import CHUNK_BYTES, codec_name
 from p2pmr.tables import strays
-from p2pmr.tables.account import FILTERED, MALFORMED, Account
-from p2pmr.tables.formats import TIMESTAMP, Numbers, Parser, Rows, TextFormat
+from p2pmr.tables.account import EXAMPLE_CHARACTERS, FILTERED, MALFORMED, Account
+from p2pmr.tables.formats import TIMESTAMP, Numbers, Parser, Read, Rows, TextFormat
 from p2pmr.tables.source import Window
-
-Read = Callable[[Split], Iterator[bytes]]
-"""Gives the text of any part of a file, as `files.text.read_split` does."""
+from p2pmr.tables.timing import SplitClocks, time_names, times_of
 
 
 class Run(NamedTuple):
@@ -29,34 +27,26 @@ class Run(NamedTuple):
     split: Split
     parser: Parser
     text: bytes
-    head: bytes
-    """The first lines of the file."""
+    clocks: SplitClocks
 
 
 def runs(format: TextFormat, read: Read, split: Split) -> Iterator[Run]:
     """Yield a split's records, without the file's header. Raises BadInput if the file cannot be read."""
-    texts = map(strays.escape, read(split))
-    is_first = split.start <= split.file.start
-    head = _head(texts if is_first and _is_last(split) else map(strays.escape, read(Split(split.file))))
-    if not head:
-        return
-    parser = format.settle(split.file, head)
-    if is_first and _is_last(split):
-        texts = chain([head], texts)
-    skipped, rest = parser.header_bytes if is_first else 0, b""
-    for text in texts:
-        text, skipped = rest + text[skipped:], max(0, skipped - len(text))
-        end = parser.end_of_records(text)
-        if end:
-            yield Run(split, parser, text[:end], head)
-        if len(rest := text[end:]) > MAX_LINE_BYTES:
-            raise BadInput(f"{split.file.name} has a record past the limit of {MAX_LINE_BYTES >> 20} MiB")
-    if rest:
-        yield Run(split, parser, rest, head)
 
+    def escaped(part: Split) -> Iterator[bytes]:
+        return map(strays.escape, read(part))
 
-def _is_last(split: Split) -> bool:
-    return split.end in (None, split.file.size)
+    texts, file = escaped(split), split.file
+    if split.start <= file.start and split.end in (None, file.size):
+        texts = chain([head := _head(texts)], texts)
+    else:
+        head = _head(escaped(Split(file)))
+    if head:
+        parser = format.settle(file, head)
+        clocks = SplitClocks(format, escaped, split, parser)
+        yield from (
+            Run(split, parser, text, clocks) for text in parser.records(escaped, split, texts) if text
+        )
 
 
 def _head(texts: Iterator[bytes]) -> bytes:
@@ -72,18 +62,18 @@ class Batch:
     def __init__(self, format: TextFormat, runs: Sequence[Run], names: Sequence[str] | None) -> None:
         self.format, self.runs, self.parser = format, runs, runs[0].parser
         self.rows: Rows = self.parser.parse(b"".join(run.text for run in runs), names)
+        self._times: pa.Array | None = None
 
     def __len__(self) -> int:
         return len(self.rows.starts)
 
     @cached_property
     def _line_ends(self) -> Numbers:
-        return np.cumsum([run.text.count(b"\n") for run in self.runs])
+        """The number of lines up to the end of each run but the last."""
+        return np.cumsum([run.text.count(b"\n") for run in self.runs[:-1]], dtype=np.intp)
 
     def owners(self, lines: Numbers) -> Numbers:
         """Return the place in `runs` of each of these lines."""
-        if len(self.runs) == 1:
-            return np.zeros(len(lines), np.intp)
         return self._line_ends.searchsorted(lines, side="right")
 
     def column(self, name: str, type: pa.DataType | None = None) -> pa.Array:
@@ -100,8 +90,11 @@ class Batch:
         return pa.DictionaryArray.from_arrays(self.owners(self.rows.starts).astype(np.int32), names)
 
     def time(self) -> pa.Array:
-        """Return each row's time, or null where it has none."""
-        return pa.nulls(len(self), TIMESTAMP)
+        """Return each row's time, or null where it has none. Ask it of all a split's batches, in order."""
+        if self._times is None:
+            clocks = [run.clocks for run in self.runs]
+            self._times = times_of(self.format, self.rows, clocks, self._line_ends.tolist())
+        return self._times
 
 
 def least(texts: pa.Array) -> str:
@@ -131,24 +124,35 @@ def batches(
     Malformed and filtered lines go in `account`; the caller counts the rows. A file that cannot be read, or
     has only malformed lines, is named in `reader.unreadable`. Rows outside `window` may be left out.
     """
-    source = format.source
     read, splits = share(reader, format)
-    with_rows: set[File] = set()
-    with_bad: dict[File, Split] = {}
+    names = [*names, *time_names(format)] if timed and names is not None else names
+    suspects: dict[File, str] = {}
     for group in _grouped(run for split in splits for run in _noting(reader, runs(format, read, split))):
         batch = Batch(format, group, names)
         rows = batch.rows
+        if timed:
+            batch.time()
         account.add(FILTERED, len(rows.filtered))
         if len(rows.bad):
             account.add(MALFORMED, len(rows.bad), least(rows.lines.take(rows.bad)))
-            with_bad |= {group[at].split.file: group[at].split for at in np.unique(batch.owners(rows.bad))}
-        with_rows.update(
-            group[at].split.file for at in np.flatnonzero(np.bincount(batch.owners(rows.starts)))
-        )
+            suspects |= {file: line for file, line in _without_rows(batch) if file not in suspects}
         if len(batch):
             yield batch
-    for file in with_bad.keys() - with_rows:
-        reader.unreadable.append(f"{file.name} has no line in the format {source.format}")
+    for file, line in suspects.items():
+        if not any(Batch(format, [run], ()) for run in _noting(reader, runs(format, read, Split(file)))):
+            reader.unreadable.append(
+                f"no line of {file.name} is in the format {format.source.format}; one of them is: {line}"
+            )
+
+
+def _without_rows(batch: Batch) -> Iterator[tuple[File, str]]:
+    """Yield each file that has a bad line in this batch and no row, with that line."""
+    rows = batch.rows
+    with_rows = np.bincount(batch.owners(rows.starts), minlength=len(batch.runs))
+    for place, first in zip(*np.unique(batch.owners(rows.bad), return_index=True), strict=True):
+        if not with_rows[place]:
+            line = strays.unescape(rows.lines[rows.bad[first]].as_py()[:EXAMPLE_CHARACTERS])
+            yield batch.runs[place].split.file, line
 
 
 def _noting(reader: Reader, runs: Iterator[Run]) -> Iterator[Run]:
@@ -167,7 +171,7 @@ def _grouped(runs: Iterable[Run]) -> Iterator[list[Run]]:
     group: list[Run] = []
     size = 0
     for run in runs:
-        if group and not (run.parser == group[0].parser and run.parser.end_of_records(group[-1].text)):
+        if group and not (run.parser == group[0].parser and run.parser.can_join(group[-1].text, run.text)):
             yield group
             group, size = [], 0
         group.append(run)

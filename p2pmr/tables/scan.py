@@ -46,8 +46,9 @@ def _sample(reader: Reader, format: TextFormat) -> Iterator[Batch]:
 
 def _schema(batch: Batch) -> pa.Schema:
     fixed = batch.format.schema
-    others = (name for name in batch.rows.names() if name not in fixed.names)
-    return pa.schema([*fixed, *map(batch.rows.type_of, others)])
+    typed = {field.name.lower(): field for field in fixed if field.type != pa.null()}
+    names = {name.lower(): name for name in (*fixed.names, *batch.rows.names())}
+    return pa.schema(typed.get(key) or batch.rows.type_of(name) for key, name in names.items())
 
 
 def scan(

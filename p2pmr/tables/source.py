@@ -13,7 +13,13 @@ if TYPE_CHECKING:
 FILENAME = "filename"
 
 FORMATS = {
+    "access": "logs.access:Access",
+    "syslog": "logs.syslog:Syslog",
+    "logfmt": "logs.logfmt:Logfmt",
+    "regex": "logs.patterns:Regex",
     "lines": "logs.plain:Lines",
+    "entries": "logs.entries:Entries",
+    "words": "logs.words:Words",
     "parquet": "parquet.format:Parquet",
 }
 """Where each format's class is, under `p2pmr.tables`. It is imported on first use."""

@@ -1,0 +1,166 @@
+"""Lines read by patterns of RE2 whose named groups are columns, and the format of a user's own pattern."""
+
+import re
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from p2pmr.errors import BadInput
+from p2pmr.files.file import File
+from p2pmr.tables import strays
+from p2pmr.tables.columns import Column
+from p2pmr.tables.formats import TIMESTAMP, Mask, Parser, Rows, TextFormat, mask_of, taken
+from p2pmr.tables.source import Source
+
+MAX_PATTERN_LENGTH = 10_000
+
+_TOKEN = re.compile(
+    r"\\Q.*?(?:\\E|$)|\\.|\[\^?+\]?+(?:\\.|\[:\^?\w+:\]|[^]])*+\]|(?P<opens>\((?:\?P?<(?P<name>\w+)>|(?!\?)))",
+    re.DOTALL,
+)
+
+
+@lru_cache(maxsize=64)
+def group_names(pattern: str) -> list[str]:
+    return [token["name"] for token in _TOKEN.finditer(pattern) if token["name"]]
+
+
+@lru_cache(maxsize=64)
+def _with_groups(pattern: str, kept: tuple[str, ...]) -> str:
+    """Return the pattern with no groups but these. RE2 is several times faster with few."""
+
+    def opening(token: re.Match[str]) -> str:
+        return f"(?P<{token['name']}>" if token["name"] in kept else "(?:" if token["opens"] else token[0]
+
+    return _TOKEN.sub(opening, pattern)
+
+
+def check(pattern: str, what: str = "pattern") -> None:
+    """Raise BadInput unless RE2 takes the pattern."""
+    if len(pattern) > MAX_PATTERN_LENGTH:
+        raise BadInput(
+            f"the {what} is too long: a pattern may have at most {MAX_PATTERN_LENGTH:,} characters"
+        )
+    try:
+        pc.match_substring_regex(pa.array([""]), pattern)
+    except pa.ArrowInvalid as error:
+        raise BadInput(f"bad {what} {pattern!r}: {str(error).partition(': ')[2]}") from None
+
+
+def extract(
+    texts: pa.Array, patterns: Sequence[str], names: Collection[str] | None
+) -> tuple[Mask, dict[str, pa.Array]]:
+    """Return which texts match, and the groups `names` (None is all) of the first pattern that each matches.
+
+    A group is null for a text whose pattern lacks it, and left out if that is so for all.
+    """
+    matched = np.zeros(len(texts), bool)
+    groups: dict[str, pa.Array] = {}
+    for pattern in patterns:
+        if not len(left := np.flatnonzero(~matched)):
+            break
+        kept = tuple(name for name in group_names(pattern) if names is None or name in names)
+        match = pc.extract_regex if kept else pc.match_substring_regex
+        found = match(taken(texts, left), _with_groups(pattern, kept))
+        is_left, is_found = ~matched, mask_of(found.is_valid() if kept else found)
+        matched[left] = is_found
+        for name, cells in zip(kept, found.flatten() if kept and is_found.any() else (), strict=False):
+            earlier = groups.get(name, pa.nulls(len(texts), cells.type))
+            groups[name] = cells if is_left.all() else pc.replace_with_mask(earlier, is_left, cells)
+    return matched, groups
+
+
+def group(texts: pa.Array, patterns: Sequence[str], name: str) -> pa.Array:
+    """Return one group of the first pattern that each text matches, or null."""
+    return extract(texts, patterns, [name])[1].get(name, pa.nulls(len(texts), texts.type))
+
+
+def null_if(cells: pa.Array, *absent: str) -> pa.Array:
+    is_absent = pc.is_in(cells, pa.array(absent))
+    return pc.if_else(is_absent, None, cells) if is_absent.true_count else cells
+
+
+def in_any_case(name: str, names: Collection[str]) -> str:
+    """Return how `names` spell this name. A table's columns match across case."""
+    return name if name in names else next((each for each in names if each.lower() == name.lower()), name)
+
+
+class PatternRows(Rows):
+    """The lines that match one of some patterns. The other lines are bad."""
+
+    def __init__(self, text: bytes, patterns: Sequence[str], names: Collection[str] | None) -> None:
+        super().__init__(text)
+        matched, self._groups = extract(self.lines, patterns, names)
+        filled = self.filled()
+        self.starts, self.bad = np.flatnonzero(matched & filled), np.flatnonzero(~matched & filled)
+
+    def names(self) -> Sequence[str]:
+        return list(self._groups)
+
+    def group(self, name: str) -> pa.Array | None:
+        return taken(self._groups[name], self.starts) if name in self._groups else None
+
+    def column(self, name: str) -> pa.Array | None:
+        return self.group(name)
+
+
+class UntypedRows(Rows):
+    """Rows whose format says nothing of types, so that the cells decide."""
+
+    source: Source
+
+    def _typing(self, name: str) -> Column:
+        return Column(name, " ".join(self.source.paths), decimal=self.source.decimal)
+
+    def type_of(self, name: str) -> pa.Field:
+        cells = self.column(name)
+        return pa.field(name, pa.null()) if cells is None else self._typing(name).field(cells)
+
+    def typed(self, name: str, type: pa.DataType) -> pa.Array | None:
+        cells = self.column(name)
+        return None if cells is None else self._typing(name).cast(cells, type)
+
+
+class RegexRows(UntypedRows, PatternRows):
+    def __init__(self, text: bytes, source: Source, pattern: str, names: Collection[str] | None) -> None:
+        super().__init__(text, [pattern], names)
+        self.source, self._pattern = source, pattern
+        self.bad, self.filtered = self.filtered, self.bad
+
+    def names(self) -> Sequence[str]:
+        return group_names(self._pattern)
+
+    def column(self, name: str) -> pa.Array | None:
+        cells = self.group(in_any_case(name, self.names()))
+        return None if cells is None else null_if(cells, "")
+
+    def stamps(self) -> pa.Array | None:
+        return self.column("time")
+
+
+class Regex(TextFormat, Parser):
+    """Each line in which a pattern is found is a row, and the other lines are filtered out."""
+
+    time_column = "time"
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._pattern = strays.escape_text(source.pattern or "")
+        check(self._pattern)
+        self._names = group_names(self._pattern)
+        if not self._names:
+            raise BadInput(r"the pattern needs a named group for each column, as in took (?P<ms>\d+)ms")
+        if len({name.lower() for name in self._names}) < len(self._names):
+            raise BadInput("two groups of the pattern have the same name")
+        others = [(name, pa.null()) for name in self._names if name.lower() != "time"]
+        self.schema = pa.schema([("time", TIMESTAMP), *others])
+
+    def settle(self, file: File, head: bytes) -> Parser:
+        return self
+
+    def parse(self, text: bytes, names: Sequence[str] | None) -> Rows:
+        groups = None if names is None else [in_any_case(name, self._names) for name in names]
+        return RegexRows(text, self.source, self._pattern, groups)
