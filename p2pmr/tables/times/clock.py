@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import tzinfo
 from functools import cached_property
 from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -43,14 +44,14 @@ class FileStamps:
         can_seek: bool = True,
     ) -> None:
         self.read, self.file, self.zone, self.cells = read, file, zone, cells
-        self._given_order, self._can_seek = order, can_seek and can_cut(file)
+        self._given_order, self.can_seek = order, can_seek and can_cut(file)
         self.latest = (file.modified // 1000 or int(time.time()) * SECOND) + DAY  # room for a wrong zone
 
     @cached_property
     def place(self) -> places.Place | None:
         """The place of the stamp in a line, as the first lines with stamps show it."""
         head = Split(self.file, 0, min(self.file.start + _HEAD_BYTES, self.file.size or 0))
-        for split in [head] * self._can_seek + [Split(self.file)]:
+        for split in [head] * self.can_seek + [Split(self.file)]:
             for text in islice(self.read(split), _SEARCHED_RUNS):
                 lines = text[: text.find(b"\n", _HEAD_BYTES) + 1 or None].decode("latin-1").split("\n")
                 if place := places.settle(lines, self.latest):
@@ -78,6 +79,21 @@ class FileStamps:
             return None
         return int(forms.year_up_to(walls[-1], self.latest) - turns.new_years(walls, walls[0])[-1])
 
+    def decisions(self) -> dict[str, str]:
+        """Return what has had to be settled so far."""
+        return {name: self._decision(name) for name in ("place", "order", "first_year") if name in vars(self)}
+
+    def still_holds(self, decisions: dict[str, str], span: tuple[int, int] | None) -> bool:
+        """Say whether lines that gave these times, when the file was older, would give them again."""
+        if any(self._decision(name) != value for name, value in decisions.items()):
+            return False
+        is_by_age = "first_year" in decisions and self.first_year is None
+        return not (is_by_age and span) or self.latest - 365 * DAY < span[0] <= span[1] <= self.latest
+
+    def _decision(self, name: str) -> str:
+        value = getattr(self, name)
+        return repr((value.before, value.stamp) if isinstance(value, places.Place) else value)
+
     def texts(self, text: bytes) -> pa.Array:
         """Return the lines or the cells of a run of text."""
         return self.cells(text) if self.cells else pc.split_pattern(pa.array([text]), "\n").values[:-1]
@@ -95,7 +111,7 @@ class FileStamps:
     def _probes(self) -> Iterator[bytes]:
         """Yield whole lines from the start of the file, its end and places between."""
         start, size = self.file.start, self.file.size or 0
-        if not self._can_seek:
+        if not self.can_seek:
             for number, text in enumerate(self.read(Split(self.file))):
                 yield text[text.rfind(b"\n", 0, -_PROBE_BYTES) + 1 :] if number else text
         elif size - start <= 4 * _HEAD_BYTES:
@@ -118,6 +134,17 @@ class FileStamps:
         return np.concatenate(kept)
 
 
+class ClockState(NamedTuple):
+    """All that the times of later lines take from the lines above."""
+
+    entry: int | None = None
+    """The time of the last stamp, if it could be read."""
+    hour: tuple[int, bool] = (0, False)
+    """The earlier reading of the last stamp, and whether it was in the second pass of a repeated hour."""
+    year: tuple[int, int] | None = None
+    """Where years are counted, the last time with no year and the year that it got."""
+
+
 class Clock:
     """Gives the time of each line from byte `start` of a file on. It must be given all of them, in order.
 
@@ -126,13 +153,22 @@ class Clock:
 
     def __init__(self, stamps: FileStamps, start: int = 0) -> None:
         self._file, self._start = stamps, start
-        self._is_behind = start > stamps.file.start
-        self._entry: tuple[int, bool] = (0, False)
-        """The time of the last stamp, and whether it could be read."""
-        self._hour: tuple[int, bool] = (0, False)
-        self._year: tuple[int, int] | None = None
         self._is_sure = False
         """Whether it has read a stamp that does not depend on those above it."""
+
+    @cached_property
+    def state(self) -> ClockState:
+        """At first, this reads as many lines before `start` as it depends on."""
+        file, before = self._file, None
+        start, reach = self._start, _PROBE_BYTES
+        while start > file.file.start and (file.cells or file.place):
+            start, before = max(self._start - reach, file.file.start), Clock(file)
+            for text in file.read(Split(file.file, start, self._start)):
+                before.read(file.texts(text))
+            if before._is_sure and not before.state.year:
+                break
+            reach = self._start if before.state.year else reach * 8
+        return before.state if before else ClockState()
 
     def read(self, texts: pa.Array) -> pa.Array:
         """Return the times of the next lines or cells, as timestamps in UTC."""
@@ -142,19 +178,14 @@ class Clock:
         """Return the times of the next lines or cells, and which of them have a stamp of their own."""
         texts, runs = without_repeats(texts) if self._file.cells else (texts, None)
         stamps = self._file.parse(texts)
-        if self._is_behind and len(texts):
-            self._catch_up()
-        times = self._times(stamps)
-        is_valid = stamps.is_valid
+        times, is_valid, is_found = self._times(stamps), stamps.is_valid, stamps.is_found
         if not self._file.cells and len(times):
-            if not stamps.is_found.all():
-                above = np.maximum.accumulate(np.where(stamps.is_found, np.arange(len(times)), -1))
-                times = np.append(times, self._entry[0])[above]
-                is_valid = np.append(is_valid, self._entry[1])[above]
-            self._entry = int(times[-1]), bool(is_valid[-1])
-        return as_arrow(times, is_valid, runs), stamps.is_found if runs is None else stamps.is_found.repeat(
-            runs
-        )
+            if not is_found.all():
+                entry = self.state.entry
+                above = np.maximum.accumulate(np.where(is_found, np.arange(len(times)), -1))
+                times, is_valid = np.append(times, entry or 0)[above], np.append(is_valid, entry is not None)[above]
+            self.state = self.state._replace(entry=int(times[-1]) if is_valid[-1] else None)
+        return as_arrow(times, is_valid, runs), is_found if runs is None else is_found.repeat(runs)
 
     def _times(self, stamps: Stamps) -> Integers:
         if len(rows := np.flatnonzero(stamps.lacks_year & stamps.is_valid)):
@@ -163,35 +194,18 @@ class Clock:
         if len(rows := np.flatnonzero(stamps.is_valid)):
             last, passes = int(times[rows[-1]]), np.zeros(1, np.int64)
             if repeats.any():
-                passes = turns.second_passes(times[rows], repeats[rows], self._hour)
+                passes = turns.second_passes(times[rows], repeats[rows], self.state.hour)
                 times[rows] += passes * repeats[rows]
-            self._hour = last, bool(passes[-1])
+            self.state = self.state._replace(hour=(last, bool(passes[-1] and repeats[rows[-1]])))
             self._is_sure |= not repeats[rows].all()
         return times
 
-    def _years(self, walls: Integers) -> Integers | int:
+    def _years(self, walls: Integers) -> Any:
+        """Return the year of each of these times, or one year for all."""
         if (first := self._file.first_year) is None:
-            early, late = (
-                forms.year_up_to(int(each), self._file.latest) for each in (walls.min(), walls.max())
-            )
-            return early if early == late else forms.year_up_to(walls, self._file.latest)  # type: ignore[no-any-return]
-        previous, year = self._year or (int(walls[0]), first)
+            ends = {forms.year_up_to(int(each), self._file.latest) for each in (walls.min(), walls.max())}
+            return ends.pop() if len(ends) == 1 else forms.year_up_to(walls, self._file.latest)
+        previous, year = self.state.year or (int(walls[0]), first)
         years = year + turns.new_years(walls, previous)
-        self._year = int(walls[-1]), int(years[-1])
+        self.state = self.state._replace(year=(int(walls[-1]), int(years[-1])))
         return years
-
-    def _catch_up(self) -> None:
-        """Read as many lines before `start` as the first times depend on."""
-        self._is_behind, file = False, self._file
-        if not (file.cells or file.place):
-            return
-        start, reach = self._start, _PROBE_BYTES
-        while start > file.file.start:
-            start = max(self._start - reach, file.file.start)
-            before = Clock(file)
-            for text in file.read(Split(file.file, start, self._start)):
-                before.read(file.texts(text))
-            self._entry, self._hour, self._year = before._entry, before._hour, before._year
-            if before._is_sure and not before._year:
-                return
-            reach = self._start if before._year else reach * 8
