@@ -38,7 +38,7 @@ _CLASSES = {
     "upper": ("A-Z", r"\p{Lu}"),
     "xdigit": ("0-9A-Fa-f", "0-9A-Fa-f"),
 }
-_SHORTHANDS = {"w": "_[:alnum:]", "s": "[:space:]"}
+_SHORTHANDS = {"w": "_[:alnum:]", "s": "[:space:]", "d": "[:digit:]"}
 WORD_CHARACTER = f"[_{_LETTERS}]"
 
 _TOKEN = re.compile(
@@ -196,10 +196,10 @@ def _atom(text: str) -> _Token:
         return _bracket("", negated=True)
     if text in ("[", "\\"):
         raise ValueError("unmatched [" if text == "[" else "trailing backslash")
-    if text in (r"\w", r"\W", r"\s", r"\S"):
+    if text in (r"\w", r"\W", r"\s", r"\S", r"\d", r"\D"):
         return _bracket(_SHORTHANDS[text[1].lower()], negated=text.isupper())
     if len(text) == 2 and (text[1].isalnum() or text[1] in "`'"):
-        raise ValueError(f"{text} is not supported" + ("; for a digit, write [0-9]" if text == r"\d" else ""))
+        raise ValueError(f"{text} is not supported")
     return _Token("atom", _literal(text[-1]))
 
 

@@ -1,120 +1,142 @@
 """The `grep` task."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+import time
 from functools import lru_cache
-from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
+from msgspec import Meta
 
 import p2pmr
 from p2pmr.builtin import ere
-from p2pmr.files import Block, Encoding, Exclude, codec_name
+from p2pmr.builtin.matches import Match, described, first, rows_with_context
+from p2pmr.files.reader import Exclude
+from p2pmr.files.text import Encoding, codec_name
 from p2pmr.queries.task import CutTable
 
 if TYPE_CHECKING:
-    import numpy as np
-    import numpy.typing as npt
+    from p2pmr.tables.times import Window
 
 DEFAULT_LIMIT = 1000
 MAX_LIMIT = 1_000_000
-MAX_MATCH_BYTES = 32 << 20
+MAX_CONTEXT = 1000
 _SURELY_SMALL = 200
 
-Match = list[Any]
-"""Path, start of the split, peer, rank in that peer's matches, and text. Matches sort in this order."""
+
+def _short(letter: str, description: str) -> Meta:
+    return Meta(description=description, extra_json_schema={"short": letter})
 
 
 class Grep(p2pmr.Task):
     """Find the lines that match a pattern, as grep -E does.
 
-    Every matching line is counted. The first of them, in order of path, are returned.
+    Every matching line is counted. The first of them, in order of path or of time, are returned.
     """
 
     name = "grep"
     version = "1"
 
     class Args(msgspec.Struct, forbid_unknown_fields=True):
-        pattern: Annotated[str, msgspec.Meta(description="A POSIX extended regular expression.")]
+        pattern: Annotated[str, Meta(description="A POSIX extended regular expression.")]
         paths: p2pmr.Paths
-        ignore_case: Annotated[bool, msgspec.Meta(description="Match upper and lower case alike.")] = False
-        fixed_strings: Annotated[bool, msgspec.Meta(description="The pattern is plain text.")] = False
-        count: Annotated[bool, msgspec.Meta(description="Only count the matching lines.")] = False
-        first: Annotated[bool, msgspec.Meta(description="Stop every peer at the first match on any.")] = False
+        ignore_case: Annotated[bool, _short("i", "Match upper and lower case alike.")] = False
+        fixed_strings: Annotated[bool, _short("F", "The pattern is plain text.")] = False
+        count: Annotated[bool, Meta(description="Only count the matching lines.")] = False
+        first: Annotated[bool, Meta(description="Stop every peer at the first match on any.")] = False
         limit: Annotated[
-            Annotated[int, msgspec.Meta(ge=0, le=MAX_LIMIT)] | None,
-            msgspec.Meta(
-                description="The most lines to return. Without it, more than 1,000 give exit status 1."
-            ),
+            Annotated[int, Meta(ge=0, le=MAX_LIMIT)] | None,
+            Meta(description="The most lines to return. Without it, more than 1,000 give exit status 1."),
         ] = None
         encoding: Encoding = "utf-8"
         exclude: Exclude = []
+        since: Annotated[str | None, Meta(description="Only lines from then on: 15m, 2d or a time.")] = None
+        until: Annotated[str | None, Meta(description="Only lines before then.")] = None
+        zone: Annotated[str | None, Meta(description="Of times that name none. Else each peer's own.")] = None
+        date_order: Annotated[
+            Literal["dmy", "mdy", "ymd"] | None, Meta(description="How to read dates such as 01/03/2026.")
+        ] = None
+        context: Annotated[
+            int, Meta(ge=0, le=MAX_CONTEXT), _short("C", "Also show this many lines around each match.")
+        ] = 0
+        by_time: Annotated[bool, Meta(description="Merge the matches of all files in order of time.")] = False
 
         def __post_init__(self) -> None:
             codec_name(self.encoding)
             if self.first and self.count:
                 raise p2pmr.BadInput("--first stops before the lines are counted, so it takes no --count")
+            if self.first and self.by_time:
+                raise p2pmr.BadInput("--first takes any match; for the earliest, give --by-time --limit 1")
+            self.window()
             if self.first or self.count:
                 self.limit = int(self.first)
             compiled(self.pattern, self.ignore_case, self.fixed_strings)
+
+        def window(self) -> "Window | None":
+            """Return the times to search, by this machine's clock."""
+            if self.since is None and self.until is None and self.zone is None:
+                return None
+            from p2pmr.tables.times import window_of, zone_named
+
+            return window_of(self.since, self.until, zone_named(self.zone), time.time())
 
         def most(self) -> int:
             return DEFAULT_LIMIT if self.limit is None else self.limit
 
     def map(self, ctx: p2pmr.Context) -> dict[str, Any] | p2pmr.Done:
-        from p2pmr.builtin.matching import count_matching, matching_rows
+        from p2pmr.builtin.searching import Search
 
         args = ctx.map_arg
         pattern = compiled(args.pattern, args.ignore_case, args.fixed_strings)
-        count = 0
-
-        def matches() -> Iterator[Match]:
-            nonlocal count
-            for block in blocks:
-                rows = matching_rows(block.text, pattern)
-                ranks = range(count, count + len(rows))
-                count += len(rows)
-                for rank, (path, start, text) in zip(ranks, _located(block, rows), strict=False):
-                    yield [path, start, ctx.peer.name, rank, text]
-
-        blocks = ctx.reader.blocks(args.paths, args.encoding, exclude=args.exclude)
-        if args.first and (first := list(islice(matches(), 1))):
-            return p2pmr.Done({"count": 1, "matches": first})
-        first = _first(matches(), args.most())
-        count += sum(count_matching(block.text, pattern) for block in blocks)
-        return {"count": count, "matches": first}
+        search = Search(ctx.reader, args, pattern, ctx.peer.name, args.window())
+        matches = list(map(list, search.matches()))
+        value = {"count": search.count, "matches": matches, "no_time": search.no_time}
+        return p2pmr.Done(value) if args.first and matches else value
 
     def reduce(self, ctx: p2pmr.Context, acc: dict[str, Any], value: dict[str, Any]) -> dict[str, Any]:
-        matches = _first(heapq.merge(acc["matches"], value["matches"]), ctx.map_arg.most())
-        return {"count": acc["count"] + value["count"], "matches": matches}
+        matches = first(heapq.merge(acc["matches"], value["matches"]), ctx.map_arg.most())
+        return {name: acc[name] + value[name] for name in ("count", "no_time")} | {"matches": matches}
 
     def finish(self, ctx: p2pmr.Context, acc: dict[str, Any]) -> dict[str, Any]:
+        args = ctx.map_arg
         matches = [
-            {"peer": peer, "path": path, "text": text.decode(errors="surrogateescape")}
-            for path, _, peer, _, text in acc["matches"]
+            described(Match(*match), has_time=args.by_time, has_context=args.context > 0)
+            for match in acc["matches"]
         ]
-        if ctx.map_arg.first:
-            return {"count": len(matches), "matches": matches, "truncated": bool(matches), "only": "first"}
+        if args.first and matches:
+            return {"count": 1, "matches": matches, "truncated": True, "only": "first"}
         value = {"count": acc["count"], "matches": matches, "truncated": len(matches) < acc["count"]}
+        if acc["no_time"]:
+            value["no_time"] = acc["no_time"]
         if value["truncated"] and len(matches) != ctx.map_arg.limit:
             value["cut_by"] = "default" if len(matches) == ctx.map_arg.most() else "size"
-        return value | {"only": "count"} if ctx.map_arg.count else value
+        return value | {"only": "count" if args.count else "first"} if args.count or args.first else value
 
     def render(self, value: dict[str, Any]) -> p2pmr.Table | str:
-        if value.get("only") == "count":
+        matches, note = value["matches"], _note(value)
+        if not (matches or value["count"] or "no_time" in value) and value.get("only") != "count":
+            return note
+        if value.get("only") == "count" and "no_time" not in value:
             return str(value["count"])
-        if not value["count"]:
-            return "No line matches."
-        rows = [[match["peer"], match["path"], match["text"]] for match in value["matches"]]
-        note = "1 line matches." if value["count"] == 1 else f"{value['count']:,} lines match."
-        if value.get("only") == "first":
-            note = "Stopped at the first match; there may be more."
-        elif value.get("cut_by") == "size":
-            note += f" The first {len(rows):,} fill an answer; `p2pmr job run grep` has no limit."
-        elif value["truncated"]:
-            note += f" The first {len(rows):,} are shown; see --limit."
-        return (CutTable if "cut_by" in value else p2pmr.Table)(["peer", "path", "text"], rows, note)
+        kind = CutTable if "cut_by" in value or "no_time" in value else p2pmr.Table
+        if matches and "line" in matches[0]:
+            return kind(["peer", "path", "line", "text"], list(rows_with_context(matches)), note)
+        columns = ["peer", "path", "text"]
+        return kind(columns, [[match[name] for name in columns] for match in matches], note)
+
+
+def _note(value: dict[str, Any]) -> str:
+    count, shown = value["count"], len(value["matches"])
+    note = {0: "No line matches.", 1: "1 line matches."}.get(count, f"{count:,} lines match.")
+    if value.get("only") == "first" and count:
+        note = "Stopped at the first match; there may be more."
+    elif value.get("cut_by") == "size":
+        note += f" The first {shown:,} fill an answer; `p2pmr job run grep` has no limit."
+    elif value["truncated"] and "only" not in value:
+        note += f" The first {shown:,} are shown; see --limit."
+    if "no_time" in value:
+        note += f" Left out {value['no_time']:,} with no readable stamp on or above the line."
+    return note
 
 
 @lru_cache(maxsize=8)
@@ -125,31 +147,3 @@ def compiled(pattern: str, ignore_case: bool, fixed: bool) -> ere.Pattern:
 
         check(translated)
     return translated
-
-
-def _located(block: Block, rows: "npt.NDArray[np.intp]") -> Iterator[tuple[str, int, bytes]]:
-    """Yield the path, the start of the split and the text of each of `rows`."""
-    if not len(rows):
-        return
-    import numpy as np
-
-    ends = np.flatnonzero(np.frombuffer(block.text, np.uint8) == ord("\n"))
-    starts = np.concatenate([[0], ends + 1])[rows]
-    for part, start, end in zip(block.owners(rows), starts, ends[rows], strict=True):
-        split = block.parts[part][0]
-        yield split.file.name, split.start, block.text[start:end]
-
-
-def _first(matches: Iterable[Match], limit: int) -> list[Match]:
-    """Return the first matches, within `limit` and MAX_MATCH_BYTES.
-
-    The match that crosses the size limit is kept, which makes the cut the same in any order of folding.
-    """
-    kept: list[Match] = []
-    size = 0
-    for match in matches:
-        if len(kept) == limit or size >= MAX_MATCH_BYTES:
-            break
-        kept.append(match)
-        size += len(match[0]) + len(match[2]) + len(match[-1])
-    return kept

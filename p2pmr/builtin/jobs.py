@@ -38,19 +38,15 @@ class Grep(p2pmr.Job):
         return super().steps()
 
     def batch_mapper(self, block: Block) -> Columns:
-        import numpy as np
         import pyarrow as pa
 
-        from p2pmr.builtin.matching import matching_rows
-        from p2pmr.files.arrow import pieces
+        from p2pmr.builtin.matching import matching_lines
 
-        rows = matching_rows(block.text, self._pattern)
-        self.increment_counter("grep", "matching lines", len(rows))
-        if len(rows):
-            ends = np.flatnonzero(np.frombuffer(block.text, np.uint8) == ord("\n"))
-            lines = pieces(block.text, np.append(0, ends + 1)[rows], ends[rows])
+        owners, lines = matching_lines(block, self._pattern)
+        self.increment_counter("grep", "matching lines", len(lines))
+        if len(lines):
             paths = pa.array([split.file.path for split, _ in block.parts], pa.binary())
-            yield paths.take(block.owners(rows)).view("string"), lines.view("string")
+            yield paths.take(owners).view("string"), lines.view("string")
 
 
 class Index(p2pmr.Job):

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from p2pmr.builtin import ere
 from p2pmr.errors import BadInput
-from p2pmr.files.arrow import one_value, split_lines
+from p2pmr.files.arrow import one_value, pieces, split_lines
+from p2pmr.files.reader import Block
 
 
 def check(pattern: ere.Pattern) -> None:
@@ -29,6 +30,15 @@ def matching_rows(text: bytes, pattern: ere.Pattern) -> npt.NDArray[np.intp]:
     lines = split_lines(text).view(pa.string())
     rows = np.flatnonzero(_matches(lines, pattern.rough))
     return rows if pattern.exact == pattern.rough else rows[_matches_exactly(lines.take(rows), pattern)]
+
+
+def matching_lines(block: Block, pattern: ere.Pattern) -> tuple[npt.NDArray[np.intp], pa.Array]:
+    """Return the number of the part that holds each matching line of a block, and the lines, as binary."""
+    if not len(rows := matching_rows(block.text, pattern)):
+        return rows, pa.array([], pa.binary())
+    ends = np.flatnonzero(np.frombuffer(block.text, np.uint8) == ord("\n"))
+    owners = np.cumsum([length for _, length in block.parts]).searchsorted(ends[rows], side="right")
+    return owners, pieces(block.text, np.append(0, ends + 1)[rows], ends[rows])
 
 
 def count_matching(text: bytes, pattern: ere.Pattern) -> int:

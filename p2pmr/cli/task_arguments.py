@@ -1,5 +1,6 @@
 """Parses a task's ARGs on the command line, by the description that its peer gives."""
 
+import re
 from collections.abc import Sequence, Set
 from typing import Any, Protocol
 
@@ -30,7 +31,7 @@ def parse(task: Described, words: Sequence[str], map_arg: Any) -> dict[str, Any]
         raise BadInput(f"{task.name} declares no Args, so it takes no {words[0]!r}; pass JSON with --map-arg")
     if not isinstance(map_arg, dict | None):
         raise BadInput("beside ARGs, --map-arg must be a JSON object")
-    context = _command(task).make_context(task.name, list(words))
+    context = _command(task).make_context(task.name, _spelled_out(task.fields, words))
     named = (context.params[_key(place)] for place in range(len(task.fields)))
     texts = {
         field.name: text for field, text in zip(task.fields, named, strict=True) if text not in (None, ())
@@ -50,6 +51,25 @@ def parse(task: Described, words: Sequence[str], map_arg: Any) -> dict[str, Any]
                 text = text[0]
             given[field.name] = argument_text.convert(field, text)
     return given
+
+
+def _spelled_out(fields: Sequence[Field], words: Sequence[str]) -> list[str]:
+    """Return the words with short options, such as -iF or -C3, as long ones.
+
+    Click would also take their letters out of a bare word such as '-1 item'.
+    """
+    short = {field.short: field for field in fields if field.short}
+    with_value = {_flag(field) for field in fields if field.kind != "bool"}
+    spelled: list[str] = []
+    for word in words:
+        match = re.fullmatch(r"-([A-Za-z]+)([0-9]*)", word)
+        is_value = "--" in spelled or (spelled and spelled[-1] in with_value)
+        if match and not is_value and set(match[1]) <= set(short):
+            spelled += [_flag(short[letter]) for letter in match[1]]
+            spelled[-1] += f"={match[2]}" if match[2] else ""
+        else:
+            spelled.append(word)
+    return spelled
 
 
 def refuse_ambiguous(task: Described, flags: Set[str]) -> None:
@@ -77,6 +97,7 @@ def _command(task: Described) -> click.Command:
 def _option(place: int, field: Field) -> click.Option:
     flag = f"--task-{_flag(field)[2:]}" if _flag(field) in RUN_FLAGS else _flag(field)
     text = f"{field.help} [default: {field.default}]" if field.default not in ("", "False") else field.help
+    text += f" [short: -{field.short}]" if field.short else ""
     if field.kind == "bool" and not field.many:
         return click.Option([_key(place), f"{flag}/--no-{flag[2:]}"], default=None, help=text.strip())
     metavar = "|".join(field.choices) or {"str": "TEXT", "float": "NUMBER"}.get(

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, Annotated, BinaryIO, NamedTuple, cast
+from typing import TYPE_CHECKING, Annotated, BinaryIO, NamedTuple, TypeVar, cast
 
 import msgspec
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     import numpy as np
     import numpy.typing as npt
     import pyarrow as pa
+
+_T = TypeVar("_T")
 
 Patterns = str | Iterable[str]
 Key = tuple[tuple[str, ...], tuple[str, ...]]
@@ -132,7 +134,9 @@ class Reader:
         """
         codec = codec_name(encoding)
         splits = self.splits(patterns, exclude, cut=codec == "utf-8" and not whole)
-        yield from in_blocks((split, text) for split in splits for text in self._texts(split, codec))
+        yield from in_blocks(
+            (split, text) for split in splits for text in self.noting(self.read(split, codec))
+        )
 
     def splits(self, patterns: Patterns, exclude: Patterns = (), *, cut: bool) -> list[Split]:
         """Return the parts of files that fall to this reader. Without `cut`, no file is divided."""
@@ -152,13 +156,13 @@ class Reader:
         """Return the folders where a relative pattern may start."""
         return list(chain.from_iterable(_bases(self._access)))
 
-    def _texts(self, split: Split, codec: str) -> Iterator[bytes]:
-        """Yield a split's text. A failure is noted in `unreadable`, so that other files are still read."""
+    def noting(self, runs: Iterable[_T]) -> Iterator[_T]:
+        """Yield the runs of one split. A failure is noted in `unreadable`, so that other files are read."""
         has_begun = False
         try:
-            for text in self.read(split, codec):
+            for run in runs:
                 has_begun = True
-                yield text
+                yield run
         except BadInput as error:
             self.unreadable.append(f"{error}; only a part of it is counted" if has_begun else str(error))
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from pool_readers import pool_reader
 
 from p2pmr import BadInput, PeerInfo, values
-from p2pmr.builtin import ere, grep, words
+from p2pmr.builtin import ere, matches, words
 from p2pmr.builtin.grep import Grep
 from p2pmr.builtin.matching import count_matching, matching_rows
 from p2pmr.builtin.wordcount import WordCount
@@ -109,7 +109,7 @@ def test_grep_counts_all_and_returns_the_first_on_any_number_of_peers(tmp_path):
 
 
 def test_grep_bounds_the_size_of_its_matches(tmp_path, monkeypatch):
-    monkeypatch.setattr(grep, "MAX_MATCH_BYTES", 5000)
+    monkeypatch.setattr(matches, "MAX_MATCH_BYTES", 5000)
     (tmp_path / "a").write_text("x\n" + "x" * 9000 + "\n" + "x\n" * 9000)
     value = answer(Grep(), Grep.Args("x", [str(tmp_path)]))
     assert [len(match["text"]) for match in value["matches"]] == [1, 9000]
@@ -158,6 +158,7 @@ def test_plain_patterns_need_no_valid_text(pattern):
         ("^a+?$", ["", "aa"], ["b"]),
         ('{"a":1}', ['{"a":1}'], ["a"]),
         (r"^[\d]$", ["\\", "d"], ["1"]),
+        (r"^\d+\D$", ["12a", "1\xe9"], ["12", "da", "\u0663a"]),
         ("^[]a-]$", ["]", "-"], ["b"]),
         ("a)", ["a)"], ["a"]),
         (r"^\w+$", ["na\xefve_1"], ["a b", "a\u2014b"]),
@@ -178,7 +179,7 @@ def test_fixed_strings_and_ignored_case():
 
 
 REFUSED = (
-    r"( [a \ *a a|+ ^* (?i)a \d \B (a)\1 a{2,1} a{1001} (a{99}){99} [z-a] [:alpha:] [[:x:]] [[=a=]] [a-c-e]"
+    r"( [a \ *a a|+ ^* (?i)a \p \B (a)\1 a{2,1} a{1001} (a{99}){99} [z-a] [:alpha:] [[:x:]] [[=a=]] [a-c-e]"
 )
 
 

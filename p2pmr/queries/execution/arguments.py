@@ -131,4 +131,5 @@ def _field(field: inspect.Field) -> Field:
         help=notes.get("description", ""),
         choices=tuple(choices) if textual else (),
         is_paths=notes.get("title") == "Paths",
+        short=notes.get("short", ""),
     )

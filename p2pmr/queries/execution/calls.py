@@ -24,6 +24,8 @@ class Field(Struct, frozen=True):
     help: str = ""
     choices: tuple[str, ...] = ()
     is_paths: bool = False
+    short: str = ""
+    """The letter of its short option, if it has one."""
 
 
 class Source(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 import re
 from datetime import tzinfo
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from p2pmr.errors import BadInput
 from p2pmr.tables.times import forms
@@ -18,8 +18,9 @@ class Window(NamedTuple):
     since: int | None = None
     until: int | None = None
 
-    def overlaps(self, least: int, greatest: int) -> bool:
-        return (self.since is None or greatest >= self.since) and (self.until is None or least < self.until)
+    def overlaps(self, least: Any, greatest: Any) -> Any:
+        """Say whether any time from `least` to `greatest` is inside. They may be arrays."""
+        return (self.since is None or greatest >= self.since) & (self.until is None or least < self.until)
 
 
 def window_of(since: str | None, until: str | None, zone: tzinfo | None, now: float) -> Window | None:

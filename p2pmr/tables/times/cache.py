@@ -54,7 +54,9 @@ def path_of(key: object) -> Path:
 
 def load(path: Path) -> Blocks:
     try:
-        blocks = msgspec.msgpack.decode(zlib.decompress(path.read_bytes()), type=Blocks)  # zlib has a checksum
+        blocks = msgspec.msgpack.decode(
+            zlib.decompress(path.read_bytes()), type=Blocks
+        )  # zlib has a checksum
     except (OSError, zlib.error, msgspec.DecodeError):
         return {}
     with suppress(OSError):
@@ -76,7 +78,9 @@ def store(path: Path, blocks: Blocks, size: int) -> None:
 
 def _trim(folder: Path) -> None:
     """If the cache is too large, remove the files that were used longest ago, with room to spare."""
-    files = sorted((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path) for entry in os.scandir(folder))
+    files = sorted(
+        (entry.stat().st_mtime_ns, entry.stat().st_size, entry.path) for entry in os.scandir(folder)
+    )
     count, size = len(files), sum(length for _, length, _ in files)
     most_bytes = MAX_BYTES - MAX_FILES * _SMALL_BYTES  # small files come without this check
     if count > MAX_FILES or size > most_bytes:

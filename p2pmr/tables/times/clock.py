@@ -183,7 +183,10 @@ class Clock:
             if not is_found.all():
                 entry = self.state.entry
                 above = np.maximum.accumulate(np.where(is_found, np.arange(len(times)), -1))
-                times, is_valid = np.append(times, entry or 0)[above], np.append(is_valid, entry is not None)[above]
+                times, is_valid = (
+                    np.append(times, entry or 0)[above],
+                    np.append(is_valid, entry is not None)[above],
+                )
             self.state = self.state._replace(entry=int(times[-1]) if is_valid[-1] else None)
         return as_arrow(times, is_valid, runs), is_found if runs is None else is_found.repeat(runs)
 

@@ -1,9 +1,9 @@
-"""Takes a scan through a split block by block, and skips the blocks that an earlier scan found outside its window.
+"""Takes a scan through a split in blocks, and skips those that an earlier scan found outside its window.
 
 A block is skipped only if reading it again would give the same times:
 - The file's inode, size and time of change are as they were. Then nothing is read.
-- Or else, as when a log has grown or was renamed, the block's bytes have the same checksum, the lines above it
-  leave the clock in the same state, and the same is settled about the file.
+- Or else, as when a log has grown or was renamed, the block's bytes have the same checksum, the lines above
+  it leave the clock in the same state, and the same is settled about the file.
 """
 
 import os
@@ -19,6 +19,7 @@ from isal.isal_zlib import crc32
 from p2pmr.files.access import stamp_of
 from p2pmr.files.reader import Reader
 from p2pmr.files.splits import Split, weight
+from p2pmr.files.text import read_range
 from p2pmr.tables.times import cache
 from p2pmr.tables.times.bounds import Window
 from p2pmr.tables.times.cache import Block
@@ -35,7 +36,7 @@ def is_worth_caching(split: Split) -> bool:
 
 
 class Part:
-    """One block of a split. Unless it is skipped, the scan reads `texts` and gives each row's time to `add`."""
+    """One block of a split. Unless it is skipped, the scan reads `texts` and gives the times to `add`."""
 
     def __init__(self, stamps: FileStamps, split: Split, block: Block, clock: Clock | None) -> None:
         self._stamps, self.split, self.block, self.clock = stamps, split, block, clock
@@ -51,7 +52,9 @@ class Part:
         block.has_untimed |= times.null_count > 0
         if times.null_count < len(times):
             least, greatest = pc.min_max(times.view(pa.int64())).as_py().values()
-            block.span = (min(least, block.span[0]), max(greatest, block.span[1])) if block.span else (least, greatest)
+            block.span = (
+                (min(least, block.span[0]), max(greatest, block.span[1])) if block.span else (least, greatest)
+            )
 
 
 def parts(
@@ -81,7 +84,11 @@ def parts(
         old, end = known.get(part.start), part.end or file.size or 0
         if old and window and (old.end, old.parser) == (end, parser) and _is_outside(old, window):
             is_same = version is not None and old.version == version
-            if not is_same and (is_local or not stamps.can_seek) and _is_same(reader, stamps, part, old, clock):
+            if (
+                not is_same
+                and (is_local or not stamps.can_seek)
+                and _is_same(reader, stamps, part, old, clock)
+            ):
                 is_same, old.version = True, version
                 found |= {part.start: old} if version else {}
             if is_same:
@@ -93,7 +100,9 @@ def parts(
         if is_block and not (old and version and (old.version, old.parser) == (version, parser)):
             block.after, block.decisions = clock.state, stamps.decisions()
             if not stamps.can_seek:  # this reads it again, so it must not have changed meanwhile
-                block.checksum = _file_checksum(reader, split) if version and version == _version(split) else None
+                block.checksum = (
+                    _file_checksum(reader, split) if version and version == _version(split) else None
+                )
             found |= {part.start: block} if block != old else {}
     if found:
         cache.store(path, found, file.size or 0)
@@ -109,7 +118,10 @@ def _ranges(split: Split, can_seek: bool) -> Iterator[tuple[Split, bool]]:
     step = BLOCK_BYTES << (size // (BLOCK_BYTES * MOST_BLOCKS)).bit_length()
     first, last = max(split.start, file.start), split.end or size
     for start, end in pairwise([first, *range(first - first % step + step, last, step), last]):
-        yield Split(file, start, end), (start == file.start or not start % step) and (end == size or not end % step)
+        yield (
+            Split(file, start, end),
+            (start == file.start or not start % step) and (end == size or not end % step),
+        )
 
 
 def _is_outside(block: Block, window: Window) -> bool:
@@ -128,11 +140,15 @@ def _is_same(reader: Reader, stamps: FileStamps, part: Split, old: Block, clock:
     return checksum == old.checksum
 
 
-def _file_checksum(reader: Reader, split: Split) -> int:
+def _file_checksum(reader: Reader, split: Split) -> int | None:
     """Return a checksum of a file's stored bytes, and of the time from which its years are counted."""
     checksum = crc32(repr((split.file.modified, split.file.is_unfinished)).encode())
-    for chunk in reader.stored_bytes(split.file):
-        checksum = crc32(chunk, checksum)
+    try:
+        with reader.open(split.file) as stream:
+            for chunk in read_range(stream, 0, split.file.size):
+                checksum = crc32(chunk, checksum)
+    except OSError:
+        return None
     return int(checksum)
 
 
