@@ -4,9 +4,9 @@ This module loads neither Arrow nor NumPy. `clock` reads the times of a file's l
 column.
 """
 
-from p2pmr.tables.times.bounds import Window, bound, window_of
+from p2pmr.tables.times.bounds import Window, bound, seconds_in, window_of
 from p2pmr.tables.times.forms import DateOrder
 from p2pmr.tables.times.places import TIME_NAMES
 from p2pmr.tables.times.zones import zone_named
 
-__all__ = ["TIME_NAMES", "DateOrder", "Window", "bound", "window_of", "zone_named"]
+__all__ = ["TIME_NAMES", "DateOrder", "Window", "bound", "seconds_in", "window_of", "zone_named"]

@@ -31,10 +31,16 @@ def window_of(since: str | None, until: str | None, zone: tzinfo | None, now: fl
     return None if start is None and end is None else Window(start, end)
 
 
+def seconds_in(text: str) -> float | None:
+    """Return the seconds in a length of time such as 90s or 1h30m, or None if the text is none."""
+    if not re.fullmatch(r"(?:[0-9]{1,9}(?:\.[0-9]+)?[smhdw])+", text):
+        return None
+    return sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([0-9.]+)(.)", text))
+
+
 def bound(text: str, zone: tzinfo | None, now: float) -> int:
     """Return the time that `text` means on a peer whose clock says `now` seconds."""
-    if re.fullmatch(r"(?:[0-9]{1,9}(?:\.[0-9]+)?[smhdw])+", text):
-        age = sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([0-9.]+)(.)", text))
+    if (age := seconds_in(text)) is not None:
         return max(int(now - age), -(10**11)) * SECOND  # a whole second, as most stamps are
     if text == "now":
         return (int(now) + 1) * SECOND
