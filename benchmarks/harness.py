@@ -104,6 +104,12 @@ def helpers_of(pool: p2pmr.LocalPool) -> list[psutil.Process]:
     return [each for each in family if each.pid not in peers and each.status() != psutil.STATUS_ZOMBIE]
 
 
+def peak_of(pool: p2pmr.LocalPool) -> int:
+    """The highest resident size, in MiB, that any of a pool's helpers has reached."""
+    statuses = [Path(f"/proc/{child.pid}/status").read_text() for child in helpers_of(pool)]
+    return max(int(text.split("VmHWM:")[1].split()[0]) for text in statuses if "VmHWM:" in text) >> 10
+
+
 def tables_in(markdown: str) -> list[str]:
     return re.findall(r"(?:^\|.*\n)+", markdown, re.M)
 

@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from harness import DATA, P2PMR, fair_environment, helpers_of, print_comparisons, print_table, time_command
+from harness import DATA, P2PMR, fair_environment, peak_of, print_comparisons, print_table, time_command
 
 import p2pmr
 
@@ -104,8 +104,7 @@ def peak_mebibytes(task: str, args: dict[str, object], logs: list[Path]) -> int:
     """The highest resident size that any process of a fresh pool reached."""
     with p2pmr.LocalPool(PEERS) as pool, p2pmr.Client(pool.addresses[0]) as client:
         assert client.run(task, args | {"paths": list(map(str, logs))}).complete
-        statuses = [Path(f"/proc/{child.pid}/status").read_text() for child in helpers_of(pool)]
-    return max(int(text.split("VmHWM:")[1].split()[0]) for text in statuses if "VmHWM:" in text) >> 10
+        return peak_of(pool)
 
 
 def compare_memory(small: list[Path], large: list[Path]) -> None:
