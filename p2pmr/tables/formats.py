@@ -160,6 +160,8 @@ class TextFormat:
     """The columns that `Rows.stamps` needs."""
     schema: pa.Schema = pa.schema([])
     """The columns that every file has, and so also a table of no files. The cells settle a null type."""
+    other_columns: Sequence[str] | None = None
+    """The columns that only some files have, or None if a file can have any."""
 
     def __init__(self, source: Source) -> None:
         """Raises BadInput if the source's options are wrong."""

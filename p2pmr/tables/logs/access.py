@@ -127,6 +127,7 @@ def _is_upstream_first(sample: bytes) -> bool:
 
 class Access(TextFormat):
     time_column = "time"
+    other_columns = _HAPROXY_COLUMNS
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)

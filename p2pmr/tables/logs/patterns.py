@@ -145,6 +145,7 @@ class Regex(TextFormat, Parser):
     """Each line in which a pattern is found is a row, and the other lines are filtered out."""
 
     time_column = "time"
+    other_columns = ()
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)

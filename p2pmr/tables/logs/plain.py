@@ -25,6 +25,7 @@ class Lines(TextFormat, Parser):
     """Each line that is not blank is a row."""
 
     time_column = "time"
+    other_columns = ()
     schema = pa.schema({"time": TIMESTAMP, "text": pa.string()})
 
     def settle(self, file: File, head: bytes) -> Parser:

@@ -58,7 +58,7 @@ class SyslogRows(EntryRows):
 
     def names(self) -> Sequence[str]:
         """Beside the usual columns, those that these lines have a value for."""
-        others = [*_OF_PRIORITY, "msgid", "structured_data"]
+        others = Syslog.other_columns
         found = (name for name in others if (cells := self.column(name)) and cells.null_count < len(cells))
         return [*Syslog.schema.names, *found]
 
@@ -84,6 +84,7 @@ class SyslogParser(EntryParser):
 
 class Syslog(TextFormat):
     time_column = "time"
+    other_columns = (*_OF_PRIORITY, "msgid", "structured_data")
     schema = pa.schema(
         {"time": TIMESTAMP, "host": "string", "program": "string", "pid": "int64", "message": "string"}
     )
