@@ -5,6 +5,9 @@ An empty cell is null in every type but text. 007, no and +4930123456 are text.
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +15,9 @@ import pyarrow.compute as pc
 
 from p2pmr.tables.numbers import DecimalMark, UnclearNumber, bytes_of, offsets_of
 from p2pmr.tables.schemas import ANY_SCALE, Digits
-from p2pmr.tables.source import TooNarrow
-
-TIMESTAMP = pa.timestamp("us", "UTC")
+from p2pmr.tables.source import Source, TooNarrow
+from p2pmr.tables.times import cells as times
+from p2pmr.tables.times import zone_named
 
 _CODE = r"^(?:[+-]?0\d|\+\d{7,}$)"
 _PARTS = r"^[+-]?(?P<whole>\d*)\.?(?P<scale>\d*)$"
@@ -30,12 +33,15 @@ class Column:
         path: str = "",
         *,
         decimal: str | None = None,
+        zone: str | None = None,
+        date_order: Any = None,
         comma_is_usual: bool = False,
         all_cells: Callable[[], Iterable[pa.Array]] = tuple,
     ) -> None:
         """`all_cells` reads the whole column, for the rare case that a batch has two readings."""
         self.name, self._place = name, f"{path}, column {name}"
         self._mark = DecimalMark(self._place, decimal, comma_is_usual=comma_is_usual, all_cells=all_cells)
+        self._zone, self._order, self._all_cells = zone, date_order, all_cells
 
     def field(self, texts: pa.Array) -> pa.Field:
         """Return the plainest field that holds these cells. Merge those of batches with `merge_fields`."""
@@ -44,15 +50,13 @@ class Column:
             return pa.field(self.name, pa.null())
         try:
             with suppress(pa.ArrowInvalid):
+                self._exact_numbers(cells[:1])  # which spares most columns of text the rest
                 return _digits(self._exact_numbers(cells)).field(self.name)
         except UnclearNumber:  # an error only for a query that uses the column
             return pa.field(self.name, pa.float64())
-        for kind in (pa.bool_(), pa.date32(), TIMESTAMP):
-            with suppress(TooNarrow):
-                self.cast(cells[:8], kind)
-                self.cast(cells, kind)
-                return pa.field(self.name, kind)
-        return pa.field(self.name, pa.string())
+        with suppress(pa.ArrowInvalid):
+            return pa.field(self.name, self._cast(cells, pa.bool_()).type)
+        return pa.field(self.name, times.type_of(cells) or pa.string())
 
     def cast(self, texts: pa.Array, kind: pa.DataType) -> pa.Array:
         """Return the cells in this type, or raise TooNarrow, which names the first that does not fit."""
@@ -89,9 +93,22 @@ class Column:
             if pa.types.is_floating(kind) and _is_past_double(numbers):
                 raise pa.ArrowInvalid
             return numbers.cast(kind)
+        if kind == pa.date32() or pa.types.is_timestamp(kind):
+            return self._times(texts, kind)
         if kind == pa.bool_() and pc.match_substring_regex(texts, "^[01]$").true_count:
             raise pa.ArrowInvalid
         return texts.cast(kind)
+
+    def _times(self, texts: pa.Array, kind: pa.DataType) -> pa.Array:
+        is_date = kind == pa.date32()
+        read = times.read_dates if is_date else partial(times.read_times, zone=zone_named(self._zone))
+        found = read(texts, order=self._order)
+        if found.null_count > texts.null_count and not self._order and times.type_of(texts):
+            self._order = times.date_order(map(_trimmed, chain(self._all_cells(), [texts])), self._place)
+            found = read(texts, order=self._order)
+        if found.null_count > texts.null_count:
+            raise pa.ArrowInvalid
+        return found.cast(kind)
 
     def _exact_numbers(self, cells: pa.Array) -> pa.Array:
         """Return plain numbers, or raise ArrowInvalid if any cell is something else."""
@@ -104,6 +121,27 @@ class Column:
         if numbers.null_count > cells.null_count or pc.match_substring_regex(numbers, _CODE).true_count:
             raise pa.ArrowInvalid
         return numbers
+
+
+class FileColumns(dict[str, Column]):
+    """The columns of one file by name, each made when it is first asked for."""
+
+    def __init__(self, path: str, source: Source, *, comma_is_usual: bool = False) -> None:
+        self.path, self.source, self._comma_is_usual = path, source, comma_is_usual
+        self.all_cells: Callable[[str], Iterable[pa.Array]] = lambda _: ()
+        """Reads one column of the whole file. Whoever reads the file sets it."""
+
+    def __missing__(self, name: str) -> Column:
+        self[name] = Column(
+            name,
+            self.path,
+            decimal=self.source.decimal,
+            zone=self.source.zone,
+            date_order=self.source.date_order,
+            comma_is_usual=self._comma_is_usual,
+            all_cells=lambda: self.all_cells(name),
+        )
+        return self[name]
 
 
 def _trimmed(texts: pa.Array) -> pa.Array:

@@ -1,6 +1,7 @@
 """Reads the numbers in a column of text. The decimal mark is decided for the column, never for a cell."""
 
 from collections.abc import Callable, Iterable
+from itertools import chain
 
 import numpy as np
 import numpy.typing as npt
@@ -42,7 +43,7 @@ class DecimalMark:
     ) -> None:
         """Where a `comma_is_usual`, as in a file with semicolons, 1.250 has two readings.
 
-        `all_cells` is called only if a cell has two readings, and no cell so far has settled the mark.
+        `all_cells` reads the column from the file's start. It is not called for plain numbers.
         """
         self._place, self._mark, self._is_given = place, given, given is not None
         self._comma_is_usual, self._all_cells = comma_is_usual, all_cells
@@ -52,8 +53,8 @@ class DecimalMark:
         if self.doubles(texts) is not None:
             return texts
         texts = pc.ascii_trim_whitespace(texts)
-        if not self._is_given and (unclear := self._learn(texts)):
-            self._look_further(unclear)
+        if not self._is_given:
+            self._settle(texts)
         mark = self._mark or "point"
         bare = pc.if_else(pc.match_substring_regex(texts, _NUMBER[mark]), texts, None)
         bare = pc.replace_substring_regex(bare, f"[{_OTHER_MARK[mark]}{_SPACES}]", "")
@@ -71,37 +72,39 @@ class DecimalMark:
         self._mark = "point" if has_point else self._mark
         return doubles
 
-    def _learn(self, texts: pa.Array) -> str | None:
-        """Settle the mark if the cells show it. If they do not, return a cell that has two readings."""
-        texts = texts.filter(pc.match_substring_regex(texts, "[.,]"))
-        texts = texts.filter(pc.invert(pc.match_substring_regex(texts, _IPV4)))
-        point, comma = (pc.match_substring_regex(texts, _NUMBER[mark]) for mark in ("point", "comma"))
-        for mark, shows in (("point", pc.and_not(point, comma)), ("comma", pc.and_not(comma, point))):
-            if shows.true_count:
-                if self._mark not in (None, mark):
-                    raise self._unclear(texts.filter(shows)[0].as_py(), "is written unlike other numbers")
-                self._mark = mark
-        both = texts.filter(pc.and_(point, comma))
-        if self._mark or not len(both):
-            return None
-        if not self._comma_is_usual and not pc.match_substring(both, ",").true_count:
-            self._mark = "point"
-            return None
-        return str(both[0].as_py())
-
-    def _look_further(self, unclear: str) -> None:
-        all_cells, self._all_cells = self._all_cells, tuple
-        for texts in all_cells():
-            self._learn(pc.ascii_trim_whitespace(texts))
-            if self._mark:
-                return
-        raise self._unclear(unclear, "has two readings")
+    def _settle(self, texts: pa.Array) -> None:
+        """Settle the mark, from the start of the file, so that all who read a part of it agree."""
+        shown, both = _evidence(texts)
+        if not self._mark and ("comma" in shown or (len(both) and not shown)):
+            all_cells, self._all_cells = self._all_cells, tuple
+            for others, also in chain(map(_evidence, all_cells()), [(shown, both)]):
+                self._mark = next(iter(others), None)
+                if not (others or self._comma_is_usual) and b"." in bytes_of(also):
+                    self._mark = "point"
+                if self._mark:
+                    break
+            else:
+                raise self._unclear(both[0].as_py(), "has two readings")
+        for mark, cell in shown.items():
+            self._mark = self._mark or mark
+            if mark != self._mark:
+                raise self._unclear(cell, "is written unlike other numbers")
 
     def _unclear(self, cell: str, problem: str) -> UnclearNumber:
         return UnclearNumber(
             f"{self._place}: the number {cell!r} {problem}. "
             "Give --decimal point or --decimal comma, or in SQL decimal := 'point' or 'comma'"
         )
+
+
+def _evidence(texts: pa.Array) -> tuple[dict[str, str], pa.Array]:
+    """Return a cell for each mark that alone reads it, and the cells that the two marks read differently."""
+    texts = pc.ascii_trim_whitespace(texts.filter(pc.match_substring_regex(texts, "[.,]")))
+    texts = texts.filter(pc.invert(pc.match_substring_regex(texts, _IPV4)))
+    point, comma = (pc.match_substring_regex(texts, _NUMBER[mark]) for mark in ("point", "comma"))
+    only = {"point": pc.and_not(point, comma), "comma": pc.and_not(comma, point)}
+    shown = {mark: texts.filter(cells)[0].as_py() for mark, cells in only.items() if cells.true_count}
+    return shown, texts.filter(pc.and_(point, comma))
 
 
 def offsets_of(texts: pa.Array) -> npt.NDArray[np.int32]:

@@ -78,7 +78,7 @@ class Batch:
 
     def column(self, name: str, type: pa.DataType | None = None) -> pa.Array:
         """Return a column as text, or in `type`. It is all null if these files lack it."""
-        type = type or pa.string()
+        type = pa.string() if type is None else type
         if name == self.format.time_column and type == TIMESTAMP:
             return self.time()
         cells = self.rows.column(name) if type == pa.string() else self.rows.typed(name, type)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+MAX_FIELDS = 200
+"""Objects with more different keys than this are a map, and no struct."""
 MAX_DIGITS = 38
 ANY_SCALE = 999
 """The scale of a number with an exponent, and of NaN. No decimal type holds it."""
@@ -70,8 +72,10 @@ def _merged(groups: Iterable[Iterable[pa.Field]]) -> list[pa.Field]:
 
 def _merged_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
     if pa.types.is_struct(a) and pa.types.is_struct(b):
-        return pa.struct(_merged([a, b]))
-    if pa.types.is_map(a) and pa.types.is_map(b):
+        merged = pa.struct(_merged([a, b]))
+        return merged if merged.num_fields <= MAX_FIELDS or a == b else _as_map(merged)
+    if all(pa.types.is_map(each) or pa.types.is_struct(each) for each in (a, b)):
+        a, b = _as_map(a), _as_map(b)
         return pa.map_(_merged_type(a.key_type, b.key_type), merge_fields(a.item_field, b.item_field))
     if pa.types.is_list(a) and pa.types.is_list(b):
         return pa.list_(merge_fields(a.value_field, b.value_field).with_name("item"))
@@ -82,6 +86,12 @@ def _merged_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
         unit = "ns" if any(each.unit == "ns" for each in stamps) else "us"
         return pa.timestamp(unit, "UTC" if any(each.tz for each in stamps) else None)
     return pa.binary() if pa.binary() in (a, b) else pa.string()
+
+
+def _as_map(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_map(kind):
+        return kind
+    return pa.map_(pa.string(), reduce(merge_fields, kind, pa.field("", pa.null())).with_name("value"))
 
 
 def _digits(field: pa.Field) -> Digits | None:

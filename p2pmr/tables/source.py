@@ -20,6 +20,8 @@ FORMATS = {
     "lines": "logs.plain:Lines",
     "entries": "logs.entries:Entries",
     "words": "logs.words:Words",
+    "csv": "csv.format:Csv",
+    "json": "json.format:Json",
     "parquet": "parquet.format:Parquet",
 }
 """Where each format's class is, under `p2pmr.tables`. It is imported on first use."""
@@ -41,6 +43,8 @@ class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """For regex: RE2, with a named group for each column."""
     delimiter: str | None = None
     header: bool | None = None
+    named: tuple[str, ...] | None = None
+    """For csv: columns that the header must have. If this is given, 3 and -1 name columns by position."""
     decimal: Literal["point", "comma"] | None = None
     time: str | None = None
     """The column that holds each row's time."""

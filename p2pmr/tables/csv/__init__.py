@@ -1,0 +1,1 @@
+"""Reads CSV and TSV files: their dialect, their quotes and their rows."""

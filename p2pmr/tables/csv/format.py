@@ -1,0 +1,218 @@
+"""CSV as a format of tables: one file's parser, its rows, and how the file is cut among readers."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain, islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from p2pmr.errors import BadInput
+from p2pmr.files.file import File
+from p2pmr.files.splits import Split
+from p2pmr.files.text import CHUNK_BYTES, MAX_LINE_BYTES
+from p2pmr.tables.columns import FileColumns
+from p2pmr.tables.csv.dialect import Dialect, dialect_of
+from p2pmr.tables.csv.quotes import Quotes, are_literal
+from p2pmr.tables.csv.records import Records
+from p2pmr.tables.formats import Numbers, Parser, Read, Rows, TextFormat, too_long
+from p2pmr.tables.numbers import offsets_of
+from p2pmr.tables.source import Source
+from p2pmr.tables.times import TIME_NAMES
+
+_POSITION = re.compile(r"-?[1-9]\d*")
+_LOOKS_BACK = (1 << 16, CHUNK_BYTES, 8 * CHUNK_BYTES, MAX_LINE_BYTES + CHUNK_BYTES)
+# A number with a comma, or a date such as 1/3/26.
+_MAY_BE_LOCAL = re.compile(rb'"[^"]*\d,\d|[/.-]\d\d?[/.-](?<!\d{4}-\d\d-)\d\d(?:\d\d)?(?![\d.])')
+
+
+class Csv(TextFormat):
+    time_names = tuple(TIME_NAMES)
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        if source.delimiter is not None and (len(source.delimiter) != 1 or source.delimiter in '"\r\n'):
+            raise BadInput(f"the delimiter must be one character and no quote, not {source.delimiter!r}")
+
+    def settle(self, file: File, head: bytes) -> "CsvParser":
+        dialect = dialect_of(file.name, head, self.source)
+        header_bytes = sum(len(line[0]) for line in islice(re.finditer(rb".*\n", head), dialect.header_lines))
+        columns = FileColumns(file.name, self.source, comma_is_usual=dialect.delimiter == ";")
+        is_alone = dialect.delimiter != "," or len(head) > CHUNK_BYTES // 8 or _MAY_BE_LOCAL.search(head)
+        return CsvParser(dialect, header_bytes, columns, file if is_alone else None)
+
+
+class CsvParser(Parser):
+    def __init__(self, dialect: Dialect, header_bytes: int, columns: FileColumns, alone: File | None) -> None:
+        """A file that may write numbers or dates in its own way is `alone`: it is parsed with no other."""
+        self.dialect, self.header_bytes, self.columns = dialect, header_bytes, columns
+        self._key, self._last = (dialect, alone), Quotes(b"", dialect)
+        self._whole_file: Callable[[], Iterator[bytes]] = lambda: iter(())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CsvParser) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @cached_property
+    def names(self) -> dict[str, int]:
+        """The place of each column by its name in a table, where all have one and no two are alike."""
+        names: dict[str, tuple[str, int]] = {}
+        for place, title in enumerate(self.dialect.header or [""] * self.dialect.width):
+            name = stem = title or f"column{place}"
+            repeats = 0
+            while name.lower() in names:
+                name = f"{stem}_{(repeats := repeats + 1)}"
+            names[name.lower()] = name, place
+        return dict(names.values())
+
+    def place(self, name: str) -> int | None:
+        """Return the place of the column with this name in any case, or with this number from 1 or -1."""
+        if self.columns.source.named is not None and _POSITION.fullmatch(name):
+            place, width = int(name) - (int(name) > 0), self.dialect.width
+            return place % width if -width <= place < width else None
+        if places := self.dialect.places(name):
+            return self.names.get(name, places[0])
+        return next((place for title, place in self.names.items() if title.lower() == name.lower()), None)
+
+    def parse(self, text: bytes, names: Sequence[str] | None) -> "CsvRows":
+        places = range(self.dialect.width) if names is None else map(self.place, names)
+        return CsvRows(self, self._quotes(text), [place for place in places if place is not None])
+
+    def end_of_records(self, text: bytes) -> int:
+        return self._quotes(text).end_of_records()
+
+    def records(self, read: Read, split: Split, texts: Iterator[bytes]) -> Iterator[bytes]:
+        """Yield the records that start in the split, to their ends.
+
+        Both readers of a cut call `_at_cut` for it. The first has read up to it, and so checks the answer.
+        """
+        file = split.file
+        self._whole_file = lambda: _without(self.header_bytes, read(Split(file)))
+        self.columns.all_cells = lambda name: self._all_cells(read, file, name)
+        if not self.dialect.width:
+            return
+        skipped, is_inside = self._at_cut(read, file, split.start)
+        texts = _without(skipped, texts)
+        if is_inside:
+            texts = chain(self._rest_of_record(file, texts)[1:], texts)
+        for text in super().records(read, Split(file, file.start + 1), texts):
+            if split.end not in (None, file.size) and self._quotes(text).is_open:
+                assert split.end
+                if not self._at_cut(read, file, split.end)[1]:
+                    raise BadInput(
+                        f"{file.name} has an open quote before byte {split.end:,}, or a quoted cell there "
+                        "that is itself a table of over 1 MiB; compress such a file, so that it is read whole"
+                    )
+                text += self._rest_of_record(file, read(Split(file, split.end)))[0]
+            yield text
+
+    def _all_cells(self, read: Read, file: File, name: str) -> Iterator[pa.Array]:
+        for text in super().records(read, Split(file), read(Split(file))):
+            if (cells := self.parse(text, [name]).column(name)) is not None:
+                yield cells
+
+    def _at_cut(self, read: Read, file: File, offset: int) -> tuple[int, bool]:
+        """Return how much of the header follows a cut, and whether the cut is inside a quoted cell.
+
+        The lines before it are read both as starting inside a cell and outside. Mostly the two soon agree.
+        """
+        if offset <= file.start:
+            return self.header_bytes, False
+        for size in _LOOKS_BACK:
+            # On disk the header may have a byte order mark, and line ends of two bytes.
+            if offset - size <= file.start + 2 * self.header_bytes + 3:
+                before = b"".join(read(Split(file, 0, offset)))
+                return max(0, self.header_bytes - len(before)), self._quotes(
+                    before[self.header_bytes :]
+                ).is_open
+            before = b"".join(read(Split(file, offset - size, offset)))
+            if b'"' in before and self._are_literal:
+                break
+            if b'"' in before.replace(b'""', b""):
+                if (is_open := self._quotes(before).is_open) == self._quotes(b'"' + before).is_open:
+                    return 0, is_open
+            elif size >= CHUNK_BYTES and self._look_like_rows(before):
+                break
+        return 0, False
+
+    def _look_like_rows(self, text: bytes) -> bool:
+        lines, delimiter = text.split(b"\n", 100)[:-1], self.dialect.delimiter.encode()
+        return 2 * sum(line.count(delimiter) >= self.dialect.width - 1 for line in lines) > len(lines)
+
+    def _rest_of_record(self, file: File, texts: Iterator[bytes]) -> tuple[bytes, bytes]:
+        """Take texts that start inside a quoted cell. Return the rest of its record, and what follows."""
+        taken = b""
+        for text in texts:
+            if len(ends := self._quotes(b'"' + text).record_ends):
+                return taken + text[: ends[0] - 1], text[ends[0] - 1 :]
+            if len(taken := taken + text) > MAX_LINE_BYTES:
+                raise too_long(file)
+        return taken, b""
+
+    def _quotes(self, text: bytes) -> Quotes:
+        if text is not self._last.text:
+            self._last = Quotes(text, self.dialect, are_literal=b'"' in text and self._are_literal)
+        return self._last
+
+    @cached_property
+    def _are_literal(self) -> bool:
+        """Whether this is a TSV file that quotes no cell. Its first lines with quotes show that."""
+        texts = self._whole_file() if self.dialect.delimiter == "\t" else ()
+        return are_literal(next((text for text in texts if b'"' in text), b""), self.dialect)
+
+
+def _without(count: int, texts: Iterator[bytes]) -> Iterator[bytes]:
+    """Yield the texts without their first `count` bytes."""
+    for text in texts:
+        yield text[count:]
+        count = max(0, count - len(text))
+
+
+class CsvRows(Rows):
+    def __init__(self, parser: CsvParser, quotes: Quotes, places: Sequence[int]) -> None:
+        super().__init__(quotes.text)
+        self._parser, self.records = parser, Records(quotes, parser.dialect, places)
+        self.starts, self.bad, self.reasons = self.records.starts, self.records.bad, self.records.reasons
+        if parser.dialect.delimiter == "\t" and (line := self.records.swallowing_line()):
+            raise BadInput(
+                f"{parser.columns.path} quotes some cells, but a quote that is not closed takes in the rows "
+                f"after {line[:100]!r}"
+            )
+
+    def names(self) -> Sequence[str]:
+        return list(self._parser.names)
+
+    def column(self, name: str) -> pa.Array | None:
+        if (place := self._parser.place(name)) is None:
+            return None
+        cells = self.records.column(place)
+        offsets = offsets_of(cells)
+        is_empty = offsets[1:] == offsets[:-1]
+        return pc.if_else(is_empty, None, cells) if is_empty.any() else cells
+
+    def type_of(self, name: str) -> pa.Field:
+        return self._parser.columns[name].field(self.column(name))
+
+    def typed(self, name: str, type: pa.DataType) -> pa.Array | None:
+        cells = self.column(name)
+        return None if cells is None else self._parser.columns[name].cast(cells, type)
+
+    def numbers(self, name: str) -> pa.Array | None:
+        cells = self.column(name)
+        return None if cells is None else self._parser.columns[name].numbers(cells)
+
+    def texts(self, rows: Numbers | None = None) -> pa.Array:
+        return self.records.texts(rows)
+
+    def stamps(self) -> pa.Array | None:
+        parser = self._parser
+        choices = [given] if (given := parser.columns.source.time) else TIME_NAMES
+        names = [name for name in choices if parser.place(name) is not None]
+        if "date" in names and "time" in names:
+            return pc.binary_join_element_wise(self.column("date"), self.column("time"), " ")
+        if parser.dialect.header and not names:
+            raise BadInput(f"name the time's column with --time: {', '.join(parser.dialect.header)[:200]}")
+        return pc.ascii_trim_whitespace(self.column(names[0])) if names else None

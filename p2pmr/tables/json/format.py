@@ -1,0 +1,99 @@
+"""JSON Lines as a format of tables. Each line is an object, and its keys are the columns."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import replace
+
+from p2pmr.errors import BadInput
+from p2pmr.files.file import File
+from p2pmr.files.splits import Split
+from p2pmr.tables.columns import FileColumns
+from p2pmr.tables.formats import TIMESTAMP, Mask, Parser, Read, Rows, TextFormat
+from p2pmr.tables.json.values import NUMBER, Objects, Values, keys_of
+from p2pmr.tables.times import TIME_NAMES
+
+MAX_COLUMNS = 2000
+
+_JOURNAL_TIMES = ("__REALTIME_TIMESTAMP", "_SOURCE_REALTIME_TIMESTAMP")
+_LOCAL_DATE = re.compile(rb'"\d\d?[/.-]\d\d?[/.-]\d\d(?:\d\d)?[" ]')
+
+
+class Json(TextFormat):
+    time_names = tuple(TIME_NAMES)
+
+    def settle(self, file: File, head: bytes) -> Parser:
+        first = head[: head.find(b"\n", 1 << 12) + 1 or None]
+        absent = frozenset(name for name in TIME_NAMES if f'"{name}"'.encode() not in first)
+        alone = file if _LOCAL_DATE.search(first) else None
+        columns = FileColumns(file.name, replace(self.source, decimal="point"))
+        return JsonParser(absent, _JOURNAL_TIMES[0] not in absent, alone, columns)
+
+
+@dataclass(frozen=True)
+class JsonParser(Parser):
+    unlikely: frozenset[str]
+    """The usual names of a time that the first lines lack. They are decoded only if a row has no other."""
+    is_journal: bool
+    alone: File | None
+    """The file, if it may write dates in its own way, so that it is parsed with no other."""
+    columns: FileColumns = field(compare=False)
+
+    def records(self, read: Read, split: Split, texts: Iterator[bytes]) -> Iterator[bytes]:
+        whole = Split(split.file)
+        self.columns.all_cells = lambda name: (self.parse(text, [name]).column(name) for text in read(whole))
+        return texts
+
+    def parse(self, text: bytes, names: Sequence[str] | None) -> "JsonRows":
+        keys = None if names is None else {key for name in names for key in keys_of(name)}
+        if keys and keys.issuperset(TIME_NAMES):
+            keys -= self.unlikely
+        return JsonRows(self, text, Objects(text, keys))
+
+
+class JsonRows(Rows):
+    def __init__(self, parser: JsonParser, text: bytes, objects: Objects) -> None:
+        super().__init__(text)
+        self._parser, self._objects = parser, objects
+        self.reasons = {line: problem for line, problem in objects.decoded.problems.items() if problem}
+        self.starts, self.bad = objects.decoded.lines(), np.fromiter(self.reasons, np.intp)
+        self._found: dict[str, Values] = {}
+
+    def names(self) -> Sequence[str]:
+        if len(names := self._objects.names) > MAX_COLUMNS:
+            raise BadInput(f"{self._parser.columns.path} has more than {MAX_COLUMNS:,} different keys")
+        return names
+
+    def column(self, name: str) -> pa.Array:
+        return self._values(name).text()
+
+    def is_number(self, name: str) -> Mask:
+        return np.asarray(self._values(name).kinds == NUMBER)
+
+    def type_of(self, name: str) -> pa.Field:
+        if self._parser.is_journal and name in _JOURNAL_TIMES:
+            return pa.field(name, TIMESTAMP)
+        return self._values(name).field(name, name, self._parser.columns)
+
+    def typed(self, name: str, type: pa.DataType) -> pa.Array:
+        return self._values(name).typed(type, name, self._parser.columns)
+
+    def stamps(self) -> pa.Array:
+        if name := self._parser.columns.source.time:
+            return self.column(name)
+        found = pa.nulls(len(self.starts), pa.string())
+        for name in sorted(TIME_NAMES, key=self._parser.unlikely.__contains__):
+            if found.null_count and (name not in self._parser.unlikely or f'"{name}"'.encode() in self.text):
+                cells = self._objects.exactly(name).text()
+                found = pc.coalesce(found, pc.if_else(pc.equal(cells, ""), None, cells))
+        return found
+
+    def _values(self, name: str) -> Values:
+        if name not in self._found:
+            values = self._objects.named(name)
+            self._found[name] = values.with_bytes_as_text() if self._parser.is_journal else values
+        return self._found[name]

@@ -1,0 +1,56 @@
+"""Decodes each line of a text as one JSON value."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+_ANY = msgspec.json.Decoder()
+_PROBLEMS = {b"": "", b"[": "an array over several lines; jq -c '.[]' makes JSON Lines of it"}
+
+
+class Decoded(NamedTuple):
+    values: list[Any]
+    """One for each line that holds one."""
+    problems: dict[int, str]
+    """For each other line, by its number from 0. A blank line's is empty."""
+
+    def lines(self) -> Any:
+        """Return the number of each value's line."""
+        return np.delete(
+            np.arange(len(self.values) + len(self.problems)), np.fromiter(self.problems, np.intp)
+        )
+
+
+def _as_python_does(line: bytes) -> Any:
+    """Decode a line that may hold NaN or stray bytes, or start with the mark of a file that was joined."""
+    return json.loads(line.decode(errors="surrogateescape").lstrip("\ufeff"))
+
+
+def decode(
+    text: bytes, decoder: "msgspec.json.Decoder[Any]" = _ANY, retry: Callable[[bytes], Any] = _as_python_does
+) -> Decoded:
+    """Return the values of whole lines. `retry` gets each line that the decoder refuses."""
+    codes = np.frombuffer(text, np.uint8)
+    ends = np.flatnonzero(codes == ord("\n"))
+    # The decoder takes any space between values. No value holds }{, so none of these lines can run on.
+    if (codes[ends - 1] == ord("}")).all() and (codes[ends[:-1] + 1] == ord("{")).all():
+        with suppress(ValueError, RecursionError):
+            if len(objects := decoder.decode_lines(text)) == len(ends):
+                return Decoded(objects, {})
+    lines = text.split(b"\n")[:-1]
+    values, problems = found = Decoded([], {})
+    rest = map(decoder.decode, lines)
+    while len(values) + len(problems) < len(lines):
+        try:
+            values.extend(rest)  # keeps what came before an error
+        except (ValueError, RecursionError):
+            line = lines[number := len(values) + len(problems)]
+            try:
+                values.append(retry(line))
+            except (ValueError, RecursionError) as error:
+                problems[number] = _PROBLEMS.get(line.strip(), str(getattr(error, "msg", error)))
+    return found
