@@ -1,0 +1,94 @@
+"""Makes the plan of a statement. Every peer makes its own, and gets the same one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from threading import Lock
+from typing import Any
+
+import cachetools
+import pyarrow as pa
+
+from p2pmr.errors import BadInput
+from p2pmr.tables.sql import preparing, syntax
+from p2pmr.tables.sql.binder import Binder, explained
+from p2pmr.tables.sql.engine import Context, quoted, session
+from p2pmr.tables.sql.running import create_table
+from p2pmr.tables.sql.scans import with_window
+from p2pmr.tables.sql.splitting import Reach, Splitter
+from p2pmr.tables.sql.statement import Statement
+from p2pmr.tables.sql.steps import Columns, Plan
+from p2pmr.tables.sql.syntax import SCAN, Node
+from p2pmr.tables.sql.wording import notes_on_finish
+
+# Arrow has no exact form for these, so the answer has their text.
+_AS_TEXT = ("UHUGEINT", "TIME WITH TIME ZONE", "BIT", "BIGNUM")
+
+
+def plan(statement: Statement, schemas: Sequence[pa.Schema], now: datetime, zone: str) -> Plan:
+    """Return the plan of `statement`, whose sources have `schemas`, at the caller's time and in their zone.
+
+    Raises BadInput if the query does not bind, and UnknownColumn if a missing column is why.
+    """
+    context = Context(statement.params, statement.tables, now, zone)
+    every = [*schemas, *(table.schema for table in statement.tables.values())]
+    key = (statement.key, zone, *(schema.serialize().to_pybytes() for schema in every))
+    made = _plan(key, statement, schemas, context)
+    steps = [replace(step, context=context) for step in made.steps]
+    if any(scan.bounds for step in steps for scan in step.scans):
+        with session(context) as engine:
+            steps = [replace(s, scans=tuple(with_window(scan, engine) for scan in s.scans)) for s in steps]
+    return replace(made, steps=tuple(steps), context=context)
+
+
+@cachetools.cached(cachetools.LRUCache(16), key=lambda key, *_: key, lock=Lock())
+def _plan(key: Any, statement: Statement, schemas: Sequence[pa.Schema], context: Context) -> Plan:
+    """Return the plan that pushes down the most and still has the columns of the query as written."""
+    with session(context) as engine:
+        binder = Binder(engine, context)
+        query = preparing.with_scans(statement, dict(zip(statement.sources, schemas, strict=True)), binder)
+        try:
+            columns = _bind(query, binder)
+        except BadInput as error:
+            names = {
+                statement.scans[n].name: [c for c, _ in scan.columns] for n, scan in binder.scans.items()
+            }
+            raise explained(error, names) from None
+        inlined = preparing.inlined(query, binder)
+        for reach in sorted(Reach, reverse=True):
+            try:
+                return _split(inlined if reach else query, columns, binder, reach)
+            except BadInput:
+                if not reach:
+                    raise
+    raise AssertionError
+
+
+def _bind(query: Node, binder: Binder) -> Columns:
+    """Return the columns of `query`, or none if they depend on its rows, as those of a PIVOT can."""
+    query, setup = preparing.with_pivot_types(query, "__empty")
+    for each in setup:
+        binder.engine.run(each)
+    return [] if setup else binder.describe(syntax.sql_of(query))
+
+
+def _split(query: Node, columns: Columns, binder: Binder, reach: Reach) -> Plan:
+    """Return the plan with this reach. Raises BadInput if DuckDB would bind it otherwise than the query."""
+    splitter = Splitter(binder, reach)
+    rest = splitter.query(query)
+    with session(binder.context) as engine:
+        described = tuple(binder.scans[name] for name in dict.fromkeys(syntax.tables(rest, SCAN)))
+        for scan in described:
+            engine.run(scan.view())
+        for step in splitter.steps:
+            create_table(engine, step)
+        if _bind(rest, Binder(engine, binder.context)) != columns:
+            raise BadInput("the query cannot be split between the peers without changing its columns")
+    rest, setup = preparing.with_pivot_types(rest, "__values")
+    finish = syntax.sql_of(rest)
+    if any(type in _AS_TEXT for _, type in columns):
+        items = (
+            f"#{i}{'::VARCHAR' * (type in _AS_TEXT)} AS {quoted(n)}" for i, (n, type) in enumerate(columns, 1)
+        )
+        finish = f"SELECT {', '.join(items)} FROM ({finish})"
+    return Plan(tuple(splitter.steps), finish, described, tuple(setup), notes_on_finish(rest))

@@ -1,0 +1,123 @@
+"""Pushes down a query that is local but for its DISTINCT, ORDER BY and LIMIT."""
+
+from p2pmr.tables.sql import local, scopes, syntax
+from p2pmr.tables.sql.binder import Binder
+from p2pmr.tables.sql.functions import is_constant, is_unnest
+from p2pmr.tables.sql.scans import narrowed
+from p2pmr.tables.sql.scopes import Wanted
+from p2pmr.tables.sql.steps import COUNT, Step
+from p2pmr.tables.sql.syntax import Node
+from p2pmr.tables.sql.wording import listed, notes_on
+
+_DIRECTIONS = {"ASCENDING": " ASC", "DESCENDING": " DESC"}
+
+
+def push_rows(query: Node, wanted: Wanted, binder: Binder, name: str) -> tuple[Step, Node] | None:
+    """Return a step that sends the rows of `query`, and the query that gives its result from them.
+
+    Returns None if `query` has another shape.
+    """
+    distinct, order, limit = (syntax.modifier(query, kind) for kind in ("DISTINCT", "ORDER", "LIMIT"))
+    body = query | {"modifiers": []}
+    if local.is_union(query) and not query["setop_all"]:
+        body, distinct = body | {"setop_all": True}, syntax.DISTINCT
+    if (distinct and distinct["distinct_on_targets"]) or not local.is_local(body, binder):
+        return None
+    if not (outputs := binder.columns(body)):
+        return None
+    names = [name.lower() for name, _ in outputs]
+    keys, extra = _sort_keys(order["orders"] if order else [], names)
+    if extra:
+        if distinct or body["type"] != "SELECT_NODE" or not _can_sort_by(extra, binder):
+            return None
+        body = body | {"select_list": [*body["select_list"], *extra]}
+    if not (columns := binder.columns(body)) or len(columns) != len(outputs) + len(extra):
+        return None
+
+    if distinct or len(set(names)) < len(names):
+        wanted = None
+    if wanted is not None:
+        wanted = wanted | {names[index] for index, _ in keys if index < len(names)}
+    sent = [i for i in range(len(columns)) if wanted is None or i >= len(names) or names[i] in wanted]
+    is_scan = body.get("select_list") == [syntax.STAR] and body["from_table"]["type"] == "BASE_TABLE"
+    if not is_scan and not local.survives_arrow([columns[index] for index in sent]):
+        return None
+
+    notes = notes_on(body)
+    body, scans = narrowed(body, wanted, binder, name)
+    rows = f"({syntax.sql_of(body)}) AS __rows({', '.join(f'__c{i}' for i in range(len(columns)))})"
+    items = ", ".join(f"__c{index}" for index in sent) or f"1 AS {COUNT}"
+    count = _row_count(limit, binder)
+    tail = ""
+    if count is not None:
+        by = ", ".join(f"__c{index}{_direction(key)}" for index, key in keys)
+        tail = f" ORDER BY {by}" * bool(keys) + f" LIMIT {count}"
+    if distinct:
+        map = f"SELECT {items}, count(*) AS {COUNT} FROM {rows} GROUP BY ALL"
+        reduce = f"SELECT {items}, sum({COUNT})::BIGINT AS {COUNT} FROM {name} GROUP BY ALL{tail}"
+    else:
+        map, reduce = f"SELECT {items} FROM {rows}", f"SELECT {items} FROM {name}{tail}"
+    what = f"{'distinct ' * bool(distinct)}rows"
+    if count is not None:
+        by = listed([syntax.text_of(key["expression"]) for key in order["orders"]] if order else [])
+        what = f"the first {count} {what} by {by}" if keys else f"at most {count} {what}"
+    shown = listed([columns[index][0] for index in sent if index < len(names)]) or "no columns"
+    step = Step(
+        name,
+        scans,
+        template=f"SELECT *, 1::BIGINT AS {COUNT} FROM {rows}",
+        map=map,
+        reduce=reduce if distinct or tail else None,
+        grouped=bool(distinct),
+        ordered=bool(keys),
+        limit=count,
+        notes=(*notes, f"send {what}, with {shown}"),
+    )
+    orders = [key | {"expression": syntax.column(name, f"__c{index}")} for index, key in keys]
+    modifiers = [distinct, order and order | {"orders": orders}, limit]
+    results = [syntax.named(syntax.column(name, f"__c{i}"), each) for i, (each, _) in enumerate(outputs)]
+    return step, syntax.select(results, syntax.table(name)) | {"modifiers": list(filter(None, modifiers))}
+
+
+def _sort_keys(orders: list[Node], names: list[str]) -> tuple[list[tuple[int, Node]], list[Node]]:
+    """Return the index of the column for each item of ORDER BY, and the expressions that need a new one."""
+    keys: list[tuple[int, Node]] = []
+    extra: list[Node] = []
+    for order in orders:
+        expression = order["expression"]
+        path = syntax.path_of(expression) if expression["class"] == "COLUMN_REF" else []
+        if scopes.is_all(order):
+            keys += [(index, order) for index in range(len(names))]
+        elif (index := syntax.position(expression)) is not None:
+            keys.append((index, order))
+        elif len(path) == 1 and names.count(path[0]) == 1:
+            keys.append((names.index(path[0]), order))
+        else:
+            keys.append((len(names) + len(extra), order))
+            extra.append(expression)
+    return keys, extra
+
+
+def _can_sort_by(expressions: list[Node], binder: Binder) -> bool:
+    """Return whether these expressions mean the same in the select list as in ORDER BY."""
+    special = syntax.find(expressions, "STAR") + syntax.find(expressions, "POSITIONAL_REFERENCE")
+    return (
+        local.is_row_wise(expressions, binder)
+        and not (special or local.has_collation(expressions))
+        and not any(map(is_constant, expressions))
+        and not any(map(is_unnest, syntax.walk(expressions)))
+    )
+
+
+def _row_count(limit: Node | None, binder: Binder) -> int | None:
+    """Return how many of its first rows a peer must send for a LIMIT with its OFFSET, or None for all."""
+    if not limit or limit["limit_type"] != "ROW_COUNT":
+        return None
+    count = binder.whole_number(limit["limit"])
+    skipped = binder.whole_number(limit["offset"]) if limit["offset"] else 0
+    return None if count is None or skipped is None else count + skipped
+
+
+def _direction(order: Node) -> str:
+    nulls = order["null_order"].replace("_", " ")
+    return _DIRECTIONS.get(order["type"], "") + (f" {nulls}" if nulls.startswith("NULLS") else "")

@@ -1,0 +1,184 @@
+"""Runs the steps of a plan: the map on each peer, the reduce in each relay, and the finish."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from p2pmr.errors import BadInput
+from p2pmr.tables.sql.engine import Session, TooLarge, session
+from p2pmr.tables.sql.steps import COUNT, Plan, Scan, Step
+
+SMALL_ROWS = 4096
+SMALL_BYTES = 1 << 18
+"""Results under both sizes are only put together: merging them would cost more than it saves."""
+
+_VERSION, _SIGNATURE, _MERGED = b"duckdb", b"signature", b"merged_bytes"
+
+_TOO_MUCH_TO_SEND = (
+    "the peers would send more than {:,} bytes; filter more rows, select fewer columns, group by fewer "
+    "values, or add a LIMIT. --explain shows what they send"
+)
+_TOO_LARGE_AN_ANSWER = "the answer has more than {:,} bytes; select fewer rows or columns, or add a LIMIT"
+
+
+def run_map(
+    step: Step, inputs: Sequence[Iterable[pa.RecordBatch]], *, peer: str, max_bytes: int | None = None
+) -> tuple[pa.Table, int]:
+    """Return one peer's result of `step`, and how many of the rows that it read were filtered out.
+
+    `inputs` has the batches of each of the step's scans. An error of theirs is raised as it is.
+    """
+    feeds = [_Feed(scan, batches) for scan, batches in zip(step.scans, inputs, strict=True)]
+    try:
+        with session(step.context) as engine:
+            for scan, feed in zip(step.scans, feeds, strict=True):
+                engine.register(f"{scan.name}_rows", feed.reader())
+                engine.run(scan.view(f"{scan.name}_rows", peer))
+            result, passed = _collect(step, engine, feeds, max_bytes)
+    except BadInput:
+        if not any(feed.error for feed in feeds):
+            raise
+    for feed in feeds:
+        if feed.error:
+            raise feed.error
+    return result, max(0, sum(feed.rows for feed in feeds) - passed)
+
+
+def _collect(
+    step: Step, engine: Session, feeds: list["_Feed"], max_bytes: int | None
+) -> tuple[pa.Table, int]:
+    """Return the result of the map, and how many rows passed its filter."""
+    schema, batches = engine.batches(step.map, eager=step.limit is not None and not step.ordered)
+    tables, size, merged, passed = [_signed(step, schema.empty_table())], 0, 0, 0
+    for batch in batches:
+        passed += (pc.sum(batch[COUNT]).as_py() or 0) if step.grouped else batch.num_rows
+        tables.append(pa.Table.from_batches([batch]))
+        size += batch.nbytes
+        if step.limit is not None and sum(table.num_rows for table in tables) > step.limit:
+            if not (step.ordered or step.grouped):
+                # Any rows will do, so the scans end here. Rows that were read ahead still pass the filter.
+                tables = [pa.concat_tables(tables).slice(0, step.limit)]
+                for feed in feeds:
+                    feed.stopped = True
+            elif size > 2 * merged:
+                tables = [_merge(step, pa.concat_tables(tables))]
+            size = merged = sum(table.nbytes for table in tables)
+        _check_size(size, max_bytes, _TOO_MUCH_TO_SEND)
+    return _signed(step, pa.concat_tables(tables)), passed
+
+
+def run_reduce(step: Step, tables: Sequence[pa.Table]) -> pa.Table:
+    """Return the results of `step` as one. They are merged only once they have grown, so a fold is cheap."""
+    for table in tables:
+        _check_signature(step, table)
+    whole = pa.concat_tables(tables)
+    merged = max(int(table.schema.metadata[_MERGED]) for table in tables)
+    small = whole.num_rows <= SMALL_ROWS and whole.nbytes <= SMALL_BYTES
+    if step.reduce and not small and whole.nbytes >= 1.5 * merged:
+        return _merge(step, whole)
+    return _signed(step, whole, merged)
+
+
+def run_finish(plan: Plan, tables: Sequence[pa.Table | None], *, max_bytes: int | None = None) -> pa.Table:
+    """Return the answer, from the folded result of each step. None stands for a result with no rows."""
+    with session(plan.context) as engine:
+        for scan in plan.described:
+            engine.run(scan.view())
+        for step, table in zip(plan.steps, tables, strict=True):
+            if table is not None:
+                _check_signature(step, table)
+            create_table(engine, step, table)
+        for statement in plan.setup:
+            engine.run(statement)
+        return _table(engine, plan.finish, max_bytes)
+
+
+def create_table(engine: Session, step: Step, rows: pa.Table | None = None) -> None:
+    """Make the table of a step's results. Its types turn Arrow's plain values back into states."""
+    for scan in step.scans:
+        engine.run(scan.view())
+    engine.run(f"CREATE TEMP TABLE {step.name} AS FROM ({step.template}) LIMIT 0")
+    if rows is not None and rows.num_rows:
+        engine.register(f"{step.name}_sent", rows)
+        engine.run(f"INSERT INTO {step.name} BY NAME FROM {step.name}_sent")
+
+
+def _merge(step: Step, rows: pa.Table) -> pa.Table:
+    assert step.reduce
+    with session(step.context) as engine:
+        create_table(engine, step, rows)
+        return _signed(step, _table(engine, step.reduce).cast(rows.schema))
+
+
+def _table(engine: Session, sql: str, max_bytes: int | None = None) -> pa.Table:
+    schema, batches = engine.batches(sql)
+    kept, size = [], 0
+    for batch in batches:
+        kept.append(batch)
+        size += batch.nbytes
+        _check_size(size, max_bytes, _TOO_LARGE_AN_ANSWER)
+    return pa.Table.from_batches(kept, schema)
+
+
+def _check_size(size: int, limit: int | None, message: str) -> None:
+    if limit is not None and size > limit:
+        raise TooLarge(message.format(limit))
+
+
+def _signature(step: Step) -> bytes:
+    """Return a digest of all that decides what a step's states mean."""
+    sent = [table.schema.types for table in step.context.tables.values()]
+    parts = (step.map, [scan.columns for scan in step.scans], sorted(step.context.params.items()), sent)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16].encode()
+
+
+def _signed(step: Step, table: pa.Table, merged: int | None = None) -> pa.Table:
+    size = table.nbytes if merged is None else merged
+    return table.replace_schema_metadata(
+        {_VERSION: duckdb.__version__, _SIGNATURE: _signature(step), _MERGED: str(size)}
+    )
+
+
+def _check_signature(step: Step, table: pa.Table) -> None:
+    """Refuse a result of another plan or version, which DuckDB would cast in silence."""
+    metadata = table.schema.metadata or {}
+    version = metadata.get(_VERSION, b"").decode(errors="replace")
+    if version and version != duckdb.__version__:
+        raise BadInput(
+            f"peers run DuckDB {version} and {duckdb.__version__}, whose results cannot be merged; "
+            "install one version on all of them"
+        )
+    if metadata.get(_SIGNATURE) != _signature(step):
+        raise BadInput("peers planned this query differently; install one version of p2pmr on all of them")
+
+
+class _Feed:
+    """Gives a scan's batches to DuckDB, counts their rows, and keeps their error, which DuckDB would hide."""
+
+    def __init__(self, scan: Scan, batches: Iterable[pa.RecordBatch]) -> None:
+        self.rows = 0
+        self.stopped = False
+        self.error: Exception | None = None
+        self._scan, self._batches = scan, batches
+
+    def reader(self) -> pa.RecordBatchReader:
+        """Return the batches as a stream. DuckDB needs at least one column."""
+        schema = self._scan.schema or pa.schema([("__row", pa.null())])
+        return pa.RecordBatchReader.from_batches(schema, self._read(schema))
+
+    def _read(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        try:
+            for batch in self._batches:
+                self.rows += batch.num_rows
+                if not self._scan.schema:
+                    yield pa.record_batch([pa.nulls(batch.num_rows)], schema=schema)
+                else:
+                    yield batch if batch.schema == schema else batch.select(schema.names).cast(schema)
+                if self.stopped:
+                    return
+        except Exception as error:
+            self.error = error
+            raise

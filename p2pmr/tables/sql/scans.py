@@ -1,0 +1,128 @@
+"""Finds what each scan of a local query must read: which columns, and between which times."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import pyarrow as pa
+
+from p2pmr.errors import BadInput
+from p2pmr.tables.sql import scopes, syntax
+from p2pmr.tables.sql.binder import Binder
+from p2pmr.tables.sql.engine import Session
+from p2pmr.tables.sql.functions import is_constant, name_of
+from p2pmr.tables.sql.scopes import Wanted
+from p2pmr.tables.sql.steps import Bound, Scan
+from p2pmr.tables.sql.syntax import SCAN, Node
+
+_DAY = 86_400
+# Whether the right side is an upper bound of the left.
+_SIDES = {
+    "COMPARE_EQUAL": (False, True),
+    "COMPARE_GREATERTHAN": (False,),
+    "COMPARE_GREATERTHANOREQUALTO": (False,),
+    "COMPARE_LESSTHAN": (True,),
+    "COMPARE_LESSTHANOREQUALTO": (True,),
+}
+_UNITS = {"second": 1, "minute": 60, "hour": 2 * 3600, "day": 2 * _DAY}
+
+
+def narrowed(query: Node, wanted: Wanted, binder: Binder, prefix: str) -> tuple[Node, tuple[Scan, ...]]:
+    """Return `query` with a name of its own for each scan, since each is read once, and those scans."""
+    scans: list[Scan] = []
+
+    def in_query(query: Node, wanted: Wanted, bounds: list[Bound]) -> Node:
+        if query["type"] == "SET_OPERATION_NODE":
+            first, *others = (binder.columns(child) for child in query["children"])
+            if any(other != first for other in others):
+                wanted, bounds = wanted if query["setop_type"] == "UNION_BY_NAME" else None, []
+            return query | {"children": [in_query(child, wanted, bounds) for child in query["children"]]}
+        bounds = [*_below(query, bounds), *_bounds(query["where_clause"])]
+        return query | {"from_table": in_source(query["from_table"], scopes.needed(query, wanted), bounds)}
+
+    def in_source(source: Node, wanted: Wanted, bounds: list[Bound]) -> Node:
+        if not syntax.tables(source, SCAN):
+            return source
+        if source["type"] == "JOIN":
+            return source | {side: in_source(source[side], wanted, bounds) for side in ("left", "right")}
+        if source["column_name_alias"]:
+            wanted, bounds = None, []
+        bounds = [
+            replace(bound, path=bound.path[-1:])
+            for bound in bounds
+            if bound.path[:-1] in ((), (source["alias"].lower(),)) and bound.path[-1] in binder.names(source)
+        ]
+        if source["type"] == "SUBQUERY":
+            return syntax.subquery(in_query(source["subquery"]["node"], wanted, bounds), source)
+        scans.append(_narrow(binder.scans[source["table_name"]], f"{prefix}_{len(scans)}", wanted, bounds))
+        return syntax.table(scans[-1].name, source)
+
+    return in_query(query, wanted, []), tuple(scans)
+
+
+def with_window(scan: Scan, engine: Session) -> Scan:
+    """Return `scan` with the window that its bounds give at the session's time."""
+    since, until = -math.inf, math.inf
+    for bound in scan.bounds:
+        # A value that is no time fails, if at all, when the query runs.
+        with suppress(BadInput):
+            seconds = engine.run(f"SELECT epoch(CAST({syntax.text_of(bound.value)} AS TIMESTAMPTZ))")[0][0]
+            if seconds is not None and bound.upper:
+                until = min(until, seconds + bound.slack)
+            elif seconds is not None:
+                since = max(since, seconds - bound.slack)
+    return scan if (since, until) == (-math.inf, math.inf) else replace(scan, window=(since, until))
+
+
+def _narrow(scan: Scan, name: str, wanted: Wanted, bounds: list[Bound]) -> Scan:
+    time = (scan.source.time or "time").lower()
+    timed = (time, "TIMESTAMP WITH TIME ZONE") in [(name.lower(), type) for name, type in scan.columns]
+    return replace(
+        scan,
+        name=name,
+        schema=pa.schema([field for field in scan.schema if wanted is None or field.name.lower() in wanted]),
+        all_columns=wanted is None,
+        bounds=tuple(bound for bound in bounds if timed and bound.path == (time,)),
+    )
+
+
+def _below(query: Node, bounds: list[Bound]) -> Iterator[Bound]:
+    """Yield the bounds on a SELECT's columns as bounds on its input, for those it leaves as they are."""
+    items = query["select_list"]
+    stars = syntax.find(items, "STAR")
+    for bound in bounds:
+        same = [i for i in items if (i["alias"] or i.get("column_names", [""])[-1]).lower() == bound.path[0]]
+        if not stars and len(same) == 1 and same[0]["class"] == "COLUMN_REF":
+            yield replace(bound, path=tuple(syntax.path_of(same[0])))
+        elif len(stars) == 1 and stars[0] in items and not same and query["from_table"]["type"] != "JOIN":
+            star = stars[0]
+            ours = star["relation_name"].lower() in ("", query["from_table"]["alias"].lower())
+            if ours and scopes.is_plain_star(star) and not star["replace_list"]:
+                yield bound
+
+
+def _bounds(condition: Node | None) -> Iterator[Bound]:
+    """Yield the bounds that a filter puts on single columns."""
+    for part in syntax.conjuncts(condition):
+        if part["type"] == "COMPARE_BETWEEN":
+            sides = [(part["input"], False, part["lower"]), (part["input"], True, part["upper"])]
+        else:
+            uppers = _SIDES.get(part["type"], ())
+            sides = [(part["left"], upper, part["right"]) for upper in uppers]
+            sides += [(part["right"], not upper, part["left"]) for upper in uppers]
+        for subject, upper, value in sides:
+            inner, slack = _unrounded(subject)
+            if inner["class"] == "COLUMN_REF" and is_constant(value):
+                yield Bound(tuple(syntax.path_of(inner)), upper, value, slack)
+
+
+def _unrounded(expression: Node) -> tuple[Node, float]:
+    """Return the time that `expression` rounds to a date or a unit, and how far that can move it."""
+    if expression["class"] == "CAST" and expression["type_expr"]["type_name"].lower() == "date":
+        return expression["child"], _UNITS["day"]
+    if name_of(expression) == "date_trunc" and len(expression["arguments"]) == 2:
+        unit, time = syntax.arguments(expression)
+        if slack := _UNITS.get(unit.get("literal", {}).get("text", "").lower()):
+            return time, slack
+    return expression, Bound.slack
