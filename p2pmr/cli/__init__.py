@@ -12,6 +12,7 @@ from p2pmr.process import collector
 
 _COMMANDS = {
     "run": "query:run",
+    "sql": "sql:sql",
     "exec": "execute:execute",
     "members": "members:members",
     "tasks": "tasks:tasks",

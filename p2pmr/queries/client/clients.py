@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from p2pmr.common import addresses
 from p2pmr.errors import Unsigned
-from p2pmr.queries.client import discovery, request
+from p2pmr.queries.client import discovery, request, sql
 from p2pmr.queries.client.request import Options, Runnable, Target
+from p2pmr.queries.client.sql import Params, SqlOptions, SqlResult
 from p2pmr.queries.execution import catalog
 from p2pmr.queries.net import encoding
 from p2pmr.queries.net import mapreduce_pb2 as wire
@@ -71,6 +72,9 @@ class _Base:
             result = await self._peers.run(ask, progress, stopper)
         return dataclasses.replace(result, form=ask.form, partial=options.get("partial", False))
 
+    async def _sql(self, query: str, params: Params, options: SqlOptions) -> SqlResult:
+        return SqlResult.of(await self._run("sql", *sql.split(query, params, options)))
+
     async def _members(self, on: Target, alive: bool, task: str) -> list[MemberInfo]:
         asked = wire.MembersRequest(on=request.target(on), alive=alive, task=request.text(task))
         return [
@@ -96,6 +100,10 @@ class Client(_Base):
     def run(self, task: Runnable, map_arg: Any = None, **options: Unpack[Options]) -> Result:
         """Run a task on the pool. `task` is a name, or FILE.py[:NAME] to ship with the query."""
         return complete(self._run(task, map_arg, options))
+
+    def sql(self, query: str, params: Params = None, **options: Unpack[SqlOptions]) -> SqlResult:
+        """Run a SELECT over the peers' files and system tables. The result's value is a `pyarrow.Table`."""
+        return complete(self._sql(query, params, options))
 
     def members(self, on: Target = None, alive: bool = False, task: str = "") -> list[MemberInfo]:
         """Return the peers that a query with this target expects. Any that cannot run `task` is "unable"."""
@@ -127,6 +135,9 @@ class AsyncClient(_Base):
     async def run(self, task: Runnable, map_arg: Any = None, **options: Unpack[Options]) -> Result:
         task = await asyncio.to_thread(request.resolved, task) if request.is_file(task) else task
         return await self._run(task, map_arg, options)
+
+    async def sql(self, query: str, params: Params = None, **options: Unpack[SqlOptions]) -> SqlResult:
+        return await self._sql(query, params, options)
 
     async def members(self, on: Target = None, alive: bool = False, task: str = "") -> list[MemberInfo]:
         return await self._members(on, alive, task)

@@ -1,0 +1,139 @@
+"""Runs a query's plan: the map over a peer's rows, the folds, and the last step at the entry peer."""
+
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+import pyarrow as pa
+from msgspec import Struct, convert, field, to_builtins
+
+import p2pmr
+from p2pmr import values
+from p2pmr.builtin.sql import settling
+from p2pmr.errors import BadInput
+from p2pmr.files.patterns import NoMatch
+from p2pmr.tables import ipc, sql
+from p2pmr.tables.account import FILTERED, USED, Account
+from p2pmr.tables.scan import scan
+from p2pmr.tables.source import TooNarrow
+
+COPIES = 6
+"""About how many copies of a table a process holds while it encodes and sends it."""
+
+
+class Part(Struct, omit_defaults=True):
+    """The value of some peers: their rows, or in place of those a widening or a refusal."""
+
+    tables: list[bytes] = []
+    """The encoded result of each step of the plan."""
+    account: Account = field(default_factory=Account)
+    widening: settling.Widening | None = None
+    refusal: str = ""
+    """What is wrong with the query."""
+
+    def saved(self) -> Any:
+        return to_builtins(self, builtin_types=(bytes,))
+
+
+def own_part(ctx: p2pmr.Context) -> Any:
+    """Return this peer's saved Part."""
+    try:
+        plan = settling.plan_of(ctx)
+    except settling.NeedsWholeFiles:
+        return Part(widening=settling.widened(ctx)).saved()
+    except BadInput as error:
+        return Part(refusal=str(error)).saved()
+    try:
+        return (Part() if ctx.map_arg.explain else _mapped(ctx, plan)).saved()
+    except TooNarrow as error:
+        return Part(widening=settling.widened(ctx, str(error))).saved()
+
+
+def merge_parts(ctx: p2pmr.Context, acc: Any, value: Any) -> Any:
+    a, b = convert(acc, Part), convert(value, Part)
+    if a.refusal or b.refusal:
+        return Part(refusal=max(a.refusal, b.refusal)).saved()
+    if a.widening and b.widening:
+        return Part(widening=a.widening.merged(b.widening)).saved()
+    if a.widening or b.widening or not a.tables:
+        return Part(widening=a.widening or b.widening).saved()
+    pairs = zip(settling.plan_of(ctx).steps, a.tables, b.tables, strict=True)
+    tables = [sql.run_reduce(step, list(map(ipc.table_from, both))) for step, *both in pairs]
+    if sum(table.nbytes for table in tables) > (limit := _max_bytes(ctx)):
+        raise sql.TooLarge(
+            f"the peers' rows together pass the limit of {limit >> 20} MiB; filter, group or LIMIT them"
+        )
+    return Part(list(map(ipc.table_bytes, tables)), a.account.merged(b.account)).saved()
+
+
+def answer(ctx: p2pmr.Context, acc: Any) -> dict[str, Any] | p2pmr.Again:
+    """Return the caller's value, or the order to run again with wider types."""
+    part, args = convert(acc, Part), ctx.map_arg
+    if part.refusal:
+        raise p2pmr.BadArgument(part.refusal)
+    if part.widening:
+        return settling.again_with(part.widening)
+    try:
+        plan = settling.plan_of(ctx)
+        if args.explain:
+            table = pa.table({"plan": sql.explain(plan).splitlines()})
+        else:
+            table = sql.run_finish(plan, list(map(ipc.table_from, part.tables)), max_bytes=_max_bytes(ctx))
+    except sql.TooLarge:
+        raise
+    except BadInput as error:
+        raise p2pmr.BadArgument(str(error)) from None
+    return {"columns": table.column_names, **_rows(table, args.output), "lines": part.account.report()}
+
+
+def _mapped(ctx: p2pmr.Context, plan: sql.Plan) -> Part:
+    account, tables, room = Account(), [], _max_bytes(ctx)
+    unmatched: list[str] = []
+    for step in plan.steps:
+        inputs = [_batches(ctx, each, account, unmatched) for each in step.scans]
+        table, filtered = sql.run_map(step, inputs, peer=ctx.peer.name, max_bytes=room)
+        account.add(USED, -filtered)
+        account.add(FILTERED, filtered)
+        tables.append(ipc.table_bytes(table))
+        room -= table.nbytes
+    if unmatched and len(unmatched) == sum(len(step.scans) for step in plan.steps):
+        raise p2pmr.Failed(unmatched[0])
+    for message in unmatched:
+        ctx.note(f"{message}, so it adds no rows to that table")
+    return Part(tables, account)
+
+
+def _batches(
+    ctx: p2pmr.Context, wanted: sql.Scan, account: Account, unmatched: list[str]
+) -> Iterator[pa.RecordBatch]:
+    """Begin a scan. It begins even if nothing will read it, since peers that share files must list alike."""
+    batches = scan(
+        ctx.reader,
+        wanted.source,
+        wanted.schema,
+        account,
+        window=wanted.window,
+        all_columns=wanted.all_columns,
+    )
+    try:
+        return chain(list(islice(batches, 1)), batches)
+    except NoMatch as error:
+        unmatched.append(str(error))
+        return iter(())
+
+
+def _rows(table: pa.Table, output: str) -> dict[str, Any]:
+    from p2pmr.tables.writers import cells, formats
+
+    if output == "arrow":
+        return {"arrow": ipc.table_bytes(table)}
+    if output == "rows":
+        return {"rows": formats.plain_rows(table)}
+    rows, numeric = cells.shown_rows(table)
+    return {"rows": rows, "numeric": numeric}
+
+
+def _max_bytes(ctx: p2pmr.Context) -> int:
+    """Return the size of the largest table that can be sent, as a value and within the memory limit."""
+    as_value = values.MAX_VALUE_BYTES - (1 << 20)
+    return min(as_value, ctx.memory_limit // COPIES) if ctx.memory_limit else as_value
