@@ -136,7 +136,11 @@ AGGREGATES = [
     *("string_agg(client, '|' ORDER BY id DESC)", "list(DISTINCT status ORDER BY status)", "bit_xor(id)"),
     *("list_sort(list(size))", "covar_pop(size, took)", "approx_count_distinct(client)", "count_if(ok)"),
     *("sum(took::DECIMAL(9, 3))", "100.0 * sum(size) / count(*)", "max(time) - min(time)", "mad(took)"),
-    *("last(status ORDER BY took DESC NULLS FIRST, id)", "min([status, size])", "max({'s': size, 'p': path})"),
+    *(
+        "last(status ORDER BY took DESC NULLS FIRST, id)",
+        "min([status, size])",
+        "max({'s': size, 'p': path})",
+    ),
     *("mode(status ORDER BY id) IS NULL", "any_value(client ORDER BY id DESC)", "avg(took::DECIMAL(9, 3))"),
 ]
 COLUMNS = "id, time, path, client, status, size, took, ok, peer"
@@ -181,9 +185,15 @@ def _source(rng):
             ("", f"(SELECT * REPLACE ({shifted}) FROM ({inner})) t"),
             ("", f"({inner} ORDER BY id LIMIT 20) t"),
             ("", f"({inner} QUALIFY row_number() OVER (PARTITION BY path ORDER BY id) <= 3) t"),
-            ("", f"{{a}} t {kind} JOIN (SELECT path AS p, min(team) team FROM owners GROUP BY 1) o ON p = path"),
+            (
+                "",
+                f"{{a}} t {kind} JOIN (SELECT path AS p, min(team) team FROM owners GROUP BY 1) o ON p = path",
+            ),
             ("", f"{{a}} t {kind} JOIN (FROM owners WHERE team <> 'ops') o USING (path)"),
-            ("", f"{{a}} t {kind} JOIN (SELECT DISTINCT status AS s FROM {{b}}) o ON s = status AND size > 900"),
+            (
+                "",
+                f"{{a}} t {kind} JOIN (SELECT DISTINCT status AS s FROM {{b}}) o ON s = status AND size > 900",
+            ),
         ]
     )
 
@@ -207,7 +217,9 @@ def _grouped(rng):
     if "(" in group[:15] and group[0].isupper() and group[:4] != "CASE" and rng.random() < 0.5:
         items.append(f"grouping({keys[0]})")
     having = rng.choice(["", "", " HAVING count(*) > 2", " HAVING max(t.size) > 900 OR min(took) IS NULL"])
-    query = f"{ctes}SELECT {', '.join(items)} FROM {source}{_where(rng)}{group and ' GROUP BY ' + group}{having}"
+    query = (
+        f"{ctes}SELECT {', '.join(items)} FROM {source}{_where(rng)}{group and ' GROUP BY ' + group}{having}"
+    )
     if keys and group == spelled and rng.random() < 0.6:
         order = ", ".join(f"k{i}" for i in range(len(keys)))
         return f"{query} ORDER BY count(*) DESC, {order} LIMIT 3", True
@@ -219,14 +231,19 @@ def _rows(rng):
     items = ", ".join(rng.sample([*KEYS, "-size AS size", "took * 2 AS double", "t.took"], rng.randint(1, 3)))
     limit = rng.choice(["", " LIMIT 5", " LIMIT 3 OFFSET 2", " LIMIT 0", " OFFSET 4", " LIMIT 30%"])
     rest = f"FROM {source}{_where(rng)}"
-    order = rng.choice(["size", "-size", "took DESC NULLS FIRST", "1 DESC", "t.size", "lower(client)", "time"])
+    order = rng.choice(
+        ["size", "-size", "took DESC NULLS FIRST", "1 DESC", "t.size", "lower(client)", "time"]
+    )
     return rng.choice(
         [
             (f"{ctes}SELECT {items} {rest}", False),
             (f"{ctes}SELECT DISTINCT {items} {rest}", False),
             (f"{ctes}SELECT DISTINCT {items} {rest} ORDER BY ALL DESC{limit}", True),
             (f"{ctes}SELECT {items} {rest} ORDER BY {order}, id, path{limit}", True),
-            (f"{ctes}{rest.replace('FROM ' + source, f'FROM {source} SELECT id, path', 1)} ORDER BY ALL", True),
+            (
+                f"{ctes}{rest.replace('FROM ' + source, f'FROM {source} SELECT id, path', 1)} ORDER BY ALL",
+                True,
+            ),
             (f"{ctes}SELECT t.* EXCLUDE (client) {rest} ORDER BY id, path{limit}", False),
             (f"{ctes}SELECT DISTINCT ON (status) status, id {rest} ORDER BY status, id", True),
             (f"{ctes}SELECT id, sum(size) OVER (PARTITION BY path ORDER BY id) {rest}", False),

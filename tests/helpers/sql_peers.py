@@ -41,7 +41,9 @@ def batches(scan, tables):
     table = tables[name.partition(".")[0]]
     if scan.window:
         since, until = scan.window
-        inside = [time is not None and since <= time.timestamp() < until for time in table["time"].to_pylist()]
+        inside = [
+            time is not None and since <= time.timestamp() < until for time in table["time"].to_pylist()
+        ]
         table = table.filter(pa.array(inside, pa.bool_()))
     if "filename" not in table.schema.names:
         table = table.append_column("filename", pa.array([name] * len(table), pa.string()))

@@ -32,6 +32,9 @@ STATES = dict.fromkeys(_ONE_ARGUMENT.split(), 1) | dict.fromkeys(_TWO_ARGUMENTS.
 An exact quantile has a state too, but it lists every value. Distinct values with counts are smaller.
 """
 
+_OWN_MERGE = ("min", "max")
+"""These travel as plain values: DuckDB cannot turn a time back into a state."""
+
 _COPY = "__copy"
 
 
@@ -107,7 +110,10 @@ class _Groups:
         plain = {syntax.text_of(value): name for name, value in self.firsts.items()}
         keys = {plain.get(text, f"__k{index}"): key for index, (text, key) in enumerate(self.keys.items())}
         firsts = {name: call("first", value) for name, value in self.firsts.items() if name not in keys}
-        states = {f"__s{index}": s | {"export_state": True} for index, s in enumerate(self.states.values())}
+        states = {
+            f"__s{i}": s | {"export_state": _merger(s) != name_of(s)}
+            for i, s in enumerate(self.states.values())
+        }
         items = keys | firsts | states | {COUNT: call("count_star")}
         body = syntax.select([named(item, name) for name, item in items.items()], self.source, where) | {
             "group_expressions": [syntax.constant(index + 1) for index in range(len(keys))],
@@ -119,7 +125,7 @@ class _Groups:
         merges = [
             *map(quoted, keys),
             *(f"first({quoted(name)}) AS {quoted(name)}" for name in firsts),
-            *(f"combine_aggr({name}) AS {name}" for name in states),
+            *(f"{_merger(state)}({name}) AS {name}" for name, state in states.items()),
             f"sum({COUNT})::BIGINT AS {COUNT}",
         ]
         sent = f"one row for each {listed(list(self.keys))}" if keys else "one row"
@@ -173,10 +179,10 @@ class _Groups:
         if is_aggregate(node) and self._has_state(node):
             text = syntax.text_of(state := self._plain(node))
             self.states.setdefault(text, state)
-            merge = call("combine_aggr", column(self.name, f"__s{list(self.states).index(text)}"))
+            merge = call(_merger(state), column(self.name, f"__s{list(self.states).index(text)}"))
             if self.repeats:
                 merge["filter"] = syntax.compare(column(_COPY), "EQUAL", syntax.constant(0))
-            return named(call("finalize", merge), node["alias"])
+            return named(merge if name_of(merge) in _OWN_MERGE else call("finalize", merge), node["alias"])
         if is_aggregate(node):
             for each in _inputs(node):
                 self._key(each)
@@ -204,6 +210,11 @@ class _Groups:
     @staticmethod
     def _aggregates(tree: Any) -> list[Node]:
         return [node for node in syntax.walk(tree, syntax.is_query) if is_aggregate(node)]
+
+
+def _merger(aggregate: Node) -> str:
+    """Return the aggregate that merges what the peers send for `aggregate`."""
+    return name_of(aggregate) if name_of(aggregate) in _OWN_MERGE else "combine_aggr"
 
 
 def _inputs(aggregate: Node) -> list[Node]:

@@ -1,5 +1,6 @@
 """Says in words what a part of a query does."""
 
+import re
 from collections.abc import Sequence
 
 from p2pmr.tables.sql import scopes, syntax
@@ -24,17 +25,22 @@ def notes_on(query: Node) -> list[str]:
     return notes[::-1]
 
 
+def _merges(node: Node) -> bool:
+    """Return whether `node` is one of our aggregates over the peers' states."""
+    return is_aggregate(node) and any(re.fullmatch(r"__s\d+", name) for name in scopes.mentioned(node))
+
+
 def notes_on_finish(query: Node) -> tuple[str, ...]:
     """Return the kinds of work that are left for the entry peer."""
     nodes = list(syntax.walk(query))
     kinds = {node["type"] for node in nodes if isinstance(node.get("type"), str)}
     selects = [node for node in nodes if node.get("type") == "SELECT_NODE"]
-    late = [name_of(node) for node in nodes if is_aggregate(node) and name_of(node) != "combine_aggr"]
+    late = [name_of(node) for node in nodes if is_aggregate(node) and not _merges(node)]
     work = {
         "describe the columns": any(node.get("show_type") == "DESCRIBE" for node in nodes),
         "join": any(n.get("type") == "JOIN" and n["right"]["alias"] != "__copies" for n in nodes),
         "filter": any(node["where_clause"] for node in selects),
-        "finish the groups": any(map(scopes.is_grouped, selects)) or "finalize" in map(name_of, nodes),
+        "finish the groups": any(map(scopes.is_grouped, selects)) or any(map(_merges, nodes)),
         f"compute {listed(list(dict.fromkeys(late)))}": bool(late),
         "apply HAVING": any(node["having"] for node in selects),
         "compute the windows": any(node.get("class") == "WINDOW" for node in nodes),
