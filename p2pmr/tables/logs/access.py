@@ -12,9 +12,10 @@ from p2pmr.files.file import File
 from p2pmr.tables import strays
 from p2pmr.tables.formats import TIMESTAMP, Parser, Rows, TextFormat
 from p2pmr.tables.logs import access_patterns as patterns
-from p2pmr.tables.logs import log_format
+from p2pmr.tables.logs import log_format, requests
 from p2pmr.tables.logs.common_log import CommonRows
-from p2pmr.tables.logs.patterns import PatternRows, check, group, group_names, null_if
+from p2pmr.tables.logs.format_fields import FieldRows
+from p2pmr.tables.logs.patterns import check, group, group_names, null_if
 from p2pmr.tables.logs.words import word_of
 from p2pmr.tables.source import Source
 
@@ -22,7 +23,7 @@ _TYPES = dict.fromkeys(["status", "bytes", "upstream_status", *log_format.INTEGE
 _TYPES |= dict.fromkeys(["duration", *log_format.DECIMALS, *log_format.UPSTREAM_TIMES], pa.float64())
 _TYPES |= {"time": TIMESTAMP}
 _PER_SECOND = {"milliseconds": 1e3, "microseconds": 1e6}
-_HAPROXY_COLUMNS = ("frontend", "backend", "server", "termination_state")
+_HAPROXY = log_format.LogFormat(patterns.HAPROXY, ("frontend", "backend", "server", "termination_state"))
 
 _COMMON_SIGN = re.compile(rb'" \d\d\d [-\d]')
 _HAPROXY_SIGN = re.compile(rb"/-?\d+/-?\d+/-?\d+/\+?-?\d+ (?:-1|\d\d\d) ")
@@ -34,13 +35,13 @@ def _field(name: str) -> pa.Field:
     return pa.field(name, _TYPES.get(name, pa.string()))
 
 
-class FormatRows(PatternRows):
+class FormatRows(FieldRows):
     """Entries whose pattern has groups that are named like the usual columns, or like nginx's variables."""
 
-    def __init__(self, text: bytes, parser: "FormatParser", names: Sequence[str] | None) -> None:
-        self._own, self._fields = parser.own_names, group_names(parser.pattern)
+    def __init__(self, text: bytes, format: log_format.LogFormat, names: Sequence[str] | None) -> None:
+        self._own, self._fields = format.own_names, group_names(format.pattern)
         wanted = None if names is None else [field for name in names for field in self._sources(name)]
-        super().__init__(text, [f"^{parser.pattern}", f"^{patterns.PREFIX}{parser.pattern}"], wanted)
+        super().__init__(text, format, wanted)
 
     def _sources(self, name: str) -> list[str]:
         """Return the groups that a column is made from."""
@@ -63,12 +64,12 @@ class FormatRows(PatternRows):
         return pa.nulls(len(self.starts), pa.string()) if cells is None else cells
 
     def column(self, name: str) -> pa.Array | None:
-        sources = self._sources(name)
-        if not sources or (cells := self.group(sources[0])) is None:
+        if not (sources := self._sources(name)):
             return word_of(self, name)
+        cells = self.field(sources[0])
         match name, sources[0]:
             case (("method" | "url" | "path"), "request"):
-                return group(cells, [patterns.FROM_REQUEST[name]], name)
+                return requests.part_of(cells, name)
             case "path", "request_uri":
                 return group(cells, ["^(?P<path>[^?]+)"], name)
             case "url", "uri":
@@ -83,7 +84,7 @@ class FormatRows(PatternRows):
     def _url(self, paths: pa.Array, query_field: str) -> pa.Array:
         if query_field not in ("args", "query_string"):
             return paths
-        query = null_if(pc.ascii_ltrim(self.group(query_field), "?"), "", "-")
+        query = null_if(pc.ascii_ltrim(self.field(query_field), "?"), "", "-")
         return pc.coalesce(pc.binary_join_element_wise(paths, query, "?"), paths)
 
     def typed(self, name: str, type: pa.DataType) -> pa.Array | None:
@@ -101,12 +102,10 @@ class FormatRows(PatternRows):
 
 @dataclass(frozen=True)
 class FormatParser(Parser):
-    pattern: str
-    own_names: tuple[str, ...]
-    """The columns beside the usual ones."""
+    format: log_format.LogFormat
 
     def parse(self, text: bytes, names: Sequence[str] | None) -> Rows:
-        return FormatRows(text, self, names)
+        return FormatRows(text, self.format, names)
 
 
 @dataclass(frozen=True)
@@ -127,22 +126,21 @@ def _is_upstream_first(sample: bytes) -> bool:
 
 class Access(TextFormat):
     time_column = "time"
-    other_columns = _HAPROXY_COLUMNS
+    other_columns = _HAPROXY.own_names
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self._given: Parser | None = None
-        own: list[str] = []
-        if source.log_format is not None:
-            pattern, own = log_format.translate(strays.escape_text(source.log_format))
-            check(pattern, "log_format")
-            own = [name for name in own if name not in patterns.COLUMNS]
-            self._given = FormatParser(pattern, tuple(own))
-        self.schema = pa.schema(map(_field, [*patterns.COLUMNS, *own]))
+        given = (
+            None if source.log_format is None else log_format.translate(strays.escape_text(source.log_format))
+        )
+        if given:
+            check(given.pattern, "log_format")
+        self._given = given and FormatParser(given)
+        self.schema = pa.schema(map(_field, [*patterns.COLUMNS, *(given.own_names if given else ())]))
 
     def settle(self, file: File, head: bytes) -> Parser:
         if self._given:
             return self._given
         if not _COMMON_SIGN.search(head) and _HAPROXY_SIGN.search(head):
-            return FormatParser(patterns.HAPROXY, _HAPROXY_COLUMNS)
+            return FormatParser(_HAPROXY)
         return CommonParser(_is_upstream_first(head[:_SAMPLE_BYTES]))

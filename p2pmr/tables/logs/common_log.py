@@ -5,37 +5,32 @@ faster than a pattern. Only the other lines go to `access_patterns`, which defin
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import partial
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from p2pmr.files.arrow import pieces
 from p2pmr.tables.formats import Mask, Numbers, Rows, mask_of
 from p2pmr.tables.logs import access_patterns as patterns
+from p2pmr.tables.logs import requests
+from p2pmr.tables.logs.byte_text import PADDING, ByteText, Span
 from p2pmr.tables.logs.patterns import group
 from p2pmr.tables.logs.words import word_of
 
-_QUOTE, _SPACE, _LINE_FEED = b'" \n'
+_SPACE, _LINE_FEED = b" \n"
 _TIME_BYTES = len("[01/Mar/2026:12:00:00 +0000] ")
 _ADDRESS_BYTES = 40
-_PADDING = b"\n" * 64
-
-Span = tuple[Numbers, Numbers]
-"""Where a field starts and ends in each row."""
 
 
 class CommonRows(Rows):
     def __init__(self, text: bytes, durations: Sequence[str]) -> None:
         """`durations` are the patterns that find a duration after the size."""
         super().__init__(text)
-        self._durations, self._padded = durations, text + _PADDING
-        self._codes = np.frombuffer(self._padded, np.uint8)
-        # The marks are quotes and line feeds. The padding has enough of them to look ahead from any line.
-        self._marks = np.flatnonzero((self._codes == _QUOTE) | (self._codes == _LINE_FEED))
-        last = np.flatnonzero(self._codes.take(self._marks) == _LINE_FEED)[: -len(_PADDING)]
+        self._durations, self._bytes = durations, ByteText(text)
+        self._has, self._run, self._cut = self._bytes.has, self._bytes.run, self._bytes.cut
+        self._codes, self._marks = self._bytes.codes, self._bytes.all_of(b'"\n')
+        last = np.flatnonzero(self._codes.take(self._marks) == _LINE_FEED)[: -len(PADDING)]
         first, end = np.concatenate([[0], last + 1])[:-1], self._marks.take(last)
         start = np.concatenate([[0], end + 1])[:-1]
         opening, closing = self._marks.take(first), self._marks.take(first + 1)
@@ -64,10 +59,10 @@ class CommonRows(Rows):
     def _with_odd_entries(self, is_plain: Mask, start: Numbers, end: Numbers, places: list[Numbers]) -> Mask:
         """Return which lines are entries. Fills in the `places` of those that are not plain, and `bad`."""
         odd = np.flatnonzero(~is_plain & (end > start))
-        lines = pieces(self.text, start[odd], end[odd])
+        lines = self._cut(start[odd], end[odd])
         spans = pc.extract_regex_span(lines, patterns.ENTRY)
         matches = mask_of(spans.is_valid())
-        self.bad = odd[~matches & ~mask_of(pc.ascii_is_space(lines.view(pa.string())))]
+        self.bad = odd[~matches & ~mask_of(pc.ascii_is_space(lines))]
         found = odd[matches]
         time, request, size = (
             each.flatten().to_numpy().reshape(-1, 2) for each in spans.drop_null().flatten()
@@ -106,7 +101,7 @@ class CommonRows(Rows):
             case "client" | "user":
                 return self._field(name, *self._in_head(name), head, patterns.FROM_HEAD)
             case "method" | "url" | "path":
-                return self._field(name, *self._in_request(name), request, [patterns.FROM_REQUEST[name]])
+                return requests.part_at(self._bytes, request, name)
             case "referer" | "agent":
                 opening = 2 if name == "referer" else 4
                 span = self._quote(opening) + 1, self._quote(opening + 1)
@@ -115,13 +110,8 @@ class CommonRows(Rows):
                 return self._field(name, *self._duration(), tail, self._durations)
         return word_of(self, name)
 
-    def _field(self, name: str, is_plain: Mask, span: Span, part: Span, exact: Sequence[str]) -> pa.Array:
-        """Return a field: at `span` where that is plain, and elsewhere as `exact` finds it in `part`."""
-        if is_plain.all():
-            return self._cut(*span)
-        cells = self._cut(*(np.where(is_plain, each, self._start) for each in span))
-        found = group(self._cut(*(each[~is_plain] for each in part)), exact, name)
-        return pc.replace_with_mask(cells, ~is_plain, found)
+    def _field(self, name: str, is_plain: Mask, span: Span, whole: Span, exact: Sequence[str]) -> pa.Array:
+        return self._bytes.field(is_plain, span, whole, partial(group, patterns=exact, name=name))
 
     def _in_head(self, name: str) -> tuple[Mask, Span]:
         """A plain head is an address and two dashes."""
@@ -129,19 +119,6 @@ class CommonRows(Rows):
         is_plain = self._has(end, b" - - ") & (end > self._start) & ~self._has(end - 1, b":")
         is_plain &= self._start + self._run(self._start, b"-z", _ADDRESS_BYTES) == end
         return is_plain, (self._start, end) if name == "client" else (end + 3, end + 4)
-
-    def _in_request(self, name: str) -> tuple[Mask, Span]:
-        """A plain request is a method, a URL and a protocol."""
-        start, end = self._opening + 1, np.maximum(self._closing - len(" HTTP/1.1"), 0)
-        space = start + self._run(start, b"AZ", 8)
-        is_plain = (space > start) & self._has(space, b" ")
-        if name == "method":
-            return is_plain, (start, space)
-        is_plain &= self._has(end, b" HTTP/1.1", b" HTTP/2.0", b" HTTP/1.0", b" HTTP/3.0")
-        if name == "path" and b"?" in self.text:
-            marks = np.append(np.flatnonzero(self._codes == ord("?")), len(self.text))
-            end = np.minimum(end, marks.take(marks.searchsorted(space), mode="clip"))
-        return is_plain & (end > space + 1), (space + 1, end)
 
     def _is_quoted(self, opening: int) -> Mask:
         """Return where only quoted fields follow the size, up to the one that this quote opens."""
@@ -171,25 +148,3 @@ class CommonRows(Rows):
 
     def _quote(self, number: int) -> Numbers:
         return self._marks.take(self._first + number)
-
-    @cached_property
-    def _eights(self) -> npt.NDArray[np.uint64]:
-        """The eight bytes at each place, as one number."""
-        return np.ndarray(len(self._padded) - 7, "<u8", self._padded, strides=1)
-
-    def _has(self, places: Numbers, *texts: bytes) -> Mask:
-        """Return where one of these texts stands. They have the same length and first byte."""
-        has = self._codes.take(places) == texts[0][0]
-        if length := len(texts[0]) - 1:
-            rest = self._eights[places + 1] & np.uint64((1 << 8 * length) - 1)
-            has &= np.logical_or.reduce([rest == int.from_bytes(text[1:], "little") for text in texts])
-        return np.asarray(has)
-
-    def _run(self, places: Numbers, bounds: bytes, width: int) -> Numbers:
-        """Return how many bytes in a row at each place lie within `bounds`, or 0 if `width` or more do."""
-        windows = np.ndarray(len(self._padded) - width + 1, f"V{width}", self._padded, strides=1)
-        codes = windows[places].view(np.uint8).reshape(-1, width)
-        return np.asarray((codes - np.uint8(bounds[0]) > bounds[1] - bounds[0]).argmax(axis=1))
-
-    def _cut(self, starts: Numbers, ends: Numbers) -> pa.Array:
-        return pieces(self.text, starts, ends).view(pa.string())

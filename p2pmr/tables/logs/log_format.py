@@ -4,6 +4,7 @@ Each field becomes a group that is named like nginx's variable for it.
 """
 
 import re
+from itertools import pairwise
 from typing import NamedTuple
 
 from p2pmr.errors import BadInput
@@ -32,12 +33,13 @@ INTEGERS |= {"connection", "connection_requests", "remote_port", "server_port"}
 INTEGERS |= {"seconds", "milliseconds", "microseconds"}
 DECIMALS = {"request_time", "msec", "gzip_ratio", "connection_time"}
 UPSTREAM_TIMES = {"upstream_response_time", "upstream_connect_time", "upstream_header_time"}
+NUMBERS = {"status", "upstream_status", *INTEGERS, *DECIMALS, *UPSTREAM_TIMES}
 
 _DECIMAL = r"\d{1,12}(?:\.\d+)?|-"
 _SHAPES = dict.fromkeys(INTEGERS, f"{SIZE}|") | dict.fromkeys(DECIMALS, f"{_DECIMAL}|")
 _SHAPES |= dict.fromkeys(UPSTREAM_TIMES, f"(?:{_DECIMAL})(?:(?:,| :) (?:{_DECIMAL}))*|")
 _SHAPES |= {"upstream_status": r"(?:\d\d\d|-)(?:(?:,| :) (?:\d\d\d|-))*|", "status": r"\d\d\d"}
-_SHAPES |= {"time_local": r"\d\d/\w+/\d{4}:[\d:.]+ [+-]\d{4}", "time_iso8601": r"[\d-]+T[\d:]+[+-]\d\d:\d\d"}
+_SHAPES |= {"time_local": r"\C{6}/\C{4}:\C{8} \C\d{4}", "time_iso8601": r'[^\s"]+'}  # \C is any byte
 _SHAPES |= {"is_args": r"\??", "query_string": r'\??[^\s"]*', "scheme": "[a-z]+"}
 _HOSTS = {"host", "http_host", "server_name"}
 _LISTS = ("upstream_", "http_x_forwarded_for", "proxy_add_x_forwarded_for")
@@ -67,13 +69,19 @@ _ESCAPES = {"t": "\t", '"': '"', "'": "'", "\\": "\\", "n": "", "r": "", "\n": "
 class Field(NamedTuple):
     name: str
     shape: str | None = None
+    is_quoted: bool = False
 
 
-def translate(log_format: str) -> tuple[str, list[str]]:
-    """Return a pattern for a whole entry, and the names that the format itself gave its fields.
+class LogFormat(NamedTuple):
+    pattern: str
+    own_names: tuple[str, ...]
+    """The columns beside those that every access log has."""
+    parts: tuple[str | Field, ...] = ()
+    """The fields and the texts between them, if those texts show where each field ends."""
 
-    `log_format` is the format, or the whole directive as it stands in the server's configuration.
-    """
+
+def translate(log_format: str) -> LogFormat:
+    """Return what a format says. It may be the whole directive, as it stands in the configuration."""
     if len(log_format) > MAX_LENGTH:
         raise BadInput(f"a log_format may have at most {MAX_LENGTH:,} characters")
     template = _template(log_format)
@@ -83,7 +91,7 @@ def translate(log_format: str) -> tuple[str, list[str]]:
     if not names:
         raise BadInput(f"the log_format {log_format!r} has no field, such as nginx's $status or Apache's %>s")
     pattern, in_quotes, seen = "", False, set()
-    for part, following in zip(parts, [*parts[1:], ""], strict=True):
+    for place, (part, following) in enumerate(pairwise([*parts, ""])):
         if isinstance(part, str):
             pattern += re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", part)
             in_quotes ^= part.count('"') % 2 == 1
@@ -91,8 +99,19 @@ def translate(log_format: str) -> tuple[str, list[str]]:
             opening = "(?:" if part.name in seen else f"(?P<{part.name}>"
             pattern += f"{opening}{part.shape or _shape(part.name, following, in_quotes)})"
             seen.add(part.name)
-    has_own_names = {*names} if is_nginx else {*names} - {each for some in COLUMNS.values() for each in some}
-    return pattern + " *$", [name for name in dict.fromkeys(names) if name in has_own_names]
+            parts[place] = part._replace(is_quoted=in_quotes)
+    # Apache has no names for its fields, so those that give a usual column need no second one.
+    usual = {*COLUMNS} if is_nginx else {*COLUMNS, *(each for some in COLUMNS.values() for each in some)}
+    own_names = tuple(name for name in dict.fromkeys(names) if name not in usual)
+    is_divided = all(
+        isinstance(part, str) or _ends_at(part, after) for part, after in pairwise([*parts, " "])
+    )
+    return LogFormat(pattern + " *$", own_names, tuple(parts) if is_divided else ())
+
+
+def _ends_at(field: Field, following: str | Field) -> bool:
+    """Say whether a field's text seldom holds the first character of what follows it."""
+    return isinstance(following, str) and following[0] in ' "]|\t,;)' and not field.shape
 
 
 def _shape(name: str, following: str | Field, in_quotes: bool) -> str:
@@ -106,8 +125,10 @@ def _shape(name: str, following: str | Field, in_quotes: bool) -> str:
     stop = rf"\x{{{ord(following[0]):x}}}" if following else " "
     if name.startswith(_LISTS):
         return f"[^{stop}]*?(?:(?:,| :) [^{stop}]*?)*"
-    if stop == r"\x{3a}" or name == "request" or name.startswith(_WITH_SPACES):  # an IPv6 address has colons
-        return r"\S*" if stop == r"\x{3a}" else ".*?"
+    if following.startswith(":"):  # an IPv6 address has colons of its own
+        return r"\S*"
+    if name == "request" or name.startswith(_WITH_SPACES):
+        return ".*?"
     return f"[^{stop}]*" if following else ".*" if name.startswith("http_") else r"[^ ]*"
 
 

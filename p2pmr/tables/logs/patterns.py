@@ -88,25 +88,6 @@ def in_any_case(name: str, names: Collection[str]) -> str:
     return name if name in names else next((each for each in names if each.lower() == name.lower()), name)
 
 
-class PatternRows(Rows):
-    """The lines that match one of some patterns. The other lines are bad."""
-
-    def __init__(self, text: bytes, patterns: Sequence[str], names: Collection[str] | None) -> None:
-        super().__init__(text)
-        matched, self._groups = extract(self.lines, patterns, names)
-        filled = self.filled()
-        self.starts, self.bad = np.flatnonzero(matched & filled), np.flatnonzero(~matched & filled)
-
-    def names(self) -> Sequence[str]:
-        return list(self._groups)
-
-    def group(self, name: str) -> pa.Array | None:
-        return taken(self._groups[name], self.starts) if name in self._groups else None
-
-    def column(self, name: str) -> pa.Array | None:
-        return self.group(name)
-
-
 class UntypedRows(Rows):
     """Rows whose format says nothing of types, so that the cells decide."""
 
@@ -124,18 +105,22 @@ class UntypedRows(Rows):
         return None if cells is None else self._typing(name).cast(cells, type)
 
 
-class RegexRows(UntypedRows, PatternRows):
+class RegexRows(UntypedRows):
     def __init__(self, text: bytes, source: Source, pattern: str, names: Collection[str] | None) -> None:
-        super().__init__(text, [pattern], names)
+        super().__init__(text)
         self.source, self._pattern = source, pattern
-        self.bad, self.filtered = self.filtered, self.bad
+        matched, self._groups = extract(self.lines, [pattern], names)
+        filled = self.filled()
+        self.starts, self.filtered = np.flatnonzero(matched & filled), np.flatnonzero(~matched & filled)
 
     def names(self) -> Sequence[str]:
         return group_names(self._pattern)
 
     def column(self, name: str) -> pa.Array | None:
-        cells = self.group(in_any_case(name, self.names()))
-        return None if cells is None else null_if(cells, "")
+        if (name := in_any_case(name, self.names())) not in self.names():
+            return None
+        cells = self._groups.get(name, pa.nulls(len(self.lines), pa.string()))
+        return null_if(taken(cells, self.starts), "")
 
     def stamps(self) -> pa.Array | None:
         return self.column("time")

@@ -26,9 +26,10 @@ _MESSAGE = r"(?: (?P<message>.*))?$"
 _DATA = r'(?:\[(?:[^\]"]|"(?:[^"\\]|\\.)*")*\])+'
 _PATTERNS = [
     rf"{_START}(?:{_HOST})?(?P<program>[^ :\[]+)(?:{_PID}|\[[^ \]]*\])?:{_MESSAGE}",
+    rf"{_START}{_HOST}(?P<program>[^ :\[]+){_PID} (?P<message>[^(].*)$",  # rsyslog's form of RFC 5424
     rf"(?s)^(?:\d+ )?(?:{_PRIORITY})?1 (?P<time>\d{{4}}-[^ ]+|-) (?P<host>[^ ]+) (?P<program>[^ ]+) "
     rf"(?:(?P<pid>\d{{1,18}})|[^ ]+) (?P<msgid>[^ ]+) (?P<structured_data>-|{_DATA})"
-    r"(?: \x{feff}?(?P<message>.*))?$",
+    r"(?:  ?\x{feff}?(?P<message>.*))?$",
     # macOS has spaces in programs' names, and a service in brackets after them.
     rf"{_START}{_HOST}(?P<program>[^:\[]{{1,64}}){_PID}(?: \(.*?\))?: ?(?P<message>.*)$",
     rf"{_START}(?P<host>[^ ]+){_MESSAGE}",

@@ -5,9 +5,7 @@ import numpy as np
 import pytest
 
 from p2pmr.errors import BadInput
-from p2pmr.tables.logs import access_patterns
-from p2pmr.tables.logs.access import CommonParser
-from p2pmr.tables.logs.common_log import CommonRows
+from p2pmr.tables.logs.byte_text import ByteText
 from p2pmr.tables.source import Source, format_of
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -97,9 +95,20 @@ def test_the_upstream_s_time_may_stand_first(read):
     assert read("access", text, "duration").columns["duration"] == [0.25, 0.001, 0.103]
 
 
-def test_plain_entries_give_the_fields_that_the_patterns_do(monkeypatch):
+EXTENDED = """$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" \
+"$host $http_user_agent" $upstream_addr $upstream_status $upstream_response_time"""
+
+
+@pytest.mark.parametrize(
+    ("log_format", "tails"),
+    [
+        (None, ["", ' "-" "c d" 0.250', ' "r" "c" "x" 12.250 0.100']),
+        (EXTENDED, [' "-" "h c d" a:80 200 0.250', ' "r" "h c" - - -', ' "" "h c" a, b 502, 200 0.1, 0.2']),
+    ],
+    ids=["usual", "given"],
+)
+def test_plain_entries_give_the_fields_that_the_patterns_do(monkeypatch, log_format, tails):
     chance, lines = random.Random(1), []
-    tails = ["", ' "-" "c d" 0.250', ' "r" "c" "x" 12.250 0.100']
     for _ in range(20_000):
         line = entry(tail=chance.choice(tails))[:-1]
         for _ in range(chance.randrange(3)):
@@ -107,17 +116,20 @@ def test_plain_entries_give_the_fields_that_the_patterns_do(monkeypatch):
             new = "".join(chance.choices(' -?aG"\\,:.\t0é', k=chance.randrange(3)))
             line = line[:start] + new + line[start + chance.choice([0, 1, 1, 2, 99]) :] or "x"
         lines.append(line + "\n")
+    format = format_of(Source(format="access", log_format=log_format))
+
+    names = [name for name in format.schema.names if not (log_format and name == "duration")]
 
     def parsed():
-        rows = CommonParser(upstream_first=False).parse("".join(lines).encode(), None)
-        fields = zip(*(rows.column(name).to_pylist() for name in access_patterns.COLUMNS), strict=True)
+        rows = format.settle(None, b"").parse("".join(lines).encode(), None)
+        fields = zip(*(rows.column(name).to_pylist() for name in names), strict=True)
         return dict(zip(rows.starts.tolist(), fields, strict=True)), rows.bad.tolist()
 
     quick = parsed()
-    monkeypatch.setattr(CommonRows, "_has", lambda self, places, *texts: np.zeros(len(places), bool))
+    monkeypatch.setattr(ByteText, "has", lambda self, places, text: np.zeros(len(places), bool))
     exact = parsed()
-    assert quick[1] == exact[1]
-    assert 10_000 < len(exact[0]) < 19_000
+    assert [lines[number] for number in set(quick[1]) ^ set(exact[1])] == []
+    assert 5_000 < len(exact[0]) < 19_000
     for number, fields in exact[0].items():
         assert quick[0][number] == fields, lines[number]
 

@@ -28,6 +28,7 @@ def test_syslog_s_forms(read, start):
         "web1 sshd[12]: Failed: for root": ("web1", "sshd", 12, "Failed: for root"),
         "web1 kernel: [1.5] up": ("web1", "kernel", None, "[1.5] up"),
         "web1 postfix/smtpd[7]:": ("web1", "postfix/smtpd", 7, ""),
+        "web1 app[5] sent as: 5424": ("web1", "app", 5, "sent as: 5424"),
         "cron[3]: job: done": (None, "cron", 3, "job: done"),
         "mac Chrome Helper[9] (x[1]): hello": ("mac", "Chrome Helper", 9, "hello"),
         "web1 last message repeated 2 times": ("web1", None, None, "last message repeated 2 times"),
