@@ -2,9 +2,7 @@
 
 import os
 import re
-import time
 from collections import Counter, defaultdict
-from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -13,64 +11,23 @@ from msgspec import Meta
 import p2pmr
 from p2pmr.builtin import conditions
 from p2pmr.process import resources
-
-SIZES = ("memory", "memory_free", "swap_used", "disk", "disk_free")
-NUMBERS = ("cpus", "load", "load_per_cpu", *SIZES, "memory_used_percent", "disk_used_percent", "uptime_days")
-TEXTS = ("os", "kernel", "arch", "python")
+from p2pmr.tables.system.machine import NUMBERS, SIZES, TEXTS, identity, is_remote, measure
 
 Mount = Annotated[str, Meta(description="The mount point whose disk is measured.")]
 Found = dict[str, Any]
 Shares = dict[tuple[str, str, int | str], list[int]]
 """Maps (fact, machine or disk, part of it) to the amount of that part and the amount of the whole."""
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
-
-
-def measure(mount: str) -> dict[str, Any]:
-    """Return the facts of this machine, with the disk at `mount`."""
-    import platform
-
-    import psutil
-
-    # Any other path would tell a caller what exists outside the peer's --data-dir.
-    if mount != "/" and os.path.normpath(mount) not in {p.mountpoint for p in psutil.disk_partitions(True)}:
-        raise p2pmr.BadInput(f"{mount} is not a mount point")
-    host, disk, load = psutil.virtual_memory(), psutil.disk_usage(mount), os.getloadavg()[0]
-    memory = resources.memory(resources.Memory(host.total, host.available))
-    try:
-        system = platform.freedesktop_os_release()["PRETTY_NAME"]
-    except OSError:
-        system = platform.system()
-    return {
-        "cpus": resources.cores(),
-        "load": round(load, 2),
-        "load_per_cpu": round(load / (os.cpu_count() or 1), 2),
-        "memory": memory.total,
-        "memory_free": memory.free,
-        "swap_used": psutil.swap_memory().used,
-        "disk": disk.total,
-        "disk_free": disk.free,
-        "memory_used_percent": round(100 - 100 * memory.free / memory.total, 1),
-        "disk_used_percent": disk.percent,
-        "uptime_days": round((time.time() - psutil.boot_time()) / 86400, 2),
-        "os": system,
-        "kernel": platform.release(),
-        "arch": platform.machine(),
-        "python": platform.python_version(),
-    }
 
 
 def shares(facts: dict[str, Any], mount: str) -> Shares:
     """Return this peer's part of each total. Peers that see the same part give it the same key."""
-    import socket
-
     import psutil
 
-    machine = _BOOT_ID.read_text() if _BOOT_ID.exists() else socket.gethostname()
+    machine = identity()
     host, container = psutil.virtual_memory(), resources.container()
     mounted = {each.mountpoint: each.device for each in psutil.disk_partitions(True)}
     device = mounted.get(os.path.normpath(mount), "")
-    # SERVER:/PATH is one disk everywhere.
-    disk = f"{'' if ':/' in device else machine}{device} {facts['disk']}"
+    disk = f"{'' if is_remote(device) else machine}{device} {facts['disk']}"
     return {
         ("cpus", machine, str((container, resources.allowed_cpus()))): [facts["cpus"], os.cpu_count() or 1],
         ("memory", machine, container): [facts["memory"], host.total],

@@ -6,7 +6,7 @@ The libraries' own `glob` and `find` pass over folders that they cannot read, wh
 import fnmatch
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -315,6 +315,13 @@ def _described(path: str, info: dict[str, Any]) -> Entry:
     real = info["destination"]
     # `..` after a link cannot be tidied away as text.
     return Entry(real if "/../" in path + "/" else path, real, info["type"], info["inode"])
+
+
+def shortener(patterns: Sequence[str], bases: Iterable[str]) -> Callable[[str], str]:
+    """Return a function that gives a match's path from where the patterns start: a base, or the top."""
+    is_spelt_out = any(pattern.startswith("/") for pattern in patterns)
+    starts = [] if is_spelt_out else [os.path.join(base, "") for base in bases]
+    return lambda path: next((path[len(start) :] for start in starts if path.startswith(start)), path)
 
 
 def unreadable(path: str, error: Exception) -> BadInput:

@@ -107,8 +107,11 @@ class Reader:
 
     def files(self, patterns: Patterns, *, exclude: Patterns = ()) -> list[str]:
         """Return the paths of the whole files that fall to this reader."""
-        paths = (self._path_now(split.file) for split in self._share(patterns, exclude, cut=False))
-        return [path for path in paths if path]
+        return [path for path in map(self._path_now, self.listed(patterns, exclude)) if path]
+
+    def listed(self, patterns: Patterns, exclude: Patterns = ()) -> list[File]:
+        """Return the whole files that fall to this reader, as they were listed."""
+        return [split.file for split in self._share(patterns, exclude, cut=False)]
 
     def lines(self, patterns: Patterns, encoding: str = "utf-8", *, exclude: Patterns = ()) -> Iterator[str]:
         """Yield this reader's lines, without their ends."""
@@ -151,6 +154,15 @@ class Reader:
     def open(self, file: File) -> BinaryIO:
         """Return a stream of a listed file's own bytes. Reading raises OSError if they are gone."""
         return cast(BinaryIO, rotation.opened(self._fs, file))
+
+    def status(self, file: File) -> os.stat_result:
+        """Return a listed file's status. Raises OSError if it is gone."""
+        if file.size is None:
+            with self.open(file) as stream:
+                return os.fstat(stream.fileno())
+        place = rotation.find(self._fs, file)
+        place.stream.close()
+        return place.status
 
     def bases(self) -> list[str]:
         """Return the folders where a relative pattern may start."""

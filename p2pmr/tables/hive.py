@@ -3,7 +3,6 @@
 A column has a type only if every value is written as that type prints it, so `no`, `007` and `1.10` are text.
 """
 
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +10,7 @@ from datetime import date, datetime
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from p2pmr.files.patterns import shortener
 from p2pmr.tables.strays import escape_text
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -40,15 +40,13 @@ class Folders:
     """
 
     def __init__(self, patterns: Sequence[str], bases: Iterable[str]) -> None:
-        is_spelt_out = any(pattern.startswith("/") for pattern in patterns)
-        self._bases = [] if is_spelt_out else [os.path.join(base, "") for base in bases]
+        self._shortened = shortener(patterns, bases)
 
     def texts(self, path: str) -> dict[str, str | None]:
         """Return the text of each column of a file, or None for null. Of two folders the inner one counts."""
         if "=" not in path:
             return {}
-        below = next((path[len(base) :] for base in self._bases if path.startswith(base)), path)
-        pairs = (folder.partition("=") for folder in below.split("/")[:-1])
+        pairs = (folder.partition("=") for folder in self._shortened(path).split("/")[:-1])
         return {_unescaped(k): None if v == _NULL else _unescaped(v) for k, sign, v in pairs if k and sign}
 
 

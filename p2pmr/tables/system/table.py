@@ -1,0 +1,81 @@
+"""What all system tables share: their rows come from the host, which several peers may have in common."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from p2pmr.files.reader import Reader
+from p2pmr.tables.account import USED, Account
+from p2pmr.tables.formats import Format
+from p2pmr.tables.strays import escape_text
+from p2pmr.tables.system import machine
+
+DUPLICATE = "duplicate"
+ROWS_AT_ONCE = 4096
+
+Row = dict[str, Any]
+
+
+class Peer(NamedTuple):
+    """The peer whose rows are asked for."""
+
+    name: str
+    address: str
+    tags: Mapping[str, str]
+    first_to_see: Mapping[str, str]
+    """The first by name of the query's peers that have each of the `SystemTable.views`."""
+
+    def is_duplicate(self, view: str) -> bool:
+        return self.first_to_see.get(view, self.name) != self.name
+
+
+NOBODY = Peer("", "", {}, {})
+
+
+class SystemTable(Format):
+    """A table with fixed columns. Every peer gives all that it sees, and marks what another gives too."""
+
+    schema: pa.Schema
+
+    def views(self) -> list[str]:
+        """Return names for what the rows describe. Peers that see the same thing give it the same name."""
+        return []
+
+    def rows(self, reader: Reader, peer: Peer, names: Collection[str]) -> Iterable[Row]:
+        """Return rows with at least the columns `names`. What cannot be seen goes in `reader.unreadable`."""
+        raise NotImplementedError
+
+    def describe(self, reader: Reader, whole: bool) -> pa.Schema:
+        return self.schema
+
+    def batches(
+        self, reader: Reader, schema: pa.Schema, account: Account, peer: Peer
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield the rows with the columns of `schema`."""
+        others = sorted({peer.first_to_see[view] for view in self.views() if peer.is_duplicate(view)})
+        if others and DUPLICATE not in schema.names:
+            reader.notes.append(
+                f"Rows of {self.source.format} are also those of {', '.join(others)}; "
+                f"to count or add up each once, write WHERE NOT {DUPLICATE}."
+            )
+        rows = iter(self.rows(reader, peer, schema.names))
+        while some := list(islice(rows, ROWS_AT_ONCE)):
+            account.add(USED, len(some))
+            names, usual = schema.names, {DUPLICATE: bool(others)}
+            valid = [{name: _valid(row.get(name, usual.get(name))) for name in names} for row in some]
+            yield pa.RecordBatch.from_struct_array(pa.array(valid, pa.struct(schema)))
+
+
+def namespace(kind: str) -> str:
+    """Return the name of this process's view of the kernel's `pid` or `net`."""
+    path = f"/proc/self/ns/{kind}"
+    return f"{machine.identity()} {os.readlink(path) if os.path.islink(path) else kind}"
+
+
+def _valid(cell: Any) -> Any:
+    if isinstance(cell, Mapping):
+        return [(_valid(key), _valid(item)) for key, item in cell.items()]
+    return escape_text(cell) if isinstance(cell, str) and not cell.isascii() else cell
