@@ -74,6 +74,11 @@ def read_split(fs: Disk, split: Split, codec: str = "utf-8") -> Iterator[bytes]:
         raise BadInput(f"{file.name} is not {codec} text ({reason}): check --encoding") from None
 
 
+def first_lines(texts: Iterator[bytes]) -> bytes:
+    """Take a file's first lines, from which its format is settled: all, or at least half a mebibyte."""
+    return _joined_head(texts, CHUNK_BYTES // 2)
+
+
 def _is_small(split: Split) -> bool:
     """Say whether the split is a whole, small, plain file on a disk. Streaming one would cost double."""
     file = split.file

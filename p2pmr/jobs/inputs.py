@@ -24,12 +24,13 @@ from p2pmr.files.paths_and_urls import PathsAndUrls
 from p2pmr.files.patterns import unreadable
 from p2pmr.files.rotated import rotation
 from p2pmr.files.splits import Split, can_cut, weight
-from p2pmr.files.text import read_range, read_split
+from p2pmr.files.text import first_lines, read_range, read_split
 from p2pmr.jobs.state.plan import MAX_TASKS
 from p2pmr.jobs.state.records import MapInput, Piece, Settings
 
 if TYPE_CHECKING:
     from p2pmr.tables.parquet.file import ParquetFile
+    from p2pmr.tables.source import Source
 
 LIST_TASKS = 256
 LISTED_AT_ONCE = 32
@@ -237,8 +238,6 @@ def _cut(piece: Piece, size: int, settings: Settings) -> Iterator[tuple[Piece, i
         for group in range(metadata.num_row_groups):
             yield replace(piece, start=group, end=group + 1), metadata.row_group(group).total_byte_size
         return
-    if settings.input_format == "csv":
-        piece = replace(piece, one_line_records=can_cut(file) and _has_one_line_records(piece, settings))
     length = (file.size or 0) - file.start
     if length <= size or not _can_cut(piece, settings):
         yield piece, weight(file)
@@ -254,9 +253,38 @@ def _can_cut(piece: Piece, settings: Settings) -> bool:
     return in_lines and can_cut(piece.file) and settings.encoding == "utf-8"
 
 
+def as_version_1_cut(piece: Piece, settings: Settings) -> Piece:
+    """Return a file marked as version 1 did, which cut CSV only if each record was one line."""
+    if settings.input_format != "csv":
+        return piece
+    return replace(piece, one_line_records=can_cut(piece.file) and _has_one_line_records(piece, settings))
+
+
+def csv_source(settings: Settings) -> "Source":
+    from p2pmr.tables.source import Source
+
+    return Source(format="csv", delimiter=settings.delimiter, header=True)
+
+
+def head_of(piece: Piece, settings: Settings) -> bytes:
+    """Return the first lines of the piece's file, from which a CSV file's dialect is found."""
+    with noticing_changes(piece.file):
+        return first_lines(read_split(disk(), Split(file_of(piece)), settings.encoding))
+
+
+def _header_lines(piece: Piece, settings: Settings) -> int:
+    """Return the number of lines above a CSV file's rows. Raises BadInput unless each row is one line."""
+    from p2pmr.tables.csv.dialect import dialect_of
+
+    name = piece.file.name
+    if not _has_one_line_records(piece, settings):
+        raise BadInput(f"--lines-per-task needs one record on each line, which {name} does not have")
+    return dialect_of(name, head_of(piece, settings), csv_source(settings)).header_lines
+
+
 def _has_one_line_records(piece: Piece, settings: Settings) -> bool:
     """Say whether a CSV file starts with its header and has no line end in a quoted field."""
-    from p2pmr.files.dialect import DELIMITERS
+    from p2pmr.tables.csv.dialect import DELIMITERS
 
     nothing = f' \t"{settings.delimiter or DELIMITERS}'.encode()
     for number, text in enumerate(read_split(disk(), Split(piece.file), settings.encoding)):
@@ -297,15 +325,11 @@ def by_lines(files: Sequence[Piece], lines: int, settings: Settings) -> list[Map
         raise BadInput(
             f"--lines-per-task is for inputs of up to {MAX_COUNTED_BYTES >> 20} MiB; use --split-size"
         )
-    header = settings.input_format == "csv"
 
     def tasks() -> Iterator[MapInput]:
         for piece in files:
             file = piece.file
-            if header and not _has_one_line_records(piece, settings):
-                raise BadInput(
-                    f"--lines-per-task needs one record on each line, which {file.name} does not have"
-                )
+            header = _header_lines(piece, settings) if settings.input_format == "csv" else 0
             if _can_cut(piece, settings):
                 with noticing_changes(file), rotation.opened(disk(), file) as stream:
                     stream.seek(file.start)

@@ -3,6 +3,7 @@
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from p2pmr.jobs.attempts.outputs import EncodingSink
 from p2pmr.jobs.shuffle import arrow_types
 
 ROW_GROUP_BYTES = 16 << 20
+MAX_FIELDS = 1000
+"""Dicts with more different keys than this are a map, if their values have a type in common."""
 _UNTYPED = pa.schema({"key": pa.null(), "value": pa.null()})
 
 
@@ -40,12 +43,15 @@ class ParquetOutput(EncodingSink):
         self._keep(_key_column(key), _column(value))
 
     def _keep(self, key: pa.Array, value: pa.Array) -> None:
-        key, value = (_valid(arrow_types.retyped(column, arrow_types.as_in_files)) for column in (key, value))
+        settings = self._context.settings
+        is_text = settings.input_format == "csv" and settings.encoding == "utf-8"
+        columns = (arrow_types.retyped(column, arrow_types.as_in_files) for column in (key, value))
+        key, value = (_valid(column, is_text) for column in columns)
         batch = pa.record_batch({"key": key, "value": value})
         self._spooled.append((batch.schema, self._spool.write(batch.serialize())))
 
     def finish(self) -> None:
-        schema = arrow_types.common_schema([schema for schema, _ in self._spooled] or [_UNTYPED])
+        schema = _common_schema([schema for schema, _ in self._spooled] or [_UNTYPED])
         self._spool.seek(0)
         batches = (pa.ipc.read_record_batch(self._spool.read(size), kind) for kind, size in self._spooled)
         upload = self._context.upload()
@@ -69,18 +75,25 @@ def _column(items: Sequence[Any]) -> pa.Array:
         encode = values.encoder(plain=True)  # which sorts them
         return _column([values.decode(encode(item)) if type(item) is set else item for item in items])
     if kinds <= {dict, Counter}:
-        dicts = [item or {} for item in items]
-        keys = list(chain.from_iterable(dicts))
+        keys = list(chain.from_iterable(filter(None, items)))
         if Counter in kinds or set(map(type, keys)) != {str}:
-            if None in keys:
-                raise BadInput("Parquet cannot hold a dict or a Counter with the key None")
-            return pa.MapArray.from_arrays(
-                pa.array([0, *accumulate(map(len, dicts))], pa.int32()),
-                _key_column(keys) if keys else pa.array([], pa.string()),
-                _column([value for each in dicts for value in each.values()]),
-                mask=pa.array([item is None for item in items], pa.bool_()),
-            )
+            return _map_column(items, keys)
+        if len(set(keys)) > MAX_FIELDS:
+            with suppress(BadInput):
+                return _map_column(items, keys)
     return arrow_types.composed(items, _column, "they are of several kinds")
+
+
+def _map_column(items: Sequence[Any], keys: Sequence[Any]) -> pa.Array:
+    if None in keys:
+        raise BadInput("Parquet cannot hold a dict or a Counter with the key None")
+    dicts = [item or {} for item in items]
+    return pa.MapArray.from_arrays(
+        pa.array([0, *accumulate(map(len, dicts))], pa.int32()),
+        _key_column(keys) if keys else pa.array([], pa.string()),
+        _column([value for each in dicts for value in each.values()]),
+        mask=pa.array([item is None for item in items], pa.bool_()),
+    )
 
 
 def _needs_care(items: Sequence[Any]) -> bool:
@@ -89,24 +102,29 @@ def _needs_care(items: Sequence[Any]) -> bool:
     if kinds.isdisjoint((dict, list)) or not kinds.isdisjoint((set, Counter)):
         return not kinds.isdisjoint((set, Counter))
     dicts = [item for item in items if type(item) is dict] if dict in kinds else []
-    if not all(dicts) or set(map(type, set(chain.from_iterable(dicts)))) - {str}:
+    keys = set(chain.from_iterable(dicts))
+    if not all(dicts) or len(keys) > MAX_FIELDS or set(map(type, keys)) - {str}:
         return True
     lists = [item for item in items if type(item) is list] if list in kinds else []
     return _needs_care(list(chain.from_iterable(chain(lists, map(dict.values, dicts)))))
 
 
-def _valid(column: pa.Array) -> pa.Array:
+def _valid(column: pa.Array, is_text: bool) -> pa.Array:
     """Return a column that Parquet can hold.
 
-    Parquet's text must be UTF-8, so text with stray bytes is stored as binary.
+    Parquet's text must be UTF-8, so text with stray bytes is stored as binary. If the input `is_text`, as
+    a spreadsheet's is, they show that it is in another encoding.
     """
     if pa.types.is_struct(column.type) and column.type.num_fields:
-        parts = [_valid(part) for part in column.flatten()]
+        parts = [_valid(part, is_text) for part in column.flatten()]
         return pa.StructArray.from_arrays(parts, [field.name for field in column.type], mask=column.is_null())
-    if arrow_types.is_list(column.type) and (items := _valid(column.values)).type != column.type.value_type:
+    if (
+        arrow_types.is_list(column.type)
+        and (items := _valid(column.values, is_text)).type != column.type.value_type
+    ):
         return column.cast((pa.list_ if pa.types.is_list(column.type) else pa.large_list)(items.type))
     if pa.types.is_map(column.type):
-        kind = pa.map_(_valid(column.keys).type, _valid(column.items).type)
+        kind = pa.map_(_valid(column.keys, is_text).type, _valid(column.items, is_text).type)
         return column if kind == column.type else column.cast(kind)
     if not arrow_types.is_text(column.type):
         return column
@@ -114,11 +132,31 @@ def _valid(column: pa.Array) -> pa.Array:
     try:
         return raw.cast(pa.string())
     except pa.ArrowInvalid:
+        if is_text:
+            raise BadInput(
+                "the input is not UTF-8, as Parquet needs: give --encoding, such as cp1252 for Excel"
+            ) from None
         return raw
 
 
 def schema_of_all(schemas: Iterable[bytes]) -> pa.Schema:
-    return arrow_types.common_schema([pa.ipc.read_schema(pa.py_buffer(schema)) for schema in schemas])
+    return _common_schema([pa.ipc.read_schema(pa.py_buffer(schema)) for schema in schemas])
+
+
+def _common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
+    return pa.schema([each.with_type(_with_maps(each.type)) for each in arrow_types.common_schema(schemas)])
+
+
+def _with_maps(kind: pa.DataType) -> pa.DataType:
+    """Return a type with a map in place of each struct that has too many fields."""
+    if pa.types.is_list(kind):
+        return pa.list_(kind.value_field.with_type(_with_maps(kind.value_type)))
+    if not pa.types.is_struct(kind):
+        return kind
+    if kind.num_fields > MAX_FIELDS and not arrow_types.is_tuple(kind):
+        with suppress(BadInput):
+            return arrow_types.as_map(kind)
+    return pa.struct([field.with_type(_with_maps(field.type)) for field in kind])
 
 
 def conform(context: Context, path: Path, schema: pa.Schema) -> None:

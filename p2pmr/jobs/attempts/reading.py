@@ -1,7 +1,5 @@
 """Reads a map task's input as Python records or as Arrow batches. All text comes from the one file reader."""
 
-import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import repeat
@@ -11,13 +9,13 @@ import pyarrow as pa
 
 from p2pmr import values
 from p2pmr.errors import BadInput
-from p2pmr.files import arrow, jsonlines
+from p2pmr.files import arrow
 from p2pmr.files.reader import in_blocks
 from p2pmr.files.splits import Split
 from p2pmr.files.text import read_split
 from p2pmr.jobs import inputs
 from p2pmr.jobs.attempt_context import Context
-from p2pmr.jobs.attempts import folder_columns
+from p2pmr.jobs.attempts import csv_rows, folder_columns
 from p2pmr.jobs.shuffle import arrow_types
 from p2pmr.jobs.state.records import Piece
 
@@ -87,14 +85,10 @@ def texts_of(context: Context, piece: Piece) -> Iterator[bytes]:
     return context.checksums.read(piece)
 
 
-def _lines_before(piece: Piece, enough: float = math.inf) -> int:
+def _lines_before(piece: Piece) -> int:
     if not piece.start:
         return piece.lines[0] if piece.lines else 0
-    count = 0
-    for text in read_split(inputs.disk(), Split(piece.file, 0, piece.start)):
-        if (count := count + text.count(b"\n")) >= enough:
-            break
-    return count
+    return sum(text.count(b"\n") for text in read_split(inputs.disk(), Split(piece.file, 0, piece.start)))
 
 
 def _line_namer(piece: Piece) -> Callable[[int], str]:
@@ -106,7 +100,7 @@ def _line_namer(piece: Piece) -> Callable[[int], str]:
     return lambda line: f"{piece.file.name}, line {before() + line + 1}"
 
 
-def _among(name: Callable[[int], str], lines: Sequence[int]) -> Callable[[int], str]:
+def _among(name: Callable[[int], str], lines: Any) -> Callable[[int], str]:
     """Return `name` for records that stand on these lines."""
     return lambda index: name(lines[index])
 
@@ -139,18 +133,16 @@ def _whole_file(context: Context, piece: Piece) -> Iterator[Chunk]:
 
 
 def _jsonl(context: Context, piece: Piece) -> Iterator[Chunk]:
+    from p2pmr.tables.json.lines import decode
+
     name, first = _line_namer(piece), 0
     for text in texts_of(context, piece):
-        records, problems = jsonlines.parse(text)
-        lines: Sequence[int] = range(first, first + len(records))
-        if problems:
-            for index, problem in problems.items():
-                if problem:
-                    context.bad_record(partial(name, first + index), f"not a line of JSON ({problem})")
-            lines = [line for line in lines if line - first not in problems]
-        kept = [records[line - first] for line in lines] if problems else records
-        yield Chunk(piece.file.name, None, kept, _among(name, lines))
-        first += len(records)
+        decoded = decode(text)
+        for index, problem in decoded.problems.items():
+            if problem:
+                context.bad_record(partial(name, first + index), f"not a line of JSON ({problem})")
+        yield Chunk(piece.file.name, None, decoded.values, _among(name, decoded.lines() + first))
+        first += len(decoded.values) + len(decoded.problems)
 
 
 def _jsonl_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
@@ -169,38 +161,43 @@ def _jsonl_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
                 raise BadInput(f"{chunk.name(0)} and on: {error}") from None
 
 
-def _csv_rows(context: Context, piece: Piece) -> Iterator[tuple[pa.RecordBatch, Sequence[int]]]:
-    """Yield batches, with the line on which each row begins."""
-    from p2pmr.files import delimited, dialect
+def _csv_rows(context: Context, piece: Piece) -> Iterator[tuple[pa.RecordBatch, Callable[[int], str]]]:
+    """Yield batches, each with a function that names the line of a row."""
+    from p2pmr.tables.csv.format import Csv
+    from p2pmr.tables.csv.records import OPEN_QUOTE
 
-    path, name, settings = piece.file.name, _line_namer(piece), context.settings
-    start = read_split(inputs.disk(), Split(piece.file), settings.encoding)
-    if not (layout := dialect.layout_of(path, start, settings.delimiter, likely=",")):
-        return
-    context.headers[path] = layout.header
-    for title, times in Counter(layout.header).items():
-        if times > 1:
-            raise BadInput(
-                f"{path}: the header has the name {title!r} {times} times; it must be the first row"
-            )
-    if not layout.is_utf8():
-        raise BadInput(f"{path}: its header is not UTF-8; give --encoding")
-    for rows in delimited.read(texts_of(context, piece), layout, _lines_before(piece, layout.lines.stop)):
-        for bad in rows.bad:
-            if bad.is_open:  # skipping would lose an unknown number of records
-                raise BadInput(f"{name(bad.line)}: {bad.problem}")
-            context.bad_record(partial(name, bad.line), bad.problem)
-        if rows.starts:
-            yield pa.record_batch(rows.columns, layout.header), rows.starts
+    file, settings = inputs.file_of(piece), context.settings
+    read = partial(read_split, inputs.disk(), codec=settings.encoding)
+    parser = Csv(inputs.csv_source(settings)).settle(file, inputs.head_of(piece, settings))
+    header, first = parser.dialect.header, 0
+    csv_rows.check_header(file.name, header)
+    context.headers[file.name] = list(header)
+    if piece.lines and piece.lines[0]:  # the header is in the first task
+        parser.header_bytes = 0
+    before = cache(lambda: max(_lines_before(piece), parser.dialect.header_lines) + parser.lines_left_out)
+
+    def name(line: int) -> str:
+        return f"{file.name}, line {before() + line + 1}"
+
+    for text in filter(
+        None, parser.records(read, Split(file, piece.start, piece.end), texts_of(context, piece))
+    ):
+        records = parser.parse(text, None).records
+        for line, problem in records.reasons.items():
+            if problem == OPEN_QUOTE:  # skipping would lose an unknown number of records
+                raise BadInput(f"{name(first + line)}: {problem}")
+            context.bad_record(partial(name, first + line), problem)
+        if len(records.starts):
+            columns = list(map(records.column, range(len(header))))
+            yield pa.record_batch(columns, header), _among(name, records.starts + first)
+        first += records.line_count
 
 
 def _csv(context: Context, piece: Piece) -> Iterator[Chunk]:
-    name = _line_namer(piece)
-    for batch, lines in _csv_rows(context, piece):
+    for batch, name in _csv_rows(context, piece):
         for start in range(0, len(batch), CHUNK_RECORDS):
-            cells = zip(*map(arrow_types.to_python, batch.slice(start, CHUNK_RECORDS).columns), strict=True)
-            records = list(map(dict, map(zip, repeat(batch.column_names), cells)))
-            yield Chunk(piece.file.name, None, records, _among(name, lines[start : start + CHUNK_RECORDS]))
+            rows = csv_rows.to_dicts(batch.slice(start, CHUNK_RECORDS))
+            yield Chunk(piece.file.name, None, rows, _among(name, range(start, len(batch))))
 
 
 def _csv_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:

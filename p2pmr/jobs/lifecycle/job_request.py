@@ -90,7 +90,8 @@ def _planned(
         raise BadInput("the input format blocks needs a batch mapper, and files as input")
     tasks, weight, notes = _tasks(request, settings)
     reducers = options.reducers if options.reducers is not None else request.job.reducers or None
-    stages = plan.stages(steps, len(tasks), reducers, weight, options.sorted or request.job.sorted)
+    is_sorted = options.sorted or request.job.sorted
+    stages = plan.stages(steps, len(tasks), reducers, weight, is_sorted)
     try:
         blobs = {
             name: Blob(f"{job_id}/side/{number}", *file_checksum(path))
@@ -103,12 +104,14 @@ def _planned(
 
     @cache
     def fingerprint(version: int) -> str:
+        is_cut_otherwise = version == 1 and settings.input_format == "csv" and request.inputs is not None
+        cut = _tasks(request, settings, version)[0] if is_cut_otherwise else tasks
         shaping = [
             replace(request.code, body=request.code.digest or request.code.body),
             [(name, blob.size, blob.checksum) for name, blob in blobs.items()],
             settings,
-            stages,
-            inputs.comparable(tasks, version),
+            plan.stages(steps, len(cut), reducers, weight, is_sorted),
+            inputs.comparable(cut, version),
             files_url,
             # What the kernel makes up on each read is never the same input twice.
             any(piece.file.size is None for task in tasks for piece in task.pieces) and job_id,
@@ -161,7 +164,9 @@ def _steps(job: type[Job], settings: Settings, side_files: dict[bytes, Path]) ->
         raise BadInput(loading.explain(error)) from None
 
 
-def _tasks(request: Request, settings: Settings) -> tuple[list[MapInput], int, list[str]]:
+def _tasks(
+    request: Request, settings: Settings, version: int = FORMAT
+) -> tuple[list[MapInput], int, list[str]]:
     """Return the map tasks, about how many bytes they read, and notes on what they leave out."""
     options, given = request.options, request.inputs
     if (given is None) == (request.items is None):
@@ -183,6 +188,8 @@ def _tasks(request: Request, settings: Settings) -> tuple[list[MapInput], int, l
         return cast(LowLevelJob, adapter).map_inputs(files, settings), weight, notes
     if options.lines_per_task:
         return inputs.by_lines(files, options.lines_per_task, settings), weight, notes
+    if version == 1:
+        files = [inputs.as_version_1_cut(file, settings) for file in files]
     asked = options.split_size
     split = plan.default_split_size(weight) if asked is None else size(asked, "--split-size")
     return inputs.by_size(files, split, settings), weight, notes

@@ -289,7 +289,8 @@ def _common_type(given: Sequence[pa.DataType]) -> pa.DataType:
         return kinds[0] if kinds else pa.null()
     if EMPTY_DICTS in kinds and all(pa.types.is_struct(kind) or pa.types.is_map(kind) for kind in kinds):
         return _common_type([kind for kind in kinds if kind != EMPTY_DICTS])
-    if all(map(pa.types.is_map, kinds)):
+    if any(map(pa.types.is_map, kinds)) and all(pa.types.is_struct(k) or pa.types.is_map(k) for k in kinds):
+        kinds = list(map(as_map, kinds))
         return pa.map_(_common_type([k.key_type for k in kinds]), _common_type([k.item_type for k in kinds]))
     if all(map(pa.types.is_struct, kinds)):
         fields: dict[str, list[pa.DataType]] = {}
@@ -310,6 +311,11 @@ def _common_type(given: Sequence[pa.DataType]) -> pa.DataType:
         ].type
     except pa.ArrowException:
         raise _misfit(" beside ".join(map(str, kinds))) from None
+
+
+def as_map(kind: pa.DataType) -> pa.DataType:
+    """Return the map that holds a struct's fields. Raises BadInput if they have no type in common."""
+    return kind if pa.types.is_map(kind) else pa.map_(pa.string(), _common_type([each.type for each in kind]))
 
 
 def as_in_files(kind: pa.DataType) -> pa.DataType:
@@ -334,12 +340,16 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def _cast(column: Any, kind: pa.DataType) -> Any:
-    """Return a column as `kind`. Arrow's own cast makes no struct of empty dicts."""
-    if column.type == kind or not _holds_empty_dicts(column.type):
+    """Return a column as `kind`. Arrow's own cast makes no struct of a map, and no map of a struct."""
+    if column.type == kind or not (_holds_map(column.type) or _holds_map(kind)):
         return column.cast(kind)
     array = sorting.whole(column)
     if array.type == EMPTY_DICTS and not len(array.keys):
         return pa.array([{} if valid else None for valid in array.is_valid().to_pylist()], kind)
+    if pa.types.is_null(array.type):
+        return pa.nulls(len(array), kind)
+    if pa.types.is_struct(array.type) and pa.types.is_map(kind):
+        return _fields_as_map(array, kind)
     if pa.types.is_struct(array.type):
         parts = dict(zip(array.type.names, array.flatten(), strict=True))
         fields = [_cast(parts.get(field.name, pa.nulls(len(array))), field.type) for field in kind]
@@ -350,10 +360,19 @@ def _cast(column: Any, kind: pa.DataType) -> Any:
     )
 
 
-def _holds_empty_dicts(kind: pa.DataType) -> bool:
-    return kind == EMPTY_DICTS or any(
-        _holds_empty_dicts(kind.field(at).type) for at in range(kind.num_fields)
-    )
+def _fields_as_map(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Return structs as maps of those of their fields that are not null."""
+    fields = array.flatten()
+    rows = [np.flatnonzero(field.is_valid().to_numpy(zero_copy_only=False)) for field in fields]
+    items = pa.concat_arrays([_cast(field.drop_null(), kind.item_type) for field in fields])
+    keys = pa.array(array.type.names, kind.key_type).take(np.repeat(range(len(rows)), list(map(len, rows))))
+    order = (owners := np.concatenate(rows)).argsort(kind="stable")
+    offsets = pa.array(owners[order].searchsorted(np.arange(len(array) + 1)), pa.int32())
+    return pa.MapArray.from_arrays(offsets, keys.take(order), items.take(order), kind, mask=array.is_null())
+
+
+def _holds_map(kind: pa.DataType) -> bool:
+    return pa.types.is_map(kind) or any(_holds_map(kind.field(at).type) for at in range(kind.num_fields))
 
 
 def concatenated(pieces: Sequence[pa.Table]) -> pa.Table:

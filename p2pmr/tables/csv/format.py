@@ -47,6 +47,8 @@ class CsvParser(Parser):
     def __init__(self, dialect: Dialect, header_bytes: int, columns: FileColumns, alone: File | None) -> None:
         """A file that may write numbers or dates in its own way is `alone`: it is parsed with no other."""
         self.dialect, self.header_bytes, self.columns = dialect, header_bytes, columns
+        self.lines_left_out = 0
+        """The first lines of the split, which end a record that starts before it."""
         self._key, self._last = (dialect, alone), Quotes(b"", dialect)
         self._whole_file: Callable[[], Iterator[bytes]] = lambda: iter(())
 
@@ -97,7 +99,8 @@ class CsvParser(Parser):
         skipped, is_inside = self._at_cut(read, file, split.start)
         texts = _without(skipped, texts)
         if is_inside:
-            texts = chain(self._rest_of_record(file, texts)[1:], texts)
+            left_out, text = self._rest_of_record(file, texts)
+            texts, self.lines_left_out = chain([text], texts), left_out.count(b"\n")
         for text in super().records(read, Split(file, file.start + 1), texts):
             if split.end not in (None, file.size) and self._quotes(text).is_open:
                 assert split.end

@@ -43,7 +43,7 @@ class Records:
         if not (quotes.is_open or len(quotes.broken)):
             with suppress(pa.ArrowInvalid):
                 self._parse(places)
-        count = np.count_nonzero(quotes.codes == ord("\n"))
+        self.line_count = count = int(np.count_nonzero(quotes.codes == ord("\n")))
         if self._columns and len(self._columns[places[0]]) == count and not self._may_hold_no_record():
             self.starts = self._kept = np.arange(count)
         else:

@@ -51,18 +51,21 @@ def test_lines_are_those_of_the_clean_file(content, options):
     assert [row["line"] for row in batch_records("in", **options)] == CLEAN
 
 
-@pytest.mark.parametrize(
-    ("method", "option"),
-    [
-        ("mapper(self, _, row)", ""),
-        ("mapper(self, _, row)", "--skip-bad-records"),
-        ("batch_mapper(self, row)", ""),
-    ],
-)
-def test_a_header_in_another_case_is_named_as_the_cause(method, option):
+def test_a_mapper_finds_a_column_in_any_case():
+    def mapper(_, row):
+        found = [row["city"], row.get("CITY"), "city" in row, row.get("note", "-"), row.get("other", "-")]
+        yield found, row
+
+    write("in", "City,Note\nOslo,\n")
+    assert output_of(job_with(mapper=mapper), inputs="in", input_format="csv") == [
+        (("Oslo", "Oslo", True, "", "-"), {"City": "Oslo", "Note": ""})
+    ]
+
+
+def test_a_header_in_another_case_is_named_as_the_cause_in_a_batch():
     write("in", "City,Cents\nOslo,5\n")
-    job_file(f"\ndef {method}:\n    yield row['city'], None")
-    done = command(f"job run job.py -i in -o out --input-format csv --attempts 1 {option}", status=1)
+    job_file("\ndef batch_mapper(self, row):\n    yield row['city'], None")
+    done = command("job run job.py -i in -o out --input-format csv --attempts 1", status=1)
     assert "in spells the column 'city' as 'City'" in done.stderr
 
 
@@ -188,10 +191,36 @@ def test_a_bad_record_is_named_or_else_skipped_and_counted(job, kind, content, o
     assert result.counters == {"p2pmr": {"skipped records": 1}}
 
 
-@pytest.mark.parametrize("title", ["Sales", "Sales,", "sep=,"])
-def test_a_title_is_not_taken_for_the_header(title):
-    with pytest.raises(p2pmr.BadInput, match="above the header"):
-        records_of(write("in", f"{title}\na,b\n1,2\n"), input_format="csv", skip_bad_records=True)
+@pytest.mark.parametrize("title", ["Sales", "Sales,", "sep=,", "Sales\nBy Ann\n"])
+@pytest.mark.parametrize("options", [{}, {"split_size": 3}, {"lines_per_task": 1}])
+def test_a_title_is_passed_over(title, options):
+    found = records_of(write("in", f"{title}\na,b\n1,2\n3,4\n"), input_format="csv", **options)
+    assert found == [{"a": "1", "b": "2"}, {"a": "3", "b": "4"}]
+
+
+@pytest.mark.parametrize("split_size", [3, 7, 100])
+def test_a_bad_row_after_cells_of_several_lines_is_named_by_its_line(split_size):
+    with pytest.raises(p2pmr.BadInput, match="in, line 7: 1 fields"):
+        records_of(
+            write("in", 'Sales\na,b\n1,2\n"x\ny\nz",3\n4\n'), input_format="csv", split_size=split_size
+        )
+
+
+def test_csv_in_another_encoding_is_not_written_as_binary_columns():
+    options = {"input_format": "csv", "format": "parquet"}
+    write("in", "city,n\nZürich,1\n".encode("cp1252"))
+    with pytest.raises(p2pmr.BadInput, match="--encoding"):
+        run_here(job_with(mapper=echo), "in", **options)
+    done = run_here(job_with(mapper=echo), "in", "right", encoding="cp1252", **options)
+    assert list(done.output()) == [(None, {"city": "Zürich", "n": "1"})]
+
+
+@pytest.mark.parametrize("each", [1500, 1400, 600])
+def test_dicts_with_many_keys_are_a_map_in_parquet(each):
+    items = [{"by": {f"user{n}": n}} for n in range(1499)] + [{"by": None}]
+    run_here(job_with(mapper=echo), items=items, format="parquet", lines_per_task=each)
+    found = pq.read_table("out")["value"].to_pylist()
+    assert found == [{"by": item["by"] and list(item["by"].items())} for item in items]
 
 
 def test_a_record_that_the_mapper_fails_on_is_skipped_whole():
