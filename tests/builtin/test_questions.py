@@ -71,6 +71,23 @@ def test_the_failing_and_the_slowest_urls_on_the_web_hosts(fleet, tmp_path):
         line.split() for line in cli("run", "--peer", addresses[0], *question.split()).stdout.splitlines()
     ]
     assert rows[1:] == [["4", "4", "72", "18", "/old"], ["1.8", "1.8", "1.8", "1", "/web1"]]
+    question = "top access.log* --format access --column path --since 40m --group-by peer --limit 1"
+    rows = [
+        line.split() for line in cli("run", "--peer", addresses[0], *question.split()).stdout.splitlines()
+    ]
+    assert rows[0] == ["peer", "count", "share", "value"]
+    assert rows[1:] == [[name, "2", "50.0%", "/pay"] for name in ("db1", "web1", "web2")]
+
+
+def test_a_file_of_rubbish_fails_its_peer_and_a_field_that_no_line_has_fails_the_query(pool, tmp_path):
+    (tmp_path / "good").write_text('{"a": "x"}\n')
+    (tmp_path / "bad").write_text("rubbish\n" * 3)
+    done = cli("run", "--peer", pool.addresses[0], "top", tmp_path, "--key", "a", status=1)
+    assert done.stdout.split()[-3:] == ["1", "100.0%", "x"]
+    assert f"no line of {tmp_path / 'bad'} is in the format json" in done.stderr
+    done = cli("run", "--peer", pool.addresses[0], "top", tmp_path / "good", "--key", "b", status=1)
+    assert not done.stdout
+    assert "no line has the field 'b'; their fields include: a" in done.stderr
 
 
 def test_top_and_distinct_are_exact_while_small(client, requests):

@@ -3,29 +3,25 @@
 import json
 import math
 import os
-import re
 import statistics
 import subprocess
 import sys
 import time
 from collections import Counter
 from datetime import datetime
-from functools import reduce
-from itertools import product
 from types import SimpleNamespace
 
 import pytest
+from asking import answer
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pool_readers import pool_reader
 
-from p2pmr import BadInput, PeerInfo, values
+from p2pmr import BadInput, Failed
 from p2pmr.builtin import conditions
 from p2pmr.builtin.facts import Find
-from p2pmr.builtin.questions import entries, ranking, records, sketches
+from p2pmr.builtin.questions import ranking, sketches
 from p2pmr.builtin.questions.counting import Distinct, Sample, Top
 from p2pmr.builtin.questions.measuring import Histogram, Quantiles, Stats
-from p2pmr.files import Access
 
 NOON = datetime.fromisoformat("2026-03-01T12:00:00Z").timestamp()
 
@@ -47,13 +43,6 @@ def ask(tmp_path_factory):
     return ask
 
 
-def answer(task, args, count):
-    readers = [pool_reader(Access(anywhere=True), index, count) for index in reversed(range(count))]
-    contexts = [SimpleNamespace(map_arg=args, reader=each, peer=PeerInfo("p", "", {})) for each in readers]
-    mapped = [values.decode(values.encode(task.map(ctx))) for ctx in contexts]
-    return task.finish(contexts[0], reduce(lambda acc, value: task.reduce(contexts[0], acc, value), mapped))
-
-
 @pytest.fixture(scope="module")
 def counted(ask):
     """Each value's count, and the counts of unusable lines."""
@@ -68,6 +57,7 @@ def counted(ask):
 @settings(max_examples=60)
 @given(st.lists(st.text("ab \t\x1b\xe9\udcff", max_size=8), max_size=8), st.sampled_from([1, 2, 3, -1, -2]))
 def test_columns_are_those_of_awk(counted, lines, column):
+    lines = [*lines, "x y z"]
     rows = [[word for word in line.replace("\t", " ").split(" ") if word] for line in lines]
     expected = Counter(row[column - (column > 0)] for row in rows if len(row) >= abs(column))
     short = sum(0 < len(row) < abs(column) for row in rows)
@@ -77,11 +67,11 @@ def test_columns_are_those_of_awk(counted, lines, column):
 @pytest.mark.parametrize(
     ("options", "expected", "unusable"),
     [
-        ({"regex": r"took (\d+)ms"}, {"5": 1, "700": 1}, {"no_field": 1}),
+        ({"regex": r"took (\d+)ms"}, {"5": 1, "700": 1}, {}),
         ({"regex": r"(?i)[(]?(?:get|PUT)"}, {"GET": 2, "PUT": 1}, {}),
         ({"regex": r"/(.)", "column": "2"}, {"é": 1, "b": 2}, {}),
         ({"regex": r"(?P<verb>\w+) (?<value>\S+)", "where": ["verb=PUT"]}, {"/b": 1}, {}),
-        ({"regex": r"(\d+)ms", "where": [">100"]}, {"700": 1}, {"no_field": 1}),
+        ({"regex": r"(\d+)ms", "where": [">100"]}, {"700": 1}, {}),
         ({"column": "2", "where": ["$3 >= 500"]}, {"/b": 1}, {"not_number": 1}),
         ({"column": "2", "where": ["3>=500", "1!=PUT"]}, {"/b": 1}, {}),
         ({"column": "$NF", "where": ["3!=5xx", "0!~^PUT"]}, {"5ms": 1}, {}),
@@ -138,7 +128,7 @@ def test_csv(counted, delimiter):
     expected = {paris: 1, "Bern\udcff": 1}
     assert counted(text, column="city") == (expected, {"malformed": 3})
     assert counted(text, column="3", header=True) == (expected, {"malformed": 3})
-    assert counted("Report\n\n" + text, column="City") == (expected, {"malformed": 4})
+    assert counted("Report\n\n" + text, column="City") == (expected, {"malformed": 3})
     assert counted(text, column="City", until="2026-03-01T12:30Z", zone="UTC")[0] == {paris: 1}
     assert counted(text, column="1", header=False, where=["-1=N"])[0] == {"Date": 2}
 
@@ -162,7 +152,7 @@ def test_csv(counted, delimiter):
     ],
 )
 def test_what_is_ambiguous_is_refused(ask, options, message):
-    with pytest.raises(BadInput, match=message):
+    with pytest.raises((BadInput, Failed), match=message):
         ask(Top, "a,b,b\n1,2,3\n", **options)
 
 
@@ -223,24 +213,18 @@ def test_each_small_file_gives_its_own_lines_their_year(tmp_path):
     assert answer(Top(), args, 1)["top"] == [{"value": "age1", "count": 1}]
 
 
-def test_times_and_durations_are_the_same_by_place_and_by_pattern():
-    parts = [
-        ["1.2.3.4 - -", "1.2.3.4 - ann", "shop:80 ::1 - Ann Lee"],
-        ["[01/Mar/2026:12:00:00 +0000]", "[x]", "[[a b]"],
-        ['"GET /a?b HTTP/1.1"', '"GET ?b HTTP/2.0"', '"GET /a\\"b c HTTP/1.1"', '"-"'],
-        ["200 5", '200 5 "-" "c"', '200 5 "-" "c\\" 1.000"', '200 5 "-" " rt=9.000 "'],
-        ["0.250", "17", 'rt=0.100 x="y" 0.300', '"0.250"', ""],
-    ]
-    log = records.AccessLog("".join(" ".join(each) + "\n" for each in product(*parts)).encode())
-    for name in ("time", "duration"):
-        assert log.field(name, log.rows()).to_pylist() == log._by_pattern(name, log.rows()).to_pylist()
+def test_a_line_has_the_time_of_its_entry_and_is_counted_if_there_is_none(counted):
+    text = "  at Cut.java\n2026-03-01 11:00:00 old\n  at Old.java\n2026-03-01 12:00:00 new\n  at New.java"
+    expected = {"new": 1, "New.java": 1}, {"no_time": 1}
+    assert counted(text, column="-1", since="2026-03-01 12:00", zone="UTC") == expected
 
 
-def test_lines_with_no_sure_time_are_counted(counted):
-    text = "  at Main.java\n2026-02-30 12:00:00\n01/03/2026 12:00:00\n2026-03-01 12:00:00 IST\n1772366400 x"
-    text += "\n01 Feb 26 12:00:00"
-    assert counted(text, since="2020-01-01", zone="UTC") == ({}, {"no_time": 6})
-    assert counted(text, since="2020-01-01", zone="Asia/Kolkata")[0] == {"2026-03-01 12:00:00 IST": 1}
+def test_a_time_that_is_not_sure_is_not_guessed(counted):
+    for text in ("2026-02-30 12:00:00", "01/03/2026 12:00:00", "2026-03-01 12:00:00 IST", "1772366400 x"):
+        with pytest.raises((BadInput, Failed), match=r"no line has a time|--date-order|--zone"):
+            counted(text, since="2020-01-01", zone="UTC")
+    assert len(counted("2026-03-01 12:00:00 IST", since="2020-01-01", zone="Asia/Kolkata")[0]) == 1
+    assert len(counted("01/03/2026 12:00:00", since="2026-02-01", date_order="dmy")[0]) == 1
 
 
 def test_a_year_is_taken_from_when_the_file_was_written(counted):
@@ -256,13 +240,16 @@ def test_only_plain_finite_numbers_are_numbers(ask):
     assert conditions.parse("a>2G").number == 2e9
 
 
-def test_thousands_and_decimal_commas_are_read_only_when_named(ask):
+def test_thousands_and_decimal_commas_are_read_where_they_have_one_reading(ask):
     def read(text, **options):
         value = ask(Stats, text, column="n", **options)
         return value["sum"], value["lines"]["unusable"].get("not_number", 0)
 
     text = "id;n\n1;4.500\n2;1\xa0200,5\n3;0.25\n"
-    assert read(text) == (0.25, 2)
+    with pytest.raises(BadInput, match=r"is written unlike other numbers. Give --decimal"):
+        read(text)
+    assert read("id;n\n1;4.500\n2;1204,50\n") == (5704.5, 0)
+    assert read('id,n\n1,"2,500.75"\n2,1.250\n') == (2502, 0)
     assert read(text, decimal="comma") == (5700.5, 1)
     assert read(text, decimal="point") == (4.75, 1)
     assert read('id,n\n1,"1,200.5"\n2,4.500\n3,"1,5"', decimal="point") == (1205, 1)
@@ -300,7 +287,7 @@ def test_no_lines(ask):
     assert ask(Stats, "")["mean"] is None
     assert ask(Quantiles, "\n", percent=[50])["quantiles"] == [{"percent": 50, "value": None}]
     assert ask(Histogram, "")["bins"] == ask(Sample, "")["sample"] == ask(Top, "", column="a")["top"] == []
-    assert ask(Distinct, "a\n", where=["0=b"], since="1h")["distinct"] == 0
+    assert ask(Distinct, "2026-03-01T12:00:00Z a\n", where=["0=b"], since="1h")["distinct"] == 0
 
 
 def test_sketches_keep_weights_and_stray_bytes(ask, monkeypatch):
@@ -346,17 +333,13 @@ def test_spaces_and_quotes_in_a_pattern_count():
         ("shop.example.com 1.2.3.4 - -", "1.2.3.4", "-"),
         ("shop:443 ::1 - Ann Lee", "::1", "Ann Lee"),
         ("1.2.3.4 ident ann", "1.2.3.4", "ann"),
-        ("9.9.9.9, 10.0.0.1 - -", None, None),
+        ("10.0.0.1 9.9.9.9, 8.8.8.8 - -", "10.0.0.1", "-"),
     ],
 )
-def test_the_start_of_an_access_log_line(start, client, user):
-    def field(name):
-        text = f'{start} [01/Mar/2026:12:00:00 +0000] "GET / HTTP/1.1" 200 5'
-        for expression in entries.FIELDS[name]:
-            text = text and (match := re.search(expression, text)) and match["f"]
-        return text
-
-    assert (field("client"), field("user")) == (client, user)
+def test_the_start_of_an_access_log_line(counted, start, client, user):
+    text = f'{start} [01/Mar/2026:12:00:00 +0000] "GET / HTTP/1.1" 200 5'
+    for name, expected in [("client", client), ("user", user)]:
+        assert counted(text, format="access", column=name) == ({expected: 1}, {})
 
 
 def timed_entry(url, end):
@@ -381,18 +364,18 @@ def timed_entry(url, end):
         (' "-" "curl" rt=0.250 uct="0.001" urt="0.200"', 0.25),
         ("", None),
         (' "-" "7"', None),
-        (' "-" "curl" 0.250 0.200', None),
+        (' "-" "curl" 0.250 0.200', 0.25),
     ],
 )
 def test_a_duration_is_in_seconds(ask, end, seconds):
-    value = ask(Stats, timed_entry("/", end), format="access", column="duration")
-    assert (value["max"], value["lines"]["unusable"]) == (seconds, {} if seconds else {"no_duration": 1})
+    value = ask(Stats, timed_entry("/", end) + timed_entry("/", " 0.000"), format="access", column="duration")
+    assert (value["max"], value["lines"]["unusable"]) == (seconds or 0, {} if seconds else {"no_duration": 1})
 
 
 @pytest.mark.parametrize("options", [{"by": "duration"}, {"where": ["duration>1"]}])
 def test_a_number_of_unknown_unit_names_the_way_out(ask, options):
-    value = ask(Top, timed_entry("/", ' "-" "curl" 250000'), format="access", column="path", **options)
-    assert (value["top"], "--by -1" in Top().render(value).note) == ([], True)
+    with pytest.raises(BadInput, match=r"(?s)no line has the field 'duration'.*--by -1"):
+        ask(Top, timed_entry("/", ' "-" "curl" 250000'), format="access", column="path", **options)
 
 
 @pytest.mark.parametrize(("rank", "order"), [(None, "bca"), ("max", "cba"), ("sum", "acb")])
@@ -421,19 +404,6 @@ def test_top_by_is_refused_past_its_size(ask, monkeypatch):
     monkeypatch.setattr(ranking, "MAX_BYTES", 500)
     with pytest.raises(BadInput, match="too many different values for --by"):
         ask(Top, "".join(f"{n} 1\n" for n in range(20)), column="1", by="2")
-
-
-@settings(max_examples=80)
-@given(
-    st.lists(st.sampled_from([" ", " ", "-", "?", "a", '"', "\\", "[", ",", "\t"]), max_size=4),
-    st.integers(0, 80),
-)
-def test_plain_entries_give_the_fields_that_the_patterns_do(inserted, place):
-    line = timed_entry("/a?b", "")[:-1]
-    log = records.AccessLog(f"{line}\n{line[:place]}{''.join(inserted)}{line[place:]}\n".encode())
-    rows = log.rows()[~log.malformed(log.rows())]
-    for name in ("client", "user", "url", "path", "status"):
-        assert log.field(name, rows) == log._by_pattern(name, rows)
 
 
 def test_small_files_that_share_a_block_keep_their_paths(tmp_path):

@@ -1,24 +1,18 @@
 """`stats`, `quantiles` and `histogram`: questions about values as numbers."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from functools import reduce
 from itertools import count, pairwise
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
 import p2pmr
-from p2pmr.builtin.questions.counting import Counted
-from p2pmr.builtin.questions.question import Question
-from p2pmr.builtin.questions.selection import LARGEST, Selection, plain, shown
-
-if TYPE_CHECKING:
-    from p2pmr.builtin.questions.scanning import Picked
-
-BAR_WIDTH = 40
+from p2pmr.builtin.questions.groups import check_rows
+from p2pmr.builtin.questions.question import Answer, Question, bar
+from p2pmr.builtin.questions.selection import LARGEST, Needs, Selection, plain, shown
 
 
 class Stats(Question):
@@ -28,46 +22,39 @@ class Stats(Question):
     """
 
     name = "stats"
-    numeric = True
+    needs = Needs(number=True)
+    counts_lines = True
     Args = Selection
 
-    def summarise(self, ctx: p2pmr.Context, batches: Iterator["Picked"]) -> Any:
-        from p2pmr.builtin.questions import moments
+    def summary(self, ctx: p2pmr.Context) -> Any:
+        from p2pmr.builtin.questions.moments import GroupMoments
 
-        parts = (moments.of(batch.values.to_numpy()) for batch in batches)
-        return list(reduce(moments.Moments.merge, parts, moments.Moments()))
+        return GroupMoments()
 
-    def merge(self, args: Selection, first: Any, second: Any) -> Any:
-        from p2pmr.builtin.questions.moments import Moments
+    def answers(self, args: Selection, summary: Any, group_count: int) -> Iterable[Answer]:
+        for moments in map(summary.of, range(group_count)):
+            size = moments.size
+            yield {
+                "count": size,
+                "sum": plain(moments.total()),
+                "mean": plain(moments.total() / size) if size else None,
+                "stddev": plain(moments.deviation()) if size > 1 else None,
+                "min": plain(moments.least) if size else None,
+                "max": plain(moments.most) if size else None,
+            }
 
-        return list(Moments(*first).merge(Moments(*second)))
-
-    def answer(self, args: Selection, summary: Any) -> dict[str, Any]:
-        from p2pmr.builtin.questions.moments import Moments
-
-        moments = Moments(*summary)
-        size = moments.size
-        return {
-            "count": size,
-            "sum": plain(moments.total()),
-            "mean": plain(moments.total() / size) if size else None,
-            "stddev": plain(moments.deviation()) if size > 1 else None,
-            "min": plain(moments.least) if size else None,
-            "max": plain(moments.most) if size else None,
-        }
-
-    def table(self, value: dict[str, Any]) -> p2pmr.Table:
+    def table(self, answer: Answer, used: int) -> p2pmr.Table:
         names = ["count", "sum", "mean", "stddev", "min", "max"]
-        return p2pmr.Table(names, [[shown(value[name], 12) for name in names]])
+        return p2pmr.Table(names, [[shown(answer[name], 12) for name in names]])
 
 
-class Ranking(Counted):
-    numeric = True
+class Ranking(Question):
+    needs = Needs(number=True)
 
-    def counts(self) -> Any:
+    def summary(self, ctx: p2pmr.Context) -> Any:
         from p2pmr.builtin.questions.sketches import Ranked
 
-        return Ranked
+        return Ranked()
 
 
 class Quantiles(Ranking):
@@ -77,6 +64,8 @@ class Quantiles(Ranking):
     """
 
     name = "quantiles"
+    bounds = ("rank_error",)
+    bounds_note = "a value's rank is off by at most the fraction `rank_error`, with 99% confidence"
 
     class Args(Selection):
         percent: Annotated[
@@ -86,22 +75,30 @@ class Quantiles(Ranking):
             ),
         ] = msgspec.field(default_factory=lambda: [0, 25, 50, 75, 90, 95, 99, 99.9, 100])
 
-    def answer(self, args: Args, summary: Any) -> dict[str, Any]:
-        counts = self.counts().load(summary)
-        total = counts.total()
-        ranks = [max(1, math.ceil(Fraction(str(percent)) * total / 100)) for percent in args.percent]
-        found = map(plain, counts.at(ranks)) if total else [None] * len(ranks)
-        quantiles = [{"percent": plain(p), "value": v} for p, v in zip(args.percent, found, strict=True)]
-        error = counts.rank_error(of_ranges=False)
-        return {"quantiles": quantiles, "exact": not error, "rank_error": error}
+    def answers(self, args: Args, summary: Any, group_count: int) -> Iterable[Answer]:
+        check_rows(group_count * len(args.percent), "fewer percentiles")
+        shares = [Fraction(str(percent)) / 100 for percent in args.percent]
+        percents = list(map(plain, args.percent))
+        for numbers in summary.ranks(group_count):
+            total = numbers.total()
+            ranks = [max(1, math.ceil(share * total)) for share in shares]
+            found = map(plain, numbers.at(ranks)) if total else [None] * len(ranks)
+            quantiles = [{"percent": p, "value": v} for p, v in zip(percents, found, strict=True)]
+            error = numbers.error(of_ranges=False)
+            yield {"quantiles": quantiles, "exact": not error, "rank_error": error}
 
-    def table(self, value: dict[str, Any]) -> p2pmr.Table:
-        rows = [list(row.values()) for row in value["quantiles"] if row["value"] is not None]
-        points = math.ceil(value["rank_error"] * 100_000) / 1000
+    def table(self, answer: Answer, used: int) -> p2pmr.Table:
+        rows = [list(row.values()) for row in answer["quantiles"] if row["value"] is not None]
+        points = math.ceil(answer["rank_error"] * 100_000) / 1000
         note = (
             f"Approximate: each value's true percent is within {points:g} of that shown, with 99% confidence."
         )
-        return p2pmr.Table(["percent", "value"], rows, "" if value["exact"] else note)
+        return p2pmr.Table(["percent", "value"], rows, "" if answer["exact"] else note)
+
+    def group_table(self, answer: Answer) -> p2pmr.Table:
+        names = [f"p{row['percent']}" for row in answer["quantiles"]]
+        cells = [row["value"] for row in answer["quantiles"]]
+        return p2pmr.Table(["count", *names], [[answer["count"], *cells]])
 
 
 class Histogram(Ranking):
@@ -111,6 +108,9 @@ class Histogram(Ranking):
     """
 
     name = "histogram"
+    counts_lines = True
+    bounds = ("error",)
+    bounds_note = "each count is within `error` of the true one, with 99% confidence"
 
     class Args(Selection):
         bins: Annotated[int, Meta(ge=2, le=1000, description="The most bins to draw.")] = 20
@@ -126,35 +126,44 @@ class Histogram(Ranking):
             if not all(map(math.isfinite, given)) or given != sorted(set(given)):
                 raise p2pmr.BadInput("--low and --high must be finite, and --low less than --high")
 
-    def answer(self, args: Args, summary: Any) -> dict[str, Any]:
-        counts = self.counts().load(summary)
-        total, bins = counts.total(), []
-        if total:
-            least, most = counts.at([1, total])
-            if args.log:  # the bins start at the least positive value
-                zero = counts.below([math.ulp(0)])[0]
-                least = counts.at([zero + 1])[0] if zero < total else 1.0
-            edges = _edges(least, most, args)
-            running = pairwise([0, *counts.below(edges), total])
-            bounds = pairwise([None, *map(plain, edges), None])
-            for (low, high), (before, after) in zip(bounds, running, strict=True):
-                if after > before or None not in (low, high):
-                    bins.append({"low": low, "high": high, "count": after - before})
-        error = math.ceil(counts.rank_error(of_ranges=True) * total)
-        return {"bins": bins, "exact": not error, "error": error}
+    def answers(self, args: Args, summary: Any, group_count: int) -> Iterable[Answer]:
+        groups = list(summary.ranks(group_count))
+        edges = _shared_edges([numbers for numbers in groups if numbers.total()], args)
+        check_rows(group_count * (len(edges) - 1), "fewer --bins")
+        bounds = list(pairwise([None, *map(plain, edges), None]))
+        for numbers in groups:
+            total = numbers.total()
+            running = pairwise([0, *numbers.below(edges), total])
+            bins = [
+                {"low": low, "high": high, "count": after - before}
+                for (low, high), (before, after) in zip(bounds, running, strict=True)
+                if after > before or None not in (low, high)
+            ]
+            error = math.ceil(numbers.error(of_ranges=True) * total)
+            yield {"bins": bins, "exact": not error, "error": error}
 
-    def table(self, value: dict[str, Any]) -> p2pmr.Table:
-        tallest = max([1, *(each["count"] for each in value["bins"])])
+    def table(self, answer: Answer, used: int) -> p2pmr.Table:
+        tallest = max([1, *(each["count"] for each in answer["bins"])])
         rows = [
-            ["" if n is None else n for n in each.values()] + [_bar(each["count"] / tallest)]
-            for each in value["bins"]
+            ["" if n is None else n for n in each.values()] + [bar(each["count"] / tallest)]
+            for each in answer["bins"]
         ]
-        note = f"Approximate: each count is within {value['error']:,} of the true one, with 99% confidence."
-        return p2pmr.Table(["from", "below", "count", ""], rows, "" if value["exact"] else note)
+        note = f"Approximate: each count is within {answer['error']:,} of the true one, with 99% confidence."
+        return p2pmr.Table(["from", "below", "count", ""], rows, "" if answer["exact"] else note)
+
+
+def _shared_edges(groups: list[Any], args: Histogram.Args) -> list[float]:
+    """Return one set of edges for the numbers of all groups, so that their bins can be compared."""
+    if not groups:
+        return []
+    # With --log, the bins start at the least positive number.
+    firsts = [(each, each.below([math.ulp(0)])[0] + 1 if args.log else 1) for each in groups]
+    least = min((each.at([first])[0] for each, first in firsts if first <= each.total()), default=1.0)
+    return _edges(float(least), float(max(each.at([each.total()])[0] for each in groups)), args)
 
 
 def _edges(least: float, most: float, args: Histogram.Args) -> list[float]:
-    """Round numbers, in rising order, that enclose the values or run from `low` to `high`."""
+    """Return round numbers, in rising order, that enclose the values or run from `low` to `high`."""
     low = least if args.low is None else args.low
     high = max(low, most) if args.high is None else args.high
     start, end = Fraction(repr(min(low, high))), Fraction(repr(high))  # as written: 0.3 is three tenths
@@ -173,7 +182,7 @@ def _edges(least: float, most: float, args: Histogram.Args) -> list[float]:
 
 
 def _step_edges(start: Fraction, end: Fraction) -> Iterator[list[Fraction]]:
-    """Ever wider bins, of 1, 2 or 5 times a power of ten. Between whole numbers none is narrower than 1."""
+    """Yield ever wider bins, of 1, 2 or 5 times a power of ten, and for whole numbers at least 1."""
     span = end - start or Fraction(1000)
     finest = math.floor(math.log10(span.numerator) - math.log10(span.denominator)) - 3
     is_whole = start.denominator == end.denominator == 1 and span > 1
@@ -183,16 +192,10 @@ def _step_edges(start: Fraction, end: Fraction) -> Iterator[list[Fraction]]:
 
 
 def _factor_edges(start: Fraction, end: Fraction) -> Iterator[list[Fraction]]:
-    """Ever wider bins: three to a power of ten, then one, then one to several."""
+    """Yield ever wider bins: three to a power of ten, then one, then one to several."""
     first, last = math.floor(math.log10(start)) - 1, math.floor(math.log10(end)) + 1
     for factors, stride in [((1, 2, 5), 1), *(((1,), stride) for stride in range(1, 700))]:
         powers = range(first, last + stride + 1, stride)
         edges = [factor * Fraction(10) ** power for power in powers for factor in factors]
         lowest, highest = max(e for e in edges if e <= start), min(e for e in edges if e > end)
         yield [edge for edge in edges if lowest <= edge <= highest]
-
-
-def _bar(share: float) -> str:
-    """Any count above zero shows."""
-    full, eighths = divmod(math.ceil(share * BAR_WIDTH * 8), 8)
-    return "█" * full + " ▏▎▍▌▋▊▉"[eighths]

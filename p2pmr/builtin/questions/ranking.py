@@ -1,56 +1,68 @@
-"""For `top --by`: the count, sum and maximum of a number for each value.
+"""For `top --by`: the count, sum and maximum of a number for each value in each group.
 
-Sums are decimals with 30 places, which add without rounding, so the order of folding cannot matter.
+Numbers are decimals with 30 places, which add without rounding, so the order of folding cannot matter.
 """
 
-from collections.abc import Iterable
 from fractions import Fraction
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from p2pmr.builtin import grouping
-from p2pmr.builtin.questions.scanning import Picked
 from p2pmr.builtin.questions.selection import plain
+from p2pmr.builtin.questions.summary import Summary, first_of_each_group, lists_by_group
+from p2pmr.common import aggregation
+from p2pmr.errors import BadInput
 
-MAX_BYTES = 128 << 20
-_SUM = pa.decimal256(76, 30)
-_SCHEMA = pa.schema({"value": pa.binary(), "count": pa.int64(), "sum": _SUM, "max": pa.float64()})
-
-
-def of(batches: Iterable[Picked]) -> bytes:
-    return _folded(map(_rows, batches))
-
-
-def _rows(picked: Picked) -> pa.RecordBatch:
-    coded = picked.numbers.dictionary_encode()  # making a decimal is slow, and times repeat
-    decimals = coded.dictionary.cast(_SUM).take(coded.indices)
-    columns = [picked.values.view(pa.binary()), np.ones(len(decimals), np.int64), decimals, picked.numbers]
-    return pa.record_batch(columns, _SCHEMA)
+MAX_BYTES = 200 << 20
+_DECIMAL = pa.decimal256(76, 30)
+_FOLDS = {"count": "sum", "sum": "sum", "max": "max"}
 
 
-def merge(*saved: bytes) -> bytes:
-    return _folded(batch for data in saved for batch in grouping.from_bytes(data).to_batches())
-
-
-def _folded(batches: Iterable[pa.RecordBatch]) -> bytes:
-    too_many = "too many different values for --by (an access log's path has fewer than its url)"
-    return grouping.to_bytes(grouping.folded(batches, _SCHEMA, ["sum", "sum", "max"], MAX_BYTES, too_many))
-
-
-def highest(saved: bytes, rank: str, limit: int) -> list[dict[str, Any]]:
-    table = grouping.from_bytes(saved)
-    # A quotient has 76 digits at most, which these two types make up.
-    means = pc.divide(
-        table["sum"].cast(pa.decimal256(62, 30)),
-        table["count"].cast(pa.decimal256(19, 0)).cast(pa.decimal256(13, 0)),
+class Totals(Summary):
+    schema = pa.schema(
+        {"group": pa.int32(), "value": pa.string(), "count": pa.int64(), "sum": _DECIMAL, "max": _DECIMAL}
     )
-    ranked = table.append_column("mean", means).sort_by([(rank, "descending"), ("value", "ascending")])
-    return list(map(_row, ranked[:limit].to_pylist()))
+
+    def add(self, picked: pa.Table) -> None:
+        decimals = _decimals(picked["number"].combine_chunks())
+        if picked["rest"].null_count < len(picked):
+            rests = _decimals(picked["rest"].combine_chunks().fill_null(0))
+            decimals = pc.add(*(each.cast(pa.decimal256(75, 30)) for each in (decimals, rests)))
+        columns = [picked["group"], picked["value"], np.ones(len(picked), np.int64), decimals, decimals]
+        self._add_table(pa.table(columns, schema=self.schema))
+
+    def merge(self, other: Self) -> None:
+        self._add_table(other.table)
+
+    def _add_table(self, table: pa.Table) -> None:
+        rows = pa.concat_tables([self.table, table]).to_reader()
+        self.table = aggregation.by_key(rows, ["group", "value"], _FOLDS)
+        self.batch_bytes = max(Summary.batch_bytes, self.table.nbytes // 4)
+        if self.table.nbytes > MAX_BYTES:
+            raise BadInput(
+                "too many different values for --by (an access log's path has fewer than its url): "
+                f"their counts are past the limit of {MAX_BYTES >> 20} MiB"
+            )
+
+    def highest(self, rank: str, limit: int, group_count: int) -> list[list[dict[str, Any]]]:
+        """Return the values of each group whose mean, max or sum is highest."""
+        # A quotient has 76 digits at most, which these two types make up.
+        means = pc.divide(
+            self.table["sum"].cast(pa.decimal256(62, 30)),
+            self.table["count"].cast(pa.decimal256(19, 0)).cast(pa.decimal256(13, 0)),
+        )
+        order = [(rank, "descending"), ("value", "ascending")]
+        first = first_of_each_group(self.table.append_column("mean", means), order, limit)
+        return [list(map(_row, rows)) for rows in lists_by_group(first, group_count)]
+
+
+def _decimals(doubles: pa.Array) -> pa.Array:
+    coded = doubles.dictionary_encode()  # making a decimal is slow, and numbers repeat
+    return coded.dictionary.cast(_DECIMAL).take(coded.indices)
 
 
 def _row(row: dict[str, Any]) -> dict[str, Any]:
     numbers = {name: plain(Fraction(row[name])) for name in ("mean", "max", "sum")}
-    return {"value": row["value"].decode(errors="surrogatepass"), "count": row["count"]} | numbers
+    return {"value": row["value"], "count": row["count"]} | numbers

@@ -1,39 +1,33 @@
-"""The arguments that all questions share, the fields that those name, and the account of the lines read."""
+"""The arguments that all questions share, and the fields that those name."""
 
 import re
 import sys
 import time
-from collections import Counter
+from datetime import tzinfo
 from fractions import Fraction
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta
 
 import p2pmr
 from p2pmr.builtin import conditions
-from p2pmr.builtin.questions import entries, times
 from p2pmr.errors import BadInput
 from p2pmr.files import Encoding, Exclude, codec_name
+from p2pmr.tables import times
+from p2pmr.tables.logs import access_patterns
+from p2pmr.tables.source import FILENAME, Source
+from p2pmr.tables.strays import escape_text
 
 WHOLE_LINE = "0"
-MAX_TOP_VALUE_BYTES = 2048
+THE_VALUE = ""
+PEER = "peer"
+MAX_VALUE_BYTES = 2048
+"""Of a value that `top` counts."""
 LARGEST = Fraction(sys.float_info.max)
 
-Format = Literal["words", "csv", "json", "access"]
-
-FAULTS = {
-    "malformed": "not in the format",
-    "no_field": "without the field",
-    "no_duration": "with no duration in seconds (for another unit, give its place, as in --by -1)",
-    "no_time": "without a time that can be read",
-    "not_number": "where the field is not a plain number (see --decimal)",
-    "too_long": f"with a value past {MAX_TOP_VALUE_BYTES:,} bytes",
-}
-
-
-THE_VALUE = ""
+Format = Literal["words", "csv", "json", "access", "syslog", "logfmt", "entries", "parquet"]
 
 _PATTERN_TOKEN = re.compile(
     r"\\Q.*?(?:\\E|$)|\\.|\[\^?+\]?+(?:\\.|\[:\^?\w+:\]|[^]])*+\]|(?P<opens>\((?:\?P?<(?P<name>\w+)>|(?!\?)))",
@@ -46,7 +40,7 @@ def is_position(name: str) -> bool:
 
 
 def plain(number: Fraction | float) -> int | float:
-    """A whole number as an int, so that it prints as it stood in the log."""
+    """Return a whole number as an int, so that it prints as it stood in the log."""
     number = Fraction(number)
     if abs(number) > LARGEST:
         return round(number)
@@ -57,13 +51,23 @@ def shown(number: float | None, digits: int) -> float | None:
     return float(f"{number:.{digits}g}") if isinstance(number, float) else number
 
 
+class Needs(NamedTuple):
+    """What a question keeps of each line."""
+
+    text: bool = False
+    number: bool = False
+    filename: bool = False
+    short_text: bool = False
+    """Whether a text past `MAX_VALUE_BYTES` is unusable."""
+
+
 class Selection(msgspec.Struct, forbid_unknown_fields=True):
     """Which lines a question is about, and which field of each."""
 
     paths: p2pmr.Paths
     column: Annotated[
         str | None,
-        Meta(description="The field: a number from 1 (-1 is the last), or a name in a CSV or access log."),
+        Meta(description="The field: a number from 1 (-1 is the last), or its name in the format."),
     ] = None
     key: Annotated[str | None, Meta(description="The field in JSON Lines, such as request.url.")] = None
     regex: Annotated[
@@ -74,6 +78,12 @@ class Selection(msgspec.Struct, forbid_unknown_fields=True):
         list[str],
         Meta(description="Only lines where FIELD is = != < <= > >= ~ !~ a value, as in status=5xx. Repeats."),
     ] = []
+    group_by: Annotated[
+        list[str], Meta(description="Answer for each value of this field, or each peer or filename. Repeats.")
+    ] = []
+    every: Annotated[str | None, Meta(description="Answer for each interval of time: 10s, 1m, 1h, 1d.")] = (
+        None
+    )
     since: Annotated[
         str | None, Meta(description="Only lines from this time on: 15m, 1h, 2d, or 2026-03-01T14:00Z.")
     ] = None
@@ -82,8 +92,15 @@ class Selection(msgspec.Struct, forbid_unknown_fields=True):
     zone: Annotated[
         str | None, Meta(description="The zone of times that name none. Each peer's own by default.")
     ] = None
+    date_order: Annotated[
+        times.DateOrder | None,
+        Meta(description="The order of day, month and year in dates such as 01/03/2026."),
+    ] = None
     format: Annotated[
         Format | None, Meta(description="How lines are divided. access is Apache's and nginx's access log.")
+    ] = None
+    log_format: Annotated[
+        str | None, Meta(description="An access log's own format: nginx's log_format or Apache's LogFormat.")
     ] = None
     delimiter: Annotated[str | None, Meta(description="The character between CSV cells, or tab.")] = None
     header: Annotated[bool | None, Meta(description="Whether each CSV file starts with a header.")] = None
@@ -103,19 +120,42 @@ class Selection(msgspec.Struct, forbid_unknown_fields=True):
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise p2pmr.BadInput("--delimiter is one character, or the word tab")
         as_csv = self.delimiter is not None or self.header is not None
-        if self.format is None and self.key is not None:
-            self.format = "json"
-        elif self.format is None and (as_csv or not is_position(self.picked())):
-            self.format = "csv"
+        self.format = self.format or self._implied_format(as_csv)
+        if self.log_format is not None and self.format != "access":
+            raise p2pmr.BadInput(f"--log-format is for access logs, not for {self.format}")
         if as_csv and self.format != "csv":
             raise p2pmr.BadInput(f"--delimiter and --header are for CSV, not for {self.format}")
-        since, until = self.window(time.time())
-        if since >= until:
-            raise p2pmr.BadInput(f"--since {self.since} is not before --until {self.until}")
+        self.window(time.time())
+        self.interval()
         check(self)
 
+    def _implied_format(self, as_csv: bool) -> Format | None:
+        if self.log_format is not None:
+            return "access"
+        if not as_csv and all(path.endswith(".parquet") for path in self.paths):
+            return "parquet"
+        if self.key is not None:
+            return "json"
+        return "csv" if as_csv or not is_position(self.picked()) else None
+
+    def source(self) -> Source:
+        return Source(
+            format=self.format or ("words" if needed(self) else "lines"),
+            paths=tuple(self.paths),
+            exclude=tuple(self.exclude),
+            encoding=self.encoding,
+            log_format=self.log_format,
+            delimiter=self.delimiter,
+            header=self.header,
+            named=tuple(name for name in needed(self) if not is_position(name)),
+            decimal=self.decimal,
+            time=None if self.time_field() in self.regex_names() else self.time_field(),
+            date_order=self.date_order,
+            zone=self.zone,
+        )
+
     def picked(self) -> str:
-        """The field that is the value, or that `regex` looks in."""
+        """Return the field that is the value, or that `regex` looks in."""
         return field_name(next((name for name in (self.key, self.column) if name is not None), WHOLE_LINE))
 
     def conditions(self) -> list[conditions.Condition]:
@@ -125,42 +165,61 @@ class Selection(msgspec.Struct, forbid_unknown_fields=True):
         return self.time and field_name(self.time)
 
     def measured(self) -> str | None:
-        """A numeric field that is read beside the value."""
+        """Return a numeric field that is read beside the value."""
         return None
 
-    def is_timed(self) -> bool:
-        return self.since is not None or self.until is not None
+    def asked(self) -> list[str]:
+        """Return the fields that options name beside the picked one."""
+        fields = [*(each.field for each in self.conditions()), self.time_field(), self.measured()]
+        return [name for name in [*fields, *self.group_fields()] if name]
 
-    def window(self, now: float) -> tuple[float, float]:
-        zone = times.zone_named(self.zone)
-        return (
-            float("-inf") if self.since is None else times.bound(self.since, zone, now),
-            float("inf") if self.until is None else times.bound(self.until, zone, now),
-        )
+    def regex_names(self) -> set[str]:
+        """Return the fields that `regex` gives."""
+        return {THE_VALUE, *groups(self.regex)[1]} if self.regex else set()
+
+    def group_fields(self) -> list[str]:
+        """Return the lines' own fields that are grouped by."""
+        return [own_field(name) for name in self.group_by if name not in (PEER, FILENAME)]
+
+    def group_names(self) -> list[str]:
+        """Return the names of the parts of a group's key."""
+        return ["time"] * (self.every is not None) + self.group_by
+
+    def is_grouped_with_no_value(self) -> bool:
+        """Return whether there are groups and no picked field, and whole lines make no sense as values."""
+        picks = (self.column, self.key, self.regex, self.measured())
+        has_fields = self.format not in (None, "words", "entries") or self.every or self.group_fields()
+        return bool(self.group_names() and has_fields) and all(pick is None for pick in picks)
+
+    def interval(self) -> int | None:
+        """Return the seconds of `--every`."""
+        if self.every is None:
+            return None
+        seconds = times.seconds_in(self.every)
+        if not seconds or seconds % 1 or seconds > 366 * 86400:
+            raise BadInput(
+                f"--every takes whole seconds up to a year, as in 10s, 1m or 1d, not {self.every!r}"
+            )
+        return int(seconds)
+
+    def time_zone(self) -> tzinfo | None:
+        return times.zone_named(self.zone)
+
+    def is_timed(self) -> bool:
+        return any(each is not None for each in (self.since, self.until, self.every))
+
+    def window(self, now: float) -> times.Window | None:
+        return times.window_of(self.since, self.until, self.time_zone(), now)
+
+
+def own_field(name: str) -> str:
+    """Return the field that `--group-by` names. A dot in front tells a line's own `peer` from the pool's."""
+    return name[1:] if name in (f".{PEER}", f".{FILENAME}") else field_name(name)
 
 
 def field_name(name: str) -> str:
-    """Those who know awk write $9."""
+    """Return a field's name, which those who know awk write as $9."""
     return "-1" if name == "$NF" else name[1:] if name.startswith("$") and is_position(name[1:]) else name
-
-
-class Tally(msgspec.Struct):
-    """Each line that is not blank or a header is counted once: as used, as filtered, or under its fault."""
-
-    counts: dict[str, int] = {}
-    examples: dict[str, str] = {}
-    """Of each fault the least line, which is the same in any order of reading."""
-
-    def add(self, kind: str, count: int, example: str | None = None) -> None:
-        self.counts[kind] = self.counts.get(kind, 0) + count
-        if example is not None:
-            self.examples[kind] = min(example, self.examples.get(kind, example))
-
-    def report(self) -> dict[str, Any]:
-        counts = Counter(self.counts)
-        unusable = {kind: counts[kind] for kind in FAULTS if counts[kind]}
-        report = {"read": counts.total(), "used": counts["used"], "filtered": counts["filtered"]}
-        return report | {"unusable": unusable, "examples": {kind: self.examples[kind] for kind in unusable}}
 
 
 def check(args: Selection) -> None:
@@ -169,16 +228,20 @@ def check(args: Selection) -> None:
     for pattern in [*patterns, *filter(None, [args.regex])]:
         conditions.check_pattern(pattern)
     if args.regex:
-        conditions.check_pattern(groups(args.regex)[0].decode(errors="surrogatepass"), given=args.regex)
+        conditions.check_pattern(groups(args.regex)[0], given=args.regex)
+    if len(set(keys := args.group_names())) < len(keys):
+        raise BadInput(f"the groups would have {max(keys, key=keys.count)!r} twice in their names")
     names = needed(args)
     named = [name for name in names if not is_position(name)]
     if args.format in (None, "words") and named:
         raise BadInput(
-            f"no field {named[0]!r}: use a column's number or a group of --regex, or give --format csv, "
-            "json or access"
+            f"no field {named[0]!r}: use a column's number or a group of --regex, or give --format"
         )
-    if args.format == "access" and (unknown := [name for name in named if name not in entries.FIELDS]):
-        raise BadInput(f"an access log has no field {unknown[0]!r}; it has: {', '.join(entries.FIELDS)}")
+    if args.format == "access" and args.log_format is None:
+        known = ", ".join(access_patterns.COLUMNS)
+        for name in named:
+            if name not in access_patterns.COLUMNS and f"<{name}>" not in access_patterns.HAPROXY:
+                raise BadInput(f"an access log has no field {name!r}; it has: {known}")
     if args.format == "csv" and named and args.header is False:
         raise BadInput(f"with --no-header, {named[0]!r} must be a column's number")
     if args.format == "csv" and not named and args.header is None:
@@ -186,17 +249,15 @@ def check(args: Selection) -> None:
 
 
 def needed(args: Selection) -> list[str]:
-    """The fields that the lines' format must provide."""
-    others = {THE_VALUE, *(groups(args.regex)[1] if args.regex else ())}
-    asked = [*(each.field for each in args.conditions()), args.time_field() or THE_VALUE]
-    asked.append(args.measured() or THE_VALUE)
-    names = [args.picked(), *(name for name in asked if name not in others)]
-    return [name for name in names if name != WHOLE_LINE]
+    """Return the fields that the lines' format must provide."""
+    others = {THE_VALUE, *args.regex_names()}
+    names = [args.picked(), *(name for name in args.asked() if name not in others)]
+    return [name for name in dict.fromkeys(names) if name != WHOLE_LINE]
 
 
 @lru_cache(maxsize=8)
-def groups(pattern: str) -> tuple[bytes, dict[str, int]]:
-    """`pattern` with a name for each group, as Arrow demands, and the places of the names that it had."""
+def groups(pattern: str) -> tuple[str, dict[str, int]]:
+    """Return `pattern` with a name for each group, as Arrow demands, and the places of the names that it had."""
     places: dict[str, int] = {}
     count = 0
 
@@ -210,8 +271,4 @@ def groups(pattern: str) -> tuple[bytes, dict[str, int]]:
         return f"(?P<g{count}>"
 
     renamed = _PATTERN_TOKEN.sub(rename, pattern)
-    return encoded(renamed if count else f"(?P<all>{pattern})"), places
-
-
-def encoded(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+    return escape_text(renamed if count else f"(?P<all>{pattern})"), places

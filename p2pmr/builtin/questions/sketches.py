@@ -1,218 +1,260 @@
-"""Counts of values: an exact table while it is small, and after that a sketch of bounded size.
+"""Counts of values in each group: an exact table while it is small, and after that sketches of bounded size.
 
 A summary is exact if and only if all its values together fit the table, so neither the number of peers
-nor the order of merging decides which it is.
+nor the order of merging decides which it is. When they do not fit, the largest groups give way.
 """
 
 from collections import deque
-from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
 
 import datasketches as ds  # type: ignore[import-untyped]
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from p2pmr.builtin import grouping
+from p2pmr.builtin.questions.summary import (
+    Indexes,
+    Summary,
+    distinct_rows,
+    exactly,
+    first_of_each_group,
+    lists_by_group,
+    rows_of,
+)
 
 MAX_EXACT_VALUES = 100_000
+"""Of one group."""
+MAX_EXACT_ROWS = 1_000_000
 MAX_EXACT_BYTES = 32 << 20
-_BUFFER_BYTES = 8 << 20
+FULL_SIZE_SKETCHES = 128
+"""Each time that the number of sketches doubles past this, their size halves."""
 
 
-class Counts:
-    """`table` holds a `value` and its `count` in each row. It is empty once there is a `sketch`."""
+class Counts(Summary):
+    """`table` has a row for each value in each group, with its `count`."""
 
-    kind: ClassVar[pa.DataType] = pa.binary()
+    schema = pa.schema({"group": pa.int32(), "value": pa.string(), "count": pa.int64()})
 
-    def __init__(self) -> None:
-        self.table = pa.schema({"value": self.kind, "count": pa.int64()}).empty_table()
-        self.sketch: Any = None
+    def add(self, picked: pa.Table) -> None:
+        ones = pa.array(np.ones(len(picked), np.int64))
+        self._add_table(picked.select(self.schema.names[:-1]).append_column("count", ones))
 
-    @classmethod
-    def of(cls, arrays: Iterable[pa.Array]) -> Self:
-        counts, waiting, size = cls(), [], 0
-        for array in arrays:
-            waiting.append(array.view(cls.kind))
-            # Each array also costs memory of its own.
-            if (size := size + array.get_total_buffer_size() + 1024) >= _BUFFER_BYTES:
-                counts._add_values(waiting)
-                waiting, size = [], 0
-        counts._add_values(waiting)
-        return counts
-
-    @classmethod
-    def load(cls, saved: list[Any]) -> Self:
-        counts, (is_exact, data) = cls(), saved
-        if is_exact:
-            counts.table = grouping.from_bytes(data)
-        else:
-            counts.sketch = cls._deserialize(data)
-        return counts
-
-    def save(self) -> list[Any]:
-        if self.sketch is not None:
-            return [False, self._serialize()]
-        return [True, grouping.to_bytes(self.table)]
-
-    def merge(self, other: Self) -> Self:
-        if other.sketch is None:
-            self._add_table(other.table)
-        elif self.sketch is None:
-            return other.merge(self)
-        else:
-            self._merge_sketch(other.sketch)
-        return self
-
-    def _add_values(self, arrays: list[pa.Array]) -> None:
-        counted = pa.chunked_array(arrays, self.kind).value_counts()
-        self._add_table(pa.table(counted.flatten(), schema=self.table.schema))
+    def merge(self, other: Self) -> None:
+        self._add_table(other.table)
 
     def _add_table(self, table: pa.Table) -> None:
-        if len(self.table):
-            both = pa.concat_tables([self.table, table]).combine_chunks()
-            coded = both["value"].chunk(0).dictionary_encode()
-            sums = np.zeros(len(coded.dictionary), np.int64)
-            np.add.at(sums, coded.indices.to_numpy(), both["count"].to_numpy())
-            table = pa.table([coded.dictionary, sums], schema=table.schema)
-        if (
-            self.sketch is None
-            and len(table) <= MAX_EXACT_VALUES
-            and table["value"].nbytes <= MAX_EXACT_BYTES
-        ):
-            self.table = table
-        elif len(table):
-            self._overflow(table)
+        both = pa.concat_tables([self.table, table])
+        *keys, counts = both.columns
+        codes, rows = distinct_rows(keys if pc.max(keys[0]).as_py() else keys[1:])
+        sums = np.zeros(len(rows), np.int64)
+        np.add.at(sums, codes, counts.to_numpy())
+        self.table = pa.table([*(key.take(rows) for key in keys), sums], schema=self.schema)
+        groups = self.table["group"].to_numpy()
+        self._shrink(groups, np.bincount(groups))
 
-    def _overflow(self, table: pa.Table) -> None:
-        if self.sketch is None:
-            self.sketch, self.table = self._new_sketch(), table.schema.empty_table()
-        self._update_sketch(table)
+    def _most_rows(self, sizes: Indexes) -> int:
+        """Return the most rows that a group may keep, given how many each has."""
+        room = min(MAX_EXACT_ROWS, len(self.table) * MAX_EXACT_BYTES // max(1, self.table[1].nbytes))
+        if len(self.table) <= room:
+            return MAX_EXACT_VALUES
+        rising = np.sort(sizes)
+        shares = (room - (rising.cumsum() - rising)) // np.arange(len(rising), 0, -1)
+        return min(MAX_EXACT_VALUES, int(shares[(shares < rising).argmax()]))
 
-    def _new_sketch(self) -> Any:
-        raise NotImplementedError
-
-    def _update_sketch(self, table: pa.Table) -> None:
-        raise NotImplementedError
-
-    def _merge_sketch(self, other: Any) -> None:
-        self.sketch.merge(other)
-
-    def _serialize(self) -> bytes:
-        return bytes(self.sketch.serialize())
-
-    @staticmethod
-    def _deserialize(data: bytes) -> Any:
+    def _shrink(self, groups: Indexes, sizes: Indexes) -> None:
+        """Bring the table within its limits. `groups` has each row's group, and `sizes` each group's rows."""
         raise NotImplementedError
 
 
 class Frequent(Counts):
-    """Misra and Gries's summary: a full table takes one amount from each count, and drops those used up."""
+    """Misra and Gries's summary: a full group takes one amount from each count, and drops those used up.
 
-    error = 0
+    `by_group` has the sum of those amounts, which is how much any count, listed or not, may be too low.
+    """
 
-    @classmethod
-    def load(cls, saved: list[Any]) -> Self:
-        counts = super().load(saved[:-1])
-        counts.error = saved[-1]
-        return counts
+    def merge(self, other: Self) -> None:
+        for group, error in other.by_group.items():
+            self.by_group[group] = self.by_group.get(group, 0) + error
+        super().merge(other)
 
-    def save(self) -> list[Any]:
-        return [*super().save(), self.error]
+    def _shrink(self, groups: Indexes, sizes: Indexes) -> None:
+        most = self._most_rows(sizes)
+        kept = max(most, MAX_EXACT_VALUES // max(1, len(sizes))) // 2
+        is_full = sizes > max(most, kept)
+        if not is_full.any():
+            return
+        counts = self.table["count"].to_numpy().copy()
+        for group, rows in rows_of(groups, is_full[groups]):
+            amount = int(np.partition(counts[rows], -kept - 1)[-kept - 1])
+            counts[rows] -= amount
+            self.by_group[group] = self.by_group.get(group, 0) + amount
+        self.table = self.table.set_column(2, "count", pa.array(counts)).filter(counts > 0)
 
-    def merge(self, other: Self) -> Self:
-        self.error += other.error
-        return super().merge(other)
-
-    def _overflow(self, table: pa.Table) -> None:
-        counts, kept = table["count"].to_numpy(), MAX_EXACT_VALUES // 2
-        amount = int(np.partition(counts, -kept - 1)[-kept - 1]) if len(counts) > kept else 0
-        self.error += amount
-        self.table = table.set_column(1, "count", pa.array(counts - amount)).filter(counts > amount)
-
-    def most(self, limit: int) -> tuple[list[tuple[str, int]], int]:
-        """Values with counts, and how much any count, listed or not, may be too low."""
+    def most(self, limit: int, group_count: int) -> list[list[dict[str, Any]]]:
+        """Return the most frequent values of each group, with their counts."""
         order = [("count", "descending"), ("value", "ascending")]
-        rows = self.table.sort_by(order)[:limit].to_pylist()
-        return [(row["value"].decode(errors="surrogatepass"), row["count"]) for row in rows], self.error
+        return lists_by_group(first_of_each_group(self.table, order, limit), group_count)
 
 
-class Different(Counts):
+class Sketched(Counts):
+    """A group is in `table`, or else has a sketch in `by_group`."""
+
+    def merge(self, other: Self) -> None:
+        halvings = _halvings(len(self.by_group.keys() | other.by_group.keys()))
+        for group, sketch in other.by_group.items():
+            mine = self.by_group.get(group)
+            self.by_group[group] = sketch if mine is None else self._joined(halvings, mine, sketch)
+        super().merge(other)
+
+    def _shrink(self, groups: Indexes, sizes: Indexes) -> None:
+        sketched = {*self.by_group, *np.flatnonzero(sizes > self._most_rows(sizes)).tolist()}
+        if not sketched:
+            return
+        halvings, leaving = _halvings(len(sketched)), np.isin(groups, list(sketched))
+        for group in sketched:
+            if group not in self.by_group:
+                self.by_group[group] = self._joined(halvings)
+            elif self._is_too_large(self.by_group[group], halvings):
+                self.by_group[group] = self._joined(halvings, self.by_group[group])
+        for group, rows in rows_of(groups, leaving):
+            self._update(self.by_group[group], self.table.take(rows))
+        self.table = self.table.filter(~leaving)
+
+    def _joined(self, halvings: int, *sketches: Any) -> Any:
+        """Return one sketch of all these, whose full size is halved so many times."""
+        raise NotImplementedError
+
+    def _is_too_large(self, sketch: Any, halvings: int) -> bool:
+        raise NotImplementedError
+
+    def _update(self, sketch: Any, table: pa.Table) -> None:
+        raise NotImplementedError
+
+
+def _halvings(sketch_count: int) -> int:
+    return min(7, (max(0, sketch_count - 1) // FULL_SIZE_SKETCHES).bit_length())
+
+
+class Different(Sketched):
     _LG_SIZE = 17
     _DEVIATIONS = 3
-    _deserialize = staticmethod(ds.hll_sketch.deserialize)
 
-    def _new_sketch(self) -> Any:
-        return ds.hll_sketch(self._LG_SIZE)
+    def _joined(self, halvings: int, *sketches: Any) -> Any:
+        if not sketches:
+            return ds.hll_sketch(self._LG_SIZE - halvings, ds.tgt_hll_type.HLL_8)
+        union = ds.hll_union(self._LG_SIZE - halvings)
+        for sketch in sketches:
+            union.update(sketch)
+        return union.get_result(ds.tgt_hll_type.HLL_8)
 
-    def _update_sketch(self, table: pa.Table) -> None:
-        """The sketch takes valid text only, and Latin-1 makes that of any bytes."""
-        texts = table["value"].combine_chunks().view(pa.string())
-        if pc.all(pc.string_is_ascii(texts)).as_py():
-            keys = texts.to_numpy(zero_copy_only=False)
-        else:
-            keys = [data.decode("latin-1") for data in table["value"].to_pylist()]
-        deque(map(self.sketch.update, keys), 0)
+    def _is_too_large(self, sketch: Any, halvings: int) -> bool:
+        return bool(sketch.lg_config_k > self._LG_SIZE - halvings)
 
-    def _merge_sketch(self, other: Any) -> None:
-        union = ds.hll_union(self._LG_SIZE)
-        union.update(self.sketch)
-        union.update(other)
-        self.sketch = union.get_result(ds.tgt_hll_type.HLL_8)
+    def _update(self, sketch: Any, table: pa.Table) -> None:
+        deque(map(sketch.update, table["value"].to_numpy()), 0)
 
-    def _serialize(self) -> bytes:
-        return bytes(self.sketch.serialize_compact())
+    def _saved(self, kept: Any) -> bytes:
+        return bytes(kept.serialize_compact())
 
-    def estimate(self) -> tuple[int, int, int]:
-        """The number of different values, and its bounds at 99% confidence or more."""
-        if self.sketch is None:
-            return (len(self.table),) * 3
-        low, high = (
-            self.sketch.get_lower_bound(self._DEVIATIONS),
-            self.sketch.get_upper_bound(self._DEVIATIONS),
-        )
-        return round(self.sketch.get_estimate()), int(low), int(np.ceil(high))
+    def _loaded(self, saved: bytes) -> Any:
+        return ds.hll_sketch.deserialize(saved)
+
+    def estimates(self, group_count: int) -> Iterator[dict[str, Any]]:
+        """Yield each group's number of different values, and its bounds at 99% confidence or more."""
+        sizes = np.bincount(self.table["group"].to_numpy(), minlength=group_count)
+        for group, size in enumerate(sizes.tolist()):
+            if (sketch := self.by_group.get(group)) is None:
+                yield {"distinct": size, "exact": True, "low": size, "high": size}
+            else:
+                low, high = sketch.get_lower_bound(self._DEVIATIONS), sketch.get_upper_bound(self._DEVIATIONS)
+                estimate = round(sketch.get_estimate())
+                yield {"distinct": estimate, "exact": False, "low": int(low), "high": int(np.ceil(high))}
 
 
-class Ranked(Counts):
-    kind = pa.float64()
-    _SIZE = 16384
-    _deserialize = staticmethod(ds.kll_doubles_sketch.deserialize)
+class ExactRanks(NamedTuple):
+    """The numbers of one group, rising, and how many come before each and before the end."""
 
-    def _new_sketch(self) -> Any:
-        return ds.kll_doubles_sketch(self._SIZE)
-
-    def _update_sketch(self, table: pa.Table) -> None:
-        """The sketch takes no weights, so they are added a bit at a time, and doubled in between."""
-        values, counts = table["value"].to_numpy(), table["count"].to_numpy()
-        weighted = self._new_sketch()
-        for bit in reversed(range(int(counts.max()).bit_length())):
-            weighted.merge(self._deserialize(weighted.serialize()))
-            weighted.update(values[counts >> bit & 1 == 1])
-        self.sketch.merge(weighted)
+    numbers: Any
+    running: Indexes
 
     def total(self) -> int:
-        return int(self.table["count"].to_numpy().sum() if self.sketch is None else self.sketch.n)
+        return int(self.running[-1])
 
-    def rank_error(self, *, of_ranges: bool) -> float:
-        """As a fraction of the total, at 99% confidence."""
-        return 0.0 if self.sketch is None else float(self.sketch.normalized_rank_error(of_ranges))
+    def error(self, *, of_ranges: bool) -> float:
+        """Return how far off a rank may be, as a fraction of the total, at 99% confidence."""
+        return 0.0
 
     def at(self, ranks: list[int]) -> list[float]:
-        """The values at these places in sorted order, from 1. The first and the last are always exact."""
-        if self.sketch is None:
-            values, running = self._running()
-            return list(values[running.searchsorted(ranks) - 1].tolist())
+        """Return the numbers at these places in sorted order, from 1."""
+        return list(self.numbers[self.running.searchsorted(ranks) - 1].tolist())
+
+    def below(self, edges: list[float]) -> list[int]:
+        """Return how many numbers are less than each edge."""
+        return list(self.running[self.numbers.searchsorted(edges)].tolist())
+
+
+class SketchedRanks(NamedTuple):
+    """As `ExactRanks`, within the error. The first and the last number are not estimates."""
+
+    sketch: Any
+
+    def total(self) -> int:
+        return int(self.sketch.n)
+
+    def error(self, *, of_ranges: bool) -> float:
+        return float(self.sketch.normalized_rank_error(of_ranges))
+
+    def at(self, ranks: list[int]) -> list[float]:
         ends = {1: self.sketch.get_min_value(), self.sketch.n: self.sketch.get_max_value()}
         return [ends.get(rank, self.sketch.get_quantile(rank / self.sketch.n, True)) for rank in ranks]
 
     def below(self, edges: list[float]) -> list[int]:
-        """How many values are less than each edge."""
-        if self.sketch is None:
-            values, running = self._running()
-            return list(running[values.searchsorted(edges)].tolist())
         return [round(self.sketch.get_rank(edge, False) * self.sketch.n) for edge in edges]
 
-    def _running(self) -> tuple[Any, Any]:
-        table = self.table.sort_by("value")
-        return table["value"].to_numpy(), np.concatenate([[0], table["count"].to_numpy().cumsum()])
+
+class Ranked(Sketched):
+    schema = pa.schema(
+        {"group": pa.int32(), "number": pa.float64(), "rest": pa.float64(), "count": pa.int64()}
+    )
+    _SIZE = 16384
+
+    def _joined(self, halvings: int, *sketches: Any) -> Any:
+        joined = ds.kll_doubles_sketch(self._SIZE >> halvings)
+        for sketch in sketches:
+            joined.merge(sketch)
+        return joined
+
+    def _is_too_large(self, sketch: Any, halvings: int) -> bool:
+        return bool(sketch.k > self._SIZE >> halvings)
+
+    def _update(self, sketch: Any, table: pa.Table) -> None:
+        """The sketch takes no weights, so they are added a bit at a time, and doubled in between."""
+        numbers, counts = table["number"].to_numpy(), table["count"].to_numpy()
+        weighted = ds.kll_doubles_sketch(sketch.k)
+        for bit in reversed(range(int(counts.max()).bit_length())):
+            weighted.merge(self._loaded(weighted.serialize()))
+            weighted.update(numbers[counts >> bit & 1 == 1])
+        sketch.merge(weighted)
+
+    def _saved(self, kept: Any) -> bytes:
+        return bytes(kept.serialize())
+
+    def _loaded(self, saved: bytes) -> Any:
+        return ds.kll_doubles_sketch.deserialize(saved)
+
+    def ranks(self, group_count: int) -> Iterator[ExactRanks | SketchedRanks]:
+        """Yield the numbers of each group, to be asked about by rank."""
+        groups, numbers, rests, counts = (column.to_numpy() for column in self.table.columns)
+        rests = np.nan_to_num(rests)
+        order = np.lexsort((rests, numbers, groups))
+        if rests.any():
+            numbers = np.array(list(map(exactly, numbers.tolist(), rests.tolist())), object)
+        numbers, running = numbers[order], np.concatenate([[0], counts[order].cumsum()])
+        starts = groups[order].searchsorted(np.arange(group_count + 1)).tolist()
+        for group, (start, end) in enumerate(pairwise(starts)):
+            if group in self.by_group:
+                yield SketchedRanks(self.by_group[group])
+            else:
+                yield ExactRanks(numbers[start:end], running[start : end + 1] - running[start])
