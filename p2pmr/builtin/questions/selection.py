@@ -257,7 +257,7 @@ def needed(args: Selection) -> list[str]:
 
 @lru_cache(maxsize=8)
 def groups(pattern: str) -> tuple[str, dict[str, int]]:
-    """Return `pattern` with a name for each group, as Arrow demands, and the places of the names that it had."""
+    """Return `pattern` with a name for each group, as Arrow demands, and the places of its own names."""
     places: dict[str, int] = {}
     count = 0
 
