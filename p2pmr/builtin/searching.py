@@ -18,8 +18,8 @@ from p2pmr.files.reader import Block, Reader
 from p2pmr.files.splits import Split
 from p2pmr.files.text import codec_name
 from p2pmr.tables.times import Window, zone_named
-from p2pmr.tables.times.clock import FileStamps
-from p2pmr.tables.times.skipping import is_worth_caching, parts
+from p2pmr.tables.times.clock import Clock, FileStamps
+from p2pmr.tables.times.skipping import BlockScan, is_worth_caching
 from p2pmr.tables.times.stamps import Integers
 
 
@@ -148,10 +148,12 @@ class Search:
         stamps = FileStamps(
             read, split.file, zone_named(args.zone), args.date_order, can_seek=codec == "utf-8"
         )
-        for part in parts(self._reader, stamps, split, self._window, ("grep", codec, args.date_order)):
-            if not part.clock:
-                yield _Run(part.texts(), count=part.block.rows)
+        clock = Clock(stamps, split.start)
+        scan = BlockScan(self._reader, clock, split, read, ("grep", codec, args.date_order))
+        for part in scan.parts(self._window):
+            if part.is_skipped:
+                yield _Run(part.texts, count=part.block.rows)
                 continue
-            for text in part.texts():
-                part.add(times := part.clock.read(stamps.texts(text)))
+            for text in part.texts:
+                part.add(times := clock.read(stamps.texts(text)))
                 yield _Run(text, times, len(times))

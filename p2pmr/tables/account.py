@@ -27,11 +27,14 @@ class Account(msgspec.Struct):
             example = example[:EXAMPLE_CHARACTERS]
             self.examples[kind] = min(example, self.examples.get(kind, example))
 
+    def update(self, other: "Account") -> None:
+        for kind, count in other.counts.items():
+            self.add(kind, count, other.examples.get(kind))
+
     def merged(self, other: "Account") -> "Account":
         """Return the sum of two accounts."""
         both = Account(dict(self.counts), dict(self.examples))
-        for kind, count in other.counts.items():
-            both.add(kind, count, other.examples.get(kind))
+        both.update(other)
         return both
 
     def report(self) -> dict[str, Any]:

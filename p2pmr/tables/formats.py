@@ -108,6 +108,8 @@ class Parser:
 
     header_bytes = 0
     """The length of the lines at the start of the file that hold no rows."""
+    decisions: object = None
+    """What was settled from the file's name or from `Source.named`. Cached times are kept by its repr."""
 
     def end_of_records(self, text: bytes) -> int:
         """Return where the last whole record ends. The rest is parsed with the text that follows, if any."""

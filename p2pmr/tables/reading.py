@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from isal.isal_zlib import crc32
+from msgspec.structs import replace
 
-from p2pmr.errors import BadInput
 from p2pmr.files.file import File
 from p2pmr.files.reader import Reader
 from p2pmr.files.splits import Split
@@ -17,7 +18,8 @@ from p2pmr.files.text import CHUNK_BYTES, codec_name
 from p2pmr.tables import strays
 from p2pmr.tables.account import EXAMPLE_CHARACTERS, FILTERED, MALFORMED, Account
 from p2pmr.tables.formats import TIMESTAMP, Numbers, Parser, Read, Rows, TextFormat
-from p2pmr.tables.source import Window
+from p2pmr.tables.times import Window
+from p2pmr.tables.times.skipping import BlockScan, Part, is_worth_caching
 from p2pmr.tables.timing import SplitClocks, time_names, times_of
 
 
@@ -28,25 +30,50 @@ class Run(NamedTuple):
     parser: Parser
     text: bytes
     clocks: SplitClocks
+    part: Part | None = None
+    """Where the rows' times are noted for later scans, if they are."""
 
 
-def runs(format: TextFormat, read: Read, split: Split) -> Iterator[Run]:
+class Skipping(NamedTuple):
+    """What a scan needs to use the cache of times."""
+
+    reader: Reader
+    window: Window | None
+    account: Account
+
+
+def runs(format: TextFormat, read: Read, split: Split, skipping: Skipping | None = None) -> Iterator[Run]:
     """Yield a split's records, without the file's header. Raises BadInput if the file cannot be read."""
 
     def escaped(part: Split) -> Iterator[bytes]:
         return map(strays.escape, read(part))
 
     texts, file = escaped(split), split.file
-    if split.start <= file.start and split.end in (None, file.size):
+    if is_whole := split.start <= file.start and split.end in (None, file.size):
         texts = chain([head := _head(texts)], texts)
     else:
         head = _head(escaped(Split(file)))
-    if head:
-        parser = format.settle(file, head)
-        clocks = SplitClocks(format, escaped, split, parser)
+    if not head:
+        return
+    parser = format.settle(file, head)
+    clocks = SplitClocks(format, escaped, split, parser, is_whole and len(head) < CHUNK_BYTES // 2)
+
+    def records(piece: Split) -> Iterator[bytes]:
+        return filter(None, parser.records(escaped, piece, escaped(piece)))
+
+    if not (skipping and is_worth_caching(split) and (clock := clocks.for_head(head))):
         yield from (
             Run(split, parser, text, clocks) for text in parser.records(escaped, split, texts) if text
         )
+        return
+    options = replace(format.source, paths=(), exclude=(), named=None)
+    scan = BlockScan(skipping.reader, clock, split, records, options, (crc32(head), parser.decisions))
+    for part in scan.parts(skipping.window):
+        if part.is_skipped:
+            skipping.account.add(FILTERED, part.block.rows)
+            skipping.account.update(part.block.others)
+        else:
+            yield from (Run(split, parser, text, clocks, part) for text in part.texts)
 
 
 def _head(texts: Iterator[bytes]) -> bytes:
@@ -127,19 +154,27 @@ def batches(
     read, splits = share(reader, format)
     names = [*names, *time_names(format)] if timed and names is not None else names
     suspects: dict[File, str] = {}
-    for group in _grouped(run for split in splits for run in _noting(reader, runs(format, read, split))):
+    skipping = Skipping(reader, window, account) if timed else None
+    for group in _grouped(
+        run for split in splits for run in reader.noting(runs(format, read, split, skipping))
+    ):
         batch = Batch(format, group, names)
-        rows = batch.rows
+        rows, others = batch.rows, Account()
         if timed:
             batch.time()
-        account.add(FILTERED, len(rows.filtered))
+        others.add(FILTERED, len(rows.filtered))
         if len(rows.bad):
-            account.add(MALFORMED, len(rows.bad), least(rows.lines.take(rows.bad)))
+            others.add(MALFORMED, len(rows.bad), least(rows.lines.take(rows.bad)))
             suspects |= {file: line for file, line in _without_rows(batch) if file not in suspects}
+        account.update(others)
+        if part := group[0].part:
+            part.add(batch.time())
+            part.block.others.update(others)
+            part.block.is_needed |= len(rows.bad) > 0 and not len(batch)  # the file may be in another format
         if len(batch):
             yield batch
     for file, line in suspects.items():
-        if not any(Batch(format, [run], ()) for run in _noting(reader, runs(format, read, Split(file)))):
+        if not any(Batch(format, [run], ()) for run in reader.noting(runs(format, read, Split(file)))):
             reader.unreadable.append(
                 f"no line of {file.name} is in the format {format.source.format}; one of them is: {line}"
             )
@@ -155,15 +190,8 @@ def _without_rows(batch: Batch) -> Iterator[tuple[File, str]]:
             yield batch.runs[place].split.file, line
 
 
-def _noting(reader: Reader, runs: Iterator[Run]) -> Iterator[Run]:
-    """Yield the runs of one split. A failure is noted, so that other files are still read."""
-    has_begun = False
-    try:
-        for run in runs:
-            has_begun = True
-            yield run
-    except BadInput as error:
-        reader.unreadable.append(f"{error}; only a part of it is counted" if has_begun else str(error))
+def _can_join(before: Run, after: Run) -> bool:
+    return before.parser == after.parser and after.parser.can_join(before.text, after.text)
 
 
 def _grouped(runs: Iterable[Run]) -> Iterator[list[Run]]:
@@ -171,11 +199,11 @@ def _grouped(runs: Iterable[Run]) -> Iterator[list[Run]]:
     group: list[Run] = []
     size = 0
     for run in runs:
-        if group and not (run.parser == group[0].parser and run.parser.can_join(group[-1].text, run.text)):
+        if group and (run.part or not _can_join(group[-1], run)):
             yield group
             group, size = [], 0
         group.append(run)
-        if (size := size + len(run.text)) >= CHUNK_BYTES // 2:
+        if (size := size + len(run.text)) >= CHUNK_BYTES // 2 or run.part:
             yield group
             group, size = [], 0
     if group:

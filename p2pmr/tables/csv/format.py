@@ -49,6 +49,7 @@ class CsvParser(Parser):
         self.dialect, self.header_bytes, self.columns = dialect, header_bytes, columns
         self.lines_left_out = 0
         """The first lines of the split, which end a record that starts before it."""
+        self.decisions = dialect
         self._key, self._last = (dialect, alone), Quotes(b"", dialect)
         self._whole_file: Callable[[], Iterator[bytes]] = lambda: iter(())
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -68,7 +69,11 @@ class EntryParser(Parser):
                 yield held
                 held = text[first:]
         if held and split.end not in (None, split.file.size):
-            for text in read(Split(split.file, split.end or 0)):
+            end, size = split.end or 0, split.file.size or 0
+            near = min(end + _FIRST_LOOK_BYTES, size)
+            for text in chain.from_iterable(
+                read(Split(split.file, *each)) for each in [(end, near), (near, size)]
+            ):
                 first = self._first_entry(text)
                 held = _extended(held, text[:first], split.file)
                 if first < len(text):

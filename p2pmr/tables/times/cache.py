@@ -16,32 +16,38 @@ from p2pmr.common import home
 from p2pmr.common.atomic import drafting
 from p2pmr.errors import BadInput
 from p2pmr.tables.account import Account
+from p2pmr.tables.times.bounds import Window
 from p2pmr.tables.times.clock import ClockState
 
 FORMAT = 1
 MAX_FILES = 2000
 MAX_BYTES = 32 << 20
 _SMALL_BYTES = 4096
+_START = ClockState()
 
 
 class Block(msgspec.Struct, array_like=True):
     """What a scan found in the lines that begin in one range of a file, and what that depended on."""
 
-    end: int
-    version: tuple[int, ...] | None
+    end: int = 0
+    version: tuple[int, ...] | None = None
     """Equal only while the file has not changed at all. None if that could not be told."""
-    before: ClockState
-    after: ClockState = ClockState()
+    parser: int = 0
+    before: ClockState = _START
+    after: ClockState = _START
     checksum: int | None = 0
-    parser: str = ""
     decisions: dict[str, str] = {}
     """What had been settled about the file's stamps."""
     span: tuple[int, int] | None = None
     """The least and the greatest time."""
     rows: int = 0
-    has_untimed: bool = False
     others: Account = msgspec.field(default_factory=Account)
     """The lines that are no rows."""
+    is_needed: bool = False
+    """It is read whatever the window, as when a row has no time."""
+
+    def is_outside(self, window: Window) -> bool:
+        return not self.is_needed and not (self.span and window.overlaps(*self.span))
 
 
 Blocks = dict[int, Block]

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from p2pmr.files.arrow import split_lines
 from p2pmr.files.file import File
 from p2pmr.files.splits import Split, can_cut
 from p2pmr.tables.times import forms, places, turns
@@ -96,7 +96,7 @@ class FileStamps:
 
     def texts(self, text: bytes) -> pa.Array:
         """Return the lines or the cells of a run of text."""
-        return self.cells(text) if self.cells else pc.split_pattern(pa.array([text]), "\n").values[:-1]
+        return self.cells(text) if self.cells else split_lines(text)
 
     def parse(self, texts: pa.Array) -> Stamps:
         stamps = self._parse(texts, self.__dict__.get("order"))
@@ -134,6 +134,12 @@ class FileStamps:
         return np.concatenate(kept)
 
 
+def inherited(times: Integers, stamps: Stamps, entry: int | None) -> tuple[Integers, Mask]:
+    """Return the times, with that of the stamp above for each line that has none, and which are valid."""
+    above = np.maximum.accumulate(np.where(stamps.is_found, np.arange(len(times)), -1))
+    return np.append(times, entry or 0)[above], np.append(stamps.is_valid, entry is not None)[above]
+
+
 class ClockState(NamedTuple):
     """All that the times of later lines take from the lines above."""
 
@@ -152,14 +158,14 @@ class Clock:
     """
 
     def __init__(self, stamps: FileStamps, start: int = 0) -> None:
-        self._file, self._start = stamps, start
+        self.stamps, self._start = stamps, start
         self._is_sure = False
         """Whether it has read a stamp that does not depend on those above it."""
 
     @cached_property
     def state(self) -> ClockState:
         """At first, this reads as many lines before `start` as it depends on."""
-        file, before = self._file, None
+        file, before = self.stamps, None
         start, reach = self._start, _PROBE_BYTES
         while start > file.file.start and (file.cells or file.place):
             start, before = max(self._start - reach, file.file.start), Clock(file)
@@ -176,24 +182,19 @@ class Clock:
 
     def entries(self, texts: pa.Array) -> tuple[pa.Array, Mask]:
         """Return the times of the next lines or cells, and which of them have a stamp of their own."""
-        texts, runs = without_repeats(texts) if self._file.cells else (texts, None)
-        stamps = self._file.parse(texts)
+        texts, runs = without_repeats(texts) if self.stamps.cells else (texts, None)
+        stamps = self.stamps.parse(texts)
         times, is_valid, is_found = self._times(stamps), stamps.is_valid, stamps.is_found
-        if not self._file.cells and len(times):
+        if not self.stamps.cells and len(times):
             if not is_found.all():
-                entry = self.state.entry
-                above = np.maximum.accumulate(np.where(is_found, np.arange(len(times)), -1))
-                times, is_valid = (
-                    np.append(times, entry or 0)[above],
-                    np.append(is_valid, entry is not None)[above],
-                )
+                times, is_valid = inherited(times, stamps, self.state.entry)
             self.state = self.state._replace(entry=int(times[-1]) if is_valid[-1] else None)
         return as_arrow(times, is_valid, runs), is_found if runs is None else is_found.repeat(runs)
 
     def _times(self, stamps: Stamps) -> Integers:
         if len(rows := np.flatnonzero(stamps.lacks_year & stamps.is_valid)):
             stamps.set_years(rows, self._years(stamps.wall[rows]))
-        times, repeats = stamps.times(self._file.zone)
+        times, repeats = stamps.times(self.stamps.zone)
         if len(rows := np.flatnonzero(stamps.is_valid)):
             last, passes = int(times[rows[-1]]), np.zeros(1, np.int64)
             if repeats.any():
@@ -205,9 +206,9 @@ class Clock:
 
     def _years(self, walls: Integers) -> Any:
         """Return the year of each of these times, or one year for all."""
-        if (first := self._file.first_year) is None:
-            ends = {forms.year_up_to(int(each), self._file.latest) for each in (walls.min(), walls.max())}
-            return ends.pop() if len(ends) == 1 else forms.year_up_to(walls, self._file.latest)
+        if (first := self.stamps.first_year) is None:
+            ends = {forms.year_up_to(int(each), self.stamps.latest) for each in (walls.min(), walls.max())}
+            return ends.pop() if len(ends) == 1 else forms.year_up_to(walls, self.stamps.latest)
         previous, year = self.state.year or (int(walls[0]), first)
         years = year + turns.new_years(walls, previous)
         self.state = self.state._replace(year=(int(walls[-1]), int(years[-1])))

@@ -16,6 +16,9 @@ DAY = 86_400 * SECOND
 NO_YEAR = 2000
 """The year of a stamp that has none, until its file settles it. It has a 29 February."""
 
+ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+"""Turns a stamp into its shape."""
+
 DateOrder = Literal["dmy", "mdy", "ymd"]
 ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
 
@@ -165,7 +168,7 @@ def in_year(wall: Any, year: Any) -> tuple[Any, Any]:
     return moved, (month == 3) | (moved < days_since_1970(year, 3, 1) * DAY)
 
 
-def year_up_to(wall: Any, latest: int) -> Any:
+def year_up_to(wall: Any, latest: Any) -> Any:
     """Return the last year in which a time of `NO_YEAR` is not after `latest`."""
     year = 1971 + latest // (DAY * 146_097 // 400)
     for _ in range(3):

@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from p2pmr.tables.times import forms
-from p2pmr.tables.times.forms import SECOND, DateOrder, compiled
+from p2pmr.tables.times.forms import SECOND, ZEROS, DateOrder, compiled
 
 TIME_NAMES = ["@timestamp", "timestamp", "time", "ts", "datetime", "date", "asctime", "time_iso8601"]
 TIME_NAMES += ["time_local", "__REALTIME_TIMESTAMP"]
@@ -14,11 +15,18 @@ TIME_NAMES += ["time_local", "__REALTIME_TIMESTAMP"]
 
 _SEARCHED_LINES = 40
 _SEARCHED_CHARACTERS = 2000
+_TAIL_BYTES = 24
 _COLOUR = r"(?:\x1b\[[0-9;]*m)*"
 _START = rf"^{_COLOUR}(?:<\d+>(?:\d )?)?(?:[\[(<\"*]{_COLOUR} ?)?"
 _ANYWHERE = rf"^\S.*?\s{_COLOUR}"
 _KEY = r"[\w@.]+(?:=\"?|\": ?\"?|\()$"
 _SPARK = r"\d\d/\d\d/\d\d \d\d:\d\d:\d\d (?:TRACE|DEBUG|INFO|WARN|ERROR|FATAL) \S+: "
+
+
+_BARE = {form: forms.expression(form, has_tail=False) for form in [*forms.STAMPS, "epoch"]}
+_ANY_STAMP = r"(?:(?<![\w.])|(?<=\dm))(?=[A-Za-z]|\d+[-/.: T_]|\d{10})"  # a colour's code ends in m
+_ANY_STAMP += f"(?:{forms.without_groups('|'.join(_BARE.values()))})"
+_ANY_CLOCK = r"\d[:.]\d\d?[:.]?\d|\d{6}"
 
 
 class Place(NamedTuple):
@@ -48,6 +56,8 @@ def settle(lines: list[str], latest: int) -> Place | None:
     needs only a tenth of the lines, since the others may be the rest of an entry.
     """
     lines = [line[:_SEARCHED_CHARACTERS] for line in lines if line[:1].strip()]
+    if not any(map(compiled(_ANY_CLOCK).search, lines)):
+        return None
     starts = _at_start(lines, latest)
     if starts and len(starts) * 10 >= len(lines):
         return _place(_START, "", starts)
@@ -74,8 +84,8 @@ def settle(lines: list[str], latest: int) -> Place | None:
 def _at_start(lines: list[str], latest: int) -> list[_Found]:
     """Return the stamps that start lines, in the commonest form."""
     best: list[_Found] = []
-    for form in [*forms.STAMPS, "epoch"]:
-        matches = map(compiled(_START + forms.expression(form, has_tail=False)).match, lines)
+    for form, stamp in _BARE.items():
+        matches = map(compiled(_START + stamp).match, lines)
         found = [_Found(match.string, form, match) for match in matches if match]
         if len(found) > len(best) and _is_time(found[0], latest) and _is_credible(None, found, len(found)):
             is_bare = form == "epoch" and not found[0].match["fraction"]
@@ -95,14 +105,7 @@ def _leads(numbers: list[_Found], lines: int, latest: int) -> bool:
 
 def _stamps_in(line: str, latest: int) -> list[_Found]:
     """Return the stamps in a line. Beside a date, a number counts only if it tells the same second."""
-    expressions = {form: forms.expression(form, has_tail=False) for form in [*forms.STAMPS, "epoch"]}
-    anything = forms.without_groups("|".join(expressions.values()))
-    found = []
-    for hit in compiled(
-        rf"(?:(?<![\w.])|(?<=\dm))(?=[0-9A-Za-z]{{0,9}}[ ,]{{0,2}}[0-9A-Z])(?:{anything})"
-    ).finditer(line):
-        matches = ((form, compiled(each).match(line, hit.start())) for form, each in expressions.items())
-        found.append(next(_Found(line, form, match) for form, match in matches if match))
+    found = [_named(line, hit.start()) for hit in compiled(_ANY_STAMP).finditer(line)]
     found = [each for each in found if _is_time(each, latest)]
     if not (dates := [each for each in found if each.form != "epoch"]):
         return found
@@ -110,6 +113,38 @@ def _stamps_in(line: str, latest: int) -> list[_Found]:
     return [
         each for each in found if each.form != "epoch" or each.match["fraction"] or _second(each) == second
     ]
+
+
+def _named(line: str, start: int) -> _Found:
+    matches = ((form, compiled(each).match(line, start)) for form, each in _BARE.items())
+    return next(_Found(line, form, match) for form, match in matches if match)
+
+
+def first_stamp(line: bytes) -> object:
+    """Return a value that is equal for lines whose first stamps have the same form, place and tail."""
+    start = line[:_SEARCHED_CHARACTERS].translate(ZEROS)
+    clock = re.search(rb"0:00", start)
+    return _first_stamp(start[: clock.end() + _TAIL_BYTES if clock else None].decode("latin-1"))
+
+
+@lru_cache(maxsize=4096)
+def _first_stamp(shape: str) -> object:
+    if not (hit := compiled(_ANY_STAMP).search(shape)):
+        return None
+    found = _named(shape, hit.start())
+    return next(_places_of(found), None), _tail_end(found) > found.match.end()
+
+
+def _tail_end(found: _Found) -> int:
+    """Return where a stamp ends with its tail, or 0 if it cannot be read so."""
+    match = compiled(forms.expression(found.form, has_tail=True)).match(found.line, _start(found))
+    return max(map(match.end, match.groupdict())) if match else 0
+
+
+def _start(found: _Found) -> int:
+    """Return where a stamp starts, after any decoration at the start of its line."""
+    lead = None if found.match.start() else compiled(_START).match(found.line)
+    return lead.end() if lead else found.match.start()
 
 
 def _second(found: _Found) -> int:
@@ -149,13 +184,10 @@ def _is_credible(marker: str | None, found: list[_Found], lines: int) -> bool:
 
 def _place(before: str, marker: str | None, found: list[_Found]) -> Place:
     form, found = found[0].form, found[:_SEARCHED_LINES]
-    stamp, ends = forms.expression(form, has_tail=False), [each.match.end() for each in found]
-    longer = forms.expression(form, has_tail=True)
-    tails = [compiled(before + longer).match(each.line) for each in found]
-    tails_ends = [max(map(tail.end, tail.groupdict())) if tail else 0 for tail in tails]
-    room = 2
-    if sum(tail > end for tail, end in zip(tails_ends, ends, strict=True)) * 2 > len(found):
-        stamp, ends, room = longer, tails_ends, 8
+    stamp, ends, room = _BARE[form], [each.match.end() for each in found], 2
+    tails = list(map(_tail_end, found))
+    if sum(tail > end for tail, end in zip(tails, ends, strict=True)) * 2 > len(found):
+        stamp, ends, room = forms.expression(form, has_tail=True), tails, 8
     width = max(end - each.match.start() for end, each in zip(ends, found, strict=True)) + room
     is_spark = marker == "" and compiled(_SPARK).match(found[0].line)
     return Place(before, stamp, marker, width, "ymd" if is_spark else None)

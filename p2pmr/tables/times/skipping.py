@@ -9,21 +9,25 @@ A block is skipped only if reading it again would give the same times:
 import os
 import time
 import zoneinfo
+from collections import deque
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from isal.isal_zlib import crc32
+from msgspec.structs import replace
 
 from p2pmr.files.access import stamp_of
+from p2pmr.files.file import File
 from p2pmr.files.reader import Reader
 from p2pmr.files.splits import Split, weight
 from p2pmr.files.text import read_range
 from p2pmr.tables.times import cache
 from p2pmr.tables.times.bounds import Window
 from p2pmr.tables.times.cache import Block
-from p2pmr.tables.times.clock import Clock, ClockState, FileStamps
+from p2pmr.tables.times.clock import Clock, FileStamps, Read
 
 BLOCK_BYTES = 1 << 20
 MOST_BLOCKS = 8192
@@ -35,77 +39,97 @@ def is_worth_caching(split: Split) -> bool:
     return bool(split.file.modified) and not split.file.is_object and weight(split.file) >= SMALLEST_FILE
 
 
-class Part:
-    """One block of a split. Unless it is skipped, the scan reads `texts` and gives the times to `add`."""
+class Part(NamedTuple):
+    """Some lines of a split. Unless it is skipped, the scan reads `texts`, and gives their times to `add`."""
 
-    def __init__(self, stamps: FileStamps, split: Split, block: Block, clock: Clock | None) -> None:
-        self._stamps, self.split, self.block, self.clock = stamps, split, block, clock
-
-    def texts(self) -> Iterator[bytes]:
-        for text in self._stamps.read(self.split):
-            self.block.checksum = crc32(text, self.block.checksum)
-            yield text
+    block: Block
+    texts: Iterator[bytes]
+    is_skipped: bool = False
 
     def add(self, times: pa.Array) -> None:
         block = self.block
         block.rows += len(times)
-        block.has_untimed |= times.null_count > 0
+        block.is_needed |= times.null_count > 0
         if times.null_count < len(times):
-            least, greatest = pc.min_max(times.view(pa.int64())).as_py().values()
-            block.span = (
-                (min(least, block.span[0]), max(greatest, block.span[1])) if block.span else (least, greatest)
-            )
+            ends = [*pc.min_max(times.view(pa.int64())).as_py().values(), *(block.span or ())]
+            block.span = min(ends), max(ends)
 
 
-def parts(
-    reader: Reader,
-    stamps: FileStamps,
-    split: Split,
-    window: Window | None,
-    options: object,
-    parser: str = "",
-    *,
-    is_local: bool = True,
-) -> Iterator[Part]:
-    """Yield the parts of a split. One that is skipped has no clock, and its block tells what it holds.
+class BlockScan:
+    """One scan of one split.
 
-    The repr of `options` and the text `parser` stand for all else that the rows depend on: the first for what
-    the caller asked, and the second for what was settled from this file. `is_local` is False if the rows of a
-    block may also depend on the text around it.
+    `records` gives the text that is parsed for any range of the file. The reprs of `options` and `parser`
+    stand for all else that the rows depend on: what the caller asked for, and what this file settled.
     """
-    if not is_worth_caching(split):
-        yield Part(stamps, split, Block(0, None, ClockState()), Clock(stamps, split.start))
-        return
-    file = split.file
-    path = cache.path_of((file.device, file.inode, file.start, options, _rules(stamps)))
-    known, found, version = cache.load(path), {}, _version(split)
-    clock = Clock(stamps, split.start)
-    for part, is_block in _ranges(split, stamps.can_seek):
-        old, end = known.get(part.start), part.end or file.size or 0
-        if old and window and (old.end, old.parser) == (end, parser) and _is_outside(old, window):
-            is_same = version is not None and old.version == version
-            if (
-                not is_same
-                and (is_local or not stamps.can_seek)
-                and _is_same(reader, stamps, part, old, clock)
-            ):
-                is_same, old.version = True, version
-                found |= {part.start: old} if version else {}
-            if is_same:
-                yield Part(stamps, part, old, None)
+
+    def __init__(
+        self,
+        reader: Reader,
+        clock: Clock,
+        split: Split,
+        records: Read,
+        options: object,
+        parser: object = None,
+    ) -> None:
+        self._reader, self._clock, self._split, self._records = reader, clock, split, records
+        self._stamps, self._options, self._parser = clock.stamps, options, crc32(ascii(parser).encode())
+
+    def parts(self, window: Window | None) -> Iterator[Part]:
+        """Yield the parts of the split, and at the end store what was learned of them."""
+        file, clock = self._split.file, self._clock
+        if not is_worth_caching(self._split):
+            yield Part(Block(), iter(self._records(self._split)))
+            return
+        path = cache.path_of((file.device, file.inode, file.start, self._options, _rules(self._stamps)))
+        known, learned, version = cache.load(path), {}, _version(file)
+        for piece, is_block in _ranges(self._split, self._stamps.can_seek):
+            start, end = max(piece.start, file.start), piece.end or file.size or 0
+            old = known.get(start)
+            old = old if old and (old.end, old.parser) == (end, self._parser) else None
+            is_current = bool(old and version and old.version == version)
+            if old and window and old.is_outside(window) and (is_current or self._is_same(piece, old)):
+                yield Part(old, self._texts(piece, Block()), is_skipped=True)
                 clock.state = old.after
+                if version and not is_current:
+                    learned[start] = replace(old, version=version)
                 continue
-        block = Block(end, version, clock.state, parser=parser)
-        yield Part(stamps, part, block, clock)
-        if is_block and not (old and version and (old.version, old.parser) == (version, parser)):
-            block.after, block.decisions = clock.state, stamps.decisions()
-            if not stamps.can_seek:  # this reads it again, so it must not have changed meanwhile
-                block.checksum = (
-                    _file_checksum(reader, split) if version and version == _version(split) else None
-                )
-            found |= {part.start: block} if block != old else {}
-    if found:
-        cache.store(path, found, file.size or 0)
+            block = Block(end, version, self._parser, clock.state)
+            yield Part(block, self._texts(piece, block))
+            if is_block and not is_current:
+                block.after, block.decisions = clock.state, self._stamps.decisions()
+                if not self._stamps.can_seek:
+                    block.checksum = (
+                        self._stored_checksum() if version and version == _version(file) else None
+                    )
+                learned |= {start: block} if block != old else {}
+        if learned:
+            cache.store(path, learned, file.size or 0)
+
+    def _texts(self, piece: Split, block: Block) -> Iterator[bytes]:
+        for text in self._records(piece):
+            block.checksum = crc32(text, block.checksum or 0)
+            yield text
+
+    def _is_same(self, piece: Split, old: Block) -> bool:
+        """Say whether a block of a file that has changed would be read as it was before."""
+        if not self._stamps.can_seek:
+            return old.checksum is not None and old.checksum == self._stored_checksum()
+        if self._clock.state != old.before or not self._stamps.still_holds(old.decisions, old.span):
+            return False
+        deque(self._texts(piece, now := Block()), maxlen=0)
+        return now.checksum == old.checksum
+
+    def _stored_checksum(self) -> int | None:
+        """Return a checksum of the file's stored bytes, and of the time from which its years are counted."""
+        file = self._split.file
+        checksum = crc32(repr((file.modified, file.is_unfinished)).encode())
+        try:
+            with self._reader.open(file) as stream:
+                for chunk in read_range(stream, 0, file.size):
+                    checksum = crc32(chunk, checksum)
+        except OSError:
+            return None
+        return int(checksum)
 
 
 def _ranges(split: Split, can_seek: bool) -> Iterator[tuple[Split, bool]]:
@@ -124,37 +148,8 @@ def _ranges(split: Split, can_seek: bool) -> Iterator[tuple[Split, bool]]:
         )
 
 
-def _is_outside(block: Block, window: Window) -> bool:
-    return not block.has_untimed and not (block.span and window.overlaps(*block.span))
-
-
-def _is_same(reader: Reader, stamps: FileStamps, part: Split, old: Block, clock: Clock) -> bool:
-    """Say whether a block of a file that has changed would be read as it was before."""
-    if not stamps.can_seek:
-        return old.checksum is not None and old.checksum == _file_checksum(reader, part)
-    if clock.state != old.before or not stamps.still_holds(old.decisions, old.span):
-        return False
-    checksum = 0
-    for text in stamps.read(part):
-        checksum = crc32(text, checksum)
-    return checksum == old.checksum
-
-
-def _file_checksum(reader: Reader, split: Split) -> int | None:
-    """Return a checksum of a file's stored bytes, and of the time from which its years are counted."""
-    checksum = crc32(repr((split.file.modified, split.file.is_unfinished)).encode())
-    try:
-        with reader.open(split.file) as stream:
-            for chunk in read_range(stream, 0, split.file.size):
-                checksum = crc32(chunk, checksum)
-    except OSError:
-        return None
-    return int(checksum)
-
-
-def _version(split: Split) -> tuple[int, ...] | None:
+def _version(file: File) -> tuple[int, ...] | None:
     """Return a value that is the same only while the listed file is in its place and unchanged."""
-    file = split.file
     stamp = stamp_of(os.fsdecode(file.real))
     if stamp is None or (stamp[0], stamp[2]) != (file.inode, file.size):
         return None

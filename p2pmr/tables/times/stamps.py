@@ -26,7 +26,6 @@ Integers = npt.NDArray[np.int64]
 Mask = npt.NDArray[np.bool_]
 
 TIMESTAMP = pa.timestamp("us", "UTC")
-_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _FEW_SHAPES = 16
 _ANY_CELL = forms.without_groups("|".join(forms.cell_expressions(epochs=True)))
 
@@ -182,7 +181,7 @@ def _shapes(
 ) -> Iterator[tuple[re.Match[str], Any]]:
     """Yield the match of each shape that has one, and the rows of that shape."""
     expression, match_shape = matcher
-    coded = _array(data.tobytes().translate(_ZEROS), starts).dictionary_encode()
+    coded = _array(data.tobytes().translate(forms.ZEROS), starts).dictionary_encode()
     shapes, codes = coded.dictionary, coded.indices.to_numpy()
     numbers: Any = range(len(shapes))
     if len(shapes) > _FEW_SHAPES:

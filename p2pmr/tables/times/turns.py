@@ -7,7 +7,7 @@ from p2pmr.tables.times.forms import DAY, SECOND
 from p2pmr.tables.times.stamps import Integers
 
 _YEAR = 366 * DAY
-_LATE_DAYS = 31 * DAY
+LATE_DAYS = 31 * DAY
 """A line that is this much older than the one above is late, and not of the next year."""
 _LATE_SECONDS = 60 * SECOND
 """A line that is this much older than the one above is late, and not of the repeated hour."""
@@ -17,7 +17,7 @@ _MOMENT = 600 * SECOND
 def new_years(walls: Integers, previous: int) -> Integers:
     """Return how many years have begun between `previous` and each of these times with no year."""
     steps = np.diff(walls, prepend=previous)
-    return np.cumsum((steps < -_LATE_DAYS).astype(np.int64) - (steps > _YEAR - _LATE_DAYS))
+    return np.cumsum((steps < -LATE_DAYS).astype(np.int64) - (steps > _YEAR - LATE_DAYS))
 
 
 def needs_counting(walls: Integers, latest: int) -> bool:
@@ -28,16 +28,16 @@ def needs_counting(walls: Integers, latest: int) -> bool:
     """
     times = forms.in_year(walls, forms.year_up_to(walls, latest))[0]
     steps = np.diff(times)
-    backs = np.flatnonzero(steps < -_LATE_DAYS)
+    backs = np.flatnonzero(steps < -LATE_DAYS)
     if not len(backs) or len(backs) > max(5, len(times) // 4):
         return False
-    if steps[backs[-1]] > _LATE_DAYS - _YEAR and times[backs[-1]] > latest - 2 * DAY:
+    if steps[backs[-1]] > LATE_DAYS - _YEAR and times[backs[-1]] > latest - 2 * DAY:
         return False  # the file was last written at the time before this step
     # A file that goes on where it was before two jumps holds stray lines between them.
-    jumps = np.flatnonzero(abs(steps) > _LATE_DAYS)
+    jumps = np.flatnonzero(abs(steps) > LATE_DAYS)
     left, resumed = jumps[:-1], jumps[1:] + 1
     is_busy = (abs(steps[left - 1]) <= _MOMENT) | (abs(np.append(steps, _YEAR)[resumed]) <= _MOMENT)
-    is_stray = (abs(times[resumed] - times[left]) <= _MOMENT) & (abs(steps[left]) < _YEAR - _LATE_DAYS)
+    is_stray = (abs(times[resumed] - times[left]) <= _MOMENT) & (abs(steps[left]) < _YEAR - LATE_DAYS)
     return not (is_busy & is_stray).any()
 
 

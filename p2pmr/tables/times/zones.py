@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import timedelta, timezone, tzinfo
+from functools import lru_cache
 
 from p2pmr.errors import BadInput
 from p2pmr.values.times import EPOCH
@@ -18,6 +19,7 @@ ABBREVIATIONS = [*_USUAL, "AST", "ADT", "BST", "CST", "CDT", "IST"]
 """The last six have no usual meaning."""
 
 
+@lru_cache(maxsize=64)
 def zone_named(name: str | None) -> tzinfo | None:
     """Return the zone with this name. None stands for this machine's zone."""
     import zoneinfo
