@@ -3,6 +3,7 @@
 import io
 import shutil
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,21 +20,24 @@ def write_table(table: pa.Table, kind: str = "table", path: Path | None = None) 
     """Write a table, a chart, or one of `WRITERS` to stdout or a file, which appears whole or not at all."""
     if path is not None:
         try:
-            if path.exists() and not path.is_file():  # such as a pipe, which must not be replaced
-                with path.open("wb") as file:
-                    return _write(table, kind, file)
-            with drafting(path.resolve()) as draft, draft.open("wb") as file:
-                return _write(table, kind, file)
+            _write_file(table, kind, path)
         except OSError as error:
             raise BadInput(f"cannot write {path}: {error.strerror or error}") from None
-    if kind == "parquet" and sys.stdout.isatty():
+    elif kind in WRITERS and not sys.stdout.isatty():
+        sys.stdout.flush()
+        _write(table, kind, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+    elif kind == "parquet":
         raise BadInput("Parquet is not for a terminal; give -o FILE")
-    if kind not in WRITERS or sys.stdout.isatty():
+    else:
         _write(table, kind, buffer := io.BytesIO())
-        return output.say(buffer.getvalue().decode(errors="surrogateescape").removesuffix("\n"))
-    sys.stdout.flush()
-    _write(table, kind, sys.stdout.buffer)
-    return sys.stdout.buffer.flush()
+        output.say(buffer.getvalue().decode(errors="surrogateescape").removesuffix("\n"))
+
+
+def _write_file(table: pa.Table, kind: str, path: Path) -> None:
+    is_special = path.exists() and not path.is_file()  # such as a pipe, which must not be replaced
+    with nullcontext(path) if is_special else drafting(path.resolve()) as target, target.open("wb") as file:
+        _write(table, kind, file)
 
 
 def _write(table: pa.Table, kind: str, file: BinaryIO) -> None:

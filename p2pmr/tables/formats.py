@@ -19,7 +19,7 @@ from p2pmr.files.reader import Reader
 from p2pmr.files.splits import Split
 from p2pmr.files.text import MAX_LINE_BYTES
 from p2pmr.tables.account import Account
-from p2pmr.tables.source import Source, Window
+from p2pmr.tables.source import Source
 
 Numbers = npt.NDArray[np.intp]
 Mask = npt.NDArray[np.bool_]
@@ -146,7 +146,12 @@ class Format:
         raise NotImplementedError
 
     def scan(
-        self, reader: Reader, schema: pa.Schema, account: Account, window: Window | None, all_columns: bool
+        self,
+        reader: Reader,
+        schema: pa.Schema,
+        account: Account,
+        all_columns: bool = False,
+        dictionaries: bool = False,
     ) -> Iterator[pa.RecordBatch]:
         raise NotImplementedError
 

@@ -18,6 +18,7 @@ from p2pmr.tables.path_columns import PathColumns
 from p2pmr.tables.reading import Batch, batches, runs, share
 from p2pmr.tables.schemas import merge_schemas
 from p2pmr.tables.source import FILENAME, Source, TooNarrow, Window, format_of
+from p2pmr.tables.system.table import NOBODY, Peer, SystemTable
 
 SAMPLE_FILES = 8
 SAMPLE_BYTES = 1 << 17
@@ -62,16 +63,22 @@ def scan(
     *,
     window: Window | None = None,
     all_columns: bool = False,
+    dictionaries: bool = False,
+    peer: Peer = NOBODY,
 ) -> Iterator[pa.RecordBatch]:
     """Yield this reader's rows with the columns and types of `schema`, and count each line in `account`.
 
     `filename` may be among the columns. A column that a file lacks is null, and the type string gives any
     cell's own text. Rows whose time is outside `window` may be left out, and then count as filtered.
     Raises TooNarrow if a cell does not fit, or if `schema` should have `all_columns` and lacks one.
+    With `dictionaries`, a text column may be a dictionary in every batch. Only system tables need `peer`.
     """
     format = format_of(source)
+    if isinstance(format, SystemTable):
+        yield from format.batches(reader, schema, account, peer)
+        return
     if isinstance(format, Format):
-        yield from format.scan(reader, schema, account, window, all_columns)
+        yield from format.scan(reader, schema, account, all_columns, dictionaries)
         return
     names, timed = None if all_columns else schema.names, format.time_column in schema.names
     skipping = None

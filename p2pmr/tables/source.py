@@ -23,6 +23,12 @@ FORMATS = {
     "csv": "csv.format:Csv",
     "json": "json.format:Json",
     "parquet": "parquet.format:Parquet",
+    "peers": "system.host:Peers",
+    "processes": "system.host:Processes",
+    "ports": "system.host:Ports",
+    "disks": "system.host:Disks",
+    "packages": "system.packages:Packages",
+    "files": "system.files:Files",
 }
 """Where each format's class is, under `p2pmr.tables`. It is imported on first use."""
 

@@ -106,12 +106,19 @@ def test_only_served_files_are_read():
         read()
 
 
-def test_text_is_valid_and_a_dot_leads_into_a_struct():
-    raw = pa.array([b"\xff", b"\xfe"]).view(pa.string())
-    write("a", {"a.b": raw, "a": [{"b": 1, "c": 2}, None]})
-    table = read(schema=pa.schema({"a.b": pa.string(), "a.c": pa.string()}))
-    assert list(map(strays.unescape, table["a.b"].to_pylist())) == ["\udcff", "\udcfe"]
-    assert table["a.c"].to_pylist() == ["2", None]
+@pytest.mark.parametrize("dictionaries", [False, True])
+def test_text_is_valid_in_either_form(dictionaries):
+    write("a", {"a.b": pa.array([b"\xff", b"\xfe", None] * 99).view(pa.string())})
+    write("b", {"a.b": ["x"]}, use_dictionary=False)
+    write("c", {"a": [{"b": "inner"}]})
+    write("d", {"a.b": [7]})
+    batches = scan(
+        reader_here(), SOURCE, pa.schema({"a.b": pa.string()}), Account(), dictionaries=dictionaries
+    )
+    (column,) = pa.Table.from_batches(batches).columns
+    assert pa.types.is_dictionary(column.type) == dictionaries
+    texts = [text and strays.unescape(text) for text in column.to_pylist()]
+    assert texts == ["\udcff", "\udcfe", None] * 99 + ["x", None, "7"]
 
 
 @pytest.mark.parametrize("shape", ["dictionary", "nested", "delta"])

@@ -107,7 +107,7 @@ def test_packages_are_those_that_dpkg_lists(reader):
     listed = map(str.split, subprocess.check_output(["dpkg-query", "-Wf", form], text=True).splitlines())
     found = [[r["name"], r["version"], r["arch"]] for r in rows(reader, "packages") if r["manager"] == "dpkg"]
     assert sorted(found) == sorted(
-        rest for state, *rest in listed if state not in "config-files not-installed"
+        rest for state, *rest in listed if state not in ("config-files", "not-installed")
     )
 
 

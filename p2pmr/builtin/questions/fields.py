@@ -174,5 +174,5 @@ def read(
         each for each in schema if whole_lines or any(p.startswith(f"{each.name.lower()}.") for p in paths)
     ]
     columns = pa.schema([*(each for each in wanted if each.name != FILENAME), (FILENAME, pa.string())])
-    batches = format.scan(reader, columns, Account(), None, all_columns=False)
+    batches = format.scan(reader, columns, Account())
     yield from map(partial(TypedFields, source=source, names=schema.names), batches)

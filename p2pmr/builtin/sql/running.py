@@ -16,6 +16,7 @@ from p2pmr.tables import ipc, sql
 from p2pmr.tables.account import FILTERED, USED, Account
 from p2pmr.tables.scan import scan
 from p2pmr.tables.source import TooNarrow
+from p2pmr.tables.system.table import Peer
 
 COPIES = 6
 """About how many copies of a table a process holds while it encodes and sends it."""
@@ -114,6 +115,7 @@ def _batches(
         account,
         window=wanted.window,
         all_columns=wanted.all_columns,
+        peer=Peer(ctx.peer.name, ctx.peer.address, ctx.peer.tags, ctx.survey["first_to_see"]),
     )
     try:
         return chain(list(islice(batches, 1)), batches)

@@ -19,6 +19,7 @@ from p2pmr.tables import ipc, sql
 from p2pmr.tables.scan import describe
 from p2pmr.tables.schemas import merge_schemas
 from p2pmr.tables.source import Source, format_of
+from p2pmr.tables.system.table import SystemTable
 
 
 class Widening(Struct, frozen=True):
@@ -39,17 +40,30 @@ class NeedsWholeFiles(Exception):
 
 
 def survey(ctx: p2pmr.Context) -> dict[str, Any]:
-    """Return this peer's clock, and for each table its sampled schema or why it has no file."""
+    """Return this peer's clock, and for each table its sampled schema or why it has no file.
+
+    It also names what its system tables describe, so that peers of one host find each other.
+    """
     try:
         sources = statement_of(ctx).sources
     except BadInput:  # the maps meet it again, and have `finish` say it once
         sources = ()
     schemas, unmatched = _describe(ctx, sources, whole=False)
-    return {"schemas": schemas, "unmatched": unmatched, "clocks": [] if ctx.map_arg.now else [time.time()]}
+    views = (
+        view for each in map(format_of, sources) if isinstance(each, SystemTable) for view in each.views()
+    )
+    return {
+        "schemas": schemas,
+        "unmatched": unmatched,
+        "clocks": [] if ctx.map_arg.now else [time.time()],
+        "first_to_see": dict.fromkeys(views, ctx.peer.name),
+    }
 
 
 def merge_surveys(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
+    first, other = a["first_to_see"], b["first_to_see"]
     return {
+        "first_to_see": first | {view: min(name, first.get(view, name)) for view, name in other.items()},
         "schemas": list(map(_merged, a["schemas"], b["schemas"])),
         "unmatched": list(map(min, a["unmatched"], b["unmatched"])),
         "clocks": a["clocks"] + b["clocks"],

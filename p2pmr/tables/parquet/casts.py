@@ -7,6 +7,8 @@ from p2pmr.tables import strays
 from p2pmr.tables.parquet.leaves import children, with_children
 from p2pmr.tables.schemas import MAX_DIGITS, merge_fields
 
+CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
+
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
@@ -42,6 +44,12 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
 def cast(array: pa.Array, field: pa.Field) -> pa.Array:
     """Return a column in the field's type. Raises an ArrowException if that would lose anything."""
     kind = field.type
+    if kind == CODED_TEXT:
+        if not pa.types.is_dictionary(array.type):
+            return cast(array, field.with_type(pa.string())).dictionary_encode()
+        return pa.DictionaryArray.from_arrays(
+            array.indices.cast(pa.int32()), _text(array.dictionary), safe=False
+        )
     if array.null_count == len(array):
         return pa.nulls(len(array), kind)
     if isinstance(array.type, pa.BaseExtensionType) and array.type != pa.uuid():

@@ -1,6 +1,6 @@
 """Reads the row groups of one Parquet file, in batches of bounded size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, BinaryIO
@@ -25,18 +25,26 @@ class ParquetFile:
     """An open Parquet file. Damage raises BadInput, which names the file."""
 
     def __init__(self, name: str, stream: BinaryIO, footer: pq.FileMetaData | None = None) -> None:
-        self._name, self._stream, self.footer = name, stream, footer
+        self._name, self._stream = name, stream
+        self.footer: Any = footer
         with self._naming(" as Parquet"):
             self._file = self._opened()
-            self.footer: pq.FileMetaData = self._file.metadata
+            self._variants: dict[tuple[int, ...], Any] = {(): self._file}
+            self.footer = self._file.metadata
             self.schema: pa.Schema = spark_times.with_durations(self._file.schema_arrow)
 
     def batches(
-        self, group: int, names: Sequence[str] | None = None, *, nanoseconds: bool = False
+        self,
+        group: int,
+        names: Sequence[str] | None = None,
+        *,
+        nanoseconds: bool = False,
+        coded: Collection[str] = (),
     ) -> Iterator[pa.RecordBatch]:
         """Yield the rows of a row group, with all columns or with `names`.
 
         INT96 times are in microseconds, or with `nanoseconds`, in those in a batch that has any.
+        The columns `coded` stay dictionaries in a row group where they are compact.
         """
         with self._naming(f", row group {group}"):
             metadata = self.footer.row_group(group)
@@ -47,10 +55,15 @@ class ParquetFile:
                     yield pa.record_batch({"": pa.nulls(min(left, MAX_BATCH_ROWS))}).select([])
                 return
             are_int96 = [metadata.column(at).physical_type == "INT96" for at in places]
-            files = [self._file, self._opened("ns")] if nanoseconds and any(are_int96) else [self._file]
+            kept = tuple(self._places[name][0] for name in coded if self.is_compact(group, name))
+            files = [
+                self._with_dictionaries(kept),
+                *([self._opened("ns")] if nanoseconds and any(are_int96) else []),
+            ]
+            most = self._rows_at_once(group, places, kept)
             durations = {field.name: field for field in self.schema if pa.types.is_duration(field.type)}
             calendar, count = spark_times.Calendar.of(self.footer), 0
-            for batch, *fine in self._read(files, group, places):
+            for batch, *fine in self._read(files, group, places, most):
                 batch = spark_times.with_nanoseconds(batch, fine[0]) if fine else batch
                 if durations:
                     batch = batch.cast(pa.schema(durations.get(each.name, each) for each in batch.schema))
@@ -59,10 +72,19 @@ class ParquetFile:
             if count != metadata.num_rows:
                 raise pa.ArrowInvalid(f"it has {count:,} rows, and its footer says {metadata.num_rows:,}")
 
-    def _read(self, files: list[Any], group: int, places: list[int]) -> Iterator[tuple[pa.RecordBatch, ...]]:
+    def is_compact(self, group: int, name: str) -> bool:
+        """Say whether a column is text that a row group keeps as a small dictionary and numbers into it."""
+        if self.schema.field(name).type not in (pa.string(), pa.large_string()):
+            return False
+        chunk = self.footer.row_group(group).column(self._places[name][0])
+        # A cell that is spelt out takes four bytes for its length alone.
+        return _has_dictionary(chunk) and chunk.total_uncompressed_size < 3 * chunk.num_values
+
+    def _read(
+        self, files: list[Any], group: int, places: list[int], most: int
+    ) -> Iterator[tuple[pa.RecordBatch, ...]]:
         """Yield the same rows from each of `files`."""
         metadata = self.footer.row_group(group)
-        most = self._rows_at_once(group, places)
         # This encoding hides how long its cells are, so batches start small and follow what they find.
         is_hidden = any("DELTA_BYTE_ARRAY" in metadata.column(at).encodings for at in places)
         rows = min(most, 8) if is_hidden else most
@@ -74,7 +96,7 @@ class ParquetFile:
                 for file in files:
                     file.reader.set_batch_size(rows)
 
-    def _rows_at_once(self, group: int, places: list[int]) -> int:
+    def _rows_at_once(self, group: int, places: list[int], coded: tuple[int, ...]) -> int:
         """Return a safe number of rows. The footer counts a repeated cell once, and a batch each time."""
         metadata = self.footer.row_group(group)
         chunks = {at: metadata.column(at) for at in places}
@@ -87,16 +109,17 @@ class ParquetFile:
         worst = sum(
             chunk.num_values * self._longest_in_dictionary(group, at)
             for at, chunk in chunks.items()
-            if chunk.physical_type == "BYTE_ARRAY"
+            if at not in coded
             and chunk.num_values * chunk.total_uncompressed_size > WORST_BATCH_BYTES // len(chunks)
-            and any(encoding.endswith("DICTIONARY") for encoding in chunk.encodings)
+            and _has_dictionary(chunk)
         )
         share = min(BATCH_BYTES / (usual + 1), WORST_BATCH_BYTES / (worst + 1))
         return max(1, min(MAX_BATCH_ROWS, int(metadata.num_rows * share) + 1))
 
     def _longest_in_dictionary(self, group: int, place: int) -> int:
         """Return the length of a column's longest repeated cell. The first value brings the dictionary."""
-        for batch in self._as_dictionaries.reader.iter_batches(256, [group], [place], use_threads=False):
+        reader = self._with_dictionaries((place,)).reader
+        for batch in reader.iter_batches(256, [group], [place], use_threads=False):
             for leaf in leaves(batch.column(0)):
                 if pa.types.is_dictionary(leaf.type) and len(leaf.dictionary):
                     return int(pc.max(pc.binary_length(leaf.dictionary)).as_py())
@@ -104,11 +127,11 @@ class ParquetFile:
                     return 0
         return 0
 
-    @cached_property
-    def _as_dictionaries(self) -> Any:
-        columns = enumerate(self.footer.schema)
-        texts = [at for at, column in columns if column.physical_type == "BYTE_ARRAY"]
-        return self._opened(read_dictionary=texts, arrow_extensions_enabled=False)
+    def _with_dictionaries(self, places: tuple[int, ...]) -> Any:
+        """Return the file, opened to give these stored columns as dictionaries."""
+        if places not in self._variants:
+            self._variants[places] = self._opened(read_dictionary=list(places))
+        return self._variants[places]
 
     @cached_property
     def _places(self) -> dict[str, list[int]]:
@@ -137,6 +160,12 @@ class ParquetFile:
             raise
         except (pa.ArrowException, OSError, ValueError) as error:
             raise BadInput(f"cannot read {self._name}{part}: {str(error).strip()}") from None
+
+
+def _has_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
+    return chunk.physical_type == "BYTE_ARRAY" and any(
+        each.endswith("DICTIONARY") for each in chunk.encodings
+    )
 
 
 def byte_range(group: pq.RowGroupMetaData) -> range:

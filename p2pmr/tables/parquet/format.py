@@ -18,7 +18,7 @@ from p2pmr.tables.parquet import casts
 from p2pmr.tables.parquet.file import ParquetFile, byte_range
 from p2pmr.tables.path_columns import PathColumns
 from p2pmr.tables.schemas import merge_schemas
-from p2pmr.tables.source import TooNarrow, Window
+from p2pmr.tables.source import TooNarrow
 
 SAMPLE_FILES = 64
 
@@ -33,13 +33,20 @@ class Parquet(Format):
         return PathColumns(reader, self.source).added_to(schema, files)
 
     def scan(
-        self, reader: Reader, schema: pa.Schema, account: Account, window: Window | None, all_columns: bool
+        self,
+        reader: Reader,
+        schema: pa.Schema,
+        account: Account,
+        all_columns: bool = False,
+        dictionaries: bool = False,
     ) -> Iterator[pa.RecordBatch]:
         paths = PathColumns(reader, self.source)
         for split in self._splits(reader):
             before = account.counts.get(USED)
             try:
                 with _opened(reader, split.file) as file:
+                    if dictionaries:
+                        schema, dictionaries = _with_dictionaries(schema, file), False
                     for batch in _batches(file, split, schema, paths, all_columns):
                         account.add(USED, len(batch))
                         yield batch
@@ -71,6 +78,17 @@ def _merged_schema(reader: Reader, files: list[File]) -> pa.Schema:
     return reduce(merge_schemas, (pa.schema(map(casts.plain_field, each)) for each in schemas), pa.schema([]))
 
 
+def _with_dictionaries(schema: pa.Schema, first: ParquetFile) -> pa.Schema:
+    """Return `schema` with dictionaries for the text that the first file repeats. They group faster."""
+    names = [
+        name for name in first.schema.names if first.schema.names.count(name) == 1 and name in schema.names
+    ]
+    compact = {name for name in names if first.footer.num_row_groups and first.is_compact(0, name)}
+    return pa.schema(
+        f.with_type(casts.CODED_TEXT) if f.name in compact and f.type == pa.string() else f for f in schema
+    )
+
+
 def _batches(
     file: ParquetFile, split: Split, schema: pa.Schema, paths: PathColumns, all_columns: bool
 ) -> Iterator[pa.RecordBatch]:
@@ -82,37 +100,31 @@ def _batches(
     for key, count in Counter(map(str.lower, file.schema.names)).items():
         if count > 1 and key in wanted:
             raise BadInput(f"{name} has {count} columns named {key}, which SQL cannot tell apart")
-    routes = {key: _route(key, own) for key in wanted}
-    constants = {f.name: paths.column(f, [split.file])[0] for f in schema if not routes[f.name.lower()]}
-    needed = list(dict.fromkeys(route[0] for route in routes.values() if route))
+    constants = {f.name: _constant(f, split.file, paths) for f in schema if f.name.lower() not in own}
+    needed = [own[key] for key in own if key in wanted]
+    coded = [own[f.name.lower()] for f in schema if f.type == casts.CODED_TEXT and f.name.lower() in own]
     size = split.file.size or 0
     for group in range(file.footer.num_row_groups):
         place = byte_range(file.footer.row_group(group))
         if not split.start <= min(size - 1, max(0, place.start + len(place) // 2)) < (split.end or size):
             continue
-        for batch in file.batches(group, needed):
+        for batch in file.batches(group, needed, coded=coded):
             columns = [
-                pa.repeat(constants[field.name], len(batch))
+                constants[field.name].take(pa.repeat(0, len(batch)))
                 if field.name in constants
-                else _column(batch, routes[field.name.lower()], field, name)
+                else _cast(batch[own[field.name.lower()]], field, name)
                 for field in schema
             ]
             yield pa.record_batch(columns, schema=schema) if columns else batch
 
 
-def _route(name: str, own: dict[str, str]) -> list[str]:
-    """Return the column that a name means, and after it the fields that its dots lead to. Or nothing."""
-    first, *inner = [name] if name in own else name.split(".")
-    return [own[first], *inner] if first in own else []
+def _constant(field: pa.Field, file: File, paths: PathColumns) -> pa.Array:
+    """Return the one value of a column that a file lacks: its path's, or null."""
+    plain = field.with_type(pa.string()) if field.type == casts.CODED_TEXT else field
+    return paths.column(plain, [file]).cast(field.type)
 
 
-def _column(batch: pa.RecordBatch, route: list[str], field: pa.Field, path: str) -> pa.Array:
-    column = batch[route[0]]
-    for name in route[1:]:
-        fields = (
-            zip(column.type.names, column.flatten(), strict=True) if pa.types.is_struct(column.type) else ()
-        )
-        column = next((each for key, each in fields if key.lower() == name), pa.nulls(len(column)))
+def _cast(column: pa.Array, field: pa.Field, path: str) -> pa.Array:
     try:
         return casts.cast(column, field)
     except pa.ArrowException as error:

@@ -162,7 +162,7 @@ def _mounts() -> Iterator[tuple[str, Any, os.statvfs_result | None]]:
             continue
         status, device = None, path
         with suppress(OSError):
-            status, device = os.statvfs(path), os.stat(path).st_dev
+            status, device = os.statvfs(path), str(os.stat(path).st_dev)
         if status is None or status.f_blocks:
             view = mount.device if machine.is_remote(mount.device) else f"{machine.identity()} disk {device}"
             yield ascii(view), mount, status
