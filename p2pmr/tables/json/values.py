@@ -33,7 +33,7 @@ NULL, TEXT, NUMBER, BOOLEAN, LIST, OBJECT = b'n"0t[{'
 _KINDS = np.frombuffer(bytes.maketrans(b"-123456789f", b"0000000000t"), np.uint8)
 _NOT_FINITE = pa.array(['"NaN"', '"Infinity"', '"-Infinity"'])
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|(-?Infinity|NaN)')
-_NULL = b"null"
+_NULL = msgspec.Raw(b"null")
 _STRINGS = msgspec.json.Decoder(str)
 _LISTS = msgspec.json.Decoder(list[msgspec.Raw])
 _DICTS = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -48,7 +48,8 @@ class Values:
 
     @classmethod
     def of(cls, raws: Iterable[Any]) -> "Values":
-        return cls(split_lines(b"\n".join(chain(raws, [b""]))).view(pa.string()))
+        """Return the values that were decoded as `msgspec.Raw`."""
+        return cls(split_lines(_ENCODER.encode_lines(raws)).view(pa.string()))
 
     @cached_property
     def kinds(self) -> Any:
@@ -78,7 +79,7 @@ class Values:
             return self
         are_bytes = pc.match_substring_regex(self.raw, r"^\[(?:\s*(?:25[0-5]|2[0-4]\d|1?\d?\d)\s*,?)*\]$")
         arrays = self.raw.filter(are_bytes).to_pylist()
-        texts = Values.of(_ENCODER.encode(strays.escape(bytes(json.loads(each))).decode()) for each in arrays)
+        texts = Values.of(strays.escape(bytes(json.loads(each))).decode() for each in arrays)
         return Values(pc.replace_with_mask(self.raw, are_bytes, texts.raw))
 
     def at(self, path: str) -> "Values":
