@@ -1,4 +1,4 @@
-"""Access logs: the usual forms with no help, HAProxy's, and any other by its server's format string."""
+"""Access logs: the usual forms with no help, and any other by its server's format string."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from p2pmr.tables.logs import access_patterns as patterns
 from p2pmr.tables.logs import log_format, requests
 from p2pmr.tables.logs.common_log import CommonRows
 from p2pmr.tables.logs.format_fields import FieldRows
-from p2pmr.tables.logs.patterns import check, group, group_names, null_if
+from p2pmr.tables.logs.patterns import check, group, group_names, null_if, without_noise
 from p2pmr.tables.logs.words import word_of
 from p2pmr.tables.source import Source
 
@@ -24,10 +24,12 @@ _TYPES |= dict.fromkeys(["duration", *log_format.DECIMALS, *log_format.UPSTREAM_
 _TYPES |= {"time": TIMESTAMP}
 _PER_SECOND = {"milliseconds": 1e3, "microseconds": 1e6}
 _HAPROXY = log_format.LogFormat(patterns.HAPROXY, ("frontend", "backend", "server", "termination_state"))
+_ENVOY = log_format.LogFormat(patterns.ENVOY, ("response_flags",))
 
+_ENVOY_SIGN = re.compile(rb'Z\] "[^"\n]*" \d{1,3} [-A-Z,]+ (?:\d+ \d+ \d+ |\S+ \S+ ")')
 _COMMON_SIGN = re.compile(rb'" \d\d\d [-\d]')
 _HAPROXY_SIGN = re.compile(rb"/-?\d+/-?\d+/-?\d+/\+?-?\d+ (?:-1|\d\d\d) ")
-_TWO_TIMES = re.compile(rb'" "?(-|\d{1,6}\.\d{3})"? "?(-|\d{1,6}\.\d{3})\b')
+_TWO_TIMES = re.compile(rb'" "?(\d{1,6}\.\d{3})"? "?(\d{1,6}\.\d{3})\b')
 _SAMPLE_BYTES = 1 << 16
 
 
@@ -105,7 +107,7 @@ class FormatParser(Parser):
     format: log_format.LogFormat
 
     def parse(self, text: bytes, names: Sequence[str] | None) -> Rows:
-        return FormatRows(text, self.format, names)
+        return FormatRows(without_noise(text), self.format, names)
 
 
 @dataclass(frozen=True)
@@ -115,25 +117,24 @@ class CommonParser(Parser):
 
     def parse(self, text: bytes, names: Sequence[str] | None) -> Rows:
         second = [patterns.SECOND_DURATION] * self.upstream_first
-        return CommonRows(text, [patterns.LABELLED_DURATION, *second, patterns.FIRST_DURATION])
+        return CommonRows(without_noise(text), [patterns.LABELLED_DURATION, *second, patterns.FIRST_DURATION])
 
 
 def _is_upstream_first(sample: bytes) -> bool:
     """Say whether the second of two times is mostly the longer. A request outlasts its upstream's part."""
-    pairs = [[-1 if each == b"-" else float(each) for each in pair] for pair in _TWO_TIMES.findall(sample)]
+    pairs = [(float(first), float(second)) for first, second in _TWO_TIMES.findall(sample)]
     return sum((second > first) - (second < first) for first, second in pairs) > 0
 
 
 class Access(TextFormat):
     time_column = "time"
-    other_columns = _HAPROXY.own_names
+    other_columns = _HAPROXY.own_names + _ENVOY.own_names
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        given = (
-            None if source.log_format is None else log_format.translate(strays.escape_text(source.log_format))
-        )
-        if given:
+        given = None
+        if source.log_format is not None:
+            given = log_format.translate(strays.escape_text(source.log_format))
             check(given.pattern, "log_format")
         self._given = given and FormatParser(given)
         self.schema = pa.schema(map(_field, [*patterns.COLUMNS, *(given.own_names if given else ())]))
@@ -143,4 +144,6 @@ class Access(TextFormat):
             return self._given
         if not _COMMON_SIGN.search(head) and _HAPROXY_SIGN.search(head):
             return FormatParser(_HAPROXY)
-        return CommonParser(_is_upstream_first(head[:_SAMPLE_BYTES]))
+        if _ENVOY_SIGN.search(sample := head[:_SAMPLE_BYTES]):
+            return FormatParser(_ENVOY)
+        return CommonParser(_is_upstream_first(sample))

@@ -18,6 +18,12 @@ HAPROXY = (
 )
 """HAProxy's HTTP log. It cuts a long line short, even within the request."""
 
+ENVOY = (
+    r'\[(?P<time>[^\]]+)\] "(?P<request>[^"]*)" (?P<status>\d{1,3}) (?P<response_flags>\S+) '
+    r'(?:\S+ \S+ ".*?" )?\d+ (?P<bytes>\d{1,18}) (?P<milliseconds>\d{1,18}) \S+ "[^"]*" "(?P<agent>[^"]*)"'
+)
+"""Envoy's and Istio's default. Read as the Common Log Format, its flags would be taken for the size."""
+
 _ADDRESS = r"(?:\d+\.\d+\.\d+\.\d+|[0-9a-fA-F]*:[0-9a-fA-F]*:[\w:.%]*|unix:)"
 _NAME = r"[\d.-]*[A-Za-z_][\w.-]*"
 _FORWARDED = rf"(?:(?:{_ADDRESS}|unknown),? )*"
@@ -44,7 +50,7 @@ FROM_TAIL = {"referer": f'^ "(?P<referer>{QUOTED})"', "agent": f'^ "{QUOTED}" "(
 # A whole number may be seconds, milli- or microseconds, or bytes. nginx's gzip ratio has two decimals.
 SECONDS = r"\d{1,6}\.\d{3,}"
 _DURATION = rf'"?(?P<duration>{SECONDS})"?(?: |$)'
-_UPSTREAM_TIMES = rf'"?(?:-|{SECONDS})(?:(?:,| :) (?:-|{SECONDS}))*"?'
+_UPSTREAM_TIMES = rf'"?(?:-, )*{SECONDS}(?:(?:,| :) (?:-|{SECONDS}))*"?'
 _UNLABELLED = rf'^(?: "{QUOTED}"| \d+| -)*? '
 LABELLED_DURATION = rf'^(?: (?:[^ "]|"{QUOTED}")+)*? (?:rt|request_time)={_DURATION}'
 FIRST_DURATION = _UNLABELLED + _DURATION

@@ -147,4 +147,4 @@ class CommonRows(Rows):
         return is_plain & ((end == self._end) | is_followed), (start, end)
 
     def _quote(self, number: int) -> Numbers:
-        return self._marks.take(self._first + number)
+        return np.asarray(self._marks.take(self._first + number))

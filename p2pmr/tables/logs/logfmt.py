@@ -6,16 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from p2pmr.errors import BadInput
 from p2pmr.files.arrow import pieces
 from p2pmr.files.file import File
 from p2pmr.tables import strays
 from p2pmr.tables.formats import Numbers, Parser, Rows, TextFormat, mask_of
-from p2pmr.tables.logs.patterns import UntypedRows
+from p2pmr.tables.logs.patterns import UntypedRows, without_noise
 from p2pmr.tables.source import Source
 from p2pmr.tables.times import TIME_NAMES
+
+MAX_KEYS = 1000
 
 _QUOTE, _EQUALS, _LINE_FEED = b'"=\n'
 _KEY = r"^[\pL_@][\pL\d_.@/#:\[\]-]*$"
@@ -49,7 +53,12 @@ class LogfmtRows(UntypedRows):
         self._rows = (np.cumsum(is_row) - 1)[lines[after[is_pair]]]
 
     def names(self) -> Sequence[str]:
-        return [self._keys[code] for code in np.flatnonzero(np.bincount(self._codes)).tolist()]
+        if len(codes := np.flatnonzero(np.bincount(self._codes)).tolist()) > MAX_KEYS:
+            raise BadInput(
+                f"{' '.join(self.source.paths)} has more than {MAX_KEYS:,} different keys, too many for "
+                "a table: pick the values with regex_log"
+            )
+        return [self._keys[code] for code in codes]
 
     def column(self, name: str) -> pa.Array | None:
         """Of a key that a line repeats, the last value holds."""
@@ -74,7 +83,7 @@ class LogfmtRows(UntypedRows):
         return pc.coalesce(*found, pa.nulls(len(self.starts), pa.string()))
 
 
-def _marks_outside_quotes(text: bytes) -> tuple[Numbers, Numbers, Numbers]:
+def _marks_outside_quotes(text: bytes) -> tuple[Numbers, npt.NDArray[np.uint8], Numbers]:
     """Return the place, byte and line of each gap and equals sign. A line with an open quote is -1."""
     masked = text.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in text else text
     codes = np.frombuffer(masked, np.uint8)
@@ -108,9 +117,9 @@ class LogfmtParser(Parser):
     """If not, the time may stand before the pairs, as syslog and Heroku put it."""
 
     def parse(self, text: bytes, names: Sequence[str] | None) -> Rows:
-        return LogfmtRows(text, self)
+        return LogfmtRows(without_noise(text), self)
 
 
 class Logfmt(TextFormat):
     def settle(self, file: File, head: bytes) -> Parser:
-        return LogfmtParser(self.source, bool(_TIME_KEY.search(head, 0, _SAMPLE_BYTES)))
+        return LogfmtParser(self.source, bool(_TIME_KEY.search(without_noise(head[:_SAMPLE_BYTES]))))

@@ -11,12 +11,15 @@ import pyarrow.compute as pc
 from p2pmr.errors import BadInput
 from p2pmr.files.file import File
 from p2pmr.tables import strays
-from p2pmr.tables.columns import Column
+from p2pmr.tables.columns import Column, FileColumns
 from p2pmr.tables.formats import TIMESTAMP, Mask, Parser, Rows, TextFormat, mask_of, taken
 from p2pmr.tables.source import Source
+from p2pmr.tables.times.stamps import in_cells
 
 MAX_PATTERN_LENGTH = 10_000
 
+_COLOUR = re.compile(rb"\x1b\[[0-9;]{0,40}[mK]")
+_ZEROS = re.compile(rb"\n\0+")
 _TOKEN = re.compile(
     r"\\Q.*?(?:\\E|$)|\\.|\[\^?+\]?+(?:\\.|\[:\^?\w+:\]|[^]])*+\]|(?P<opens>\((?:\?P?<(?P<name>\w+)>|(?!\?)))",
     re.DOTALL,
@@ -78,6 +81,12 @@ def group(texts: pa.Array, patterns: Sequence[str], name: str) -> pa.Array:
     return extract(texts, patterns, [name])[1].get(name, pa.nulls(len(texts), texts.type))
 
 
+def without_noise(text: bytes) -> bytes:
+    """Return the lines without a terminal's colours, or the zeros that a crash leaves before a line."""
+    text = _COLOUR.sub(b"", text) if b"\x1b" in text else text
+    return _ZEROS.sub(b"\n", text).lstrip(b"\0") if b"\0" in text else text
+
+
 def null_if(cells: pa.Array, *absent: str) -> pa.Array:
     is_absent = pc.is_in(cells, pa.array(absent))
     return pc.if_else(is_absent, None, cells) if is_absent.true_count else cells
@@ -94,7 +103,7 @@ class UntypedRows(Rows):
     source: Source
 
     def _typing(self, name: str) -> Column:
-        return Column(name, " ".join(self.source.paths), decimal=self.source.decimal)
+        return FileColumns(" ".join(self.source.paths), self.source)[name]
 
     def type_of(self, name: str) -> pa.Field:
         cells = self.column(name)
@@ -123,7 +132,13 @@ class RegexRows(UntypedRows):
         return null_if(taken(cells, self.starts), "")
 
     def stamps(self) -> pa.Array | None:
-        return self.column("time")
+        cells = self.column("time")
+        given = cells and cells.drop_null()
+        if given and not any(in_cells(some, None).is_found.any() for some in (given[:1], given)):
+            raise BadInput(
+                f"the group time holds {given[0].as_py()[:50]!r}, which is no date: rename the group"
+            )
+        return cells
 
 
 class Regex(TextFormat, Parser):

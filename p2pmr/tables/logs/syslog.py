@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from p2pmr.files.file import File
 from p2pmr.tables.formats import TIMESTAMP, Parser, Rows, TextFormat, mask_of, taken
 from p2pmr.tables.logs.entries import EntryParser, EntryRows
-from p2pmr.tables.logs.patterns import extract, null_if
+from p2pmr.tables.logs.patterns import extract, null_if, without_noise
 from p2pmr.tables.logs.words import word_of
 
 _PRIORITY = r"<(?P<priority>\d{1,3})>"
@@ -80,7 +80,7 @@ class SyslogRows(EntryRows):
 
 class SyslogParser(EntryParser):
     def parse(self, text: bytes, names: Sequence[str] | None) -> Rows:
-        return SyslogRows(text, self, names)
+        return SyslogRows(without_noise(text), self, names)
 
 
 class Syslog(TextFormat):

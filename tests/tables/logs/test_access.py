@@ -91,8 +91,24 @@ def test_a_duration_is_in_seconds(read):
 
 
 def test_the_upstream_s_time_may_stand_first(read):
-    text = "".join(entry(tail=f' "-" "curl" {times}') for times in ["0.200 0.250", "- 0.001", "0.104 0.103"])
-    assert read("access", text, "duration").columns["duration"] == [0.25, 0.001, 0.103]
+    def durations(*tails):
+        text = "".join(entry(tail=f' "-" "curl" {tail}') for tail in tails)
+        return read("access", text, "duration").columns["duration"]
+
+    assert durations("0.2000", '"-" 0.200 0.250', "- 0.001", "0.100, 0.100 0.300") == [0.2, 0.25, 0.001, 0.3]
+    assert durations('"-" 0.250 0.200', '"-" 0.001 -', '"1.2.3.4" 0.250 0.200') == [0.25, 0.001, 0.25]
+
+
+def test_colours_and_a_crash_s_zeros_are_no_part_of_a_field(read):
+    text = entry(request="\x1b[33mGET /a HTTP/1.1\x1b[0m") + "\0" * 99 + entry()
+    assert read("access", text, "client path").rows == [("10.0.0.1", "/a")] * 2
+
+
+@pytest.mark.parametrize("details", ["", 'via_upstream - "-" '])
+def test_envoy_s_flags_are_not_the_size(read, details):
+    line = f'[2026-03-01T12:00:00.000Z] "GET /a HTTP/2" 200 - {details}7 512 250 249 "-" "curl" "id" "a" "b"'
+    columns = "time path status bytes duration agent response_flags"
+    assert read("access", line, columns).rows == [(NOON, "/a", 200, 512, 0.25, "curl", "-")]
 
 
 EXTENDED = """$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" \

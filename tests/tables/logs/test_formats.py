@@ -67,6 +67,21 @@ bare Level=error  n=2.5 msg= n=3.5 dir="C:\Users"
     assert table.lines["unusable"] == {"malformed": 2}
 
 
+def test_logfmt_s_stamps_are_in_the_given_zone_and_may_be_coloured(read):
+    text = '\x1b[36mts\x1b[0m="2026-03-01 13:00:00" n=1'
+    assert read("logfmt", text, zone="Europe/Paris").rows == [(NOON, 1)]
+
+
+def test_logfmt_with_too_many_keys_is_refused(read):
+    with pytest.raises(BadInput, match="more than 1,000 different keys"):
+        read("logfmt", "".join(f"k{number}=1\n" for number in range(1001)))
+
+
+def test_a_group_named_time_must_hold_one(read):
+    with pytest.raises(BadInput, match="holds '5', which is no date"):
+        read("regex", "took 5ms", pattern=r"(?P<time>\d+)ms")
+
+
 def test_a_pattern_s_groups_are_typed_and_other_lines_are_filtered(read):
     text = "2026-03-01 12:00:00 ann took 5ms\n  bob took 7.5ms (slow)\n2026-03-01 12:00:01 idle\n"
     table = read("regex", text, pattern=r"(?P<who>\w+) (took) (?<ms>[\d.]+)ms(?: \((?P<note>\w+)\))?")
