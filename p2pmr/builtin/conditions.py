@@ -7,7 +7,6 @@ from contextlib import suppress
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any, NamedTuple
 
-from p2pmr.builtin.ere import MAX_PATTERN_LENGTH
 from p2pmr.errors import BadInput
 
 NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
@@ -97,25 +96,6 @@ def hint(condition: Condition) -> str | None:
         f"No line's {condition.field or 'value'} is exactly {condition.text}. "
         f"For a pattern or a choice, use ~ as in '{condition.field}{sign}^({'|'.join(choices)})$'."
     )
-
-
-def check_pattern(pattern: str, given: str = "") -> None:
-    """Raise BadInput unless RE2 takes the pattern. `given` is the user's, if this one was made from it."""
-    if len(given := given or pattern) > MAX_PATTERN_LENGTH:
-        raise BadInput(f"a pattern may have at most {MAX_PATTERN_LENGTH:,} characters")
-    try:
-        is_found(pattern, "")
-    except ValueError as error:
-        raise BadInput(f"bad pattern {given!r}: {str(error).partition(': ')[2]}") from None
-
-
-def is_found(pattern: str, text: str) -> bool:
-    """Return whether the pattern matches anywhere in the text. RE2 takes linear time, unlike `re`."""
-    import pyarrow as pa  # only now: the peers' own imports wait for the check of the arguments
-    import pyarrow.compute as pc
-
-    encoded = pattern.encode(errors="surrogatepass")
-    return bool(pc.match_substring_regex(pa.array([text.encode(errors="replace")], pa.string()), encoded)[0])
 
 
 def _quantity(text: str, condition: str) -> float:

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from p2pmr.errors import BadInput
+from p2pmr.tables.regexes import MAX_PATTERN_LENGTH
 
-MAX_PATTERN_LENGTH = 10_000
 MAX_REPEAT = 1000
 MAX_PROBES = 5
 

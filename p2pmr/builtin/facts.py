@@ -11,6 +11,7 @@ from msgspec import Meta
 import p2pmr
 from p2pmr.builtin import conditions
 from p2pmr.process import resources
+from p2pmr.tables import regexes
 from p2pmr.tables.system.machine import NUMBERS, SIZES, TEXTS, identity, is_remote, measure
 
 Mount = Annotated[str, Meta(description="The mount point whose disk is measured.")]
@@ -168,7 +169,7 @@ def _check(condition: conditions.Condition) -> None:
     if field in NUMBERS and condition.test == "=" and not re.fullmatch(conditions.NUMBER, condition.text):
         raise p2pmr.BadInput(f"{field} equals a plain number only; for a size, use >= or <=")
     if condition.test == "~":
-        conditions.check_pattern(condition.text)
+        regexes.check_pattern(condition.text)
 
 
 def _holds(condition: conditions.Condition, found: Found) -> bool:
@@ -178,7 +179,7 @@ def _holds(condition: conditions.Condition, found: Found) -> bool:
         is_number = re.fullmatch(conditions.NUMBER, str(fact))
         return bool(is_number and conditions.ORDERINGS[test](float(fact), condition.number))
     if test == "~":
-        return conditions.is_found(condition.text, str(fact)) != condition.negated
+        return regexes.is_found(condition.text, str(fact)) != condition.negated
     return bool(fact == (float(condition.text) if field in NUMBERS else condition.text)) != condition.negated
 
 

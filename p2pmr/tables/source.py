@@ -56,7 +56,7 @@ class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The column that holds each row's time."""
     zone: str | None = None
     """The zone of stamps that name none. The peer's own by default."""
-    date_order: str | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
 
 
 class TooNarrow(Error):

@@ -15,7 +15,7 @@ import p2pmr
 from p2pmr.builtin import conditions
 from p2pmr.errors import BadInput
 from p2pmr.files import Encoding, Exclude, codec_name
-from p2pmr.tables import times
+from p2pmr.tables import regexes, times
 from p2pmr.tables.logs import access_patterns
 from p2pmr.tables.source import FILENAME, Source
 from p2pmr.tables.strays import escape_text
@@ -28,11 +28,6 @@ MAX_VALUE_BYTES = 2048
 LARGEST = Fraction(sys.float_info.max)
 
 Format = Literal["words", "csv", "json", "access", "syslog", "logfmt", "entries", "parquet"]
-
-_PATTERN_TOKEN = re.compile(
-    r"\\Q.*?(?:\\E|$)|\\.|\[\^?+\]?+(?:\\.|\[:\^?\w+:\]|[^]])*+\]|(?P<opens>\((?:\?P?<(?P<name>\w+)>|(?!\?)))",
-    re.DOTALL,
-)
 
 
 def is_position(name: str) -> bool:
@@ -226,9 +221,9 @@ def check(args: Selection) -> None:
     """Raise BadInput for what no line could satisfy."""
     patterns = [each.text for each in args.conditions() if each.test == "~"]
     for pattern in [*patterns, *filter(None, [args.regex])]:
-        conditions.check_pattern(pattern)
+        regexes.check_pattern(pattern)
     if args.regex:
-        conditions.check_pattern(groups(args.regex)[0], given=args.regex)
+        regexes.check_pattern(groups(args.regex)[0], given=args.regex)
     if len(set(keys := args.group_names())) < len(keys):
         raise BadInput(f"the groups would have {max(keys, key=keys.count)!r} twice in their names")
     names = needed(args)
@@ -270,5 +265,5 @@ def groups(pattern: str) -> tuple[str, dict[str, int]]:
         count += 1
         return f"(?P<g{count}>"
 
-    renamed = _PATTERN_TOKEN.sub(rename, pattern)
+    renamed = regexes.TOKEN.sub(rename, pattern)
     return escape_text(renamed if count else f"(?P<all>{pattern})"), places

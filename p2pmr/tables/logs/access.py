@@ -15,8 +15,9 @@ from p2pmr.tables.logs import access_patterns as patterns
 from p2pmr.tables.logs import log_format, requests
 from p2pmr.tables.logs.common_log import CommonRows
 from p2pmr.tables.logs.format_fields import FieldRows
-from p2pmr.tables.logs.patterns import check, group, group_names, null_if, without_noise
+from p2pmr.tables.logs.patterns import group, null_if, without_noise
 from p2pmr.tables.logs.words import word_of
+from p2pmr.tables.regexes import check_pattern, group_names
 from p2pmr.tables.source import Source
 
 _TYPES = dict.fromkeys(["status", "bytes", "upstream_status", *log_format.INTEGERS], pa.int64())
@@ -135,7 +136,7 @@ class Access(TextFormat):
         given = None
         if source.log_format is not None:
             given = log_format.translate(strays.escape_text(source.log_format))
-            check(given.pattern, "log_format")
+            check_pattern(given.pattern, given=source.log_format)
         self._given = given and FormatParser(given)
         self.schema = pa.schema(map(_field, [*patterns.COLUMNS, *(given.own_names if given else ())]))
 

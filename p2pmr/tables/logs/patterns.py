@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Sequence
-from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -13,44 +12,12 @@ from p2pmr.files.file import File
 from p2pmr.tables import strays
 from p2pmr.tables.columns import Column, FileColumns
 from p2pmr.tables.formats import TIMESTAMP, Mask, Parser, Rows, TextFormat, mask_of, taken
+from p2pmr.tables.regexes import check_pattern, group_names, with_groups
 from p2pmr.tables.source import Source
 from p2pmr.tables.times.stamps import in_cells
 
-MAX_PATTERN_LENGTH = 10_000
-
 _COLOUR = re.compile(rb"\x1b\[[0-9;]{0,40}[mK]")
 _ZEROS = re.compile(rb"\n\0+")
-_TOKEN = re.compile(
-    r"\\Q.*?(?:\\E|$)|\\.|\[\^?+\]?+(?:\\.|\[:\^?\w+:\]|[^]])*+\]|(?P<opens>\((?:\?P?<(?P<name>\w+)>|(?!\?)))",
-    re.DOTALL,
-)
-
-
-@lru_cache(maxsize=64)
-def group_names(pattern: str) -> list[str]:
-    return [token["name"] for token in _TOKEN.finditer(pattern) if token["name"]]
-
-
-@lru_cache(maxsize=64)
-def _with_groups(pattern: str, kept: tuple[str, ...]) -> str:
-    """Return the pattern with no groups but these. RE2 is several times faster with few."""
-
-    def opening(token: re.Match[str]) -> str:
-        return f"(?P<{token['name']}>" if token["name"] in kept else "(?:" if token["opens"] else token[0]
-
-    return _TOKEN.sub(opening, pattern)
-
-
-def check(pattern: str, what: str = "pattern") -> None:
-    """Raise BadInput unless RE2 takes the pattern."""
-    if len(pattern) > MAX_PATTERN_LENGTH:
-        raise BadInput(
-            f"the {what} is too long: a pattern may have at most {MAX_PATTERN_LENGTH:,} characters"
-        )
-    try:
-        pc.match_substring_regex(pa.array([""]), pattern)
-    except pa.ArrowInvalid as error:
-        raise BadInput(f"bad {what} {pattern!r}: {str(error).partition(': ')[2]}") from None
 
 
 def extract(
@@ -67,7 +34,7 @@ def extract(
             break
         kept = tuple(name for name in group_names(pattern) if names is None or name in names)
         match = pc.extract_regex if kept else pc.match_substring_regex
-        found = match(taken(texts, left), _with_groups(pattern, kept))
+        found = match(taken(texts, left), with_groups(pattern, kept))
         is_left, is_found = ~matched, mask_of(found.is_valid() if kept else found)
         matched[left] = is_found
         for name, cells in zip(kept, found.flatten() if kept and is_found.any() else (), strict=False):
@@ -150,7 +117,7 @@ class Regex(TextFormat, Parser):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self._pattern = strays.escape_text(source.pattern or "")
-        check(self._pattern)
+        check_pattern(self._pattern)
         self._names = group_names(self._pattern)
         if not self._names:
             raise BadInput(r"the pattern needs a named group for each column, as in took (?P<ms>\d+)ms")
