@@ -1,0 +1,242 @@
+"""The task `sql` on real peers, through `client.sql` and `Start`."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import grpc
+import pyarrow as pa
+import pytest
+from issuing import issued
+from support import Fleet, wait_until
+
+import p2pmr
+from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
+from p2pmr.queries.trust import bundles
+
+MANY = 40_000  # rows, which is more than a sample
+FILES = {
+    "a/orders.csv": "city,amount\nOslo,1\nRome,2\n",
+    "b/orders.csv": "Amount,city,vip\n1.5,Oslo,true\n,Rome,false\n",
+    "c/orders.csv": "city,amount\n",
+    "a/late.csv": "n,word\n" + "1,abcdef\n" * MANY + "0.5,z\n",
+    "b/late.csv": "n,word\n2,y\n",
+    "c/late.csv": "n,word\n3,y\n",
+    "a/late.jsonl": '{"n": 1, "empty": null}\n' * MANY + '{"n": 1, "rare": 7, "empty": 4}\n',
+    "a/regions.csv": "city,region\nOslo,north\nRome,south\n",
+    "a/app.log": '10.0.0.1 - - [01/Mar/2026:10:00:00 +0000] "GET /x HTTP/1.1" 500 1 "-" "curl"\n'
+    '10.0.0.1 - - [01/Mar/2026:10:00:01 +0000] "GET /y HTTP/1.1" 200 1 "-" "curl"\nnoise\n',
+    "a/parts/good.csv": "n\n5\n",
+    "a/parts/bad.csv.gz": "\x1f\x8b\x08 not gzip",
+    "b/parts/good.csv": "n\n6\n",
+    "c/parts/good.csv": "n\n7\n",
+}
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    """Three peers, each with a folder of its own."""
+    folder = tmp_path_factory.mktemp("peers")
+    for name, text in FILES.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text.encode("latin-1"))
+    with Fleet() as fleet:
+        first = fleet.start("a", "--insecure", "--data-dir", folder / "a").address
+        for name in "bc":
+            fleet.start(name, "--insecure", "--data-dir", folder / name, "--join", first)
+        with p2pmr.Client(first, insecure=True) as client:
+            wait_until(lambda: client.run("count").value == 3)
+        yield first
+
+
+@pytest.fixture(scope="module")
+def client(address):
+    with p2pmr.Client(address, insecure=True) as client:
+        yield client
+
+
+def rows(result):
+    return [tuple(row.values()) for row in result.value.to_pylist()]
+
+
+def start(address, **argument):
+    with grpc.insecure_channel(address) as channel:
+        asked = wire.StartRequest(task_name="sql", map_arg_json=json.dumps(argument))
+        return stubs.MapReduceStub(channel).Start(asked)
+
+
+def test_peers_with_other_types_other_columns_or_no_rows_make_one_table(client):
+    result = client.sql(
+        "SELECT city, sum(amount), count(vip), list(peer ORDER BY peer) FROM 'orders.csv' GROUP BY 1 ORDER BY 1"
+    )
+    assert rows(result) == [("Oslo", 2.5, 1, ["a", "b"]), ("Rome", 2.0, 1, ["a", "b"])]
+    assert (result.answered, result.lines["read"], result.lines["used"]) == (3, 4, 4)
+
+
+def test_start_gives_columns_rows_and_the_account_of_lines(address):
+    with grpc.insecure_channel(address) as channel:
+        query = "SELECT path, time, count(*) AS n FROM access_log('app.log') WHERE status >= 500 GROUP BY ALL"
+        asked = wire.StartRequest(task_name="sql", map_arg_json=json.dumps({"query": query}), on="a")
+        value = json.loads(stubs.MapReduceStub(channel).Start(asked).value_json)
+    lines = {
+        "read": 3,
+        "used": 1,
+        "filtered": 1,
+        "unusable": {"malformed": 1},
+        "examples": {"malformed": "noise"},
+    }
+    assert value == {
+        "columns": ["path", "time", "n"],
+        "rows": [["/x", "2026-03-01T10:00:00+00:00", 1]],
+        "lines": lines,
+    }
+
+
+def test_a_cell_past_the_sample_widens_its_column_also_for_start(address):
+    reply = start(address, query="SELECT sum(n), count(*) FROM 'late.csv'")
+    value = json.loads(reply.value_json)
+    assert (reply.complete, value["rows"], value["lines"]["read"]) == (
+        True,
+        [[MANY + 5.5, MANY + 3]],
+        MANY + 3,
+    )
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("SELECT sum(rare) FROM 'late.jsonl'", [(7,)]),
+        ("SELECT sum(empty) FROM 'late.jsonl'", [(4,)]),
+        ("SELECT * FROM 'late.jsonl' ORDER BY ALL NULLS LAST LIMIT 1", None),
+        ("SELECT column_type FROM (DESCRIBE FROM 'late.csv') WHERE column_name = 'n'", [("DOUBLE",)]),
+    ],
+)
+def test_what_no_sample_showed_is_found(client, query, expected):
+    result = client.sql(query, on="a")
+    assert (
+        rows(result) == expected
+        if expected
+        else result.value.to_pylist() == [{"n": 1, "empty": 4, "rare": 7}]
+    )
+
+
+@pytest.mark.parametrize(
+    ("query", "said"),
+    [
+        ("SELECT amont FROM 'orders.csv'", "did you mean Amount?"),
+        ("SELECT summ(amount) FROM 'orders.csv'", "sum"),
+        ("SELEC 1", "syntax error"),
+        ("COPY (SELECT 1) TO 'x.csv'", "SELECT"),
+        ("SELECT * FROM 'nowhere.csv'", "nowhere.csv: no such file; it matches on no peer"),
+    ],
+)
+def test_a_wrong_query_is_one_message(client, query, said):
+    with pytest.raises(p2pmr.BadInput) as error:
+        client.sql(query)
+    assert said in str(error.value) and "failed" not in str(error.value)
+
+
+def test_a_peer_fails_only_if_it_has_none_of_the_tables(client):
+    result = client.sql("SELECT count(*) FROM 'regions.csv'", partial=True)
+    assert (rows(result), result.failed) == ([(2,)], dict.fromkeys("bc", "regions.csv: no such file"))
+    result = client.sql(
+        "SELECT region, sum(amount) FROM 'orders.csv' JOIN 'regions.csv' USING (city) GROUP BY 1 ORDER BY 1"
+    )
+    assert rows(result) == [("north", 2.5), ("south", 2.0)]
+    assert list(result.notes.values()) == [["b", "c"]]
+
+
+def test_an_unreadable_file_fails_its_peer_and_the_rest_counts(client):
+    result = client.sql("SELECT sum(n) FROM read_csv('parts')", partial=True)
+    assert (rows(result), list(result.failed)) == ([(18,)], ["a"])
+    assert "bad.csv.gz" in result.failed["a"]
+    with pytest.raises(p2pmr.Incomplete):
+        _ = client.sql("SELECT sum(n) FROM read_csv('parts')").value
+
+
+def test_with_no_peer_answering_there_is_no_value(client):
+    result = client.sql("SELECT sum(city::INT) FROM 'orders.csv'", on="a,b", partial=True)
+    assert (result.value, result.lines, sorted(result.failed)) == (None, None, ["a", "b"])
+
+
+def test_a_query_with_no_table_runs_once_at_the_callers_time_and_zone(client, address):
+    before = datetime.now(UTC)
+    ((now, hour, text),) = rows(
+        client.sql("SELECT now(), hour(TIMESTAMPTZ '2026-01-01 00:00Z'), ?", ["'; --"], zone="Asia/Tokyo")
+    )
+    assert before <= now <= datetime.now(UTC) and (hour, text) == (9, "'; --")
+    ((seconds,),) = json.loads(start(address, query="SELECT epoch(now())").value_json)["rows"]
+    assert now.timestamp() <= seconds <= datetime.now(UTC).timestamp()
+
+
+def test_the_callers_tables_can_be_joined(client, address):
+    query = "SELECT sum(amount * rate)::DECIMAL(9, 2) FROM 'orders.csv' JOIN rates USING (city)"
+    rates = [{"city": "Oslo", "rate": 2}, {"city": "Rome", "rate": 10}]
+
+    async def ask():
+        async with p2pmr.AsyncClient(address, insecure=True) as other:
+            return await other.sql(query, tables={"rates": pa.Table.from_pylist(rates)})
+
+    assert rows(asyncio.run(ask())) == [(Decimal(25),)]
+    assert json.loads(start(address, query=query, tables={"rates": rates}).value_json)["rows"] == [
+        [{"$decimal": "25.00"}]
+    ]
+
+
+def test_peers_that_share_a_folder_count_each_row_once(fleet, tmp_path):
+    (shared := tmp_path / "shared").mkdir()
+    (shared / "n.csv").write_text("n\n" + "".join(f"{n}\n" for n in range(200_000)) + "0.5\n")
+    first = fleet.start("a", "--data-dir", shared).address
+    fleet.start("b", "--data-dir", shared, "--join", first)
+    with p2pmr.LocalPool(2, data_dirs=[shared]) as pool:
+        for address in (first, pool.addresses[0]):
+            with p2pmr.Client(address) as client:
+                wait_until(lambda client=client: client.run("count").value == 2)
+                result = client.sql("SELECT count(*), sum(n), count(DISTINCT peer) FROM 'n.csv'")
+                assert rows(result) == [(200_001, sum(range(200_000)) + 0.5, 2)]
+                assert client.sql("FROM 'n.csv' LIMIT 1").value.num_rows == 1
+
+
+def test_a_reader_is_audited_and_limited_and_the_peer_lives(fleet, home, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    (data / "n.csv").write_text("n\n" + "".join(f"{n}\n" for n in range(100_000)))
+    (data / "wide.csv").write_text("text\n" + ("x" * 100 + "\n") * 600_000)
+    peer = fleet.start("a", "--data-dir", data, "--reader-memory", "300MiB")
+    (bundle := tmp_path / "rd.toml").write_text(bundles.text_of(issued("reader", "rd")))
+    count = "SELECT count(*) FROM 'n.csv', t"
+    with p2pmr.Client(peer.address, bundle=bundle) as reader:
+        too_many_rows = reader.sql("FROM 'wide.csv'", partial=True)
+        assert "LIMIT" in too_many_rows.failed["a"]
+        with pytest.raises(p2pmr.QueryFailed, match="memory"):
+            reader.sql("SELECT len(list(repeat('x', 1000) || range)) FROM range(10_000_000)")
+        assert rows(reader.sql(count, tables={"t": pa.table({"x": ["secret"]})})) == [(100_000,)]
+    audit = (home / "audit" / "a" / "queries.jsonl").read_text()
+    record = json.loads(audit.splitlines()[-1])
+    assert record["arguments"]["query"] == count and "rd" in record["caller"]
+    assert len(record["arguments"]["tables"]["t"]) == 64
+
+
+def test_a_local_pool_lives_through_a_query_that_wants_too_much():
+    with p2pmr.LocalPool(1) as pool, p2pmr.Client(pool.addresses[0]) as client:
+        with pytest.raises(p2pmr.QueryFailed, match="memory"):
+            client.sql("SELECT length(repeat('x', 1_500_000_000 + range) || 'y') FROM range(3)")
+        assert rows(client.sql("SELECT 1")) == [(1,)]
+
+
+def test_help_the_catalog_and_an_idle_peer_load_no_duckdb(home):
+    program = """
+import sys, p2pmr
+from p2pmr.cli import commands
+from p2pmr.queries.execution import describing
+for words in (["--help"], ["sql", "--help"]):
+    commands.main(words, standalone_mode=False)
+assert "sql" in [task.name for task in describing._installed([])]
+with p2pmr.Peer("127.0.0.1:0") as peer, p2pmr.Client(peer.address) as client:
+    assert client.run("sql", {"query": "SELECT 1"}).value["rows"] == [[1]]
+assert not {"duckdb", "pyarrow"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, stdout=subprocess.DEVNULL)
