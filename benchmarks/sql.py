@@ -1,0 +1,229 @@
+"""A filtered GROUP BY on a running pool of two, beside warm rivals; and SQL's other figures.
+
+python benchmarks/sql.py [--megabytes 500] [formats] [hour] [top] [peers] [interfaces] [memory]
+
+The requests are made up, with a fixed seed. They fill a day, and lie in the page cache. `--megabytes` is the
+size of the access log, and the other formats hold the same requests.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import grpc
+import numpy as np
+import pyarrow as pa
+import sql_rivals
+from harness import DATA, P2PMR, fair_environment, median_seconds, peak_of, print_comparisons, print_table
+from logs import AGENTS
+from sql_rivals import QUERY, Rows
+
+import p2pmr
+from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
+
+PEERS, MANY_PEERS, GROUPS = 2, 64, 1000
+REQUESTS_PER_MEGABYTE = 6200
+FIRST_RELEASE = "717ac46"
+TIME_TOP = """
+import json, statistics, sys, p2pmr
+with p2pmr.LocalPool(2) as pool, p2pmr.Client(pool.addresses[0]) as client:
+    results = [client.run("top", json.loads(sys.argv[1]), timeout=600) for _ in range(4)]
+print(json.dumps([statistics.median(each.elapsed for each in results[1:]), results[0].value["top"]]))
+"""
+_LINES = """SELECT printf('%s - - [%s] "GET %s HTTP/1.1" %d %d "-" "%s" %.3f',
+    client, strftime(time, '%d/%b/%Y:%H:%M:%S +0000'), path, status, bytes, agent, duration) FROM requests"""
+_WRITTEN_AS = {
+    ".log": f"({_LINES}) TO '{{}}' (FORMAT csv, HEADER false, QUOTE '', DELIMITER '\x01')",
+    ".csv": "requests TO '{}' (FORMAT csv)",
+    ".jsonl": "requests TO '{}' (FORMAT json)",
+    ".parquet": "requests TO '{}' (FORMAT parquet)",
+}
+Comparison = tuple[str, float, str, float]
+
+
+def requests_file(megabytes: float, suffix: str) -> Path:
+    """A day of requests for 1,000 paths with Zipf's frequencies, of which one in 30 failed."""
+    path = DATA / f"requests-{megabytes:g}{suffix}"
+    if path.exists():
+        return path
+    count, random = int(megabytes * REQUESTS_PER_MEGABYTE), np.random.default_rng(0)
+    drawn = {
+        "ip": random.integers(1 << 20, size=count),
+        "second": np.arange(count) * 86_400 // count,
+        "item": random.zipf(1.2, count) % GROUPS,
+        "status": random.choice([200, 304, 404, 500, 503], count, p=[0.8, 0.1, 0.067, 0.022, 0.011]),
+        "bytes": random.lognormal(8, 2, count).astype(int),
+        "agent": random.integers(len(AGENTS), size=count),
+        "duration": random.lognormal(-3, 1, count).round(3),
+    }
+    DATA.mkdir(exist_ok=True)
+    with duckdb.connect() as database:
+        database.register("drawn", pa.table(drawn))
+        database.sql(f"""CREATE VIEW requests AS SELECT
+            printf('10.%d.%d.%d', ip >> 16, ip >> 8 & 255, ip & 255) AS client,
+            TIMESTAMP '2026-03-01' + to_seconds(second) AS time, '/item/' || item AS path, status, bytes,
+            {AGENTS}[agent + 1] AS agent, duration FROM drawn""")
+        database.sql("COPY " + _WRITTEN_AS[suffix].replace("{}", f"{path}.part"))
+    return Path(f"{path}.part").rename(path)
+
+
+def table_of(file: Path) -> str:
+    return f"access_log('{file}')" if file.suffix == ".log" else f"'{file}'"
+
+
+def rows_of(client: p2pmr.Client, query: str) -> Rows:
+    result = client.sql(query, timeout=600)
+    assert not result.lines["unusable"]
+    return sorted(zip(*result.value.to_pydict().values(), strict=True))
+
+
+def warm_seconds(call: Callable[[], object], expected: object, runs: int = 3) -> float:
+    return median_seconds(call, lambda answer: answer == expected, warm_ups=1, runs=runs)
+
+
+@contextmanager
+def pool_of(size: int) -> Iterator[tuple[p2pmr.LocalPool, p2pmr.Client]]:
+    with p2pmr.LocalPool(size) as pool, p2pmr.Client(pool.addresses[0]) as client:
+        yield pool, client
+
+
+def formats(megabytes: float, scratch: Path) -> None:
+    names = {".log": "access log", ".csv": "CSV", ".jsonl": "JSON Lines", ".parquet": "Parquet"}
+    rows: list[Comparison] = []
+    with pool_of(PEERS) as (_, client):
+        for suffix, name in names.items():
+            file = requests_file(megabytes, suffix)
+            expected, query = sql_rivals.duckdb_call(file)(), QUERY.format(table_of(file))
+            assert client.sql(query).lines["read"] == int(megabytes * REQUESTS_PER_MEGABYTE)
+            ours = warm_seconds(lambda query=query: rows_of(client, query), expected)
+            rivals = {"DuckDB with `regexp_extract`": sql_rivals.duckdb_call}
+            if suffix != ".log":
+                rivals = {
+                    "DuckDB": sql_rivals.duckdb_call,
+                    "Spark SQL": sql_rivals.spark_call,
+                    "Dask": sql_rivals.dask_call,
+                }
+            work = f"{name}, {file.stat().st_size / 1e6:.0f} MB"
+            rows += [
+                (work, ours, rival, warm_seconds(call(file), expected)) for rival, call in rivals.items()
+            ]
+    print_comparisons(rows)
+
+
+def hour(megabytes: float, scratch: Path) -> None:
+    log, since = requests_file(megabytes, ".log"), "time >= '2026-03-01 23:00:00Z'"
+    with duckdb.connect() as database:
+        database.sql("SET TimeZone = 'UTC'")
+        in_hour = f"(FROM '{requests_file(megabytes, '.parquet')}' WHERE {since})"
+        expected = sorted(database.sql(QUERY.format(in_hour)).fetchall())
+    query = QUERY.format(table_of(log))
+    with pool_of(PEERS) as (_, client):
+        whole = warm_seconds(lambda: rows_of(client, query), rows_of(client, query))
+        again = warm_seconds(lambda: rows_of(client, query.replace("WHERE", f"WHERE {since} AND")), expected)
+    print_comparisons([("the last hour of a day's log, asked again", again, "p2pmr's full scan", whole)])
+
+
+def top(megabytes: float, scratch: Path) -> None:
+    """Beside the first release, which is installed from this repository's history."""
+    source, installed = scratch / "source", scratch / "first-release"
+    source.mkdir()
+    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=Path(__file__).parents[1])
+    subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
+    install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--target", installed, source]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    log = str(requests_file(megabytes, ".log"))
+    asked = {"paths": [log], "format": "access", "column": "path", "by": "bytes", "where": ["status>=500"]}
+    command = [sys.executable, "-c", TIME_TOP, json.dumps(asked)]
+    earlier = {"PYTHONPATH": str(installed), "P2PMR_HOME": str(scratch / "first-home")}
+    (ours, answer), (theirs, expected) = (
+        json.loads(subprocess.check_output(command, cwd=scratch, env=os.environ | env))
+        for env in ({}, earlier)
+    )
+    assert answer == expected
+    print_comparisons([("`top --by` on that log", ours, f"p2pmr at {FIRST_RELEASE}", theirs)])
+
+
+def peers(megabytes: float, scratch: Path) -> None:
+    """Each peer has a five-hundredth of the log to read."""
+    log = requests_file(megabytes * MANY_PEERS / 500, ".log")
+    query = f"SELECT path, count(*) AS n FROM {table_of(log)} GROUP BY path ORDER BY n DESC LIMIT 10"
+    asked = {"paths": [str(log)], "format": "access", "column": "path"}
+    with pool_of(MANY_PEERS) as (_, client):
+
+        def by_top() -> Rows:
+            found = client.run("top", asked, timeout=600).value["top"]
+            return sorted((row["value"], row["count"]) for row in found)
+
+        expected = by_top()
+        theirs, ours = (warm_seconds(call, expected) for call in (by_top, lambda: rows_of(client, query)))
+    print_comparisons([(f"{MANY_PEERS} peers, {GROUPS:,} groups", ours, "p2pmr's `top`", theirs)])
+
+
+def interfaces(megabytes: float, scratch: Path) -> None:
+    pem = [(scratch / "pem" / name).read_bytes() for name in ("ca.pem", "client.key", "client.pem")]
+    credentials, authority = grpc.ssl_channel_credentials(*pem), [("grpc.ssl_target_name_override", "p2pmr")]
+    rows = []
+    with (
+        pool_of(PEERS) as (pool, client),
+        grpc.secure_channel(pool.addresses[0], credentials, authority) as rpc,
+    ):
+
+        def by_start(query: str) -> Rows:
+            asked = wire.StartRequest(task_name="sql", map_arg_json=json.dumps({"query": query}))
+            return sorted(map(tuple, json.loads(stubs.MapReduceStub(rpc).Start(asked).value_json)["rows"]))
+
+        def by_command(query: str, *options: str) -> int:
+            command = [*P2PMR, "sql", "--peer", pool.addresses[0], *options, query]
+            return subprocess.run(command, capture_output=True, check=True).stdout.count(b"\n") - 1
+
+        for size in (0.1, megabytes):
+            query = QUERY.format(table_of(requests_file(size, ".log")))
+            expected = rows_of(client, query)
+            ways = [
+                (lambda query=query: rows_of(client, query), expected),
+                (lambda query=query: by_start(query), expected),
+                (lambda query=query: by_command(query), len(expected)),
+                (lambda query=query: by_command(query, "--format", "csv"), len(expected)),
+            ]
+            rows.append([f"{size:g} MB", *(warm_seconds(*way) for way in ways)])
+    print_table(
+        ["Access log", "`client.sql`, s", "`Start`, s", "`p2pmr sql`, s", "with `--format csv`, s"], rows
+    )
+
+
+def memory(megabytes: float, scratch: Path) -> None:
+    def peak_mebibytes(file: Path) -> int:
+        with pool_of(PEERS) as (pool, client):
+            assert rows_of(client, QUERY.format(table_of(file)))
+            return peak_of(pool)
+
+    sizes = (megabytes / 5, megabytes)
+    rows = [
+        [suffix, *(peak_mebibytes(requests_file(size, suffix)) for size in sizes)] for suffix in _WRITTEN_AS
+    ]
+    print_table(
+        ["Peak memory of a task's process", *(f"as a log of {size:g} MB, MiB" for size in sizes)], rows
+    )
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (formats, hour, top, peers, interfaces, memory)}
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--megabytes", type=float, default=500)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    given = parser.parse_args()
+    with fair_environment() as scratch:
+        for name in given.parts:
+            parts[name](given.megabytes, scratch)
+            print(flush=True)
+
+
+if __name__ == "__main__":
+    main()
