@@ -18,10 +18,15 @@ from p2pmr.cli import commands
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 # Of an example that needs other hosts, installs something or never ends, only the options are checked.
-NOT_HERE = re.compile(r"://|--join|--bundle|docker|kubectl|systemctl|install|p2pmr ui|pytest|\.\.\.")
+NOT_HERE = re.compile(r"://|--join|--bundle|docker|kubectl|systemctl|install|p2pmr ui|--watch|pytest|\.\.\.")
 SCRIPTS = {
     "map.py": "import sys\nfor line in sys.stdin:\n    for word in line.split():\n        print(word)\n",
     "reduce.py": "import sys\nprint(len(set(sys.stdin)))\n",
+}
+SQL_FILES = {
+    "auth.log": "Mar  1 10:00:00 web01 sshd[7]: Failed password for root from 203.0.113.9 port 22 ssh2\n",
+    "orders.csv": "city,amount\nOslo,12.5\nRome,3\n",
+    "regions.csv": "city,region\nOslo,north\n",
 }
 PRELUDE = "import p2pmr\nclient = p2pmr.Client()\n"
 
@@ -67,7 +72,7 @@ def files(tmp_path_factory):
         shutil.copy(script, folder)
     (folder / "books").mkdir()
     texts = {"books/one.txt": "to be\nor not\n", "app.log": "a Timeout\n", "access.log": access_log(9)}
-    for name, text in (texts | SCRIPTS).items():
+    for name, text in (texts | SCRIPTS | SQL_FILES).items():
         (folder / name).write_text(text)
     (folder / "access.log.1.gz").write_bytes(gzip.compress(access_log(5).encode()))
     return folder
@@ -124,7 +129,10 @@ def test_the_shell_examples_run(page, run, web_host):
 
 @pages_with(lambda page: list(shell_examples(page)))
 def test_the_examples_use_commands_and_options_that_exist(page):
-    for line in re.findall(r"^p2pmr (.*?)(?: [|&].*)?$", "\n".join(shell_examples(page)), re.M):
+    joined = re.sub(
+        r"(?<= [\"'])(\n  .*)+", lambda query: query[0].replace("\n", ""), "\n".join(shell_examples(page))
+    )
+    for line in re.findall(r"^p2pmr (.*?)(?: [|&].*)?$", joined, re.M):
         command, words = commands, shlex.split(line, comments=True)
         while isinstance(command, click.Group):
             command = command.get_command(None, words.pop(0))

@@ -71,7 +71,8 @@ def start(address, **argument):
 
 def test_peers_with_other_types_other_columns_or_no_rows_make_one_table(client):
     result = client.sql(
-        "SELECT city, sum(amount), count(vip), list(peer ORDER BY peer) FROM 'orders.csv' GROUP BY 1 ORDER BY 1"
+        "SELECT city, sum(amount), count(vip), list(peer ORDER BY peer) "
+        "FROM 'orders.csv' GROUP BY 1 ORDER BY 1"
     )
     assert rows(result) == [("Oslo", 2.5, 1, ["a", "b"]), ("Rome", 2.0, 1, ["a", "b"])]
     assert (result.answered, result.lines["read"], result.lines["used"]) == (3, 4, 4)
