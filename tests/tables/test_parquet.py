@@ -1,4 +1,5 @@
 import os
+import struct
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -152,6 +153,18 @@ def test_sparks_old_calendar():
         None,
         datetime(1970, 1, 1, tzinfo=UTC),
     ]
+
+
+def test_an_int96_time_that_overflowed_in_spark():
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False, "compression": "none"}
+    write("a", {"t": pa.array([0, 1], pa.timestamp("us"))}, use_dictionary=False, **options)
+    meant, day = 9_089_380_393_200_000_000, 86_400_000_000
+    days, rest = divmod(2**64 - meant - 2_440_588 * day, day)
+    data = Path("t/a").read_bytes()
+    Path("t/a").write_bytes(
+        data.replace(struct.pack("<qi", 0, 2_440_588), struct.pack("<qi", -rest * 1000, -days))
+    )
+    assert read()["t"].cast(pa.int64()).to_pylist() == [meant, 1]
 
 
 def test_sparks_times_with_no_zone_and_its_intervals():

@@ -64,6 +64,7 @@ class ParquetFile:
             durations = {field.name: field for field in self.schema if pa.types.is_duration(field.type)}
             calendar, count = spark_times.Calendar.of(self.footer), 0
             for batch, *fine in self._read(files, group, places, most):
+                batch = spark_times.without_overflow(batch, are_int96) if any(are_int96) else batch
                 batch = spark_times.with_nanoseconds(batch, fine[0]) if fine else batch
                 if durations:
                     batch = batch.cast(pa.schema(durations.get(each.name, each) for each in batch.schema))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, NamedTuple
@@ -18,6 +18,9 @@ from p2pmr.values import times
 Ticks = npt.NDArray[np.int64]
 
 _FIRST_GREGORIAN_DAY = -141_427
+_FIRST_JULIAN_DAY = -2_440_588 * 86_400_000_000
+_READ_AS_UNSIGNED = (2**32 * 86_400_000_000 + 2**64 // 1000) % 2**64
+"""What Arrow adds to a negative day and negative nanoseconds. Spark's overflow after the year 287,000."""
 _SECONDS_TO_1900 = -2_208_988_800
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -42,7 +45,7 @@ def with_nanoseconds(coarse: pa.RecordBatch, fine: pa.RecordBatch) -> pa.RecordB
     """
     for place, field in enumerate(fine.schema):
         pairs = list(_both_units(coarse.column(place), fine.column(place)))
-        if any((ns != us * 1000).any() for us, ns in pairs):
+        if any(((ns != us * 1000) & (us < 2**63 + _FIRST_JULIAN_DAY)).any() for us, ns in pairs):
             if any((ns // 1000 != us).any() for us, ns in pairs):
                 raise pa.ArrowInvalid(
                     f"the column {field.name} has both nanoseconds and times outside the years 1678 to 2261, "
@@ -50,6 +53,29 @@ def with_nanoseconds(coarse: pa.RecordBatch, fine: pa.RecordBatch) -> pa.RecordB
                 )
             coarse = coarse.set_column(place, field, fine.column(place))
     return coarse
+
+
+def without_overflow(batch: pa.RecordBatch, are_int96: list[bool]) -> pa.RecordBatch:
+    """Return a batch in which INT96 times that Spark wrote with a negative day have their value again."""
+
+    def corrected(array: pa.Array, is_int96: bool) -> pa.Array:
+        if is_int96 and array.type.unit == "us" and (is_wrong := _ticks(array) < _FIRST_JULIAN_DAY).any():
+            return _like(array, _ticks(array) - is_wrong * _READ_AS_UNSIGNED)
+        return array
+
+    return _each_leaf(batch, corrected, are_int96)
+
+
+def _each_leaf(
+    batch: pa.RecordBatch, change: Callable[[pa.Array, bool], pa.Array], are_int96: list[bool]
+) -> pa.RecordBatch:
+    flags = iter(are_int96)
+    columns = [with_leaves(each, lambda leaf: change(leaf, next(flags))) for each in batch.columns]
+    return pa.record_batch(columns, schema=batch.schema)
+
+
+def _like(array: pa.Array, ticks: Ticks) -> pa.Array:
+    return pa.array(ticks, mask=array.is_null().to_numpy(zero_copy_only=False)).view(array.type)
 
 
 def _both_units(coarse: pa.Array, fine: pa.Array) -> Iterator[tuple[Ticks, Ticks]]:
@@ -83,9 +109,7 @@ class Calendar(NamedTuple):
 
     def corrected(self, batch: pa.RecordBatch, are_int96: list[bool]) -> pa.RecordBatch:
         """Return a batch with the dates and times that its writer meant. `are_int96` is of its leaves."""
-        flags = iter(are_int96)
-        columns = [with_leaves(each, lambda leaf: self._leaf(leaf, next(flags))) for each in batch.columns]
-        return pa.record_batch(columns, schema=batch.schema)
+        return _each_leaf(batch, self._leaf, are_int96)
 
     def _leaf(self, array: pa.Array, is_int96: bool) -> pa.Array:
         kind = array.type
@@ -99,7 +123,7 @@ class Calendar(NamedTuple):
             ticks = seconds * _PER_SECOND[kind.unit] + rest
         else:
             return array
-        return pa.array(ticks, mask=array.is_null().to_numpy(zero_copy_only=False)).view(kind)
+        return _like(array, ticks)
 
     def _instants(self, seconds: Ticks) -> Ticks:
         today = datetime.now(self.zone)

@@ -58,7 +58,10 @@ class Processes(SystemTable):
 
     def rows(self, reader: Reader, peer: Peer, names: Collection[str]) -> Iterator[Row]:
         if _process(1) is None:
-            reader.unreadable.append("this peer may not see other users' processes; only its own are listed")
+            reader.unreadable.append(
+                "this peer may not see other users' processes, so only its own are listed; "
+                "under systemd, set ProtectProc=default"
+            )
         rows = [row for pid in psutil.pids() if (row := _process(pid))]
         if hidden := sum(row["memory"] is None and row["state"] != psutil.STATUS_ZOMBIE for row in rows):
             reader.notes.append(f"This peer may not measure {hidden:,} processes, whose figures are NULL.")
@@ -129,7 +132,7 @@ class Disks(SystemTable):
 
     schema = pa.schema(
         {"mount": TEXT, "device": TEXT, "type": TEXT, "size": INTEGER, "used": INTEGER, "free": INTEGER}
-        | {"used_percent": NUMBER, "inodes": INTEGER, "inodes_free": INTEGER, "read_only": FLAG}
+        | {"used_percent": NUMBER, "inodes": INTEGER, "inodes_free": INTEGER}
         | {DUPLICATE: FLAG}
     )
 
@@ -140,10 +143,7 @@ class Disks(SystemTable):
         seen = set()
         for view, mount, status in _mounts():
             row = {"mount": mount.mountpoint, "device": mount.device, "type": mount.fstype}
-            row |= {
-                "read_only": "ro" in mount.opts.split(","),
-                DUPLICATE: view in seen or peer.is_duplicate(view),
-            }
+            row[DUPLICATE] = view in seen or peer.is_duplicate(view)
             if view in seen and DUPLICATE not in names:
                 reader.notes.append(
                     f"A disk has several mounts; to add up each once, write WHERE NOT {DUPLICATE}."
