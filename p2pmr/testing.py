@@ -5,10 +5,10 @@ import itertools
 import math
 import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -21,6 +21,7 @@ from p2pmr.queries.execution.runner import Runner
 from p2pmr.queries.node import events, trees
 from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query
+from p2pmr.queries.node.receiver import Parser
 from p2pmr.queries.result import Result
 from p2pmr.queries.simulation.world import Network, World
 from p2pmr.queries.task import Task
@@ -46,13 +47,54 @@ def run(
 
     `peers` is a number, or names with their tags. The seed picks the order of the fold.
     """
+    return _run(task, map_arg, False, peers, gen_arg, reduce_arg, on, seed, partial).result
+
+
+@dataclasses.dataclass(frozen=True)
+class Streamed:
+    """What `stream` returns. Like the stream of a client, it yields `(peer, item)` and has a `result`."""
+
+    items: list[tuple[str, Any]]
+    result: Result
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        return iter(self.items)
+
+
+def stream(
+    task: type[Task],
+    map_arg: Any = None,
+    *,
+    peers: int | Mapping[str, Mapping[str, str]] = 8,
+    gen_arg: Any = None,
+    reduce_arg: Any = None,
+    on: str | None = None,
+    seed: int = 0,
+    partial: bool = False,
+) -> Streamed:
+    """Run the task to its end as `run` does, and keep the items that its maps emit."""
+    return _run(task, map_arg, True, peers, gen_arg, reduce_arg, on, seed, partial)
+
+
+def _run(
+    task: type[Task],
+    map_arg: Any,
+    streams: bool,
+    peers: int | Mapping[str, Mapping[str, str]],
+    gen_arg: Any,
+    reduce_arg: Any,
+    on: str | None,
+    seed: int,
+    partial: bool,
+) -> Streamed:
     tags = {f"p{index}": {} for index in range(peers)} if isinstance(peers, int) else peers
     if not tags:
         raise BadInput("a pool needs at least one peer")
-    query = Query("test", "", TIMEOUT, values.encode(map_arg), values.encode(reduce_arg), on)
+    query = Query("test", "", TIMEOUT, values.encode(map_arg), values.encode(reduce_arg), on, streams=streams)
     with tempfile.TemporaryDirectory() as listings:
-        result = _Pool(task, tags, os.fsencode(listings), seed).ask(query, values.encode(gen_arg))
-    return dataclasses.replace(result, partial=partial)
+        pool = _Pool(task, tags, os.fsencode(listings), seed)
+        result = pool.ask(query, values.encode(gen_arg))
+    return Streamed(pool.items, dataclasses.replace(result, partial=partial))
 
 
 def check_reduce(
@@ -101,6 +143,17 @@ def check_reduce(
         require("associative", fold(fold(a, b), c), fold(a, fold(b, c)), f"{a!r}, {b!r} and {c!r}")
 
 
+class _Outlet(NamedTuple):
+    peer: str
+    items: list[tuple[str, Any]]
+
+    def write(self, data: bytes) -> None:
+        self.items.extend((self.peer, values.decode(item)) for item in Parser().add(data))
+
+    async def drain(self) -> None:
+        pass
+
+
 class _Pool:
     """The simulator's network, with the task's real code as the work."""
 
@@ -109,6 +162,7 @@ class _Pool:
     ) -> None:
         self._task, self._listings = catalog.describe_in_place(cls), listings
         self.tasks = [convert.traits_of(self._task, None)]
+        self.items: list[tuple[str, Any]] = []
         self._runners = {name: Runner(cls, _host(name, own)) for name, own in tags.items()}
         self._world = World(Random(seed), Network(jitter=0.01), self)
         members = (self._world.member(name) for name in tags)
@@ -125,7 +179,8 @@ class _Pool:
         call = msgspec.structs.replace(
             convert.call_for(work, os.getcwdb(), self._listings), deadline=monotonic() + TIMEOUT
         )
-        return convert.event_for(work, call, self._runners[peer].run_blocking(call), peer), 0.0
+        outcome = self._runners[peer].run_blocking(call, _Outlet(peer, self.items))
+        return convert.event_for(work, call, outcome, peer), 0.0
 
     def ask(self, query: Query, gen_arg: bytes) -> Result:
         started, again = monotonic(), b""

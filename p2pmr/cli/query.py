@@ -33,6 +33,8 @@ class _KeepsSeparator(click.Command):
 def run(opts: QueryOptions, trace: bool, wants_help: bool, words: tuple[str, ...], **given: Any) -> int:
     """Run TASK on every peer and print the folded answer. Ctrl-C prints what is folded so far.
 
+    The items that its maps emit are printed first, as they come.
+
     TASK is a name, or FILE.py[:NAME] to ship with the query to the peers that allow exec.
     """
     if words[:1] == ("--",):
@@ -45,7 +47,7 @@ def run(opts: QueryOptions, trace: bool, wants_help: bool, words: tuple[str, ...
     if words[0].startswith("-"):
         raise click.NoSuchOption(words[0])
 
-    from p2pmr.cli import output, task_arguments
+    from p2pmr.cli import items, output, task_arguments
     from p2pmr.queries.execution import argument_text, shipping
     from p2pmr.queries.task import CutTable
 
@@ -79,8 +81,12 @@ def run(opts: QueryOptions, trace: bool, wants_help: bool, words: tuple[str, ...
         if name == "exec":
             return _run_exec(opts, client, trace=trace, **given)
         form = "json" if opts.as_json else "rendered"
-        result = opts.run(client, shipped or name, form=form, trace=trace, **given)
-    output.show_result(result, opts.as_json)
+        printer = items.Printer(opts.as_json)
+        result = opts.run(client, shipped or name, form=form, trace=trace, show_items=printer, **given)
+    if printer.has_printed and not opts.as_json and getattr(result.value, "rows", None) == [[None]]:
+        output.show_peers(result)
+    else:
+        output.show_result(result, opts.as_json)
     return 0 if result.complete and (opts.as_json or not isinstance(result.value, CutTable)) else 1
 
 

@@ -17,9 +17,13 @@ from p2pmr.common import names
 from p2pmr.errors import BadInput
 
 if TYPE_CHECKING:
+    from p2pmr.cli.items import Show
     from p2pmr.queries.client import Client
     from p2pmr.queries.client.request import Runnable
     from p2pmr.queries.result import MemberInfo, Result
+
+IDLE_SECONDS = 0.1
+"""How often `show_items` is called with no items while none come, so that it can print what it held back."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,11 +70,13 @@ class QueryOptions:
         map_arg: Any = None,
         first_signal: Callable[[], None] | None = None,
         stop_if_unread: bool = False,
+        show_items: "Show | None" = None,
         **more: Any,
     ) -> "Result":
         """Run a query with a progress bar. A signal stops it, and lets its answer come.
 
         A command must not end halfway because its caller is lost, so of the signals only Ctrl-C stops `exec`.
+        With `show_items` the query streams, and `more` may have the options of `Client.stream`.
         """
         from p2pmr.cli import output, stdio
         from p2pmr.queries.net.stopper import Stopper
@@ -79,16 +85,37 @@ class QueryOptions:
         given = {"on": self.on, "alive": self.alive, "timeout": self.timeout, **more}
         steps = [first_signal, stopper.stop] if first_signal else [stopper.stop]
         signals = [signal.SIGINT, *(() if task == "exec" else LOSS_SIGNALS)]
-        with on_signals(*steps, signals=signals), output.progress_bar() as bar:
+        has_items, drawing = False, threading.Lock()
 
-            def progress(answered: int, expected: int) -> None:
-                if stop_if_unread and not stopper.stopped and stdio.output_is_closed():
-                    stopper.stop()
-                    output.say("p2pmr: stopping, since nothing reads the output", err=True)
-                if bar:
+        def stop_unread() -> None:
+            if not stopper.stopped:
+                stopper.stop()
+                output.say("p2pmr: stopping, since nothing reads the output", err=True)
+
+        def progress(answered: int, expected: int) -> None:
+            if (stop_if_unread or has_items) and stdio.output_is_closed():
+                stop_unread()
+            with drawing:  # a stream calls this from its own thread
+                if bar and not has_items:
                     bar(answered, expected)
 
-            return client.run(task, map_arg, partial=True, progress=progress, stopper=stopper, **given)
+        given.update(partial=True, progress=progress, stopper=stopper)
+        with on_signals(*steps, signals=signals), contextlib.ExitStack() as bar_shown:
+            bar = bar_shown.enter_context(output.progress_bar())
+            if show_items is None:
+                return client.run(task, map_arg, **given)
+            stream = client.stream(task, map_arg, **given)
+            with contextlib.closing(stream.batches(IDLE_SECONDS)) as batches:
+                for batch in batches:
+                    if batch and not has_items:
+                        with drawing:
+                            has_items = True
+                            bar_shown.close()
+                    try:
+                        show_items(batch)
+                    except BrokenPipeError:
+                        stop_unread()
+            return stream.result
 
     def show_who_would_run(self, client: "Client", task: str) -> int:
         from p2pmr.cli import output

@@ -11,9 +11,10 @@ from p2pmr.cli import options
 @options.timeout
 @click.option("--map-arg", default="null", metavar="JSON")
 @click.option("--reduce-arg", default="null", metavar="JSON")
+@click.option("--stream", is_flag=True, help="Sign it for the RPC Stream.")
 @click.argument("task")
 def sign(
-    bundle: str | None, on: str | None, timeout: float, map_arg: str, reduce_arg: str, task: str
+    bundle: str | None, on: str | None, timeout: float, map_arg: str, reduce_arg: str, stream: bool, task: str
 ) -> None:
     """Print a signed request for the RPC `Start`, as JSON. It runs once, and soon expires."""
     import base64
@@ -27,6 +28,7 @@ def sign(
         task,
         values.from_json(map_arg),
         {"on": on, "timeout": timeout, "reduce_arg": values.from_json(reduce_arg)},
+        stream,
     )
     fields = {
         "signed_query": ask.encoded,

@@ -22,6 +22,15 @@ class LoopChannel:
         self._unsent += frame(message)
         self._write()
 
+    def pause(self) -> None:
+        """Stop reading, so that the other end blocks once the socket is full."""
+        if self._fd >= 0:
+            self._loop.remove_reader(self._fd)
+
+    def resume(self) -> None:
+        if self._fd >= 0:
+            self._loop.add_reader(self._fd, self._read)
+
     def detach(self) -> None:
         """Stop reading and writing. Call this before the socket is closed."""
         if self._fd >= 0:

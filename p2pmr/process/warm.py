@@ -7,13 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
+from typing import Protocol
 
 from p2pmr.process import inspecting
 from p2pmr.process.budget import Budget
 from p2pmr.process.children import Child
 from p2pmr.process.loop_channel import LoopChannel
 from p2pmr.process.prints import Printed, Prints
-from p2pmr.process.warm_child import RETIRES, STAYS
+from p2pmr.process.warm_child import PART, RETIRES, STAYS
 
 MAX_CHILDREN = 32
 URGENT_CHILDREN = 4
@@ -38,6 +39,15 @@ Done = Callable[[bytes | Crash | None], None]
 """Gets the reply, a crash, or None at the deadline."""
 
 
+class Sink(Protocol):
+    """Takes the parts that a call sends before its reply. The call is held up while the sink is full."""
+
+    @property
+    def is_full(self) -> bool: ...
+    def write(self, data: bytes) -> None: ...
+    def on_room(self, callback: Callable[[], object]) -> None: ...
+
+
 @dataclass(eq=False, slots=True)
 class PendingCall:
     payload: bytes
@@ -46,6 +56,7 @@ class PendingCall:
     urgent: bool
     label: str
     """Names the call beside what it prints."""
+    sink: Sink | None = None
     timer: asyncio.TimerHandle | None = None
     child: "_WarmChild | None" = None
 
@@ -66,10 +77,16 @@ class WarmPool:
         self._sweep_timer: asyncio.TimerHandle | None = None
 
     def submit(
-        self, payload: bytes, deadline: float, done: Done, urgent: bool, label: str = ""
+        self,
+        payload: bytes,
+        deadline: float,
+        done: Done,
+        urgent: bool,
+        label: str = "",
+        sink: Sink | None = None,
     ) -> PendingCall:
         """Queue a call, at the front if it is `urgent`. Unless it is cancelled, `done` is called once."""
-        call = PendingCall(payload, deadline, done, urgent, label)
+        call = PendingCall(payload, deadline, done, urgent, label, sink)
         call.timer = self._loop.call_later(max(0.0, deadline - monotonic()), self._expire, call)
         self._queue.appendleft(call) if urgent else self._queue.append(call)
         self._dispatch()
@@ -237,7 +254,7 @@ class _WarmChild:
         self.may_have_descendants = False
         self.call: PendingCall | None = None
         self.since = monotonic()
-        self._ready = False
+        self._ready = self._sends_parts = self._is_paused = False
         self._cpu_seen: float | None = None
         self.channel = LoopChannel(process.channel, self._received, partial(crashed, self))
         self.channel.send(greeting)
@@ -255,6 +272,8 @@ class _WarmChild:
         """
         if self.call is None or now - self.since < (STUCK_SECONDS if self._ready else START_SECONDS):
             return False
+        if self._sends_parts:
+            return True
         wants_core, cpu_seconds = inspecting.activity(self.process.pid)
         if not wants_core:
             return bool(self.process.pid) and not self._has_replied()
@@ -280,8 +299,26 @@ class _WarmChild:
 
     def _received(self, message: bytes) -> None:
         state = message[:1]
-        self.since = monotonic()
+        if state == PART:
+            self._pass_on(message[1:])
+            return
+        self._resume()
+        self.since, self._sends_parts = monotonic(), False
         self.may_have_descendants |= state != STAYS
         if self._ready:
             self._replied(self, message[1:], state == RETIRES)
         self._ready = True
+
+    def _pass_on(self, part: bytes) -> None:
+        if self.call and (sink := self.call.sink):
+            self._sends_parts = True
+            sink.write(part)
+            if sink.is_full and not self._is_paused:
+                self._is_paused = True
+                self.channel.pause()
+                sink.on_room(self._resume)
+
+    def _resume(self) -> None:
+        if self._is_paused:
+            self._is_paused = False
+            self.channel.resume()

@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import sys
+import threading
 from collections.abc import Callable
 
 from p2pmr.process.channel import Channel
@@ -12,11 +13,37 @@ from p2pmr.process.children import prepare_for_user_code
 
 STAYS, HAS_FORKED, RETIRES = b"s", b"f", b"r"
 """The first byte of a reply. A child that has forked stays too, but may have left a daemon behind."""
+PART = b"p"
+"""The first byte of what a call sends before its reply."""
 MAX_PEAK_KIB = 2 << 20
 MAX_OPEN_FILES = 256
 
 
-def serve(parent: Channel, prepare: Callable[[bytes], Callable[[bytes], bytes]]) -> None:
+class Parts:
+    """Sends what one call gives before its reply, from any of its threads."""
+
+    def __init__(self, parent: Channel) -> None:
+        self._parent: Channel | None = parent
+        self._lock, self._pid = threading.Lock(), os.getpid()
+
+    def write(self, data: bytes) -> None:
+        """Send a part. This blocks while the parent takes none."""
+        if os.getpid() != self._pid:
+            raise RuntimeError("a process that the map started cannot emit; return the items to the map")
+        with self._lock:
+            if self._parent is None:
+                raise RuntimeError("the map has ended, so it can emit no more")
+            self._parent.send(PART, data)
+
+    async def drain(self) -> None:
+        """Return at once, since `write` has waited."""
+
+    def close(self) -> None:
+        with self._lock:
+            self._parent = None
+
+
+def serve(parent: Channel, prepare: Callable[[bytes], Callable[[bytes, Parts], bytes]]) -> None:
     """Answer the parent's calls until it is gone.
 
     `prepare` turns its greeting into the function that answers.
@@ -30,9 +57,10 @@ def serve(parent: Channel, prepare: Callable[[bytes], Callable[[bytes], bytes]])
         answer = prepare(parent.receive())
         parent.send(STAYS)
         while True:
-            reply = answer(parent.receive())
+            reply = answer(parent.receive(), parts := Parts(parent))
             if os.getpid() != pid:  # the call forked, and this is the copy
                 break
+            parts.close()
             with contextlib.suppress(OSError, ValueError):
                 sys.stdout.flush()
             signal.alarm(0)

@@ -99,6 +99,8 @@ class Context(ABC):
     """If the task has a survey: its fold over the peers, in the methods that run after it."""
     again: Any
     """The value of the `Again` that `finish` returned, or None in a query's first run."""
+    streaming: bool
+    """Whether the caller takes the items of `emit`."""
     memory_limit: int | None
     """The resident bytes at which the peer ends this task's processes, if it does."""
     cache: MutableMapping[Any, Any]
@@ -117,6 +119,14 @@ class Context(ABC):
     @abstractmethod
     def note(self, text: str) -> None:
         """Tell the caller something about this peer's input, from `map`, without failing."""
+
+    @abstractmethod
+    def emit(self, item: Any) -> None:
+        """Send a value to the caller now, from `map`. A map that is not inline waits for a slow caller."""
+
+    @abstractmethod
+    async def drain(self) -> None:
+        """Wait until the caller has room for more items. An async map awaits this after `emit`."""
 
     @abstractmethod
     def broadcast(self, fanout: int | None = None) -> list[Route]:

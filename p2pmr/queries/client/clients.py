@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, Self, Unpack
 
@@ -11,14 +12,16 @@ from msgspec.structs import replace
 from p2pmr.common import addresses
 from p2pmr.errors import Unsigned
 from p2pmr.queries.client import discovery, request, sql
-from p2pmr.queries.client.request import Options, Runnable, Target
+from p2pmr.queries.client.request import Options, Presence, Runnable, Target
 from p2pmr.queries.client.sql import Params, SqlOptions, SqlResult
+from p2pmr.queries.client.streams import AsyncStream, Stream
 from p2pmr.queries.execution import catalog
 from p2pmr.queries.net import encoding
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net.connection import AsyncConnection, BlockingConnection, Connection, complete
 from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.failover import PATIENCE_SECONDS, Failover
+from p2pmr.queries.net.item_queue import ItemQueue
 from p2pmr.queries.net.stopper import Stopper
 from p2pmr.queries.result import MemberInfo, Result
 from p2pmr.queries.trust.credentials import Credentials
@@ -57,19 +60,26 @@ class _Base:
         kind, own = self._connection_type, self.credentials
         return Failover(peers, lambda address: kind(address, own, patience))
 
-    async def _run(self, task: Runnable, map_arg: Any, options: Options) -> Result:
-        ask = request.ask_for(task, map_arg, options)
+    async def _run(
+        self,
+        task: Runnable,
+        map_arg: Any,
+        options: Options,
+        items: ItemQueue | None = None,
+        follow: bool = False,
+    ) -> Result:
+        ask = request.ask_for(task, map_arg, options, items is not None, follow)
         if ask.query.code or ask.query.task in self._signed_tasks:
             ask = request.signed(ask, self.credentials)
         progress, stopper = options.get("progress"), options.get("stopper") or Stopper()
         try:
-            result = await self._peers.run(ask, progress, stopper)
+            result = await self._peers.run(ask, progress, stopper, items=items)
         except Unsigned as refusal:
             if ask.signature or ask.query.code:
                 raise
             self._signed_tasks.add(ask.query.task)
             ask = request.signed(replace(ask, resumed=refusal.resumed), self.credentials)
-            result = await self._peers.run(ask, progress, stopper)
+            result = await self._peers.run(ask, progress, stopper, items=items)
         return dataclasses.replace(result, form=ask.form, partial=options.get("partial", False))
 
     async def _sql(self, query: str, params: Params, options: SqlOptions) -> SqlResult:
@@ -105,6 +115,21 @@ class Client(_Base):
         """Run a SELECT over the peers' files and system tables. The result's value is a `pyarrow.Table`."""
         return complete(self._sql(query, params, options))
 
+    def stream(
+        self,
+        task: Runnable,
+        map_arg: Any = None,
+        *,
+        follow: bool = False,
+        presence: Presence | None = None,
+        **options: Unpack[Options],
+    ) -> Stream:
+        """Return a run of a task that yields `(peer, item)` as the maps emit them, and then has the `result`.
+
+        With `follow`, a peer that falls silent is waited for, and its items go on if it returns.
+        """
+        return Stream(functools.partial(self._run, task, map_arg, follow=follow), options, presence)
+
     def members(self, on: Target = None, alive: bool = False, task: str = "") -> list[MemberInfo]:
         """Return the peers that a query with this target expects. Any that cannot run `task` is "unable"."""
         return complete(self._members(on, alive, task))
@@ -133,8 +158,29 @@ class AsyncClient(_Base):
     _connection_type = AsyncConnection
 
     async def run(self, task: Runnable, map_arg: Any = None, **options: Unpack[Options]) -> Result:
-        task = await asyncio.to_thread(request.resolved, task) if request.is_file(task) else task
         return await self._run(task, map_arg, options)
+
+    def stream(
+        self,
+        task: Runnable,
+        map_arg: Any = None,
+        *,
+        follow: bool = False,
+        presence: Presence | None = None,
+        **options: Unpack[Options],
+    ) -> AsyncStream:
+        return AsyncStream(functools.partial(self._run, task, map_arg, follow=follow), options, presence)
+
+    async def _run(
+        self,
+        task: Runnable,
+        map_arg: Any,
+        options: Options,
+        items: ItemQueue | None = None,
+        follow: bool = False,
+    ) -> Result:
+        task = await asyncio.to_thread(request.resolved, task) if request.is_file(task) else task
+        return await super()._run(task, map_arg, options, items, follow)
 
     async def sql(self, query: str, params: Params = None, **options: Unpack[SqlOptions]) -> SqlResult:
         return await self._sql(query, params, options)

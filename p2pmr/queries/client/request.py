@@ -1,7 +1,7 @@
 """Turns the arguments of `Client.run` into an `Ask`, which holds the encoded query, and signs it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypedDict, get_args
 
 from msgspec.structs import replace
@@ -20,6 +20,8 @@ from p2pmr.queries.trust.credentials import Credentials
 Target = str | Iterable[str] | None
 """The peers to ask: a target expression, or a list of its terms."""
 Runnable = str | os.PathLike[str] | TaskInfo
+Presence = Callable[[str, str | None], object]
+"""A function that is given a peer that has dropped out and why, or one that is back and None."""
 
 
 class Options(TypedDict, total=False):
@@ -61,7 +63,9 @@ def signed(ask: Ask, own: Credentials | None) -> Ask:
     return replace(ask, signature=signing.sign(own, signing.QUERY, ask.encoded, ask.query.timeout))
 
 
-def ask_for(runnable: Runnable, map_arg: Any, options: Options) -> Ask:
+def ask_for(
+    runnable: Runnable, map_arg: Any, options: Options, streams: bool = False, follows: bool = False
+) -> Ask:
     task = resolved(runnable)
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
@@ -80,6 +84,8 @@ def ask_for(runnable: Runnable, map_arg: Any, options: Options) -> Ask:
         version=options.get("version", ""),
         cwd=_current_folder(),
         code=code,
+        streams=streams,
+        follows=follows,
     )
     gen_arg = encoding.encode_argument("gen_arg", options.get("gen_arg"))
     return encoding.new_ask(query, gen_arg=gen_arg, form=form, trace=bool(options.get("trace")))

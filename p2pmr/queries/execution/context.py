@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from functools import cached_property
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
@@ -22,17 +22,39 @@ from p2pmr.queries.execution.task_cache import TaskCache
 from p2pmr.queries.node import ring, trees
 from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Share
+from p2pmr.queries.node.receiver import framed
 from p2pmr.queries.task import Context, Edge, PeerInfo, Route
 
 MAX_NOTES = 20
 MAX_NOTE_CHARS = 1000
 MAX_NAMED_FILES = 5
+MAX_ITEM_BYTES = 16 << 20
+NO_STREAM = (
+    "the task emits items, and this caller takes none; "
+    "call it with `p2pmr run`, `client.stream` or the Stream RPC"
+)
+
+
+class Outlet(Protocol):
+    """Where a map's items go."""
+
+    def write(self, data: bytes) -> None:
+        """Take an item. Wait until there is room for it, if this thread may."""
+
+    async def drain(self) -> None:
+        """Wait until there is room for more."""
 
 
 class CallContext(Context):
     def __init__(
-        self, call: Call, host: Host, args: Any, cache: Callable[[], MutableMapping[Any, Any]]
+        self,
+        call: Call,
+        host: Host,
+        args: Any,
+        cache: Callable[[], MutableMapping[Any, Any]],
+        outlet: Outlet | None = None,
     ) -> None:
+        self._outlet = outlet
         self._call, self._host, self._args, self._cache = call, host, args, cache
         self._sharers = call.share.sharers if call.share else ()
         self._used_share = False
@@ -131,6 +153,25 @@ class CallContext(Context):
             raise BadInput(f"a note can be made in map and survey only, not in {self._call.method}")
         if len(self._notes) <= MAX_NOTES:
             self._notes[_one_line(str(text))] = None
+
+    @cached_property
+    def streaming(self) -> bool:
+        return self._call.query.streams
+
+    def emit(self, item: Any) -> None:
+        if self._call.method != "map":
+            raise BadInput(f"an item can be emitted in map only, not in {self._call.method}")
+        if not (self._outlet and self.streaming):
+            raise BadInput(NO_STREAM)
+        try:
+            data = values.encode(item, MAX_ITEM_BYTES)
+        except BadInput as error:
+            raise BadInput(f"map emitted what cannot be sent: {error}") from None
+        self._outlet.write(framed(data))
+
+    async def drain(self) -> None:
+        if self._outlet:
+            await self._outlet.drain()
 
     def outcome(self, value: bytes | None, error: str = "", final: bool = False) -> Outcome:
         """Return the call's outcome, with what it noted and what it read. An unreadable file is an error."""

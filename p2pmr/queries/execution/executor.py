@@ -18,6 +18,7 @@ from p2pmr.process.budget import Budget
 from p2pmr.process.children import Child
 from p2pmr.process.warm import Crash, Spawn, WarmPool
 from p2pmr.queries.execution.calls import Call, Host, TaskInfo
+from p2pmr.queries.execution.outlet import MapOutlet
 from p2pmr.queries.execution.runner import Runner
 from p2pmr.queries.node.outcome import OUT_OF_TIME, Outcome
 from p2pmr.queries.task import Task
@@ -47,10 +48,10 @@ class Executor(abc.ABC):
     task: TaskInfo
 
     @abc.abstractmethod
-    def start(self, call: Call, done: Done) -> Cancel | None:
+    def start(self, call: Call, done: Done, outlet: MapOutlet | None = None) -> Cancel | None:
         """Start a call, and return the function that cancels it, or None if it is over already.
 
-        `done` is called once, by the deadline, unless the call is cancelled.
+        `done` is called once, by the deadline, unless the call is cancelled. A map emits to `outlet`.
         """
 
     async def call(self, call: Call) -> Outcome:
@@ -86,7 +87,7 @@ class PythonExecutor(Executor):
             budget,
         )
 
-    def start(self, call: Call, done: Done) -> Cancel | None:
+    def start(self, call: Call, done: Done, outlet: MapOutlet | None = None) -> Cancel | None:
         if not self._is_inline(call):
             pending = self._children.submit(
                 _encode(call),
@@ -94,9 +95,10 @@ class PythonExecutor(Executor):
                 lambda reply: done(_outcome(reply)),
                 urgent=call.method not in ("map", "survey"),
                 label=call.query.id,
+                sink=outlet,
             )
             return lambda: self._children.cancel(pending)
-        outcome = self._runner.run(call)
+        outcome = self._runner.run(call, outlet)
         if isinstance(outcome, Outcome):
             done(outcome)
             return None

@@ -17,7 +17,7 @@ from p2pmr.common import helper_modules, loading
 from p2pmr.errors import BadArgument, BadInput, Failed
 from p2pmr.files.shared import surveys
 from p2pmr.queries.execution.calls import Call, Host, Source, Surveyed
-from p2pmr.queries.execution.context import CallContext
+from p2pmr.queries.execution.context import CallContext, Outlet
 from p2pmr.queries.node.outcome import OUT_OF_TIME, Outcome
 from p2pmr.queries.node.query import Form
 from p2pmr.queries.task import Again, CutTable, Done, Failure, Route, Table, Task
@@ -50,9 +50,9 @@ class Runner:
 
         return cachetools.LRUCache(CACHE_ENTRIES)
 
-    def run_blocking(self, call: Call) -> Outcome:
+    def run_blocking(self, call: Call, outlet: Outlet | None = None) -> Outcome:
         """Return the outcome of a call, and wait for it if the map is async."""
-        outcome = self.run(call)
+        outcome = self.run(call, outlet)
         if isinstance(outcome, Outcome):
             return outcome
         import asyncio
@@ -61,14 +61,14 @@ class Runner:
         with ThreadPoolExecutor(1) as thread:  # this one may have a loop running already
             return thread.submit(asyncio.run, outcome).result()
 
-    def run(self, call: Call) -> Outcome | Coroutine[Any, Any, Outcome]:
+    def run(self, call: Call, outlet: Outlet | None = None) -> Outcome | Coroutine[Any, Any, Outcome]:
         """Return the outcome of a call, or for an async map a coroutine. It never raises."""
         if call.deadline <= monotonic():
             return OUT_OF_TIME
         try:
             if self._folder:  # the inline tasks of several folders share a process
                 helper_modules.use(self._folder)
-            ctx = CallContext(call, self._host, self.task.Args, lambda: self._cache)
+            ctx = CallContext(call, self._host, self.task.Args, lambda: self._cache, outlet)
         except BaseException as error:  # the task does not load
             return Outcome(error=loading.explain(error))
         try:

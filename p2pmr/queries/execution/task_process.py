@@ -7,7 +7,7 @@ import msgspec
 
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import parent_channel
-from p2pmr.process.warm_child import serve
+from p2pmr.process.warm_child import Parts, serve
 from p2pmr.queries.execution.calls import Call, Host, Source
 from p2pmr.queries.execution.runner import Runner
 
@@ -16,12 +16,12 @@ def main(parent: Channel) -> None:
     serve(parent, _prepare)
 
 
-def _prepare(greeting: bytes) -> Callable[[bytes], bytes]:
+def _prepare(greeting: bytes) -> Callable[[bytes, Parts], bytes]:
     runner = Runner(*msgspec.msgpack.decode(greeting, type=tuple[Source, Host]))
     with contextlib.suppress(BaseException):  # the first call tries again, and reports the failure
         _ = runner.task
     decode, encode = msgspec.msgpack.Decoder(Call).decode, msgspec.msgpack.encode
-    return lambda call: encode(runner.run_blocking(decode(call)))
+    return lambda call, parts: encode(runner.run_blocking(decode(call), parts))
 
 
 if __name__ == "__main__":

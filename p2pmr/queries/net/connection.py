@@ -4,15 +4,17 @@ import abc
 import asyncio
 import contextlib
 import queue
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from time import monotonic
 from typing import Any, TypeVar, cast
 
 import grpc
+import msgspec
 
 from p2pmr.errors import Error, Unreachable
 from p2pmr.queries.net import channels, diagnosis, encoding, status
 from p2pmr.queries.net import mapreduce_pb2 as wire
+from p2pmr.queries.net.item_queue import ItemQueue
 from p2pmr.queries.net.mapreduce_pb2_grpc import MapReduceStub
 from p2pmr.queries.net.stopper import Progress, Stopper
 from p2pmr.queries.node.ask import Ask
@@ -32,24 +34,38 @@ _STOP = wire.RunRequest(stop=True)
 class Conversation:
     """Holds the caller's side of one Run call, and does no I/O. The other side is `MapReduceService.Run`."""
 
-    def __init__(self, ask: Ask, progress: Progress | None) -> None:
-        self.ask, self._progress = ask, progress
+    def __init__(self, ask: Ask, progress: Progress | None, items: ItemQueue | None = None) -> None:
+        self.ask, self._progress, self._items = ask, progress, items
         self.asked = False
         self.result: Result | None = None
         self._chunks: list[bytes] = []
 
+    @property
+    def must_hang_up(self) -> bool:
+        """Whether the reply to a stream has come. Its peer leaves it to the caller to end the call."""
+        return self.result is not None and self._items is not None
+
     def seconds_left(self) -> float:
         return self.ask.deadline + min(GRACE_SECONDS, 1 + self.ask.query.timeout / 2) - monotonic()
 
+    def send_credits_by(self, send: Callable[[wire.RunRequest], object]) -> None:
+        if self._items:
+            self._items.credit = lambda credits: send(
+                wire.RunRequest(credits=msgspec.msgpack.encode(credits))
+            )
+
     def receive(self, event: wire.RunEvent) -> wire.RunRequest | None:
         """Take an event from the peer, and return the request to send in reply, if any."""
-        self._chunks.append(event.chunk)
+        if chunk := event.chunk:
+            self._chunks.append(chunk)
         kind = event.WhichOneof("kind")
         if kind == "ready":
             self.asked = True
             return wire.RunRequest(ask=encoding.ask_to_wire(self.ask))
         if kind == "progress" and self._progress:
             self._progress(event.progress.answered, event.progress.expected)
+        elif kind == "items" and self._items:
+            self._items.put_encoded(event.items)
         elif kind == "reply":
             self.result = encoding.result_from(event.reply, b"".join(self._chunks))
             self._chunks.clear()
@@ -116,7 +132,10 @@ class BlockingConnection(_Connection):
                 for event in call:
                     if request := conversation.receive(event):
                         outbox.put(request)
+                        conversation.send_credits_by(outbox.put)
                         cleanup.callback(stopper.listen(lambda: outbox.put(_STOP)))
+                    elif conversation.must_hang_up:
+                        break
         except grpc.RpcError as failure:
             raise await self._error(failure, began, conversation.asked) from None
         return self._result_of(conversation)
@@ -129,7 +148,8 @@ class BlockingConnection(_Connection):
 
     @staticmethod
     def _hang_up(call: Any, conversation: Conversation, outbox: queue.SimpleQueue[Any]) -> None:
-        interrupted = conversation.asked and conversation.ask.outlives_run and not call.done()
+        is_over = conversation.result is not None or call.done()
+        interrupted = conversation.asked and conversation.ask.outlives_run and not is_over
         outbox.put(_STOP if interrupted else None)
         outbox.put(None)
         if interrupted:  # a hang-up alone would not stop it
@@ -183,15 +203,16 @@ class AsyncConnection(_Connection):
 
     async def _converse(self, conversation: Conversation, stopper: Stopper) -> Result:
         call, loop = self._stub.Run(timeout=conversation.seconds_left()), asyncio.get_running_loop()
-        stops: list[asyncio.Task[None]] = []
+        writing, writes = asyncio.Lock(), set[asyncio.Task[None]]()
 
         async def say(request: wire.RunRequest) -> None:
             with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):  # the next read says why
-                await call.write(request)
+                async with writing:
+                    await call.write(request)
 
-        def stop() -> None:
-            if not stops:
-                stops.append(loop.create_task(say(_STOP)))
+        def post(request: wire.RunRequest) -> None:
+            writes.add(write := loop.create_task(say(request)))
+            write.add_done_callback(writes.discard)
 
         began = monotonic()
         try:
@@ -200,7 +221,10 @@ class AsyncConnection(_Connection):
                 async for event in call:
                     if request := conversation.receive(event):
                         await say(request)
-                        cleanup.callback(stopper.listen(lambda: loop.call_soon_threadsafe(stop)))
+                        conversation.send_credits_by(post)
+                        cleanup.callback(stopper.listen(lambda: loop.call_soon_threadsafe(post, _STOP)))
+                    elif conversation.must_hang_up:
+                        break
         except grpc.RpcError as failure:
             raise await self._error(failure, began, conversation.asked) from None
         return self._result_of(conversation)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from p2pmr.errors import Error, Refused, Unreachable, Unsigned
 from p2pmr.queries.net.connection import Connection, Conversation
+from p2pmr.queries.net.item_queue import ItemQueue
 from p2pmr.queries.net.stopper import Progress, Stopper
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.result import Result
@@ -35,7 +36,12 @@ class Failover:
         return await self._try_each(lambda connection, _place: connection.call(method, request))
 
     async def run(
-        self, ask: Ask, progress: Progress | None, stopper: Stopper, origins: Sequence[int] = ()
+        self,
+        ask: Ask,
+        progress: Progress | None,
+        stopper: Stopper,
+        origins: Sequence[int] = (),
+        items: ItemQueue | None = None,
     ) -> Result:
         """Run a query. Each later peer is told that it may have begun, so that no map runs twice.
 
@@ -47,7 +53,7 @@ class Failover:
             nonlocal resumed
             resumable, origin = ask.resumable or place < last, origins[place] if origins else 0
             conversation = Conversation(
-                replace(ask, resumed=resumed, resumable=resumable, origin=origin), progress
+                replace(ask, resumed=resumed, resumable=resumable, origin=origin), progress, items
             )
             try:
                 return await connection.run(conversation, stopper)

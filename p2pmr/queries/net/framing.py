@@ -1,6 +1,7 @@
 """Packs one link's messages into batches, and unpacks them. It does no I/O.
 
-Small frames all leave in the next batch. Large ones go a chunk a batch, so they starve nothing.
+Small frames all leave in the next batch. Large ones go a chunk a batch, so they starve nothing. So do
+the items of streams, of which a whole window may be waiting.
 Each message comes out with an upper bound on how long ago it was sent, though the two ends share no
 clock: a batch says what time the receiver's clock had at least reached when the batch left.
 """
@@ -11,7 +12,7 @@ from typing import Annotated
 import msgspec
 
 from p2pmr.queries.net.mapreduce_pb2 import Batch
-from p2pmr.queries.node.messages import AnyMessage
+from p2pmr.queries.node.messages import AnyMessage, Items
 from p2pmr.values import MAX_VALUE_BYTES
 
 CHUNK_BYTES = 128 << 10
@@ -33,6 +34,7 @@ class LinkError(Exception):
 class Framer:
     def __init__(self) -> None:
         self._small: deque[bytes] = deque()
+        self._bulk: deque[bytes] = deque()
         self._large: deque[memoryview] = deque()
         self._waiting_bytes = 0
         self._chunks = bytearray()
@@ -41,22 +43,27 @@ class Framer:
 
     @property
     def has_output(self) -> bool:
-        return bool(self._small or self._large or self._had_chunk)
+        return bool(self._small or self._bulk or self._large or self._had_chunk)
 
     def push(self, message: AnyMessage, now: float) -> None:
         frame = _encode((now, message))
         self._waiting_bytes += len(frame)
-        if self._waiting_bytes > MAX_WAITING_BYTES or len(self._small) >= MAX_WAITING_FRAMES:
+        if (
+            self._waiting_bytes > MAX_WAITING_BYTES
+            or len(self._small) + len(self._bulk) >= MAX_WAITING_FRAMES
+        ):
             raise LinkError("too much is waiting to be sent")
-        if len(frame) > CHUNK_BYTES:
+        if isinstance(message, Items):
+            self._bulk.append(frame)
+        elif len(frame) > CHUNK_BYTES:
             self._large.append(memoryview(frame))
         else:
             self._small.append(frame)
 
     def pull(self, now: float) -> Batch:
         frames, size = [], 0
-        while self._small and size < CHUNK_BYTES:
-            frames.append(self._small.popleft())
+        while (lane := self._small or self._bulk) and size < CHUNK_BYTES:
+            frames.append(lane.popleft())
             size += len(frames[-1])
         batch = Batch(my_clock=now, your_clock=now + self._known_offset(now), frames=frames)
         if self._large:

@@ -13,6 +13,7 @@ from p2pmr.errors import BadInput
 from p2pmr.queries.execution import catalog, describing
 from p2pmr.queries.execution.calls import SURVEY_METHODS, Call, Host, Source, TaskInfo
 from p2pmr.queries.execution.executor import Cancel, Done, Executor, start_coroutine
+from p2pmr.queries.execution.outlet import MapOutlet
 from p2pmr.queries.execution.runner import encode_route, present
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net.mapreduce_pb2_grpc import TaskHandlerStub
@@ -58,9 +59,9 @@ class Handler(Executor):
         if self._watch:
             self._watch.cancel()
 
-    def start(self, call: Call, done: Done) -> Cancel | None:
+    def start(self, call: Call, done: Done, outlet: MapOutlet | None = None) -> Cancel | None:
         if lender := self.borrowed.get("map" if call.method in ("check", *SURVEY_METHODS) else call.method):
-            return lender.start(call, done)
+            return lender.start(call, done, outlet)
         return start_coroutine(self._call(call), call.deadline, done)
 
     async def _call(self, call: Call) -> Outcome:

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class StartRequest(_message.Message):
-    __slots__ = ("task_name", "map_arg_json", "gen_arg_json", "reduce_arg_json", "on", "timeout", "query_id", "alive", "signed_query", "signature", "trace")
+    __slots__ = ("task_name", "map_arg_json", "gen_arg_json", "reduce_arg_json", "on", "timeout", "query_id", "alive", "signed_query", "signature", "follow", "trace")
     TASK_NAME_FIELD_NUMBER: _ClassVar[int]
     MAP_ARG_JSON_FIELD_NUMBER: _ClassVar[int]
     GEN_ARG_JSON_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +18,7 @@ class StartRequest(_message.Message):
     ALIVE_FIELD_NUMBER: _ClassVar[int]
     SIGNED_QUERY_FIELD_NUMBER: _ClassVar[int]
     SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_FIELD_NUMBER: _ClassVar[int]
     TRACE_FIELD_NUMBER: _ClassVar[int]
     task_name: str
     map_arg_json: str
@@ -29,8 +30,9 @@ class StartRequest(_message.Message):
     alive: bool
     signed_query: bytes
     signature: bytes
+    follow: bool
     trace: bool
-    def __init__(self, task_name: _Optional[str] = ..., map_arg_json: _Optional[str] = ..., gen_arg_json: _Optional[str] = ..., reduce_arg_json: _Optional[str] = ..., on: _Optional[str] = ..., timeout: _Optional[float] = ..., query_id: _Optional[str] = ..., alive: _Optional[bool] = ..., signed_query: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., trace: _Optional[bool] = ...) -> None: ...
+    def __init__(self, task_name: _Optional[str] = ..., map_arg_json: _Optional[str] = ..., gen_arg_json: _Optional[str] = ..., reduce_arg_json: _Optional[str] = ..., on: _Optional[str] = ..., timeout: _Optional[float] = ..., query_id: _Optional[str] = ..., alive: _Optional[bool] = ..., signed_query: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., follow: _Optional[bool] = ..., trace: _Optional[bool] = ...) -> None: ...
 
 class StartReply(_message.Message):
     __slots__ = ("value_json", "complete", "answered", "missing", "failed", "skipped", "stopped_early", "height", "elapsed", "why_missing", "notes", "tree")
@@ -74,6 +76,20 @@ class StartReply(_message.Message):
     tree: _containers.RepeatedCompositeFieldContainer[Edge]
     def __init__(self, value_json: _Optional[str] = ..., complete: _Optional[bool] = ..., answered: _Optional[int] = ..., missing: _Optional[_Iterable[str]] = ..., failed: _Optional[_Mapping[str, str]] = ..., skipped: _Optional[_Iterable[str]] = ..., stopped_early: _Optional[bool] = ..., height: _Optional[int] = ..., elapsed: _Optional[float] = ..., why_missing: _Optional[_Mapping[str, str]] = ..., notes: _Optional[_Iterable[_Union[Note, _Mapping]]] = ..., tree: _Optional[_Iterable[_Union[Edge, _Mapping]]] = ...) -> None: ...
 
+class StreamEvent(_message.Message):
+    __slots__ = ("peer", "item_json", "dropped_out", "returned", "reply")
+    PEER_FIELD_NUMBER: _ClassVar[int]
+    ITEM_JSON_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_OUT_FIELD_NUMBER: _ClassVar[int]
+    RETURNED_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    peer: str
+    item_json: str
+    dropped_out: str
+    returned: bool
+    reply: StartReply
+    def __init__(self, peer: _Optional[str] = ..., item_json: _Optional[str] = ..., dropped_out: _Optional[str] = ..., returned: _Optional[bool] = ..., reply: _Optional[_Union[StartReply, _Mapping]] = ...) -> None: ...
+
 class Note(_message.Message):
     __slots__ = ("text", "peers")
     TEXT_FIELD_NUMBER: _ClassVar[int]
@@ -93,12 +109,14 @@ class Edge(_message.Message):
     def __init__(self, parent: _Optional[str] = ..., child: _Optional[str] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class RunRequest(_message.Message):
-    __slots__ = ("ask", "stop")
+    __slots__ = ("ask", "stop", "credits")
     ASK_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
+    CREDITS_FIELD_NUMBER: _ClassVar[int]
     ask: AskEnvelope
     stop: bool
-    def __init__(self, ask: _Optional[_Union[AskEnvelope, _Mapping]] = ..., stop: _Optional[bool] = ...) -> None: ...
+    credits: bytes
+    def __init__(self, ask: _Optional[_Union[AskEnvelope, _Mapping]] = ..., stop: _Optional[bool] = ..., credits: _Optional[bytes] = ...) -> None: ...
 
 class AskEnvelope(_message.Message):
     __slots__ = ("age", "protocol", "body")
@@ -111,16 +129,18 @@ class AskEnvelope(_message.Message):
     def __init__(self, age: _Optional[float] = ..., protocol: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
 
 class RunEvent(_message.Message):
-    __slots__ = ("ready", "progress", "reply", "chunk")
+    __slots__ = ("ready", "progress", "reply", "items", "chunk")
     READY_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     REPLY_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     ready: bool
     progress: Progress
     reply: StartReply
+    items: bytes
     chunk: bytes
-    def __init__(self, ready: _Optional[bool] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., reply: _Optional[_Union[StartReply, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, ready: _Optional[bool] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., reply: _Optional[_Union[StartReply, _Mapping]] = ..., items: _Optional[bytes] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("answered", "expected")

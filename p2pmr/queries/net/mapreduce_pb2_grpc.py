@@ -40,6 +40,11 @@ class MapReduceStub:
                 request_serializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StartRequest.SerializeToString,
                 response_deserializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StartReply.FromString,
                 _registered_method=True)
+        self.Stream = channel.unary_stream(
+                '/mapreduce.MapReduce/Stream',
+                request_serializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StartRequest.SerializeToString,
+                response_deserializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StreamEvent.FromString,
+                _registered_method=True)
         self.Run = channel.stream_stream(
                 '/mapreduce.MapReduce/Run',
                 request_serializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.RunRequest.SerializeToString,
@@ -84,6 +89,15 @@ class MapReduceServicer:
     def Start(self, request, context):
         """Runs one query. An incomplete answer is status OK with `complete` false.
         Cancelling the call stops the query on every peer.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Stream(self, request, context):
+        """Runs one query, and gives the items that its maps emit as they come, then the reply.
+        Each peer's items come once and in order. All have come unless the reply names the peer.
+        A caller that reads slowly slows the maps. Cancelling the call stops the query on every peer.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -145,6 +159,11 @@ def add_MapReduceServicer_to_server(servicer, server):
                     servicer.Start,
                     request_deserializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StartRequest.FromString,
                     response_serializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StartReply.SerializeToString,
+            ),
+            'Stream': grpc.unary_stream_rpc_method_handler(
+                    servicer.Stream,
+                    request_deserializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StartRequest.FromString,
+                    response_serializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StreamEvent.SerializeToString,
             ),
             'Run': grpc.stream_stream_rpc_method_handler(
                     servicer.Run,
@@ -210,6 +229,33 @@ class MapReduce:
             '/mapreduce.MapReduce/Start',
             p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StartRequest.SerializeToString,
             p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StartReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Stream(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/mapreduce.MapReduce/Stream',
+            p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StartRequest.SerializeToString,
+            p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StreamEvent.FromString,
             options,
             channel_credentials,
             insecure,

@@ -1,11 +1,13 @@
-"""Serves the public RPCs. A query comes by `Run` from p2pmr's own clients, and by `Start` from others."""
+"""Serves the public RPCs. A query comes by `Run` from p2pmr's own clients, else by `Start` or `Stream`."""
 
 import asyncio
+import contextlib
 import urllib.parse
 from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any, Protocol
 
+import msgspec
 from msgspec.structs import replace
 
 from p2pmr import values
@@ -14,9 +16,12 @@ from p2pmr.errors import BadInput, Refused
 from p2pmr.queries.net import encoding
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net.encoding import TaskDescription
+from p2pmr.queries.net.item_queue import ItemQueue, with_gaps
+from p2pmr.queries.net.item_writer import ItemWriter
 from p2pmr.queries.net.stopper import Progress, Stopper
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.query import Query
+from p2pmr.queries.node.receiver import Delivery, Receiver
 from p2pmr.queries.result import MemberInfo, Result
 from p2pmr.queries.trust.callers import Caller
 from p2pmr.queries.trust.roles import Action, Identity, authorize
@@ -28,7 +33,9 @@ ASK_SECONDS = 60.0
 class Backend(Protocol):
     """The part of a peer that serves callers, which is `Entry` in `peer/entry.py`."""
 
-    async def run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+    async def run(
+        self, ask: Ask, progress: Progress | None, stopper: Stopper, items: ItemQueue | None = None
+    ) -> Result:
         """Run a query. Cancelling this leaves it running; only the stopper stops it."""
 
     async def tasks(self, name: str, forwarded: bool) -> Sequence[TaskDescription]: ...
@@ -49,11 +56,30 @@ class MapReduceService:
         self._backend, self._joining, self._identify = backend, joining, identify
 
     async def Start(self, request: wire.StartRequest, context: Any) -> wire.StartReply:
-        ask = _ask_of_start(request, self._identify(context), context.time_remaining())
-        result = await self._run(context, ask, None, Stopper())
-        reply = encoding.reply_from(result)
-        reply.value_json = result.data.decode()
-        return reply
+        ask = _ask_of_start(request, self._identify(context), context.time_remaining(), streams=False)
+        return _json_reply(await self._run(context, ask, None, Stopper()))
+
+    async def Stream(self, request: wire.StartRequest, context: Any) -> None:
+        ask = _ask_of_start(request, self._identify(context), context.time_remaining(), streams=True)
+        receiver = Receiver()
+
+        async def write(delivery: Delivery) -> None:
+            self._identify(context)
+            received = receiver.take(delivery)
+            writer.items.credit(received.credits)
+            for peer, why in received.changes:
+                await context.write(
+                    wire.StreamEvent(peer=peer, dropped_out=why, returned=None if why else True)
+                )
+            for peer, item in received.items:
+                await context.write(
+                    wire.StreamEvent(peer=peer, item_json=values.to_json(values.decode(item)))
+                )
+
+        stopper = Stopper()
+        async with (writer := ItemWriter(write, stopper)):
+            result = await self._run(context, ask, None, stopper, writer.items)
+        await context.write(wire.StreamEvent(reply=_json_reply(with_gaps(result, receiver))))
 
     async def Run(self, _requests: Any, context: Any) -> None:
         # The caller speaks only after this, so `ready` holds even if this process freezes meanwhile.
@@ -67,17 +93,30 @@ class MapReduceService:
         if not isinstance(request, wire.RunRequest) or not request.HasField("ask"):
             raise BadInput("the first message of Run must be `ask`")
         ask = encoding.ask_from_wire(request.ask, ready, self._identify(context))
-        stopper, writing = Stopper(), list[asyncio.Task[None]]()
+        stopper, writing, turn = Stopper(), list[asyncio.Task[None]](), asyncio.Lock()
+
+        async def write(event: wire.RunEvent) -> None:
+            async with turn:
+                await context.write(event)
+
+        async def write_items(delivery: Delivery) -> None:
+            self._identify(context)
+            await write(wire.RunEvent(items=msgspec.msgpack.encode(delivery)))
 
         def progress(answered: int, expected: int) -> None:
             if not writing or writing[0].done():
                 event = wire.RunEvent(progress=wire.Progress(answered=answered, expected=expected))
-                writing[:] = [_in_background(context.write(event))]
+                writing[:] = [_in_background(write(event))]
 
+        writer = (
+            ItemWriter(write_items, stopper if ask.cancel_stops else Stopper()) if ask.query.streams else None
+        )
+        items = writer.items if writer else None
         # It ends with the call. gRPC leaks the memory of a read that is cancelled.
-        _in_background(_await_stop(context, stopper))
+        reading = _in_background(_read_requests(context, stopper, items))
         try:
-            result = await self._run(context, ask, progress, stopper)
+            async with writer or contextlib.nullcontext():
+                result = await self._run(context, ask, progress, stopper, items)
         finally:
             if writing:
                 await asyncio.wait(writing)
@@ -85,6 +124,8 @@ class MapReduceService:
         for start in chunks:
             await context.write(wire.RunEvent(chunk=result.data[start : start + CHUNK_BYTES]))
         await context.write(wire.RunEvent(chunk=result.data[last:], reply=encoding.reply_from(result)))
+        if items:  # in gRPC's asyncio client, a credit written after the call's end would lose the reply
+            await asyncio.wait([reading], timeout=ASK_SECONDS)
 
     async def Members(self, request: wire.MembersRequest, _context: Any) -> wire.MembersReply:
         members = self._backend.members(
@@ -118,10 +159,17 @@ class MapReduceService:
         invitation = self._identify(context).identity
         return wire.EnrolReply(certificate=self._joining.enrol(invitation, request.public_key))
 
-    async def _run(self, context: Any, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+    async def _run(
+        self,
+        context: Any,
+        ask: Ask,
+        progress: Progress | None,
+        stopper: Stopper,
+        items: ItemQueue | None = None,
+    ) -> Result:
         encoding.checked(ask.query)
         try:
-            result = await self._backend.run(ask, progress, stopper)
+            result = await self._backend.run(ask, progress, stopper, items)
         except asyncio.CancelledError:
             if ask.cancel_stops:
                 stopper.stop()
@@ -130,14 +178,24 @@ class MapReduceService:
         return result
 
 
-def _ask_of_start(request: wire.StartRequest, caller: Caller, remaining: float | None) -> Ask:
-    """Return what a Start call asks. `remaining` is the time until the call's own deadline."""
+def _json_reply(result: Result) -> wire.StartReply:
+    reply = encoding.reply_from(result)
+    reply.value_json = result.data.decode()
+    return reply
+
+
+def _ask_of_start(request: wire.StartRequest, caller: Caller, remaining: float | None, streams: bool) -> Ask:
+    """Return what a Start or Stream call asks. `remaining` is the time until the call's own deadline."""
     began = monotonic()
     if encoded := request.signed_query:
         given = {field.name for field, _ in request.ListFields()}
         if extra := given - {"signed_query", "signature", "gen_arg_json", "trace"}:
             raise BadInput(f"`signed_query` holds the whole query, so `{min(extra)}` cannot come with it")
         ask = Ask(encoded, began)
+        if ask.query.streams != streams:
+            raise BadInput(
+                "a query for Stream is signed with `p2pmr sign --stream`, and one for Start without"
+            )
     else:
         timeout = request.timeout or encoding.DEFAULT_TIMEOUT
         query = Query(
@@ -148,6 +206,8 @@ def _ask_of_start(request: wire.StartRequest, caller: Caller, remaining: float |
             reduce_arg=_argument("reduce_arg_json", request.reduce_arg_json),
             on=request.on or None,
             alive_only=request.alive,
+            streams=streams,
+            follows=streams and request.follow,
         )
         ask = encoding.new_ask(query)
     return replace(
@@ -168,10 +228,14 @@ def _argument(name: str, text: str) -> bytes:
         raise BadInput(f"{name}: {error}") from None
 
 
-async def _await_stop(context: Any, stopper: Stopper) -> None:
-    request = await context.read()
-    if isinstance(request, wire.RunRequest) and request.stop:
-        stopper.stop()
+async def _read_requests(context: Any, stopper: Stopper, items: ItemQueue | None) -> None:
+    while isinstance(request := await context.read(), wire.RunRequest):
+        if request.stop:
+            stopper.stop()
+        if items is None:
+            break
+        if request.credits:
+            items.credit_encoded(request.credits)
 
 
 def _in_background(coroutine: Any) -> asyncio.Task[None]:

@@ -12,7 +12,7 @@ from rpds import HashTrieMap
 from p2pmr.errors import BadInput, Error, Overloaded
 from p2pmr.queries.node import roster, runs, survey, trees
 from p2pmr.queries.node.computation import MapReduceComputation, map_deadline
-from p2pmr.queries.node.coverage import NOBODY, OUT_OF_TIME, Coverage, Part, failed, missing, skipped
+from p2pmr.queries.node.coverage import NOBODY, OUT_OF_TIME, Coverage, Part, Reasons, failed, missing, skipped
 from p2pmr.queries.node.events import (
     UNSIGNED,
     Beat,
@@ -31,6 +31,7 @@ from p2pmr.queries.node.events import (
 from p2pmr.queries.node.messages import RELAY_ONLY, CallId, Reply, Request, Roster, Terms, Working
 from p2pmr.queries.node.query import Query, Share, decode_query
 from p2pmr.queries.node.runs import Deliveries, Runs
+from p2pmr.queries.node.source import MAX_WINDOW, Source
 from p2pmr.queries.node.survey import SecondRound
 from p2pmr.queries.node.table import Contact, Member, Table
 from p2pmr.values import NONE
@@ -48,6 +49,7 @@ NO_EXEC = "it runs no commands or shipped code, as it was started without --allo
 Transition = Callable[[MapReduceComputation], MapReduceComputation]
 _NO_COMPUTATIONS: "HashTrieMap[int, MapReduceComputation]" = HashTrieMap()
 _NO_TASKS: "HashTrieMap[str, Traits]" = HashTrieMap()
+_NO_SOURCES: "HashTrieMap[str, Source]" = HashTrieMap()
 _NO_VALUE = Part(None, NOBODY)
 
 
@@ -62,6 +64,9 @@ class ActiveQueries(Struct, frozen=True, gc=False):
     fanout: int = trees.FANOUT
     allows_exec: bool = False
     beats: int = 0
+    sources: "HashTrieMap[str, Source]" = _NO_SOURCES
+    """The items of the running maps, by query id. `streams.py` moves them."""
+    max_window: int = MAX_WINDOW
 
     @classmethod
     def of(cls, me: Member, now: float, fanout: int = trees.FANOUT) -> Self:
@@ -124,6 +129,9 @@ class ActiveQueries(Struct, frozen=True, gc=False):
             return self
         if request.terms.stop:
             return self._serve_stop(parent, request, query, sent + request.time_left, now, out)
+        served = ((each.parent, each.request.call) for each in self.computations.values())
+        if query.follows and (parent, request.call) in served:  # the parent repeats it without end
+            return self
         if self._is_full(_size(request)):
             return self._decline(parent, request, "overloaded: too many queries in flight", out)
         task = self._task_for(query, request.terms)
@@ -160,10 +168,12 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         return sum(each.held_bytes() for each in self.computations.values())
 
     def children_working(self, working: Working, now: float, out: Effects) -> Self:
-        queries = self
+        queries, absent = self, dict(working.absent)
         for call, answered in working.calls:
             if each := queries.computations.get(call.computation):
-                queries = queries._store(each.child_working(call.child, answered), now, out)
+                queries = queries._store(
+                    each.child_working(call.child, answered, absent.get(call, ())), now, out
+                )
         return queries
 
     def stop(self, ticket: int, now: float, out: Effects) -> Self:
@@ -174,15 +184,20 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         """Let each computation watch its children, report progress upwards, and drop expired runs."""
         queries = self.update_all(lambda each: each.beat(beat, patience, now, out), now, out)
         working: defaultdict[Contact, list[tuple[CallId, int]]] = defaultdict(list)
+        absences: defaultdict[Contact, list[tuple[CallId, Reasons]]] = defaultdict(list)
         for _, each in sorted(queries.computations.items()):
             if each.beats < 2:  # most are over before anyone wonders
                 continue
+            absent = each.absent(patience) if each.query.streams else ()
             if isinstance(each.parent, Contact):
                 working[each.parent].append((each.request.call, each.answered()))
+                absences[each.parent] += [(each.request.call, absent)] if absent else []
             elif each.parent is not None:
                 answered = 0 if each.second_round else each.answered()
-                out.append(ReportProgress(each.parent, answered, each.request.terms.count))
-        out.extend(Send(parent, Working(tuple(calls))) for parent, calls in working.items())
+                out.append(ReportProgress(each.parent, answered, each.request.terms.count, absent))
+        out.extend(
+            Send(parent, Working(tuple(calls), tuple(absences[parent]))) for parent, calls in working.items()
+        )
         kept = queries.runs if self.beats % EXPIRE_EVERY_BEATS else queries.runs.expire(now)
         return replace(queries, runs=kept, beats=self.beats + 1)
 
@@ -290,7 +305,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
 
     def _start_stop(self, root: MapReduceComputation, others: Roster, now: float, out: Effects) -> Self:
         """Send a stop to these peers. It is a request of its own, so it too gets round lost relays."""
-        query = replace(root.query, map_arg=NONE, reduce_arg=NONE, code=b"", again=b"")
+        query = replace(root.query, map_arg=NONE, reduce_arg=NONE, code=b"", again=b"", follows=False)
         participants = (root.request.roster[0], *others)
         request = Request(
             CallId(0, 0), msgspec.msgpack.encode(query), Terms("", 0, stop=True), participants, 0, 0

@@ -20,6 +20,7 @@ from p2pmr.queries.node.coverage import (
     STOPPED,
     Coverage,
     Part,
+    Reasons,
     failed,
     missing,
     skipped,
@@ -64,6 +65,7 @@ GIVE_UP_BEATS = 10
 FORGOTTEN_BEATS = 20
 """A child that talks for this long without mentioning a request has lost the request or its reply."""
 MAX_ATTEMPTS = 3
+MAX_REASON_CHARS = 300
 WIND_UP_SECONDS = 0.5
 """After a stop, the time that each level of the tree gets to hand up what it has."""
 
@@ -160,16 +162,16 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         rest = tuple(participant for participant in child.roster if participant.name in names)
         return self._advance(self._plan(state, rest, now, out), out)
 
-    def child_working(self, index: int, answered: int) -> Self:
+    def child_working(self, index: int, answered: int, absent: Reasons = ()) -> Self:
         if not self.state.is_open(index):
             return self
-        child = replace(self.state.tree[index], unmentioned=0, answered=answered)
+        child = replace(self.state.tree[index], unmentioned=0, answered=answered, absent=absent)
         return replace(self, state=replace(self.state, tree=self.state.tree.set(index, child)))
 
     def link_lost(self, contact: Contact, now: float, out: Effects) -> Self:
         state = self.state
         for index, child in state.open_children():
-            if child.roster[0].contact == contact:
+            if child.roster[0].contact == contact and not self._waits_for(child):
                 state = self._retire(state, index, now, out)
         return self if state is self.state else self._advance(state, out)
 
@@ -187,7 +189,9 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
             state = replace(state, tree=state.tree.set(index, child))
             is_relay = len(child.roster) > 1
             holds_others_up = is_relay and min(child.silent * BEAT, now - child.sent) >= reroute
-            if child.silent >= GIVE_UP_BEATS * patience:
+            if self._waits_for(child):
+                self._keep_asking(index, child, beat, patience, now, out)
+            elif child.silent >= GIVE_UP_BEATS * patience:
                 out.append(Disconnect(contact))
                 state = self._retire(state, index, now, out, ask_again=False)
             elif (
@@ -233,6 +237,19 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         state = self.state
         held = sum(len(part.coverage.answered) for part in state.unfolded())
         return len(state.coverage.answered) + held + sum(child.answered for _, child in state.open_children())
+
+    def absent(self, patience: float) -> Reasons:
+        """Return the peers of the roster that are known to be failed, missing or silent, and briefly why."""
+        state, reasons = self.state, dict[str, str]()
+        for coverage in (state.coverage, *(part.coverage for part in state.unfolded())):
+            reasons.update(coverage.failed + coverage.missing)
+        for _, child in state.open_children():
+            is_silent = child.silent >= GIVE_UP_BEATS * patience
+            reasons.update([(child.roster[0].name, NO_ANSWER)] if is_silent else child.absent)
+        return tuple(
+            (name, why.rstrip().rpartition("\n")[2][:MAX_REASON_CHARS])
+            for name, why in sorted(reasons.items())
+        )
 
     def fold(self) -> Part:
         """Return the value of a root that is done, with all its peers accounted for."""
@@ -297,13 +314,25 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         """Give up on a request to a child: send its peers to other relays, and perhaps ask it alone."""
         child = state.tree[index]
         head, rest = child.roster[:1], child.roster[1:]
-        if ask_again and child.attempt + 1 < MAX_ATTEMPTS:
+        if self.query.follows or (ask_again and child.attempt + 1 < MAX_ATTEMPTS):
             alone = Child(head, child.gen_arg, now, child.attempt + 1, child.silent)
             state = self._delegate(add_child_result(state, index, ()), head, [alone], now, out)
         else:
             lost = Part(None, missing([head[0].name], NO_ANSWER))
             state = add_child_result(state, index, [lost, *self._edge(head[0].name)])
         return self._plan(state, rest, now, out)
+
+    def _waits_for(self, child: Child) -> bool:
+        """Return whether the child is never given up: the query follows, and no peer is behind the child."""
+        return self.query.follows and len(child.roster) == 1
+
+    def _keep_asking(
+        self, index: int, child: Child, beat: Beat, patience: float, now: float, out: Effects
+    ) -> None:
+        if beat.counts and child.silent and child.silent % math.ceil(GIVE_UP_BEATS * patience) == 0:
+            out.append(Disconnect(child.roster[0].contact))
+        elif beat.counts and child.unmentioned % REROUTE_BEATS == REROUTE_BEATS - 1:
+            self._send([(index, child)], now, out)
 
     def _reply(self, state: State, out: Effects) -> Self:
         if self.state.done:

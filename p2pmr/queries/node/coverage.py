@@ -43,6 +43,8 @@ class Coverage(Struct, frozen=True, gc=False, array_like=True, omit_defaults=Tru
     inputs: Inputs | None = None
     settled: Survey | None = None
     """In a survey's reply, the survey with which a map of this query has already run."""
+    emitted: tuple[tuple[str, int], ...] = ()
+    """The bytes of items that each finished map has emitted, if any."""
 
     def merge(self, other: "Coverage") -> "Coverage":
         if self is NOBODY:
@@ -57,6 +59,7 @@ class Coverage(Struct, frozen=True, gc=False, array_like=True, omit_defaults=Tru
             _grouped(self.notes + other.notes) if self.notes and other.notes else self.notes or other.notes,
             self.inputs.merge(other.inputs) if self.inputs and other.inputs else self.inputs or other.inputs,
             self.settled or other.settled,
+            self.emitted + other.emitted,
         )
 
     def names(self) -> Sequence[str]:

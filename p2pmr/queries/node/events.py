@@ -3,15 +3,15 @@
 Times are seconds on the driver's monotonic clock, which no other peer shares.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from msgspec import Struct
 
 from p2pmr.errors import Error
 from p2pmr.queries.node.ask import Ask
-from p2pmr.queries.node.coverage import Coverage, Part
-from p2pmr.queries.node.messages import AnyMessage, Roster
+from p2pmr.queries.node.coverage import Coverage, Part, Reasons
+from p2pmr.queries.node.messages import AnyMessage, Chunk, Credit, Roster
 from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query, Share
 from p2pmr.queries.node.table import Contact, Member
@@ -162,6 +162,20 @@ class MapFinished(Frozen, frozen=True):
     outcome: Outcome
 
 
+class Emitted(Frozen, frozen=True):
+    """A running map has emitted these framed items. Report no more before a ResumeMap, or the map's end."""
+
+    query_id: str
+    data: bytes
+
+
+class Credited(Frozen, frozen=True):
+    """A caller has sent credits."""
+
+    ticket: int
+    credits: Sequence[Credit]
+
+
 class ReduceFinished(Frozen, frozen=True):
     computation: int
     outcome: Outcome
@@ -198,6 +212,8 @@ Event = (
     | QueryAsked
     | StopAsked
     | MapFinished
+    | Emitted
+    | Credited
     | ReduceFinished
     | TreeGenerated
     | Woken
@@ -232,6 +248,12 @@ class CancelMap(Frozen, frozen=True):
 
 class InterruptMap(Frozen, frozen=True):
     """Ask a map to end now. Unlike one that is cancelled, it still finishes."""
+
+    query_id: str
+
+
+class ResumeMap(Frozen, frozen=True):
+    """There is room for more of this map's items."""
 
     query_id: str
 
@@ -282,6 +304,15 @@ class ReportProgress(Frozen, frozen=True):
     ticket: int
     answered: int
     expected: int
+    absent: Reasons = ()
+    """If the query streams, the peers that are failed, missing or silent now."""
+
+
+class Deliver(Frozen, frozen=True):
+    """Hand this chunk to the caller."""
+
+    ticket: int
+    chunk: Chunk
 
 
 class Answer(Frozen, frozen=True):
@@ -312,6 +343,8 @@ Effect = (
     | Work
     | CancelMap
     | InterruptMap
+    | ResumeMap
+    | Deliver
     | CancelWork
     | WarmUp
     | Wake

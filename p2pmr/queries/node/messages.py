@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from p2pmr.files.shared.folders import Sharers
-from p2pmr.queries.node.coverage import Part, Survey
+from p2pmr.queries.node.coverage import Part, Reasons, Survey
 from p2pmr.queries.node.query import Record, Seconds
 from p2pmr.queries.node.table import OUTBOUND, Contact, Member
 from p2pmr.queries.trust.callers import UNKNOWN, Caller
@@ -102,6 +102,46 @@ class Working(Message, frozen=True):
     """Says that these calls are still being served, and how many peers have answered in each."""
 
     calls: tuple[tuple[CallId, int], ...]
+    absent: tuple[tuple[CallId, Reasons], ...] = ()
+    """For the calls that stream, the peers that are failed, missing or silent now."""
+
+
+class Chunk(Record, frozen=True):
+    """A piece of the bytes that hold one peer's items. With no data, it is a probe."""
+
+    peer: str
+    run: str
+    """The id of the query, which differs after an `Again`."""
+    acked: int
+    """The offset before which the peer no longer has the bytes."""
+    offset: int
+    turn: int = 0
+    """How often the peer has gone back to send chunks again."""
+    data: bytes = b""
+
+
+class Credit(Record, frozen=True):
+    """Says that the caller has a peer's bytes up to `offset`, or with None only that it is still there."""
+
+    peer: str
+    run: str
+    offset: int | None = None
+    lost_in: int | None = None
+    """The turn of a chunk that came after a gap."""
+
+
+class Items(Message, frozen=True):
+    """Carries a chunk one hop up."""
+
+    call: CallId
+    chunk: Chunk
+
+
+class Credits(Message, frozen=True):
+    """Carries credits one hop down."""
+
+    call: CallId
+    credits: tuple[Credit, ...]
 
 
 class Join(Message, frozen=True):
@@ -170,4 +210,4 @@ class Sync(Message, frozen=True):
 
 
 MembershipMessage = Join | Welcome | Ping | Ack | PingForMe | Vouch | CallBack | Gossip | Sync
-AnyMessage = Request | Reply | HandBack | Working | MembershipMessage
+AnyMessage = Request | Reply | HandBack | Working | Items | Credits | MembershipMessage

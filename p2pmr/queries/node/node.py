@@ -4,12 +4,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from p2pmr.errors import NotReady
-from p2pmr.queries.node import events, joining, messages, outbound
+from p2pmr.queries.node import events, joining, messages, outbound, streams
 from p2pmr.queries.node.active_queries import ActiveQueries
 from p2pmr.queries.node.events import Effects, Event
 from p2pmr.queries.node.joining import Joining
 from p2pmr.queries.node.membership import Membership
-from p2pmr.queries.node.messages import HandBack, Reply, Request, Working
+from p2pmr.queries.node.messages import Credits, HandBack, Items, Reply, Request, Working
 from p2pmr.queries.node.table import Contact, Status
 
 
@@ -51,11 +51,16 @@ def _step_queries(node: Node, event: Event, now: float, out: Effects) -> ActiveQ
             return queries.update(key, lambda each: each.child_replied(sender, message, now, out), now, out)
         if isinstance(message, Working):
             return queries.children_working(message, now, out)
+        if isinstance(message, Items):
+            streams.relay(queries, sender, message, out)
+            return queries
+        if isinstance(message, Credits):
+            return streams.credited(queries, sender, message.call, message.credits, now, out)
         if isinstance(back := message, HandBack):
             key = back.call.computation
             return queries.update(key, lambda each: each.child_handed_back(sender, back, now, out), now, out)
     elif isinstance(event, events.MapFinished):
-        return queries.map_finished(event, now, out)
+        return streams.map_finished(queries, event, now, out)
     elif isinstance(event, events.ReduceFinished):
         return queries.update(
             event.computation, lambda each: each.reduce_finished(event.outcome, out), now, out
@@ -67,6 +72,10 @@ def _step_queries(node: Node, event: Event, now: float, out: Effects) -> ActiveQ
             out.append(events.Reject(event.ticket, error))
             return queries
         return queries.enter(event, node.membership.table, now, out)
+    elif isinstance(event, events.Emitted):
+        return streams.emitted(queries, event, now, out)
+    elif isinstance(event, events.Credited):
+        return streams.credited(queries, event.ticket, None, event.credits, now, out)
     elif isinstance(event, events.StopAsked):
         return queries.stop(event.ticket, now, out)
     elif isinstance(event, events.Woken):
@@ -79,6 +88,7 @@ def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
     match event:
         case events.Beat():
             queries = queries.beat(event, node.patience, now, out)
+            queries = streams.beat(queries, event, node.patience, now, out)
             for effect in out:
                 if isinstance(effect, events.Disconnect):
                     membership = membership.doubt(effect.contact)
@@ -86,7 +96,7 @@ def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
                 membership = membership.beat(event, node.patience, out)
             join, membership = joining.beat(join, membership, out)
         case events.Received(sender, message) if not isinstance(
-            message, Request | Reply | HandBack | Working
+            message, Request | Reply | HandBack | Working | Items | Credits
         ):
             join, membership = _receive(join, membership, sender, message, out)
         case events.LinkLost(contact):

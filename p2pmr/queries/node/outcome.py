@@ -21,6 +21,8 @@ class Outcome(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True
     """The value of an `Again` from `finish`."""
     is_bad_argument: bool = False
     """The error is the caller's."""
+    emitted: int = 0
+    """The bytes of a map's items, which the node counts."""
 
 
 OUT_OF_TIME = Outcome()

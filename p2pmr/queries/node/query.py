@@ -39,6 +39,10 @@ class Query(Record, frozen=True):
     """The task itself, if the caller ships it."""
     again: bytes = b""
     """The value of the task's `Again`. It travels beside the caller's bytes, which may be signed."""
+    streams: bool = False
+    """Whether the caller takes the items that maps emit."""
+    follows: bool = False
+    """Whether a peer that falls silent is waited for until the deadline, instead of being given up."""
 
     def run_again(self, value: bytes) -> Self:
         """Return the query that runs after an `Again` with this value, or with none the query itself.

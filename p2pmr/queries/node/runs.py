@@ -158,11 +158,13 @@ def own_part(name: str, outcome: Outcome) -> Part:
         return Part(outcome.value, coverage, outcome.final)
     if outcome.value is None:
         return Part(None, missing([name], OUT_OF_TIME))
-    return Part(outcome.value, Coverage((name,), notes=notes, inputs=outcome.inputs), outcome.final)
+    emitted = ((name, outcome.emitted),) if outcome.emitted else ()
+    coverage = Coverage((name,), notes=notes, inputs=outcome.inputs, emitted=emitted)
+    return Part(outcome.value, coverage, outcome.final)
 
 
 def _fingerprint(query: Query, version: str) -> int:
-    return hash((query.task, version, query.map_arg, query.reduce_arg, query.cwd, query.code))
+    return hash((query.task, version, query.map_arg, query.reduce_arg, query.cwd, query.code, query.streams))
 
 
 def _stopped(name: str) -> Part:

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pyrsistent import PVector, pvector
 
-from p2pmr.queries.node.coverage import NOBODY, Coverage, Part, failed
+from p2pmr.queries.node.coverage import NOBODY, Coverage, Part, Reasons, failed
 from p2pmr.queries.node.messages import Roster
 from p2pmr.queries.node.outcome import Outcome
 
@@ -32,6 +32,8 @@ class Child(Struct, frozen=True, gc=False):
     """Beats since the child last said that it is working on this request."""
     answered: int = 0
     """How many of its peers had answered when it last reported progress."""
+    absent: Reasons = ()
+    """Which of them were absent then, if the query streams."""
 
 
 _NO_CHILDREN: PVector[Child] = pvector()

@@ -19,6 +19,7 @@ from p2pmr.common import home, logs
 from p2pmr.errors import BadInput, Error, Refused
 from p2pmr.queries.execution import convert
 from p2pmr.queries.execution.executor import Cancel, Executor, RunningCoroutine
+from p2pmr.queries.execution.outlet import MapOutlet
 from p2pmr.queries.net.links import Links
 from p2pmr.queries.node import events
 from p2pmr.queries.node.events import Event
@@ -32,7 +33,7 @@ from p2pmr.queries.peer.settings import Settings
 from p2pmr.queries.trust.callers import UNKNOWN, Caller
 from p2pmr.queries.trust.keyring import Keyring
 
-CallerEffect = events.Answer | events.Reject | events.ReportProgress
+CallerEffect = events.Answer | events.Reject | events.ReportProgress | events.Deliver
 
 
 class Driver:
@@ -65,6 +66,8 @@ class Driver:
         self._lag = LagMeter()
         self._maps: dict[str, tuple[Cancel, Caller]] = {}
         """The maps that are running, by query id."""
+        self._outlets: dict[str, MapOutlet] = {}
+        """The outlets of those whose caller takes items."""
         self._work: dict[int, dict[object, Cancel]] = {}
         """The reduces and tree generations that are running, by computation and then by call."""
         self._beat: asyncio.TimerHandle | None = None
@@ -76,6 +79,8 @@ class Driver:
             events.GenerateTree: self._start_work,
             events.CancelMap: lambda effect: self._cancel_map(effect.query_id),
             events.InterruptMap: self._interrupt,
+            events.ResumeMap: self._resume_map,
+            events.Deliver: self._tell_caller,
             events.CancelWork: lambda effect: self._cancel_work(effect.computation),
             events.WarmUp: self._warm_up,
             events.Wake: self._wake,
@@ -167,9 +172,12 @@ class Driver:
     def _start_map(self, work: events.RunMap) -> None:
         query, me = work.query, self.node.membership.me
         call = convert.call_for(work, *self.folders_for(query))
+        if query.streams and call.method == "map":
+            self._outlets[query.id] = MapOutlet(lambda data: self.handle(events.Emitted(query.id, data)))
 
         def done(outcome: Outcome) -> None:
             self._maps.pop(query.id, None)
+            self._close_outlet(query.id)
             self.maps += 1
             self.failed_maps += bool(outcome.error or outcome.value is None)
             if outcome.error:
@@ -179,7 +187,7 @@ class Driver:
 
         try:
             self.admission.admit(work, me)
-            if cancel := self._executor(work).start(call, done):
+            if cancel := self._executor(work).start(call, done, self._outlets.get(query.id)):
                 self._maps[query.id] = cancel, work.verdict.caller
         except (BadInput, Refused) as error:
             done(Outcome(error=str(error)))
@@ -209,6 +217,15 @@ class Driver:
     def _cancel_map(self, query_id: str) -> None:
         if running := self._maps.pop(query_id, None):
             running[0]()
+        self._close_outlet(query_id)
+
+    def _resume_map(self, effect: events.ResumeMap) -> None:
+        if outlet := self._outlets.get(effect.query_id):
+            outlet.resume()
+
+    def _close_outlet(self, query_id: str) -> None:
+        if outlet := self._outlets.pop(query_id, None):
+            outlet.close()
 
     def _cancel_work(self, computation: int) -> None:
         for cancel in self._work.pop(computation, {}).values():

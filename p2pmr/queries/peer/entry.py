@@ -18,12 +18,14 @@ from p2pmr.queries.execution.executor import Executor
 from p2pmr.queries.net import encoding
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net.encoding import TaskDescription
+from p2pmr.queries.net.item_queue import ItemQueue
 from p2pmr.queries.net.stopper import Progress, Stopper
-from p2pmr.queries.node import events, ring, roster
+from p2pmr.queries.node import events, ring, roster, streams
 from p2pmr.queries.node.active_queries import MAX_QUERY_BYTES
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.computation import map_deadline
 from p2pmr.queries.node.events import Traits, Verdict
+from p2pmr.queries.node.messages import Credit
 from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query
 from p2pmr.queries.node.table import Member, Status
@@ -51,11 +53,13 @@ class Entry:
         self._unresumable: set[Stopper] = set()
         self.in_flight = self._bytes_in_flight = 0
 
-    async def run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+    async def run(
+        self, ask: Ask, progress: Progress | None, stopper: Stopper, items: ItemQueue | None = None
+    ) -> Result:
         """Run a caller's query, and log and count its outcome."""
         query, outcome, details = ask.query, "cancelled", dict[str, object]()
         try:
-            result = await self._run_or_forward(ask, progress, stopper)
+            result = await self._run_or_forward(ask, progress, stopper, items)
             outcome = "complete" if result.complete else "incomplete"
             details.update(answered=result.answered, failed=len(result.failed), missing=len(result.missing))
             return result
@@ -79,7 +83,9 @@ class Entry:
         ask = encoding.new_ask(Query(encoding.new_id(), task, timeout, map_arg, on=on), caller=caller)
         return await self.run(ask, None, Stopper())
 
-    async def _run_or_forward(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+    async def _run_or_forward(
+        self, ask: Ask, progress: Progress | None, stopper: Stopper, items: ItemQueue | None
+    ) -> Result:
         """Check the limits and the caller's rights, then run the query here or forward it."""
         self._require_ready()
         if ask.origin not in (0, self._driver.node.membership.me.origin):
@@ -96,9 +102,9 @@ class Entry:
             verdict = self._verdict(ask)
             executor = self._executor_for(query)
             if executor and (ask.forwarded or not self._forwarder.should_forward(query)):
-                return await self._run_here(ask, verdict, executor, progress, stopper)
+                return await self._run_here(ask, verdict, executor, progress, stopper, items)
             passed_on = replace(ask, caller=self._vouched(ask, verdict).caller)
-            return await self._forwarder.run(passed_on, progress, stopper)
+            return await self._forwarder.run(passed_on, progress, stopper, items)
         finally:
             self.in_flight, self._bytes_in_flight = self.in_flight - 1, self._bytes_in_flight - size
             self._unresumable.discard(stopper)
@@ -157,13 +163,19 @@ class Entry:
         self._driver.handle(events.ForgetAsked(tuple(names)))
 
     async def _run_here(
-        self, ask: Ask, verdict: Verdict, executor: Executor, progress: Progress | None, stopper: Stopper
+        self,
+        ask: Ask,
+        verdict: Verdict,
+        executor: Executor,
+        progress: Progress | None,
+        stopper: Stopper,
+        items: ItemQueue | None,
     ) -> Result:
         """Run the query, and again for as long as its `finish` asks for that."""
         started, again = monotonic(), b""
         for _ in range(convert.MAX_RUNS):
             this_run = ask if ask.again == again else replace(ask, again=again)
-            answer, finished = await self._run_once(this_run, verdict, executor, progress, stopper)
+            answer, finished = await self._run_once(this_run, verdict, executor, progress, stopper, items)
             if not (again := finished.again):
                 break
             if stopper.stopped:
@@ -172,7 +184,13 @@ class Entry:
         return convert.result_of(answer, finished, monotonic() - started, root)
 
     async def _run_once(
-        self, ask: Ask, verdict: Verdict, executor: Executor, progress: Progress | None, stopper: Stopper
+        self,
+        ask: Ask,
+        verdict: Verdict,
+        executor: Executor,
+        progress: Progress | None,
+        stopper: Stopper,
+        items: ItemQueue | None,
     ) -> tuple[events.Answer, Outcome]:
         """Check the arguments, run the query on the tree, and finish its value."""
         query, task = ask.query, executor.task
@@ -191,7 +209,7 @@ class Entry:
                 await self._catch_up(min(CATCH_UP_SECONDS, query.timeout / 4))
             async with self._batchers.setdefault(executor, Batcher()).turn(query.timeout):
                 answer = await self._run_on_tree(
-                    ask, verdict, convert.traits_of(task, executor, ask.trace), progress, stopper
+                    ask, verdict, convert.traits_of(task, executor, ask.trace), progress, stopper, items
                 )
             call = replace(call, deadline=ask.deadline, form=ask.form)
             last = convert.finish_call(answer, task, call)
@@ -236,7 +254,13 @@ class Entry:
         return self._registry.shipped(query.code) if self._driver.node.queries.allows_exec else None
 
     async def _run_on_tree(
-        self, ask: Ask, verdict: Verdict, task: Traits, progress: Progress | None, stopper: Stopper
+        self,
+        ask: Ask,
+        verdict: Verdict,
+        task: Traits,
+        progress: Progress | None,
+        stopper: Stopper,
+        items: ItemQueue | None,
     ) -> events.Answer:
         """Hand the query to the node, where `ActiveQueries.enter` takes it, and wait for the answer."""
         if stopper.stopped and not ask.resumed:
@@ -247,13 +271,25 @@ class Entry:
         def on_effect(effect: CallerEffect) -> None:
             if future.done():
                 return
-            if isinstance(effect, events.Answer):
+            if isinstance(effect, events.Deliver):
+                if items:
+                    items.put([chunk := effect.chunk])
+                    if not chunk.data:  # a caller that is slow, or paused, is still there
+                        items.credit([Credit(chunk.peer, chunk.run)])
+            elif isinstance(effect, events.Answer):
+                if items:
+                    items.put(streams.last_probes(effect, ask.query.id))
                 future.set_result(effect)
             elif isinstance(effect, events.Reject):
                 future.set_exception(effect.error)
-            elif progress:
-                progress(effect.answered, effect.expected)
+            else:
+                if items:
+                    items.put((), effect.absent)
+                if progress:
+                    progress(effect.answered, effect.expected)
 
+        if items:
+            items.credit = lambda credits: driver.handle(events.Credited(ticket, credits))
         driver.callers[ticket] = on_effect
         try:
             driver.handle(events.QueryAsked(ticket, ask, task, self._vouched(ask, verdict)))

@@ -12,6 +12,7 @@ from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net.connection import AsyncConnection
 from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.failover import PATIENCE_SECONDS, Failover
+from p2pmr.queries.net.item_queue import ItemQueue
 from p2pmr.queries.net.stopper import Progress, Stopper
 from p2pmr.queries.node import roster
 from p2pmr.queries.node.ask import Ask
@@ -37,12 +38,14 @@ class Forwarder:
         unfit = self._membership().me.is_outbound or self._may_differ_from_target(query)
         return unfit and bool(self._holders(query.task, query))
 
-    async def run(self, ask: Ask, progress: Progress | None, stopper: Stopper) -> Result:
+    async def run(
+        self, ask: Ask, progress: Progress | None, stopper: Stopper, items: ItemQueue | None
+    ) -> Result:
         """Run the query through the best of the peers that can be its entry."""
         holders = self._candidates(ask.query.task, ask.forwarded, ask.query)
         async with self._failover(holders) as peers:
             origins = [holder.origin for holder in holders]
-            return await peers.run(replace(ask, forwarded=True), progress, stopper, origins)
+            return await peers.run(replace(ask, forwarded=True), progress, stopper, origins, items)
 
     async def tasks(self, name: str, forwarded: bool) -> list[TaskDescription]:
         """Return the description of a task, from a peer that has it."""

@@ -10,6 +10,7 @@ from p2pmr.queries.node.table import ANCHORS, Status
 from p2pmr.queries.simulation import promises, work
 from p2pmr.queries.simulation.faults import FaultInjector
 from p2pmr.queries.simulation.promises import Asked
+from p2pmr.queries.simulation.streams import Streams
 from p2pmr.queries.simulation.two_pools import TwoPools
 from p2pmr.queries.simulation.world import Network, Process, World
 
@@ -27,6 +28,8 @@ TASKS = (
     work.SURVEYS,
     work.REPORTS_STOP,
 )
+STREAMING = (*[(False, False)] * 6, *[(True, False)] * 3, (True, True))
+"""Whether a query streams, and whether it follows."""
 TWO_POOLS_EVERY = 5
 
 
@@ -56,6 +59,7 @@ class _Trial:
         network = Network(random.choice([0.0005, 0.01, 0.05]), random.choice([0.0, 0.005, 0.05]))
         self.world = World(random, network, self.work, random.choice([2, 2, 3, 4]))
         self.world.observers.append(self._observe)
+        self.streams = Streams(self.world)
         self.names = [f"n{index}" for index in range(random.randint(2, 20))]
         self.outbound = set(self.names[random.randint(3, 6) :] if seed % 4 == 3 else ())
         """The peers that cannot be dialled."""
@@ -92,7 +96,7 @@ class _Trial:
         if any(process.contact.name not in self.outbound for process in self.injector.running()):
             yield from self._settle("faults")
             yield from self._last_query()
-        yield from self.broken
+        yield from self.broken + self.streams.broken
         for asked in self.asked:
             yield from (f"query {asked.query.id} at {asked.entry}: {what}" for what in self._judge(asked))
         yield from (f"the map of {key} ran {n} times" for key, n in world.map_runs.items() if n > 1)
@@ -154,7 +158,11 @@ class _Trial:
             allowed = self._seconds_without_faults(asked.query.task) + sum(
                 f.seconds_allowed * len(f.names) for f in faults
             )
-            slow = spoiled or asked is not next(a for a in self.asked if a.query.id == asked.query.id)
+            slow = (
+                spoiled
+                or asked.query.streams
+                or asked is not next(a for a in self.asked if a.query.id == asked.query.id)
+            )
             if sum(each.query.id == asked.query.id for each in self.asked) > 1:  # entry peers may have raced
                 failed = asked.answers[0].part.coverage.failed
                 troubled |= {name for name, why in failed if why in (runs.OTHER_SURVEY, survey.MISSED)}
@@ -177,7 +185,9 @@ class _Trial:
         on = ",".join(self.random.sample(self.names, 2)) if self.random.random() < 0.15 else None
         timeout = self.random.choice([0.5, 3.0, AMPLE_TIMEOUT, AMPLE_TIMEOUT])
         if entry := self.injector.pick(but=self.outbound):
-            asked = self._ask(entry, Query(f"q{len(self.asked)}", task, timeout, on=on))
+            streams, follows = self.random.choice(STREAMING)
+            query = Query(f"q{len(self.asked)}", task, timeout, on=on, streams=streams, follows=follows)
+            asked = self._ask(entry, query)
             if asked and self.random.random() < (0.6 if task == work.REPORTS_STOP else 0.15):
                 self.world.after(self.random.random(), self._stop, asked, entry)
 
@@ -192,6 +202,8 @@ class _Trial:
         asked = Asked(query, entry.contact.name, earlier.began if earlier else self.world.now, expected, down)
         self.asked.append(asked)
         self.world.say(f"{asked.entry} is asked {query}")
+        if query.streams:
+            self.streams.listen(query.id, entry, len(self.asked) - 1)
         self.world.ask(entry, len(self.asked) - 1, query, asked.began, resumed=bool(earlier))
         self.world.after(FAILOVER_SECONDS * self.random.random(), self._watch, asked, entry)
         return asked

@@ -20,6 +20,7 @@ from p2pmr.queries.node.messages import AnyMessage, Request
 from p2pmr.queries.node.node import Node, step
 from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query
+from p2pmr.queries.node.source import MAX_WINDOW
 from p2pmr.queries.node.table import Contact, Member, Table, outbound_address
 from p2pmr.values import NONE
 
@@ -67,6 +68,7 @@ class World:
     def __init__(self, random: Random, network: Network, work: Work, fanout: int = trees.FANOUT) -> None:
         self.random, self.network, self.work, self.fanout = random, network, work, fanout
         self.now = 0.0
+        self.max_window = MAX_WINDOW
         self.processes: dict[str, Process] = {}
         """The latest process of each name."""
         self.map_runs: Counter[tuple[str, str]] = Counter()
@@ -163,7 +165,7 @@ class World:
 
     def _boot(self, membership: Membership) -> Process:
         me, clock = membership.me, self.random.uniform(-1e5, 1e5)
-        queries = ActiveQueries.of(me, self.now + clock, self.fanout)
+        queries = replace(ActiveQueries.of(me, self.now + clock, self.fanout), max_window=self.max_window)
         for traits in self.work.tasks:
             queries = replace(queries, tasks=queries.tasks.insert(traits.name, traits))
         process = Process(Node(membership, queries), me.contact, clock)

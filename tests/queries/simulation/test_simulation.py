@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 from support import cli, cli_json, one_line_error
 
-from p2pmr.queries.node import computation, events, pools, state, trees
+from p2pmr.queries.node import computation, events, pools, receiver, source, state, trees
 from p2pmr.queries.simulation import sizing, trial
 
 
@@ -55,6 +55,19 @@ def test_it_catches_a_planted_second_run(monkeypatch):
     monkeypatch.setattr("p2pmr.queries.node.runs.Runs.expire", lambda runs, now: runs._holding({}))
     monkeypatch.setattr("p2pmr.queries.node.active_queries.EXPIRE_EVERY_BEATS", 1)
     assert first_complaint("ran 2 times")
+
+
+def test_it_catches_a_planted_duplicate_item(monkeypatch):
+    add = receiver.Parser.add
+    monkeypatch.setattr(
+        receiver.Parser, "add", lambda parser, data: (items := add(parser, data)) + items[3:4]
+    )
+    assert first_complaint("did not come once and in order")
+
+
+def test_it_catches_a_planted_loss_of_items(monkeypatch):
+    monkeypatch.setattr(source.Source, "is_drained", True)  # the reply no longer waits for the items
+    assert first_complaint("were lost, and the answer does not name it")
 
 
 def test_it_catches_pools_that_merge_through_a_seed(monkeypatch):

@@ -1,0 +1,77 @@
+"""Holds a query's chunks between the part that gets them and the part that takes them."""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Iterator, Sequence
+
+import msgspec
+
+from p2pmr.errors import BadInput
+from p2pmr.queries.node.coverage import Reasons
+from p2pmr.queries.node.messages import Chunk, Credit
+from p2pmr.queries.node.receiver import Delivery, Receiver
+from p2pmr.queries.result import Result
+
+DELIVERY_BYTES = 1 << 20
+GAP = "some of its items went to another caller, which used the same query id"
+
+_decode_delivery = msgspec.msgpack.Decoder(Delivery).decode
+_decode_credits = msgspec.msgpack.Decoder(list[Credit]).decode
+
+
+class ItemQueue:
+    """The chunks on their way to a caller, and the way back for credits. Any thread may use it.
+
+    The sources' windows bound its data, and it keeps one probe for each source.
+    """
+
+    def __init__(self, wake: Callable[[], object]) -> None:
+        self.credit: Callable[[Sequence[Credit]], object] = lambda credits: None
+        """Sends credits toward the sources. Whoever fills the queue sets it."""
+        self._wake, self._lock = wake, threading.Lock()
+        self._chunks: list[Chunk] = []
+        self._probes: dict[tuple[str, str], Chunk] = {}
+        self._absent: Reasons = ()
+        self._absent_taken: Reasons = ()
+
+    def put(self, chunks: Sequence[Chunk], absent: Reasons | None = None) -> None:
+        if not chunks and absent in (None, self._absent):
+            return
+        with self._lock:
+            self._chunks += [chunk for chunk in chunks if chunk.data]
+            self._probes.update({(chunk.peer, chunk.run): chunk for chunk in chunks if not chunk.data})
+            self._absent = self._absent if absent is None else absent
+        self._wake()
+
+    def put_encoded(self, data: bytes) -> None:
+        delivery = _decode_delivery(data)
+        self.put(delivery.chunks, delivery.absent)
+
+    def credit_encoded(self, data: bytes) -> None:
+        try:
+            self.credit(_decode_credits(data))
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise BadInput(f"damaged credits: {error}") from None
+
+    def take(self) -> Iterator[Delivery]:
+        """Yield all that waits now, in deliveries of about `DELIVERY_BYTES` at most."""
+        with self._lock:
+            waiting, self._chunks, self._probes = [*self._chunks, *self._probes.values()], [], {}
+            absent = None if self._absent == self._absent_taken else self._absent
+            self._absent_taken = self._absent
+        waiting.reverse()
+        while waiting:
+            chunks, size = [], 0
+            while waiting and size < DELIVERY_BYTES:
+                chunks.append(waiting.pop())
+                size += len(chunks[-1].data)
+            yield Delivery(chunks)
+        if absent is not None:
+            yield Delivery([], absent)
+
+
+def with_gaps(result: Result, receiver: Receiver) -> Result:
+    """Return the result in which each peer has failed whose items the receiver did not all get."""
+    gaps = sorted(receiver.lost.difference(result.failed, result.why_missing, result.skipped))
+    failed = result.failed | dict.fromkeys(gaps, GAP)
+    return dataclasses.replace(result, answered=result.answered - len(gaps), failed=failed)
