@@ -31,7 +31,7 @@ SCHEMA = pa.schema(
 
 
 def spread(rng, peers=None, differing=True):
-    """Return {peer: {"a": table, "b": table}}: some empty, one large, and some with other columns or types."""
+    """Return {peer: {"a": table, "b": table}}, of uneven sizes, some with other columns or types."""
     result, ids = {}, iter(rng.sample(range(10_000), 10_000))
     for number in range(peers or rng.randint(1, 6)):
         result[f"p{number}"] = tables = {}
@@ -77,7 +77,7 @@ def oracle(query, tables, params=None, zone=ZONE):
         for name, table in tables.items():
             connection.register("arrow", table)
             connection.execute(f"CREATE TEMP TABLE {name} AS FROM arrow")
-        return connection.execute(query, params).to_arrow_reader().read_all()
+        return connection.sql(query, params=params).to_arrow_table()
 
 
 _DUCKDB = duckdb.connect(config={"threads": 1})
@@ -187,12 +187,12 @@ def _source(rng):
             ("", f"({inner} QUALIFY row_number() OVER (PARTITION BY path ORDER BY id) <= 3) t"),
             (
                 "",
-                f"{{a}} t {kind} JOIN (SELECT path AS p, min(team) team FROM owners GROUP BY 1) o ON p = path",
+                f"{{a}} t {kind} JOIN (SELECT path p, min(team) FROM owners GROUP BY 1) o ON p = path",
             ),
             ("", f"{{a}} t {kind} JOIN (FROM owners WHERE team <> 'ops') o USING (path)"),
             (
                 "",
-                f"{{a}} t {kind} JOIN (SELECT DISTINCT status AS s FROM {{b}}) o ON s = status AND size > 900",
+                f"{{a}} t {kind} JOIN (SELECT DISTINCT status s FROM {{b}}) ON s = status AND size > 900",
             ),
         ]
     )
@@ -261,22 +261,31 @@ def _other(rng):
     queries = [
         f"SELECT x.id, y.id FROM {{a}} x {kind} JOIN {{b}} y ON x.client = y.client AND {on} WHERE {above}",
         f"SELECT path, count(*) FROM {{a}} x {kind} JOIN {{b}} y USING (path) WHERE path > '/' GROUP BY 1",
-        f"SELECT o.team, t.path, o.path, sum(size) FROM {{a}} t {kind} JOIN owners o ON t.path = o.path GROUP BY ALL",
+        f"SELECT o.team, t.path, o.path, sum(size) FROM {{a}} t {kind} JOIN owners o "
+        "ON t.path = o.path GROUP BY ALL",
         f"SELECT team, count(DISTINCT client) FROM owners {kind} JOIN {{a}} USING (path) GROUP BY team",
         f"SELECT path, status FROM {{a}}{where} {operator} SELECT path, status FROM {{b}}{_where(rng)}",
         f"SELECT id FROM {{a}} x WHERE EXISTS (FROM {{b}} y WHERE y.size = x.size AND {on})",
         "SELECT id, (SELECT count(*) FROM {b} y WHERE y.path = x.path AND ok) AS n FROM {a} x",
-        "SELECT path, (SELECT max(size) FROM {b} y WHERE y.path = x.path) AS m, count(*) FROM {a} x GROUP BY 1",
+        "SELECT path, (SELECT max(size) FROM {b} y WHERE y.path = x.path) m, count(*) FROM {a} x GROUP BY 1",
         "SELECT (SELECT sum(x.size)) AS s FROM {a} x",
-        f"WITH c AS (FROM {{a}}{where}) SELECT path, count(*) / (SELECT count(*) FROM c) AS f FROM c GROUP BY 1",
+        f"WITH c AS (FROM {{a}}{where}) SELECT path, count(*) / (FROM c SELECT count(*)) f FROM c GROUP BY 1",
         f"WITH c AS (SELECT path, count(*) n FROM {{a}}{where} GROUP BY 1) "
         "SELECT x.path, y.path FROM c x JOIN c y ON x.n < y.n",
         "WITH RECURSIVE r(n) AS (SELECT min(status) FROM {a} UNION ALL SELECT n + 100 FROM r "
         "WHERE n < (SELECT max(status) FROM {b})) FROM r",
         f"PIVOT (SELECT path, status, size FROM {{a}}{where}) ON status IN (200, 500) USING sum(size)",
+        "PIVOT {a} ON status // 100, ok USING count(*) AS n, sum(size) GROUP BY path",
+        "PIVOT {a} ON status IN (SELECT unnest([500, 200]) UNION SELECT status FROM {b} "
+        "WHERE status = 404 ORDER BY 1) USING max(took) GROUP BY path",
+        f"SELECT * EXCLUDE (avg, std, q25, q50, q75) FROM (SUMMARIZE SELECT {COLUMNS} FROM {{a}}{where})",
+        f"DESCRIBE SELECT path, sum(size), max(time) FROM {{a}}{where} GROUP BY 1",
+        "WITH r AS (SELECT *, rank() OVER (PARTITION BY path ORDER BY took) AS n FROM {a}), "
+        "s AS (FROM r WHERE ok) SELECT s.id, r.client FROM s JOIN r USING (status) WHERE s.n = 1",
+        f"SELECT count(*) FROM {{a}} x, {{b}} y WHERE {above}",
         "UNPIVOT (SELECT id, size, status FROM {a}) ON size, status",
         f"SELECT status // 100 AS c, count(*) AS n, n * 2 FROM {{a}} WHERE c > {rng.randrange(6)} GROUP BY c",
-        f"SELECT sum(size) AS size, status + 1 AS status FROM {{a}}{where} GROUP BY status HAVING status > 300",
+        f"SELECT sum(size) size, status + 1 status FROM {{a}}{where} GROUP BY status HAVING status > 300",
         "SELECT part, count(*) FROM {a}, unnest(string_split(path, '/')) u(part) GROUP BY 1",
         "SELECT x.id, y.took FROM {a} x ASOF JOIN {b} y ON x.id >= y.id WHERE y.ok",
         "SELECT x.id, n FROM {a} x, LATERAL (SELECT count(*) n FROM {b} y WHERE y.status = x.status)",

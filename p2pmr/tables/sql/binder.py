@@ -82,7 +82,7 @@ def explained(error: BadInput, columns: Mapping[str, Any]) -> BadInput:
     if not (match := _UNKNOWN.search(text)):
         return error
     name = next(group for group in match.groups() if group)
-    candidates = re.findall(r'"(?:\w+\.)?([^"]+)"', text.partition("Candidate")[2])
+    candidates = re.findall(r'"(?:\w+\.)?([^"]+)"', text.partition("Candidate bindings")[2])
     known = [*candidates, *(each for names in columns.values() for each in names)]
     if "Referenced table" in text:
         return UnknownColumn(f"unknown table or column {name!r}{sources.nearest(name, known)}")

@@ -1,7 +1,6 @@
 """The process's one in-memory DuckDB, which can reach nothing outside itself, and sessions on it."""
 
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -85,12 +84,10 @@ class Session:
         with _translated():
             return self._connection.execute(sql, values or self._used(sql)).fetchall()
 
-    def batches(self, sql: str, *, eager: bool = False) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-        """Return the schema of `sql`, and its rows as they come: with `eager`, a few at a time."""
-        with _translated(), warnings.catch_warnings(action="ignore"):
-            reader = self._connection.execute(sql, self._used(sql)).to_arrow_reader(
-                64 if eager else BATCH_ROWS
-            )
+    def batches(self, sql: str) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+        """Return the schema of `sql`, and its rows as they come. The session is busy until they end."""
+        with _translated():
+            reader = self._connection.sql(sql, params=self._used(sql) or None).to_arrow_reader(BATCH_ROWS)
 
         def read() -> Iterator[pa.RecordBatch]:
             with _translated():

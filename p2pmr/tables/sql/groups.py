@@ -15,8 +15,9 @@ from p2pmr.tables.sql import local, scopes, syntax
 from p2pmr.tables.sql.binder import Binder
 from p2pmr.tables.sql.engine import quoted
 from p2pmr.tables.sql.functions import is_aggregate, is_constant, is_stable, is_unnest, name_of, subject_of
+from p2pmr.tables.sql.rows import direction, repeated
 from p2pmr.tables.sql.scans import narrowed
-from p2pmr.tables.sql.steps import COUNT, Step
+from p2pmr.tables.sql.steps import COPY, COUNT, Step
 from p2pmr.tables.sql.syntax import Node, call, column, named
 from p2pmr.tables.sql.wording import listed, notes_on
 
@@ -32,10 +33,9 @@ STATES = dict.fromkeys(_ONE_ARGUMENT.split(), 1) | dict.fromkeys(_TWO_ARGUMENTS.
 An exact quantile has a state too, but it lists every value. Distinct values with counts are smaller.
 """
 
+_BY_ORDER = {"first": "arg_min_null", "last": "arg_max_null", "any_value": "arg_min"}
 _OWN_MERGE = ("min", "max")
 """These travel as plain values: DuckDB cannot turn a time back into a state."""
-
-_COPY = "__copy"
 
 
 def push_groups(query: Node, binder: Binder, name: str, states: bool) -> tuple[Step, Node] | None:
@@ -47,10 +47,9 @@ def push_groups(query: Node, binder: Binder, name: str, states: bool) -> tuple[S
         return None
     clauses = syntax.clauses(query)
     own = list(syntax.walk(clauses, syntax.is_query))
-    if not (scopes.is_grouped(query) or any(map(is_aggregate, own))):
+    if not scopes.aggregates(query):
         return None
-    orders = (syntax.modifier(query, "ORDER") or {"orders": []})["orders"]
-    allowed = [order["expression"] for order in orders if scopes.is_all(order)]
+    allowed = [order["expression"] for order in syntax.orders(query) if scopes.is_all(order)]
     if any(node.get("class") in ("STAR", "POSITIONAL_REFERENCE") and node not in allowed for node in own):
         return None
     if not local.is_local_source(query["from_table"], binder) or not is_stable(query["where_clause"]):
@@ -71,9 +70,7 @@ class _Groups:
         self.source = query["from_table"]
         self.columns = binder.names(self.source)
         self.tables = {leaf["alias"].lower() for leaf in syntax.leaves(self.source)}
-        self.joined = scopes.mentioned(
-            [{"using_columns": n.get("using_columns", [])} for n in syntax.walk(self.source, syntax.is_query)]
-        )
+        self.joined = syntax.using_columns(self.source)
         self.keys: dict[str, Node] = {}
         self.firsts: dict[str, Node] = {}
         self.states: dict[str, Node] = {}
@@ -91,7 +88,8 @@ class _Groups:
                 self._key_columns(plain)
         self._key_groups()
         clauses = syntax.clauses(self.query) | {"where_clause": syntax.all_of(kept)}
-        finish = self.query | syntax.rewrite(clauses, self._at_entry) | {"from_table": self._merged()}
+        source = repeated(self.name) if self.repeats else syntax.table(self.name)
+        finish = self.query | syntax.rewrite(clauses, self._at_entry) | {"from_table": source}
         finish["select_list"] = [
             new if new == old else named(new, name)
             for old, new, name in zip(self.query["select_list"], finish["select_list"], names, strict=True)
@@ -177,11 +175,11 @@ class _Groups:
         if syntax.is_query(node):
             return node
         if is_aggregate(node) and self._has_state(node):
-            text = syntax.text_of(state := self._plain(node))
-            self.states.setdefault(text, state)
+            text = syntax.text_of(plain := self._plain(node))
+            state = self.states.setdefault(text, _unordered(plain))
             merge = call(_merger(state), column(self.name, f"__s{list(self.states).index(text)}"))
             if self.repeats:
-                merge["filter"] = syntax.compare(column(_COPY), "EQUAL", syntax.constant(0))
+                merge["filter"] = syntax.compare(column(COPY), "EQUAL", syntax.constant(0))
             return named(merge if name_of(merge) in _OWN_MERGE else call("finalize", merge), node["alias"])
         if is_aggregate(node):
             for each in _inputs(node):
@@ -193,13 +191,8 @@ class _Groups:
                 return named(column(self.name, found[0], *path[2:]), node["alias"])
         return None
 
-    def _merged(self) -> Node:
-        """Return the FROM clause of the query that finishes."""
-        copies = f", range({self.name}.{COUNT}) AS __copies({_COPY})" * self.repeats
-        source: Node = syntax.read(f"FROM {self.name}{copies}")["statements"][0]["node"]["from_table"]
-        return source
-
     def _has_state(self, aggregate: Node) -> bool:
+        aggregate = _unordered(aggregate)
         plain = self.may_use_states and not (aggregate["distinct"] or aggregate["order_bys"]["orders"])
         direct = not subject_of(aggregate)
         return plain and direct and len(aggregate["arguments"]) <= STATES.get(name_of(aggregate), -1)
@@ -210,6 +203,16 @@ class _Groups:
     @staticmethod
     def _aggregates(tree: Any) -> list[Node]:
         return [node for node in syntax.walk(tree, syntax.is_query) if is_aggregate(node)]
+
+
+def _unordered(aggregate: Node) -> Node:
+    """Return `first(x ORDER BY y)` and its like as an arg_min or arg_max, whose state is one row."""
+    orders = aggregate["order_bys"]["orders"]
+    if not orders or name_of(aggregate) not in _BY_ORDER or aggregate["distinct"] or subject_of(aggregate):
+        return aggregate
+    key = [each for order in orders for each in (order["expression"], syntax.constant(direction(order)))]
+    ranked = call(_BY_ORDER[name_of(aggregate)], *syntax.arguments(aggregate), call("create_sort_key", *key))
+    return ranked | {"filter": aggregate["filter"]}
 
 
 def _merger(aggregate: Node) -> str:

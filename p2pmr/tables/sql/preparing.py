@@ -25,8 +25,7 @@ def with_scans(statement: Statement, schemas: Mapping[Source, pa.Schema], binder
             return None
         stars = syntax.find(node["select_list"], "STAR")
         used = scopes.mentioned(node) | {name.lower() for star in stars for name in star["exclude_list"]}
-        joins = [each for each in syntax.walk(node["from_table"], syntax.is_query) if "using_columns" in each]
-        shared = {name.lower() for join in joins for name in join["using_columns"]}
+        shared = syntax.using_columns(node["from_table"])
         items = node["select_list"]
         for source in syntax.walk(node["from_table"], syntax.is_query):
             if syntax.is_table(source, SCAN):
@@ -143,14 +142,20 @@ def with_pivot_types(query: Node, prefix: str) -> tuple[Node, list[str]]:
         return syntax.rewrite(tree, change)
 
     def typed(pivot: Node, source: Node, ctes: list[Node]) -> Node:
-        if pivot["pivot_enum"] != PIVOT_VALUES:
+        entries = pivot["entries"]
+        if pivot["pivot_enum"] == PIVOT_VALUES:
+            values = syntax.select(pivot["pivot_expressions"], source)
+            shape = "SELECT DISTINCT v::VARCHAR FROM ({}) AS t(v) WHERE v IS NOT NULL ORDER BY 1"
+        elif len(entries) == 2 and entries[0]["alias"] == PIVOT_VALUES:
+            values = syntax.select(
+                [syntax.STAR], syntax.subquery(entries[1]["star_expr"]["subquery"]["node"])
+            )
+            shape = "SELECT v::VARCHAR FROM ({}) AS t(v)"
+        else:
             return pivot
         name = f"{prefix}{len(setup)}"
-        values = syntax.sql_of(syntax.select(pivot["pivot_expressions"], source) | {"cte_map": {"map": ctes}})
-        setup.append(
-            f"CREATE OR REPLACE TEMP TYPE {name} AS ENUM "
-            f"(SELECT DISTINCT v::VARCHAR FROM ({values}) AS t(v) WHERE v IS NOT NULL ORDER BY 1)"
-        )
-        return pivot | {"pivot_enum": name}
+        sql = shape.format(syntax.sql_of(values | {"cte_map": {"map": ctes}}))
+        setup.append(f"CREATE OR REPLACE TEMP TYPE {name} AS ENUM ({sql})")
+        return pivot | {"entries": [], "pivot_enum": name}
 
     return visit(query, []), setup

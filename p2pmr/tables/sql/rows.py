@@ -5,20 +5,20 @@ from p2pmr.tables.sql.binder import Binder
 from p2pmr.tables.sql.functions import is_constant, is_unnest
 from p2pmr.tables.sql.scans import narrowed
 from p2pmr.tables.sql.scopes import Wanted
-from p2pmr.tables.sql.steps import COUNT, Step
+from p2pmr.tables.sql.steps import COPIES, COPY, COUNT, Step
 from p2pmr.tables.sql.syntax import Node
 from p2pmr.tables.sql.wording import listed, notes_on
 
-_DIRECTIONS = {"ASCENDING": " ASC", "DESCENDING": " DESC"}
 
-
-def push_rows(query: Node, wanted: Wanted, binder: Binder, name: str) -> tuple[Step, Node] | None:
+def push_rows(
+    query: Node, wanted: Wanted, binder: Binder, name: str, *, counted: bool = False
+) -> tuple[Step, Node] | None:
     """Return a step that sends the rows of `query`, and the query that gives its result from them.
 
-    Returns None if `query` has another shape.
+    Returns None if `query` has another shape. With `counted`, equal rows are sent once, with their count.
     """
     distinct, order, limit = (syntax.modifier(query, kind) for kind in ("DISTINCT", "ORDER", "LIMIT"))
-    body = query | {"modifiers": []}
+    body: Node = query | {"modifiers": []}
     if local.is_union(query) and not query["setop_all"]:
         body, distinct = body | {"setop_all": True}, syntax.DISTINCT
     if (distinct and distinct["distinct_on_targets"]) or not local.is_local(body, binder):
@@ -26,7 +26,7 @@ def push_rows(query: Node, wanted: Wanted, binder: Binder, name: str) -> tuple[S
     if not (outputs := binder.columns(body)):
         return None
     names = [name.lower() for name, _ in outputs]
-    keys, extra = _sort_keys(order["orders"] if order else [], names)
+    keys, extra = _sort_keys(syntax.orders(query), names)
     if extra:
         if distinct or body["type"] != "SELECT_NODE" or not _can_sort_by(extra, binder):
             return None
@@ -39,6 +39,8 @@ def push_rows(query: Node, wanted: Wanted, binder: Binder, name: str) -> tuple[S
     if wanted is not None:
         wanted = wanted | {names[index] for index, _ in keys if index < len(names)}
     sent = [i for i in range(len(columns)) if wanted is None or i >= len(names) or names[i] in wanted]
+    sent = sent or [0]  # Arrow's files keep no rows without a column
+    # A scan's own columns came from Arrow.
     is_scan = body.get("select_list") == [syntax.STAR] and body["from_table"]["type"] == "BASE_TABLE"
     if not is_scan and not local.survives_arrow([columns[index] for index in sent]):
         return None
@@ -46,37 +48,45 @@ def push_rows(query: Node, wanted: Wanted, binder: Binder, name: str) -> tuple[S
     notes = notes_on(body)
     body, scans = narrowed(body, wanted, binder, name)
     rows = f"({syntax.sql_of(body)}) AS __rows({', '.join(f'__c{i}' for i in range(len(columns)))})"
-    items = ", ".join(f"__c{index}" for index in sent) or f"1 AS {COUNT}"
+    items = ", ".join(f"__c{index}" for index in sent)
     count = _row_count(limit, binder)
     tail = ""
     if count is not None:
-        by = ", ".join(f"__c{index}{_direction(key)}" for index, key in keys)
+        by = ", ".join(f"__c{index} {direction(key)}" for index, key in keys)
         tail = f" ORDER BY {by}" * bool(keys) + f" LIMIT {count}"
-    if distinct:
+    if distinct or counted:
         map = f"SELECT {items}, count(*) AS {COUNT} FROM {rows} GROUP BY ALL"
         reduce = f"SELECT {items}, sum({COUNT})::BIGINT AS {COUNT} FROM {name} GROUP BY ALL{tail}"
     else:
-        map, reduce = f"SELECT {items} FROM {rows}", f"SELECT {items} FROM {name}{tail}"
-    what = f"{'distinct ' * bool(distinct)}rows"
+        # A bare LIMIT ends the scan early. A top N is taken from the stream, so that its rows are counted.
+        map, reduce = f"SELECT {items} FROM {rows}{tail * (not keys)}", f"SELECT {items} FROM {name}{tail}"
+    what = f"{'distinct ' * bool(distinct or counted)}rows{' and their counts' * counted}"
     if count is not None:
-        by = listed([syntax.text_of(key["expression"]) for key in order["orders"]] if order else [])
+        by = listed([syntax.text_of(key["expression"]) for key in syntax.orders(query)])
         what = f"the first {count} {what} by {by}" if keys else f"at most {count} {what}"
-    shown = listed([columns[index][0] for index in sent if index < len(names)]) or "no columns"
+    used = [i for i in sent if i < len(names) and (wanted is None or names[i] in wanted)]
+    shown = listed([columns[index][0] for index in used]) or "no columns"
     step = Step(
         name,
         scans,
         template=f"SELECT *, 1::BIGINT AS {COUNT} FROM {rows}",
         map=map,
-        reduce=reduce if distinct or tail else None,
-        grouped=bool(distinct),
-        ordered=bool(keys),
+        reduce=reduce if distinct or counted or tail else None,
+        grouped=bool(distinct or counted),
         limit=count,
         notes=(*notes, f"send {what}, with {shown}"),
     )
     orders = [key | {"expression": syntax.column(name, f"__c{index}")} for index, key in keys]
     modifiers = [distinct, order and order | {"orders": orders}, limit]
     results = [syntax.named(syntax.column(name, f"__c{i}"), each) for i, (each, _) in enumerate(outputs)]
-    return step, syntax.select(results, syntax.table(name)) | {"modifiers": list(filter(None, modifiers))}
+    return step, syntax.select(results, repeated(name) if counted else syntax.table(name)) | {
+        "modifiers": list(filter(None, modifiers))
+    }
+
+
+def repeated(name: str) -> Node:
+    """Return a FROM clause with each row of a step's table as often as its count says, numbered in COPY."""
+    return dict(syntax.query_of(f"FROM {name}, range({name}.{COUNT}) AS {COPIES}({COPY})")["from_table"])
 
 
 def _sort_keys(orders: list[Node], names: list[str]) -> tuple[list[tuple[int, Node]], list[Node]]:
@@ -118,6 +128,7 @@ def _row_count(limit: Node | None, binder: Binder) -> int | None:
     return None if count is None or skipped is None else count + skipped
 
 
-def _direction(order: Node) -> str:
-    nulls = order["null_order"].replace("_", " ")
-    return _DIRECTIONS.get(order["type"], "") + (f" {nulls}" if nulls.startswith("NULLS") else "")
+def direction(order: Node) -> str:
+    """Return how an item of ORDER BY sorts, such as "ASC NULLS LAST"."""
+    nulls = "FIRST" if "FIRST" in order["null_order"] else "LAST"
+    return f"{'DESC' if order['type'] == 'DESCENDING' else 'ASC'} NULLS {nulls}"

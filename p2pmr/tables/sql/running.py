@@ -37,7 +37,7 @@ def run_map(
             for scan, feed in zip(step.scans, feeds, strict=True):
                 engine.register(f"{scan.name}_rows", feed.reader())
                 engine.run(scan.view(f"{scan.name}_rows", peer))
-            result, passed = _collect(step, engine, feeds, max_bytes)
+            result, passed = _collect(step, engine, max_bytes)
     except BadInput:
         if not any(feed.error for feed in feeds):
             raise
@@ -47,27 +47,22 @@ def run_map(
     return result, max(0, sum(feed.rows for feed in feeds) - passed)
 
 
-def _collect(
-    step: Step, engine: Session, feeds: list["_Feed"], max_bytes: int | None
-) -> tuple[pa.Table, int]:
+def _collect(step: Step, engine: Session, max_bytes: int | None) -> tuple[pa.Table, int]:
     """Return the result of the map, and how many rows passed its filter."""
-    schema, batches = engine.batches(step.map, eager=step.limit is not None and not step.ordered)
-    tables, size, merged, passed = [_signed(step, schema.empty_table())], 0, 0, 0
+    schema, batches = engine.batches(step.map)
+    tables, size, merged, passed = [schema.empty_table()], 0, 0, 0
     for batch in batches:
         passed += (pc.sum(batch[COUNT]).as_py() or 0) if step.grouped else batch.num_rows
         tables.append(pa.Table.from_batches([batch]))
         size += batch.nbytes
-        if step.limit is not None and sum(table.num_rows for table in tables) > step.limit:
-            if not (step.ordered or step.grouped):
-                # Any rows will do, so the scans end here. Rows that were read ahead still pass the filter.
-                tables = [pa.concat_tables(tables).slice(0, step.limit)]
-                for feed in feeds:
-                    feed.stopped = True
-            elif size > 2 * merged:
-                tables = [_merge(step, pa.concat_tables(tables))]
-            size = merged = sum(table.nbytes for table in tables)
+        if step.limit is not None and size > 2 * merged and sum(map(len, tables)) > step.limit:
+            tables = [_merge(step, pa.concat_tables(tables))]
+            size = merged = tables[0].nbytes
         _check_size(size, max_bytes, _TOO_MUCH_TO_SEND)
-    return _signed(step, pa.concat_tables(tables)), passed
+    result = pa.concat_tables(tables)
+    if step.limit is not None and len(result) > step.limit:
+        result = _merge(step, result)
+    return _signed(step, result), passed
 
 
 def run_reduce(step: Step, tables: Sequence[pa.Table]) -> pa.Table:
@@ -160,7 +155,6 @@ class _Feed:
 
     def __init__(self, scan: Scan, batches: Iterable[pa.RecordBatch]) -> None:
         self.rows = 0
-        self.stopped = False
         self.error: Exception | None = None
         self._scan, self._batches = scan, batches
 
@@ -177,8 +171,6 @@ class _Feed:
                     yield pa.record_batch([pa.nulls(batch.num_rows)], schema=schema)
                 else:
                     yield batch if batch.schema == schema else batch.select(schema.names).cast(schema)
-                if self.stopped:
-                    return
         except Exception as error:
             self.error = error
             raise

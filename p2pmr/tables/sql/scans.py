@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+import msgspec
 import pyarrow as pa
 
 from p2pmr.errors import BadInput
+from p2pmr.tables.formats import TextFormat
+from p2pmr.tables.source import format_of
 from p2pmr.tables.sql import scopes, syntax
 from p2pmr.tables.sql.binder import Binder
 from p2pmr.tables.sql.engine import Session
@@ -76,15 +79,17 @@ def with_window(scan: Scan, engine: Session) -> Scan:
 
 
 def _narrow(scan: Scan, name: str, wanted: Wanted, bounds: list[Bound]) -> Scan:
-    time = (scan.source.time or "time").lower()
-    timed = (time, "TIMESTAMP WITH TIME ZONE") in [(name.lower(), type) for name, type in scan.columns]
-    return replace(
-        scan,
-        name=name,
-        schema=pa.schema([field for field in scan.schema if wanted is None or field.name.lower() in wanted]),
-        all_columns=wanted is None,
-        bounds=tuple(bound for bound in bounds if timed and bound.path == (time,)),
-    )
+    schema = pa.schema([field for field in scan.schema if wanted is None or field.name.lower() in wanted])
+    scan = replace(scan, name=name, schema=schema, all_columns=wanted is None)
+    times = {name.lower(): name for name, type in scan.columns if type == "TIMESTAMP WITH TIME ZONE"}
+    bounds = [bound for bound in bounds if bound.path[0] in times]
+    if not bounds or not isinstance(format := format_of(scan.source), TextFormat):
+        return scan
+    if not (time := format.time_column or scan.source.time):
+        # The reader must skip by the column that the filter is on, and not by one of its own choice.
+        time = times[bounds[0].path[0]]
+        scan = replace(scan, source=msgspec.structs.replace(scan.source, time=time))
+    return replace(scan, bounds=tuple(bound for bound in bounds if bound.path[0] == time.lower()))
 
 
 def _below(query: Node, bounds: list[Bound]) -> Iterator[Bound]:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from p2pmr.tables.sql import syntax
-from p2pmr.tables.sql.functions import subject_of
+from p2pmr.tables.sql.functions import is_aggregate, subject_of
 from p2pmr.tables.sql.syntax import Node
 
 Wanted = set[str] | None
@@ -14,11 +14,12 @@ Wanted = set[str] | None
 _MAX_EXPANSIONS = 200
 
 
-def mentioned(tree: Any) -> set[str]:
-    """Return every word in `tree` that may name a column, in lower case."""
+def mentioned(tree: Any, others: Collection[str] = ()) -> set[str]:
+    """Return every word in `tree` that may name a column, in lower case, but not of the tables `others`."""
     names: list[str] = []
     for node in syntax.walk(tree):
-        names += node.get("column_names", ())
+        path = node.get("column_names", ())
+        names += path[:1] if path and path[0].lower() in others else path
         names += node.get("using_columns", ())
         names += node.get("groups", ())
         names += subject_of(node)
@@ -32,14 +33,14 @@ def is_plain_star(item: Node) -> bool:
     return item["class"] == "STAR" and not (item["columns"] or item["expr"] or item["rename_list"])
 
 
-def needed(query: Node, wanted: Wanted) -> Wanted:
-    """Return the columns that a SELECT needs from its FROM clause, if only `wanted` of its own are used."""
+def needed(query: Node, wanted: Wanted, table: Node | None = None) -> Wanted:
+    """Return the columns that a SELECT needs from `table`, or from all, if `wanted` of its own are used."""
     source = query["from_table"]
-    joins = [node for node in syntax.walk(source, syntax.is_query) if node.get("type") == "JOIN"]
+    joins = syntax.joins(source)
     if any(join["ref_type"] == "NATURAL" for join in joins):
         return None
     stars = [item for item in query["select_list"] if is_plain_star(item)]
-    orders = (syntax.modifier(query, "ORDER") or {"orders": []})["orders"]
+    orders = syntax.orders(query)
     distinct = syntax.modifier(query, "DISTINCT")
     if stars and (wanted is None or distinct or is_grouped(query)):
         return None
@@ -53,16 +54,23 @@ def needed(query: Node, wanted: Wanted) -> Wanted:
         star not in known for star in syntax.find(own, "STAR")
     ):
         return None
-    everything = [own, source]
+    # A later table may be lateral, and use the columns of those before it.
+    everything = [own, [leaf for leaf in syntax.leaves(source)[1:] if leaf is not table]]
+    others = aliases - {table["alias"].lower()} if table else set()
     for node in syntax.walk(everything):
         # The whole row, by its table's name.
-        if node.get("class") == "COLUMN_REF" and syntax.path_of(node)[-1] in aliases:
+        if (path := node.get("column_names") or subject_of(node)) and path[-1].lower() in aliases:
             return None
         if node.get("class") == "STAR" and node["relation_name"].lower() in aliases and node not in stars:
             return None
     passed = wanted if stars and wanted else set()
     # DuckDB calls the second of two columns `a` "a_1".
-    return mentioned(everything) | passed | {re.sub(r"(_\d+)+$", "", name) for name in passed}
+    return (
+        mentioned(everything, others)
+        | syntax.using_columns(source)
+        | passed
+        | {re.sub(r"(_\d+)+$", "", name) for name in passed}
+    )
 
 
 def is_all(order: Node) -> bool:
@@ -75,6 +83,11 @@ def is_all(order: Node) -> bool:
 def is_grouped(query: Node) -> bool:
     """Return whether a SELECT has GROUP BY or HAVING."""
     return bool(query["group_sets"] or query["having"] or query["aggregate_handling"] != "STANDARD_HANDLING")
+
+
+def aggregates(query: Node) -> bool:
+    """Return whether a SELECT turns groups of rows, or all of them, into one."""
+    return is_grouped(query) or any(map(is_aggregate, syntax.walk(syntax.clauses(query), syntax.is_query)))
 
 
 def lambda_parameters(tree: Any) -> set[str]:

@@ -1,19 +1,19 @@
 """Splits a query into the largest parts that the peers can run, and the rest."""
 
+from collections import defaultdict
 from enum import IntEnum
 from typing import Any
 
 from p2pmr.tables.sql import local, scopes, syntax
 from p2pmr.tables.sql.binder import Binder
-from p2pmr.tables.sql.functions import is_clock_word
+from p2pmr.tables.sql.filters import place_filters
+from p2pmr.tables.sql.functions import is_stable
 from p2pmr.tables.sql.groups import push_groups
 from p2pmr.tables.sql.rows import push_rows
 from p2pmr.tables.sql.scopes import Wanted
 from p2pmr.tables.sql.steps import Step
-from p2pmr.tables.sql.syntax import SCAN, Node
-
-_DROPS = {"left": ("INNER", "RIGHT", "SEMI"), "right": ("INNER", "LEFT", "SEMI", "ANTI")}
-"""The joins in which a row of that side has no effect unless it meets the ON."""
+from p2pmr.tables.sql.summaries import summary
+from p2pmr.tables.sql.syntax import CTE, SCAN, Node
 
 
 class Reach(IntEnum):
@@ -32,13 +32,24 @@ class Splitter:
         self.steps: list[Step] = []
         self._binder = binder
         self._reach = reach
+        self._from_ctes: dict[str, list[Wanted]] = defaultdict(list)
 
     def query(self, query: Node, wanted: Wanted = None) -> Node:
         """Return what the entry peer runs for `query`, of whose columns only `wanted` are used."""
-        if not syntax.tables(query, SCAN):
+        if not syntax.tables(query, SCAN, CTE):
             return query
-        ctes = {"cte_map": self._subqueries(query["cte_map"])}
-        query = query | syntax.NO_CTES
+        rest = self._body(query | syntax.NO_CTES, wanted)
+        # Last to first, so that all uses of a CTE are known before it is split.
+        ctes = [self._cte(entry) for entry in reversed(query["cte_map"]["map"])]
+        return rest | {"cte_map": {"map": ctes[::-1]}}
+
+    def _cte(self, entry: Node) -> Node:
+        cte, uses = entry["value"], self._from_ctes[entry["key"]]
+        whole = cte["aliases"] or None in uses
+        wanted = None if whole else {name for use in uses for name in use or ()}
+        return entry | {"value": cte | {"query_node": self.query(cte["query_node"], wanted)}}
+
+    def _body(self, query: Node, wanted: Wanted) -> Node:
         pushed = push_rows(query, wanted, self._binder, self._name()) if self._reach >= Reach.ROWS else None
         if not pushed and self._reach >= Reach.GROUPS:
             pushed = push_groups(query, self._binder, self._name(), self._reach >= Reach.STATES)
@@ -46,63 +57,60 @@ class Splitter:
             step, query = pushed
             self.steps.append(step)
         elif query["type"] == "SELECT_NODE":
-            return self._select(query, wanted) | ctes
-        return {key: self._subqueries(value) for key, value in query.items()} | ctes
+            return self._select(query, wanted)
+        return {key: self._subqueries(value) for key, value in query.items()}
 
     def _select(self, query: Node, wanted: Wanted) -> Node:
+        """Return a SELECT that runs at the entry peer, over rows that the peers filter."""
         source = query["from_table"]
-        # A sample is taken before the filter.
-        conditions = [] if query["sample"] else syntax.conjuncts(query["where_clause"])
-        if conditions and (columns := self._binder.names(source)):
-            conditions = [scopes.without_aliases(each, query, columns) for each in conditions]
-        aliases = {leaf["alias"].lower() for leaf in syntax.leaves(source)}
-        source = self._source(source, scopes.needed(query, wanted), conditions, aliases)
-        return query | {"from_table": source} | dict(self._subqueries(syntax.clauses(query)))
+        filters, query = place_filters(query, self._binder) if self._reach >= Reach.ROWS else ({}, query)
+        # Counting equal rows changes their order, which a join by position or a sample would show.
+        plain = all(map(local.is_plain_join, syntax.joins(source))) and is_stable(query)
+        counted = self._reach >= Reach.GROUPS and scopes.aggregates(query) and plain
 
-    def _source(self, source: Node, wanted: Wanted, conditions: list[Node], aliases: set[str]) -> Node:
-        """Return what the entry peer reads for a FROM clause, whose rows matter only if `conditions` hold."""
-        kind = source["type"]
-        if not syntax.tables(source, SCAN) or source.get("show_type") == "DESCRIBE":
-            return source
-        if kind == "JOIN":
-            sides = {
-                side: self._source(source[side], wanted, _through(source, side, conditions), aliases)
-                for side in ("left", "right")
-            }
+        def joined(source: Node) -> Node:
+            if source["type"] != "JOIN":
+                own = filters.get(id(source), [])
+                return self._table(source, scopes.needed(query, wanted, source), own, counted)
+            sides = {side: joined(source[side]) for side in ("left", "right")}
             return source | sides | {"condition": self._subqueries(source["condition"])}
+
+        return query | {"from_table": joined(source)} | dict(self._subqueries(syntax.clauses(query)))
+
+    def _table(self, source: Node, wanted: Wanted, filters: list[Node], counted: bool) -> Node:
+        """Return what the entry peer reads for one table of a FROM clause, with `filters` applied."""
+        kind = source["type"]
+        if not syntax.tables(source, SCAN, CTE) or source.get("show_type") == "DESCRIBE":
+            return source
         if kind == "PIVOT":
-            rest = {key: value for key, value in source.items() if key != "source"}
-            wanted = scopes.mentioned(rest) if source["groups"] and not syntax.find(rest, "STAR") else None
-            return {"source": self._source(source["source"], wanted, [], set()), **self._subqueries(rest)}
+            return self._pivot(source)
+        columns = kind == "SHOW_REF" and self._reach == Reach.STATES and self._binder.columns(source["query"])
+        if columns:
+            return syntax.subquery(self.query(summary(source["query"], columns)), source)
         if kind not in ("BASE_TABLE", "SUBQUERY"):
             return dict(self._subqueries(source))
+        inside = None if source["column_name_alias"] or filters else wanted
+        if syntax.is_table(source, CTE):
+            self._from_ctes[source["table_name"]].append(inside)
+            return source
         whole = source | {"sample": None}
-        if kind == "BASE_TABLE" or (self._reach >= Reach.ROWS and local.is_local_source(whole, self._binder)):
-            usable = self._reach >= Reach.ROWS and not source["sample"]
-            own = [each for each in conditions if usable and self._is_filter_of(whole, each, aliases)]
-            if pushed := push_rows(
-                syntax.select([syntax.STAR], whole, own), wanted, self._binder, self._name()
-            ):
+        outer: Node = source | {"column_name_alias": []}
+        if kind == "BASE_TABLE" or self._reach >= Reach.ROWS:
+            query = syntax.select([syntax.STAR], whole, filters)
+            if pushed := push_rows(query, wanted, self._binder, self._name(), counted=counted):
                 self.steps.append(pushed[0])
-                return syntax.subquery(pushed[1], source | {"column_name_alias": []})
-        inner = self.query(source["subquery"]["node"], None if source["column_name_alias"] else wanted)
-        return syntax.subquery(inner, source)
+                return syntax.subquery(pushed[1], outer)
+        rest = syntax.subquery(self.query(source["subquery"]["node"], inside), source)
+        return syntax.subquery(syntax.select([syntax.STAR], rest, filters), outer) if filters else rest
 
-    def _is_filter_of(self, source: Node, condition: Node, aliases: set[str]) -> bool:
-        """Return whether the peers can decide `condition` from a row of `source` alone."""
-        nodes = list(syntax.walk(condition, syntax.is_query))
-        if any(node.get("class") in ("STAR", "POSITIONAL_REFERENCE") for node in nodes):
-            return False
-        if not all(self._binder.columns(node) for node in nodes if syntax.is_query(node)):
-            return False
-        columns = {*self._binder.names(source), *scopes.lambda_parameters(condition)}
-        for node in syntax.find(condition, "COLUMN_REF"):
-            first, *rest = syntax.path_of(node)
-            ours = first == source["alias"].lower() if rest and first in aliases else first in columns
-            if not ours and not is_clock_word(node):
-                return False
-        filtered = syntax.select([syntax.STAR], source, [condition])
-        return local.is_row_wise(condition, self._binder) and bool(self._binder.columns(filtered))
+    def _pivot(self, pivot: Node) -> Node:
+        rest = {key: value for key, value in pivot.items() if key != "source"}
+        wanted = scopes.mentioned(rest) if pivot["groups"] and not syntax.find(rest, "STAR") else None
+        if pivot["source"]["type"] == "JOIN":
+            source = self._select(syntax.select([syntax.STAR], pivot["source"]), wanted)["from_table"]
+        else:
+            source = self._table(pivot["source"], wanted, [], counted=bool(pivot["aggregates"]))
+        return {"source": source, **self._subqueries(rest)}
 
     def _subqueries(self, tree: Any) -> Any:
         """Return `tree` with each query in it split."""
@@ -122,18 +130,3 @@ class Splitter:
 
     def _name(self) -> str:
         return f"__step{len(self.steps)}"
-
-
-def _through(join: Node, side: str, conditions: list[Node]) -> list[Node]:
-    """Return the conditions, from above a join or from its ON, that may also filter one side before it."""
-    if not local.is_plain_join(join) or join["sample"]:
-        return []
-    if side == "right":
-        # A column of USING is the left one, whose type may differ.
-        shared = {name.lower() for name in join["using_columns"]}
-        natural = join["ref_type"] == "NATURAL"
-        conditions = [each for each in conditions if not natural and not scopes.mentioned(each) & shared]
-    kind = join["join_type"]
-    return conditions * (kind in local.KEEPS[side]) + syntax.conjuncts(join["condition"]) * (
-        kind in _DROPS[side]
-    )

@@ -81,6 +81,8 @@ def _tree(query: str) -> Node:
             parsed = syntax.read(tokens.with_pivot_values(query))
     except RecursionError:
         raise guard.too_deep() from None
+    if parsed["error"] and "expression depth" in parsed["error_message"]:
+        raise guard.too_deep()
     if parsed["error"] and "Only SELECT" not in parsed["error_message"]:
         raise BadInput(parsed["error_message"] + _pointer(query, parsed.get("position")))
     if parsed["error"] or len(parsed["statements"]) != 1:

@@ -12,6 +12,9 @@ from p2pmr.tables.sql.syntax import Node
 COUNT = "__n"
 """The column that says how many rows a group stands for."""
 
+COPIES, COPY = "__copies", "__copy"
+"""The table and the column that number a group's repeats, where the entry peer needs each of its rows."""
+
 Columns = list[tuple[str, str]]
 """Names, and DuckDB's types."""
 
@@ -67,8 +70,9 @@ class Step:
     reduce: str | None = None
     """Makes several results smaller. With none, they are only put together."""
     grouped: bool = False
-    ordered: bool = False
+    """Each row stands for COUNT rows."""
     limit: int | None = None
+    """The most rows that `reduce` leaves."""
     notes: tuple[str, ...] = ()
     """What the peers do after they read, in words."""
     context: Context = field(default_factory=Context)

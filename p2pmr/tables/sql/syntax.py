@@ -22,6 +22,11 @@ def read(sql: str) -> Node:
     return parsed
 
 
+def query_of(sql: str) -> Node:
+    """Return the tree of a query that we wrote."""
+    return dict(read(sql)["statements"][0]["node"])
+
+
 def sql_of(query: Node) -> str:
     """Return the text of a query."""
     tree = msgspec.json.encode({"statements": [{"node": query}]}).decode()
@@ -79,6 +84,21 @@ def is_table(node: Node, *prefixes: str) -> bool:
 def leaves(source: Node) -> list[Node]:
     """Return the tables that a FROM clause joins."""
     return leaves(source["left"]) + leaves(source["right"]) if source["type"] == "JOIN" else [source]
+
+
+def joins(source: Node) -> list[Node]:
+    """Return the joins of a FROM clause."""
+    return [node for node in walk(source, is_query) if node.get("type") == "JOIN"]
+
+
+def using_columns(source: Node) -> set[str]:
+    """Return the columns that the joins of a FROM clause name in USING, in lower case."""
+    return {name.lower() for join in joins(source) for name in join["using_columns"]}
+
+
+def orders(query: Node) -> list[Node]:
+    """Return the items of a query's ORDER BY."""
+    return list((modifier(query, "ORDER") or {}).get("orders", ()))
 
 
 def conjuncts(condition: Node | None) -> list[Node]:
