@@ -100,6 +100,12 @@ def test_damaged_files_are_named_and_the_others_are_read():
     assert read(schema=pa.schema({"n": pa.int64()}))["n"].to_pylist() == [77, 1]  # `other` is not read
 
 
+def test_a_table_of_only_damaged_files_names_one_and_no_missing_column():
+    Path("t").write_bytes(b"PAR1")
+    with pytest.raises(BadInput, match="t as Parquet"):
+        describe(reader_here(), SOURCE)
+
+
 def test_only_served_files_are_read():
     pq.write_table(pa.table({"n": [1]}), "../outside")
     os.symlink("../outside", "t")
@@ -176,6 +182,17 @@ def test_sparks_times_with_no_zone_and_its_intervals():
         notes | {"org.apache.spark.sql.parquet.row.metadata": fields},
     )
     assert read().to_pylist() == [{"took": timedelta(seconds=1), "at": datetime.min}]
+
+
+@pytest.mark.parametrize(("kind", "text"), [("csv", "n,own\n1,x\n"), ("json", '{"n": 1, "own": "x"}\n')])
+def test_folder_columns_of_small_text_files(kind, text):
+    for folder in ("t/Country=no/own=1/year=2026", "t/Country=007/own=2"):
+        os.makedirs(folder)
+        Path(folder, "a").write_text(text)
+    assert read(source=Source(format=kind, paths=("t",))).to_pylist() == [
+        {"n": 1, "own": "x", "Country": "007", "year": None},
+        {"n": 1, "own": "x", "Country": "no", "year": 2026},
+    ]
 
 
 def test_folder_columns_are_present_and_typed():

@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from functools import reduce
+from contextlib import closing, contextmanager
 
 import pyarrow as pa
 
@@ -27,9 +26,11 @@ class Parquet(Format):
     def describe(self, reader: Reader, whole: bool) -> pa.Schema:
         files = list(dict.fromkeys(split.file for split in self._splits(reader)))
         sample = files if whole else files[:: len(files) // SAMPLE_FILES + 1]
-        schema = _merged_schema(reader, sample)
+        schema, damage = _merged_schema(reader, sample)
         if len(sample) < len(files) and (not schema.names or pa.null() in schema.types):
-            schema = _merged_schema(reader, files)
+            schema, damage = _merged_schema(reader, files)
+        if damage and not schema.names:  # else the scan names it, and reads the other files
+            raise damage
         return PathColumns(reader, self.source).added_to(schema, files)
 
     def scan(
@@ -69,13 +70,18 @@ def _opened(reader: Reader, file: File) -> Iterator[ParquetFile]:
         raise unreadable(file.name, error) from None
 
 
-def _merged_schema(reader: Reader, files: list[File]) -> pa.Schema:
-    schemas: list[pa.Schema] = []
+def _merged_schema(reader: Reader, files: list[File]) -> tuple[pa.Schema, BadInput | None]:
+    """Return the columns of the files that can be read, and the error of the first that cannot."""
+    merged, last, damage = pa.schema([]), None, None
     for file in files:
-        with suppress(BadInput), _opened(reader, file) as opened:  # the scan meets it again, and names it
-            if opened.schema not in schemas[-4:]:
-                schemas.append(opened.schema)
-    return reduce(merge_schemas, (pa.schema(map(casts.plain_field, each)) for each in schemas), pa.schema([]))
+        try:
+            with _opened(reader, file) as opened:
+                if opened.schema != last:
+                    last = opened.schema
+                    merged = merge_schemas(merged, pa.schema(map(casts.plain_field, last)))
+        except BadInput as error:
+            damage = damage or error
+    return merged, damage
 
 
 def _with_dictionaries(schema: pa.Schema, first: ParquetFile) -> pa.Schema:
