@@ -12,6 +12,7 @@ import duckdb
 import pyarrow as pa
 
 from p2pmr.errors import BadInput
+from p2pmr.tables.system import versions
 
 DEFAULT_MEMORY = 1 << 30
 BATCH_ROWS = 1 << 16
@@ -141,6 +142,7 @@ def literal(text: str) -> str:
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(config=_SETTINGS)
+    versions.register(connection)
     for macro in _MACROS:
         connection.execute(f"CREATE MACRO {macro}")
     # No query can hold a SET, so these two stay ours.

@@ -5,9 +5,12 @@ from p2pmr.tables.sql.binder import Binder
 from p2pmr.tables.sql.functions import is_constant, is_unnest
 from p2pmr.tables.sql.scans import narrowed
 from p2pmr.tables.sql.scopes import Wanted
-from p2pmr.tables.sql.steps import COPIES, COPY, COUNT, Step
+from p2pmr.tables.sql.steps import COPY, COUNT, Step
 from p2pmr.tables.sql.syntax import Node
 from p2pmr.tables.sql.wording import listed, notes_on
+
+PASSED = "__passed"
+"""The sequence that counts the rows that pass a filter, where a LIMIT keeps only some of them."""
 
 
 def push_rows(
@@ -50,16 +53,16 @@ def push_rows(
     rows = f"({syntax.sql_of(body)}) AS __rows({', '.join(f'__c{i}' for i in range(len(columns)))})"
     items = ", ".join(f"__c{index}" for index in sent)
     count = _row_count(limit, binder)
-    tail = ""
+    source, tail = rows, ""
     if count is not None:
         by = ", ".join(f"__c{index} {direction(key)}" for index, key in keys)
+        source = f"{rows} WHERE nextval('{PASSED}') > 0"
         tail = f" ORDER BY {by}" * bool(keys) + f" LIMIT {count}"
     if distinct or counted:
-        map = f"SELECT {items}, count(*) AS {COUNT} FROM {rows} GROUP BY ALL"
+        map = f"SELECT {items}, count(*) AS {COUNT} FROM {source} GROUP BY ALL{tail}"
         reduce = f"SELECT {items}, sum({COUNT})::BIGINT AS {COUNT} FROM {name} GROUP BY ALL{tail}"
     else:
-        # A bare LIMIT ends the scan early. A top N is taken from the stream, so that its rows are counted.
-        map, reduce = f"SELECT {items} FROM {rows}{tail * (not keys)}", f"SELECT {items} FROM {name}{tail}"
+        map, reduce = f"SELECT {items} FROM {source}{tail}", f"SELECT {items} FROM {name}{tail}"
     what = f"{'distinct ' * bool(distinct or counted)}rows{' and their counts' * counted}"
     if count is not None:
         by = listed([syntax.text_of(key["expression"]) for key in syntax.orders(query)])
@@ -86,7 +89,10 @@ def push_rows(
 
 def repeated(name: str) -> Node:
     """Return a FROM clause with each row of a step's table as often as its count says, numbered in COPY."""
-    return dict(syntax.query_of(f"FROM {name}, range({name}.{COUNT}) AS {COPIES}({COPY})")["from_table"])
+    # In two stages, so that no list is long. A lateral join with range() would hold all the rows at once.
+    starts = f"SELECT *, unnest(range(0, {COUNT}, 256)) AS __start FROM {name}"
+    copies = f"SELECT *, unnest(range(__start, least(__start + 256, {COUNT}))) AS {COPY} FROM ({starts})"
+    return syntax.subquery(syntax.query_of(copies), {"alias": name})
 
 
 def _sort_keys(orders: list[Node], names: list[str]) -> tuple[list[tuple[int, Node]], list[Node]]:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 import duckdb
 import pyarrow as pa
@@ -9,12 +10,14 @@ import pyarrow.compute as pc
 
 from p2pmr.errors import BadInput
 from p2pmr.tables.sql.engine import Session, TooLarge, session
+from p2pmr.tables.sql.rows import PASSED
 from p2pmr.tables.sql.steps import COUNT, Plan, Scan, Step
 
 SMALL_ROWS = 4096
 SMALL_BYTES = 1 << 18
 """Results under both sizes are only put together: merging them would cost more than it saves."""
 
+_NO_COLUMNS = pa.schema([("__row", pa.null())])
 _VERSION, _SIGNATURE, _MERGED = b"duckdb", b"signature", b"merged_bytes"
 
 _TOO_MUCH_TO_SEND = (
@@ -44,25 +47,17 @@ def run_map(
     for feed in feeds:
         if feed.error:
             raise feed.error
-    return result, max(0, sum(feed.rows for feed in feeds) - passed)
+    return _signed(step, result), max(0, sum(feed.rows for feed in feeds) - passed)
 
 
 def _collect(step: Step, engine: Session, max_bytes: int | None) -> tuple[pa.Table, int]:
     """Return the result of the map, and how many rows passed its filter."""
-    schema, batches = engine.batches(step.map)
-    tables, size, merged, passed = [schema.empty_table()], 0, 0, 0
-    for batch in batches:
-        passed += (pc.sum(batch[COUNT]).as_py() or 0) if step.grouped else batch.num_rows
-        tables.append(pa.Table.from_batches([batch]))
-        size += batch.nbytes
-        if step.limit is not None and size > 2 * merged and sum(map(len, tables)) > step.limit:
-            tables = [_merge(step, pa.concat_tables(tables))]
-            size = merged = tables[0].nbytes
-        _check_size(size, max_bytes, _TOO_MUCH_TO_SEND)
-    result = pa.concat_tables(tables)
-    if step.limit is not None and len(result) > step.limit:
-        result = _merge(step, result)
-    return _signed(step, result), passed
+    if step.limit is None:
+        result = _table(engine, step.map, max_bytes, _TOO_MUCH_TO_SEND)
+        return result, (pc.sum(result[COUNT]).as_py() or 0) if step.grouped else len(result)
+    engine.run(f"CREATE TEMP SEQUENCE {PASSED}")
+    result = _table(engine, step.map, max_bytes, _TOO_MUCH_TO_SEND)
+    return result, engine.run(f"SELECT nextval('{PASSED}') - 1")[0][0]
 
 
 def run_reduce(step: Step, tables: Sequence[pa.Table]) -> pa.Table:
@@ -88,7 +83,7 @@ def run_finish(plan: Plan, tables: Sequence[pa.Table | None], *, max_bytes: int 
             create_table(engine, step, table)
         for statement in plan.setup:
             engine.run(statement)
-        return _table(engine, plan.finish, max_bytes)
+        return _table(engine, plan.finish, max_bytes, _TOO_LARGE_AN_ANSWER)
 
 
 def create_table(engine: Session, step: Step, rows: pa.Table | None = None) -> None:
@@ -108,19 +103,16 @@ def _merge(step: Step, rows: pa.Table) -> pa.Table:
         return _signed(step, _table(engine, step.reduce).cast(rows.schema))
 
 
-def _table(engine: Session, sql: str, max_bytes: int | None = None) -> pa.Table:
+def _table(engine: Session, sql: str, max_bytes: int | None = None, refusal: str = "") -> pa.Table:
+    """Return the rows of `sql`. Raises TooLarge as soon as they pass `max_bytes`."""
     schema, batches = engine.batches(sql)
     kept, size = [], 0
     for batch in batches:
         kept.append(batch)
         size += batch.nbytes
-        _check_size(size, max_bytes, _TOO_LARGE_AN_ANSWER)
+        if max_bytes is not None and size > max_bytes:
+            raise TooLarge(refusal.format(max_bytes))
     return pa.Table.from_batches(kept, schema)
-
-
-def _check_size(size: int, limit: int | None, message: str) -> None:
-    if limit is not None and size > limit:
-        raise TooLarge(message.format(limit))
 
 
 def _signature(step: Step) -> bytes:
@@ -156,18 +148,22 @@ class _Feed:
     def __init__(self, scan: Scan, batches: Iterable[pa.RecordBatch]) -> None:
         self.rows = 0
         self.error: Exception | None = None
-        self._scan, self._batches = scan, batches
+        batches = iter(batches)
+        first = list(islice(batches, 1))
+        self._batches = chain(first, batches)
+        # DuckDB groups coded text faster, so it stays coded. It needs at least one column.
+        coded = {f.name: f for batch in first for f in batch.schema if pa.types.is_dictionary(f.type)}
+        self._schema = pa.schema([coded.get(field.name, field) for field in scan.schema]) or _NO_COLUMNS
 
     def reader(self) -> pa.RecordBatchReader:
-        """Return the batches as a stream. DuckDB needs at least one column."""
-        schema = self._scan.schema or pa.schema([("__row", pa.null())])
-        return pa.RecordBatchReader.from_batches(schema, self._read(schema))
+        """Return the batches as a stream."""
+        return pa.RecordBatchReader.from_batches(self._schema, self._read(self._schema))
 
     def _read(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         try:
             for batch in self._batches:
                 self.rows += batch.num_rows
-                if not self._scan.schema:
+                if schema is _NO_COLUMNS:
                     yield pa.record_batch([pa.nulls(batch.num_rows)], schema=schema)
                 else:
                     yield batch if batch.schema == schema else batch.select(schema.names).cast(schema)

@@ -181,3 +181,19 @@ def test_explain_says_what_runs_where():
         "  sort",
         "  apply the limit",
     ]
+
+
+def test_a_top_n_counts_the_filtered_rows_of_a_long_scan():
+    (step,) = plan_of("SELECT id FROM LOG WHERE status = 500 AND path LIKE '%a' ORDER BY id LIMIT 1").steps
+    stream = ROWS.select(step.scans[0].schema.names).to_batches() * 500
+    assert sql.run_map(step, [stream], peer="p")[1] == 1100 * 500
+
+
+def test_text_may_come_coded_or_plain():
+    plan = plan_of("SELECT path, count(*) AS n FROM LOG GROUP BY 1 ORDER BY 1 LIMIT 1")
+    plain = ROWS.select(["path"]).to_batches()[0]
+    coded = pa.record_batch({"path": plain["path"].dictionary_encode()})
+    parts = [sql.run_map(plan.steps[0], [each], peer="p")[0] for each in ([coded, plain], [plain, coded])]
+    assert sql.run_finish(plan, [sql.run_reduce(plan.steps[0], parts)]).to_pylist() == [
+        {"path": "/", "n": 1600}
+    ]
