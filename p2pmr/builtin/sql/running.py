@@ -20,6 +20,8 @@ from p2pmr.tables.system.table import Peer
 
 COPIES = 6
 """About how many copies of a table a process holds while it encodes and sends it."""
+MAX_TEXT_BYTES = 1 << 20
+"""A larger table goes to the caller as Arrow even if text was asked for, to spare the entry peer."""
 
 
 class Part(Struct, omit_defaults=True):
@@ -127,7 +129,7 @@ def _batches(
 def _rows(table: pa.Table, output: str) -> dict[str, Any]:
     from p2pmr.tables.writers import cells, formats
 
-    if output == "arrow":
+    if output == "arrow" or (output == "text" and table.nbytes > MAX_TEXT_BYTES):
         return {"arrow": ipc.table_bytes(table)}
     if output == "rows":
         return {"rows": formats.plain_rows(table)}

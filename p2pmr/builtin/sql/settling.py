@@ -6,6 +6,7 @@ giving rows, and the query runs again with what they found.
 
 import time
 from datetime import UTC, datetime
+from functools import cache
 from statistics import median_low
 from typing import Any
 
@@ -74,7 +75,7 @@ def statement_of(ctx: p2pmr.Context) -> sql.Statement:
     """Return the caller's statement. Raises BadInput if it is wrong whatever the peers hold."""
     args = ctx.map_arg
     if ctx.memory_limit:
-        sql.limit_memory(ctx.memory_limit // 2)  # the rest is for reading, and for encoding values
+        _limit_engine(ctx.memory_limit)
     tables = {name: _callers_table(name, rows) for name, rows in args.tables.items()}
     statement = sql.parse(args.query, args.params, tables)
     for source in statement.sources:
@@ -114,11 +115,23 @@ def widened(ctx: p2pmr.Context, why: str = "") -> Widening:
     earlier = _widening(ctx)
     is_whole = not why or bool(earlier and earlier.is_whole)
     note = f"The types were widened to hold every cell: {why}" if why else earlier.why if earlier else ""
-    return Widening(list(map(_merged, _settled(ctx), schemas)), is_whole, note)
+    wider = list(map(_merged, settled := _settled(ctx), schemas))
+    if why and all(
+        a == b or ipc.schema_from(a or b"") == ipc.schema_from(b or b"")
+        for a, b in zip(wider, settled, strict=True)
+    ):
+        raise p2pmr.Failed(why)  # another run would end the same way
+    return Widening(wider, is_whole, note)
 
 
 def again_with(widening: Widening) -> p2pmr.Again:
     return p2pmr.Again(to_builtins(widening, builtin_types=(bytes,)))
+
+
+@cache
+def _limit_engine(limit: int) -> None:
+    """Give DuckDB half of the memory, and leave the rest for reading and encoding. It is slow to repeat."""
+    sql.limit_memory(limit // 2)
 
 
 def _widening(ctx: p2pmr.Context) -> Widening | None:
