@@ -72,10 +72,7 @@ def read_times(
     """
     texts, runs = without_repeats(texts)
     stamps = in_cells(texts, order)
-    if len(rows := np.flatnonzero(stamps.lacks_year & stamps.is_valid)):
-        stamps.set_years(
-            rows, forms.year_up_to(stamps.wall[rows], int(written or time.time()) * SECOND + DAY)
-        )
+    stamps.set_years_by_age(int(written or time.time()) * SECOND + DAY)
     return as_arrow(stamps.times(zone)[0], stamps.is_valid, runs)
 
 

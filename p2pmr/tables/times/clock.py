@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import tzinfo
 from functools import cached_property
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,7 @@ from p2pmr.tables.times.stamps import Integers, Mask, Stamps, as_arrow, in_cells
 Read = Callable[[Split], Iterable[bytes]]
 """Gives the text of any part of a file, in runs of whole lines."""
 
+_DECISIONS = ("place", "order", "first_year", "starts_late")
 _HEAD_BYTES = 1 << 16
 _SEARCHED_RUNS = 16
 _PROBES = 32
@@ -79,9 +80,22 @@ class FileStamps:
             return None
         return int(forms.year_up_to(walls[-1], self.latest) - turns.new_years(walls, walls[0])[-1])
 
+    @cached_property
+    def starts_late(self) -> bool:
+        """Whether the file begins in the second pass of a repeated hour, as one of hourly logs does."""
+        found = []
+        for text in self.read(Split(self.file)):
+            stamps = self.parse(self.texts(text))
+            stamps.set_years_by_age(self.latest)
+            found.append(np.array(stamps.times(self.zone))[:, stamps.is_valid])
+            if not found[-1][1].all():
+                break
+        times, repeats = np.hstack([*found, np.array([[self.latest - DAY], [0]])])
+        return turns.starts_late(times, repeats)
+
     def decisions(self) -> dict[str, str]:
         """Return what has had to be settled so far."""
-        return {name: self._decision(name) for name in ("place", "order", "first_year") if name in vars(self)}
+        return {name: self._decision(name) for name in _DECISIONS if name in vars(self)}
 
     def still_holds(self, decisions: dict[str, str], span: tuple[int, int] | None) -> bool:
         """Say whether lines that gave these times, when the file was older, would give them again."""
@@ -92,7 +106,7 @@ class FileStamps:
 
     def _decision(self, name: str) -> str:
         value = getattr(self, name)
-        return repr((value.before, value.stamp) if isinstance(value, places.Place) else value)
+        return repr((value.before, value.stamp, value.others) if isinstance(value, places.Place) else value)
 
     def texts(self, text: bytes) -> pa.Array:
         """Return the lines or the cells of a run of text."""
@@ -145,7 +159,7 @@ class ClockState(NamedTuple):
 
     entry: int | None = None
     """The time of the last stamp, if it could be read."""
-    hour: tuple[int, bool] = (0, False)
+    hour: tuple[int, bool] | None = None
     """The earlier reading of the last stamp, and whether it was in the second pass of a repeated hour."""
     year: tuple[int, int] | None = None
     """Where years are counted, the last time with no year and the year that it got."""
@@ -193,23 +207,24 @@ class Clock:
 
     def _times(self, stamps: Stamps) -> Integers:
         if len(rows := np.flatnonzero(stamps.lacks_year & stamps.is_valid)):
-            stamps.set_years(rows, self._years(stamps.wall[rows]))
+            self._set_years(stamps, rows)
         times, repeats = stamps.times(self.stamps.zone)
         if len(rows := np.flatnonzero(stamps.is_valid)):
             last, passes = int(times[rows[-1]]), np.zeros(1, np.int64)
             if repeats.any():
-                passes = turns.second_passes(times[rows], repeats[rows], self.state.hour)
+                hour = self.state.hour or (int(times[rows[0]]), self.stamps.starts_late)
+                passes = turns.second_passes(times[rows], repeats[rows], hour)
                 times[rows] += passes * repeats[rows]
             self.state = self.state._replace(hour=(last, bool(passes[-1] and repeats[rows[-1]])))
             self._is_sure |= not repeats[rows].all()
         return times
 
-    def _years(self, walls: Integers) -> Any:
-        """Return the year of each of these times, or one year for all."""
+    def _set_years(self, stamps: Stamps, rows: Integers) -> None:
         if (first := self.stamps.first_year) is None:
-            ends = {forms.year_up_to(int(each), self.stamps.latest) for each in (walls.min(), walls.max())}
-            return ends.pop() if len(ends) == 1 else forms.year_up_to(walls, self.stamps.latest)
+            stamps.set_years_by_age(self.stamps.latest)
+            return
+        walls = stamps.wall[rows]
         previous, year = self.state.year or (int(walls[0]), first)
         years = year + turns.new_years(walls, previous)
+        stamps.set_years(rows, years)
         self.state = self.state._replace(year=(int(walls[-1]), int(years[-1])))
-        return years

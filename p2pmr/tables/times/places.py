@@ -4,10 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from p2pmr.tables.times import forms
-from p2pmr.tables.times.forms import SECOND, ZEROS, DateOrder, compiled
+from p2pmr.tables.times.forms import DAY, SECOND, ZEROS, DateOrder, compiled
 
 TIME_NAMES = ["@timestamp", "timestamp", "time", "ts", "datetime", "date", "asctime", "time_iso8601"]
 TIME_NAMES += ["time_local", "__REALTIME_TIMESTAMP"]
@@ -26,7 +27,9 @@ _SPARK = r"\d\d/\d\d/\d\d \d\d:\d\d:\d\d (?:TRACE|DEBUG|INFO|WARN|ERROR|FATAL) \
 _BARE = {form: forms.expression(form, has_tail=False) for form in [*forms.STAMPS, "epoch"]}
 _ANY_STAMP = r"(?:(?<![\w.])|(?<=\dm))(?=[A-Za-z]|\d+[-/.: T_]|\d{10})"  # a colour's code ends in m
 _ANY_STAMP += f"(?:{forms.without_groups('|'.join(_BARE.values()))})"
-_ANY_CLOCK = r"\d[:.]\d\d?[:.]?\d|\d{6}"
+_SYSLOG = [rf"{_BARE[form]} [\w.-]+ [\w./()-]+(?:\[\d+\])?: " for form in ("syslog", "iso")]
+"""An upgrade of rsyslog changes from one to the other in the middle of a file."""
+ANY_CLOCK = r"\d[:.]\d\d?[:.]?\d|\d{6}"
 
 
 class Place(NamedTuple):
@@ -41,6 +44,8 @@ class Place(NamedTuple):
     """The number of bytes after the marker that are enough to read most stamps."""
     order: DateOrder | None
     """The order of the date, if the program that writes such lines is known."""
+    others: tuple[tuple[str, str], ...] = ()
+    """`before` and `stamp` of other programs that write to the same file."""
 
 
 class _Found(NamedTuple):
@@ -50,24 +55,53 @@ class _Found(NamedTuple):
 
 
 def settle(lines: list[str], latest: int) -> Place | None:
-    """Return the place of the stamps in these lines, none of which is later than `latest`.
-
-    The stamp that most lines have in one place wins, and of several the first. A stamp at the start of a line
-    needs only a tenth of the lines, since the others may be the rest of an entry.
-    """
+    """Return the place of the stamps in these lines, none of which is later than `latest`."""
     lines = [line[:_SEARCHED_CHARACTERS] for line in lines if line[:1].strip()]
-    if not any(map(compiled(_ANY_CLOCK).search, lines)):
+    if not (place := _commonest(lines, latest)):
+        return None
+    own = list(map(compiled(place.before + place.stamp).match, lines))
+    rest = [line for line, match in zip(lines, own, strict=True) if not match]
+    if (other := _commonest(rest, latest)) and not other.order:
+        theirs = map(compiled(other.before + other.stamp).match, lines)
+        if _keep_time(own, list(theirs)):
+            return place._replace(others=((other.before, other.stamp),))
+    first = next((match.string for match in own if match), "")
+    is_syslog = any(compiled(each).match(first) for each in _SYSLOG)
+    return place._replace(others=tuple(("^", each) for each in _SYSLOG)) if is_syslog else place
+
+
+def _keep_time(own: list[re.Match[str] | None], theirs: list[re.Match[str] | None]) -> bool:
+    """Say whether a second kind of stamp is in step with the first, as dates in messages are not."""
+    pairs = [(mine is None, mine or other) for mine, other in zip(own, theirs, strict=True)]
+    readings = [(is_theirs, forms.reading(match, None)) for is_theirs, match in pairs if match]
+    steps = []
+    for (was_theirs, before), (is_theirs, after) in pairwise(readings):
+        if was_theirs != is_theirs:
+            step = after.wall - before.wall
+            if not (before.has_year and after.has_year):
+                step = (step + DAY // 2) % DAY - DAY // 2
+            steps.append(step >= -SECOND or step - after.east + before.east >= -SECOND)
+    return len(steps) > 3 and sum(steps) >= 0.9 * len(steps)
+
+
+def _commonest(lines: list[str], latest: int) -> Place | None:
+    """Return the place where most of these lines have a stamp.
+
+    Of several, the first wins. A stamp at the start of a line needs only a tenth of the lines, since the
+    others may be the rest of an entry.
+    """
+    if not any(map(compiled(ANY_CLOCK).search, lines)):
         return None
     starts = _at_start(lines, latest)
     if starts and len(starts) * 10 >= len(lines):
         return _place(_START, "", starts)
     sample = lines[:: len(lines) // _SEARCHED_LINES + 1]
     places: dict[tuple[str, str, str | None], list[_Found]] = defaultdict(list)
-    for line in sample:
-        found = {key: each for each in _stamps_in(line, latest)[::-1] for key in _places_of(each)}
+    for stamps in _stamps_in(sample, latest):
+        found = {key: each for each in stamps[::-1] for key in _places_of(each)}
         for key, each in found.items():
             places[key].append(each)
-    counts = {key: len(found) * (0.8 if key[1] == _ANYWHERE else 1) for key, found in places.items()}
+    counts = {key: len(found) * (0.7 if key[1] == _ANYWHERE else 1) for key, found in places.items()}
     counts = {key: count for key, count in counts.items() if _is_credible(key[2], places[key], len(sample))}
     most = max(counts.values(), default=0)
     if len(starts) * 10 * len(sample) >= most * len(lines):
@@ -98,20 +132,20 @@ def _at_start(lines: list[str], latest: int) -> list[_Found]:
 
 def _leads(numbers: list[_Found], lines: int, latest: int) -> bool:
     """Say whether the numbers that start lines are their times, and not ids before their stamps."""
-    sample = numbers[:_SEARCHED_LINES]
-    firsts = (_stamps_in(each.line, latest)[:1] for each in sample)
-    return len(numbers) * 2 > lines and all(first and first[0].form == "epoch" for first in firsts)
+    found = _stamps_in([each.line for each in numbers[:_SEARCHED_LINES]], latest)
+    return len(numbers) * 2 > lines and all(each and each[0].form == "epoch" for each in found)
 
 
-def _stamps_in(line: str, latest: int) -> list[_Found]:
-    """Return the stamps in a line. Beside a date, a number counts only if it tells the same second."""
-    found = [_named(line, hit.start()) for hit in compiled(_ANY_STAMP).finditer(line)]
-    found = [each for each in found if _is_time(each, latest)]
-    if not (dates := [each for each in found if each.form != "epoch"]):
+def _stamps_in(lines: list[str], latest: int) -> list[list[_Found]]:
+    """Return the stamps in each line. Where lines have dates, a bare number must tell the same second."""
+    hits = ((_named(line, hit.start()) for hit in compiled(_ANY_STAMP).finditer(line)) for line in lines)
+    found = [[each for each in line if _is_time(each, latest)] for line in hits]
+    seconds = [next((_second(each) for each in line if each.form != "epoch"), None) for line in found]
+    if seconds.count(None) > 0.1 * len(lines):
         return found
-    second = _second(dates[0])
     return [
-        each for each in found if each.form != "epoch" or each.match["fraction"] or _second(each) == second
+        [each for each in line if each.form != "epoch" or each.match["fraction"] or _second(each) == second]
+        for line, second in zip(found, seconds, strict=True)
     ]
 
 
@@ -179,7 +213,7 @@ def _is_credible(marker: str | None, found: list[_Found], lines: int) -> bool:
     """Say whether enough lines have a stamp in one place. A bare number needs nearly all, or a name."""
     if found[0].form != "epoch" or found[0].match["fraction"] or (marker or "").strip('=": ') in TIME_NAMES:
         return len(found) * 5 >= lines
-    return len(found) >= max(2, 0.9 * lines) and (marker is None or marker[0] in "[]")
+    return len(found) >= max(2, 0.8 * lines) and (marker is None or marker[0] in "[]")
 
 
 def _place(before: str, marker: str | None, found: list[_Found]) -> Place:

@@ -94,13 +94,13 @@ class BlockScan:
                     learned[start] = replace(old, version=version)
                 continue
             block = Block(end, version, self._parser, clock.state)
-            yield Part(block, self._texts(piece, block))
+            if self._stamps.can_seek:
+                yield Part(block, self._texts(piece, block))
+            else:
+                block.checksum = None if is_current else self._stored_checksum()
+                yield Part(block, iter(self._records(piece)))
             if is_block and not is_current:
                 block.after, block.decisions = clock.state, self._stamps.decisions()
-                if not self._stamps.can_seek:
-                    block.checksum = (
-                        self._stored_checksum() if version and version == _version(file) else None
-                    )
                 learned |= {start: block} if block != old else {}
         if learned:
             cache.store(path, learned, file.size or 0)

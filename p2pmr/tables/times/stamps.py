@@ -72,6 +72,18 @@ class Stamps:
     def set_years(self, rows: Any, years: Any) -> None:
         self.wall[rows], self.is_valid[rows] = forms.in_year(self.wall[rows], years)
 
+    def set_years_by_age(self, latest: Any) -> None:
+        """Put each stamp that has no year in the year up to `latest`, which may differ by stamp."""
+        if len(rows := np.flatnonzero(self.lacks_year & self.is_valid)):
+            walls = self.wall[rows]
+            if np.ndim(latest):
+                years = forms.year_up_to(walls, latest[rows])
+            elif (years := forms.year_up_to(int(walls.min()), latest)) != forms.year_up_to(
+                int(walls.max()), latest
+            ):
+                years = forms.year_up_to(walls, latest)
+            self.set_years(rows, years)
+
     def times(self, zone: tzinfo | None) -> tuple[Integers, Integers]:
         """Return each stamp's time, and how much later the clock showed the same again, which is mostly 0."""
         times, repeats = self.wall - self.east, np.zeros(len(self.wall), np.int64)
@@ -109,11 +121,12 @@ def in_lines(lines: pa.Array, place: Place, order: DateOrder | None) -> Stamps:
             return match if is_whole else None
 
         stamps.fill(None, _after_marker(lines, place), (expression, match_start), order)
-    if len(rest := np.flatnonzero(~stamps.is_found)):
-        bare = forms.without_groups(place.stamp)
-        rest = rest[_mask(pc.match_substring_regex(lines.take(rest), place.before + bare))]
-        texts = pc.extract_regex(lines.take(rest), f"{place.before}(?P<stamp>{bare})").field(0)
-        stamps.fill(rest, texts, (place.stamp, forms.compiled(place.stamp).match), order)
+    for before, stamp in [(place.before, place.stamp), *place.others]:
+        if len(rest := np.flatnonzero(~stamps.is_found)):
+            bare = forms.without_groups(stamp)
+            if len(rest := rest[_mask(pc.match_substring_regex(lines.take(rest), before + bare))]):
+                texts = pc.extract_regex(lines.take(rest), f"{before}(?P<stamp>{bare})").field(0)
+                stamps.fill(rest, texts, (stamp, forms.compiled(stamp).match), order)
     return stamps
 
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from p2pmr.tables.times import forms, places, turns
+from p2pmr.tables.times import places, turns
 from p2pmr.tables.times.clock import FileStamps, inherited
 from p2pmr.tables.times.stamps import Integers, Mask, Stamps, in_cells, in_lines
 
@@ -23,11 +24,14 @@ def read_together(
     if model.cells:
         stamps = in_cells(texts, None)
     else:
-        stamps = in_lines(texts, model.place, None) if model.place else Stamps.empty(len(texts))
+        stamps = (
+            in_lines(texts, model.place._replace(others=()), None)
+            if model.place
+            else Stamps.empty(len(texts))
+        )
         is_alone = ~_are_like_the_first(texts, edges, stamps.is_found)
     if len(rows := np.flatnonzero(stamps.lacks_year & stamps.is_valid)):
-        latest = np.array([each.latest for each in files])[owners[rows]]
-        stamps.set_years(rows, forms.year_up_to(stamps.wall[rows], latest))
+        stamps.set_years_by_age(np.array([each.latest for each in files])[owners])
         goes_back = (np.diff(stamps.wall[rows]) < -turns.LATE_DAYS) & (np.diff(owners[rows]) == 0)
         is_alone[owners[rows[1:]][goes_back]] = True
     times, repeats = stamps.times(model.zone)
@@ -42,6 +46,9 @@ def _are_like_the_first(lines: pa.Array, edges: Integers, is_found: Mask) -> Mas
     """Return which files have a stamp on their first line and on most others, as the first file writes it."""
     starts = edges[:-1]
     is_like = is_found[starts] & (np.add.reduceat(is_found, starts, dtype=np.int64) * 2 > np.diff(edges))
+    if len(rest := np.flatnonzero(~is_found)):  # such a line may have a second kind of stamp
+        has_clock = pc.match_substring_regex(lines.take(rest), rf"^(?:\S.*)?(?:{places.ANY_CLOCK})")
+        is_like[edges.searchsorted(rest[has_clock.to_numpy(zero_copy_only=False)], side="right") - 1] = False
     lasts = np.maximum.accumulate(np.where(is_found, np.arange(len(lines)), 0))[edges[1:] - 1]
     firsts, others = (lines.take(rows).view(pa.binary()).to_pylist() for rows in (starts, lasts))
     model = places.first_stamp(firsts[0])

@@ -52,3 +52,14 @@ def second_passes(times: Integers, repeats: Integers, previous: tuple[int, bool]
     is_second = ~is_first & (steps < -_LATE_SECONDS)
     last_turn = np.maximum.accumulate(np.where(is_first | is_second, np.arange(len(times)), -1))
     return np.where(last_turn < 0, previous[1], is_second[last_turn]).astype(np.int64)
+
+
+def starts_late(times: Integers, repeats: Integers) -> bool:
+    """Say whether the first times are of a second pass: they never turn back, and run on into the next hour.
+
+    The last time must be one that does not repeat.
+    """
+    end = int(np.argmin(repeats > 0))
+    if not end or second_passes(times[:end], repeats[:end], (int(times[0]), False)).any():
+        return False
+    return bool(-_LATE_SECONDS <= times[end] - times[end - 1] - repeats[end - 1] <= _MOMENT)
