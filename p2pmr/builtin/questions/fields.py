@@ -72,6 +72,9 @@ class TextFields:
     def filenames(self) -> pa.DictionaryArray:
         return self._batch.filenames()
 
+    def paths(self) -> list[str]:
+        return [run.split.file.name for run in self._batch.runs]
+
     def time(self) -> pa.Array:
         return self._batch.time()
 

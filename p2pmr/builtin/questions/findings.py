@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
 from p2pmr.builtin import conditions
 from p2pmr.builtin.questions.selection import MAX_VALUE_BYTES, Selection, needed
@@ -33,14 +34,13 @@ class Findings(msgspec.Struct):
     def save(self) -> Any:
         return msgspec.to_builtins(self)
 
-    def add_saved(self, saved: Any) -> None:
-        other = msgspec.convert(saved, Findings)
-        self.account = self.account.merged(other.account)
-        self.present |= other.present
-        self.matched |= other.matched
-        self.others |= other.others
-        self.has_rows |= other.has_rows
-        self.has_time |= other.has_time
+    @staticmethod
+    def load(saved: Any) -> "Findings":
+        return msgspec.convert(saved, Findings)
+
+    def merged(self, other: "Findings") -> "Findings":
+        pairs = zip(astuple(self)[1:], astuple(other)[1:], strict=True)
+        return Findings(self.account.merged(other.account), *(mine | theirs for mine, theirs in pairs))
 
     def absent(self, args: Selection) -> list[str]:
         return [name for name in needed(args) if name not in self.present]

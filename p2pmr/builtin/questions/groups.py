@@ -44,9 +44,10 @@ class Groups(msgspec.Struct):
         if sum(len(part) for key in self.numbers for part in key if type(part) is str) > MAX_NAME_CHARACTERS:
             raise BadInput(f"the groups' names are past {MAX_NAME_CHARACTERS:,} characters: {remedy}")
 
-    def in_order(self) -> list[tuple[Key, int]]:
-        """Return each key and number: by time, then by name with p2 before p10, and absent fields last."""
-        return sorted(self.numbers.items(), key=lambda item: list(map(_order, item[0])))
+
+def in_order(keys: Sequence[Key]) -> list[int]:
+    """Return the groups' numbers by time, then by name with p2 before p10, and absent fields last."""
+    return sorted(range(len(keys)), key=lambda number: list(map(_order, keys[number])))
 
 
 def _order(part: int | str | None) -> tuple[bool, Any]:

@@ -169,7 +169,7 @@ def _edges(least: float, most: float, args: Histogram.Args) -> list[float]:
     start, end = Fraction(repr(min(low, high))), Fraction(repr(high))  # as written: 0.3 is three tenths
     if args.log:
         start = min(start if start > 0 else Fraction(repr(least)), end)
-    choices = _factor_edges(start, end) if args.log and start > 0 else _step_edges(start, end)
+    choices = _factor_edges(start, end) if args.log and start > 0 else _step_edges(start, end, args.bins)
     for choice in choices:
         edges = [float(edge) for edge in choice if abs(edge) <= LARGEST]
         if args.low is not None:
@@ -181,14 +181,15 @@ def _edges(least: float, most: float, args: Histogram.Args) -> list[float]:
     return sorted(set(edges))
 
 
-def _step_edges(start: Fraction, end: Fraction) -> Iterator[list[Fraction]]:
+def _step_edges(start: Fraction, end: Fraction, bins: int) -> Iterator[list[Fraction]]:
     """Yield ever wider bins, of 1, 2 or 5 times a power of ten, and for whole numbers at least 1."""
     span = end - start or Fraction(1000)
     finest = math.floor(math.log10(span.numerator) - math.log10(span.denominator)) - 3
     is_whole = start.denominator == end.denominator == 1 and span > 1
     for power in count(max(0, finest) if is_whole else finest):
         for step in (factor * Fraction(10) ** power for factor in (1, 2, 5)):
-            yield [place * step for place in range(start // step, end // step + 2)]
+            if (end - start) / step <= bins + 2:
+                yield [place * step for place in range(start // step, end // step + 2)]
 
 
 def _factor_edges(start: Fraction, end: Fraction) -> Iterator[list[Fraction]]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from p2pmr.builtin import conditions
 from p2pmr.builtin.questions import comparing, fields, selection
-from p2pmr.builtin.questions.fields import Fields
+from p2pmr.builtin.questions.fields import Fields, TextFields
 from p2pmr.builtin.questions.findings import Findings
 from p2pmr.builtin.questions.gathering import KEY
 from p2pmr.builtin.questions.groups import interval_start
@@ -40,8 +40,8 @@ def picked(
     timed = args.is_timed() and args.time_field() not in args.regex_names()
     unread = Account()
     for batch in fields.read(reader, source, names, unread, whole_lines, timed, window if timed else None):
-        if args.format is None and names:
-            _refuse_tables(batch)
+        if args.format is None and names and isinstance(batch, TextFields):
+            _refuse_tables(batch.paths())
         _note_fields(batch, names, findings)
         if len(rows := Candidates(batch, args, findings).picked(needs, peer, window)):
             yield rows
@@ -55,8 +55,8 @@ def picked(
                 break
 
 
-def _refuse_tables(batch: Fields) -> None:
-    if path := next(filter(_TABLE_NAME.search, batch.filenames().dictionary.to_pylist()), None):
+def _refuse_tables(paths: list[str]) -> None:
+    if path := next(filter(_TABLE_NAME.search, paths), None):
         raise BadInput(f"{path} is named like a table: give --header or --no-header, or --format")
 
 

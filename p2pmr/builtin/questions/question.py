@@ -3,12 +3,12 @@
 import math
 import time
 from collections.abc import Iterable
-from datetime import UTC
+from datetime import UTC, tzinfo
 from typing import Any, ClassVar, NamedTuple
 
 import p2pmr
 from p2pmr.builtin.questions.findings import Findings, notes_on
-from p2pmr.builtin.questions.groups import Groups, time_name
+from p2pmr.builtin.questions.groups import Groups, in_order, time_name
 from p2pmr.builtin.questions.selection import Needs, Selection
 from p2pmr.tables.strays import unescape
 
@@ -18,20 +18,14 @@ Answer = dict[str, Any]
 
 
 class Partial(NamedTuple):
-    """What some peers found. It is the value that is folded."""
+    """What some peers found, as it is folded."""
 
-    summary: Any
-    groups: Groups
-    findings: Findings
-
-    def save(self) -> list[Any]:
-        keys = [list(key) for key in self.groups.numbers]
-        return [self.summary.save(), keys, self.groups.counts, self.findings.save()]
-
-    def load(self, saved: list[Any], summary: Any) -> Any:
-        """Take in saved groups and findings, and return `summary` filled with the saved one."""
-        self.findings.add_saved(saved[3])
-        return summary.load(saved[0], self.groups.add(saved[1], saved[2]))
+    summary: list[Any] | None
+    """As `summary.Summary.save` gives it, or None if no line was used."""
+    keys: list[Any]
+    """The name of each group, in the order of their numbers."""
+    counts: list[int]
+    findings: Any
 
 
 class Question(p2pmr.Task):
@@ -65,32 +59,38 @@ class Question(p2pmr.Task):
         from p2pmr.builtin.questions.gathering import gathered
         from p2pmr.builtin.questions.picking import picked
 
-        args = ctx.map_arg
-        found = Partial(self._summary(ctx), Groups(), Findings())
+        args, summary, groups, findings = ctx.map_arg, self._summary(ctx), Groups(), Findings()
         needs = Needs() if self._only_counts(args) else self.needs
-        batches = picked(ctx.reader, args, needs, ctx.peer.name, time.time(), found.findings)
-        for table in gathered(batches, found.groups, found.summary):
-            found.summary.add(table)
-        return found.save()
+        batches = picked(ctx.reader, args, needs, ctx.peer.name, time.time(), findings)
+        for table in gathered(batches, groups, summary):
+            summary.add(table)
+        return _saved(summary.save() if groups.counts else None, groups, findings)
 
     def reduce(self, ctx: p2pmr.Context, acc: list[Any], value: list[Any]) -> list[Any]:
-        found = self._loaded(ctx, acc)
-        found.summary.merge(found.load(value, self._summary(ctx)))
-        return found.save()
+        first, second, groups = Partial(*acc), Partial(*value), Groups()
+        groups.add(first.keys, first.counts)
+        numbers = groups.add(second.keys, second.counts)
+        saved = first.summary or second.summary
+        if first.summary and second.summary:
+            summary = self._summary(ctx).load(first.summary)
+            summary.merge(self._summary(ctx).load(second.summary, numbers))
+            saved = summary.save()
+        return _saved(saved, groups, Findings.load(first.findings).merged(Findings.load(second.findings)))
 
     def finish(self, ctx: p2pmr.Context, acc: list[Any]) -> Answer:
         args: Selection = ctx.map_arg
-        summary, groups, findings = self._loaded(ctx, acc)
-        report = findings.report(args)
+        found, summary = Partial(*acc), self._summary(ctx)
+        report = Findings.load(found.findings).report(args)
+        if found.summary:
+            summary.load(found.summary)
         if not (names := args.group_names()):
             return next(iter(self.answers(args, summary, 1))) | report
-        count = len(groups.counts)
+        count = len(found.counts)
         answers = [{}] * count if self._only_counts(args) else list(self.answers(args, summary, count))
         zone, rows = args.time_zone() or UTC, []
-        for key, number in groups.in_order():
-            parts = [time_name(part, zone) if type(part) is int else part and unescape(part) for part in key]
-            rows.append({"group": dict(zip(names, parts, strict=True)), "count": groups.counts[number]})
-            rows[-1] |= answers[number]
+        for number in in_order(found.keys):
+            name = dict(zip(names, (_part(part, zone) for part in found.keys[number]), strict=True))
+            rows.append({"group": name, "count": found.counts[number]} | answers[number])
         is_exact = all(answer.get("exact", True) for answer in answers)
         return {"group_by": names, "groups": rows, "exact": is_exact} | report
 
@@ -121,10 +121,14 @@ class Question(p2pmr.Task):
 
         return Summary() if self._only_counts(ctx.map_arg) else self.summary(ctx)
 
-    def _loaded(self, ctx: p2pmr.Context, saved: list[Any]) -> Partial:
-        found = Partial(self._summary(ctx), Groups(), Findings())
-        found.load(saved, found.summary)
-        return found
+
+def _saved(summary: list[Any] | None, groups: Groups, findings: Findings) -> list[Any]:
+    return list(Partial(summary, list(map(list, groups.numbers)), groups.counts, findings.save()))
+
+
+def _part(part: int | str | None, zone: tzinfo) -> str | None:
+    """Return a part of a group's key as the caller gets it."""
+    return time_name(part, zone) if isinstance(part, int) else part and unescape(part)
 
 
 def _name(part: str | None) -> str:

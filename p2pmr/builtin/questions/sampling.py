@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from p2pmr.builtin.questions.groups import MAX_GROUPS, check_rows
+from p2pmr.builtin.questions.groups import check_rows
 from p2pmr.builtin.questions.summary import Summary, first_of_each_group, lists_by_group
 from p2pmr.errors import BadInput
 
@@ -17,24 +17,24 @@ class Drawn(Summary):
     schema = pa.schema(
         {"group": pa.int32(), "draw": pa.float64()} | dict.fromkeys(["peer", "path", "value"], pa.string())
     )
-    batch_bytes = 1 << 20
+    batch_bytes = 4 << 20
 
     def __init__(self, limit: int, peer: str) -> None:
         super().__init__()
         self._limit, self._peer, self._random = limit, peer, np.random.default_rng()
-        self._bars = np.ones(MAX_GROUPS)
-        """In each group, the draw that a line must be under to be kept."""
+        self._bars = np.ones(1)
+        """In each group, the draw that a line must be under to be kept. The last is for new groups."""
 
     def add(self, picked: pa.Table) -> None:
         draws = self._random.random(len(picked))
-        rows = np.flatnonzero(draws < self._bars[picked["group"].to_numpy()])
-        if len(rows):
+        rows = np.flatnonzero(draws < self._bars.take(picked["group"].to_numpy(), mode="clip"))
+        if len(rows) > self._limit:
             lots = pa.table({"group": picked["group"].take(rows), "draw": draws[rows], "row": rows})
-            group, draw, rows = first_of_each_group(lots, [("draw", "ascending")], self._limit).columns
-            path, value = (picked[name].take(rows).cast(pa.string()) for name in ("filename", "value"))
-            self._add_table(
-                pa.table([group, draw, pa.repeat(self._peer, len(rows)), path, value], schema=self.schema)
-            )
+            rows = first_of_each_group(lots, [("draw", "ascending")], self._limit)["row"].to_numpy()
+        if len(rows):
+            group, path, value = picked.select(["group", "filename", "value"]).take(rows).columns
+            peer = pa.array([self._peer] * len(rows), pa.string())
+            self._add_table(pa.table([group, draws[rows], peer, path, value], schema=self.schema))
 
     def merge(self, other: Self) -> None:
         self._add_table(other.table)
@@ -46,6 +46,7 @@ class Drawn(Summary):
         if (pc.sum(pc.utf8_length(self.table["value"])).as_py() or 0) > MAX_CHARACTERS:
             raise BadInput(f"the sample is past {MAX_CHARACTERS:,} characters: lower --limit")
         sizes = np.bincount(self.table["group"].to_numpy())
+        self._bars = np.ones(len(sizes) + 1)
         full = np.flatnonzero(sizes == self._limit)
         self._bars[full] = self.table["draw"].to_numpy()[sizes.cumsum()[full] - 1]
 

@@ -38,21 +38,25 @@ class Counts(Summary):
     schema = pa.schema({"group": pa.int32(), "value": pa.string(), "count": pa.int64()})
 
     def add(self, picked: pa.Table) -> None:
-        ones = pa.array(np.ones(len(picked), np.int64))
-        self._add_table(picked.select(self.schema.names[:-1]).append_column("count", ones))
+        keys = picked.select(self.schema.names[:-1])
+        self._add_rows(keys.columns, np.ones(len(keys), np.int64))
 
     def merge(self, other: Self) -> None:
-        self._add_table(other.table)
+        self._add_rows(other.table.columns[:-1], other.table["count"].to_numpy())
 
-    def _add_table(self, table: pa.Table) -> None:
-        both = pa.concat_tables([self.table, table])
-        *keys, counts = both.columns
-        codes, rows = distinct_rows(keys if pc.max(keys[0]).as_py() else keys[1:])
+    def _add_rows(self, keys: list[pa.ChunkedArray], counts: Indexes) -> None:
+        if len(self.table):
+            pairs = zip(self.table.columns, keys, strict=False)
+            keys = [pa.chunked_array(mine.chunks + more.chunks) for mine, more in pairs]
+            counts = np.concatenate([self.table["count"].to_numpy(), counts])
+        groups = keys[0].to_numpy()
+        codes, rows = distinct_rows(keys if groups.any() else keys[1:])
         sums = np.zeros(len(rows), np.int64)
-        np.add.at(sums, codes, counts.to_numpy())
-        self.table = pa.table([*(key.take(rows) for key in keys), sums], schema=self.schema)
-        groups = self.table["group"].to_numpy()
-        self._shrink(groups, np.bincount(groups))
+        np.add.at(sums, codes, counts)
+        groups = groups[rows]
+        self.table = pa.table([groups, *(key.take(rows) for key in keys[1:]), sums], schema=self.schema)
+        if self.by_group or len(rows) > MAX_EXACT_VALUES or self.table[1].nbytes > MAX_EXACT_BYTES:
+            self._shrink(groups, np.bincount(groups))
 
     def _most_rows(self, sizes: Indexes) -> int:
         """Return the most rows that a group may keep, given how many each has."""

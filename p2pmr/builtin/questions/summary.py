@@ -37,12 +37,14 @@ class Summary:
         """Take in another summary, whose groups have the same numbers."""
 
     def save(self) -> list[Any]:
-        return [ipc.table_bytes(self.table), [[g, self._saved(kept)] for g, kept in self.by_group.items()]]
+        table = ipc.table_bytes(self.table) if len(self.table) else None
+        return [table, [[group, self._saved(kept)] for group, kept in self.by_group.items()]]
 
     def load(self, saved: list[Any], numbers: Sequence[int] | None = None) -> Self:
         """Become what was saved. Each group is given its entry in `numbers` as a new number."""
-        self.table = ipc.table_from(saved[0])
-        if numbers:
+        if saved[0]:
+            self.table = ipc.table_from(saved[0])
+        if saved[0] and numbers and list(numbers) != list(range(len(numbers))):
             self.table = self.table.set_column(0, "group", pa.array(numbers, pa.int32()).take(self.table[0]))
         self.by_group = {numbers[g] if numbers else g: self._loaded(kept) for g, kept in saved[1]}
         return self
@@ -57,12 +59,12 @@ class Summary:
 def distinct_rows(columns: Sequence[pa.ChunkedArray]) -> tuple[Indexes, Indexes]:
     """Return a code from 0 for each row, the same for equal rows, and for each code a row that has it."""
     length = len(columns[0])
-    codes, size = np.zeros(length, np.int32), min(1, length)
+    codes, size = np.zeros(length, np.intp), min(1, length)
     for column in columns:
         if column.null_count < length:
             more, more_size = _coded(column)
             if size > 1:
-                more, more_size = _coded(pa.chunked_array([codes.astype(np.int64) * more_size + more]))
+                more, more_size = _coded(pa.chunked_array([codes * more_size + more]))
             codes, size = more, more_size
     rows = np.empty(size, np.intp)
     rows[codes] = np.arange(length)
@@ -71,7 +73,9 @@ def distinct_rows(columns: Sequence[pa.ChunkedArray]) -> tuple[Indexes, Indexes]
 
 def _coded(column: pa.ChunkedArray) -> tuple[Any, int]:
     chunks = column.dictionary_encode(null_encoding="encode").chunks
-    return np.concatenate([chunk.indices.to_numpy() for chunk in chunks]), len(chunks[-1].dictionary)
+    return np.concatenate([each.indices.to_numpy() for each in chunks], dtype=np.intp), len(
+        chunks[-1].dictionary
+    )
 
 
 def rows_of(groups: Indexes, wanted: npt.NDArray[np.bool_]) -> Iterator[tuple[int, Indexes]]:
@@ -84,8 +88,11 @@ def rows_of(groups: Indexes, wanted: npt.NDArray[np.bool_]) -> Iterator[tuple[in
 
 def first_of_each_group(table: pa.Table, order: Sequence[tuple[str, str]], limit: int) -> pa.Table:
     """Return the first `limit` rows of each group, in this order."""
+    groups = table["group"].to_numpy()
+    if not groups.any():
+        return table.take(pc.select_k_unstable(table, limit, order)) if len(table) else table
     rows = pc.sort_indices(table, [("group", "ascending"), *order]).to_numpy()
-    groups = table["group"].to_numpy()[rows]
+    groups = groups[rows]
     return table.take(rows[np.arange(len(rows)) - groups.searchsorted(groups) < limit])
 
 
