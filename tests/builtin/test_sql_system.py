@@ -33,7 +33,8 @@ def test_each_peer_gives_its_rows_and_a_sum_is_not_doubled_in_silence(client):
 def test_versions_compare_on_the_peers_and_at_the_entry_peer(client):
     result = client.sql("""
         WITH own AS (SELECT name FROM peers WHERE version_key(version, 'rpm') > version_key('0~1', 'rpm'))
-        SELECT v FROM own, (VALUES ('1.10'), ('1.9'), ('1.9~rc1')) t(v) WHERE name = 'p0' ORDER BY version_key(v)
+        SELECT v FROM own, (VALUES ('1.10'), ('1.9'), ('1.9~rc1')) t(v)
+        WHERE name = 'p0' ORDER BY version_key(v)
         """)
     assert rows(result) == [("1.9~rc1",), ("1.9",), ("1.10",)]
 
@@ -42,7 +43,8 @@ def test_two_peers_group_one_parquet_file_with_its_folder_column(client, tmp_pat
     (folder := tmp_path / "year=2026").mkdir()
     table = pa.table({"k": ["a", "b", None, "a"] * 25_000, "n": range(100_000)})
     pq.write_table(table, folder / "part", row_group_size=10_000)
-    query = f"SELECT year, k, count(*), count(DISTINCT peer) FROM read_parquet('{tmp_path}') GROUP BY ALL ORDER BY k"
+    query = f"""SELECT year, k, count(*), count(DISTINCT peer) FROM read_parquet('{tmp_path}')
+        GROUP BY ALL ORDER BY k"""
     assert rows(client.sql(query)) == [
         (2026, "a", 50_000, 2),
         (2026, "b", 25_000, 2),

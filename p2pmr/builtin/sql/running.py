@@ -117,6 +117,7 @@ def _batches(
         account,
         window=wanted.window,
         all_columns=wanted.all_columns,
+        dictionaries=True,
         peer=Peer(ctx.peer.name, ctx.peer.address, ctx.peer.tags, ctx.survey["first_to_see"]),
     )
     try:
