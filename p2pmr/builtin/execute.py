@@ -34,6 +34,7 @@ class Exec(p2pmr.Task):
             Annotated[int, msgspec.Meta(ge=0, le=POOL_OUTPUT_BYTES)] | None,
             msgspec.Meta(description="The bytes to keep of each of a peer's two streams."),
         ] = None
+        live: Annotated[bool, msgspec.Meta(description="Emit the output as it comes.")] = False
 
         def __post_init__(self) -> None:
             self.stdin = _to_bytes(self.stdin) if isinstance(self.stdin, str) else self.stdin
@@ -46,6 +47,14 @@ class Exec(p2pmr.Task):
         args = ctx.map_arg
         # The time to report what it printed. The peers of a local pool all do so on the same cores.
         spare = min(0.1 * ctx.time_left, 0.25 + (0.01 * ctx.pool_size if ctx.cwd else 0))
+        unended: set[str] = set()
+
+        def emit(stream: str, data: bytes) -> None:
+            ctx.emit([stream, data])
+            unended.discard(stream) if data.endswith(b"\n") else unended.add(stream)
+
+        if args.live and not ctx.streaming:
+            raise p2pmr.BadInput("`live` needs a caller that takes items, such as `client.stream`")
         ran = await p2pmr.run_command(
             ["/bin/sh", "-c", " ".join(args.command)] if args.shell else args.command,
             timeout=ctx.time_left - spare,
@@ -55,7 +64,11 @@ class Exec(p2pmr.Task):
             stdin=args.stdin,
             env={"P2PMR_PEER_NAME": ctx.peer.name},
             cwd=ctx.cwd,
+            on_output=emit if args.live else None,
+            drain=ctx.drain if args.live else None,
         )
+        for stream in sorted(unended):
+            ctx.emit([stream, b""])  # no more of its last line will come
         outcomes = {
             (ran.exit_code, ran.stdout, ran.stderr, ran.stdout_sha256, ran.stderr_sha256): [ctx.peer.name]
         }

@@ -50,6 +50,7 @@ class _Exec(click.Command):
     metavar="BYTES",
     help="Per stream and peer. [default: 1 MiB, less past 32 peers]",
 )
+@click.option("--live", is_flag=True, help="Print each line as it comes, after its peer's name.")
 @click.option("--diff", is_flag=True, help="Show how the odd outputs differ from the most common one.")
 @click.option("--batch", metavar="N|P%", help="Run on this many peers at a time. The timeout is per batch.")
 @click.option(
@@ -86,11 +87,21 @@ def execute(
     def has_stray_input() -> bool:
         return pass_stdin is None and stdio.input_is_waiting()
 
+    printer = None
+    if live := args.pop("live"):
+        from p2pmr.cli.live import SUMMARY_BYTES, LinePrinter
+
+        args["live"], printer = True, LinePrinter(opts.as_json)
+        if args["max_output"] is None and not (diff or opts.as_json):
+            args["max_output"] = SUMMARY_BYTES
     needs_shell = " " in args["command"][0] and not args["shell"]
 
     def show(result: "Result") -> None:
+        if printer:
+            printer.finish()
         if not opts.as_json:
-            groups.show(result.value or [], "none" if size and diff else "diff" if diff else "whole")
+            show_groups = groups.show_after_lines if live else groups.show
+            show_groups(result.value or [], "none" if size and diff else "diff" if diff else "whole")
             if needs_shell and any(group["exit_code"] == _NOT_FOUND for group in result.value or ()):
                 output.say(
                     "p2pmr: the first word has a space; for a whole command line, add --shell", err=True
@@ -112,15 +123,15 @@ def execute(
 
             for status, some in output.grouped(absentees(members)):
                 output.say(f"{names.as_target(some)} will not run it: {with_cause(status, 'exec')}", err=True)
-            rolling_run = RollingRun(opts, client, args, batches, set(absentees(members)))
+            rolling_run = RollingRun(opts, client, args, batches, set(absentees(members)), printer)
             result = rolling_run.run(show, pause, stop_on_error, has_stray_input)
             if diff and not opts.as_json:  # the majority is known only now
                 groups.show_outputs(result.value, "diff")
         else:
-            show(result := opts.run(client, "exec", args, stop_if_unread=True))
+            show(result := opts.run(client, "exec", args, stop_if_unread=True, show_items=printer))
     if opts.as_json:
         output.show_result(result if result.value else rolling.with_no_groups(result), as_json=True)
     if has_stray_input():
         output.say(f"p2pmr: input came late, and the command ran without it; {_CHOICES}", err=True)
         return 1
-    return rolling.exit_status(result)
+    return rolling.exit_status(result, live)

@@ -8,6 +8,7 @@ from p2pmr.cli.output import say
 from p2pmr.common.names import as_target
 
 RULE = "-" * 15
+SHOWN_ABOVE = "(a long output, shown above)"
 
 MAX_COMPARED_LINES = 5000
 """The longest output that is compared in full, which takes time in the square of its lines."""
@@ -25,6 +26,17 @@ class _Stream(NamedTuple):
 def show(groups: Groups, view: View) -> None:
     show_outputs(groups, view)
     if lines := list(_remarks(groups)):
+        say("\n".join(lines), err=True)
+
+
+def show_after_lines(groups: Groups, view: View) -> None:
+    """Print the summary of a live run: on stderr, which peers printed the same, and what if that is short."""
+    outputs = [
+        (_Stream(SHOWN_ABOVE if out.digest else out.text, ""), peers) for out, peers in _by(groups, "stdout")
+    ]
+    if view == "diff":
+        show_outputs(groups, view)
+    if lines := [*_blocks(outputs if view == "whole" else []), *_exit_codes(groups)]:
         say("\n".join(lines), err=True)
 
 
@@ -75,6 +87,10 @@ def _remarks(groups: Groups) -> Iterator[str]:
     for cut, peers in _by(groups, "truncated"):
         if cut:
             yield f"p2pmr: {_label(peers)}: output was cut; see --max-output"
+    yield from _exit_codes(groups)
+
+
+def _exit_codes(groups: Groups) -> Iterator[str]:
     for code, peers in _by(groups, "exit_code"):
         if code:
             yield f"p2pmr: {_label(peers)}: exited with exit code {code}"

@@ -33,16 +33,11 @@ def show_presence(peer: str, why: str | None) -> None:
 
 
 def write(stream: TextIO, text: str) -> None:
-    """Write text now. If the stream is a terminal that has hung up, drop this and all later output."""
+    """Write text now, and leave none in a buffer. A terminal that has hung up gets nothing."""
+    data = memoryview(text.encode(stream.encoding, "backslashreplace"))
     try:
-        stream.write(text)
-        stream.flush()
+        while data:
+            data = data[os.write(stream.fileno(), data) :]
     except OSError as error:
         if error.errno != errno.EIO:
             raise
-        silence(stream)
-
-
-def silence(stream: TextIO) -> None:
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), stream.fileno())

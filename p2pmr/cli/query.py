@@ -93,12 +93,14 @@ def run(opts: QueryOptions, trace: bool, wants_help: bool, words: tuple[str, ...
 def _run_exec(opts: QueryOptions, client: "Client", **given: Any) -> int:
     """Run the task `exec` with the guards and the exit status of `p2pmr exec`."""
     from p2pmr import values
-    from p2pmr.cli import output, rolling, stdio
+    from p2pmr.cli import live, output, rolling, stdio
 
     advice = "use `p2pmr exec` with --stdin or --no-stdin"
     if stdio.input_is_waiting():
         raise BadInput(f"input is waiting, so nothing was run; {advice}")
-    shown = result = opts.run(client, "exec", stop_if_unread=True, **given)
+    printer = live.LinePrinter(opts.as_json)
+    shown = result = opts.run(client, "exec", stop_if_unread=True, show_items=printer, **given)
+    printer.finish()
     if not opts.as_json:
         shown = dataclasses.replace(
             result, form="rendered", data=values.encode(values.tabulate(result.value))

@@ -44,9 +44,10 @@ def has_error(result: Result) -> bool:
     return not result.complete or any(group["exit_code"] for group in result.value or ())
 
 
-def exit_status(result: Result) -> int:
-    """Return 0 only if the command succeeded on every peer, and all of its output is there."""
-    return int(has_error(result) or any(group["truncated"] for group in result.value or ()))
+def exit_status(result: Result, live: bool = False) -> int:
+    """Return 0 only if the command succeeded on every peer, and all of its output was printed."""
+    is_cut = not live and any(group["truncated"] for group in result.value or ())
+    return int(has_error(result) or is_cut)
 
 
 def closing_lines(result: Result) -> list[str]:

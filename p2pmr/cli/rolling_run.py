@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from p2pmr.cli import output, rolling, stdio
+from p2pmr.cli.items import Show
 from p2pmr.cli.query_options import QueryOptions
 from p2pmr.cli.signals import LOSS_SIGNALS, handling, on_signals
 from p2pmr.common import names
@@ -24,7 +25,9 @@ class RollingRun:
         args: dict[str, Any],
         batches: list[list[str]],
         absent: set[str],
+        show_items: Show | None = None,
     ) -> None:
+        self._show_items = show_items
         self._opts, self._client, self._args, self._batches = opts, client, args, batches
         if args["max_output"] is None and batches:  # one cut for all, or equal outputs would look different
             from p2pmr.builtin.execute import default_max_output
@@ -76,7 +79,14 @@ class RollingRun:
         try:
             target = names.as_target(batch)
             return self._opts.run(
-                self._client, "exec", self._args, self._interrupt, stop_if_unread=True, on=target, alive=False
+                self._client,
+                "exec",
+                self._args,
+                self._interrupt,
+                stop_if_unread=True,
+                show_items=self._show_items,
+                on=target,
+                alive=False,
             )
         except NoPeerMatched:
             return rolling.nobody(batch, "not a member of the pool")

@@ -7,7 +7,8 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from p2pmr.process.pipes import waiting_bytes
 from p2pmr.process.process_tree import SEARCH_AFTER_SECONDS, ProcessTree, exit_pipe
 
 _READ_BYTES = 1 << 16
+_STREAMS = ("stdout", "stderr")
 DRAIN_SECONDS = 1.0
 """How long the streams may stay open after the program has exited, as when it writes through a `tee`."""
 
@@ -46,6 +48,8 @@ async def run_command(
     cwd: str | None = None,
     linger: float = 0,
     return_on_cancel: bool = False,
+    on_output: Callable[[str, bytes], object] | None = None,
+    drain: Callable[[], Awaitable[object]] | None = None,
 ) -> Completed:
     """Run the program with no shell, adding `env` to the environment, until it exits.
 
@@ -53,9 +57,13 @@ async def run_command(
     On a timeout or on cancellation, all that it started gets SIGTERM, and after a grace period SIGKILL.
     The call then waits `linger` seconds at most for its last output, and gives the exit code 137.
     With `return_on_cancel`, a cancelled call returns too. If this process dies, all are killed at once.
+
+    `on_output` gets "stdout" or "stderr" and each piece of that as it comes, also past `max_output`.
+    `drain` is awaited before the next piece is read, so a slow reader slows the program.
     """
     with contextlib.ExitStack() as cleanup:
-        stdout, stderr = (cleanup.enter_context(contextlib.closing(_Output(max_output))) for _ in range(2))
+        outputs = (_Output(max_output, on_output and partial(on_output, name), drain) for name in _STREAMS)
+        stdout, stderr = (cleanup.enter_context(contextlib.closing(output)) for output in outputs)
         source = cleanup.enter_context(contextlib.closing(_Input(stdin))) if stdin else None
         try:
             tree, process = ProcessTree.start(
@@ -70,8 +78,10 @@ async def run_command(
         except OSError as error:
             if error.filename is None:
                 raise
-            message = f"{os.fsdecode(error.filename)}: {error.strerror}\n"
-            return Completed(127 if isinstance(error, FileNotFoundError) else 126, b"", os.fsencode(message))
+            message = os.fsencode(f"{os.fsdecode(error.filename)}: {error.strerror}\n")
+            if on_output:
+                on_output("stderr", message)
+            return Completed(127 if isinstance(error, FileNotFoundError) else 126, b"", message)
         in_time = cancelled = False
         deadline = monotonic() + timeout
         try:
@@ -92,9 +102,7 @@ async def run_command(
             await _is_set_within(exited, left)
         if in_time and (stdout.is_open or stderr.is_open):
             try:
-                until = min(monotonic() + DRAIN_SECONDS, deadline)
-                for stream in (stdout, stderr):
-                    await _is_set_within(stream.ended, until - monotonic())
+                await _await_ends((stdout, stderr), deadline)
             except asyncio.CancelledError:
                 if not return_on_cancel:
                     raise
@@ -110,6 +118,18 @@ async def run_command(
         stderr_sha256=stderr.whole.hexdigest() if stderr.whole else "",
         left_open=in_time and (stdout.is_open or stderr.is_open),
     )
+
+
+async def _await_ends(outputs: Sequence["_Output"], deadline: float) -> None:
+    """Wait until the outputs end, for `DRAIN_SECONDS` at most besides the time that their reader takes."""
+
+    def clock() -> float:
+        return monotonic() - sum(output.seconds_paused() for output in outputs)
+
+    until = clock() + DRAIN_SECONDS
+    for output in outputs:
+        while output.is_open and (left := min(until - clock(), deadline - monotonic())) > 0:
+            await _is_set_within(output.ended, left)
 
 
 @contextlib.contextmanager
@@ -171,7 +191,15 @@ class _Input:
 class _Output:
     """Drains one output pipe. What is past the limit counts only for the digest."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(
+        self,
+        limit: int,
+        on_data: Callable[[bytes], object] | None,
+        drain: Callable[[], Awaitable[object]] | None,
+    ) -> None:
+        self._on_data, self._drain = on_data, drain
+        self._pause: asyncio.Future[object] | None = None
+        self._paused_at = self._seconds_paused = 0.0
         self._source, self.theirs = os.pipe()
         self._limit, self._loop = limit, asyncio.get_running_loop()
         self.data = bytearray()
@@ -184,10 +212,16 @@ class _Output:
         os.close(self.theirs)
         self.theirs, self.is_open = -1, True
         os.set_blocking(self._source, False)
-        self._loop.add_reader(self._source, self._read)
+        self._loop.add_reader(self._source, self._on_readable)
+
+    def seconds_paused(self) -> float:
+        return self._seconds_paused + (monotonic() - self._paused_at if self._pause else 0)
 
     def close(self) -> None:
         """Take what the program wrote before it exited, without waiting for whoever still has the pipe."""
+        self._drain = None
+        if self._pause:
+            self._pause.cancel()
         try:
             if self.is_open:
                 self._read(waiting_bytes(self._source) + 1)
@@ -204,6 +238,18 @@ class _Output:
             if self.theirs >= 0:
                 os.close(self.theirs)
 
+    def _on_readable(self) -> None:
+        self._read()
+        if self._drain and self.is_open:
+            self._loop.remove_reader(self._source)
+            self._pause, self._paused_at = asyncio.ensure_future(self._drain()), monotonic()
+            self._pause.add_done_callback(self._resume)
+
+    def _resume(self, _: object) -> None:
+        self._seconds_paused, self._pause = self.seconds_paused(), None
+        if self._drain:  # else it is closed
+            self._loop.add_reader(self._source, self._on_readable)
+
     def _read(self, size: int = _READ_BYTES) -> None:
         try:
             data = os.read(self._source, size)
@@ -214,6 +260,8 @@ class _Output:
             self.whole = self.whole or hashlib.sha256(self.data)
             self.whole.update(data)
         self.data += data[:room]
+        if data and self._on_data:
+            self._on_data(data)
         if not data:
             self.is_open = False
             self.ended.set()

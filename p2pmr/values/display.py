@@ -1,6 +1,7 @@
 """Shows values to people: as rows of a table, and as text that is safe in a terminal."""
 
 import re
+from functools import cache
 from typing import Any
 
 from p2pmr.values.json_form import sorted_members, to_text
@@ -29,8 +30,11 @@ def cell(value: Any) -> str:
     return printable(value if isinstance(value, str) else to_text(value), keep="")
 
 
-# Controls, line separators, bidirectional overrides, and bytes that were not UTF-8.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+@cache
+def _unprintable(keep: str) -> re.Pattern[str]:
+    """Return a pattern for controls, line separators, bidirectional overrides and stray bytes."""
+    controls = "".join(chr(code) for code in range(0x20) if chr(code) not in keep)
+    return re.compile(f"[{controls}\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str, keep: str = "\n\t") -> str:
@@ -40,10 +44,8 @@ def printable(text: str, keep: str = "\n\t") -> str:
         return text
 
     def escape(match: re.Match[str]) -> str:
-        if match[0] in keep:
-            return match[0]
         if "\udc80" <= match[0] <= "\udcff":
             return f"\\x{ord(match[0]) & 0xFF:02x}"
         return match[0].encode("unicode_escape").decode()
 
-    return _UNPRINTABLE.sub(escape, text)
+    return _unprintable(keep).sub(escape, text)
