@@ -20,7 +20,8 @@ from p2pmr.files.splits import Split
 
 CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 64 << 20
-_SCAN_BYTES = 1 << 16
+_SCAN_BYTES = 1 << 13
+_KERNEL_BYTES = 1 << 16
 _PEEK_BYTES = 1 << 12
 _MARK_BYTES = 24
 
@@ -151,7 +152,7 @@ def read_range(stream: BinaryIO, start: int, end: int | None) -> Iterator[bytes]
     """Yield the bytes from `start` to `end`. With no `end`, as in /proc, read until there are no more."""
     if end is None:
         # Unlike the stream, this raises when a file such as /proc/kmsg has nothing to give yet.
-        yield from iter(lambda: os.read(stream.fileno(), _SCAN_BYTES), b"")
+        yield from iter(lambda: os.read(stream.fileno(), _KERNEL_BYTES), b"")
         return
     if hasattr(stream, "will_read_until"):  # each read of an object is a request
         stream.will_read_until(end)

@@ -8,14 +8,13 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import tzinfo
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.lib.stride_tricks import sliding_window_view
 
 from p2pmr.tables.times import forms
 from p2pmr.tables.times.forms import DAY, SECOND, DateOrder
@@ -58,8 +57,8 @@ class Stamps:
         """Read `texts`, which are binary and never null, into `rows`."""
         data, starts = _buffers(texts)
         for match, members in _shapes(data, starts, matcher):
-            table = sliding_window_view(data, match.end())[starts[members]]
-            reading = forms.reading(match, order, partial(_number, table))
+            table = _table(data, starts[:-1][members], match.end())
+            reading = forms.reading(match, order, _digits(table))
             at = members if rows is None else rows[members]
             self.wall[at], self.east[at], self.is_valid[at] = reading.wall, reading.east, reading.is_valid
             self.is_found[at], self.lacks_year[at] = True, not reading.has_year
@@ -172,19 +171,28 @@ def _array(data: Any, starts: npt.NDArray[np.int32]) -> pa.Array:
     )
 
 
+def _table(data: npt.NDArray[np.uint8], starts: Any, width: int) -> npt.NDArray[np.uint8]:
+    """Return a row of `width` bytes from each of `starts`."""
+    rows = np.ndarray(len(data) - width + 1, f"V{width}", data, strides=1)
+    return rows[starts].view(np.uint8).reshape(-1, width)
+
+
 def _after_marker(lines: pa.Array, place: Place) -> pa.Array:
     """Return the bytes of each line where its stamp is likely to be."""
     if not place.marker:
         return pc.binary_slice(lines, 0, place.width)
     data, starts = _buffers(lines)
-    data = np.append(data, np.zeros(place.width + len(place.marker), np.uint8))
+    if len(data) <= place.width:
+        return pc.binary_slice(lines, 0, 0)
     found = pc.find_substring(lines, place.marker).to_numpy()
     begins = starts[:-1] + found + len(place.marker)
-    table = sliding_window_view(data, place.width)[begins]
+    table = _table(data, begins.clip(max=len(data) - place.width), place.width)
     # What is left out here is searched in full: a marker in an indented line, or at the end of a longer key.
-    is_doubtful = (found < 0) | (begins + place.width > starts[1:]) | (data[starts[:-1]] <= ord(" "))
+    is_doubtful = (
+        (found < 0) | (begins + place.width > starts[1:]) | (data.take(starts[:-1], mode="clip") <= ord(" "))
+    )
     if place.marker[0] not in "[]":
-        is_doubtful |= (found > 0) & ~np.isin(data[starts[:-1] + found - 1], list(b' ",\t'))
+        is_doubtful |= (found > 0) & ~np.isin(data.take(starts[:-1] + found - 1, mode="clip"), list(b' ",\t'))
     table[is_doubtful] = 0
     return _array(table, np.arange(len(lines) + 1, dtype=np.int32) * place.width)
 
@@ -192,28 +200,41 @@ def _after_marker(lines: pa.Array, place: Place) -> pa.Array:
 def _shapes(
     data: npt.NDArray[np.uint8], starts: npt.NDArray[np.int32], matcher: _Matcher
 ) -> Iterator[tuple[re.Match[str], Any]]:
-    """Yield the match of each shape that has one, and the rows of that shape."""
+    """Yield each match that the texts' shapes have, and the rows that have it."""
     expression, match_shape = matcher
     coded = _array(data.tobytes().translate(forms.ZEROS), starts).dictionary_encode()
     shapes, codes = coded.dictionary, coded.indices.to_numpy()
     numbers: Any = range(len(shapes))
     if len(shapes) > _FEW_SHAPES:
         numbers = np.flatnonzero(_mask(pc.match_substring_regex(shapes, expression)))
-    rows = np.argsort(codes.astype(np.uint16) if len(shapes) < 1 << 16 else codes, kind="stable")
-    edges = np.append(0, np.bincount(codes).cumsum())
+    matches: dict[str, tuple[int, re.Match[str]]] = {}
+    groups = np.zeros(
+        len(shapes), np.min_scalar_type(len(shapes))
+    )  # 0 for no match; small types sort quickly
     for number in numbers:
         if match := match_shape(shapes[number].as_py().decode("latin-1")):
-            yield match, rows[edges[number] : edges[number + 1]]
+            groups[number] = matches.setdefault(match[0], (len(matches) + 1, match))[0]
+    if len(matches) == 1:
+        yield matches.popitem()[1][1], slice(None) if groups.all() else np.flatnonzero(groups.take(codes))
+    elif matches:
+        of_rows = groups.take(codes)
+        rows, ends = np.argsort(of_rows, kind="stable"), np.bincount(of_rows).cumsum()
+        yield from ((match, rows[ends[group - 1] : ends[group]]) for group, match in matches.values())
 
 
-def _number(table: npt.NDArray[np.uint8], start: int, end: int) -> Any:
-    """Return the number in some columns of each row, or one number if all rows have the same."""
-    value: Any = 0
-    for column in table[:, start:end].T:
-        digits = np.ascontiguousarray(column)
-        is_constant = digits.min() == digits.max()
-        value = value * 10 + (int(digits[0]) - 48 if is_constant else digits.astype(np.int64) - 48)
-    return value
+def _digits(table: npt.NDArray[np.uint8]) -> Callable[[int, int], Any]:
+    """Return a function that gives the number in some columns of each row, or one number if all are alike."""
+    columns = np.ascontiguousarray(table.T)
+    least, greatest = columns.min(axis=1).tolist(), columns.max(axis=1).tolist()
+
+    def number(start: int, end: int) -> Any:
+        value: Any = 0
+        for place in range(start, end):
+            is_constant = least[place] == greatest[place]
+            value = value * 10 - ord("0") + (least[place] if is_constant else columns[place].astype(np.int64))
+        return value
+
+    return number
 
 
 def _offsets(walls: Integers, written: str, zone: tzinfo | None, step: int = DAY) -> Any:
