@@ -91,7 +91,7 @@ def test_5xx_per_minute_needs_no_column(ask, task):
 )
 def test_intervals_follow_the_zone_when_summer_time_ends(ask, every, expected):
     lines = [f"2026-10-25T{hour}:30:00Z x" for hour in ("00", "01", "23")]
-    found = by_name(ask(Top, lines, every=every, zone="Europe/Paris"))
+    found = by_name(ask(Top, [*lines, "0001-01-01T00:00:00Z x"], every=every, zone="Europe/Paris"))
     assert [(name, group["count"]) for name, group in found.items()] == list(expected.items())
 
 
@@ -194,8 +194,11 @@ def test_an_absent_field_is_an_error_only_if_no_line_has_it(ask):
             ask(Top, lines, **options)
     with pytest.raises(BadInput, match="no line has a time"):
         ask(Top, lines, key="code", where=["level=info"], since="1h")
-    with pytest.raises(BadInput, match="no line could be used\nCould not use 51 where the field is not a"):
-        ask(Stats, lines, key="level")
+    with pytest.raises(BadInput, match="no line has a number in the field 'level'\nCould not use 1 where"):
+        ask(Stats, lines, key="level", where=["level=error"])
+    assert ask(Stats, ["a -", "b 1"], peers=1, column="2", where=["1=a"])["count"] == 0
+    with pytest.raises(BadInput, match="no line could be used\nCould not use 1 with a value past"):
+        ask(Top, ["x" * 3000])
 
 
 def test_a_second_answer_from_the_time_cache_is_the_first(ask, tmp_path):

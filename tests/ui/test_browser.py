@@ -166,6 +166,19 @@ def test_a_long_form_keeps_run_in_view_and_every_bar_is_drawn_alike(page, tmp_pa
     expect(page.get_by_text("1 peer would run")).to_be_in_viewport()
 
 
+def test_a_grouped_question_has_a_row_for_each_group(page, tmp_path):
+    (tmp_path / "log").write_text("".join(f"2026-03-01T12:0{n}:00Z {who}\n" for n, who in ["0a", "0a", "1b"]))
+    page.get_by_role("link", name="Query").click()
+    page.get_by_label("Task", exact=True).select_option("top")
+    page.get_by_text("Options").click()
+    for label, text in {"paths": f"{tmp_path}/log", "group_by": "2", "every": "1m"}.items():
+        page.get_by_label(label, exact=True).fill(text)
+    button(page, "Run").click()
+    expected = [["2026-03-01T12:00:00Z", "a", "2"], ["2026-03-01T12:01:00Z", "b", "1"]]
+    assert [row[:3] for row in rows(page, "Value")] == expected
+    assert page.locator(".drawn").count() == 2
+
+
 def test_a_failed_peer_is_named_with_its_traceback(page):
     run_task(page, "misbehave", map_arg=json.dumps({"peer": "p5", "how": "raises"}))
     page.locator(".absent summary").click()

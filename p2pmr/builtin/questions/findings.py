@@ -28,6 +28,10 @@ class Findings(msgspec.Struct):
     """The places of the equalities that some line met."""
     others: set[str] = set()
     """Some fields of the lines that lacked a needed one."""
+    not_numbers: set[str] = set()
+    """The fields that had something else where a number was needed."""
+    numbers: set[str] = set()
+    """The fields that had a number."""
     has_rows: bool = False
     has_time: bool = False
 
@@ -62,6 +66,12 @@ class Findings(msgspec.Struct):
             return f"no line has the field {absent[0]!r}{others}"
         if args.is_timed() and not self.has_time:
             return "no line has a time that can be read; if a field holds it, name that with --time"
+        if (
+            not lines["used"]
+            and "not_number" in lines["unusable"]
+            and (names := self.not_numbers - self.numbers)
+        ):
+            return f"no line has a number in {f'the field {min(names)!r}' if min(names) else 'the match'}"
         return None if lines["used"] or lines["filtered"] else "no line could be used"
 
 

@@ -27,6 +27,8 @@ from p2pmr.tables.times import Window
 
 MAX_MEASURE = 1e20
 SECOND = 1_000_000
+EARLIEST, LATEST = -62_000_000_000, 253_000_000_000
+"""The seconds that `datetime` can name in any zone. Go writes the year 1 for no time."""
 
 _TABLE_NAME = re.compile(r"\.(?:[ct]sv(\.\w+){0,2}|parquet)$", re.IGNORECASE)
 
@@ -115,8 +117,12 @@ class Candidates:
     def _apply_time(self, window: Window, is_in_regex: bool) -> None:
         times = self._times_in_regex() if is_in_regex else taken(self._batch.time(), self._rows)
         self._findings.has_time |= times.null_count < len(times) or not len(times)
-        untimed = self._fault("no_time", mask_of(times.is_null()))
         micros = times.view(pa.int64()).fill_null(0).to_numpy()
+        untimed = mask_of(times.is_null())
+        if self._args.every:
+            untimed = untimed | (is_far := (micros < EARLIEST * SECOND) | (micros > LATEST * SECOND))
+            micros = np.where(is_far, 0, micros)
+        self._fault("no_time", untimed)
         self._seconds = np.zeros(len(self._batch), np.int64)
         self._seconds[self._rows] = micros // SECOND
         since, until = -math.inf if window.since is None else window.since, window.until
@@ -246,8 +252,21 @@ class Candidates:
         return self._batch.value(name, texts, self._rows) if self._is_own(name) else texts
 
     def _numerals(self, name: str) -> comparing.Numerals:
-        plain = self._batch.plain_numbers(name) if self._is_own(name) else None
-        if plain is not None:
-            return comparing.numerals(taken(plain, self._rows))
-        texts, decimal = self._text(name), self._args.decimal
+        """Return a field's numbers, and note whether it has any, even in a row that was filtered out."""
+        if not self._is_own(name):
+            numbers = everywhere = self._numerals_in(self._text(name))
+        else:
+            plain = self._batch.plain_numbers(name)
+            read = self._numerals_in if plain is None else comparing.numerals
+            cells = self._batch.text(name) if plain is None else plain
+            numbers = everywhere = read(taken(cells, self._rows))
+            if name not in self._findings.numbers and len(self._rows) < len(cells):
+                everywhere = read(cells)
+        if name not in self._findings.numbers and len(everywhere.doubles):
+            is_textual = np.isnan(everywhere.doubles).all()
+            (self._findings.not_numbers if is_textual else self._findings.numbers).add(name)
+        return numbers
+
+    def _numerals_in(self, texts: pa.Array) -> comparing.Numerals:
+        decimal = self._args.decimal
         return comparing.numerals(DecimalMark(given=decimal).plain(texts) if decimal else texts)

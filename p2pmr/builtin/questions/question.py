@@ -106,11 +106,11 @@ class Question(p2pmr.Task):
         else:
             tables = list(map(self.group_table, groups))
         rows = [
-            [*map(_name, group["group"].values()), *(group[name] for name in bounds), *row]
+            [*map(_name, group["group"].values()), *row, *(group[name] for name in bounds)]
             for group, table in zip(groups, tables, strict=True)
-            for row in table.rows or [[]]
+            for row in table.rows or [[""] * len(table.columns)]
         ]
-        columns = [*value["group_by"], *bounds, *(tables[0].columns if tables else ())]
+        columns = [*value["group_by"], *tables[0].columns, *bounds] if tables else []
         return p2pmr.Table(columns, rows, f"Approximate: {self.bounds_note}." if bounds else "")
 
     def _only_counts(self, args: Selection) -> bool:
