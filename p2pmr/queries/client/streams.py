@@ -2,16 +2,19 @@
 
 import asyncio
 import contextlib
+import math
 import queue
+import sys
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Generator, Iterator
 from concurrent.futures import Future
+from time import monotonic
 from typing import Any, Self
 
 from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.queries.client.request import Options, Presence
-from p2pmr.queries.net.connection import complete
+from p2pmr.queries.net.connection import STOP_SECONDS, complete
 from p2pmr.queries.net.item_queue import ItemQueue, with_gaps
 from p2pmr.queries.net.stopper import Stopper
 from p2pmr.queries.node.receiver import Receiver
@@ -85,6 +88,7 @@ class Stream(_Base):
                 end.set_exception(error)
 
         threading.Thread(target=run, name="p2pmr stream", daemon=True).start()
+        give_up_at = math.inf
         try:
             while not end.done():
                 try:
@@ -94,11 +98,15 @@ class Stream(_Base):
                 yield from self._arrived(items)
             yield from self._arrived(items)
             end.result()
+        except KeyboardInterrupt:  # wait only so that the program does not exit before the stop is sent
+            give_up_at = monotonic() + STOP_SECONDS / 4
+            raise
         finally:
             self._stopper.stop()
-            while not end.done():  # so that the program does not exit before the stop is sent
+            while not (end.done() or sys.is_finalizing()) and monotonic() < give_up_at:
                 self._discard(items)
-                wakes.get()
+                with contextlib.suppress(queue.Empty):
+                    wakes.get(timeout=STOP_SECONDS / 8)
 
 
 class AsyncStream(_Base):
@@ -129,6 +137,10 @@ class AsyncStream(_Base):
             for batch in self._arrived(items):
                 yield batch
             end.result()
+        except asyncio.CancelledError:  # that stops the query too, and waits for no result
+            end.cancel()
+            await asyncio.wait([end])
+            raise
         finally:
             await self.aclose()
 

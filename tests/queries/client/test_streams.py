@@ -3,19 +3,26 @@
 import asyncio
 import json
 import os
+import shlex
 import signal
 import subprocess
+import sys
 import time
 from collections import defaultdict
 
 import emitting_tasks
 import networkx as nx
 import pytest
-from support import P2PMR, cli, wait_until
+from google.protobuf import json_format
+from rpc_calls import code_of, connect
+from support import P2PMR, cli, is_running, need, wait_until
 
 import p2pmr
-from p2pmr import testing
+from p2pmr import testing, values
+from p2pmr.queries.net.mapreduce_pb2 import StartRequest
+from p2pmr.queries.net.mapreduce_pb2_grpc import MapReduceStub
 from p2pmr.queries.node import source
+from p2pmr.queries.trust import credentials
 
 TASKS = emitting_tasks.__file__
 NAMES = [f"p{index}" for index in range(7)]
@@ -187,3 +194,56 @@ def test_a_task_s_items_can_be_tested_with_no_pool():
     stream = testing.stream(emitting_tasks.AsyncNumbers, {"count": 2}, peers=2)
     assert (numbers_in(stream), stream.result.value) == ({"p0": [0, 1], "p1": [0, 1]}, 4)
     assert not testing.run(emitting_tasks.Numbers, {"count": 2}).complete
+
+
+SLEEPER = {"command": ["sh", "-c", "echo $$; exec sleep 600"], "live": True}
+
+
+def test_cancelling_an_async_loop_stops_the_query(pool):
+    async def main():
+        async with p2pmr.AsyncClient(pool.addresses[:2]) as client:
+            pids = asyncio.Queue()
+
+            async def read():
+                async for _, (_, data) in client.stream("exec", SLEEPER, on="p3", timeout=900):
+                    pids.put_nowait(int(data))
+
+            reader = asyncio.create_task(read())
+            pid = await pids.get()
+            reader.cancel()
+            await asyncio.wait([reader])
+            return pid
+
+    pid = asyncio.run(main())
+    wait_until(lambda: not is_running(pid))
+
+
+def test_a_program_can_exit_in_the_middle_of_a_stream(pool):
+    stream = (
+        f"p2pmr.Client({pool.addresses[0]!r}).stream('async-numbers', dict(count=1, sleep=600), timeout=900)"
+    )
+    subprocess.run(
+        [sys.executable, "-c", f"import p2pmr; next(items := iter({stream}))"], check=True, timeout=100
+    )
+
+
+def test_grpcurl_gets_the_items_and_then_the_reply(pool, tmp_path):
+    need("grpcurl")
+    example = cli("credentials", "export", tmp_path / "pem").stderr.splitlines()[-1]
+    request = json.dumps({"task_name": "numbers", "map_arg_json": '{"count": 2}', "on": "p5"})
+    command = [*shlex.split(example)[:-3], request, pool.addresses[2], "mapreduce.MapReduce/Stream"]
+    *items, last = json.loads("[" + subprocess.check_output(command, text=True).replace("}\n{", "},{") + "]")
+    assert items == [{"peer": "p5", "item_json": f'[{number}, {{"$bytes": ""}}]'} for number in (0, 1)]
+    assert (last["reply"]["value_json"], last["reply"]["complete"]) == ("2", True)
+
+
+def test_a_signed_stream_runs_a_command_until_the_call_is_cancelled(pool):
+    signed = cli("sign", "--stream", "--on", "p4", "--timeout", 900, "--map-arg", json.dumps(SLEEPER), "exec")
+    request = json_format.Parse(signed.stdout, StartRequest())
+    with connect(pool.addresses[1], *credentials.load("client")) as channel:
+        assert code_of(MapReduceStub(channel).Start, request) == "INVALID_ARGUMENT"
+        call = MapReduceStub(channel).Stream(request)
+        stream, data = values.from_json(next(call).item_json)
+        assert (stream, is_running(int(data))) == ("stdout", True)
+        call.cancel()
+    wait_until(lambda: not is_running(int(data)))

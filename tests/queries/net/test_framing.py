@@ -11,7 +11,7 @@ from p2pmr.queries.net.framing import Framer, LinkError
 from p2pmr.queries.net.mapreduce_pb2 import Batch
 from p2pmr.queries.node import events
 from p2pmr.queries.node.coverage import Coverage, Part
-from p2pmr.queries.node.messages import CallId, Ping, Reply
+from p2pmr.queries.node.messages import CallId, Chunk, Items, Ping, Reply
 from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query
 from p2pmr.queries.simulation.work import PLAIN, RandomWork
@@ -97,3 +97,15 @@ def test_any_frame_gives_a_message_or_a_clean_error_and_the_node_lives(random):
     beats = world.processes["a"].node.queries.beats
     world.run(3)
     assert world.processes["a"].node.queries.beats > beats
+
+
+def test_a_ping_does_not_wait_behind_a_window_of_items():
+    near, far = greeted()
+    items = [Items(CallId(1, 0), Chunk("a", "q", 0, offset, 0, bytes(100_000))) for offset in range(40)]
+    for message in (*items, Ping(7)):
+        near.push(message, 1)
+    batches = []
+    while near.has_output:
+        batches.append([message for message, _ in far.feed(near.pull(1), SKEW + 1.01)[0]])
+    assert [message for batch in batches for message in batch] == [Ping(7), *items]
+    assert max(map(len, batches)) <= 3

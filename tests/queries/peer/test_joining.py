@@ -359,6 +359,12 @@ def test_peers_behind_nat_are_queried_through_others_and_survive_the_loss_of_one
     wait_until(lambda: all(run(gate.address, "count")["value"] == 5 for gate in gates))
     assert run("127.0.0.1:7470", "count", prefix=sites[0])["value"] == 5
     assert run(gates[0].address, "--on", "nat*", "exec", "hostname")["answered"] == 2
+    for at, host in ((gates[0].address, public), ("127.0.0.1:7470", sites[0])):
+        lines = cli("exec", "--peer", at, "--on", "nat*", "--live", "seq", 200_000, prefix=host).stdout.split(
+            "\n"
+        )
+        for name in ("nat0", "nat1"):
+            assert [line for line in lines if name in line] == [f"{name}: {n}" for n in range(1, 200_001)]
     assert {node["id"] for node in run(gates[0].address, "trace", "nat1")["value"]["nodes"]} >= {"nat1"}
     reach = findings(
         "--bundle", "grid.toml", status=0, prefix=sites[0], env={**os.environ, "P2PMR_HOME": "disk0"}
