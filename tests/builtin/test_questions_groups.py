@@ -167,6 +167,10 @@ def test_equality_is_literal_on_text_and_numeric_on_json_numbers(ask):
     assert ask(Top, lines, key="a", where=["a~^(/api/.*)$"])["lines"]["used"] == 1
 
 
+def test_a_decimal_comma_is_for_text_and_not_for_json_numbers(ask):
+    assert ask(Stats, ['{"a": 1.500}', '{"a": "1.500"}'], key="a", decimal="comma")["sum"] == 1501.5
+
+
 def test_integers_are_exact(ask):
     ids = [1234567890123456787, 1234567890123456789, 1234567890123456788, -(2**63) - 1, 3]
     lines = [json.dumps({"id": each, "k": "a"}) for each in ids]

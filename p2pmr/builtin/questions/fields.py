@@ -11,6 +11,7 @@ from p2pmr.files.reader import Reader
 from p2pmr.tables import reading
 from p2pmr.tables.account import Account
 from p2pmr.tables.formats import TIMESTAMP, Format, Mask, Numbers, taken
+from p2pmr.tables.numbers import DecimalMark
 from p2pmr.tables.source import FILENAME, Source, format_of
 from p2pmr.tables.times import TIME_NAMES, Window, zone_named
 
@@ -54,9 +55,12 @@ class TextFields:
         forms = pc.replace_with_mask(coded.dictionary, is_loose, pa.array(short))
         return pc.if_else(is_number[rows], forms.take(coded.indices), texts)
 
-    def plain_numbers(self, name: str) -> pa.Array | None:
-        """Return a field's numbers as in -1234.5, if the format decides for a column how they are written."""
-        return self._batch.rows.numbers(name)
+    def plain_numbers(self, name: str) -> pa.Array:
+        """Return a field with its numbers written as in -1234.5."""
+        if (cells := self._batch.rows.numbers(name)) is not None:
+            return cells
+        texts, decimal = self.text(name), self._batch.format.source.decimal
+        return pc.if_else(self.is_number(name), texts, plain(texts, decimal)) if decimal else texts
 
     def is_number(self, name: str) -> Mask | bool:
         """Return where a field is a number by its format, and not text that may look like one."""
@@ -102,9 +106,10 @@ class TypedFields:
     def value(self, name: str, texts: pa.Array, rows: Numbers) -> pa.Array:
         return texts
 
-    def plain_numbers(self, name: str) -> pa.Array | None:
-        column = self._column(name)
-        return column.cast(pa.string()) if _is_numeric(column.type) else None
+    def plain_numbers(self, name: str) -> pa.Array:
+        if _is_numeric((column := self._column(name)).type):
+            return column.cast(pa.string())
+        return plain(_as_text(column), self._source.decimal)
 
     def is_number(self, name: str) -> Mask | bool:
         return _is_numeric(self._column(name).type)
@@ -134,6 +139,11 @@ class TypedFields:
 
 
 Fields = TextFields | TypedFields
+
+
+def plain(texts: pa.Array, decimal: str | None) -> pa.Array:
+    """Return numbers that are written with this decimal mark, if one is given, as in -1234.5."""
+    return DecimalMark(given=decimal).plain(texts) if decimal else texts
 
 
 def _at(struct: pa.StructArray, path: str) -> pa.Array | None:

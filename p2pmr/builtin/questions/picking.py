@@ -20,7 +20,6 @@ from p2pmr.errors import BadInput
 from p2pmr.files.reader import Reader
 from p2pmr.tables.account import FILTERED, USED, Account
 from p2pmr.tables.formats import TIMESTAMP, Mask, mask_of, taken
-from p2pmr.tables.numbers import DecimalMark
 from p2pmr.tables.reading import least
 from p2pmr.tables.source import FILENAME
 from p2pmr.tables.times import Window
@@ -253,20 +252,12 @@ class Candidates:
 
     def _numerals(self, name: str) -> comparing.Numerals:
         """Return a field's numbers, and note whether it has any, even in a row that was filtered out."""
-        if not self._is_own(name):
-            numbers = everywhere = self._numerals_in(self._text(name))
+        if self._is_own(name):
+            cells = self._batch.plain_numbers(name)
+            numbers = comparing.numerals(taken(cells, self._rows))
         else:
-            plain = self._batch.plain_numbers(name)
-            read = self._numerals_in if plain is None else comparing.numerals
-            cells = self._batch.text(name) if plain is None else plain
-            numbers = everywhere = read(taken(cells, self._rows))
-            if name not in self._findings.numbers and len(self._rows) < len(cells):
-                everywhere = read(cells)
-        if name not in self._findings.numbers and len(everywhere.doubles):
-            is_textual = np.isnan(everywhere.doubles).all()
-            (self._findings.not_numbers if is_textual else self._findings.numbers).add(name)
+            numbers = comparing.numerals(cells := fields.plain(self._text(name), self._args.decimal))
+        if name not in self._findings.numbers and len(cells):
+            is_text = np.isnan(numbers.doubles).all() and np.isnan(comparing.numerals(cells).doubles).all()
+            (self._findings.not_numbers if is_text else self._findings.numbers).add(name)
         return numbers
-
-    def _numerals_in(self, texts: pa.Array) -> comparing.Numerals:
-        decimal = self._args.decimal
-        return comparing.numerals(DecimalMark(given=decimal).plain(texts) if decimal else texts)

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, Self
 import datasketches as ds  # type: ignore[import-untyped]
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from p2pmr.builtin.questions.summary import (
     Indexes,
