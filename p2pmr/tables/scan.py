@@ -1,25 +1,24 @@
 """Describes and scans one peer's part of a table."""
 
-import math
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import reduce
 from itertools import islice
 
 import pyarrow as pa
-from msgspec.structs import replace
 
 from p2pmr.errors import BadInput
 from p2pmr.files.reader import Reader
-from p2pmr.tables import times
 from p2pmr.tables.account import USED, Account
 from p2pmr.tables.formats import Format, TextFormat
 from p2pmr.tables.path_columns import PathColumns
 from p2pmr.tables.reading import Batch, batches, runs, share
 from p2pmr.tables.schemas import merge_schemas
-from p2pmr.tables.source import FILENAME, Source, TooNarrow, Window, format_of
+from p2pmr.tables.source import FILENAME, Source, TooNarrow, format_of
 from p2pmr.tables.system.table import NOBODY, Peer, SystemTable
+from p2pmr.tables.times import Window
 
+_LONGEST_REPEAT = 2 * 3600 * 10**6
 SAMPLE_FILES = 8
 SAMPLE_BYTES = 1 << 17
 _WITH_FOLDER_COLUMNS = ("csv", "json")
@@ -81,31 +80,18 @@ def scan(
         yield from format.scan(reader, schema, account, all_columns, dictionaries)
         return
     names, timed = None if all_columns else schema.names, format.time_column in schema.names
-    skipping = None
-    if window:
-        name = source.time or "time"
-        skipping, timed = _in_microseconds(window, is_own_time=name == format.time_column), True
-        format = format if format.time_column else type(format)(replace(source, time=name))
+    if window and window.until is not None and not format.time_column:
+        # A cell has the earlier of two equal hours, while its row may have the later.
+        window = window._replace(until=window.until + _LONGEST_REPEAT)
     known = {name.lower() for name in schema.names}
     paths = PathColumns(reader, source)
-    for batch in batches(reader, format, names, account, timed=timed, window=skipping):
+    for batch in batches(reader, format, names, account, timed=timed or bool(window), window=window):
         files = [run.split.file for run in batch.runs]
         folders = paths.names(files) if source.format in _WITH_FOLDER_COLUMNS else []
         if all_columns and (missed := [n for n in (*batch.rows.names(), *folders) if n.lower() not in known]):
             raise TooNarrow(f"the sample had no column {missed[0]!r}")
         account.add(USED, len(batch))
         yield _record_batch(batch, schema, paths, folders)
-
-
-def _in_microseconds(window: Window, *, is_own_time: bool) -> times.Window:
-    """Return a window that holds the time of each row whose column of times is in `window`."""
-    since, until = window
-    if not is_own_time:  # a cell has the earlier of two equal hours, while its row may have the later
-        until += 2 * 3600
-    ends = (
-        None if math.isinf(each) else round(each * 1e6) + room for each, room in [(since, -1), (until, 2)]
-    )
-    return times.Window(*ends)
 
 
 def _record_batch(batch: Batch, schema: pa.Schema, paths: PathColumns, folders: list[str]) -> pa.RecordBatch:

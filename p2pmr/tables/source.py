@@ -32,9 +32,6 @@ FORMATS = {
 }
 """Where each format's class is, under `p2pmr.tables`. It is imported on first use."""
 
-Window = tuple[float, float]
-"""Since and until, in seconds since 1970. The first is included, and either may be infinite."""
-
 
 class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Some files, and how to read them as one table. What is None is settled from each file."""

@@ -40,10 +40,8 @@ def batches(scan, tables):
     name = scan.source.paths[0]
     table = tables[name.partition(".")[0]]
     if scan.window:
-        since, until = scan.window
-        inside = [
-            time is not None and since <= time.timestamp() < until for time in table["time"].to_pylist()
-        ]
+        times = (time and round(time.timestamp() * 1e6) for time in table["time"].to_pylist())
+        inside = [time is not None and scan.window.overlaps(time, time) for time in times]
         table = table.filter(pa.array(inside, pa.bool_()))
     if "filename" not in table.schema.names:
         table = table.append_column("filename", pa.array([name] * len(table), pa.string()))

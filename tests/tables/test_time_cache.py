@@ -15,7 +15,7 @@ from p2pmr.tables import reading
 from p2pmr.tables.account import Account
 from p2pmr.tables.scan import scan
 from p2pmr.tables.source import Source
-from p2pmr.tables.times import cache, skipping
+from p2pmr.tables.times import Window, cache, skipping
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 SCHEMA = pa.schema({"time": pa.timestamp("us", "UTC")})
@@ -62,7 +62,9 @@ def ask(path, since=280, until=290, peers=1, **options):
 
     def part(index):
         reader, account = pool_reader(Access(anywhere=True), index, peers), Account()
-        batches = scan(reader, source, SCHEMA, account, window=tuple(end.timestamp() for end in window))
+        batches = scan(
+            reader, source, SCHEMA, account, window=Window(*(int(end.timestamp()) * 10**6 for end in window))
+        )
         return [time for batch in batches for time in batch["time"].to_pylist()], account
 
     with ThreadPoolExecutor(peers) as pool:

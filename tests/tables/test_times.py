@@ -83,6 +83,9 @@ FORMS = [
     "type=LOGIN msg=audit(EPOCH.000:45): x",
     "- EPOCH 2026.03.01 x",
     "1234567890 %F %T x",
+    "%b %e %T 4321 x",
+    "%F %T -5 x",
+    "%F %T_x",
 ]
 
 
@@ -121,6 +124,11 @@ def test_a_long_trace_keeps_its_time_across_blocks(times, monkeypatch):
 
 def test_a_file_with_a_few_dates_in_its_text_has_no_times(times):
     assert set(times(["plain text"] * 20 + ["see you on 2026-03-01 12:00:00"])) == {None}
+
+
+def test_a_date_that_starts_a_line_under_a_prefixed_stamp_is_text(times):
+    lines = ["INFO 2026-03-01 12:00:00 rows:", "2020-01-01 00:00:00 a", "INFO 2026-03-01 12:00:00 x"]
+    assert times(lines) == [NOON] * 3
 
 
 def test_two_programs_may_write_to_one_file(times):
@@ -183,6 +191,11 @@ def test_a_host_with_a_wrong_clock_moves_no_other_line_to_another_year(times):
 )
 def test_an_abbreviation_means_what_it_does_in_the_zone(times, name, zone, hour):
     assert times([f"2026-03-01 12:00:00 {name} x"], zone=zone) == [NOON.replace(hour=hour)]
+
+
+@pytest.mark.parametrize("tail", [" UTC:10.0.0.1(5432):x", "UTC x", " +0000: x", " GMT+0 x"])
+def test_a_zone_is_read_whatever_follows_it(times, tail):
+    assert times([f"2026-03-01 12:00:00{tail}"], zone="Asia/Tokyo") == [NOON]
 
 
 def test_day_and_month_are_told_apart_by_the_whole_file(times):

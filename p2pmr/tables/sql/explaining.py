@@ -1,6 +1,5 @@
 """Shows a plan in plain words."""
 
-import math
 import re
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -29,9 +28,9 @@ def _reading(scan: Scan, zone: str) -> list[str]:
     table = f"{listed(source.paths)} ({source.format})" if source.paths else source.format
     lines = [f"read {listed(scan.schema.names) or 'no columns'} from {table}"]
     ends = [
-        f"{word} {datetime.fromtimestamp(round(seconds), ZoneInfo(zone)).isoformat(' ')}"
-        for word, seconds in zip(("before", "after"), scan.window or (math.inf, math.inf), strict=True)
-        if 0 < seconds < 1e11
+        f"{word} {datetime.fromtimestamp(round(end / 1e6), ZoneInfo(zone)).isoformat(' ')}"
+        for word, end in zip(("before", "after"), scan.window or (None, None), strict=True)
+        if end and 0 < end < 1e17
     ]
     return [*lines, f"skip the blocks that are known to lie {' or '.join(ends)}"] if ends else lines
 

@@ -18,6 +18,7 @@ from p2pmr.tables.sql.functions import is_constant, name_of
 from p2pmr.tables.sql.scopes import Wanted
 from p2pmr.tables.sql.steps import Bound, Scan
 from p2pmr.tables.sql.syntax import SCAN, Node
+from p2pmr.tables.times import Window
 
 _DAY = 86_400
 # Whether the right side is an upper bound of the left.
@@ -75,7 +76,8 @@ def with_window(scan: Scan, engine: Session) -> Scan:
                 until = min(until, seconds + bound.slack)
             elif seconds is not None:
                 since = max(since, seconds - bound.slack)
-    return scan if (since, until) == (-math.inf, math.inf) else replace(scan, window=(since, until))
+    window = Window(*(None if math.isinf(end) else round(end * 1e6) for end in (since, until)))
+    return scan if window == Window() else replace(scan, window=window)
 
 
 def _narrow(scan: Scan, name: str, wanted: Wanted, bounds: list[Bound]) -> Scan:

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from p2pmr.tables.source import Source, Window
+from p2pmr.tables.source import Source
 from p2pmr.tables.sql.engine import Context, literal, quoted
 from p2pmr.tables.sql.sources import PEER
 from p2pmr.tables.sql.syntax import Node
+from p2pmr.tables.times import Window
 
 COUNT = "__n"
 """The column that says how many rows a group stands for."""

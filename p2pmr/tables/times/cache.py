@@ -36,8 +36,8 @@ class Block(msgspec.Struct, array_like=True):
     before: ClockState = _START
     after: ClockState = _START
     checksum: int | None = 0
-    decisions: dict[str, str] = {}
-    """What had been settled about the file's stamps."""
+    decisions: dict[str, int] = {}
+    """Checksums of what had been settled about the file's stamps."""
     span: tuple[int, int] | None = None
     """The least and the greatest time."""
     rows: int = 0

@@ -1,6 +1,7 @@
 """The times of a log's lines, which are the same however the file is divided among blocks and peers."""
 
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from datetime import tzinfo
 from functools import cached_property
@@ -93,20 +94,21 @@ class FileStamps:
         times, repeats = np.hstack([*found, np.array([[self.latest - DAY], [0]])])
         return turns.starts_late(times, repeats)
 
-    def decisions(self) -> dict[str, str]:
-        """Return what has had to be settled so far."""
+    def decisions(self) -> dict[str, int]:
+        """Return a checksum of each thing that has had to be settled so far."""
         return {name: self._decision(name) for name in _DECISIONS if name in vars(self)}
 
-    def still_holds(self, decisions: dict[str, str], span: tuple[int, int] | None) -> bool:
+    def still_holds(self, decisions: dict[str, int], span: tuple[int, int] | None) -> bool:
         """Say whether lines that gave these times, when the file was older, would give them again."""
         if any(self._decision(name) != value for name, value in decisions.items()):
             return False
         is_by_age = "first_year" in decisions and self.first_year is None
         return not (is_by_age and span) or self.latest - 365 * DAY < span[0] <= span[1] <= self.latest
 
-    def _decision(self, name: str) -> str:
+    def _decision(self, name: str) -> int:
         value = getattr(self, name)
-        return repr((value.before, value.stamp, value.others) if isinstance(value, places.Place) else value)
+        value = value._replace(width=0) if isinstance(value, places.Place) else value
+        return zlib.crc32(repr(value).encode())
 
     def texts(self, text: bytes) -> pa.Array:
         """Return the lines or the cells of a run of text."""

@@ -50,7 +50,7 @@ STAMPS = {name: date + _BETWEEN + _CLOCK for name, date in _DATES.items()} | {
     "packed": rf"{_YEAR}{_PACKED_DAY}[-T_ ]{_PACKED_CLOCK}",
     "hdfs": rf"(?P<year>\d\d){_PACKED_DAY} +{_HOUR}:?(?P<minute>\d\d):?(?P<second>\d\d){_FRACTION}",
     "klog": rf"[IWEF]{_PACKED_DAY} {_FULL_CLOCK}",
-    "android": rf"(?P<month>\d\d)[-./](?P<day>\d\d) {_FULL_CLOCK}",
+    "android": rf"(?P<month>\d\d)[-.](?P<day>\d\d) {_FULL_CLOCK}",
     # Found, so that its year is not taken for syslog's day, and read only in a given order.
     "short year": rf"(?P<first>\d\d)[-/ ]{_MONTH}[-/ ](?P<last>\d\d)[ :]{_CLOCK}",
 }
@@ -60,7 +60,6 @@ _PLACE = r"(?:Africa|America|Antarctica|Asia|Atlantic|Australia|Europe|Indian|Pa
 _OFFSET = r"(?:UTC|GMT)?(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?"
 _ZONE = rf"(?:{_OFFSET}|(?P<zone>z|{_PLACE}|{'|'.join(ABBREVIATIONS)}))\b"
 _HALF = r"(?: ?(?P<half>[AaPp])[Mm])?"
-_WORD_END = r"(?:[^\w.:-]|[.:-]\s|[.:-]?$)"  # a host named pm-1 is no time of day
 
 
 def expression(form: str, *, has_tail: bool) -> str:
@@ -68,8 +67,11 @@ def expression(form: str, *, has_tail: bool) -> str:
     if form == "epoch":
         return rf"{EPOCH}\b"
     if not has_tail:
-        return rf"{STAMPS[form]}(?:{_ZONE}|\b)"
-    return rf"{STAMPS[form]}{_HALF}(?: ?{_ZONE})?{_late_year(form)}{_WORD_END}"
+        return rf"{STAMPS[form]}(?:{_ZONE}|\b|[A-Za-z_])"
+    # A host named pm-1 is no time of day, and one named 2001:db8::1 no year.
+    joining = ".:-" if form == "syslog" else ".-"
+    word_end = rf"(?:[^\w{joining}]|[{joining}]\s|[{joining}]?$)"
+    return rf"{STAMPS[form]}{_HALF}(?: ?{_ZONE})?{_late_year(form)}{word_end}"
 
 
 def _late_year(form: str) -> str:

@@ -21,6 +21,7 @@ _COLOUR = r"(?:\x1b\[[0-9;]*m)*"
 _START = rf"^{_COLOUR}(?:<\d+>(?:\d )?)?(?:[\[(<\"*]{_COLOUR} ?)?"
 _ANYWHERE = rf"^\S.*?\s{_COLOUR}"
 _KEY = r"[\w@.]+(?:=\"?|\": ?\"?|\()$"
+_NO_TAIL = r" (?:[+-]\d|(?:[03-9]\d|1[0-8]|2[1-9])\d\d)\b(?:[^:]|$)"  # a small number, or a process id
 _SPARK = r"\d\d/\d\d/\d\d \d\d:\d\d:\d\d (?:TRACE|DEBUG|INFO|WARN|ERROR|FATAL) \S+: "
 
 
@@ -87,13 +88,13 @@ def _keep_time(own: list[re.Match[str] | None], theirs: list[re.Match[str] | Non
 def _commonest(lines: list[str], latest: int) -> Place | None:
     """Return the place where most of these lines have a stamp.
 
-    Of several, the first wins. A stamp at the start of a line needs only a tenth of the lines, since the
-    others may be the rest of an entry.
+    Of several, the first wins. Stamps that start lines need only a tenth as many, if one comes before all
+    others: the lines under them may be the rest of an entry.
     """
     if not any(map(compiled(ANY_CLOCK).search, lines)):
         return None
     starts = _at_start(lines, latest)
-    if starts and len(starts) * 10 >= len(lines):
+    if starts and len(starts) * (10 if starts[0].line is lines[0] else 1.9) >= len(lines):
         return _place(_START, "", starts)
     sample = lines[:: len(lines) // _SEARCHED_LINES + 1]
     places: dict[tuple[str, str, str | None], list[_Found]] = defaultdict(list)
@@ -104,7 +105,7 @@ def _commonest(lines: list[str], latest: int) -> Place | None:
     counts = {key: len(found) * (0.7 if key[1] == _ANYWHERE else 1) for key, found in places.items()}
     counts = {key: count for key, count in counts.items() if _is_credible(key[2], places[key], len(sample))}
     most = max(counts.values(), default=0)
-    if len(starts) * 10 * len(sample) >= most * len(lines):
+    if not most:
         return _place(_START, "", starts) if starts else None
 
     def rank(key: tuple[str, str, str | None]) -> tuple[bool, float]:
@@ -112,6 +113,9 @@ def _commonest(lines: list[str], latest: int) -> Place | None:
         return not is_named, sum(each.match.start() for each in places[key]) / len(places[key])
 
     best = min((key for key, count in counts.items() if count >= 0.9 * most), key=rank)
+    is_first = starts and lines.index(starts[0].line) <= lines.index(places[best][0].line)
+    if len(starts) * (10 if is_first else 1) * len(sample) >= most * len(lines):
+        return _place(_START, "", starts)
     return _place(best[1], best[2], places[best])
 
 
@@ -166,13 +170,15 @@ def _first_stamp(shape: str) -> object:
     if not (hit := compiled(_ANY_STAMP).search(shape)):
         return None
     found = _named(shape, hit.start())
-    return next(_places_of(found), None), _tail_end(found) > found.match.end()
+    return next(_places_of(found), None), found.match.start() > 0, _tail_end(found) > found.match.end()
 
 
 def _tail_end(found: _Found) -> int:
     """Return where a stamp ends with its tail, or 0 if it cannot be read so."""
     match = compiled(forms.expression(found.form, has_tail=True)).match(found.line, _start(found))
-    return max(map(match.end, match.groupdict())) if match else 0
+    if not match or compiled(_NO_TAIL).match(found.line, found.match.end()):
+        return 0
+    return max(map(match.end, match.groupdict()))
 
 
 def _start(found: _Found) -> int:
@@ -223,5 +229,5 @@ def _place(before: str, marker: str | None, found: list[_Found]) -> Place:
     if sum(tail > end for tail, end in zip(tails, ends, strict=True)) * 2 > len(found):
         stamp, ends, room = forms.expression(form, has_tail=True), tails, 8
     width = max(end - each.match.start() for end, each in zip(ends, found, strict=True)) + room
-    is_spark = marker == "" and compiled(_SPARK).match(found[0].line)
+    is_spark = marker == "" and any(compiled(_SPARK).match(each.line) for each in found)
     return Place(before, stamp, marker, width, "ymd" if is_spark else None)

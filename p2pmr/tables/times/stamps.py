@@ -116,8 +116,7 @@ def in_lines(lines: pa.Array, place: Place, order: DateOrder | None) -> Stamps:
 
         def match_start(shape: str) -> re.Match[str] | None:
             match = forms.compiled(expression).match(shape)
-            is_whole = match and max(map(match.end, match.groupdict())) <= place.width - 2
-            return match if is_whole else None
+            return match if match and match.end() <= place.width - 2 else None  # else it may be cut off
 
         stamps.fill(None, _after_marker(lines, place), (expression, match_start), order)
     for before, stamp in [(place.before, place.stamp), *place.others]:
@@ -174,7 +173,7 @@ def _array(data: Any, starts: npt.NDArray[np.int32]) -> pa.Array:
 def _table(data: npt.NDArray[np.uint8], starts: Any, width: int) -> npt.NDArray[np.uint8]:
     """Return a row of `width` bytes from each of `starts`."""
     rows = np.ndarray(len(data) - width + 1, f"V{width}", data, strides=1)
-    return rows[starts].view(np.uint8).reshape(-1, width)
+    return np.asarray(rows[starts]).view(np.uint8).reshape(-1, width)
 
 
 def _after_marker(lines: pa.Array, place: Place) -> pa.Array:

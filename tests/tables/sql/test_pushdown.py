@@ -1,6 +1,5 @@
 """Common queries send groups or a few rows, read only what they need, and account for what they drop."""
 
-import math
 from datetime import timedelta
 
 import pyarrow as pa
@@ -92,11 +91,11 @@ HOUR_AGO, MIDNIGHT = NOW.timestamp() - 3600, START.timestamp() + 3 * 3600
 @pytest.mark.parametrize(
     ("query", "window"),
     [
-        ("FROM LOG WHERE time > now() - INTERVAL 1 HOUR AND status = 500", (HOUR_AGO, math.inf)),
+        ("FROM LOG WHERE time > now() - INTERVAL 1 HOUR AND status = 500", (HOUR_AGO, None)),
         ("FROM LOG l WHERE l.time BETWEEN '2026-03-29' AND now()", (MIDNIGHT, NOW.timestamp())),
         (
             "WITH r AS (SELECT time AS t FROM LOG) SELECT count(*) FROM r WHERE current_date > t",
-            (-math.inf, MIDNIGHT),
+            (None, MIDNIGHT),
         ),
         ("FROM LOG WHERE time > now() OR status = 500", None),
         ("FROM (SELECT time + INTERVAL 1 DAY AS time FROM LOG) WHERE time > now()", None),
@@ -105,13 +104,14 @@ HOUR_AGO, MIDNIGHT = NOW.timestamp() - 3600, START.timestamp() + 3 * 3600
     ],
 )
 def test_the_window_comes_from_the_filter(query, window):
-    assert plan_of(query).steps[0].scans[0].window == (window and pytest.approx(window, abs=0.01, rel=0))
+    found = plan_of(query).steps[0].scans[0].window
+    assert (found and tuple(end and round(end / 1e6, 2) for end in found)) == window
 
 
 def test_a_window_names_its_column_where_the_format_has_none():
     schema = pa.schema({"time": SCHEMA.field("time").type, "Ended": SCHEMA.field("time").type})
     (scan,) = planned("FROM 'a.csv' WHERE ended > now()", schema=schema).steps[0].scans
-    assert (scan.source.time, round(scan.window[0])) == ("Ended", NOW.timestamp())
+    assert (scan.source.time, round(scan.window.since / 1e6)) == ("Ended", NOW.timestamp())
 
 
 def test_a_kept_plan_follows_the_clock():
