@@ -28,6 +28,7 @@ _SETTINGS: dict[str, Any] = {
     "memory_limit": f"{DEFAULT_MEMORY}B",
     # Our readers give one batch at a time, so more threads would only wait, and cost time to start.
     "threads": 1,
+    "async_threads": 0,
 }
 
 _NOW = "getvariable('now')::TIMESTAMPTZ"

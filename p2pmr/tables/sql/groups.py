@@ -94,6 +94,8 @@ class _Groups:
             new if new == old else named(new, name)
             for old, new, name in zip(self.query["select_list"], finish["select_list"], names, strict=True)
         ]
+        if not (self.keys or self.query["group_sets"] or self._aggregates(clauses)):
+            return None  # GROUP BY ALL with only constants does not group
         step = self._step(pushed)
         return (step, finish) if step else None
 

@@ -1,5 +1,6 @@
 """Makes the plan of a statement. Every peer makes its own, and gets the same one."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -22,7 +23,7 @@ from p2pmr.tables.sql.syntax import SCAN, Node
 from p2pmr.tables.sql.wording import notes_on_finish
 
 # Arrow has no exact form for these, so the answer has their text.
-_AS_TEXT = ("UHUGEINT", "TIME WITH TIME ZONE", "BIT", "BIGNUM")
+_AS_TEXT = re.compile(r"\b(UHUGEINT|TIME WITH TIME ZONE|BIT|BIGNUM)($|[,)\[])")
 
 
 def plan(statement: Statement, schemas: Sequence[pa.Schema], now: datetime, zone: str) -> Plan:
@@ -86,9 +87,10 @@ def _split(query: Node, columns: Columns, binder: Binder, reach: Reach) -> Plan:
             raise BadInput("the query cannot be split between the peers without changing its columns")
     rest, setup = preparing.with_pivot_types(rest, "__values")
     finish = syntax.sql_of(rest)
-    if any(type in _AS_TEXT for _, type in columns):
+    if any(_AS_TEXT.search(type) for _, type in columns):
         items = (
-            f"#{i}{'::VARCHAR' * (type in _AS_TEXT)} AS {quoted(n)}" for i, (n, type) in enumerate(columns, 1)
+            f"#{i}{'::VARCHAR' * bool(_AS_TEXT.search(type))} AS {quoted(n)}"
+            for i, (n, type) in enumerate(columns, 1)
         )
         finish = f"SELECT {', '.join(items)} FROM ({finish})"
     return Plan(tuple(splitter.steps), finish, described, tuple(setup), notes_on_finish(rest))

@@ -13,8 +13,8 @@ from p2pmr.tables.times import Window
 COUNT = "__n"
 """The column that says how many rows a group stands for."""
 
-COPIES, COPY = "__copies", "__copy"
-"""The table and the column that number a group's repeats, where the entry peer needs each of its rows."""
+COPY = "__copy"
+"""The column that numbers a group's repeats, where the entry peer needs each of its rows."""
 
 Columns = list[tuple[str, str]]
 """Names, and DuckDB's types."""

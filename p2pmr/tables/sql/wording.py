@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from p2pmr.tables.sql import scopes, syntax
 from p2pmr.tables.sql.functions import is_aggregate
-from p2pmr.tables.sql.steps import COPIES
 from p2pmr.tables.sql.syntax import Node
 
 
@@ -39,7 +38,7 @@ def notes_on_finish(query: Node) -> tuple[str, ...]:
     late = [syntax.text_of(node) for node in nodes if is_aggregate(node) and not _merges(node)]
     work = {
         "describe the columns": any(node.get("show_type") == "DESCRIBE" for node in nodes),
-        "join": any(n.get("type") == "JOIN" and n["right"]["alias"] != COPIES for n in nodes),
+        "join": "JOIN" in kinds,
         "filter": any(node["where_clause"] for node in selects),
         "finish the groups": any(map(scopes.is_grouped, selects)) or any(map(_merges, nodes)),
         f"compute {listed(list(dict.fromkeys(late)))}": bool(late),

@@ -14,7 +14,7 @@ from p2pmr.tables import sql
 from p2pmr.tables.sql import groups, running
 
 SEEDS = int(os.environ.get("P2PMR_SQL_SEEDS", 80))
-PEERS = spread(random.Random(4), 4)
+PEERS = spread(random.Random(31), 4)
 
 
 def check(query, peers=PEERS, params=None, ordered=False, rng=None):
@@ -46,6 +46,14 @@ def test_a_random_query(seed, monkeypatch):
         "SELECT DISTINCT md5(path)::UUID, to_json(path), NULL AS n, time - time FROM {a}",
         "SELECT count(DISTINCT t), max(len(t.to_json())) FROM (SELECT path, ok FROM {a}) t",
         "SELECT id_1 FROM (SELECT * FROM {a} x JOIN {b} y ON x.size = y.size)",
+        "SELECT 1 FROM {a} GROUP BY ALL",
+        "SELECT t.path.upper(), count(*) FROM {a} t GROUP BY 1",
+        "SELECT t.s.a, sum(t.s.c) FROM (SELECT {'a': status, 'c': size} s FROM {a}) t GROUP BY 1",
+        "SELECT -size AS size FROM {a} ORDER BY abs(size) + size, id LIMIT 4",
+        "SELECT id AS x FROM {a} UNION ALL SELECT id AS y FROM {b} ORDER BY y LIMIT 3",
+        "SELECT path FROM (SELECT * RENAME (client AS path, path AS client) FROM {a})",
+        "SELECT count(*) FROM {a} x RIGHT JOIN {b} y USING (status, ok) WHERE status = 200 AND y.size > 5",
+        "WITH c(n) AS (SELECT id, path FROM {a}) SELECT path, count(z) FROM c x(z) GROUP BY 1",
         "SELECT #2, count(*) FROM {a} GROUP BY 1",
         "SELECT mode(status), count(*), sum(size) FROM {a} WHERE status IN (200, 301)",
         "SELECT x.id FROM {a} x JOIN (SELECT 'p0' AS user) u ON true WHERE user = x.peer",
