@@ -11,7 +11,7 @@ import pytest
 from asking import answer
 
 from p2pmr import BadInput
-from p2pmr.builtin.questions import groups, sketches
+from p2pmr.builtin.questions import counts, groups, sketches
 from p2pmr.builtin.questions.counting import Distinct, Sample, Top
 from p2pmr.builtin.questions.measuring import Histogram, Quantiles, Stats
 
@@ -103,8 +103,8 @@ def test_groups_by_peer_filename_and_a_field_that_some_lines_lack(ask, tmp_path)
 
 
 def test_only_the_large_groups_are_approximate_and_within_their_own_bounds(ask, monkeypatch):
-    monkeypatch.setattr(sketches, "MAX_EXACT_VALUES", 100)
-    monkeypatch.setattr(sketches, "MAX_EXACT_ROWS", 400)
+    monkeypatch.setattr(counts, "MAX_EXACT_VALUES", 100)
+    monkeypatch.setattr(counts, "MAX_EXACT_ROWS", 400)
     monkeypatch.setattr(sketches, "FULL_SIZE_SKETCHES", 1)
     numbers = {f"g{g}": [*range(90 * g), *[7] * 200] for g in range(12)}
     lines = [f"{name} {n}" for name, some in numbers.items() for n in some]
@@ -115,9 +115,9 @@ def test_only_the_large_groups_are_approximate_and_within_their_own_bounds(ask, 
     for found in (top, distinct, quantiles):
         assert (found["g0"]["exact"], found["g11"]["exact"]) == (True, False)
     for name, some in numbers.items():
-        (first, *_), counts = top[name]["top"], Counter(map(str, some))
-        assert first["count"] <= counts[first["value"]] == counts["7"] <= first["count"] + top[name]["error"]
-        assert distinct[name]["low"] <= len(counts) <= distinct[name]["high"]
+        (first, *_), true = top[name]["top"], Counter(map(str, some))
+        assert first["count"] <= true[first["value"]] == true["7"] <= first["count"] + top[name]["error"]
+        assert distinct[name]["low"] <= len(true) <= distinct[name]["high"]
         median = quantiles[name]["quantiles"][2]["value"]
         assert abs(median - statistics.median_low(some)) <= 2 * quantiles[name]["rank_error"] * len(some)
 

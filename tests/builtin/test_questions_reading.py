@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from p2pmr import BadInput, Failed
 from p2pmr.builtin import conditions
 from p2pmr.builtin.facts import Find
-from p2pmr.builtin.questions import ranking, sketches
+from p2pmr.builtin.questions import counts, ranking
 from p2pmr.builtin.questions.counting import Distinct, Sample, Top
 from p2pmr.builtin.questions.measuring import Histogram, Quantiles, Stats
 
@@ -291,7 +291,7 @@ def test_no_lines(ask):
 
 
 def test_sketches_keep_weights_and_stray_bytes(ask, monkeypatch):
-    monkeypatch.setattr(sketches, "MAX_EXACT_VALUES", 2)
+    monkeypatch.setattr(counts, "MAX_EXACT_VALUES", 2)
     text = "1\n" * 600 + "2\n" * 399 + "3\n"
     value = ask(Quantiles, text, percent=[60, 60.1, 99.9, 100])
     assert ([row["value"] for row in value["quantiles"]], value["exact"]) == ([1, 2, 2, 3], False)
@@ -301,7 +301,7 @@ def test_sketches_keep_weights_and_stray_bytes(ask, monkeypatch):
 
 
 def test_top_keeps_its_error_when_the_sketch_drops_every_value(ask, monkeypatch):
-    monkeypatch.setattr(sketches, "MAX_EXACT_VALUES", 2)
+    monkeypatch.setattr(counts, "MAX_EXACT_VALUES", 2)
     for size in range(7, 16):
         assert ask(Top, "\n".join(map(str, range(size))), peers=[1])["error"] >= 1
 

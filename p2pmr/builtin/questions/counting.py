@@ -51,7 +51,7 @@ class Top(Question):
             from p2pmr.builtin.questions.ranking import Totals
 
             return Totals()
-        from p2pmr.builtin.questions.sketches import Frequent
+        from p2pmr.builtin.questions.counts import Frequent
 
         return Frequent()
 

@@ -50,10 +50,20 @@ def picked(
     if window and unread.counts.get(FILTERED):
         # The time cache skipped lines. Whether the answer is an error must not depend on that.
         findings.has_time = True
-        for batch in fields.read(reader, source, names, Account()) if findings.absent(args) else ():
-            _note_fields(batch, names, findings)
-            if not findings.absent(args):
-                break
+        _look_at_all_lines(fields.read(reader, source, names, Account()), args, findings)
+
+
+def _look_at_all_lines(batches: Iterator[Fields], args: Selection, findings: Findings) -> None:
+    """Read on while a needed field has not been seen, or not with a number."""
+    names = selection.needed(args)
+    textual = findings.not_numbers.intersection(names)
+    while (findings.absent(args) or textual - findings.numbers) and (batch := next(batches, None)):
+        _note_fields(batch, names, findings)
+        findings.numbers.update(name for name in textual if _has_number(batch.plain_numbers(name)))
+
+
+def _has_number(cells: pa.Array) -> bool:
+    return not np.isnan(comparing.numerals(cells).doubles).all()
 
 
 def _refuse_tables(paths: list[str]) -> None:
@@ -258,6 +268,6 @@ class Candidates:
         else:
             numbers = comparing.numerals(cells := fields.plain(self._text(name), self._args.decimal))
         if name not in self._findings.numbers and len(cells):
-            is_text = np.isnan(numbers.doubles).all() and np.isnan(comparing.numerals(cells).doubles).all()
+            is_text = np.isnan(numbers.doubles).all() and not _has_number(cells)
             (self._findings.not_numbers if is_text else self._findings.numbers).add(name)
         return numbers

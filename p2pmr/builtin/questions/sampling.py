@@ -1,5 +1,6 @@
 """For `sample`: each line draws a random number, and the lowest of each group are kept."""
 
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -17,13 +18,17 @@ class Drawn(Summary):
     schema = pa.schema(
         {"group": pa.int32(), "draw": pa.float64()} | dict.fromkeys(["peer", "path", "value"], pa.string())
     )
-    batch_bytes = 4 << 20
+    batch_bytes = 0  # taking a few rows from several batches would copy them all
 
     def __init__(self, limit: int, peer: str) -> None:
         super().__init__()
-        self._limit, self._peer, self._random = limit, peer, np.random.default_rng()
+        self._limit, self._peer = limit, peer
         self._bars = np.ones(1)
         """In each group, the draw that a line must be under to be kept. The last is for new groups."""
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng()
 
     def add(self, picked: pa.Table) -> None:
         draws = self._random.random(len(picked))
