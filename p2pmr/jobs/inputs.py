@@ -67,7 +67,14 @@ def listed(
     pieces = [Piece(file, file.modified, file.tail_checksum or 0) for file in files]
     if settings.input_format in ("csv", "jsonl", "parquet"):
         pieces = _with_folder_columns(pieces, patterns)
-    return pieces, listing.notes + unfinished_notes(files)
+    notes = listing.notes + unfinished_notes(files)
+    if settings.input_format == "csv" and pieces:
+        from p2pmr.tables import strays
+
+        notes += filter(
+            None, [strays.encoding_note(files[0].name, strays.escape(head_of(pieces[0], settings)))]
+        )
+    return pieces, notes
 
 
 def _with_folder_columns(pieces: list[Piece], patterns: Sequence[str]) -> list[Piece]:

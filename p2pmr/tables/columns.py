@@ -3,6 +3,7 @@
 An empty cell is null in every type but text. 007, no and +4930123456 are text.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -22,6 +23,8 @@ from p2pmr.tables.times import zone_named
 _CODE = r"^(?:[+-]?0\d|\+\d{7,}$)"
 _PARTS = r"^[+-]?(?P<whole>\d*)\.?(?P<scale>\d*)$"
 _DOUBLE_DIGITS = 15
+_SHAPES = bytes.maketrans(b"123456789/-", b"000000000..")
+_LOCAL_DATE = re.compile(rb"\.0(?<![0.]00\.0)(?<!\.0\.0)0?\.00(?:00)?(?![0.])")
 
 
 class Column:
@@ -142,6 +145,11 @@ class FileColumns(dict[str, Column]):
             all_cells=lambda: self.all_cells(name),
         )
         return self[name]
+
+
+def may_have_local_dates(text: bytes) -> bool:
+    """Say whether text may hold a date such as 1/3/26, whose order of day and month its file decides."""
+    return bool(_LOCAL_DATE.search(text.translate(_SHAPES)))
 
 
 def _trimmed(texts: pa.Array) -> pa.Array:

@@ -106,6 +106,8 @@ class Rows:
 class Parser:
     """The decisions about one file. Small files with equal parsers are parsed together."""
 
+    note = ""
+    """What the caller should know about the file."""
     header_bytes = 0
     """The length of the lines at the start of the file that hold no rows."""
     decisions: object = None

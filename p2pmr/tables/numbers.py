@@ -13,6 +13,8 @@ from p2pmr.errors import BadInput
 _SPACES = r" '\x{2019}\x{a0}\x{202f}"
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 _OTHER_MARK = {"point": ",", "comma": "."}
+_AMOUNT = rf"(\d[\d.,{_SPACES}]*[.,]\d\d+)"
+_OTHER_NEGATIVES = rf"^(?:\x{{2212}}(.+)|\({_AMOUNT}\)|{_AMOUNT}-)$"
 _IPV4 = r"^\d+\.\d+\.\d+\.\d+$"
 
 
@@ -52,7 +54,7 @@ class DecimalMark:
         """Return each number as in -1234.5, and null for any other cell. Raises UnclearNumber."""
         if self.doubles(texts) is not None:
             return texts
-        texts = pc.ascii_trim_whitespace(texts)
+        texts = _with_plain_signs(texts)
         if not self._is_given:
             self._settle(texts)
         mark = self._mark or "point"
@@ -97,9 +99,17 @@ class DecimalMark:
         )
 
 
+def _with_plain_signs(texts: pa.Array) -> pa.Array:
+    """Return cells without spaces around them, and with the minus of print and of accounts as in -17.00."""
+    texts, data = pc.ascii_trim_whitespace(texts), bytes_of(texts)
+    if any(sign in data for sign in (b")", b"-", "\u2212".encode())):
+        return pc.replace_substring_regex(texts, _OTHER_NEGATIVES, r"-\1\2\3")
+    return texts
+
+
 def _evidence(texts: pa.Array) -> tuple[dict[str, str], pa.Array]:
     """Return a cell for each mark that alone reads it, and the cells that the two marks read differently."""
-    texts = pc.ascii_trim_whitespace(texts.filter(pc.match_substring_regex(texts, "[.,]")))
+    texts = _with_plain_signs(texts.filter(pc.match_substring_regex(texts, "[.,]")))
     texts = texts.filter(pc.invert(pc.match_substring_regex(texts, _IPV4)))
     point, comma = (pc.match_substring_regex(texts, _NUMBER[mark]) for mark in ("point", "comma"))
     only = {"point": pc.and_not(point, comma), "comma": pc.and_not(comma, point)}

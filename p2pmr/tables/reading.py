@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from p2pmr.files.file import File
 from p2pmr.files.reader import Reader
 from p2pmr.files.splits import Split
-from p2pmr.files.text import CHUNK_BYTES, codec_name
+from p2pmr.files.text import CHUNK_BYTES, codec_name, first_lines
 from p2pmr.tables import strays
 from p2pmr.tables.account import EXAMPLE_CHARACTERS, FILTERED, MALFORMED, Account
 from p2pmr.tables.formats import TIMESTAMP, Numbers, Parser, Read, Rows, TextFormat
@@ -50,9 +50,9 @@ def runs(format: TextFormat, read: Read, split: Split, skipping: Skipping | None
 
     texts, file = escaped(split), split.file
     if is_whole := split.start <= file.start and split.end in (None, file.size):
-        texts = chain([head := _head(texts)], texts)
+        texts = chain([head := first_lines(texts)], texts)
     else:
-        head = _head(escaped(Split(file)))
+        head = first_lines(escaped(Split(file)))
     if not head:
         return
     parser = format.settle(file, head)
@@ -74,13 +74,6 @@ def runs(format: TextFormat, read: Read, split: Split, skipping: Skipping | None
             skipping.account.update(part.block.others)
         else:
             yield from (Run(split, parser, text, clocks, part) for text in part.texts)
-
-
-def _head(texts: Iterator[bytes]) -> bytes:
-    head = next(texts, b"")
-    while len(head) < CHUNK_BYTES // 2 and (text := next(texts, None)):
-        head += text
-    return head
 
 
 class Batch:
@@ -154,12 +147,14 @@ def batches(
     read, splits = share(reader, format)
     names = [*names, *time_names(format)] if timed and names is not None else names
     suspects: dict[File, str] = {}
+    note = ""
     skipping = Skipping(reader, window, account) if timed else None
     for group in _grouped(
         run for split in splits for run in reader.noting(runs(format, read, split, skipping))
     ):
         batch = Batch(format, group, names)
         rows, others = batch.rows, Account()
+        note = note or next((run.parser.note for run in group if run.parser.note), "")
         if timed:
             batch.time()
         others.add(FILTERED, len(rows.filtered))
@@ -173,6 +168,7 @@ def batches(
             part.block.is_needed |= len(rows.bad) > 0 and not len(batch)  # the file may be in another format
         if len(batch):
             yield batch
+    reader.notes += filter(None, [note])
     for file, line in suspects.items():
         if not any(Batch(format, [run], ()) for run in reader.noting(runs(format, read, Split(file)))):
             reader.unreadable.append(

@@ -36,3 +36,10 @@ def unescape(text: str) -> str:
     if text.isascii() or not _ESCAPE.search(text):
         return text
     return text.translate(_TO_SURROGATES).encode(errors="surrogateescape").decode(errors="surrogateescape")
+
+
+def encoding_note(path: str, escaped: bytes) -> str:
+    """Return a note if a table's text has stray bytes, which there mostly mean another encoding."""
+    if b"\xf4" not in escaped or not _ESCAPE.search(escaped.decode(errors="replace")):
+        return ""
+    return f"{path} has bytes that are not UTF-8; if it has another encoding, such as cp1252, give --encoding"

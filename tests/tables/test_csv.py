@@ -12,8 +12,9 @@ from p2pmr.errors import BadInput
 from p2pmr.files.access import Access
 from p2pmr.files.reader import Reader
 from p2pmr.files.splits import Split
+from p2pmr.tables.account import Account
 from p2pmr.tables.csv import format as csv_format
-from p2pmr.tables.reading import Batch, runs
+from p2pmr.tables.reading import Batch, batches, runs
 from p2pmr.tables.source import Source, format_of
 
 
@@ -88,8 +89,25 @@ def test_each_file_has_its_own_way_with_numbers_and_dates(rows):
     assert rows(*files, "day;n\n1 Mar 2026;0,5\n")[::2] == [
         {"N": n, "day": date(2026, 3, 1)} for n in (2500.75, 1204.5, 0.5)
     ]
+    assert [row["day"] for row in rows("n,day\n1,25/03/2026\n", "n,day\n1,03/25/2026\n")] == [
+        date(2026, 3, 25)
+    ] * 2
     stamp = datetime(2026, 3, 1, 11, tzinfo=UTC)
     assert rows("at,a\n2026-03-01 12:00,x\n", zone="Europe/Oslo") == [{"at": stamp, "a": "x"}]
+
+
+def test_a_file_with_no_rows_has_its_columns(tmp_path):
+    table, malformed = table_of(tmp_path, "csv", "a,b\n")
+    assert (table.column_names, len(table), malformed) == (["a", "b"], 0, 0)
+
+
+def test_a_file_that_is_not_utf8_gets_a_note(tmp_path):
+    (tmp_path / "t.csv").write_bytes("city,n\nZürich,1\n".encode("cp1252"))
+    for encoding, notes in [("utf-8", 1), ("cp1252", 0)]:
+        reader = Reader(Access(anywhere=True))
+        format = format_of(Source(format="csv", paths=(str(tmp_path),), encoding=encoding))
+        assert sum(map(len, batches(reader, format, ["city"], Account()))) == 1
+        assert sum("--encoding" in note for note in reader.notes) == notes
 
 
 def test_a_late_cell_settles_or_widens_its_column(rows):

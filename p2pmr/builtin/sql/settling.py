@@ -121,7 +121,8 @@ def widened(ctx: p2pmr.Context, why: str = "") -> Widening:
         for a, b in zip(wider, settled, strict=True)
     ):
         raise p2pmr.Failed(why)  # another run would end the same way
-    return Widening(wider, is_whole, note)
+    # A file that cannot be read gives no columns, which is then the likely cause of an unknown one.
+    return Widening(wider, is_whole, note or next(iter(ctx.reader.unreadable), ""))
 
 
 def again_with(widening: Widening) -> p2pmr.Again:

@@ -1,9 +1,9 @@
 """Reads a map task's input as Python records or as Arrow batches. All text comes from the one file reader."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
@@ -18,6 +18,9 @@ from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts import csv_rows, folder_columns
 from p2pmr.jobs.shuffle import arrow_types
 from p2pmr.jobs.state.records import Piece
+
+if TYPE_CHECKING:
+    from p2pmr.tables.csv.format import Csv
 
 CHUNK_RECORDS = 8192
 
@@ -161,14 +164,21 @@ def _jsonl_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
                 raise BadInput(f"{chunk.name(0)} and on: {error}") from None
 
 
+@lru_cache(1)
+def _csv_format(source: Any) -> "Csv":
+    """Return the format, which remembers the last file's header."""
+    from p2pmr.tables.csv.format import Csv
+
+    return Csv(source)
+
+
 def _csv_rows(context: Context, piece: Piece) -> Iterator[tuple[pa.RecordBatch, Callable[[int], str]]]:
     """Yield batches, each with a function that names the line of a row."""
-    from p2pmr.tables.csv.format import Csv
     from p2pmr.tables.csv.records import OPEN_QUOTE
 
     file, settings = inputs.file_of(piece), context.settings
     read = partial(read_split, inputs.disk(), codec=settings.encoding)
-    parser = Csv(inputs.csv_source(settings)).settle(file, inputs.head_of(piece, settings))
+    parser = _csv_format(inputs.csv_source(settings)).settle(file, inputs.head_of(piece, settings))
     header, first = parser.dialect.header, 0
     csv_rows.check_header(file.name, header)
     context.headers[file.name] = list(header)

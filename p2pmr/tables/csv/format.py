@@ -1,6 +1,7 @@
 """CSV as a format of tables: one file's parser, its rows, and how the file is cut among readers."""
 
 import re
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice
@@ -12,8 +13,9 @@ from p2pmr.errors import BadInput
 from p2pmr.files.file import File
 from p2pmr.files.splits import Split
 from p2pmr.files.text import CHUNK_BYTES, MAX_LINE_BYTES
-from p2pmr.tables.columns import FileColumns
-from p2pmr.tables.csv.dialect import Dialect, dialect_of
+from p2pmr.tables import strays
+from p2pmr.tables.columns import FileColumns, may_have_local_dates
+from p2pmr.tables.csv.dialect import DELIMITERS, Dialect, dialect_of
 from p2pmr.tables.csv.quotes import Quotes, are_literal
 from p2pmr.tables.csv.records import Records
 from p2pmr.tables.formats import Numbers, Parser, Read, Rows, TextFormat, too_long
@@ -23,8 +25,8 @@ from p2pmr.tables.times import TIME_NAMES
 
 _POSITION = re.compile(r"-?[1-9]\d*")
 _LOOKS_BACK = (1 << 16, CHUNK_BYTES, 8 * CHUNK_BYTES, MAX_LINE_BYTES + CHUNK_BYTES)
-# A number with a comma, or a date such as 1/3/26.
-_MAY_BE_LOCAL = re.compile(rb'"[^"]*\d,\d|[/.-]\d\d?[/.-](?<!\d{4}-\d\d-)\d\d(?:\d\d)?(?![\d.])')
+_DECIMAL_COMMA = re.compile(rb",(?<=\d,)\d")
+_QUOTED_DECIMAL_COMMA = re.compile(rb'"[^"\w\n]*\d[^"\n,]*,\d')
 
 
 class Csv(TextFormat):
@@ -34,23 +36,49 @@ class Csv(TextFormat):
         super().__init__(source)
         if source.delimiter is not None and (len(source.delimiter) != 1 or source.delimiter in '"\r\n'):
             raise BadInput(f"the delimiter must be one character and no quote, not {source.delimiter!r}")
+        self._by_header: dict[bytes, Dialect] = {}
 
     def settle(self, file: File, head: bytes) -> "CsvParser":
-        dialect = dialect_of(file.name, head, self.source)
+        first = head[: head.find(b"\n") + 1]
+        dialect = self._by_header.get(first) or dialect_of(file.name, head, self.source)
+        if dialect.header and dialect.header_lines == 1 and dialect.width > 1 and not _is_in_doubt(dialect):
+            self._by_header = {first: dialect}  # the next file is likely to have the same
         header_bytes = sum(len(line[0]) for line in islice(re.finditer(rb".*\n", head), dialect.header_lines))
         columns = FileColumns(file.name, self.source, comma_is_usual=dialect.delimiter == ";")
-        is_alone = dialect.delimiter != "," or len(head) > CHUNK_BYTES // 8 or _MAY_BE_LOCAL.search(head)
-        return CsvParser(dialect, header_bytes, columns, file if is_alone else None)
+        parser = CsvParser(dialect, header_bytes, columns, file if _has_own_ways(head, dialect) else None)
+        parser.note = strays.encoding_note(file.name, head)
+        return parser
+
+
+def _is_in_doubt(dialect: Dialect) -> bool:
+    """Say whether other rows under this header may show another delimiter, or another header."""
+    names = "".join(dialect.header)
+    return names.startswith("#") or any(each in names for each in DELIMITERS)
+
+
+def _has_own_ways(head: bytes, dialect: Dialect) -> bool:
+    """Say whether a file may write its quotes, numbers or dates otherwise than others with its header."""
+    if (
+        len(head) > CHUNK_BYTES // 8
+        or dialect.delimiter == ";"
+        or (dialect.delimiter == "\t" and b'"' in head)
+    ):
+        return True
+    comma = _QUOTED_DECIMAL_COMMA if dialect.delimiter == "," else _DECIMAL_COMMA
+    return bool(comma.search(head)) or may_have_local_dates(head)
 
 
 class CsvParser(Parser):
+    _last: "Quotes | None" = None
+    """Each text is framed and then parsed. One cache for all parsers holds only one text."""
+
     def __init__(self, dialect: Dialect, header_bytes: int, columns: FileColumns, alone: File | None) -> None:
-        """A file that may write numbers or dates in its own way is `alone`: it is parsed with no other."""
+        """A file with its own ways is `alone`: it is parsed with no other."""
         self.dialect, self.header_bytes, self.columns = dialect, header_bytes, columns
         self.lines_left_out = 0
         """The first lines of the split, which end a record that starts before it."""
         self.decisions = dialect
-        self._key, self._last = (dialect, alone), Quotes(b"", dialect)
+        self._key = dialect, alone
         self._whole_file: Callable[[], Iterator[bytes]] = lambda: iter(())
 
     def __eq__(self, other: object) -> bool:
@@ -92,13 +120,15 @@ class CsvParser(Parser):
 
         Both readers of a cut call `_at_cut` for it. The first has read up to it, and so checks the answer.
         """
-        file = split.file
-        self._whole_file = lambda: _without(self.header_bytes, read(Split(file)))
-        self.columns.all_cells = lambda name: self._all_cells(read, file, name)
+        file, parser = split.file, weakref.proxy(self)  # a cycle for each small file costs much collecting
+        self._whole_file = lambda: _without(parser.header_bytes, read(Split(file)))
+        self.columns.all_cells = lambda name: parser._all_cells(read, file, name)
         if not self.dialect.width:
             return
         skipped, is_inside = self._at_cut(read, file, split.start)
         texts = _without(skipped, texts)
+        if split.start <= file.start and split.end in (None, file.size):
+            texts = _or_blank(texts)
         if is_inside:
             left_out, text = self._rest_of_record(file, texts)
             texts, self.lines_left_out = chain([text], texts), left_out.count(b"\n")
@@ -157,15 +187,16 @@ class CsvParser(Parser):
         return taken, b""
 
     def _quotes(self, text: bytes) -> Quotes:
-        if text is not self._last.text:
-            self._last = Quotes(text, self.dialect, are_literal=b'"' in text and self._are_literal)
-        return self._last
+        if (quotes := CsvParser._last) is None or text is not quotes.text:
+            quotes = Quotes(text, self.dialect, are_literal=b'"' in text and self._are_literal)
+            CsvParser._last = quotes
+        return quotes
 
     @cached_property
     def _are_literal(self) -> bool:
         """Whether this is a TSV file that quotes no cell. Its first lines with quotes show that."""
-        texts = self._whole_file() if self.dialect.delimiter == "\t" else ()
-        return are_literal(next((text for text in texts if b'"' in text), b""), self.dialect)
+        with_quotes = (text for text in self._whole_file() if b'"' in text)
+        return self.dialect.delimiter == "\t" and are_literal(next(with_quotes, b""), self.dialect)
 
 
 def _without(count: int, texts: Iterator[bytes]) -> Iterator[bytes]:
@@ -173,6 +204,12 @@ def _without(count: int, texts: Iterator[bytes]) -> Iterator[bytes]:
     for text in texts:
         yield text[count:]
         count = max(0, count - len(text))
+
+
+def _or_blank(texts: Iterator[bytes]) -> Iterator[bytes]:
+    """Yield a blank line if there is no other, so that a file with no rows still shows its columns."""
+    yield next(filter(None, texts), b"\n")
+    yield from texts
 
 
 class CsvRows(Rows):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -12,40 +13,51 @@ from msgspec.structs import replace
 from p2pmr.errors import BadInput
 from p2pmr.files.file import File
 from p2pmr.files.splits import Split
-from p2pmr.tables.columns import FileColumns
+from p2pmr.tables.columns import FileColumns, may_have_local_dates
 from p2pmr.tables.formats import TIMESTAMP, Mask, Parser, Read, Rows, TextFormat
 from p2pmr.tables.json.values import NUMBER, Objects, Values, keys_of
+from p2pmr.tables.source import Source
 from p2pmr.tables.times import TIME_NAMES
 
 MAX_COLUMNS = 2000
 
 _JOURNAL_TIMES = ("__REALTIME_TIMESTAMP", "_SOURCE_REALTIME_TIMESTAMP")
-_LOCAL_DATE = re.compile(rb'"\d\d?[/.-]\d\d?[/.-]\d\d(?:\d\d)?[" ]')
+_SAMPLE_BYTES = 1 << 12
+_TIME_KEY = re.compile('"({})"'.format("|".join(TIME_NAMES)).encode())
 
 
 class Json(TextFormat):
     time_names = tuple(TIME_NAMES)
 
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._with_points = replace(source, decimal="point")
+
     def settle(self, file: File, head: bytes) -> Parser:
-        first = head[: head.find(b"\n", 1 << 12) + 1 or None]
-        absent = frozenset(name for name in TIME_NAMES if f'"{name}"'.encode() not in first)
-        alone = file if _LOCAL_DATE.search(first) else None
-        columns = FileColumns(file.name, replace(self.source, decimal="point"))
-        return JsonParser(absent, _JOURNAL_TIMES[0] not in absent, alone, columns)
+        times = frozenset(_TIME_KEY.findall(head, 0, head.find(b"\n")))
+        is_journal = b"__REALTIME_TIMESTAMP" in head[:_SAMPLE_BYTES] or b"__REALTIME_TIMESTAMP" in times
+        alone = file if may_have_local_dates(head[:_SAMPLE_BYTES]) else None
+        return JsonParser(times, is_journal, alone, FileColumns(file.name, self._with_points))
 
 
-@dataclass(frozen=True)
+@dataclass
 class JsonParser(Parser):
-    unlikely: frozenset[str]
-    """The usual names of a time that the first lines lack. They are decoded only if a row has no other."""
+    times: frozenset[bytes]
+    """The usual names of a time that the first line has. Others are decoded only for a row with no time."""
     is_journal: bool
     alone: File | None
     """The file, if it may write dates in its own way, so that it is parsed with no other."""
     columns: FileColumns = field(compare=False)
 
+    @cached_property
+    def unlikely(self) -> set[str]:
+        return {name for name in TIME_NAMES if name.encode() not in self.times}
+
     def records(self, read: Read, split: Split, texts: Iterator[bytes]) -> Iterator[bytes]:
         whole = Split(split.file)
-        self.columns.all_cells = lambda name: (self.parse(text, [name]).column(name) for text in read(whole))
+        self.columns.all_cells = lambda name: (
+            Objects(text, keys_of(name)).named(name).text() for text in read(whole)
+        )
         return texts
 
     def parse(self, text: bytes, names: Sequence[str] | None) -> "JsonRows":
