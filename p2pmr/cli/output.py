@@ -5,6 +5,7 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import click
@@ -116,17 +117,18 @@ def show_table(columns: Sequence[Any], rows: Sequence[Sequence[Any]]) -> None:
 
 def table_text(columns: Sequence[Any], rows: Sequence[Sequence[Any]], numeric: set[int]) -> str:
     """Return the rows under their header, with the `numeric` columns aligned to the right."""
-    cells = [[values.cell(item) for item in row] for row in ([columns, *rows] if columns else rows)]
-    widths: defaultdict[int, int] = defaultdict(int)
-    for row in cells:
-        for place, cell in enumerate(row):
-            widths[place] = max(widths[place], min(_width(cell), MAX_PADDED_WIDTH))
+    rows = [columns, *rows] if columns else rows
+    by_column = enumerate(zip_longest(*rows, fillvalue=""))
+    padded = [_padded(items, to_right=place in numeric) for place, items in by_column] or [[""] * len(rows)]
+    return "\n".join("  ".join(row).rstrip(" ") for row in zip(*padded, strict=True))
 
-    def pad(place: int, cell: str) -> str:
-        room = " " * (widths[place] - _width(cell))
-        return room + cell if place in numeric else cell + room * (place < len(widths) - 1)
 
-    return "\n".join("  ".join(pad(*item) for item in enumerate(row)).rstrip(" ") for row in cells)
+def _padded(items: Sequence[Any], to_right: bool) -> list[str]:
+    """Return a column's cells at one width."""
+    cells = [item if type(item) is str and item.isprintable() else values.cell(item) for item in items]
+    widths = list(map(len if all(map(str.isascii, cells)) else _width, cells))
+    width, pad = min(max(widths), MAX_PADDED_WIDTH), str.rjust if to_right else str.ljust
+    return [pad(cell, width - own + len(cell)) for cell, own in zip(cells, widths, strict=True)]
 
 
 @contextlib.contextmanager

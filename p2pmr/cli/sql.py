@@ -1,6 +1,7 @@
 """`p2pmr sql`."""
 
 import itertools
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -29,7 +30,14 @@ _FORMAT_BY_SUFFIX = {
 }
 
 
-@click.command()
+class _Sql(click.Command):
+    """A command whose query may begin with a comment, which click would take for an option."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, [" " * bool(re.match(r"--[^=\n]*\n|-- ", arg)) + arg for arg in args])
+
+
+@click.command(cls=_Sql)
 @query_options()
 @click.option("-f", "--file", metavar="FILE", help="Read the query from this file, or with - from stdin.")
 @click.option(

@@ -74,13 +74,18 @@ def known_tables() -> list[dict[str, Any]]:
 def _read(path: str) -> "pa.Table":
     """Return a local file's rows, read as the peers would read it."""
     import pyarrow as pa
+    from msgspec.structs import replace
 
     from p2pmr.files import Access, Reader
     from p2pmr.tables.account import Account, sentences
     from p2pmr.tables.scan import describe, scan
     from p2pmr.tables.sql import sources
 
-    source, reader, account = sources.by_name(path, ()).source, Reader(Access(anywhere=True)), Account()
+    try:
+        source = sources.by_name(f"./{path}", ()).source
+    except BadInput:
+        raise BadInput(f"--with reads files that end in .csv, .tsv, .jsonl or .parquet, not {path}") from None
+    source, reader, account = replace(source, paths=(path,)), Reader(Access(anywhere=True)), Account()
     schema, batches, size = describe(reader, source, whole=True), [], 0
     for batch in scan(reader, source, schema, account):
         batches.append(batch)

@@ -174,6 +174,17 @@ def test_a_query_with_no_table_runs_once_at_the_callers_time_and_zone(client, ad
     assert now.timestamp() <= seconds <= datetime.now(UTC).timestamp()
 
 
+@pytest.mark.parametrize(("zone", "shown"), [("+02:00", "02:00:00+02:00"), ("+05:30", "05:30:00+05:30")])
+def test_a_zone_may_be_an_offset(client, zone, shown):
+    ((time,),) = rows(client.sql("SELECT TIMESTAMPTZ '2026-07-01 00:00Z'", zone=zone))
+    assert time.isoformat() == f"2026-07-01T{shown}"
+
+
+def test_explain_is_also_a_word_of_the_query(client):
+    query = "SELECT count(*) FROM 'orders.csv'"
+    assert rows(client.sql(f"explain {query}")) == rows(client.sql(query, explain=True)) != [(4,)]
+
+
 def test_the_callers_tables_can_be_joined(client, address):
     query = "SELECT sum(amount * rate)::DECIMAL(9, 2) FROM 'orders.csv' JOIN rates USING (city)"
     rates = [{"city": "Oslo", "rate": 2}, {"city": "Rome", "rate": 10}]
@@ -223,8 +234,10 @@ def test_a_reader_is_audited_and_limited_and_the_peer_lives(fleet, home, tmp_pat
 
 def test_a_local_pool_lives_through_a_query_that_wants_too_much():
     with p2pmr.LocalPool(1) as pool, p2pmr.Client(pool.addresses[0]) as client:
-        with pytest.raises(p2pmr.QueryFailed, match="memory"):
-            client.sql("SELECT length(repeat('x', 1_500_000_000 + range) || 'y') FROM range(3)")
+        with pytest.raises(p2pmr.QueryFailed, match="ended at the peer's memory limit"):
+            client.sql(
+                "SELECT md5(repeat('x', 1_500_000_000 + range)) FROM range(3)"
+            )  # DuckDB counts none of it
         assert rows(client.sql("SELECT 1")) == [(1,)]
 
 

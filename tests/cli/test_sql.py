@@ -25,7 +25,7 @@ def sql(tmp_path_factory):
 
 
 def test_rows_go_to_stdout_and_the_accounts_to_stderr(sql):
-    done = cli(*sql, TOTALS)
+    done = cli(*sql, f"-- a comment is no option\n{TOTALS}")
     assert done.stdout == "city   total\n=Rome   20.0\nOslo     2.5\n"
     assert done.stderr.startswith("Used 3 of 3 lines.\n2 of 2 peers answered")
     answer = cli_json(*sql, input=TOTALS)

@@ -1,5 +1,6 @@
 """The task `sql`. Importing this loads neither DuckDB nor Arrow; its methods do."""
 
+import re
 from datetime import datetime
 from importlib.metadata import version as installed_version
 from typing import Annotated, Any, Literal
@@ -29,6 +30,10 @@ class SqlArgs(Struct, kw_only=True):
         Literal["rows", "text", "arrow"],
         Meta(description="Give the rows as values, as the cells of a printed table, or as Arrow IPC."),
     ] = "rows"
+
+    def __post_init__(self) -> None:
+        if word := re.match(r"(?i)\s*EXPLAIN\s+(?!ANALY[SZ]E\b)", self.query):
+            self.query, self.explain = self.query[word.end() :], True
 
 
 class Sql(p2pmr.Task):

@@ -5,8 +5,8 @@ giving rows, and the query runs again with what they found.
 """
 
 import time
-from datetime import UTC, datetime
-from functools import cache
+from datetime import UTC, datetime, timedelta
+from functools import cache, lru_cache
 from statistics import median_low
 from typing import Any
 
@@ -21,6 +21,7 @@ from p2pmr.tables.scan import describe
 from p2pmr.tables.schemas import merge_schemas
 from p2pmr.tables.source import Source, format_of
 from p2pmr.tables.system.table import SystemTable
+from p2pmr.tables.times import zone_named
 
 
 class Widening(Struct, frozen=True):
@@ -80,6 +81,7 @@ def statement_of(ctx: p2pmr.Context) -> sql.Statement:
     statement = sql.parse(args.query, args.params, tables)
     for source in statement.sources:
         format_of(source)
+    _zone_name(args.zone)
     return statement
 
 
@@ -97,7 +99,7 @@ def plan_of(ctx: p2pmr.Context) -> sql.Plan:
     is_sampled = not (widening and widening.is_whole) and any(source.paths for source in statement.sources)
     now = ctx.map_arg.now or datetime.fromtimestamp(median_low(ctx.survey["clocks"]), UTC)
     try:
-        plan = sql.plan(statement, schemas, now, ctx.map_arg.zone)
+        plan = sql.plan(statement, schemas, now, _zone_name(ctx.map_arg.zone))
     except BadInput as error:
         if is_sampled and (
             any(map(_has_open_types, schemas)) or _may_be_unsampled(error, statement, ctx.map_arg.query)
@@ -133,6 +135,25 @@ def again_with(widening: Widening) -> p2pmr.Again:
 def _limit_engine(limit: int) -> None:
     """Give DuckDB half of the memory, and leave the rest for reading and encoding. It is slow to repeat."""
     sql.limit_memory(limit // 2)
+
+
+@lru_cache(16)
+def _zone_name(text: str) -> str:
+    """Return the IANA name of a zone. DuckDB takes no offset, so one becomes a zone that always has it."""
+    import zoneinfo
+
+    zone, year = zone_named(text), datetime.now(UTC).year
+    if isinstance(zone, zoneinfo.ZoneInfo):
+        return zone.key
+    assert zone
+    offset = zone.utcoffset(None) or timedelta()
+    hours, rest = divmod(offset, timedelta(hours=1))
+    if not rest:
+        return f"Etc/GMT{-hours:+d}" if hours else "UTC"
+    for name in sorted(zoneinfo.available_timezones()):
+        if all(zoneinfo.ZoneInfo(name).utcoffset(datetime(year, month, 1)) == offset for month in (1, 7)):
+            return name
+    raise BadInput(f"no zone is always at {text}; name one, such as America/St_Johns")
 
 
 def _widening(ctx: p2pmr.Context) -> Widening | None:
