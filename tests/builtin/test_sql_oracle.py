@@ -51,7 +51,11 @@ def compare(pool, rng, **options):
     answered = {peer: tables for peer, tables in rows[seed].items() if peer not in result.missing}
     assert len(answered) == result.answered
     tables = {name: whole(answered, name) for name in "ab"} | {"owners": OWNERS}
-    assert_same(result.value, oracle(fill(query, "a", "b"), tables), ordered, asked)
+    expected = oracle(fill(query, "a", "b"), tables)
+    if "t.*" in query:  # it leaves out a Parquet table's peer, and the files' columns have no one order
+        assert {*expected.column_names, "peer"} == {*result.value.column_names, "peer"}
+        expected = expected.select(result.value.column_names)
+    assert_same(result.value, expected, ordered, asked)
     return result
 
 
