@@ -1,8 +1,10 @@
 """Refuses all that a reader may not do. It allows listed kinds of node, so a new kind is refused too."""
 
+import re
 from typing import Any
 
 from p2pmr.errors import BadInput
+from p2pmr.tables.sql import syntax
 from p2pmr.tables.sql.functions import catalog
 from p2pmr.tables.sql.syntax import Node, is_query, walk
 
@@ -70,9 +72,29 @@ def check(query: Node) -> None:
             _check_table(node)
 
 
+def check_printed(query: Node) -> None:
+    """Raise BadInput unless the text of a resolved query, which is what runs, is allowed too."""
+    parsed = syntax.read(syntax.sql_of(query))
+    if parsed["error"] or len(parsed["statements"]) != 1:
+        raise BadInput("DuckDB cannot read back its own print of this query; write it another way")
+    check(printed := parsed["statements"][0]["node"])
+    if _reads(printed) != _reads(query):
+        raise BadInput("a name in the query is not allowed, since DuckDB would read it as SQL")
+
+
+def _reads(query: Node) -> set[tuple[str, ...]]:
+    """Return the names of the tables and table functions in `query`."""
+    sources = [node for node in walk(query) if node.get("type") in ("BASE_TABLE", "TABLE_FUNCTION")]
+    return {tuple(node.get("function", node)["qualified_name"]["path"]) for node in sources}
+
+
 def _check_expression(node: Node) -> None:
     if node["class"] not in _EXPRESSIONS:
         raise BadInput(f"{node['class']} is not allowed in a query")
+    # DuckDB prints these two names with no quotes, so they could carry SQL past the guard.
+    bare = node.get("identifier", "x"), *(node["qualified_name"]["path"] if node["class"] == "WINDOW" else ())
+    if not all(re.fullmatch(r"\w+", name) for name in bare):
+        raise BadInput("only letters, digits and _ are allowed in the name of a parameter or window function")
     if node.get("export_state"):
         raise BadInput("EXPORT_STATE is not allowed in a query")
     if "function_name" in node:

@@ -69,7 +69,9 @@ def _parse(key: tuple[Any, ...], params: dict[str, Any], sent: dict[str, str]) -
     if unused := sorted(params.keys() - used):
         raise BadInput(f"a value was given for ${', $'.join(unused)}, but the query has no such parameter")
     resolver = _Resolver(params)
-    return Statement(key, resolver.resolve(tree, sent), resolver.scans, params)
+    tree = resolver.resolve(tree, sent)
+    guard.check_printed(tree)
+    return Statement(key, tree, resolver.scans, params)
 
 
 def _tree(query: str) -> Node:
@@ -115,6 +117,11 @@ class _Resolver:
         def change(node: Node) -> Node | None:
             if syntax.is_query(node):
                 return self._query(node, scope)
+            if node.get("type") == "STRUCT_EXTRACT" and "'" in str(
+                node["children"][1].get("literal", {}).get("text")
+            ):
+                # DuckDB would print the key with its apostrophe doubled.
+                return dict(self.resolve(node | {"type": "ARRAY_EXTRACT"}, scope))
             if node.get("type") == "BASE_TABLE":
                 return self._named(node, scope)
             return self._called(node) if node.get("type") == "TABLE_FUNCTION" else None

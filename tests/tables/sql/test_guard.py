@@ -10,7 +10,7 @@ from sql_peers import ask
 
 from p2pmr.errors import BadInput
 from p2pmr.tables import sql
-from p2pmr.tables.sql import engine, sources
+from p2pmr.tables.sql import engine, guard, sources, syntax
 
 secret_table = pa.table({"secret": ["hunter2"]})
 
@@ -140,6 +140,19 @@ def test_no_table_function_of_duckdbs_runs_but_the_generators():
             if not sql.parse(f"FROM \"{name}\"('x')").sources:
                 allowed.add(name)
     assert allowed == set(sources.GENERATORS)
+
+
+@pytest.mark.parametrize("query", ['SELECT "{}"(1) OVER ()', 'SELECT $"{}"'])
+def test_a_name_that_duckdb_prints_without_quotes_cannot_carry_sql(query):
+    query = query.format("1, name FROM duckdb_settings() --")
+    with pytest.raises(BadInput, match="only letters, digits and _"):
+        sql.parse(query)
+    with pytest.raises(BadInput, match="DuckDB would read it as SQL"):
+        guard.check_printed(syntax.query_of(query))
+
+
+def test_a_key_may_have_an_apostrophe():
+    assert ask("""SELECT ('{"it''s": 1}'::JSON)."it's" AS x""", {}).to_pylist() == [{"x": "1"}]
 
 
 def test_names_and_strings_stay_text():
