@@ -21,6 +21,8 @@ from p2pmr.tables.times import Window
 _LONGEST_REPEAT = 2 * 3600 * 10**6
 SAMPLE_FILES = 8
 SAMPLE_BYTES = 1 << 17
+NAMES_SAMPLE_BYTES = 1 << 12
+"""Enough for a format that fixes its types, where a sample shows only which columns there are."""
 _WITH_FOLDER_COLUMNS = ("csv", "json")
 
 
@@ -39,10 +41,12 @@ def describe(reader: Reader, source: Source, *, whole: bool = False) -> pa.Schem
 def _sample(reader: Reader, format: TextFormat) -> Iterator[Batch]:
     """Yield the first rows of a few files, from all over the list."""
     read, splits = share(reader, format)
+    is_typed = format.other_columns is not None and pa.null() not in format.schema.types
+    size = NAMES_SAMPLE_BYTES if is_typed else SAMPLE_BYTES
     for split in splits[:: len(splits) // SAMPLE_FILES + 1]:
         with suppress(BadInput):  # the scan meets it again, and names it
             for run in islice(runs(format, read, split), 1):
-                start = run.text[: run.text.find(b"\n", SAMPLE_BYTES) + 1]
+                start = run.text[: run.text.find(b"\n", size) + 1]
                 end = run.parser.end_of_records(start) if start else None
                 yield Batch(format, [run._replace(text=run.text[: end or None])], None)
 

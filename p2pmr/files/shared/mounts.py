@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from p2pmr.files.shared.folders import DECLARED, Folder
@@ -45,7 +46,7 @@ class Mounts:
                 open("/proc/self/mountinfo", "rb") as mounts,
                 open("/proc/sys/kernel/random/boot_id") as boot,
             ):
-                return Mounts(mounts.read(), boot.read().strip().encode())
+                return _parsed(mounts.read(), boot.read().strip().encode())
         except OSError:  # nothing can be proved, so this peer's folders are like no other's
             return Mounts(b"", peer.encode().hex().encode())
 
@@ -89,6 +90,10 @@ def served(peer: str, data_dirs: Sequence[bytes], declared: Declared) -> tuple[F
     for root in data_dirs:  # an automounter mounts a folder, and keeps it mounted, while it is looked into
         os.path.isdir(root + b"/.")
     return tuple(Mounts.here(peer).served(data_dirs, declared).values()) if data_dirs else ()
+
+
+_parsed = lru_cache(1)(Mounts)
+"""Every map that reads files asks for the mounts, which seldom change."""
 
 
 def _mount(row: list[bytes], boot: bytes) -> _Mount:
