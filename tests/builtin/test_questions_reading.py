@@ -400,6 +400,13 @@ def test_top_by_a_number(ask, rank, order):
     assert ask(Top, "", by="1")["top"] == []
 
 
+def test_top_by_is_the_same_when_folded_in_parts(ask, monkeypatch):
+    text = "".join(f"{n * n % 23} {n}\n" for n in range(90))
+    whole = ask(Top, text, column="1", by="2", limit=30)
+    monkeypatch.setattr(ranking, "MOST_ROWS_AT_ONCE", 4)
+    assert ask(Top, text, column="1", by="2", limit=30) == whole
+
+
 def test_top_by_is_refused_past_its_size(ask, monkeypatch):
     monkeypatch.setattr(ranking, "MAX_BYTES", 500)
     with pytest.raises(BadInput, match="too many different values for --by"):

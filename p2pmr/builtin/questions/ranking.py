@@ -16,6 +16,8 @@ from p2pmr.common import aggregation
 from p2pmr.errors import BadInput
 
 MAX_BYTES = 200 << 20
+MOST_ROWS_AT_ONCE = 250_000
+"""Arrow takes several times the size of the rows that it folds, so a larger table is folded in parts."""
 _DECIMAL = pa.decimal256(76, 30)
 _FOLDS = {"count": "sum", "sum": "sum", "max": "max"}
 
@@ -34,12 +36,19 @@ class Totals(Summary):
         self._add_table(pa.table(columns, schema=self.schema))
 
     def merge(self, other: Self) -> None:
-        self._add_table(other.table)
+        for start in range(0, len(other.table), MOST_ROWS_AT_ONCE):
+            self._add_table(other.table[start : start + MOST_ROWS_AT_ONCE])
 
     def _add_table(self, table: pa.Table) -> None:
-        rows = pa.concat_tables([self.table, table]).to_reader()
-        self.table = aggregation.by_key(rows, ["group", "value"], _FOLDS)
-        self.batch_bytes = max(Summary.batch_bytes, self.table.nbytes // 4)
+        changed, unchanged = self.table, self.table[:0]
+        if len(self.table) > MOST_ROWS_AT_ONCE:
+            is_changed = pc.is_in(self.table["value"], table["value"])
+            changed, unchanged = self.table.filter(is_changed), self.table.filter(pc.invert(is_changed))
+        self.table = unchanged  # which frees the old rows before the fold
+        folded = aggregation.by_key(
+            pa.concat_tables([changed, table]).to_reader(), ["group", "value"], _FOLDS
+        )
+        self.table = pa.concat_tables([unchanged, folded])
         if self.table.nbytes > MAX_BYTES:
             raise BadInput(
                 "too many different values for --by (an access log's path has fewer than its url): "
