@@ -7,7 +7,7 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from time import monotonic
 from typing import NamedTuple
@@ -17,6 +17,8 @@ from p2pmr.process.process_tree import SEARCH_AFTER_SECONDS, ProcessTree, exit_p
 
 _READ_BYTES = 1 << 16
 _STREAMS = ("stdout", "stderr")
+QUICK_SECONDS = 0.1
+"""For this long, a program is taken to be running while its stdout is open. Most need no other watch."""
 DRAIN_SECONDS = 1.0
 """How long the streams may stay open after the program has exited, as when it writes through a `tee`."""
 
@@ -83,14 +85,14 @@ async def run_command(
                 on_output("stderr", message)
             return Completed(127 if isinstance(error, FileNotFoundError) else 126, b"", message)
         in_time = cancelled = False
-        deadline = monotonic() + timeout
+        deadline, exit_ = monotonic() + timeout, cleanup.enter_context(contextlib.closing(_Exit(process)))
         try:
             stdout.start()
             stderr.start()
             if source:
                 source.start()
-            exited = cleanup.enter_context(_exit_event(process))
-            in_time = await _is_set_within(exited, deadline - monotonic())
+            await _is_set_within(stdout.ended, min(QUICK_SECONDS, timeout))
+            in_time = await exit_.within(deadline - monotonic())
         except asyncio.CancelledError:
             if not return_on_cancel:
                 raise
@@ -99,7 +101,7 @@ async def run_command(
             tree.let_go() if in_time else tree.stop()
             stdout.is_stopped = stderr.is_stopped = not in_time
         if not in_time and (left := min(linger, deadline + linger - monotonic())) > 0:
-            await _is_set_within(exited, left)
+            await exit_.within(left)
         if in_time and (stdout.is_open or stderr.is_open):
             try:
                 await _await_ends((stdout, stderr), deadline)
@@ -132,21 +134,32 @@ async def _await_ends(outputs: Sequence["_Output"], deadline: float) -> None:
             await _is_set_within(output.ended, left)
 
 
-@contextlib.contextmanager
-def _exit_event(process: "subprocess.Popen[bytes]") -> Iterator[asyncio.Event]:
-    """Yield an event that is set once the process has exited and has been reaped."""
-    exited, loop, pipe = asyncio.Event(), asyncio.get_running_loop(), exit_pipe(process)
+class _Exit:
+    """Waits for a process to exit. That takes a thread, unless it has exited already."""
 
-    def on_exit() -> None:
-        loop.remove_reader(pipe)  # it stays readable, and would keep the loop spinning
-        exited.set()
+    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
+        self._process, self._loop = process, asyncio.get_running_loop()
+        self._exited, self._pipe = asyncio.Event(), -1
 
-    loop.add_reader(pipe, on_exit)
-    try:
-        yield exited
-    finally:
-        loop.remove_reader(pipe)
-        os.close(pipe)
+    async def within(self, seconds: float) -> bool:
+        """Return whether the process has exited and has been reaped, after this long at most."""
+        self._watch()
+        return self._pipe < 0 or await _is_set_within(self._exited, seconds)
+
+    def close(self) -> None:
+        self._watch()  # the thread reaps a process that is still ending
+        if self._pipe >= 0:
+            self._loop.remove_reader(self._pipe)
+            os.close(self._pipe)
+
+    def _watch(self) -> None:
+        if self._pipe < 0 and self._process.poll() is None:
+            self._pipe = exit_pipe(self._process)
+            self._loop.add_reader(self._pipe, self._on_exit)
+
+    def _on_exit(self) -> None:
+        self._loop.remove_reader(self._pipe)  # it stays readable, and would keep the loop spinning
+        self._exited.set()
 
 
 async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
