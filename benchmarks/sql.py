@@ -85,7 +85,7 @@ def rows_of(client: p2pmr.Client, query: str) -> Rows:
 
 
 def warm_seconds(call: Callable[[], object], expected: object, runs: int = 3) -> float:
-    return median_seconds(call, lambda answer: answer == expected, warm_ups=1, runs=runs)
+    return median_seconds(call, lambda answer: answer == expected, warm_ups=1, runs=runs, seconds=1)
 
 
 @contextmanager
@@ -111,9 +111,11 @@ def formats(megabytes: float, scratch: Path) -> None:
                     "Dask": sql_rivals.dask_call,
                 }
             work = f"{name}, {file.stat().st_size / 1e6:.0f} MB"
-            rows += [
-                (work, ours, rival, warm_seconds(call(file), expected)) for rival, call in rivals.items()
-            ]
+            for rival, call in rivals.items():
+                runs = (
+                    1 if (rival, suffix) == ("Dask", ".jsonl") else 3
+                )  # that one takes a quarter of a minute
+                rows.append((work, ours, rival, warm_seconds(call(file), expected, runs)))
     print_comparisons(rows)
 
 
