@@ -17,6 +17,7 @@ from p2pmr.errors import BadInput
 from p2pmr.files import Access
 from p2pmr.queries.execution import catalog, convert
 from p2pmr.queries.execution.calls import Call, Host
+from p2pmr.queries.execution.payload import Payload, PayloadLike, payload_of
 from p2pmr.queries.execution.runner import Runner
 from p2pmr.queries.node import events, trees
 from p2pmr.queries.node.outcome import Outcome
@@ -42,12 +43,15 @@ def run(
     on: str | None = None,
     seed: int = 0,
     partial: bool = False,
+    payload: PayloadLike | None = None,
 ) -> Result:
     """Run the task as a local pool would, but in this thread, where mocks and breakpoints work.
 
     `peers` is a number, or names with their tags. The seed picks the order of the fold.
     """
-    return _run(task, map_arg, False, peers, gen_arg, reduce_arg, on, seed, partial).result
+    return _run(
+        task, map_arg, False, peers, gen_arg, reduce_arg, on, seed, partial, payload_of(payload)
+    ).result
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,9 +75,10 @@ def stream(
     on: str | None = None,
     seed: int = 0,
     partial: bool = False,
+    payload: PayloadLike | None = None,
 ) -> Streamed:
     """Run the task to its end as `run` does, and keep the items that its maps emit."""
-    return _run(task, map_arg, True, peers, gen_arg, reduce_arg, on, seed, partial)
+    return _run(task, map_arg, True, peers, gen_arg, reduce_arg, on, seed, partial, payload_of(payload))
 
 
 def _run(
@@ -86,13 +91,15 @@ def _run(
     on: str | None,
     seed: int,
     partial: bool,
+    payload: Payload | None,
 ) -> Streamed:
     tags = {f"p{index}": {} for index in range(peers)} if isinstance(peers, int) else peers
     if not tags:
         raise BadInput("a pool needs at least one peer")
     query = Query("test", "", TIMEOUT, values.encode(map_arg), values.encode(reduce_arg), on, streams=streams)
+    query = msgspec.structs.replace(query, payload=payload.info if payload else None)
     with tempfile.TemporaryDirectory() as listings:
-        pool = _Pool(task, tags, os.fsencode(listings), seed)
+        pool = _Pool(task, tags, os.fsencode(listings), seed, payload)
         result = pool.ask(query, values.encode(gen_arg))
     return Streamed(pool.items, dataclasses.replace(result, partial=partial))
 
@@ -146,6 +153,11 @@ def check_reduce(
 class _Outlet(NamedTuple):
     peer: str
     items: list[tuple[str, Any]]
+    payload: Payload | None
+
+    def ask(self, question: bytes) -> bytes:
+        first = msgspec.msgpack.decode(question)[0]
+        return msgspec.msgpack.encode([self.payload.block(first)] if self.payload else [])
 
     def write(self, data: bytes) -> None:
         self.items.extend((self.peer, values.decode(item)) for item in Parser().add(data))
@@ -158,9 +170,14 @@ class _Pool:
     """The simulator's network, with the task's real code as the work."""
 
     def __init__(
-        self, cls: type[Task], tags: Mapping[str, Mapping[str, str]], listings: bytes, seed: int
+        self,
+        cls: type[Task],
+        tags: Mapping[str, Mapping[str, str]],
+        listings: bytes,
+        seed: int,
+        payload: Payload | None,
     ) -> None:
-        self._task, self._listings = catalog.describe_in_place(cls), listings
+        self._task, self._listings, self._payload = catalog.describe_in_place(cls), listings, payload
         self.tasks = [convert.traits_of(self._task, None)]
         self.items: list[tuple[str, Any]] = []
         self._runners = {name: Runner(cls, _host(name, own)) for name, own in tags.items()}
@@ -179,7 +196,7 @@ class _Pool:
         call = msgspec.structs.replace(
             convert.call_for(work, os.getcwdb(), self._listings), deadline=monotonic() + TIMEOUT
         )
-        outcome = self._runners[peer].run_blocking(call, _Outlet(peer, self.items))
+        outcome = self._runners[peer].run_blocking(call, _Outlet(peer, self.items, self._payload))
         return convert.event_for(work, call, outcome, peer), 0.0
 
     def ask(self, query: Query, gen_arg: bytes) -> Result:

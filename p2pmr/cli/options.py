@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -31,6 +32,10 @@ tasks = click.option(
 data_dirs = click.option(
     "--data-dir", "data_dirs", metavar="DIR", multiple=True, help="Serve files only from here. May repeat."
 )
+
+
+def payload(help: str) -> Callable[[_Command], _Command]:
+    return click.option("--payload-file", "payload", type=Path, metavar="FILE", help=help)
 
 
 def target(help: str) -> Callable[[_Command], _Command]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from p2pmr.cli import options
 from p2pmr.cli.query_options import QueryOptions, query_options
 from p2pmr.errors import BadInput, UnknownTask
 
@@ -27,6 +28,7 @@ class _KeepsSeparator(click.Command):
 @click.option("--map-arg", metavar="JSON", help="The argument of map, in place of or beside ARGs.")
 @click.option("--gen-arg", metavar="JSON", help="The argument of generate_tree.")
 @click.option("--reduce-arg", metavar="JSON", help="The argument of reduce.")
+@options.payload("A file of any size, which each map reads as ctx.payload.")
 @click.option("--trace", is_flag=True, help="Also show the query's tree, with a time for each peer.")
 @click.option("--help", "wants_help", is_flag=True, help="Show this message, or after TASK the task's own.")
 @click.argument("words", metavar="TASK [ARG]...", nargs=-1, type=click.UNPROCESSED)
@@ -53,7 +55,7 @@ def run(opts: QueryOptions, trace: bool, wants_help: bool, words: tuple[str, ...
 
     name, words = words[0], words[1:]
     shipped = shipping.task_in(name) if shipping.is_file(name) else None
-    for key in given:
+    for key in ("map_arg", "gen_arg", "reduce_arg"):
         given[key] = argument_text.from_json(f"--{key.replace('_', '-')}", given[key])
     if wants_help:
         click.echo(task_arguments.help_for(shipped or _describe(name, opts)))

@@ -13,6 +13,7 @@ from p2pmr.queries.execution.calls import Field
 
 RUN_FLAGS = frozenset({"--peer", "--local", "--tasks", "--on", "--alive", "--dry-run", "--timeout", "--json"})
 RUN_FLAGS |= {"--insecure", "--bundle", "--map-arg", "--gen-arg", "--reduce-arg", "--trace", "--help"}
+RUN_FLAGS |= {"--payload-file"}
 """The options of `run`. A task's field with one of these names gets the flag --task-NAME."""
 
 

@@ -14,7 +14,7 @@ from p2pmr.process.budget import Budget
 from p2pmr.process.children import Child
 from p2pmr.process.loop_channel import LoopChannel
 from p2pmr.process.prints import Printed, Prints
-from p2pmr.process.warm_child import PART, RETIRES, STAYS
+from p2pmr.process.warm_child import PART, QUESTION, RETIRES, STAYS
 
 MAX_CHILDREN = 32
 URGENT_CHILDREN = 4
@@ -40,12 +40,13 @@ Done = Callable[[bytes | Crash | None], None]
 
 
 class Sink(Protocol):
-    """Takes the parts that a call sends before its reply. The call is held up while the sink is full."""
+    """Takes the parts and questions that a call sends before its reply. A full sink holds the call up."""
 
     @property
     def is_full(self) -> bool: ...
     def write(self, data: bytes) -> None: ...
     def on_room(self, callback: Callable[[], object]) -> None: ...
+    def put_question(self, question: bytes, answer: Callable[[bytes], None]) -> None: ...
 
 
 @dataclass(eq=False, slots=True)
@@ -301,6 +302,11 @@ class _WarmChild:
         state = message[:1]
         if state == PART:
             self._pass_on(message[1:])
+            return
+        if state == QUESTION:
+            if self.call and self.call.sink:
+                self._sends_parts = True
+                self.call.sink.put_question(message[1:], self.channel.send)
             return
         self._resume()
         self.since, self._sends_parts = monotonic(), False

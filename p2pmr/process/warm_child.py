@@ -15,6 +15,8 @@ STAYS, HAS_FORKED, RETIRES = b"s", b"f", b"r"
 """The first byte of a reply. A child that has forked stays too, but may have left a daemon behind."""
 PART = b"p"
 """The first byte of what a call sends before its reply."""
+QUESTION = b"q"
+"""The first byte of what a call sends to get one message back."""
 MAX_PEAK_KIB = 2 << 20
 MAX_OPEN_FILES = 256
 
@@ -25,6 +27,8 @@ class Parts:
     def __init__(self, parent: Channel) -> None:
         self._parent: Channel | None = parent
         self._lock, self._pid = threading.Lock(), os.getpid()
+        self.is_owed_answer = False
+        """Whether a question was interrupted, so that its answer could be taken for the next message."""
 
     def write(self, data: bytes) -> None:
         """Send a part. This blocks while the parent takes none."""
@@ -34,6 +38,19 @@ class Parts:
             if self._parent is None:
                 raise RuntimeError("the map has ended, so it can emit no more")
             self._parent.send(PART, data)
+
+    def ask(self, question: bytes) -> bytes:
+        """Send a question, and wait for the parent's answer."""
+        if os.getpid() != self._pid:
+            raise RuntimeError("a process that the map started cannot read the payload")
+        with self._lock:
+            if self._parent is None or self.is_owed_answer:
+                raise RuntimeError("the map has ended or was interrupted, so it can read no more payload")
+            self.is_owed_answer = True
+            self._parent.send(QUESTION, question)
+            answer = self._parent.receive()
+            self.is_owed_answer = False
+            return answer
 
     async def drain(self) -> None:
         """Return at once, since `write` has waited."""
@@ -64,7 +81,7 @@ def serve(parent: Channel, prepare: Callable[[bytes], Callable[[bytes, Parts], b
             with contextlib.suppress(OSError, ValueError):
                 sys.stdout.flush()
             signal.alarm(0)
-            leaked = _peak_kib() > limit or _many_files_open() or _has_children()
+            leaked = parts.is_owed_answer or _peak_kib() > limit or _many_files_open() or _has_children()
             parent.send(RETIRES if leaked else HAS_FORKED if _has_reaped() else STAYS, reply)
             del reply  # or it stays while the child is idle, and during its next call
     os._exit(0)  # threads that a call left behind must not keep the process

@@ -9,6 +9,8 @@ import msgspec
 from p2pmr import values
 
 if TYPE_CHECKING:
+    import io
+
     import pyarrow as pa
 
     from p2pmr.files import Reader
@@ -101,6 +103,8 @@ class Context(ABC):
     """The value of the `Again` that `finish` returned, or None in a query's first run."""
     streaming: bool
     """Whether the caller takes the items of `emit`."""
+    payload: "io.BufferedReader"
+    """In `map`: the caller's payload, as a binary file. It is fetched as it is read, and checked first."""
     memory_limit: int | None
     """The resident bytes at which the peer ends this task's processes, if it does."""
     cache: MutableMapping[Any, Any]

@@ -1,6 +1,7 @@
 """`Client` and `AsyncClient`: run queries on a pool through any of its peers."""
 
 import asyncio
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -16,13 +17,16 @@ from p2pmr.queries.client.request import Options, Presence, Runnable, Target
 from p2pmr.queries.client.sql import Params, SqlOptions, SqlResult
 from p2pmr.queries.client.streams import AsyncStream, Stream
 from p2pmr.queries.execution import catalog
+from p2pmr.queries.execution.payload import payload_of
 from p2pmr.queries.net import encoding
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net.connection import AsyncConnection, BlockingConnection, Connection, complete
 from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.failover import PATIENCE_SECONDS, Failover
 from p2pmr.queries.net.item_queue import ItemQueue
-from p2pmr.queries.net.stopper import Stopper
+from p2pmr.queries.net.stopper import Progress, Stopper
+from p2pmr.queries.net.supply import LocalSupply, Supply
+from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.result import MemberInfo, Result
 from p2pmr.queries.trust.credentials import Credentials
 
@@ -68,19 +72,39 @@ class _Base:
         items: ItemQueue | None = None,
         follow: bool = False,
     ) -> Result:
-        ask = request.ask_for(task, map_arg, options, items is not None, follow)
+        payload = payload_of(options.get("payload"))
+        ask = request.ask_for(task, map_arg, options, items is not None, follow, payload)
+        progress, stopper = options.get("progress"), options.get("stopper") or Stopper()
+        if payload is None:
+            result = await self._ask(ask, progress, stopper, items, None)
+        else:
+            supply = LocalSupply(payload, inner := Stopper())  # the caller's stopper may serve other queries
+            with contextlib.ExitStack() as cleanup:
+                cleanup.callback(stopper.listen(inner.stop))
+                result = await self._ask(ask, progress, inner, items, supply)
+            if supply.error:
+                raise supply.error
+        return dataclasses.replace(result, form=ask.form, partial=options.get("partial", False))
+
+    async def _ask(
+        self,
+        ask: Ask,
+        progress: Progress | None,
+        stopper: Stopper,
+        items: ItemQueue | None,
+        supply: Supply | None,
+    ) -> Result:
+        """Run a query, and sign it if it needs that."""
         if ask.query.code or ask.query.task in self._signed_tasks:
             ask = request.signed(ask, self.credentials)
-        progress, stopper = options.get("progress"), options.get("stopper") or Stopper()
         try:
-            result = await self._peers.run(ask, progress, stopper, items=items)
+            return await self._peers.run(ask, progress, stopper, items=items, supply=supply)
         except Unsigned as refusal:
             if ask.signature or ask.query.code:
                 raise
             self._signed_tasks.add(ask.query.task)
             ask = request.signed(replace(ask, resumed=refusal.resumed), self.credentials)
-            result = await self._peers.run(ask, progress, stopper, items=items)
-        return dataclasses.replace(result, form=ask.form, partial=options.get("partial", False))
+            return await self._peers.run(ask, progress, stopper, items=items, supply=supply)
 
     async def _sql(self, query: str, params: Params, options: SqlOptions) -> SqlResult:
         return SqlResult.of(await self._run("sql", *sql.split(query, params, options)))
@@ -180,6 +204,8 @@ class AsyncClient(_Base):
         follow: bool = False,
     ) -> Result:
         task = await asyncio.to_thread(request.resolved, task) if request.is_file(task) else task
+        if (given := options.get("payload")) is not None:
+            options = {**options, "payload": await asyncio.to_thread(payload_of, given)}
         return await super()._run(task, map_arg, options, items, follow)
 
     async def sql(self, query: str, params: Params = None, **options: Unpack[SqlOptions]) -> SqlResult:

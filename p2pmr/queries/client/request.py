@@ -10,6 +10,7 @@ from p2pmr.common import addresses
 from p2pmr.errors import BadInput
 from p2pmr.queries.execution import shipping
 from p2pmr.queries.execution.calls import TaskInfo
+from p2pmr.queries.execution.payload import Payload, PayloadLike
 from p2pmr.queries.net import encoding
 from p2pmr.queries.net.stopper import Progress, Stopper
 from p2pmr.queries.node.ask import Ask
@@ -29,6 +30,8 @@ class Options(TypedDict, total=False):
 
     gen_arg: Any
     reduce_arg: Any
+    payload: PayloadLike | None
+    """Bytes or a file of any size, which each map can read as `ctx.payload`."""
     on: Target
     alive: bool
     """Leave out peers that are stopped or known to be dead."""
@@ -64,7 +67,12 @@ def signed(ask: Ask, own: Credentials | None) -> Ask:
 
 
 def ask_for(
-    runnable: Runnable, map_arg: Any, options: Options, streams: bool = False, follows: bool = False
+    runnable: Runnable,
+    map_arg: Any,
+    options: Options,
+    streams: bool = False,
+    follows: bool = False,
+    payload: Payload | None = None,
 ) -> Ask:
     task = resolved(runnable)
     if unknown := options.keys() - Options.__optional_keys__:
@@ -86,6 +94,7 @@ def ask_for(
         code=code,
         streams=streams,
         follows=follows,
+        payload=payload.info if payload else None,
     )
     gen_arg = encoding.encode_argument("gen_arg", options.get("gen_arg"))
     return encoding.new_ask(query, gen_arg=gen_arg, form=form, trace=bool(options.get("trace")))

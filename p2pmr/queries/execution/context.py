@@ -3,6 +3,7 @@
 # To mypy a cached_property is read-only, and so cannot stand for an attribute.
 # mypy: disable-error-code="override"
 
+import io
 import os
 from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from functools import cached_property
@@ -36,13 +37,16 @@ NO_STREAM = (
 
 
 class Outlet(Protocol):
-    """Where a map's items go."""
+    """Where a map's items go, and its payload comes from."""
 
     def write(self, data: bytes) -> None:
         """Take an item. Wait until there is room for it, if this thread may."""
 
     async def drain(self) -> None:
         """Wait until there is room for more."""
+
+    def ask(self, question: bytes) -> bytes:
+        """Wait for blocks of the payload, as `PayloadFile` asks for them."""
 
 
 class CallContext(Context):
@@ -168,6 +172,18 @@ class CallContext(Context):
         except BadInput as error:
             raise BadInput(f"map emitted what cannot be sent: {error}") from None
         self._outlet.write(framed(data))
+
+    @cached_property
+    def payload(self) -> io.BufferedReader:
+        from p2pmr.queries.execution.payload_file import PayloadFile
+
+        if self._call.method != "map":
+            raise BadInput(f"the payload can be read in map only, not in {self._call.method}")
+        if not (self._outlet and (info := self._call.query.payload)):
+            raise BadInput(
+                "the task reads a payload, and this query has none; give --payload-file or payload="
+            )
+        return io.BufferedReader(PayloadFile(info, self._outlet.ask))
 
     async def drain(self) -> None:
         if self._outlet:

@@ -1,7 +1,9 @@
-"""Takes the items of one running map, and hands them to the node as fast as the node wants them."""
+"""Joins one running map to the node: hands over its items as the node wants them, and fetches its blocks."""
 
 import asyncio
 from collections.abc import Callable
+
+import msgspec
 
 from p2pmr.errors import BadInput
 
@@ -12,7 +14,9 @@ MAX_WAITING_BYTES = 32 << 20
 class MapOutlet:
     """An `Outlet` on the peer's loop. What a map writes in one turn of the loop is handed over together."""
 
-    def __init__(self, hand_over: Callable[[bytes], None]) -> None:
+    def __init__(self, hand_over: Callable[[bytes], None], want: Callable[[tuple[int, ...]], None]) -> None:
+        self._want = want
+        self._answer: Callable[[bytes], None] | None = None
         self._hand_over, self._loop = hand_over, asyncio.get_running_loop()
         self._buffer = bytearray()
         self._is_wanted, self._is_closed = True, False
@@ -38,6 +42,19 @@ class MapOutlet:
         while self.is_full:
             self.on_room((room := asyncio.Event()).set)
             await room.wait()
+
+    def ask(self, question: bytes) -> bytes:
+        raise BadInput("a map that is inline or async cannot wait for a payload; make it a plain method")
+
+    def put_question(self, question: bytes, answer: Callable[[bytes], None]) -> None:
+        """Take the numbers of the blocks that a map in a child wants."""
+        self._answer = answer
+        self._want(msgspec.msgpack.decode(question, type=tuple[int, ...]))
+
+    def give(self, blocks: tuple[bytes, ...]) -> None:
+        answer, self._answer = self._answer, None
+        if answer:
+            answer(msgspec.msgpack.encode(blocks))
 
     def on_room(self, callback: Callable[[], object]) -> None:
         """Call back once, when the waiting items have been handed over."""

@@ -17,6 +17,7 @@ from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net.item_queue import ItemQueue
 from p2pmr.queries.net.mapreduce_pb2_grpc import MapReduceStub
 from p2pmr.queries.net.stopper import Progress, Stopper
+from p2pmr.queries.net.supply import Supply
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.result import Result
 from p2pmr.queries.trust.credentials import Credentials
@@ -34,21 +35,30 @@ _STOP = wire.RunRequest(stop=True)
 class Conversation:
     """Holds the caller's side of one Run call, and does no I/O. The other side is `MapReduceService.Run`."""
 
-    def __init__(self, ask: Ask, progress: Progress | None, items: ItemQueue | None = None) -> None:
-        self.ask, self._progress, self._items = ask, progress, items
+    def __init__(
+        self,
+        ask: Ask,
+        progress: Progress | None,
+        items: ItemQueue | None = None,
+        supply: Supply | None = None,
+    ) -> None:
+        self.ask, self._progress, self._items, self._supply = ask, progress, items, supply
+        self._send: Callable[[wire.RunRequest], object] = lambda request: None
         self.asked = False
         self.result: Result | None = None
         self._chunks: list[bytes] = []
 
     @property
     def must_hang_up(self) -> bool:
-        """Whether the reply to a stream has come. Its peer leaves it to the caller to end the call."""
-        return self.result is not None and self._items is not None
+        """Whether the reply has come in a call on which the caller may still write. The caller ends that."""
+        return self.result is not None and bool(self._items or self._supply)
 
     def seconds_left(self) -> float:
         return self.ask.deadline + min(GRACE_SECONDS, 1 + self.ask.query.timeout / 2) - monotonic()
 
-    def send_credits_by(self, send: Callable[[wire.RunRequest], object]) -> None:
+    def send_by(self, send: Callable[[wire.RunRequest], object]) -> None:
+        """Set the function by which credits and blocks are sent."""
+        self._send = send
         if self._items:
             self._items.credit = lambda credits: send(
                 wire.RunRequest(credits=msgspec.msgpack.encode(credits))
@@ -66,10 +76,15 @@ class Conversation:
             self._progress(event.progress.answered, event.progress.expected)
         elif kind == "items" and self._items:
             self._items.put_encoded(event.items)
+        elif kind == "wanted" and self._supply:
+            self._supply(list(event.wanted.numbers), self._give)
         elif kind == "reply":
             self.result = encoding.result_from(event.reply, b"".join(self._chunks))
             self._chunks.clear()
         return None
+
+    def _give(self, number: int, data: bytes) -> None:
+        self._send(wire.RunRequest(block=wire.PayloadBlock(number=number, data=data)))
 
 
 class _Connection(abc.ABC):
@@ -132,7 +147,7 @@ class BlockingConnection(_Connection):
                 for event in call:
                     if request := conversation.receive(event):
                         outbox.put(request)
-                        conversation.send_credits_by(outbox.put)
+                        conversation.send_by(outbox.put)
                         cleanup.callback(stopper.listen(lambda: outbox.put(_STOP)))
                     elif conversation.must_hang_up:
                         break
@@ -221,7 +236,7 @@ class AsyncConnection(_Connection):
                 async for event in call:
                     if request := conversation.receive(event):
                         await say(request)
-                        conversation.send_credits_by(post)
+                        conversation.send_by(post)
                         cleanup.callback(stopper.listen(lambda: loop.call_soon_threadsafe(post, _STOP)))
                     elif conversation.must_hang_up:
                         break

@@ -11,6 +11,7 @@ from p2pmr.errors import Error, Refused, Unreachable, Unsigned
 from p2pmr.queries.net.connection import Connection, Conversation
 from p2pmr.queries.net.item_queue import ItemQueue
 from p2pmr.queries.net.stopper import Progress, Stopper
+from p2pmr.queries.net.supply import Supply
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.result import Result
 
@@ -42,6 +43,7 @@ class Failover:
         stopper: Stopper,
         origins: Sequence[int] = (),
         items: ItemQueue | None = None,
+        supply: Supply | None = None,
     ) -> Result:
         """Run a query. Each later peer is told that it may have begun, so that no map runs twice.
 
@@ -53,7 +55,7 @@ class Failover:
             nonlocal resumed
             resumable, origin = ask.resumable or place < last, origins[place] if origins else 0
             conversation = Conversation(
-                replace(ask, resumed=resumed, resumable=resumable, origin=origin), progress, items
+                replace(ask, resumed=resumed, resumable=resumable, origin=origin), progress, items, supply
             )
             try:
                 return await connection.run(conversation, stopper)

@@ -1,7 +1,7 @@
 """Packs one link's messages into batches, and unpacks them. It does no I/O.
 
 Small frames all leave in the next batch. Large ones go a chunk a batch, so they starve nothing. So do
-the items of streams, of which a whole window may be waiting.
+the items of streams and the blocks of payloads, of which a whole window may be waiting.
 Each message comes out with an upper bound on how long ago it was sent, though the two ends share no
 clock: a batch says what time the receiver's clock had at least reached when the batch left.
 """
@@ -12,7 +12,7 @@ from typing import Annotated
 import msgspec
 
 from p2pmr.queries.net.mapreduce_pb2 import Batch
-from p2pmr.queries.node.messages import AnyMessage, Items
+from p2pmr.queries.node.messages import AnyMessage, Block, Echo, Items
 from p2pmr.values import MAX_VALUE_BYTES
 
 CHUNK_BYTES = 128 << 10
@@ -22,6 +22,7 @@ DRIFT = 2e-4
 """How fast two clocks may run apart."""
 MAX_CLOCK_ERROR = 0.5
 
+_BULK = Items, Block, Echo
 _Time = Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)]
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(tuple[_Time, AnyMessage]).decode
@@ -53,7 +54,7 @@ class Framer:
             or len(self._small) + len(self._bulk) >= MAX_WAITING_FRAMES
         ):
             raise LinkError("too much is waiting to be sent")
-        if isinstance(message, Items):
+        if isinstance(message, _BULK):
             self._bulk.append(frame)
         elif len(frame) > CHUNK_BYTES:
             self._large.append(memoryview(frame))

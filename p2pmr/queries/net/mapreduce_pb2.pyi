@@ -34,6 +34,14 @@ class StartRequest(_message.Message):
     trace: bool
     def __init__(self, task_name: _Optional[str] = ..., map_arg_json: _Optional[str] = ..., gen_arg_json: _Optional[str] = ..., reduce_arg_json: _Optional[str] = ..., on: _Optional[str] = ..., timeout: _Optional[float] = ..., query_id: _Optional[str] = ..., alive: _Optional[bool] = ..., signed_query: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., follow: _Optional[bool] = ..., trace: _Optional[bool] = ...) -> None: ...
 
+class SendRequest(_message.Message):
+    __slots__ = ("start", "data")
+    START_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    start: StartRequest
+    data: bytes
+    def __init__(self, start: _Optional[_Union[StartRequest, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
 class StartReply(_message.Message):
     __slots__ = ("value_json", "complete", "answered", "missing", "failed", "skipped", "stopped_early", "height", "elapsed", "why_missing", "notes", "tree")
     class FailedEntry(_message.Message):
@@ -109,14 +117,30 @@ class Edge(_message.Message):
     def __init__(self, parent: _Optional[str] = ..., child: _Optional[str] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class RunRequest(_message.Message):
-    __slots__ = ("ask", "stop", "credits")
+    __slots__ = ("ask", "stop", "credits", "block")
     ASK_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
     CREDITS_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_FIELD_NUMBER: _ClassVar[int]
     ask: AskEnvelope
     stop: bool
     credits: bytes
-    def __init__(self, ask: _Optional[_Union[AskEnvelope, _Mapping]] = ..., stop: _Optional[bool] = ..., credits: _Optional[bytes] = ...) -> None: ...
+    block: PayloadBlock
+    def __init__(self, ask: _Optional[_Union[AskEnvelope, _Mapping]] = ..., stop: _Optional[bool] = ..., credits: _Optional[bytes] = ..., block: _Optional[_Union[PayloadBlock, _Mapping]] = ...) -> None: ...
+
+class PayloadBlock(_message.Message):
+    __slots__ = ("number", "data")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    data: bytes
+    def __init__(self, number: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class WantedBlocks(_message.Message):
+    __slots__ = ("numbers",)
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    numbers: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, numbers: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class AskEnvelope(_message.Message):
     __slots__ = ("age", "protocol", "body")
@@ -129,18 +153,20 @@ class AskEnvelope(_message.Message):
     def __init__(self, age: _Optional[float] = ..., protocol: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
 
 class RunEvent(_message.Message):
-    __slots__ = ("ready", "progress", "reply", "items", "chunk")
+    __slots__ = ("ready", "progress", "reply", "items", "wanted", "chunk")
     READY_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     REPLY_FIELD_NUMBER: _ClassVar[int]
     ITEMS_FIELD_NUMBER: _ClassVar[int]
+    WANTED_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     ready: bool
     progress: Progress
     reply: StartReply
     items: bytes
+    wanted: WantedBlocks
     chunk: bytes
-    def __init__(self, ready: _Optional[bool] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., reply: _Optional[_Union[StartReply, _Mapping]] = ..., items: _Optional[bytes] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, ready: _Optional[bool] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., reply: _Optional[_Union[StartReply, _Mapping]] = ..., items: _Optional[bytes] = ..., wanted: _Optional[_Union[WantedBlocks, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("answered", "expected")

@@ -45,6 +45,11 @@ class MapReduceStub:
                 request_serializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StartRequest.SerializeToString,
                 response_deserializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StreamEvent.FromString,
                 _registered_method=True)
+        self.Send = channel.stream_unary(
+                '/mapreduce.MapReduce/Send',
+                request_serializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.SendRequest.SerializeToString,
+                response_deserializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StartReply.FromString,
+                _registered_method=True)
         self.Run = channel.stream_stream(
                 '/mapreduce.MapReduce/Run',
                 request_serializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.RunRequest.SerializeToString,
@@ -98,6 +103,14 @@ class MapReduceServicer:
         """Runs one query, and gives the items that its maps emit as they come, then the reply.
         Each peer's items come once and in order. All have come unless the reply names the peer.
         A caller that reads slowly slows the maps. Cancelling the call stops the query on every peer.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Send(self, request_iterator, context):
+        """Runs one query with a payload, which each map can read. Send the request, then the payload in pieces.
+        The peer keeps it in a temporary file, and begins the query once it is all there.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -164,6 +177,11 @@ def add_MapReduceServicer_to_server(servicer, server):
                     servicer.Stream,
                     request_deserializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StartRequest.FromString,
                     response_serializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StreamEvent.SerializeToString,
+            ),
+            'Send': grpc.stream_unary_rpc_method_handler(
+                    servicer.Send,
+                    request_deserializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.SendRequest.FromString,
+                    response_serializer=p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StartReply.SerializeToString,
             ),
             'Run': grpc.stream_stream_rpc_method_handler(
                     servicer.Run,
@@ -256,6 +274,33 @@ class MapReduce:
             '/mapreduce.MapReduce/Stream',
             p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StartRequest.SerializeToString,
             p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StreamEvent.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Send(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/mapreduce.MapReduce/Send',
+            p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.SendRequest.SerializeToString,
+            p2pmr_dot_queries_dot_net_dot_mapreduce__pb2.StartReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -1,9 +1,9 @@
-"""Serves the public RPCs. A query comes by `Run` from p2pmr's own clients, else by `Start` or `Stream`."""
+"""Serves the public RPCs. A query comes by `Run` from p2pmr's own clients, else by `Start` or its kin."""
 
 import asyncio
 import contextlib
 import urllib.parse
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from time import monotonic
 from typing import Any, Protocol
 
@@ -19,7 +19,9 @@ from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.item_queue import ItemQueue, with_gaps
 from p2pmr.queries.net.item_writer import ItemWriter
 from p2pmr.queries.net.stopper import Progress, Stopper
+from p2pmr.queries.net.supply import LocalSupply, RemoteSupply, Spool, Supply
 from p2pmr.queries.node.ask import Ask
+from p2pmr.queries.node.blocks import PayloadInfo
 from p2pmr.queries.node.query import Query
 from p2pmr.queries.node.receiver import Delivery, Receiver
 from p2pmr.queries.result import MemberInfo, Result
@@ -34,7 +36,12 @@ class Backend(Protocol):
     """The part of a peer that serves callers, which is `Entry` in `peer/entry.py`."""
 
     async def run(
-        self, ask: Ask, progress: Progress | None, stopper: Stopper, items: ItemQueue | None = None
+        self,
+        ask: Ask,
+        progress: Progress | None,
+        stopper: Stopper,
+        items: ItemQueue | None = None,
+        supply: Supply | None = None,
     ) -> Result:
         """Run a query. Cancelling this leaves it running; only the stopper stops it."""
 
@@ -54,6 +61,7 @@ class Joining(Protocol):
 class MapReduceService:
     def __init__(self, backend: Backend, joining: Joining, identify: Callable[[Any], Caller]) -> None:
         self._backend, self._joining, self._identify = backend, joining, identify
+        self._spool = Spool()
 
     async def Start(self, request: wire.StartRequest, context: Any) -> wire.StartReply:
         ask = _ask_of_start(request, self._identify(context), context.time_remaining(), streams=False)
@@ -80,6 +88,17 @@ class MapReduceService:
         async with (writer := ItemWriter(write, stopper)):
             result = await self._run(context, ask, None, stopper, writer.items)
         await context.write(wire.StreamEvent(reply=_json_reply(with_gaps(result, receiver))))
+
+    async def Send(self, _requests: Any, context: Any) -> wire.StartReply:
+        first = await context.read()
+        if not (isinstance(first, wire.SendRequest) and first.HasField("start")):
+            raise BadInput("the first message of Send must have `start`")
+        async with self._spool.keeping(_pieces(first, context)) as payload:
+            caller, stopper = self._identify(context), Stopper()
+            ask = _ask_of_start(first.start, caller, context.time_remaining(), False, payload.info)
+            return _json_reply(
+                await self._run(context, ask, None, stopper, None, LocalSupply(payload, stopper))
+            )
 
     async def Run(self, _requests: Any, context: Any) -> None:
         # The caller speaks only after this, so `ready` holds even if this process freezes meanwhile.
@@ -112,19 +131,28 @@ class MapReduceService:
             ItemWriter(write_items, stopper if ask.cancel_stops else Stopper()) if ask.query.streams else None
         )
         items = writer.items if writer else None
+        asking: set[asyncio.Task[None]] = set()
+
+        def ask_for(numbers: Sequence[int]) -> None:
+            asking.add(
+                task := _in_background(write(wire.RunEvent(wanted=wire.WantedBlocks(numbers=numbers))))
+            )
+            task.add_done_callback(asking.discard)
+
+        supply = RemoteSupply(ask_for) if ask.query.payload else None
         # It ends with the call. gRPC leaks the memory of a read that is cancelled.
-        reading = _in_background(_read_requests(context, stopper, items))
+        reading = _in_background(_read_requests(context, stopper, items, supply))
         try:
             async with writer or contextlib.nullcontext():
-                result = await self._run(context, ask, progress, stopper, items)
+                result = await self._run(context, ask, progress, stopper, items, supply)
         finally:
-            if writing:
-                await asyncio.wait(writing)
+            if writing or asking:
+                await asyncio.wait([*writing, *asking])
         *chunks, last = range(0, len(result.data) or 1, CHUNK_BYTES)
         for start in chunks:
             await context.write(wire.RunEvent(chunk=result.data[start : start + CHUNK_BYTES]))
         await context.write(wire.RunEvent(chunk=result.data[last:], reply=encoding.reply_from(result)))
-        if items:  # in gRPC's asyncio client, a credit written after the call's end would lose the reply
+        if items or supply:  # in gRPC's asyncio client, a write after the call's end would lose the reply
             await asyncio.wait([reading], timeout=ASK_SECONDS)
 
     async def Members(self, request: wire.MembersRequest, _context: Any) -> wire.MembersReply:
@@ -166,10 +194,11 @@ class MapReduceService:
         progress: Progress | None,
         stopper: Stopper,
         items: ItemQueue | None = None,
+        supply: Supply | None = None,
     ) -> Result:
         encoding.checked(ask.query)
         try:
-            result = await self._backend.run(ask, progress, stopper, items)
+            result = await self._backend.run(ask, progress, stopper, items, supply)
         except asyncio.CancelledError:
             if ask.cancel_stops:
                 stopper.stop()
@@ -184,8 +213,14 @@ def _json_reply(result: Result) -> wire.StartReply:
     return reply
 
 
-def _ask_of_start(request: wire.StartRequest, caller: Caller, remaining: float | None, streams: bool) -> Ask:
-    """Return what a Start or Stream call asks. `remaining` is the time until the call's own deadline."""
+def _ask_of_start(
+    request: wire.StartRequest,
+    caller: Caller,
+    remaining: float | None,
+    streams: bool,
+    payload: PayloadInfo | None = None,
+) -> Ask:
+    """Return what a Start, Stream or Send call asks. `remaining` is the time until the call's own deadline."""
     began = monotonic()
     if encoded := request.signed_query:
         given = {field.name for field, _ in request.ListFields()}
@@ -195,6 +230,10 @@ def _ask_of_start(request: wire.StartRequest, caller: Caller, remaining: float |
         if ask.query.streams != streams:
             raise BadInput(
                 "a query for Stream is signed with `p2pmr sign --stream`, and one for Start without"
+            )
+        if ask.query.payload != payload:
+            raise BadInput(
+                "a signed payload goes with Send, and must be the file that `p2pmr sign` was given"
             )
     else:
         timeout = request.timeout or encoding.DEFAULT_TIMEOUT
@@ -208,6 +247,7 @@ def _ask_of_start(request: wire.StartRequest, caller: Caller, remaining: float |
             alive_only=request.alive,
             streams=streams,
             follows=streams and request.follow,
+            payload=payload,
         )
         ask = encoding.new_ask(query)
     return replace(
@@ -228,14 +268,26 @@ def _argument(name: str, text: str) -> bytes:
         raise BadInput(f"{name}: {error}") from None
 
 
-async def _read_requests(context: Any, stopper: Stopper, items: ItemQueue | None) -> None:
+async def _pieces(first: wire.SendRequest, context: Any) -> AsyncIterator[bytes]:
+    yield first.data
+    while isinstance(request := await context.read(), wire.SendRequest):
+        if request.HasField("start"):
+            raise BadInput("only the first message of Send may have `start`")
+        yield request.data
+
+
+async def _read_requests(
+    context: Any, stopper: Stopper, items: ItemQueue | None, supply: RemoteSupply | None
+) -> None:
     while isinstance(request := await context.read(), wire.RunRequest):
         if request.stop:
             stopper.stop()
-        if items is None:
+        if not (items or supply):
             break
-        if request.credits:
+        if items and request.credits:
             items.credit_encoded(request.credits)
+        if supply and request.HasField("block"):
+            supply.take(request.block.number, request.block.data)
 
 
 def _in_background(coroutine: Any) -> asyncio.Task[None]:

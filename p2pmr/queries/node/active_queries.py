@@ -11,6 +11,7 @@ from rpds import HashTrieMap
 
 from p2pmr.errors import BadInput, Error, Overloaded
 from p2pmr.queries.node import roster, runs, survey, trees
+from p2pmr.queries.node.block_cache import CACHE_BLOCKS, BlockCache
 from p2pmr.queries.node.computation import MapReduceComputation, map_deadline
 from p2pmr.queries.node.coverage import NOBODY, OUT_OF_TIME, Coverage, Part, Reasons, failed, missing, skipped
 from p2pmr.queries.node.events import (
@@ -50,6 +51,7 @@ Transition = Callable[[MapReduceComputation], MapReduceComputation]
 _NO_COMPUTATIONS: "HashTrieMap[int, MapReduceComputation]" = HashTrieMap()
 _NO_TASKS: "HashTrieMap[str, Traits]" = HashTrieMap()
 _NO_SOURCES: "HashTrieMap[str, Source]" = HashTrieMap()
+_NO_CACHES: "HashTrieMap[str, BlockCache]" = HashTrieMap()
 _NO_VALUE = Part(None, NOBODY)
 
 
@@ -67,6 +69,9 @@ class ActiveQueries(Struct, frozen=True, gc=False):
     sources: "HashTrieMap[str, Source]" = _NO_SOURCES
     """The items of the running maps, by query id. `streams.py` moves them."""
     max_window: int = MAX_WINDOW
+    caches: "HashTrieMap[str, BlockCache]" = _NO_CACHES
+    """The blocks of payloads, by query id. `payloads.py` moves them."""
+    cache_blocks: int = CACHE_BLOCKS
 
     @classmethod
     def of(cls, me: Member, now: float, fanout: int = trees.FANOUT) -> Self:
@@ -231,8 +236,11 @@ class ActiveQueries(Struct, frozen=True, gc=False):
     ) -> Self:
         if task and request.terms.survey_until is not None:  # these methods belong to the maps' round
             task = replace(task, own_tree=False, on_error=False)
+        fanout = self.fanout
+        if query.payload and request.terms.survey_until is None:
+            fanout = trees.fanout_for(query.payload.blocks, len(request.roster), fanout)
         computation = MapReduceComputation(
-            self.next_id, parent, request, query, task, began, deadline, self.fanout, second
+            self.next_id, parent, request, query, task, began, deadline, fanout, second
         )
         computation = computation.start(absent, now, out)
         kept, own = self._own_part(computation, verdict, now, out)
@@ -305,7 +313,9 @@ class ActiveQueries(Struct, frozen=True, gc=False):
 
     def _start_stop(self, root: MapReduceComputation, others: Roster, now: float, out: Effects) -> Self:
         """Send a stop to these peers. It is a request of its own, so it too gets round lost relays."""
-        query = replace(root.query, map_arg=NONE, reduce_arg=NONE, code=b"", again=b"", follows=False)
+        query = replace(
+            root.query, map_arg=NONE, reduce_arg=NONE, code=b"", again=b"", follows=False, payload=None
+        )
         participants = (root.request.roster[0], *others)
         request = Request(
             CallId(0, 0), msgspec.msgpack.encode(query), Terms("", 0, stop=True), participants, 0, 0

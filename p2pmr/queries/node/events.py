@@ -11,7 +11,7 @@ from msgspec import Struct
 from p2pmr.errors import Error
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.coverage import Coverage, Part, Reasons
-from p2pmr.queries.node.messages import AnyMessage, Chunk, Credit, Roster
+from p2pmr.queries.node.messages import AnyMessage, Block, Chunk, Credit, Echo, Roster, Want
 from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query, Share
 from p2pmr.queries.node.table import Contact, Member
@@ -176,6 +176,20 @@ class Credited(Frozen, frozen=True):
     credits: Sequence[Credit]
 
 
+class MapWants(Frozen, frozen=True):
+    """A running map waits for the first of these blocks of the payload, and will read the others next."""
+
+    query_id: str
+    numbers: tuple[int, ...]
+
+
+class Supplied(Frozen, frozen=True):
+    """A caller has answered an AskCaller."""
+
+    ticket: int
+    message: Block | Echo
+
+
 class ReduceFinished(Frozen, frozen=True):
     computation: int
     outcome: Outcome
@@ -214,6 +228,8 @@ Event = (
     | MapFinished
     | Emitted
     | Credited
+    | MapWants
+    | Supplied
     | ReduceFinished
     | TreeGenerated
     | Woken
@@ -256,6 +272,13 @@ class ResumeMap(Frozen, frozen=True):
     """There is room for more of this map's items."""
 
     query_id: str
+
+
+class GiveBlocks(Frozen, frozen=True):
+    """Hand a map the first few of the blocks that it wants."""
+
+    query_id: str
+    blocks: tuple[bytes, ...]
 
 
 class RunReduce(Frozen, frozen=True):
@@ -315,6 +338,13 @@ class Deliver(Frozen, frozen=True):
     chunk: Chunk
 
 
+class AskCaller(Frozen, frozen=True):
+    """Ask the caller for blocks, and report each as Supplied. Echo a probe if the caller is still there."""
+
+    ticket: int
+    want: Want
+
+
 class Answer(Frozen, frozen=True):
     """The fold of a whole query. The failures in `unhandled` still await the task's `on_error`."""
 
@@ -345,6 +375,8 @@ Effect = (
     | InterruptMap
     | ResumeMap
     | Deliver
+    | GiveBlocks
+    | AskCaller
     | CancelWork
     | WarmUp
     | Wake

@@ -144,6 +144,32 @@ class Credits(Message, frozen=True):
     credits: tuple[Credit, ...]
 
 
+class Want(Message, frozen=True):
+    """Asks a parent for these blocks of a query's payload. With none it is a probe, and asks for an Echo."""
+
+    run: str
+    numbers: tuple[int, ...]
+    turn: int = -1
+    """Set in a probe, and in the repeat that follows its echo."""
+
+
+class Block(Message, frozen=True):
+    """Carries a block of a payload one hop down."""
+
+    run: str
+    number: int
+    data: bytes
+
+
+class Echo(Message, frozen=True):
+    """Answers a probe. It travels behind the blocks, so one that was sent and has not come is lost."""
+
+    run: str
+    turn: int
+    unheard: int = 0
+    """The beats for which the sender has had no sign of a caller."""
+
+
 class Join(Message, frozen=True):
     """Asks whoever is at the address `dialled` for its table."""
 
@@ -210,4 +236,5 @@ class Sync(Message, frozen=True):
 
 
 MembershipMessage = Join | Welcome | Ping | Ack | PingForMe | Vouch | CallBack | Gossip | Sync
-AnyMessage = Request | Reply | HandBack | Working | Items | Credits | MembershipMessage
+QueryMessage = Request | Reply | HandBack | Working | Items | Credits | Want | Block | Echo
+AnyMessage = QueryMessage | MembershipMessage

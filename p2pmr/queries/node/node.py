@@ -4,12 +4,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from p2pmr.errors import NotReady
-from p2pmr.queries.node import events, joining, messages, outbound, streams
+from p2pmr.queries.node import events, joining, messages, outbound, payloads, streams
 from p2pmr.queries.node.active_queries import ActiveQueries
 from p2pmr.queries.node.events import Effects, Event
 from p2pmr.queries.node.joining import Joining
 from p2pmr.queries.node.membership import Membership
-from p2pmr.queries.node.messages import Credits, HandBack, Items, Reply, Request, Working
+from p2pmr.queries.node.messages import Block, Credits, Echo, HandBack, Items, Reply, Request, Want, Working
 from p2pmr.queries.node.table import Contact, Status
 
 
@@ -56,6 +56,10 @@ def _step_queries(node: Node, event: Event, now: float, out: Effects) -> ActiveQ
             return queries
         if isinstance(message, Credits):
             return streams.credited(queries, sender, message.call, message.credits, now, out)
+        if isinstance(message, Want):
+            return payloads.child_wants(queries, sender, message, out)
+        if isinstance(message, Block | Echo):
+            return payloads.supplied(queries, sender, message, out)
         if isinstance(back := message, HandBack):
             key = back.call.computation
             return queries.update(key, lambda each: each.child_handed_back(sender, back, now, out), now, out)
@@ -76,6 +80,10 @@ def _step_queries(node: Node, event: Event, now: float, out: Effects) -> ActiveQ
         return streams.emitted(queries, event, now, out)
     elif isinstance(event, events.Credited):
         return streams.credited(queries, event.ticket, None, event.credits, now, out)
+    elif isinstance(event, events.MapWants):
+        return payloads.map_wants(queries, event, out)
+    elif isinstance(event, events.Supplied):
+        return payloads.supplied(queries, event.ticket, event.message, out)
     elif isinstance(event, events.StopAsked):
         return queries.stop(event.ticket, now, out)
     elif isinstance(event, events.Woken):
@@ -89,15 +97,14 @@ def _step_overlay(node: Node, event: Event, now: float, out: Effects) -> Node:
         case events.Beat():
             queries = queries.beat(event, node.patience, now, out)
             queries = streams.beat(queries, event, node.patience, now, out)
+            queries = payloads.beat(queries, event, node.patience, now, out)
             for effect in out:
                 if isinstance(effect, events.Disconnect):
                     membership = membership.doubt(effect.contact)
             if not node.not_ready():
                 membership = membership.beat(event, node.patience, out)
             join, membership = joining.beat(join, membership, out)
-        case events.Received(sender, message) if not isinstance(
-            message, Request | Reply | HandBack | Working | Items | Credits
-        ):
+        case events.Received(sender, message) if not isinstance(message, messages.QueryMessage):
             join, membership = _receive(join, membership, sender, message, out)
         case events.LinkLost(contact):
             queries = queries.update_all(lambda each: each.link_lost(contact, now, out), now, out)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from p2pmr.errors import BadInput
 from p2pmr.files.shared.folders import Sharers
+from p2pmr.queries.node.blocks import PayloadInfo
 from p2pmr.values import NONE
 
 MAX_TIMEOUT = 7 * 24 * 3600.0
@@ -43,6 +44,7 @@ class Query(Record, frozen=True):
     """Whether the caller takes the items that maps emit."""
     follows: bool = False
     """Whether a peer that falls silent is waited for until the deadline, instead of being given up."""
+    payload: PayloadInfo | None = None
 
     def run_again(self, value: bytes) -> Self:
         """Return the query that runs after an `Again` with this value, or with none the query itself.

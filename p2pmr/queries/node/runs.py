@@ -164,7 +164,8 @@ def own_part(name: str, outcome: Outcome) -> Part:
 
 
 def _fingerprint(query: Query, version: str) -> int:
-    return hash((query.task, version, query.map_arg, query.reduce_arg, query.cwd, query.code, query.streams))
+    inputs = query.map_arg, query.reduce_arg, query.cwd, query.code, query.payload
+    return hash((query.task, version, inputs, query.streams))
 
 
 def _stopped(name: str) -> Part:

@@ -10,6 +10,8 @@ from typing import TypeVar
 from p2pmr.queries.node import ring
 
 FANOUT = 4
+HOP_BLOCKS = 2
+"""What one more level of a tree adds to the time of a payload, counted in blocks."""
 
 Item = TypeVar("Item")
 
@@ -34,6 +36,14 @@ def height(size: int, fanout: int = FANOUT) -> int:
     while size > 1:
         size, hops = -(-(size - 1) // fanout), hops + 1
     return hops
+
+
+def fanout_for(blocks: int, size: int, most: int) -> int:
+    """Return the fan-out that brings a payload to `size` peers soonest. For a large one that is a chain.
+
+    A relay sends each block once for each child, and all levels send at the same time.
+    """
+    return min(range(1, most + 1), key=lambda fanout: fanout * blocks + HOP_BLOCKS * height(size, fanout))
 
 
 def greedy(here: str, arc: Sequence[str], address: int, fanout: int = FANOUT) -> list[Sequence[str]]:

@@ -33,7 +33,7 @@ from p2pmr.queries.peer.settings import Settings
 from p2pmr.queries.trust.callers import UNKNOWN, Caller
 from p2pmr.queries.trust.keyring import Keyring
 
-CallerEffect = events.Answer | events.Reject | events.ReportProgress | events.Deliver
+CallerEffect = events.Answer | events.Reject | events.ReportProgress | events.Deliver | events.AskCaller
 
 
 class Driver:
@@ -67,7 +67,7 @@ class Driver:
         self._maps: dict[str, tuple[Cancel, Caller]] = {}
         """The maps that are running, by query id."""
         self._outlets: dict[str, MapOutlet] = {}
-        """The outlets of those whose caller takes items."""
+        """The outlets of those whose caller takes items, or has a payload."""
         self._work: dict[int, dict[object, Cancel]] = {}
         """The reduces and tree generations that are running, by computation and then by call."""
         self._beat: asyncio.TimerHandle | None = None
@@ -81,6 +81,8 @@ class Driver:
             events.InterruptMap: self._interrupt,
             events.ResumeMap: self._resume_map,
             events.Deliver: self._tell_caller,
+            events.GiveBlocks: self._give_blocks,
+            events.AskCaller: self._tell_caller,
             events.CancelWork: lambda effect: self._cancel_work(effect.computation),
             events.WarmUp: self._warm_up,
             events.Wake: self._wake,
@@ -172,8 +174,11 @@ class Driver:
     def _start_map(self, work: events.RunMap) -> None:
         query, me = work.query, self.node.membership.me
         call = convert.call_for(work, *self.folders_for(query))
-        if query.streams and call.method == "map":
-            self._outlets[query.id] = MapOutlet(lambda data: self.handle(events.Emitted(query.id, data)))
+        if (query.streams or query.payload) and call.method == "map":
+            self._outlets[query.id] = MapOutlet(
+                lambda data: self.handle(events.Emitted(query.id, data)),
+                lambda numbers: self.handle(events.MapWants(query.id, numbers)),
+            )
 
         def done(outcome: Outcome) -> None:
             self._maps.pop(query.id, None)
@@ -222,6 +227,10 @@ class Driver:
     def _resume_map(self, effect: events.ResumeMap) -> None:
         if outlet := self._outlets.get(effect.query_id):
             outlet.resume()
+
+    def _give_blocks(self, effect: events.GiveBlocks) -> None:
+        if outlet := self._outlets.get(effect.query_id):
+            outlet.give(effect.blocks)
 
     def _close_outlet(self, query_id: str) -> None:
         if outlet := self._outlets.pop(query_id, None):

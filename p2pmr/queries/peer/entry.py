@@ -20,12 +20,13 @@ from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.item_queue import ItemQueue
 from p2pmr.queries.net.stopper import Progress, Stopper
+from p2pmr.queries.net.supply import Supply
 from p2pmr.queries.node import events, ring, roster, streams
 from p2pmr.queries.node.active_queries import MAX_QUERY_BYTES
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.computation import map_deadline
 from p2pmr.queries.node.events import Traits, Verdict
-from p2pmr.queries.node.messages import Credit
+from p2pmr.queries.node.messages import Block, Credit, Echo, Want
 from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query
 from p2pmr.queries.node.table import Member, Status
@@ -54,12 +55,17 @@ class Entry:
         self.in_flight = self._bytes_in_flight = 0
 
     async def run(
-        self, ask: Ask, progress: Progress | None, stopper: Stopper, items: ItemQueue | None = None
+        self,
+        ask: Ask,
+        progress: Progress | None,
+        stopper: Stopper,
+        items: ItemQueue | None = None,
+        supply: Supply | None = None,
     ) -> Result:
         """Run a caller's query, and log and count its outcome."""
         query, outcome, details = ask.query, "cancelled", dict[str, object]()
         try:
-            result = await self._run_or_forward(ask, progress, stopper, items)
+            result = await self._run_or_forward(ask, progress, stopper, items, supply)
             outcome = "complete" if result.complete else "incomplete"
             details.update(answered=result.answered, failed=len(result.failed), missing=len(result.missing))
             return result
@@ -84,7 +90,12 @@ class Entry:
         return await self.run(ask, None, Stopper())
 
     async def _run_or_forward(
-        self, ask: Ask, progress: Progress | None, stopper: Stopper, items: ItemQueue | None
+        self,
+        ask: Ask,
+        progress: Progress | None,
+        stopper: Stopper,
+        items: ItemQueue | None,
+        supply: Supply | None,
     ) -> Result:
         """Check the limits and the caller's rights, then run the query here or forward it."""
         self._require_ready()
@@ -102,9 +113,9 @@ class Entry:
             verdict = self._verdict(ask)
             executor = self._executor_for(query)
             if executor and (ask.forwarded or not self._forwarder.should_forward(query)):
-                return await self._run_here(ask, verdict, executor, progress, stopper, items)
+                return await self._run_here(ask, verdict, executor, progress, stopper, items, supply)
             passed_on = replace(ask, caller=self._vouched(ask, verdict).caller)
-            return await self._forwarder.run(passed_on, progress, stopper, items)
+            return await self._forwarder.run(passed_on, progress, stopper, items, supply)
         finally:
             self.in_flight, self._bytes_in_flight = self.in_flight - 1, self._bytes_in_flight - size
             self._unresumable.discard(stopper)
@@ -170,12 +181,15 @@ class Entry:
         progress: Progress | None,
         stopper: Stopper,
         items: ItemQueue | None,
+        supply: Supply | None,
     ) -> Result:
         """Run the query, and again for as long as its `finish` asks for that."""
         started, again = monotonic(), b""
         for _ in range(convert.MAX_RUNS):
             this_run = ask if ask.again == again else replace(ask, again=again)
-            answer, finished = await self._run_once(this_run, verdict, executor, progress, stopper, items)
+            answer, finished = await self._run_once(
+                this_run, verdict, executor, progress, stopper, items, supply
+            )
             if not (again := finished.again):
                 break
             if stopper.stopped:
@@ -191,6 +205,7 @@ class Entry:
         progress: Progress | None,
         stopper: Stopper,
         items: ItemQueue | None,
+        supply: Supply | None,
     ) -> tuple[events.Answer, Outcome]:
         """Check the arguments, run the query on the tree, and finish its value."""
         query, task = ask.query, executor.task
@@ -209,7 +224,13 @@ class Entry:
                 await self._catch_up(min(CATCH_UP_SECONDS, query.timeout / 4))
             async with self._batchers.setdefault(executor, Batcher()).turn(query.timeout):
                 answer = await self._run_on_tree(
-                    ask, verdict, convert.traits_of(task, executor, ask.trace), progress, stopper, items
+                    ask,
+                    verdict,
+                    convert.traits_of(task, executor, ask.trace),
+                    progress,
+                    stopper,
+                    items,
+                    supply,
                 )
             call = replace(call, deadline=ask.deadline, form=ask.form)
             last = convert.finish_call(answer, task, call)
@@ -261,6 +282,7 @@ class Entry:
         progress: Progress | None,
         stopper: Stopper,
         items: ItemQueue | None,
+        supply: Supply | None,
     ) -> events.Answer:
         """Hand the query to the node, where `ActiveQueries.enter` takes it, and wait for the answer."""
         if stopper.stopped and not ask.resumed:
@@ -276,6 +298,8 @@ class Entry:
                     items.put([chunk := effect.chunk])
                     if not chunk.data:  # a caller that is slow, or paused, is still there
                         items.credit([Credit(chunk.peer, chunk.run)])
+            elif isinstance(effect, events.AskCaller):
+                self._ask_caller(ticket, effect.want, supply)
             elif isinstance(effect, events.Answer):
                 if items:
                     items.put(streams.last_probes(effect, ask.query.id))
@@ -297,6 +321,15 @@ class Entry:
             return await future
         finally:
             del driver.callers[ticket]
+
+    def _ask_caller(self, ticket: int, want: Want, supply: Supply | None) -> None:
+        def report(message: Block | Echo) -> None:
+            self._driver.handle(events.Supplied(ticket, message))
+
+        if supply and want.numbers:
+            supply(want.numbers, lambda number, data: report(Block(want.run, number, data)))
+        elif supply:
+            report(Echo(want.run, want.turn))
 
     def _require_ready(self) -> None:
         if error := self._driver.node.not_ready():

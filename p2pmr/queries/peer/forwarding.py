@@ -14,6 +14,7 @@ from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.failover import PATIENCE_SECONDS, Failover
 from p2pmr.queries.net.item_queue import ItemQueue
 from p2pmr.queries.net.stopper import Progress, Stopper
+from p2pmr.queries.net.supply import Supply
 from p2pmr.queries.node import roster
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.membership import Membership
@@ -39,13 +40,18 @@ class Forwarder:
         return unfit and bool(self._holders(query.task, query))
 
     async def run(
-        self, ask: Ask, progress: Progress | None, stopper: Stopper, items: ItemQueue | None
+        self,
+        ask: Ask,
+        progress: Progress | None,
+        stopper: Stopper,
+        items: ItemQueue | None,
+        supply: Supply | None,
     ) -> Result:
         """Run the query through the best of the peers that can be its entry."""
         holders = self._candidates(ask.query.task, ask.forwarded, ask.query)
         async with self._failover(holders) as peers:
             origins = [holder.origin for holder in holders]
-            return await peers.run(replace(ask, forwarded=True), progress, stopper, origins, items)
+            return await peers.run(replace(ask, forwarded=True), progress, stopper, origins, items, supply)
 
     async def tasks(self, name: str, forwarded: bool) -> list[TaskDescription]:
         """Return the description of a task, from a peer that has it."""

@@ -9,6 +9,7 @@ from p2pmr.queries.node.query import Query
 from p2pmr.queries.node.table import ANCHORS, Status
 from p2pmr.queries.simulation import promises, work
 from p2pmr.queries.simulation.faults import FaultInjector
+from p2pmr.queries.simulation.payloads import Payloads
 from p2pmr.queries.simulation.promises import Asked
 from p2pmr.queries.simulation.streams import Streams
 from p2pmr.queries.simulation.two_pools import TwoPools
@@ -30,6 +31,7 @@ TASKS = (
 )
 STREAMING = (*[(False, False)] * 6, *[(True, False)] * 3, (True, True))
 """Whether a query streams, and whether it follows."""
+PAYLOAD_SHARE = 0.25
 TWO_POOLS_EVERY = 5
 
 
@@ -59,7 +61,7 @@ class _Trial:
         network = Network(random.choice([0.0005, 0.01, 0.05]), random.choice([0.0, 0.005, 0.05]))
         self.world = World(random, network, self.work, random.choice([2, 2, 3, 4]))
         self.world.observers.append(self._observe)
-        self.streams = Streams(self.world)
+        self.streams, self.payloads = Streams(self.world), Payloads(self.world)
         self.names = [f"n{index}" for index in range(random.randint(2, 20))]
         self.outbound = set(self.names[random.randint(3, 6) :] if seed % 4 == 3 else ())
         """The peers that cannot be dialled."""
@@ -96,7 +98,7 @@ class _Trial:
         if any(process.contact.name not in self.outbound for process in self.injector.running()):
             yield from self._settle("faults")
             yield from self._last_query()
-        yield from self.broken + self.streams.broken
+        yield from self.broken + self.streams.broken + self.payloads.broken
         for asked in self.asked:
             yield from (f"query {asked.query.id} at {asked.entry}: {what}" for what in self._judge(asked))
         yield from (f"the map of {key} ran {n} times" for key, n in world.map_runs.items() if n > 1)
@@ -161,6 +163,7 @@ class _Trial:
             slow = (
                 spoiled
                 or asked.query.streams
+                or asked.query.payload
                 or asked is not next(a for a in self.asked if a.query.id == asked.query.id)
             )
             if sum(each.query.id == asked.query.id for each in self.asked) > 1:  # entry peers may have raced
@@ -186,7 +189,10 @@ class _Trial:
         timeout = self.random.choice([0.5, 3.0, AMPLE_TIMEOUT, AMPLE_TIMEOUT])
         if entry := self.injector.pick(but=self.outbound):
             streams, follows = self.random.choice(STREAMING)
-            query = Query(f"q{len(self.asked)}", task, timeout, on=on, streams=streams, follows=follows)
+            payload = self.payloads.new() if self.random.random() < PAYLOAD_SHARE else None
+            query = Query(
+                f"q{len(self.asked)}", task, timeout, on=on, streams=streams, follows=follows, payload=payload
+            )
             asked = self._ask(entry, query)
             if asked and self.random.random() < (0.6 if task == work.REPORTS_STOP else 0.15):
                 self.world.after(self.random.random(), self._stop, asked, entry)

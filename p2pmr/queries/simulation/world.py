@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from p2pmr.queries.node import events, pools, trees
 from p2pmr.queries.node.active_queries import ActiveQueries
 from p2pmr.queries.node.ask import Ask
+from p2pmr.queries.node.block_cache import CACHE_BLOCKS
 from p2pmr.queries.node.events import BEAT, Effect, Event, Traits
 from p2pmr.queries.node.membership import Membership
 from p2pmr.queries.node.messages import AnyMessage, Request
@@ -68,7 +69,11 @@ class World:
     def __init__(self, random: Random, network: Network, work: Work, fanout: int = trees.FANOUT) -> None:
         self.random, self.network, self.work, self.fanout = random, network, work, fanout
         self.now = 0.0
-        self.max_window = MAX_WINDOW
+        self.max_window, self.cache_blocks = MAX_WINDOW, CACHE_BLOCKS
+        self.defers: Callable[[Process, events.MapFinished], bool] = lambda process, finished: False
+        """Says whether a map runs on past its time, as one does that has more of a payload to read."""
+        self.tickets: dict[int, str] = {}
+        """The id of the query that was asked with each ticket."""
         self.processes: dict[str, Process] = {}
         """The latest process of each name."""
         self.map_runs: Counter[tuple[str, str]] = Counter()
@@ -132,7 +137,7 @@ class World:
         gen_arg: bytes = NONE,
         again: bytes = b"",
     ) -> None:
-        task = entry.node.queries.tasks[query.task]
+        task, self.tickets[ticket] = entry.node.queries.tasks[query.task], query.id
         ask = Ask(msgpack.encode(query), began + entry.clock, gen_arg, resumed=resumed, again=again)
         self.tell(entry, events.QueryAsked(ticket, ask, task))
 
@@ -165,7 +170,8 @@ class World:
 
     def _boot(self, membership: Membership) -> Process:
         me, clock = membership.me, self.random.uniform(-1e5, 1e5)
-        queries = replace(ActiveQueries.of(me, self.now + clock, self.fanout), max_window=self.max_window)
+        queries = ActiveQueries.of(me, self.now + clock, self.fanout)
+        queries = replace(queries, max_window=self.max_window, cache_blocks=self.cache_blocks)
         for traits in self.work.tasks:
             queries = replace(queries, tasks=queries.tasks.insert(traits.name, traits))
         process = Process(Node(membership, queries), me.contact, clock)
@@ -197,12 +203,14 @@ class World:
                 finished, seconds = self.work.perform(name, effect) if left > 0 else (late, 0.0)
                 self.map_runs[query.id, name] += left > 0
                 process.maps.add(query.id)
-                self.after(min(seconds, left), self._end_map, process, finished if seconds < left else late)
+                self.after(min(seconds, left), self.end_map, process, finished if seconds < left else late)
+                if query.payload:
+                    self.after(left, self.end_map, process, late)
             case events.CancelMap(query_id):
                 process.maps.discard(query_id)
             case events.InterruptMap(query_id):
                 stopped = events.MapFinished(query_id, Outcome(error="the map was stopped"))
-                self.after(self.random.random() * INTERRUPT_SECONDS, self._end_map, process, stopped)
+                self.after(self.random.random() * INTERRUPT_SECONDS, self.end_map, process, stopped)
             case events.RunReduce() | events.GenerateTree():
                 finished, seconds = self.work.perform(name, effect)
                 self.after(seconds, self.tell, process, finished)
@@ -242,8 +250,8 @@ class World:
         if not self._is_cut(process, other):
             self.after(self._delay(), self.tell, other, events.LinkLost(process.contact))
 
-    def _end_map(self, process: Process, finished: events.MapFinished) -> None:
-        if finished.query_id in process.maps:
+    def end_map(self, process: Process, finished: events.MapFinished) -> None:
+        if finished.query_id in process.maps and not self.defers(process, finished):
             process.maps.discard(finished.query_id)
             self.tell(process, finished)
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 from support import cli, cli_json, one_line_error
 
-from p2pmr.queries.node import computation, events, pools, receiver, source, state, trees
+from p2pmr.queries.node import block_cache, computation, events, pools, receiver, source, state, trees
 from p2pmr.queries.simulation import sizing, trial
 
 
@@ -68,6 +68,22 @@ def test_it_catches_a_planted_duplicate_item(monkeypatch):
 def test_it_catches_a_planted_loss_of_items(monkeypatch):
     monkeypatch.setattr(source.Source, "is_drained", True)  # the reply no longer waits for the items
     assert first_complaint("were lost, and the answer does not name it")
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda blocks: blocks[:1] + blocks, lambda blocks: blocks[1:] or blocks],
+    ids=["duplicate", "loss"],
+)
+def test_it_catches_a_planted_fault_in_a_payload(monkeypatch, spoil):
+    ready = block_cache.BlockCache.ready
+    monkeypatch.setattr(block_cache.BlockCache, "ready", lambda *given: spoil(ready(*given)))
+    assert first_complaint("did not get the blocks of")
+
+
+def test_it_catches_a_payload_that_does_not_get_round_a_lost_relay(monkeypatch):
+    monkeypatch.setattr("p2pmr.queries.node.payloads.streams", SimpleNamespace(PROBE_BEATS=10**9))
+    assert first_complaint("a lost relay cost more than its own value")
 
 
 def test_it_catches_pools_that_merge_through_a_seed(monkeypatch):

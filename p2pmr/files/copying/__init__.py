@@ -1,0 +1,1 @@
+"""Copying files: what the caller sends, and how a receiver puts it in place."""
