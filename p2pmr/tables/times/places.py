@@ -16,6 +16,8 @@ TIME_NAMES += ["time_local", "__REALTIME_TIMESTAMP"]
 
 _SEARCHED_LINES = 40
 _SEARCHED_CHARACTERS = 2000
+MARGIN = 3
+"""The bytes after a stamp that show that it has ended."""
 _TAIL_BYTES = 24
 _COLOUR = r"(?:\x1b\[[0-9;]*m)*"
 _START = rf"^{_COLOUR}(?:<\d+>(?:\d )?)?(?:[\[(<\"*]{_COLOUR} ?)?"
@@ -224,10 +226,10 @@ def _is_credible(marker: str | None, found: list[_Found], lines: int) -> bool:
 
 def _place(before: str, marker: str | None, found: list[_Found]) -> Place:
     form, found = found[0].form, found[:_SEARCHED_LINES]
-    stamp, ends, room = _BARE[form], [each.match.end() for each in found], 2
+    stamp, ends, room = _BARE[form], [each.match.end() for each in found], MARGIN
     tails = list(map(_tail_end, found))
     if sum(tail > end for tail, end in zip(tails, ends, strict=True)) * 2 > len(found):
-        stamp, ends, room = forms.expression(form, has_tail=True), tails, 8
+        stamp, ends, room = forms.expression(form, has_tail=True), tails, 3 * MARGIN
     width = max(end - each.match.start() for end, each in zip(ends, found, strict=True)) + room
     is_spark = marker == "" and any(compiled(_SPARK).match(each.line) for each in found)
     return Place(before, stamp, marker, width, "ymd" if is_spark else None)

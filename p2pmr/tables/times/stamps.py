@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from p2pmr.tables.times import forms
 from p2pmr.tables.times.forms import DAY, SECOND, DateOrder
-from p2pmr.tables.times.places import Place
+from p2pmr.tables.times.places import MARGIN, Place
 from p2pmr.tables.times.zones import offsets
 
 Integers = npt.NDArray[np.int64]
@@ -116,7 +116,7 @@ def in_lines(lines: pa.Array, place: Place, order: DateOrder | None) -> Stamps:
 
         def match_start(shape: str) -> re.Match[str] | None:
             match = forms.compiled(expression).match(shape)
-            return match if match and match.end() <= place.width - 2 else None  # else it may be cut off
+            return match if match and match.end() <= place.width - MARGIN else None
 
         stamps.fill(None, _after_marker(lines, place), (expression, match_start), order)
     for before, stamp in [(place.before, place.stamp), *place.others]:

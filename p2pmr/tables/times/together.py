@@ -30,7 +30,7 @@ def read_together(
             else Stamps.empty(len(texts))
         )
         is_alone = ~_are_like_the_first(texts, edges, stamps.is_found)
-        is_alone |= stamps.has_epochs & (counts < 2)  # a single number is not taken for a time
+        is_alone |= stamps.has_epochs  # whether a number is a time depends on the file's other lines
     if len(rows := np.flatnonzero(stamps.lacks_year & stamps.is_valid)):
         stamps.set_years_by_age(np.array([each.latest for each in files])[owners])
         goes_back = (np.diff(stamps.wall[rows]) < -turns.LATE_DAYS) & (np.diff(owners[rows]) == 0)
