@@ -89,7 +89,7 @@ class Grep(p2pmr.Task):
         args = ctx.map_arg
         pattern = compiled(args.pattern, args.ignore_case, args.fixed_strings)
         search = Search(ctx.reader, args, pattern, ctx.peer.name, args.window())
-        matches = list(map(list, search.matches()))
+        matches = search.matches()
         value = {"count": search.count, "matches": matches, "no_time": search.no_time}
         return p2pmr.Done(value) if args.first and matches else value
 

@@ -13,7 +13,7 @@ NO_TIME = 2**63 - 1
 
 
 class Match(NamedTuple):
-    """A matching line. Matches sort by their fields."""
+    """A matching line. It travels and sorts as a list of these fields, which may end at `text`."""
 
     time: int
     """0 unless matches are ordered by time."""
@@ -36,10 +36,9 @@ def first(matches: Iterable[Any], limit: int) -> list[Any]:
     kept, size = [], 0
     for match in islice(matches, limit):
         kept.append(match)
-        _, path, _, peer, _, text, before, after = match
-        size += (
-            len(path) + len(peer) + len(text) + (sum(map(len, [*before, *after])) + len(before) + len(after))
-        )
+        size += len(match[1]) + len(match[3]) + len(match[5])
+        for lines in match[6:]:
+            size += len(lines) + sum(map(len, lines))
         if size >= MAX_MATCH_BYTES:
             break
     return kept

@@ -12,6 +12,8 @@ from p2pmr.errors import BadInput
 from p2pmr.files.arrow import one_value, pieces, split_lines
 from p2pmr.files.reader import Block
 
+_NO_LINES = pa.nulls(0, pa.binary())
+
 
 def check(pattern: ere.Pattern) -> None:
     """Raise BadInput if RE2 cannot hold the pattern."""
@@ -35,7 +37,7 @@ def matching_rows(text: bytes, pattern: ere.Pattern) -> npt.NDArray[np.intp]:
 def matching_lines(block: Block, pattern: ere.Pattern) -> tuple[npt.NDArray[np.intp], pa.Array]:
     """Return the number of the part that holds each matching line of a block, and the lines, as binary."""
     if not len(rows := matching_rows(block.text, pattern)):
-        return rows, pa.array([], pa.binary())
+        return rows, _NO_LINES
     ends = np.flatnonzero(np.frombuffer(block.text, np.uint8) == ord("\n"))
     owners = np.cumsum([length for _, length in block.parts]).searchsorted(ends[rows], side="right")
     return owners, pieces(block.text, np.append(0, ends + 1)[rows], ends[rows])

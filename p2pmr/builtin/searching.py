@@ -22,6 +22,9 @@ from p2pmr.tables.times.clock import Clock, FileStamps
 from p2pmr.tables.times.skipping import BlockScan, is_worth_caching
 from p2pmr.tables.times.stamps import Integers
 
+Fields = list[Any]
+"""Those of a `Match`, which are quicker to make."""
+
 
 class _Run:
     """Whole lines of one file. Those of a skipped block are read only if they are a match's context."""
@@ -69,9 +72,9 @@ class Search:
         self._latest = NO_TIME
         """A later match can no longer be among the first."""
 
-    def matches(self) -> list[Match]:
+    def matches(self) -> list[Fields]:
         """Return the first matches, and count all unless only one is wanted."""
-        args, kept = self._args, list[Match]()
+        args, kept = self._args, list[Fields]()
         if not (self._window or args.by_time or args.context):
             blocks = self._reader.blocks(args.paths, args.encoding, exclude=args.exclude)
             kept = first((match for block in blocks for match in self._in_block(block)), args.most())
@@ -87,22 +90,25 @@ class Search:
         while more := first(found, max(len(kept), 1000)):
             kept = first(heapq.merge(kept, sorted(more)), args.most())
             if kept and len(kept) == args.most():
-                self._latest = kept[-1].time
+                self._latest = Match(*kept[-1]).time
         return kept
 
-    def _in_block(self, block: Block) -> Iterator[Match]:
+    def _in_block(self, block: Block) -> Iterator[Fields]:
         owners, lines = matching_lines(block, self._pattern)
+        if not len(lines):
+            return
         rank, self.count = self.count, self.count + len(lines)
-        for owner, text in zip(owners.tolist(), lines[: self._room].to_pylist(), strict=False):
-            split, rank = block.parts[owner][0], rank + 1
-            yield Match(0, split.file.name, split.start, self._peer, rank, text)
+        texts = lines[: self._room].to_numpy(zero_copy_only=False).tolist()
+        places = [(split.file.name, split.start) for split, _ in block.parts]
+        for number, (owner, text) in enumerate(zip(owners.tolist(), texts, strict=False), rank):
+            yield [0, *places[owner], self._peer, number, text]
 
     def _splits(self) -> list[Split]:
         # Lines are numbered for context, which takes the whole file.
         cut = codec_name(self._args.encoding) == "utf-8" and not self._args.context
         return self._reader.splits(self._args.paths, self._args.exclude, cut=cut)
 
-    def _in_split(self, split: Split) -> Iterator[Match]:
+    def _in_split(self, split: Split) -> Iterator[Fields]:
         context, number = self._args.context, 1
         for before, run, after in _with_neighbours(self._reader.noting(self._runs(split)), context):
             rows, times = self._chosen(run)
@@ -115,7 +121,7 @@ class Search:
                     start, place = max(0, above + row - context), above + row
                     texts = lines[start : place + context + 1].to_pylist()
                     around = texts[place - start], texts[: place - start], texts[place - start + 1 :]
-                    yield Match(time, split.file.name, split.start, self._peer, number + row, *around)
+                    yield [time, split.file.name, split.start, self._peer, number + row, *around]
             number += run.count
 
     def _chosen(self, run: _Run) -> tuple[Integers, Integers]:
