@@ -3,9 +3,11 @@
 import itertools
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -123,6 +125,8 @@ class _Asking:
             argument["output"] = "rows"
         elif self.kind == "table" and not self.path:  # which spares this process Arrow and DuckDB
             argument["output"] = "text"
+        else:  # Arrow is imported while this thread waits for the answer
+            threading.Thread(target=import_module, args=["p2pmr.cli.table_output"]).start()
         return self.opts.run(client, "sql", argument, on_signal, trace=self.trace)
 
     def show(self, result: "Result", quiet_if_empty: bool = False) -> bool:
