@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from p2pmr.process import resources
+from p2pmr.process.children import Child
 
 NICENESS = 10
 DEFAULT_BYTES = 1 << 30
@@ -29,22 +30,25 @@ class Budget:
 
     def __init__(self, limit: int | None, remedy: str, niceness: int = NICENESS) -> None:
         self.limit, self._remedy, self._niceness = limit or _default_limit(), remedy, niceness
-        self._children: dict[int, _Tracked] = {}
+        self._children: dict[Child, _Tracked] = {}
         self._timer: asyncio.TimerHandle | None = None
 
-    def add(self, pid: int, is_busy: Callable[[], bool], end: Callable[[str], None]) -> None:
+    def add(self, child: Child, is_busy: Callable[[], bool], end: Callable[[str], None]) -> None:
         """Lower the child's priority and count its memory. `end` is told why, and must `remove` it."""
-        self._children[pid] = _Tracked(is_busy, end)
-        with contextlib.suppress(OSError):  # it has died already
-            os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + self._niceness)
+        self._children[child] = _Tracked(is_busy, end)
+        if self._niceness:
+            with contextlib.suppress(OSError):  # it has died already
+                os.setpriority(
+                    os.PRIO_PROCESS, child.pid, os.getpriority(os.PRIO_PROCESS, 0) + self._niceness
+                )
 
-    def remove(self, pid: int) -> None:
-        self._children.pop(pid, None)
+    def remove(self, child: Child) -> None:
+        self._children.pop(child, None)
 
     def has_room(self, *, urgent: bool) -> bool:
         """Return whether another child may start. If not, calls wait, which is better than failing."""
-        busy = (pid for pid, child in self._children.items() if child.is_busy())
-        used = sum(max(_resident_bytes(pid), USUAL_CHILD_BYTES) for pid in busy)
+        busy = (child for child, tracked in self._children.items() if tracked.is_busy())
+        used = sum(max(_resident_bytes(child.pid), USUAL_CHILD_BYTES) for child in busy)
         return used + USUAL_CHILD_BYTES <= self.limit if urgent else used < self.limit // 2
 
     def watch(self) -> None:
@@ -53,14 +57,14 @@ class Budget:
 
     def _check(self) -> None:
         self._timer = None
-        sizes = {pid: _resident_bytes(pid) for pid in self._children}
+        sizes = {child: _resident_bytes(child.pid) for child in self._children}
         why = f"was ended at the peer's memory limit of {self.limit / (1 << 20):,.0f} MiB; {self._remedy}"
         # The idle go first, and then the largest, so that one query's bulk does not fail the small ones.
-        for pid in sorted(sizes, key=lambda pid: (self._children[pid].is_busy(), -sizes[pid])):
-            if sum(sizes.values()) > self.limit and (child := self._children.get(pid)):
-                child.end(why)
-                del sizes[pid]
-        if any(child.is_busy() for child in self._children.values()):
+        for child in sorted(sizes, key=lambda child: (self._children[child].is_busy(), -sizes[child])):
+            if sum(sizes.values()) > self.limit and (tracked := self._children.get(child)):
+                tracked.end(why)
+                del sizes[child]
+        if any(tracked.is_busy() for tracked in self._children.values()):
             self.watch()
 
 

@@ -178,7 +178,7 @@ class WarmPool:
                 child := _WarmChild(process, prints, self._greeting, self._replied, self._crashed)
             )
             if self._budget:
-                self._budget.add(process.pid, lambda: child.call is not None, partial(self._crashed, child))
+                self._budget.add(process, lambda: child.call is not None, partial(self._crashed, child))
             self._sweep_timer = self._sweep_timer or self._loop.call_later(SWEEP_SECONDS, self._sweep)
 
     def _replied(self, child: "_WarmChild", reply: bytes, retires: bool) -> None:
@@ -235,7 +235,7 @@ class WarmPool:
     def _remove(self, child: "_WarmChild") -> None:
         self._children.remove(child)
         if self._budget:
-            self._budget.remove(child.process.pid)
+            self._budget.remove(child.process)
         child.end()
         self._dying.append(child)
 
