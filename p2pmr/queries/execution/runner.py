@@ -116,8 +116,8 @@ class Runner:
         except BadArgument as error:
             return Outcome(error=loading.explain(error), is_bad_argument=True)
         if isinstance(value, Again):
-            error = "finish kept returning Again"  # it is shown if no further run is allowed
-            return Outcome(error=error, again=values.encode(value.value, values.MAX_ARGUMENT_BYTES))
+            why = "finish kept returning Again"  # it is shown if no further run is allowed
+            return Outcome(error=why, again=values.encode(value.value, values.MAX_ARGUMENT_BYTES))
         return Outcome(present(task.render(value) if call.form == "rendered" else value, call.form))
 
     @cached_property

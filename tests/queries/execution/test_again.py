@@ -79,6 +79,14 @@ def test_finish_can_blame_the_caller(addresses):
     assert str(error.value) == "it is negative"
 
 
+def test_a_stream_does_not_run_again(addresses):
+    with (
+        p2pmr.Client(addresses[0], insecure=True) as client,
+        pytest.raises(p2pmr.QueryFailed, match="streams"),
+    ):
+        list(client.stream("counting", 1))
+
+
 def test_signed_code_never_runs_twice(addresses, tmp_path):
     (tmp_path / "twice.py").write_text(SHIPPED)
     with p2pmr.Client(addresses[0], insecure=True) as client:
