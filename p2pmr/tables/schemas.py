@@ -97,7 +97,7 @@ def _as_map(kind: pa.DataType) -> pa.DataType:
 def _digits(field: pa.Field) -> Digits | None:
     """Return what a field's numbers need, or None if it holds anything else."""
     if noted := (field.metadata or {}).get(b"digits"):
-        return Digits._make(map(int, noted.split()))  # type: ignore[arg-type]
+        return Digits._make(map(int, noted.split()))
     kind = field.type
     if pa.types.is_integer(kind):
         return Digits(len(str(1 << kind.bit_width)), 0, kind == pa.uint64())

@@ -13,7 +13,7 @@ from table_files import table_of
 from p2pmr.files.file import File
 from p2pmr.tables import strays
 from p2pmr.tables.json.lines import decode
-from p2pmr.tables.source import Source, format_of
+from p2pmr.tables.source import Source, TooNarrow, format_of
 
 
 @pytest.fixture
@@ -56,6 +56,24 @@ def test_nested_values_and_keys_that_come_late(rows):
 )
 def test_a_key_has_one_type_that_holds_all_its_values(rows, written, values):
     assert [row["k"] for row in rows(*(f'{{"k": {each}}}' for each in written))] == values
+
+
+@pytest.mark.parametrize("late", ["1.5", "null", "true", '"7"', str(2**63), "NaN"])
+def test_a_late_line_that_differs_from_all_before_is_read_as_if_it_were_first(late):
+    def read(parser):
+        found = parser.parse(f'{{"n": {late}, "s": {late}}}\n'.encode(), ["n", "s"])
+        with suppress(TooNarrow):
+            return found.column("s"), found.typed("n", pa.int64())
+        return found.column("s"), found.column("n")
+
+    text, file = b'{"n": 1, "s": "\\u00e9"}\n', File(b"f", b"f", 1, "", 0, 0)
+    used, fresh = (format_of(Source(format="json")).settle(file, text) for _ in range(2))
+    for _ in range(2):
+        found = used.parse(text, ["n", "s"])
+        cells = found.typed("n", pa.int64()), found.column("s"), found.column("n")
+        assert [each[0].as_py() for each in cells] == [1, "é", "1"]
+    assert used.likely == {"n": int, "s": str}
+    assert read(used) == read(fresh)
 
 
 def test_objects_with_many_keys_are_a_map(rows):

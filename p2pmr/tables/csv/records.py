@@ -14,7 +14,7 @@ from p2pmr.files.arrow import one_value, pieces
 from p2pmr.tables.csv.dialect import Dialect
 from p2pmr.tables.csv.quotes import Quotes
 from p2pmr.tables.formats import NO_LINES, Mask, Numbers, mask_of, taken
-from p2pmr.tables.numbers import bytes_of
+from p2pmr.tables.numbers import bytes_of, offsets_of
 
 OPEN_QUOTE = "a quote is not closed properly"
 
@@ -107,6 +107,11 @@ class Records:
     def _may_hold_no_record(self) -> bool:
         """Say whether, by the parsed columns, some row may be empty or be the header again."""
         header, found = self._dialect.header, None
+        place, cells = min(self._columns.items(), key=lambda each: each[1].nbytes)
+        data = bytes_of(cells)
+        is_bare = not any(map(data.__contains__, b" \t\n\v\f")) and np.diff(offsets_of(cells)).all()
+        if is_bare and not (header and header[place] and header[place][-1].encode() in data):
+            return False
         for place, cells in self._columns.items():
             title = header[place] if header else ""
             cells = pc.ascii_trim_whitespace(cells)

@@ -15,7 +15,7 @@ from p2pmr.files.file import File
 from p2pmr.files.splits import Split
 from p2pmr.tables.columns import FileColumns, may_have_local_dates
 from p2pmr.tables.formats import TIMESTAMP, Mask, Parser, Read, Rows, TextFormat
-from p2pmr.tables.json.values import NUMBER, Objects, Values, keys_of
+from p2pmr.tables.json.values import NUMBER, TEXT, Objects, Values, keys_of
 from p2pmr.tables.source import Source
 from p2pmr.tables.times import TIME_NAMES
 
@@ -48,6 +48,8 @@ class JsonParser(Parser):
     alone: File | None
     """The file, if it may write dates in its own way, so that it is parsed with no other."""
     columns: FileColumns = field(compare=False)
+    likely: dict[str, type | None] = field(default_factory=dict, compare=False)
+    """The type that a key has had on every line so far, or None once a line has differed."""
 
     @cached_property
     def unlikely(self) -> set[str]:
@@ -64,7 +66,10 @@ class JsonParser(Parser):
         keys = None if names is None else {key for name in names for key in keys_of(name)}
         if keys and keys.issuperset(TIME_NAMES):
             keys -= self.unlikely
-        return JsonRows(self, text, Objects(text, keys))
+        likely = frozenset((key, kind) for key, kind in self.likely.items() if kind)
+        objects = Objects(text, keys, likely)
+        self.likely |= {key: None for key, _ in likely if key not in objects.types}
+        return JsonRows(self, text, objects)
 
 
 class JsonRows(Rows):
@@ -81,7 +86,11 @@ class JsonRows(Rows):
         return names
 
     def column(self, name: str) -> pa.Array:
-        return self._values(name).text()
+        if (texts := self._objects.of_type(name, str)) is not None:
+            return texts
+        if ((values := self._values(name)).kinds == TEXT).all() and "." not in name:
+            self._parser.likely.setdefault(name, str)
+        return values.text()
 
     def is_number(self, name: str) -> Mask:
         return np.asarray(self._values(name).kinds == NUMBER)
@@ -92,7 +101,12 @@ class JsonRows(Rows):
         return self._values(name).field(name, name, self._parser.columns)
 
     def typed(self, name: str, type: pa.DataType) -> pa.Array:
-        return self._values(name).typed(type, name, self._parser.columns)
+        if type == pa.int64() and (integers := self._objects.of_type(name, int)) is not None:
+            return integers
+        found = self._values(name).typed(type, name, self._parser.columns)
+        if type == pa.int64() and not found.null_count and "." not in name:
+            self._parser.likely.setdefault(name, int)
+        return found
 
     def stamps(self) -> pa.Array:
         if name := self._parser.columns.source.time:

@@ -20,9 +20,8 @@ class Decoded(NamedTuple):
 
     def lines(self) -> Any:
         """Return the number of each value's line."""
-        return np.delete(
-            np.arange(len(self.values) + len(self.problems)), np.fromiter(self.problems, np.intp)
-        )
+        lines = np.arange(len(self.values) + len(self.problems))
+        return np.delete(lines, list(self.problems)) if self.problems else lines
 
 
 def _as_python_does(line: bytes) -> Any:
@@ -30,17 +29,24 @@ def _as_python_does(line: bytes) -> Any:
     return json.loads(line.decode(errors="surrogateescape").lstrip("\ufeff"))
 
 
+def all_objects(text: bytes, decoder: "msgspec.json.Decoder[Any]") -> list[Any]:
+    """Return the object on each line, or nothing unless each line is one that the decoder takes."""
+    codes = np.frombuffer(text, np.uint8)
+    ends = np.flatnonzero(codes == ord("\n"))
+    # The decoder takes any space between values. No value holds }{, so none of these lines can run on.
+    if (codes.take(ends - 1) == ord("}")).all() and (codes.take(ends[:-1] + 1) == ord("{")).all():
+        with suppress(ValueError, RecursionError):
+            if len(objects := decoder.decode_lines(text)) == len(ends):
+                return objects
+    return []
+
+
 def decode(
     text: bytes, decoder: "msgspec.json.Decoder[Any]" = _ANY, retry: Callable[[bytes], Any] = _as_python_does
 ) -> Decoded:
     """Return the values of whole lines. `retry` gets each line that the decoder refuses."""
-    codes = np.frombuffer(text, np.uint8)
-    ends = np.flatnonzero(codes == ord("\n"))
-    # The decoder takes any space between values. No value holds }{, so none of these lines can run on.
-    if (codes[ends - 1] == ord("}")).all() and (codes[ends[:-1] + 1] == ord("{")).all():
-        with suppress(ValueError, RecursionError):
-            if len(objects := decoder.decode_lines(text)) == len(ends):
-                return Decoded(objects, {})
+    if objects := all_objects(text, decoder):
+        return Decoded(objects, {})
     lines = text.split(b"\n")[:-1]
     values, problems = found = Decoded([], {})
     rest = map(decoder.decode, lines)

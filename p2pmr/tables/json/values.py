@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain
 from operator import attrgetter, methodcaller
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -20,7 +20,7 @@ from p2pmr.files.arrow import one_value, split_lines
 from p2pmr.tables import strays
 from p2pmr.tables.columns import FileColumns
 from p2pmr.tables.formats import mask_of
-from p2pmr.tables.json.lines import Decoded, decode
+from p2pmr.tables.json.lines import Decoded, all_objects, decode
 from p2pmr.tables.numbers import bytes_of, offsets_of
 from p2pmr.tables.schemas import MAX_FIELDS
 from p2pmr.tables.source import TooNarrow
@@ -29,11 +29,15 @@ from p2pmr.tables.times import cells as times
 MAX_DEPTH = 20
 """What is nested more deeply is text."""
 
+Types = frozenset[tuple[str, type]]
+"""Keys, each with `int` or `str`."""
+
 NULL, TEXT, NUMBER, BOOLEAN, LIST, OBJECT = b'n"0t[{'
 _KINDS = np.frombuffer(bytes.maketrans(b"-123456789f", b"0000000000t"), np.uint8)
 _NOT_FINITE = pa.array(['"NaN"', '"Infinity"', '"-Infinity"'])
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|(-?Infinity|NaN)')
 _NULL = msgspec.Raw(b"null")
+_INT64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 _STRINGS = msgspec.json.Decoder(str)
 _LISTS = msgspec.json.Decoder(list[msgspec.Raw])
 _DICTS = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -163,12 +167,24 @@ class Values:
 class Objects:
     """The JSON objects on some lines."""
 
-    def __init__(self, text: bytes, keys: Collection[str] | None) -> None:
-        """Only these keys are decoded at once, which is far quicker than all."""
+    def __init__(self, text: bytes, keys: Collection[str] | None, likely: Types = frozenset()) -> None:
+        """Only these keys are decoded at once, which is far quicker than all.
+
+        It is quicker still if some have their `likely` type on every line.
+        """
         self._text, self._keys = text, frozenset(keys or ())
         picker = None if keys is None else _picker(self._keys)
         self._keys = self._keys if picker else frozenset()
-        self.decoded = self._decode(picker) if picker else self._all
+        typed = all_objects(text, _picker(self._keys, likely)) if picker and likely else []
+        self.types = {key: kind for key, kind in likely if typed and key in self._keys}
+        self.decoded = Decoded(typed, {}) if typed else self._decode(picker) if picker else self._all
+
+    def of_type(self, key: str, kind: type) -> pa.Array | None:
+        """Return a column that was decoded as `int` or `str`, or else None."""
+        if self.types.get(key) is not kind:
+            return None
+        items = list(map(attrgetter(_attribute(key)), self.decoded.values))
+        return pa.array(items, pa.int64() if kind is int else pa.string())
 
     def at(self, path: str) -> Values:
         """Return what is at a path. A dot leads into an object or an array, or is part of a key."""
@@ -265,10 +281,17 @@ def _standard(token: re.Match[bytes]) -> bytes:
 
 
 @lru_cache(maxsize=32)
-def _picker(keys: frozenset[str]) -> "msgspec.json.Decoder[Any] | None":
-    fields = [(_attribute(key), msgspec.Raw, msgspec.field(name=key, default=_NULL)) for key in keys]
+def _picker(keys: frozenset[str], likely: Types = frozenset()) -> Any:
+    """Return a decoder of objects that keeps only these keys, or None if it cannot name one of them."""
+    types: dict[str, Any] = {key: _INT64 if kind is int else kind for key, kind in likely}
+    fields = [
+        (_attribute(key), types[key], msgspec.field(name=key))
+        if key in types
+        else (_attribute(key), msgspec.Raw, msgspec.field(name=key, default=_NULL))
+        for key in keys
+    ]
     try:
-        return msgspec.json.Decoder(msgspec.defstruct("Picked", fields, gc=False))
+        return msgspec.json.Decoder(msgspec.defstruct("Picked", fields, kw_only=True, gc=False))
     except ValueError:  # a key with a quote in it
         return None
 
