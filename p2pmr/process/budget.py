@@ -11,7 +11,10 @@ from p2pmr.process.children import Child
 
 NICENESS = 10
 DEFAULT_BYTES = 1 << 30
-CHECK_SECONDS = 0.05
+CHECK_SECONDS = (0.05, 0.25)
+"""The least and the most time between measurements."""
+BYTES_PER_SECOND = 4 << 30
+"""How fast a child can grow. Far from the limit, measuring can wait, which spares a host of many peers."""
 USUAL_CHILD_BYTES = 64 << 20
 """What a child takes once it has imported Arrow. One that is still starting will soon be this large."""
 
@@ -32,6 +35,7 @@ class Budget:
         self.limit, self._remedy, self._niceness = limit or _default_limit(), remedy, niceness
         self._children: dict[Child, _Tracked] = {}
         self._timer: asyncio.TimerHandle | None = None
+        self._used = 0
 
     def add(self, child: Child, is_busy: Callable[[], bool], end: Callable[[str], None]) -> None:
         """Lower the child's priority and count its memory. `end` is told why, and must `remove` it."""
@@ -53,7 +57,10 @@ class Budget:
 
     def watch(self) -> None:
         """Start measuring, because a child has become busy."""
-        self._timer = self._timer or asyncio.get_running_loop().call_later(CHECK_SECONDS, self._check)
+        if self._timer is None:
+            least, most = CHECK_SECONDS
+            seconds = min(max((self.limit - self._used) / BYTES_PER_SECOND, least), most)
+            self._timer = asyncio.get_running_loop().call_later(seconds, self._check)
 
     def _check(self) -> None:
         self._timer = None
@@ -64,6 +71,7 @@ class Budget:
             if sum(sizes.values()) > self.limit and (tracked := self._children.get(child)):
                 tracked.end(why)
                 del sizes[child]
+        self._used = sum(sizes.values())
         if any(tracked.is_busy() for tracked in self._children.values()):
             self.watch()
 
