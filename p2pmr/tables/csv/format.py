@@ -104,8 +104,10 @@ class CsvParser(Parser):
         if self.columns.source.named is not None and _POSITION.fullmatch(name):
             place, width = int(name) - (int(name) > 0), self.dialect.width
             return place % width if -width <= place < width else None
+        if name in self.names:
+            return self.names[name]
         if places := self.dialect.places(name):
-            return self.names.get(name, places[0])
+            return places[0]
         return next((place for title, place in self.names.items() if title.lower() == name.lower()), None)
 
     def parse(self, text: bytes, names: Sequence[str] | None) -> "CsvRows":
