@@ -156,7 +156,7 @@ def test_a_sample_favours_no_peer_or_file(client, tmp_path):
     assert (row["path"], row["value"]) == (str(tmp_path / "many"), "many")
 
 
-def test_a_csv_file_is_not_cut_between_peers(client, tmp_path):
+def test_a_cell_of_several_lines_stays_whole_between_peers(client, tmp_path):
     (tmp_path / "a.csv").write_text("id,note\n" + '1,"two\n2,lines"\n' * 500)
     assert ask(client, "top", tmp_path, column="note")["top"] == [{"value": "two\n2,lines", "count": 500}]
 
