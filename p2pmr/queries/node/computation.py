@@ -12,7 +12,7 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from p2pmr.queries.node import trees
+from p2pmr.queries.node import replies, trees
 from p2pmr.queries.node.coverage import (
     NO_ANSWER,
     NOBODY,
@@ -29,7 +29,6 @@ from p2pmr.queries.node.events import (
     BEAT,
     ONLY_ROUND,
     SURVEY_ROUND,
-    Answer,
     Beat,
     CancelWork,
     Disconnect,
@@ -65,7 +64,6 @@ GIVE_UP_BEATS = 10
 FORGOTTEN_BEATS = 20
 """A child that talks for this long without mentioning a request has lost the request or its reply."""
 MAX_ATTEMPTS = 3
-MAX_REASON_CHARS = 300
 WIND_UP_SECONDS = 0.5
 """After a stop, the time that each level of the tree gets to hand up what it has."""
 
@@ -143,7 +141,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         index = reply.call.child
         if not self.state.is_open(index) or (child := self.state.tree[index]).roster[0].name != sender.name:
             return self
-        parts, rest = reply.parts, _unaccounted(child.roster, reply.parts)
+        parts, rest = reply.parts, replies.unaccounted(child.roster, reply.parts)
         if rest is None:
             parts = (Part(None, failed([sender.name], "its reply did not match its roster")),)
             rest = child.roster[1:]
@@ -239,21 +237,12 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         return len(state.coverage.answered) + held + sum(child.answered for _, child in state.open_children())
 
     def absent(self, patience: float) -> Reasons:
-        """Return the peers of the roster that are known to be failed, missing or silent, and briefly why."""
-        state, reasons = self.state, dict[str, str]()
-        for coverage in (state.coverage, *(part.coverage for part in state.unfolded())):
-            reasons.update(coverage.failed + coverage.missing)
-        for _, child in state.open_children():
-            is_silent = child.silent >= GIVE_UP_BEATS * patience
-            reasons.update([(child.roster[0].name, NO_ANSWER)] if is_silent else child.absent)
-        return tuple(
-            (name, why.rstrip().rpartition("\n")[2][:MAX_REASON_CHARS])
-            for name, why in sorted(reasons.items())
-        )
+        """Return the peers of the roster that have dropped out so far."""
+        return replies.absentees(self.state, GIVE_UP_BEATS * patience)
 
     def fold(self) -> Part:
         """Return the value of a root that is done, with all its peers accounted for."""
-        return _answer(0, *self._parts(self.state), "").part
+        return replies.answer(0, *self._parts(self.state), "").part
 
     def _advance(self, state: State, out: Effects) -> Self:
         """Take this state, and start the next reduce or reply if either is due."""
@@ -343,7 +332,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         if isinstance(self.parent, Contact):
             out.append(Send(self.parent, Reply(self.request.call, (folded, *rest), state.abort)))
         elif self.parent is not None and not self.second_round:
-            out.append(replace(_answer(self.parent, folded, rest, state.abort), round=self.round))
+            out.append(replace(replies.answer(self.parent, folded, rest, state.abort), round=self.round))
         return replace(self, state=state)
 
     def _parts(self, state: State) -> tuple[Part, list[Part]]:
@@ -386,35 +375,3 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
 
 def _names(roster: Roster) -> list[str]:
     return [participant.name for participant in roster]
-
-
-def _unaccounted(roster: Roster, parts: tuple[Part, ...]) -> Roster | None:
-    """Return the peers that a reply leaves out, or None if it is invalid.
-
-    A valid reply names its sender, names only peers of its roster, and names each of them once.
-    """
-    names: list[str] = []
-    for part in parts:
-        coverage = part.coverage
-        if coverage.answered if part.value is None else not (coverage.answered or coverage.failed):
-            return None  # peers answered with no value, or a value is nobody's
-        names += coverage.names()
-    covered = set(names)
-    rest = tuple([participant for participant in roster if participant.name not in covered])
-    return rest if len(names) + len(rest) == len(roster) and roster[0].name in covered else None
-
-
-def _answer(ticket: int, folded: Part, rest: list[Part], abort: str) -> Answer:
-    """Return the entry peer's answer. It has no parent to pass unfolded values to, so those are lost."""
-    unhandled = NOBODY
-    for part in rest:
-        names = part.coverage.answered
-        lost = skipped(names) if folded.final else missing(names, OUT_OF_TIME)
-        unhandled = unhandled.merge(part.coverage.without_value(lost))
-    coverage = folded.coverage.merge(unhandled)
-    if coverage.inputs and not folded.final:
-        faults = coverage.inputs.faults({name for name, _ in coverage.failed + coverage.missing})
-        answered = tuple(name for name in coverage.answered if name not in faults)
-        faulty = Coverage(failed=tuple((name, faults[name]) for name in coverage.answered if name in faults))
-        coverage, unhandled = replace(coverage, answered=answered).merge(faulty), unhandled.merge(faulty)
-    return Answer(ticket, replace(folded, coverage=coverage), unhandled, abort)
