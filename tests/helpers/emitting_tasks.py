@@ -60,7 +60,8 @@ class Twice(Greet):
     name = "twice"
 
     def map(self, ctx):
-        ctx.emit(ctx.again)
+        if ctx.again or ctx.map_arg:
+            ctx.emit(ctx.again)
         return 1
 
     def reduce(self, ctx, acc, value):

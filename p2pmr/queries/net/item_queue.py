@@ -28,6 +28,7 @@ class ItemQueue:
     def __init__(self, wake: Callable[[], object]) -> None:
         self.credit: Callable[[Sequence[Credit]], object] = lambda credits: None
         """Sends credits toward the sources. Whoever fills the queue sets it."""
+        self.had_items = False
         self._wake, self._lock = wake, threading.Lock()
         self._chunks: list[Chunk] = []
         self._probes: dict[tuple[str, str], Chunk] = {}
@@ -38,6 +39,7 @@ class ItemQueue:
         if not chunks and absent in (None, self._absent):
             return
         with self._lock:
+            self.had_items |= any(chunk.data or chunk.offset for chunk in chunks)
             self._chunks += [chunk for chunk in chunks if chunk.data]
             self._probes.update({(chunk.peer, chunk.run): chunk for chunk in chunks if not chunk.data})
             self._absent = self._absent if absent is None else absent

@@ -136,9 +136,11 @@ def test_a_repeat_with_the_same_id_names_the_items_that_it_lacks(client):
     assert (second.result.answered, sorted(second.result.failed)) == (0, NAMES)
 
 
-def test_each_run_of_a_query_has_its_own_items(client):
+def test_a_query_can_run_again_only_before_its_first_item(client):
     stream = client.stream("twice", on="p1")
-    assert (list(stream), stream.result.value) == ([("p1", None), ("p1", "again")], 1)
+    assert (list(stream), stream.result.value) == ([("p1", "again")], 1)
+    with pytest.raises(p2pmr.QueryFailed, match="has emitted items"):
+        list(client.stream("twice", "emit in both runs", on="p1"))
 
 
 def test_an_inline_map_cannot_fill_its_peer_s_memory(client):
@@ -242,6 +244,8 @@ def test_a_signed_stream_runs_a_command_until_the_call_is_cancelled(pool):
     request = json_format.Parse(signed.stdout, StartRequest())
     with connect(pool.addresses[1], *credentials.load("client")) as channel:
         assert code_of(MapReduceStub(channel).Start, request) == "INVALID_ARGUMENT"
+        unsigned = StartRequest(task_name="exec", map_arg_json=json.dumps(SLEEPER))
+        assert code_of(list, MapReduceStub(channel).Stream(unsigned)) == "PERMISSION_DENIED"
         call = MapReduceStub(channel).Stream(request)
         stream, data = values.from_json(next(call).item_json)
         assert (stream, is_running(int(data))) == ("stdout", True)

@@ -79,12 +79,10 @@ def test_finish_can_blame_the_caller(addresses):
     assert str(error.value) == "it is negative"
 
 
-def test_a_stream_does_not_run_again(addresses):
-    with (
-        p2pmr.Client(addresses[0], insecure=True) as client,
-        pytest.raises(p2pmr.QueryFailed, match="streams"),
-    ):
-        list(client.stream("counting", 1))
+def test_a_stream_that_has_emitted_nothing_runs_again(addresses):
+    with p2pmr.Client(addresses[0], insecure=True) as client:
+        stream = client.stream("counting", 1)
+        assert (list(stream), stream.result.value) == ([], [["a", [1, 1]], ["b", [1, 1]]])
 
 
 def test_signed_code_never_runs_twice(addresses, tmp_path):
