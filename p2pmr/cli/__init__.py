@@ -14,6 +14,7 @@ _COMMANDS = {
     "run": "query:run",
     "sql": "sql:sql",
     "exec": "execute:execute",
+    "copy": "copy:copy",
     "members": "members:members",
     "tasks": "tasks:tasks",
     "task": "tasks:task",

@@ -1,12 +1,13 @@
 """`p2pmr exec`."""
 
+import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from p2pmr.cli.query_options import QueryOptions, absentees, query_options, with_cause
-from p2pmr.common import names
+from p2pmr.cli import options
+from p2pmr.cli.query_options import QueryOptions, query_options
 from p2pmr.errors import BadInput
 
 if TYPE_CHECKING:
@@ -52,13 +53,7 @@ class _Exec(click.Command):
 )
 @click.option("--live", is_flag=True, help="Print each line as it comes, after its peer's name.")
 @click.option("--diff", is_flag=True, help="Show how the odd outputs differ from the most common one.")
-@click.option("--batch", metavar="N|P%", help="Run on this many peers at a time. The timeout is per batch.")
-@click.option(
-    "--pause", type=click.FloatRange(0, 1e6), default=0.0, metavar="SECONDS", help="Between batches."
-)
-@click.option(
-    "--stop-on-error", is_flag=True, help="Skip the batches after one with an error or a missing peer."
-)
+@options.rolling
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def execute(
     opts: QueryOptions,
@@ -74,10 +69,9 @@ def execute(
     In a rolling run the first Ctrl-C lets the batch finish and prints the target that remains.
     """
     from p2pmr.cli import groups, output, rolling, stdio
+    from p2pmr.cli.rolling_run import RollingRun, announce_batches
 
-    size = None if batch is None else rolling.parse_size(batch)
-    if not size and (pause or stop_on_error):
-        raise BadInput("--pause and --stop-on-error are for a rolling run, so they need --batch")
+    size = rolling.size_of(batch, pause, stop_on_error)
     if pass_stdin and not opts.dry_run:
         data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
         if len(data) > MAX_INPUT_BYTES:
@@ -110,25 +104,22 @@ def execute(
             output.show_summary(result)
 
     with opts.client() as client:
-        members = client.members(opts.on, opts.alive, "exec") if size else []
-        batches = rolling.batches([member.name for member in members], size) if size else []
+        batches, absent = announce_batches(opts, client, "exec", size, opts.dry_run)
         if opts.dry_run:
-            for number in range(len(batches)):
-                output.say(rolling.title(batches, number), err=True)
             return opts.show_who_would_run(client, "exec")
         if has_stray_input():  # as late as can be, since a pipe's writer starts when this command does
             raise BadInput(f"input is waiting, so nothing was run; {_CHOICES}")
+        run = functools.partial(opts.run, client, "exec", args, stop_if_unread=True, show_items=printer)
         if size:
-            from p2pmr.cli.rolling_run import RollingRun
+            if args["max_output"] is None and batches:  # one cut for all, or equal outputs would differ
+                from p2pmr.builtin.execute import default_max_output
 
-            for status, some in output.grouped(absentees(members)):
-                output.say(f"{names.as_target(some)} will not run it: {with_cause(status, 'exec')}", err=True)
-            rolling_run = RollingRun(opts, client, args, batches, set(absentees(members)), printer)
-            result = rolling_run.run(show, pause, stop_on_error, has_stray_input)
+                args["max_output"] = default_max_output(len(batches[0]))
+            result = RollingRun(run, batches, absent).run(show, pause, stop_on_error, has_stray_input)
             if diff and not opts.as_json:  # the majority is known only now
                 groups.show_outputs(result.value, "diff")
         else:
-            show(result := opts.run(client, "exec", args, stop_if_unread=True, show_items=printer))
+            show(result := run())
     if opts.as_json:
         output.show_result(result if result.value else rolling.with_no_groups(result), as_json=True)
     if has_stray_input():

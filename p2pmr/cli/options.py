@@ -34,6 +34,20 @@ data_dirs = click.option(
 )
 
 
+def rolling(command: _Command) -> _Command:
+    """Give a command the options of a rolling run."""
+    batch = click.option(
+        "--batch", metavar="N|P%", help="Run on this many peers at a time. The timeout is per batch."
+    )
+    pause = click.option(
+        "--pause", type=click.FloatRange(0, 1e6), default=0.0, metavar="SECONDS", help="Between batches."
+    )
+    stop = click.option(
+        "--stop-on-error", is_flag=True, help="Skip the batches after one with an error or a missing peer."
+    )
+    return batch(pause(stop(command)))
+
+
 def payload(help: str) -> Callable[[_Command], _Command]:
     return click.option("--payload-file", "payload", type=Path, metavar="FILE", help=help)
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from p2pmr.cli.items import Show
     from p2pmr.queries.client import Client
     from p2pmr.queries.client.request import Runnable
+    from p2pmr.queries.net.stopper import Progress
     from p2pmr.queries.result import MemberInfo, Result
 
 IDLE_SECONDS = 0.1
@@ -71,6 +72,7 @@ class QueryOptions:
         first_signal: Callable[[], None] | None = None,
         stop_if_unread: bool = False,
         show_items: "Show | None" = None,
+        new_bar: Callable[[], contextlib.AbstractContextManager["Progress | None"]] | None = None,
         **more: Any,
     ) -> "Result":
         """Run a query with a progress bar. A signal stops it, and lets its answer come.
@@ -101,7 +103,7 @@ class QueryOptions:
 
         given.update(partial=True, progress=progress, stopper=stopper)
         with on_signals(*steps, signals=signals), contextlib.ExitStack() as bar_shown:
-            bar = bar_shown.enter_context(output.progress_bar())
+            bar = bar_shown.enter_context((new_bar or output.progress_bar)())
             if show_items is None:
                 return client.run(task, map_arg, **given)
             stream = client.stream(task, map_arg, **given)
@@ -135,7 +137,11 @@ class QueryOptions:
 
 def with_cause(status: str, task: str) -> str:
     """Return a member's status, and if it is unable to run the task, why."""
-    cause = "not started with --allow-exec" if task == "exec" else "lacks the task, or --allow-exec for it"
+    cause = (
+        "not started with --allow-exec"
+        if task in ("exec", "copy")
+        else "lacks the task, or --allow-exec for it"
+    )
     return f"{status} ({cause})" if status == "unable" else status
 
 

@@ -22,7 +22,12 @@ class _Combined(Result):
         return super().complete and not self.skipped
 
 
-def parse_size(text: str) -> Size:
+def size_of(text: str | None, pause: float, stop_on_error: bool) -> Size | None:
+    """Return the size that --batch gives, or None if the run does not roll."""
+    if text is None:
+        if pause or stop_on_error:
+            raise BadInput("--pause and --stop-on-error are for a rolling run, so they need --batch")
+        return None
     match = re.fullmatch(r"([0-9]{1,9})(%?)", text)
     if not match or not 0 < int(match[1]) <= (100 if match[2] else 10**9):
         raise BadInput(f"bad batch size {text!r}: expected a number of peers, or a percentage such as 10%")
@@ -41,7 +46,7 @@ def title(batches: list[list[str]], index: int) -> str:
 
 
 def has_error(result: Result) -> bool:
-    return not result.complete or any(group["exit_code"] for group in result.value or ())
+    return not result.complete or any(group.get("exit_code") for group in result.value or ())
 
 
 def exit_status(result: Result, live: bool = False) -> int:
@@ -52,7 +57,7 @@ def exit_status(result: Result, live: bool = False) -> int:
 
 def closing_lines(result: Result) -> list[str]:
     """Return lines that say where the run went wrong, and the targets with which to finish it."""
-    codes = (name for group in result.value if group["exit_code"] for name in group["peers"])
+    codes = (name for group in result.value if group.get("exit_code") for name in group["peers"])
     wrong, skipped = {*codes, *result.failed, *result.missing}, result.skipped
     lines = []
     if skipped:
@@ -74,9 +79,9 @@ def with_no_groups(result: Result) -> Result:
 
 
 def combined(results: list[Result], skipped: list[str]) -> Result:
-    groups: dict[tuple[Any, ...], dict[str, Any]] = {}
+    groups: dict[bytes, dict[str, Any]] = {}
     for group in (group for result in results for group in result.value or ()):
-        outcome = tuple(item for item in group.items() if item[0] != "peers")
+        outcome = values.encode({**group, "peers": None})
         groups.setdefault(outcome, {**group, "peers": []})["peers"] += group["peers"]
     return _Combined(
         answered=sum(result.answered for result in results),

@@ -1,38 +1,43 @@
-"""Runs `p2pmr exec --batch`: one batch after another, until the last, an error or a signal."""
+"""Runs a command with --batch: one batch after another, until the last, an error or a signal."""
 
 import os
 import signal
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from p2pmr.cli import output, rolling, stdio
-from p2pmr.cli.items import Show
-from p2pmr.cli.query_options import QueryOptions
+from p2pmr.cli.query_options import QueryOptions, absentees, with_cause
 from p2pmr.cli.signals import LOSS_SIGNALS, handling, on_signals
 from p2pmr.common import names
 from p2pmr.errors import Error, NoPeerMatched, Unreachable
 from p2pmr.process.process_tree import STOP_SECONDS
-from p2pmr.queries.client import Client
 from p2pmr.queries.result import Result
+
+if TYPE_CHECKING:
+    from p2pmr.queries.client import Client
+
+
+def announce_batches(
+    opts: QueryOptions, client: "Client", task: str, size: rolling.Size | None, dry_run: bool
+) -> tuple[list[list[str]], set[str]]:
+    """Return the batches and who will not run the task. Print those peers, or in a dry run the batches."""
+    if size is None:
+        return [], set()
+    members = client.members(opts.on, opts.alive, task)
+    batches, absent = rolling.batches([member.name for member in members], size), absentees(members)
+    for number in range(len(batches)) if dry_run else ():
+        output.say(rolling.title(batches, number), err=True)
+    for status, some in () if dry_run else output.grouped(absent):
+        output.say(f"{names.as_target(some)} will not run it: {with_cause(status, task)}", err=True)
+    return batches, set(absent)
 
 
 class RollingRun:
-    def __init__(
-        self,
-        opts: QueryOptions,
-        client: Client,
-        args: dict[str, Any],
-        batches: list[list[str]],
-        absent: set[str],
-        show_items: Show | None = None,
-    ) -> None:
-        self._show_items = show_items
-        self._opts, self._client, self._args, self._batches = opts, client, args, batches
-        if args["max_output"] is None and batches:  # one cut for all, or equal outputs would look different
-            from p2pmr.builtin.execute import default_max_output
+    """`run_query` is `QueryOptions.run`, with all given but the first signal and the target."""
 
-            self._args = {**args, "max_output": default_max_output(len(batches[0]))}
+    def __init__(self, run_query: Callable[..., Result], batches: list[list[str]], absent: set[str]) -> None:
+        self._run_query, self._batches = run_query, batches
         self._absent, self._interrupted = absent, False
 
     def run(
@@ -40,7 +45,7 @@ class RollingRun:
         show: Callable[[Result], None],
         pause: float,
         stop_on_error: bool,
-        has_stray_input: Callable[[], bool],
+        has_stray_input: Callable[[], bool] = bool,
     ) -> Result:
         results: list[Result] = []
         resume_at = 0.0
@@ -77,17 +82,7 @@ class RollingRun:
 
     def _run_batch(self, batch: list[str], is_first: bool) -> Result:
         try:
-            target = names.as_target(batch)
-            return self._opts.run(
-                self._client,
-                "exec",
-                self._args,
-                self._interrupt,
-                stop_if_unread=True,
-                show_items=self._show_items,
-                on=target,
-                alive=False,
-            )
+            return self._run_query(first_signal=self._interrupt, on=names.as_target(batch), alive=False)
         except NoPeerMatched:
             return rolling.nobody(batch, "not a member of the pool")
         except Error as error:

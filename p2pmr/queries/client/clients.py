@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from p2pmr.common import addresses
 from p2pmr.errors import Unsigned
 from p2pmr.queries.client import discovery, request, sql
+from p2pmr.queries.client.copying import Copy, SourcePaths
 from p2pmr.queries.client.request import Options, Presence, Runnable, Target
 from p2pmr.queries.client.sql import Params, SqlOptions, SqlResult
 from p2pmr.queries.client.streams import AsyncStream, Stream
@@ -50,7 +51,7 @@ class _Base:
         found, own = discovery.addresses_and_credentials(address, bundle, insecure)
         self.credentials: Credentials | None = own
         self._peers = self._failover(found)
-        self._signed_tasks: set[str] = {"exec", catalog.INSTALL}
+        self._signed_tasks: set[str] = {"exec", "copy", catalog.INSTALL}
         """The tasks whose queries are signed. A check costs every peer time, so others join when refused."""
 
     def through(self, entries: Iterable[str]) -> Self:
@@ -109,6 +110,12 @@ class _Base:
     async def _sql(self, query: str, params: Params, options: SqlOptions) -> SqlResult:
         return SqlResult.of(await self._run("sql", *sql.split(query, params, options)))
 
+    async def _copy(self, prepared: Copy, options: Options) -> Result:
+        timeout = prepared.timeout if (given := options.get("timeout")) is None else given
+        return await self._run(
+            "copy", prepared.args, {**options, "timeout": timeout, "payload": prepared.payload}
+        )
+
     async def _members(self, on: Target, alive: bool, task: str) -> list[MemberInfo]:
         asked = wire.MembersRequest(on=request.target(on), alive=alive, task=request.text(task))
         return [
@@ -153,6 +160,19 @@ class Client(_Base):
         With `follow`, a peer that falls silent is waited for, and its items go on if it returns.
         """
         return Stream(functools.partial(self._run, task, map_arg, follow=follow), options, presence)
+
+    def copy(
+        self,
+        sources: SourcePaths,
+        dest: addresses.PathLike,
+        *,
+        dry_run: bool = False,
+        **options: Unpack[Options],
+    ) -> Result:
+        """Copy files and folders to the peers. The value groups the peers on which the same changed."""
+        result = complete(self._copy(prepared := Copy(sources, dest, dry_run), options))
+        prepared.files.require_unchanged()
+        return result
 
     def members(self, on: Target = None, alive: bool = False, task: str = "") -> list[MemberInfo]:
         """Return the peers that a query with this target expects. Any that cannot run `task` is "unable"."""
@@ -210,6 +230,18 @@ class AsyncClient(_Base):
 
     async def sql(self, query: str, params: Params = None, **options: Unpack[SqlOptions]) -> SqlResult:
         return await self._sql(query, params, options)
+
+    async def copy(
+        self,
+        sources: SourcePaths,
+        dest: addresses.PathLike,
+        *,
+        dry_run: bool = False,
+        **options: Unpack[Options],
+    ) -> Result:
+        result = await self._copy(prepared := await asyncio.to_thread(Copy, sources, dest, dry_run), options)
+        await asyncio.to_thread(prepared.files.require_unchanged)
+        return result
 
     async def members(self, on: Target = None, alive: bool = False, task: str = "") -> list[MemberInfo]:
         return await self._members(on, alive, task)

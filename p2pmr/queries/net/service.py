@@ -1,4 +1,4 @@
-"""Serves the public RPCs. A query comes by `Run` from p2pmr's own clients, else by `Start` or its kin."""
+"""Serves the public RPCs. p2pmr's own clients ask by `Run`, and others by `Start`, `Stream` or `Send`."""
 
 import asyncio
 import contextlib
@@ -232,9 +232,7 @@ def _ask_of_start(
                 "a query for Stream is signed with `p2pmr sign --stream`, and one for Start without"
             )
         if ask.query.payload != payload:
-            raise BadInput(
-                "a signed payload goes with Send, and must be the file that `p2pmr sign` was given"
-            )
+            raise BadInput("a signed payload goes with Send, and must be the file that was signed")
     else:
         timeout = request.timeout or encoding.DEFAULT_TIMEOUT
         query = Query(

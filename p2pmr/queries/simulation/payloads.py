@@ -51,7 +51,7 @@ class Payloads:
             want = effect.want
             blocks = [Block(want.run, number, _block(want.run, number)) for number in want.numbers]
             self.supplied += len(blocks)
-            for message in blocks or [Echo(want.run, want.turn)]:
+            for message in blocks if want.numbers else (Echo(want.run, want.turn),):
                 world.after(
                     world.network.latency, world.tell, process, events.Supplied(effect.ticket, message)
                 )
