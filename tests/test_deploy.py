@@ -383,6 +383,9 @@ def test_systemd_accepts_the_unit_and_finds_it_well_confined(drop_ins, tmp_path)
     (units / "sysinit.target").write_text("[Unit]\n")
     copy(Path(sys.executable).resolve(), tmp_path / "opt/p2pmr/bin/p2pmr")
     assert offline("systemd-analyze", "verify", f"--root={tmp_path}", "p2pmr.service") == ""
+    unit = settings_of(units)
+    assert not (unit["ProtectProc"] or unit["ProcSubset"] or unit["PrivateNetwork"]), "SQL reads /proc"
+    assert unit["ProtectHome"] == ["read-only"], "SQL measures the mounts under /home"
     offline(
         "systemd-analyze",
         "security",
@@ -456,4 +459,8 @@ def test_an_appliance_boots_from_the_user_data(network, fleet, tmp_path):
     boot()
     assert run("wordcount", "syslog")["value"] == {"booted": 1}
     assert run("facts")["answered"] == 1
+    asked = ("sql", "--peer", f"{gate}:7470", "--on", "grid-*", "--format", "csv")
+    for table, condition in {"processes": "pid = 1", "ports": "port = 7470", "disks": "mount = '/'"}.items():
+        query = f"SELECT count(*) > 0 AS found FROM {table} WHERE {condition}"
+        assert cli(*asked, query, prefix=outside).stdout.split() == ["found", "true"]
     assert "--allow-exec" in run("exec", "true", status=1)["failed"][group["peers"][0]]

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import stat
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -162,7 +163,9 @@ def _mounts() -> Iterator[tuple[str, Any, os.statvfs_result | None]]:
             continue
         status, device = None, path
         with suppress(OSError):
-            status, device = os.statvfs(path), str(os.stat(path).st_dev)
+            if not stat.S_IMODE((top := os.stat(path)).st_mode):  # systemd hides a path under such a mount
+                continue
+            status, device = os.statvfs(path), str(top.st_dev)
         if status is None or status.f_blocks:
             view = mount.device if machine.is_remote(mount.device) else f"{machine.identity()} disk {device}"
             yield ascii(view), mount, status
