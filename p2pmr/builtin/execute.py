@@ -5,14 +5,7 @@ from typing import Annotated, Any
 import msgspec
 
 import p2pmr
-
-OUTPUT_BYTES = 1 << 20
-POOL_OUTPUT_BYTES = 32 << 20
-"""Shared among the peers by default, so that the fold stays a legal value even if all differ."""
-_DIGESTS = ("stdout_sha256", "stderr_sha256")
-
-Outcomes = dict[tuple[int, bytes, bytes, str, str], list[str]]
-"""The peers for each exit code, stdout, stderr, and digest of either stream if it was cut."""
+from p2pmr.queries.execution.command import Command, Outcomes, groups_of
 
 
 class Exec(p2pmr.Task):
@@ -24,24 +17,8 @@ class Exec(p2pmr.Task):
     name = "exec"
     runs_code = True
 
-    class Args(msgspec.Struct):
-        command: Annotated[
-            list[str], msgspec.Meta(min_length=1, description="The program and its arguments.")
-        ]
-        shell: Annotated[bool, msgspec.Meta(description="Join the words, and give them to /bin/sh.")] = False
-        stdin: Annotated[Any, msgspec.Meta(description="The program's input, as text or bytes.")] = b""
-        max_output: Annotated[
-            Annotated[int, msgspec.Meta(ge=0, le=POOL_OUTPUT_BYTES)] | None,
-            msgspec.Meta(description="The bytes to keep of each of a peer's two streams."),
-        ] = None
+    class Args(Command):
         live: Annotated[bool, msgspec.Meta(description="Emit the output as it comes.")] = False
-
-        def __post_init__(self) -> None:
-            self.stdin = _to_bytes(self.stdin) if isinstance(self.stdin, str) else self.stdin
-            if not isinstance(self.stdin, bytes):
-                raise ValueError("stdin must be text or bytes")
-            if any(b"\0" in _to_bytes(word) for word in self.command):
-                raise ValueError("a command cannot hold a NUL byte")
 
     async def map(self, ctx: p2pmr.Context) -> Outcomes:
         args = ctx.map_arg
@@ -55,21 +32,18 @@ class Exec(p2pmr.Task):
 
         if args.live and not ctx.streaming:
             raise p2pmr.BadInput("`live` needs a caller that takes items, such as `client.stream`")
-        ran = await p2pmr.run_command(
-            ["/bin/sh", "-c", " ".join(args.command)] if args.shell else args.command,
+        ran = await args.run(
+            ctx.peer.name,
             timeout=ctx.time_left - spare,
             linger=min(spare / 2, 0.125),
-            return_on_cancel=True,
-            max_output=default_max_output(ctx.pool_size) if args.max_output is None else args.max_output,
-            stdin=args.stdin,
-            env={"P2PMR_PEER_NAME": ctx.peer.name},
+            max_output=args.output_limit(ctx.pool_size),
             cwd=ctx.cwd,
             on_output=emit if args.live else None,
             drain=ctx.drain if args.live else None,
         )
         for stream in sorted(unended):
             ctx.emit([stream, b""])  # no more of its last line will come
-        outcomes = {
+        outcomes: Outcomes = {
             (ran.exit_code, ran.stdout, ran.stderr, ran.stdout_sha256, ran.stderr_sha256): [ctx.peer.name]
         }
         if ran.left_open:
@@ -85,27 +59,4 @@ class Exec(p2pmr.Task):
         return acc
 
     def finish(self, ctx: p2pmr.Context, acc: Outcomes) -> list[dict[str, Any]]:
-        """Return the groups of peers with equal outcomes, the largest first."""
-        return [
-            {
-                "peers": p2pmr.names.in_order(peers),
-                "exit_code": exit_code,
-                "stdout": stdout.decode(errors="surrogateescape"),
-                "stderr": stderr.decode(errors="surrogateescape"),
-                "truncated": any(digests),
-                **{key: digest for key, digest in zip(_DIGESTS, digests, strict=True) if digest},
-            }
-            for (exit_code, stdout, stderr, *digests), peers in sorted(acc.items(), key=_largest_first)
-        ]
-
-
-def default_max_output(peers: int) -> int:
-    return min(OUTPUT_BYTES, POOL_OUTPUT_BYTES // peers)
-
-
-def _largest_first(group: tuple[Any, list[str]]) -> Any:
-    return -len(group[1]), min(map(p2pmr.names.order_key, group[1]))
-
-
-def _to_bytes(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
+        return groups_of(acc)

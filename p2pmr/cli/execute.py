@@ -1,8 +1,9 @@
 """`p2pmr exec`."""
 
 import functools
+import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 
 MAX_INPUT_BYTES = 15 << 20
-"""The most that --stdin passes on, since it travels in one argument with the command."""
+"""The most that --stdin and --script pass on, since they travel in one argument with the command."""
 _NOT_FOUND = 127
 _CHOICES = "add --stdin to give it to the command, or --no-stdin to leave it alone"
 
@@ -40,6 +41,12 @@ class _Exec(click.Command):
 @query_options()
 @click.option("--shell", is_flag=True, help="Join the words, and give them to /bin/sh.")
 @click.option(
+    "--script",
+    type=click.Path(dir_okay=False),
+    metavar="FILE",
+    help="Run this local file, of up to 15 MiB, with the words as its arguments.",
+)
+@click.option(
     "--stdin/--no-stdin",
     "pass_stdin",
     default=None,
@@ -54,9 +61,10 @@ class _Exec(click.Command):
 @click.option("--live", is_flag=True, help="Print each line as it comes, after its peer's name.")
 @click.option("--diff", is_flag=True, help="Show how the odd outputs differ from the most common one.")
 @options.rolling
-@click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.argument("command", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
 def execute(
     opts: QueryOptions,
+    script: str | None,
     pass_stdin: bool | None,
     diff: bool,
     batch: str | None,
@@ -72,11 +80,15 @@ def execute(
     from p2pmr.cli.rolling_run import RollingRun, announce_batches
 
     size = rolling.size_of(batch, pause, stop_on_error)
+    if script is not None:
+        if args["shell"]:
+            raise BadInput("a script runs by its #! line or by sh, so --script takes no --shell")
+        args.update(script=_read_script(script), command=[os.path.basename(script), *args["command"]])
+    if not args["command"]:
+        raise BadInput("missing argument: give a COMMAND, or --script FILE")
     if pass_stdin and not opts.dry_run:
-        data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
-        if len(data) > MAX_INPUT_BYTES:
-            raise BadInput(f"the input is past the limit of {MAX_INPUT_BYTES >> 20} MiB")
-        args["stdin"] = data
+        what = "the input" if script is None else "the input, with the script,"
+        args["stdin"] = _read(sys.stdin.buffer, what, len(args.get("script", b"")))
 
     def has_stray_input() -> bool:
         return pass_stdin is None and stdio.input_is_waiting()
@@ -88,7 +100,7 @@ def execute(
         args["live"], printer = True, LinePrinter(opts.as_json)
         if args["max_output"] is None and not (diff or opts.as_json):
             args["max_output"] = SUMMARY_BYTES
-    needs_shell = " " in args["command"][0] and not args["shell"]
+    needs_shell = " " in args["command"][0] and not args["shell"] and script is None
 
     def show(result: "Result") -> None:
         if printer:
@@ -112,7 +124,7 @@ def execute(
         run = functools.partial(opts.run, client, "exec", args, stop_if_unread=True, show_items=printer)
         if size:
             if args["max_output"] is None and batches:  # one cut for all, or equal outputs would differ
-                from p2pmr.builtin.execute import default_max_output
+                from p2pmr.queries.execution.command import default_max_output
 
                 args["max_output"] = default_max_output(len(batches[0]))
             result = RollingRun(run, batches, absent).run(show, pause, stop_on_error, has_stray_input)
@@ -126,3 +138,20 @@ def execute(
         output.say(f"p2pmr: input came late, and the command ran without it; {_CHOICES}", err=True)
         return 1
     return rolling.exit_status(result, live)
+
+
+def _read_script(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return _read(file, "the script")
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+
+
+def _read(file: BinaryIO, what: str, used: int = 0) -> bytes:
+    data = file.read(MAX_INPUT_BYTES - used + 1)
+    if used + len(data) > MAX_INPUT_BYTES:
+        raise BadInput(
+            f"{what} is past the limit of {MAX_INPUT_BYTES >> 20} MiB; send it with `p2pmr copy` first"
+        )
+    return data

@@ -50,6 +50,7 @@ async def run_command(
     cwd: str | None = None,
     linger: float = 0,
     return_on_cancel: bool = False,
+    on_start: Callable[[], object] | None = None,
     on_output: Callable[[str, bytes], object] | None = None,
     drain: Callable[[], Awaitable[object]] | None = None,
 ) -> Completed:
@@ -60,6 +61,7 @@ async def run_command(
     The call then waits `linger` seconds at most for its last output, and gives the exit code 137.
     With `return_on_cancel`, a cancelled call returns too. If this process dies, all are killed at once.
 
+    `on_start` is called once the program runs, and so not if it cannot be started.
     `on_output` gets "stdout" or "stderr" and each piece of that as it comes, also past `max_output`.
     `drain` is awaited before the next piece is read, so a slow reader slows the program.
     """
@@ -91,6 +93,8 @@ async def run_command(
             stderr.start()
             if source:
                 source.start()
+            if on_start:
+                on_start()
             await _is_set_within(stdout.ended, min(QUICK_SECONDS, timeout))
             in_time = await exit_.within(deadline - monotonic())
         except asyncio.CancelledError:

@@ -16,6 +16,7 @@ from urllib.parse import quote
 from p2pmr import values
 from p2pmr.common import home, logs
 from p2pmr.errors import Error
+from p2pmr.queries.execution.command import as_bytes
 from p2pmr.queries.node.events import Traits
 from p2pmr.queries.node.query import Query
 
@@ -68,6 +69,8 @@ def arguments_of(query: Query, task: Traits) -> dict[str, Any]:
                     argument.pop("stdin", None)  # it is how a secret is handed to a command
                     if task.built_in and isinstance(tables := argument.get("tables"), dict):
                         argument["tables"] = {name: _sha256_of(rows) for name, rows in tables.items()}
+                    if task.built_in and (script := argument.pop("script", None)) is not None:
+                        argument["script_sha256"] = _sha256_of_script(script)
                 continue
         if encoded != values.NONE:
             fields[f"{name}_sha256"] = hashlib.sha256(encoded).hexdigest()
@@ -76,6 +79,12 @@ def arguments_of(query: Query, task: Traits) -> dict[str, Any]:
 
 def _sha256_of(value: Any) -> str:
     return hashlib.sha256(values.encode(value)).hexdigest()
+
+
+def _sha256_of_script(script: Any) -> str:
+    """Return the digest that `sha256sum` gives for the script's file."""
+    data = as_bytes(script)
+    return hashlib.sha256(data).hexdigest() if isinstance(data, bytes) else _sha256_of(data)
 
 
 def program_in(arguments: Any) -> str:

@@ -1,0 +1,89 @@
+"""What `exec` and detached commands share: the arguments, the way to run them, and the groups of outcomes."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+
+from p2pmr.common import names
+
+if TYPE_CHECKING:
+    from p2pmr.process.commands import Completed
+
+OUTPUT_BYTES = 1 << 20
+POOL_OUTPUT_BYTES = 32 << 20
+"""Shared among the peers by default, so that the fold stays a legal value even if all differ."""
+_DIGESTS = ("stdout_sha256", "stderr_sha256")
+
+Outcomes = dict[tuple[Any, ...], list[str]]
+"""The peers for each exit code, stdout, stderr, and digest of either stream if it was cut."""
+
+
+class Command(msgspec.Struct):
+    command: Annotated[list[str], msgspec.Meta(min_length=1, description="The program and its arguments.")]
+    shell: Annotated[bool, msgspec.Meta(description="Join the words, and give them to /bin/sh.")] = False
+    stdin: Annotated[Any, msgspec.Meta(description="The program's input, as text or bytes.")] = b""
+    max_output: Annotated[
+        Annotated[int, msgspec.Meta(ge=0, le=POOL_OUTPUT_BYTES)] | None,
+        msgspec.Meta(description="The bytes to keep of each of a peer's two streams."),
+    ] = None
+    script: Annotated[
+        Any, msgspec.Meta(description="The program itself, as text or bytes. The first word is its name.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        self.stdin, self.script = as_bytes(self.stdin), as_bytes(self.script)
+        if not isinstance(self.stdin, bytes):
+            raise ValueError("stdin must be text or bytes")
+        if not isinstance(self.script, bytes | None):
+            raise ValueError("script must be text or bytes")
+        if self.shell and self.script is not None:
+            raise ValueError("a script runs by its #! line or by sh, so it takes no `shell`")
+        if any(b"\0" in as_bytes(word) for word in self.command):
+            raise ValueError("a command cannot hold a NUL byte")
+
+    def output_limit(self, peers: int) -> int:
+        return default_max_output(peers) if self.max_output is None else self.max_output
+
+    async def run(self, peer: str, **options: Any) -> "Completed":
+        """Run the command on this peer, and return also if cancelled. `options` are for `run_command`."""
+        from p2pmr.process.commands import run_command
+
+        words = ["/bin/sh", "-c", " ".join(self.command)] if self.shell else self.command
+        with contextlib.ExitStack() as cleanup:
+            if self.script is not None:
+                from p2pmr.process import scripts
+
+                words = [*cleanup.enter_context(scripts.command_for(self.script, words[0])), *words[1:]]
+            env = {"P2PMR_PEER_NAME": peer}
+            return await run_command(words, return_on_cancel=True, stdin=self.stdin, env=env, **options)
+
+
+def default_max_output(peers: int) -> int:
+    return min(OUTPUT_BYTES, POOL_OUTPUT_BYTES // peers)
+
+
+def groups_of(outcomes: Outcomes, more: Sequence[str] = ()) -> list[dict[str, Any]]:
+    """Return the groups of peers with equal outcomes, the largest first. `more` names their other items."""
+    return [
+        {
+            "peers": names.in_order(peers),
+            **dict(zip(more, rest[2:], strict=True)),
+            "exit_code": exit_code,
+            "stdout": stdout.decode(errors="surrogateescape"),
+            "stderr": stderr.decode(errors="surrogateescape"),
+            "truncated": any(rest[:2]),
+            **{key: digest for key, digest in zip(_DIGESTS, rest, strict=False) if digest},
+        }
+        for (exit_code, stdout, stderr, *rest), peers in sorted(outcomes.items(), key=_largest_first)
+    ]
+
+
+def as_bytes(text: Any) -> Any:
+    """Return text as bytes, and anything else as it is."""
+    return text.encode(errors="surrogateescape") if isinstance(text, str) else text
+
+
+def _largest_first(group: tuple[Any, list[str]]) -> Any:
+    return -len(group[1]), min(map(names.order_key, group[1]))
