@@ -92,6 +92,14 @@ definition = _all(
         help="Without progress; 0 for none.",
     ),
     click.option(
+        "--second-attempts/--no-second-attempts",
+        default=True,
+        help="Let an idle worker try a slow task too. [default: on]",
+    ),
+    click.option(
+        "--keep-going", is_flag=True, help="If tasks fail, publish the others' results, for `job retry`."
+    ),
+    click.option(
         "--files",
         metavar="URL",
         help="A folder or s3://BUCKET/PREFIX for intermediate data. [default: P2PMR_FILES]",

@@ -34,8 +34,8 @@ def streaming(words: tuple[str, ...]) -> int:
       -D NAME=VALUE         A Hadoop property, by its old or new name. May repeat.
       -lazyOutput           Leave out empty parts.
       -background           Print the job's id and return while it runs.
-      --workers, --memory, --store, --encoding, --overwrite,
-      --engine, --address, --on, --bundle: as for `p2pmr job run`.
+      --workers, --memory, --store, --encoding, --overwrite, --keep-going,
+      --no-second-attempts, --engine, --address, --on, --bundle: as for `p2pmr job run`.
 
     Exit status: 1 failed job or bad usage; 3 bad configuration; 4 the output exists; 5 other launch errors.
     """

@@ -37,6 +37,8 @@ class Options:
     seed: int = 0
     attempts: int = 3
     task_timeout: float = 600.0
+    second_attempts: bool = True
+    keep_going: bool = False
     files: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
@@ -58,6 +60,8 @@ class Options:
             attempts=self.attempts,
             task_timeout=float(self.task_timeout),
             overwrite=bool(self.overwrite),
+            second_attempts=bool(self.second_attempts),
+            keep_going=bool(self.keep_going),
         )
 
     def settings(self, job: type[Job]) -> Settings:

@@ -44,6 +44,8 @@ class Limits(Struct, frozen=True, kw_only=True):
     attempts: int = 3
     task_timeout: float = 600.0
     overwrite: bool = False
+    second_attempts: bool = True
+    keep_going: bool = False
 
 
 class Code(Struct, frozen=True, kw_only=True):

@@ -22,7 +22,7 @@ _ONE_VALUE = {
     *("workers", "store", "memory", "encoding"),
     *("engine", "address", "peer", "on", "bundle"),
 }
-_NO_VALUE = {"lazyOutput", "overwrite", "background"}
+_NO_VALUE = {"lazyOutput", "overwrite", "background", "keep-going", "no-second-attempts"}
 _REPEATING = {"D", "jobconf", "cmdenv", "files", "archives", "cacheFile", "cacheArchive", *_MANY_VALUES}
 _REPEATING |= {"address", "peer"}
 _TUNING_WITH_VALUE = {"jt", "libjars", "mapdebug", "reducedebug", "tokenCacheFile", "cluster"}

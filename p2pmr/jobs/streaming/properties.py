@@ -24,6 +24,7 @@ _NEW_NAMES = {
     "mapred.line.input.format.linespermap": "mapreduce.input.lineinputformat.linespermap",
     "mapred.map.max.attempts": "mapreduce.map.maxattempts",
     "mapred.map.tasks": "mapreduce.job.maps",
+    "mapred.map.tasks.speculative.execution": "mapreduce.map.speculative",
     "mapred.min.split.size": "mapreduce.input.fileinputformat.split.minsize",
     "mapred.output.compress": "mapreduce.output.fileoutputformat.compress",
     "mapred.output.compression.codec": "mapreduce.output.fileoutputformat.compress.codec",
@@ -31,6 +32,7 @@ _NEW_NAMES = {
     "mapred.output.key.comparator.class": "mapreduce.job.output.key.comparator.class",
     "mapred.reduce.max.attempts": "mapreduce.reduce.maxattempts",
     "mapred.reduce.tasks": "mapreduce.job.reduces",
+    "mapred.reduce.tasks.speculative.execution": "mapreduce.reduce.speculative",
     "mapred.task.id": "mapreduce.task.attempt.id",
     "mapred.task.is.map": "mapreduce.task.ismap",
     "mapred.task.partition": "mapreduce.task.partition",
@@ -97,6 +99,10 @@ class Properties:
         if text not in ("true", "false"):
             raise self.bad(name, "must be true or false")
         return text == "true"
+
+    def second_attempts(self) -> bool:
+        """Return whether slow tasks get second attempts. Either of Hadoop's switches turns them all off."""
+        return False not in [self.flag(f"mapreduce.{kind}.speculative", True) for kind in ("map", "reduce")]
 
     def bad(self, name: str, problem: str) -> BadConfiguration:
         return BadConfiguration(f"{self._as_written.get(name, name)}={self.values.get(name, '')} {problem}")

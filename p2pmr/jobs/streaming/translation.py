@@ -71,6 +71,8 @@ def translate(flags: Flags, shipped_files: ShippedFiles, nodes: int = 1) -> Tran
         memory=flags.one("memory", str(Options.memory)),
         encoding=flags.one("encoding", Options.encoding),
         overwrite=bool(flags.one("overwrite")),
+        second_attempts=given.second_attempts() and not flags.one("no-second-attempts"),
+        keep_going=bool(flags.one("keep-going")),
     )
     inputs = [local_path(pattern) for text in flags.given["input"] for pattern in words.patterns(text)]
     recursive = given.flag("mapreduce.input.fileinputformat.input.dir.recursive", False)

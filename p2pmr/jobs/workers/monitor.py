@@ -35,7 +35,8 @@ class Monitor:
         running = {task: workers for task, workers in held.items() if task in waiting}
         lost = self._lost(phase, waiting - running.keys(), timer)
         job.queue_tickets(phase, lost)
-        if any(now - workers[0].since > self._timing.straggler for workers in running.values()):
+        is_slow = any(now - workers[0].since > self._timing.straggler for workers in running.values())
+        if is_slow and phase.limits.second_attempts:
             finished = [commit.seconds for commit in job.commits(phase, phase.stage).values()]
             for task in plan.stragglers(running, finished, self._timing.straggler, now):
                 if job.claim_second_attempt(phase, task, self._worker):
