@@ -15,6 +15,8 @@ _COMMANDS = {
     "sql": "sql:sql",
     "exec": "execute:execute",
     "copy": "copy:copy",
+    "result": "detached:result",
+    "stop": "detached:stop",
     "members": "members:members",
     "tasks": "tasks:tasks",
     "task": "tasks:task",
@@ -52,7 +54,7 @@ def commands() -> None:
     """MapReduce with no master. Try: p2pmr run --local 8 wordcount FILE...
 
     Exit status: 0 complete; 1 something failed or is missing, or no peer matched; 2 bad usage or input;
-    3 no peer reachable, or access refused.
+    3 no peer reachable, or access refused; 4 a detached command still runs.
     """
 
 

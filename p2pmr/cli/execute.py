@@ -59,6 +59,11 @@ class _Exec(click.Command):
     help="Per stream and peer. [default: 1 MiB, less past 32 peers]",
 )
 @click.option("--live", is_flag=True, help="Print each line as it comes, after its peer's name.")
+@click.option(
+    "--detach",
+    is_flag=True,
+    help="Print an id for `result` and `stop`, and return once it has started. The timeout is then 7 days.",
+)
 @click.option("--diff", is_flag=True, help="Show how the odd outputs differ from the most common one.")
 @options.rolling
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
@@ -66,6 +71,7 @@ def execute(
     opts: QueryOptions,
     script: str | None,
     pass_stdin: bool | None,
+    detach: bool,
     diff: bool,
     batch: str | None,
     pause: float,
@@ -80,6 +86,8 @@ def execute(
     from p2pmr.cli.rolling_run import RollingRun, announce_batches
 
     size = rolling.size_of(batch, pause, stop_on_error)
+    if detach:
+        _refuse_with_detach(batch=size, live=args["live"], diff=diff, local=opts.local is not None)
     if script is not None:
         if args["shell"]:
             raise BadInput("a script runs by its #! line or by sh, so --script takes no --shell")
@@ -121,6 +129,10 @@ def execute(
             return opts.show_who_would_run(client, "exec")
         if has_stray_input():  # as late as can be, since a pipe's writer starts when this command does
             raise BadInput(f"input is waiting, so nothing was run; {_CHOICES}")
+        if detach:
+            from p2pmr.cli import detached
+
+            return max(detached.start(opts, client, args), _report_late_input(has_stray_input()))
         run = functools.partial(opts.run, client, "exec", args, stop_if_unread=True, show_items=printer)
         if size:
             if args["max_output"] is None and batches:  # one cut for all, or equal outputs would differ
@@ -134,10 +146,25 @@ def execute(
             show(result := run())
     if opts.as_json:
         output.show_result(result if result.value else rolling.with_no_groups(result), as_json=True)
-    if has_stray_input():
-        output.say(f"p2pmr: input came late, and the command ran without it; {_CHOICES}", err=True)
-        return 1
-    return rolling.exit_status(result, live)
+    return _report_late_input(has_stray_input()) or rolling.exit_status(result, live)
+
+
+def _report_late_input(has_come: bool) -> int:
+    if has_come:
+        click.echo(f"p2pmr: input came late, and the command ran without it; {_CHOICES}", err=True)
+    return int(has_come)
+
+
+def _refuse_with_detach(**given: object) -> None:
+    reasons = {
+        "batch": "nobody would stay to start the later batches",
+        "live": "`p2pmr result` shows the output so far",
+        "diff": "give that to `p2pmr result`",
+        "local": "those peers end with this command; start a pool with `p2pmr pool up`",
+    }
+    for option, is_given in given.items():
+        if is_given:
+            raise BadInput(f"--detach takes no --{option}: {reasons[option]}")
 
 
 def _read_script(path: str) -> bytes:

@@ -20,7 +20,7 @@ _KEY = re.compile(_BEGIN + rb".{0,200}?MIGHAgEAMBMGByqGSM49AgEGCCqGSM49AwEH", re
 _KEY_FILE = re.compile(rb'\A\W{0,9}(?:-----BEGIN |\{"format": )|credentials\]|p2pmr bundle')
 _RECORD_FOLDERS = ("credentials", "peers", "installed", "enrolled", "renewed", "revoked")
 _RECORD = re.compile(rb'\{"format": \d+[,}]')
-_MEMORY = ("/environ", "/mem", "/kcore")
+_MEMORY = re.compile(r"/(environ|mem|kcore|\d+/cmdline)\Z")
 
 
 def holds_key(head: bytes) -> bool:
@@ -47,7 +47,7 @@ class Guard:
         """Return why an open file in a public folder is private, or ""."""
         if status.st_nlink > 1 and (status.st_dev, status.st_ino) in self._linked_from_home:
             return "a file of a p2pmr home, which no peer serves"
-        if path.endswith(_MEMORY) and not os.fstatvfs(descriptor).f_blocks:
+        if _MEMORY.search(path) and not os.fstatvfs(descriptor).f_blocks:
             return "the memory of a process, which no peer serves"
         return ""
 

@@ -74,7 +74,7 @@ def _in_home(script: bytes, name: str, cleanup: contextlib.ExitStack) -> str:
     source, sink = os.pipe()
     cleanup.callback(os.close, sink)
     with open(source, "rb") as lifeline:
-        quiet, remover = subprocess.DEVNULL, ["/bin/sh", "-c", _REMOVER, "p2pmr-remover", folder]
+        quiet, remover = subprocess.DEVNULL, ["/bin/sh", "-c", _REMOVER, "p2pmr-remover", str(folder)]
         subprocess.call(remover, stdin=lifeline, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True)
     with open(os.open(folder / name, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
         file.write(script)

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from p2pmr.common import addresses
 from p2pmr.errors import Unsigned
-from p2pmr.queries.client import discovery, request, sql
+from p2pmr.queries.client import detached, discovery, request, sql
 from p2pmr.queries.client.copying import Copy, SourcePaths
+from p2pmr.queries.client.detached import Command, Report, Started
 from p2pmr.queries.client.request import Options, Presence, Runnable, Target
 from p2pmr.queries.client.sql import Params, SqlOptions, SqlResult
 from p2pmr.queries.client.streams import AsyncStream, Stream
@@ -51,7 +52,7 @@ class _Base:
         found, own = discovery.addresses_and_credentials(address, bundle, insecure)
         self.credentials: Credentials | None = own
         self._peers = self._failover(found)
-        self._signed_tasks: set[str] = {"exec", "copy", catalog.INSTALL}
+        self._signed_tasks: set[str] = {"exec", "copy", catalog.INSTALL, *detached.TASKS}
         """The tasks whose queries are signed. A check costs every peer time, so others join when refused."""
 
     def through(self, entries: Iterable[str]) -> Self:
@@ -116,6 +117,14 @@ class _Base:
             "copy", prepared.args, {**options, "timeout": timeout, "payload": prepared.payload}
         )
 
+    async def _detach(self, command: Command, options: Options) -> Started:
+        members = await self._members(options.get("on"), bool(options.get("alive")), "")
+        return await detached.start(self._run, members, command, {"partial": True, **options})
+
+    async def _detached(self, timeout: float | None) -> Result:
+        members = await self._members(None, False, catalog.DETACHED)
+        return await detached.recent(self._run, members, {"partial": True, "timeout": timeout})
+
     async def _members(self, on: Target, alive: bool, task: str) -> list[MemberInfo]:
         asked = wire.MembersRequest(on=request.target(on), alive=alive, task=request.text(task))
         return [
@@ -173,6 +182,22 @@ class Client(_Base):
         result = complete(self._copy(prepared := Copy(sources, dest, dry_run), options))
         prepared.files.require_unchanged()
         return result
+
+    def detach(self, command: Command, **options: Unpack[Options]) -> Started:
+        """Start a command that goes on without this caller. Its `timeout` is 7 days by default."""
+        return complete(self._detach(command, options))
+
+    def result(self, id: str, *, wait: float = 0, timeout: float | None = None) -> Report:
+        """Return a detached command's state and output, after waiting up to `wait` seconds for its end."""
+        return complete(detached.result(self._run, id, wait, timeout))
+
+    def stop(self, id: str, *, timeout: float | None = None) -> Report:
+        """End a detached command as a timeout does, and return what `result` then would."""
+        return complete(detached.stop(self._run, id, timeout))
+
+    def detached(self, *, timeout: float | None = None) -> Result:
+        """Return a Result whose value lists the recent detached commands, without their output."""
+        return complete(self._detached(timeout))
 
     def members(self, on: Target = None, alive: bool = False, task: str = "") -> list[MemberInfo]:
         """Return the peers that a query with this target expects. Any that cannot run `task` is "unable"."""
@@ -242,6 +267,18 @@ class AsyncClient(_Base):
         result = await self._copy(prepared := await asyncio.to_thread(Copy, sources, dest, dry_run), options)
         await asyncio.to_thread(prepared.files.require_unchanged)
         return result
+
+    async def detach(self, command: Command, **options: Unpack[Options]) -> Started:
+        return await self._detach(command, options)
+
+    async def result(self, id: str, *, wait: float = 0, timeout: float | None = None) -> Report:
+        return await detached.result(self._run, id, wait, timeout)
+
+    async def stop(self, id: str, *, timeout: float | None = None) -> Report:
+        return await detached.stop(self._run, id, timeout)
+
+    async def detached(self, *, timeout: float | None = None) -> Result:
+        return await self._detached(timeout)
 
     async def members(self, on: Target = None, alive: bool = False, task: str = "") -> list[MemberInfo]:
         return await self._members(on, alive, task)

@@ -1,12 +1,15 @@
 """What `exec` and detached commands share: the arguments, the way to run them, and the groups of outcomes."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 
 from p2pmr.common import names
+from p2pmr.errors import BadInput
+from p2pmr.queries.node.query import MAX_TIMEOUT
 
 if TYPE_CHECKING:
     from p2pmr.process.commands import Completed
@@ -58,6 +61,22 @@ class Command(msgspec.Struct):
                 words = [*cleanup.enter_context(scripts.command_for(self.script, words[0])), *words[1:]]
             env = {"P2PMR_PEER_NAME": peer}
             return await run_command(words, return_on_cancel=True, stdin=self.stdin, env=env, **options)
+
+
+class DetachedCommand(Command, kw_only=True):
+    id: Annotated[str, msgspec.Meta(description="A new id for it: 24 random hexadecimal digits.")]
+    timeout: Annotated[
+        float, msgspec.Meta(gt=0, le=MAX_TIMEOUT, description="The seconds after which it is ended.")
+    ] = MAX_TIMEOUT
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_id(self.id)
+
+
+def check_id(text: object) -> None:
+    if not (isinstance(text, str) and re.fullmatch("[0-9a-f]{24}", text)):
+        raise BadInput(f"{text!r:.60} is not the id of a detached command, which has 24 of 0-9 and a-f")
 
 
 def default_max_output(peers: int) -> int:

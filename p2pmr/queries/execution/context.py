@@ -22,7 +22,7 @@ from p2pmr.queries.execution.calls import Call, Host
 from p2pmr.queries.execution.task_cache import TaskCache
 from p2pmr.queries.node import ring, trees
 from p2pmr.queries.node.outcome import Outcome
-from p2pmr.queries.node.query import Share
+from p2pmr.queries.node.query import Query, Share
 from p2pmr.queries.node.receiver import framed
 from p2pmr.queries.task import Context, Edge, PeerInfo, Route
 
@@ -73,6 +73,10 @@ class CallContext(Context):
         declared = self._declared()
         for key in declared if self._call.listings else ():
             Reader(self._access(), listings=os.fsdecode(self._call.listings)).check(*key)
+
+    @property
+    def query(self) -> Query:
+        return self._call.query
 
     @cached_property
     def peer(self) -> PeerInfo:

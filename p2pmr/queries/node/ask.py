@@ -48,7 +48,7 @@ class Ask(Struct, frozen=True, dict=True, omit_defaults=True):
 
         Its caller may be moving to another entry peer, and a command must not be cut off halfway.
         """
-        return self.resumable or (self.query.task == "exec" and not self.query.code)
+        return self.resumable or (self.query.task in ("exec", "exec.detach") and not self.query.code)
 
     @property
     def deadline(self) -> float:

@@ -126,7 +126,7 @@ class Admission:
         who = str(caller.identity)[:200]
         self._audit.write("running", query, runs_code, caller=who, on=query.on, **code, **arguments)
         if runs_code:
-            is_exec = query.task == "exec" and not query.code
+            is_exec = query.task in ("exec", catalog.DETACH) and not query.code
             program = {"program": audit.program_in(arguments.get("arguments"))} if is_exec else {}
             logs.info("running", **_named(query), operator=caller.identity.name, **code, **program)
 

@@ -125,6 +125,10 @@ class Driver:
         task = self.node.queries.tasks.get(query.task)
         return bool(query.code or (task and task.runs_code))
 
+    def caller_of(self, query: Query) -> Caller:
+        """Return for whom this query's async map is running."""
+        return self._maps[query.id][1]
+
     def close(self) -> None:
         self._closed = True
         if self._beat:

@@ -26,6 +26,8 @@ from p2pmr.queries.peer import credential_updates, folder_watch, table_store
 from p2pmr.queries.peer.admission import Admission
 from p2pmr.queries.peer.audit import Audit
 from p2pmr.queries.peer.bootstrap import Bootstrap
+from p2pmr.queries.peer.detached import tasks as detached_tasks
+from p2pmr.queries.peer.detached.supervisor import Supervisor
 from p2pmr.queries.peer.driver import Driver
 from p2pmr.queries.peer.entry import Entry
 from p2pmr.queries.peer.installer import Installer
@@ -97,6 +99,7 @@ class RunningPeer:
         self._entry = Entry(self.driver, self.registry, keyring)
         self._installer = Installer(installed, self.registry, self.driver, self._entry, keyring.backlog)
         self._jobs = JobSupervisor(keyring.verifier, lambda: self.driver.node.membership, self._entry)
+        self._detached = Supervisor(table_file and home.folder() / "detached" / table_file.stem, keyring)
         self.bootstrap = Bootstrap(settings, self._server.port, keyring, self.driver)
         self.ready, self.ended = asyncio.Event(), asyncio.Event()
         self.error: Error | None = None
@@ -109,10 +112,16 @@ class RunningPeer:
     async def start(self, introduced: events.Introduced | None = None) -> None:
         """Serve, and begin to join."""
         self.registry.add_own(
-            [*self._installer.tasks(), *credential_updates.tasks(self._keyring), self._jobs.task()]
+            [
+                *self._installer.tasks(),
+                *credential_updates.tasks(self._keyring),
+                self._jobs.task(),
+                *detached_tasks.tasks(self._detached, self.driver),
+            ]
         )
         if self._settings.allow_exec:
             self._installer.restore()
+            self._detached.records.load()
         if self._settings.metrics:
             from p2pmr.queries.peer.metrics import Metrics
 
@@ -137,11 +146,13 @@ class RunningPeer:
         """Tell the pool, finish the queries in flight, and stop."""
         self.driver.handle(events.LeaveAsked(for_good=self._settings.ephemeral))
         farewell_ends = monotonic() + FAREWELL_SECONDS
+        detached_end = asyncio.create_task(self._detached.leave(DRAIN_SECONDS))
         await self._server.set_ready(False)
         await self._jobs.hand_back()
         await self._drain(DRAIN_SECONDS)
         self._entry.stop_unresumable()
         await self._drain(HURRY_SECONDS)
+        await detached_end
         while self.driver.node.membership.farewells is not None and monotonic() < farewell_ends:
             await asyncio.sleep(0.005)
         for task in self._background_tasks:
@@ -194,6 +205,8 @@ class RunningPeer:
                 continue
             if not self.ready.is_set():  # only now is the name, and so the file, surely this peer's
                 self._journal.start()
+                if self._settings.allow_exec:
+                    self._spawn(self._detached.keep_tidy())
                 if self._settings.allow_exec and not self._settings.local_pool:
                     self._spawn(self._installer.sync())
             await self._server.set_ready(True)

@@ -365,6 +365,9 @@ def test_peers_behind_nat_are_queried_through_others_and_survive_the_loss_of_one
         )
         for name in ("nat0", "nat1"):
             assert [line for line in lines if name in line] == [f"{name}: {n}" for n in range(1, 200_001)]
+    (script := here / "where.sh").write_text('echo "$1 $P2PMR_PEER_NAME"')
+    detach = ("--on", "nat*", "--detach", "--script", script, "at")
+    command_id = cli("exec", "--peer", gates[2].address, *detach, prefix=public).stdout.strip()
     assert {node["id"] for node in run(gates[0].address, "trace", "nat1")["value"]["nodes"]} >= {"nat1"}
     reach = findings(
         "--bundle", "grid.toml", status=0, prefix=sites[0], env={**os.environ, "P2PMR_HOME": "disk0"}
@@ -380,6 +383,9 @@ def test_peers_behind_nat_are_queried_through_others_and_survive_the_loss_of_one
                 cli_json("members", "--peer", gates[0].address, prefix=public)[n]["status"] == "dead"
             )
         )
+    for at, host in ((gates[0].address, public), ("127.0.0.1:7470", sites[0])):  # its entry peer is dead
+        report = cli_json("result", "--peer", at, "--wait", command_id, prefix=host)
+        assert [group["stdout"] for group in report["groups"]] == ["at nat0\n", "at nat1\n"]
     hidden[0].process.terminate()
     hidden[0].process.wait()
     assert run(gates[0].address, "--alive", "count")["value"] == 2

@@ -1,0 +1,1 @@
+"""Commands that go on after the query that started them, and what a peer keeps of them."""
