@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 import msgspec
@@ -64,11 +64,11 @@ class Copy(p2pmr.Task):
 
         done: list[Step] = []
         try:
-            with _unwinding_on_stop(), Tree(top) as tree:
-                steps = receiving.plan(tree, entries, args.manifest_bytes)
+            with _deferring_stop() as check, Tree(top) as tree:
+                steps = receiving.plan(tree, entries, args.manifest_bytes, check)
                 if not args.dry_run:
                     payload.expect((step.offset, step.bytes_needed) for step in steps)
-                    receiving.apply(tree, steps, args.top_mode, payload.read_at, done)
+                    receiving.apply(tree, steps, args.top_mode, payload.read_at, done, check)
         except receiving.CannotCopy as error:
             has_changed = any(step.change != "same" and step.entry.kind != "folder" for step in done)
             why = f"cannot copy to {show(error.path)}: {error.why}"
@@ -98,21 +98,22 @@ def _path_of(dest: str, ctx: p2pmr.Context) -> bytes:
     return os.fsencode(path if os.path.isabs(path) else os.path.join(ctx.cwd or os.getcwd(), path))
 
 
-class _Stopped(BaseException):
-    pass
-
-
 @contextlib.contextmanager
-def _unwinding_on_stop() -> Iterator[None]:
-    """Let the block clean up before SIGTERM ends the process, as it does after a stop or at the deadline."""
+def _deferring_stop() -> Iterator[Callable[[], None]]:
+    """Hold back the SIGTERM of a stop or a deadline, and yield a function that raises once it has come.
 
-    def unwind(*_: object) -> None:
-        raise _Stopped
+    So the block is never interrupted while it cleans up.
+    """
+    came: list[int] = []
 
-    before = signal.signal(signal.SIGTERM, unwind)
+    def check() -> None:
+        if came:
+            raise SystemExit
+
+    before = signal.signal(signal.SIGTERM, lambda number, _: came.append(number))
     try:
-        yield
-    except _Stopped:
-        os._exit(128 + signal.SIGTERM)
+        yield check
     finally:
         signal.signal(signal.SIGTERM, before)
+        if came:
+            signal.raise_signal(signal.SIGTERM)

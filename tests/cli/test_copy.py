@@ -1,6 +1,7 @@
 """`p2pmr copy` and `client.copy`, on real peers."""
 
 import asyncio
+import hashlib
 import json
 import os
 import signal
@@ -163,6 +164,26 @@ def test_a_replaced_file_keeps_its_owner(client):
     assert (os.stat("old").st_uid, os.stat("old").st_gid, Path("old").read_bytes()) == (12, 34, b"new")
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="it takes root to become another user")
+def test_a_user_who_is_not_root_updates_a_folder_that_is_read_only(tmp_path):
+    def put(data):
+        digest = hashlib.sha256(data).digest()
+        entries = [
+            manifest.Entry("folder", b"sub", 0o500),
+            manifest.Entry("file", b"sub/f", 0o400, 3, digest),
+        ]
+        with Tree(b"top") as tree:
+            receiving.apply(tree, receiving.plan(tree, entries, 0), 0o777, lambda *_: memoryview(data), [])
+
+    os.chown(tmp_path, 12, 34)
+    os.seteuid(12)
+    try:
+        put(b"old"), put(b"new")
+    finally:
+        os.seteuid(0)
+    assert contents("top") == {"sub": (0o500, False), "sub/f": (0o400, b"new")}
+
+
 def test_bad_input_is_refused_before_anything_runs(client, pool):
     make("a/file"), make("b/file"), os.mkfifo("b/pipe")
     for sources, dest, why in [
@@ -170,6 +191,7 @@ def test_bad_input_is_refused_before_anything_runs(client, pool):
         (["a/file", "b/file"], "out", "two sources would both be copied to out/file"),
         ("b", "out", "b/pipe: it is not a file"),
         ("a", "", "not empty"),
+        ("/proc/self/status", "out", "holds more than its size says"),
     ]:
         with pytest.raises(p2pmr.BadInput, match=why):
             client.copy(sources, dest)

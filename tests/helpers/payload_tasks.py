@@ -28,6 +28,13 @@ class Digest(p2pmr.Task):
         return {key: acc.get(key, 0) + value.get(key, 0) for key in {*acc, *value}}
 
 
+class DigestTwice(Digest):
+    name = "digest-twice"
+
+    def finish(self, ctx, acc):
+        return [ctx.again, acc] if ctx.again else p2pmr.Again(acc)
+
+
 class InlineDigest(Digest):
     name = "inline-digest"
     inline = True

@@ -14,6 +14,8 @@ from p2pmr.files.copying.tree import TOP, Tree
 Change = Literal["created", "updated", "mode", "same"]
 ReadAt = Callable[[int, int], memoryview]
 """A function that is given an offset and a size, and returns at least the first of those bytes."""
+Check = Callable[[], object]
+"""A function that is called before each entry, and raises to end the work."""
 
 
 class Step(NamedTuple):
@@ -33,10 +35,11 @@ class CannotCopy(Exception):
         self.path, self.why = path, why
 
 
-def plan(tree: Tree, entries: list[Entry], offset: int) -> list[Step]:
+def plan(tree: Tree, entries: list[Entry], offset: int, check: Check = bool) -> list[Step]:
     """Return what each entry needs, and change nothing. The first file's bytes are at `offset`."""
     steps, new_folders = [], set[bytes]()
     for entry in entries:
+        check()
         with _blaming(entry.path):
             old = None if os.path.dirname(entry.path) in new_folders else tree.status(entry.path)
             change = _compare(tree, entry, old) if old else "created"
@@ -49,21 +52,30 @@ def plan(tree: Tree, entries: list[Entry], offset: int) -> list[Step]:
     return steps
 
 
-def apply(tree: Tree, steps: list[Step], top_mode: int, read_at: ReadAt, done: list[Step]) -> None:
+def apply(
+    tree: Tree, steps: list[Step], top_mode: int, read_at: ReadAt, done: list[Step], check: Check = bool
+) -> None:
     """Take the steps, and add each to `done`. The top is made with `top_mode` if it is not there."""
     writes = any(step.change != "same" for step in steps)
+    new_folders: list[Entry] = []
     with contextlib.ExitStack() as at_end:
         with _blaming(TOP):
             tree.make_top(top_mode | stat.S_IRWXU)
         for step in steps:
+            check()
             with _blaming(step.entry.path):
-                if step.entry.kind == "folder" and writes:
-                    _enter_folder(tree, step, at_end)
+                if step.entry.kind == "folder" and not step.old:
+                    tree.make_folder(step.entry.path, step.entry.mode | stat.S_IRWXU)
+                    new_folders.append(step.entry)
+                elif step.entry.kind == "folder" and step.old and writes:
+                    _enter_folder(tree, step.entry, step.old, at_end)
                 elif step.change == "mode":
                     tree.set_mode(step.entry.path, step.entry.mode)
                 elif step.change != "same":
                     _write(tree, step, read_at)
             done.append(step)
+        for entry in reversed(new_folders):  # after a failure they stay writable, so as to be removed
+            _leave_folder(tree, entry)
 
 
 def _compare(tree: Tree, entry: Entry, old: os.stat_result) -> Change:
@@ -94,16 +106,12 @@ def _digest(tree: Tree, entry: Entry) -> bytes:
         return b""
 
 
-def _enter_folder(tree: Tree, step: Step, at_end: contextlib.ExitStack) -> None:
+def _enter_folder(tree: Tree, entry: Entry, old: os.stat_result, at_end: contextlib.ExitStack) -> None:
     """Make the folder writable for this user, and no more open to others than it was or is to be."""
-    path, mode = step.entry.path, step.entry.mode
-    if not step.old:
-        tree.make_folder(path, mode | stat.S_IRWXU)
-    elif step.change == "mode" or (mode & stat.S_IRWXU != stat.S_IRWXU and step.old.st_uid == os.geteuid()):
-        tree.set_mode(path, mode & step.old.st_mode | stat.S_IRWXU)
-    else:
-        return
-    at_end.callback(_leave_folder, tree, step.entry)
+    is_locked = entry.mode & stat.S_IRWXU != stat.S_IRWXU and old.st_uid == os.geteuid()
+    if is_locked or stat.S_IMODE(old.st_mode) != entry.mode:
+        tree.set_mode(entry.path, entry.mode & old.st_mode | stat.S_IRWXU)
+        at_end.callback(_leave_folder, tree, entry)
 
 
 def _leave_folder(tree: Tree, entry: Entry) -> None:

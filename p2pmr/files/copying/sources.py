@@ -31,6 +31,8 @@ class Sources:
         """Each file's path, size and stamp."""
 
     def add(self, path: bytes, status: os.stat_result) -> None:
+        if not status.st_size:
+            _require_empty(path)
         self._starts.append(self.size)
         self._files.append((path, status.st_size, _stamp(status)))
         self.size += status.st_size
@@ -68,6 +70,17 @@ class Sources:
         if _stamp(status) != stamp or len(data) < wanted:
             raise _changed(path)
         return data
+
+
+def _require_empty(path: bytes) -> None:
+    """Raise if a file of size 0 has bytes, as those in /proc do."""
+    try:
+        with open(path, "rb", 0) as file:
+            has_bytes = file.read(1)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    if has_bytes:
+        raise BadInput(f"{os.fsdecode(path)} holds more than its size says; send a copy of it")
 
 
 def _stamp(status: os.stat_result) -> int:

@@ -220,7 +220,7 @@ def _ask_of_start(
     streams: bool,
     payload: PayloadInfo | None = None,
 ) -> Ask:
-    """Return what a Start, Stream or Send call asks. `remaining` is the time until the call's own deadline."""
+    """Return what a public call asks. `remaining` is the time until the call's own deadline."""
     began = monotonic()
     if encoded := request.signed_query:
         given = {field.name for field, _ in request.ListFields()}

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
 
 from p2pmr.errors import BadInput, Error, Overloaded
@@ -60,6 +59,8 @@ class Spool:
 
     @contextlib.asynccontextmanager
     async def keeping(self, pieces: AsyncIterator[bytes]) -> AsyncIterator[Payload]:
+        import tempfile
+
         size = 0
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(lambda: self._count(-size))

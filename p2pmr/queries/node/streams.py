@@ -106,7 +106,7 @@ def beat(queries: ActiveQueries, beat: Beat, patience: float, now: float, out: E
             source = source.drop()
         elif waited >= MAP_WAIT_SECONDS or now >= run.keep_until:
             out.append(CancelMap(run_id))
-            source = replace(source.drop(), outcome=source.outcome or Outcome())
+            source = replace(source.drop(), outcome=Outcome())
         queries = _advance(queries, source, [], now, out)
     return queries
 

@@ -58,7 +58,8 @@ def arguments_of(query: Query, task: Traits) -> dict[str, Any]:
     """Return the query's arguments as the fields of a record."""
     fields: dict[str, Any] = {}
     if query.payload:
-        fields["payload"] = {"bytes": query.payload.size, "digests": query.payload.digests.hex()}
+        digest = hashlib.sha256(query.payload.digests).hexdigest()
+        fields["payload"] = {"bytes": query.payload.size, "digest": digest}
     for name, encoded in (("arguments", query.map_arg), ("reduce_arg", query.reduce_arg)):
         is_data = len(encoded) > MAX_DATA_BYTES and not (task.built_in or task.runs_code)
         if not (is_data or query.task.startswith(".")):

@@ -194,8 +194,8 @@ class Entry:
                 break
             if stopper.stopped:
                 raise QueryFailed("the query was stopped when its task was about to run it again")
-            if (items and items.had_items) or supply is not None:  # they would repeat, and a payload is spent
-                raise QueryFailed("a query that has emitted items or has a payload cannot run again")
+            if items and items.had_items:  # they would repeat
+                raise QueryFailed("a query that has emitted items cannot run again")
         root = self._driver.node.queries.name if ask.trace else None
         return convert.result_of(answer, finished, monotonic() - started, root)
 

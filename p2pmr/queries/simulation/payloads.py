@@ -26,7 +26,6 @@ class Reading:
 class Payloads:
     def __init__(self, world: World) -> None:
         self.world, self.broken = world, list[str]()
-        self.supplied = 0
         self._readings: dict[tuple[str, str], Reading] = {}
         world.cache_blocks, world.defers = CACHE_BLOCKS, self._defers
         world.observers.append(self._observe)
@@ -50,7 +49,6 @@ class Payloads:
         elif isinstance(effect, events.AskCaller):
             want = effect.want
             blocks = [Block(want.run, number, _block(want.run, number)) for number in want.numbers]
-            self.supplied += len(blocks)
             for message in blocks if want.numbers else (Echo(want.run, want.turn),):
                 world.after(
                     world.network.latency, world.tell, process, events.Supplied(effect.ticket, message)

@@ -73,6 +73,10 @@ def test_a_file_from_the_command_line_the_async_client_and_the_test_pool(pool, t
     assert testing.run(payload_tasks.Digest, payload=file, peers=PEERS).value == everywhere(DATA)
 
 
+def test_a_query_that_runs_again_has_its_payload_again(client):
+    assert client.run("digest-twice", payload=DATA).value == [everywhere(DATA)] * 2
+
+
 def test_misuse_is_explained(client):
     assert "this query has none" in client.run("digest").failed["p0"]
     assert "inline or async cannot wait" in client.run("inline-digest", payload=b"x").failed["p0"]
