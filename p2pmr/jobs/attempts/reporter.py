@@ -20,6 +20,7 @@ class Reporter:
         self._context, self._log, self._count, self._prefix = context, log, count, prefix
         self._partial_line = b""
         self._status = ""
+        self.has_logged = False
 
     def feed(self, data: bytes) -> None:
         self._context.tick()
@@ -31,6 +32,7 @@ class Reporter:
         if self._prefix in text:
             text = b"".join(map(self._handle_line, text.splitlines(keepends=True)))
         if text:
+            self.has_logged = True
             self._log.write(text)
             self._log.flush()
 

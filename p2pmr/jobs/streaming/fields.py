@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from p2pmr.jobs.shuffle import sorting
 from p2pmr.jobs.shuffle.sorting import Integers
-from p2pmr.jobs.streaming.job_config import Cut, KeyRange
+from p2pmr.jobs.streaming.job_config import Cut, KeepingCut, KeyRange
 
 Hashes = npt.NDArray[np.uint32]
 
@@ -64,7 +64,9 @@ def cut(lines: pa.Array, rule: Cut) -> tuple[pa.Array, pa.Array]:
     fields = _Fields(lines, rule.separator, rule.fields)
     ends = fields.ends - 1
     key_ends = np.minimum(fields.span(rule.fields)[1], ends)
-    value_starts = np.minimum(key_ends + len(rule.separator), ends)
+    value_starts = (
+        key_ends if isinstance(rule, KeepingCut) else np.minimum(key_ends + len(rule.separator), ends)
+    )
     return fields.text(fields.starts, key_ends), fields.text(value_starts, ends)
 
 

@@ -26,6 +26,13 @@ class Cut(Struct, frozen=True):
     fields: int = 1
 
 
+class KeepingCut(Cut, frozen=True):
+    """A cut that leaves the separator with the value, so that key and value make up the line as it was."""
+
+
+WHOLE_LINE = Cut(b"\n")
+
+
 class Shipped(Struct, frozen=True):
     """A side file, and its place in a task's working directory."""
 
@@ -51,9 +58,10 @@ class JobConfig(Struct, frozen=True, kw_only=True):
     nodes: int
     """A small input is spread over at least this many tasks."""
 
-    map_input_separator: bytes
+    map_input_separator: bytes | None
+    """What a script reads between key and value, or None if it reads only keys."""
     map_output: Cut
-    reduce_input_separator: bytes
+    reduce_input_separator: bytes | None
     reduce_output: Cut
     output_separator: bytes
     output_is_verbatim: bool

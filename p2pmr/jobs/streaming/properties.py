@@ -43,6 +43,7 @@ _NEW_NAMES = {
     "mapred.tip.id": "mapreduce.task.id",
     "mapred.work.output.dir": "mapreduce.task.output.dir",
 }
+_OLD_NAMES = {new: old for old, new in _NEW_NAMES.items()}
 _HADOOPS = re.compile(r"(mapred|mapreduce|yarn|dfs|fs|io|ipc|hadoop|net|topology|tez|tmpjars)(\..*)?")
 _JAVAS = re.compile(r"(env|user|java|os|file|line|path)\.")
 # The rest of Hadoop's own properties leave the result as it is.
@@ -68,10 +69,19 @@ def new_name(name: str) -> str:
     return _NEW_NAMES.get(name, name)
 
 
+def names_of(name: str) -> list[str]:
+    """Return a property's new name, and its old one if it has one."""
+    new = new_name(name)
+    return [new, _OLD_NAMES[new]] if new in _OLD_NAMES else [new]
+
+
 def exported(properties: Mapping[str, str]) -> dict[str, str]:
     """Return the properties as environment variables, under their new and old names."""
-    old = {name: properties[new] for name, new in _NEW_NAMES.items() if new in properties}
-    return {re.sub("[^A-Za-z0-9]", "_", name): value for name, value in {**properties, **old}.items()}
+    return {
+        re.sub("[^A-Za-z0-9]", "_", each): value
+        for name, value in properties.items()
+        for each in names_of(name)
+    }
 
 
 class Properties:

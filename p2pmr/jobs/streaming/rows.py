@@ -118,8 +118,11 @@ def from_table(table: pa.Table) -> Records:
     return Records(sorting.whole(keys), sorting.whole(table["value"]), counts)
 
 
-def as_text(batches: Iterable[Records], separator: bytes) -> Iterator[bytes]:
-    """Yield lines of key, separator and value, in pieces of bounded size."""
+def as_text(batches: Iterable[Records], separator: bytes | None) -> Iterator[bytes]:
+    """Yield lines of key, separator and value, in pieces of bounded size. With None, lines are only keys."""
+    if separator is None:
+        separator = b""
+        batches = (Records(keys, pc.binary_slice(values, 0, 0), counts) for keys, values, counts in batches)
     for keys, values, counts in batches:
         lengths = np.diff(sorting.parts(keys)[0] + sorting.parts(values)[0]) + len(separator) + 1
         sizes = np.append(0, np.cumsum(lengths * counts))

@@ -100,7 +100,7 @@ def link(shipped: Sequence[Shipped], side_files: Mapping[str, str], shared: Path
             target = shared / item.name
             target.parent.mkdir(parents=True, exist_ok=True)
             if item.archive_format:
-                _unpack(side_files[item.stored_as], item, target)
+                unpack_archive(side_files[item.stored_as], item, target)
             else:  # a copy, so that no script can damage the stored file
                 shutil.copyfile(side_files[item.stored_as], target)
         for path in shared.rglob("*"):
@@ -118,8 +118,8 @@ def _confined(member: tarfile.TarInfo, target: Path) -> tarfile.TarInfo:
     return member
 
 
-def _unpack(archive: str, item: Shipped, target: Path) -> None:
-    target.mkdir(exist_ok=True)
+def unpack_archive(archive: str, item: Shipped, target: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
     try:
         if item.archive_format == "zip":
             with zipfile.ZipFile(archive) as zipped:

@@ -30,35 +30,36 @@ class Streaming(LowLevelJob):
         return msgspec.convert(self.args, JobConfig)
 
     def map_inputs(self, files: Sequence[Piece], settings: Settings) -> list[MapInput]:
-        """Return the input of each map task.
-
-        Unless asked to, no task spans two files, since a script may ask which file it reads.
-        """
-        config = self.config
-        if config.sends_key and not config.input_cut and settings.encoding != "utf-8":
-            raise BadInput("byte offsets as keys need UTF-8 input; give -D stream.map.input.ignoreKey=true")
-        if config.lines_per_map:
-            return inputs.by_lines(files, config.lines_per_map, settings)
-        total = sum(piece.file.size or 0 for piece in files)
-        size = min(total // config.maps, _LARGEST_SPLIT) if config.maps else plan.default_split_size(total)
-        size = max(size, config.least_split, 1)
-        if config.packs_files:
-            return inputs.by_size(files, size, settings)
-        splits = (MapInput([split]) for piece in files for split in _splits(piece, size, settings))
-        tasks = inputs.bounded(
-            splits, "mapreduce.input.fileinputformat.split.minsize, or CombineTextInputFormat"
-        )
-        if len(tasks) < config.nodes and inputs.total_weight(files) <= inputs.MAX_COUNTED_BYTES:
-            texts = (text for piece in files for text in read_split(inputs.disk(), Split(piece.file)))
-            lines = sum(text.count(b"\n") for text in texts)
-            return inputs.by_lines(files, max(1, lines // config.nodes), settings)
-        return tasks
+        return map_inputs(self.config, files, settings)
 
     def attempt(self, context: "Context") -> None:
         from p2pmr.jobs.streaming.attempts import Attempt
 
         attempt = Attempt(context, self.config, context.workspace.side_files)
         attempt.map() if context.stage.kind == "map" else attempt.reduce()
+
+
+def map_inputs(config: JobConfig, files: Sequence[Piece], settings: Settings) -> list[MapInput]:
+    """Return the input of each map task.
+
+    Unless asked to, no task spans two files, since a script may ask which file it reads.
+    """
+    if config.sends_key and not config.input_cut and settings.encoding != "utf-8":
+        raise BadInput("byte offsets as keys need UTF-8 input; give -D stream.map.input.ignoreKey=true")
+    if config.lines_per_map:
+        return inputs.by_lines(files, config.lines_per_map, settings)
+    total = sum(piece.file.size or 0 for piece in files)
+    size = min(total // config.maps, _LARGEST_SPLIT) if config.maps else plan.default_split_size(total)
+    size = max(size, config.least_split, 1)
+    if config.packs_files:
+        return inputs.by_size(files, size, settings)
+    splits = (MapInput([split]) for piece in files for split in _splits(piece, size, settings))
+    tasks = inputs.bounded(splits, "mapreduce.input.fileinputformat.split.minsize, or CombineTextInputFormat")
+    if len(tasks) < config.nodes and inputs.total_weight(files) <= inputs.MAX_COUNTED_BYTES:
+        texts = (text for piece in files for text in read_split(inputs.disk(), Split(piece.file)))
+        lines = sum(text.count(b"\n") for text in texts)
+        return inputs.by_lines(files, max(1, lines // config.nodes), settings)
+    return tasks
 
 
 def _splits(piece: Piece, size: int, settings: Settings) -> Iterator[Piece]:

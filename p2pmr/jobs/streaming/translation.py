@@ -4,11 +4,13 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from p2pmr.files import urls
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.streaming import flags as words
 from p2pmr.jobs.streaming.flags import Flags, Usage
-from p2pmr.jobs.streaming.job_config import Cut, JobConfig, KeyRange
+from p2pmr.jobs.streaming.job_config import WHOLE_LINE, Cut, JobConfig, KeyRange
 from p2pmr.jobs.streaming.properties import BadConfiguration, Properties
 from p2pmr.jobs.streaming.shipping import ShippedFiles, local_path
 
@@ -21,6 +23,7 @@ _FLAGS_AS_PROPERTIES = {
     "outputformat": "mapred.output.format.class",
     "fs": "fs.defaultFS",
 }
+_STREAMS = ("stream.map.input", "stream.map.output", "stream.reduce.input", "stream.reduce.output")
 _COMPRESS = "mapreduce.output.fileoutputformat.compress"
 _CODECS = {"GzipCodec": "gzip", "BZip2Codec": "bzip2", "ZStandardCodec": "zstd"}
 _INPUT_FORMATS = {
@@ -45,20 +48,19 @@ class Translated(NamedTuple):
 def translate(flags: Flags, shipped_files: ShippedFiles, nodes: int = 1) -> Translated:
     """Return the job that the flags describe, and add the files that they name to `shipped_files`."""
     from_flags = [(name, flags.one(flag)) for flag, name in _FLAGS_AS_PROPERTIES.items() if flags.given[flag]]
+    if flags.one("io", "text").lower() not in ("text", "keyonlytext"):
+        raise BadConfiguration(f"-io {flags.one('io')} is not supported; use text or keyonlytext")
+    from_flags += [(name, form) for form in flags.given["io"] for name in _STREAMS]
     given = Properties([*flags.properties, *from_flags])
-    if flags.one("io", "text") != "text":
-        raise BadConfiguration(f"-io {flags.one('io')} is not supported: scripts read and write text")
     urls.refuse_credentials(given.values)
     if urls.scheme_of(local_path(given.text("fs.defaultFS", given.text("fs.default.name")))):
         raise BadConfiguration("fs.defaultFS must be file:///; give each path in an object store as a URL")
     given.text("mapreduce.job.name")
     _choice(given, "mapred.output.format.class", {"TextOutputFormat": None})
-    for name in ("stream.map.input", "stream.map.output", "stream.reduce.input"):
-        _choice(given, name, {"text": None})
 
     reducers = given.number("mapreduce.job.reduces", 1, 0) * (flags.one("reducer") != "NONE")
     _add_files(shipped_files, flags, given)
-    config = _config(flags, given, shipped_files, reducers, nodes)
+    config = _in_text_forms(_config(flags, given, shipped_files, reducers, nodes), given)
     is_compressed = given.flag(_COMPRESS, False)
     if is_compressed and not given.text(f"{_COMPRESS}.codec"):
         raise given.bad(_COMPRESS, f"needs {_COMPRESS}.codec, one of {', '.join(_CODECS)}")
@@ -131,7 +133,7 @@ def _config(
         reduce_input_separator=os.fsencode(given.text("stream.reduce.input.field.separator", "\t")),
         reduce_output=_cut(given, "reduce"),
         output_separator=os.fsencode(given.text("mapreduce.output.textoutputformat.separator", "\t")),
-        output_is_verbatim=_choice(given, "stream.reduce.output", {"text": False, "keyonlytext": True}),
+        output_is_verbatim=_is_key_only(given, "stream.reduce.output"),
         lazy_output=bool(flags.one("lazyOutput")),
         field_separator=_separator(given, "mapreduce.map.output.key.field.separator"),
         partitioner="fields" if by_fields else "hash",
@@ -144,6 +146,35 @@ def _config(
         exit_status_counts=given.flag("stream.non.zero.exit.is.failure", True),
         reporter_prefix=os.fsencode(given.text("stream.stderr.reporter.prefix", "reporter:")),
     )
+
+
+def _in_text_forms(config: JobConfig, given: Properties) -> JobConfig:
+    """Return the configuration with `keyonlytext` applied to each stream that asks for it."""
+    if _is_key_only(given, "stream.map.input"):
+        config = replace(config, sends_key=True, map_input_separator=None)
+    if _is_key_only(given, "stream.map.output") and config.mapper:
+        if config.aggregate:
+            raise given.bad("stream.map.output", "leaves no values to aggregate")
+        if config.combiner and not config.output_is_verbatim:
+            raise given.bad("stream.map.output", "with a combiner needs stream.reduce.output=keyonlytext")
+        # Hadoop leaves a missing value out of the output, and spells it so for a script.
+        config = replace(
+            config,
+            map_output=WHOLE_LINE,
+            reduce_input_separator=(config.reduce_input_separator or b"") + b"(null)",
+            reduce_output=WHOLE_LINE if config.combiner else config.reduce_output,
+            output_separator=config.output_separator if config.reducer else b"",
+        )
+    if _is_key_only(given, "stream.reduce.input"):
+        config = replace(config, reduce_input_separator=None)
+    return config
+
+
+def _is_key_only(given: Properties, name: str) -> bool:
+    form = given.text(name, "text").strip().lower()
+    if form not in ("text", "keyonlytext"):
+        raise given.bad(name, "is not supported; use text or keyonlytext")
+    return form == "keyonlytext"
 
 
 def _command(flags: Flags, role: str) -> list[str]:

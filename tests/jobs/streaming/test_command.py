@@ -214,3 +214,27 @@ def test_launch_errors_have_hadoops_statuses():
     assert Path("out/old").read_text() == "kept"
     job = cli("streaming", "-output", "new", "-background", *recursive.split()).stdout.strip()
     assert list(JobHandle(job).wait(30).output()) == ["a\t"]
+
+
+PAIRS = "-inputformat KeyValueTextInputFormat"
+KEYS = {
+    name: f"-D stream.{name.replace('_', '.')}=KeyOnlyText"
+    for name in ("map_input", "map_output", "reduce_input", "reduce_output")
+}
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("{map_input} {map_output} -numReduceTasks 0", b"0\n4\n8\n"),
+        (PAIRS + " {map_input} -D stream.map.input.ignoreKey=true", b"a\t\nb\t\nb\t\n"),
+        ("{map_output}", b"a\nb\t1\nb\t2\n"),
+        ("{map_output} -reducer cat", b"a\t(null)\nb\t1\t(null)\nb\t2\t(null)\n"),
+        ("{reduce_input} {reduce_output} -reducer 'sed s/$/!/'", b"a!\nb!\nb!\n"),
+        (PAIRS + " -io keyonlytext -D stream.reduce.input=text -combiner uniq -reducer cat", b"a\nb\n"),
+    ],
+)
+def test_scripts_that_read_or_write_only_keys(flags, expected):
+    write("in", "b\t2\nb\t1\na\n")
+    run("-input in -mapper cat " + flags.format(**KEYS))
+    assert parts() == [expected]

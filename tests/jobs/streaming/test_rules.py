@@ -160,6 +160,8 @@ def test_what_only_tunes_hadoop_is_listed():
         ("-partitioner com.example.Mine", "com.example.Mine", 3),
         ("-reducer org.apache.hadoop.mapred.lib.LongSumReducer", "LongSumReducer", 3),
         ("-io rawbytes", "rawbytes", 3),
+        ("-D stream.map.output=keyonlytext -reducer aggregate", "no values", 3),
+        ("-D stream.map.output=keyonlytext -combiner cat", "stream.reduce.output=keyonlytext", 3),
         ("-input hdfs:///data", "hadoop fs -get", 3),
         ("-files /dev/null#../up", "outside", 3),
         ("-inputreader StreamXmlRecord", "-inputreader", 1),
