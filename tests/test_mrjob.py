@@ -292,18 +292,20 @@ def test_empty_input_still_starts_and_ends_tasks_and_the_output_is_kept():
 @pytest.mark.parametrize(
     ("parts", "arguments", "named"),
     [
-        ({"mapper_cmd": lambda self: "cat"}, [], "mapper_cmd"),
-        ({"reducer_pre_filter": lambda self: "cat"}, [], "reducer_pre_filter"),
+        ({"mapper_cmd": lambda self: "cat"}, [], "both mapper_cmd and mapper"),
+        ({"mapper_raw": print}, [], "both mapper_raw and mapper"),
+        ({"reducer_cmd": lambda self: "grep 'a"}, [], "cannot split reducer_cmd"),
+        ({"reducer_pre_filter": lambda self: 3}, [], "reducer_pre_filter must be a command"),
         ({"pick_protocols": lambda self: None}, [], "pick_protocols"),
-        ({"PARTITIONER": "x"}, [], "PARTITIONER"),
+        ({"PARTITIONER": "x"}, [], "partitioner.class=x"),
         ({"DIRS": ["x"]}, [], "DIRS"),
         ({"FILES": ["absent"]}, [], "absent"),
-        ({"JOBCONF": {"stream.num.map.output.key.fields": 2}}, [], "stream.num.map.output.key.fields"),
-        ({"steps": lambda self: [MRStep(mapper_raw=print)]}, [], "mapper_raw"),
+        ({"JOBCONF": {"stream.map.output": "typedbytes"}}, [], "stream.map.output"),
+        ({"steps": lambda self: [MRStep(mapper_raw=print)] * 2}, [], "only the first step"),
         ({"steps": lambda self: [p2pmr.Step()]}, [], "p2pmr.jobs.job.Step"),
         ({}, ["--setup", "true"], "--setup"),
         ({}, ["-r", "emr"], "emr"),
-        ({}, ["-D", "mapreduce.job.reduces=0"], "mapreduce.job.reduces"),
+        ({}, ["-D", "mapreduce.job.reduces=-1"], "mapreduce.job.reduces"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(parts, arguments, named):

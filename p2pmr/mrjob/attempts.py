@@ -3,10 +3,12 @@
 import io
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, groupby, islice
 from operator import attrgetter
+from pathlib import Path
 from typing import Any, ClassVar
 
 from p2pmr import values
@@ -15,12 +17,16 @@ from p2pmr.jobs.adapters import pairs
 from p2pmr.jobs.adapters.reductions import Pairs, Reduction, Sink, generating, unchanged
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts import outputs, reading
-from p2pmr.jobs.attempts.reporter import Reporter
+from p2pmr.jobs.attempts.reporter import PREFIX, Reporter
 from p2pmr.jobs.job import Job
+from p2pmr.jobs.state.records import Piece
+from p2pmr.jobs.streaming.task_properties import task_properties
 from p2pmr.mrjob import compat, counters, pair_codecs, writers
 from p2pmr.mrjob.definition import JobDefinition, RunningAttempt
-from p2pmr.mrjob.launch import Launch
+from p2pmr.mrjob.launch import Launch, protocols
 from p2pmr.mrjob.writers import Role
+
+_OF_INPUT = compat.variables({f"mapreduce.map.input.{name}": "" for name in ("file", "start", "length")})
 
 
 class _Stderr(io.RawIOBase):
@@ -53,14 +59,19 @@ class Attempt:
     _stderr: ClassVar[_Stderr | None] = None
 
     def __init__(self, context: Context, job: Job, launch: Launch) -> None:
-        self._context, self._job, self._launch = context, job, launch
+        self._context, self._launch = context, launch
         self._step = context.stage.step
         self._plan, self._is_last = launch.plans[self._step], self._step == len(launch.plans) - 1
         self._attempt = RunningAttempt(job, context, launch.file_names)
+        self._pieces = context.assignment.input.pieces if context.assignment.input else []
+        self._piece: Piece | None = None
+        """The piece of input that the current mapper reads."""
+        self._folder = next(map(os.path.dirname, context.workspace.side_files.values()), None)
 
     def run(self) -> None:
         stderr = Attempt._stderr = Attempt._stderr or _Stderr()
-        stderr.reporter = reporter = Reporter(self._context, stderr.log, self._attempt.add_to_counter)
+        prefix = self._plan.config.get("reporter_prefix", PREFIX)
+        stderr.reporter = reporter = Reporter(self._context, stderr.log, self._attempt.add_to_counter, prefix)
         sys.stdout = sys.stderr = stderr.text
         try:
             try:
@@ -86,16 +97,41 @@ class Attempt:
         if not self._plan.maps:
             writers.shuffle_staged(context)
             return
-        # mrjob starts a mapper for each file, so one is started for each here too, even within one task.
-        for source, chunks in self._sources():
-            self._job.source = source
-            program, role = self._role("mapper")
+        for role, results in self._mappers():
             sink = sink or self._map_sink(role.writes)
-            reads = program.internal_protocol() if self._step else program.input_protocol()
-            calls = chain.from_iterable(self._mapper_calls(role, reads, chunks))
-            self._add(sink, role, chain.from_iterable(calls))
+            self._add(sink, role, results)
         assert sink
         sink.finish()
+
+    def _mappers(self) -> Iterator[tuple[Role, Pairs]]:
+        """Yield each mapper with its results. As in mrjob each file has its own, even within one task."""
+        if self._plan.reads_files:
+            yield from map(self._raw_mapper, self._pieces)
+            return
+        pieces = {piece.file.name: piece for piece in self._pieces}
+        for source, chunks in self._sources():
+            self._piece = pieces.get(source or "")
+            role = self._role("mapper")
+            yield role, chain.from_iterable(chain.from_iterable(self._mapper_calls(role, chunks)))
+
+    def _raw_mapper(self, piece: Piece) -> tuple[Role, Pairs]:
+        """Return `mapper_raw` for one file. It gets a copy, which it may change, of the listed bytes."""
+        context, self._piece = self._context, piece
+        role = self._role("mapper")
+
+        def calls() -> Iterator[Pairs]:
+            with tempfile.TemporaryDirectory(dir=context.scratch) as folder:
+                copy = Path(folder, os.path.basename(piece.file.name))
+                with copy.open("wb") as file:
+                    for data in context.checksums.read(piece):
+                        file.write(data)
+                        context.tick()
+                context.commit.records_in += 1
+                context.where = lambda: piece.file.name
+                yield role.each(str(copy), qualified(piece.file.name, "", self._launch.folder))
+                context.where = None
+
+        return role, chain.from_iterable(calls())
 
     def _sources(self) -> Iterator[tuple[str | None, Iterator[reading.Chunk]]]:
         context = self._context
@@ -105,10 +141,8 @@ class Attempt:
         else:
             yield None, chunks
 
-    def _mapper_calls(
-        self, role: Role, protocol: Any, chunks: Iterator[reading.Chunk]
-    ) -> Iterator[Iterator[Pairs]]:
-        context, codec = self._context, pair_codecs.codec_for(protocol)
+    def _mapper_calls(self, role: Role, chunks: Iterator[reading.Chunk]) -> Iterator[Iterator[Pairs]]:
+        context, protocol, codec = self._context, role.reads, pair_codecs.codec_for(role.reads)
         for chunk in chunks:
             context.commit.records_in += len(chunk.values)
             if chunk.keys is None:
@@ -123,7 +157,7 @@ class Attempt:
         plan = self._plan
         if not self._context.stage.partitions:
             return self._result_sink(protocol)
-        combiner = (lambda: self._role("combiner")[1]) if plan.combines and plan.reduces else None
+        combiner = partial(self._role, "combiner") if plan.combines and plan.reduces else None
         return writers.Shuffle(self._context, pair_codecs.codec_for(protocol), plan.orders_values, combiner)
 
     def _reduce(self) -> None:
@@ -133,17 +167,20 @@ class Attempt:
         """
         context = self._context
         context.activity = "merging and reducing"
-        program, role = self._role("reducer" if self._plan.reduces else "combiner")
-        codec = pair_codecs.codec_for(program.internal_protocol() if self._plan.reduces else role.writes)
+        role = self._role("reducer" if self._plan.reduces else "combiner")
+        codec = pair_codecs.codec_for(role.reads)
         slices = pairs.sliced(context, codec.read_keys, codec.decode_all)
         first = list(islice(slices, 1))
-        # mrjob starts no reducer for want of a key, except one for a step that has no input at all.
-        step_has_input = any(each.segments for each in context.assignment.upstream)
-        if not first and (context.assignment.task or step_has_input):
+        if not first and not self._runs_without_keys():
             return
         sink, reduction = self._result_sink(role.writes), Reduction(codec.reducer(role.each))
         self._add(sink, role, pairs.reduced(context, reduction, chain(first, slices)))
         sink.finish()
+
+    def _runs_without_keys(self) -> bool:
+        """Say whether this reducer runs if it gets no key. In mrjob, one does for a step with no input."""
+        assignment = self._context.assignment
+        return not (assignment.task or any(each.segments for each in assignment.upstream))
 
     def _result_sink(self, protocol: Any) -> Sink:
         if self._is_last:
@@ -154,37 +191,37 @@ class Attempt:
         return writers.Staged(self._context, pair_codecs.codec_for(protocol), following.orders_values, None)
 
     def _add(self, sink: Sink, role: Role, results: Pairs) -> None:
-        results = chain(role.first(), results, role.last())
+        results = role.around(results)
         if not isinstance(sink, writers.Printer):
             results = pair_codecs.codec_for(role.writes).written(results)
         sink.add(results)
 
-    def _role(self, name: str) -> tuple[JobDefinition, Role]:
-        """Return a new instance of the program, and its mapper, combiner or reducer."""
+    def _role(self, name: str) -> Role:
+        """Return the mapper, combiner or reducer of a new instance of the program."""
         program = self._program(name)
         init, each, final = list(program.steps())[self._step].methods(name)
         each = generating(each or (_same_pair if name == "mapper" else unchanged), lenient=True)
-        prints = self._is_last and (name == "reducer" or not self._plan.reduces)
-        writes = program.output_protocol() if prints else program.internal_protocol()
-        return program, Role(init, each, final, writes)
+        return Role(init, each, final, *protocols(program, self._launch.plans, self._step, name))
 
-    def _program(self, role: str) -> JobDefinition:
-        """Return a new instance of the program, with the environment and folder that mrjob gives a task."""
-        launch, job = self._launch, self._job
-        for name in chain.from_iterable(plan.environment for plan in launch.plans):
+    def _enter(self, role: str) -> None:
+        """Give this process the environment and the folder that mrjob gives a task."""
+        launch = self._launch
+        for name in chain(_OF_INPUT, *(plan.environment for plan in launch.plans)):
             os.environ.pop(name, None)
-        for name in compat.variables({compat.INPUT_FILE[0]: ""}):
-            os.environ.pop(name, None)
-        facts = {
-            compat.INPUT_FILE[0]: job.source and qualified(job.source, "file://", launch.folder),
-            compat.PARTITION[0]: job.task_id,
-            compat.IS_MAP[0]: role != "reducer",
-        }
+        facts = task_properties(self._context, self._piece)
+        facts["mapreduce.task.ismap"] = str(role != "reducer").lower()
+        if self._piece:
+            facts["mapreduce.map.input.file"] = qualified(self._piece.file.name, "file://", launch.folder)
         os.environ.update(compat.variables(facts) | dict(self._plan.environment))
-        if JobDefinition._attempt is None and (copies := list(self._context.workspace.side_files.values())):
-            os.chdir(os.path.dirname(copies[0]))
+        if JobDefinition._attempt is None and self._folder:
+            os.chdir(self._folder)
             sys.path.insert(0, os.getcwd())
         sys.argv, JobDefinition._attempt = list(launch.argv), self._attempt
+
+    def _program(self, role: str) -> JobDefinition:
+        """Return a new instance of the program."""
+        launch = self._launch
+        self._enter(role)
         if launch.is_imported and Attempt._module and not (role == "combiner" and self._plan.reduces):
             # What an earlier task left in the program's globals or on its class must not count again.
             sys.modules.pop(Attempt._module, None)

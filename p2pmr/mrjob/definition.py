@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, NamedTuple, Self
 from p2pmr.errors import BadInput
 from p2pmr.jobs.job import Job
 from p2pmr.mrjob import arguments, counters
-from p2pmr.mrjob.protocol import JSONProtocol, RawValueProtocol
+from p2pmr.mrjob.protocol import JSONProtocol, RawValueProtocol, lines
 from p2pmr.mrjob.step import METHODS, MRStep
 
 if TYPE_CHECKING:
@@ -38,6 +38,8 @@ class JobDefinition:
     SORT_VALUES: bool | None = None
     FILES: Sequence[str] = []
     JOBCONF: Mapping[str, Any] = {}
+    PARTITIONER: str | None = None
+    HADOOP_INPUT_FORMAT: str | None = None
 
     _attempt: ClassVar[RunningAttempt | None] = None
     """The current attempt. It is set in a worker, before the program is imported there."""
@@ -104,6 +106,12 @@ class JobDefinition:
     def jobconf(self) -> dict[str, Any]:
         return dict(self.JOBCONF)
 
+    def partitioner(self) -> str | None:
+        return self.PARTITIONER
+
+    def hadoop_input_format(self) -> str | None:
+        return self.HADOOP_INPUT_FORMAT
+
     def files(self) -> list[str]:
         """Return the files that travel with the job.
 
@@ -158,13 +166,8 @@ class JobDefinition:
         return self
 
     def parse_output(self, chunks: Iterable[bytes]) -> Iterator[tuple[Any, Any]]:
-        """Yield the pairs in `runner.cat_output()`. The protocol gets each line with its end, as in mrjob."""
-        read, rest = self.output_protocol().read, b""
-        for chunk in chunks:
-            *lines, rest = (rest + chunk).split(b"\n")
-            yield from (read(line + b"\n") for line in lines)
-        if rest:
-            yield read(rest)
+        """Return the pairs in `runner.cat_output()`. As in mrjob, a line is read with its end."""
+        return map(self.output_protocol().read, lines(chunks))
 
     def _report(self, text: str) -> None:
         if not self.options.quiet:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
+import msgspec
+
 from p2pmr.jobs import inputs
 from p2pmr.jobs.attempts import low_level_job
 from p2pmr.jobs.job import Step
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 _SMALLEST_SPLIT, _LARGEST_SPLIT = 512 << 10, 32 << 20
 _RESUMABLE_ROUNDS = 4
+_OF_SPLITS = ("maps", "least_split", "lines_per_map")
 
 
 def busy_workers(size: int, workers: int) -> int:
@@ -42,7 +45,7 @@ class EngineJob(low_level_job.LowLevelJob):
     def steps(self) -> list[Step]:
         return [
             Step(mapper=self.attempt, reducer=self.attempt, partitions=step.reducers or self.partitions)
-            if step.combines or step.reduces
+            if step.shuffles and step.reducers != 0
             else Step(mapper=self.attempt)
             for step in self.launch.plans
         ]
@@ -53,13 +56,26 @@ class EngineJob(low_level_job.LowLevelJob):
         There are few, since much of a task's cost is for each key that it meets. But a job that can be
         resumed has several for each worker, or a kill would cost all of its maps.
         """
-        size = inputs.total_weight(files)
+        first, size = self.launch.plans[0], inputs.total_weight(files)
+        if first.reads_files:  # a small file may be much work
+            return inputs.by_size(files, math.ceil(size / (self.workers * _RESUMABLE_ROUNDS)), settings)
+        if any(map(first.config.get, _OF_SPLITS)):
+            from p2pmr.jobs.streaming import job_config, streaming_job
+
+            return streaming_job.map_inputs(
+                msgspec.convert(first.config, job_config.JobConfig), files, settings
+            )
         busy = busy_workers(size, self.workers)
         rounds = max(math.ceil(size / (busy * _LARGEST_SPLIT)), _RESUMABLE_ROUNDS if self.is_resumable else 1)
         tasks = min(busy * rounds, plan.MAX_TASKS // 4)
         return inputs.by_size(files, max(_SMALLEST_SPLIT, math.ceil(size / tasks)), settings)
 
     def attempt(self, context: "Context") -> None:
-        from p2pmr.mrjob.attempts import Attempt
+        if self.launch.runs_scripts:
+            from p2pmr.mrjob.line_attempts import FilteringAttempt, LineAttempt
 
-        Attempt(context, self, self.launch).run()
+            (LineAttempt if self.launch.in_lines else FilteringAttempt)(context, self, self.launch).run()
+        else:
+            from p2pmr.mrjob.attempts import Attempt
+
+            Attempt(context, self, self.launch).run()

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -13,15 +13,14 @@ from p2pmr.errors import BadInput
 from p2pmr.files.urls import refuse_credentials
 from p2pmr.mrjob import arguments, compat
 from p2pmr.mrjob.definition import JobDefinition
-from p2pmr.mrjob.protocol import ValueOnly
+from p2pmr.mrjob.protocol import RawValueProtocol, ValueOnly
 from p2pmr.mrjob.step import ROLES, MRStep
 
 UNSUPPORTED = (
-    *(role + suffix for role in ROLES for suffix in ("_cmd", "_pre_filter")),
     *(f"run_{role}" for role in (*ROLES, "spark")),
-    *("mapper_raw", "spark", "spark_args", "map_pairs", "combine_pairs", "reduce_pairs", "pick_protocols"),
-    *("HADOOP_INPUT_FORMAT", "HADOOP_OUTPUT_FORMAT", "PARTITIONER", "LIBJARS", "ARCHIVES", "DIRS"),
-    *("hadoop_input_format", "hadoop_output_format", "partitioner", "libjars", "archives", "dirs"),
+    *("spark", "spark_args", "map_pairs", "combine_pairs", "reduce_pairs", "pick_protocols"),
+    *("HADOOP_OUTPUT_FORMAT", "LIBJARS", "ARCHIVES", "DIRS"),
+    *("hadoop_output_format", "libjars", "archives", "dirs"),
     *("set_up_logging", "configure_options", "load_options"),
 )
 
@@ -35,6 +34,16 @@ class StepPlan(NamedTuple):
     orders_values: bool
     reducers: int | None
     environment: Mapping[str, str]
+    reads_files: bool = False
+    """Whether it has `mapper_raw`."""
+    commands: Mapping[str, list[str]] = {}
+    """The words of each `_cmd` and `_pre_filter`, by its name."""
+    config: Mapping[str, Any] = {}
+    """The fields of Streaming's `JobConfig`, if the program has commands or Hadoop's properties."""
+
+    @property
+    def shuffles(self) -> bool:
+        return self.combines or self.reduces
 
 
 class Launch(NamedTuple):
@@ -48,22 +57,66 @@ class Launch(NamedTuple):
     folder: str
     plans: list[StepPlan]
     file_names: Mapping[str, str]
+    in_lines: bool = False
+    """Whether pairs travel as lines, through Streaming's shuffle."""
+
+    @property
+    def runs_scripts(self) -> bool:
+        return self.in_lines or any(plan.commands for plan in self.plans)
 
 
-def prepared(job: JobDefinition) -> tuple[Launch, dict[str, str]]:
-    """Return the launch, and the paths of its files by the names that tasks know."""
+class Prepared(NamedTuple):
+    """A launch, and what else it takes to submit it."""
+
+    launch: Launch
+    files: Mapping[str, str]
+    """The path of each side file, by its name."""
+    for_hadoop: list[dict[str, str]]
+    """Each step's instructions to Hadoop."""
+    options: Mapping[str, Any] = {}
+    ignored: Sequence[str] = ()
+    """The properties that only tune Hadoop."""
+    downloads: object = None
+    """The owner of files that were fetched from an object store, which last as long as it does."""
+
+
+def prepared(job: JobDefinition) -> Prepared:
     if hooks := [name for name in UNSUPPORTED if getattr(job if name.isupper() else type(job), name, None)]:
         raise BadInput(f"p2pmr.mrjob does not support {', '.join(hooks)}, which {type(job).__name__} defines")
     if not job.options.no_conf:
         arguments.refuse_configuration_file()
-    plans = list(_plans(job))
+    steps = _steps(job)
+    properties = [_properties(job, step, number) for number, step in enumerate(steps)]
+    plans = [_plan(job, steps, number, given) for number, given in enumerate(properties)]
     files, file_names = _files(job)
     argv = [job.mr_job_script() or sys.argv[0], *job._command_line]
     program, importer = type(job), _importer(type(job))
-    return Launch(importer or (lambda: program), bool(importer), argv, os.getcwd(), plans, file_names), files
+    launch = Launch(importer or (lambda: program), bool(importer), argv, os.getcwd(), plans, file_names)
+    return Prepared(launch, files, list(map(compat.for_hadoop, properties)))
 
 
-def _plans(job: JobDefinition) -> Iterator[StepPlan]:
+def protocols(job: JobDefinition, plans: Sequence[StepPlan], step: int, role: str) -> tuple[Any, Any]:
+    """Return the protocols that a step's method reads and writes.
+
+    Commands do not count: the first method reads the input's protocol, and the last writes the output's.
+    A combiner reads and writes what its mapper writes.
+    """
+    methods = [
+        (number, name)
+        for number, plan in enumerate(plans)
+        for name, runs in (("mapper", plan.maps), ("reducer", plan.reduces))
+        if runs and f"{name}_cmd" not in plan.commands
+    ]
+    place = step, "reducer" if role == "reducer" else "mapper"
+    if place not in methods:
+        return RawValueProtocol(), RawValueProtocol()
+    writes = job.output_protocol() if place == methods[-1] else job.internal_protocol()
+    if role == "combiner":
+        return writes, writes
+    return job.input_protocol() if place == methods[0] else job.internal_protocol(), writes
+
+
+def _steps(job: JobDefinition) -> list[MRStep]:
     steps = list(job.steps())
     if not steps:
         raise BadInput(f"{type(job).__name__} defines no mapper, reducer or steps")
@@ -71,19 +124,36 @@ def _plans(job: JobDefinition) -> Iterator[StepPlan]:
         if not isinstance(step, MRStep):
             kind = f"{type(step).__module__}.{type(step).__name__}"
             raise BadInput(f"p2pmr.mrjob does not support {kind} as a step; use p2pmr.mrjob.MRStep")
-        properties = {**job.jobconf(), **job.options.jobconf, **(step["jobconf"] or {})}
-        refuse_credentials(properties)
-        ends_in_mapper = number == len(steps) - 1 and not step.has("reducer")
-        shuffled = job.output_protocol() if ends_in_mapper else job.internal_protocol()
-        yield StepPlan(
-            maps=number == 0 or step.has("mapper") or step.has("combiner") or ends_in_mapper,
-            combines=step.has("combiner"),
-            reduces=step.has("reducer"),
-            # mrjob sorts by what comes first on a line, which with no key is the value.
-            orders_values=bool(job.sort_values()) or isinstance(shuffled, ValueOnly),
-            reducers=compat.reducers(properties),
-            environment=compat.variables(properties) | job.options.cmdenv,
-        )
+        if number and step["mapper_raw"]:
+            raise BadInput("only the first step can have mapper_raw")
+    return steps
+
+
+def _properties(job: JobDefinition, step: MRStep, number: int) -> dict[str, str]:
+    classes = {
+        "mapred.partitioner.class": job.partitioner(),
+        "mapred.input.format.class": None if number else job.hadoop_input_format(),
+    }
+    properties = compat.combined(classes, job.jobconf(), job.options.jobconf, step["jobconf"] or {})
+    refuse_credentials(properties)
+    return properties
+
+
+def _plan(job: JobDefinition, steps: Sequence[MRStep], number: int, properties: dict[str, str]) -> StepPlan:
+    step = steps[number]
+    ends_in_mapper = number == len(steps) - 1 and not step.has("reducer")
+    shuffled = job.output_protocol() if ends_in_mapper else job.internal_protocol()
+    return StepPlan(
+        maps=number == 0 or step.has("mapper") or step.has("combiner") or ends_in_mapper,
+        combines=step.has("combiner"),
+        reduces=step.has("reducer"),
+        # mrjob sorts by what comes first on a line, which with no key is the value.
+        orders_values=bool(job.sort_values()) or isinstance(shuffled, ValueOnly),
+        reducers=compat.reducers(properties),
+        environment=compat.variables(properties) | job.options.cmdenv,
+        reads_files=bool(step["mapper_raw"]),
+        commands=step.commands(),
+    )
 
 
 def _files(job: JobDefinition) -> tuple[dict[str, str], dict[str, str]]:

@@ -270,6 +270,18 @@ def codec_for(protocol: Any) -> Codec:
     return PickleCodec() if type(protocol) is protocols.PickleProtocol else LineCodec(protocol)
 
 
+def json_pairs(protocol: Any, text: str) -> list[Any] | None:
+    """Return the pairs in lines of JSONProtocol all at once, or None if they must be read one by one."""
+    count = text.count("\n")
+    if type(protocol) is not protocols.JSONProtocol or text.count("\t") != count:
+        return None
+    try:
+        pairs: list[Any] = _loads("[[" + text[:-1].replace("\t", ",").replace("\n", "],\n[") + "]]")
+        return pairs if len(pairs) == count and set(map(len, pairs)) == {2} else None
+    except (TypeError, ValueError):
+        return None
+
+
 def mapped_input(protocol: Any, mapper: Method, lines: Iterable[str]) -> Iterator[Pairs]:
     """Return the mapper's call for each line of an input file."""
 

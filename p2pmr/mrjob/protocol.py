@@ -7,7 +7,8 @@ import ast
 import codecs
 import json
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 
@@ -16,11 +17,26 @@ class _Form(NamedTuple):
     dump: Callable[[Any], bytes]
 
 
-def _text(line: bytes) -> str:
+def decoded(line: bytes) -> str:
+    """Return bytes as UTF-8, or else as Latin-1."""
     try:
         return line.decode()
     except UnicodeDecodeError:
         return line.decode("latin-1")
+
+
+def lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the lines in pieces of bytes, with their ends. An empty piece ends a file, and so a line."""
+    begun: list[bytes] = []
+    for chunk in chain(chunks, [b""]):
+        *whole, rest = chunk.split(b"\n")
+        if whole:
+            whole[0], begun = b"".join([*begun, whole[0]]), []
+            yield from (line + b"\n" for line in whole)
+        begun.append(rest)
+        if not chunk and any(begun):
+            yield b"".join(begun)
+            begun = []
 
 
 def escaped(data: bytes) -> bytes:
@@ -32,7 +48,7 @@ def unescaped(field: bytes) -> bytes:
 
 
 _BYTES = _Form(bytes, lambda item: item)
-_TEXT = _Form(_text, str.encode)
+_TEXT = _Form(decoded, str.encode)
 _JSON = _Form(lambda field: json.loads(field.decode()), lambda item: json.dumps(item).encode())
 _REPR = _Form(lambda field: ast.literal_eval(field.decode()), lambda item: repr(item).encode())
 _PICKLE = _Form(lambda field: pickle.loads(unescaped(field)), lambda item: escaped(pickle.dumps(item)))

@@ -8,7 +8,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from p2pmr.errors import BadInput
 from p2pmr.jobs.launch import run as launch_job
@@ -25,7 +25,12 @@ if TYPE_CHECKING:
 class Runner:
     def __init__(self, job: JobDefinition) -> None:
         self._job, self._options = job, job.options
-        self._launch, self._files = launch.prepared(job)
+        self._prepared = prepared = launch.prepared(job)
+        if prepared.launch.runs_scripts or any(prepared.for_hadoop):
+            from p2pmr.mrjob import hadoop
+
+            self._prepared = hadoop.applied(job, prepared)
+        self._launch, self._files = self._prepared.launch, self._prepared.files
         self._cleanup = contextlib.ExitStack()
         self._handle: JobHandle | None = None
         self._counters: list[Counters] = []
@@ -103,9 +108,17 @@ class Runner:
             inputs, side_files = self._inputs(scratch), self._linked_files(scratch)
         except OSError as error:
             raise BadInput(f"cannot write {error.filename or 'a temporary file'}: {error.strerror}") from None
-        workers, shuffles = self._options.num_cores or cores(), last.combines or last.reduces
-        size = total_weight(listed(inputs, Settings())[0])
-        options = Options(sorted=shuffles, side_files=side_files, task_timeout=0)
+        workers = self._options.num_cores or cores()
+        form: Any = "bytes" if self._launch.plans[0].reads_files else "lines"
+        size = total_weight(listed(inputs, Settings(input_format=form))[0])
+        options = Options(
+            sorted=last.shuffles and not self._launch.in_lines,
+            side_files=side_files,
+            input_format=form,
+            **{"task_timeout": 0, **self._prepared.options},
+        )
+        if ignored := self._prepared.ignored:
+            self._tell(f"ignored, as they only tune Hadoop: {', '.join(ignored)}")
         # In the program's module, so that the engine takes along the modules that it imports.
         facts = {"__module__": program.__module__, "launch": self._launch, "workers": workers}
         facts |= {"partitions": reducers(size, workers), "is_resumable": bool(self._options.output_dir)}

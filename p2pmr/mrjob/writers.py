@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
 
@@ -18,6 +18,7 @@ from p2pmr.jobs.shuffle import segments, shuffle, sorting
 from p2pmr.mrjob import pair_codecs
 from p2pmr.mrjob import protocol as protocols
 
+_TEXT_BYTES = 1 << 20
 _AT_ONCE = 1024
 """This many keys or lines, as Python objects, stay in the processor's cache."""
 
@@ -28,6 +29,8 @@ class Role(NamedTuple):
     init: Method | None
     each: Method
     final: Method | None
+    reads: Any
+    """The protocol of what it is given."""
     writes: Any
     """The protocol of what it yields."""
 
@@ -36,6 +39,9 @@ class Role(NamedTuple):
 
     def last(self) -> Pairs:
         return optional(self.final, lenient=True)
+
+    def around(self, results: Pairs) -> Pairs:
+        return chain(self.first(), results, self.last())
 
 
 class Shuffle(pairs.PairShuffle):
@@ -112,27 +118,47 @@ class Printer(outputs.EncodingSink):
 
     def __init__(self, context: Context, protocol: Any) -> None:
         super().__init__(context)
-        self._part, self._kind, encode = outputs.LinesOutput(context), type(protocol), values.encoder()
-        self._encode = protocol.write
-        if self._kind is protocols.JSONProtocol:
-            self._encode = lambda key, value: encode([key, value])
-        elif self._kind is protocols.JSONValueProtocol:
-            self._encode = lambda _, value: encode(value)
+        self._part, self._protocol = outputs.LinesOutput(context), protocol
+        self._encode = _line_encoder(protocol)
 
     def add(self, pairs: Pairs) -> None:
         super().add(map(tuple, pairs))  # mrjob takes anything of two parts for a pair
 
     def _write(self, items: list[bytes]) -> None:
-        if self._kind in _JSON:
-            starts = range(0, len(items), _AT_ONCE)
-            items = [json_lines(items[start : start + _AT_ONCE], self._kind) for start in starts]
-        self._part.add_text(b"\n".join(items) + b"\n", lines=0)  # they are counted already
+        self._part.add_text(_text(items, self._protocol), lines=0)  # they are counted already
 
     def finish(self) -> None:
         self._part.finish()
 
 
-_JSON = (protocols.JSONProtocol, protocols.JSONValueProtocol)
+def as_texts(role: Role, results: Pairs) -> Iterator[bytes]:
+    """Yield runs of the lines that a role writes, with those of its `_init` and `_final`."""
+    encode, items, size = _line_encoder(role.writes), [], 0
+    for key, value in role.around(results):
+        items.append(item := encode(key, value))
+        if (size := size + len(item) + 16) > _TEXT_BYTES:
+            yield _text(items, role.writes)
+            items, size = [], 0
+    if items:
+        yield _text(items, role.writes)
+
+
+def _line_encoder(protocol: Any) -> Callable[[Any, Any], Any]:
+    """Return a function that encodes a pair for `_text`. JSON is spelled there, many lines at a time."""
+    encode = values.encoder()
+    if type(protocol) is protocols.JSONProtocol:
+        return lambda key, value: encode([key, value])
+    if type(protocol) is protocols.JSONValueProtocol:
+        return lambda _, value: encode(value)
+    return cast(Callable[[Any, Any], bytes], protocol.write)
+
+
+def _text(items: list[bytes], protocol: Any) -> bytes:
+    if (kind := type(protocol)) in (protocols.JSONProtocol, protocols.JSONValueProtocol):
+        items = [
+            json_lines(items[start : start + _AT_ONCE], kind) for start in range(0, len(items), _AT_ONCE)
+        ]
+    return b"\n".join(items) + b"\n"
 
 
 def json_lines(encoded: list[bytes], protocol: type) -> bytes:

@@ -54,7 +54,7 @@ class Scripts:
             chunks = _in_blocks(chunks, 1 << 20)
         output = context.cleanup.enter_context(closing(script.run(self._ticking(chunks), reporter.feed)))
         # The shuffle holds a line once more for each part of it that orders it.
-        copies = 1 if role == "reducer" else 1 + len(self._config.sort_by) + self._config.aggregate
+        copies = 1 if role.startswith("reducer") else 1 + len(self._config.sort_by) + self._config.aggregate
         longest = context.memory // (64 * copies)
         too_long = BadInput(
             f"{title} printed a line of over {longest:,} bytes, which is 1/{64 * copies} of --memory"
