@@ -21,6 +21,7 @@ from p2pmr.files import text
 from p2pmr.files.cloud import filesystem, objects, s3_requests
 from p2pmr.jobs.publishing import open_output
 from p2pmr.jobs.streaming import flags, shipping, translation
+from p2pmr.mrjob import MRJob
 
 
 def folder(path="out"):
@@ -229,6 +230,17 @@ if __name__ == "__main__":
     words = [write("count.py", program), f"{bucket}/in", "--output-dir", f"{bucket}/out", "--no-conf"]
     subprocess.run([sys.executable, *words], check=True)
     assert objects_in(f"{bucket}/out") == {"_SUCCESS": b"", "part-00000": b'"a"\t1\n"b"\t2\n'}
+
+
+def test_an_mrjob_raw_mapper_gets_a_copy_of_an_object(bucket):
+    class Unpacks(MRJob):
+        def mapper_raw(self, path, uri):
+            yield uri, gzip.decompress(Path(path).read_bytes()).decode()
+
+    upload(write("in.gz", gzip.compress(b"a\r\n")), f"{bucket}/in.gz")
+    job = Unpacks([f"{bucket}/in.gz", "--no-conf", "--num-cores", "1"]).sandbox()
+    job.execute()
+    assert list(job.parse_output([job.stdout.getvalue()])) == [(f"{bucket}/in.gz", "a\r\n")]
 
 
 @pytest.mark.parametrize(
