@@ -118,6 +118,8 @@ def result_of(answer: events.Answer, finished: Outcome, elapsed: float, root: st
     """Return the query's Result. With the entry peer's name as `root`, it has the tree."""
     if finished.is_bad_argument:
         raise BadInput(finished.error + _absent(answer))
+    if finished.is_worded:
+        raise QueryFailed(finished.error + _absent(answer))
     if finished.value is None:
         raise QueryFailed(
             f"the last step failed: {finished.error or 'out of time; raise the timeout'}{_absent(answer)}"

@@ -14,7 +14,7 @@ import msgspec
 
 from p2pmr import values
 from p2pmr.common import helper_modules, loading
-from p2pmr.errors import BadArgument, BadInput, Failed
+from p2pmr.errors import BadArgument, BadInput, Error, Failed
 from p2pmr.files.shared import surveys
 from p2pmr.queries.execution.calls import Call, Host, Source, Surveyed
 from p2pmr.queries.execution.context import CallContext, Outlet
@@ -113,8 +113,9 @@ class Runner:
         task = self.task
         try:
             value = task.finish(ctx, acc)
-        except BadArgument as error:
-            return Outcome(error=loading.explain(error), is_bad_argument=True)
+        except Error as error:
+            is_bad_argument = isinstance(error, BadArgument)
+            return Outcome(error=loading.explain(error), is_bad_argument=is_bad_argument, is_worded=True)
         if isinstance(value, Again):
             why = "finish kept returning Again"  # it is shown if no further run is allowed
             return Outcome(error=why, again=values.encode(value.value, values.MAX_ARGUMENT_BYTES))

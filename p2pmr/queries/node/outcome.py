@@ -23,6 +23,8 @@ class Outcome(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True
     """The error is the caller's."""
     emitted: int = 0
     """The bytes of a map's items, which the node counts."""
+    is_worded: bool = False
+    """`finish` wrote the error for the caller, so it is shown as it is."""
 
 
 OUT_OF_TIME = Outcome()
