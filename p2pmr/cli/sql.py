@@ -47,7 +47,7 @@ class _Sql(click.Command):
     "params",
     metavar="[NAME=]VALUE",
     multiple=True,
-    help="The value of $NAME, or of the next ?, as text. Repeats.",
+    help="The value of $NAME, or of the next ?. Repeats.",
 )
 @click.option(
     "--with", "tables", metavar="NAME=FILE", multiple=True, help="Send a small table of yours along. Repeats."
@@ -139,6 +139,8 @@ class _Asking:
             output.show_result(result, as_json=True)
             return bool(value and value["rows"])
         has_rows = value is not None and self._show_rows(value, quiet_if_empty)
+        if quiet_if_empty and result.complete and not (has_rows or value["lines"]["unusable"] or self.trace):
+            return False  # cron mails any output
         if value and value["lines"]["read"]:
             output.say("\n".join(sentences(value["lines"])), err=True)
         output.show_peers(result)

@@ -81,7 +81,7 @@ def test_parameters_and_a_table_of_the_callers(sql, tmp_path):
 )
 def test_cron_can_tell_rows_from_an_incomplete_answer(sql, least, on, status):
     done = cli(*sql, f"FROM 'orders.csv' WHERE amount > {least}", "--fail-if-rows", "--on", on, status=status)
-    assert bool(done.stdout) == (status == 1)
+    assert (bool(done.stdout), bool(done.stderr)) == (status == 1, status != 0)
 
 
 def test_watch_repeats_with_a_new_now_until_interrupted(sql):
