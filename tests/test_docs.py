@@ -57,7 +57,7 @@ def pages_with(examples):
 def access_log(lines):
     now = time.strftime("%d/%b/%Y:%H:%M:%S +0000", time.gmtime())
     return "".join(
-        f'10.0.0.{n} - - [{now}] "GET /{n % 3} HTTP/1.1" {200 + n % 2 * 303} {n} "-" "curl/8" 0.{n}\n'
+        f'10.0.0.{n} - - [{now}] "GET /{n % 3} HTTP/1.1" {200 + n % 2 * 303} {n} "-" "curl/8" 0.{n}00\n'
         for n in range(lines)
     )
 

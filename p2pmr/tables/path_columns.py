@@ -9,6 +9,8 @@ from p2pmr.files.reader import Reader
 from p2pmr.tables import hive, strays
 from p2pmr.tables.source import FILENAME, Source, TooNarrow
 
+WITH_FOLDER_COLUMNS = ("csv", "json")
+"""The formats of text that have Hive's folder columns."""
 _AFTER_ALL_OTHERS = 1 << 20
 
 

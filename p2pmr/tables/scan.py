@@ -1,6 +1,6 @@
 """Describes and scans one peer's part of a table."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import reduce
 from itertools import islice
@@ -11,7 +11,7 @@ from p2pmr.errors import BadInput
 from p2pmr.files.reader import Reader
 from p2pmr.tables.account import USED, Account
 from p2pmr.tables.formats import Format, TextFormat
-from p2pmr.tables.path_columns import PathColumns
+from p2pmr.tables.path_columns import WITH_FOLDER_COLUMNS, PathColumns
 from p2pmr.tables.reading import Batch, batches, runs, share
 from p2pmr.tables.schemas import merge_schemas
 from p2pmr.tables.source import FILENAME, Source, TooNarrow, format_of
@@ -23,7 +23,11 @@ SAMPLE_FILES = 8
 SAMPLE_BYTES = 1 << 17
 NAMES_SAMPLE_BYTES = 1 << 12
 """Enough for a format that fixes its types, where a sample shows only which columns there are."""
-_WITH_FOLDER_COLUMNS = ("csv", "json")
+REMEDIES = {
+    "time": "its stamps are missing, or in no form that can be read",
+    "duration": "give the server's format string as log_format",
+}
+"""The columns of a log that are null where they cannot be read, and what to say if they always are."""
 
 
 def describe(reader: Reader, source: Source, *, whole: bool = False) -> pa.Schema:
@@ -33,7 +37,7 @@ def describe(reader: Reader, source: Source, *, whole: bool = False) -> pa.Schem
         return format.describe(reader, whole)
     sample = batches(reader, format, None, Account()) if whole else _sample(reader, format)
     schema = reduce(merge_schemas, map(_schema, sample), format.schema)
-    if source.format not in _WITH_FOLDER_COLUMNS:
+    if source.format not in WITH_FOLDER_COLUMNS:
         return schema
     return PathColumns(reader, source).added_to(schema, (split.file for split in share(reader, format)[1]))
 
@@ -54,6 +58,8 @@ def _sample(reader: Reader, format: TextFormat) -> Iterator[Batch]:
 def _schema(batch: Batch) -> pa.Schema:
     fixed = batch.format.schema
     typed = {field.name.lower(): field for field in fixed if field.type != pa.null()}
+    if batch.format.source.all_varchar:
+        return pa.schema((name, pa.string()) for name in batch.rows.names())
     names = {name.lower(): name for name in (*fixed.names, *batch.rows.names())}
     return pa.schema(typed.get(key) or batch.rows.type_of(name) for key, name in names.items())
 
@@ -68,6 +74,7 @@ def scan(
     all_columns: bool = False,
     dictionaries: bool = False,
     peer: Peer = NOBODY,
+    needed: Collection[str] = (),
 ) -> Iterator[pa.RecordBatch]:
     """Yield this reader's rows with the columns and types of `schema`, and count each line in `account`.
 
@@ -75,10 +82,11 @@ def scan(
     cell's own text. Rows whose time is outside `window` may be left out, and then count as filtered.
     Raises TooNarrow if a cell does not fit, or if `schema` should have `all_columns` and lacks one.
     With `dictionaries`, a text column may be a dictionary in every batch. Only system tables need `peer`.
+    If no row has one of the `needed` columns, which are among `REMEDIES`, that goes in `reader.unreadable`.
     """
     format = format_of(source)
     if isinstance(format, SystemTable):
-        yield from format.batches(reader, schema, account, peer)
+        yield from format.batches(reader, schema, peer)
         return
     if isinstance(format, Format):
         yield from format.scan(reader, schema, account, all_columns, dictionaries)
@@ -88,14 +96,26 @@ def scan(
         # A cell has the earlier of two equal hours, while its row may have the later.
         window = window._replace(until=window.until + _LONGEST_REPEAT)
     known = {name.lower() for name in schema.names}
-    paths = PathColumns(reader, source)
+    paths, lacking, has_rows = PathColumns(reader, source), set(needed), False
     for batch in batches(reader, format, names, account, timed=timed or bool(window), window=window):
         files = [run.split.file for run in batch.runs]
-        folders = paths.names(files) if source.format in _WITH_FOLDER_COLUMNS else []
+        folders = paths.names(files) if source.format in WITH_FOLDER_COLUMNS else []
         if all_columns and (missed := [n for n in (*batch.rows.names(), *folders) if n.lower() not in known]):
             raise TooNarrow(f"the sample had no column {missed[0]!r}")
         account.add(USED, len(batch))
-        yield _record_batch(batch, schema, paths, folders)
+        rows, has_rows = _record_batch(batch, schema, paths, folders), True
+        lacking = {name for name in lacking if rows[name].null_count == len(rows)}
+        yield rows
+    for name in sorted(lacking) if has_rows else ():
+        if not (window and _has_any(reader, format, name)):  # it may be in the lines that were skipped
+            reader.unreadable.append(f"no line of {', '.join(source.paths)} has a {name}; {REMEDIES[name]}")
+
+
+def _has_any(reader: Reader, format: TextFormat, name: str) -> bool:
+    """Return whether any of this reader's rows has a value in a column."""
+    kind = format.schema.field(name).type
+    every = batches(reader, format, [name], Account(), timed=True)
+    return any(batch.column(name, kind).null_count < len(batch) for batch in every)
 
 
 def _record_batch(batch: Batch, schema: pa.Schema, paths: PathColumns, folders: list[str]) -> pa.RecordBatch:

@@ -256,3 +256,15 @@ def test_parquet(tmp_path):
         BadInput, match="no line has the field 'town'; their fields include: City, order, time"
     ):
         ask(Top, column="town")
+
+
+@pytest.mark.parametrize(("format", "text"), [("csv", "n\n{}\n"), ("json", '{{"n": {}}}\n')])
+def test_hives_folders_are_fields(tmp_path, format, text):
+    for folder, number in [("country=no/year=1", 1), ("country=no/year=2", 2), ("country=se/year=2", 4)]:
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "part").write_text(text.format(number))
+    options = {"paths": [str(tmp_path)], "format": format}
+    value = answer(Stats(), Stats.Args(column="n", group_by=["country"], where=["year>1"], **options), 2)
+    assert {name: group["sum"] for name, group in by_name(value).items()} == {"no": 2, "se": 4}
+    value = answer(Top(), Top.Args(column="Country", **options), 1)
+    assert value["top"] == [{"value": "no", "count": 2}, {"value": "se", "count": 1}]

@@ -19,6 +19,7 @@ from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
 from p2pmr.queries.trust import bundles
 
 MANY = 40_000  # rows, which is more than a sample
+LOG = "access_log('app.log')"
 FILES = {
     "a/orders.csv": "city,amount\nOslo,1\nRome,2\n",
     "b/orders.csv": "Amount,city,vip\n1.5,Oslo,true\n,Rome,false\n",
@@ -30,6 +31,9 @@ FILES = {
     "a/regions.csv": "city,region\nOslo,north\nRome,south\n",
     "a/app.log": '10.0.0.1 - - [01/Mar/2026:10:00:00 +0000] "GET /x HTTP/1.1" 500 1 "-" "curl"\n'
     '10.0.0.1 - - [01/Mar/2026:10:00:01 +0000] "GET /y HTTP/1.1" 200 1 "-" "curl"\nnoise\n',
+    "a/rotated": "",
+    **{f"a/sparse/{n}": '{"level": "error"}\n' * (n == 1) for n in range(10)},
+    "a/versions.csv": "v\n1.10\n1.9\n",
     "a/parts/good.csv": "n\n5\n",
     "a/parts/bad.csv.gz": "\x1f\x8b\x08 not gzip",
     "b/parts/good.csv": "n\n6\n",
@@ -254,3 +258,123 @@ with p2pmr.Peer("127.0.0.1:0") as peer, p2pmr.Client(peer.address) as client:
 assert not {"duckdb", "pyarrow"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True, stdout=subprocess.DEVNULL)
+
+
+@pytest.mark.parametrize(
+    ("query", "value", "expected"),
+    [
+        ("SELECT count(*) FROM LOG WHERE status > ?", "499.5", 1),
+        ("SELECT count(*) FROM LOG WHERE status IN (?, 1)", "499.5", 0),
+        ("SELECT sum(status * ?) FROM LOG", "1.5", 1050),
+        ("SELECT quantile_cont(status, ?) FROM LOG", "0.5", 350),
+        ("SELECT count(*) FROM (VALUES ('1.1'), ('1.10'), ('x')) t(v) WHERE v = ?", "1.10", 1),
+        ("SELECT version_key(?) > version_key('1.9')", "1.10", True),
+    ],
+)
+def test_a_parameter_that_is_text_is_never_rounded(client, query, value, expected):
+    assert rows(client.sql(query.replace("LOG", LOG), [value], on="a")) == [(expected,)]
+
+
+@pytest.mark.parametrize(
+    ("query", "used", "filtered"),
+    [
+        (
+            "WITH e AS (FROM LOG WHERE status = 500) SELECT max(url), (FROM e SELECT 1) FROM e",
+            1,
+            1,
+        ),
+        ("SELECT (SELECT count(*) FROM LOG WHERE status = 500) / (SELECT count(*) FROM LOG)", 2, 0),
+        ("SELECT count(*) FROM LOG l JOIN peers p ON l.peer = p.name WHERE status = 500", 1, 1),
+        ("FROM LOG LIMIT 1", 1, 1),
+    ],
+)
+def test_each_line_is_in_the_account_once(client, query, used, filtered):
+    result = client.sql(query.replace("LOG", LOG), on="a")
+    assert [result.lines[key] for key in ("read", "used", "filtered")] == [3, used, filtered]
+
+
+@pytest.mark.parametrize(
+    ("query", "said"),
+    [
+        (f"FROM {LOG} WHERE duration > 1", "no line of app.log has a duration"),
+        (f"SELECT path FROM {LOG} GROUP BY 1 HAVING max(duration) > 1", "no line of app.log has a duration"),
+        (
+            "FROM lines('regions.csv') WHERE time > now() - INTERVAL 1 HOUR",
+            "no line of regions.csv has a time",
+        ),
+    ],
+)
+def test_a_log_that_cannot_answer_is_no_all_clear(client, query, said):
+    result = client.sql(query, on="a", partial=True)
+    assert rows(result) == [] and said in result.failed["a"]
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("SELECT count(*), sum(ms) FROM logfmt('rotated') WHERE level = 'error' AND ms > 5", [(0, None)]),
+        ("SELECT hour(time), req.url, avg(ms) FROM read_json('rotated') WHERE time > now() GROUP BY ALL", []),
+        (
+            r"SELECT count(*), max(n), avg(n) FROM regex_log('app.log', 'took (?P<n>\d+)') WHERE n > 5",
+            [(0, None, None)],
+        ),
+        ("SELECT city FROM 'orders.csv' WHERE amount > 5 AND city LIKE 'O%' ORDER BY amount", []),
+    ],
+)
+def test_a_table_with_no_rows_answers_any_query(client, query, expected):
+    assert rows(client.sql(query, on="c" if "orders" in query else "a")) == expected
+
+
+@pytest.mark.parametrize(
+    ("query", "said"),
+    [
+        ("FROM 'orders.csv' WHERE city <= 3", "city is VARCHAR. Write city::DOUBLE"),
+        ("SELECT avg(city) FROM 'orders.csv'", "city is VARCHAR"),
+        (f'FROM {LOG} WHERE method = "GET"', "single quotes"),
+        (f"FROM {LOG} WHERE client::INET <<= '10.0.0.0/8'", "write in_network("),
+    ],
+)
+def test_a_refusal_has_a_remedy_that_works_here(client, query, said):
+    with pytest.raises(p2pmr.BadInput) as error:
+        client.sql(query)
+    assert said in str(error.value) and "Candidate" not in str(error.value)
+
+
+def test_rows_that_the_sample_missed_decide_which_columns_there_are(client):
+    assert rows(client.sql("SELECT count(*) FROM read_json('sparse') WHERE level = 'error'", on="a")) == [
+        (1,)
+    ]
+    with pytest.raises(p2pmr.BadInput, match="did you mean level"):
+        client.sql("SELECT count(*) FROM read_json('sparse') WHERE levl = 'error'", on="a")
+
+
+def test_addresses_are_tested_against_networks(client):
+    assert rows(
+        client.sql(f"SELECT count(*) FROM {LOG} WHERE in_network(client, '10.0.0.0/31')", on="a")
+    ) == [(2,)]
+    pairs = "('10.1.0.1', '10.0.0.0/16'), ('::1', '10.0.0.0/8, ::/64'), ('-', '0.0.0.0/0'), (NULL, '::/0')"
+    result = client.sql(f"SELECT in_network(a, n) FROM (VALUES {pairs}) t(a, n)")
+    assert rows(result) == [(False,), (True,), (False,), (None,)]
+
+
+def test_all_varchar_keeps_each_cell_as_it_is_written(client):
+    result = client.sql("FROM read_csv('versions.csv', all_varchar = true)", on="a")
+    assert rows(result) == [("1.10",), ("1.9",)]
+
+
+def test_a_star_shows_each_field_of_a_format_string_once(client):
+    form = '$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$a" "$b"'
+    log = f"access_log('app.log', log_format := '{form}')"
+    assert client.sql(f"FROM {log}", on="a").value.column_names[11:] == [
+        "duration",
+        "a",
+        "b",
+        "peer",
+        "filename",
+    ]
+    assert rows(client.sql(f"SELECT DISTINCT remote_addr FROM (FROM {log})", on="a")) == [("10.0.0.1",)]
+
+
+def test_what_the_last_step_has_to_say_is_shown_as_it_is(client):
+    with pytest.raises(p2pmr.QueryFailed, match=r"^no line has the field 'nope'"):
+        client.run("top", {"paths": ["sparse"], "key": "nope"}, on="a")

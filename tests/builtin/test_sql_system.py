@@ -30,6 +30,21 @@ def test_each_peer_gives_its_rows_and_a_sum_is_not_doubled_in_silence(client):
     assert list(names) == ["p1"]
 
 
+def test_what_several_peers_see_counts_once_unless_the_query_tells_them_apart(client):
+    for query in (
+        "SELECT count(*), sum(size) FROM disks",
+        "SELECT mount, count(*) FROM disks GROUP BY 1 ORDER BY 1",
+    ):
+        result = client.sql(query)
+        assert (rows(result), result.notes) == (rows(client.sql(query, on="p1")), {})
+    own = f"FROM processes WHERE pid = {os.getpid()}"
+    assert rows(client.sql(f"WITH own AS ({own}) SELECT count(*) FROM own")) == [(1,)]
+    assert rows(client.sql(f"SELECT count(*) {own} AND peer = 'p1'")) == [(1,)]
+    assert rows(client.sql(f"SELECT peer {own} ORDER BY 1")) == [("p0",), ("p1",)]
+    result = client.sql("SELECT count(*) FROM peers")
+    assert (rows(result), result.notes) == ([(2,)], {})
+
+
 def test_versions_compare_on_the_peers_and_at_the_entry_peer(client):
     result = client.sql("""
         WITH own AS (SELECT name FROM peers WHERE version_key(version, 'rpm') > version_key('0~1', 'rpm'))

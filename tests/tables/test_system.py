@@ -23,7 +23,7 @@ from p2pmr.tables.system import files, host, packages
 from p2pmr.tables.system.table import Peer
 from p2pmr.tables.system.versions import version_key
 
-ME = Peer("p2", "here:1", {"role": "web"}, {})
+ME = Peer("p2", "here:1", {"role": "web"}, {}, is_column=True)
 
 
 @pytest.fixture
@@ -70,6 +70,20 @@ def test_ports_lists_those_that_listen(reader):
     assert {(row["address"], row["user"]) for row in own} == {("127.0.0.1", psutil.Process().username())}
 
 
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="needs IPv6")
+def test_an_ipv6_socket_on_an_ipv4_address_shows_that_address(reader):
+    with socket.create_server(("::ffff:127.0.0.1", 0), family=socket.AF_INET6, dualstack_ipv6=True) as server:
+        found = [row["address"] for row in rows(reader, "ports") if row["port"] == server.getsockname()[1]]
+    assert found == ["127.0.0.1"]
+
+
+def test_a_disk_has_a_row_for_each_mount_only_if_the_mount_is_asked_for(reader, monkeypatch):
+    view, mount, status = next(host._mounts())
+    monkeypatch.setattr(host, "_mounts", lambda: [(view, mount._replace(mountpoint=m), status) for m in "ab"])
+    assert len(rows(reader, "disks", names=["size"])) == 1
+    assert rows(reader, "disks", names=["mount"]) == [{"mount": "a"}, {"mount": "b"}]
+
+
 def test_disks_counts_each_disk_once(reader):
     found = rows(reader, "disks")
     assert next(row["size"] for row in found if row["mount"] == "/") == shutil.disk_usage("/").total
@@ -82,7 +96,7 @@ def test_a_second_peer_of_a_host_marks_its_rows(reader, table):
     second = ME._replace(first_to_see=dict.fromkeys(format_of(Source(format=table)).views(), "p1"))
     assert {row["duplicate"] for row in rows(reader, table, peer=second)} == {True}
     assert not any("NOT duplicate" in note for note in reader.notes)
-    rows(reader, table, names=[], peer=second)
+    rows(reader, table, names=["memory", "size"], peer=second)
     assert any("also those of p1" in note for note in reader.notes)
 
 

@@ -1,8 +1,5 @@
 """Reads columns of text as numbers, and tests them against conditions."""
 
-import socket
-from collections.abc import Sequence
-from ipaddress import IPv4Network, IPv6Network
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +10,10 @@ import pyarrow.compute as pc
 from p2pmr.builtin import conditions
 from p2pmr.builtin.conditions import Condition
 from p2pmr.tables.formats import Mask, mask_of
+from p2pmr.tables.networks import in_networks
 from p2pmr.tables.strays import escape_text
 
 _EXACT_BELOW = 2.0**53
-_MAPPED_IPV4 = 0xFFFF << 32
 
 
 class Numerals(NamedTuple):
@@ -64,25 +61,7 @@ def matching(condition: Condition, texts: pa.Array) -> Mask:
         return mask_of(pc.match_substring_regex(texts, text))
     holds = mask_of(pc.equal(texts, pa.scalar(text, pa.string())))
     pattern, networks = conditions.status_pattern(condition), conditions.networks(condition)
-    if not (pattern or networks):
-        return holds
-    coded = texts.dictionary_encode()
     if pattern:
-        found = pc.match_substring_regex(coded.dictionary, pattern)
-    else:
-        found = pa.array(_in_networks(coded.dictionary.to_pylist(), networks), pa.bool_())
-    return holds | mask_of(found.take(coded.indices))
-
-
-def _in_networks(texts: list[str], networks: Sequence[IPv4Network | IPv6Network]) -> list[bool]:
-    starts = (int(each.network_address) | (_MAPPED_IPV4 if each.version == 4 else 0) for each in networks)
-    spans = [range(start, start + each.num_addresses) for start, each in zip(starts, networks, strict=True)]
-    return [any(address in span for span in spans) for address in map(_address, texts)]
-
-
-def _address(text: str) -> int:
-    """Return an address as a number of IPv6, or -1. `ipaddress` takes ten times as long."""
-    try:
-        return int.from_bytes(socket.inet_pton(socket.AF_INET6, text if ":" in text else f"::ffff:{text}"))
-    except (OSError, ValueError):
-        return -1
+        coded = texts.dictionary_encode()
+        return holds | mask_of(pc.match_substring_regex(coded.dictionary, pattern).take(coded.indices))
+    return holds | mask_of(in_networks(texts, networks)) if networks else holds

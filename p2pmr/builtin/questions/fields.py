@@ -12,13 +12,14 @@ from p2pmr.tables import reading
 from p2pmr.tables.account import Account
 from p2pmr.tables.formats import TIMESTAMP, Format, Mask, Numbers, taken
 from p2pmr.tables.numbers import DecimalMark
+from p2pmr.tables.path_columns import WITH_FOLDER_COLUMNS, PathColumns
 from p2pmr.tables.source import FILENAME, Source, format_of
 from p2pmr.tables.times import TIME_NAMES, Window, zone_named
 
 
 class TextFields:
-    def __init__(self, batch: reading.Batch) -> None:
-        self._batch = batch
+    def __init__(self, batch: reading.Batch, paths: PathColumns) -> None:
+        self._batch, self._paths = batch, paths
         self._texts: dict[str, pa.Array] = {}
 
     def __len__(self) -> int:
@@ -36,10 +37,17 @@ class TextFields:
     def _text(self, name: str) -> pa.Array:
         cells = self._batch.rows.column(name)
         if cells is None:
-            return pa.nulls(len(self), pa.string())
+            return self._of_folders(name)
         if self._batch.format.source.format == "csv":
             return pc.ascii_trim_whitespace(cells.fill_null("") if cells.null_count else cells)
-        return cells
+        return self._of_folders(name) if cells.null_count == len(cells) else cells
+
+    def _of_folders(self, name: str) -> pa.Array:
+        batch = self._batch
+        if batch.format.source.format not in WITH_FOLDER_COLUMNS or name == FILENAME:
+            return pa.nulls(len(self), pa.string())
+        texts = self._paths.column(pa.field(name, pa.string()), [run.split.file for run in batch.runs])
+        return texts.take(batch.owners(batch.rows.starts))
 
     def value(self, name: str, texts: pa.Array, rows: Numbers) -> pa.Array:
         """Return these rows' texts of a field with each number in one form: in JSON, 9.90 is 9.9."""
@@ -177,9 +185,8 @@ def read(
     """Yield this reader's rows. Only the lines that give no row are counted in `account`."""
     format = format_of(source)
     if not isinstance(format, Format):
-        yield from map(
-            TextFields, reading.batches(reader, format, names, account, timed=timed, window=window)
-        )
+        found = reading.batches(reader, format, names, account, timed=timed, window=window)
+        yield from map(partial(TextFields, paths=PathColumns(reader, source)), found)
         return
     schema = format.describe(reader, whole=True)
     paths = [f"{name.lower()}." for name in [*names, *TIME_NAMES * timed]]

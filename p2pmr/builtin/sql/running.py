@@ -1,11 +1,13 @@
 """Runs a query's plan: the map over a peer's rows, the folds, and the last step at the entry peer."""
 
 from collections.abc import Iterator
+from functools import reduce
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from msgspec import Struct, convert, field, to_builtins
+from msgspec.structs import replace
 
 import p2pmr
 from p2pmr import values
@@ -15,7 +17,7 @@ from p2pmr.files.patterns import NoMatch
 from p2pmr.tables import ipc, sql
 from p2pmr.tables.account import FILTERED, USED, Account
 from p2pmr.tables.scan import scan
-from p2pmr.tables.source import TooNarrow
+from p2pmr.tables.source import Source, TooNarrow
 from p2pmr.tables.system.table import Peer
 
 COPIES = 6
@@ -36,6 +38,13 @@ class Part(Struct, omit_defaults=True):
 
     def saved(self) -> Any:
         return to_builtins(self, builtin_types=(bytes,))
+
+
+class Reading(NamedTuple):
+    """The lines that one step read from each of its sources, and how many rows it used."""
+
+    accounts: list[tuple[Source, Account]]
+    used: int
 
 
 def own_part(ctx: p2pmr.Context) -> Any:
@@ -90,20 +99,38 @@ def answer(ctx: p2pmr.Context, acc: Any) -> dict[str, Any] | p2pmr.Again:
 
 
 def _mapped(ctx: p2pmr.Context, plan: sql.Plan) -> Part:
-    account, tables, room = Account(), [], _max_bytes(ctx)
+    tables, room = [], _max_bytes(ctx)
     unmatched: list[str] = []
+    readings: list[Reading] = []
     for step in plan.steps:
-        inputs = [_batches(ctx, each, account, unmatched) for each in step.scans]
-        table, filtered = sql.run_map(step, inputs, peer=ctx.peer.name, max_bytes=room)
-        account.add(USED, -filtered)
-        account.add(FILTERED, filtered)
+        accounts = [(each, Account()) for each in step.scans]
+        inputs = [_batches(ctx, each, account, unmatched) for each, account in accounts]
+        table, used = sql.run_map(step, inputs, peer=ctx.peer.name, max_bytes=room)
+        readings.append(Reading([(replace(each.source, time=None), own) for each, own in accounts], used))
         tables.append(ipc.table_bytes(table))
         room -= table.nbytes
     if unmatched and len(unmatched) == sum(len(step.scans) for step in plan.steps):
         raise p2pmr.Failed(unmatched[0])
     for message in unmatched:
         ctx.note(f"{message}, so it adds no rows to that table")
-    return Part(tables, account)
+    return Part(tables, _account_of(readings))
+
+
+def _account_of(readings: list[Reading]) -> Account:
+    """Return the account of all steps. A table that is read several times counts as its fullest use."""
+    accounts: dict[Source, Account] = {}
+    used: dict[frozenset[Source], int] = {}
+    for reading in readings:
+        for source, own in reading.accounts:
+            accounts[source] = max(own, accounts.get(source, own), key=lambda a: sum(a.counts.values()))
+        sources = frozenset(source for source, _ in reading.accounts)
+        rows = sum(own.counts.get(USED, 0) for _, own in reading.accounts)
+        used[sources] = max(used.get(sources, 0), min(reading.used, rows))
+    whole = reduce(Account.merged, accounts.values(), Account())
+    usable = whole.counts.pop(USED, 0) + whole.counts.pop(FILTERED, 0)
+    whole.add(USED, count := min(usable, sum(used.values())))
+    whole.add(FILTERED, usable - count)
+    return whole
 
 
 def _batches(
@@ -118,7 +145,8 @@ def _batches(
         window=wanted.window,
         all_columns=wanted.all_columns,
         dictionaries=True,
-        peer=Peer(ctx.peer.name, ctx.peer.address, ctx.peer.tags, ctx.survey["first_to_see"]),
+        peer=Peer(ctx.peer.name, ctx.peer.address, ctx.peer.tags, ctx.survey["first_to_see"], wanted.by_peer),
+        needed=wanted.needed,
     )
     try:
         return chain(list(islice(batches, 1)), batches)

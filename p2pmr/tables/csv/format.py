@@ -8,6 +8,7 @@ from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from p2pmr.errors import BadInput
 from p2pmr.files.file import File
@@ -40,7 +41,7 @@ class Csv(TextFormat):
 
     def settle(self, file: File, head: bytes) -> "CsvParser":
         first = head[: head.find(b"\n") + 1]
-        dialect = self._by_header.get(first) or dialect_of(file.name, head, self.source)
+        dialect = self._by_header.get(first) or dialect_of(file.name, head, self._without_folders(file))
         if dialect.header and dialect.header_lines == 1 and dialect.width > 1 and not _is_in_doubt(dialect):
             self._by_header = {first: dialect}  # the next file is likely to have the same
         header_bytes = sum(len(line[0]) for line in islice(re.finditer(rb".*\n", head), dialect.header_lines))
@@ -48,6 +49,15 @@ class Csv(TextFormat):
         parser = CsvParser(dialect, header_bytes, columns, file if _has_own_ways(head, dialect) else None)
         parser.note = strays.encoding_note(file.name, head)
         return parser
+
+    def _without_folders(self, file: File) -> Source:
+        """Return the source without the named columns that Hive's folders may give in place of the header."""
+        if not self.source.named or "=" not in file.name:
+            return self.source
+        named = tuple(
+            name for name in self.source.named if f"/{name}=".lower() not in f"/{file.name}".lower()
+        )
+        return replace(self.source, named=named)
 
 
 def _is_in_doubt(dialect: Dialect) -> bool:

@@ -109,6 +109,13 @@ def translate(log_format: str) -> LogFormat:
     return LogFormat(pattern + " *$", own_names, tuple(parts) if is_divided else ())
 
 
+def second_names(log_format: str | None) -> list[str]:
+    """Return the variables that one of the usual columns shows too."""
+    own = translate(log_format).own_names if log_format else ()
+    choices = (some for column, some in COLUMNS.items() if column != "path")  # $uri may have been rewritten
+    return [name for some in choices for name in [each for each in some if each in own][:1]]
+
+
 def _ends_at(field: Field, following: str | Field) -> bool:
     """Say whether a field's text seldom holds the first character of what follows it."""
     return isinstance(following, str) and following[0] in ' "]|\t,;)' and not field.shape

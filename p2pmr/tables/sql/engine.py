@@ -12,6 +12,7 @@ import duckdb
 import pyarrow as pa
 
 from p2pmr.errors import BadInput
+from p2pmr.tables import networks
 from p2pmr.tables.system import versions
 
 DEFAULT_MEMORY = 1 << 30
@@ -144,6 +145,7 @@ def literal(text: str) -> str:
 def _database() -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(config=_SETTINGS)
     versions.register(connection)
+    networks.register(connection)
     for macro in _MACROS:
         connection.execute(f"CREATE MACRO {macro}")
     # No query can hold a SET, so these two stay ours.

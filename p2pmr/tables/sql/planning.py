@@ -1,7 +1,8 @@
 """Makes the plan of a statement. Every peer makes its own, and gets the same one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from threading import Lock
@@ -11,8 +12,9 @@ import cachetools
 import pyarrow as pa
 
 from p2pmr.errors import BadInput
-from p2pmr.tables.sql import preparing, syntax
-from p2pmr.tables.sql.binder import Binder, explained
+from p2pmr.tables.source import Source
+from p2pmr.tables.sql import parameters, preparing, scopes, syntax
+from p2pmr.tables.sql.binder import Binder, UnknownColumn, explained
 from p2pmr.tables.sql.engine import Context, quoted, session
 from p2pmr.tables.sql.running import create_table
 from p2pmr.tables.sql.scans import with_window
@@ -24,6 +26,8 @@ from p2pmr.tables.sql.wording import notes_on_finish
 
 # Arrow has no exact form for these, so the answer has their text.
 _AS_TEXT = re.compile(r"\b(UHUGEINT|TIME WITH TIME ZONE|BIT|BIGNUM)($|[,)\[])")
+_MAX_ASSUMED = 50
+"""Of the columns of tables that have none."""
 
 
 def plan(statement: Statement, schemas: Sequence[pa.Schema], now: datetime, zone: str) -> Plan:
@@ -35,6 +39,7 @@ def plan(statement: Statement, schemas: Sequence[pa.Schema], now: datetime, zone
     every = [*schemas, *(table.schema for table in statement.tables.values())]
     key = (statement.key, zone, *(schema.serialize().to_pybytes() for schema in every))
     made = _plan(key, statement, schemas, context)
+    context = replace(context, params=made.context.params)
     steps = [replace(step, context=context) for step in made.steps]
     if any(scan.bounds for step in steps for scan in step.scans):
         with session(context) as engine:
@@ -45,24 +50,58 @@ def plan(statement: Statement, schemas: Sequence[pa.Schema], now: datetime, zone
 @cachetools.cached(cachetools.LRUCache(16), key=lambda key, *_: key, lock=Lock())
 def _plan(key: Any, statement: Statement, schemas: Sequence[pa.Schema], context: Context) -> Plan:
     """Return the plan that pushes down the most and still has the columns of the query as written."""
+    by_source = dict(zip(statement.sources, schemas, strict=True))
+
+    def binds(tree: Node, params: parameters.Params) -> bool:
+        with suppress(BadInput), session(trial := replace(context, params=params)) as engine:
+            _bound(replace(statement, tree=tree), by_source, Binder(engine, trial))
+            return True
+        return False
+
+    context = replace(context, params=parameters.with_fractions(statement.tree, context.params, binds))
     with session(context) as engine:
         binder = Binder(engine, context)
-        query = preparing.with_scans(statement, dict(zip(statement.sources, schemas, strict=True)), binder)
-        try:
-            columns = _bind(query, binder)
-        except BadInput as error:
-            names = {
-                statement.scans[n].name: [c for c, _ in scan.columns] for n, scan in binder.scans.items()
-            }
-            raise explained(error, names) from None
+        query, columns = _bound(statement, by_source, binder)
         inlined = preparing.inlined(query, binder)
         for reach in sorted(Reach, reverse=True):
             try:
-                return _split(inlined if reach else query, columns, binder, reach)
+                made = _split(inlined if reach else query, columns, binder, reach)
+                return replace(made, context=Context(context.params))
             except BadInput:
                 if not reach:
                     raise
     raise AssertionError
+
+
+def _bound(statement: Statement, schemas: Mapping[Source, pa.Schema], binder: Binder) -> tuple[Node, Columns]:
+    """Define the statement's scans in `binder`, and return its query and columns.
+
+    A column with no value is text if the query allows, and else fits anywhere. A table with no columns, such
+    as a log that was just rotated, has all that the query names.
+    """
+    empty = [source for source, schema in schemas.items() if not schema]
+    for _ in range(_MAX_ASSUMED):
+        query = preparing.with_scans(statement, schemas, binder)
+        for name, scan in binder.scans.items():
+            if (
+                scan.source in empty and schemas[scan.source]
+            ):  # a row that the sample missed has the real ones
+                binder.scans[name] = replace(scan, all_columns=True)
+        try:
+            return query, _bind(query, binder)
+        except BadInput as cause:
+            tables = {statement.scans[name].name: scan.columns for name, scan in binder.scans.items()}
+            error = explained(cause, tables, scopes.mentioned(statement.tree))
+        if isinstance(error, UnknownColumn):
+            source = next((each for each in empty if error.name not in schemas[each].names), None)
+            if source is None:
+                break
+            schemas = {**schemas, source: schemas[source].append(pa.field(error.name, pa.null()))}
+        elif binder.nulls_are_text and any(pa.null() in schema.types for schema in schemas.values()):
+            binder.nulls_are_text = False
+        else:
+            break
+    raise error
 
 
 def _bind(query: Node, binder: Binder) -> Columns:

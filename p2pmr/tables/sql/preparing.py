@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from p2pmr.tables.logs.log_format import second_names
 from p2pmr.tables.source import FILENAME, Source
 from p2pmr.tables.sql import local, scopes, syntax
 from p2pmr.tables.sql.binder import Binder
@@ -35,6 +36,10 @@ def with_scans(statement: Statement, schemas: Mapping[Source, pa.Schema], binder
                 binder.add(source["table_name"], table, schema, extra)
                 if schema and source in syntax.leaves(node["from_table"]):
                     hidden = [name for name in extra if name in table.hidden and name not in shared]
+                    if node is statement.tree:  # a subquery passes a field on under both its names
+                        hidden += [
+                            name for name in second_names(table.source.log_format) if name not in shared
+                        ]
                     items = _without(items, source["alias"], hidden)
         return {key: syntax.rewrite(value, change) for key, value in (node | {"select_list": items}).items()}
 

@@ -10,7 +10,7 @@ from p2pmr.tables.sql.syntax import Node
 from p2pmr.tables.sql.wording import listed, notes_on
 
 PASSED = "__passed"
-"""The sequence that counts the rows that pass a filter, where a LIMIT keeps only some of them."""
+"""The sequence that counts the rows that pass a filter, where a LIMIT keeps only the best of them."""
 
 
 def push_rows(
@@ -56,7 +56,8 @@ def push_rows(
     source, tail = rows, ""
     if count is not None:
         by = ", ".join(f"__c{index} {direction(key)}" for index, key in keys)
-        source = f"{rows} WHERE nextval('{PASSED}') > 0"
+        if keys or distinct or counted:
+            source = f"{rows} WHERE nextval('{PASSED}') > 0"
         tail = f" ORDER BY {by}" * bool(keys) + f" LIMIT {count}"
     if distinct or counted:
         map = f"SELECT {items}, count(*) AS {COUNT} FROM {source} GROUP BY ALL{tail}"

@@ -30,7 +30,7 @@ _TOO_LARGE_AN_ANSWER = "the answer has more than {:,} bytes; select fewer rows o
 def run_map(
     step: Step, inputs: Sequence[Iterable[pa.RecordBatch]], *, peer: str, max_bytes: int | None = None
 ) -> tuple[pa.Table, int]:
-    """Return one peer's result of `step`, and how many of the rows that it read were filtered out.
+    """Return one peer's result of `step`, and how many of the rows that it read it used.
 
     `inputs` has the batches of each of the step's scans. An error of theirs is raised as it is.
     """
@@ -47,12 +47,12 @@ def run_map(
     for feed in feeds:
         if feed.error:
             raise feed.error
-    return _signed(step, result), max(0, sum(feed.rows for feed in feeds) - passed)
+    return _signed(step, result), passed
 
 
 def _collect(step: Step, engine: Session, max_bytes: int | None) -> tuple[pa.Table, int]:
     """Return the result of the map, and how many rows passed its filter."""
-    if step.limit is None:
+    if PASSED not in step.map:
         result = _table(engine, step.map, max_bytes, _TOO_MUCH_TO_SEND)
         return result, (pc.sum(result[COUNT]).as_py() or 0) if step.grouped else len(result)
     engine.run(f"CREATE TEMP SEQUENCE {PASSED}")
@@ -143,10 +143,9 @@ def _check_signature(step: Step, table: pa.Table) -> None:
 
 
 class _Feed:
-    """Gives a scan's batches to DuckDB, counts their rows, and keeps their error, which DuckDB would hide."""
+    """Gives a scan's batches to DuckDB, and keeps their error, which DuckDB would hide."""
 
     def __init__(self, scan: Scan, batches: Iterable[pa.RecordBatch]) -> None:
-        self.rows = 0
         self.error: Exception | None = None
         batches = iter(batches)
         first = list(islice(batches, 1))
@@ -162,7 +161,6 @@ class _Feed:
     def _read(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         try:
             for batch in self._batches:
-                self.rows += batch.num_rows
                 if schema is _NO_COLUMNS:
                     yield pa.record_batch([pa.nulls(batch.num_rows)], schema=schema)
                 else:

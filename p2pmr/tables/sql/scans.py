@@ -16,6 +16,7 @@ from p2pmr.tables.sql.binder import Binder
 from p2pmr.tables.sql.engine import Session
 from p2pmr.tables.sql.functions import is_constant, name_of
 from p2pmr.tables.sql.scopes import Wanted
+from p2pmr.tables.sql.sources import PEER
 from p2pmr.tables.sql.steps import Bound, Scan
 from p2pmr.tables.sql.syntax import SCAN, Node
 from p2pmr.tables.times import Window
@@ -82,7 +83,8 @@ def with_window(scan: Scan, engine: Session) -> Scan:
 
 def _narrow(scan: Scan, name: str, wanted: Wanted, bounds: list[Bound]) -> Scan:
     schema = pa.schema([field for field in scan.schema if wanted is None or field.name.lower() in wanted])
-    scan = replace(scan, name=name, schema=schema, all_columns=wanted is None)
+    scan = replace(scan, name=name, schema=schema, all_columns=scan.all_columns or wanted is None)
+    scan = replace(scan, by_peer=wanted is None or PEER in wanted, needed=_needed(scan, wanted, bounds))
     times = {name.lower(): name for name, type in scan.columns if type == "TIMESTAMP WITH TIME ZONE"}
     bounds = [bound for bound in bounds if bound.path[0] in times]
     if not bounds or not isinstance(format := format_of(scan.source), TextFormat):
@@ -92,6 +94,15 @@ def _narrow(scan: Scan, name: str, wanted: Wanted, bounds: list[Bound]) -> Scan:
         time = times[bounds[0].path[0]]
         scan = replace(scan, source=msgspec.structs.replace(scan.source, time=time))
     return replace(scan, bounds=tuple(bound for bound in bounds if bound.path[0] == time.lower()))
+
+
+def _needed(scan: Scan, wanted: Wanted, bounds: list[Bound]) -> tuple[str, ...]:
+    """Return a log's time if a filter compares it, and an access log's duration if the query names it."""
+    compared = {bound.path[0] for bound in bounds}
+    time = getattr(format_of(scan.source), "time_column", None) if compared else None
+    duration = "duration" if scan.source.format == "access" else None
+    needed = (compared & {time}) | ((compared | (wanted or set())) & {duration})
+    return tuple(name for name in scan.schema.names if name in needed)
 
 
 def _below(query: Node, bounds: list[Bound]) -> Iterator[Bound]:

@@ -44,7 +44,7 @@ _OPTIONS = {
     "access": (*_TEXT, "log_format"),
     "regex": (*_TEXT, "pattern", "decimal"),
     "logfmt": (*_TEXT, "decimal"),
-    "csv": (*_TEXT, "delimiter", "header", "decimal"),
+    "csv": (*_TEXT, "delimiter", "header", "decimal", "all_varchar"),
     "parquet": ("exclude",),
     "files": ("exclude",),
 }
@@ -87,7 +87,7 @@ def called(name: str, values: list[Any], options: dict[str, Any]) -> Table:
     for option, value in options.items():
         field = _SYNONYMS.get(option, option)
         if field in _OPTIONS.get(format, _TEXT):
-            value = bool(value) if field == "header" and value in (0, 1) else value
+            value = bool(value) if field in ("header", "all_varchar") and value in (0, 1) else value
             fields[field] = _SPELLINGS.get((field, str(value)), value)
         elif format in _READ and option == FILENAME and value in (True, False):
             hidden = (PEER,) if value else hidden

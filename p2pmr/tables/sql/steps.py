@@ -43,6 +43,10 @@ class Scan:
     """The columns to read. With none, only the number of rows counts."""
     all_columns: bool = False
     """The query asks for every column, so one that the schema lacks would be missed."""
+    by_peer: bool = False
+    """The query reads the column `peer`."""
+    needed: tuple[str, ...] = ()
+    """The columns that some line must have, or the answer would pass over all lines in silence."""
     bounds: tuple[Bound, ...] = ()
     window: Window | None = None
     """Rows whose time is outside it cannot pass the filter."""
@@ -53,7 +57,7 @@ class Scan:
         items = (
             f"CAST({values.get(name, 'NULL')} AS {type}) AS {quoted(name)}" for name, type in self.columns
         )
-        return f"CREATE TEMP VIEW {self.name} AS SELECT {', '.join(items)} " + (
+        return f"CREATE OR REPLACE TEMP VIEW {self.name} AS SELECT {', '.join(items)} " + (
             f"FROM {rows}" if rows else "WHERE false"
         )
 

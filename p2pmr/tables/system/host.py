@@ -35,6 +35,12 @@ class Peers(SystemTable):
     def views(self) -> list[str]:
         return [f"{machine.identity()} quota {resources.container()}"]
 
+    def is_by_peer(self, peer: Peer) -> bool:
+        return True
+
+    def may_be_added_up(self, names: Collection[str]) -> bool:
+        return not set(names).isdisjoint(machine.NUMBERS)
+
     def rows(self, reader: Reader, peer: Peer, names: Collection[str]) -> Iterator[Row]:
         own = {
             "name": peer.name,
@@ -114,7 +120,10 @@ class Ports(SystemTable):
         for each in sockets:
             is_udp = each.type == socket.SOCK_DGRAM
             if each.laddr and (not each.raddr if is_udp else each.status == psutil.CONN_LISTEN):
-                owners.setdefault(("udp" if is_udp else "tcp", *each.laddr), set()).add(each.pid)
+                # An IPv6 socket that is bound to an IPv4 address shows it as ::ffff:127.0.0.1.
+                address = each.laddr.ip.removeprefix("::ffff:") if "." in each.laddr.ip else each.laddr.ip
+                key = ("udp" if is_udp else "tcp", address, each.laddr.port)
+                owners.setdefault(key, set()).add(each.pid)
         unknown = 0
         for (protocol, address, port), pids in sorted(owners.items()):
             pid = min(filter(None, pids), default=None)
@@ -138,21 +147,26 @@ class Disks(SystemTable):
     )
 
     def views(self) -> list[str]:
-        return [view for view, _, _ in _mounts()]
+        return [each for view, mount, _ in _mounts() for each in (view, _at(view, mount))]
 
     def rows(self, reader: Reader, peer: Peer, names: Collection[str]) -> Iterator[Row]:
         seen = set()
         for view, mount, status in _mounts():
             row = {"mount": mount.mountpoint, "device": mount.device, "type": mount.fstype}
-            row[DUPLICATE] = view in seen or peer.is_duplicate(view)
+            if "mount" in names and DUPLICATE not in names:  # each mount is asked for
+                view = _at(view, mount)
             if view in seen and DUPLICATE not in names:
-                reader.notes.append(
-                    f"A disk has several mounts; to add up each once, write WHERE NOT {DUPLICATE}."
-                )
+                continue
+            row[DUPLICATE] = view in seen or peer.is_duplicate(view)
             seen.add(view)
             if status is None:
                 reader.notes.append(f"This peer cannot measure {mount.mountpoint}, whose sizes are NULL.")
             yield row | (_sizes(status) if status else {})
+
+
+def _at(view: str, mount: Any) -> str:
+    """Return the view of one mount of a disk."""
+    return f"{view} at {mount.mountpoint!a}"
 
 
 def _mounts() -> Iterator[tuple[str, Any, os.statvfs_result | None]]:

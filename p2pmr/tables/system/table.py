@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from p2pmr.files.reader import Reader
-from p2pmr.tables.account import USED, Account
 from p2pmr.tables.formats import Format
 from p2pmr.tables.strays import escape_text
 from p2pmr.tables.system import machine
@@ -27,6 +26,8 @@ class Peer(NamedTuple):
     tags: Mapping[str, str]
     first_to_see: Mapping[str, str]
     """The first by name of the query's peers that have each of the `SystemTable.views`."""
+    is_column: bool = False
+    """Whether the query reads the column `peer`, and so tells the peers of one host apart."""
 
     def is_duplicate(self, view: str) -> bool:
         return self.first_to_see.get(view, self.name) != self.name
@@ -36,7 +37,7 @@ NOBODY = Peer("", "", {}, {})
 
 
 class SystemTable(Format):
-    """A table with fixed columns. Every peer gives all that it sees, and marks what another gives too."""
+    """A table with fixed columns. What several peers see is one row, unless the query tells them apart."""
 
     schema: pa.Schema
 
@@ -48,23 +49,30 @@ class SystemTable(Format):
         """Return rows with at least the columns `names`. What cannot be seen goes in `reader.unreadable`."""
         raise NotImplementedError
 
+    def is_by_peer(self, peer: Peer) -> bool:
+        """Return whether each peer gives all the rows that it sees."""
+        return peer.is_column
+
+    def may_be_added_up(self, names: Collection[str]) -> bool:
+        """Return whether a query of these columns can count a thing once for each peer that sees it."""
+        return True
+
     def describe(self, reader: Reader, whole: bool) -> pa.Schema:
         return self.schema
 
-    def batches(
-        self, reader: Reader, schema: pa.Schema, account: Account, peer: Peer
-    ) -> Iterator[pa.RecordBatch]:
+    def batches(self, reader: Reader, schema: pa.Schema, peer: Peer) -> Iterator[pa.RecordBatch]:
         """Yield the rows with the columns of `schema`."""
+        names = schema.names
         others = sorted({peer.first_to_see[view] for view in self.views() if peer.is_duplicate(view)})
-        if others and DUPLICATE not in schema.names:
+        rows, usual = iter(self.rows(reader, peer, names)), {DUPLICATE: bool(others)}
+        if DUPLICATE not in names and not self.is_by_peer(peer):
+            rows = (row for row in rows if not row.get(DUPLICATE, bool(others)))
+        elif DUPLICATE not in names and others and self.may_be_added_up(names):
             reader.notes.append(
                 f"Rows of {self.source.format} are also those of {', '.join(others)}; "
                 f"to count or add up each once, write WHERE NOT {DUPLICATE}."
             )
-        rows = iter(self.rows(reader, peer, schema.names))
         while some := list(islice(rows, ROWS_AT_ONCE)):
-            account.add(USED, len(some))
-            names, usual = schema.names, {DUPLICATE: bool(others)}
             valid = [{name: _valid(row.get(name, usual.get(name))) for name in names} for row in some]
             yield pa.RecordBatch.from_struct_array(pa.array(valid, pa.struct(schema)))
 

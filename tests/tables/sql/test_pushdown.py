@@ -69,7 +69,8 @@ def plan_of(query):
 )
 def test_what_a_peer_reads_and_sends(query, rows, filtered, columns):
     (step,) = plan_of(query).steps
-    table, dropped = mapped(step)
+    table, used = mapped(step)
+    dropped = len(ROWS) * len(step.scans) - used
     assert (len(table), dropped, step.scans[0].schema.names) == (rows, filtered, columns.split())
     assert "random" not in step.map
 
@@ -118,7 +119,7 @@ def test_a_kept_plan_follows_the_clock():
     statement = sql.parse(f"SELECT count(*) FROM {LOG} WHERE time >= now()")
     for seconds in (200, 1000):
         (step,) = sql.plan(statement, [SCHEMA], START + timedelta(seconds=seconds), "UTC").steps
-        assert sql.run_map(step, [ROWS.select(["time"]).to_batches()], peer="p")[1] == seconds
+        assert sql.run_map(step, [ROWS.select(["time"]).to_batches()], peer="p")[1] == len(ROWS) - seconds
 
 
 def test_a_bare_limit_ends_the_scan():
@@ -183,10 +184,10 @@ def test_explain_says_what_runs_where():
     ]
 
 
-def test_a_top_n_counts_the_filtered_rows_of_a_long_scan():
+def test_a_top_n_counts_the_used_rows_of_a_long_scan():
     (step,) = plan_of("SELECT id FROM LOG WHERE status = 500 AND path LIKE '%a' ORDER BY id LIMIT 1").steps
     stream = ROWS.select(step.scans[0].schema.names).to_batches() * 500
-    assert sql.run_map(step, [stream], peer="p")[1] == 1100 * 500
+    assert sql.run_map(step, [stream], peer="p")[1] == 100 * 500
 
 
 def test_text_may_come_coded_or_plain():
