@@ -13,6 +13,7 @@ from p2pmr.errors import (
     Error,
     Failed,
     Incomplete,
+    ItemError,
     JobFailed,
     NameInUse,
     NoPeerMatched,
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from p2pmr.jobs.inline import run_inline
     from p2pmr.jobs.job import Job, Step, To
     from p2pmr.jobs.keys import KeyBuilder
+    from p2pmr.jobs.mapping.api import map as map  # not in `__all__`, where it would hide Python's own
+    from p2pmr.jobs.mapping.kept import list_kept, remove_kept
     from p2pmr.process.commands import run_command
     from p2pmr.queries.client import AsyncClient, Client
     from p2pmr.queries.local_pool import LocalPool
@@ -53,6 +56,7 @@ __all__ = [
     "Failed",
     "Failure",
     "Incomplete",
+    "ItemError",
     "Job",
     "JobFailed",
     "JobHandle",
@@ -79,7 +83,9 @@ __all__ = [
     "UnknownTask",
     "Unreachable",
     "list_jobs",
+    "list_kept",
     "names",
+    "remove_kept",
     "run_command",
     "run_inline",
     "run_job",
@@ -93,6 +99,9 @@ _MODULE_OF = {
     "JobHandle": "jobs.handle",
     "KeyBuilder": "jobs.keys",
     "list_jobs": "jobs.api",
+    "list_kept": "jobs.mapping.kept",
+    "map": "jobs.mapping.api",
+    "remove_kept": "jobs.mapping.kept",
     "LocalPool": "queries.local_pool",
     "Peer": "queries.peer",
     "Result": "queries.result",
@@ -129,7 +138,7 @@ STORED_NAMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in (*__all__, *_MODULE_OF):
         raise AttributeError(f"module 'p2pmr' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"p2pmr.{_MODULE_OF.get(name, 'queries.task')}"), name)
     return value

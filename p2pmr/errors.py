@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class Error(Exception):
@@ -77,6 +78,29 @@ class Unsigned(Refused):
 
 class JobFailed(Error):
     """A bulk job failed or was cancelled."""
+
+
+class ItemError(Error):
+    """One item of `p2pmr.map` has failed. The text has its traceback, or says how its process ended.
+
+    `error` is the exception that it raised, if any. When `map` raises this, `results` has the whole list.
+    """
+
+    results: list[Any] | None = None
+
+    def __init__(self, text: str, index: int, item: Any, error: BaseException | None = None) -> None:
+        self._text, self.index, self.item = text, index, item
+        self.error = self.__cause__ = error
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        why = repr(self.error) if self.error else self._text.partition("\n")[0].rpartition(" failed: ")[2]
+        return f"<ItemError of item {self.index}: {why}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ItemError, (self._text, self.index, self.item, self.error)
 
 
 class UnknownJob(BadInput):

@@ -20,6 +20,7 @@ class Child:
     """Runs `python -m module`, which dies with its parent. What it prints goes to the parent's stderr.
 
     With `capture`, it prints to a pipe instead, whose other end is `output`.
+    With `shares_stdout`, its stdout is the parent's.
     A child given a `log` is a daemon: it writes there, and outlives its parent.
     """
 
@@ -29,7 +30,13 @@ class Child:
     _tree: ProcessTree
 
     def __init__(
-        self, module: str, *, session: bool = False, log: IO[bytes] | None = None, capture: bool = False
+        self,
+        module: str,
+        *,
+        session: bool = False,
+        log: IO[bytes] | None = None,
+        capture: bool = False,
+        shares_stdout: bool = False,
     ) -> None:
         with self._connecting(capture) as (channel, output):
             self._tree, self.process = ProcessTree.start(
@@ -37,7 +44,7 @@ class Child:
                 [sys.executable, "-P", "-m", module, str(channel)],
                 session=session,
                 stdin=subprocess.DEVNULL,
-                stdout=log or output,
+                stdout=None if shares_stdout else log or output,
                 stderr=log or (output if capture else None),
                 pass_fds=(channel,),
             )

@@ -119,6 +119,24 @@ def test_the_python_api_and_mrjob_programs_take_an_engine(cluster):
     assert there.stdout == here.stdout != b""
 
 
+def test_map_runs_on_the_cluster(cluster):
+    write("helper.py", "def inverse(x):\n    return 1 / x\n")
+    write(
+        "sweep.py",
+        "import os, sys, helper, p2pmr\n"
+        "f = lambda x: os._exit(1) if x == 1 else print('at', x) or (helper.inverse(x), os.getppid())\n"
+        "zero, one, (half, parent) = p2pmr.map(f, range(3), engine=sys.argv[1], on_error='record')\n"
+        "print(repr(zero.error), one, half, parent == os.getpid(), p2pmr.list_jobs(), p2pmr.list_kept())",
+    )
+    command = [*cluster.host.prefix, sys.executable, "sweep.py", cluster.engine]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout == (
+        "ZeroDivisionError('division by zero') item 1 (1) failed: its process exited with status 1 "
+        "0.5 False [] []\n"
+    ), done.stderr
+    assert "at 2\n" in done.stderr
+
+
 def test_workers_outlive_the_submitter_and_a_lost_one_is_replaced(cluster):
     write_held_job()
     job = cli("job", "submit", *HELD).stdout.strip()

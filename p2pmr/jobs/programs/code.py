@@ -108,8 +108,7 @@ def imports_of_class(job: type[Job], code: Code) -> list[str]:
         names = pickling.modules(job) - {"", "__main__", "p2pmr", *sys.stdlib_module_names}
     if not code.root:
         return sorted(names)
-    source = "\n".join("__import__(any)" if name == packages.ANY else f"import {name}" for name in names)
-    return imports.with_imports(code, Path(os.fsdecode(code.root)), source.encode()).packages
+    return imports.with_modules(code, Path(os.fsdecode(code.root)), names).packages
 
 
 def _package_of(module: str) -> list[str]:

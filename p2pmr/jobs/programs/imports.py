@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,14 +20,19 @@ MAX_MODULE_BYTES = 64 << 20
 
 
 def with_imports(code: Code, root: Path, source: bytes, package: str = "") -> Code:
-    """Return `code` with all that `source` imports anywhere, directly or not.
+    """Return `code` with all that `source` imports anywhere, directly or not."""
+    return with_modules(code, root, [*loading.imported(source), *filter(None, package.split(".")[:1])])
+
+
+def with_modules(code: Code, root: Path, names: Iterable[str]) -> Code:
+    """Return `code` with these top-level modules, and all that they import.
 
     Modules and whole packages in `root` are copied. Others may need the files around them, so they are not.
     """
     modules: dict[bytes, bytes] = {}
     borrowed: dict[bytes, tuple[int, int]] = {}
     seen, installed, size = {"p2pmr", *sys.stdlib_module_names}, set(), 0
-    waiting = [*loading.imported(source), *filter(None, package.split(".")[:1])]
+    waiting = sorted(set(names) - {"", "__main__"})
     while waiting:
         if (name := waiting.pop()) in seen:
             continue

@@ -17,7 +17,7 @@ from p2pmr.errors import BadInput
 from p2pmr.jobs import keys
 from p2pmr.jobs.programs import packages, stored_names
 
-_RANDOM_ID = re.compile("[0-9a-f]{32}")
+RANDOM_ID = re.compile("[0-9a-f]{32}")
 
 
 @contextlib.contextmanager
@@ -52,7 +52,7 @@ def digest(job: type) -> bytes:
     return hashlib.sha256(body).digest()
 
 
-def modules(job: type) -> set[str]:
+def modules(job: object) -> set[str]:
     """Return the top-level modules that a worker imports to load the class and to run its functions."""
     (pickler := _ModuleFinder(io.BytesIO())).dump(job)
     return {name.partition(".")[0] for name in pickler.modules}
@@ -116,7 +116,7 @@ class _Repeatable(_Stored):
         reduced = reduce(item)
         if isinstance(item, type | TypeVar) and reduced is not NotImplemented:
             self.random_ids.update(
-                text for text in reduced[1] if type(text) is str and _RANDOM_ID.fullmatch(text)
+                text for text in reduced[1] if type(text) is str and RANDOM_ID.fullmatch(text)
             )
         return reduced
 

@@ -27,17 +27,21 @@ class Program:
     def prepare(self) -> tuple[type[Job], dict[str, str]]:
         """Return the job's class and the paths of its side files by name."""
         if self._prepared is None:
-            for name, checksum in self._spec.code.borrowed.items():
-                if (path := Path(os.fsdecode(name))).exists() and file_checksum(path) != checksum:
-                    raise BadInput(f"{path} has changed since the job was submitted; run the job again")
-            sys.path.insert(0, _unpacked(self._spec.code.modules, self._scratch / "modules"))
-            sys.path += [path for path in map(os.fsdecode, self._spec.python_path) if path not in sys.path]
-            if self._spec.code.spares:
-                sys.path.append(_unpacked(self._spec.code.spares, self._scratch / "spares"))
+            before, after = module_folders(self._spec, self._scratch)
+            sys.path[:] = [*before, *sys.path, *(path for path in after if path not in sys.path)]
             with contextlib.suppress(OSError):
                 os.chdir(self._spec.cwd)
             self._prepared = load(self._spec.code), side_files(self._spec, self._files, self._scratch)
         return self._prepared
+
+
+def module_folders(spec: Spec, scratch: Path) -> tuple[list[str], list[str]]:
+    """Unpack the job's modules, and return the folders to search before and after Python's own."""
+    for name, checksum in spec.code.borrowed.items():
+        if (path := Path(os.fsdecode(name))).exists() and file_checksum(path) != checksum:
+            raise BadInput(f"{path} has changed since the job was submitted; run the job again")
+    spares = [_unpacked(spec.code.spares, scratch / "spares")] if spec.code.spares else []
+    return [_unpacked(spec.code.modules, scratch / "modules")], [*map(os.fsdecode, spec.python_path), *spares]
 
 
 def load(code: Code) -> type[Job]:

@@ -35,6 +35,10 @@ _TRUSTED_SECONDS = 5.0
 _READ_SINGLY = 8
 
 
+def new_job_id() -> str:
+    return time.strftime("%Y%m%d-%H%M%S-") + os.urandom(3).hex()
+
+
 @cache
 def process_space() -> str:
     """Return a name that is equal wherever a process id means the same process. A host name is not enough."""
@@ -44,10 +48,11 @@ def process_space() -> str:
         return socket.gethostname()
 
 
-def _may_exist(worker: Presence) -> bool:
-    if worker.host == process_space():  # no need to wait out the lease of a process that is gone
+def may_exist(host: str, pid: int) -> bool:
+    """Return False for a process that is known to be gone. `host` is its `process_space`."""
+    if host == process_space():  # no need to wait out the lease of a process that is gone
         try:
-            os.kill(worker.pid, 0)
+            os.kill(pid, 0)
         except OSError as error:
             return isinstance(error, PermissionError)
     return True
@@ -245,7 +250,11 @@ class JobRecords:
             worker.name: leases.sighted(worker, self._sightings.get(worker.name), now, timer)
             for worker in self._all("worker/", Presence)
         }
-        live = {name: s.worker for name, s in sightings.items() if s.ends > timer and _may_exist(s.worker)}
+        live = {
+            name: s.worker
+            for name, s in sightings.items()
+            if s.ends > timer and may_exist(s.worker.host, s.worker.pid)
+        }
         return list(live.values()), [s.worker for name, s in sightings.items() if name not in live]
 
     def _all(self, prefix: str, kind: type[T]) -> list[T]:

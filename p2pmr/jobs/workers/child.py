@@ -105,6 +105,18 @@ def _serve(parent: Channel) -> None:
             is_first = False
 
 
+def take_log(path: Path) -> bytes:
+    """Return the end of what a child has printed to a file, and empty the file."""
+    try:
+        with path.open("r+b") as log:
+            cut = log.seek(max(0, log.seek(0, os.SEEK_END) - KEPT_LOG_BYTES))
+            text = log.read(KEPT_LOG_BYTES)
+            log.truncate(0)
+    except OSError:
+        return b""
+    return b"[cut]\n" + text if cut else text
+
+
 def _print_to(path: Path) -> int:
     """Send stdout and stderr to a file, and return its descriptor."""
     log = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)

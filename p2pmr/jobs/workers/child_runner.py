@@ -15,8 +15,8 @@ from p2pmr.common import home
 from p2pmr.errors import StoreError
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.state.records import Assignment, Commit, Failure
-from p2pmr.jobs.workers.attempt_loop import Outcome
-from p2pmr.jobs.workers.child import KEPT_LOG_BYTES, LOG_NAME, Report, Setup, serve
+from p2pmr.jobs.workers.attempt_loop import Outcome, Runner
+from p2pmr.jobs.workers.child import LOG_NAME, Report, Setup, serve, take_log
 from p2pmr.process.children import Child
 from p2pmr.process.forked import ForkedChild
 
@@ -36,6 +36,7 @@ class ChildRunner:
         self._job = ""
         self._scratch: Path | None = None
         self._has_started = False
+        self._calls: Runner | None = None
         self.pinned: StoredJob | None = None
         """The job as it was verified. What the store later says of its code and inputs is ignored."""
 
@@ -52,6 +53,13 @@ class ChildRunner:
                 assignment = msgspec.structs.replace(assignment, input=job.inputs[assignment.task])
         if self._job not in ("", job.id) or (self._child and self._child.has_exited()):
             self.close()
+        if job.spec.stages[-1].kind != "publish":  # a `p2pmr.map`, which has a child of another kind
+            from p2pmr.jobs.workers.call_runner import CallRunner, ChildCalls
+
+            if not self._calls:
+                self.close()
+                self._job, self._calls = job.id, CallRunner(job, ChildCalls())
+            return self._calls.run(job, assignment, go_on)
         try:
             child = self.warm()
             if not self._job:
@@ -64,7 +72,8 @@ class ChildRunner:
                 child.channel.send(msgspec.msgpack.encode(Setup(job.spec, os.fsencode(self._scratch or ""))))
             child.channel.send(msgspec.msgpack.encode(assignment))
         result = self._watch(child, assignment.limits.task_timeout, go_on)
-        log = self._take_log()
+        assert self._scratch
+        log = take_log(self._scratch / LOG_NAME)
         if not isinstance(result, Commit):
             child.stop()  # with all that the attempt started
             child.wait()
@@ -72,11 +81,13 @@ class ChildRunner:
         return Outcome(result, log)
 
     def close(self) -> None:
+        if self._calls:
+            self._calls.close()
         if self._child:
             self._child.end()
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
-        self._child, self._job, self._scratch = None, "", None
+        self._child, self._job, self._scratch, self._calls = None, "", None, None
         self._has_started = False
 
     def _watch(self, child: Child, timeout: float, go_on: Callable[[str], bool]) -> Commit | Failure | None:
@@ -106,14 +117,3 @@ class ChildRunner:
         else:
             return None
         return Failure(f"its process {child.end()}")
-
-    def _take_log(self) -> bytes:
-        assert self._scratch
-        try:
-            with (self._scratch / LOG_NAME).open("r+b") as log:
-                cut = log.seek(max(0, log.seek(0, os.SEEK_END) - KEPT_LOG_BYTES))
-                text = log.read(KEPT_LOG_BYTES)
-                log.truncate(0)
-        except OSError:
-            return b""
-        return b"[cut]\n" + text if cut else text

@@ -1,0 +1,117 @@
+"""The process in which a worker calls the function of a `p2pmr.map`. It imports little, to start quickly.
+
+It answers each item at once, so the first item with no answer is the one that crashed or hung.
+"""
+
+import contextlib
+import decimal
+import faulthandler
+import functools
+import linecache
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from p2pmr.jobs.calls import pickles
+from p2pmr.process.channel import Channel
+from p2pmr.process.children import parent_channel, prepare_for_user_code
+
+READY, BROKEN, RESULT, RAISED, UNSENDABLE = (bytes([kind]) for kind in range(5))
+"""The first byte of an answer. A batch gets BROKEN, or READY and then an answer for each item."""
+
+
+def made(function: Any) -> Callable[[Any], Any]:
+    """Return what to call with each item: an instance, for a class with `__call__` or a partial of one."""
+    kind = function.func if isinstance(function, functools.partial) else function
+    is_factory = isinstance(kind, type) and any("__call__" in vars(base) for base in kind.__mro__)
+    return function() if is_factory else function  # type: ignore[no-any-return]
+
+
+def answers(
+    function: Callable[[Any], Any], items: Iterable[Any], names: pickles.Names | None, passed: Any = ()
+) -> Iterator[bytes]:
+    """Yield the answer for each item. The exceptions of the types in `passed` are not caught."""
+    pid, dumps = os.getpid(), pickles.Returner(names).dumps
+    for item in items:
+        try:
+            result = function(item)
+        except passed:
+            raise
+        except BaseException as error:
+            answer = RAISED + _described(error, dumps)
+        else:
+            try:
+                answer = RESULT + dumps(result)
+            except Exception as error:
+                answer = UNSENDABLE + failure(f"its result cannot be pickled: {error}")
+        if os.getpid() != pid:  # the function forked, and this is the copy
+            os._exit(0)
+        yield answer
+
+
+def failure(text: str, forms: Sequence[bytes] = ()) -> bytes:
+    """Return the body of a failure: the text for people, and pickles of the exception, the best first."""
+    return pickle.dumps((text, forms))
+
+
+def _described(error: BaseException, dumps: Callable[[Any], bytes]) -> bytes:
+    # By its parts as well, since an exception with an `__init__` of its own often fails to unpickle.
+    forms = []
+    for form in (error, (type(error), error.args, vars(error)), (type(error), (str(error),), {})):
+        with contextlib.suppress(Exception):
+            forms.append(dumps(form))
+    return failure(_explained(error), forms)
+
+
+def _explained(error: BaseException) -> str:
+    from p2pmr.common import loading
+
+    return loading.explain(error)
+
+
+def _serve(parent: Channel) -> None:
+    before, after, folder, log, crash = pickle.loads(parent.receive())
+    sys.path[:] = dict.fromkeys([*before, *sys.path, *after])
+    with contextlib.suppress(OSError):
+        os.chdir(folder)
+    if log:
+        os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 1)
+        os.dup2(1, 2)
+    sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
+    faulthandler.enable(os.open(crash, os.O_WRONLY | os.O_CREAT, 0o600), all_threads=False)
+    sent, function, names = parent.receive(), None, pickles.Names()
+    while True:
+        positions: Sequence[int] = pickle.loads(parent.receive())
+        batch = parent.receive()
+        try:
+            if function is None:
+                given, context = _loaded(sent, names)
+                decimal.setcontext(context)
+                function, sent = made(given), b""
+            items = _loaded(batch, names)
+        except BaseException as error:
+            parent.send(BROKEN, _explained(error).encode())
+            return
+        del batch
+        parent.send(READY)
+        for answer in answers(function, (items[position] for position in positions), names):
+            sys.stdout.flush()
+            parent.send(answer)
+
+
+def _loaded(data: bytes, names: pickles.Names) -> Any:
+    value, classes, sources = pickles.received(data)
+    names.update(classes)
+    for file, lines in sources.items():
+        linecache.cache[file] = (0, None, lines, file)
+    return value
+
+
+if __name__ == "__main__":
+    prepare_for_user_code()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # there is a worker for each core already
+    with contextlib.suppress(EOFError, ConnectionError):
+        _serve(parent_channel())
+    os._exit(0)  # threads that the function left behind must not keep the process

@@ -1,0 +1,116 @@
+"""Hashes of items and of functions that are the same in every process.
+
+A plain pickle depends on the order of sets, on which equal objects are one object, and on line numbers.
+"""
+
+import hashlib
+import pickle
+from collections import Counter
+from collections.abc import Iterable
+from types import CodeType, FunctionType, SimpleNamespace
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from p2pmr.jobs.calls.pickles import SCALARS, name_of
+from p2pmr.jobs.programs.pickling import RANDOM_ID
+
+_PROTOCOL = 4
+_LARGE = 1000
+_REMEMBERED = 64
+_INCIDENTAL = ("__firstlineno__", "__slotnames__", "_abc_impl", "_cloudpickle_submodules")
+_Known = dict[int, tuple[Any, bytes]]
+"""The hashes of large objects by id, since many items may share one. Holding the object keeps its id."""
+
+
+def item_keys(items: Iterable[Any]) -> list[bytes]:
+    """Return a key for each item. Repeats are numbered, so that each has a result of its own."""
+    known: _Known = {}
+    keys, seen = [], Counter[bytes]()
+    for item in items:
+        key = _of(item, known, by_name=True)[:16]
+        seen[key] = repeats = seen.get(key, 0) + 1
+        keys.append(key + b"%d" % repeats)
+    return keys
+
+
+def digest(value: Any) -> bytes:
+    """Return a hash of a value and of the code that would be sent with it."""
+    return _of(value, {}, by_name=False)
+
+
+def _of(value: Any, known: _Known, by_name: bool) -> bytes:
+    if type(value) in SCALARS:
+        return hashlib.sha256(pickle.dumps(value, _PROTOCOL)).digest()
+    try:
+        return _Hasher(known, by_name, set(), is_tree=True).of(value)
+    except (RecursionError, ValueError):  # it holds itself
+        return _Hasher(known, by_name, set(), is_tree=False).of(value)
+
+
+class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, known: _Known, by_name: bool, outer: set[int], is_tree: bool) -> None:
+        self._hash, self._known, self._by_name, self._outer = hashlib.sha256(), known, by_name, outer
+        super().__init__(SimpleNamespace(write=self._hash.update), _PROTOCOL)
+        self.fast = is_tree  # which writes an object out each time that it occurs
+        self._met: dict[int, tuple[int, Any]] = {}
+
+    def of(self, value: Any) -> bytes:
+        self._top = value
+        self.dump(value)
+        return self._hash.digest()
+
+    def persistent_id(self, item: Any) -> Any:
+        kind = type(item)
+        if kind in (list, tuple, dict, str, bytes):
+            return self._shared(item) if len(item) > _LARGE else None
+        if kind in SCALARS:
+            return None
+        if kind in (set, frozenset) and self.fast:
+            return kind.__name__, sorted(map(self._part, item))
+        if kind is CodeType:
+            fields = "code consts names varnames freevars argcount kwonlyargcount exceptiontable"
+            return [getattr(item, f"co_{field}") for field in fields.split()]
+        if kind is TypeVar:
+            return item.__name__
+        if isinstance(item, type | FunctionType):
+            return self._definition(item)
+        # Arrays and tables, but not a NumPy scalar.
+        return self._shared(item) if hasattr(kind, "shape") and hasattr(kind, "__len__") else None
+
+    def _part(self, value: Any) -> bytes:
+        return _Hasher(self._known, self._by_name, self._outer | self._met.keys(), True).of(value)
+
+    def _shared(self, item: Any) -> bytes | None:
+        if not self.fast or item is self._top:
+            return None
+        if id(item) not in self._known:
+            while len(self._known) >= _REMEMBERED:  # copies that pickling made must not pile up
+                del self._known[next(iter(self._known))]
+            found = item, self._part(item)
+        else:
+            found = self._known.pop(id(item))
+        self._known[id(item)] = found
+        return found[1]
+
+    def _definition(self, item: Any) -> Any:
+        """Return what counts of a class or function, or None if an import finds it."""
+        if self._by_name and isinstance(item, type) and (name := name_of(item)):
+            return name
+        if id(item) in self._met:
+            return self._met[id(item)][0]
+        reduced = self.reducer_override(item)
+        if reduced is NotImplemented or len(reduced) < 3:
+            return None
+        if id(item) in self._outer:
+            return item.__qualname__
+        self._met[id(item)] = len(self._met), item
+        members, slots = reduced[2]
+        used = slots.pop("__globals__", {})  # in the order of a set
+        state = [
+            [(name, part[name]) for name in sorted(part, key=str) if name not in _INCIDENTAL]
+            for part in (members, slots, used)
+        ]
+        if isinstance(item, FunctionType):
+            return item.__code__, state
+        return [part for part in reduced[1] if not (type(part) is str and RANDOM_ID.fullmatch(part))], state

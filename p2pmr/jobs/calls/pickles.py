@@ -1,0 +1,92 @@
+"""Pickles a function and its items for the workers, and its results for the caller."""
+
+import contextlib
+import inspect
+import io
+import linecache
+import marshal
+import pickle
+import sys
+from operator import attrgetter
+from pkgutil import resolve_name
+from types import CodeType, FunctionType
+from typing import Any
+
+import cloudpickle
+
+Names = dict[type, str]
+"""The MODULE:NAME by which the caller finds each class that it sent by value."""
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+
+
+def name_of(kind: type) -> str | None:
+    """Return the MODULE:NAME under which this process finds the class, if it has any."""
+    with contextlib.suppress(AttributeError, KeyError):
+        if attrgetter(kind.__qualname__)(sys.modules[kind.__module__]) is kind:
+            return f"{kind.__module__}:{kind.__qualname__}"
+    return None
+
+
+def sent(value: Any, modules: set[str]) -> bytes:
+    """Return the bytes that `received` reads, and add the modules that they need to `modules`."""
+    (pickler := _Sender(file := io.BytesIO(), modules)).dump(value)
+    pickler.dump((pickler.names, pickler.sources))
+    return file.getvalue()
+
+
+def received(data: bytes) -> tuple[Any, Names, dict[str, list[str]]]:
+    """Return the value, the names of its classes, and the lines of each file that its code is from."""
+    unpickler = pickle.Unpickler(io.BytesIO(data))
+    return unpickler.load(), *unpickler.load()
+
+
+class _Sender(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, modules: set[str]) -> None:
+        super().__init__(file)
+        self.modules, self.names, self.sources = modules, Names(), dict[str, list[str]]()
+
+    def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, CodeType):
+            if item.co_filename not in self.sources:
+                self.sources[item.co_filename] = _source(item)
+            return marshal.loads, (marshal.dumps(item),)  # cloudpickle would drop the file's name
+        reduced = super().reducer_override(item)
+        if reduced is NotImplemented and isinstance(item, type | FunctionType):
+            self.modules.add((item.__module__ or "").partition(".")[0])
+        elif isinstance(item, type) and (name := name_of(item)):
+            self.names[item] = name
+        return reduced
+
+
+def _source(code: CodeType) -> list[str]:
+    """Return the lines of the code's file or notebook cell. Only `inspect` finds those of a newer REPL."""
+    with contextlib.suppress(OSError):
+        return linecache.getlines(code.co_filename) or inspect.findsource(code)[0]
+    return []
+
+
+class Returner(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles results. The caller's classes go by name, so a kept result is of a later caller's class."""
+
+    def __init__(self, names: Names | None) -> None:
+        """`names` is None in the caller's own process."""
+        self._file, self._names = io.BytesIO(), names
+        super().__init__(self._file)
+
+    def dumps(self, value: Any) -> bytes:
+        if type(value) in SCALARS:
+            return pickle.dumps(value)
+        try:
+            self.dump(value)
+            return self._file.getvalue()
+        finally:
+            self.memo = dict[int, Any]()  # `clear_memo` keeps the table as large as it has ever been
+            self._file.seek(0)
+            self._file.truncate()
+
+    def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, type):
+            is_callers = self._names is None and item.__module__ == "__main__"
+            if name := name_of(item) if is_callers else (self._names or {}).get(item):
+                return resolve_name, (name,)
+        return super().reducer_override(item)

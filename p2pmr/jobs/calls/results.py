@@ -1,0 +1,69 @@
+"""The stored results of `p2pmr.map`: those of one name, or of one call until it ends.
+
+They lie outside any job. Workers add files of them as they go, each with a record in the status store.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+
+from p2pmr.jobs.calls.child import RESULT
+from p2pmr.jobs.calls.records import Saved
+from p2pmr.jobs.state.records import Blob, Spec, dump, load
+from p2pmr.jobs.stores import Stores
+from p2pmr.jobs.transfers import checksum
+
+_PIECE_BYTES = 4 << 20
+
+
+class Results:
+    def __init__(self, stores: Stores, id: str) -> None:
+        self.stores, self.id = stores, id
+        self._files = cache(lambda url: stores.open_files(os.fsdecode(url)))
+
+    def save(
+        self, spec: Spec, task: int, code: bytes, answers: Mapping[bytes, bytes], tick: Callable[[], object]
+    ) -> None:
+        """Store some answers of a task, by key. `tick` is called during a long upload."""
+        data, name = memoryview(dump(answers)), f"{spec.id}/{task}/{os.urandom(6).hex()}"
+        file = Blob(f"{self.id}/{name.replace('/', '-')}/answers", len(data), checksum(data))
+
+        def pieces() -> Iterator[memoryview]:
+            for start in range(0, len(data), _PIECE_BYTES):
+                if start:
+                    tick()
+                yield data[start : start + _PIECE_BYTES]
+
+        self._files(spec.files_url).put(file.name, pieces())
+        succeeded = sum(answer[:1] == RESULT for answer in answers.values())
+        saved = Saved(
+            files_url=spec.files_url,
+            file=file,
+            code=code,
+            succeeded=succeeded,
+            failed=len(answers) - succeeded,
+            time=spec.created,
+        )
+        self.stores.status.put(self.id, f"saved/{name}/", dump(saved))
+
+    def saved(self, prefix: str = "") -> dict[str, Saved]:
+        """Return the record of each file: of all, or of those under "JOB/" or "JOB/TASK/"."""
+        found = self.stores.status.scan(self.id, f"saved/{prefix}")
+        return {key: load(record, Saved) for key, record in found.items()}
+
+    def answers(self, saved: Saved) -> dict[bytes, bytes]:
+        """Return a file's answers by key. A damaged file has none, so its items are run again."""
+        data = self._files(saved.files_url).read(saved.file.name, 0, saved.file.size)
+        return load(data, dict[bytes, bytes]) if data and checksum(data) == saved.file.checksum else {}
+
+    def drop_failures(self, job: str) -> None:
+        """Delete the job's files that hold no result."""
+        for key, saved in self.saved(f"{job}/").items():
+            if not saved.succeeded:
+                self.stores.status.delete(self.id, key)
+                self._files(saved.files_url).delete(os.path.dirname(saved.file.name))
+
+    def remove(self, files_url: bytes) -> None:
+        for url in {files_url, *(saved.files_url for saved in self.saved().values())}:
+            self._files(url).delete_wholly(self.id)
+        self.stores.status.delete(self.id, "")

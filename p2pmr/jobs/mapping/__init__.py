@@ -1,0 +1,1 @@
+"""`p2pmr.map`, which runs a function over a list as a job."""

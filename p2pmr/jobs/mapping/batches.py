@@ -1,0 +1,24 @@
+"""Divides items into batches, so that quick ones cost few tasks and slow ones are spread over the workers."""
+
+import math
+
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_SHARES = 8
+"""A batch holds at most this fraction of one worker's share of the items that are left."""
+_SMALLEST = 64
+"""Batches shrink no further than to this fraction of one worker's share of all items."""
+
+
+def batches(count: int, workers: int) -> list[list[int]]:
+    """Return the positions in each batch, in the order in which to run them.
+
+    Batches get smaller, so that workers end together. Each is an even sample of the whole list, since slow
+    items tend to stand together or at regular distances. Steps of the golden ratio give such a sample.
+    """
+    order = sorted(range(count), key=lambda position: position * _GOLDEN % 1)
+    found, start = [], 0
+    while start < count:
+        size = max(1, (count - start) // (_SHARES * workers), count // (_SMALLEST * workers))
+        found.append(sorted(order[start : start + size]))
+        start += size
+    return sorted(found, key=lambda batch: (-len(batch), batch[0]))

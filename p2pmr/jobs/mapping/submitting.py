@@ -1,0 +1,120 @@
+"""Stores a function and its items as a job with one stage, whose tasks are batches of calls."""
+
+import decimal
+import hashlib
+import os
+import reprlib
+import socket
+import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from p2pmr import values
+from p2pmr.errors import BadInput
+from p2pmr.jobs.calls import digests, pickles
+from p2pmr.jobs.calls.records import Batch, Call, Part, pickles_name
+from p2pmr.jobs.lifecycle import compatibility
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
+from p2pmr.jobs.programs import imports, packages, pickling
+from p2pmr.jobs.state.records import Code, Limits, MapInput, Settings, Spec, Stage, digest, dump
+
+
+class Function(NamedTuple):
+    """A function as the workers get it."""
+
+    title: str
+    pickled: bytes
+    modules: set[str]
+    digest: bytes
+    """A hash of its code and data, and of the user's modules that it imports."""
+
+
+def captured(function: Any) -> Function:
+    """Return the function in the form in which it is sent. Raises BadInput if it cannot be."""
+    inner = function.func if isinstance(function, partial) else function
+    title = values.printable(str(getattr(inner, "__name__", type(inner).__name__)), keep="")
+    try:
+        pickled = pickles.sent((function, decimal.getcontext()), set())
+        modules, own = pickling.modules(function), digests.digest(function)
+    except Exception as error:
+        raise BadInput(
+            f"{title} cannot be sent to workers: {error}. Make such an object inside the function, "
+            "or in the `__init__` of a class that has `__call__`"
+        ) from None
+    return Function(title, pickled, modules, digest([own, sorted(_code(title, modules).borrowed.values())]))
+
+
+def check_items(items: Sequence[Any]) -> None:
+    """Raise BadInput for the first item that cannot be pickled."""
+    for index, item in enumerate(items):
+        try:
+            pickles.sent(item, set())
+        except Exception as error:
+            raise BadInput(f"{named(index, item)} cannot be pickled: {error}") from None
+
+
+def named(index: int, item: Any) -> str:
+    short = reprlib.Repr()
+    short.maxstring = short.maxother = 100
+    short.maxdict = 6
+    return f"item {index} ({values.printable(' '.join(short.repr(item).splitlines()), keep='')})"
+
+
+def submit(
+    job: StoredJob,
+    function: Function,
+    batches: Sequence[tuple[list[bytes], list[Any]]],
+    files_url: bytes,
+    *,
+    results: str,
+    retries: int,
+    timeout: float | None,
+) -> None:
+    """Store and queue the job. Each batch is given as its keys and its items."""
+    stores, modules, parts = job.stores, set(function.modules), list[Part]()
+
+    def noted(data: bytes) -> bytes:
+        start = parts[-1].start + parts[-1].size if parts else 0
+        parts.append(Part(start, len(data), hashlib.sha256(data).digest()))
+        return data
+
+    def pickled() -> Iterator[bytes]:
+        yield noted(function.pickled)
+        yield from (noted(pickles.sent(items, modules)) for _, items in batches)
+
+    stores.open_files(os.fsdecode(files_url)).put(pickles_name(job.id), pickled())
+    call = Call(function=parts[0], code=function.digest, retries=retries, timeout=timeout, results=results)
+    code = replace(_code(function.title, modules), body=dump(call))
+    spec = Spec(
+        id=job.id,
+        created=stores.status.now(),
+        fingerprint=job.id,
+        code=imports.with_spares(code) if stores.is_shared else code,
+        side_files={},
+        settings=Settings(),
+        stages=[Stage("map", 0, len(batches))],
+        output=os.path.join(files_url, results.encode()),
+        files_url=files_url,
+        cwd=os.getcwdb(),
+        python_path=[os.fsencode(os.path.abspath(path)) for path in sys.path],
+        attended=True,
+        host=socket.gethostname(),
+        installed=packages.installed() if code.packages else [],
+        imports=packages.importable(code.packages),
+        python=compatibility.PYTHON,
+    )
+    tasks = [
+        MapInput(items=dump(Batch(part, keys))) for part, (keys, _) in zip(parts[1:], batches, strict=True)
+    ]
+    # A second attempt at a slow batch would repeat the function's side effects.
+    job.create(spec, tasks, Limits(task_timeout=0.0, second_attempts=False))
+    job.activate()
+
+
+def _code(title: str, modules: set[str]) -> Code:
+    """Return what the modules need. The user's own are imported where they lie, as the caller did."""
+    return imports.with_modules(Code(kind="pickle", name=title), Path(os.devnull), modules)

@@ -1,0 +1,206 @@
+"""Runs the attempts of a `p2pmr.map`: calls its function for each item of a batch, and saves the answers.
+
+An item that fails does not fail its task. It is tried again here, and then its error is its answer.
+"""
+
+import math
+import os
+import pickle
+import select
+import shutil
+import socket
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Protocol
+
+from p2pmr.common import home
+from p2pmr.errors import BadInput, StoreError
+from p2pmr.jobs.calls import child as answers
+from p2pmr.jobs.calls.records import Batch, Call
+from p2pmr.jobs.calls.results import Results
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
+from p2pmr.jobs.programs import program
+from p2pmr.jobs.state.records import Assignment, Commit, Failure, load
+from p2pmr.jobs.workers.attempt_loop import Outcome
+from p2pmr.jobs.workers.child import LOG_NAME, take_log
+from p2pmr.process.children import Child
+
+SAVED_BYTES = 32 << 20
+_POLL_SECONDS = 0.05
+_CRASH_NAME = "crash"
+
+AWAITED: set[str] = set()
+"""The jobs that this process waits for. Their functions print to its own stdout and stderr."""
+Answers = Generator[Sequence[bytes], None, None]
+
+
+def save_interval(worked: float) -> float:
+    """Return the seconds between two saves, which grow with the work so that the files stay few."""
+    return min(max(0.1, worked / 100), 30.0)
+
+
+class Calls(Protocol):
+    """A place where the function is called."""
+
+    def answers(self, job: StoredJob, call: Call, batch: Batch, positions: list[int]) -> Answers:
+        """Yield the answers for these items in order, as they come, and nothing now and then.
+
+        It may end after a failure, before the last item. Raises BadInput if nothing can be called.
+        """
+
+    def take_log(self) -> bytes: ...
+
+    def close(self) -> None: ...
+
+
+class CallRunner:
+    """A `Runner` for the tasks of one job."""
+
+    def __init__(self, job: StoredJob, calls: Calls) -> None:
+        self._calls, self._call = calls, load(job.spec.code.body, Call)
+        self._results = Results(job.stores, self._call.results)
+        self._began = self._saved = time.monotonic()
+
+    def run(self, job: StoredJob, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:
+        assert assignment.input and assignment.input.items
+        began, batch = time.monotonic(), load(assignment.input.items, Batch)
+        try:
+            if not self._answer_all(job, assignment.task, batch, go_on):
+                self.close()
+                return Outcome(None)
+        except (BadInput, StoreError) as error:
+            log = self._calls.take_log()
+            self.close()
+            return Outcome(Failure(str(error)), log)
+        count, seconds = len(batch.keys), time.monotonic() - began
+        commit = Commit(attempt=assignment.attempt, records_in=count, records_out=count, seconds=seconds)
+        return Outcome(commit, self._calls.take_log())
+
+    def close(self) -> None:
+        self._calls.close()
+
+    def _answer_all(self, job: StoredJob, task: int, batch: Batch, go_on: Callable[[str], bool]) -> bool:
+        """Save an answer for each item that an earlier attempt has not. Return False if stopped first."""
+        earlier = self._results.saved(f"{job.id}/{task}/").values()
+        answered = {key for saved in earlier for key in self._results.answers(saved)}
+        waiting = deque(position for position, key in enumerate(batch.keys) if key not in answered)
+        failures, unsaved, size = [0] * len(batch.keys), dict[bytes, bytes](), 0
+
+        def is_wanted() -> bool:
+            return go_on(f"{len(waiting):,} of {len(batch.keys):,} items left")
+
+        def save() -> None:
+            if unsaved:
+                self._results.save(job.spec, task, self._call.code, unsaved, is_wanted)
+                self._saved = time.monotonic()
+                unsaved.clear()
+
+        try:
+            while waiting:
+                with closing(self._calls.answers(job, self._call, batch, list(waiting))) as coming:
+                    for some in coming:
+                        for answer in some:
+                            position = waiting.popleft()
+                            if answer[:1] == answers.RAISED and failures[position] < self._call.retries:
+                                failures[position] += 1
+                                waiting.append(position)
+                            else:
+                                unsaved[batch.keys[position]], size = answer, size + len(answer)
+                        now = time.monotonic()
+                        if size > SAVED_BYTES or now - self._saved > save_interval(now - self._began):
+                            save()
+                            size = 0
+                        if not is_wanted():
+                            return False
+        finally:
+            save()
+        return True
+
+
+class ChildCalls:
+    """Calls the function in a child process, which is replaced after a crash or a timeout."""
+
+    def __init__(self) -> None:
+        self._child: Child | None = None
+        self._scratch: Path | None = None
+
+    def answers(self, job: StoredJob, call: Call, batch: Batch, positions: list[int]) -> Answers:
+        if self._child and self._child.has_exited():
+            self._end()
+        items, child = batch.items.read(job.files, job.id), self._child or self._start(job, call)
+        with suppress(ConnectionError):  # it is found dead below
+            child.channel.send(pickle.dumps(positions))
+            child.channel.send(items)
+        del items
+        readable = select.poll()
+        readable.register(child.socket, select.POLLIN)
+        left, is_ready, silence = len(positions), False, 0.0
+        while left:
+            began, some = time.monotonic(), []
+            if is_sending := bool(readable.poll(min(_POLL_SECONDS, (call.timeout or 1) / 5) * 1000)):
+                try:
+                    some = child.channel.receive_ready()
+                except EOFError:
+                    break
+            elif child.has_exited() and not readable.poll(0):  # something that it forked holds the socket
+                break
+            if some and not is_ready:
+                if (first := some.pop(0)) != answers.READY:
+                    raise BadInput(f"a worker cannot load the function or its items:\n{first[1:].decode()}")
+                is_ready = True
+            # Time for which this process was itself stopped does not count against the item.
+            silence = 0.0 if is_sending or not is_ready else silence + min(time.monotonic() - began, 1.0)
+            if silence > (call.timeout or math.inf):
+                self._end()
+                text = f"it took longer than the timeout of {call.timeout:g} s"
+                yield [answers.RAISED + answers.failure(text, [pickle.dumps(TimeoutError(text))])]
+                return
+            left -= len(some)
+            yield some
+        else:
+            return
+        text = f"its process {self._end()}"
+        if not is_ready:
+            raise BadInput(f"a worker cannot load the function or its items: {text}")
+        yield [answers.RAISED + answers.failure(text)]
+
+    def take_log(self) -> bytes:
+        return take_log(self._scratch / LOG_NAME) if self._scratch else b""
+
+    def close(self) -> None:
+        if self._child:
+            self._child.end()
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+        self._child = self._scratch = None
+
+    def _start(self, job: StoredJob, call: Call) -> Child:
+        spec, is_awaited = job.spec, job.id in AWAITED
+        try:
+            scratch = self._scratch = self._scratch or Path(
+                tempfile.mkdtemp(dir=home.make_private(job.scratch))
+            )
+            child = self._child = Child(answers.__name__, shares_stdout=is_awaited)
+        except OSError as error:
+            raise StoreError(f"cannot start a task: {error}") from None
+        before, after = program.module_folders(spec, scratch)
+        if spec.host == socket.gethostname():  # so an import finds what the caller's found
+            before += map(os.fsdecode, spec.python_path)
+        log = None if is_awaited else scratch / LOG_NAME
+        setup = before, after, spec.cwd, log and str(log), str(scratch / _CRASH_NAME)
+        with suppress(ConnectionError):
+            child.channel.send(pickle.dumps(setup))
+            child.channel.send(call.function.read(job.files, job.id))
+        return child
+
+    def _end(self) -> str:
+        """End the child and all that it started, and say how it ended, and where if it crashed."""
+        assert self._child and self._scratch
+        child, self._child = self._child, None
+        how, stack = child.end(), take_log(self._scratch / _CRASH_NAME).decode(errors="replace")
+        theirs = stack.partition(f'  File "{answers.__file__}"')[0]
+        return f"{how}\n{theirs}".strip()
