@@ -118,19 +118,20 @@ def logs(id: str, store: str | None) -> None:
 @job.command()
 @job_id
 @store
-def output(id: str, store: str | None) -> None:
-    """Print the output of a job that is done."""
+@click.option("--side-output", metavar="NAME", default="", help="Print this side output instead.")
+def output(id: str, store: str | None, side_output: str) -> None:
+    """Print the output of a job that is done. Rows are printed as CSV."""
     from p2pmr.values import printable
 
-    handle = _handle(id, store)
+    text = _handle(id, store).side_output(side_output).text()
     if not sys.stdout.isatty():
-        sys.stdout.buffer.writelines(handle.text())
+        sys.stdout.buffer.writelines(text)
         sys.stdout.buffer.flush()
         return
     import codecs
 
-    for text in codecs.iterdecode(handle.text(), "utf-8", "surrogateescape"):
-        click.echo(printable(text), nl=False)
+    for piece in codecs.iterdecode(text, "utf-8", "surrogateescape"):
+        click.echo(printable(piece), nl=False)
 
 
 @job.command()

@@ -29,7 +29,7 @@ definition = _all(
         metavar="INPUT",
         multiple=True,
         required=True,
-        help="A file, folder or glob, also in s3://. May repeat.",
+        help="A file, folder or glob, also in s3://; or job:ID for a job's output. May repeat.",
     ),
     click.option(
         "--exclude",
@@ -51,7 +51,8 @@ definition = _all(
     click.option(
         "--input-format",
         metavar="NAME",
-        help="lines, files, bytes, jsonl, csv, parquet or blocks. [default: the job's]",
+        help="lines, files, bytes, jsonl, csv, parquet, blocks, or auto for each file by its suffix. "
+        "[default: the job's]",
     ),
     click.option(
         "--encoding", metavar="NAME", default="utf-8", help="Of the input, such as utf-16 or cp1252."
@@ -63,7 +64,16 @@ definition = _all(
         help="Count and pass over records that cannot be parsed or mapped.",
     ),
     click.option(
-        "--format", type=click.Choice(["text", "jsonl", "parquet"]), default="text", help="Of the output."
+        "--format",
+        type=click.Choice(["text", "csv", "jsonl", "parquet"]),
+        default="text",
+        help="Of the output.",
+    ),
+    click.option(
+        "--partition-by",
+        metavar="COLUMN",
+        multiple=True,
+        help="Put rows in folders COLUMN=VALUE. May repeat.",
     ),
     click.option("--compress", type=click.Choice(["gzip", "bzip2", "zstd"]), help="Compress the output."),
     click.option("--overwrite", is_flag=True, help="Replace the output, once the new one is whole."),

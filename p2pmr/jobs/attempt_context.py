@@ -3,7 +3,8 @@
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
+from itertools import count
 from operator import length_hint
 from pathlib import Path
 from typing import Any, TypeVar
@@ -37,14 +38,20 @@ class Context:
         self.headers: dict[str, list[str]] = {}
         """The header of each CSV file that was opened, by path, for error messages."""
         self._records: Iterator[Any] = iter(())
-        self._ticks = self._uploads = 0
+        self._ticks, self._uploads = 0, count(1)
 
     def upload(self) -> Upload:
         """Start a new file in the store, which is abandoned if the attempt ends before it is finished."""
-        self._uploads += 1
-        upload = Upload(self.files, f"{self.spec.id}/{self.assignment.attempt}/{self._uploads}")
-        self.cleanup.callback(upload.abandon)
-        return upload
+        return self.cleanup.enter_context(self.uploading())
+
+    @contextmanager
+    def uploading(self) -> Iterator[Upload]:
+        """Yield a new file in the store, which is abandoned unless it is finished inside the block."""
+        upload = Upload(self.files, f"{self.spec.id}/{self.assignment.attempt}/{next(self._uploads)}")
+        try:
+            yield upload
+        finally:
+            upload.abandon()
 
     def read_ahead(self, items: Iterator[T]) -> Iterator[T]:
         return self.cleanup.enter_context(closing(read_ahead(items)))
@@ -54,8 +61,8 @@ class Context:
         self.tick()
         self._records = rest = iter(records)
         if name:
-            count = len(records)
-            self.where = lambda: name(max(0, count - length_hint(rest) - 1))
+            total = len(records)
+            self.where = lambda: name(max(0, total - length_hint(rest) - 1))
         return rest
 
     def tick(self) -> None:

@@ -46,19 +46,22 @@ class Checksums:
 
     def read(self, piece: Piece) -> Iterator[bytes]:
         """Yield the piece's text, or its bytes in a binary format, and keep their checksum."""
-        is_text = self._settings.input_format not in ("bytes", "parquet")
+        is_text = inputs.format_of(piece, self._settings) not in ("bytes", "parquet")
         total = 0
         for data in (inputs.texts_of if is_text else inputs.bytes_of)(piece, self._settings):
             total = checksum(data, total)
             yield data
         self._of_piece[piece] = total
 
-    def of_task(self, task: MapInput) -> int | None:
-        """Return the checksum of a task's input on disk, if it has any. Unread pieces are read now."""
-        pieces = can_be_edited(task)
+    def read_through(self, pieces: Iterable[Piece]) -> None:
+        """Read the pieces that have no checksum yet."""
         for piece in pieces:
             for _ in () if piece in self._of_piece else self.read(piece):
                 self._tick()
+
+    def of_task(self, task: MapInput) -> int | None:
+        """Return the checksum of a task's input on disk, if it has any. Unread pieces are read now."""
+        self.read_through(pieces := can_be_edited(task))
         return zlib.crc32(repr([self._of_piece[piece] for piece in pieces]).encode()) if pieces else None
 
 

@@ -3,16 +3,13 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
-from typing import Any
 
 from p2pmr import values
 from p2pmr.common import logs
-from p2pmr.errors import BadInput, JobFailed
-from p2pmr.files import compression
-from p2pmr.files.patterns import unreadable
-from p2pmr.jobs import inputs, keys, launch, status
+from p2pmr.errors import JobFailed
+from p2pmr.jobs import launch, status
 from p2pmr.jobs.lifecycle import resuming
+from p2pmr.jobs.lifecycle.job_table import JobTable
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.signals import exiting_on_signals
 from p2pmr.jobs.stores import Location, Stores, open_stores
@@ -24,17 +21,16 @@ DESERTED_SECONDS = 20.0
 """After this long without a worker, a wait says so."""
 
 
-class JobHandle:
-    """A job in a store. `JobHandle(id)` finds one that any process submitted."""
+class JobHandle(JobTable):
+    """A job in a store, and its output. `JobHandle(id)` finds one that any process submitted."""
 
     releases_output = True
     """Whether `wait` releases the output of a job that is done. A command instead does so as it exits."""
 
     def __init__(self, id: str, store: Location | Stores | None = None) -> None:
         self.id = id
-        self.stored_job = StoredJob(
-            store if isinstance(store, Stores) else open_stores(store), values.printable(id)
-        )
+        stores = store if isinstance(store, Stores) else open_stores(store)
+        super().__init__(StoredJob(stores, values.printable(id)))
         self.stored_job.phase()
         self._warned: set[str] = set()
 
@@ -153,54 +149,10 @@ class JobHandle:
                 lines += filter(None, (text, attempt.error))
         return "".join(line + "\n" for line in lines)
 
-    def parts(self) -> list[Path | str]:
-        """Return the paths or URLs of the output's files, in order. The job must be done."""
-        phase, output = self.stored_job.phase(), self.stored_job.output
-        if phase.state != "done":
-            raise JobFailed(f"job {self.id} has no output: its state is {phase.state}")
-        if not self.stored_job.has_output():
-            raise BadInput(f"the output of job {self.id} in {output.location} has been removed or replaced")
-        return [output.part(name) for name in self.stored_job.part_names(phase)]
+    def side_outputs(self) -> list[str]:
+        """Return the names under which the job's code called `write`. The job must be done."""
+        return sorted(filter(None, self.stored_job.tables(self._done())))
 
-    def text(self) -> Iterator[bytes]:
-        """Yield the output, decompressed, in pieces. Parquet is shown as JSON Lines."""
-        settings = self.stored_job.spec.settings
-        if settings.format == "parquet":
-            from p2pmr.jobs.attempts.lines import json_line
-
-            yield from (json_line(*pair).encode() for pair in self.output())
-            return
-        for path in self.parts():
-            try:
-                with inputs.disk().open(str(path)) as file:
-                    chunks: Iterator[bytes] = iter(lambda: file.read(8 << 20), b"")
-                    if settings.compress:
-                        chunks = compression.decompress(settings.compress, chunks, 1 << 20)
-                    yield from chunks
-            except OSError as error:
-                raise unreadable(str(path), error) from None
-
-    def output(self) -> Iterator[Any]:
-        """Yield lines of text without their ends, or pairs of key and value for JSON Lines and Parquet."""
-        kind = self.stored_job.spec.settings.format
-        if kind == "parquet":
-            import pyarrow.parquet as pq
-
-            from p2pmr.jobs.shuffle import arrow_types
-
-            for path in self.parts():
-                with inputs.disk().open(str(path)) as file:
-                    for batch in pq.ParquetFile(file).iter_batches():
-                        columns = (arrow_types.to_python(each, maps_as_dicts=True) for each in batch.columns)
-                        yield from zip(*columns, strict=True)
-            return
-        rest = b""
-        for chunk in self.text():
-            *lines, rest = (rest + chunk).split(b"\n")
-            for line in lines:
-                text = line.decode(errors="surrogateescape")
-                if kind != "jsonl":
-                    yield text
-                else:
-                    record = values.from_json(text)
-                    yield keys.with_tuples(record["key"]), record["value"]
+    def side_output(self, name: str) -> JobTable:
+        """Return a side output, which is read as the output is. One that got no row is empty."""
+        return JobTable(self.stored_job, name.removeprefix("_"))

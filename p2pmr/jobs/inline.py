@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from p2pmr.jobs.attempt_context import Context
-from p2pmr.jobs.attempts import attempt
+from p2pmr.jobs.attempts import attempt, parquet
 from p2pmr.jobs.handle import JobHandle
 from p2pmr.jobs.items import listed
 from p2pmr.jobs.job import Job
 from p2pmr.jobs.lifecycle import submit
 from p2pmr.jobs.lifecycle.job_request import Paths, Request
+from p2pmr.jobs.lifecycle.job_table import as_data_frame
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code, program
@@ -27,9 +30,25 @@ MAPS = 3
 """A list is spread over this many tasks, so that a job that wrongly counts on seeing it all is found out."""
 
 
-class InlineResult(NamedTuple):
-    output: list[tuple[Any, Any]]
+class _Returned(NamedTuple):
+    output: list[Any]
     counters: dict[str, dict[str, int | float]]
+
+
+class InlineResult(_Returned):
+    """A job's pairs, or its rows as dicts, and its counters."""
+
+    side_outputs: dict[str, list[dict[str, Any]]]
+    _tables: dict[str, pa.Table]
+
+    def to_arrow(self, side_output: str = "") -> pa.Table:
+        """Return the output, or a side output, as an Arrow table."""
+        if side_output or "" in self._tables:
+            return self._tables.get(side_output, pa.table({}))
+        return parquet.pair_table(self.output)
+
+    def to_pandas(self, side_output: str = "") -> Any:
+        return as_data_frame(self.to_arrow(side_output))
 
 
 class InlineRunner:
@@ -59,7 +78,7 @@ class InlineRunner:
 def run_inline(
     job: code.Named, items: Iterable[Any] | None = None, *, inputs: Paths | None = None, **options: Any
 ) -> InlineResult:
-    """Run a job on `items`, or on the files in `inputs`, and return its pairs and counters."""
+    """Run a job on `items`, or on the files in `inputs`, and return its pairs or rows, and its counters."""
     records = listed(items)
     with code.with_own_modules(job):
         return _run(job if isinstance(job, type) else code.capture(job)[0], records, inputs, options)
@@ -68,15 +87,18 @@ def run_inline(
 def _run(
     job_class: type[Job], records: list[Any] | None, inputs: Paths | None, options: dict[str, Any]
 ) -> InlineResult:
+    options.setdefault("format", "jsonl")
     if records:
         options.setdefault("lines_per_task", math.ceil(len(records) / MAPS))
     stub = Code(kind="pickle", name=job_class.__name__, path=code.file_of(job_class))
     with tempfile.TemporaryDirectory() as folder:
         stores = open_stores(Path(folder, "store"))
-        request = Request(
-            job_class, stub, inputs, records, Path(folder, "out"), Options(format="jsonl", **options)
-        )
+        request = Request(job_class, stub, inputs, records, Path(folder, "out"), Options(**options))
         stored_job = submit.submit(stores, request, attended=True).job
         Worker(stores, InlineRunner(job_class), Timing(), threading.Event()).work(stored_job.id)
         handle = JobHandle(stored_job.id, stores).wait()
-        return InlineResult(list(handle.output()), handle.counters())
+        result = InlineResult(list(handle.output()), handle.counters())
+        tables = {name: handle.side_output(name) for name in stored_job.tables(stored_job.phase())}
+        result.side_outputs = {name: list(table.output()) for name, table in tables.items() if name}
+        result._tables = {name: table.to_arrow() for name, table in tables.items()}
+        return result

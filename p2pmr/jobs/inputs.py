@@ -26,7 +26,7 @@ from p2pmr.files.rotated import rotation
 from p2pmr.files.splits import Split, can_cut, weight
 from p2pmr.files.text import first_lines, read_range, read_split
 from p2pmr.jobs.state.plan import MAX_TASKS
-from p2pmr.jobs.state.records import MapInput, Piece, Settings
+from p2pmr.jobs.state.records import InputFormat, MapInput, Piece, Settings
 
 if TYPE_CHECKING:
     from p2pmr.tables.parquet.file import ParquetFile
@@ -39,6 +39,16 @@ PREFETCHED_BYTES = 64 << 20
 MAX_COUNTED_BYTES = 256 << 20
 """--lines-per-task reads its input when the job is submitted."""
 
+_SUFFIXES: dict[str, InputFormat] = {
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+    ".parquet": "parquet",
+    ".txt": "lines",
+    ".log": "lines",
+}
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _NOT_QUOTE_OR_END = bytes(set(range(256)) - set(b'"\n'))
 
@@ -58,6 +68,44 @@ def listed(
     if listing.unreadable:
         raise BadInput(listing.unreadable[0])
     files = listing.files
+    if settings.input_format != "auto":
+        pieces, notes = _pieces(files, patterns, settings)
+        return pieces, listing.notes + notes
+    by_format: dict[InputFormat, list[File]] = {}
+    for file in files:
+        by_format.setdefault(_format_by_suffix(file.name), []).append(file)
+    found: dict[bytes, Piece] = {}
+    notes = listing.notes
+    for kind, some in by_format.items():
+        pieces, more = _pieces(some, patterns, replace(settings, input_format=kind))
+        found |= {piece.file.path: replace(piece, format=kind) for piece in pieces}
+        notes = notes + more
+    return [found[file.path] for file in files], notes
+
+
+def _format_by_suffix(path: str) -> InputFormat:
+    suffix = os.path.splitext(compression.without_suffix(path.lower()))[1]
+    if suffix not in _SUFFIXES:
+        raise BadInput(
+            f"--input-format auto knows no format for {path}: a name must end in {', '.join(_SUFFIXES)}, "
+            "or in one of those and a compression's suffix; rename it, or leave it out with --exclude"
+        )
+    return _SUFFIXES[suffix]
+
+
+def settings_for(piece: Piece, settings: Settings) -> Settings:
+    """Return the settings by which a piece is read. --encoding is not about another job's parts."""
+    if not piece.format:
+        return settings
+    encoding = settings.encoding if piece.schema is None else "utf-8"
+    return replace(settings, input_format=piece.format, encoding=encoding)
+
+
+def format_of(piece: Piece, settings: Settings) -> InputFormat:
+    return piece.format or settings.input_format
+
+
+def _pieces(files: list[File], patterns: Sequence[str], settings: Settings) -> tuple[list[Piece], list[str]]:
     if settings.input_format in ("parquet", "bytes"):
         files = [replace(file, is_unfinished=False) for file in files]
     elif other := next((file for file in files if file.other_format), None):
@@ -67,7 +115,7 @@ def listed(
     pieces = [Piece(file, file.modified, file.tail_checksum or 0) for file in files]
     if settings.input_format in ("csv", "jsonl", "parquet"):
         pieces = _with_folder_columns(pieces, patterns)
-    notes = listing.notes + unfinished_notes(files)
+    notes = unfinished_notes(files)
     if settings.input_format == "csv" and pieces:
         from p2pmr.tables import strays
 
@@ -125,7 +173,8 @@ def check_same(piece: Piece) -> None:
 
 def texts_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
     """Yield the piece's text, a run of lines at a time."""
-    texts = read_split(disk(), Split(file_of(piece), piece.start, piece.end), settings.encoding)
+    split = Split(file_of(piece), piece.start, piece.end)
+    texts = read_split(disk(), split, settings_for(piece, settings).encoding)
     try:
         yield from texts if piece.lines is None else _some_lines(texts, *piece.lines)
     except BadInput as error:
@@ -146,7 +195,7 @@ def bytes_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
     """Yield the raw bytes of the piece's whole file, or of its Parquet row group."""
     file = file_of(piece)
     start, end = 0, file.size
-    if settings.input_format == "parquet":
+    if format_of(piece, settings) == "parquet":
         from p2pmr.tables.parquet.file import byte_range
 
         place = byte_range(parquet_footer(piece).row_group(piece.start))
@@ -166,8 +215,9 @@ def comparable(tasks: Sequence[MapInput], version: int) -> list[MapInput]:
         return (*fields, True) if file.is_unfinished else fields
 
     def counted(piece: Piece) -> Any:
-        """Return the fields up to the folder columns, which follow from the path."""
-        return (bare(piece.file), *astuple(piece)[1 : Piece.__struct_fields__.index("folder_columns")])
+        """Return the fields up to the folder columns, which follow from the path, and any schema."""
+        fields = astuple(piece)[1 : Piece.__struct_fields__.index("folder_columns")]
+        return (bare(piece.file), *fields, *([] if piece.schema is None else [piece.schema]))
 
     return [replace(task, pieces=list(map(counted, task.pieces))) for task in tasks]
 
@@ -200,9 +250,9 @@ def changed(what: str) -> BadInput:
     return BadInput(f"{what} has changed since the job was submitted; run the job again")
 
 
-def prefetch(task: MapInput) -> None:
+def prefetch(task: MapInput, settings: Settings) -> None:
     """Have the kernel start to read a task's input, without waiting for it."""
-    pieces = task.pieces[:PREFETCHED_FILES]
+    pieces = [piece for piece in task.pieces[:PREFETCHED_FILES] if format_of(piece, settings) != "parquet"]
 
     def advise() -> None:
         for piece in pieces:
@@ -240,7 +290,7 @@ def by_size(files: Sequence[Piece], size: int, settings: Settings) -> list[MapIn
 def _cut(piece: Piece, size: int, settings: Settings) -> Iterator[tuple[Piece, int]]:
     """Yield the pieces of one file, with their weights."""
     file = piece.file
-    if settings.input_format == "parquet":
+    if format_of(piece, settings) == "parquet":
         metadata = parquet_footer(piece)
         for group in range(metadata.num_row_groups):
             yield replace(piece, start=group, end=group + 1), metadata.row_group(group).total_byte_size
@@ -256,6 +306,7 @@ def _cut(piece: Piece, size: int, settings: Settings) -> Iterator[tuple[Piece, i
 
 
 def _can_cut(piece: Piece, settings: Settings) -> bool:
+    settings = settings_for(piece, settings)
     in_lines = settings.input_format not in ("files", "bytes") and piece.one_line_records
     return in_lines and can_cut(piece.file) and settings.encoding == "utf-8"
 
@@ -326,8 +377,10 @@ def open_parquet(piece: Piece, footer: Any = None) -> Iterator["ParquetFile"]:
 
 def by_lines(files: Sequence[Piece], lines: int, settings: Settings) -> list[MapInput]:
     """Return tasks of `lines` lines. None spans two files, and a CSV header is not counted."""
-    if settings.input_format in ("files", "bytes", "parquet"):
-        raise BadInput(f"--lines-per-task does not apply to the input format {settings.input_format}")
+    for piece in files:
+        if format_of(piece, settings) in ("files", "bytes", "parquet"):
+            what = "another job's table" if piece.schema else f"the input format {format_of(piece, settings)}"
+            raise BadInput(f"--lines-per-task does not apply to {what}")
     if total_weight(files) > MAX_COUNTED_BYTES:
         raise BadInput(
             f"--lines-per-task is for inputs of up to {MAX_COUNTED_BYTES >> 20} MiB; use --split-size"
@@ -336,7 +389,7 @@ def by_lines(files: Sequence[Piece], lines: int, settings: Settings) -> list[Map
     def tasks() -> Iterator[MapInput]:
         for piece in files:
             file = piece.file
-            header = _header_lines(piece, settings) if settings.input_format == "csv" else 0
+            header = _header_lines(piece, settings) if format_of(piece, settings) == "csv" else 0
             if _can_cut(piece, settings):
                 with noticing_changes(file), rotation.opened(disk(), file) as stream:
                     stream.seek(file.start)
@@ -381,5 +434,5 @@ def describe(task: MapInput, settings: Settings) -> str:
         return f"{names[0]}, lines {first.lines[0] + 1} to {first.lines[1]}"
     if first.end is None:
         return names[0]
-    unit = "row groups" if settings.input_format == "parquet" else "bytes"
+    unit = "row groups" if format_of(first, settings) == "parquet" else "bytes"
     return f"{names[0]}, {unit} {first.start:,} to {task.pieces[-1].end:,}"

@@ -133,6 +133,8 @@ class Workspace:
     counters: dict[tuple[str, str], float] = dataclasses.field(default_factory=dict)
     timers: dict[str, float] = dataclasses.field(default_factory=dict)
     signs_of_life: int = 0
+    write: Callable[[str, Any], None] | None = None
+    """Takes a row for a side output, while an attempt runs."""
 
 
 class Job:
@@ -193,6 +195,12 @@ class Job:
             if len(workspace.counters) >= MAX_COUNTERS:
                 raise BadInput(f"a task may have at most {MAX_COUNTERS:,} counters") from None
             workspace.counters[group, name] = n
+
+    def write(self, name: str, row: Any) -> None:
+        """Add a dict or an Arrow table to the side output in `_NAME/`, which is committed with the task."""
+        if not self._workspace.write:
+            raise BadInput("`write` works only in a running task, such as in a mapper or a reducer")
+        self._workspace.write(name, row)
 
     @contextlib.contextmanager
     def timer(self, name: str) -> Iterator[None]:

@@ -32,6 +32,7 @@ class Options:
     skip_bad_records: bool = False
     format: str = "text"
     compress: str | None = None
+    partition_by: str | Sequence[str] = ()
     overwrite: bool = False
     side_files: Sequence[str | os.PathLike[str]] = ()
     seed: int = 0
@@ -63,6 +64,12 @@ class Options:
             second_attempts=bool(self.second_attempts),
             keep_going=bool(self.keep_going),
         )
+
+    def partition_columns(self) -> tuple[str, ...]:
+        names = (self.partition_by,) if isinstance(self.partition_by, str) else tuple(self.partition_by or ())
+        if not all(name and isinstance(name, str) for name in names) or len(set(names)) < len(names):
+            raise BadInput("--partition-by takes names of columns, each once")
+        return names
 
     def settings(self, job: type[Job]) -> Settings:
         delimiter = "\t" if self.delimiter in ("tab", "\\t") else self.delimiter

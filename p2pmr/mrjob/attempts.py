@@ -135,7 +135,7 @@ class Attempt:
 
     def _sources(self) -> Iterator[tuple[str | None, Iterator[reading.Chunk]]]:
         context = self._context
-        chunks = context.read_ahead((outputs.from_previous_step if self._step else reading.chunks)(context))
+        chunks = context.read_ahead((reading.from_previous_step if self._step else reading.chunks)(context))
         if first := next(chunks, None):
             yield from groupby(chain([first], chunks), attrgetter("source"))
         else:

@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
+from p2pmr.errors import BadInput
 from p2pmr.files.patterns import shortener
 from p2pmr.tables.strays import escape_text
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
+_MAX_NAME = 255
 
 
 class Kind(NamedTuple):
@@ -46,8 +48,27 @@ class Folders:
         """Return the text of each column of a file, or None for null. Of two folders the inner one counts."""
         if "=" not in path:
             return {}
-        pairs = (folder.partition("=") for folder in self._shortened(path).split("/")[:-1])
-        return {_unescaped(k): None if v == _NULL else _unescaped(v) for k, sign, v in pairs if k and sign}
+        return texts_in(self._shortened(path))
+
+
+def texts_in(path: str) -> dict[str, str | None]:
+    """Return the text of the column in each folder of a path, or None for null."""
+    pairs = (folder.partition("=") for folder in path.split("/")[:-1])
+    return {_unescaped(k): None if v == _NULL else _unescaped(v) for k, sign, v in pairs if k and sign}
+
+
+def folder(name: str, text: str | None) -> str:
+    """Return the folder for a column's value, with a slash at its end."""
+    key = _escaped(name, also_first=name[0] in "._")  # readers would take it for hidden
+    cell = _NULL if text is None else _escaped(text, also_first=text.upper() in (_NULL, "NULL"))
+    if len(key) + len(cell) >= _MAX_NAME:
+        raise BadInput(f"the value {text!r:.60} of {name!r:.60} is too long for the name of a folder")
+    return f"{key}={cell}/"
+
+
+def _escaped(text: str, *, also_first: bool) -> str:
+    """Return text with only ASCII letters, digits and `_.-~`, and all else as %XX."""
+    return f"%{ord(text[0]):02X}{quote(text[1:], safe='')}" if also_first else quote(text, safe="")
 
 
 def kinds(files: Iterable[Mapping[str, str | None]]) -> dict[str, str]:

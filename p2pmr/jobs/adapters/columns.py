@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from p2pmr.common import aggregation
 from p2pmr.errors import BadInput
 from p2pmr.jobs.adapters import column_keys
-from p2pmr.jobs.adapters.reductions import Pairs
+from p2pmr.jobs.adapters.reductions import ROWS_HINT, Pairs, is_rows
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.job import Aggregate, Step
 from p2pmr.jobs.shuffle import arrow_types, shuffle, sorting
@@ -31,8 +31,11 @@ def stays_in_arrow(step: Step) -> bool:
 def normalized(item: Any) -> tuple[pa.Array, pa.Array]:
     """Return what a batch mapper yielded, as two arrays of one length."""
     if not (isinstance(item, tuple) and len(item) == 2) or all(part is None for part in item):
-        raise BadInput(f"a batch mapper yields a pair of columns, the keys and the values, not {item!r:.80}")
-    key, value = (None if part is None else _column(part) for part in item)
+        raise BadInput(
+            f"a batch mapper yields a pair of columns, the keys and the values, not {item!r:.80}"
+            + ROWS_HINT * is_rows(item)
+        )
+    key, value = (None if part is None else as_array(part) for part in item)
     if key is None or value is None:
         nulls = pa.nulls(len(value if key is None else key))  # type: ignore[arg-type]
         key, value = nulls if key is None else key, nulls if value is None else value
@@ -41,9 +44,10 @@ def normalized(item: Any) -> tuple[pa.Array, pa.Array]:
     return _as_tuples(key), value
 
 
-def _column(data: Any) -> pa.Array:
+def as_array(data: Any) -> pa.Array:
+    """Return one array for a column of any kind, or for several columns a struct."""
     if isinstance(data, tuple):
-        return arrow_types.tuples([_column(part) for part in data])
+        return arrow_types.tuples([as_array(part) for part in data])
     if isinstance(data, pa.RecordBatch | pa.Table):
         data = dict(zip(data.column_names, data.columns, strict=True))
     elif hasattr(data, "itertuples"):  # a DataFrame of pandas
@@ -51,7 +55,7 @@ def _column(data: Any) -> pa.Array:
             raise BadInput("a batch mapper yielded a DataFrame with two columns of one name")
         data = {str(name): column for name, column in data.items()}
     if isinstance(data, dict):
-        return pa.StructArray.from_arrays([_column(part) for part in data.values()], list(data))
+        return pa.StructArray.from_arrays([as_array(part) for part in data.values()], list(data))
     array = (
         sorting.whole(data) if isinstance(data, pa.Array | pa.ChunkedArray) else arrow_types.from_python(data)
     )

@@ -12,6 +12,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from p2pmr.errors import BadInput
 from p2pmr.jobs.job import Aggregate, Method, Step, returned
@@ -21,6 +22,7 @@ Pair = tuple[Any, Any]
 Pairs = Iterable[Pair]
 
 NOT_PAIRS = (str, bytes, bytearray, Mapping, Set)
+ROWS_HINT = "; rows come only from the end of the last step, after any shuffle, and never beside pairs"
 _EXACT_SUMS = decimal.Context(prec=10_000, traps=[decimal.Inexact, decimal.InvalidOperation])
 _is_known = functools.partial(operator.is_not, None)
 
@@ -69,7 +71,7 @@ def generating(method: Method, *, lenient: bool = False) -> Method:
             is_one_pair = isinstance(result, tuple) and len(result) == 2
             if is_one_pair or isinstance(result, (str, bytes, Mapping)) or not isinstance(result, Iterable):
                 raise BadInput(
-                    f"{name} returned {result!r:.80}; it must yield pairs, as in `yield key, value`"
+                    f"{name} returned {result!r:.80}; it must yield pairs, as in `yield key, value`, or rows"
                 )
         yield from result
 
@@ -84,9 +86,19 @@ def optional(method: Method | None, *, lenient: bool = False) -> Iterator[Any]:
 
 def as_pair(item: Any) -> Pair:
     """Return the key and the value. Plain unpacking would take them from the text "US" too."""
-    if isinstance(item, Iterable) and not isinstance(item, NOT_PAIRS) and len(pair := tuple(item)) == 2:
+    is_sequence = type(item) in (tuple, list) or (
+        isinstance(item, Iterable) and not (isinstance(item, NOT_PAIRS) or is_rows(item))
+    )
+    if is_sequence and len(pair := tuple(item)) == 2:
         return pair[0], pair[1]
     raise not_a_pair(item)
+
+
+def is_rows(item: Any) -> bool:
+    """Say whether a yielded item is a row, an Arrow table or batch, or a DataFrame."""
+    return type(item) is not tuple and (
+        isinstance(item, Mapping | pa.Table | pa.RecordBatch) or hasattr(item, "itertuples")
+    )
 
 
 def as_pairs(items: Iterator[Any]) -> Pairs:
@@ -99,6 +111,8 @@ def as_pairs(items: Iterator[Any]) -> Pairs:
 def not_a_pair(item: Any) -> BadInput:
     if isinstance(item, tuple):
         hint = "; put several fields in a tuple, as in `yield key, (a, b)`" * (len(item) > 2)
+    elif is_rows(item):
+        hint = ROWS_HINT
     else:
         hint = "; for the item alone, write `yield item, None`"
     return BadInput(f"a job must yield pairs, as in `yield key, value`, not {item!r:.80}{hint}")

@@ -3,7 +3,7 @@
 import hashlib
 import pickle
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
@@ -17,11 +17,11 @@ import numpy as np
 from p2pmr import values
 from p2pmr.common import loading
 from p2pmr.errors import BadInput, StoreError
-from p2pmr.jobs import edits
+from p2pmr.jobs import edits, inputs
 from p2pmr.jobs.adapters import columns, pairs, reductions
-from p2pmr.jobs.adapters.reductions import Pairs, Sink, as_pair, as_pairs, generating, optional
+from p2pmr.jobs.adapters.reductions import Pairs, Sink, as_pair, as_pairs, generating, is_rows, optional
 from p2pmr.jobs.attempt_context import BadRecord, Context
-from p2pmr.jobs.attempts import outputs, reading
+from p2pmr.jobs.attempts import outputs, reading, results
 from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.job import Job, Method, Step
 from p2pmr.jobs.programs import program, stored_names
@@ -45,8 +45,12 @@ def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -
     edits.check(context.assignment.suspects, context.settings, context.tick)
     if task := context.assignment.input:
         commit.input_stamp = edits.stamp(task)
-        if context.settings.input_format == "parquet":  # Arrow reads it, so it cannot be summed on the way
-            context.checksums.of_task(task)
+        # Arrow reads Parquet, so it cannot be summed on the way.
+        context.checksums.read_through(
+            piece
+            for piece in edits.can_be_edited(task)
+            if inputs.format_of(piece, context.settings) == "parquet"
+        )
     with context.cleanup:
         if stage.kind == "publish":
             _publish(context)
@@ -57,12 +61,15 @@ def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -
             identity = f"{context.settings.seed}/{stage.step}/{stage.kind}/{job.task_id}"
             job.seed = int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4])
             job.random.seed(identity)
+            tables = results.Tables(context)
+            context.workspace.write = tables.write
             if isinstance(job, LowLevelJob):
                 job.attempt(context)
             elif stage.kind == "map":
-                _map(context, job, job.steps()[stage.step])
+                _map(context, job, job.steps()[stage.step], tables)
             else:
-                _reduce(context, job.steps()[stage.step])
+                _reduce(context, job.steps()[stage.step], tables)
+            tables.finish()
     if task:
         commit.input_checksum = context.checksums.of_task(task)
     for (group, name), count in context.workspace.counters.items():
@@ -108,25 +115,28 @@ def _label(name: Any) -> str:
     return str(name).encode(errors="backslashreplace").decode()
 
 
-def _map(context: Context, job: Job, step: Step) -> None:
+def _map(context: Context, job: Job, step: Step, tables: results.Tables) -> None:
     context.activity = "mapping"
     sink: Sink
     if not context.stage.partitions:
-        sink = _result_sink(context)
+        sink = _result_sink(context, tables)
     elif columns.stays_in_arrow(step):
         sink = columns.ColumnShuffle(context, step)
     else:
         sink = pairs.PairShuffle(context, step, reductions.reduction(step))
     if step.batch_mapper:
-        results = _batch_calls(context, job, generating(step.batch_mapper))
+        calls = _batch_calls(context, job, generating(step.batch_mapper))
     else:
-        results = _mapper_calls(context, job, step)
-    emitted = chain.from_iterable(chain([optional(step.mapper_init)], results, [optional(step.mapper_final)]))
+        calls = _mapper_calls(context, job, step)
+    emitted = chain.from_iterable(chain([optional(step.mapper_init)], calls, [optional(step.mapper_final)]))
     if step.batch_mapper:
         for item in emitted:
-            sink.add_columns(*columns.normalized(item))
+            if isinstance(sink, results.Results) and is_rows(item):
+                sink.add([item])
+            else:
+                sink.add_columns(*columns.normalized(item))
     else:
-        sink.add(as_pairs(emitted))
+        sink.add(emitted if isinstance(sink, results.Results) else as_pairs(emitted))
     sink.finish()
 
 
@@ -135,7 +145,7 @@ def _mapper_calls(context: Context, job: Job, step: Step) -> Iterator[Pairs]:
     mapper = generating(step.mapper) if step.mapper else None
 
     def by_chunk() -> Iterator[Iterator[Pairs]]:
-        chunks = outputs.from_previous_step(context) if context.stage.step else reading.chunks(context)
+        chunks = reading.from_previous_step(context) if context.stage.step else reading.chunks(context)
         for chunk in context.read_ahead(chunks):
             job.source = chunk.source
             context.commit.records_in += len(chunk.values)
@@ -152,12 +162,11 @@ def _mapper_calls(context: Context, job: Job, step: Step) -> Iterator[Pairs]:
 
 
 def _all_or_nothing(context: Context, mapper: Method, key: Any, value: Any) -> Pairs:
-    """Return all of a record's pairs, or none if the mapper fails on it."""
+    """Return all that a record yields and write its side outputs, or do neither if the mapper fails."""
+    workspace, aside = context.workspace, []
+    write, workspace.write = workspace.write, lambda name, row: aside.append((name, _kept(row)))
     try:
-        return [
-            (new, _copy(item) if isinstance(item, _MAY_CHANGE) else item)
-            for new, item in map(as_pair, mapper(key, value))
-        ]
+        made = [_kept(item) if is_rows(item) else _kept_pair(*as_pair(item)) for item in mapper(key, value)]
     except MemoryError:
         raise
     except Exception as error:
@@ -168,6 +177,20 @@ def _all_or_nothing(context: Context, mapper: Method, key: Any, value: Any) -> P
         context.commit.records_failed += 1
         context.bad_record(context.where, f"{type(error).__name__}: {error}")
         return ()
+    finally:
+        workspace.write = write
+    for name, row in aside:
+        assert write is not None
+        write(name, row)
+    return made
+
+
+def _kept(item: Any) -> Any:
+    return _copy(item) if isinstance(item, _MAY_CHANGE) else item
+
+
+def _kept_pair(key: Any, value: Any) -> tuple[Any, Any]:
+    return key, _copy(value) if isinstance(value, _MAY_CHANGE) else value
 
 
 def _is_in_the_code(error: Exception) -> bool:
@@ -186,7 +209,7 @@ def _copy(item: Any) -> Any:
 
 def _batch_calls(context: Context, job: Job, mapper: Method) -> Iterator[Pairs]:
     batches = (
-        map(reading.as_batch, outputs.from_previous_step(context))
+        map(reading.as_batch, reading.from_previous_step(context))
         if context.stage.step
         else reading.batches(context)
     )
@@ -199,9 +222,9 @@ def _batch_calls(context: Context, job: Job, mapper: Method) -> Iterator[Pairs]:
         context.where = None
 
 
-def _reduce(context: Context, step: Step) -> None:
+def _reduce(context: Context, step: Step, tables: results.Tables) -> None:
     context.activity = "merging and reducing"
-    sink = _result_sink(context)
+    sink = _result_sink(context, tables)
     sink.add(optional(step.reducer_init))
     if not step.reducer:  # the combiner stands in for it
         sink.add(optional(step.combiner_init))
@@ -210,56 +233,67 @@ def _reduce(context: Context, step: Step) -> None:
             sink.add_columns(key, value)
     else:
         with reductions.exact_sums(step):
-            sink.add(as_pairs(pairs.reduced(context, reductions.reduction(step))))
+            sink.add(pairs.reduced(context, reductions.reduction(step)))
     if not step.reducer:
         sink.add(optional(step.combiner_final))
     sink.add(optional(step.reducer_final))
     sink.finish()
 
 
-def _result_sink(context: Context) -> Sink:
+def _result_sink(context: Context, tables: results.Tables) -> Sink:
     if context.spec.stages[context.assignment.stage + 1].kind != "publish":
         return outputs.NextStepOutput(context)
-    if context.settings.format == "parquet":
-        from p2pmr.jobs.attempts.parquet import ParquetOutput
-
-        return ParquetOutput(context)
-    return outputs.LinesOutput(context)
+    return results.Results(context, tables)
 
 
 def _publish(context: Context) -> None:
     context.activity = "placing the parts"
-    settings = context.settings
-    named = publish.parts_by_name(context.assignment.upstream, settings)
-    names, commits = list(named), list(named.values())
+    parts = _parts(context)
+    names = list(parts)
 
     def progress(activity: str) -> None:
         context.activity = activity
         context.tick()
 
     output = open_output(context.spec.output, progress)
-    conform: Callable[[Path], None] | None = None
-    if settings.format == "parquet":
-        from p2pmr.jobs.attempts import parquet
-
-        schema = parquet.schema_of_all(commit.schema for commit in commits)
-        common, conform = schema.serialize().to_pybytes(), partial(parquet.conform, context, schema=schema)
 
     def fetch(number: int, path: Path) -> None:
-        part = commits[number].part
-        assert part is not None
-        context.files.export(
-            part.name, path, publish.byte_reporter(progress, "fetching", path.name, part.size)
-        )
-        checked = publish.byte_reporter(progress, "checking", path.name, part.size)
-        if file_checksum(path, checked) != (part.size, part.checksum):
-            raise Damaged(part.name)
+        blob, finish = parts[names[number]]
+        if blob:
+            context.files.export(
+                blob.name, path, publish.byte_reporter(progress, "fetching", path.name, blob.size)
+            )
+            checked = publish.byte_reporter(progress, "checking", path.name, blob.size)
+            if file_checksum(path, checked) != (blob.size, blob.checksum):
+                raise Damaged(blob.name)
         context.tick()
-        if conform and commits[number].schema != common:
-            conform(path)
+        if finish:
+            finish(path)
 
     try:
         output.publish(context.spec.id, names, fetch, context.assignment.limits.overwrite, context.scratch)
         context.commit.stamp = output.stamp()
     except OSError as error:
         raise BadInput(f"cannot write the output {output.location}: {error.strerror}") from None
+
+
+def _parts(context: Context) -> dict[str, publish.Part]:
+    """Return all files of the output by path: those of its tables, and those with pairs."""
+    commits, parts = context.assignment.upstream, {}
+    if context.assignment.side_outputs or any(commit.tables for commit in commits):
+        from p2pmr.jobs.attempts import table_parts
+
+        parts = table_parts.planned(context)
+        if any(not table.name for table in context.commit.published):
+            return parts  # a task that yielded nothing has left an empty part for pairs
+    named = publish.parts_by_name(commits, context.settings)
+    if context.settings.format != "parquet":
+        return parts | {name: publish.Part(commit.part) for name, commit in named.items()}
+    from p2pmr.jobs.attempts import parquet
+
+    schema = parquet.schema_of_all(commit.schema for commit in named.values())
+    common, conform = schema.serialize().to_pybytes(), partial(parquet.conform, context, schema=schema)
+    return parts | {
+        name: publish.Part(commit.part, None if commit.schema == common else conform)
+        for name, commit in named.items()
+    }

@@ -1,21 +1,18 @@
 """Writes a task's results that do not go to the shuffle: to a part of the output, or to the next step."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
 
 from p2pmr import values
-from p2pmr.jobs import keys
-from p2pmr.jobs.adapters.buffer import decode_all
 from p2pmr.jobs.adapters.reductions import Pairs, as_pair
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts.lines import as_text, json_line, json_lines, text_line, text_lines
-from p2pmr.jobs.attempts.reading import Chunk
 from p2pmr.jobs.shuffle import arrow_types, segments, sorting
 
 _FLUSH_BYTES = 1 << 19
-_PAIR = "pair"
+PAIR = "pair"
 
 
 class EncodingSink:
@@ -59,7 +56,7 @@ class LinesOutput(EncodingSink):
         self._is_text = context.settings.format == "text"
         self._encode = text_line if self._is_text else json_line
         self._upload = context.upload()
-        self._compressor = _compressor(context.settings.compress)
+        self._compressor = compressor(context.settings.compress)
 
     def add_columns(self, key: pa.Array, value: pa.Array) -> None:
         if self._is_text:
@@ -85,7 +82,7 @@ class LinesOutput(EncodingSink):
         self._context.commit.part = self._upload.finish()
 
 
-def _compressor(kind: str | None) -> Callable[[Any], Any]:
+def compressor(kind: str | None) -> Callable[[Any], Any]:
     """Return a function that compresses one member of a file.
 
     No member holds a time, so equal text gives equal bytes.
@@ -108,23 +105,10 @@ class NextStepOutput(EncodingSink):
         super().__init__(context)
         encode = values.encoder()
         self._encode = lambda key, value: encode([key, value])
-        self._writer = segments.SegmentWriter(context.upload(), pa.schema({_PAIR: pa.large_binary()}))
+        self._writer = segments.SegmentWriter(context.upload(), pa.schema({PAIR: pa.large_binary()}))
 
     def _write(self, items: list[bytes]) -> None:
-        self._writer.write(pa.table({_PAIR: sorting.binary(items)}))
+        self._writer.write(pa.table({PAIR: sorting.binary(items)}))
 
     def finish(self) -> None:
         self._context.commit.segments.append(self._writer.finish())
-
-
-def from_previous_step(context: Context) -> Iterator[Chunk]:
-    """Yield the pairs that `NextStepOutput` stored for this task."""
-    (segment,) = context.assignment.upstream[0].segments
-    stored = segments.read_run(context.files, segments.open_run(context.files, segment), segments.BLOCK_BYTES)
-    for table in stored:
-        rows = decode_all(len(table), sorting.parts(sorting.whole(table[_PAIR]))[1])
-        yield _chunk(keys.all_with_tuples([row[0] for row in rows]), [row[1] for row in rows])
-
-
-def _chunk(names: list[Any], items: list[Any]) -> Chunk:
-    return Chunk(None, names, items, lambda index: f"mapping the key {names[index]!r:.200}")

@@ -17,6 +17,7 @@ from p2pmr.jobs.adapters.buffer import decode_all
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts.outputs import EncodingSink
 from p2pmr.jobs.shuffle import arrow_types
+from p2pmr.jobs.state.records import Settings
 
 ROW_GROUP_BYTES = 16 << 20
 MAX_FIELDS = 1000
@@ -40,24 +41,27 @@ class ParquetOutput(EncodingSink):
 
     def _write(self, items: list[bytes]) -> None:
         key, value = zip(*decode_all(len(items), b"".join(items)), strict=True)
-        self._keep(_key_column(key), _column(value))
+        self._keep(_key_column(key), typed_column(value))
 
     def _keep(self, key: pa.Array, value: pa.Array) -> None:
-        settings = self._context.settings
-        is_text = settings.input_format == "csv" and settings.encoding == "utf-8"
-        columns = (arrow_types.retyped(column, arrow_types.as_in_files) for column in (key, value))
-        key, value = (_valid(column, is_text) for column in columns)
+        key, value = (storable(column, self._context.settings) for column in (key, value))
         batch = pa.record_batch({"key": key, "value": value})
         self._spooled.append((batch.schema, self._spool.write(batch.serialize())))
 
     def finish(self) -> None:
-        schema = _common_schema([schema for schema, _ in self._spooled] or [_UNTYPED])
+        schema = common_schema([schema for schema, _ in self._spooled] or [_UNTYPED])
         self._spool.seek(0)
         batches = (pa.ipc.read_record_batch(self._spool.read(size), kind) for kind, size in self._spooled)
         upload = self._context.upload()
-        _write(self._context, upload, schema, batches)
+        write(self._context, upload, schema, batches)
         self._context.commit.part = upload.finish()
         self._context.commit.schema = schema.serialize().to_pybytes()
+
+
+def pair_table(pairs: Sequence[tuple[Any, Any]]) -> pa.Table:
+    """Return pairs as the columns `key` and `value`."""
+    names, items = [key for key, _ in pairs], [value for _, value in pairs]
+    return pa.table({"key": _key_column(names), "value": typed_column(items)})
 
 
 def _key_column(keys: Sequence[Any]) -> pa.Array:
@@ -66,14 +70,14 @@ def _key_column(keys: Sequence[Any]) -> pa.Array:
     return arrow_types.from_python(keys)
 
 
-def _column(items: Sequence[Any]) -> pa.Array:
+def typed_column(items: Sequence[Any]) -> pa.Array:
     """Return values as a column. Counters, and dicts whose keys cannot name fields, become maps."""
     if not _needs_care(items):
         return arrow_types.from_python(items)
     kinds = set(map(type, items)) - {type(None)}
     if set in kinds:
         encode = values.encoder(plain=True)  # which sorts them
-        return _column([values.decode(encode(item)) if type(item) is set else item for item in items])
+        return typed_column([values.decode(encode(item)) if type(item) is set else item for item in items])
     if kinds <= {dict, Counter}:
         keys = list(chain.from_iterable(filter(None, items)))
         if Counter in kinds or set(map(type, keys)) != {str}:
@@ -81,7 +85,7 @@ def _column(items: Sequence[Any]) -> pa.Array:
         if len(set(keys)) > MAX_FIELDS:
             with suppress(BadInput):
                 return _map_column(items, keys)
-    return arrow_types.composed(items, _column, "they are of several kinds")
+    return arrow_types.composed(items, typed_column, "they are of several kinds")
 
 
 def _map_column(items: Sequence[Any], keys: Sequence[Any]) -> pa.Array:
@@ -91,7 +95,7 @@ def _map_column(items: Sequence[Any], keys: Sequence[Any]) -> pa.Array:
     return pa.MapArray.from_arrays(
         pa.array([0, *accumulate(map(len, dicts))], pa.int32()),
         _key_column(keys) if keys else pa.array([], pa.string()),
-        _column([value for each in dicts for value in each.values()]),
+        typed_column([value for each in dicts for value in each.values()]),
         mask=pa.array([item is None for item in items], pa.bool_()),
     )
 
@@ -107,6 +111,12 @@ def _needs_care(items: Sequence[Any]) -> bool:
         return True
     lists = [item for item in items if type(item) is list] if list in kinds else []
     return _needs_care(list(chain.from_iterable(chain(lists, map(dict.values, dicts)))))
+
+
+def storable(column: pa.Array, settings: Settings) -> pa.Array:
+    """Return a column in types that other programs read."""
+    is_text = settings.input_format in ("csv", "auto") and settings.encoding == "utf-8"
+    return _valid(arrow_types.retyped(column, arrow_types.as_in_files), is_text)
 
 
 def _valid(column: pa.Array, is_text: bool) -> pa.Array:
@@ -134,16 +144,16 @@ def _valid(column: pa.Array, is_text: bool) -> pa.Array:
     except pa.ArrowInvalid:
         if is_text:
             raise BadInput(
-                "the input is not UTF-8, as Parquet needs: give --encoding, such as cp1252 for Excel"
+                "the input is not UTF-8, as a table must be: give --encoding, such as cp1252 for Excel"
             ) from None
         return raw
 
 
 def schema_of_all(schemas: Iterable[bytes]) -> pa.Schema:
-    return _common_schema([pa.ipc.read_schema(pa.py_buffer(schema)) for schema in schemas])
+    return common_schema([pa.ipc.read_schema(pa.py_buffer(schema)) for schema in schemas])
 
 
-def _common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
+def common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
     return pa.schema([each.with_type(_with_maps(each.type)) for each in arrow_types.common_schema(schemas)])
 
 
@@ -164,10 +174,10 @@ def conform(context: Context, path: Path, schema: pa.Schema) -> None:
     with path.open("rb") as old:
         path.unlink()
         with path.open("xb") as new:
-            _write(context, new, schema, pq.ParquetFile(old).iter_batches(use_threads=False))
+            write(context, new, schema, pq.ParquetFile(old).iter_batches(use_threads=False))
 
 
-def _write(context: Context, file: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+def write(context: Context, file: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
     try:
         with pq.ParquetWriter(file, schema, compression=context.settings.compress or "snappy") as writer:
             for group in _row_groups(batches, schema):

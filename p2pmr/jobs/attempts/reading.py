@@ -1,8 +1,8 @@
 """Reads a map task's input as Python records or as Arrow batches. All text comes from the one file reader."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, lru_cache, partial
-from itertools import repeat
+from itertools import groupby, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
@@ -13,10 +13,11 @@ from p2pmr.files import arrow
 from p2pmr.files.reader import in_blocks
 from p2pmr.files.splits import Split
 from p2pmr.files.text import read_split
-from p2pmr.jobs import inputs
+from p2pmr.jobs import inputs, keys
+from p2pmr.jobs.adapters.buffer import decode_all
 from p2pmr.jobs.attempt_context import Context
-from p2pmr.jobs.attempts import csv_rows, folder_columns
-from p2pmr.jobs.shuffle import arrow_types
+from p2pmr.jobs.attempts import csv_rows, folder_columns, job_parts, outputs
+from p2pmr.jobs.shuffle import arrow_types, segments, sorting
 from p2pmr.jobs.state.records import Piece
 
 if TYPE_CHECKING:
@@ -51,19 +52,34 @@ def chunks(context: Context) -> Iterator[Chunk]:
     if task.items is not None:
         yield Chunk(None, None, values.decode(task.items), lambda index: f"item {task.first_item + index}")
     for piece in task.pieces:
-        for chunk in _CHUNKS[context.settings.input_format](context, piece):
+        if piece.schema is not None:
+            yield from _job_part(context, piece)
+            continue
+        for chunk in _CHUNKS[inputs.format_of(piece, context.settings)](context, piece):
             folder_columns.add_to_records(chunk.values, piece)
             yield chunk
 
 
 def batches(context: Context) -> Iterator[Batch]:
     """Yield the task's input for a batch mapper."""
-    task, kind = context.assignment.input, context.settings.input_format
+    task = context.assignment.input
     assert task is not None
-    if task.items is not None or kind in ("files", "bytes"):
+    if task.items is not None:
         yield from map(as_batch, chunks(context))
+    for (kind, is_part), pieces in groupby(
+        task.pieces, lambda piece: (inputs.format_of(piece, context.settings), piece.schema is not None)
+    ):
+        if is_part:
+            yield from (batch for piece in pieces for batch in _job_part_batches(context, piece))
+        else:
+            yield from _file_batches(context, kind, pieces)
+
+
+def _file_batches(context: Context, kind: str, pieces: Iterable[Piece]) -> Iterator[Batch]:
+    if kind in ("files", "bytes"):
+        yield from (as_batch(chunk) for piece in pieces for chunk in _whole_file(context, piece))
     elif kind in ("lines", "blocks"):
-        runs = ((Split(p.file, p.start, p.end), text) for p in task.pieces for text in texts_of(context, p))
+        runs = ((Split(p.file, p.start, p.end), text) for p in pieces for text in texts_of(context, p))
         for block in in_blocks(runs):
             files, counts = [split.file for split, _ in block.parts], block.line_counts()
             data: Any = block
@@ -73,9 +89,18 @@ def batches(context: Context) -> Iterator[Batch]:
                 data = pa.record_batch({"path": paths, "line": lines.view(pa.string())})
             yield Batch(files[0].name, data, sum(counts))
     else:
-        for piece in task.pieces:
+        for piece in pieces:
             for data in _BATCHES[kind](context, piece):
                 yield Batch(piece.file.name, folder_columns.added_to_batch(data, piece), len(data))
+
+
+def from_previous_step(context: Context) -> Iterator[Chunk]:
+    """Yield the pairs that `NextStepOutput` stored for this task."""
+    (segment,) = context.assignment.upstream[0].segments
+    stored = segments.read_run(context.files, segments.open_run(context.files, segment), segments.BLOCK_BYTES)
+    for table in stored:
+        rows = decode_all(len(table), sorting.parts(sorting.whole(table[outputs.PAIR]))[1])
+        yield _of_pairs(None, keys.all_with_tuples([row[0] for row in rows]), [row[1] for row in rows])
 
 
 def as_batch(chunk: Chunk) -> Batch:
@@ -221,13 +246,42 @@ def _parquet_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]
 
 
 def _parquet(context: Context, piece: Piece) -> Iterator[Chunk]:
+    return _as_dicts(piece, _parquet_batches(context, piece))
+
+
+def _job_part(context: Context, piece: Piece) -> Iterator[Chunk]:
+    """Yield the rows or the pairs in a part of another job's output."""
+    if piece.schema:
+        yield from _as_dicts(piece, job_parts.rows(context, piece, _parquet_batches(context, piece)))
+    elif piece.format == "parquet":
+        for batch in _parquet_batches(context, piece):
+            yield _of_pairs(piece.file.name, *job_parts.parquet_pairs(batch))
+    else:
+        for chunk in _lines(context, piece):
+            pairs = list(map(job_parts.json_pair, chunk.values))
+            yield _of_pairs(chunk.source, [key for key, _ in pairs], [value for _, value in pairs])
+
+
+def _job_part_batches(context: Context, piece: Piece) -> Iterator[Batch]:
+    found = _parquet_batches(context, piece)
+    if piece.schema:
+        found = job_parts.rows(context, piece, found)
+    elif piece.format != "parquet":
+        return map(as_batch, _job_part(context, piece))
+    return (Batch(piece.file.name, batch, len(batch)) for batch in found)
+
+
+def _of_pairs(source: str | None, names: list[Any], items: list[Any]) -> Chunk:
+    return Chunk(source, names, items, lambda index: f"mapping the key {names[index]!r:.200}")
+
+
+def _as_dicts(piece: Piece, found: Iterator[pa.RecordBatch]) -> Iterator[Chunk]:
     def name(row: int) -> str:
-        metadata = inputs.parquet_footer(piece)
-        before = sum(metadata.row_group(group).num_rows for group in range(piece.start))
+        before = sum(inputs.parquet_footer(piece).row_group(group).num_rows for group in range(piece.start))
         return f"{piece.file.name}, row {before + row + 1}"
 
     first = 0
-    for batch in _parquet_batches(context, piece):
+    for batch in found:
         for start in range(0, len(batch), CHUNK_RECORDS):
             rows = arrow_types.to_dicts(batch.slice(start, CHUNK_RECORDS))
             yield Chunk(piece.file.name, None, rows, _among(name, range(first, first + len(rows))))

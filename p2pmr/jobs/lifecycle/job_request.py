@@ -22,16 +22,21 @@ from p2pmr.jobs import inputs
 from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.job import Job, Step, check_spelling, checked_steps
 from p2pmr.jobs.lifecycle import compatibility
+from p2pmr.jobs.lifecycle.job_table import JobTable
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code, imports, packages, program
 from p2pmr.jobs.publishing import open_output
 from p2pmr.jobs.publishing.publish import Output
 from p2pmr.jobs.state import plan
-from p2pmr.jobs.state.records import FORMAT, Blob, Code, MapInput, Settings, Spec, digest
+from p2pmr.jobs.state.records import FORMAT, Blob, Code, MapInput, Piece, Settings, Spec, digest
 from p2pmr.jobs.stores import Stores, files_location
 from p2pmr.jobs.transfers import file_checksum
 
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+JOB_PREFIX = "job:"
+"""Starts an input that names a job in the same store, as in `job:ID` or `job:ID/_rejects`."""
+Input = str | os.PathLike[str] | JobTable
+Paths = Input | Iterable[Input]
 
 
 class Request(NamedTuple):
@@ -58,6 +63,9 @@ def check_and_plan(stores: Stores, request: Request, *, attended: bool) -> tuple
     if not os.fspath(request.output):
         raise BadInput("the output needs a name")
     _check_class(request.job)
+    if (given := request.inputs) is not None:
+        several = [given] if isinstance(given, str | os.PathLike | JobTable) else given
+        request = request._replace(inputs=[_as_input(stores, each) for each in several])
     output = open_output(urls.resolved(request.output))
     planned = _planned(stores, request, output.location, _side_files(request), attended)
     output.check_holds_none_of(
@@ -65,6 +73,15 @@ def check_and_plan(stores: Stores, request: Request, *, attended: bool) -> tuple
     )
     output.check_usable()
     return planned, output
+
+
+def _as_input(stores: Stores, given: Input) -> str | JobTable:
+    if isinstance(given, JobTable):
+        return given
+    if not (isinstance(given, str) and given.startswith(JOB_PREFIX)) or os.path.lexists(given):
+        return os.fspath(given)
+    job, _, name = given.removeprefix(JOB_PREFIX).partition("/")
+    return JobTable(StoredJob(stores, values.printable(job)), name.strip("/").removeprefix("_"))
 
 
 def _check_class(job: type[Job]) -> None:
@@ -115,6 +132,7 @@ def _planned(
             files_url,
             # What the kernel makes up on each read is never the same input twice.
             any(piece.file.size is None for task in tasks for piece in task.pieces) and job_id,
+            *options.partition_columns(),
         ]
         return digest(shaping).hex()
 
@@ -140,6 +158,7 @@ def _planned(
         imports=_needed_by_workers(request),
         added_path=packages.added_path() if request.code.kind == "file" else ([], []),
         python=compatibility.PYTHON,
+        partition_by=options.partition_columns(),
     )
     return PlannedJob(spec, tasks, side_files, fingerprint)
 
@@ -174,12 +193,18 @@ def _tasks(
     if given is None:
         tasks = inputs.of_items(list(request.items or ()), options.lines_per_task)
         return tasks, sum(len(task.items or b"") for task in tasks), []
-    patterns = [os.fspath(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
-    if not patterns:
+    if not (several := cast(list[str | JobTable], given)):
         raise BadInput("a job needs at least one input")
-    groups = [[pattern] for pattern in patterns] if request.job.inputs_as_given else [patterns]
     exclude = [options.exclude] if isinstance(options.exclude, str) else options.exclude
-    listings = [inputs.listed(group, settings, exclude) for group in groups]
+    listings: list[tuple[list[Piece], list[str]]] = []
+    patterns = [each for each in several if isinstance(each, str)]
+    if patterns and not request.job.inputs_as_given:
+        listings.append(inputs.listed(patterns, settings, exclude))
+    for each in several:
+        if isinstance(each, JobTable):
+            listings.append((each.pieces(settings, as_text=issubclass(request.job, LowLevelJob)), []))
+        elif request.job.inputs_as_given:
+            listings.append(inputs.listed([each], settings, exclude))
     files = [file for found, _ in listings for file in found]
     notes = [values.printable(note, keep="") for _, found in listings for note in found]
     weight = inputs.total_weight(files)

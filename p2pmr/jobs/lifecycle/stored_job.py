@@ -10,7 +10,7 @@ from p2pmr.jobs.lifecycle import overwriting, visibility
 from p2pmr.jobs.publishing import open_output, publish, using_output
 from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.job_records import JobRecords
-from p2pmr.jobs.state.records import Limits, MapInput, Phase, Spec, dump, load
+from p2pmr.jobs.state.records import Limits, MapInput, Phase, Published, Spec, dump, load
 from p2pmr.jobs.stores import StoreFull, Stores
 from p2pmr.jobs.stores.folder import FolderFiles
 
@@ -135,14 +135,21 @@ class StoredJob(JobRecords):
         """Return whether the job is done, and its output still holds what it put there."""
         phase = self.phase()
         with using_output(self.spec.output) as output:
-            return (
-                phase.state == "done"
-                and {publish.SUCCESS, *self.part_names(phase)} <= set(output.entries())
-                and output.stamp() == self.commit_of(phase, phase.stage, 0).stamp
-            )
+            if phase.state != "done":
+                return False
+            names = {part for table in self.tables(phase).values() for part in table.parts}
+            held = output.contents() if any("/" in name for name in names) else output.entries()
+            return {publish.SUCCESS, *names, *self.pair_parts(phase)} <= set(
+                held
+            ) and output.stamp() == self.commit_of(phase, phase.stage, 0).stamp
 
-    def part_names(self, done: Phase) -> list[str]:
-        commits = self.commits(done, len(self.spec.stages) - 2).values()
+    def tables(self, done: Phase) -> dict[str, Published]:
+        """Return the side outputs by name, and under the empty name the output itself if it has rows."""
+        return {table.name: table for table in self.commit_of(done, done.stage, 0).published}
+
+    def pair_parts(self, done: Phase) -> list[str]:
+        """Return the names of the parts that hold pairs."""
+        commits = () if "" in self.tables(done) else self.commits(done, len(self.spec.stages) - 2).values()
         return list(publish.parts_by_name(commits, self.spec.settings))
 
     def claim_output(self) -> bool:

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from p2pmr.errors import BadInput
-from p2pmr.jobs.state.records import Commit, Settings
+from p2pmr.jobs.state.records import Blob, Commit, Settings
 
 SUCCESS = "_SUCCESS"
 STAGING = ".p2pmr-"
 """Starts the name of all that a job keeps in its output for the time being."""
-OF_A_JOB = re.compile(rf"{SUCCESS}|part-\d+(\.\w+)?")
-"""The names that a job may publish."""
+OF_A_JOB = re.compile(rf"{SUCCESS}|(_[\w-]+/|([^/=]+=[^/]*/)+)?part-\d+(\.\w+){{0,2}}")
+"""The paths that a job may publish."""
 _SUFFIXES = {None: "", "gzip": ".gz", "bzip2": ".bz2", "zstd": ".zst"}
 
 Fetch = Callable[[int, Path], None]
@@ -29,6 +29,15 @@ class Held(NamedTuple):
 
     size: int
     modified: float
+
+
+class Part(NamedTuple):
+    """A file to publish."""
+
+    blob: Blob | None
+    """Its content in the file store, or None for the empty part of a table with no rows."""
+    finish: Callable[[Path], None] | None = None
+    """Gives the fetched file the schema of all parts, if it has another."""
 
 
 class OutputExists(BadInput):
@@ -141,3 +150,9 @@ def mark_name(job: str) -> str:
 def parts_by_name(commits: Iterable[Commit], settings: Settings) -> dict[str, Commit]:
     suffix = "" if settings.format == "parquet" else _SUFFIXES[settings.compress]
     return {f"part-{number:05}{suffix}": commit for number, commit in enumerate(commits) if commit.part}
+
+
+def table_part(table: str, folder: str, number: int, settings: Settings) -> str:
+    """Return the path in the output of a part with rows. `table` is the name of a side output, or empty."""
+    suffix = "" if settings.format == "parquet" else _SUFFIXES[settings.compress]
+    return f"{table and f'_{table}/'}{folder}part-{number:05}.{settings.table_format}{suffix}"

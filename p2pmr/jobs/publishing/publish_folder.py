@@ -9,6 +9,7 @@ import os
 import shutil
 import stat
 from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,8 +50,9 @@ class FolderOutput(Output):
                     (draft / "new").mkdir(parents=True)
                     (draft / "clearing").mkdir()
                     for number, name in enumerate(names):
+                        _make_folders(draft / "new", name)
                         fetch(number, draft / "new" / name)
-                        _sync(draft / "new" / name)
+                    _sync_all(draft / "new", names)
                     (draft / "new" / SUCCESS).touch()
                     self._check_still_free(job, overwrite)
             except Exception:
@@ -138,6 +140,19 @@ def _swap(output: Path, ready: Path) -> None:
     for name in sorted(os.listdir(new), key=lambda name: name == SUCCESS):
         with suppress(FileNotFoundError):
             (new / name).rename(output / name)
+
+
+def _make_folders(top: Path, name: str) -> None:
+    """Make the folders of a part, but never `top`, whose absence must stop a late publisher."""
+    for folder in reversed(Path(name).parents[:-1]):
+        (top / folder).mkdir(exist_ok=True)
+
+
+def _sync_all(top: Path, names: Sequence[str]) -> None:
+    """Sync the parts and their folders, many at once, which a disk then does together."""
+    folders = {folder for name in names for folder in Path(name).parents[:-1]}
+    with ThreadPoolExecutor(16) as threads:
+        list(threads.map(_sync, [top / name for name in (*names, *map(str, folders))]))
 
 
 def _sync(path: Path) -> None:

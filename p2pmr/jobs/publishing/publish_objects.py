@@ -149,10 +149,11 @@ class ObjectOutput(Output):
         with tempfile.TemporaryDirectory(dir=scratch) as local:
 
             def upload(number: int) -> int:
-                fetch(number, path := Path(local, names[number]))
+                Path(local, str(number)).mkdir()
+                fetch(number, path := Path(local, str(number), names[number].rpartition("/")[2]))
                 size = path.stat().st_size
                 moved = byte_reporter(self._progress, "uploading", path.name, size)
-                self._bucket.upload(self._key(f"{folder}/{path.name}"), path, label, moved)
+                self._bucket.upload(self._key(f"{folder}/{names[number]}"), path, label, moved)
                 path.unlink()
                 return size
 

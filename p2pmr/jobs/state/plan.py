@@ -90,12 +90,13 @@ def resumed(
     return _following(phase, committed, now, state="running", error="", redone={}, **changes)
 
 
-def after_damage(phase: Phase, committed: Collection[int], task: int, message: str, now: float) -> Phase:
-    """Return a phase that redoes `task` of the stage before, and all that follows it.
+def after_damage(
+    phase: Phase, committed: Collection[int], stage: int, task: int, message: str, now: float
+) -> Phase:
+    """Return a phase that redoes `task` of an earlier `stage`, and all that follows it.
 
     The later work cannot be kept, because a second run need not give the same data.
     """
-    stage = phase.stage - 1
     name = f"{stage}/{task}"
     times = phase.redone.get(name, 0) + 1
     if times > phase.limits.attempts:

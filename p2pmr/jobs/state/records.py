@@ -19,8 +19,8 @@ SKIPPED = ("p2pmr", "skipped records")
 T = TypeVar("T")
 
 State = Literal["running", "done", "failed", "cancelled"]
-InputFormat = Literal["lines", "files", "bytes", "jsonl", "csv", "parquet", "blocks"]
-OutputFormat = Literal["text", "jsonl", "parquet"]
+InputFormat = Literal["lines", "files", "bytes", "jsonl", "csv", "parquet", "blocks", "auto"]
+OutputFormat = Literal["text", "csv", "jsonl", "parquet"]
 Compression = Literal["gzip", "bzip2", "zstd"]
 
 
@@ -35,6 +35,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     compress: Compression | None = None
     seed: int = 0
     args: bytes = b"\x80"
+
+    @property
+    def table_format(self) -> str:
+        """The format of rows. Plain text has no columns, so JSON Lines stands in for it."""
+        return "jsonl" if self.format == "text" else self.format
 
 
 class Limits(Struct, frozen=True, kw_only=True):
@@ -125,6 +130,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     """The folders that the job's file puts before and after Python's own."""
     python: str = ""
     """The submitter's minor version."""
+    partition_by: tuple[str, ...] = ()
+    """The columns that become Hive's folders."""
 
 
 class Piece(Struct, frozen=True, array_like=True):
@@ -140,6 +147,10 @@ class Piece(Struct, frozen=True, array_like=True):
     one_line_records: bool = True
     folder_columns: tuple[tuple[str, str | None, str], ...] = ()
     """The name, the text and the type of each of Hive's folder columns, settled from all the job's files."""
+    format: InputFormat | None = None
+    """Its own format, where the job's inputs differ."""
+    schema: bytes | None = None
+    """For a part of another job's output: the schema of that table, or nothing if the part has pairs."""
 
 
 class MapInput(Struct, frozen=True, array_like=True):
@@ -169,6 +180,23 @@ class Opened(Struct, frozen=True, array_like=True):
     """A fingerprint of its content. Empty if the job wrote it."""
 
 
+class Written(Struct, frozen=True, array_like=True):
+    """The rows that a task wrote to the output, whose name is empty, or to a side output."""
+
+    name: str
+    schema: bytes
+    files: dict[str, Blob]
+    """By Hive's folder, which is empty or ends in a slash."""
+
+
+class Published(Struct, frozen=True, array_like=True):
+    """A table in the output."""
+
+    name: str
+    schema: bytes
+    parts: list[str]
+
+
 class Commit(Struct, kw_only=True):
     """The result of an attempt. The first one that is stored for a task in a phase wins."""
 
@@ -181,6 +209,10 @@ class Commit(Struct, kw_only=True):
     part: Blob | None = None
     schema: bytes = b""
     """The schema of a Parquet part."""
+    has_pairs: bool = False
+    """Whether it gave pairs to the output, which must then get no rows."""
+    tables: list[Written] = []
+    published: list[Published] = []
     stamp: int | None = None
     """Tells the output that was published from a later one in the same place."""
     input_stamp: int | None = None
@@ -272,6 +304,8 @@ class Assignment(Struct, frozen=True, kw_only=True):
     limits: Limits
     input: MapInput | None = None
     upstream: list[Commit] = []
+    side_outputs: list[Written] = []
+    """For the publisher, what the stages before `upstream` wrote."""
     suspects: list[tuple[MapInput, int]] = []
     """Inputs of committed map tasks, which must still have these checksums."""
     ranges: list[bytes] = []

@@ -120,10 +120,10 @@ class AttemptLoop:
         assignment = transitions.assignment(job, phase, task, attempt.id)
         self._note(phase=phase.number, task=task, since=attempt.began, activity=title)
         job.note_attempt(phase, attempt)
-        if phase.stage == 0 and job.spec.settings.input_format != "parquet":
+        if phase.stage == 0:
             # Tickets go out in order, so this is most likely the task that this worker takes next.
             for upcoming in job.inputs[task + busy_tasks : task + busy_tasks + 1]:
-                inputs.prefetch(upcoming)
+                inputs.prefetch(upcoming, job.spec.settings)
 
         objection = transitions.objection_to_publishing(job, phase) if stage.kind == "publish" else None
         result, log = Outcome(objection) if objection else self._runner.run(job, assignment, go_on)

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import msgspec
 
+from p2pmr.common import lazy_pandas
 from p2pmr.jobs.state.records import Assignment, Commit, Failure, Spec
 from p2pmr.process import collector
 from p2pmr.process.channel import Channel
@@ -48,6 +49,7 @@ def _serve(parent: Channel) -> None:
     prepare_for_user_code()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # there is a worker for each core already
     collector.collect_rarely()
+    lazy_pandas.install()
     from p2pmr.jobs.attempt_context import Context
     from p2pmr.jobs.attempts import attempt
     from p2pmr.jobs.programs.opened_files import Watcher

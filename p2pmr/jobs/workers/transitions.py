@@ -17,12 +17,15 @@ SHOWN_LOG_BYTES = 2000
 
 
 def assignment(job: StoredJob, phase: Phase, task: int, attempt: str) -> Assignment:
+    kind, side_outputs = job.spec.stages[phase.stage].kind, []
     if phase.stage == 0:
         upstream = []
-    elif job.spec.stages[phase.stage].kind == "map":
+    elif kind == "map":
         upstream = [job.commit_of(phase, phase.stage - 1, task)]
     else:
-        upstream = list(map(_for_readers, job.commits(phase, phase.stage - 1).values()))
+        upstream = [_for_readers(commit, kind) for commit in job.commits(phase, phase.stage - 1).values()]
+    for stage in range(phase.stage - 1) if kind == "publish" else ():
+        side_outputs += [table for commit in job.commits(phase, stage).values() for table in commit.tables]
     return Assignment(
         attempt=attempt,
         stage=phase.stage,
@@ -30,6 +33,7 @@ def assignment(job: StoredJob, phase: Phase, task: int, attempt: str) -> Assignm
         limits=phase.limits,
         input=job.inputs[task] if phase.stage == 0 else None,
         upstream=upstream,
+        side_outputs=side_outputs,
         suspects=_suspects(job, phase, task) if phase.stage == 1 else [],
         ranges=phase.ranges,
     )
@@ -47,10 +51,11 @@ def _suspects(job: StoredJob, phase: Phase, task: int) -> list[edits.Suspect]:
         return []
 
 
-def _for_readers(commit: Commit) -> Commit:
+def _for_readers(commit: Commit, kind: str) -> Commit:
     """Return a commit without what reducers do not need, since every reducer gets every commit."""
     segments = [replace(segment, samples=[]) for segment in commit.segments]
-    return replace(commit, segments=segments, counters={}, timers={})
+    tables = commit.tables if kind == "publish" else []
+    return replace(commit, segments=segments, counters={}, timers={}, tables=tables)
 
 
 def objection_to_publishing(job: StoredJob, phase: Phase) -> Failure | None:
@@ -95,11 +100,11 @@ def after_failure(job: StoredJob, phase: Phase, assignment: Assignment, failure:
         old = [maker for maker, commit in job.commits(phase, 0).items() if commit.version == 1]
         job.open_phase(plan.after_lost_commits(phase, job.committed(phase), 0, old, job.now()))
         return False
-    if failure.damaged and phase.stage:
-        for maker, commit in job.commits(phase, phase.stage - 1).items():
+    for stage in range(phase.stage) if failure.damaged else ():
+        for maker, commit in job.commits(phase, stage).items():
             if failure.damaged.startswith(f"{job.id}/{commit.attempt}/"):
                 job.open_phase(
-                    plan.after_damage(phase, job.committed(phase), maker, failure.message, job.now())
+                    plan.after_damage(phase, job.committed(phase), stage, maker, failure.message, job.now())
                 )
                 return False
     failures = sum(attempt.outcome == "failed" for attempt in job.attempts(f"{phase.number}/{task}/"))

@@ -1,0 +1,101 @@
+"""Sends what a job's last step yields to the writer of pairs or of rows, as its first item shows."""
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from p2pmr.errors import BadInput
+from p2pmr.jobs.adapters.reductions import Sink, as_pair, is_rows
+from p2pmr.jobs.attempt_context import Context
+from p2pmr.jobs.attempts import outputs
+
+if TYPE_CHECKING:
+    from p2pmr.jobs.attempts.table_output import TableOutputs
+
+
+class Tables:
+    """Makes an attempt's `TableOutputs` when it first has a row, so that no other job imports the writers."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._outputs: TableOutputs | None = None
+
+    def outputs(self) -> "TableOutputs":
+        if not self._outputs:
+            from p2pmr.jobs.attempts.table_output import TableOutputs
+
+            self._outputs = TableOutputs(self._context)
+        return self._outputs
+
+    def write(self, name: str, row: Any) -> None:
+        self.outputs().write(name, row)
+
+    def finish(self) -> None:
+        if self._outputs:
+            self._outputs.finish()
+
+
+class Results:
+    """The sink of a task of the last stage. In CSV, a pair is a row with the columns `key` and `value`."""
+
+    def __init__(self, context: Context, tables: Tables) -> None:
+        self._context, self._tables = context, tables
+        self._pairs: Sink | None = None
+        self._add_rows: Callable[[Iterable[Any]], None] | None = None
+
+    def add(self, items: Iterable[Any]) -> None:
+        for first in (items := iter(items)):
+            if self._add_rows or (not self._pairs and is_rows(first)):
+                self._add_rows = self._add_rows or self._tables.outputs().main().add
+                self._add_rows(chain([first], items))
+            else:
+                first = as_pair(first)
+                self._pair_sink().add(chain([first], items))
+
+    def add_columns(self, key: pa.Array, value: pa.Array) -> None:
+        if self._add_rows:
+            raise BadInput(
+                "a job yields either rows or pairs, and this one yielded rows and pairs of columns"
+            )
+        self._pair_sink().add_columns(key, value)
+
+    def finish(self) -> None:
+        context = self._context
+        context.commit.has_pairs = bool(self._pairs)
+        if self._add_rows or context.spec.partition_by or context.settings.format == "csv":
+            self._tables.outputs().main()  # so that the publisher knows of the table, even if it has no rows
+        else:
+            self._pair_sink().finish()
+
+    def _pair_sink(self) -> Sink:
+        if not self._pairs:
+            self._pairs = self._new_pair_sink()
+        return self._pairs
+
+    def _new_pair_sink(self) -> Sink:
+        context = self._context
+        if context.spec.partition_by:
+            raise BadInput('--partition-by needs rows, as in `yield {"day": day, "total": n}`, and not pairs')
+        if context.settings.format == "csv":
+            return _PairsAsRows(self._tables.outputs().main().add)
+        if context.settings.format == "parquet":
+            from p2pmr.jobs.attempts.parquet import ParquetOutput
+
+            return ParquetOutput(context)
+        return outputs.LinesOutput(context)
+
+
+class _PairsAsRows:
+    def __init__(self, add: Callable[[Iterable[Mapping[str, Any]]], None]) -> None:
+        self._add = add
+
+    def add(self, pairs: Iterable[Any]) -> None:
+        self._add({"key": key, "value": value} for key, value in map(as_pair, pairs))
+
+    def add_columns(self, key: pa.Array, value: pa.Array) -> None:
+        self._add([{"key": key, "value": value}])
+
+    def finish(self) -> None:
+        pass
