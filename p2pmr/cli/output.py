@@ -150,7 +150,14 @@ def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
                     "peers",
                     progress.TimeElapsedColumn(),
                 )
-                bar = progress.Progress(*columns, console=console.Console(stderr=True), transient=True)
+                # Items are written to the real streams, for which rich would put stand-ins.
+                bar = progress.Progress(
+                    *columns,
+                    console=console.Console(stderr=True),
+                    transient=True,
+                    redirect_stdout=False,
+                    redirect_stderr=False,
+                )
                 bars.extend((stack.enter_context(bar), bar.add_task("")))
             bars[0].update(bars[1], completed=answered, total=expected)
 

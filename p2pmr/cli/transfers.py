@@ -43,6 +43,7 @@ class TransferBar:
                 "{task.description}",
                 console=console.Console(stderr=True),
                 transient=True,
+                redirect_stdout=False,
             )
             self._stack.enter_context(self._bar).add_task("", total=None)
         for task in self._bar.task_ids:
