@@ -32,6 +32,7 @@ FILES = {
     "a/app.log": '10.0.0.1 - - [01/Mar/2026:10:00:00 +0000] "GET /x HTTP/1.1" 500 1 "-" "curl"\n'
     '10.0.0.1 - - [01/Mar/2026:10:00:01 +0000] "GET /y HTTP/1.1" 200 1 "-" "curl"\nnoise\n',
     "a/rotated": "",
+    "a/wide.csv": "a,b\n1,2\n".encode("utf-16").decode("latin-1"),
     **{f"a/sparse/{n}": '{"level": "error"}\n' * (n == 1) for n in range(10)},
     "a/versions.csv": "v\n1.10\n1.9\n",
     "a/parts/good.csv": "n\n5\n",
@@ -348,6 +349,19 @@ def test_rows_that_the_sample_missed_decide_which_columns_there_are(client):
         client.sql("SELECT count(*) FROM read_json('sparse') WHERE levl = 'error'", on="a")
 
 
+def test_an_empty_table_hides_no_slip_in_the_columns_of_another(client):
+    query = "SELECT count(*) FROM 'orders.csv' o LEFT JOIN read_json('rotated') r ON r.town = o.city WHERE "
+    assert rows(client.sql(query + "amount > 1", on="a")) == [(1,)]
+    with pytest.raises(p2pmr.BadInput, match="did you mean amount"):
+        client.sql(query + "amont > 1", on="a")
+
+
+def test_a_remedy_names_an_option_that_sql_has(client):
+    result = client.sql("SELECT sum(b) FROM 'wide.csv'", on="a", partial=True)
+    assert result.failed["a"].endswith("encoding := 'utf-16'")
+    assert rows(client.sql("SELECT sum(b) FROM read_csv('wide.csv', encoding := 'utf-16')", on="a")) == [(2,)]
+
+
 def test_addresses_are_tested_against_networks(client):
     assert rows(
         client.sql(f"SELECT count(*) FROM {LOG} WHERE in_network(client, '10.0.0.0/31')", on="a")
@@ -355,6 +369,8 @@ def test_addresses_are_tested_against_networks(client):
     pairs = "('10.1.0.1', '10.0.0.0/16'), ('::1', '10.0.0.0/8, ::/64'), ('-', '0.0.0.0/0'), (NULL, '::/0')"
     result = client.sql(f"SELECT in_network(a, n) FROM (VALUES {pairs}) t(a, n)")
     assert rows(result) == [(False,), (True,), (False,), (None,)]
+    with pytest.raises(p2pmr.BadInput, match=r"^'10/8' does not appear"):
+        client.sql("SELECT in_network('10.0.0.1', '10/8')")
 
 
 def test_all_varchar_keeps_each_cell_as_it_is_written(client):

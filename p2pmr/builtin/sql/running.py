@@ -18,6 +18,7 @@ from p2pmr.tables import ipc, sql
 from p2pmr.tables.account import FILTERED, USED, Account
 from p2pmr.tables.scan import scan
 from p2pmr.tables.source import Source, TooNarrow
+from p2pmr.tables.sql.sources import with_options
 from p2pmr.tables.system.table import Peer
 
 COPIES = 6
@@ -54,11 +55,14 @@ def own_part(ctx: p2pmr.Context) -> Any:
     except settling.NeedsWholeFiles:
         return Part(widening=settling.widened(ctx)).saved()
     except BadInput as error:
-        return Part(refusal=str(error)).saved()
+        return Part(refusal=with_options(str(error))).saved()
     try:
         return (Part() if ctx.map_arg.explain else _mapped(ctx, plan)).saved()
     except TooNarrow as error:
         return Part(widening=settling.widened(ctx, str(error))).saved()
+    finally:
+        for messages in (ctx.reader.unreadable, ctx.reader.notes):
+            messages[:] = map(with_options, messages)
 
 
 def merge_parts(ctx: p2pmr.Context, acc: Any, value: Any) -> Any:

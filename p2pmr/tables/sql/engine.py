@@ -167,4 +167,4 @@ def _translated() -> Iterator[None]:
                 "the query needs more memory than its limit; filter more rows, group by fewer values, "
                 "or use approx_count_distinct and approx_quantile"
             ) from None
-        raise BadInput(re.sub(r"^[\w ]+ Error: ", "", text)) from None
+        raise BadInput(re.sub(r"^[\w ]+ Error: (Python exception .*? UDF: \w+: )?", "", text)) from None

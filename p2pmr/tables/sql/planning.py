@@ -83,9 +83,8 @@ def _bound(statement: Statement, schemas: Mapping[Source, pa.Schema], binder: Bi
     for _ in range(_MAX_ASSUMED):
         query = preparing.with_scans(statement, schemas, binder)
         for name, scan in binder.scans.items():
-            if (
-                scan.source in empty and schemas[scan.source]
-            ):  # a row that the sample missed has the real ones
+            # A row that the sample missed must show its real columns.
+            if scan.source in empty and schemas[scan.source]:
                 binder.scans[name] = replace(scan, all_columns=True)
         try:
             return query, _bind(query, binder)
@@ -93,7 +92,11 @@ def _bound(statement: Statement, schemas: Mapping[Source, pa.Schema], binder: Bi
             tables = {statement.scans[name].name: scan.columns for name, scan in binder.scans.items()}
             error = explained(cause, tables, scopes.mentioned(statement.tree))
         if isinstance(error, UnknownColumn):
-            source = next((each for each in empty if error.name not in schemas[each].names), None)
+            # Beside other tables, a bare name may be a slip for one of theirs.
+            owners = schemas if len(empty) == len(schemas) else _qualifying(statement, error.name)
+            source = next(
+                (each for each in empty if each in owners and error.name not in schemas[each].names), None
+            )
             if source is None:
                 break
             schemas = {**schemas, source: schemas[source].append(pa.field(error.name, pa.null()))}
@@ -102,6 +105,18 @@ def _bound(statement: Statement, schemas: Mapping[Source, pa.Schema], binder: Bi
         else:
             break
     raise error
+
+
+def _qualifying(statement: Statement, column: str) -> set[Source]:
+    """Return the sources whose alias stands before `column` in the query."""
+    nodes = list(syntax.walk(statement.tree))
+    paths = [syntax.path_of(node)[:2] for node in nodes if node.get("class") == "COLUMN_REF"]
+    tables = (node for node in nodes if syntax.is_table(node, SCAN))
+    return {
+        statement.scans[t["table_name"]].source
+        for t in tables
+        if [t["alias"].lower(), column.lower()] in paths
+    }
 
 
 def _bind(query: Node, binder: Binder) -> Columns:

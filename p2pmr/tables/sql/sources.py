@@ -135,6 +135,15 @@ def unknown_table(name: str, others: Iterable[str] = ()) -> BadInput:
     return BadInput(f"unknown table {name!r}{nearest(name, known)} The tables: {', '.join(shown)}.")
 
 
+def with_options(message: str) -> str:
+    """Return a reader's message with its flags, such as --encoding utf-16, as the options of a table."""
+
+    def option(flag: re.Match[str]) -> str:
+        return f"{flag[1]} := '{value}'" if (value := flag[2] or flag[3]) else f"the option {flag[1]}"
+
+    return re.sub(r"(?<!\S)--(delimiter|encoding|exclude|time)\b(?: '([^']+)'| (utf-16))?", option, message)
+
+
 def nearest(name: str, known: Collection[str]) -> str:
     """Return the end of a sentence about an unknown name, with the known ones that are most like it."""
     spelled = {each.lower(): each for each in known}
