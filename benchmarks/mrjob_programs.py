@@ -75,6 +75,31 @@ BYTES_BY_CLIENT = """
     def reducer(self, client, sizes):
         yield client, str(sum(map(int, sizes)))
 """
+FILTERED = """
+    def mapper_pre_filter(self):
+        return "grep -i e"
+"""
+RAW_WORD_COUNT = """
+    def mapper_raw(self, path, uri):
+        with open(path, errors="replace") as file:
+            for line in file:
+                for word in WORDS(line.lower()):
+                    yield word, 1
+
+    def reducer(self, word, counts):
+        yield word, sum(counts)
+"""
+COMMANDS = """
+    def mapper_cmd(self):
+        return ["tr", " ", "\\n"]
+
+    def reducer_cmd(self):
+        return "uniq -c"
+"""
+FILTERED_SUMS = """
+    def reducer_pre_filter(self):
+        return "grep -v e"
+"""
 PICKLED = "    INTERNAL_PROTOCOL = protocol.PickleProtocol\n"
 
 
@@ -95,6 +120,15 @@ def works():
         ("tuple values by `PickleProtocol`, 10 MB", PICKLED + MEAN_PLACE, [start_of(text, 10)], "local"),
         ("`RawProtocol`, 100 MB of log", BYTES_BY_CLIENT, [start_of(access_log(200, 2), 100)], "local"),
         ("word count, 10 MB in gzip", WORD_COUNT, [gzip.compress(start_of(text, 10), 1)], "local"),
+        ("word count after `mapper_pre_filter`, 10 MB", FILTERED + WORD_COUNT, [start_of(text, 10)], "local"),
+        (
+            "word count with `reducer_pre_filter`, 10 MB",
+            FILTERED_SUMS + WORD_COUNT,
+            [start_of(text, 10)],
+            "local",
+        ),
+        ("word count by `mapper_raw`, 4 files, 8 MB", RAW_WORD_COUNT, [start_of(text, 2)] * 4, "local"),
+        ("`mapper_cmd` and `reducer_cmd`, 30 MB", COMMANDS, [start_of(text, 30)], "local"),
         ("word count, 30 small files", WORD_COUNT, small, "local"),
         ("word count, 1 KB", WORD_COUNT, [start_of(text, 0.001)], "local"),
         ("word count, 1 KB", WORD_COUNT, [start_of(text, 0.001)], "inline"),
@@ -105,7 +139,7 @@ def timed(package, body, runner, scratch, runs):
     """The median seconds, and the printed lines. mrjob prints its parts in no set order."""
     program = scratch / "program.py"
     program.write_text(HEAD.format(package=package) + body + TAIL)
-    command = [sys.executable, program, "-r", runner, "--no-conf", scratch / "input"]
+    command = [sys.executable, program, "-r", runner, "--no-conf", *sorted((scratch / "input").iterdir())]
     os.sync()  # or one contestant waits for what the other wrote
     seconds = time_command(command, scratch / "stdout", runs)
     return seconds, sorted((scratch / "stdout").read_bytes().splitlines())

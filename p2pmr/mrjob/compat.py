@@ -9,6 +9,7 @@ from p2pmr.errors import BadInput
 from p2pmr.jobs.streaming.properties import names_of, new_name
 
 REDUCERS = "mapreduce.job.reduces"
+PARTITIONER = "mapred.partitioner.class"
 _HADOOP_PREFIXES = (
     *("mapreduce.", "mapred.", "map.", "stream.", "num.key.", "yarn.", "dfs.", "fs.", "io."),
     *("textinputformat.", "key.value.separator.", "reduce.output.key.", "tmpfiles", "tmparchives"),

@@ -17,10 +17,9 @@ from p2pmr.mrjob.definition import JobDefinition
 from p2pmr.mrjob.launch import Prepared, StepPlan, protocols
 from p2pmr.mrjob.protocol import ValueOnly
 
-_KEY_FIELDS = "stream.num.map.output.key.fields"
 _SORTED_VALUES = {
-    _KEY_FIELDS: "2",
-    "mapred.partitioner.class": "KeyFieldBasedPartitioner",
+    "stream.num.map.output.key.fields": "2",
+    compat.PARTITIONER: "KeyFieldBasedPartitioner",
     "mapreduce.partition.keypartitioner.options": "-k1,1",
 }
 _ALL_FIELDS = Cut(fields=1 << 30)
@@ -40,7 +39,7 @@ def applied(job: JobDefinition, prepared: Prepared) -> Prepared:
     steps, plans, in_lines = [], [], False
     for number, (plan, given) in enumerate(zip(launch.plans, prepared.for_hadoop, strict=True)):
         step, plain = (_translated(job, plan, each, shipped) for each in (given, {}))
-        sets_keys = _differ(step.config, plain.config, _OF_KEYS)
+        sets_keys = compat.PARTITIONER in given or _differ(step.config, plain.config, _OF_KEYS)
         sets_text = _differ(step.config, plain.config, _OF_TEXT)
         hooks = plan.commands.keys() - ([] if number else ["mapper_pre_filter"])
         in_lines |= bool(sets_keys or sets_text or hooks or (plan.reducers == 0 and plan.shuffles))

@@ -131,7 +131,7 @@ def _steps(job: JobDefinition) -> list[MRStep]:
 
 def _properties(job: JobDefinition, step: MRStep, number: int) -> dict[str, str]:
     classes = {
-        "mapred.partitioner.class": job.partitioner(),
+        compat.PARTITIONER: job.partitioner(),
         "mapred.input.format.class": None if number else job.hadoop_input_format(),
     }
     properties = compat.combined(classes, job.jobconf(), job.options.jobconf, step["jobconf"] or {})

@@ -105,7 +105,7 @@ class LineAttempt(FilteringAttempt):
         texts = chain.from_iterable(self._mapped())
         if context.stage.partitions:
             combiner = partial(self._combined, config) if self._plan.combines and self._plan.reduces else None
-            shuffling.write(context, config, rows.parsed(texts, config.map_output), combiner)
+            shuffling.write(context, config, rows.tallied_in_order(texts, config.map_output), combiner)
         else:
             self._write(texts, self._config.map_output)
 

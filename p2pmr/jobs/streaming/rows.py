@@ -53,8 +53,7 @@ def tallied(texts: Iterable[bytes], rule: Cut, room: int) -> Iterator[Records]:
     held: list[pa.StructArray] = []
     size = 0
     for lines in map(_ended_lines, texts):
-        sample = lines[:_SAMPLE_LINES]
-        if len(sample.unique()) > 0.8 * len(sample):
+        if not _repeats(lines):
             yield from _cut(lines, np.ones(len(lines), np.int64), rule)
             continue
         held.append(tally := lines.value_counts())
@@ -63,6 +62,27 @@ def tallied(texts: Iterable[bytes], rule: Cut, room: int) -> Iterator[Records]:
             held, size = [], 0
     if held:
         yield from _cut(*_summed(held), rule)
+
+
+def tallied_in_order(texts: Iterable[bytes], rule: Cut) -> Iterator[Records]:
+    """Yield records in which each key's values keep their order.
+
+    Equal lines are counted within a text if none of its keys has two different values.
+    """
+    for lines in map(_ended_lines, texts):
+        if len(lines) and _repeats(lines):
+            distinct, counts = lines.value_counts().flatten()
+            keys, values = fields.cut(distinct, rule)
+            if len(keys.unique()) == len(keys):
+                yield Records(keys, values, np.from_dlpack(counts))
+                continue
+        yield from _cut(lines, np.ones(len(lines), np.int64), rule)
+
+
+def _repeats(lines: pa.Array) -> bool:
+    """Say whether enough of the first lines are equal to make counting them worth while."""
+    sample = lines[:_SAMPLE_LINES]
+    return len(sample.unique()) <= 0.8 * len(sample)
 
 
 def _ended_lines(text: bytes) -> pa.Array:

@@ -174,3 +174,10 @@ def test_refusals_name_the_option(words, named, status):
     with pytest.raises(BadInput, match=named) as refusal:
         translated(*words.split())
     assert refusal.value.exit_status == status
+
+
+def test_counting_equal_lines_keeps_the_order_of_a_key_s_values():
+    texts = [b"a\t1\nb\t2\n" * 9, b"a\t2\na\t1\n" * 9, b""]
+    counted, kept = rows.tallied_in_order(texts, Cut())
+    assert (counted.values.to_pylist(), counted.counts.tolist()) == ([b"1", b"2"], [9, 9])
+    assert kept.values.to_pylist() == [b"2", b"1"] * 9
