@@ -79,9 +79,12 @@ def files(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def web_host(files):
+def web_host(files, tmp_path_factory):
+    own_folder = "env", "-C", tmp_path_factory.mktemp("web01")  # where a copy with a relative DEST goes
     with Fleet() as fleet:
-        yield fleet.start("web01", "--tag", "role=web", "--allow-exec", "--data-dir", files).address
+        yield fleet.start(
+            "web01", "--tag", "role=web", "--allow-exec", "--data-dir", files, prefix=own_folder
+        ).address
 
 
 @pytest.fixture
