@@ -20,7 +20,7 @@ from p2pmr.jobs.attempts import outputs, reading
 from p2pmr.jobs.attempts.reporter import PREFIX, Reporter
 from p2pmr.jobs.job import Job
 from p2pmr.jobs.state.records import Piece
-from p2pmr.jobs.streaming.task_properties import task_properties
+from p2pmr.jobs.streaming.task_properties import input_properties, task_properties
 from p2pmr.mrjob import compat, counters, pair_codecs, writers
 from p2pmr.mrjob.definition import JobDefinition, RunningAttempt
 from p2pmr.mrjob.launch import Launch, protocols
@@ -206,12 +206,13 @@ class Attempt:
     def _enter(self, role: str) -> None:
         """Give this process the environment and the folder that mrjob gives a task."""
         launch = self._launch
-        for name in chain(_OF_INPUT, *(plan.environment for plan in launch.plans)):
-            os.environ.pop(name, None)
-        facts = task_properties(self._context, self._piece)
-        facts["mapreduce.task.ismap"] = str(role != "reducer").lower()
-        if self._piece:
-            facts["mapreduce.map.input.file"] = qualified(self._piece.file.name, "file://", launch.folder)
+        if JobDefinition._attempt is not self._attempt:
+            for name in chain(_OF_INPUT, *(plan.environment for plan in launch.plans)):
+                os.environ.pop(name, None)
+            os.environ.update(compat.variables(task_properties(self._context)))
+        facts = {"mapreduce.task.ismap": str(role != "reducer").lower()}
+        if piece := self._piece:
+            facts |= input_properties(piece, qualified(piece.file.name, "file://", launch.folder))
         os.environ.update(compat.variables(facts) | dict(self._plan.environment))
         if JobDefinition._attempt is None and self._folder:
             os.chdir(self._folder)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from p2pmr.errors import BadInput
@@ -57,5 +58,6 @@ def reducers(properties: Mapping[str, str]) -> int | None:
     return None if given is None else int(given)
 
 
+@cache
 def _variable(name: str) -> str:
     return re.sub("[.=]", "_", name)

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
+from p2pmr.files.urls import qualified
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts.outputs import LinesOutput
 from p2pmr.jobs.shuffle import sorting
@@ -13,7 +14,7 @@ from p2pmr.jobs.streaming import aggregate, map_input, properties, rows, shuffli
 from p2pmr.jobs.streaming.job_config import JobConfig
 from p2pmr.jobs.streaming.rows import Records
 from p2pmr.jobs.streaming.scripts import Scripts
-from p2pmr.jobs.streaming.task_properties import task_properties
+from p2pmr.jobs.streaming.task_properties import input_properties, task_properties
 
 FRAMEWORK = "Map-Reduce Framework"
 
@@ -22,7 +23,10 @@ class Attempt:
     def __init__(self, context: Context, config: JobConfig, side_files: Mapping[str, str]) -> None:
         self._context, self._config, self._commit = context, config, context.commit
         self._pieces = context.assignment.input.pieces if context.assignment.input else []
-        facts = task_properties(context, None if config.packs_files else next(iter(self._pieces), None))
+        facts = task_properties(context)
+        if self._pieces and not config.packs_files:
+            (piece,) = self._pieces
+            facts |= input_properties(piece, qualified(piece.file.name))
         environment = properties.exported(config.properties | facts) | config.environment
         self._scripts = Scripts(context, config, side_files, environment, self._count_for_script)
 

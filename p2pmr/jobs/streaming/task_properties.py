@@ -7,8 +7,7 @@ from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.state.records import Piece
 
 
-def task_properties(context: Context, piece: Piece | None) -> dict[str, str]:
-    """Return the properties of an attempt, and of the piece of input that it reads, if it reads one."""
+def task_properties(context: Context) -> dict[str, str]:
     spec, assignment, is_map = context.spec, context.assignment, context.stage.kind == "map"
     maps = next(stage for stage in spec.stages if stage.step == context.stage.step)
     day, time, unique = spec.id.split("-")
@@ -24,10 +23,15 @@ def task_properties(context: Context, piece: Piece | None) -> dict[str, str]:
         "mapreduce.task.ismap": str(is_map).lower(),
         "mapreduce.output.fileoutputformat.outputdir": qualified(os.fsdecode(spec.output)),
     }
-    if piece:
-        # Hadoop's splits own the line that starts at their end, so their edges are a byte earlier.
-        start, size = max(0, piece.start - 1), piece.file.size or 0
-        end = size if piece.end is None or piece.end == size else piece.end - 1
-        found["mapreduce.map.input.file"] = qualified(piece.file.name)
-        found["mapreduce.map.input.start"], found["mapreduce.map.input.length"] = start, end - start
     return {name: str(value) for name, value in found.items()}
+
+
+def input_properties(piece: Piece, url: str) -> dict[str, str]:
+    # Hadoop's splits own the line that starts at their end, so their edges are a byte earlier.
+    start, size = max(0, piece.start - 1), piece.file.size or 0
+    end = size if piece.end is None or piece.end == size else piece.end - 1
+    return {
+        "mapreduce.map.input.file": url,
+        "mapreduce.map.input.start": str(start),
+        "mapreduce.map.input.length": str(end - start),
+    }
