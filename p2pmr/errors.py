@@ -103,6 +103,12 @@ class ItemError(Error):
         return ItemError, (self._text, self.index, self.item, self.error)
 
 
+class JobPartial(JobFailed):
+    """A job with `keep_going` published the results of some tasks only. `job` is its handle."""
+
+    job: Any = None
+
+
 class UnknownJob(BadInput):
     """The store has no job with this id."""
 

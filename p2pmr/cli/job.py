@@ -10,7 +10,7 @@ import click
 from p2pmr.cli import job_loading, job_options, options, peer_options
 from p2pmr.cli.job_following import follow, run_and_exit
 from p2pmr.cli.job_options import job_id, store
-from p2pmr.errors import BadInput
+from p2pmr.errors import BadInput, JobPartial
 
 if TYPE_CHECKING:
     from p2pmr.jobs.handle import JobHandle
@@ -107,6 +107,30 @@ def resume(id: str, store: str | None, as_json: bool, **where: Any) -> int:
 
 @job.command()
 @job_id
+@click.argument("name", metavar="[JOB]", required=False)
+@job_options.changed_limits
+@store
+@job_options.engine
+@options.as_json
+def retry(id: str, name: str | None, store: str | None, as_json: bool, **given: Any) -> NoReturn:
+    """Run a job's failed tasks again, with its code and side files as they are now.
+
+    What depends on them is redone, and the whole output is published. JOB names the code if it has moved.
+    """
+
+    def retried() -> "JobHandle":
+        from p2pmr.jobs.lifecycle import retrying
+
+        handle = _handle(id, store)
+        with job_loading.protecting_the_command():
+            retrying.retry(handle.stored_job, name, given, partial(click.echo, err=True))
+        return handle
+
+    run_and_exit(_take_placement(given), retried, as_json)
+
+
+@job.command()
+@job_id
 @store
 def logs(id: str, store: str | None) -> None:
     """Print what each attempt printed, and why it failed."""
@@ -120,18 +144,21 @@ def logs(id: str, store: str | None) -> None:
 @store
 @click.option("--side-output", metavar="NAME", default="", help="Print this side output instead.")
 def output(id: str, store: str | None, side_output: str) -> None:
-    """Print the output of a job that is done. Rows are printed as CSV."""
+    """Print the output of a job, with rows as CSV. The exit status is 1 if it is partial."""
     from p2pmr.values import printable
 
-    text = _handle(id, store).side_output(side_output).text()
-    if not sys.stdout.isatty():
+    handle = _handle(id, store).accept_partial()
+    phase, text = handle.stored_job.phase(), handle.side_output(side_output).text()
+    if sys.stdout.isatty():
+        import codecs
+
+        for piece in codecs.iterdecode(text, "utf-8", "surrogateescape"):
+            click.echo(printable(piece), nl=False)
+    else:
         sys.stdout.buffer.writelines(text)
         sys.stdout.buffer.flush()
-        return
-    import codecs
-
-    for piece in codecs.iterdecode(text, "utf-8", "surrogateescape"):
-        click.echo(printable(piece), nl=False)
+    if phase.state == "partial":
+        raise JobPartial(f"this output is partial: {phase.error}")
 
 
 @job.command()

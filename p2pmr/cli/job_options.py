@@ -80,9 +80,9 @@ definition = _all(
     click.option(
         "--side-file",
         "side_files",
-        metavar="FILE",
+        metavar="PATH",
         multiple=True,
-        help="Send a file with the job. May repeat.",
+        help="Send a file or folder with the job. May repeat.",
     ),
     click.option("--seed", metavar="N", type=int, default=0, help="Changes self.seed and self.random."),
     click.option(
@@ -116,6 +116,13 @@ definition = _all(
     ),
     store,
     options.as_json,
+)
+
+changed_limits = _all(
+    click.option("--keep-going/--no-keep-going", default=None, help="[default: as before]"),
+    click.option("--attempts", metavar="N", type=int, help="[default: as before]"),
+    click.option("--task-timeout", metavar="SECONDS", type=float, help="[default: as before]"),
+    click.option("--memory", metavar="BYTES", help="[default: as before]"),
 )
 
 engine = _all(

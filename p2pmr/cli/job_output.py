@@ -11,6 +11,7 @@ import click
 from p2pmr import values
 from p2pmr.jobs import status
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
+from p2pmr.jobs.state import partial
 
 SHOWN_ROWS = 16
 
@@ -23,6 +24,7 @@ def show_end(found: status.JobStatus) -> None:
     last = found.phases[-2]
     records = sum(task.records_out for task in last.done)
     lines = [f"  {group}: {name} = {count:,}" for group, name, count in _counters(found)]
+    lines += filter(None, [found.older_code])
     lines.append(
         f"job {found.id} is done after {found.elapsed:.1f} s: "
         f"{_counted(records, 'record')} in {_counted(last.total, 'part')} in {found.output}"
@@ -35,9 +37,11 @@ def show_status(found: status.JobStatus, in_full: bool) -> None:
     click.echo(values.printable(f"output: {found.output}"))
     if found.state == "running" and not found.workers:
         click.echo(f"no worker is at work on it; start `p2pmr worker` or `p2pmr job resume {found.id}`")
-    for line in found.notes + found.refusals:
+    for line in filter(None, [*found.notes, found.older_code, *found.refusals]):
         click.echo(values.printable(line, keep=""))
-    if found.error:
+    if found.failed and (in_full or found.state != "partial"):
+        click.echo(values.printable(partial.report(found.id, found.failed, in_full=in_full)))
+    if found.error and not (in_full and found.state == "partial"):
         click.echo(values.printable(found.error))
 
     outcomes = [

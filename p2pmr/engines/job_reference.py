@@ -71,6 +71,7 @@ def _found(reference: JobReference) -> StoredJob:
     try:
         job = StoredJob(open_stores(store), reference.job)
         job.phase()
+        job.follows_retries = False  # or code could change after it was verified
     except UnknownJob:
         raise CannotWork(f"the store {job.stores.url} is another one here; {_SHARE_STORE}") from None
     except Error as error:

@@ -18,6 +18,10 @@ Suspect = tuple[MapInput, int]
 """A task's input that may have been edited, and the checksum that it had."""
 
 
+class Edited(BadInput):
+    """An input was edited after a map task had read it."""
+
+
 def can_be_edited(task: MapInput) -> list[Piece]:
     """Return the task's pieces that are on a disk. An object's version shows every change to it."""
     return [piece for piece in task.pieces if piece.file.size and not piece.file.is_object]
@@ -83,4 +87,4 @@ def check(found: Iterable[Suspect], settings: Settings, tick: Callable[[], None]
         except BadInput:
             continue
         if now != before:
-            raise inputs.changed(f"the input ({inputs.describe(task, settings)})")
+            raise Edited(*inputs.changed(f"the input ({inputs.describe(task, settings)})").args)

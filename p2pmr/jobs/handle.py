@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING
 
 from p2pmr import values
 from p2pmr.common import logs
@@ -12,8 +13,12 @@ from p2pmr.jobs.lifecycle import resuming
 from p2pmr.jobs.lifecycle.job_table import JobTable
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.signals import exiting_on_signals
+from p2pmr.jobs.state import partial
 from p2pmr.jobs.stores import Location, Stores, open_stores
 from p2pmr.jobs.workers.engine import Bundle, Engine, OneOrMore, Placement, Watch
+
+if TYPE_CHECKING:
+    from p2pmr.jobs.programs.code import Named
 
 LOOK_SECONDS = 2.0
 """How often a wait looks for hosts that cannot work on the job."""
@@ -48,7 +53,8 @@ class JobHandle(JobTable):
     def wait(self, timeout: float | None = None, *, watch: Watch = None) -> "JobHandle":
         """Wait for the job to end.
 
-        Raises JobFailed if it failed or was cancelled, and TimeoutError if it is still running.
+        Raises JobFailed if it failed or was cancelled, JobPartial if its output lacks failed tasks, and
+        TimeoutError if it is still running.
         """
         began, watch = time.monotonic(), self._with_warnings(watch, if_no_worker=True)
         while (phase := self.stored_job.phase()).state == "running":
@@ -59,6 +65,8 @@ class JobHandle(JobTable):
             time.sleep(min(0.2, 0.005 + waited / 20))
         self._warn_once(self.stored_job.refusals())
         self.stored_job.clean_up()
+        if phase.state == "partial":
+            raise self._partial(f"job {self.id} is partial: {phase.error}")
         if phase.state == "failed":
             raise JobFailed(f"job {self.id} failed: {phase.error}")
         if phase.state == "cancelled":
@@ -85,6 +93,44 @@ class JobHandle(JobTable):
 
         placement = Placement(engine, workers, address, on, bundle)
         return launch.run(placement, resumed, lambda _, chosen: self.finish_with(chosen, watch), warm=0)
+
+    def retry(
+        self,
+        job: "Named | None" = None,
+        *,
+        keep_going: bool | None = None,
+        attempts: int | None = None,
+        task_timeout: float | None = None,
+        memory: int | str | None = None,
+        workers: int | None = None,
+        engine: str = "local",
+        address: OneOrMore = None,
+        on: OneOrMore = None,
+        bundle: Bundle = None,
+        watch: Watch = None,
+    ) -> "JobHandle":
+        """Run the failed and unfinished tasks with the code as it is now, and publish the whole output.
+
+        `job` is a class or file to use in place of the job's own. An option left at None stays as it was.
+        """
+        limits = {
+            "keep_going": keep_going,
+            "attempts": attempts,
+            "task_timeout": task_timeout,
+            "memory": memory,
+        }
+
+        def retried() -> JobHandle:
+            from p2pmr.jobs.lifecycle import retrying
+
+            retrying.retry(self.stored_job, job, limits, logs.warning)
+            return self
+
+        placement = Placement(engine, workers, address, on, bundle)
+        launch.run(placement, retried, lambda _, chosen: self.finish_with(chosen, watch))
+        if note := partial.older_code_note(self.stored_job.spec.stages, self.stored_job.phase()):
+            logs.warning(f"job {self.id}: {note}")
+        return self
 
     def finish_with(self, engine: Engine, watch: Watch = None) -> "JobHandle":
         """Have `engine` work on the job until it ends. Only a cluster goes on after an interrupt."""
@@ -155,4 +201,4 @@ class JobHandle(JobTable):
 
     def side_output(self, name: str) -> JobTable:
         """Return a side output, which is read as the output is. One that got no row is empty."""
-        return JobTable(self.stored_job, name.removeprefix("_"))
+        return JobTable(self.stored_job, name.removeprefix("_"), self._accepts_partial)

@@ -19,7 +19,7 @@ from p2pmr.jobs.lifecycle.job_request import Paths, Request
 from p2pmr.jobs.lifecycle.job_table import as_data_frame
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.options import Options
-from p2pmr.jobs.programs import code, program
+from p2pmr.jobs.programs import code, side_files
 from p2pmr.jobs.state.records import Assignment, Code
 from p2pmr.jobs.stores import open_stores
 from p2pmr.jobs.transfers import Damaged
@@ -62,7 +62,7 @@ class InlineRunner:
             context = Context(job.spec, assignment, job.files, Path(scratch))
             try:
                 return Outcome(
-                    attempt.run(context, self._job, program.side_files(job.spec, job.files, Path(scratch)))
+                    attempt.run(context, self._job, side_files.fetch(job.spec, job.files, Path(scratch)))
                 )
             except Damaged as error:
                 return Outcome(attempt.failure(context, error))

@@ -90,7 +90,7 @@ class Options:
             format=_one_of(self.format, OutputFormat, "output format"),
             compress=_one_of(self.compress, Compression, "compression") if self.compress else None,
             seed=self.seed,
-            args=values.encode(_arguments(job.args, self.args), values.MAX_ARGUMENT_BYTES, sort_sets=True),
+            args=encoded_arguments(job, self.args),
         )
 
 
@@ -98,6 +98,10 @@ def _one_of(given: str, choices: Any, what: str) -> Any:
     if given not in get_args(choices):
         raise BadInput(f"unknown {what} {given!r}: use {', '.join(get_args(choices))}")
     return given
+
+
+def encoded_arguments(job: type[Job], given: Mapping[str, Any]) -> bytes:
+    return values.encode(_arguments(job.args, given), values.MAX_ARGUMENT_BYTES, sort_sets=True)
 
 
 def _arguments(declared: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

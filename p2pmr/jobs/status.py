@@ -9,7 +9,8 @@ from msgspec import Struct, to_builtins
 
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.programs import code
-from p2pmr.jobs.state.records import Attempt, Commit, State
+from p2pmr.jobs.state import partial
+from p2pmr.jobs.state.records import Attempt, Commit, FailedTask, State
 
 
 class TaskStatus(Struct):
@@ -48,6 +49,10 @@ class JobStatus(Struct):
     attempts: list[Attempt]
     refusals: list[str]
     """Which hosts leave the job to others, and why."""
+    failed: list[FailedTask]
+    """The tasks that --keep-going has given up."""
+    older_code: str
+    """Says which results a retry kept from older code, if any."""
 
     def as_dict(self) -> dict[str, Any]:
         """Return the status as plain dicts and lists, as `p2pmr job status --json` prints it."""
@@ -93,12 +98,16 @@ def status(job: StoredJob) -> JobStatus:
         },
         timers=_summed(commit.timers for commit in winners),
         phases=[
-            PhaseStatus(stage.title, stage.tasks, [_task(*item) for item in done.items()])
+            PhaseStatus(
+                stage.title, stage.tasks, [_task(*item) for item in done.items() if not item[1].failed]
+            )
             for stage, done in zip(spec.stages, commits, strict=True)
         ],
         workers=[WorkerStatus(w.name, w.pid, w.activity, now - w.since if w.since else 0.0) for w in workers],
         attempts=_settled(job.attempts(), winners, {worker.name for worker in workers}),
         refusals=job.refusals(),
+        failed=partial.failed_tasks(winners),
+        older_code=partial.older_code_note(spec.stages, phase),
     )
 
 

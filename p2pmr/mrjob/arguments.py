@@ -29,6 +29,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("-D", "--jobconf", action=_Assign, default={}, metavar="KEY=VALUE", help="a job property")
     add("--cmdenv", action=_Assign, default={}, metavar="KEY=VALUE", help="a variable for the tasks")
     add("--local-tmp-dir", help="where standard input and the output to print are kept meanwhile")
+    add("--keep-going", action="store_true", help="if tasks fail, keep the others' results in -o")
+    add("--no-second-attempts", action="store_true", help="never run a slow task on a second worker")
     add("--no-conf", action="store_true", help="run although there is an mrjob.conf, which is never read")
     add("-q", "--quiet", action="store_true", help="report only errors")
     add("-v", "--verbose", action="store_true", help="report the job's id too")

@@ -1,17 +1,21 @@
 """Presents an mrjob program to the engine as a job, and divides its work."""
 
 import math
+import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 
+from p2pmr.common import loading
 from p2pmr.jobs import inputs
 from p2pmr.jobs.attempts import low_level_job
-from p2pmr.jobs.job import Step
+from p2pmr.jobs.job import Job, Step
+from p2pmr.jobs.programs import imports, pickling
 from p2pmr.jobs.state import plan
-from p2pmr.jobs.state.records import MapInput, Piece, Settings
-from p2pmr.mrjob.launch import Launch
+from p2pmr.jobs.state.records import Code, MapInput, Piece, Settings
+from p2pmr.mrjob.launch import Launch, renewed
 
 if TYPE_CHECKING:
     from p2pmr.jobs.attempt_context import Context
@@ -49,6 +53,18 @@ class EngineJob(low_level_job.LowLevelJob):
             else Step(mapper=self.attempt)
             for step in self.launch.plans
         ]
+
+    @classmethod
+    def renewed(cls, code: Code, args: dict[str, Any]) -> tuple[type[Job], Code, dict[str, Any]]:
+        source, root = loading.read(Path(os.fsdecode(code.path))), Path(os.fsdecode(code.root))
+        cls.launch = renewed(cls.launch, source)
+        if code.root:
+            code = imports.with_imports(code, root, source.code, cls.__module__.rpartition(".")[0])
+        return (
+            cls,
+            msgspec.structs.replace(code, body=pickling.pickled(cls), digest=pickling.digest(cls)),
+            args,
+        )
 
     def map_inputs(self, files: Sequence[Piece], settings: Settings) -> list[MapInput]:
         """Return the input of each map task.

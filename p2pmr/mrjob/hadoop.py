@@ -98,6 +98,8 @@ def _options(steps: Sequence[Translated], properties: Sequence[Mapping[str, str]
     """Return the engine's options that properties set. Limits hold for all steps, so the widest wins."""
     given = {name for step in properties for name in step}
     options: dict[str, Any] = {"compress": steps[-1].options.compress}
+    if not all(step.options.second_attempts for step in steps):
+        options["second_attempts"] = False
     if any(name.endswith(".maxattempts") for name in given):
         options["attempts"] = max(step.options.attempts for step in steps)
     if "mapreduce.task.timeout" in given:

@@ -1,5 +1,6 @@
 """Checks what a program asks for, and puts it in a form that can be sent to workers."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -95,6 +96,28 @@ def prepared(job: JobDefinition) -> Prepared:
     return Prepared(launch, files, list(map(compat.for_hadoop, properties)))
 
 
+def renewed(launch: Launch, source: loading.SourceFile) -> Launch:
+    """Return the launch of a program whose file now holds `source`. Raises BadInput if its steps differ."""
+    load = launch.load
+    if not isinstance(load, partial):
+        raise BadInput("no import finds this program's class, so only `p2pmr job resume` can finish the job")
+    if load.func is _from_source:
+        load = partial(_from_source, source, load.args[1])
+    try:
+        with contextlib.chdir(launch.folder):
+            plans = prepared(load()(launch.argv[1:])).launch.plans
+    except Exception as error:
+        raise BadInput(loading.explain(error)) from None
+    if list(map(_shape, plans)) != list(map(_shape, launch.plans)):
+        raise BadInput("the program now has other steps or properties; remove its output and run it again")
+    plans = [old._replace(commands=new.commands) for old, new in zip(launch.plans, plans, strict=True)]
+    return launch._replace(load=load, plans=plans)
+
+
+def _shape(plan: StepPlan) -> StepPlan:
+    return plan._replace(reducers=None, config={}, commands={name: [] for name in plan.commands})
+
+
 def protocols(job: JobDefinition, plans: Sequence[StepPlan], step: int, role: str) -> tuple[Any, Any]:
     """Return the protocols that a step's method reads and writes.
 
@@ -162,9 +185,9 @@ def _files(job: JobDefinition) -> tuple[dict[str, str], dict[str, str]]:
 
     def add(entry: str, *, may_rename: bool) -> str:
         path, _, name = entry.rpartition("#") if "#" in os.path.basename(entry) else (entry, "", "")
-        name, path = name or os.path.basename(path), os.path.realpath(arguments.expanded(path))
-        if not os.path.isfile(path):
-            raise BadInput(f"{entry}, which is to travel with the job, is not a file")
+        name, path = name or os.path.basename(path.rstrip(os.sep)), os.path.realpath(arguments.expanded(path))
+        if not (os.path.isfile(path) or os.path.isdir(path)):
+            raise BadInput(f"{entry}, which is to travel with the job, is not a file or a folder")
         while paths.setdefault(name, path) != path:
             if not may_rename:
                 raise BadInput(f"two of the job's files are named {name}; rename one as in PATH#NAME")

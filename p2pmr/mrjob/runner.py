@@ -48,6 +48,8 @@ class Runner:
         """
         if self._handle:
             raise BadInput("this runner has run already")
+        if self._options.keep_going and not self._options.output_dir:
+            raise BadInput("--keep-going needs -o FOLDER, which keeps the job for `p2pmr job retry`")
         engine = "local" if self._options.runner in (None, "inline") else self._options.runner
         handle = launch_job(Placement(engine, self._options.num_cores), self._submit, self._finish, warm=2)
         if self._options.output_dir:  # until now it was kept, for the same command to resume
@@ -115,7 +117,9 @@ class Runner:
             sorted=last.shuffles and not self._launch.in_lines,
             side_files=side_files,
             input_format=form,
-            **{"task_timeout": 0, **self._prepared.options},
+            keep_going=self._options.keep_going,
+            **{"task_timeout": 0, "second_attempts": not self._options.no_second_attempts}
+            | dict(self._prepared.options),
         )
         if ignored := self._prepared.ignored:
             self._tell(f"ignored, as they only tune Hadoop: {', '.join(ignored)}")

@@ -62,7 +62,7 @@ class Jobs:
             "output": text(found.output),
             "elapsed": found.elapsed,
             "error": showing.end_of(self._hide(found.error)),
-            "notes": [text(note) for note in found.notes[:10]],
+            "notes": [text(note) for note in (*found.notes[:10], found.older_code) if note],
             "phases": [{"name": text(phase.name), **phase_figures(phase)} for phase in found.phases],
             "workers": _listed(found.workers, lambda w: [text(w.name), text(w.activity), f"{w.seconds:.1f}"]),
             "setbacks": _listed(
@@ -86,7 +86,7 @@ class Jobs:
 
     def output(self, id: str) -> dict[str, Any]:
         most, data = showing.MAX_TEXT_CHARS, bytearray()
-        for piece in JobHandle(id, self._stores).text():
+        for piece in JobHandle(id, self._stores).accept_partial().text():
             data += piece[: most + _SPARE_CHARS - len(data)]
             if len(data) == most + _SPARE_CHARS:
                 break

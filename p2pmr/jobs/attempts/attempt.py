@@ -108,7 +108,7 @@ def failure(context: Context, error: BaseException) -> Failure:
             message = f"{_label(context.where())}:\n{message}"
     if spelling := context.other_spelling(error, may_guess=True):
         message += f"\n{_label(spelling)}"
-    return Failure(message)
+    return Failure(message, is_fatal=isinstance(error, edits.Edited))
 
 
 def _label(name: Any) -> str:
@@ -256,8 +256,13 @@ def _publish(context: Context) -> None:
         context.tick()
 
     output = open_output(context.spec.output, progress)
+    output.publication = publication = context.assignment.publication
 
     def fetch(number: int, path: Path) -> None:
+        if publication.failures and context.files.read(
+            publish.fence(context.spec.id, publication.name), 0, 1
+        ):
+            raise BadInput("another worker has published the output")
         blob, finish = parts[names[number]]
         if blob:
             context.files.export(
@@ -271,7 +276,7 @@ def _publish(context: Context) -> None:
             finish(path)
 
     try:
-        output.publish(context.spec.id, names, fetch, context.assignment.limits.overwrite, context.scratch)
+        output.publish(publication.name, names, fetch, context.assignment.limits.overwrite, context.scratch)
         context.commit.stamp = output.stamp()
     except OSError as error:
         raise BadInput(f"cannot write the output {output.location}: {error.strerror}") from None

@@ -1,10 +1,10 @@
 """The base of jobs that run their own attempts, as Streaming and mrjob do."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from p2pmr.jobs.job import Job, Step
-from p2pmr.jobs.state.records import MapInput, Piece, Settings
+from p2pmr.jobs.state.records import Code, MapInput, Piece, Settings
 
 if TYPE_CHECKING:
     from p2pmr.jobs.attempt_context import Context
@@ -18,6 +18,11 @@ class LowLevelJob(Job):
 
     def steps(self) -> list[Step]:
         return [Step(mapper=self.attempt)]
+
+    @classmethod
+    def renewed(cls, code: Code, args: dict[str, Any]) -> tuple[type[Job], Code, dict[str, Any]]:
+        """Return the class, the code and the arguments that run the user's program as it is now."""
+        return cls, code, args
 
     def map_inputs(self, files: Sequence[Piece], settings: Settings) -> list[MapInput]:
         """Return the input of each map task."""

@@ -1,6 +1,7 @@
 """Checking what a user asks for, and turning it into a spec and map tasks."""
 
 import contextlib
+import dataclasses
 import os
 import socket
 import sys
@@ -17,21 +18,20 @@ from p2pmr.common import home, loading
 from p2pmr.common.config import size
 from p2pmr.errors import BadInput
 from p2pmr.files import urls
-from p2pmr.files.patterns import unreadable
 from p2pmr.jobs import inputs
 from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.job import Job, Step, check_spelling, checked_steps
-from p2pmr.jobs.lifecycle import compatibility
+from p2pmr.jobs.lifecycle import compatibility, partial_inputs
 from p2pmr.jobs.lifecycle.job_table import JobTable
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.options import Options
-from p2pmr.jobs.programs import code, imports, packages, program
+from p2pmr.jobs.programs import code, imports, packages, program, side_files
+from p2pmr.jobs.programs.side_files import SideFiles
 from p2pmr.jobs.publishing import open_output
 from p2pmr.jobs.publishing.publish import Output
 from p2pmr.jobs.state import plan
-from p2pmr.jobs.state.records import FORMAT, Blob, Code, MapInput, Piece, Settings, Spec, digest
+from p2pmr.jobs.state.records import FORMAT, Code, MapInput, Piece, Settings, Spec, digest
 from p2pmr.jobs.stores import Stores, files_location
-from p2pmr.jobs.transfers import file_checksum
 
 JOB_PREFIX = "job:"
 """Starts an input that names a job in the same store, as in `job:ID` or `job:ID/_rejects`."""
@@ -53,7 +53,7 @@ class Request(NamedTuple):
 class PlannedJob(NamedTuple):
     spec: Spec
     tasks: list[MapInput]
-    side_files: dict[bytes, Path]
+    side_files: SideFiles
     fingerprint: Callable[[int], str]
     """Returns the fingerprint that the job would have at a given version of the format."""
 
@@ -67,9 +67,9 @@ def check_and_plan(stores: Stores, request: Request, *, attended: bool) -> tuple
         several = [given] if isinstance(given, str | os.PathLike | JobTable) else given
         request = request._replace(inputs=[_as_input(stores, each) for each in several])
     output = open_output(urls.resolved(request.output))
-    planned = _planned(stores, request, output.location, _side_files(request), attended)
+    planned = _planned(stores, request, output.location, attended)
     output.check_holds_none_of(
-        _input_paths(planned.tasks), _must_survive(stores, planned.spec, planned.side_files.values())
+        _input_paths(planned.tasks), _must_survive(stores, planned.spec, planned.side_files)
     )
     output.check_usable()
     return planned, output
@@ -97,26 +97,22 @@ def _check_class(job: type[Job]) -> None:
             raise BadInput(f"{job.__name__}: {rule}")
 
 
-def _planned(
-    stores: Stores, request: Request, output: str, side_files: dict[bytes, Path], attended: bool
-) -> PlannedJob:
+def _planned(stores: Stores, request: Request, output: str, attended: bool) -> PlannedJob:
     options, job_id = request.options, time.strftime("%Y%m%d-%H%M%S-") + os.urandom(3).hex()
     settings = options.settings(request.job)
-    steps = _steps(request.job, settings, side_files)
+    given = side_files.by_name(options.side_files)
+    named = side_files.merged(declared_side_files(request.job), given)
+    _check_outside(named.values(), output, stores)
+    shipped = side_files.listed(named)
+    steps = steps_of(request.job, settings, shipped)
     if settings.input_format == "blocks" and (request.items is not None or not steps[0].batch_mapper):
         raise BadInput("the input format blocks needs a batch mapper, and files as input")
     tasks, weight, notes = _tasks(request, settings)
     reducers = options.reducers if options.reducers is not None else request.job.reducers or None
     is_sorted = options.sorted or request.job.sorted
     stages = plan.stages(steps, len(tasks), reducers, weight, is_sorted)
-    try:
-        blobs = {
-            name: Blob(f"{job_id}/side/{number}", *file_checksum(path))
-            for number, (name, path) in enumerate(side_files.items())
-        }
-        digests = {name: program.sha256_of(path) for name, path in side_files.items()}
-    except OSError as error:
-        raise unreadable(error.filename, error) from None
+    blobs, digests = shipped.described(f"{job_id}/side")
+    layout, shuffles = shape(request.job, steps)
     files_url = os.fsencode(files_location(options.files or stores.default_files))
 
     @cache
@@ -125,7 +121,7 @@ def _planned(
         cut = _tasks(request, settings, version)[0] if is_cut_otherwise else tasks
         shaping = [
             replace(request.code, body=request.code.digest or request.code.body),
-            [(name, blob.size, blob.checksum) for name, blob in blobs.items()],
+            [(name, blob.size, blob.checksum) for name, blob in blobs.items()] + [*shipped.folders],
             settings,
             plan.stages(steps, len(cut), reducers, weight, is_sorted),
             inputs.comparable(cut, version),
@@ -141,41 +137,61 @@ def _planned(
         created=stores.status.now(),
         fingerprint=fingerprint(FORMAT),
         notes=notes,
-        code=imports.with_spares(request.code) if stores.is_shared else request.code,
         side_files=blobs,
         settings=settings,
         stages=stages,
         output=os.fsencode(output),
         files_url=files_url,
         cwd=os.getcwdb(),
-        python_path=[
-            os.fsencode(os.path.abspath(path)) for path in sys.path if request.code.kind == "pickle"
-        ],
         attended=attended,
         side_digests=digests,
         host=socket.gethostname(),
-        installed=packages.installed() if request.code.packages else [],
-        imports=_needed_by_workers(request),
-        added_path=packages.added_path() if request.code.kind == "file" else ([], []),
-        python=compatibility.PYTHON,
         partition_by=options.partition_columns(),
+        side_folders=shipped.folders,
+        side_paths={os.fsencode(name): os.fsencode(path) for name, path in given.items()},
+        given_args=list(options.args),
+        layout=layout,
+        shuffles=shuffles,
+        **code_fields(request.job, request.code, stores),
     )
-    return PlannedJob(spec, tasks, side_files, fingerprint)
+    return PlannedJob(spec, tasks, shipped, fingerprint)
 
 
-def _needed_by_workers(request: Request) -> list[str]:
+def code_fields(job: type[Job], found: Code, stores: Stores) -> dict[str, Any]:
+    """Return the fields of a spec that hold its code, and what the code needs of a worker."""
+    return {
+        "code": imports.with_spares(found) if stores.is_shared else found,
+        "module": job.__module__,
+        "is_low_level": issubclass(job, LowLevelJob),
+        "python_path": [os.fsencode(os.path.abspath(path)) for path in sys.path if found.kind == "pickle"],
+        "installed": packages.installed() if found.packages else [],
+        "imports": _needed_by_workers(job, found),
+        "added_path": packages.added_path() if found.kind == "file" else ([], []),
+        "python": compatibility.PYTHON,
+    }
+
+
+def shape(job: type[Job], steps: Sequence[Step]) -> tuple[bytes, list[bytes]]:
+    """Return hashes of what in the class decides the stages, and the form of each step's shuffled rows."""
+    layout = [job.input_format, job.inputs_as_given, job.sorted, job.reducers]
+    layout += [(bool(step.shuffles), step.partitions) for step in steps]
+    hooks = [field.name for field in dataclasses.fields(Step) if not field.name.endswith(("_init", "_final"))]
+    forms = ([step.aggregate, [name for name in hooks if getattr(step, name)]] for step in steps)
+    return digest(repr(layout)), [digest(repr(form)) for form in forms]
+
+
+def _needed_by_workers(job: type[Job], found: Code) -> list[str]:
     """Return the modules that workers import. A class needs less than the script that submits it."""
-    found = request.code
     if not found.packages:
         return []
     # mrjob's workers run the whole program.
-    if found.kind != "pickle" or issubclass(request.job, LowLevelJob):
+    if found.kind != "pickle" or issubclass(job, LowLevelJob):
         return packages.importable(found.packages)
-    return packages.importable(code.imports_of_class(request.job, found))
+    return packages.importable(code.imports_of_class(job, found))
 
 
-def _steps(job: type[Job], settings: Settings, side_files: dict[bytes, Path]) -> Sequence[Step]:
-    paths = {os.fsdecode(name): str(path) for name, path in side_files.items()}
+def steps_of(job: type[Job], settings: Settings, shipped: SideFiles) -> Sequence[Step]:
+    paths = {name: str(path) for name, path in shipped.named.items()}
     try:
         with contextlib.chdir(os.curdir):
             return checked_steps(program.instance(job, values.decode(settings.args), paths))
@@ -199,12 +215,12 @@ def _tasks(
     listings: list[tuple[list[Piece], list[str]]] = []
     patterns = [each for each in several if isinstance(each, str)]
     if patterns and not request.job.inputs_as_given:
-        listings.append(inputs.listed(patterns, settings, exclude))
+        listings.append(partial_inputs.listed_if_whole(patterns, settings, exclude))
     for each in several:
         if isinstance(each, JobTable):
             listings.append((each.pieces(settings, as_text=issubclass(request.job, LowLevelJob)), []))
         elif request.job.inputs_as_given:
-            listings.append(inputs.listed([each], settings, exclude))
+            listings.append(partial_inputs.listed_if_whole([each], settings, exclude))
     files = [file for found, _ in listings for file in found]
     notes = [values.printable(note, keep="") for _, found in listings for note in found]
     weight = inputs.total_weight(files)
@@ -220,17 +236,16 @@ def _tasks(
     return inputs.by_size(files, split, settings), weight, notes
 
 
-def _side_files(request: Request) -> dict[bytes, Path]:
-    folder = Path(os.fsdecode(code.file_of(request.job))).parent
-    if any(map(urls.scheme_of, (*request.job.side_files, *request.options.side_files))):
-        raise BadInput("a side file must be a local file; it travels with the job from there")
-    found: dict[bytes, Path] = {}
-    for path in (*(folder / name for name in request.job.side_files), *map(Path, request.options.side_files)):
-        if not path.is_file():
-            raise BadInput(f"the side file {path} is not a file")
-        if found.setdefault(os.fsencode(path.name), path.resolve()) != path.resolve():
-            raise BadInput(f"two side files are named {path.name}")
-    return dict(sorted(found.items()))
+def declared_side_files(job: type[Job]) -> dict[str, Path]:
+    return side_files.by_name(job.side_files, Path(os.fsdecode(code.file_of(job))).parent)
+
+
+def _check_outside(named: Iterable[Path], output: str, stores: Stores) -> None:
+    """Raise BadInput if a side folder holds what the job writes, as it would then never be the same again."""
+    for folder in named:
+        for path in (output, stores.url):
+            if Path(path).is_relative_to(folder) and Path(path) != folder:
+                raise BadInput(f"the side folder {folder} holds {path}, to which the job writes")
 
 
 def _input_paths(tasks: Sequence[MapInput]) -> list[str]:
@@ -244,9 +259,9 @@ def _input_paths(tasks: Sequence[MapInput]) -> list[str]:
     return paths
 
 
-def _must_survive(stores: Stores, spec: Spec, side_files: Iterable[Path]) -> Iterable[tuple[str, str]]:
+def _must_survive(stores: Stores, spec: Spec, shipped: SideFiles) -> Iterable[tuple[str, str]]:
     """Yield each path that the output must not hold, with what to call it."""
-    yield from ((str(path), "the side file") for path in side_files)
+    yield from ((str(path), "the side file") for path in (*shipped.named.values(), *shipped.files.values()))
     yield os.fsdecode(spec.code.path), "the job's file"
     yield from ((os.path.realpath(path), "the job's module") for path in code.module_paths(spec.code))
     yield os.getcwd(), "the current folder"

@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from msgspec.structs import replace
 
-from p2pmr.errors import BadInput, JobFailed
+from p2pmr.errors import BadInput, JobFailed, JobPartial
 from p2pmr.files import compression
 from p2pmr.files.patterns import unreadable
 from p2pmr.jobs import inputs
@@ -24,14 +24,29 @@ if TYPE_CHECKING:
 class JobTable:
     """What a job wrote to its output, or with a `name` to that side output."""
 
-    def __init__(self, job: StoredJob, name: str = "") -> None:
-        self.stored_job, self._name = job, name
+    def __init__(self, job: StoredJob, name: str = "", accepts_partial: bool = False) -> None:
+        self.stored_job, self._name, self._accepts_partial = job, name, accepts_partial
 
     def __repr__(self) -> str:
         return f"JobTable({self.stored_job.id!r}, {self._name!r})"
 
+    def accept_partial(self) -> Self:
+        """Allow reading an output that lacks the results of failed tasks, and return this object."""
+        self._accepts_partial = True
+        return self
+
+    def _partial(self, message: str) -> JobPartial:
+        error = JobPartial(message)
+        error.job = self
+        return error
+
     def _done(self) -> Phase:
-        if (phase := self.stored_job.phase()).state != "done":
+        if (phase := self.stored_job.phase()).state == "partial" and not self._accepts_partial:
+            raise self._partial(
+                f"the output of job {self.stored_job.id} is partial; `retry()` completes it, and "
+                "after `accept_partial()` it can be read as it is"
+            )
+        if phase.state not in ("done", "partial"):
             raise JobFailed(f"job {self.stored_job.id} has no output: its state is {phase.state}")
         return phase
 

@@ -11,9 +11,17 @@ _KEY = "overwrites"
 
 def agree(job: JobRecords) -> None:
     """Record all that the output holds now as files that the job may replace."""
+    job.stores.status.put(job.id, _KEY, _held(job))
+
+
+def note_published(job: JobRecords, publication: str) -> None:
+    """Record the partial output that the job has just published, which a retry may replace."""
+    job.stores.status.put_if_absent(job.id, f"published/{publication}/", _held(job))
+
+
+def _held(job: JobRecords) -> bytes:
     with using_output(job.spec.output) as output:
-        held = [_identity(name, file) for name, file in output.contents().items()]
-    job.stores.status.put(job.id, _KEY, dump(held))
+        return dump([_identity(name, file) for name, file in output.contents().items()])
 
 
 def objection(job: JobRecords, overwrite: bool) -> str:
@@ -21,14 +29,20 @@ def objection(job: JobRecords, overwrite: bool) -> str:
     with using_output(job.spec.output) as output:
         if not (held := output.contents()):
             return ""
-        if output.has_begun(job.id):  # asked second, so that no part of the job's own is taken for another's
+        phase = job.phase()
+        is_again = phase.publication or phase.state == "partial"
+        # Asked second, so that no part of the job's own is taken for another's.
+        if output.has_begun(publish.name_of(job.id, phase)):
             held = {name: file for name, file in held.items() if not publish.OF_A_JOB.fullmatch(name)}
-        elif not overwrite:  # the publisher refuses by itself
+        elif not (overwrite or is_again):  # the publisher refuses by itself
             return ""
-    if (record := job.stores.status.get(job.id, _KEY)) is None:
+    records = list(filter(None, [job.stores.status.get(job.id, _KEY)]))
+    if is_again:
+        records += job.stores.status.scan(job.id, "published/").values()
+    if not (records or is_again):
         newer = [name for name, file in held.items() if file.modified > job.spec.created]
     else:
-        agreed = load(record, set[bytes])
+        agreed = {file for record in records for file in load(record, list[bytes])}
         newer = [name for name, file in held.items() if _identity(name, file) not in agreed]
     if not newer:
         return ""

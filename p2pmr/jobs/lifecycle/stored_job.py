@@ -2,14 +2,16 @@
 
 import hashlib
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from p2pmr.errors import UnknownJob
+from p2pmr.errors import BadInput, UnknownJob
 from p2pmr.jobs.lifecycle import overwriting, visibility
 from p2pmr.jobs.publishing import open_output, publish, using_output
-from p2pmr.jobs.state import plan
-from p2pmr.jobs.state.job_records import JobRecords
+from p2pmr.jobs.state import partial, plan
+from p2pmr.jobs.state.job_records import JobRecords, spec_key
 from p2pmr.jobs.state.records import Limits, MapInput, Phase, Published, Spec, dump, load
 from p2pmr.jobs.stores import StoreFull, Stores
 from p2pmr.jobs.stores.folder import FolderFiles
@@ -39,6 +41,15 @@ def output_key(output: bytes) -> str:
     return f"output/{hashlib.sha256(output).hexdigest()}/"
 
 
+class Revision(NamedTuple):
+    """The code that a retry brings."""
+
+    spec: Spec
+    is_other_code: bool
+    unlike_stages: list[int]
+    """The map stages whose results do not go together with those of this code."""
+
+
 class StoredJob(JobRecords):
     """A job in its stores. The methods for its phases, commits and tickets are those of `JobRecords`."""
 
@@ -60,19 +71,22 @@ class StoredJob(JobRecords):
         self._status.put(self.id, "phase/000000", dump(plan.first_phase(spec.stages, limits, self.now())))
         self._status.put(INDEX, f"job/{self.id}/", dump(spec.created))
 
-    def activate(self, limits: Limits | None = None, installed: list[str] | None = None) -> None:
-        """Queue the tasks that are left, so that workers start or resume the job. It may get new limits."""
+    def activate(
+        self,
+        limits: Limits | None = None,
+        installed: list[str] | None = None,
+        revision: Revision | None = None,
+    ) -> None:
+        """Queue the tasks that are left or were given up, so that workers start or resume the job."""
         if self.may_run_elsewhere and (state := self.phase().state) != "done":
             visibility.mark_again(self, is_running=state == "running")
         self._list_as_active()
         phase = self.phase()
         if phase.state == "done":
             return
-        if phase.state != "running" or limits not in (None, phase.limits) or installed:
+        if phase.state != "running" or limits not in (None, phase.limits) or installed or revision:
             self._status.delete(self.id, "refusal/")
-            self.open_phase(
-                plan.resumed(phase, self.committed(phase), limits or phase.limits, installed, self.now())
-            )
+            self.open_phase(self._resumed(phase, limits or phase.limits, installed, revision))
             # Again, for a worker may have found the job ended and cleaned up in between.
             visibility.mark(self)
             self._list_as_active()
@@ -81,6 +95,34 @@ class StoredJob(JobRecords):
                 self.leave(worker.name)
             self.stores.queue.drop(self.id)
             self.queue_tickets(phase, sorted(set(phase.open_tasks) - self.committed(phase)))
+
+    def _resumed(
+        self, phase: Phase, limits: Limits, installed: list[str] | None, revision: Revision | None
+    ) -> Phase:
+        """Return the phase that resumes the job, having stored what it needs and ended what it replaces."""
+        resumed = plan.resumed(phase, self.committed(phase), limits, installed, self.now())
+        again: dict[int, Collection[int]] = {**self.given_up(resumed)}
+        if revision:
+            self._status.put(self.id, spec_key(revision.spec.revision), dump(revision.spec))
+            resumed = partial.with_code(resumed, revision.spec.revision, revision.is_other_code)
+            again |= {stage: range(self.spec.stages[stage].tasks) for stage in revision.unlike_stages}
+        resumed = partial.reopened(self.spec.stages, resumed, again)
+        if resumed.publication != phase.publication:
+            self._end_publication(phase)
+        return resumed
+
+    def _end_publication(self, phase: Phase) -> None:
+        """Shut out the late publishers of an output that a retry may replace, and note what it holds."""
+        name = publish.name_of(self.id, phase)
+        self.files.put(publish.fence(self.id, name), [b"1"])
+        with using_output(self.spec.output, tidying=True) as output:
+            if output.has_begun(name):
+                if phase.state != "partial":
+                    if objection := overwriting.objection(self, True):
+                        raise BadInput(objection)
+                    output.clear_staging(name)
+                overwriting.note_published(self, name)
+            output.clear_staging(name, finish=False)
 
     def mark_for_cluster(self) -> None:
         """Mark the job as one for a cluster, whose containers may share only an embedded store."""
@@ -112,8 +154,8 @@ class StoredJob(JobRecords):
 
     def clean_up(self) -> None:
         """Delete what an ended job no longer needs. It can be repeated, and the job is active until then."""
-        state = self.phase().state
-        if state == "running":
+        phase = self.phase()
+        if (state := phase.state) == "running":
             return
         self.stores.queue.drop(self.id)
         visibility.unmark(self)
@@ -123,25 +165,27 @@ class StoredJob(JobRecords):
             if not (self.spec.attended or self._status.get(self.id, "attended")):
                 self.release_output()
         elif self.successor():  # which clears what this job has staged in the output
-            self.files.delete(self.id)
+            self._delete_files()
             shutil.rmtree(self.scratch, ignore_errors=True)
             self._status.delete(self.id, "inputs")
+        elif state == "partial":  # which keeps its data for a retry
+            self._end_publication(phase)
         self._status.delete(INDEX, f"active/{self.id}/")
         if self.phase().state == "running":  # resumed meanwhile
             visibility.mark(self)
             self._list_as_active()
 
     def has_output(self) -> bool:
-        """Return whether the job is done, and its output still holds what it put there."""
+        """Return whether the job is done or partial, and its output still holds what it put there."""
         phase = self.phase()
         with using_output(self.spec.output) as output:
-            if phase.state != "done":
+            if phase.state not in ("done", "partial"):
                 return False
             names = {part for table in self.tables(phase).values() for part in table.parts}
             held = output.contents() if any("/" in name for name in names) else output.entries()
-            return {publish.SUCCESS, *names, *self.pair_parts(phase)} <= set(
-                held
-            ) and output.stamp() == self.commit_of(phase, phase.stage, 0).stamp
+            marker = publish.PARTIAL if phase.is_partial else publish.SUCCESS
+            is_whole = {marker, *names, *self.pair_parts(phase)} <= set(held)
+            return is_whole and output.stamp() == self.commit_of(phase, phase.stage, 0).stamp
 
     def tables(self, done: Phase) -> dict[str, Published]:
         """Return the side outputs by name, and under the empty name the output itself if it has rows."""
@@ -189,10 +233,16 @@ class StoredJob(JobRecords):
     def _list_as_active(self) -> None:
         self._status.put(INDEX, f"active/{self.id}/", dump(self.spec.created))
 
+    def _delete_files(self) -> None:
+        self.files.delete(self.id)
+        if self._phase and (self._phase.publication or self._phase.is_partial):
+            self.files.delete(publish.fences(self.id))  # only now that no part can be fetched
+
     def _delete_data(self, *, is_done: bool = False) -> None:
         # In this order: a late publisher finds no parts, and so cannot stage the output again.
-        self.files.delete(self.id)
+        self._delete_files()
         with using_output(self.spec.output, tidying=True) as output:
-            is_midway = not is_done and output.has_begun(self.id)
-            output.clear_staging(self.id, finish=is_midway and not overwriting.objection(self, True))
+            name = publish.name_of(self.id, self._phase)
+            is_midway = not is_done and output.has_begun(name)
+            output.clear_staging(name, finish=is_midway and not overwriting.objection(self, True))
         shutil.rmtree(self.scratch, ignore_errors=True)

@@ -8,6 +8,7 @@ from p2pmr.jobs.lifecycle.job_request import PlannedJob, Request, check_and_plan
 from p2pmr.jobs.lifecycle.resuming import check_committed
 from p2pmr.jobs.lifecycle.stored_job import StoredJob, output_holder
 from p2pmr.jobs.programs import opened_files, packages
+from p2pmr.jobs.publishing.publish import OutputExists
 from p2pmr.jobs.state.records import Limits, Spec
 from p2pmr.jobs.stores import Stores
 
@@ -29,7 +30,7 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
     if earlier := output_holder(stores, spec.output):
         state = earlier.phase().state
         if not (difference := _difference(earlier, planned)):
-            if (attended or not limits.overwrite) and earlier.has_output():
+            if state == "done" and (attended or not limits.overwrite) and earlier.has_output():
                 return Submitted(earlier, _with_notes(f"job {earlier.id} had already finished", spec))
             if state != "done":
                 _resume(earlier, limits, attended)
@@ -37,6 +38,11 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
         elif state == "running" and earlier.workers():
             raise BadInput(
                 f"job {earlier.id} is at work on the output {output.location}; wait for it or cancel it"
+            )
+        elif state == "partial" and not limits.overwrite and earlier.has_output():
+            raise OutputExists(
+                f"{output.location} holds the partial output of job {earlier.id}, which had {difference}; "
+                f"`p2pmr job retry {earlier.id}` runs only its failed tasks, and --overwrite starts afresh"
             )
     output.check_free(limits.overwrite)
     if earlier:
@@ -53,7 +59,11 @@ def submit(stores: Stores, request: Request, *, attended: bool) -> Submitted:
 
 
 def _resume(job: StoredJob, limits: Limits, attended: bool) -> None:
-    if not job.output.has_begun(job.id):
+    phase = job.phase()
+    if phase.publication or phase.state == "partial":  # what the output holds may be the job's own
+        if not limits.overwrite and (objection := overwriting.objection(job, False)):
+            raise OutputExists(objection)
+    elif not job.output.has_begun(job.id):
         job.output.check_free(limits.overwrite)
     if attended:
         job.mark_attended()
@@ -78,9 +88,7 @@ def _create(stores: Stores, planned: PlannedJob, limits: Limits) -> StoredJob:
     job.create(planned.spec, planned.tasks, limits)
     if limits.overwrite:
         overwriting.agree(job)
-    for name, path in planned.side_files.items():
-        with path.open("rb") as file:
-            job.files.put(planned.spec.side_files[name].name, iter(lambda: file.read(1 << 20), b""))
+    planned.side_files.store(planned.spec.side_files, job.files)
     return job
 
 

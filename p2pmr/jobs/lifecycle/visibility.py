@@ -10,7 +10,7 @@ import socket
 from p2pmr.errors import Error, StoreError
 from p2pmr.files.urls import scheme_of
 from p2pmr.jobs import inputs
-from p2pmr.jobs.publishing import using_output
+from p2pmr.jobs.publishing import publish, using_output
 from p2pmr.jobs.state.job_records import JobRecords
 from p2pmr.jobs.state.records import Piece
 
@@ -25,7 +25,7 @@ def problem(job: JobRecords) -> str:
         if not _sees_files(job):
             return f"its --files {os.fsdecode(job.spec.files_url)} are not here, or were deleted; {REMEDY}"
         with using_output(job.spec.output) as output:
-            if not (output.is_marked(job.id) or output.has_begun(job.id)):
+            if not (output.is_marked(job.id) or output.has_begun(publish.name_of(job.id, job.phase()))):
                 return f"its output {output.location} is not here; {REMEDY}"
     except Error as error:
         return str(error)

@@ -1,7 +1,6 @@
 """Makes a stored program ready to run: unpacks its modules, loads its class and fetches its side files."""
 
 import contextlib
-import hashlib
 import os
 import sys
 from collections.abc import Mapping
@@ -9,9 +8,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from p2pmr.common import loading
-from p2pmr.errors import BadInput, StoreError
+from p2pmr.errors import BadInput
 from p2pmr.jobs.job import Job
-from p2pmr.jobs.programs import stored_names
+from p2pmr.jobs.programs import side_files, stored_names
 from p2pmr.jobs.state.records import Code, Spec
 from p2pmr.jobs.stores import Files
 from p2pmr.jobs.transfers import file_checksum
@@ -31,7 +30,7 @@ class Program:
             sys.path[:] = [*before, *sys.path, *(path for path in after if path not in sys.path)]
             with contextlib.suppress(OSError):
                 os.chdir(self._spec.cwd)
-            self._prepared = load(self._spec.code), side_files(self._spec, self._files, self._scratch)
+            self._prepared = load(self._spec.code), side_files.fetch(self._spec, self._files, self._scratch)
         return self._prepared
 
 
@@ -70,27 +69,9 @@ def instance(job_class: type[Job], args: Mapping[str, Any], side_files: Mapping[
     return job
 
 
-def sha256_of(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
-
-
 def _unpacked(modules: Mapping[bytes, bytes], folder: Path) -> str:
     for name, source in modules.items():
         path = folder / os.fsdecode(name)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(source)
     return str(folder)
-
-
-def side_files(spec: Spec, files: Files, scratch: Path) -> dict[str, str]:
-    """Fetch the job's side files into `scratch`, and return their paths by name."""
-    folder, paths = scratch / "side", {}
-    folder.mkdir(exist_ok=True)
-    for name, blob in spec.side_files.items():
-        path = folder / os.fsdecode(name)
-        files.export(blob.name, path)
-        if sha256_of(path) != spec.side_digests.get(name):
-            raise StoreError(f"the stored copy of {path.name} is damaged; remove the job and run it again")
-        paths[path.name] = str(path)
-    return paths

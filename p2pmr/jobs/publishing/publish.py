@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from p2pmr.errors import BadInput
-from p2pmr.jobs.state.records import Blob, Commit, Settings
+from p2pmr.jobs.state.records import Blob, Commit, Phase, Publication, Settings
 
 SUCCESS = "_SUCCESS"
+PARTIAL = "_PARTIAL"
+"""Stands in place of `_SUCCESS` if tasks failed, and lists them."""
+MARKERS = (SUCCESS, PARTIAL)
 STAGING = ".p2pmr-"
 """Starts the name of all that a job keeps in its output for the time being."""
-OF_A_JOB = re.compile(rf"{SUCCESS}|(_[\w-]+/|([^/=]+=[^/]*/)+)?part-\d+(\.\w+){{0,2}}")
+OF_A_JOB = re.compile(rf"{SUCCESS}|{PARTIAL}|(_[\w-]+/|([^/=]+=[^/]*/)+)?part-\d+(\.\w+){{0,2}}")
 """The paths that a job may publish."""
 _SUFFIXES = {None: "", "gzip": ".gz", "bzip2": ".bz2", "zstd": ".zst"}
 
@@ -49,6 +52,11 @@ class Output(ABC):
 
     def __init__(self, location: str) -> None:
         self.location = location
+        self.publication = Publication()
+
+    @property
+    def _marker(self) -> str:
+        return PARTIAL if self.publication.failures else SUCCESS
 
     def check_usable(self) -> None:
         """Raise unless this is a place that a job can write to, whatever it holds."""
@@ -83,6 +91,8 @@ class Output(ABC):
         return True
 
     def _check_still_free(self, job: str, overwrite: bool) -> None:
+        if self.publication.is_again:  # the worker has checked that it holds only the job's own files
+            return
         try:
             self.check_free(overwrite)
         except OutputExists:
@@ -141,6 +151,20 @@ class Output(ABC):
 def byte_reporter(progress: Progress, verb: str, name: str, size: int) -> Callable[[int], None]:
     """Return a function that reports how many bytes of a part are done."""
     return lambda done: progress(f"{verb} {name}, {done >> 20:,} of {size >> 20:,} MiB")
+
+
+def name_of(job: str, phase: Phase | None) -> str:
+    """Return the name under which a job stages its output. Each publication has its own."""
+    return f"{job}-{phase.publication}" if phase and phase.publication else job
+
+
+def fences(job: str) -> str:
+    return f"{job}-published"
+
+
+def fence(job: str, publication: str) -> str:
+    """Return the stored file that bars a late publisher, since a partial job keeps the parts to fetch."""
+    return f"{fences(job)}/{publication}"
 
 
 def mark_name(job: str) -> str:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from p2pmr.common.atomic import drafting
 from p2pmr.errors import BadInput
-from p2pmr.jobs.publishing.publish import STAGING, SUCCESS, Fetch, Held, Output, mark_name
+from p2pmr.jobs.publishing.publish import MARKERS, STAGING, Fetch, Held, Output, mark_name
 
 
 class FolderOutput(Output):
@@ -53,7 +53,7 @@ class FolderOutput(Output):
                         _make_folders(draft / "new", name)
                         fetch(number, draft / "new" / name)
                     _sync_all(draft / "new", names)
-                    (draft / "new" / SUCCESS).touch()
+                    (draft / "new" / self._marker).write_bytes(self.publication.failures)
                     self._check_still_free(job, overwrite)
             except Exception:
                 if not ready.exists():
@@ -79,10 +79,10 @@ class FolderOutput(Output):
         shutil.rmtree(trash, ignore_errors=True)
 
     def stamp(self) -> int | None:
-        try:
-            return (self._path / SUCCESS).stat().st_mtime_ns
-        except OSError:
-            return None
+        for marker in MARKERS:
+            with suppress(OSError):
+                return (self._path / marker).stat().st_mtime_ns
+        return None
 
     def entries(self) -> list[str]:
         names = os.listdir(self._path) if self._path.is_dir() else []
@@ -131,13 +131,13 @@ def _swap(output: Path, ready: Path) -> None:
     clearing, new = ready / "clearing", ready / "new"
     if clearing.exists():
         # Another job's staging goes too, or its publisher could later mix its parts with these.
-        old = sorted(set(os.listdir(output)) - {ready.parent.name}, key=lambda name: name != SUCCESS)
+        old = sorted(set(os.listdir(output)) - {ready.parent.name}, key=lambda name: name not in MARKERS)
         for name in old:
             with suppress(FileNotFoundError):
                 (output / name).rename(clearing / name)
         with suppress(FileNotFoundError):
             clearing.rename(ready / "old")
-    for name in sorted(os.listdir(new), key=lambda name: name == SUCCESS):
+    for name in sorted(os.listdir(new), key=lambda name: name in MARKERS):
         with suppress(FileNotFoundError):
             (new / name).rename(output / name)
 

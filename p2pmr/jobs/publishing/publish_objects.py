@@ -30,7 +30,9 @@ from p2pmr.files import urls
 from p2pmr.files.cloud import objects
 from p2pmr.files.cloud.objects import Bucket, bucket_of
 from p2pmr.jobs.publishing.publish import (
+    MARKERS,
     OF_A_JOB,
+    PARTIAL,
     STAGING,
     SUCCESS,
     Fetch,
@@ -52,6 +54,7 @@ _NOTE = ".upload"
 class Draft(Struct, frozen=True):
     folder: str
     sizes: dict[str, int]
+    marker: str = SUCCESS
 
 
 class ObjectOutput(Output):
@@ -97,7 +100,8 @@ class ObjectOutput(Output):
                 with suppress(OSError):
                     self._delete(self._names(mine))
                 raise
-            draft = load(self._bucket.put_if_absent(self._key(_ready(job)), dump(Draft(mine, sizes))), Draft)
+            offered = dump(Draft(mine, sizes, self._marker))
+            draft = load(self._bucket.put_if_absent(self._key(_ready(job)), offered), Draft)
             if not self._is_staged(draft):
                 self._delete([*self._names(mine), _ready(job)])
         self._swap(job, draft)
@@ -112,7 +116,7 @@ class ObjectOutput(Output):
         self._delete_staging(self._names(STAGING + job))
 
     def stamp(self) -> int | None:
-        label = self._bucket.label(self._key(SUCCESS))
+        label = self._bucket.label(self._key(SUCCESS)) or self._bucket.label(self._key(PARTIAL))
         return int.from_bytes(hashlib.sha256(label.encode()).digest()[:7]) if label else None
 
     def entries(self) -> list[str]:
@@ -143,7 +147,7 @@ class ObjectOutput(Output):
         self, folder: str, label: str, names: Sequence[str], fetch: Fetch, scratch: Path
     ) -> dict[str, int]:
         # First, so that it outlives the job's staging only if the parts can no longer be fetched.
-        self._bucket.put(self._key(f"{folder}/{SUCCESS}"), b"", label)
+        self._bucket.put(self._key(f"{folder}/{SUCCESS}"), self.publication.failures, label)
         for name in _TOMBSTONES:
             self._bucket.put(self._key(f"{folder}/{name}"), folder.encode(), _label(folder, 0))
         with tempfile.TemporaryDirectory(dir=scratch) as local:
@@ -160,7 +164,7 @@ class ObjectOutput(Output):
             return dict(zip(names, _at_once(_UPLOADS, upload, range(len(names))), strict=True))
 
     def _swap(self, job: str, draft: Draft) -> None:
-        if self._bucket.label(self._key(SUCCESS)) == _label(job, len(draft.sizes)):
+        if self._bucket.label(self._key(draft.marker)) == _label(job, len(draft.sizes)):
             return
         old = [name for name in self._names() if not name.startswith(STAGING + job)]
         # Another job's staging goes first, or its publisher could later mix its parts with these.
@@ -176,7 +180,8 @@ class ObjectOutput(Output):
         self._delete(others := list(set(old).difference(of_jobs)))
         self._bucket.delete_markers(list(map(self._key, others)))
         _at_once(_COPIES, partial(self._place, draft), draft.sizes)
-        self._place(draft, SUCCESS)
+        self._bucket.copy(self._key(f"{draft.folder}/{SUCCESS}"), self._key(draft.marker))
+        self._progress(f"placed {draft.marker}")
 
     def _place(self, draft: Draft, name: str) -> None:
         source, target, size = self._key(f"{draft.folder}/{name}"), self._key(name), draft.sizes.get(name, 0)
@@ -254,7 +259,7 @@ class ObjectOutput(Output):
 
 def _markers_and_others(names: Sequence[str]) -> tuple[list[str], list[str]]:
     """Split names into the `_SUCCESS` markers, which are deleted first, and the rest."""
-    markers = {name for name in names if name.rpartition("/")[2] == SUCCESS}
+    markers = {name for name in names if name.rpartition("/")[2] in MARKERS}
     return sorted(markers), [name for name in names if name not in markers]
 
 

@@ -11,10 +11,11 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from p2pmr.errors import StoreError, UnknownJob
-from p2pmr.jobs.state import leases, plan
+from p2pmr.jobs.state import leases, partial, plan
 from p2pmr.jobs.state.records import (
     Attempt,
     Commit,
+    FailedTask,
     MapInput,
     Opened,
     Phase,
@@ -58,12 +59,19 @@ def may_exist(host: str, pid: int) -> bool:
     return True
 
 
+def spec_key(revision: str) -> str:
+    return f"spec/{revision}" if revision else "spec"
+
+
 class JobRecords:
     def __init__(self, stores: Stores, job: str) -> None:
         self.stores, self.id = stores, job
         self._status = stores.status
         self._phase: Phase | None = None
         self._phase_read = 0.0
+        self._revision = ""
+        self.follows_retries = True
+        """Whether `spec` becomes that of the latest phase which was read."""
         self._commits: dict[tuple[int, int], Commit] = {}
         self._sightings: dict[str, leases.Sighting] = {}
 
@@ -98,6 +106,8 @@ class JobRecords:
         phase, is_old = self._phase, time.monotonic() - self._phase_read > _TRUSTED_SECONDS
         if phase is None or is_old or keys[-1] != f"phase/{phase.number:06}":
             phase, self._phase_read = self._need(keys[-1], Phase), time.monotonic()
+            if phase.revision != self._revision and self.follows_retries:
+                self.spec, self._revision = self._need(spec_key(phase.revision), Spec), phase.revision
             if phase != self._phase:
                 self._phase, self._commits = phase, {}
         return phase
@@ -137,7 +147,7 @@ class JobRecords:
             self._status.put(self.id, f"samples/{commit.attempt}", dump(commit.segments))
             commit = replace(commit, segments=[replace(segment, samples=[]) for segment in commit.segments])
         if commit.opened:  # also if it loses, since a child tells of each file once
-            self._status.put(self.id, f"opened/{commit.attempt}", dump(commit.opened))
+            self._status.put(self.id, f"opened{phase.revision}/{commit.attempt}", dump(commit.opened))
             commit = replace(commit, opened=[])
         stored = self._status.put_if_absent(self.id, f"commit/{phase.number}/{task}", dump(commit))
         return load(stored, Commit).attempt == commit.attempt
@@ -153,7 +163,19 @@ class JobRecords:
         ]
 
     def opened(self) -> list[Opened]:
-        return [file for files in self._all("opened/", list[Opened]) for file in files]
+        """Return the files that the job's code has opened since its last retry."""
+        return [file for files in self._all(f"opened{self._revision}/", list[Opened]) for file in files]
+
+    def given_up(self, phase: Phase) -> dict[int, list[int]]:
+        """Return the tasks of each stage whose commit is a failure."""
+        return {
+            stage: [task for task, commit in self._surviving(phase, stage).items() if commit.failed]
+            for stage in range(phase.stage + 1)
+        }
+
+    def failed_tasks(self, phase: Phase) -> list[FailedTask]:
+        stages = (self._surviving(phase, stage).values() for stage in range(phase.stage + 1))
+        return partial.failed_tasks(commit for commits in stages for commit in commits)
 
     def is_committed(self, phase: Phase, task: int) -> bool:
         return self._status.get(self.id, f"commit/{phase.number}/{task}") is not None

@@ -73,10 +73,19 @@ def after_completion(stages: Sequence[Stage], phase: Phase, commits: Sequence[Co
     """Return the phase that follows a complete one. `commits` are those of all tasks of its stage."""
     done = _following(phase, phase.open_tasks, now)
     if phase.stage == len(stages) - 1:
-        return replace(done, state="done")
+        return replace(done, state="partial" if phase.is_partial else "done")
     stage = stages[phase.stage + 1]
     ranges = key_ranges(commits, stage.tasks) if stage.kind == "reduce" and stage.ranged else done.ranges
-    return replace(done, stage=phase.stage + 1, winners=[*done.winners, [None] * stage.tasks], ranges=ranges)
+    following, *later = phase.later or [[None] * stage.tasks]
+    failed = [*phase.failed, *[False] * phase.stage][: phase.stage]  # version 1 did not store them
+    return replace(
+        done,
+        stage=phase.stage + 1,
+        winners=[*done.winners, following],
+        later=later,
+        ranges=ranges,
+        failed=[*failed, any(commit.failed for commit in commits)],
+    )
 
 
 def ended(phase: Phase, committed: Collection[int], state: State, error: str, now: float) -> Phase:
@@ -104,7 +113,9 @@ def after_damage(
     winners = [*phase.winners[:stage], list(phase.winners[stage])]
     winners[stage][task] = None
     redone = {**phase.redone, name: times}
-    return replace(phase, number=phase.number + 1, began=now, stage=stage, winners=winners, redone=redone)
+    return replace(
+        phase, number=phase.number + 1, began=now, stage=stage, winners=winners, later=[], redone=redone
+    )
 
 
 def basis(stages: Sequence[Stage], stage: int, upstream: Iterable[Commit], ranges: list[bytes]) -> bytes:
@@ -143,7 +154,7 @@ def after_lost_commits(
     winners = [*following.winners[:stage], list(following.winners[stage])]
     for task in tasks:
         winners[stage][task] = None
-    return replace(following, stage=stage, winners=winners, redone={**phase.redone, "lost": times})
+    return replace(following, stage=stage, winners=winners, later=[], redone={**phase.redone, "lost": times})
 
 
 def _following(phase: Phase, committed: Collection[int], now: float, **changes: Any) -> Phase:

@@ -18,7 +18,7 @@ SKIPPED = ("p2pmr", "skipped records")
 """The group and name of the counter for --skip-bad-records."""
 T = TypeVar("T")
 
-State = Literal["running", "done", "failed", "cancelled"]
+State = Literal["running", "done", "partial", "failed", "cancelled"]
 InputFormat = Literal["lines", "files", "bytes", "jsonl", "csv", "parquet", "blocks", "auto"]
 OutputFormat = Literal["text", "csv", "jsonl", "parquet"]
 Compression = Literal["gzip", "bzip2", "zstd"]
@@ -98,7 +98,7 @@ class Stage(Struct, frozen=True):
 
 
 class Spec(Struct, frozen=True, kw_only=True):
-    """The definition of a job, which is stored at its submission and never changes."""
+    """The definition of a job, which is stored at its submission. A retry stores a revision of it."""
 
     version: int = FORMAT
     """The format at which the job was submitted."""
@@ -130,6 +130,20 @@ class Spec(Struct, frozen=True, kw_only=True):
     """The folders that the job's file puts before and after Python's own."""
     python: str = ""
     """The submitter's minor version."""
+    side_folders: list[bytes] = []
+    revision: str = ""
+    """Names the retry that stored this spec. The fields below are what a retry must know."""
+    module: str = ""
+    """The module of the job's class."""
+    is_low_level: bool = False
+    given_args: list[str] | None = None
+    """The arguments that are not the class's defaults."""
+    side_paths: dict[bytes, bytes] | None = None
+    """Where each side file came from, but for those that the class names."""
+    layout: bytes = b""
+    """A hash of all in the class that decided the stages."""
+    shuffles: list[bytes] = []
+    """For each step, a hash of what decides the form of its shuffle's rows."""
     partition_by: tuple[str, ...] = ()
     """The columns that become Hive's folders."""
 
@@ -197,6 +211,24 @@ class Published(Struct, frozen=True, array_like=True):
     parts: list[str]
 
 
+class FailedTask(Struct, frozen=True):
+    """A task that a job with --keep-going has given up."""
+
+    stage: int
+    task: int
+    title: str
+    """Its name, and for the first maps its input."""
+    error: str
+    """Empty if it only lacked its input, since the task before it failed."""
+
+    @property
+    def cause(self) -> str:
+        """The error in one line: the record that it names first, if any, and its last line."""
+        first, *rest = self.error.strip().splitlines() or [""]
+        where = f"{first} " if rest and first.endswith(":") and not first.startswith("Traceback") else ""
+        return (where + (rest or [first])[-1].strip())[:500]
+
+
 class Commit(Struct, kw_only=True):
     """The result of an attempt. The first one that is stored for a task in a phase wins."""
 
@@ -228,6 +260,8 @@ class Commit(Struct, kw_only=True):
     timers: dict[str, float] = {}
     opened: list[Opened] = []
     """The files that the job's code opened. They are stored apart from the commit."""
+    failed: FailedTask | None = None
+    """Stands in place of a result."""
 
 
 class Failure(Struct, frozen=True):
@@ -236,6 +270,8 @@ class Failure(Struct, frozen=True):
     """The name of a stored file that is missing or wrong."""
     outdated: bool = False
     """The task would read what version 1 made, whose values are of another form than today's."""
+    is_fatal: bool = False
+    """Other tasks' results are wrong too, so the job cannot keep going."""
 
 
 class Phase(Struct, frozen=True, kw_only=True):
@@ -255,6 +291,20 @@ class Phase(Struct, frozen=True, kw_only=True):
     error: str = ""
     installed: list[str] | None = None
     """The packages of whoever resumed the job with other versions. They replace the spec's."""
+    failed: list[bool] = []
+    """Whether each complete stage has given up any task."""
+    later: list[list[int | None]] = []
+    """As `winners`, for the next map stages, of which a retry keeps some tasks."""
+    publication: int = 0
+    """How often the job has come back from publishing a partial output."""
+    revision: str = ""
+    """The spec that is in force."""
+    code_since: int = 0
+    """The phase with which a retry last brought other code."""
+
+    @property
+    def is_partial(self) -> bool:
+        return any(self.failed[: self.stage])
 
     @property
     def open_tasks(self) -> list[int]:
@@ -295,6 +345,16 @@ class Presence(Struct, frozen=True, kw_only=True):
     activity: str = "idle"
 
 
+class Publication(Struct, frozen=True):
+    """One publishing of a job's output. There are several if the first were partial."""
+
+    name: str = ""
+    is_again: bool = False
+    """The output may hold what the job published before."""
+    failures: bytes = b""
+    """The list of failed tasks, which makes the output partial."""
+
+
 class Assignment(Struct, frozen=True, kw_only=True):
     """All that one attempt needs beside the spec and the file store."""
 
@@ -309,6 +369,7 @@ class Assignment(Struct, frozen=True, kw_only=True):
     suspects: list[tuple[MapInput, int]] = []
     """Inputs of committed map tasks, which must still have these checksums."""
     ranges: list[bytes] = []
+    publication: Publication = Publication()
 
 
 def dump(record: Any) -> bytes:

@@ -1,9 +1,10 @@
 """The job that the engine runs for Hadoop Streaming, and its submission."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -13,8 +14,9 @@ from p2pmr.files.splits import Split, can_cut
 from p2pmr.files.text import read_split
 from p2pmr.jobs import inputs
 from p2pmr.jobs.attempts.low_level_job import LowLevelJob
+from p2pmr.jobs.job import Job
 from p2pmr.jobs.state import plan
-from p2pmr.jobs.state.records import MapInput, Piece, Settings
+from p2pmr.jobs.state.records import Code, MapInput, Piece, Settings
 from p2pmr.jobs.streaming.job_config import JobConfig
 
 if TYPE_CHECKING:
@@ -28,6 +30,12 @@ class Streaming(LowLevelJob):
     @property
     def config(self) -> JobConfig:
         return msgspec.convert(self.args, JobConfig)
+
+    @classmethod
+    def renewed(cls, code: Code, args: dict[str, Any]) -> tuple[type[Job], Code, dict[str, Any]]:
+        """Note the scripts that run where they are. The others are side files, which are read anew."""
+        found = {path: os.stat(path) for path, *_ in args["unshipped"] if os.path.exists(path)}
+        return cls, code, args | {"unshipped": [(p, s.st_size, s.st_mtime_ns) for p, s in found.items()]}
 
     def map_inputs(self, files: Sequence[Piece], settings: Settings) -> list[MapInput]:
         return map_inputs(self.config, files, settings)

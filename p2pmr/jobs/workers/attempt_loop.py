@@ -118,6 +118,9 @@ class AttemptLoop:
             self.has_attempted = True
             logs.info("job taken", job=job.id, worker=self._worker)
         assignment = transitions.assignment(job, phase, task, attempt.id)
+        if transitions.lacks_input(job, assignment):
+            transitions.give_up(job, phase, task, "")
+            return False
         self._note(phase=phase.number, task=task, since=attempt.began, activity=title)
         job.note_attempt(phase, attempt)
         if phase.stage == 0:

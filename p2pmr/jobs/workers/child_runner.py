@@ -48,17 +48,20 @@ class ChildRunner:
 
     def run(self, job: StoredJob, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:
         if self.pinned:
+            if job.spec.revision != self.pinned.spec.revision:
+                raise StoreError(f"job {job.id} was retried with code that these workers were not given")
             job = self.pinned
             if assignment.stage == 0:
                 assignment = msgspec.structs.replace(assignment, input=job.inputs[assignment.task])
-        if self._job not in ("", job.id) or (self._child and self._child.has_exited()):
+        identity = job.id + job.spec.revision
+        if self._job not in ("", identity) or (self._child and self._child.has_exited()):
             self.close()
         if job.spec.stages[-1].kind != "publish":  # a `p2pmr.map`, which has a child of another kind
             from p2pmr.jobs.workers.call_runner import CallRunner, ChildCalls
 
             if not self._calls:
                 self.close()
-                self._job, self._calls = job.id, CallRunner(job, ChildCalls())
+                self._job, self._calls = identity, CallRunner(job, ChildCalls())
             return self._calls.run(job, assignment, go_on)
         try:
             child = self.warm()
@@ -68,7 +71,7 @@ class ChildRunner:
             raise StoreError(f"cannot start a task: {error}") from None
         with suppress(ConnectionError):  # `_watch` finds it dead
             if not self._job:
-                self._job = job.id
+                self._job = identity
                 child.channel.send(msgspec.msgpack.encode(Setup(job.spec, os.fsencode(self._scratch or ""))))
             child.channel.send(msgspec.msgpack.encode(assignment))
         result = self._watch(child, assignment.limits.task_timeout, go_on)

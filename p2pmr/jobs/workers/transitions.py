@@ -1,17 +1,20 @@
 """Builds an attempt's assignment, and writes the phase that `plan` chooses after a success or a failure."""
 
+import os
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from p2pmr import values
 from p2pmr.errors import StoreError
 from p2pmr.jobs import edits, inputs
 from p2pmr.jobs.lifecycle import overwriting
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.programs import opened_files
-from p2pmr.jobs.state import plan
+from p2pmr.jobs.publishing import publish
+from p2pmr.jobs.state import partial, plan
 from p2pmr.jobs.state.job_records import MissingRecord
-from p2pmr.jobs.state.records import Assignment, Commit, Failure, Phase, Presence
+from p2pmr.jobs.state.records import Assignment, Commit, FailedTask, Failure, Phase, Presence, Publication
 
 SHOWN_LOG_BYTES = 2000
 
@@ -36,7 +39,33 @@ def assignment(job: StoredJob, phase: Phase, task: int, attempt: str) -> Assignm
         side_outputs=side_outputs,
         suspects=_suspects(job, phase, task) if phase.stage == 1 else [],
         ranges=phase.ranges,
+        publication=_publication(job, phase),
     )
+
+
+def _publication(job: StoredJob, phase: Phase) -> Publication:
+    failures = ""
+    if phase.is_partial and job.spec.stages[phase.stage].kind == "publish":
+        failures = values.printable(partial.report(job.id, job.failed_tasks(phase), in_full=True)) + "\n"
+    return Publication(publish.name_of(job.id, phase), phase.publication > 0, failures.encode())
+
+
+def lacks_input(job: StoredJob, assignment: Assignment) -> bool:
+    """Return whether this is a later step's map, and the one task that it reads was given up."""
+    is_map = job.spec.stages[assignment.stage].kind == "map"
+    return is_map and any(commit.failed for commit in assignment.upstream)
+
+
+def give_up(job: StoredJob, phase: Phase, task: int, error: str) -> None:
+    """Commit an error in place of a task's result, so that the job keeps going."""
+    upstream = assignment(job, phase, task, "").upstream
+    failed = FailedTask(phase.stage, task, _with_log(_described(job, phase, task), b""), error)
+    basis = plan.basis(job.spec.stages, phase.stage, upstream, phase.ranges)
+    job.commit(phase, task, Commit(attempt=os.urandom(6).hex(), basis=basis, failed=failed))
+
+
+def _keeps_going(job: StoredJob, phase: Phase) -> bool:
+    return phase.limits.keep_going and job.spec.stages[phase.stage].kind != "publish"
 
 
 def _suspects(job: StoredJob, phase: Phase, task: int) -> list[edits.Suspect]:
@@ -55,7 +84,8 @@ def _for_readers(commit: Commit, kind: str) -> Commit:
     """Return a commit without what reducers do not need, since every reducer gets every commit."""
     segments = [replace(segment, samples=[]) for segment in commit.segments]
     tables = commit.tables if kind == "publish" else []
-    return replace(commit, segments=segments, counters={}, timers={}, tables=tables)
+    failed = commit.failed and replace(commit.failed, title="", error="")
+    return replace(commit, segments=segments, counters={}, timers={}, tables=tables, failed=failed)
 
 
 def objection_to_publishing(job: StoredJob, phase: Phase) -> Failure | None:
@@ -71,10 +101,18 @@ def after_completion(job: StoredJob, phase: Phase) -> None:
     if job.redo_what_is_lost(phase, phase.stage + 1):
         return
     commits = list(job.commits(phase, phase.stage).values())
+    if commits and all(commit.failed for commit in commits):  # an empty output would help nobody
+        first = job.failed_tasks(phase)[-1]
+        error = (
+            f"every task of {job.spec.stages[phase.stage].title} failed, as did {first.title}:\n{first.error}"
+        )
+        job.end(phase, "failed", error)
+        return
     if job.spec.stages[phase.stage].kind == "reduce":
         maps = job.commits(phase, phase.stage - 1).values()
         written = sum(segment.rows for commit in maps for segment in commit.segments)
-        if written != (read := sum(commit.rows_in for commit in commits)):
+        read = sum(commit.rows_in for commit in commits)
+        if read > written or (read < written and not any(commit.failed for commit in commits)):
             job.end(phase, "failed", f"the maps wrote {written:,} rows, but the reducers read {read:,}")
             return
     elif skipped := plan.skipped_if_all(commits):
@@ -90,7 +128,10 @@ def after_completion(job: StoredJob, phase: Phase) -> None:
             phase, "failed", _with_log(f"{error}, with that file as a --side-file if it keeps changing", b"")
         )
         return
-    job.open_phase(plan.after_completion(job.spec.stages, phase, commits, job.now()))
+    following = plan.after_completion(job.spec.stages, phase, commits, job.now())
+    if following.state == "partial":
+        following = replace(following, error=partial.report(job.id, job.failed_tasks(phase)))
+    job.open_phase(following)
 
 
 def after_failure(job: StoredJob, phase: Phase, assignment: Assignment, failure: Failure, log: bytes) -> bool:
@@ -110,7 +151,9 @@ def after_failure(job: StoredJob, phase: Phase, assignment: Assignment, failure:
     failures = sum(attempt.outcome == "failed" for attempt in job.attempts(f"{phase.number}/{task}/"))
     if failures < phase.limits.attempts:
         return True
-    if not job.is_committed(phase, task):
+    if _keeps_going(job, phase) and not failure.is_fatal:
+        give_up(job, phase, task, failure.message)
+    elif not job.is_committed(phase, task):
         times = "once" if failures == 1 else f"{failures} times"
         error = f"{_described(job, phase, task)} failed {times}:\n{failure.message}"
         job.end(phase, "failed", _with_log(error, log))
@@ -118,12 +161,15 @@ def after_failure(job: StoredJob, phase: Phase, assignment: Assignment, failure:
 
 
 def after_vanishing(job: StoredJob, phase: Phase, task: int, workers: Sequence[Presence]) -> None:
-    """Fail a job whose task keeps killing its workers, before it holds up later jobs for ever."""
+    """Give up a task that keeps killing its workers, or its job, before it holds up later jobs for ever."""
     error = (
-        f"{_described(job, phase, task)} lost its worker {len(workers)} times, as when a task runs a whole "
+        f"lost its worker {len(workers)} times, as when a task runs a whole "
         f"container out of memory. Give the workers more memory, or the job less --memory, and resume it"
     )
-    job.end(phase, "failed", _with_log(error, b""))
+    if _keeps_going(job, phase):
+        give_up(job, phase, task, f"it {error}")
+    else:
+        job.end(phase, "failed", _with_log(f"{_described(job, phase, task)} {error}", b""))
 
 
 def task_title(job: StoredJob, phase: Phase, task: int) -> str:

@@ -37,7 +37,7 @@ export function jobView(id) {
     reading.abort();
     reading = new AbortController();
     if (name === "Progress") return fill(body, progress);
-    if (name === "Output" && state !== "done") return fill(body, card(name, empty("A job has output once it is done.")));
+    if (name === "Output" && state !== "done" && state !== "partial") return fill(body, card(name, empty("A job has output once it is done.")));
     const [what, failure, text, note] = [name.toLowerCase(), complaint(), preformatted("", name), h("p.note")];
     const show = (found) => {
       const follows = what === "logs" && text.scrollTop + text.clientHeight >= text.scrollHeight - 2;
@@ -47,7 +47,8 @@ export function jobView(id) {
       note.textContent = found.cut ? cut : found.text ? "" : "There is none.";
     };
     text.hidden = true;
-    fill(body, card(name, failure.element, text, note));
+    const lacking = name === "Output" && state === "partial" && h("p.hint", "This output is partial: it lacks the results of the failed tasks.");
+    fill(body, card(name, failure.element, lacking, text, note));
     if (state === "running") watch(`${path}/${what}`, reading.signal, show, failure.show, 2000);
     else call(`${path}/${what}`).then(show, failure.show);
   }

@@ -6,7 +6,7 @@ import { table } from "./table.js";
 
 export function jobsView() {
   const problem = complaint();
-  const progress = (text, { job }) => job.state !== "done" && h("div.progress", meter(job.done, job.total, text), text);
+  const progress = (text, { job }) => !["done", "partial"].includes(job.state) && h("div.progress", meter(job.done, job.total, text), text);
   const list = table("Jobs", [
     { title: "id", draw: (id) => h("a", { href: `#jobs/${encodeURIComponent(id)}` }, id) },
     { title: "job" },
