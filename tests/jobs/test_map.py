@@ -19,7 +19,7 @@ import numpy as np
 import pytest
 
 import p2pmr
-from p2pmr.jobs.calls import digests
+from p2pmr.jobs.calls.digests import Digests
 from p2pmr.jobs.mapping.batches import batches
 from p2pmr.jobs.stores import open_stores
 
@@ -232,7 +232,7 @@ def test_kept_results_serve_another_process():
 def test_keys_tell_items_apart_by_value_alone():
     text, loop = "".join(["a", "b"]), []
     loop.append(loop)
-    key = lambda item: digests.item_keys([item])[0]  # noqa: E731
+    key = lambda item: Digests(by_name=True).keys([item])[0]  # noqa: E731
     assert key([text, text]) == key(["ab", "".join(["a", "b"])])
     assert key({8, 0}) == key({0, 8})
     scaled = [lambda x, k=k: k * x for k in (1, 2)]
@@ -267,6 +267,43 @@ def test_an_interrupted_call_resumes(how):
     assert_is_empty()
 
 
+def test_no_result_rests_unnoticed_on_an_older_file_or_method(caplog):
+    def read(x):
+        if x and not os.path.exists("go"):
+            while not p2pmr.list_kept()[0].results:
+                time.sleep(0.01)
+            os.kill(os.getppid(), signal.SIGINT)
+            time.sleep(600)
+        return Path("data").read_text()
+
+    def write(text):
+        Path("data").write_text(text)
+        while time.time() < os.path.getctime("data") + 0.02:  # a newer file counts as the function's own
+            time.sleep(0.01)
+
+    write("old")
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        p2pmr.map(read, [0, 1], workers=1)
+    signal.signal(signal.SIGINT, handler)
+    write("new"), Path("go").touch()
+    assert p2pmr.map(read, [0, 1], workers=1) == p2pmr.map(read, [0, 1], name="n") == ["new", "new"]
+    assert "starting afresh" in caplog.text
+    write("newer")
+    assert p2pmr.map(read, [0, 2], name="n") == ["new", "newer"]
+    assert "1 of the 1 results kept under 'n' came from a call that read an older" in caplog.text
+
+    text = """
+        import p2pmr
+        class Trial:
+            def run(self):
+                return 1
+        print(p2pmr.map(lambda trial: trial.run(), [Trial()], name="trials"))
+    """
+    assert printed(text) == ("[1]\n", "")
+    assert "came from older code" in printed(text.replace("return 1", "return 2"))[1]
+
+
 def test_two_equal_calls_at_once_both_run():
     def meet(x):
         Path(f"here-{os.getpid()}").touch()
@@ -288,11 +325,12 @@ def test_a_notebook_gets_source_lines_and_a_bar():
         import linecache, sys, types, p2pmr
 
         class Display:
-            def update(self, forms, raw):
+            def update(self, forms, **_):
                 print(forms["text/html"])
+                return self
 
         shell = types.SimpleNamespace(kernel=None)
-        display = types.SimpleNamespace(display=lambda *_, **__: Display())
+        display = types.SimpleNamespace(display=Display().update)
         sys.modules["IPython"] = types.SimpleNamespace(get_ipython=lambda: shell, display=display)
         cell = "def f(x):\\n    return 1 / x  # typed in\\n"
         linecache.cache["<cell 1>"] = (len(cell), None, cell.splitlines(True), "<cell 1>")

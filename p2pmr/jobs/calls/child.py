@@ -1,4 +1,4 @@
-"""The process in which a worker calls the function of a `p2pmr.map`. It imports little, to start quickly.
+"""The process in which a worker calls the function of a `p2pmr.map`. It starts quickly, with no Arrow.
 
 It answers each item at once, so the first item with no answer is the one that crashed or hung.
 """
@@ -14,12 +14,19 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from p2pmr.common import loading
 from p2pmr.jobs.calls import pickles
+from p2pmr.jobs.programs.opened_files import Watcher
+from p2pmr.jobs.state.records import Spec, dump, load
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import parent_channel, prepare_for_user_code
 
-READY, BROKEN, RESULT, RAISED, UNSENDABLE = (bytes([kind]) for kind in range(5))
-"""The first byte of an answer. A batch gets BROKEN, or READY and then an answer for each item."""
+CRASH_NAME = "crash"
+READY, BROKEN, RESULT, RAISED, UNSENDABLE, OPENED = (bytes([kind]) for kind in range(6))
+"""The first byte of a message. A batch gets BROKEN, or READY and then an answer for each item.
+
+OPENED lists files that the function has used, before the answer that rests on them. Answers are stored.
+"""
 
 
 def made(function: Any) -> Callable[[Any], Any]:
@@ -62,25 +69,22 @@ def _described(error: BaseException, dumps: Callable[[Any], bytes]) -> bytes:
     for form in (error, (type(error), error.args, vars(error)), (type(error), (str(error),), {})):
         with contextlib.suppress(Exception):
             forms.append(dumps(form))
-    return failure(_explained(error), forms)
-
-
-def _explained(error: BaseException) -> str:
-    from p2pmr.common import loading
-
-    return loading.explain(error)
+    return failure(loading.explain(error), forms)
 
 
 def _serve(parent: Channel) -> None:
-    before, after, folder, log, crash = pickle.loads(parent.receive())
+    record, before, after, scratch, log = pickle.loads(parent.receive())
+    spec = load(record, Spec)
     sys.path[:] = dict.fromkeys([*before, *sys.path, *after])
     with contextlib.suppress(OSError):
-        os.chdir(folder)
+        os.chdir(spec.cwd)
     if log:
         os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 1)
         os.dup2(1, 2)
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
-    faulthandler.enable(os.open(crash, os.O_WRONLY | os.O_CREAT, 0o600), all_threads=False)
+    faulthandler.enable(os.open(scratch / CRASH_NAME, os.O_WRONLY | os.O_CREAT, 0o600), all_threads=False)
+    watcher = Watcher(spec, scratch)
+    watcher.begin()
     sent, function, names = parent.receive(), None, pickles.Names()
     while True:
         positions: Sequence[int] = pickle.loads(parent.receive())
@@ -92,12 +96,15 @@ def _serve(parent: Channel) -> None:
                 function, sent = made(given), b""
             items = _loaded(batch, names)
         except BaseException as error:
-            parent.send(BROKEN, _explained(error).encode())
+            parent.send(BROKEN, loading.explain(error).encode())
             return
         del batch
         parent.send(READY)
+        watcher.begin()
         for answer in answers(function, (items[position] for position in positions), names):
             sys.stdout.flush()
+            if watcher.has_news:
+                parent.send(OPENED, dump(watcher.end()))
             parent.send(answer)
 
 

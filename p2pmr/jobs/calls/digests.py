@@ -5,7 +5,6 @@ A plain pickle depends on the order of sets, on which equal objects are one obje
 
 import hashlib
 import pickle
-from collections import Counter
 from collections.abc import Iterable
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any, TypeVar
@@ -19,38 +18,39 @@ _PROTOCOL = 4
 _LARGE = 1000
 _REMEMBERED = 64
 _INCIDENTAL = ("__firstlineno__", "__slotnames__", "_abc_impl", "_cloudpickle_submodules")
-_Known = dict[int, tuple[Any, bytes]]
-"""The hashes of large objects by id, since many items may share one. Holding the object keeps its id."""
 
 
-def item_keys(items: Iterable[Any]) -> list[bytes]:
-    """Return a key for each item. Repeats are numbered, so that each has a result of its own."""
-    known: _Known = {}
-    keys, seen = [], Counter[bytes]()
-    for item in items:
-        key = _of(item, known, by_name=True)[:16]
-        seen[key] = repeats = seen.get(key, 0) + 1
-        keys.append(key + b"%d" % repeats)
-    return keys
+class Digests:
+    """Hashes values. With `by_name`, a class that has a name counts by that and not by its code."""
 
+    def __init__(self, *, by_name: bool) -> None:
+        self.by_name = by_name
+        self.named: dict[str, Any] = {}
+        """The classes and functions that have counted by their names alone."""
+        self.large: dict[int, tuple[Any, bytes]] = {}
+        """Hashes by id, since many items may share a large object. Holding the object keeps its id."""
 
-def digest(value: Any) -> bytes:
-    """Return a hash of a value and of the code that would be sent with it."""
-    return _of(value, {}, by_name=False)
+    def of(self, value: Any) -> bytes:
+        if type(value) in SCALARS:
+            return hashlib.sha256(pickle.dumps(value, _PROTOCOL)).digest()
+        try:
+            return _Hasher(self, set(), is_tree=True).of(value)
+        except (RecursionError, ValueError):  # it holds itself
+            return _Hasher(self, set(), is_tree=False).of(value)
 
-
-def _of(value: Any, known: _Known, by_name: bool) -> bytes:
-    if type(value) in SCALARS:
-        return hashlib.sha256(pickle.dumps(value, _PROTOCOL)).digest()
-    try:
-        return _Hasher(known, by_name, set(), is_tree=True).of(value)
-    except (RecursionError, ValueError):  # it holds itself
-        return _Hasher(known, by_name, set(), is_tree=False).of(value)
+    def keys(self, items: Iterable[Any]) -> list[bytes]:
+        """Return a key for each item. Repeats are numbered, so that each has a result of its own."""
+        keys, seen = [], dict[bytes, int]()
+        for item in items:
+            key = self.of(item)[:16]
+            seen[key] = repeats = seen.get(key, 0) + 1
+            keys.append(key + b"%d" % repeats)
+        return keys
 
 
 class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, known: _Known, by_name: bool, outer: set[int], is_tree: bool) -> None:
-        self._hash, self._known, self._by_name, self._outer = hashlib.sha256(), known, by_name, outer
+    def __init__(self, digests: Digests, outer: set[int], is_tree: bool) -> None:
+        self._hash, self._digests, self._outer = hashlib.sha256(), digests, outer
         super().__init__(SimpleNamespace(write=self._hash.update), _PROTOCOL)
         self.fast = is_tree  # which writes an object out each time that it occurs
         self._met: dict[int, tuple[int, Any]] = {}
@@ -79,28 +79,31 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
         return self._shared(item) if hasattr(kind, "shape") and hasattr(kind, "__len__") else None
 
     def _part(self, value: Any) -> bytes:
-        return _Hasher(self._known, self._by_name, self._outer | self._met.keys(), True).of(value)
+        return _Hasher(self._digests, self._outer | self._met.keys(), True).of(value)
 
     def _shared(self, item: Any) -> bytes | None:
         if not self.fast or item is self._top:
             return None
-        if id(item) not in self._known:
-            while len(self._known) >= _REMEMBERED:  # copies that pickling made must not pile up
-                del self._known[next(iter(self._known))]
+        known = self._digests.large
+        if id(item) not in known:
+            while len(known) >= _REMEMBERED:  # copies that pickling made must not pile up
+                del known[next(iter(known))]
             found = item, self._part(item)
         else:
-            found = self._known.pop(id(item))
-        self._known[id(item)] = found
+            found = known.pop(id(item))
+        known[id(item)] = found
         return found[1]
 
     def _definition(self, item: Any) -> Any:
         """Return what counts of a class or function, or None if an import finds it."""
-        if self._by_name and isinstance(item, type) and (name := name_of(item)):
+        if self._digests.by_name and isinstance(item, type) and (name := name_of(item)):
+            self._digests.named[name] = item
             return name
         if id(item) in self._met:
             return self._met[id(item)][0]
         reduced = self.reducer_override(item)
         if reduced is NotImplemented or len(reduced) < 3:
+            self._digests.named[f"{item.__module__}:{item.__qualname__}"] = item
             return None
         if id(item) in self._outer:
             return item.__qualname__

@@ -9,7 +9,7 @@ import pickle
 import sys
 from operator import attrgetter
 from pkgutil import resolve_name
-from types import CodeType, FunctionType
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -27,9 +27,9 @@ def name_of(kind: type) -> str | None:
     return None
 
 
-def sent(value: Any, modules: set[str]) -> bytes:
-    """Return the bytes that `received` reads, and add the modules that they need to `modules`."""
-    (pickler := _Sender(file := io.BytesIO(), modules)).dump(value)
+def sent(value: Any) -> bytes:
+    """Return the bytes that `received` reads."""
+    (pickler := _Sender(file := io.BytesIO())).dump(value)
     pickler.dump((pickler.names, pickler.sources))
     return file.getvalue()
 
@@ -41,9 +41,9 @@ def received(data: bytes) -> tuple[Any, Names, dict[str, list[str]]]:
 
 
 class _Sender(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, modules: set[str]) -> None:
+    def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
-        self.modules, self.names, self.sources = modules, Names(), dict[str, list[str]]()
+        self.names, self.sources = Names(), dict[str, list[str]]()
 
     def reducer_override(self, item: Any) -> Any:
         if isinstance(item, CodeType):
@@ -51,9 +51,7 @@ class _Sender(cloudpickle.Pickler):  # type: ignore[misc]
                 self.sources[item.co_filename] = _source(item)
             return marshal.loads, (marshal.dumps(item),)  # cloudpickle would drop the file's name
         reduced = super().reducer_override(item)
-        if reduced is NotImplemented and isinstance(item, type | FunctionType):
-            self.modules.add((item.__module__ or "").partition(".")[0])
-        elif isinstance(item, type) and (name := name_of(item)):
+        if reduced is not NotImplemented and isinstance(item, type) and (name := name_of(item)):
             self.names[item] = name
         return reduced
 

@@ -8,6 +8,9 @@ from p2pmr.errors import StoreError
 from p2pmr.jobs.state.records import Blob
 from p2pmr.jobs.stores import Files
 
+Versions = dict[str, bytes]
+"""A hash of each piece of the user's code: the function, under "", and what the items refer to."""
+
 
 class Part(Struct, frozen=True, array_like=True):
     """A range of the job's file of pickles. A hash of the job covers it through its SHA-256."""
@@ -31,8 +34,7 @@ class Call(Struct, frozen=True, kw_only=True):
     """What to call and how. It is the body of the job's code."""
 
     function: Part
-    code: bytes
-    """A hash of the function and of the user's modules that it imports."""
+    code: Versions
     retries: int
     timeout: float | None
     results: str
@@ -53,14 +55,17 @@ class Entry(Struct, frozen=True):
     results: str
     """The table and the folder of its results."""
     files_url: bytes
+    installed: list[str]
+    """The packages when it was made, if the code imports any."""
 
 
 class Saved(Struct, frozen=True, kw_only=True):
     """One file of results, which holds the answer of `calls.child` for each key."""
 
+    job: str
     files_url: bytes
     file: Blob
-    code: bytes
+    code: Versions
     succeeded: int
     failed: int
     time: float

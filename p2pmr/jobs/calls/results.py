@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 
 from p2pmr.jobs.calls.child import RESULT
-from p2pmr.jobs.calls.records import Saved
-from p2pmr.jobs.state.records import Blob, Spec, dump, load
+from p2pmr.jobs.calls.records import Saved, Versions
+from p2pmr.jobs.programs.opened_files import changed_since
+from p2pmr.jobs.state.records import Blob, Opened, Spec, dump, load
 from p2pmr.jobs.stores import Stores
 from p2pmr.jobs.transfers import checksum
 
@@ -22,7 +23,12 @@ class Results:
         self._files = cache(lambda url: stores.open_files(os.fsdecode(url)))
 
     def save(
-        self, spec: Spec, task: int, code: bytes, answers: Mapping[bytes, bytes], tick: Callable[[], object]
+        self,
+        spec: Spec,
+        task: int,
+        code: Versions,
+        answers: Mapping[bytes, bytes],
+        tick: Callable[[], object],
     ) -> None:
         """Store some answers of a task, by key. `tick` is called during a long upload."""
         data, name = memoryview(dump(answers)), f"{spec.id}/{task}/{os.urandom(6).hex()}"
@@ -37,6 +43,7 @@ class Results:
         self._files(spec.files_url).put(file.name, pieces())
         succeeded = sum(answer[:1] == RESULT for answer in answers.values())
         saved = Saved(
+            job=spec.id,
             files_url=spec.files_url,
             file=file,
             code=code,
@@ -45,6 +52,15 @@ class Results:
             time=spec.created,
         )
         self.stores.status.put(self.id, f"saved/{name}/", dump(saved))
+
+    def note_opened(self, job: str, files: list[Opened]) -> None:
+        if files:
+            self.stores.status.put(self.id, f"opened/{job}/{os.urandom(6).hex()}/", dump(files))
+
+    def changed_file(self, job: str, began: float) -> str:
+        """Return a file that the function read in one job and that has changed since, if there is one."""
+        records = self.stores.status.scan(self.id, f"opened/{job}/").values()
+        return changed_since([file for record in records for file in load(record, list[Opened])], began)
 
     def saved(self, prefix: str = "") -> dict[str, Saved]:
         """Return the record of each file: of all, or of those under "JOB/" or "JOB/TASK/"."""

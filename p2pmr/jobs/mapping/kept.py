@@ -60,9 +60,9 @@ class Name:
         self._job, self._noted = "", float("-inf")
 
     @classmethod
-    def join(cls, stores: Stores, name: str, job: str, files_url: bytes) -> Self:
+    def join(cls, stores: Stores, name: str, job: str, files_url: bytes, installed: list[str]) -> Self:
         """Find or make a name, and record that this process waits for a job under it."""
-        proposed = Entry(name, f"map-{os.urandom(8).hex()}", files_url)
+        proposed = Entry(name, f"map-{os.urandom(8).hex()}", files_url, installed)
         found = cls(stores, load(stores.status.put_if_absent(INDEX, _key(name), dump(proposed)), Entry))
         found._job = job
         found.renew()

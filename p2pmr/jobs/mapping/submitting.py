@@ -6,53 +6,65 @@ import os
 import reprlib
 import socket
 import sys
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
 from p2pmr import values
 from p2pmr.errors import BadInput
-from p2pmr.jobs.calls import digests, pickles
-from p2pmr.jobs.calls.records import Batch, Call, Part, pickles_name
+from p2pmr.jobs.calls import pickles
+from p2pmr.jobs.calls.digests import Digests
+from p2pmr.jobs.calls.records import Batch, Call, Part, Versions, pickles_name
 from p2pmr.jobs.lifecycle import compatibility
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.programs import imports, packages, pickling
 from p2pmr.jobs.state.records import Code, Limits, MapInput, Settings, Spec, Stage, digest, dump
 
-
-class Function(NamedTuple):
-    """A function as the workers get it."""
-
-    title: str
-    pickled: bytes
-    modules: set[str]
-    digest: bytes
-    """A hash of its code and data, and of the user's modules that it imports."""
+_NO_FOLDER = Path(os.devnull)
+"""No module is copied from here. So workers import the user's own where they lie, as the caller did."""
 
 
-def captured(function: Any) -> Function:
-    """Return the function in the form in which it is sent. Raises BadInput if it cannot be."""
-    inner = function.func if isinstance(function, partial) else function
-    title = values.printable(str(getattr(inner, "__name__", type(inner).__name__)), keep="")
-    try:
-        pickled = pickles.sent((function, decimal.getcontext()), set())
-        modules, own = pickling.modules(function), digests.digest(function)
-    except Exception as error:
-        raise BadInput(
-            f"{title} cannot be sent to workers: {error}. Make such an object inside the function, "
-            "or in the `__init__` of a class that has `__call__`"
-        ) from None
-    return Function(title, pickled, modules, digest([own, sorted(_code(title, modules).borrowed.values())]))
+class Function:
+    """A function in the form in which it is sent, and the code that it needs. Raises BadInput."""
+
+    def __init__(self, function: Any) -> None:
+        inner = function.func if isinstance(function, partial) else function
+        self.title = values.printable(str(getattr(inner, "__name__", type(inner).__name__)), keep="")
+        self._code = cache(partial(imports.with_modules, Code(kind="pickle", name=self.title), _NO_FOLDER))
+        self.modules: set[str] = set()
+        self.versions: Versions = {}
+        try:
+            self.pickled = pickles.sent((function, decimal.getcontext()))
+            self._add("", function)
+        except Exception as error:
+            raise BadInput(
+                f"{self.title} cannot be sent to workers: {error}. Make such an object inside the function, "
+                "or in the `__init__` of a class that has `__call__`"
+            ) from None
+
+    @property
+    def code(self) -> Code:
+        return self._code(frozenset(self.modules))
+
+    def include(self, named: Mapping[str, Any]) -> None:
+        """Add the classes and functions that the items refer to."""
+        for name, each in named.items():
+            self._add(name, each)
+
+    def _add(self, name: str, value: Any) -> None:
+        self.modules |= (modules := pickling.modules(value) - {"", "__main__", *sys.stdlib_module_names})
+        files = sorted(self._code(frozenset(modules)).borrowed.values())
+        self.versions[name] = digest([Digests(by_name=False).of(value), files])[:16]
 
 
 def check_items(items: Sequence[Any]) -> None:
     """Raise BadInput for the first item that cannot be pickled."""
     for index, item in enumerate(items):
         try:
-            pickles.sent(item, set())
+            pickles.sent(item)
         except Exception as error:
             raise BadInput(f"{named(index, item)} cannot be pickled: {error}") from None
 
@@ -75,7 +87,7 @@ def submit(
     timeout: float | None,
 ) -> None:
     """Store and queue the job. Each batch is given as its keys and its items."""
-    stores, modules, parts = job.stores, set(function.modules), list[Part]()
+    stores, parts = job.stores, list[Part]()
 
     def noted(data: bytes) -> bytes:
         start = parts[-1].start + parts[-1].size if parts else 0
@@ -84,11 +96,11 @@ def submit(
 
     def pickled() -> Iterator[bytes]:
         yield noted(function.pickled)
-        yield from (noted(pickles.sent(items, modules)) for _, items in batches)
+        yield from (noted(pickles.sent(items)) for _, items in batches)
 
     stores.open_files(os.fsdecode(files_url)).put(pickles_name(job.id), pickled())
-    call = Call(function=parts[0], code=function.digest, retries=retries, timeout=timeout, results=results)
-    code = replace(_code(function.title, modules), body=dump(call))
+    call = Call(function=parts[0], code=function.versions, retries=retries, timeout=timeout, results=results)
+    code = replace(function.code, body=dump(call))
     spec = Spec(
         id=job.id,
         created=stores.status.now(),
@@ -113,8 +125,3 @@ def submit(
     # A second attempt at a slow batch would repeat the function's side effects.
     job.create(spec, tasks, Limits(task_timeout=0.0, second_attempts=False))
     job.activate()
-
-
-def _code(title: str, modules: set[str]) -> Code:
-    """Return what the modules need. The user's own are imported where they lie, as the caller did."""
-    return imports.with_modules(Code(kind="pickle", name=title), Path(os.devnull), modules)

@@ -69,7 +69,8 @@ def _unmanaged_folders(name: str) -> set[Path]:
     readable = (
         folder for folder in folders if os.path.isdir(folder) and os.access(folder, os.R_OK | os.X_OK)
     )
-    return {folder for folder in readable if not (is_installed(folder) or any(folder.glob("*.dist-info")))}
+    others = (folder for folder in readable if folder != Path(os.__file__).parent)
+    return {folder for folder in others if not (is_installed(folder) or any(folder.glob("*.dist-info")))}
 
 
 def with_spares(code: Code) -> Code:

@@ -86,11 +86,20 @@ class Watcher:
                     self._on_event(event, arguments, sys._getframe(1))
 
         sys.addaudithook(on_event)
-        _report_arrow_paths(self._on_arrow_path)
+        self._sees_arrow = False
 
-    def begin(self, assignment: Assignment) -> None:
+    @property
+    def has_news(self) -> bool:
+        """Whether `end` has anything to look at."""
+        return bool(self._found or self._named)
+
+    def begin(self, assignment: Assignment | None = None) -> None:
+        if not self._sees_arrow and "pyarrow.lib" in sys.modules:  # a `p2pmr.map` may do without it
+            self._sees_arrow = True
+            _report_arrow_paths(self._on_arrow_path)
         self._began, self._ran_since = time.time_ns() - _TICK_NS, math.inf
-        self._inputs = {piece.file.real for piece in assignment.input.pieces} if assignment.input else set()
+        task = assignment.input if assignment else None
+        self._inputs = {piece.file.real for piece in task.pieces} if task else set()
         if self._spec.code.name != "streaming":  # whose arguments name what was copied
             for value in values.decode(self._spec.settings.args).values():
                 with suppress(OSError, TypeError, ValueError):

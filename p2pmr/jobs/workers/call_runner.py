@@ -24,14 +24,13 @@ from p2pmr.jobs.calls.records import Batch, Call
 from p2pmr.jobs.calls.results import Results
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.programs import program
-from p2pmr.jobs.state.records import Assignment, Commit, Failure, load
+from p2pmr.jobs.state.records import Assignment, Commit, Failure, Opened, dump, load
 from p2pmr.jobs.workers.attempt_loop import Outcome
 from p2pmr.jobs.workers.child import LOG_NAME, take_log
 from p2pmr.process.children import Child
 
 SAVED_BYTES = 32 << 20
 _POLL_SECONDS = 0.05
-_CRASH_NAME = "crash"
 
 AWAITED: set[str] = set()
 """The jobs that this process waits for. Their functions print to its own stdout and stderr."""
@@ -63,6 +62,7 @@ class CallRunner:
     def __init__(self, job: StoredJob, calls: Calls) -> None:
         self._calls, self._call = calls, load(job.spec.code.body, Call)
         self._results = Results(job.stores, self._call.results)
+        self._opened: list[Opened] = []
         self._began = self._saved = time.monotonic()
 
     def run(self, job: StoredJob, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:
@@ -95,6 +95,8 @@ class CallRunner:
 
         def save() -> None:
             if unsaved:
+                self._results.note_opened(job.id, self._opened)
+                self._opened = []
                 self._results.save(job.spec, task, self._call.code, unsaved, is_wanted)
                 self._saved = time.monotonic()
                 unsaved.clear()
@@ -104,6 +106,9 @@ class CallRunner:
                 with closing(self._calls.answers(job, self._call, batch, list(waiting))) as coming:
                     for some in coming:
                         for answer in some:
+                            if answer[:1] == answers.OPENED:
+                                self._opened += load(answer[1:], list[Opened])
+                                continue
                             position = waiting.popleft()
                             if answer[:1] == answers.RAISED and failures[position] < self._call.retries:
                                 failures[position] += 1
@@ -131,7 +136,7 @@ class ChildCalls:
     def answers(self, job: StoredJob, call: Call, batch: Batch, positions: list[int]) -> Answers:
         if self._child and self._child.has_exited():
             self._end()
-        items, child = batch.items.read(job.files, job.id), self._child or self._start(job, call)
+        child, items = self._child or self._start(job, call), batch.items.read(job.files, job.id)
         with suppress(ConnectionError):  # it is found dead below
             child.channel.send(pickle.dumps(positions))
             child.channel.send(items)
@@ -159,7 +164,7 @@ class ChildCalls:
                 text = f"it took longer than the timeout of {call.timeout:g} s"
                 yield [answers.RAISED + answers.failure(text, [pickle.dumps(TimeoutError(text))])]
                 return
-            left -= len(some)
+            left -= sum(answer[:1] != answers.OPENED for answer in some)
             yield some
         else:
             return
@@ -191,9 +196,8 @@ class ChildCalls:
         if spec.host == socket.gethostname():  # so an import finds what the caller's found
             before += map(os.fsdecode, spec.python_path)
         log = None if is_awaited else scratch / LOG_NAME
-        setup = before, after, spec.cwd, log and str(log), str(scratch / _CRASH_NAME)
         with suppress(ConnectionError):
-            child.channel.send(pickle.dumps(setup))
+            child.channel.send(pickle.dumps((dump(spec), before, after, scratch, log)))
             child.channel.send(call.function.read(job.files, job.id))
         return child
 
@@ -201,6 +205,6 @@ class ChildCalls:
         """End the child and all that it started, and say how it ended, and where if it crashed."""
         assert self._child and self._scratch
         child, self._child = self._child, None
-        how, stack = child.end(), take_log(self._scratch / _CRASH_NAME).decode(errors="replace")
+        how, stack = child.end(), take_log(self._scratch / answers.CRASH_NAME).decode(errors="replace")
         theirs = stack.partition(f'  File "{answers.__file__}"')[0]
         return f"{how}\n{theirs}".strip()
