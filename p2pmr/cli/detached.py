@@ -119,6 +119,7 @@ def _show(report: "Report", as_json: bool, diff: bool) -> None:
     with_output = [group for group in report["groups"] if group["state"] not in _WITHOUT_OUTPUT]
     groups.show([group | {"exit_code": 0} for group in with_output], "diff" if diff else "whole")
     _show_states(report)
+    output.say(f"{report['state']}: {_counts(report)}", err=True)
 
 
 def _show_states(report: "Report") -> None:
@@ -130,7 +131,7 @@ def _show_states(report: "Report") -> None:
         for peer in group["peers"]
     }
     lines = [f"p2pmr: {names.as_target(peers)}: {state}" for state, peers in output.grouped(states)]
-    output.say("\n".join([*lines, f"{report['state']}: {_counts(report)}"]), err=True)
+    output.say("\n".join(lines), err=True)
 
 
 def _state(group: dict[str, Any]) -> str:

@@ -3,7 +3,7 @@
 import functools
 import os
 import sys
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from p2pmr.queries.result import Result
 
 
-MAX_INPUT_BYTES = 15 << 20
-"""The most that --stdin and --script pass on, since they travel in one argument with the command."""
 _NOT_FOUND = 127
 _CHOICES = "add --stdin to give it to the command, or --no-stdin to leave it alone"
 
@@ -84,6 +82,7 @@ def execute(
     """
     from p2pmr.cli import groups, output, rolling, stdio
     from p2pmr.cli.rolling_run import RollingRun, announce_batches
+    from p2pmr.queries.execution.command import MAX_INPUT_BYTES, check_size, default_max_output
 
     size = rolling.size_of(batch, pause, stop_on_error)
     if detach:
@@ -91,12 +90,15 @@ def execute(
     if script is not None:
         if args["shell"]:
             raise BadInput("a script runs by its #! line or by sh, so --script takes no --shell")
-        args.update(script=_read_script(script), command=[os.path.basename(script), *args["command"]])
+        args.update(
+            script=_read_script(script, MAX_INPUT_BYTES + 1),
+            command=[os.path.basename(script), *args["command"]],
+        )
     if not args["command"]:
         raise BadInput("missing argument: give a COMMAND, or --script FILE")
     if pass_stdin and not opts.dry_run:
-        what = "the input" if script is None else "the input, with the script,"
-        args["stdin"] = _read(sys.stdin.buffer, what, len(args.get("script", b"")))
+        args["stdin"] = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
+    check_size(args)
 
     def has_stray_input() -> bool:
         return pass_stdin is None and stdio.input_is_waiting()
@@ -136,8 +138,6 @@ def execute(
         run = functools.partial(opts.run, client, "exec", args, stop_if_unread=True, show_items=printer)
         if size:
             if args["max_output"] is None and batches:  # one cut for all, or equal outputs would differ
-                from p2pmr.queries.execution.command import default_max_output
-
                 args["max_output"] = default_max_output(len(batches[0]))
             result = RollingRun(run, batches, absent).run(show, pause, stop_on_error, has_stray_input)
             if diff and not opts.as_json:  # the majority is known only now
@@ -167,18 +167,9 @@ def _refuse_with_detach(**given: object) -> None:
             raise BadInput(f"--detach takes no --{option}: {reasons[option]}")
 
 
-def _read_script(path: str) -> bytes:
+def _read_script(path: str, size: int) -> bytes:
     try:
         with open(path, "rb") as file:
-            return _read(file, "the script")
+            return file.read(size)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
-
-
-def _read(file: BinaryIO, what: str, used: int = 0) -> bytes:
-    data = file.read(MAX_INPUT_BYTES - used + 1)
-    if used + len(data) > MAX_INPUT_BYTES:
-        raise BadInput(
-            f"{what} is past the limit of {MAX_INPUT_BYTES >> 20} MiB; send it with `p2pmr copy` first"
-        )
-    return data

@@ -145,7 +145,7 @@ def test_results_outlast_the_entry_peer_and_restarts(host, tmp_path):
     a.process.kill()
     with p2pmr.Client(d.address) as client:
         found = {peer: state[0] for peer, state in states(client.result(long.id)).items()}
-        assert found == {"a": "unreachable", "b": "running", "c": "running", "d": "unreachable"}
+        assert found == {"a": "unreachable", "b": "running", "c": "running", "d": "no record"}
         with pytest.raises(p2pmr.QueryFailed, match=r"(?s)^no peer that answered has.*\na: "):
             client.result("0" * 24)
         b.process.terminate()

@@ -57,7 +57,9 @@ def test_it_composes_with_input_live_output_batches_and_targets(pool, tmp_path):
     assert done.stdout == "p1: -v in\np2: -v in\n"
 
 
-def test_mistakes_are_refused(tmp_path):
+def test_mistakes_are_refused(client, tmp_path):
+    with pytest.raises(p2pmr.BadInput, match=r"the script with the input is past .* `p2pmr copy`"):
+        client.detach({"command": ["x"], "script": b"#" * (9 << 20), "stdin": b"x" * (9 << 20)})
     (script := tmp_path / "big").write_bytes(b"#" * ((15 << 20) + 1))
     assert "limit of 15 MiB; send it with `p2pmr copy`" in one_line_error("exec", "--script", script)
     assert "No such file" in one_line_error("exec", "--script", tmp_path / "none")

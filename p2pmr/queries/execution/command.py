@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 OUTPUT_BYTES = 1 << 20
 POOL_OUTPUT_BYTES = 32 << 20
 """Shared among the peers by default, so that the fold stays a legal value even if all differ."""
+MAX_INPUT_BYTES = 15 << 20
+"""The most of a script and its input together, since they travel in one argument with the command."""
 _DIGESTS = ("stdout_sha256", "stderr_sha256")
 
 Outcomes = dict[tuple[Any, ...], list[str]]
@@ -72,6 +74,16 @@ class DetachedCommand(Command, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_id(self.id)
+
+
+def check_size(args: Mapping[str, Any]) -> None:
+    """Raise BadInput if the script and the input in these arguments are too large to send."""
+    sizes = {key: len(data) for key in ("script", "stdin") if isinstance(data := args.get(key), str | bytes)}
+    if sum(sizes.values()) > MAX_INPUT_BYTES:
+        what = " with ".join("the input" if key == "stdin" else "the script" for key in sizes)
+        raise BadInput(
+            f"{what} is past the limit of {MAX_INPUT_BYTES >> 20} MiB; send it with `p2pmr copy` first"
+        )
 
 
 def check_id(text: object) -> None:

@@ -21,7 +21,7 @@ from p2pmr.queries.task import Context, Done, Failure, Task
 UNREACHABLE, NO_RECORD = "unreachable", "no record"
 _NOT_KNOWN = NO_RECORD, "it never started there, or its record is gone"
 LISTED = 50
-_ABOUT, _STATE, _ANSWERED, _MISSING, _FAILED = range(5)
+_ABOUT, _STATE, _ANSWERED, _ABSENT = range(4)
 
 Findings = dict[tuple[Any, ...], list[str]]
 """The peers that made each finding. A finding starts with its kind."""
@@ -52,11 +52,14 @@ class _Reporting(AdminTask):
     runs_code = True
 
     def on_error(self, ctx: Context, acc: Findings | None, failure: Failure) -> Findings:
-        finding = _MISSING if failure.missing else _FAILED, failure.message
-        return cast(Findings, self.reduce(ctx, acc or {}, {finding: [failure.peer]}))
+        return cast(Findings, self.reduce(ctx, acc or {}, {(_ABSENT, failure.message): [failure.peer]}))
 
 
 def tasks(supervisor: Supervisor, driver: Driver) -> list[type[Task]]:
+    def unable() -> set[str]:
+        """Return the peers that do not allow exec, and so run no command, whether or not they answer."""
+        return {member.name for member in driver.node.membership.table.expected() if not member.allows_exec}
+
     class Detach(Task):
         """Start a command that goes on after the query, and return the peers that have started it.
 
@@ -100,10 +103,9 @@ def tasks(supervisor: Supervisor, driver: Driver) -> list[type[Task]]:
             return found | {(_ANSWERED,): [ctx.peer.name]}
 
         def finish(self, ctx: Context, acc: Findings) -> Any:
-            for found in _commands_in(acc):
+            for found in _commands_in(acc, unable()):
                 return found["targets"] if getattr(ctx.map_arg, "locate", False) else found
-            silent = (key for key in acc if key[0] in (_MISSING, _FAILED) and "--allow-exec" not in key[1])
-            if any(silent):
+            if {peer for key, peers in acc.items() if key[0] == _ABSENT for peer in peers} - unable():
                 raise Failed(f"no peer that answered has a command with the id {ctx.map_arg.id}")
             raise BadArgument(
                 f"no peer has a command with the id {ctx.map_arg.id}; `p2pmr result` lists the recent ones"
@@ -134,12 +136,12 @@ def tasks(supervisor: Supervisor, driver: Driver) -> list[type[Task]]:
             return found
 
         def finish(self, ctx: Context, acc: Findings) -> list[dict[str, Any]]:
-            return _commands_in(acc)
+            return _commands_in(acc, unable())
 
     return [Detach, Result, Stop, List]
 
 
-def _commands_in(findings: Findings) -> list[dict[str, Any]]:
+def _commands_in(findings: Findings, unable: set[str]) -> list[dict[str, Any]]:
     """Return the running commands and the latest others, the newest last, with each target's state."""
     abouts: defaultdict[str, list[_About]] = defaultdict(list)
     outcomes: defaultdict[str, command.Outcomes] = defaultdict(dict)
@@ -152,6 +154,7 @@ def _commands_in(findings: Findings) -> list[dict[str, Any]]:
         else:
             state = _NOT_KNOWN if kind == _ANSWERED else (UNREACHABLE, finding[0])
             others |= dict.fromkeys(peers, state)
+    others |= dict.fromkeys(unable, (NO_RECORD, "it was not started with --allow-exec"))
     ids = sorted(abouts, key=lambda each: min(abouts[each]))
     running = [each for each in ids[:-LISTED] if any(key[-2] == records.RUNNING for key in outcomes[each])]
     return [_described(abouts[each], outcomes[each], others) for each in running + ids[-LISTED:]]
