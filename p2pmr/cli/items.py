@@ -34,7 +34,8 @@ def show_presence(peer: str, why: str | None) -> None:
 
 def write(stream: TextIO, text: str) -> None:
     """Write text now, and leave none in a buffer. A terminal that has hung up gets nothing."""
-    data = memoryview(text.encode(stream.encoding, "backslashreplace"))
+    encoding = stream.encoding or "utf-8"  # while a progress bar is shown, the stream is a proxy with none
+    data = memoryview(text.encode(encoding, "backslashreplace"))
     try:
         while data:
             data = data[os.write(stream.fileno(), data) :]
