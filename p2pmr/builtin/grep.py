@@ -22,6 +22,13 @@ DEFAULT_LIMIT = 1000
 MAX_LIMIT = 1_000_000
 MAX_CONTEXT = 1000
 _SURELY_SMALL = 200
+_NOT_WHILE_FOLLOWING = {
+    "count": "the count would never be final",
+    "first": "pipe the lines to `head -1`",
+    "limit": "pipe the lines to `head`",
+    "until": "end it with --timeout",
+    "by_time": "lines are printed as they come; sort the past with --since and --by-time alone",
+}
 
 
 def _short(letter: str, description: str) -> Meta:
@@ -60,9 +67,14 @@ class Grep(p2pmr.Task):
             int, Meta(ge=0, le=MAX_CONTEXT), _short("C", "Also show this many lines around each match.")
         ] = 0
         by_time: Annotated[bool, Meta(description="Merge the matches of all files in order of time.")] = False
+        follow: Annotated[bool, _short("f", "Print new matching lines as they come, as tail -F does.")] = (
+            False
+        )
 
         def __post_init__(self) -> None:
             codec_name(self.encoding)
+            if self.follow:
+                self._check_for_following()
             if self.first and self.count:
                 raise p2pmr.BadInput("--first stops before the lines are counted, so it takes no --count")
             if self.first and self.by_time:
@@ -71,6 +83,13 @@ class Grep(p2pmr.Task):
             if self.first or self.count:
                 self.limit = int(self.first)
             compiled(self.pattern, self.ignore_case, self.fixed_strings)
+
+        def _check_for_following(self) -> None:
+            for name, why in _NOT_WHILE_FOLLOWING.items():
+                if (given := getattr(self, name)) is not None and given is not False:
+                    raise p2pmr.BadInput(f"--follow takes no --{name.replace('_', '-')}: {why}")
+            if b"\n".decode(self.encoding, "replace") != "\n":
+                raise p2pmr.BadInput(f"--follow cannot read {self.encoding}, whose line ends are not ASCII")
 
         def window(self) -> "Window | None":
             """Return the times to search, by this machine's clock."""
@@ -84,10 +103,14 @@ class Grep(p2pmr.Task):
             return DEFAULT_LIMIT if self.limit is None else self.limit
 
     def map(self, ctx: p2pmr.Context) -> dict[str, Any] | p2pmr.Done:
-        from p2pmr.builtin.searching import Search
-
         args = ctx.map_arg
         pattern = compiled(args.pattern, args.ignore_case, args.fixed_strings)
+        if args.follow:
+            from p2pmr.builtin.following import follow
+
+            return {"count": follow(ctx, pattern), "matches": [], "no_time": 0}
+        from p2pmr.builtin.searching import Search
+
         search = Search(ctx.reader, args, pattern, ctx.peer.name, args.window())
         matches = search.matches()
         value = {"count": search.count, "matches": matches, "no_time": search.no_time}
@@ -99,6 +122,8 @@ class Grep(p2pmr.Task):
 
     def finish(self, ctx: p2pmr.Context, acc: dict[str, Any]) -> dict[str, Any]:
         args = ctx.map_arg
+        if args.follow:
+            return {"count": acc["count"], "matches": [], "truncated": False}
         matches = [
             described(Match(*match), has_time=args.by_time, has_context=args.context > 0)
             for match in acc["matches"]

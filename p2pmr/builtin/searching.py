@@ -1,6 +1,7 @@
 """One peer's search for `grep`: the matching lines, their times, and the lines around them."""
 
 import heapq
+import sys
 from collections import deque
 from collections.abc import Iterator
 from functools import cached_property, partial
@@ -35,8 +36,12 @@ class _Run:
         self.searched = text if isinstance(text, bytes) else b""
 
     @cached_property
+    def text(self) -> bytes:
+        return self._text if isinstance(self._text, bytes) else b"".join(self._text)
+
+    @cached_property
     def lines(self) -> pa.Array:
-        return split_lines(self._text if isinstance(self._text, bytes) else b"".join(self._text))
+        return split_lines(self.text)
 
 
 def _with_neighbours(runs: Iterator[_Run], lines: int) -> Iterator[tuple[list[_Run], _Run, list[_Run]]]:
@@ -92,6 +97,13 @@ class Search:
             if kept and len(kept) == args.most():
                 self._latest = Match(*kept[-1]).time
         return kept
+
+    def runs_of(self, split: Split) -> Iterator[tuple[bytes, list[int]]]:
+        """Yield runs of lines with the rows of their matches. All are kept if context is asked for."""
+        self._room = sys.maxsize
+        for run in self._reader.noting(self._runs(split)):
+            if len(rows := self._chosen(run)[0]) or self._args.context:
+                yield run.text, rows.tolist()
 
     def _in_block(self, block: Block) -> Iterator[Fields]:
         owners, lines = matching_lines(block, self._pattern)

@@ -17,6 +17,7 @@ _COMMANDS = {
     "copy": "copy:copy",
     "result": "detached:result",
     "stop": "detached:stop",
+    "fetch": "fetch:fetch",
     "members": "members:members",
     "tasks": "tasks:tasks",
     "task": "tasks:task",

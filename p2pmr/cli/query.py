@@ -82,6 +82,12 @@ def run(opts: QueryOptions, trace: bool, wants_help: bool, words: tuple[str, ...
             return opts.show_who_would_run(client, "exec" if shipped else name)
         if name == "exec":
             return _run_exec(opts, client, trace=trace, **given)
+        from p2pmr.queries.client.request import follows_logs
+
+        if follows_logs(name, given["map_arg"]):
+            from p2pmr.cli import following
+
+            return following.follow(opts, client, given["map_arg"])
         form = "json" if opts.as_json else "rendered"
         printer = items.Printer(opts.as_json)
         result = opts.run(client, shipped or name, form=form, trace=trace, show_items=printer, **given)

@@ -73,6 +73,7 @@ class QueryOptions:
         stop_if_unread: bool = False,
         show_items: "Show | None" = None,
         new_bar: Callable[[], contextlib.AbstractContextManager["Progress | None"]] | None = None,
+        prints_items: bool = True,
         **more: Any,
     ) -> "Result":
         """Run a query with a progress bar. A signal stops it, and lets its answer come.
@@ -109,7 +110,7 @@ class QueryOptions:
             stream = client.stream(task, map_arg, **given)
             with contextlib.closing(stream.batches(IDLE_SECONDS)) as batches:
                 for batch in batches:
-                    if batch and not has_items:
+                    if batch and prints_items and not has_items:
                         with drawing:
                             has_items = True
                             bar_shown.close()

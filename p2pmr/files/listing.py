@@ -57,6 +57,7 @@ def list_files(
     exclude: Sequence[str] = (),
     each: Each = map,
     all_must_match: bool = True,
+    with_hidden: bool = False,
 ) -> Listing:
     """Lists the files that match, each once though logs are rotated meanwhile.
 
@@ -64,7 +65,7 @@ def list_files(
     `each` is `map`, or a map that uses threads. Raises BadInput if no file can be read.
     """
     began = time.time_ns()
-    found = expand(fs, patterns, bases, exclude, all_must_match)
+    found = expand(fs, patterns, bases, exclude, all_must_match, with_hidden)
     lister, latest, changed = _Lister(fs, found), found, set()
     for number in range(_PASSES):
         is_whole = lister.add(latest.files.values(), each)
@@ -72,7 +73,7 @@ def list_files(
         if not changed or (number and is_whole):
             break
         with suppress(BadInput):  # all that a pattern matched has been rotated away
-            latest = expand(fs, patterns, bases, exclude, all_must_match=False)
+            latest = expand(fs, patterns, bases, exclude, False, with_hidden)
     files = sorted(without_copies(fs, lister.files, changed), key=lambda file: file.name)
     notes, unreadable_files = _notes(found.left_out), list(found.unreadable.values())
     if not files:
@@ -188,7 +189,7 @@ def _on_disk(
         head = os.pread(descriptor, min(size, most), 0)
         kind = compression.detect(path, head)
         if not kind and head.startswith(b"\0\0\0\0"):
-            start = _after_zeros(descriptor, size)
+            start = after_zeros(descriptor, size)
             head = os.pread(descriptor, min(size - start, most), start)
         length = min(size - start, END_BYTES)
         tail = head[-END_BYTES:] if len(head) == size - start else os.pread(descriptor, length, size - length)
@@ -208,7 +209,7 @@ def _on_disk(
     return File(*names, size, kind, status.st_ino, first, is_unfinished, start, last, modified, device, other)
 
 
-def _after_zeros(descriptor: int, size: int) -> int:
+def after_zeros(descriptor: int, size: int) -> int:
     """Return the offset of the first data, rounded down to a whole character of any encoding."""
     position = 0
     while position < size:

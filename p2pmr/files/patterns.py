@@ -72,11 +72,13 @@ def expand(
     bases: Sequence[Sequence[str]],
     exclude: Sequence[str] = (),
     all_must_match: bool = True,
+    with_hidden: bool = False,
 ) -> Matches:
     """Finds every file that matches one of `patterns` and none of `exclude`.
 
     A relative pattern is matched in all folders of the first group of `bases` that has a match. Raises
     BadInput if a pattern matches nothing, or without `all_must_match`, if none matches anything.
+    `with_hidden` keeps the names that start with . or _ in a folder.
     """
     if any(len(glob) > MAX_GLOB_CHARS for glob in (*patterns, *exclude)):
         raise BadInput(f"a path or a glob may have at most {MAX_GLOB_CHARS:,} characters")
@@ -88,7 +90,7 @@ def expand(
         if fs.takes_urls and urls.scheme_of(pattern):
             url = urls.parse(pattern)
             rest, folders = url.key, [[str(url._replace(key=""))]]
-        search = _Search(fs, pattern, found, excluded)
+        search = _Search(fs, pattern, found, excluded, with_hidden)
         if (entries := search.files(rest, folders)) is None:
             found.unmatched[place] = f"{pattern}: {search.why_none}"
             if all_must_match or len(found.unmatched) == len(patterns):
@@ -162,7 +164,10 @@ def _is_like(name: str, glob: str) -> bool:
 
 
 class _Search:
-    def __init__(self, fs: Disk, pattern: str, found: Matches, excluded: _Exclusions) -> None:
+    def __init__(
+        self, fs: Disk, pattern: str, found: Matches, excluded: _Exclusions, with_hidden: bool
+    ) -> None:
+        self._hidden = () if with_hidden else _HIDDEN
         self._fs = fs
         self._pattern = pattern
         self._found = found
@@ -214,7 +219,7 @@ class _Search:
                 continue
             for folder in self._folders([entry]):
                 for name, child in self._children(folder):
-                    if part == "*" and name.startswith("_"):
+                    if part == "*" and name.startswith("_") and self._hidden:
                         self._hide(name, child)
                     elif matches(name) and (part.startswith(".") or not name.startswith(".")):
                         reached.setdefault(child.real, child)
@@ -268,7 +273,7 @@ class _Search:
             if entry.kind == "directory":
                 visible = []
                 for name, child in self._children(entry):
-                    if not name.startswith(_HIDDEN):
+                    if not name.startswith(self._hidden):
                         visible.append(child)
                     elif are_files_wanted or child.kind == "directory":
                         self._hide(name, child)

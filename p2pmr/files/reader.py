@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated, BinaryIO, NamedTuple, TypeVar, cast
 
@@ -85,7 +86,7 @@ class Reader:
     """
 
     def __init__(self, access: Access, *, listings: str | None = None) -> None:
-        self._access = access
+        self.access = access
         self._fs = Disk(access)
         self._listings = listings
         self.notes: list[str] = []
@@ -101,7 +102,7 @@ class Reader:
 
     def unshared(self) -> "Reader":
         """Return a reader of all the files that this peer sees, which leaves nothing to other peers."""
-        whole = Reader(self._access)
+        whole = Reader(self.access)
         whole.notes, whole.unreadable = self.notes, self.unreadable
         return whole
 
@@ -166,7 +167,25 @@ class Reader:
 
     def bases(self) -> list[str]:
         """Return the folders where a relative pattern may start."""
-        return list(chain.from_iterable(_bases(self._access)))
+        return list(chain.from_iterable(self.base_groups()))
+
+    def base_groups(self) -> list[list[str]]:
+        """Return the folders where a relative pattern is tried: the roots, and then the caller's folder."""
+        access = self.access
+        cwd = access.cwd or (os.getcwdb() if access.anywhere else b"")
+        return [list(map(os.fsdecode, access.roots)), [os.fsdecode(cwd)] if cwd else []]
+
+    def listing(self, patterns: Patterns, exclude: Patterns = (), with_hidden: bool = False) -> Listing:
+        """List all the files that this peer sees now. Raises BadInput if none can be read."""
+        if not (self.access.roots or self.access.anywhere):
+            raise BadInput("this peer serves no files: it needs --data-dir")
+        patterns, exclude = key_of(patterns, exclude)
+        bases = self.base_groups()
+        return list_files(self._fs, patterns, bases, exclude, all_must_match=False, with_hidden=with_hidden)
+
+    def readers_of(self, key: Key, reals: list[str]) -> list[tuple[str, ...]]:
+        """Return for each resolved path the peers that could read it, or none if only this one could."""
+        return [()] * len(reals)
 
     def noting(self, runs: Iterable[_T]) -> Iterator[_T]:
         """Yield the runs of one split. A failure is noted in `unreadable`, so that other files are read."""
@@ -198,13 +217,8 @@ class Reader:
         return share_out(listing.files, 1, cut=cut)[0]
 
     def _list(self, patterns: Patterns, exclude: Patterns) -> Listing:
-        if not (self._access.roots or self._access.anywhere):
-            raise BadInput("this peer serves no files: it needs --data-dir")
         key = key_of(patterns, exclude)
-
-        def make() -> Listing:
-            return list_files(self._fs, key[0], _bases(self._access), key[1], all_must_match=False)
-
+        make = partial(self.listing, *key)
         if key not in self._listed:
             self._listed[key] = stored_listing(self._listings, key, make) if self._listings else make()
         return self._listed[key]
@@ -216,9 +230,3 @@ def key_of(patterns: Patterns, exclude: Patterns) -> Key:
 
 def _texts_of(patterns: Patterns) -> tuple[str, ...]:
     return tuple(map(os.fspath, [patterns] if isinstance(patterns, str | os.PathLike) else patterns))
-
-
-def _bases(access: Access) -> list[list[str]]:
-    """Return the folders where a relative pattern is tried: the roots, and then the caller's folder."""
-    cwd = access.cwd or (os.getcwdb() if access.anywhere else b"")
-    return [list(map(os.fsdecode, access.roots)), [os.fsdecode(cwd)] if cwd else []]

@@ -62,7 +62,7 @@ def read_split(fs: Disk, split: Split, codec: str = "utf-8") -> Iterator[bytes]:
             if split.start > file.start:  # the file's start shows whether it is wide text
                 if file.modified:  # of an object it would cost a request, and only a job reads those
                     head_end = min(file.size or 0, file.start + _MARK_BYTES)
-                    _cleaned_head(b"".join(read_range(stream, file.start, head_end)), file)
+                    cleaned_head(b"".join(read_range(stream, file.start, head_end)), file.name)
             elif not codec.startswith(("utf-16", "utf-32")):
                 chunks = _without_mark(chunks, file)
             if codec != "utf-8":
@@ -77,7 +77,7 @@ def read_split(fs: Disk, split: Split, codec: str = "utf-8") -> Iterator[bytes]:
 
 def first_lines(texts: Iterator[bytes]) -> bytes:
     """Take a file's first lines, from which its format is settled: all, or at least half a mebibyte."""
-    return _joined_head(texts, CHUNK_BYTES // 2)
+    return joined_head(texts, CHUNK_BYTES // 2)
 
 
 def _is_small(split: Split) -> bool:
@@ -89,7 +89,7 @@ def _is_small(split: Split) -> bool:
 
 def _clean_text(data: bytes, file: File) -> bytes:
     """Return the lines of a whole file."""
-    text = _line_feeds(_cleaned_head(data, file))
+    text = line_feeds(cleaned_head(data, file.name))
     if not text or text.endswith(b"\n"):
         return text
     return text[: text.rfind(b"\n") + 1] if file.is_unfinished else text + b"\n"
@@ -104,7 +104,7 @@ def _chunks(stream: BinaryIO, split: Split) -> Iterator[bytes]:
 
 def _checked_content(chunks: Iterator[bytes], is_served: bool) -> Iterator[bytes]:
     """Yield a compressed file's content. Raise if it is an archive, or a bundle to be served."""
-    head = _joined_head(chunks, private.SEARCHED_BYTES)
+    head = joined_head(chunks, private.SEARCHED_BYTES)
     if name := compression.other_format(head):
         raise compression.not_text(name)
     if inner := compression.detect("", head):
@@ -175,7 +175,7 @@ def _as_utf8(chunks: Iterable[bytes], codec: str, *, is_whole: bool) -> Iterator
     yield decoder.decode(b"", is_whole).encode(errors="surrogateescape")
 
 
-def _joined_head(chunks: Iterator[bytes], least: int) -> bytes:
+def joined_head(chunks: Iterator[bytes], least: int) -> bytes:
     """Take chunks until they have `least` bytes, and return them joined."""
     taken, length = [], 0
     while length < least and (chunk := next(chunks, None)) is not None:
@@ -188,18 +188,18 @@ def _without_mark(chunks: Iterator[bytes], file: File) -> Iterator[bytes]:
     """Yield the chunks without leading zeros or a byte order mark."""
     head = next((chunk for chunk in chunks if chunk[:1].strip(b"\0") or chunk != bytes(len(chunk))), b"")
     head = head.lstrip(b"\0")
-    yield _cleaned_head(head + _joined_head(chunks, _MARK_BYTES - len(head)), file)
+    yield cleaned_head(head + joined_head(chunks, _MARK_BYTES - len(head)), file.name)
     yield from chunks
 
 
-def _cleaned_head(head: bytes, file: File) -> bytes:
+def cleaned_head(head: bytes, path: str) -> bytes:
     """Return the start of a file without zeros or a byte order mark. Raises BadInput if it is wide text."""
     if _WIDE_TEXT.match(head := head.lstrip(b"\0")):
-        raise BadInput(f"{file.name} looks like UTF-16 or UTF-32 text: name it, as in --encoding utf-16")
+        raise BadInput(f"{path} looks like UTF-16 or UTF-32 text: name it, as in --encoding utf-16")
     return head.removeprefix(codecs.BOM_UTF8)
 
 
-def _line_feeds(text: bytes) -> bytes:
+def line_feeds(text: bytes) -> bytes:
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
@@ -208,7 +208,7 @@ def _with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:
     for chunk in filter(None, chunks):
         text = chunk.removeprefix(b"\n") if after_return else chunk
         after_return = chunk.endswith(b"\r")
-        yield _line_feeds(text)
+        yield line_feeds(text)
 
 
 def whole_lines(

@@ -22,6 +22,7 @@ USUAL_CHILD_BYTES = 64 << 20
 class _Tracked(NamedTuple):
     is_busy: Callable[[], bool]
     end: Callable[[str], None]
+    lasts: Callable[[], bool]
 
 
 class Budget:
@@ -37,9 +38,18 @@ class Budget:
         self._timer: asyncio.TimerHandle | None = None
         self._used = 0
 
-    def add(self, child: Child, is_busy: Callable[[], bool], end: Callable[[str], None]) -> None:
-        """Lower the child's priority and count its memory. `end` is told why, and must `remove` it."""
-        self._children[child] = _Tracked(is_busy, end)
+    def add(
+        self,
+        child: Child,
+        is_busy: Callable[[], bool],
+        end: Callable[[str], None],
+        lasts: Callable[[], bool] = bool,
+    ) -> None:
+        """Lower the child's priority and count its memory. `end` is told why, and must `remove` it.
+
+        No other call waits for the room of one that `lasts`.
+        """
+        self._children[child] = _Tracked(is_busy, end, lasts)
         if self._niceness:
             with contextlib.suppress(OSError):  # it has died already
                 os.setpriority(
@@ -51,7 +61,9 @@ class Budget:
 
     def has_room(self, *, urgent: bool) -> bool:
         """Return whether another child may start. If not, calls wait, which is better than failing."""
-        busy = (child for child, tracked in self._children.items() if tracked.is_busy())
+        busy = (
+            child for child, tracked in self._children.items() if tracked.is_busy() and not tracked.lasts()
+        )
         used = sum(max(_resident_bytes(child.pid), USUAL_CHILD_BYTES) for child in busy)
         return used + USUAL_CHILD_BYTES <= self.limit if urgent else used < self.limit // 2
 

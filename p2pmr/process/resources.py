@@ -1,6 +1,8 @@
 """The CPUs and memory that this process may use. A container sees all of its host's, and has a quota."""
 
+import contextlib
 import os
+import resource
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,3 +60,10 @@ def _words(name: str) -> list[str]:
         return (_CGROUP / name).read_text().split()
     except OSError:
         return []
+
+
+def allow_most_open_files() -> None:
+    """Raise this process's limit on open files as far as it may."""
+    with contextlib.suppress(ValueError, OSError):
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

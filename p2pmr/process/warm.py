@@ -19,6 +19,8 @@ from p2pmr.process.warm_child import PART, QUESTION, RETIRES, STAYS
 MAX_CHILDREN = 32
 URGENT_CHILDREN = 4
 """More, for urgent calls only, so that those never wait behind calls that hang."""
+LASTING_CHILDREN = 16
+"""More, for calls that mostly wait and may never end, so that those never hold up the others."""
 IDLE_SECONDS = 30.0
 STUCK_SECONDS = 0.1
 """Short calls queue for one child. The pool grows only when every child has been on one call this long."""
@@ -58,6 +60,7 @@ class PendingCall:
     label: str
     """Names the call beside what it prints."""
     sink: Sink | None = None
+    lasts: bool = False
     timer: asyncio.TimerHandle | None = None
     child: "_WarmChild | None" = None
 
@@ -71,7 +74,7 @@ class WarmPool:
         self._loop = asyncio.get_running_loop()
         self._queue: deque[PendingCall] = deque()
         self._children: list[_WarmChild] = []
-        self._held: dict[PendingCall, bytes] = {}
+        self._held: dict[PendingCall, bytes | Crash] = {}
         self._hold_timer: asyncio.TimerHandle | None = None
         self._dying: list[_WarmChild] = []
         self._grow_timer: asyncio.TimerHandle | None = None
@@ -85,10 +88,17 @@ class WarmPool:
         urgent: bool,
         label: str = "",
         sink: Sink | None = None,
+        lasts: bool = False,
     ) -> PendingCall:
         """Queue a call, at the front if it is `urgent`. Unless it is cancelled, `done` is called once."""
-        call = PendingCall(payload, deadline, done, urgent, label, sink)
+        call = PendingCall(payload, deadline, done, urgent, label, sink, lasts)
         call.timer = self._loop.call_later(max(0.0, deadline - monotonic()), self._expire, call)
+        calls = (*self._queue, *(child.call for child in self._children)) if lasts else ()
+        if sum(bool(each and each.lasts) for each in calls) >= LASTING_CHILDREN:
+            self._release(call)
+            self._held[call] = Crash(f"never started: {LASTING_CHILDREN} other queries follow this task")
+            self._loop.call_soon(self._deliver)
+            return call
         self._queue.appendleft(call) if urgent else self._queue.append(call)
         self._dispatch()
         return call
@@ -109,7 +119,7 @@ class WarmPool:
         spare = next((child for child in self._children if child.call is None), None)
         if spare:
             spare.since = monotonic()
-        elif len(self._children) < MAX_CHILDREN + URGENT_CHILDREN and self._all_stuck():
+        elif len(self._ordinary()) < MAX_CHILDREN + URGENT_CHILDREN and self._all_stuck():
             self._spawn()
 
     def _sweep(self) -> None:
@@ -145,15 +155,18 @@ class WarmPool:
                 if self._budget:
                     self._budget.watch()
         if self._queue and self._grow_timer is None:
-            self._grow_timer = self._loop.call_later(STUCK_SECONDS if self._children else 0, self._grow)
+            self._grow_timer = self._loop.call_later(STUCK_SECONDS if self._ordinary() else 0, self._grow)
 
     def _may_start(self, call: PendingCall) -> bool:
         if call.urgent or len(self._children) <= MAX_CHILDREN:
             return True
-        return sum(child.call is not None for child in self._children) < MAX_CHILDREN
+        return sum(child.call is not None for child in self._ordinary()) < MAX_CHILDREN
+
+    def _ordinary(self) -> list["_WarmChild"]:
+        return [child for child in self._children if not child.lasts]
 
     def _grow(self) -> None:
-        self._grow_timer, size = None, len(self._children)
+        self._grow_timer, size = None, len(self._ordinary())
         if self._queue and self._all_stuck():
             room = MAX_CHILDREN + URGENT_CHILDREN * self._queue[0].urgent - size
             if self._budget and size:  # one at a time, since each must show its size first
@@ -163,13 +176,13 @@ class WarmPool:
         self._dispatch()
 
     def _all_stuck(self) -> bool:
-        return all(child.is_stuck(monotonic()) for child in self._children)
+        return all(child.is_stuck(monotonic()) for child in self._ordinary())
 
     def _spawn(self) -> None:
         try:
             process = self._new_child()
         except OSError as error:
-            if self._queue and not self._children:
+            if self._queue and not self._ordinary():
                 self._release(call := self._queue.popleft())
                 call.done(Crash(f"could not be started: {error.strerror}"))
         else:
@@ -178,7 +191,12 @@ class WarmPool:
                 child := _WarmChild(process, prints, self._greeting, self._replied, self._crashed)
             )
             if self._budget:
-                self._budget.add(process, lambda: child.call is not None, partial(self._crashed, child))
+                self._budget.add(
+                    process,
+                    lambda: child.call is not None,
+                    partial(self._crashed, child),
+                    lambda: child.lasts,
+                )
             self._sweep_timer = self._sweep_timer or self._loop.call_later(SWEEP_SECONDS, self._sweep)
 
     def _replied(self, child: "_WarmChild", reply: bytes, retires: bool) -> None:
@@ -221,7 +239,7 @@ class WarmPool:
         self._dispatch()
 
     def _expire(self, call: PendingCall) -> None:
-        crowded_out = call.child is None and len(self._children) >= MAX_CHILDREN
+        crowded_out = call.child is None and len(self._ordinary()) >= MAX_CHILDREN
         self.cancel(call)
         call.done(
             Crash(f"never started: all {MAX_CHILDREN} were busy with other queries") if crowded_out else None
@@ -259,6 +277,10 @@ class _WarmChild:
         self._cpu_seen: float | None = None
         self.channel = LoopChannel(process.channel, self._received, partial(crashed, self))
         self.channel.send(greeting)
+
+    @property
+    def lasts(self) -> bool:
+        return self.call is not None and self.call.lasts
 
     def run(self, call: PendingCall) -> None:
         self.call, call.child, self.since, self._cpu_seen = call, self, monotonic(), None

@@ -71,6 +71,14 @@ def statuses(client):
     return {member.name: member.status for member in client.members()}
 
 
+def relay_of(client, entry="p0"):
+    """A child of the entry peer that has children of its own."""
+    tree = client.run("count", trace=True).tree
+    return next(
+        edge.child for edge in tree if edge.parent == entry and any(e.parent == edge.child for e in tree)
+    )
+
+
 def started(folder):
     """The peers on which the `hold` task has started, each with the ids of the processes that ran it."""
     return {path.name: path.read_text().split() for path in folder.glob("*") if path.read_text()}

@@ -91,16 +91,19 @@ def _compare(tree: Tree, entry: Entry, old: os.stat_result) -> Change:
         raise OSError(errno.EISDIR, f"a folder is there, and is never replaced by a {entry.kind}")
     if not (is_link or stat.S_ISREG(old.st_mode)):
         raise OSError(errno.EEXIST, "a device, a pipe or a socket is there")
-    if entry.kind == "link" or is_link or old.st_size != entry.size or _digest(tree, entry) != entry.content:
+    if entry.kind == "link" or is_link or old.st_size != entry.size:
+        return "updated"
+    if digest_of(tree, entry.path, entry.size) != entry.content:
         return "updated"
     # A file with several names may have one outside, whose mode must stay.
     return "same" if has_mode else "mode" if old.st_nlink == 1 else "updated"
 
 
-def _digest(tree: Tree, entry: Entry) -> bytes:
+def digest_of(tree: Tree, path: bytes, size: int) -> bytes:
+    """Return the SHA-256 of a file, or nothing if it may not be read."""
     try:
-        with open(tree.open(entry.path), "rb", 0) as file:
-            is_small = entry.size < 1 << 18  # file_digest fills a buffer of that size for each file
+        with open(tree.open(path), "rb", 0) as file:
+            is_small = size < 1 << 18  # file_digest fills a buffer of that size for each file
             return (hashlib.sha256(file.read()) if is_small else hashlib.file_digest(file, "sha256")).digest()
     except PermissionError:
         return b""

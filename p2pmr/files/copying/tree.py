@@ -5,6 +5,7 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import BinaryIO, Self
 
 TOP = b"."
@@ -39,11 +40,15 @@ class Tree:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        for path in reversed(self._made) if failure else ():
+        self.close(tidy=failure is not None)
+
+    def close(self, tidy: bool) -> None:
+        """With `tidy`, remove the folders that it made, where they are empty."""
+        for path in reversed(self._made) if tidy else ():
             with contextlib.suppress(OSError):
                 folder, name = self._locate(path)
                 os.rmdir(name, dir_fd=folder)
-        for path in reversed(self._made_above) if failure else ():
+        for path in reversed(self._made_above) if tidy else ():
             with contextlib.suppress(OSError):
                 os.rmdir(path)
         while self._open:
@@ -99,11 +104,12 @@ class Tree:
 
     @contextlib.contextmanager
     def writing(
-        self, path: bytes, mode: int, size: int, old: os.stat_result | None = None
+        self, path: bytes, mode: int, size: int, old: os.stat_result | None = None, replace: bool = True
     ) -> Iterator[BinaryIO]:
         """Yield a file that appears at the path, whole, if the block succeeds. It gets the owner of `old`.
 
         Until then only its owner can read it. On Linux it has no name, so not even a kill leaves it behind.
+        Without `replace`, whatever is at the path stays, and FileExistsError is raised.
         """
         folder, name = self._locate(path)
         if (
@@ -128,9 +134,12 @@ class Tree:
                 os.fsync(descriptor)
             os.fchmod(descriptor, mode)
             if draft:
+                if not replace and self.status(path):  # such a disk may have no hard links either
+                    raise OSError(errno.EEXIST, os.strerror(errno.EEXIST))
                 os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
             else:
-                _put(folder, name, lambda at: os.link(f"{_OWN_FILES}/{descriptor}", at, dst_dir_fd=folder))
+                link = partial(os.link, f"{_OWN_FILES}/{descriptor}", dst_dir_fd=folder)
+                _put(folder, name, link) if replace else link(name)
 
     def _open_nameless(self, folder: int) -> int | None:
         """Return a new file with no name on the folder's disk, or None if that cannot hold one."""

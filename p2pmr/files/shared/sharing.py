@@ -28,7 +28,7 @@ from p2pmr.files.patterns import expand
 from p2pmr.files.reader import Key, Patterns, Reader, key_of
 from p2pmr.files.shared import surveys
 from p2pmr.files.shared.folders import DECLARED, Folder, Sharers
-from p2pmr.files.shared.identities import Identities, digest
+from p2pmr.files.shared.identities import Identities, Shared, digest
 from p2pmr.files.shared.input_reports import Calls, Inputs, Names, reliances_of
 from p2pmr.files.shared.mounts import Mounts
 from p2pmr.files.shared.surveys import FileSurvey
@@ -72,7 +72,7 @@ class SharingReader(Reader):
         """Whether its share would be another if other peers were asked."""
 
     def unshared(self) -> Reader:
-        whole = SharingReader(self._access, self._peer)
+        whole = SharingReader(self.access, self._peer)
         whole.notes, whole.unreadable = self.notes, self.unreadable
         whole._matched, whole._unmatched, whole._listed = self._matched, self._unmatched, self._listed
         return whole
@@ -82,6 +82,14 @@ class SharingReader(Reader):
         unmatched = tuple((entry, (self._peer,)) for entry in self._unmatched.items())
         alone = ((self._peer, tuple(self._alone)),) if self._alone else ()
         return Inputs(frozenset(self._matched), unmatched, reliances_of(self._peer, self._calls), alone)
+
+    def readers_of(self, key: Key, reals: list[str]) -> list[Names]:
+        if self._local_pool or (identities := self._identities) is None:
+            return [self._local_pool] * len(reals)
+        reached = dict[bytes, set[bytes]]()
+        files = (File(real, real, 0, "", 0, 0) for real in map(os.fsencode, reals))
+        folders = (self._shared(file, key, identities, reached) for file in files)
+        return [folder.nearest if folder else () for folder in folders]
 
     def survey(self) -> tuple[bytes, bytes]:
         """List the declared patterns too. Return the survey of all that was listed, and the listings."""
@@ -106,7 +114,7 @@ class SharingReader(Reader):
         key = key_of(patterns, exclude)
         if (identities := self._identities) is None:
             files = self._files(key, self._list(*key))
-            served = Mounts.here(self._peer).served(self._access.roots, ())
+            served = Mounts.here(self._peer).served(self.access.roots, ())
             self._alone.update(_holding(served, files).values())
             return share_out(files, 1, cut=cut)[0]
         surveyed = self._seen.get(digest(key))
@@ -198,16 +206,21 @@ class SharingReader(Reader):
         groups: Groups = defaultdict(list)
         for file in self._files(key, self._list(*key)):
             readers: Names = (self._peer,)
-            if shared := identities.shared(file):
-                if (root := shared.their_root) and root not in reached:
-                    reached[root] = self._reached_from(root, key)
-                if not root or file.real in reached[root]:
-                    path = shared.inside + os.path.basename(file.real)
-                    readers = (
-                        _owner([name for name in named if name in shared.nearest], path) or shared.nearest
-                    )
+            if shared := self._shared(file, key, identities, reached):
+                path = shared.inside + os.path.basename(file.real)
+                readers = _owner([name for name in named if name in shared.nearest], path) or shared.nearest
             groups[readers].append(file)
         return groups
+
+    def _shared(
+        self, file: File, key: Key, identities: Identities, reached: dict[bytes, set[bytes]]
+    ) -> Shared | None:
+        """Return the file's folder, if the patterns reach the file on the peers nearest around it."""
+        if not ((shared := identities.shared(file)) and (root := shared.their_root)):
+            return shared
+        if root not in reached:
+            reached[root] = self._reached_from(root, key)
+        return shared if file.real in reached[root] else None
 
     def _reached_from(self, root: bytes, key: Key) -> set[bytes]:
         """Return the files that the patterns match for a peer whose data directory is `root`."""

@@ -5,8 +5,8 @@ import contextlib
 import copy
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
-from typing import Any, Self, Unpack
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from msgspec.structs import replace
 
@@ -15,9 +15,9 @@ from p2pmr.errors import Unsigned
 from p2pmr.queries.client import detached, discovery, request, sql
 from p2pmr.queries.client.copying import Copy, SourcePaths
 from p2pmr.queries.client.detached import Command, Report, Started
-from p2pmr.queries.client.request import Options, Presence, Runnable, Target
+from p2pmr.queries.client.request import Notes, Options, Presence, Runnable, Target
 from p2pmr.queries.client.sql import Params, SqlOptions, SqlResult
-from p2pmr.queries.client.streams import AsyncStream, Stream
+from p2pmr.queries.client.streams import AsyncStream, Item, Stream
 from p2pmr.queries.execution import catalog
 from p2pmr.queries.execution.payload import payload_of
 from p2pmr.queries.net import encoding
@@ -29,8 +29,12 @@ from p2pmr.queries.net.item_queue import ItemQueue
 from p2pmr.queries.net.stopper import Progress, Stopper
 from p2pmr.queries.net.supply import LocalSupply, Supply
 from p2pmr.queries.node.ask import Ask
+from p2pmr.queries.node.query import MAX_TIMEOUT
 from p2pmr.queries.result import MemberInfo, Result
 from p2pmr.queries.trust.credentials import Credentials
+
+if TYPE_CHECKING:
+    from p2pmr.queries.client.following import Following
 
 LONE_PATIENCE_SECONDS = 8.0
 """How long a silent peer is waited for when there is no other to move to."""
@@ -60,6 +64,20 @@ class _Base:
         other = copy.copy(self)
         other._peers = self._failover(list(dict.fromkeys([*entries, *self._peers.addresses])))
         return other
+
+    def _blocking(self, spares: Sequence[str] = ()) -> "Client":
+        """Return a new blocking client with the same credentials, which tries these addresses last."""
+        other = Client.__new__(Client)
+        vars(other).update(vars(self))
+        other._peers = other._failover(list(dict.fromkeys([*self._peers.addresses, *spares])))
+        return other
+
+    def _following(
+        self, map_arg: Any, options: Options, presence: Presence | None, notes: Notes | None
+    ) -> "Following":
+        from p2pmr.queries.client.following import Following
+
+        return Following(self._blocking, map_arg, options, presence, notes)
 
     def _failover(self, peers: list[str]) -> Failover:
         patience = PATIENCE_SECONDS if len(peers) > 1 else LONE_PATIENCE_SECONDS
@@ -162,12 +180,21 @@ class Client(_Base):
         *,
         follow: bool = False,
         presence: Presence | None = None,
+        notes: Notes | None = None,
         **options: Unpack[Options],
     ) -> Stream:
         """Return a run of a task that yields `(peer, item)` as the maps emit them, and then has the `result`.
 
         With `follow`, a peer that falls silent is waited for, and its items go on if it returns.
+        `notes` is for grep's `follow`, which tells it of truncated files and of gaps.
         """
+        if request.follows_logs(task, map_arg):
+            return self._following(map_arg, options, presence, notes)
+        return self._stream(task, map_arg, options, follow, presence)
+
+    def _stream(
+        self, task: Runnable, map_arg: Any, options: Options, follow: bool, presence: Presence | None
+    ) -> Stream:
         return Stream(functools.partial(self._run, task, map_arg, follow=follow), options, presence)
 
     def copy(
@@ -182,6 +209,30 @@ class Client(_Base):
         result = complete(self._copy(prepared := Copy(sources, dest, dry_run), options))
         prepared.files.require_unchanged()
         return result
+
+    def fetch(
+        self,
+        paths: SourcePaths,
+        folder: addresses.PathLike,
+        *,
+        overwrite: bool = False,
+        exclude: SourcePaths = (),
+        **options: Unpack[Options],
+    ) -> Result:
+        """Fetch files that the peers serve into FOLDER/PEER/. The value counts them for each peer."""
+        from p2pmr.queries.client.fetching import Fetch
+
+        def run(
+            map_arg: Any, show_items: Callable[[list[Item]], None], payload: bytes | None = None
+        ) -> Result:
+            given: Options = {"timeout": MAX_TIMEOUT, **options, "payload": payload}
+            stream = self._stream("fetch", map_arg, given, False, None)
+            with contextlib.closing(stream.batches()) as batches:
+                for batch in batches:
+                    show_items(batch)
+            return stream.result
+
+        return Fetch(paths, folder, overwrite, exclude).run(run)
 
     def detach(self, command: Command, **options: Unpack[Options]) -> Started:
         """Start a command that goes on without this caller. Its `timeout` is 7 days by default."""
@@ -236,8 +287,13 @@ class AsyncClient(_Base):
         *,
         follow: bool = False,
         presence: Presence | None = None,
+        notes: Notes | None = None,
         **options: Unpack[Options],
     ) -> AsyncStream:
+        if request.follows_logs(task, map_arg):
+            from p2pmr.queries.client.following import AsyncFollowing
+
+            return AsyncFollowing(self._following(map_arg, options, presence, notes))
         return AsyncStream(functools.partial(self._run, task, map_arg, follow=follow), options, presence)
 
     async def _run(
@@ -267,6 +323,27 @@ class AsyncClient(_Base):
         result = await self._copy(prepared := await asyncio.to_thread(Copy, sources, dest, dry_run), options)
         await asyncio.to_thread(prepared.files.require_unchanged)
         return result
+
+    async def fetch(
+        self,
+        paths: SourcePaths,
+        folder: addresses.PathLike,
+        *,
+        overwrite: bool = False,
+        exclude: SourcePaths = (),
+        **options: Unpack[Options],
+    ) -> Result:
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback((stopper := Stopper()).stop)  # so that cancelling this ends the thread's work
+            if theirs := options.get("stopper"):
+                cleanup.callback(theirs.listen(stopper.stop))
+            options["stopper"] = stopper
+
+            def run() -> Result:
+                with self._blocking() as client:
+                    return client.fetch(paths, folder, overwrite=overwrite, exclude=exclude, **options)
+
+            return await asyncio.to_thread(run)
 
     async def detach(self, command: Command, **options: Unpack[Options]) -> Started:
         return await self._detach(command, options)

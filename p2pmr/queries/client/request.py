@@ -23,6 +23,8 @@ Target = str | Iterable[str] | None
 Runnable = str | os.PathLike[str] | TaskInfo
 Presence = Callable[[str, str | None], object]
 """A function that is given a peer that has dropped out and why, or one that is back and None."""
+Notes = Callable[[str, str], object]
+"""A function that is given a peer, or several as a target, and what there is to say about its files."""
 
 
 class Options(TypedDict, total=False):
@@ -47,6 +49,10 @@ class Options(TypedDict, total=False):
     stopper: Stopper | None
     trace: bool
     """Record the query's tree in `Result.tree`."""
+
+
+def follows_logs(task: Runnable, map_arg: Any) -> bool:
+    return task == "grep" and isinstance(map_arg, dict) and bool(map_arg.get("follow"))
 
 
 def is_file(task: Runnable) -> bool:

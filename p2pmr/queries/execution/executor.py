@@ -96,6 +96,7 @@ class PythonExecutor(Executor):
                 urgent=call.method not in ("map", "survey"),
                 label=call.query.id,
                 sink=outlet,
+                lasts=call.method == "map" and call.query.follows,
             )
             return lambda: self._children.cancel(pending)
         outcome = self._runner.run(call, outlet)

@@ -11,11 +11,10 @@ import time
 from collections import defaultdict
 
 import emitting_tasks
-import networkx as nx
 import pytest
 from google.protobuf import json_format
 from rpc_calls import code_of, connect
-from support import P2PMR, cli, is_running, need, wait_until
+from support import P2PMR, cli, is_running, need, relay_of, wait_until
 
 import p2pmr
 from p2pmr import testing, values
@@ -46,11 +45,6 @@ def numbers_in(items):
     for peer, (number, _) in items:
         numbers[peer].append(number)
     return numbers
-
-
-def relay_of(client):
-    tree = nx.node_link_graph(client.run("trace").value, edges="edges")
-    return next(name for name in tree["p0"] if tree[name])
 
 
 def hit(pool, name, number):

@@ -1,0 +1,1 @@
+"""Following logs as they are written, through their rotations."""

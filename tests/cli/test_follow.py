@@ -1,0 +1,190 @@
+"""`grep --follow` on real peers."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+from support import P2PMR, one_line_error, relay_of, statuses, wait_until
+
+import p2pmr
+from p2pmr.process import warm
+
+
+def add(path, *lines):
+    with open(path, "a") as file:
+        file.write("".join(f"{line}\n" for line in lines))
+
+
+class Follow(contextlib.AbstractContextManager):
+    """The command, once it follows."""
+
+    def __init__(self, folder, address, *words):
+        self._out, self._err = folder / "stdout", folder / "stderr"
+        with self._out.open("w") as out, self._err.open("w") as err:
+            command = [*P2PMR, "run", "--peer", address, "grep", "--follow", *map(str, words)]
+            self.process = subprocess.Popen(command, stdout=out, stderr=err)
+
+    def __enter__(self):
+        try:
+            self.says(": following")
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    def says(self, text):
+        try:
+            wait_until(lambda: text in self._err.read_text())
+        except AssertionError:
+            pytest.fail(self._err.read_text())
+
+    def lines(self, count):
+        wait_until(lambda: self._out.read_text().count("\n") >= count)
+        return self._out.read_text().splitlines()
+
+    def end(self):
+        self.process.send_signal(signal.SIGINT)
+        return self.process.wait(40)
+
+
+def test_lines_come_once_with_context_and_as_text(pool, tmp_path):
+    add(log := tmp_path / "app.log", "old a.b", "before")
+    with Follow(tmp_path, pool.addresses[0], "-iF", "-C1", "A.B", f"{log}*") as follow:
+        add(log, "a.b \x1b[2J\tx", "after", "axb", "near")
+        follow.lines(3)
+        add(log.rename(f"{log}.1"), "a.b again")
+        follow.lines(6)
+        assert follow.end() == 0
+        shown = ["- before", ": a.b \\x1b[2J\tx", "- after", None, "- near", ": a.b again"]
+        assert follow.lines(6) == [f"p0: {log}{line}" if line else "--" for line in shown]
+        follow.says("8 of 8 peers answered")
+
+
+def test_since_gives_the_past_first_with_no_seam(client, tmp_path):
+    def stamped(number, age=0):
+        return f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime(time.time() - age))} n {number}"
+
+    add(old := tmp_path / "app.log.1", stamped(-1, 7200), stamped(0, 60))
+    os.utime(old, (time.time() - 60,) * 2)
+    add(log := tmp_path / "app.log", stamped(1))
+    asked = {"pattern": " n ", "paths": [f"{log}*"], "follow": True, "since": "1h"}
+    script = f'for n in $(seq 2 300); do printf "{stamped("")}"; sleep 0.005; echo $n; done >> {log}'
+    numbers, stream = [], client.stream("grep", asked, on="p[0-1]", timeout=60)
+    with subprocess.Popen(["sh", "-c", script]):
+        for _, line in stream:
+            numbers.append(int(line["text"].split()[-1]))
+            if numbers[-1] == 300:
+                break
+    assert numbers == list(range(301))
+    assert stream.result.value == {"count": 301}
+
+
+def test_an_async_caller_and_a_timeout(pool, tmp_path):
+    async def follow():
+        async with p2pmr.AsyncClient(pool.addresses[0]) as client:
+            asked = {"pattern": "é", "paths": [str(log)], "follow": True, "encoding": "cp1252"}
+            stream = client.stream("grep", asked, on="p0", timeout=5, notes=write)
+            return [item async for item in stream], stream.result
+
+    def write(*_):
+        log.write_bytes(b"caf\xe9\n")
+
+    (log := tmp_path / "app.log").touch()
+    items, result = asyncio.run(follow())
+    assert (items, result.answered, result.complete) == (
+        [("p0", {"path": str(log), "text": "café"})],
+        1,
+        True,
+    )
+
+
+def test_a_closed_stdout_ends_it(pool, tmp_path):
+    (log := tmp_path / "app.log").touch()
+    command = [*P2PMR, "run", "--peer", pool.addresses[0], "--on", "p0", "--json", "grep", "-f", "x", log]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        assert "following" in process.stderr.readline()
+        add(log, "x")
+        assert json.loads(process.stdout.readline()) == {"peer": "p0", "path": str(log), "text": "x"}
+        process.stdout.close()
+        assert process.wait(40) == 0
+
+
+@pytest.mark.parametrize("option", ["--by-time", "--count", "--limit=0", "--until=1h", "--encoding=utf-16"])
+def test_what_cannot_be_followed_is_refused(pool, option):
+    assert "--follow " in one_line_error("run", "--peer", pool.addresses[0], "grep", "-f", "x", ".", option)
+
+
+def test_it_takes_no_slot_of_other_queries(home, tmp_path, monkeypatch):
+    monkeypatch.setattr(warm, "MAX_CHILDREN", 1)
+    monkeypatch.setattr(warm, "LASTING_CHILDREN", 1)
+    (log := tmp_path / "data" / "log").parent.mkdir()
+    add(log, "x")
+    asked, said = {"pattern": "x", "paths": [str(log)]}, []
+    with (
+        p2pmr.Peer("127.0.0.1:0", data_dirs=[log.parent]) as peer,
+        p2pmr.Client(peer.address) as client,
+    ):
+        first = client.stream("grep", asked | {"follow": True}, notes=lambda *note: said.append(note))
+        with contextlib.closing(first.batches(0.05)) as batches:
+            wait_until(lambda: next(batches) or said)
+            assert client.run("grep", asked, timeout=20).value["count"] == 1
+            assert list(second := client.stream("grep", asked | {"follow": True})) == []
+            assert "other queries follow" in str(second.result.failed)
+
+
+def test_a_relay_is_killed_and_restarts_beside_a_peer_behind_nat(fleet, tmp_path):
+    def start(name, *options, **more):
+        (folder := tmp_path / folders[name]).mkdir(exist_ok=True)
+        (folder / "log").touch()
+        return fleet.start(name, "--data-dir", folder, "--fanout", 2, *options, **more)
+
+    folders = {name: name for name in "abcde"} | {"f": "e"}
+    peers = {"a": start("a")}
+    joining = "--join", peers["a"].address
+    peers |= {name: start(name, *joining, *["--outbound-only"] * (name == "d")) for name in "bcdef"}
+    with p2pmr.Client(peers["a"].address) as client:
+        wait_until(lambda: list(statuses(client).values()) == ["alive"] * 6)
+        relay = relay_of(client, "a")
+
+    def write(text, but=None):
+        for folder in set(folders.values()) - {but}:
+            add(tmp_path / folder / "log", f"{folder} {text}")
+            expected.append(f"{folder} {text}")
+        assert sorted(line.split(": ")[-1] for line in follow.lines(len(expected))) == sorted(expected)
+
+    expected = []
+    with Follow(tmp_path, peers["a"].address, ".", "log") as follow:
+        write("first")
+        # The one at its old address, and the reader of the shared folder at a new one.
+        for name, listen in {relay: peers[relay].address, "e": "127.0.0.1:0"}.items():
+            peers[name].process.kill()
+            write(f"without {name}", but=folders[name])
+            follow.says(f"{name} dropped out")
+            start(name, *joining, listen=listen)
+            follow.says(f"{name} is back")
+            follow.says(f"{name}: gap: its lines from about")
+            write(f"with {name}")
+        assert follow.end() == 1
+        assert len(follow.lines(0)) == len(expected)
+
+
+def test_it_outlives_its_only_peer(fleet, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    peer = fleet.start("a", "--data-dir", data)
+    with Follow(tmp_path, peer.address, "x", "*.log") as follow:
+        peer.process.terminate()
+        peer.process.wait()
+        follow.says("a dropped out")
+        fleet.start("a", "--data-dir", data, listen=peer.address)
+        follow.says("a is back")
+        add(data / "new.log", "x")
+        assert follow.lines(1) == [f"a: {data}/new.log: x"]
