@@ -188,6 +188,20 @@ def test_a_client_with_another_python_gets_one_line_and_stores_nothing(cluster):
     assert os.listdir() == ["text"]
 
 
+def test_a_retry_brings_new_code_and_a_new_side_folder(cluster):
+    write("numbers", "1\n0\n"), write("model/deep/top", "6")
+    body = """
+        def mapper(self, _, line):
+            yield line, int(Path(self.side_file("model"), "deep/top").read_text()) // int(line)
+    """
+    words = f"job run {job_file(body)} -i numbers -o out --lines-per-task 1 --side-file model --attempts 1"
+    job = json.loads(on(cluster, *words.split(), "--keep-going", "--json", status=1).stdout)
+    assert job["state"] == "partial"
+    job_file(body.replace("// int(line)", "+ 1")), write("model/deep/top", "40")
+    on(cluster, "job", "retry", job["id"])
+    assert parts() == [b"1\t6\n", b"0\t41\n"]
+
+
 def test_a_wrong_address_stores_nothing(cluster):
     write("text", "a\n")
     words = "job", "run", "wordcount", "-i", "text", "-o", "out", "--address", "127.0.0.1:1"

@@ -102,6 +102,20 @@ def test_a_retry_deletes_no_file_of_the_users_and_nothing_is_published_if_all_fa
         raised.value.job.retry(doubling(None, "b"))
 
 
+def test_a_retry_reads_a_mended_file_but_refuses_a_change_to_one_that_was_read():
+    write("in/a", "1\n"), write("in/b", "oops\n")
+    numbers = job_with(mapper=lambda _, line: iter([("sum", int(line))]), aggregate="sum")
+    for output in ("one", "two"):
+        with pytest.raises(p2pmr.JobPartial):
+            p2pmr.run_job(numbers, "in", output, lines_per_task=1, attempts=1, workers=1, keep_going=True)
+    one, two = p2pmr.list_jobs()
+    write("in/b", "20\n300\n")
+    assert list(one.retry(numbers, workers=1).output()) == ["sum\t321"]
+    write("in/a", "2\n")
+    with pytest.raises(p2pmr.BadInput, match="in/a has changed"):
+        two.retry(numbers)
+
+
 def test_a_streaming_script_is_read_anew():
     write("in/a", "x\n"), write("in/b", "y\n"), write("m.sh", "read w; [ $w = x ] && echo $w old")
     words = [

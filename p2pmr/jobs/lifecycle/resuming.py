@@ -18,7 +18,8 @@ def resume(job: StoredJob) -> None:
     phase = job.phase()
     if phase.state == "done":
         return
-    check_can_go_on(job)
+    check_output(job)
+    check_inputs(job, job.inputs)
     if file := opened_files.changed_since(job.opened(), job.spec.created):
         raise BadInput(f"{file} has changed since the job's code read it; run the job again")
     installed = _packages_to_adopt(job, phase)
@@ -26,17 +27,21 @@ def resume(job: StoredJob) -> None:
     job.activate(installed=installed)
 
 
-def check_can_go_on(job: StoredJob) -> None:
-    """Raise BadInput if a job's inputs have changed, or its output is no longer its own."""
+def check_output(job: StoredJob) -> None:
+    """Raise BadInput if a job's output is no longer its own."""
     if successor := job.successor():
         raise BadInput(f"job {successor} has taken over the output of job {job.id}")
     if objection := overwriting.objection(job, job.phase().limits.overwrite):
         raise BadInput(objection)
-    for piece in {piece.file.real: piece for task in job.inputs for piece in task.pieces}.values():
-        inputs.check_same(piece)
-    check_committed(job, job.inputs)
     if (holder := output_holder(job.stores, job.spec.output)) and holder.id != job.id:
         raise BadInput(f"job {holder.id} has taken over the output of job {job.id}")
+
+
+def check_inputs(job: StoredJob, tasks: Sequence[MapInput]) -> None:
+    """Raise BadInput if the files of these tasks have changed."""
+    for piece in {piece.file.real: piece for task in tasks for piece in task.pieces}.values():
+        inputs.check_same(piece)
+    check_committed(job, tasks)
 
 
 def _packages_to_adopt(job: StoredJob, phase: Phase) -> list[str] | None:

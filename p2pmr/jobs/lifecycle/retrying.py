@@ -15,7 +15,7 @@ from p2pmr.common import helper_modules
 from p2pmr.errors import BadInput
 from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.job import Job
-from p2pmr.jobs.lifecycle import job_request, resuming
+from p2pmr.jobs.lifecycle import job_request, mended_inputs, resuming
 from p2pmr.jobs.lifecycle.stored_job import Revision, StoredJob
 from p2pmr.jobs.options import Options, encoded_arguments
 from p2pmr.jobs.programs import code, opened_files, program, side_files
@@ -38,7 +38,9 @@ def retry(job: StoredJob, named: code.Named | None, limits: dict[str, Any], tell
     if phase.state == "running" and job.workers():
         raise BadInput(f"job {job.id} is still running; wait for it or cancel it")
     new_limits = _changed(phase.limits, limits)
-    resuming.check_can_go_on(job)
+    resuming.check_output(job)
+    tasks = mended_inputs.renewed(job.inputs, job.succeeded(phase, 0), job.spec.settings, tell)
+    resuming.check_inputs(job, tasks)
     named = named or _present_code(job.spec)
     root = os.fsdecode(job.spec.code.root)
     modules = helper_modules.fresh(root) if root and not named else code.with_own_modules(named or "")
@@ -46,6 +48,8 @@ def retry(job: StoredJob, named: code.Named | None, limits: dict[str, Any], tell
         found = code.capture(named) if named else (program.load(job.spec.code), job.spec.code)
         revision = _revision(job, *found, Path(scratch), tell)
     job.claim_output()
+    if tasks != job.inputs:
+        job.replace_inputs(tasks)
     job.activate(new_limits, revision=revision)
 
 

@@ -6,7 +6,7 @@ is the last. The draft is deleted afterwards, so a publisher that is late finds 
 
 An old part is first covered with a tombstone, also a copy out of the draft, and is then deleted on
 condition that it still holds those bytes, which no later job's object does. A store without that
-condition replaces nothing.
+condition replaces nothing but the job's own partial output.
 
 A large part is copied by an upload, which could be completed long after the draft is gone. So its id is
 noted in the draft, and whoever deletes the draft aborts it.
@@ -55,6 +55,8 @@ class Draft(Struct, frozen=True):
     folder: str
     sizes: dict[str, int]
     marker: str = SUCCESS
+    deletes_plainly: bool = False
+    """It replaces the job's own partial output, in a store that has no conditional deletes."""
 
 
 class ObjectOutput(Output):
@@ -100,7 +102,8 @@ class ObjectOutput(Output):
                 with suppress(OSError):
                     self._delete(self._names(mine))
                 raise
-            offered = dump(Draft(mine, sizes, self._marker))
+            deletes_plainly = self.publication.is_again and not self._can_replace()
+            offered = dump(Draft(mine, sizes, self._marker, deletes_plainly))
             draft = load(self._bucket.put_if_absent(self._key(_ready(job)), offered), Draft)
             if not self._is_staged(draft):
                 self._delete([*self._names(mine), _ready(job)])
@@ -174,6 +177,8 @@ class ObjectOutput(Output):
             old = [name for name in self._names() if not name.startswith(STAGING)]
         old = [name for name in old if name not in draft.sizes]
         of_jobs = [name for name in old if OF_A_JOB.fullmatch(name.rpartition("/")[2])]
+        if draft.deletes_plainly:
+            of_jobs = []
         for tombstone, names in zip(_TOMBSTONES, _markers_and_others(of_jobs), strict=True):
             self._withdraw(names, draft, tombstone)
             self._check_staged(draft)  # or else the tombstone may have gone before it covered them all

@@ -95,6 +95,10 @@ class JobRecords:
         """Whether the job's workers may see other folders than its submitter does."""
         return self.stores.is_shared or self._status.get(self.id, "spread") is not None
 
+    def replace_inputs(self, tasks: list[MapInput]) -> None:
+        self._status.put(self.id, "inputs", dump(tasks))
+        self.inputs = tasks
+
     def has_inputs(self) -> bool:
         return self._status.get(self.id, "inputs") is not None
 
@@ -108,6 +112,7 @@ class JobRecords:
             phase, self._phase_read = self._need(keys[-1], Phase), time.monotonic()
             if phase.revision != self._revision and self.follows_retries:
                 self.spec, self._revision = self._need(spec_key(phase.revision), Spec), phase.revision
+                vars(self).pop("inputs", None)  # which a retry may have replaced
             if phase != self._phase:
                 self._phase, self._commits = phase, {}
         return phase
@@ -172,6 +177,9 @@ class JobRecords:
             stage: [task for task, commit in self._surviving(phase, stage).items() if commit.failed]
             for stage in range(phase.stage + 1)
         }
+
+    def succeeded(self, phase: Phase, stage: int) -> list[int]:
+        return [task for task, commit in self._surviving(phase, stage).items() if not commit.failed]
 
     def failed_tasks(self, phase: Phase) -> list[FailedTask]:
         stages = (self._surviving(phase, stage).values() for stage in range(phase.stage + 1))

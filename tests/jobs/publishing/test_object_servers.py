@@ -18,6 +18,7 @@ import p2pmr
 from p2pmr.files import urls
 from p2pmr.files.cloud import aws_client, objects, s3_requests
 from p2pmr.jobs.publishing import open_output
+from p2pmr.jobs.state.records import Publication
 
 S3FS = {"ContentType": "application/x-directory"}
 
@@ -130,6 +131,21 @@ def test_a_store_without_conditional_deletes_replaces_nothing(bucket, proxy, ser
     with pytest.raises(p2pmr.BadInput, match="--overwrite is not safe"):  # it was empty when that job began
         finish(open_output(f"{bucket}/out"), "late", [b"late"])
     assert objects_in(bucket) == {"out/_SUCCESS": b"", "out/part-00000": b"a\t1\n"}
+
+
+def test_such_a_store_still_lets_a_retry_replace_the_partial_output(bucket, proxy):
+    def usual(request):
+        is_conditional = request.method == "DELETE" and "if-match" in request.headers
+        return refusing(request) if is_conditional else request.forward()
+
+    proxy.usual = usual
+    output = open_output(f"{bucket}/out")
+    output.publication = Publication(failures=b"one failed")
+    finish(output, "job", [b"some"])
+    assert objects_in(bucket) == {"out/_PARTIAL": b"one failed", "out/part-0": b"some"}
+    output.publication = Publication(is_again=True)
+    finish(output, "job-1", [b"all"])
+    assert objects_in(bucket) == {"out/_SUCCESS": b"", "out/part-0": b"all"}
 
 
 def test_a_large_part_moves_by_ranges_and_shows_progress(bucket, proxy, monkeypatch):
