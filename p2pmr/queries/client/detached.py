@@ -34,7 +34,6 @@ class Started(Result):
 async def start(run: Run, members: list[MemberInfo], given: Command, options: Options) -> Started:
     """Start a command on these peers. They are named in the query, so that each knows all the others."""
     args: dict[str, Any] = dict(given) if isinstance(given, Mapping) else {"command": given}
-    command.check_size(args)
     timeout = options.get("timeout")
     # Not the query's id, which the peers' logs show to readers.
     args = {"id": new_id(), "timeout": MAX_TIMEOUT if timeout is None else timeout, **args}

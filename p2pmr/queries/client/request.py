@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from p2pmr.common import addresses
 from p2pmr.errors import BadInput
-from p2pmr.queries.execution import shipping
+from p2pmr.queries.execution import catalog, command, shipping
 from p2pmr.queries.execution.calls import TaskInfo
 from p2pmr.queries.execution.payload import Payload, PayloadLike
 from p2pmr.queries.net import encoding
@@ -87,6 +87,8 @@ def ask_for(
         raise BadInput(f"form must be one of: {', '.join(get_args(Form))}")
     on, timeout = options.get("on"), options.get("timeout")
     name, code = (task, b"") if isinstance(task, str) else (task.name, shipping.pack(task))
+    if name in ("exec", catalog.DETACH) and not code and isinstance(map_arg, dict) and map_arg.get("script"):
+        command.check_size(map_arg)
     query = Query(
         id=options.get("query_id") or encoding.new_id(),
         task=name,
