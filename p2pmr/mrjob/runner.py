@@ -113,13 +113,16 @@ class Runner:
         workers = self._options.num_cores or cores()
         form: Any = "bytes" if self._launch.plans[0].reads_files else "lines"
         size = total_weight(listed(inputs, Settings(input_format=form))[0])
+        defaults: dict[str, Any] = {
+            "task_timeout": 0,
+            "second_attempts": not self._options.no_second_attempts,
+        }
         options = Options(
             sorted=last.shuffles and not self._launch.in_lines,
             side_files=side_files,
             input_format=form,
             keep_going=self._options.keep_going,
-            **{"task_timeout": 0, "second_attempts": not self._options.no_second_attempts}
-            | dict(self._prepared.options),
+            **{**defaults, **self._prepared.options},
         )
         if ignored := self._prepared.ignored:
             self._tell(f"ignored, as they only tune Hadoop: {', '.join(ignored)}")

@@ -74,7 +74,7 @@ def tallied_in_order(texts: Iterable[bytes], rule: Cut) -> Iterator[Records]:
             distinct, counts = lines.value_counts().flatten()
             keys, values = fields.cut(distinct, rule)
             if len(keys.unique()) == len(keys):
-                yield Records(keys, values, np.from_dlpack(counts))
+                yield Records(keys, values, np.from_dlpack(counts).view(np.int64))
                 continue
         yield from _cut(lines, np.ones(len(lines), np.int64), rule)
 
