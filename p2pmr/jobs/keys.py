@@ -115,7 +115,10 @@ def with_tuples(key: Any) -> Any:
 
 
 def all_with_tuples(names: list[Any]) -> list[Any]:
-    return list(map(with_tuples, names)) if list in set(map(type, names)) else names
+    kinds = set(map(type, names))
+    if kinds == {list} and list not in set(map(type, chain.from_iterable(names))):
+        return list(map(tuple, names))
+    return list(map(with_tuples, names)) if list in kinds else names
 
 
 def _large_integer(key: int) -> bytes:

@@ -119,7 +119,7 @@ def _map(context: Context, job: Job, step: Step, tables: results.Tables) -> None
     context.activity = "mapping"
     sink: Sink
     if not context.stage.partitions:
-        sink = _result_sink(context, tables)
+        sink = _result_sink(context, tables, step)
     elif columns.stays_in_arrow(step):
         sink = columns.ColumnShuffle(context, step)
     else:
@@ -224,7 +224,7 @@ def _batch_calls(context: Context, job: Job, mapper: Method) -> Iterator[Pairs]:
 
 def _reduce(context: Context, step: Step, tables: results.Tables) -> None:
     context.activity = "merging and reducing"
-    sink = _result_sink(context, tables)
+    sink = _result_sink(context, tables, step)
     sink.add(optional(step.reducer_init))
     if not step.reducer:  # the combiner stands in for it
         sink.add(optional(step.combiner_init))
@@ -240,10 +240,10 @@ def _reduce(context: Context, step: Step, tables: results.Tables) -> None:
     sink.finish()
 
 
-def _result_sink(context: Context, tables: results.Tables) -> Sink:
+def _result_sink(context: Context, tables: results.Tables, step: Step) -> Sink:
     if context.spec.stages[context.assignment.stage + 1].kind != "publish":
         return outputs.NextStepOutput(context)
-    return results.Results(context, tables)
+    return results.Results(context, tables, step)
 
 
 def _publish(context: Context) -> None:

@@ -1,10 +1,8 @@
 """The rows of a CSV file as a job gets them: every cell is text, with its stray bytes as they are."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from itertools import repeat
-from operator import setitem
 from typing import Any
 
 import pyarrow as pa
@@ -26,11 +24,7 @@ def check_header(path: str, header: Sequence[str]) -> None:
 
 def to_dicts(batch: pa.RecordBatch) -> list[dict[str, Any]]:
     """Return a dict for each row, in which a column is also found by its name in another case."""
-    header = tuple(batch.column_names)
-    rows = list(map(_row_class(header), repeat(dict.fromkeys(header), len(batch))))
-    for title, column in zip(header, batch.columns, strict=True):
-        deque(map(setitem, rows, repeat(title), arrow_types.to_python(column)), maxlen=0)
-    return rows
+    return arrow_types.to_dicts(batch, _row_class(tuple(batch.column_names)))
 
 
 @lru_cache(8)

@@ -104,7 +104,10 @@ class NextStepOutput(EncodingSink):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         encode = values.encoder()
-        self._encode = lambda key, value: encode([key, value])
+        # The encoder is slow on a tuple, which it would make a list of.
+        self._encode = lambda key, value: encode(
+            [[*key] if type(key) is tuple else key, [*value] if type(value) is tuple else value]
+        )
         self._writer = segments.SegmentWriter(context.upload(), pa.schema({PAIR: pa.large_binary()}))
 
     def _write(self, items: list[bytes]) -> None:

@@ -177,9 +177,13 @@ def conform(context: Context, path: Path, schema: pa.Schema) -> None:
             write(context, new, schema, pq.ParquetFile(old).iter_batches(use_threads=False))
 
 
-def write(context: Context, file: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+def write(
+    context: Context, file: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch], **options: Any
+) -> None:
+    """Write a Parquet file. The options are those of Arrow's writer."""
+    codec = context.settings.compress or "snappy"
     try:
-        with pq.ParquetWriter(file, schema, compression=context.settings.compress or "snappy") as writer:
+        with pq.ParquetWriter(file, schema, compression=codec, **options) as writer:
             for group in _row_groups(batches, schema):
                 writer.write_table(group)
                 context.tick()

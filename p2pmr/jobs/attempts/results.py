@@ -1,6 +1,10 @@
 """Sends what a job's last step yields to the writer of pairs or of rows, as its first item shows."""
 
-from collections.abc import Callable, Iterable, Mapping
+import ast
+import inspect
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +14,7 @@ from p2pmr.errors import BadInput
 from p2pmr.jobs.adapters.reductions import Sink, as_pair, is_rows
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts import outputs
+from p2pmr.jobs.job import Step
 
 if TYPE_CHECKING:
     from p2pmr.jobs.attempts.table_output import TableOutputs
@@ -40,8 +45,8 @@ class Tables:
 class Results:
     """The sink of a task of the last stage. In CSV, a pair is a row with the columns `key` and `value`."""
 
-    def __init__(self, context: Context, tables: Tables) -> None:
-        self._context, self._tables = context, tables
+    def __init__(self, context: Context, tables: Tables, step: Step) -> None:
+        self._context, self._tables, self._step = context, tables, step
         self._pairs: Sink | None = None
         self._add_rows: Callable[[Iterable[Any]], None] | None = None
 
@@ -64,6 +69,8 @@ class Results:
     def finish(self) -> None:
         context = self._context
         context.commit.has_pairs = bool(self._pairs)
+        if not (self._pairs or self._add_rows) and (names := _columns_in_source(self._step)):
+            self._tables.outputs().main().add([{name: pa.nulls(0) for name in names}])
         if self._add_rows or context.spec.partition_by or context.settings.format == "csv":
             self._tables.outputs().main()  # so that the publisher knows of the table, even if it has no rows
         else:
@@ -85,6 +92,25 @@ class Results:
 
             return ParquetOutput(context)
         return outputs.LinesOutput(context)
+
+
+def _columns_in_source(step: Step) -> list[str]:
+    """Return the names in each `yield {"name": ...}` of a step, which are the header if no task has a row."""
+    names = []
+    for method in filter(inspect.isgeneratorfunction, vars(step).values()):
+        with suppress(OSError, SyntaxError, TypeError):  # its source may be unknown
+            for row in _yielded(ast.parse(textwrap.dedent(inspect.getsource(method))).body[0]):
+                keys = row.keys if isinstance(row, ast.Dict) else ()
+                names += [key.value for key in keys if isinstance(key, ast.Constant)]
+    return [name for name in names if isinstance(name, str)]
+
+
+def _yielded(function: ast.AST) -> Iterator[ast.expr | None]:
+    for node in ast.iter_child_nodes(function):
+        if isinstance(node, ast.Yield):
+            yield node.value
+        elif not isinstance(node, ast.FunctionDef | ast.Lambda):
+            yield from _yielded(node)
 
 
 class _PairsAsRows:

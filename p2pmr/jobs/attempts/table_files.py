@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain, islice
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -17,6 +18,7 @@ from p2pmr.jobs.shuffle import arrow_types, sorting
 from p2pmr.jobs.state.records import Settings
 
 _BLOCK_BYTES = 1 << 20
+_SAMPLE_ROWS = 2048
 _NEEDS_QUOTES = r'[",;|\t\r\n]|^[ #\x{feff}]|^$'
 """More than RFC 4180 asks for, since readers guess at delimiters, comments and padding."""
 
@@ -26,7 +28,9 @@ def write(context: Context, file: Any, schema: pa.Schema, batches: Iterable[pa.R
     kind = context.settings.table_format
     conformed = (each for b in batches for each in columns_of_rows.conformed(b, schema).to_batches())
     if kind == "parquet":
-        return parquet.write(context, file, schema, conformed)
+        first = list(islice(conformed, 1))
+        repeating = _repeating_columns(first[0]) if first else True
+        return parquet.write(context, file, schema, chain(first, conformed), use_dictionary=repeating)
     compress = compressor(context.settings.compress)
 
     def put(lines: pa.Array) -> None:
@@ -46,6 +50,18 @@ def write(context: Context, file: Any, schema: pa.Schema, batches: Iterable[pa.R
     if not file.tell():
         file.write(compress(b""))  # an empty file is not valid gzip
     return None
+
+
+def _repeating_columns(batch: pa.RecordBatch) -> list[str] | bool:
+    """Return the columns that repay a dictionary, or True for all. On the others it doubles the work."""
+    if len(batch) < _SAMPLE_ROWS or any(kind.num_fields for kind in batch.schema.types):
+        return True
+
+    def is_varied(column: pa.Array) -> bool:
+        can_count = not (pa.types.is_null(column.type) or isinstance(column.type, pa.BaseExtensionType))
+        return can_count and len(column[:_SAMPLE_ROWS].unique()) > 0.9 * _SAMPLE_ROWS
+
+    return [name for name in batch.column_names if not is_varied(batch[name])]
 
 
 def _in_blocks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -40,13 +40,15 @@ def planned(context: Context) -> dict[str, Part]:
 
 def _of_table(context: Context, name: str, tables: Sequence[tuple[int, Written]]) -> dict[str, Part]:
     parse, partition_by = cache(columns_of_rows.stored_schema), () if name else context.spec.partition_by
+    tables = [(number, table) for number, table in tables if table.files] or tables
     schema = columns_of_rows.common_schema(map(parse, dict.fromkeys(table.schema for _, table in tables)))
-    if schema.names and (unknown := [column for column in partition_by if column not in schema.names]):
+    unknown = [column for column in partition_by if column not in schema.names]
+    if unknown and tables[0][1].files:
         raise BadInput(
             f"--partition-by: no row has the column {unknown[0]!r}; they have {schema.names!s:.300}"
         )
     partitions.check_count(len({folder for _, table in tables for folder in table.files}))
-    schema = schema or pa.schema(dict.fromkeys(partition_by, pa.null()))
+    schema = pa.schema([*schema, *(pa.field(column, pa.null()) for column in unknown)])
     common, parts = partitions.without(schema, partition_by), {}
     for number, table in tables:
         own = partitions.without(parse(table.schema), partition_by)

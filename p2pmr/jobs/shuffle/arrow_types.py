@@ -3,12 +3,14 @@
 Arrow's strings are text here even if they hold stray bytes, and a tuple is a struct with fields 0, 1, ...
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from functools import partial
 from itertools import accumulate, chain, islice, repeat
+from operator import setitem
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,9 @@ WIDE_INTEGER = pa.decimal256(76, 0)
 EMPTY_DICTS = pa.map_(pa.string(), pa.null())
 """The type of a column whose dicts are all empty, which fits beside any struct or map."""
 _REFUSALS = (pa.ArrowException, OverflowError, UnicodeError, TypeError, ValueError)
+_FIRST_SECOND, _LAST_SECOND = (
+    (end - times.EPOCH) // timedelta(seconds=1) for end in (datetime.min, datetime.max)
+)
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -215,6 +220,8 @@ def to_python(array: pa.Array, *, maps_as_dicts: bool = False, tuples: bool = Tr
     if kind == WIDE_INTEGER:
         return [item if item is None else int(item) for item in array.to_pylist()]
     if is_time(kind):
+        if not array.null_count:
+            return _python_times(array)
         known = iter(_python_times(array.drop_null()))
         return [next(known) if valid else None for valid in array.is_valid().to_pylist()]
     try:
@@ -229,11 +236,15 @@ def _in_rows(lists: pa.Array, items: Iterator[Any], container: type) -> list[Any
     return [length if length is None else container(islice(items, length)) for length in lengths]
 
 
-def to_dicts(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+def to_dicts(
+    batch: pa.RecordBatch, copy: Callable[[dict[str, Any]], Any] = dict.copy
+) -> list[dict[str, Any]]:
     """Return the rows of a file's batch. Arrow's own conversion takes pandas for nanoseconds."""
-    columns = [to_python(each, maps_as_dicts=True, tuples=False) for each in batch.columns]
-    names = batch.column_names
-    return [dict(zip(names, row)) for row in zip(*columns)]  # noqa: B905 - a keyword makes these calls slow
+    rows = list(map(copy, repeat(dict.fromkeys(batch.column_names), len(batch))))
+    for name, column in zip(batch.column_names, batch.columns, strict=True):  # quicker than row by row
+        cells = to_python(column, maps_as_dicts=True, tuples=False)
+        deque(map(setitem, rows, repeat(name), cells), maxlen=0)
+    return rows
 
 
 def _in_zone(item: datetime, zone: tzinfo) -> datetime:
@@ -248,6 +259,8 @@ def _in_zone(item: datetime, zone: tzinfo) -> datetime:
 def _python_times(array: pa.Array) -> list[Any]:
     kind = time_kind(array.type)
     seconds, nanoseconds = seconds_and_nanoseconds(array)
+    if kind == "date" and _FIRST_SECOND <= seconds.min(initial=0) <= seconds.max(initial=0) <= _LAST_SECOND:
+        return list((seconds // 86_400).view("M8[D]").tolist())
     start: Any = times.EPOCH.date() if kind == "date" else timedelta() if kind == "timedelta" else times.EPOCH
     with suppress(OverflowError):
         if np.abs(seconds.astype(np.float64)).max(initial=0) < 2**63 / 10**6 - 1:

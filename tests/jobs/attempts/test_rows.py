@@ -203,6 +203,33 @@ def test_no_rows_at_all_leave_one_part_with_the_columns(format):
     assert not len(by_duckdb(f"none/*.{format}"))
 
 
+@every_format
+def test_a_job_that_yields_nothing_has_the_columns_that_its_code_names(format):
+    def mapper(_, n):
+        if n > 1:
+            yield {"n": n, "twice": 2 * n}
+        if n > 2:
+            yield {"never": n}
+
+    handle = run_here(job_with(mapper=mapper), items=[0, 1], format=format)
+    assert listing() == ["_SUCCESS", f"part-00000.{format}"]
+    assert handle.to_arrow().to_pydict() == {"n": [], "twice": [], "never": []}
+    assert not len(by_duckdb(f"out/*.{format}"))
+    found = p2pmr.run_inline(job_with(mapper=mapper), [1, 2], format=format)
+    assert found.output == [{"n": 2, "twice": 4}]
+
+
+def test_only_columns_that_repeat_get_a_dictionary():
+    numbers = pa.array(range(3000))
+    table = pa.table(
+        {"id": numbers, "half": numbers.cast(pa.float64()).cast(pa.float16()), "same": ["a"] * 3000}
+    )
+    handle = run_here(job_with(batch_mapper=lambda _: [table]), items=[1], format="parquet")
+    group = pq.read_metadata(handle.parts()[0]).row_group(0)
+    assert [group.column(place).has_dictionary_page for place in (0, 2)] == [False, True]
+    assert handle.to_arrow() == table
+
+
 def test_pairs_are_two_columns_in_csv_and_in_a_table():
     pairs = [("a", Decimal("1.5")), ("b", Decimal("2.5"))]
     for format in FORMATS:
