@@ -90,6 +90,41 @@ def test_any_picklable_items_and_results(engine):
     assert p2pmr.map(str, [11], engine=engine) == ["11"]
 
 
+def test_functions_that_a_plain_pickle_gets_wrong():
+    Path("far").mkdir(), Path("far/plugin.py").write_text("def f(x):\n    return x + 1\n")
+    out, _ = printed("""
+        import functools, importlib.util, sys, time, p2pmr
+        from random import random
+        from numpy.random import rand
+
+        @functools.cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+        async def later(x):
+            return -x
+
+        spec = importlib.util.spec_from_file_location("plugin", "far/plugin.py")
+        plugin = sys.modules["plugin"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(plugin)
+        print(p2pmr.map(fibonacci, [80]), p2pmr.map(later, [1]), p2pmr.map(plugin.f, [1]))
+        drawn = [p2pmr.map(lambda _: (random(), rand()), [0])[0] for _ in range(2)]
+        print(len({*drawn[0], *drawn[1]}))
+    """)
+    assert out == "[23416728348467685] [-1] [2]\n4\n"
+
+
+def test_an_array_that_many_items_hold_is_sent_once():
+    table = np.arange(100_000)
+
+    def look_up(item):
+        (stored,) = Path(open_stores().default_files).glob("*/pickles")
+        return int(item[0][item[1]]), stored.stat().st_size // table_bytes
+
+    table_bytes = table.nbytes
+    assert p2pmr.map(look_up, [(table, n) for n in range(20)]) == [(n, 1) for n in range(20)]
+
+
 @pytest.mark.parametrize("name", [None, "n"])
 def test_what_cannot_be_pickled_is_named(name):
     lock = threading.Lock()

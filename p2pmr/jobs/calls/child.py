@@ -12,6 +12,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import CoroutineType
 from typing import Any
 
 from p2pmr.common import loading
@@ -43,7 +44,10 @@ def answers(
     pid, dumps = os.getpid(), pickles.Returner(names).dumps
     for item in items:
         try:
-            result = function(item)
+            if type(result := function(item)) is CoroutineType:
+                import asyncio
+
+                result = asyncio.run(result)
         except passed:
             raise
         except BaseException as error:
@@ -91,10 +95,10 @@ def _serve(parent: Channel) -> None:
         batch = parent.receive()
         try:
             if function is None:
-                given, context = _loaded(sent, names)
+                given, context, shared = _loaded(sent, names, ())
                 decimal.setcontext(context)
                 function, sent = made(given), b""
-            items = _loaded(batch, names)
+            items = _loaded(batch, names, shared)
         except BaseException as error:
             parent.send(BROKEN, loading.explain(error).encode())
             return
@@ -108,8 +112,8 @@ def _serve(parent: Channel) -> None:
             parent.send(answer)
 
 
-def _loaded(data: bytes, names: pickles.Names) -> Any:
-    value, classes, sources = pickles.received(data)
+def _loaded(data: bytes, names: pickles.Names, shared: Sequence[Any]) -> Any:
+    value, classes, sources = pickles.received(data, shared)
     names.update(classes)
     for file, lines in sources.items():
         linecache.cache[file] = (0, None, lines, file)

@@ -9,13 +9,12 @@ from collections.abc import Iterable
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any, TypeVar
 
-import cloudpickle
-
-from p2pmr.jobs.calls.pickles import SCALARS, name_of
+from p2pmr.jobs.calls.pickles import SCALARS, Pickler, name_of
 from p2pmr.jobs.programs.pickling import RANDOM_ID
 
 _PROTOCOL = 4
 _LARGE = 1000
+_MANY = 8
 _REMEMBERED = 64
 _INCIDENTAL = ("__firstlineno__", "__slotnames__", "_abc_impl", "_cloudpickle_submodules")
 
@@ -27,8 +26,13 @@ class Digests:
         self.by_name = by_name
         self.named: dict[str, Any] = {}
         """The classes and functions that have counted by their names alone."""
-        self.large: dict[int, tuple[Any, bytes]] = {}
-        """Hashes by id, since many items may share a large object. Holding the object keeps its id."""
+        self.large: dict[int, tuple[Any, bytes, int]] = {}
+        """The latest large objects by id, each with its hash and how often it was met."""
+
+    @property
+    def shared(self) -> list[Any]:
+        """The large objects that many of the values hold."""
+        return [item for item, _, times in self.large.values() if times >= _MANY]
 
     def of(self, value: Any) -> bytes:
         if type(value) in SCALARS:
@@ -48,7 +52,7 @@ class Digests:
         return keys
 
 
-class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
+class _Hasher(Pickler):
     def __init__(self, digests: Digests, outer: set[int], is_tree: bool) -> None:
         self._hash, self._digests, self._outer = hashlib.sha256(), digests, outer
         super().__init__(SimpleNamespace(write=self._hash.update), _PROTOCOL)
@@ -85,14 +89,11 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
         if not self.fast or item is self._top:
             return None
         known = self._digests.large
-        if id(item) not in known:
-            while len(known) >= _REMEMBERED:  # copies that pickling made must not pile up
-                del known[next(iter(known))]
-            found = item, self._part(item)
-        else:
-            found = known.pop(id(item))
-        known[id(item)] = found
-        return found[1]
+        _, found, times = known.pop(id(item)) if id(item) in known else (item, self._part(item), 0)
+        known[id(item)] = item, found, times + 1
+        if len(known) > _REMEMBERED:  # copies that pickling made must not pile up
+            del known[next(iter(known))]
+        return found
 
     def _definition(self, item: Any) -> Any:
         """Return what counts of a class or function, or None if an import finds it."""

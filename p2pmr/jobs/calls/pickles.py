@@ -7,6 +7,8 @@ import linecache
 import marshal
 import pickle
 import sys
+from collections.abc import Sequence
+from functools import lru_cache
 from operator import attrgetter
 from pkgutil import resolve_name
 from types import CodeType
@@ -17,6 +19,8 @@ import cloudpickle
 Names = dict[type, str]
 """The MODULE:NAME by which the caller finds each class that it sent by value."""
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+_CACHED = type(lru_cache(id))
+_GENERATORS = {"Random": "random", "RandomState": "numpy.random"}
 
 
 def name_of(kind: type) -> str | None:
@@ -27,20 +31,46 @@ def name_of(kind: type) -> str | None:
     return None
 
 
-def sent(value: Any) -> bytes:
-    """Return the bytes that `received` reads."""
-    (pickler := _Sender(file := io.BytesIO())).dump(value)
+def sent(value: Any, shared: Sequence[Any] = ()) -> bytes:
+    """Return the bytes that `received` reads. Both are given the `shared` objects, which are left out."""
+    file = io.BytesIO()
+    pickler = _SharingSender(file, shared) if shared else _Sender(file)
+    pickler.dump(value)
     pickler.dump((pickler.names, pickler.sources))
     return file.getvalue()
 
 
-def received(data: bytes) -> tuple[Any, Names, dict[str, list[str]]]:
+def received(data: bytes, shared: Sequence[Any] = ()) -> tuple[Any, Names, dict[str, list[str]]]:
     """Return the value, the names of its classes, and the lines of each file that its code is from."""
-    unpickler = pickle.Unpickler(io.BytesIO(data))
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, number: int) -> Any:
+            return shared[number]
+
+    unpickler = Unpickler(io.BytesIO(data))
     return unpickler.load(), *unpickler.load()
 
 
-class _Sender(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Mends two things that cloudpickle sends in a way that fails in a worker."""
+
+    def reducer_override(self, item: Any) -> Any:
+        kind = type(item)
+        if kind is _CACHED and (item.__module__ == "__main__" or "<locals>" in item.__qualname__):
+            return _cached, (item.__wrapped__, item.cache_parameters())
+        # After `from random import random`, each worker would get a copy of one state, and the same numbers.
+        if (module := _GENERATORS.get(kind.__name__)) and module in sys.modules:
+            name = f"{module}:random.__self__"
+            if item is resolve_name(name):
+                return resolve_name, (name,)
+        return super().reducer_override(item)
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
+
+
+class _Sender(Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.names, self.sources = Names(), dict[str, list[str]]()
@@ -54,6 +84,15 @@ class _Sender(cloudpickle.Pickler):  # type: ignore[misc]
         if reduced is not NotImplemented and isinstance(item, type) and (name := name_of(item)):
             self.names[item] = name
         return reduced
+
+
+class _SharingSender(_Sender):
+    def __init__(self, file: io.BytesIO, shared: Sequence[Any]) -> None:
+        super().__init__(file)
+        self._numbers = {id(item): number for number, item in enumerate(shared)}
+
+    def persistent_id(self, item: Any) -> int | None:
+        return self._numbers.get(id(item))
 
 
 def _source(code: CodeType) -> list[str]:

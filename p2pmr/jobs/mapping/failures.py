@@ -9,7 +9,7 @@ from p2pmr.jobs.mapping.submitting import named
 
 
 def item_error(index: int, item: Any, text: str, error: BaseException | None) -> ItemError:
-    separator = "\n" if text.startswith("Traceback") else " "
+    separator = "\n" if error is not None and "\n" in text else " "
     return ItemError(f"{named(index, item)} failed:{separator}{text}", index, item, error)
 
 

@@ -6,7 +6,8 @@ import os
 import reprlib
 import socket
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -34,11 +35,13 @@ class Function:
         inner = function.func if isinstance(function, partial) else function
         self.title = values.printable(str(getattr(inner, "__name__", type(inner).__name__)), keep="")
         self._code = cache(partial(imports.with_modules, Code(kind="pickle", name=self.title), _NO_FOLDER))
+        self._function, self.shared = function, list[Any]()
         self.modules: set[str] = set()
         self.versions: Versions = {}
         try:
-            self.pickled = pickles.sent((function, decimal.getcontext()))
-            self._add("", function)
+            self._by_value = list(filter(_no_import_finds, _ModuleFinder().of(function)))
+            with self._pickling():
+                self._add("", function)
         except Exception as error:
             raise BadInput(
                 f"{self.title} cannot be sent to workers: {error}. Make such an object inside the function, "
@@ -49,15 +52,40 @@ class Function:
     def code(self) -> Code:
         return self._code(frozenset(self.modules))
 
-    def include(self, named: Mapping[str, Any]) -> None:
-        """Add the classes and functions that the items refer to."""
-        for name, each in named.items():
-            self._add(name, each)
+    def include(self, items: Digests) -> None:
+        """Add the classes and functions that the items refer to, and the large objects that they share."""
+        self.shared = items.shared
+        with self._pickling():
+            for name, each in items.named.items():
+                self._add(name, each)
+
+    def pickles(self, batches: Iterable[list[Any]]) -> Iterator[bytes]:
+        """Yield the pickle of the function, and then that of each batch of items."""
+        with self._pickling():
+            yield pickles.sent((self._function, decimal.getcontext(), self.shared))
+            yield from (pickles.sent(items, self.shared) for items in batches)
+
+    def _pickling(self) -> ExitStack:
+        stack = ExitStack()
+        for name in self._by_value:
+            stack.enter_context(pickling.by_value(sys.modules[name]))
+        return stack
 
     def _add(self, name: str, value: Any) -> None:
-        self.modules |= (modules := pickling.modules(value) - {"", "__main__", *sys.stdlib_module_names})
+        self.modules |= (modules := _ModuleFinder().of(value) - {"", "__main__", *sys.stdlib_module_names})
         files = sorted(self._code(frozenset(modules)).borrowed.values())
         self.versions[name] = digest([Digests(by_name=False).of(value), files])[:16]
+
+
+class _ModuleFinder(pickles.Pickler, pickling.ModuleFinder):
+    pass
+
+
+def _no_import_finds(name: str) -> bool:
+    """Say whether a module is loaded in a way that a worker cannot repeat, as from a file's path."""
+    if name not in sys.modules or name in ("__main__", *sys.stdlib_module_names):
+        return False
+    return not any(finder.find_spec(name, None) for finder in sys.meta_path)
 
 
 def check_items(items: Sequence[Any]) -> None:
@@ -94,11 +122,8 @@ def submit(
         parts.append(Part(start, len(data), hashlib.sha256(data).digest()))
         return data
 
-    def pickled() -> Iterator[bytes]:
-        yield noted(function.pickled)
-        yield from (noted(pickles.sent(items)) for _, items in batches)
-
-    stores.open_files(os.fsdecode(files_url)).put(pickles_name(job.id), pickled())
+    pickled = map(noted, function.pickles(items for _, items in batches))
+    stores.open_files(os.fsdecode(files_url)).put(pickles_name(job.id), pickled)
     call = Call(function=parts[0], code=function.versions, retries=retries, timeout=timeout, results=results)
     code = replace(function.code, body=dump(call))
     spec = Spec(

@@ -42,6 +42,7 @@ class Sweep:
         self, f: Any, items: list[Any], name: str | None, store: Location | None, files: Location | None
     ) -> None:
         self._f, self._items, self._is_named = f, items, name is not None
+        self._has_other_workers = False
         self._function, self._job, digests = submitting.Function(f), new_job_id(), Digests(by_name=True)
         try:
             keys = digests.keys(items) if name else [b"%d" % index for index in range(len(items))]
@@ -49,7 +50,7 @@ class Sweep:
         except Exception:
             submitting.check_items(items)
             raise
-        self._function.include(digests.named)
+        self._function.include(digests)
         self.values: list[Any] = [None] * len(items)
         self.failed: list[ItemError] = []
         self.missing = {key: index for index, key in enumerate(keys)}
@@ -142,7 +143,8 @@ class Sweep:
             self._name.leave()
             if self._is_named or self.missing:
                 self._results.drop_failures(self._job)
-                if self._results.saved() or self._name.other_calls():
+                may_get_more = self.missing and self._has_other_workers  # until they notice the removal
+                if may_get_more or self._results.saved() or self._name.other_calls():
                     return
             self._name.remove()
 
@@ -165,6 +167,7 @@ class Sweep:
             retries=retries,
             timeout=timeout,
         )
+        self._has_other_workers = placement.engine not in ("local", "inline") or workers == 0
         return JobHandle(job.id, self._stores)
 
     def _count(self) -> tuple[int, int]:

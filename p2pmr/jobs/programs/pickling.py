@@ -52,10 +52,9 @@ def digest(job: type) -> bytes:
     return hashlib.sha256(body).digest()
 
 
-def modules(job: object) -> set[str]:
+def modules(job: type) -> set[str]:
     """Return the top-level modules that a worker imports to load the class and to run its functions."""
-    (pickler := _ModuleFinder(io.BytesIO())).dump(job)
-    return {name.partition(".")[0] for name in pickler.modules}
+    return ModuleFinder().of(job)
 
 
 class _Stored(cloudpickle.Pickler):  # type: ignore[misc]
@@ -82,12 +81,16 @@ class _Stored(cloudpickle.Pickler):  # type: ignore[misc]
         return not stored_names.is_ours(module.__name__) or module.__name__.startswith("p2pmr.mrjob")
 
 
-class _ModuleFinder(_Stored):
+class ModuleFinder(_Stored):
     """Collects the modules that a pickle refers to."""
 
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
+    def __init__(self) -> None:
+        super().__init__(io.BytesIO())
         self.modules: set[str] = set()
+
+    def of(self, value: object) -> set[str]:
+        self.dump(value)
+        return {name.partition(".")[0] for name in self.modules}
 
     def reducer_override(self, item: Any) -> Any:
         reduced = super().reducer_override(item)
