@@ -12,6 +12,7 @@ ROWS = {
     "Dask": "Dask",
     "Ray": "Ray",
     "mrjob": "mrjob",
+    "joblib": "joblib",
     "clush": "clush",
     "DuckDB": "DuckDB",
     "Unix tools": "GNU|grep|awk|sort|pipeline|wc|shuf",

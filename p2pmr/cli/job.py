@@ -184,6 +184,21 @@ def rm(ids: tuple[str, ...], store: str | None) -> None:
         handle.remove()
 
 
+@job.command()
+@click.option("--rm", "names", metavar="NAME", multiple=True, help="Delete this name's results. May repeat.")
+@store
+@options.as_json
+def kept(names: tuple[str, ...], store: str | None, as_json: bool) -> None:
+    """Show or delete the results that `p2pmr.map` keeps."""
+    from p2pmr.cli.output import show_records
+    from p2pmr.jobs.mapping.kept import list_kept, remove_kept
+
+    for name in dict.fromkeys(names):
+        remove_kept(name, store)
+    if not names:
+        show_records([each._asdict() for each in list_kept(store)], as_json)
+
+
 @click.command()
 @store
 @click.option(

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import functools
+import json
 import os
 import pickle
 import pty
@@ -17,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import cli
 
 import p2pmr
 from p2pmr.jobs.calls.digests import Digests
@@ -227,6 +229,15 @@ def test_a_name_runs_only_the_new_and_the_failed(caplog):
     caplog.clear()
     assert p2pmr.map(fixed, [0, True], name="n") == ["0", "True"]
     assert (calls(), caplog.text) == ({}, "")
+
+
+def test_a_command_shows_and_removes_what_is_kept():
+    p2pmr.map(abs, [1, 2], name="sizes", engine="inline")
+    (record,) = json.loads(cli("job", "kept", "--json").stdout)
+    assert (record["name"], record["results"]) == ("sizes", 2)
+    assert "keeps nothing" in cli("job", "kept", "--rm", "other", status=2).stderr
+    cli("job", "kept", "--rm", "sizes")
+    assert_is_empty()
 
 
 def test_damaged_results_are_run_again():

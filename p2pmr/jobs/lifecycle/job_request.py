@@ -5,7 +5,6 @@ import dataclasses
 import os
 import socket
 import sys
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -30,6 +29,7 @@ from p2pmr.jobs.programs.side_files import SideFiles
 from p2pmr.jobs.publishing import open_output
 from p2pmr.jobs.publishing.publish import Output
 from p2pmr.jobs.state import plan
+from p2pmr.jobs.state.job_records import new_job_id
 from p2pmr.jobs.state.records import FORMAT, Code, MapInput, Piece, Settings, Spec, digest
 from p2pmr.jobs.stores import Stores, files_location
 
@@ -98,7 +98,7 @@ def _check_class(job: type[Job]) -> None:
 
 
 def _planned(stores: Stores, request: Request, output: str, attended: bool) -> PlannedJob:
-    options, job_id = request.options, time.strftime("%Y%m%d-%H%M%S-") + os.urandom(3).hex()
+    options, job_id = request.options, new_job_id()
     settings = options.settings(request.job)
     given = side_files.by_name(options.side_files)
     named = side_files.merged(declared_side_files(request.job), given)
