@@ -139,6 +139,10 @@ STORED_NAMES = {
 }
 
 
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_MODULE_OF, *(name for name in globals() if name.startswith("__"))})
+
+
 def __getattr__(name: str) -> Any:
     if name not in (*__all__, *_MODULE_OF):
         raise AttributeError(f"module 'p2pmr' has no attribute {name!r}")

@@ -9,6 +9,8 @@ class Error(Exception):
     """The base of all p2pmr errors. Its text is written for the user."""
 
     exit_status = 1
+    names_flags = False
+    """Whether messages keep the command line's names for options. The `p2pmr` command sets this."""
 
 
 class BadInput(Error, ValueError):

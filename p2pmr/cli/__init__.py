@@ -62,6 +62,7 @@ def commands() -> None:
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     collector.collect_rarely()
+    Error.names_flags = True
     _open_closed_streams()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

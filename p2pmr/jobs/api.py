@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from p2pmr.common import logs
+from p2pmr.common.python_options import public
 from p2pmr.errors import UnknownJob
 from p2pmr.jobs import launch
 from p2pmr.jobs.handle import JobHandle
@@ -13,12 +14,13 @@ from p2pmr.jobs.items import listed
 from p2pmr.jobs.lifecycle import submit
 from p2pmr.jobs.lifecycle.job_request import Paths, Request
 from p2pmr.jobs.lifecycle.stored_job import job_ids
-from p2pmr.jobs.options import Options
+from p2pmr.jobs.options import KINDS, Options
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.stores import Location, open_stores
 from p2pmr.jobs.workers.engine import Bundle, OneOrMore, Placement
 
 
+@public(Options, also=KINDS)
 def run_job(
     job: code.Named,
     inputs: Paths | None = None,
@@ -33,13 +35,18 @@ def run_job(
     store: Location | None = None,
     **options: Any,
 ) -> JobHandle:
-    """Run a job, or resume it if it was begun before. Raises JobFailed."""
+    """Run a job, or resume it if it was begun before.
+
+    The options are those of `p2pmr job run --help`, with underscores. Raises JobFailed, or with `keep_going`
+    JobPartial, whose `job` is the handle.
+    """
     return launch.run(
         Placement(engine, workers, address, on, bundle),
         lambda: store_job(job, inputs, items, output, store, Options(**options), attended=True),
     )
 
 
+@public(Options, also=KINDS)
 def submit_job(
     job: code.Named,
     inputs: Paths | None = None,
@@ -61,6 +68,7 @@ def submit_job(
     )
 
 
+@public()
 def list_jobs(store: Location | None = None) -> list[JobHandle]:
     """Return all jobs in the store, the oldest first."""
     stores, handles = open_stores(store), []

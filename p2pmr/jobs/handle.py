@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 from p2pmr import values
 from p2pmr.common import logs
+from p2pmr.common.python_options import public
 from p2pmr.errors import JobFailed
 from p2pmr.jobs import launch, status
 from p2pmr.jobs.lifecycle import resuming
 from p2pmr.jobs.lifecycle.job_table import JobTable
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
+from p2pmr.jobs.options import KINDS
 from p2pmr.jobs.signals import exiting_on_signals
 from p2pmr.jobs.state import partial
 from p2pmr.jobs.stores import Location, Stores, open_stores
@@ -26,9 +28,12 @@ DESERTED_SECONDS = 20.0
 """After this long without a worker, a wait says so."""
 
 
+@public(also=KINDS)
 class JobHandle(JobTable):
     """A job in a store, and its output. `JobHandle(id)` finds one that any process submitted."""
 
+    id: str = ""
+    """The job's id, as the commands take it."""
     releases_output = True
     """Whether `wait` releases the output of a job that is done. A command instead does so as it exits."""
 

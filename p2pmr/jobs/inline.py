@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from p2pmr.common.python_options import public
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts import attempt, parquet
 from p2pmr.jobs.handle import JobHandle
@@ -18,7 +19,7 @@ from p2pmr.jobs.lifecycle import submit
 from p2pmr.jobs.lifecycle.job_request import Paths, Request
 from p2pmr.jobs.lifecycle.job_table import as_data_frame
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
-from p2pmr.jobs.options import Options
+from p2pmr.jobs.options import KINDS, Options
 from p2pmr.jobs.programs import code, side_files
 from p2pmr.jobs.state.records import Assignment, Code
 from p2pmr.jobs.stores import open_stores
@@ -75,6 +76,7 @@ class InlineRunner:
         pass
 
 
+@public(Options, without=["format"], also=KINDS)
 def run_inline(
     job: code.Named, items: Iterable[Any] | None = None, *, inputs: Paths | None = None, **options: Any
 ) -> InlineResult:

@@ -17,6 +17,7 @@ import msgspec
 
 from p2pmr.common import misspelling
 from p2pmr.errors import BadInput
+from p2pmr.jobs import hooks
 
 Method = Callable[..., Any]
 Aggregate = Literal["sum", "min", "max", "count"]
@@ -219,6 +220,7 @@ class Job:
         return known[name]
 
 
+hooks.declare(Job)
 _SETTINGS = ("aggregate", "input_format", "partitions", "reducers", "side_files", "sort_values", "sorted")
 _OTHER_NAMES = {
     "map": "mapper",

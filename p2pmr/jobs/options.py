@@ -4,9 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from p2pmr import values
+from p2pmr.common import python_options
 from p2pmr.common.config import size
 from p2pmr.errors import BadInput
 from p2pmr.files import codec_name
@@ -92,6 +93,14 @@ class Options:
             seed=self.seed,
             args=encoded_arguments(job, self.args),
         )
+
+
+KINDS = {each.name: each.annotation for each in python_options.parameters(Options)} | {
+    "engine": Literal["local", "pool", "ray", "dask"],
+    "input_format": InputFormat,
+    **dict.fromkeys(["workers", "address", "on", "bundle", "store"]),
+}
+"""Every option that a job's error may name."""
 
 
 def _one_of(given: str, choices: Any, what: str) -> Any:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from p2pmr import values
+from p2pmr.common.python_options import public
 from p2pmr.errors import Incomplete
 from p2pmr.queries.node.query import Form
 from p2pmr.queries.task import CutTable, Edge, Table
@@ -50,6 +51,7 @@ class Result:
         return not (self.failed or self.why_missing)
 
     @cached_property
+    @public(of_tasks=True)
     def value(self) -> Any:
         """The reduced value of the peers that answered, or None if none did."""
         if not (self.complete or self.partial):

@@ -340,7 +340,7 @@ def test_a_full_disk_is_an_error_and_the_old_output_stays():
 
 def test_overwriting():
     run_here("wordcount", write("in", "a b c d e f"), reducers=5)
-    with pytest.raises(p2pmr.BadInput, match="--overwrite"):
+    with pytest.raises(p2pmr.BadInput, match="overwrite=True"):
         run_here("wordcount", "in", reducers=5)
     run_here("wordcount", "in", reducers=2, overwrite=True)
     assert (listing(), len(lines())) == (["_SUCCESS", "part-00000", "part-00001"], 6)

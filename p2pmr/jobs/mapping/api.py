@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Any, Literal
 
+from p2pmr.common.python_options import public
 from p2pmr.errors import BadInput
 from p2pmr.jobs.items import listed
 from p2pmr.jobs.mapping import failures
@@ -14,6 +15,7 @@ from p2pmr.jobs.stores import Location
 from p2pmr.jobs.workers.engine import Bundle, OneOrMore, Placement
 
 
+@public()
 def map(
     f: Callable[..., Any],
     items: Iterable[Any],

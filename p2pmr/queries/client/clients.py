@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from msgspec.structs import replace
 
 from p2pmr.common import addresses
+from p2pmr.common.python_options import public
 from p2pmr.errors import Unsigned
 from p2pmr.queries.client import detached, discovery, request, sql
 from p2pmr.queries.client.copying import Copy, SourcePaths
@@ -40,6 +41,7 @@ LONE_PATIENCE_SECONDS = 8.0
 """How long a silent peer is waited for when there is no other to move to."""
 
 
+@public()
 class _Base:
     """The logic of both clients, as coroutines. Over blocking connections they need no event loop."""
 
@@ -160,6 +162,7 @@ class _Base:
         await self._peers.call("Forget", wire.ForgetRequest(names=map(request.text, names)))
 
 
+@public(of_tasks=True)
 class Client(_Base):
     """Runs queries on a pool, and blocks until they answer. One client can serve several threads."""
 
@@ -272,6 +275,7 @@ class Client(_Base):
         self.close()
 
 
+@public(of_tasks=True)
 class AsyncClient(_Base):
     """Does what `Client` does, on one asyncio event loop. Cancelling `run` stops the query on every peer."""
 

@@ -12,6 +12,7 @@ from time import monotonic
 from typing import Any, Self
 
 from p2pmr import values
+from p2pmr.common.python_options import public
 from p2pmr.errors import BadInput
 from p2pmr.queries.client.request import Options, Presence
 from p2pmr.queries.net.connection import STOP_SECONDS, complete
@@ -38,6 +39,7 @@ class _Base:
             raise BadInput("a stream has its result only after its items; loop over them first")
         return with_gaps(self._end.result(), self._receiver)
 
+    @public(of_tasks=True)
     async def _query(self, items: ItemQueue) -> Result:
         with contextlib.ExitStack() as cleanup:
             if theirs := self._options.get("stopper"):

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from p2pmr.common import addresses
 from p2pmr.common.addresses import PathLike
+from p2pmr.common.python_options import public
 from p2pmr.errors import BadInput, NotReady
 from p2pmr.queries.execution import catalog
 from p2pmr.queries.peer import bootstrap, seeds
@@ -20,6 +21,7 @@ T = TypeVar("T")
 TaskClass = TypeVar("TaskClass", bound=type[Task])
 
 
+@public()
 class Peer:
     """A peer that serves on the program's event loop (`async with`), or on a background thread (`with`).
 

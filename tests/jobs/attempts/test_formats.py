@@ -74,7 +74,7 @@ def test_a_header_in_another_case_is_named_as_the_cause_in_a_batch():
 def test_utf_16_needs_its_option():
     write("in", TEXT.encode("utf-16"))
     assert records_of("in", encoding="utf-16", split_size=3) == CLEAN
-    with pytest.raises(p2pmr.BadInput, match="--encoding"):
+    with pytest.raises(p2pmr.BadInput, match="encoding='utf-16'"):
         records_of("in")
 
 
@@ -150,7 +150,7 @@ def test_csv(read, content, options):
 @pytest.mark.parametrize("read", [records_of, batch_records])
 def test_a_delimiter_in_doubt_is_asked_for_and_a_comma_can_be_given(read):
     write("in", "name;price, EUR\ntea;1,5\n")
-    with pytest.raises(p2pmr.BadInput, match="several ways: give --delimiter"):
+    with pytest.raises(p2pmr.BadInput, match="several ways: give `delimiter`"):
         read("in", input_format="csv")
     assert read("in", input_format="csv", delimiter=";") == [{"name": "tea", "price, EUR": "1,5"}]
     write("in", "tags\na;b\nc;d\n")
@@ -169,7 +169,7 @@ def test_csv_with_line_ends_in_fields_and_other_delimiters(read):
     expected = [{"a": "1\n2;3\n", "b": "4"}, {"a": "5", "b": "6"}]
     assert read("in", input_format="csv", delimiter=";", split_size=2) == expected
     assert read("in", input_format="csv") == expected
-    with pytest.raises(p2pmr.BadInput, match="--delimiter ';'"):
+    with pytest.raises(p2pmr.BadInput, match="delimiter=';'"):
         read("in", input_format="csv", delimiter="|")
     with pytest.raises(p2pmr.BadInput, match="line 2: a quote is not closed"):
         read(write("in", 'a,b\n1,"2\n3,4\n5,6\n'), input_format="csv", skip_bad_records=True)
@@ -186,7 +186,7 @@ def test_csv_with_line_ends_in_fields_and_other_delimiters(read):
 )
 def test_a_bad_record_is_named_or_else_skipped_and_counted(job, kind, content, options):
     options = {"inputs": write("data", content), "input_format": kind, **options}
-    with pytest.raises(p2pmr.BadInput, match=r"data, line 4: .*--skip-bad-records"):
+    with pytest.raises(p2pmr.BadInput, match=r"data, line 4: .*skip_bad_records=True"):
         p2pmr.run_inline(job, **options)
     result = p2pmr.run_inline(job, skip_bad_records=True, **options)
     assert [row for _, row in result.output] == [{"a": "1", "b": "x"}, {"a": "3", "b": "y"}]
@@ -252,7 +252,7 @@ def test_json_keeps_its_types():
 
 def test_parquet_is_not_taken_for_text_nor_text_for_parquet():
     pq.write_table(pa.table({"a": [1]}), "table")
-    with pytest.raises(p2pmr.BadInput, match="--input-format parquet"):
+    with pytest.raises(p2pmr.BadInput, match="input_format='parquet'"):
         records_of("table")
     with pytest.raises(p2pmr.BadInput, match="text as Parquet"):
         records_of(write("text", "a\n"), input_format="parquet")

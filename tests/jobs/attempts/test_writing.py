@@ -202,7 +202,7 @@ def test_a_job_chooses_partitions():
             (5, [2, 3]),
             (8, [2, 1]),
         ]
-        with pytest.raises(p2pmr.BadInput, match="--sorted chooses"):
+        with pytest.raises(p2pmr.BadInput, match="sorted=True chooses"):
             output_of(job, [1], reducers=3, sorted=True)
     with pytest.raises(p2pmr.BadInput, match="not one of 0 to 2"):
         output_of(job_with(mapper=as_key, partitioner=lambda *_: 3), [1], reducers=3)
@@ -239,7 +239,7 @@ def test_arguments_take_the_types_of_their_defaults():
 
     assert output_of(Typed, [0], args={"n": "7", "name": "8"})[0][1] == {"n": 7, "loud": False, "name": "8"}
     for args, message in (
-        ({}, "needs --arg name"),
+        ({}, "needs args={'name'"),
         ({"name": "", "m": 1}, "unknown"),
         ({"name": "", "n": "x"}, "int"),
     ):

@@ -125,7 +125,7 @@ def test_a_store_without_conditional_deletes_replaces_nothing(bucket, proxy, ser
     proxy.usual = usual
     first = run_here("wordcount", write("in", "a\n"), f"{bucket}/out", overwrite=True)
     for overwrite in (True, False):
-        with pytest.raises(p2pmr.BadInput, match="--overwrite is not safe"):
+        with pytest.raises(p2pmr.BadInput, match="overwrite=True is not safe"):
             p2pmr.submit_job("sort", "in", f"{bucket}/out", overwrite=overwrite)
     assert [job.id for job in p2pmr.list_jobs()] == [first.id]
     with pytest.raises(p2pmr.BadInput, match="--overwrite is not safe"):  # it was empty when that job began

@@ -115,7 +115,7 @@ def test_overwriting_leaves_only_the_new_parts(bucket, monkeypatch):
     upload(write("in", "a\n"), f"{bucket}/out-kept")
     first = run_here("wordcount", "in", f"{bucket}/out", reducers=5)
     upload("in", f"{bucket}/out/extra/file")
-    with pytest.raises(p2pmr.BadInput, match="--overwrite"):
+    with pytest.raises(p2pmr.BadInput, match="overwrite=True"):
         run_here("wordcount", "in", f"{bucket}/out")
     monkeypatch.setattr(objects, "LARGEST_COPY", 1)  # as for a part of over 1 GiB
     run_here("wordcount", "in", f"{bucket}/out", overwrite=True)
