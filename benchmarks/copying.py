@@ -1,4 +1,4 @@
-"""`copy` to 16 hosts on links of 50 Mbit/s, beside `clush --copy` over sshd; and its memory for a large file.
+"""`copy` to 16 hosts on links of 50 Mbit/s, beside `clush --copy` over sshd; its memory, and `fetch`.
 
 python benchmarks/copying.py [MB on the links] [MB for the memory]
 
@@ -8,6 +8,7 @@ The hosts are network namespaces on one bridge, so this needs root, iproute2 and
 import contextlib
 import filecmp
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -22,6 +23,7 @@ from wan import ip
 import p2pmr
 
 HOSTS = 16
+SMALL_FILES = 10_000
 LINK = "tbf rate 50mbit burst 128kb latency 50ms"
 """A smaller burst has the kernel cut up each large packet, for all the hosts on the same few cores."""
 SSHD = """
@@ -128,26 +130,53 @@ def time_clush(caller: list[str], hosts: list[list[str]], source: Path) -> float
     return seconds
 
 
-def peaks_during(source: Path, pool: p2pmr.LocalPool) -> dict[str, int]:
-    """Copies the file, and returns the highest resident size in MiB of each kind of process."""
+def peaks_during(verb: str, source: Path, pool: p2pmr.LocalPool) -> dict[str, int]:
+    """Copies or fetches the file, and returns the highest resident size in MiB of each kind of process."""
 
     def peak(pid: int) -> int:
         with contextlib.suppress(OSError, IndexError):
             return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) >> 10
         return 0
 
-    command = [*P2PMR, "copy", "--peer", pool.addresses[0], source, f"{source.parent}/local/{{peer}}/"]
-    caller, of_caller = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), 0
+    folder = source.parent / "local"
+    command = [
+        *P2PMR,
+        verb,
+        "--peer",
+        pool.addresses[0],
+        source.name,
+        f"{folder}/{{peer}}/" if verb == "copy" else folder,
+    ]
+    caller, of_caller = (
+        psutil.Popen(command, cwd=source.parent, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL),
+        0,
+    )
     while caller.poll() is None:
         of_caller = max(of_caller, peak(caller.pid))
         time.sleep(0.01)
     assert caller.returncode == 0
-    require_copies(source, source.parent / "local", len(pool.peers))
+    require_copies(source, folder, len(pool.peers))
+    shutil.rmtree(folder)
     return {
         "the command": of_caller,
         "a peer": max(peak(peer.pid) for peer in pool.peers),
         "a task's process": max(peak(each.pid) for each in helpers_of(pool)),
     }
+
+
+def time_small_files(scratch: Path) -> tuple[str, float, str, float]:
+    """Fetches many small files from one peer, beside the fastest way to move them between two processes."""
+    for number in range(SMALL_FILES):
+        (folder := scratch / "small" / str(number // 100)).mkdir(parents=True, exist_ok=True)
+        (folder / str(number)).write_bytes(os.urandom(2000))
+    with p2pmr.LocalPool(1) as pool:
+        fetch = [*P2PMR, "fetch", "--peer", pool.addresses[0], scratch / "small", scratch / "fetched"]
+        ours = time_command(fetch, scratch / "output", runs=1)
+    tar = f"cd {scratch} && mkdir untarred && tar c small | tar x -C untarred"
+    theirs = time_command(["sh", "-c", tar], scratch / "output", runs=1)
+    for copy in (f"{scratch}/fetched/p0{scratch}/small", scratch / "untarred/small"):
+        subprocess.run(["diff", "-r", scratch / "small", copy], check=True)
+    return f"`fetch` of {SMALL_FILES:,} files of 2 kB", ours, "`tar` into `tar`, with no network", theirs
 
 
 def main(megabytes: int = 25, large_megabytes: int = 2000) -> None:
@@ -156,20 +185,29 @@ def main(megabytes: int = 25, large_megabytes: int = 2000) -> None:
         with hosts_on_a_switch(1 + HOSTS) as (caller, *hosts):
             plain = time_plain(caller, hosts[0], source)
             ours, theirs = time_ours(caller, hosts, source), time_clush(caller, hosts, source)
-        with p2pmr.LocalPool(3) as pool:
-            before = peaks_during(random_file(scratch / "empty", 0), pool)
-            after = peaks_during(random_file(scratch / "large", large_megabytes), pool)
+        files = random_file(scratch / "empty", 0), random_file(scratch / "large", large_megabytes)
+        peaks = []
+        for verb, count in (("copy", 3), ("fetch", 2)):
+            with p2pmr.LocalPool(count) as pool:
+                before, after = (peaks_during(verb, file, pool) for file in files)
+            peaks += [
+                [f"`{verb}`, {count} peers: {kind}", low, after[kind], after[kind] - low]
+                for kind, low in before.items()
+            ]
+        small = time_small_files(scratch)
     work = f"`copy` of {megabytes} MB to {HOSTS} hosts"
-    print_comparisons([(work, ours, "`clush --copy`", theirs), (work, ours, "one plain TCP transfer", plain)])
+    print_comparisons(
+        [(work, ours, "`clush --copy`", theirs), (work, ours, "one plain TCP transfer", plain), small]
+    )
     print()
     print_table(
         [
-            f"`copy` of {large_megabytes} MB to 3 peers",
+            f"A file of {large_megabytes} MB",
             "Peak for an empty file, MiB",
             "Peak, MiB",
             "Growth, MiB",
         ],
-        [[kind, before[kind], after[kind], after[kind] - before[kind]] for kind in before],
+        peaks,
     )
 
 

@@ -5,7 +5,6 @@ which it leaves a shared file. `queries.client.following` is the other end.
 """
 
 import contextlib
-import time
 from collections import deque
 from collections.abc import Sequence
 
@@ -110,7 +109,7 @@ class _Following:
                     self._emit(tail, text, matching_rows(text, self._pattern).tolist())
                 if is_last:
                     return self._count
-                time.sleep(follower.pause())
+                follower.pause()
 
     def _own(self, reals: list[str]) -> list[str]:
         """Return the files that are this peer's. A shared folder goes whole, so no rotation leaves it."""

@@ -2,7 +2,7 @@
 
 Each file is held open, so a rename or a deletion loses nothing. A file that is emptied goes on in its copy,
 and a new file is read from its start unless it is such a copy. Files are polled, since a network filesystem
-tells of no changes.
+tells of no changes; `wakeups` only ends a pause early.
 """
 
 import os
@@ -22,15 +22,17 @@ from p2pmr.files.access import Private, Stamp, stamp_of
 from p2pmr.files.disk import Disk
 from p2pmr.files.file import File
 from p2pmr.files.following.tail import Mark, Tail
+from p2pmr.files.following.wakeups import Wakeups
 from p2pmr.files.patterns import Entry, Matches, NoMatch, expand, unreadable
 from p2pmr.files.reader import Key, Reader
 from p2pmr.files.rotated import rotation
 from p2pmr.files.rotated.open_files import RECENT_SECONDS, Writers
 from p2pmr.files.search import family
 
-BUSY_SECONDS, IDLE_SECONDS = 0.01, 0.1
-"""The pause between polls while lines come, and after QUIET_SECONDS with none."""
+PAUSE_SECONDS = (0.003, 0.1)
+"""The least time between polls, so that a flood of lines travels in runs, and the most."""
 QUIET_SECONDS = 3.0
+"""A file that has not changed for so long is looked at less often, if there are many."""
 IDLE_SHARE = 0.005
 """Of a core, for each of the two searches: through the quiet files, and for files in unknown folders."""
 DELETED_SECONDS, MOVED_SECONDS = 5.0, 600.0
@@ -57,6 +59,7 @@ class Follower:
         self._fs = Disk(reader.access)
         self._tails: dict[tuple[int, int], Tail] = {}
         self._busy: set[Tail] = set()
+        self._wakeups, self._watched = Wakeups(), dict[int, Tail]()
         self._wanted: set[Tail] = set()
         self._paths: dict[str, str] = {}
         """The path of each file that has matched, by its resolved path, while its folder has its family."""
@@ -71,7 +74,8 @@ class Follower:
         """Open the files at their ends, and return them as they are, the oldest first."""
         started = []
         try:
-            files = self._reader.listing(*self._key).files
+            files = (listing := self._reader.listing(*self._key)).files
+            self._notices += map(Notice, listing.notes)
         except NoMatch as error:
             if not str(error).endswith(("no such file", "holds no files to read")):
                 raise
@@ -85,14 +89,14 @@ class Follower:
                 try:
                     place = rotation.find(self._fs, file)
                 except OSError as error:
-                    self._say(str(unreadable(file.name, error)), is_gap=True)
+                    self._say_once(str(unreadable(file.name, error)), is_gap=True)
                     continue
                 is_recent = time.time() - file.modified / 1e9 < RECENT_SECONDS
                 if (is_recent or not with_past) and not file.compression:
                     file = replace(file, is_unfinished=True)  # its writer may open it for each part of a line
                 tail = Tail(place.stream, file.name, place.real)
                 tail.skip(file, with_past)
-                self._tails[place.status.st_dev, place.status.st_ino] = tail
+                self._hold(tail, place.status)
                 started.append((file, tail))
         self._look(is_first=True)
         return started
@@ -122,11 +126,15 @@ class Follower:
         yield from self._notices
         self._notices.clear()
 
-    def pause(self) -> float:
-        """Return the seconds until the next poll."""
-        return BUSY_SECONDS * (1 + len(self._busy) / 100) if self._busy else IDLE_SECONDS
+    def pause(self) -> None:
+        """Wait until it is time for the next poll."""
+        least, most = PAUSE_SECONDS
+        if self._busy:
+            time.sleep(least * (1 + len(self._busy) / 100))
+        self._busy.update(filter(None, map(self._watched.get, self._wakeups.wait(most))))
 
     def close(self) -> None:
+        self._wakeups.close()
         for tail in self._tails.values():
             tail.stream.close()
 
@@ -175,7 +183,7 @@ class Follower:
         if not self._origins(tail):
             is_gap = bool(tail.mark.head) and tail.size_known > tail.mark.offset
             rest = "before all of it was read" if is_gap else "and is followed from its start"
-            self._notices.append(Notice(f"{tail.path} was truncated {rest}", is_gap))
+            self._say(f"{tail.path} was truncated {rest}", is_gap)
 
     def _is_served(self, tail: Tail, status: os.stat_result) -> bool:
         """Say whether the file's new bytes were written where the peer serves it."""
@@ -247,7 +255,7 @@ class Follower:
             found = Matches()
         self._stamps = found.stamps | stamps
         for message in found.unreadable.values():
-            self._say(message, is_gap=True)
+            self._say_once(message, is_gap=True)
         for why in found.unmatched.values() if is_first else ():
             self._say(f"{why}; waiting for it")
         entries = {real: found.files[real] for real in self._choose(list(found.files))}
@@ -283,17 +291,23 @@ class Follower:
             return None
         except OSError as error:
             if entry.real in self._paths:
-                self._say(str(unreadable(entry.path, error)), is_gap=not isinstance(error, Private))
+                self._say_once(str(unreadable(entry.path, error)), is_gap=not isinstance(error, Private))
             return None
         status = os.fstat(stream.fileno())
-        if tail := self._tails.get(key := (status.st_dev, status.st_ino)):
+        if tail := self._tails.get((status.st_dev, status.st_ino)):
             stream.close()
             tail.real = entry.real
             return tail
-        self._tails[key] = tail = Tail(stream, entry.path, entry.real)
+        self._hold(tail := Tail(stream, entry.path, entry.real), status)
         tail.is_silent, self._sweep_at = is_old and status.st_size > 0, 0.0
         tail.is_intact()
         return tail
+
+    def _hold(self, tail: Tail, status: os.stat_result) -> None:
+        self._tails[status.st_dev, status.st_ino] = tail
+        tail.watch = self._wakeups.watch(tail.stream.fileno())
+        if tail.watch >= 0:
+            self._watched[tail.watch] = tail
 
     def _close_finished(self, now: float) -> Iterator[Event]:
         """Close the files that nobody will add to, so that a deleted one frees its space."""
@@ -308,12 +322,17 @@ class Follower:
                     yield tail, line
                 self._marks.append((tail.mark, tail.content_head()))
                 self._busy.discard(tail)
+                self._watched.pop(tail.watch, None)
+                self._wakeups.unwatch(tail.watch)
                 self._tails.pop(key).stream.close()
 
     def _say(self, text: str, is_gap: bool = False) -> None:
+        self._notices.append(Notice(text, is_gap))
+
+    def _say_once(self, text: str, is_gap: bool = False) -> None:
         if text not in self._said:
             self._said.add(text)
-            self._notices.append(Notice(text, is_gap))
+            self._say(text, is_gap)
 
 
 def _originals(path: str) -> set[str]:

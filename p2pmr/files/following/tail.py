@@ -43,6 +43,8 @@ class Tail:
         self.changed_at = time.monotonic()
         self.is_silent = False
         """Its present content is not to be read, since that is old, private or no text."""
+        self.watch = -1
+        """Its number among the `Wakeups`."""
         self.state: Any = None
         """Whatever the taker of its lines keeps for it."""
         self._unended, self._after_return = bytearray(), False
