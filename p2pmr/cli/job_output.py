@@ -21,7 +21,7 @@ def show_json(found: status.JobStatus) -> None:
 
 
 def show_end(found: status.JobStatus) -> None:
-    last = found.phases[-2]
+    last = _working_phases(found)[-1]
     records = sum(task.records_out for task in last.done)
     lines = [f"  {group}: {name} = {count:,}" for group, name, count in _counters(found)]
     lines += filter(None, [found.older_code])
@@ -51,7 +51,7 @@ def show_status(found: status.JobStatus, in_full: bool) -> None:
         ["phase", "tasks", "records in", "records out", "largest/mean", "attempts"],
         [_phase_row(phase, tally) for phase, tally in zip(found.phases, outcomes, strict=True)],
     )
-    for phase in found.phases[:-1]:
+    for phase in _working_phases(found):
         tasks, unit = phase.done, "partition" if phase.name.startswith("reduce") else "task"
         if len(tasks) > SHOWN_ROWS and not in_full:
             tasks = sorted(tasks, key=lambda task: -task.records_in)[:SHOWN_ROWS]
@@ -122,6 +122,10 @@ def progress_bars(job: StoredJob) -> Iterator[Callable[[], None] | None]:
             bars.refresh()
 
         yield redraw
+
+
+def _working_phases(found: status.JobStatus) -> list[status.PhaseStatus]:
+    return [phase for phase in found.phases if phase.name != "publish"]
 
 
 def _phase_row(phase: status.PhaseStatus, outcomes: Counter[Any]) -> list[Any]:

@@ -287,8 +287,10 @@ def test_keys_tell_items_apart_by_value_alone():
     assert len(set(map(key, different))) == len(different)
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_an_interrupted_call_resumes(how):
+@pytest.mark.parametrize(
+    ("how", "by_command"), [(signal.SIGINT, False), (signal.SIGKILL, False), (signal.SIGKILL, True)]
+)
+def test_an_interrupted_call_resumes(how, by_command):
     text = """
         import os, time, p2pmr
 
@@ -307,8 +309,12 @@ def test_an_interrupted_call_resumes(how):
     first.send_signal(how)
     first.communicate()
     Path("go").touch()
+    if by_command:
+        (job,) = p2pmr.list_jobs()
+        assert "is done" in cli("job", "resume", job.id).stderr
+        assert "call that again" in cli("job", "output", job.id, status=2).stderr
     out, err = printed(text)
-    assert out == "[0, 1, 4, 9, 16]\n" and "had done 3 of 5 items" in err
+    assert out == "[0, 1, 4, 9, 16]\n" and f"had done {5 if by_command else 3} of 5 items" in err
     assert calls() == dict.fromkeys("01234", 1)
     assert_is_empty()
 

@@ -106,7 +106,8 @@ def _serve(parent: Channel) -> None:
         parent.send(READY)
         watcher.begin()
         for answer in answers(function, (items[position] for position in positions), names):
-            sys.stdout.flush()
+            with contextlib.suppress(OSError, ValueError):
+                sys.stdout.flush()
             if watcher.has_news:
                 parent.send(OPENED, dump(watcher.end()))
             parent.send(answer)

@@ -73,7 +73,7 @@ class _Hasher(Pickler):
         if kind in (set, frozenset) and self.fast:
             return kind.__name__, sorted(map(self._part, item))
         if kind is CodeType:
-            fields = "code consts names varnames freevars argcount kwonlyargcount exceptiontable"
+            fields = "code flags consts names varnames freevars argcount kwonlyargcount exceptiontable"
             return [getattr(item, f"co_{field}") for field in fields.split()]
         if kind is TypeVar:
             return item.__name__

@@ -57,10 +57,14 @@ class Results:
         if files:
             self.stores.status.put(self.id, f"opened/{job}/{os.urandom(6).hex()}/", dump(files))
 
-    def changed_file(self, job: str, began: float) -> str:
-        """Return a file that the function read in one job and that has changed since, if there is one."""
+    def changed_file(self, job: str, began: float, *, quickly: bool = False) -> str:
+        """Return a file that the function read in one job and that has changed since, if there is one.
+
+        `quickly` reads only the files that were touched after the job began.
+        """
         records = self.stores.status.scan(self.id, f"opened/{job}/").values()
-        return changed_since([file for record in records for file in load(record, list[Opened])], began)
+        files = [file for record in records for file in load(record, list[Opened])]
+        return changed_since([file for file in files if not quickly or _touched(file.path) > began], began)
 
     def saved(self, prefix: str = "") -> dict[str, Saved]:
         """Return the record of each file: of all, or of those under "JOB/" or "JOB/TASK/"."""
@@ -83,3 +87,10 @@ class Results:
         for url in {files_url, *(saved.files_url for saved in self.saved().values())}:
             self._files(url).delete_wholly(self.id)
         self.stores.status.delete(self.id, "")
+
+
+def _touched(path: bytes) -> float:
+    try:
+        return max(os.stat(path).st_ctime, os.lstat(path).st_ctime)
+    except OSError:
+        return 0.0

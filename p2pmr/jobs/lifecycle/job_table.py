@@ -41,6 +41,8 @@ class JobTable:
         return error
 
     def _done(self) -> Phase:
+        if self.stored_job.spec.is_map:
+            raise BadInput(f"job {self.stored_job.id} is a `p2pmr.map`; call that again to get its results")
         if (phase := self.stored_job.phase()).state == "partial" and not self._accepts_partial:
             raise self._partial(
                 f"the output of job {self.stored_job.id} is partial; `retry()` completes it, and "

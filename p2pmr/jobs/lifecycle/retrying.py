@@ -33,7 +33,7 @@ def retry(job: StoredJob, named: code.Named | None, limits: dict[str, Any], tell
     if phase.state == "done":
         tell(f"job {job.id} is done, and has nothing to retry")
         return
-    if job.spec.stages[-1].kind != "publish":
+    if job.spec.is_map:
         raise BadInput(f"job {job.id} is a `p2pmr.map`; call that again to run its failed items")
     if phase.state == "running" and job.workers():
         raise BadInput(f"job {job.id} is still running; wait for it or cancel it")

@@ -91,16 +91,21 @@ class Name:
         self._end(self._job)
 
     def remove(self) -> None:
+        """Delete everything. This call counts as at work to the last, so no other takes its results."""
+        if self._job:
+            self._remove_job(self._job)
         self.results.remove(self.entry.files_url)
         self._stores.status.delete(INDEX, _key(self.entry.name))
 
     def _end(self, job: str) -> None:
-        stored_job = StoredJob(self._stores, job)
+        self._remove_job(job)
+        self._stores.status.delete(self.results.id, f"caller/{job}/")
+
+    def _remove_job(self, job: str) -> None:
         try:
-            stored_job.remove()
+            StoredJob(self._stores, job).remove()
         except UnknownJob:  # its pickles are stored before it is
             self._stores.open_files(os.fsdecode(self.entry.files_url)).delete(job)
-        self._stores.status.delete(self.results.id, f"caller/{job}/")
 
 
 def _key(name: str) -> str:

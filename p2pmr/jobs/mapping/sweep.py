@@ -12,7 +12,7 @@ from typing import Any
 
 from p2pmr import values
 from p2pmr.common import logs
-from p2pmr.errors import Error, ItemError, StoreError
+from p2pmr.errors import ItemError, StoreError
 from p2pmr.jobs import launch
 from p2pmr.jobs.calls.child import RESULT
 from p2pmr.jobs.calls.digests import Digests
@@ -97,7 +97,7 @@ class Sweep:
             if kept:
                 logs.warning(f"resuming an interrupted call, which had done {kept:,} of {total:,} items")
             return
-        files = {job: file for job in +of_job if (file := self._results.changed_file(*job))}
+        files = {job: file for job in +of_job if (file := self._results.changed_file(*job, quickly=True))}
         for count, why in (
             (older, "older code"),
             (
@@ -139,14 +139,15 @@ class Sweep:
     def close(self) -> None:
         """Remove the job, and the results too unless they have a name or can serve to resume the call."""
         AWAITED.discard(self._job)
-        with suppress(*[Error] * bool(self.missing)):  # which would hide why the call has failed
-            self._name.leave()
-            if self._is_named or self.missing:
-                self._results.drop_failures(self._job)
-                may_get_more = self.missing and self._has_other_workers  # until they notice the removal
-                if may_get_more or self._results.saved() or self._name.other_calls():
-                    return
+        if not (self._is_named or self.missing):
             self._name.remove()
+            return
+        with suppress(StoreError):  # it would hide the results, or why there are none
+            self._name.leave()
+            self._results.drop_failures(self._job)
+            may_get_more = self.missing and self._has_other_workers  # until they notice the removal
+            if not (may_get_more or self._results.saved() or self._name.other_calls()):
+                self._name.remove()
 
     def _submit(self, job: StoredJob, placement: Placement, retries: int, timeout: float | None) -> JobHandle:
         keys, workers = list(self.missing), placement.workers

@@ -147,6 +147,11 @@ class Spec(Struct, frozen=True, kw_only=True):
     partition_by: tuple[str, ...] = ()
     """The columns that become Hive's folders."""
 
+    @property
+    def is_map(self) -> bool:
+        """Whether it is a call of `p2pmr.map`, which has one stage and publishes nothing."""
+        return self.stages[-1].kind != "publish"
+
 
 class Piece(Struct, frozen=True, array_like=True):
     """Part of an input file: bytes, or row groups of Parquet, from `start` to `end`."""

@@ -56,7 +56,7 @@ class ChildRunner:
         identity = job.id + job.spec.revision
         if self._job not in ("", identity) or (self._child and self._child.has_exited()):
             self.close()
-        if job.spec.stages[-1].kind != "publish":  # a `p2pmr.map`, which has a child of another kind
+        if job.spec.is_map:  # which has a child of another kind
             from p2pmr.jobs.workers.call_runner import CallRunner, ChildCalls
 
             if not self._calls:
