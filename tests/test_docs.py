@@ -18,7 +18,9 @@ from p2pmr.cli import commands
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 # Of an example that needs other hosts, installs something or never ends, only the options are checked.
-NOT_HERE = re.compile(r"://|--join|--bundle|docker|kubectl|systemctl|install|p2pmr ui|--watch|pytest|\.\.\.")
+NOT_HERE = re.compile(
+    r"://|--join|--bundle|docker|kubectl|systemctl|install|p2pmr ui|--watch|--follow|pytest|\.\.\."
+)
 SCRIPTS = {
     "map.py": "import sys\nfor line in sys.stdin:\n    for word in line.split():\n        print(word)\n",
     "reduce.py": "import sys\nprint(len(set(sys.stdin)))\n",

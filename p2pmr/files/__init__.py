@@ -2,7 +2,7 @@
 
 Start at `reader.py`. `patterns` and `listing` find the files, `splits` divides them, and `text` reads them.
 `rotated/` follows logs that move meanwhile, `shared/` handles folders that several peers see, and `cloud/`
-holds the object stores. Importing this package loads nothing else.
+holds the object stores. `following/` reads logs as they grow. Importing this package loads nothing else.
 """
 
 from importlib import import_module
