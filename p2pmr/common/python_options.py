@@ -77,9 +77,7 @@ def parameters(options: Any) -> list[Parameter]:
     ]
 
 
-def public(
-    options: Any = None, *, without: Collection[str] = (), also: Kinds | None = None, of_tasks: bool = False
-) -> Callable[[T], T]:
+def public(options: Any = None, *, also: Kinds | None = None, of_tasks: bool = False) -> Callable[[T], T]:
     """Return a decorator for a function of the Python interface, or for all public methods of a class.
 
     `options` is the dataclass that its `**options` fill, which `help()` then lists. Errors name those, the
@@ -92,7 +90,7 @@ def public(
                 if inspect.isfunction(method) and (not name.startswith("_") or name in _CALLED_BY_USERS):
                     setattr(function, name, decorate(method))
             return function
-        signature = _spelled_out(inspect.signature(function), options, without)
+        signature = _spelled_out(inspect.signature(function), options)
         kinds = {**{name: each.annotation for name, each in signature.parameters.items()}, **(also or {})}
         wrapper = _wrapped(function, functools.partial(_rewording, kinds, of_tasks))
         if options:
@@ -106,7 +104,7 @@ def public(
 _CALLED_BY_USERS = ("__init__", "__enter__", "__aenter__")
 
 
-def _spelled_out(signature: inspect.Signature, options: Any, without: Collection[str]) -> inspect.Signature:
+def _spelled_out(signature: inspect.Signature, options: Any) -> inspect.Signature:
     """Return the signature with a parameter for each of the options that its `**options` stands for."""
     own = list(signature.parameters.values())
     if not own or own[-1].kind is not Parameter.VAR_KEYWORD:
@@ -115,7 +113,7 @@ def _spelled_out(signature: inspect.Signature, options: Any, without: Collection
         (options,) = get_args(own[-1].annotation)
     if options is None:
         return signature
-    more = [each for each in parameters(options) if each.name not in (*signature.parameters, *without)]
+    more = [each for each in parameters(options) if each.name not in signature.parameters]
     return signature.replace(parameters=[*own[:-1], *more])
 
 

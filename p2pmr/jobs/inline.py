@@ -76,7 +76,7 @@ class InlineRunner:
         pass
 
 
-@public(Options, without=["format"], also=KINDS)
+@public(Options, also=KINDS)
 def run_inline(
     job: code.Named, items: Iterable[Any] | None = None, *, inputs: Paths | None = None, **options: Any
 ) -> InlineResult:

@@ -314,6 +314,23 @@ def test_a_job_is_cancelled_and_a_failed_one_says_why(page, store, tmp_path):
     expect(page.get_by_role("alert")).to_contain_text("no job")
 
 
+def test_a_partial_job_says_what_its_output_lacks(page, store, tmp_path):
+    class Halves(p2pmr.Job):
+        def mapper(self, key, number):
+            yield "share", 60 // number
+
+    with pytest.raises(p2pmr.JobPartial) as raised:
+        p2pmr.run_job(Halves, items=[2, 0], output=tmp_path / "out", store=store, attempts=1, keep_going=True)
+    page.get_by_role("link", name="Jobs").click()
+    page.get_by_role("link", name=raised.value.job.id).click()
+    expect(page.locator("h2 .badge")).to_have_text("partial")
+    expect(page.get_by_label("Error")).to_contain_text("ZeroDivisionError")
+    button(page, "Output").click()
+    expect(page.locator(".hint")).to_contain_text("This output is partial")
+    expect(page.locator("pre").last).to_contain_text("share\t30")
+    raised.value.job.remove()
+
+
 def test_a_thousand_members_are_all_drawn_and_can_be_found(blank):
     crowd = Crowd(1000)
     crowd.names[500] = MARKUP

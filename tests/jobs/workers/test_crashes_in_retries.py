@@ -92,3 +92,17 @@ def test_a_late_publisher_cannot_bring_the_partial_output_back():
 
     list(run_and_retry(open_stores(), "out", Late((0, 1))))
     assert (listing(), lines()[-1]) == (["_SUCCESS", "part-00000"], "e\t1")
+
+
+def test_a_job_that_was_cancelled_amid_publishing_is_retried():
+    class Cancelling(FailingUntilRetried):
+        def run(self, job, assignment, go_on):
+            outcome = super().run(job, assignment, go_on)
+            if assignment.publication.failures:
+                job.cancel()
+                assert "_PARTIAL" in listing()
+                return Outcome(None)
+            return outcome
+
+    list(run_and_retry(open_stores(), "out", Cancelling((0, 1))))
+    assert (listing(), lines()[-1]) == (["_SUCCESS", "part-00000"], "e\t1")
