@@ -5,6 +5,7 @@ import decimal
 import dis
 import hashlib
 import io
+import marshal
 import pickle
 import re
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ def by_value(module: ModuleType) -> Iterator[None]:
 
 def pickled(job: type) -> bytes:
     """Return the class, and after it the caller's decimal context if that is not Python's own."""
-    _Stored(file := io.BytesIO()).dump(job)
+    _WithFileNames(file := io.BytesIO()).dump(job)
     return file.getvalue() + _decimal_context()
 
 
@@ -79,6 +80,15 @@ class _Stored(cloudpickle.Pickler):  # type: ignore[misc]
         Of ours, only mrjob's are public and never move.
         """
         return not stored_names.is_ours(module.__name__) or module.__name__.startswith("p2pmr.mrjob")
+
+
+class _WithFileNames(_Stored):
+    """Keeps the file of each function, which tracebacks need and cloudpickle drops."""
+
+    def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, CodeType):
+            return marshal.loads, (marshal.dumps(item),)
+        return super().reducer_override(item)
 
 
 class ModuleFinder(_Stored):
