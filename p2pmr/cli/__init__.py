@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from p2pmr.common import lazy_pandas
 from p2pmr.errors import Error
 from p2pmr.process import collector
 
@@ -62,6 +63,7 @@ def commands() -> None:
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     collector.collect_rarely()
+    lazy_pandas.install()
     Error.names_flags = True
     _open_closed_streams()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

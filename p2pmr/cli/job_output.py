@@ -22,12 +22,13 @@ def show_json(found: status.JobStatus) -> None:
 
 def show_end(found: status.JobStatus) -> None:
     last = _working_phases(found)[-1]
-    records = sum(task.records_out for task in last.done)
+    records, parts = sum(task.records_out for task in last.done), found.tables.get("", last.total)
     lines = [f"  {group}: {name} = {count:,}" for group, name, count in _counters(found)]
+    lines += [f"  side output: _{name}/" for name in found.tables if name]
     lines += filter(None, [found.older_code])
     lines.append(
         f"job {found.id} is done after {found.elapsed:.1f} s: "
-        f"{_counted(records, 'record')} in {_counted(last.total, 'part')} in {found.output}"
+        f"{_counted(records, 'record')} in {_counted(parts, 'part')} in {found.output}"
     )
     click.echo("\n".join(values.printable(line, keep="") for line in lines), err=True)
 

@@ -53,6 +53,8 @@ class JobStatus(Struct):
     """The tasks that --keep-going has given up."""
     older_code: str
     """Says which results a retry kept from older code, if any."""
+    tables: dict[str, int]
+    """The number of parts of each side output by name, and under "" of the output if it has rows."""
 
     def as_dict(self) -> dict[str, Any]:
         """Return the status as plain dicts and lists, as `p2pmr job status --json` prints it."""
@@ -107,6 +109,9 @@ def status(job: StoredJob) -> JobStatus:
         attempts=_settled(job.attempts(), winners, {worker.name for worker in workers}),
         refusals=job.refusals(),
         failed=partial.failed_tasks(winners),
+        tables={
+            table.name: len(table.parts) for commit in commits[-1].values() for table in commit.published
+        },
         older_code=partial.older_code_note(spec.stages, phase),
     )
 

@@ -51,8 +51,6 @@ def of_table(table: Any, settings: Settings) -> pa.Table:
 
 def _column(items: list[Any]) -> pa.Array:
     kinds = set(map(type, items)) - {type(None)}
-    if bool in kinds and len(kinds) > 1:  # Arrow would make 1.0 of True
-        raise BadInput(f"no type holds bool beside {min(kind.__name__ for kind in kinds - {bool})}")
     if np.ndarray in kinds:
         items = [item.tolist() if type(item) is np.ndarray else item for item in items]
     if kinds == {int}:
@@ -60,7 +58,22 @@ def _column(items: list[Any]) -> pa.Array:
             return pa.array(items, pa.int64())
         except OverflowError:
             items = [item if item is None else Decimal(item) for item in items]
-    return parquet.typed_column(items)
+    column = parquet.typed_column(items)
+    _refuse_bools_as_numbers(items, column.type)
+    return column
+
+
+def _refuse_bools_as_numbers(items: Sequence[Any], kind: pa.DataType) -> None:
+    """Raise BadInput if Arrow has made 1.0 of True, at any depth."""
+    if (pa.types.is_floating(kind) or pa.types.is_decimal(kind)) and bool in set(map(type, items)):
+        raise BadInput("no type holds bool beside numbers")
+    if pa.types.is_struct(kind):
+        for field in kind:
+            _refuse_bools_as_numbers(
+                [item.get(field.name) for item in items if type(item) is dict], field.type
+            )
+    elif pa.types.is_list(kind):
+        _refuse_bools_as_numbers(list(chain.from_iterable(filter(None, items))), kind.value_type)
 
 
 def _for_files(found: Mapping[Any, pa.Array], settings: Settings) -> pa.Table:

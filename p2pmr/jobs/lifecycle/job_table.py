@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from msgspec.structs import replace
 
+from p2pmr.common import logs
 from p2pmr.errors import BadInput, JobFailed, JobPartial
 from p2pmr.files import compression
 from p2pmr.files.patterns import unreadable
@@ -67,7 +68,13 @@ class JobTable:
             raise BadInput(
                 f"the output of job {job.id} in {job.output.location} has been removed or replaced"
             )
-        return self._published.parts if self._published else [] if self._name else job.pair_parts(phase)
+        if table := self._published:
+            return table.parts
+        if not self._name:
+            return job.pair_parts(phase)
+        others = ", ".join(filter(None, job.tables(phase))) or "none"
+        logs.warning(f"job {job.id} wrote nothing to the side output {self._name!r}; it has: {others}")
+        return []
 
     def parts(self) -> list[Path | str]:
         """Return the paths or URLs of its files, in order."""
@@ -216,7 +223,7 @@ def as_data_frame(table: "pa.Table") -> Any:
     import pyarrow as pa
 
     try:
-        import pandas as pd  # type: ignore[import-untyped]
+        import pandas as pd
     except ImportError:
         raise BadInput("to_pandas needs pandas: pip install pandas") from None
     frame = table.to_pandas(integer_object_nulls=True)

@@ -21,6 +21,7 @@ from job_helpers import command, job_file, job_with, listing, objects_in, report
 
 import p2pmr
 from p2pmr.jobs.attempts import table_files, table_parts
+from p2pmr.ui.jobs import Jobs
 
 FORMATS = ["csv", "jsonl", "parquet"]
 every_format = pytest.mark.parametrize("format", FORMATS)
@@ -156,6 +157,11 @@ def test_a_null_in_the_only_column_is_still_a_row():
         (date(2026, 1, 1), datetime(2026, 1, 1)),
         (datetime(2026, 1, 1), datetime(2026, 1, 1, tzinfo=UTC)),
         ([1], 1),
+        (1, True),
+        (True, 1),
+        (True, 1.5),
+        (Decimal(1), True),
+        ({"a": [1.5]}, {"a": [True]}),
     ],
 )
 def test_cells_that_no_type_holds_are_an_error(cells, each):
@@ -430,6 +436,35 @@ def test_tables_work_on_every_store(store):
     assert len(found.side_output("seen").to_pandas()) == 5
 
 
+def test_a_partial_table_is_completed_by_a_retry():
+    body = """
+        def mapper(self, _, line):
+            self.write("seen", {"line": line})
+            yield {"line": line, "n": %s}
+    """
+    write("in.txt", "1\n0\n")
+    options = {"format": "parquet", "partition_by": "line", "lines_per_task": 1, "attempts": 1, "workers": 1}
+    with pytest.raises(p2pmr.JobPartial) as raised:
+        p2pmr.run_job(job_file(body % "1 // int(line)"), "in.txt", "out", keep_going=True, **options)
+    with pytest.raises(p2pmr.JobPartial):
+        p2pmr.run_inline(Rows, inputs=raised.value.job)
+    assert pq.read_table("out/_seen")["line"].to_pylist() == ["1"]
+    job_file(body % "0.5")
+    raised.value.job.retry(workers=1)
+    assert raised.value.job.to_arrow().to_pydict() == {"line": ["0", "1"], "n": [0.5, 1.0]}
+    assert pq.read_table("out/_seen")["line"].to_pylist() == ["1", "0"]
+
+
+def test_the_dashboard_shows_rows_as_csv():
+    handle = written([{"k": "a", "n": 1}, {"k": "b", "n": 2}], format="parquet", partition_by="k")
+    assert Jobs(None).output(handle.id) == {"text": "k,n\na,1\nb,2", "cut": False}
+
+
+def test_pandas_reads_the_folders_and_passes_over_side_outputs():
+    run_here(Checked, items=[1, 2, 3], format="parquet", partition_by="odd")
+    assert pd.read_parquet("out").to_dict("list") == {"total": [6, 16], "odd": ["false", "true"]}
+
+
 def test_a_lost_part_is_noticed():
     handle = written([{"k": 1, "n": 1}, {"k": 2, "n": 2}], "o[u]t", partition_by="k")
     assert len(p2pmr.run_inline(Rows, inputs=handle).output) == 2
@@ -481,5 +516,8 @@ def test_the_command_prints_one_safe_csv_and_feeds_sql_and_the_next_job():
         f"job run job.py -i job:{handle.id} -o next --format parquet --partition-by k --workers 1"
     )
     assert command(f"job output {second['id']} --side-output loaded").stdout == "pandas\nfalse\nfalse\n"
+    assert second["tables"] == {"": 2, "loaded": 1}
+    typo = command(f"job output {second['id']} --side-output laoded")
+    assert (typo.stdout, "it has: loaded" in typo.stderr) == ("", True)
     query = "SELECT k, twice FROM read_parquet('next') ORDER BY k"
     assert command(["sql", "--local", "1", "--format", "csv", query]).stdout == "k,twice\na,-2\nb,4\n"
