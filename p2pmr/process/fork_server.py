@@ -3,15 +3,16 @@
 Such a child starts in a millisecond, and shares its memory with all the others. The server is its parent,
 and reaps it. The peer that requested it is its owner, and ends it; if the owner dies, the server does.
 
-A fork request is the child's mark with three descriptors: the child's socket, its output, and a channel on
-which the server sends the owner first the child's process id, and in the end its exit status.
+A fork request is the child's mark and what to preload. It has three descriptors: the child's socket, its
+output, and a channel on which the server sends the owner the child's process id, and later its exit status.
 """
 
 import os
 import select
 import signal
 import socket
-from functools import cached_property, partial
+from collections.abc import Callable
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from p2pmr.process import collector, ending
@@ -20,17 +21,23 @@ from p2pmr.process.children import Child
 from p2pmr.process.forked import Main, fork_leader
 from p2pmr.process.process_tree import MARK_CHARS, ProcessTree, new_mark
 
+_REQUEST_BYTES = 128
+
 
 class ForkServerChild(Child):
-    """A Child that a fork server starts. Its output is captured."""
+    """A Child that a fork server starts. Its output is captured.
+
+    The server first calls its `preload` with the name given here, unless it has done so before.
+    """
 
     process: "_ReportedProcess"
 
-    def __init__(self, server: socket.socket) -> None:
+    def __init__(self, server: socket.socket, preload: str = "") -> None:
         ours, theirs = socket.socketpair()
         self.process, self._mark, self._is_ended = _ReportedProcess(Channel(ours)), new_mark(), False
         with theirs, self._connecting(capture=True) as (channel, output):
-            socket.send_fds(server, [self._mark.encode()], [channel, output, theirs.fileno()])
+            request = (self._mark + preload).encode().ljust(_REQUEST_BYTES)
+            socket.send_fds(server, [request], [channel, output, theirs.fileno()])
 
     @cached_property
     def _tree(self) -> ProcessTree:  # type: ignore[override]
@@ -104,8 +111,8 @@ class _ForkRequest(NamedTuple):
 
 
 class ForkServer:
-    def __init__(self, main: Main, requests: socket.socket) -> None:
-        self._main, self._requests = main, requests
+    def __init__(self, main: Main, preload: Callable[[str], None], requests: socket.socket) -> None:
+        self._main, self._preload, self._requests = main, cache(preload), requests
         self._children: dict[int, _ForkRequest] = {}
         self._signal_source, self._signal_sink = socket.socketpair()
 
@@ -131,9 +138,13 @@ class ForkServer:
         return [self._requests, self._signal_source, *(each.owner.socket for each in self._children.values())]
 
     def _take_request(self) -> None:
-        mark, fds, *_ = socket.recv_fds(self._requests, MARK_CHARS, 3)
+        data, fds, *_ = socket.recv_fds(self._requests, _REQUEST_BYTES, 3)
+        mark, name = data[:MARK_CHARS], data[MARK_CHARS:].decode().rstrip()
         if not mark:
             self._requests.close()
+        if name:
+            self._preload(name)
+            collector.freeze()
         # Out of descriptors or of processes, no child starts. To its owner, it has died.
         if len(fds) == 3:
             request = _ForkRequest(Channel(socket.socket(fileno=fds.pop())), mark.decode())

@@ -32,6 +32,7 @@ class Question(p2pmr.Task):
     """Folds a summary of the picked values of each group, and beside it an account of the lines."""
 
     version = "2"
+    preload = f"{__name__}:preload"
     needs: ClassVar[Needs]
     counts_lines: ClassVar[bool] = False
     """Whether it counts each group's lines, if there are groups and no field is picked."""
@@ -120,6 +121,13 @@ class Question(p2pmr.Task):
         from p2pmr.builtin.questions.summary import Summary
 
         return Summary() if self._only_counts(ctx.map_arg) else self.summary(ctx)
+
+
+def preload() -> None:
+    """Import what every map needs."""
+    import numpy.ma  # noqa: F401
+
+    from p2pmr.builtin.questions import gathering, picking  # noqa: F401
 
 
 def _saved(summary: list[Any] | None, groups: Groups, findings: Findings) -> list[Any]:

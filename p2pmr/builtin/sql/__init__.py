@@ -43,6 +43,7 @@ class Sql(p2pmr.Task):
     # The layout of an aggregate's state may change with DuckDB's version.
     version = f"1-duckdb-{installed_version('duckdb')}"
     Args = SqlArgs
+    preload = "p2pmr.builtin.sql.running:warm_up"
 
     def survey(self, ctx: p2pmr.Context) -> Any:
         from p2pmr.builtin.sql import settling

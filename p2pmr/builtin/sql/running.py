@@ -1,6 +1,7 @@
 """Runs a query's plan: the map over a peer's rows, the folds, and the last step at the entry peer."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from functools import reduce
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from p2pmr.files.patterns import NoMatch
 from p2pmr.tables import ipc, sql
 from p2pmr.tables.account import FILTERED, USED, Account
 from p2pmr.tables.scan import scan
-from p2pmr.tables.source import Source, TooNarrow
+from p2pmr.tables.source import Source, TooNarrow, format_of
 from p2pmr.tables.sql.sources import with_options
 from p2pmr.tables.system.table import Peer
 
@@ -46,6 +47,18 @@ class Reading(NamedTuple):
 
     accounts: list[tuple[Source, Account]]
     used: int
+
+
+def warm_up() -> None:
+    """Start the engine and run a query, which loads what every query needs."""
+    import numpy.ma  # noqa: F401
+
+    rows = pa.record_batch({"path": ["/"], "bytes": [1]})
+    statement = sql.parse("SELECT path, sum(bytes) FROM access_log('none') GROUP BY path")
+    format_of(statement.sources[0])
+    plan = sql.plan(statement, [rows.schema], datetime.now(UTC), "UTC")
+    groups, _ = sql.run_map(plan.steps[0], [[rows]], peer="")
+    _rows(sql.run_finish(plan, [groups]), "rows")
 
 
 def own_part(ctx: p2pmr.Context) -> Any:

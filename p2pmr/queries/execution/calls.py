@@ -63,6 +63,8 @@ class TaskInfo(Struct, frozen=True):
     record_tree: bool
     built_in: bool
     runs_code: bool
+    preload: str = ""
+    """A built-in task's function that does its slow imports, so that a local pool's peers can share them."""
 
 
 class Host(Struct, frozen=True):

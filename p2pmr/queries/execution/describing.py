@@ -82,6 +82,7 @@ def describe(
         record_tree=bool(cls.record_tree),
         built_in=built_in,
         runs_code=bool(cls.runs_code),
+        preload=getattr(cls, "preload", "") if built_in else "",
     )
 
 

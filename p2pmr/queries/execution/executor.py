@@ -16,7 +16,7 @@ from p2pmr import values
 from p2pmr.common import logs
 from p2pmr.process.budget import Budget
 from p2pmr.process.children import Child
-from p2pmr.process.warm import Crash, Spawn, WarmPool
+from p2pmr.process.warm import Crash, WarmPool
 from p2pmr.queries.execution.calls import Call, Host, TaskInfo
 from p2pmr.queries.execution.outlet import MapOutlet
 from p2pmr.queries.execution.runner import Runner
@@ -25,6 +25,8 @@ from p2pmr.queries.task import Task
 
 Done = Callable[[Outcome], None]
 Cancel = Callable[[], object]
+Spawn = Callable[[TaskInfo], Child]
+"""Starts a child for a task, and captures its output."""
 
 _decode = msgspec.msgpack.Decoder(Outcome).decode
 _encode = msgspec.msgpack.encode
@@ -81,7 +83,7 @@ class PythonExecutor(Executor):
         self.task = task
         self._runner = Runner(cls or task.source, host)
         self._children = WarmPool(
-            spawn or new_child,
+            partial(spawn, task) if spawn else new_child,
             _encode((task.source, host)),
             partial(_show_print, host.name, task.name),
             budget,

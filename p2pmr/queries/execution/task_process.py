@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable
+from functools import cache
 
 import msgspec
 
@@ -26,11 +27,26 @@ def main(parent: Channel) -> None:
     serve(parent, _prepare)
 
 
+def preload(name: str) -> None:
+    """Call a built-in task's `preload` function, given as module:function, before its children are forked."""
+    import pkgutil
+
+    _prepare_for_built_ins()
+    with contextlib.suppress(Exception):  # a child meets it again, and reports it
+        pkgutil.resolve_name(name)()
+
+
+@cache
+def _prepare_for_built_ins() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core
+    os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")  # a fork wants no thread
+    sys.meta_path.insert(0, _WithoutPandas())
+
+
 def _prepare(greeting: bytes) -> Callable[[bytes, Parts], bytes]:
     source, host = msgspec.msgpack.decode(greeting, type=tuple[Source, Host])
     if source.module.startswith("p2pmr.builtin."):
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core
-        sys.meta_path.insert(0, _WithoutPandas())
+        _prepare_for_built_ins()
     runner = Runner(source, host)
     with contextlib.suppress(BaseException):  # the first call tries again, and reports the failure
         _ = runner.task

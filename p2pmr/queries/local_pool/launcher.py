@@ -53,18 +53,24 @@ def main() -> None:
 def _launch(plan: Plan, pool_id: str, forks: Forks, owner: Channel) -> tuple[PoolPeer, ...]:
     def serve_forks(requests: Channel) -> None:
         owner.close()
-        ForkServer(task_process.main, requests.socket).serve()
+        ForkServer(task_process.main, task_process.preload, requests.socket).serve()
 
     with contextlib.ExitStack() as stack:
-        starts = range(0, plan.size, PEERS_PER_FORK_SERVER)
-        fork_servers = [
-            stack.enter_context(contextlib.closing(forks.start(serve_forks))).socket for _ in starts
-        ]
-        return _start_peers(plan, pool_id, forks, fork_servers, owner)
+
+        def start_server() -> socket.socket:
+            return stack.enter_context(contextlib.closing(forks.start(serve_forks))).socket
+
+        plain = [start_server() for _ in range(0, plan.size, PEERS_PER_FORK_SERVER)]
+        return _start_peers(plan, pool_id, forks, plain, start_server(), owner)
 
 
 def _start_peers(
-    plan: Plan, pool_id: str, forks: Forks, fork_servers: list[socket.socket], owner: Channel
+    plan: Plan,
+    pool_id: str,
+    forks: Forks,
+    plain: list[socket.socket],
+    preloading: socket.socket,
+    owner: Channel,
 ) -> tuple[PoolPeer, ...]:
     collector.collect_rarely()
     with catalog.discovering(map(os.fsdecode, plan.tasks)) as collect:
@@ -79,8 +85,10 @@ def _start_peers(
     collector.stay_small()
     channels = []
     for index in range(plan.size):
-        with fork_servers[index // PEERS_PER_FORK_SERVER].dup() as fork_server:  # a fork closes the original
-            serve = partial(peer_process.main, settings, keyring, f"p{index}", tasks, fork_server, owner)
+        # A fork closes the originals.
+        with plain[index // PEERS_PER_FORK_SERVER].dup() as own, preloading.dup() as shared:
+            servers = peer_process.ForkServers(own, shared)
+            serve = partial(peer_process.main, settings, keyring, f"p{index}", tasks, servers, owner)
             channels.append(forks.start(serve))
     try:
         members = [msgspec.msgpack.decode(channel.receive(), type=Member) for channel in channels]

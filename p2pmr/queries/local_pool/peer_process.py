@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 import uvloop
@@ -16,6 +17,7 @@ from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child
 from p2pmr.process.fork_server import ForkServerChild
 from p2pmr.process.process_tree import await_stops
+from p2pmr.queries.execution.calls import TaskInfo
 from p2pmr.queries.execution.catalog import Catalog
 from p2pmr.queries.execution.executor import new_child
 from p2pmr.queries.node.events import Introduced
@@ -23,6 +25,12 @@ from p2pmr.queries.node.table import Member
 from p2pmr.queries.peer.running_peer import RunningPeer
 from p2pmr.queries.peer.settings import Settings, access_to
 from p2pmr.queries.trust.keyring import Keyring
+
+
+class ForkServers(NamedTuple):
+    plain: socket.socket
+    preloading: socket.socket
+    """Forks only built-in tasks, so that what it has loaded for them never reaches a user's task."""
 
 
 def settings_for(pool_id: str, data_dirs: Sequence[str]) -> Settings:
@@ -35,21 +43,23 @@ def main(
     keyring: Keyring,
     name: str,
     tasks: Catalog,
-    fork_server: socket.socket,
+    fork_servers: ForkServers,
     owner: Channel,
     launcher: Channel,
 ) -> None:
     owner.close()
     logging.basicConfig(format=f"p2pmr {name}: %(message)s")
-    uvloop.run(_serve(dataclasses.replace(settings, name=name), keyring, tasks, fork_server, launcher))
+    uvloop.run(_serve(dataclasses.replace(settings, name=name), keyring, tasks, fork_servers, launcher))
 
 
 async def _serve(
-    settings: Settings, keyring: Keyring, tasks: Catalog, fork_server: socket.socket, launcher: Channel
+    settings: Settings, keyring: Keyring, tasks: Catalog, fork_servers: ForkServers, launcher: Channel
 ) -> None:
-    def spawn() -> Child:
+    def spawn(task: TaskInfo) -> Child:
         try:
-            return ForkServerChild(fork_server)
+            return ForkServerChild(
+                fork_servers.preloading if task.preload else fork_servers.plain, task.preload
+            )
         except ConnectionError:  # the fork server was killed
             return new_child()
 

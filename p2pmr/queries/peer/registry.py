@@ -9,10 +9,9 @@ from msgspec.structs import replace
 
 from p2pmr.errors import BadInput
 from p2pmr.process.budget import Budget
-from p2pmr.process.warm import Spawn
 from p2pmr.queries.execution import catalog, convert, shipping
 from p2pmr.queries.execution.calls import Host, TaskInfo
-from p2pmr.queries.execution.executor import Executor, PythonExecutor
+from p2pmr.queries.execution.executor import Executor, PythonExecutor, Spawn
 from p2pmr.queries.net.handlers import Handler
 from p2pmr.queries.net.mapreduce_pb2 import AddHandlerRequest
 from p2pmr.queries.node import events

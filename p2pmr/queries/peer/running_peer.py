@@ -14,8 +14,8 @@ from p2pmr.common import home, logs
 from p2pmr.errors import Error
 from p2pmr.files.shared import mounts
 from p2pmr.process.budget import Budget
-from p2pmr.process.warm import Spawn
 from p2pmr.queries.execution.calls import Host, TaskInfo
+from p2pmr.queries.execution.executor import Spawn
 from p2pmr.queries.net.server import Server
 from p2pmr.queries.node import events, pools
 from p2pmr.queries.node.active_queries import ActiveQueries
