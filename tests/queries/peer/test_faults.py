@@ -217,6 +217,22 @@ def test_a_forked_task_has_its_own_random_numbers_and_no_socket_but_its_own(fork
     assert [len(child.net_connections("all")) for child in fork_server.children()] == [1, 1]
 
 
+def test_peers_share_one_start_of_duckdb_which_no_users_task_gets(forking_pool):
+    client, fork_server = forking_pool
+
+    def with_duckdb():
+        family = fork_server.parent().children(recursive=True)
+        return [each for each in family if any("duckdb" in part.path for part in each.memory_maps())]
+
+    assert not with_duckdb()
+    drawn = client.sql("SELECT count(DISTINCT u) AS n FROM (SELECT uuid() AS u FROM peers)").value
+    assert drawn["n"].to_pylist() == [2]
+    (server,) = [each for each in with_duckdb() if each.parent() == fork_server.parent()]
+    assert set(with_duckdb()) == {server, *server.children()} and server.num_threads() == 1
+    assert client.run("sleepy", 0).answered == 2
+    assert set(with_duckdb()).isdisjoint(fork_server.children())
+
+
 def test_a_stop_during_a_move_to_another_entry_peer_still_stops_the_work(scene, threads):
     stopper = p2pmr.Stopper()
     with p2pmr.Client(scene.pool.addresses[:2]) as client:
