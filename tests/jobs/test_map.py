@@ -242,7 +242,7 @@ def test_a_command_shows_and_removes_what_is_kept():
 
 def test_damaged_results_are_run_again():
     p2pmr.map(noting(abs), [-1], name="n", engine="inline")
-    (file,) = Path(open_stores().default_files).rglob("answers")
+    (file,) = Path(open_stores().default_files).glob("map-*/*")
     file.write_bytes(file.read_bytes()[:-2] + b"\x07.")
     assert p2pmr.map(noting(abs), [-1], name="n", engine="inline") == [1]
     assert calls() == {"-1": 2}

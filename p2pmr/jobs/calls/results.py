@@ -31,8 +31,10 @@ class Results:
         tick: Callable[[], object],
     ) -> None:
         """Store some answers of a task, by key. `tick` is called during a long upload."""
-        data, name = memoryview(dump(answers)), f"{spec.id}/{task}/{os.urandom(6).hex()}"
-        file = Blob(f"{self.id}/{name.replace('/', '-')}/answers", len(data), checksum(data))
+        data, name = memoryview(dump(answers)), os.urandom(8).hex()
+        succeeded = sum(answer[:1] == RESULT for answer in answers.values())
+        folder = self.id if succeeded else self._failures(spec.id)
+        file = Blob(f"{folder}/{name}", len(data), checksum(data))
 
         def pieces() -> Iterator[memoryview]:
             for start in range(0, len(data), _PIECE_BYTES):
@@ -41,7 +43,6 @@ class Results:
                 yield data[start : start + _PIECE_BYTES]
 
         self._files(spec.files_url).put(file.name, pieces())
-        succeeded = sum(answer[:1] == RESULT for answer in answers.values())
         saved = Saved(
             job=spec.id,
             files_url=spec.files_url,
@@ -51,7 +52,7 @@ class Results:
             failed=len(answers) - succeeded,
             time=spec.created,
         )
-        self.stores.status.put(self.id, f"saved/{name}/", dump(saved))
+        self.stores.status.put(self.id, f"saved/{spec.id}/{task}/{name}/", dump(saved))
 
     def note_opened(self, job: str, files: list[Opened]) -> None:
         if files:
@@ -78,15 +79,20 @@ class Results:
 
     def drop_failures(self, job: str) -> None:
         """Delete the job's files that hold no result."""
-        for key, saved in self.saved(f"{job}/").items():
-            if not saved.succeeded:
-                self.stores.status.delete(self.id, key)
-                self._files(saved.files_url).delete(os.path.dirname(saved.file.name))
+        failed = {key: saved.files_url for key, saved in self.saved(f"{job}/").items() if not saved.succeeded}
+        for key in failed:
+            self.stores.status.delete(self.id, key)
+        for url in set(failed.values()):
+            self._files(url).delete(self._failures(job))
 
     def remove(self, files_url: bytes) -> None:
         for url in {files_url, *(saved.files_url for saved in self.saved().values())}:
             self._files(url).delete_wholly(self.id)
         self.stores.status.delete(self.id, "")
+
+    def _failures(self, job: str) -> str:
+        """Return the folder of a job's files that hold no result. A file store deletes only whole folders."""
+        return f"{self.id}/failed-{job}"
 
 
 def _touched(path: bytes) -> float:
