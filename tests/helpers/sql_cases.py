@@ -246,6 +246,7 @@ def _rows(rng):
             ),
             (f"{ctes}SELECT t.* EXCLUDE (client) {rest} ORDER BY id, path{limit}", False),
             (f"{ctes}SELECT DISTINCT ON (status) status, id {rest} ORDER BY status, id", True),
+            (f"{ctes}SELECT {items} {rest} QUALIFY rank() OVER (PARTITION BY ok ORDER BY time) < 3", False),
             (f"{ctes}SELECT id, sum(size) OVER (PARTITION BY path ORDER BY id) {rest}", False),
             (f"{ctes}SELECT unnest([size, status]) AS n {rest} ORDER BY n{limit}", True),
             (f"{ctes}SELECT min(COLUMNS('^(size|took)$')) {rest}", False),

@@ -88,6 +88,8 @@ class Binder:
         if not expression or not is_constant(expression) or reads_clock(expression):
             return None
         value = self.engine.run(syntax.sql_of(syntax.select([expression])))[0][0]
+        if isinstance(value, str) and re.fullmatch("[0-9]{1,12}", value):  # as a parameter is given
+            value = int(value)
         return value if type(value) is int and 0 <= value < 1 << 40 else None
 
 

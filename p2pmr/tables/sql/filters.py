@@ -20,16 +20,16 @@ def place_filters(query: Node, binder: Binder) -> tuple[dict[int, list[Node]], N
     conditions = [scopes.without_aliases(each, query, columns) if columns else each for each in written]
     aliases = {leaf["alias"].lower() for leaf in syntax.leaves(source)}
     filters = {
-        id(table): [each for each in reaching if _is_filter_of(table, each, aliases, binder)]
-        for table, reaching in _reaching(source, conditions)
-        if reaching and local.is_local_source(table, binder)
+        id(table): [each for each in own if _is_filter_of(table, each, aliases, binder)]
+        for table, own in reaching(source, conditions)
+        if own and local.is_local_source(table, binder)
     }
     placed = {id(each) for own in filters.values() for each in own}
     kept = [each for each, plain in zip(written, conditions, strict=True) if id(plain) not in placed]
     return filters, query | {"where_clause": syntax.all_of(kept)} if written else query
 
 
-def _reaching(source: Node, conditions: list[Node]) -> Iterator[tuple[Node, list[Node]]]:
+def reaching(source: Node, conditions: list[Node]) -> Iterator[tuple[Node, list[Node]]]:
     """Yield each table with the conditions, from above or from an ON, that may apply before its joins."""
     if source["type"] != "JOIN":
         yield source, conditions
@@ -39,7 +39,7 @@ def _reaching(source: Node, conditions: list[Node]) -> Iterator[tuple[Node, list
         own = [c for c in conditions if source["ref_type"] != "NATURAL" and not scopes.mentioned(c) & shared]
         kind, on = source["join_type"], syntax.conjuncts(source["condition"])
         for side, above in (("left", conditions), ("right", own)):
-            yield from _reaching(
+            yield from reaching(
                 source[side], above * (kind in local.KEEPS[side]) + on * (kind in _DROPS[side])
             )
 

@@ -96,12 +96,18 @@ class _Groups:
         ]
         if not (self.keys or self.query["group_sets"] or self._aggregates(clauses)):
             return None  # GROUP BY ALL with only constants does not group
+        if kept and not all(map(_cannot_fail, self._computed())):
+            return None  # the peers would compute them on rows that the entry peer's conditions drop
         step = self._step(pushed)
         return (step, finish) if step else None
 
+    def _computed(self) -> list[Node]:
+        """Return the expressions that the peers compute for each row."""
+        inputs = [each for state in self.states.values() for each in _inputs(state)]
+        return [*self.keys.values(), *self.firsts.values(), *inputs]
+
     def _step(self, where: list[Node]) -> Step | None:
-        flat = [*self.keys.values(), *self.firsts.values()]
-        flat += [each for state in self.states.values() for each in _inputs(state)]
+        flat = self._computed()
         if not local.is_row_wise(flat, self.binder) or any(map(is_unnest, syntax.walk(flat))):
             return None
         types = self.binder.columns(syntax.select([*flat, syntax.constant(1)], self.source, where))
@@ -215,6 +221,10 @@ def _unordered(aggregate: Node) -> Node:
     key = [each for order in orders for each in (order["expression"], syntax.constant(direction(order)))]
     ranked = call(_BY_ORDER[name_of(aggregate)], *syntax.arguments(aggregate), call("create_sort_key", *key))
     return ranked | {"filter": aggregate["filter"]}
+
+
+def _cannot_fail(expression: Node) -> bool:
+    return expression["class"] in ("COLUMN_REF", "CONSTANT")
 
 
 def _merger(aggregate: Node) -> str:

@@ -58,7 +58,7 @@ def _plan(key: Any, statement: Statement, schemas: Sequence[pa.Schema], context:
             return True
         return False
 
-    context = replace(context, params=parameters.with_fractions(statement.tree, context.params, binds))
+    context = replace(context, params=parameters.with_numbers(statement.tree, context.params, binds))
     with session(context) as engine:
         binder = Binder(engine, context)
         query, columns = _bound(statement, by_source, binder)
@@ -141,10 +141,15 @@ def _split(query: Node, columns: Columns, binder: Binder, reach: Reach) -> Plan:
             raise BadInput("the query cannot be split between the peers without changing its columns")
     rest, setup = preparing.with_pivot_types(rest, "__values")
     finish = syntax.sql_of(rest)
-    if any(_AS_TEXT.search(type) for _, type in columns):
-        items = (
-            f"#{i}{'::VARCHAR' * bool(_AS_TEXT.search(type))} AS {quoted(n)}"
-            for i, (n, type) in enumerate(columns, 1)
-        )
+    if any(_for_arrow("", type) for _, type in columns):
+        items = (f"{_for_arrow(f'#{i}', type)} AS {quoted(n)}" for i, (n, type) in enumerate(columns, 1))
         finish = f"SELECT {', '.join(items)} FROM ({finish})"
     return Plan(tuple(splitter.steps), finish, described, tuple(setup), notes_on_finish(rest))
+
+
+def _for_arrow(column: str, type: str) -> str:
+    """Return an expression for a column of the answer whose values Arrow can hold."""
+    if type == "INTERVAL":  # Arrow's nanoseconds wrap round after 292 years, so the hours become days
+        days = f"(hour({column}) // 24 * (abs(hour({column})) > 2500000)::INT)"
+        return f"{column} - to_hours({days} * 24) + to_days({days}::INT)"
+    return f"{column}::VARCHAR" if _AS_TEXT.search(type) else column

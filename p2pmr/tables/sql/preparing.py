@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from p2pmr.tables.logs.log_format import second_names
 from p2pmr.tables.source import FILENAME, Source
-from p2pmr.tables.sql import local, scopes, syntax
+from p2pmr.tables.sql import local, ranks, scopes, syntax
 from p2pmr.tables.sql.binder import Binder
+from p2pmr.tables.sql.functions import is_stable
 from p2pmr.tables.sql.sources import PEER, Table
 from p2pmr.tables.sql.statement import MAX_SCANS, Statement
 from p2pmr.tables.sql.syntax import CTE, SCAN, Node
@@ -99,7 +100,10 @@ def inlined(query: Node, binder: Binder) -> Node:
 
     def should_inline(name: str, body: Node) -> bool:
         nonlocal nodes, scans
-        if not (local.is_local(body, binder) or local.is_everywhere(body)) or not binder.columns(body):
+        is_ranked = ranks.has_rank(body) and uses.count(name) == 1 and is_stable(body)
+        if not (is_ranked or local.is_local(body, binder) or local.is_everywhere(body)):
+            return False
+        if not binder.columns(body):
             return False
         inside = list(syntax.walk(body))
         nodes -= len(inside) * (uses.count(name) - 1)

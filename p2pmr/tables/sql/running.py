@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 
 from p2pmr.errors import BadInput
 from p2pmr.tables.sql.engine import Session, TooLarge, session
-from p2pmr.tables.sql.rows import PASSED
-from p2pmr.tables.sql.steps import COUNT, Plan, Scan, Step
+from p2pmr.tables.sql.steps import COUNT, JOINED, PASSED, Plan, Scan, Step
 
 SMALL_ROWS = 4096
 SMALL_BYTES = 1 << 18
@@ -52,12 +51,20 @@ def run_map(
 
 def _collect(step: Step, engine: Session, max_bytes: int | None) -> tuple[pa.Table, int]:
     """Return the result of the map, and how many rows passed its filter."""
-    if PASSED not in step.map:
-        result = _table(engine, step.map, max_bytes, _TOO_MUCH_TO_SEND)
-        return result, (pc.sum(result[COUNT]).as_py() or 0) if step.grouped else len(result)
-    engine.run(f"CREATE TEMP SEQUENCE {PASSED}")
+    counters = _create_counters(engine, step.map)
     result = _table(engine, step.map, max_bytes, _TOO_MUCH_TO_SEND)
-    return result, engine.run(f"SELECT nextval('{PASSED}') - 1")[0][0]
+    counts = [engine.run(f"SELECT nextval('{name}') - 1")[0][0] for name in counters]
+    if PASSED not in counters:
+        counts.append((pc.sum(result[COUNT]).as_py() or 0) if step.grouped else len(result))
+    return result, min(counts)
+
+
+def _create_counters(engine: Session, sql: str) -> list[str]:
+    """Make the sequences with which `sql` counts rows, and return their names."""
+    names = [name for name in (PASSED, JOINED) if f"nextval('{name}')" in sql]
+    for name in names:
+        engine.run(f"CREATE TEMP SEQUENCE IF NOT EXISTS {name}")
+    return names
 
 
 def run_reduce(step: Step, tables: Sequence[pa.Table]) -> pa.Table:
@@ -90,6 +97,7 @@ def create_table(engine: Session, step: Step, rows: pa.Table | None = None) -> N
     """Make the table of a step's results. Its types turn Arrow's plain values back into states."""
     for scan in step.scans:
         engine.run(scan.view())
+    _create_counters(engine, step.template)
     engine.run(f"CREATE TEMP TABLE {step.name} AS FROM ({step.template}) LIMIT 0")
     if rows is not None and rows.num_rows:
         engine.register(f"{step.name}_sent", rows)

@@ -14,10 +14,11 @@ from p2pmr.tables.source import format_of
 from p2pmr.tables.sql import scopes, syntax
 from p2pmr.tables.sql.binder import Binder
 from p2pmr.tables.sql.engine import Session
-from p2pmr.tables.sql.functions import is_constant, name_of
+from p2pmr.tables.sql.filters import place_filters
+from p2pmr.tables.sql.functions import is_constant, is_unnest, name_of
 from p2pmr.tables.sql.scopes import Wanted
 from p2pmr.tables.sql.sources import PEER
-from p2pmr.tables.sql.steps import Bound, Scan
+from p2pmr.tables.sql.steps import JOINED, Bound, Scan
 from p2pmr.tables.sql.syntax import SCAN, Node
 from p2pmr.tables.times import Window
 
@@ -36,6 +37,10 @@ _UNITS = {"second": 1, "minute": 60, "hour": 2 * 3600, "day": 2 * _DAY}
 def narrowed(query: Node, wanted: Wanted, binder: Binder, prefix: str) -> tuple[Node, tuple[Scan, ...]]:
     """Return `query` with a name of its own for each scan, since each is read once, and those scans."""
     scans: list[Scan] = []
+    nodes = list(syntax.walk(query))
+    multiplies = any(node.get("type") == "JOIN" or is_unnest(node) for node in nodes)
+    must_count = multiplies and any(node.get("where_clause") for node in nodes)
+    filters: dict[int, list[Node]] = {}
 
     def in_query(query: Node, wanted: Wanted, bounds: list[Bound]) -> Node:
         if query["type"] == "SET_OPERATION_NODE":
@@ -44,7 +49,10 @@ def narrowed(query: Node, wanted: Wanted, binder: Binder, prefix: str) -> tuple[
                 wanted, bounds = wanted if query["setop_type"] == "UNION_BY_NAME" else None, []
             return query | {"children": [in_query(child, wanted, bounds) for child in query["children"]]}
         bounds = [*_below(query, bounds), *_bounds(query["where_clause"])]
-        return query | {"from_table": in_source(query["from_table"], scopes.needed(query, wanted), bounds)}
+        wanted = scopes.needed(query, wanted)
+        if must_count:
+            filters.update(place_filters(query, binder)[0])
+        return query | {"from_table": in_source(query["from_table"], wanted, bounds)}
 
     def in_source(source: Node, wanted: Wanted, bounds: list[Bound]) -> Node:
         if not syntax.tables(source, SCAN):
@@ -61,9 +69,17 @@ def narrowed(query: Node, wanted: Wanted, binder: Binder, prefix: str) -> tuple[
         if source["type"] == "SUBQUERY":
             return syntax.subquery(in_query(source["subquery"]["node"], wanted, bounds), source)
         scans.append(_narrow(binder.scans[source["table_name"]], f"{prefix}_{len(scans)}", wanted, bounds))
-        return syntax.table(scans[-1].name, source)
+        table = syntax.table(scans[-1].name, source)
+        return _counting(table, filters.get(id(source), [])) if must_count else table
 
     return in_query(query, wanted, []), tuple(scans)
+
+
+def _counting(table: Node, filters: list[Node]) -> Node:
+    """Return the rows of `table` that pass `filters`, counted in the sequence JOINED."""
+    count = syntax.compare(syntax.call("nextval", syntax.constant(JOINED)), "GREATERTHAN", syntax.constant(0))
+    passing = syntax.subquery(syntax.select([syntax.STAR], table, filters))
+    return syntax.subquery(syntax.select([syntax.STAR], passing, [count]), {"alias": table["alias"]})
 
 
 def with_window(scan: Scan, engine: Session) -> Scan:

@@ -100,7 +100,10 @@ def without_aliases(expression: Node, query: Node, columns: Collection[str]) -> 
     """Return `expression` with each alias from the select list spelled out. As in DuckDB, `columns` win."""
     items = {item["alias"].lower(): item for item in query["select_list"] if item["alias"]}
     repeated = len(items) < sum(bool(item["alias"]) for item in query["select_list"])
-    shadowed = {*columns, *lambda_parameters(expression)}
+    parameters = lambda_parameters(expression)
+    # Inside a lambda, its parameter would take the place of an item's column of that name.
+    items = {name: item for name, item in items.items() if not mentioned(item) & parameters}
+    shadowed = {*columns, *parameters}
     budget = 0 if repeated else _MAX_EXPANSIONS
 
     def expand(tree: Node, seen: set[str]) -> Node:

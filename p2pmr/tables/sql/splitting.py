@@ -4,7 +4,7 @@ from collections import defaultdict
 from enum import IntEnum
 from typing import Any
 
-from p2pmr.tables.sql import local, scopes, syntax
+from p2pmr.tables.sql import local, ranks, scopes, syntax
 from p2pmr.tables.sql.binder import Binder
 from p2pmr.tables.sql.filters import place_filters
 from p2pmr.tables.sql.functions import is_stable
@@ -62,7 +62,11 @@ class Splitter:
 
     def _select(self, query: Node, wanted: Wanted) -> Node:
         """Return a SELECT that runs at the entry peer, over rows that the peers filter."""
+        if self._reach >= Reach.GROUPS:
+            query = ranks.with_qualify(query, self._binder)
         source = query["from_table"]
+        if self._reach >= Reach.GROUPS and (ranked := self._ranked(query, wanted)):
+            return ranked
         filters, query = place_filters(query, self._binder) if self._reach >= Reach.ROWS else ({}, query)
         # Counting equal rows changes their order, which a join by position or a sample would show.
         plain = all(map(local.is_plain_join, syntax.joins(source))) and is_stable(query)
@@ -76,6 +80,21 @@ class Splitter:
             return source | sides | {"condition": self._subqueries(source["condition"])}
 
         return query | {"from_table": joined(source)} | dict(self._subqueries(syntax.clauses(query)))
+
+    def _ranked(self, query: Node, wanted: Wanted) -> Node | None:
+        """Return a SELECT that runs over only the first rows for each key, if it keeps no others."""
+        source = query["from_table"]
+        if source["type"] == "JOIN" or not (ranking := ranks.ranking_of(query, self._binder)):
+            return None
+        filters, query = place_filters(query, self._binder)
+        if query["where_clause"]:
+            return None
+        rows = syntax.select([syntax.STAR], source, filters.get(id(source), []))
+        needed = scopes.needed(query, wanted, source)
+        if not (pushed := push_rows(rows, needed, self._binder, self._name(), ranking=ranking)):
+            return None
+        self.steps.append(pushed[0])
+        return query | {"from_table": syntax.subquery(pushed[1], {"alias": source["alias"]})}
 
     def _table(self, source: Node, wanted: Wanted, filters: list[Node], counted: bool) -> Node:
         """Return what the entry peer reads for one table of a FROM clause, with `filters` applied."""

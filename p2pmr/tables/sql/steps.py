@@ -16,6 +16,12 @@ COUNT = "__n"
 COPY = "__copy"
 """The column that numbers a group's repeats, where the entry peer needs each of its rows."""
 
+PASSED = "__passed"
+"""The sequence that counts the rows that pass a filter, where only the best of them are sent."""
+
+JOINED = "__joined"
+"""The sequence that counts the rows that go into a join or an `unnest`, which can multiply them."""
+
 Columns = list[tuple[str, str]]
 """Names, and DuckDB's types."""
 

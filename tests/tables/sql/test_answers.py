@@ -62,10 +62,77 @@ def test_a_random_query(seed, monkeypatch):
         "PIVOT {a} ON ok IN (SELECT DISTINCT ok FROM {b} WHERE ok) USING count(*) GROUP BY path",
         "SELECT * EXCLUDE (std) FROM (SUMMARIZE SELECT time, path, size, [ok] FROM {a} WHERE id % 9 = 0)",
         "DESCRIBE SELECT path, sum(size) FROM {a} GROUP BY ALL",
+        "SELECT -size AS size, size FROM {a} ORDER BY size, id LIMIT 4",
+        "SELECT s.size FROM (SELECT id, size, {'size': -size} s FROM {a}) ORDER BY size, id LIMIT 4",
+        "SELECT s.* FROM (SELECT id, size, {'size': -size} s FROM {a}) ORDER BY size, id LIMIT 4",
+        "SELECT size AS k, count(*) FROM {a} WHERE list_filter([300], lambda size: size < k) > [] GROUP BY 1",
+        "SELECT sum(client[8:].replace('1', 'x')::INT) FROM {a} "
+        "WHERE client IN (SELECT client FROM {b} WHERE client NOT LIKE '%1')",
+        "SELECT count_if(signbit(z)), count_if(i::VARCHAR = '1 mon' || 'th') FROM (SELECT status, "
+        "if(ok, -0e0, 0e0) z, if(size > 900, to_months(1), to_days(30)) i FROM {a}) JOIN {b} USING (status)",
     ],
 )
 def test_a_query_that_is_easy_to_split_wrongly(query):
     check(query)
+
+
+LATEST = "OVER (PARTITION BY path ORDER BY took DESC, id)"
+
+
+@pytest.mark.parametrize(
+    ("query", "ranked"),
+    [
+        (f"SELECT * FROM {{a}} QUALIFY row_number() {LATEST} = 1", True),
+        (f"SELECT id, row_number() {LATEST} n FROM {{a}} t WHERE t.ok QUALIFY n < 4 AND size > 500", True),
+        (
+            "SELECT id, lower(path) p FROM {a} QUALIFY rank() OVER (PARTITION BY p, ok ORDER BY status) <= 9",
+            True,
+        ),
+        ("SELECT id FROM {a} QUALIFY dense_rank() OVER (ORDER BY status DESC NULLS FIRST) = 2", True),
+        (f"SELECT id, n FROM (SELECT *, row_number() {LATEST} n FROM {{a}}) WHERE n BETWEEN 2 AND 3", True),
+        (
+            f"WITH r AS (SELECT *, rank() {LATEST} n FROM {{a}}) "
+            "SELECT team, id FROM owners o LEFT JOIN r ON o.path = r.path AND r.n = 1",
+            True,
+        ),
+        ("SELECT DISTINCT ON (peer) * FROM {a} ORDER BY peer, time DESC, id", True),
+        ("SELECT DISTINCT ON (1) lower(path), -id AS i FROM {a} WHERE ok ORDER BY i LIMIT 3", True),
+        ("SELECT DISTINCT ON (path) -id AS id FROM {a} ORDER BY id", False),
+        ("SELECT DISTINCT ON (path) path, id FROM {a} ORDER BY ALL", False),
+        (f"SELECT id, count(*) OVER () FROM {{a}} QUALIFY row_number() {LATEST} = 1", False),
+        (f"SELECT id FROM {{a}} QUALIFY row_number() {LATEST} = 1 OR ok", False),
+        (f"SELECT id, row_number() {LATEST} size FROM {{a}} QUALIFY size < 300", False),
+        (
+            f"SELECT id FROM {{a}} WHERE size > (FROM {{b}} SELECT avg(size)) QUALIFY rank() {LATEST} = 1",
+            False,
+        ),
+        (f"FROM (SELECT id, rank() {LATEST} n FROM {{a}} ORDER BY id LIMIT 50) WHERE n = 1", False),
+        (
+            f"FROM owners LEFT JOIN (SELECT path p, rank() {LATEST} n FROM {{a}}) ON p = path WHERE n = 1",
+            False,
+        ),
+        ("SELECT id FROM {a} QUALIFY rank() OVER (PARTITION BY path COLLATE nocase ORDER BY id) = 2", False),
+    ],
+)
+def test_the_first_rows_for_each_key_are_chosen_on_the_peers(query, ranked, monkeypatch):
+    monkeypatch.setattr(running, "SMALL_ROWS", 0)
+    check(query)
+    plan = planned(fill(query, "logfmt('a')", "logfmt('b')"), tables={"owners": OWNERS})
+    assert any("QUALIFY" in step.map for step in plan.steps) == ranked
+
+
+def test_whole_numbers_given_as_text_compare_as_numbers():
+    query = "SELECT $a < $b, greatest($a, $b), $a + $b, $b > $c, $d < $e, $f = min(path) FROM 'a.csv'"
+    got = ask(query, PEERS, {"a": "9", "b": "10", "c": "9.5", "d": "9", "e": "abc", "f": "1"})
+    assert [column[0].as_py() for column in got.columns] == [True, 10, 19, True, True, False]
+
+
+def test_an_interval_of_centuries_keeps_its_length():
+    got = ask("SELECT to_seconds(86400 * 200000::BIGINT + 1), to_hours(25)", PEERS)
+    assert [tuple(column[0].as_py()) for column in got.columns] == [
+        (0, 200_000, 10**9),
+        (0, 0, 90_000 * 10**9),
+    ]
 
 
 def test_every_aggregate_that_travels_as_a_state(monkeypatch):

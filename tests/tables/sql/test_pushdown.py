@@ -51,6 +51,20 @@ def plan_of(query):
         ("WITH r AS (FROM LOG WHERE status > 200) SELECT peer, count(*) FROM r GROUP BY 1", 1, 900, "status"),
         ("SELECT path, count(*) FROM (FROM LOG UNION ALL FROM LOG) GROUP BY 1", 3, 0, "path"),
         ("SELECT team, count(*) FROM LOG JOIN owners USING (path) GROUP BY 1", 3, 0, "path"),
+        (
+            "SELECT team FROM LOG JOIN owners USING (path) WHERE status = 500 AND path = '/a'",
+            200,
+            1100,
+            "path status",
+        ),
+        ("SELECT count(*) FROM LOG, unnest([1, 2, 3, 4, 5]) WHERE status = 500", 1, 900, "status"),
+        ("SELECT count(*) FROM LOG JOIN owners USING (path) WHERE team = 'web'", 1, 800, "path"),
+        (
+            "SELECT DISTINCT ON (path) id FROM LOG WHERE status = 500 ORDER BY time DESC",
+            3,
+            900,
+            "id time path status",
+        ),
         ("SELECT path, rank() OVER (ORDER BY count(*)) FROM LOG GROUP BY 1 LIMIT 1", 3, 0, "path"),
         ("SELECT DISTINCT client FROM LOG", 2, 0, "client"),
         (
