@@ -68,7 +68,7 @@ def test_help_and_dir_show_every_option():
         assert names | {"engine", "store"} <= set(inspect.signature(function).parameters)
     assert "lines_per_task" in inspect.signature(p2pmr.run_inline).parameters
     assert "keep_going: bool = False" in pydoc.render_doc(p2pmr.run_job)
-    assert {"timeout", "zone"} <= set(inspect.signature(p2pmr.Client.sql).parameters)
+    assert {"timeout", "query_zone"} <= set(inspect.signature(p2pmr.Client.sql).parameters)
     assert {each.name for each in fields(p2pmr.Step)} <= set(dir(p2pmr.Job))
     assert "batch_mapper" in pydoc.render_doc(p2pmr.Job, renderer=pydoc.plaintext)
     assert {"retry", "accept_partial", "id"} <= set(dir(p2pmr.JobHandle))

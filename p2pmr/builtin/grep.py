@@ -59,7 +59,12 @@ class Grep(p2pmr.Task):
         exclude: Exclude = []
         since: Annotated[str | None, Meta(description="Only lines from then on: 15m, 2d or a time.")] = None
         until: Annotated[str | None, Meta(description="Only lines before then.")] = None
-        zone: Annotated[str | None, Meta(description="Of times that name none. Else each peer's own.")] = None
+        zone: Annotated[str | None, Meta(description="Of stamps that name none. Else each peer's own.")] = (
+            None
+        )
+        query_zone: Annotated[
+            str | None, Meta(description="Of --since and --until. Else --zone, or yours.")
+        ] = None
         date_order: Annotated[
             Literal["dmy", "mdy", "ymd"] | None, Meta(description="How to read dates such as 01/03/2026.")
         ] = None
@@ -97,7 +102,8 @@ class Grep(p2pmr.Task):
                 return None
             from p2pmr.tables.times import window_of, zone_named
 
-            return window_of(self.since, self.until, zone_named(self.zone), time.time())
+            zone = zone_named(self.zone)
+            return window_of(self.since, self.until, zone_named(self.query_zone) or zone, time.time())
 
         def most(self) -> int:
             return DEFAULT_LIMIT if self.limit is None else self.limit

@@ -52,7 +52,7 @@ class _Sql(click.Command):
 @click.option(
     "--with", "tables", metavar="NAME=FILE", multiple=True, help="Send a small table of yours along. Repeats."
 )
-@click.option("--zone", metavar="ZONE", help="Of the query and its output. [default: this machine's]")
+@click.option("--query-zone", metavar="ZONE", help="Of the query and its output. [default: this machine's]")
 @click.option(
     "--format", "kind", type=click.Choice(_FORMATS), help="[default: table, or by the suffix of -o]"
 )
@@ -82,7 +82,11 @@ def sql(opts: QueryOptions, list_tables: bool, watch: float | None, **given: Any
         opts,
         sql_inputs.query_text(given["query"], given["file"]),
         sql_inputs.parameters(given["params"]),
-        {"tables": sql_inputs.tables(given["tables"]), "zone": given["zone"], "explain": given["explain"]},
+        {
+            "tables": sql_inputs.tables(given["tables"]),
+            "query_zone": given["query_zone"],
+            "explain": given["explain"],
+        },
         _kind(opts.as_json, given["kind"], given["chart"], given["explain"], given["path"]),
         given["path"],
         given["trace"],

@@ -51,7 +51,17 @@ def parse(task: Described, words: Sequence[str], map_arg: Any) -> dict[str, Any]
                     raise BadInput(f"{_flag(field)} is given twice")
                 text = text[0]
             given[field.name] = argument_text.convert(field, text)
-    return given
+    return _with_own_zone(task.fields, given)
+
+
+def _with_own_zone(fields: Sequence[Field], given: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments with this machine's zone for their times, as in `p2pmr sql`, if they name none."""
+    needs_zone = given.keys() & {"since", "until", "every"} and not given.keys() & {"zone", "query_zone"}
+    if not needs_zone or all(field.name != "query_zone" for field in fields):
+        return given
+    from p2pmr.queries.client.sql import local_zone
+
+    return given | {"query_zone": local_zone()}
 
 
 def _spelled_out(fields: Sequence[Field], words: Sequence[str]) -> list[str]:

@@ -24,7 +24,7 @@ SAMPLE_BYTES = 1 << 17
 NAMES_SAMPLE_BYTES = 1 << 12
 """Enough for a format that fixes its types, where a sample shows only which columns there are."""
 REMEDIES = {
-    "time": "its stamps are missing, or in no form that can be read",
+    "time": "its stamps are missing, or in no form that can be read; PST or the like needs the option zone",
     "duration": "give the server's format string as log_format",
 }
 """The columns of a log that are null where they cannot be read, and what to say if they always are."""

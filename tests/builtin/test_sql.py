@@ -172,7 +172,9 @@ def test_with_no_peer_answering_there_is_no_value(client):
 def test_a_query_with_no_table_runs_once_at_the_callers_time_and_zone(client, address):
     before = datetime.now(UTC)
     ((now, hour, text),) = rows(
-        client.sql("SELECT now(), hour(TIMESTAMPTZ '2026-01-01 00:00Z'), ?", ["'; --"], zone="Asia/Tokyo")
+        client.sql(
+            "SELECT now(), hour(TIMESTAMPTZ '2026-01-01 00:00Z'), ?", ["'; --"], query_zone="Asia/Tokyo"
+        )
     )
     assert before <= now <= datetime.now(UTC) and (hour, text) == (9, "'; --")
     ((seconds,),) = json.loads(start(address, query="SELECT epoch(now())").value_json)["rows"]
@@ -181,7 +183,7 @@ def test_a_query_with_no_table_runs_once_at_the_callers_time_and_zone(client, ad
 
 @pytest.mark.parametrize(("zone", "shown"), [("+02:00", "02:00:00+02:00"), ("+05:30", "05:30:00+05:30")])
 def test_a_zone_may_be_an_offset(client, zone, shown):
-    ((time,),) = rows(client.sql("SELECT TIMESTAMPTZ '2026-07-01 00:00Z'", zone=zone))
+    ((time,),) = rows(client.sql("SELECT TIMESTAMPTZ '2026-07-01 00:00Z'", query_zone=zone))
     assert time.isoformat() == f"2026-07-01T{shown}"
 
 

@@ -46,7 +46,7 @@ def compare(pool, rng, **options):
     client, _, rows = pool
     (query, ordered), seed = make_query(rng), rng.randrange(SEEDS)
     asked = fill(query, f"'a{seed}.parquet'", f"'b{seed}.parquet'")
-    result = client.sql(asked, tables={"owners": OWNERS}, zone=ZONE, partial=True, **options)
+    result = client.sql(asked, tables={"owners": OWNERS}, query_zone=ZONE, partial=True, **options)
     assert not result.failed, asked
     answered = {peer: tables for peer, tables in rows[seed].items() if peer not in result.missing}
     assert len(answered) == result.answered

@@ -25,7 +25,9 @@ def test_each_peer_gives_its_rows_and_a_sum_is_not_doubled_in_silence(client):
     assert (rows(result), result.notes) == ([("p0", False), ("p1", True)], {})
     ((once,),) = rows(client.sql("SELECT sum(memory) FROM peers WHERE NOT duplicate"))
     assert 0 < once <= psutil.virtual_memory().total
-    ((note, names),) = client.sql("SELECT sum(memory) FROM peers").notes.items()
+    assert rows(client.sql("SELECT sum(memory) FROM peers")) == [(once,)]
+    assert rows(client.sql("SELECT name FROM peers WHERE memory > 0 ORDER BY 1")) == [("p0",), ("p1",)]
+    ((note, names),) = client.sql("SELECT version, sum(memory) FROM peers GROUP BY 1").notes.items()
     assert "also those of p0" in note
     assert list(names) == ["p1"]
 

@@ -20,6 +20,7 @@ def sql(tmp_path_factory):
     """The words that start the command, for a pool that serves a few orders."""
     folder = tmp_path_factory.mktemp("data")
     (folder / "orders.csv").write_text("city,amount\nOslo,1.5\n=Rome,20\nOslo,1\n")
+    (folder / "app.log").write_text("".join(f"2026-03-01T{hour}:00:00Z 200\n" for hour in (10, 14, 16, 20)))
     with p2pmr.LocalPool(2, data_dirs=[folder]) as pool:
         yield "sql", "--peer", pool.addresses[0]
 
@@ -31,6 +32,33 @@ def test_rows_go_to_stdout_and_the_accounts_to_stderr(sql):
     answer = cli_json(*sql, input=TOTALS)
     assert (answer["value"]["rows"], answer["complete"]) == ([["=Rome", 20], ["Oslo", 2.5]], True)
     assert list(answer["value"]) == ["columns", "rows", "lines"]
+
+
+def test_a_question_has_the_days_and_the_window_that_sql_has(sql, monkeypatch):
+    days = """SELECT time::DATE, count(*) FROM lines('app.log') WHERE time >= '2026-03-01 22:00'
+        GROUP BY 1 ORDER BY 1"""
+    question = "run", *sql[1:], "stats", "app.log", "--since", "2026-03-01 22:00", "--every", "1d"
+    for own, option in (("Asia/Tokyo", ()), ("UTC", ("--query-zone", "Asia/Tokyo"))):
+        monkeypatch.setenv("TZ", own)
+        assert cli_json(*sql, days, *option)["value"]["rows"] == [["2026-03-01", 1], ["2026-03-02", 2]]
+        groups = cli_json(*question, *option)["value"]["groups"]
+        assert [(each["group"]["time"], each["count"]) for each in groups] == [
+            ("2026-03-01T00:00:00+09:00", 1),
+            ("2026-03-02T00:00:00+09:00", 2),
+        ]
+
+
+@pytest.mark.parametrize(
+    ("condition", "status", "words"),
+    [
+        ("text[-3:]::INT = '5xx'", 2, "BETWEEN 500 AND 599"),
+        ("time > 'last night'", 2, "last night"),
+        ("text::INT = 5", 1, "Could not convert"),
+    ],
+)
+def test_text_that_cannot_be_cast_is_a_bad_argument_if_it_is_the_querys(sql, condition, status, words):
+    done = cli(*sql, f"SELECT count(*) FROM lines('app.log') WHERE {condition}", status=status)
+    assert words in done.stderr
 
 
 def test_each_way_to_show_an_answer(sql, tmp_path):

@@ -170,6 +170,19 @@ def test_the_order_of_lines_settles_the_year(times, days, written):
     assert times([each.strftime("%b %e %T x") for each in moments], utc(written)) == moments
 
 
+@pytest.mark.parametrize("name", ["PST", "PDT", "CST"])
+def test_an_abbreviation_of_several_zones_is_not_guessed_at(times, name):
+    assert times([f"2026-03-01 12:00:00 {name} x"]) == [None]
+
+
+def test_a_year_that_passes_between_two_samples_is_counted(times):
+    def busy(day):
+        return [utc(day) + timedelta(seconds=number) for number in range(9000)]
+
+    moments = [*busy("2025-02-01"), utc("2025-09-01"), utc("2026-01-01"), *busy("2026-03-01")[:6000]]
+    assert times([each.strftime("%b %e %T host cron: a line") for each in moments], moments[-1]) == moments
+
+
 def test_years_are_counted_through_a_large_file(times):
     moments = [NOON - timedelta(hours=2 * number) for number in reversed(range(12_000))]
     assert times([each.strftime("%b %e %T host cron: a line") for each in moments]) == moments
@@ -184,7 +197,8 @@ def test_a_host_with_a_wrong_clock_moves_no_other_line_to_another_year(times):
     ("name", "zone", "hour"),
     [
         ("PST", "Asia/Manila", 4),
-        ("PST", "UTC", 20),
+        ("PST", "America/Los_Angeles", 20),
+        ("EST", "UTC", 17),
         ("CST", "Asia/Shanghai", 4),
         ("CST", "America/Chicago", 18),
     ],

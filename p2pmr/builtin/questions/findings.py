@@ -65,7 +65,8 @@ class Findings(msgspec.Struct):
             others = f"; their fields include: {', '.join(sorted(self.others)[:40])}" if self.others else ""
             return f"no line has the field {absent[0]!r}{others}"
         if args.is_timed() and not self.has_time:
-            return "no line has a time that can be read; if a field holds it, name that with --time"
+            remedy = "if a field holds it, name that with --time; for PST or the like, give --zone"
+            return f"no line has a time that can be read; {remedy}"
         if (
             not lines["used"]
             and "not_number" in lines["unusable"]

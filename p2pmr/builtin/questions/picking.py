@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator
-from datetime import UTC
 
 import numpy as np
 import pyarrow as pa
@@ -177,7 +176,7 @@ class Candidates:
         return {f"{KEY}{place}": part for place, part in enumerate(parts)}
 
     def _interval_starts(self, length: int) -> pa.Array:
-        step, zone = math.gcd(length, 900), self._args.time_zone() or UTC  # zones differ by quarter hours
+        step, zone = math.gcd(length, 900), self._args.zone_of_intervals()  # zones differ by quarter hours
         coded = pa.array(self._seconds[self._rows] // step).dictionary_encode()
         starts = [interval_start(slot * step, length, zone) for slot in coded.dictionary.to_pylist()]
         return pa.array(starts, pa.int64()).take(coded.indices)

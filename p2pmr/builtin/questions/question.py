@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterable
-from datetime import UTC, tzinfo
+from datetime import tzinfo
 from typing import Any, ClassVar, NamedTuple
 
 import p2pmr
@@ -88,7 +88,7 @@ class Question(p2pmr.Task):
             return next(iter(self.answers(args, summary, 1))) | report
         count = len(found.counts)
         answers = [{}] * count if self._only_counts(args) else list(self.answers(args, summary, count))
-        zone, rows = args.time_zone() or UTC, []
+        zone, rows = args.zone_of_intervals(), []
         for number in in_order(found.keys):
             name = dict(zip(names, (_part(part, zone) for part in found.keys[number]), strict=True))
             rows.append({"group": name, "count": found.counts[number]} | answers[number])

@@ -3,7 +3,7 @@
 import re
 import sys
 import time
-from datetime import tzinfo
+from datetime import UTC, tzinfo
 from fractions import Fraction
 from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple
@@ -85,7 +85,10 @@ class Selection(msgspec.Struct, forbid_unknown_fields=True):
     until: Annotated[str | None, Meta(description="Only lines before this time.")] = None
     time: Annotated[str | None, Meta(description="The field that holds a line's time.")] = None
     zone: Annotated[
-        str | None, Meta(description="The zone of times that name none. Each peer's own by default.")
+        str | None, Meta(description="The zone of stamps that name none. Each peer's own by default.")
+    ] = None
+    query_zone: Annotated[
+        str | None, Meta(description="The zone of --since, --until and --every. By default --zone, or yours.")
     ] = None
     date_order: Annotated[
         times.DateOrder | None,
@@ -122,6 +125,7 @@ class Selection(msgspec.Struct, forbid_unknown_fields=True):
             raise p2pmr.BadInput(f"--delimiter and --header are for CSV, not for {self.format}")
         self.window(time.time())
         self.interval()
+        self.time_zone()
         check(self)
 
     def _implied_format(self, as_csv: bool) -> Format | None:
@@ -200,11 +204,16 @@ class Selection(msgspec.Struct, forbid_unknown_fields=True):
     def time_zone(self) -> tzinfo | None:
         return times.zone_named(self.zone)
 
+    def zone_of_intervals(self) -> tzinfo:
+        return times.zone_named(self.query_zone) or self.time_zone() or UTC
+
     def is_timed(self) -> bool:
         return any(each is not None for each in (self.since, self.until, self.every))
 
     def window(self, now: float) -> times.Window | None:
-        return times.window_of(self.since, self.until, self.time_zone(), now)
+        return times.window_of(
+            self.since, self.until, times.zone_named(self.query_zone) or self.time_zone(), now
+        )
 
 
 def own_field(name: str) -> str:

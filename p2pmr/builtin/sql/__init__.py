@@ -20,7 +20,7 @@ class SqlArgs(Struct, kw_only=True):
         dict[str, list[dict[str, Any]] | bytes],
         Meta(description="Small tables by name, each as a list of objects or an Arrow IPC stream."),
     ] = {}
-    zone: Annotated[str, Meta(description="The time zone of the query and its output.")] = "UTC"
+    query_zone: Annotated[str, Meta(description="The time zone of the query and its output.")] = "UTC"
     now: Annotated[
         Annotated[datetime, Meta(tz=True)] | None,
         Meta(description="The value of now(). By default, the median of the peers' clocks."),

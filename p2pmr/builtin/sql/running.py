@@ -73,6 +73,10 @@ def own_part(ctx: p2pmr.Context) -> Any:
         return (Part() if ctx.map_arg.explain else _mapped(ctx, plan)).saved()
     except TooNarrow as error:
         return Part(widening=settling.widened(ctx, str(error))).saved()
+    except BadInput as error:
+        if not settling.statement_of(ctx).is_about_its_text(error):
+            raise
+        return Part(refusal=str(error)).saved()
     finally:
         for messages in (ctx.reader.unreadable, ctx.reader.notes):
             messages[:] = map(with_options, messages)

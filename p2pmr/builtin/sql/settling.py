@@ -81,7 +81,7 @@ def statement_of(ctx: p2pmr.Context) -> sql.Statement:
     statement = sql.parse(args.query, args.params, tables)
     for source in statement.sources:
         format_of(source)
-    _zone_name(args.zone)
+    _zone_name(args.query_zone)
     return statement
 
 
@@ -99,7 +99,7 @@ def plan_of(ctx: p2pmr.Context) -> sql.Plan:
     is_sampled = not (widening and widening.is_whole) and any(source.paths for source in statement.sources)
     now = ctx.map_arg.now or datetime.fromtimestamp(median_low(ctx.survey["clocks"]), UTC)
     try:
-        plan = sql.plan(statement, schemas, now, _zone_name(ctx.map_arg.zone))
+        plan = sql.plan(statement, schemas, now, _zone_name(ctx.map_arg.query_zone))
     except BadInput as error:
         if is_sampled and (
             any(map(_has_open_types, schemas)) or _may_be_unsampled(error, statement, ctx.map_arg.query)

@@ -21,7 +21,7 @@ class SqlOptions(Options, total=False):
 
     tables: Mapping[str, Any] | None
     """Small tables to join with, by name. Each is anything that `pyarrow.table` takes."""
-    zone: str | None
+    query_zone: str | None
     """The time zone of the query and its output. This machine's by default."""
     explain: bool
     """Give the lines of the plan as the rows, and run nothing."""
@@ -61,7 +61,7 @@ def split(query: str, params: Params, given: SqlOptions) -> tuple[dict[str, Any]
         "tables": {
             name: _encoded(name, table) for name, table in (options.pop("tables", None) or {}).items()
         },
-        "zone": options.pop("zone", None) or local_zone(),
+        "query_zone": options.pop("query_zone", None) or local_zone(),
         # A repeat under one id must have the same arguments, so it leaves the time to the peers.
         "now": None if options.get("query_id") else datetime.now(UTC),
         "explain": options.pop("explain", False),

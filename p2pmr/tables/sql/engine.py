@@ -167,4 +167,7 @@ def _translated() -> Iterator[None]:
                 "the query needs more memory than its limit; filter more rows, group by fewer values, "
                 "or use approx_count_distinct and approx_quantile"
             ) from None
+        if status := re.search(r"convert string '([1-5]\d?)(x+)' to INT", text, re.IGNORECASE):
+            low, high = (status[1] + digit * len(status[2]) for digit in "09")
+            text += f"; for a class of statuses, write status BETWEEN {low} AND {high}"
         raise BadInput(re.sub(r"^[\w ]+ Error: (Python exception .*? UDF: \w+: )?", "", text)) from None

@@ -1,5 +1,6 @@
 """Parses and guards a query, and resolves the names of its tables."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from threading import Lock
@@ -33,6 +34,15 @@ class Statement:
     def sources(self) -> tuple[Source, ...]:
         """The distinct sources that it reads."""
         return tuple(dict.fromkeys(table.source for table in self.scans.values()))
+
+    def is_about_its_text(self, error: BadInput) -> bool:
+        """Return whether `error` says that a string of the query, and not a cell, cannot be cast."""
+        literals = (node["literal"] for node in syntax.walk(self.tree) if "literal" in node)
+        texts = [*(each["text"] for each in literals if each["kind"] == "STRING"), *self.params.values()]
+        failed = re.match(r"""(?:Could not convert string |[\w ]+ field [\w ]+: )(['"].*)""", str(error))
+        return bool(failed and "source column" not in failed[1]) and any(
+            f"{quote}{text}{quote}" in str(error) for text in texts for quote in "'\""
+        )
 
 
 def parse(

@@ -22,6 +22,7 @@ TEXT, INTEGER, NUMBER, FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 
 # Past what Linux keeps of a name, psutil takes the rest from the command line.
 _NAME_LENGTH = 15 if psutil.LINUX else None
+_OF_THE_PEER = {"name", "address", "tags", "version", "python"}
 
 
 class Peers(SystemTable):
@@ -35,8 +36,9 @@ class Peers(SystemTable):
     def views(self) -> list[str]:
         return [f"{machine.identity()} quota {resources.container()}"]
 
-    def is_by_peer(self, peer: Peer) -> bool:
-        return True
+    def is_by_peer(self, peer: Peer, names: Collection[str]) -> bool:
+        is_of_machines = self.may_be_added_up(names) and _OF_THE_PEER.isdisjoint(names)
+        return peer.is_column or not is_of_machines
 
     def may_be_added_up(self, names: Collection[str]) -> bool:
         return not set(names).isdisjoint(machine.NUMBERS)

@@ -49,8 +49,8 @@ class SystemTable(Format):
         """Return rows with at least the columns `names`. What cannot be seen goes in `reader.unreadable`."""
         raise NotImplementedError
 
-    def is_by_peer(self, peer: Peer) -> bool:
-        """Return whether each peer gives all the rows that it sees."""
+    def is_by_peer(self, peer: Peer, names: Collection[str]) -> bool:
+        """Return whether each peer gives all the rows that it sees to a query of the columns `names`."""
         return peer.is_column
 
     def may_be_added_up(self, names: Collection[str]) -> bool:
@@ -65,7 +65,7 @@ class SystemTable(Format):
         names = schema.names
         others = sorted({peer.first_to_see[view] for view in self.views() if peer.is_duplicate(view)})
         rows, usual = iter(self.rows(reader, peer, names)), {DUPLICATE: bool(others)}
-        if DUPLICATE not in names and not self.is_by_peer(peer):
+        if DUPLICATE not in names and not self.is_by_peer(peer, names):
             rows = (row for row in rows if not row.get(DUPLICATE, bool(others)))
         elif DUPLICATE not in names and others and self.may_be_added_up(names):
             reader.notes.append(

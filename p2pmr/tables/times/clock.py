@@ -74,7 +74,7 @@ class FileStamps:
     def first_year(self) -> int | None:
         """The year of the first stamp that has none, or None if all are in the year up to `latest`."""
         walls = self._walls(self._probes())
-        if not turns.needs_counting(walls, self.latest):
+        if not (turns.needs_counting(walls, self.latest) or turns.may_hide_a_year(walls, self.latest)):
             return None
         walls = self._walls(self.read(Split(self.file)))
         if not turns.needs_counting(walls, self.latest):

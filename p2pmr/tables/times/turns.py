@@ -12,6 +12,7 @@ LATE_DAYS = 31 * DAY
 _LATE_SECONDS = 60 * SECOND
 """A line that is this much older than the one above is late, and not of the repeated hour."""
 _MOMENT = 600 * SECOND
+_LONG_GAP = 7 * DAY
 
 
 def new_years(walls: Integers, previous: int) -> Integers:
@@ -39,6 +40,12 @@ def needs_counting(walls: Integers, latest: int) -> bool:
     is_busy = (abs(steps[left - 1]) <= _MOMENT) | (abs(np.append(steps, _YEAR)[resumed]) <= _MOMENT)
     is_stray = (abs(times[resumed] - times[left]) <= _MOMENT) & (abs(steps[left]) < _YEAR - LATE_DAYS)
     return not (is_busy & is_stray).any()
+
+
+def may_hide_a_year(walls: Integers, latest: int) -> bool:
+    """Say whether samples of a file are in order, but so far apart that a year may lie between two."""
+    steps = np.diff(forms.in_year(walls, forms.year_up_to(walls, latest))[0])
+    return bool((steps > _LONG_GAP).any() and not (steps < -LATE_DAYS).any())
 
 
 def second_passes(times: Integers, repeats: Integers, previous: tuple[int, bool]) -> Integers:

@@ -9,14 +9,14 @@ from p2pmr.errors import BadInput
 from p2pmr.values.times import EPOCH
 
 _NAMES_BY_HOURS_EAST = {
-    -10: "HST", -9: "AKST", -8: "PST AKDT", -7: "MST PDT", -6: "MDT", -5: "EST", -4: "EDT", -3.5: "NST",
+    -10: "HST", -9: "AKST", -8: "AKDT", -7: "MST", -6: "MDT", -5: "EST", -4: "EDT", -3.5: "NST",
     -3: "BRT", -2.5: "NDT", 0: "Z UTC GMT WET", 1: "WEST CET WAT", 2: "CEST EET SAST", 3: "EEST MSK IDT",
     5: "PKT", 7: "WIB", 8: "HKT SGT AWST PHT WITA", 9: "JST KST", 9.5: "ACST", 10: "AEST", 10.5: "ACDT",
     11: "AEDT", 12: "NZST", 13: "NZDT",
 }  # fmt: skip
 _USUAL = {name: int(hours * 3600) for hours, names in _NAMES_BY_HOURS_EAST.items() for name in names.split()}
-ABBREVIATIONS = [*_USUAL, "AST", "ADT", "BST", "CST", "CDT", "IST"]
-"""The last six have no usual meaning."""
+ABBREVIATIONS = [*_USUAL, "AST", "ADT", "BST", "CST", "CDT", "IST", "PST", "PDT"]
+"""The last eight have no usual meaning. PST is also Manila's, and a log with PDT has PST in winter."""
 
 
 @lru_cache(maxsize=64)
