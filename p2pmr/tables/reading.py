@@ -94,6 +94,8 @@ class Batch:
 
     def owners(self, lines: Numbers) -> Numbers:
         """Return the place in `runs` of each of these lines."""
+        if len(self.runs) == 1:
+            return np.zeros(len(lines), np.intp)
         return self._line_ends.searchsorted(lines, side="right")
 
     def column(self, name: str, type: pa.DataType | None = None) -> pa.Array:

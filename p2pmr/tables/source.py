@@ -49,7 +49,7 @@ class Source(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     named: tuple[str, ...] | None = None
     """For csv: columns that the header must have. If this is given, 3 and -1 name columns by position."""
     all_varchar: bool = False
-    """For csv: every column is text."""
+    """Every column is text."""
     decimal: Literal["point", "comma"] | None = None
     time: str | None = None
     """The column that holds each row's time."""

@@ -147,6 +147,7 @@ class Selection(msgspec.Struct, forbid_unknown_fields=True):
             delimiter=self.delimiter,
             header=self.header,
             named=tuple(name for name in needed(self) if not is_position(name)),
+            all_varchar=self.format == "json",
             decimal=self.decimal,
             time=None if self.time_field() in self.regex_names() else self.time_field(),
             date_order=self.date_order,

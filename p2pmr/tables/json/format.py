@@ -32,12 +32,13 @@ class Json(TextFormat):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self._with_points = replace(source, decimal="point")
+        self._likely: dict[str, type | None] = {}
 
     def settle(self, file: File, head: bytes) -> Parser:
         times = frozenset(_TIME_KEY.findall(head, 0, head.find(b"\n")))
         is_journal = b"__REALTIME_TIMESTAMP" in head[:_SAMPLE_BYTES] or b"__REALTIME_TIMESTAMP" in times
-        alone = file if may_have_local_dates(head[:_SAMPLE_BYTES]) else None
-        return JsonParser(times, is_journal, alone, FileColumns(file.name, self._with_points))
+        alone = file if not self.source.all_varchar and may_have_local_dates(head[:_SAMPLE_BYTES]) else None
+        return JsonParser(times, is_journal, alone, FileColumns(file.name, self._with_points), self._likely)
 
 
 @dataclass
@@ -48,8 +49,8 @@ class JsonParser(Parser):
     alone: File | None
     """The file, if it may write dates in its own way, so that it is parsed with no other."""
     columns: FileColumns = field(compare=False)
-    likely: dict[str, type | None] = field(default_factory=dict, compare=False)
-    """The type that a key has had on every line so far, or None once a line has differed."""
+    likely: dict[str, type | None] = field(compare=False)
+    """The type that a key has had on every line of the table so far, or None once a line has differed."""
 
     @cached_property
     def unlikely(self) -> set[str]:
@@ -93,6 +94,8 @@ class JsonRows(Rows):
         return values.text()
 
     def is_number(self, name: str) -> Mask:
+        if kind := self._objects.types.get(name):
+            return np.full(len(self.starts), kind is int)
         return np.asarray(self._values(name).kinds == NUMBER)
 
     def type_of(self, name: str) -> pa.Field:

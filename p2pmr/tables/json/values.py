@@ -183,8 +183,10 @@ class Objects:
         """Return a column that was decoded as `int` or `str`, or else None."""
         if self.types.get(key) is not kind:
             return None
-        items = list(map(attrgetter(_attribute(key)), self.decoded.values))
-        return pa.array(items, pa.int64() if kind is int else pa.string())
+        items = map(attrgetter(_attribute(key)), objects := self.decoded.values)
+        if kind is int:
+            return pa.array(np.fromiter(items, np.int64, len(objects)))
+        return pa.array(list(items), pa.string())
 
     def at(self, path: str) -> Values:
         """Return what is at a path. A dot leads into an object or an array, or is part of a key."""
