@@ -116,6 +116,79 @@ def test_functions_that_a_plain_pickle_gets_wrong():
     assert out == "[23416728348467685] [-1] [2]\n4\n"
 
 
+def test_workers_see_what_was_set_in_the_users_modules():
+    Path("config.py").write_text(
+        textwrap.dedent("""
+        import dataclasses, os
+        PID = os.getpid()
+        SCALE: int = 2 * 3
+        SETTINGS = {"depth": 1}
+        HOSTS = {}
+        HOSTS["pid"] = os.getpid()
+        lock = None
+        @dataclasses.dataclass
+        class Options:
+            size: int = 1
+            kind = "a"
+        OPTIONS = Options(size=2)
+        def loss():
+            return "old"
+    """)
+    )
+    Path("model.py").write_text(
+        textwrap.dedent("""
+        import config, os
+        from config import SETTINGS as S
+        def f(_):
+            own = config.PID == config.HOSTS["pid"] == os.getpid()
+            found = config.SCALE, S["depth"], config.OPTIONS.size, config.Options.kind, config.added
+            return *found, config.loss(), config.lock, own
+    """)
+    )
+    out, err = printed("""
+        import pathlib, threading, p2pmr, config, model
+        config.SCALE = config.SETTINGS["depth"] = config.OPTIONS.size = config.added = 7
+        config.Options.kind, config.loss, config.lock = "b", lambda: "new", threading.Lock()
+        print(p2pmr.map(model.f, [0], name="n"))
+        config.SCALE = 8
+        p2pmr.map(model.f, [0], name="n")
+        pathlib.Path("model.py").write_text("def f(_):\\n    return 'edited'")
+        print(p2pmr.map(model.f, [0]))
+    """)
+    assert out == "[(7, 7, 7, 'b', 7, 'new', None, True)]\n['edited']\n"
+    older, edited = err.splitlines()
+    assert "came from older code" in older and "model.py was edited after its import" in edited
+
+
+def test_items_that_share_a_generator_draw_other_numbers_whatever_the_workers():
+    Path("noise.py").write_text(
+        "import numpy as np\nnp.random.seed(0)\nRNG = np.random.default_rng(0)\n"
+        "def draw():\n    return RNG.random()\ndef of_numpy(_):\n    return np.random.rand()"
+    )
+    text = """
+        import json, random, sys, numpy as np, noise, p2pmr
+
+        class Walk:
+            def __init__(self):
+                self.old = np.random.RandomState(1)
+
+        plain, passed, walk = random.Random(2), np.random.default_rng(3), Walk()
+        listed = [np.random.default_rng(n) for n in range(6)]
+
+        def f(item):
+            n, given, own = item
+            shared = noise.draw(), plain.random(), walk.old.normal(), given.random()
+            return shared, listed[n].random(), own.random(), noise.of_numpy(0)
+
+        items = [(n, passed, np.random.default_rng(n)) for n in range(6)]
+        print(json.dumps([row for _ in "12" for row in p2pmr.map(f, items, workers=int(sys.argv[1]))]))
+    """
+    one, two = (list(zip(*json.loads(printed(text, workers)[0]), strict=True)) for workers in "12")
+    assert one[0] == two[0] and len({number for row in one[0] for number in row}) == 48
+    assert list(one[1]) == list(one[2]) == [np.random.default_rng(n).random() for n in range(6)] * 2
+    assert len({*one[3], *two[3]}) == 24
+
+
 def test_an_array_that_many_items_hold_is_sent_once():
     table = np.arange(100_000)
 

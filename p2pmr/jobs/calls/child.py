@@ -12,11 +12,12 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pkgutil import resolve_name
 from types import CoroutineType
 from typing import Any
 
 from p2pmr.common import loading
-from p2pmr.jobs.calls import pickles
+from p2pmr.jobs.calls import generators, pickles
 from p2pmr.jobs.programs.opened_files import Watcher
 from p2pmr.jobs.state.records import Spec, dump, load
 from p2pmr.process.channel import Channel
@@ -91,13 +92,17 @@ def _serve(parent: Channel) -> None:
     watcher.begin()
     sent, function, names = parent.receive(), None, pickles.Names()
     while True:
-        positions: Sequence[int] = pickle.loads(parent.receive())
+        keys: dict[int, bytes] = pickle.loads(parent.receive())
         batch = parent.receive()
         try:
             if function is None:
-                given, context, shared = _loaded(sent, names, ())
+                given, context, shared, variables, common = _loaded(sent, names, ())
+                for owner, name, value in variables:
+                    setattr(resolve_name(owner), name, value)
                 decimal.setcontext(context)
                 function, sent = made(given), b""
+                seed = generators.seeder(common)
+                generators.seed_pythons_and_numpys()
             items = _loaded(batch, names, shared)
         except BaseException as error:
             parent.send(BROKEN, loading.explain(error).encode())
@@ -105,12 +110,19 @@ def _serve(parent: Channel) -> None:
         del batch
         parent.send(READY)
         watcher.begin()
-        for answer in answers(function, (items[position] for position in positions), names):
+        for answer in answers(function, _seeded(items, keys, seed), names):
             with contextlib.suppress(OSError, ValueError):
                 sys.stdout.flush()
             if watcher.has_news:
                 parent.send(OPENED, dump(watcher.end()))
             parent.send(answer)
+
+
+def _seeded(items: Sequence[Any], keys: dict[int, bytes], seed: Callable[[bytes], None]) -> Iterator[Any]:
+    """Yield the item at each position in `keys`, once the random generators are seeded for it."""
+    for position, key in keys.items():
+        seed(key)
+        yield items[position]
 
 
 def _loaded(data: bytes, names: pickles.Names, shared: Sequence[Any]) -> Any:

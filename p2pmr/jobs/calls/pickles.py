@@ -18,6 +18,8 @@ import cloudpickle
 
 Names = dict[type, str]
 """The MODULE:NAME by which the caller finds each class that it sent by value."""
+Variables = list[tuple[str, str, Any]]
+"""Values to set in a worker, each after its "MODULE:" or "MODULE:CLASS" and its name."""
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _CACHED = type(lru_cache(id))
 _GENERATORS = {"Random": "random", "RandomState": "numpy.random"}

@@ -16,11 +16,12 @@ from msgspec.structs import replace
 
 from p2pmr import values
 from p2pmr.errors import BadInput
-from p2pmr.jobs.calls import pickles
+from p2pmr.jobs.calls import generators, pickles
 from p2pmr.jobs.calls.digests import Digests
 from p2pmr.jobs.calls.records import Batch, Call, Part, Versions, pickles_name
 from p2pmr.jobs.lifecycle import compatibility
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
+from p2pmr.jobs.mapping import module_variables
 from p2pmr.jobs.programs import imports, packages, pickling
 from p2pmr.jobs.state.records import Code, Limits, MapInput, Settings, Spec, Stage, digest, dump
 
@@ -35,7 +36,10 @@ class Function:
         inner = function.func if isinstance(function, partial) else function
         self.title = values.printable(str(getattr(inner, "__name__", type(inner).__name__)), keep="")
         self._code = cache(partial(imports.with_modules, Code(kind="pickle", name=self.title), _NO_FOLDER))
-        self._function, self.shared = function, list[Any]()
+        self._function, self._shared = function, list[Any]()
+        self._variables: pickles.Variables = []
+        self.generators: list[Any] = []
+        """The random generators that all items draw from."""
         self.modules: set[str] = set()
         self.versions: Versions = {}
         try:
@@ -52,18 +56,27 @@ class Function:
     def code(self) -> Code:
         return self._code(frozenset(self.modules))
 
-    def include(self, items: Digests) -> None:
-        """Add the classes and functions that the items refer to, and the large objects that they share."""
-        self.shared = items.shared
+    def include(self, items: Sequence[Any], digests: Digests) -> None:
+        """Add what the items refer to or share, and the variables that were set in the user's modules."""
         with self._pickling():
-            for name, each in items.named.items():
+            for name, each in digests.named.items():
                 self._add(name, each)
+            own = module_variables.loaded(self.code.borrowed)
+            self._variables = module_variables.changed(own.values())
+            for owner, name, value in self._variables:
+                if not generators.is_generator(value):  # with no seed, it is another in each process
+                    self._add(f"{owner}={name}", value)
+        of_items = generators.in_several(items)
+        roots = [self._function, *of_items, *(value for *_, value in self._variables)]
+        self.generators = generators.in_variables(roots, {"__main__", *own, *self._by_value})
+        self._shared = digests.shared + of_items
 
     def pickles(self, batches: Iterable[list[Any]]) -> Iterator[bytes]:
         """Yield the pickle of the function, and then that of each batch of items."""
         with self._pickling():
-            yield pickles.sent((self._function, decimal.getcontext(), self.shared))
-            yield from (pickles.sent(items, self.shared) for items in batches)
+            context = decimal.getcontext()
+            yield pickles.sent((self._function, context, self._shared, self._variables, self.generators))
+            yield from (pickles.sent(items, self._shared) for items in batches)
 
     def _pickling(self) -> ExitStack:
         stack = ExitStack()

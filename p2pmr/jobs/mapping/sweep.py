@@ -14,6 +14,7 @@ from p2pmr import values
 from p2pmr.common import logs
 from p2pmr.errors import ItemError, StoreError
 from p2pmr.jobs import launch
+from p2pmr.jobs.calls import generators
 from p2pmr.jobs.calls.child import RESULT
 from p2pmr.jobs.calls.digests import Digests
 from p2pmr.jobs.calls.results import Results
@@ -50,7 +51,7 @@ class Sweep:
         except Exception:
             submitting.check_items(items)
             raise
-        self._function.include(digests)
+        self._function.include(items, digests)
         self.values: list[Any] = [None] * len(items)
         self.failed: list[ItemError] = []
         self.missing = {key: index for index, key in enumerate(keys)}
@@ -135,6 +136,8 @@ class Sweep:
         for printed in job.logs().values():  # by workers in other processes
             print(printed.decode(errors="replace"), end="", file=sys.stderr)
         self._take_answers()
+        for generator in self._function.generators:  # so that the next call gets other numbers
+            generators.draw(generator)
 
     def close(self) -> None:
         """Remove the job, and the results too unless they have a name or can serve to resume the call."""

@@ -138,7 +138,7 @@ class ChildCalls:
             self._end()
         child, items = self._child or self._start(job, call), batch.items.read(job.files, job.id)
         with suppress(ConnectionError):  # it is found dead below
-            child.channel.send(pickle.dumps(positions))
+            child.channel.send(pickle.dumps({position: batch.keys[position] for position in positions}))
             child.channel.send(items)
         del items
         readable = select.poll()
