@@ -6,6 +6,7 @@ The parser turns runs of whole lines into `Rows`. Neither opens a file.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -43,6 +44,15 @@ def taken(array: pa.Array, rows: Numbers | None) -> pa.Array:
 
 def too_long(file: File) -> BadInput:
     return BadInput(f"{file.name} has a record past the limit of {MAX_LINE_BYTES >> 20} MiB")
+
+
+class Limit(NamedTuple):
+    """The least or the greatest value with which a row can pass a filter."""
+
+    column: str
+    upper: bool
+    value: Any
+    """A number. Text is bytes, and a date or a time is in microseconds."""
 
 
 class Rows:
@@ -154,6 +164,7 @@ class Format:
         account: Account,
         all_columns: bool = False,
         dictionaries: bool = False,
+        limits: Sequence[Limit] = (),
     ) -> Iterator[pa.RecordBatch]:
         raise NotImplementedError
 

@@ -1,6 +1,6 @@
 """Describes and scans one peer's part of a table."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from itertools import islice
@@ -10,7 +10,7 @@ import pyarrow as pa
 from p2pmr.errors import BadInput
 from p2pmr.files.reader import Reader
 from p2pmr.tables.account import USED, Account
-from p2pmr.tables.formats import Format, TextFormat
+from p2pmr.tables.formats import Format, Limit, TextFormat
 from p2pmr.tables.path_columns import WITH_FOLDER_COLUMNS, PathColumns
 from p2pmr.tables.reading import Batch, batches, runs, share
 from p2pmr.tables.schemas import merge_schemas
@@ -71,6 +71,7 @@ def scan(
     account: Account,
     *,
     window: Window | None = None,
+    limits: Sequence[Limit] = (),
     all_columns: bool = False,
     dictionaries: bool = False,
     peer: Peer = NOBODY,
@@ -79,7 +80,7 @@ def scan(
     """Yield this reader's rows with the columns and types of `schema`, and count each line in `account`.
 
     `filename` may be among the columns. A column that a file lacks is null, and the type string gives any
-    cell's own text. Rows whose time is outside `window` may be left out, and then count as filtered.
+    cell's own text. Rows outside `window` or `limits` may be left out, and then count as filtered.
     Raises TooNarrow if a cell does not fit, or if `schema` should have `all_columns` and lacks one.
     With `dictionaries`, a text column may be a dictionary in every batch. Only system tables need `peer`.
     If no row has one of the `needed` columns, which are among `REMEDIES`, that goes in `reader.unreadable`.
@@ -89,7 +90,7 @@ def scan(
         yield from format.batches(reader, schema, peer)
         return
     if isinstance(format, Format):
-        yield from format.scan(reader, schema, account, all_columns, dictionaries)
+        yield from format.scan(reader, schema, account, all_columns, dictionaries, limits)
         return
     names, timed = None if all_columns else schema.names, format.time_column in schema.names
     if window and window.until is not None and not format.time_column:

@@ -164,6 +164,7 @@ def _batches(
         wanted.schema,
         account,
         window=wanted.window,
+        limits=wanted.limits,
         all_columns=wanted.all_columns,
         dictionaries=True,
         peer=Peer(ctx.peer.name, ctx.peer.address, ctx.peer.tags, ctx.survey["first_to_see"], wanted.by_peer),

@@ -73,6 +73,13 @@ class ParquetFile:
             if count != metadata.num_rows:
                 raise pa.ArrowInvalid(f"it has {count:,} rows, and its footer says {metadata.num_rows:,}")
 
+    def statistics(self, group: int, name: str) -> pq.Statistics | None:
+        """Return a plain column's statistics, if they have the least and the greatest of its values."""
+        chunk = self.footer.row_group(group).column(self._places[name][0])
+        is_moved = pa.types.is_temporal(self.schema.field(name).type) and spark_times.Calendar.of(self.footer)
+        found = None if is_moved or chunk.physical_type == "INT96" else chunk.statistics
+        return found if found and found.has_min_max else None
+
     def is_compact(self, group: int, name: str) -> bool:
         """Say whether a column is text that a row group keeps as a small dictionary and numbers into it."""
         if self.schema.field(name).type not in (pa.string(), pa.large_string()):

@@ -1,7 +1,7 @@
 """The format `parquet`: many files as one table, whose columns match by name."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 import pyarrow as pa
@@ -11,9 +11,9 @@ from p2pmr.files.file import File
 from p2pmr.files.patterns import unreadable
 from p2pmr.files.reader import Reader
 from p2pmr.files.splits import Split
-from p2pmr.tables.account import USED, Account
-from p2pmr.tables.formats import Format
-from p2pmr.tables.parquet import casts
+from p2pmr.tables.account import FILTERED, USED, Account
+from p2pmr.tables.formats import Format, Limit
+from p2pmr.tables.parquet import casts, skipping
 from p2pmr.tables.parquet.file import ParquetFile, byte_range
 from p2pmr.tables.path_columns import PathColumns
 from p2pmr.tables.schemas import merge_schemas
@@ -40,6 +40,7 @@ class Parquet(Format):
         account: Account,
         all_columns: bool = False,
         dictionaries: bool = False,
+        limits: Sequence[Limit] = (),
     ) -> Iterator[pa.RecordBatch]:
         paths = PathColumns(reader, self.source)
         for split in self._splits(reader):
@@ -48,7 +49,7 @@ class Parquet(Format):
                 with _opened(reader, split.file) as file:
                     if dictionaries:
                         schema, dictionaries = _with_dictionaries(schema, file), False
-                    for batch in _batches(file, split, schema, paths, all_columns):
+                    for batch in _batches(file, split, schema, paths, all_columns, limits, account):
                         account.add(USED, len(batch))
                         yield batch
             except BadInput as error:
@@ -96,9 +97,18 @@ def _with_dictionaries(schema: pa.Schema, first: ParquetFile) -> pa.Schema:
 
 
 def _batches(
-    file: ParquetFile, split: Split, schema: pa.Schema, paths: PathColumns, all_columns: bool
+    file: ParquetFile,
+    split: Split,
+    schema: pa.Schema,
+    paths: PathColumns,
+    all_columns: bool,
+    limits: Sequence[Limit],
+    account: Account,
 ) -> Iterator[pa.RecordBatch]:
-    """Yield the row groups whose middle lies in the split, so that readers of one file share them out."""
+    """Yield the row groups whose middle lies in the split, so that readers of one file share them out.
+
+    Those that `limits` rule out are only counted, as filtered.
+    """
     name, wanted = split.file.name, {name.lower() for name in schema.names}
     own = {name.lower(): name for name in file.schema.names}
     if all_columns and (missed := {*own, *map(str.lower, paths.names([split.file]))} - wanted):
@@ -110,9 +120,19 @@ def _batches(
     needed = [own[key] for key in own if key in wanted]
     coded = [own[f.name.lower()] for f in schema if f.type == casts.CODED_TEXT and f.name.lower() in own]
     size = split.file.size or 0
+
+    def rules_out(limit: Limit, group: int) -> bool:
+        if limit.column in constants:
+            return skipping.rules_out_value(limit, constants[limit.column])
+        kind = schema.field(limit.column).type
+        return skipping.rules_out_group(limit, file, group, own[limit.column.lower()], kind)
+
     for group in range(file.footer.num_row_groups):
         place = byte_range(file.footer.row_group(group))
         if not split.start <= min(size - 1, max(0, place.start + len(place) // 2)) < (split.end or size):
+            continue
+        if any(rules_out(limit, group) for limit in limits if limit.column in schema.names):
+            account.add(FILTERED, file.footer.row_group(group).num_rows)
             continue
         for batch in file.batches(group, needed, coded=coded):
             columns = [

@@ -27,6 +27,8 @@ def _reading(scan: Scan, zone: str) -> list[str]:
     source = scan.source
     table = f"{listed(source.paths)} ({source.format})" if source.paths else source.format
     lines = [f"read {listed(scan.schema.names) or 'no columns'} from {table}"]
+    if limited := list(dict.fromkeys(limit.column for limit in scan.limits)):
+        lines.append(f"skip the row groups and folders that the filter on {listed(limited)} rules out")
     ends = [
         f"{word} {datetime.fromtimestamp(round(end / 1e6), ZoneInfo(zone)).isoformat(' ')}"
         for word, end in zip(("before", "after"), scan.window or (None, None), strict=True)

@@ -16,11 +16,11 @@ from p2pmr.tables.source import Source
 from p2pmr.tables.sql import parameters, preparing, scopes, syntax
 from p2pmr.tables.sql.binder import Binder, UnknownColumn, explained
 from p2pmr.tables.sql.engine import Context, quoted, session
+from p2pmr.tables.sql.limits import with_limits
 from p2pmr.tables.sql.running import create_table
-from p2pmr.tables.sql.scans import with_window
 from p2pmr.tables.sql.splitting import Reach, Splitter
 from p2pmr.tables.sql.statement import Statement
-from p2pmr.tables.sql.steps import Columns, Plan
+from p2pmr.tables.sql.steps import Columns, Plan, Step
 from p2pmr.tables.sql.syntax import SCAN, Node
 from p2pmr.tables.sql.wording import notes_on_finish
 
@@ -40,11 +40,17 @@ def plan(statement: Statement, schemas: Sequence[pa.Schema], now: datetime, zone
     key = (statement.key, zone, *(schema.serialize().to_pybytes() for schema in every))
     made = _plan(key, statement, schemas, context)
     context = replace(context, params=made.context.params)
-    steps = [replace(step, context=context) for step in made.steps]
+    steps = made.steps
     if any(scan.bounds for step in steps for scan in step.scans):
-        with session(context) as engine:
-            steps = [replace(s, scans=tuple(with_window(scan, engine) for scan in s.scans)) for s in steps]
-    return replace(made, steps=tuple(steps), context=context)
+        steps = _limited((key, now), steps, context)
+    return replace(made, steps=tuple(replace(step, context=context) for step in steps), context=context)
+
+
+@cachetools.cached(cachetools.LRUCache(16), key=lambda key, *_: key, lock=Lock())
+def _limited(key: Any, steps: tuple[Step, ...], context: Context) -> tuple[Step, ...]:
+    """Return the steps with their bounds worked out. A query's map and all its folds ask for the same."""
+    with session(context) as engine:
+        return tuple(replace(s, scans=tuple(with_limits(scan, engine) for scan in s.scans)) for s in steps)
 
 
 @cachetools.cached(cachetools.LRUCache(16), key=lambda key, *_: key, lock=Lock())

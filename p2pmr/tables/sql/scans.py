@@ -1,28 +1,25 @@
-"""Finds what each scan of a local query must read: which columns, and between which times."""
+"""Finds what each scan of a local query must read: which columns, and within which bounds."""
 
-import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
 import pyarrow as pa
 
-from p2pmr.errors import BadInput
 from p2pmr.tables.formats import TextFormat
 from p2pmr.tables.source import format_of
 from p2pmr.tables.sql import scopes, syntax
 from p2pmr.tables.sql.binder import Binder
-from p2pmr.tables.sql.engine import Session
 from p2pmr.tables.sql.filters import place_filters
 from p2pmr.tables.sql.functions import is_constant, is_unnest, name_of
+from p2pmr.tables.sql.limits import INSTANT
 from p2pmr.tables.sql.scopes import Wanted
 from p2pmr.tables.sql.sources import PEER
 from p2pmr.tables.sql.steps import JOINED, Bound, Scan
 from p2pmr.tables.sql.syntax import SCAN, Node
-from p2pmr.tables.times import Window
 
 _DAY = 86_400
+_MAX_LISTED = 32
 # Whether the right side is an upper bound of the left.
 _SIDES = {
     "COMPARE_EQUAL": (False, True),
@@ -58,6 +55,9 @@ def narrowed(query: Node, wanted: Wanted, binder: Binder, prefix: str) -> tuple[
         if not syntax.tables(source, SCAN):
             return source
         if source["type"] == "JOIN":
+            # A column that both sides share may have another type than one side's own.
+            shared = {(name.lower(),) for name in source["using_columns"]}
+            bounds = [b for b in bounds if b.path not in shared and source["ref_type"] != "NATURAL"]
             return source | {side: in_source(source[side], wanted, bounds) for side in ("left", "right")}
         if source["column_name_alias"]:
             wanted, bounds = None, []
@@ -82,26 +82,13 @@ def _counting(table: Node, filters: list[Node]) -> Node:
     return syntax.subquery(syntax.select([syntax.STAR], passing, [count]), {"alias": table["alias"]})
 
 
-def with_window(scan: Scan, engine: Session) -> Scan:
-    """Return `scan` with the window that its bounds give at the session's time."""
-    since, until = -math.inf, math.inf
-    for bound in scan.bounds:
-        # A value that is no time fails, if at all, when the query runs.
-        with suppress(BadInput):
-            seconds = engine.run(f"SELECT epoch(CAST({syntax.text_of(bound.value)} AS TIMESTAMPTZ))")[0][0]
-            if seconds is not None and bound.upper:
-                until = min(until, seconds + bound.slack)
-            elif seconds is not None:
-                since = max(since, seconds - bound.slack)
-    window = Window(*(None if math.isinf(end) else round(end * 1e6) for end in (since, until)))
-    return scan if window == Window() else replace(scan, window=window)
-
-
 def _narrow(scan: Scan, name: str, wanted: Wanted, bounds: list[Bound]) -> Scan:
     schema = pa.schema([field for field in scan.schema if wanted is None or field.name.lower() in wanted])
     scan = replace(scan, name=name, schema=schema, all_columns=scan.all_columns or wanted is None)
     scan = replace(scan, by_peer=wanted is None or PEER in wanted, needed=_needed(scan, wanted, bounds))
-    times = {name.lower(): name for name, type in scan.columns if type == "TIMESTAMP WITH TIME ZONE"}
+    if scan.source.format == "parquet":
+        return replace(scan, bounds=tuple(bounds))
+    times = {name.lower(): name for name, type in scan.columns if type == INSTANT}
     bounds = [bound for bound in bounds if bound.path[0] in times]
     if not bounds or not isinstance(format := format_of(scan.source), TextFormat):
         return scan
@@ -140,15 +127,17 @@ def _bounds(condition: Node | None) -> Iterator[Bound]:
     """Yield the bounds that a filter puts on single columns."""
     for part in syntax.conjuncts(condition):
         if part["type"] == "COMPARE_BETWEEN":
-            sides = [(part["input"], False, part["lower"]), (part["input"], True, part["upper"])]
+            sides = [(part["input"], False, [part["lower"]]), (part["input"], True, [part["upper"]])]
+        elif part["type"] == "COMPARE_IN" and len(part["children"]) <= _MAX_LISTED:
+            sides = [(part["children"][0], upper, part["children"][1:]) for upper in (False, True)]
         else:
             uppers = _SIDES.get(part["type"], ())
-            sides = [(part["left"], upper, part["right"]) for upper in uppers]
-            sides += [(part["right"], not upper, part["left"]) for upper in uppers]
-        for subject, upper, value in sides:
+            sides = [(part["left"], upper, [part["right"]]) for upper in uppers]
+            sides += [(part["right"], not upper, [part["left"]]) for upper in uppers]
+        for subject, upper, values in sides:
             inner, slack = _unrounded(subject)
-            if inner["class"] == "COLUMN_REF" and is_constant(value):
-                yield Bound(tuple(syntax.path_of(inner)), upper, value, slack)
+            if inner["class"] == "COLUMN_REF" and is_constant(values):
+                yield Bound(tuple(syntax.path_of(inner)), upper, tuple(values), slack)
 
 
 def _unrounded(expression: Node) -> tuple[Node, float]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from p2pmr.tables.formats import Limit
 from p2pmr.tables.source import Source
 from p2pmr.tables.sql.engine import Context, literal, quoted
 from p2pmr.tables.sql.sources import PEER
@@ -28,11 +29,12 @@ Columns = list[tuple[str, str]]
 
 @dataclass(frozen=True)
 class Bound:
-    """A least or greatest value that a filter allows a column of times."""
+    """A least or greatest value that a filter allows a column."""
 
     path: tuple[str, ...]
     upper: bool
-    value: Node
+    values: tuple[Node, ...]
+    """One, or those of an IN, of which the loosest counts."""
     slack: float = 0.001
     """Seconds by which a row may lie beyond the value and still pass."""
 
@@ -56,6 +58,8 @@ class Scan:
     bounds: tuple[Bound, ...] = ()
     window: Window | None = None
     """Rows whose time is outside it cannot pass the filter."""
+    limits: tuple[Limit, ...] = ()
+    """Nor can the rows of a Parquet file that are beyond one of these."""
 
     def view(self, rows: str | None = None, peer: str = "") -> str:
         """Return the statement that defines this scan over the table `rows`, or as empty."""
