@@ -136,6 +136,8 @@ def test_what_no_sample_showed_is_found(client, query, expected):
         ("SELECT amont FROM 'orders.csv'", "did you mean Amount?"),
         ("SELECT summ(amount) FROM 'orders.csv'", "sum"),
         ("SELEC 1", "syntax error"),
+        ("FROM read_csv('orders.csv', zone := 'Mars')", "unknown zone"),
+        ("FROM read_csv('orders.csv', encoding := 'morse')", "unknown encoding"),
         ("COPY (SELECT 1) TO 'x.csv'", "SELECT"),
         ("SELECT * FROM 'nowhere.csv'", "nowhere.csv: no such file; it matches on no peer"),
     ],

@@ -55,9 +55,8 @@ def test_every_type_of_duckdb_is_written_in_every_format():
     texts = [cells.texts(*pair) for pair in zip(table.columns, table.schema, strict=True)]
     assert all(column[0] != column[1] or column[0] == "{}" for column in texts)
     assert all(column[2] is None for column in texts)
-    assert json.loads(formats.json_rows(table)) == [
-        list(json.loads(line).values()) for line in written("jsonl", table).splitlines()
-    ]
+    *filled, nulls = map(json.loads, written("jsonl", table).splitlines())
+    assert all(None not in row.values() for row in filled) and set(nulls.values()) == {None}
     assert written("csv", table).endswith(b"\n" + b"," * (len(texts) - 1) + b"\n")
     back = pq.read_table(io.BytesIO(written("parquet", table)))
     for field, expected in zip(back.schema, texts, strict=True):

@@ -9,7 +9,9 @@ from typing import Any
 import msgspec
 
 from p2pmr.errors import BadInput
+from p2pmr.files import codec_name
 from p2pmr.tables.source import FILENAME, Source
+from p2pmr.tables.times import zone_named
 
 PEER = "peer"
 
@@ -105,9 +107,12 @@ def called(name: str, values: list[Any], options: dict[str, Any]) -> Table:
         if isinstance(fields.get(field), str):
             fields[field] = [fields[field]]
     try:
-        return Table(name, msgspec.convert({"format": format, **fields}, Source), hidden)
+        source = msgspec.convert({"format": format, **fields}, Source)
     except msgspec.ValidationError as error:
         raise BadInput(f"an argument of {name} is wrong: {str(error).replace('$.', '')}") from None
+    codec_name(source.encoding)
+    zone_named(source.zone)
+    return Table(name, source, hidden)
 
 
 def by_name(name: str, others: Iterable[str]) -> Table:

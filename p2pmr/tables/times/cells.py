@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from p2pmr.errors import BadInput
+from p2pmr.tables.formats import TIMESTAMP
 from p2pmr.tables.times import forms
 from p2pmr.tables.times.forms import DAY, ORDERS, SECOND, DateOrder
-from p2pmr.tables.times.stamps import TIMESTAMP, Stamps, as_arrow, in_cells, without_repeats
+from p2pmr.tables.times.stamps import Stamps, as_arrow, in_cells, without_repeats
 
 
 def type_of(texts: pa.Array) -> pa.DataType | None:

@@ -14,10 +14,11 @@ import pyarrow as pa
 from p2pmr.files.arrow import split_lines
 from p2pmr.files.file import File
 from p2pmr.files.splits import Split, can_cut
+from p2pmr.tables.formats import Mask
 from p2pmr.tables.times import forms, places, turns
 from p2pmr.tables.times.cells import only_order
 from p2pmr.tables.times.forms import DAY, ORDERS, SECOND, DateOrder
-from p2pmr.tables.times.stamps import Integers, Mask, Stamps, as_arrow, in_cells, in_lines, without_repeats
+from p2pmr.tables.times.stamps import Integers, Stamps, as_arrow, in_cells, in_lines, without_repeats
 
 Read = Callable[[Split], Iterable[bytes]]
 """Gives the text of any part of a file, in runs of whole lines."""

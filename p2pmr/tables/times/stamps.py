@@ -16,15 +16,15 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from p2pmr.tables.formats import TIMESTAMP, Mask, mask_of
+from p2pmr.tables.numbers import offsets_of
 from p2pmr.tables.times import forms
 from p2pmr.tables.times.forms import DAY, SECOND, DateOrder
 from p2pmr.tables.times.places import MARGIN, Place
 from p2pmr.tables.times.zones import offsets
 
 Integers = npt.NDArray[np.int64]
-Mask = npt.NDArray[np.bool_]
 
-TIMESTAMP = pa.timestamp("us", "UTC")
 _FEW_SHAPES = 16
 _ANY_CELL = forms.without_groups("|".join(forms.cell_expressions(epochs=True)))
 
@@ -122,7 +122,7 @@ def in_lines(lines: pa.Array, place: Place, order: DateOrder | None) -> Stamps:
     for before, stamp in [(place.before, place.stamp), *place.others]:
         if len(rest := np.flatnonzero(~stamps.is_found)):
             bare = forms.without_groups(stamp)
-            if len(rest := rest[_mask(pc.match_substring_regex(lines.take(rest), before + bare))]):
+            if len(rest := rest[mask_of(pc.match_substring_regex(lines.take(rest), before + bare))]):
                 texts = pc.extract_regex(lines.take(rest), f"{before}(?P<stamp>{bare})").field(0)
                 stamps.fill(rest, texts, (stamp, forms.compiled(stamp).match), order)
     return stamps
@@ -131,7 +131,7 @@ def in_lines(lines: pa.Array, place: Place, order: DateOrder | None) -> Stamps:
 def without_repeats(texts: pa.Array) -> tuple[pa.Array, Integers | None]:
     """Return the texts that differ from the one before, and the length of each run, if that saves work."""
     texts = _binary(texts)
-    starts = np.flatnonzero(np.append(True, _mask(pc.not_equal(texts[1:], texts[:-1]))))
+    starts = np.flatnonzero(np.append(True, mask_of(pc.not_equal(texts[1:], texts[:-1]))))
     if len(starts) * 2 > len(texts):
         return texts, None
     return texts.take(starts), np.diff(starts, append=len(texts))
@@ -145,10 +145,6 @@ def as_arrow(times: Integers, is_valid: Mask, runs: Integers | None = None) -> p
     return pa.Array.from_buffers(TIMESTAMP, len(times), [bits, pa.py_buffer(times)])
 
 
-def _mask(booleans: pa.Array) -> Mask:
-    return np.asarray(booleans.to_numpy(zero_copy_only=False), bool)
-
-
 def _binary(texts: pa.Array | pa.ChunkedArray) -> pa.Array:
     texts = texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
     texts = texts.cast(pa.binary())
@@ -159,8 +155,7 @@ def _buffers(texts: pa.Array) -> tuple[npt.NDArray[np.uint8], npt.NDArray[np.int
     """Return the bytes of all the texts, and where each starts, and then where the last ends."""
     if not len(texts):
         return np.zeros(0, np.uint8), np.zeros(1, np.int32)
-    _, starts, data = texts.buffers()
-    starts = np.frombuffer(starts, np.int32, len(texts) + 1, texts.offset * 4)
+    starts, data = offsets_of(texts), texts.buffers()[2]
     return np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]], starts - starts[0]
 
 
@@ -205,7 +200,7 @@ def _shapes(
     shapes, codes = coded.dictionary, coded.indices.to_numpy()
     numbers: Any = range(len(shapes))
     if len(shapes) > _FEW_SHAPES:
-        numbers = np.flatnonzero(_mask(pc.match_substring_regex(shapes, expression)))
+        numbers = np.flatnonzero(mask_of(pc.match_substring_regex(shapes, expression)))
     matches: dict[str, tuple[int, re.Match[str]]] = {}
     groups = np.zeros(
         len(shapes), np.min_scalar_type(len(shapes))

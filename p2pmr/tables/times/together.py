@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from p2pmr.tables.formats import Mask, mask_of
 from p2pmr.tables.times import places, turns
 from p2pmr.tables.times.clock import FileStamps, inherited
-from p2pmr.tables.times.stamps import Integers, Mask, Stamps, in_cells, in_lines
+from p2pmr.tables.times.stamps import Integers, Stamps, in_cells, in_lines
 
 
 def read_together(
@@ -49,7 +50,7 @@ def _are_like_the_first(lines: pa.Array, edges: Integers, is_found: Mask) -> Mas
     is_like = is_found[starts] & (np.add.reduceat(is_found, starts, dtype=np.int64) * 2 > np.diff(edges))
     if len(rest := np.flatnonzero(~is_found)):  # such a line may have a second kind of stamp
         has_clock = pc.match_substring_regex(lines.take(rest), rf"^(?:\S.*)?(?:{places.ANY_CLOCK})")
-        is_like[edges.searchsorted(rest[has_clock.to_numpy(zero_copy_only=False)], side="right") - 1] = False
+        is_like[edges.searchsorted(rest[mask_of(has_clock)], side="right") - 1] = False
     lasts = np.maximum.accumulate(np.where(is_found, np.arange(len(lines)), 0))[edges[1:] - 1]
     firsts, others = (lines.take(rows).view(pa.binary()).to_pylist() for rows in (starts, lasts))
     model = places.first_stamp(firsts[0])

@@ -37,12 +37,8 @@ def write_jsonl(table: pa.Table, file: BinaryIO) -> None:
     """Write a JSON object for each row."""
     keys = [f"{cells.to_json(unescape(name))}: " for name in cells.unique_names(table)]
     for part in _parts(table):
-        _write_lines((f"{{{', '.join(map(str.__add__, keys, row))}}}" for row in _json_cells(part)), file)
-
-
-def json_rows(table: pa.Table) -> str:
-    """Return the rows as a JSON array of arrays."""
-    return "[" + ", ".join(f"[{', '.join(row)}]" for row in _json_cells(table)) + "]"
+        members = (map(str.__add__, keys, map(cells.to_json, row)) for row in plain_rows(part))
+        _write_lines((f"{{{', '.join(each)}}}" for each in members), file)
 
 
 def plain_rows(table: pa.Table) -> list[list[Any]]:
@@ -77,11 +73,6 @@ def _csv_text(text: str) -> str:
     if _FORMULA.match(text) and not _HARMLESS.fullmatch(text):
         text = f"'{text}"
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
-
-
-def _json_cells(table: pa.Table) -> Iterator[tuple[str, ...]]:
-    columns = map(cells.plain_values, table.columns, table.schema)
-    return zip(*(map(cells.to_json, column) for column in columns), strict=True)
 
 
 def _for_parquet(column: pa.ChunkedArray, field: pa.Field) -> Any:
