@@ -18,9 +18,9 @@ from p2pmr.files.text import CHUNK_BYTES, codec_name, first_lines
 from p2pmr.tables import strays
 from p2pmr.tables.account import EXAMPLE_CHARACTERS, FILTERED, MALFORMED, Account
 from p2pmr.tables.formats import TIMESTAMP, Numbers, Parser, Read, Rows, TextFormat
+from p2pmr.tables.row_times import SplitClocks, time_names, times_of
 from p2pmr.tables.times import Window
 from p2pmr.tables.times.skipping import BlockScan, Part, is_worth_caching
-from p2pmr.tables.timing import SplitClocks, time_names, times_of
 
 
 class Run(NamedTuple):

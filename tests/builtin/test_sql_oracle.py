@@ -13,7 +13,7 @@ from support import Fleet, wait_until
 import p2pmr
 from p2pmr import testing
 from p2pmr.builtin.sql import Sql
-from p2pmr.builtin.sql.running import Part
+from p2pmr.builtin.sql.map_reduce import Part
 from p2pmr.tables import ipc
 
 PEERS, SEEDS = 5, 3

@@ -43,32 +43,32 @@ class Sql(p2pmr.Task):
     # The layout of an aggregate's state may change with DuckDB's version.
     version = f"1-duckdb-{installed_version('duckdb')}"
     Args = SqlArgs
-    preload = "p2pmr.builtin.sql.running:warm_up"
+    preload = "p2pmr.builtin.sql.map_reduce:warm_up"
 
     def survey(self, ctx: p2pmr.Context) -> Any:
-        from p2pmr.builtin.sql import settling
+        from p2pmr.builtin.sql import pool_schemas
 
-        return settling.survey(ctx)
+        return pool_schemas.survey(ctx)
 
     def reduce_survey(self, ctx: p2pmr.Context, acc: Any, value: Any) -> Any:
-        from p2pmr.builtin.sql import settling
+        from p2pmr.builtin.sql import pool_schemas
 
-        return settling.merge_surveys(acc, value)
+        return pool_schemas.merge_surveys(acc, value)
 
     def map(self, ctx: p2pmr.Context) -> Any:
-        from p2pmr.builtin.sql import running
+        from p2pmr.builtin.sql import map_reduce
 
-        return running.own_part(ctx)
+        return map_reduce.own_part(ctx)
 
     def reduce(self, ctx: p2pmr.Context, acc: Any, value: Any) -> Any:
-        from p2pmr.builtin.sql import running
+        from p2pmr.builtin.sql import map_reduce
 
-        return running.merge_parts(ctx, acc, value)
+        return map_reduce.merge_parts(ctx, acc, value)
 
     def finish(self, ctx: p2pmr.Context, acc: Any) -> Any:
-        from p2pmr.builtin.sql import running
+        from p2pmr.builtin.sql import map_reduce
 
-        return running.answer(ctx, acc)
+        return map_reduce.answer(ctx, acc)
 
     def render(self, value: dict[str, Any]) -> p2pmr.Table:
         note = "\n".join(sentences(value["lines"])) if value["lines"]["read"] else ""

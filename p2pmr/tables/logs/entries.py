@@ -15,7 +15,7 @@ from p2pmr.files.text import MAX_LINE_BYTES
 from p2pmr.tables.formats import Mask, Numbers, Parser, Read, Rows, mask_of, taken, too_long
 from p2pmr.tables.logs.plain import Lines
 from p2pmr.tables.times.clock import FileStamps
-from p2pmr.tables.times.places import Place
+from p2pmr.tables.times.detection import Place
 from p2pmr.tables.times.stamps import in_lines
 
 _FIRST_LOOK_BYTES = 1 << 10

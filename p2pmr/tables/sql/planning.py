@@ -16,8 +16,8 @@ from p2pmr.tables.source import Source
 from p2pmr.tables.sql import parameters, preparing, scopes, syntax
 from p2pmr.tables.sql.binder import Binder, UnknownColumn, explained
 from p2pmr.tables.sql.engine import Context, quoted, session
+from p2pmr.tables.sql.execution import create_table
 from p2pmr.tables.sql.limits import with_limits
-from p2pmr.tables.sql.running import create_table
 from p2pmr.tables.sql.splitting import Reach, Splitter
 from p2pmr.tables.sql.statement import Statement
 from p2pmr.tables.sql.steps import Columns, Plan, Step

@@ -5,8 +5,8 @@ column.
 """
 
 from p2pmr.tables.times.bounds import Window, bound, seconds_in, window_of
+from p2pmr.tables.times.detection import TIME_NAMES
 from p2pmr.tables.times.forms import DateOrder
-from p2pmr.tables.times.places import TIME_NAMES
 from p2pmr.tables.times.zones import zone_named
 
 __all__ = ["TIME_NAMES", "DateOrder", "Window", "bound", "seconds_in", "window_of", "zone_named"]

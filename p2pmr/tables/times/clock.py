@@ -15,7 +15,7 @@ from p2pmr.files.arrow import split_lines
 from p2pmr.files.file import File
 from p2pmr.files.splits import Split, can_cut
 from p2pmr.tables.formats import Mask
-from p2pmr.tables.times import forms, places, turns
+from p2pmr.tables.times import detection, forms, rollovers
 from p2pmr.tables.times.cells import only_order
 from p2pmr.tables.times.forms import DAY, ORDERS, SECOND, DateOrder
 from p2pmr.tables.times.stamps import Integers, Stamps, as_arrow, in_cells, in_lines, without_repeats
@@ -51,13 +51,13 @@ class FileStamps:
         self.latest = (file.modified // 1000 or int(time.time()) * SECOND) + DAY  # room for a wrong zone
 
     @cached_property
-    def place(self) -> places.Place | None:
+    def place(self) -> detection.Place | None:
         """The place of the stamp in a line, as the first lines with stamps show it."""
         head = Split(self.file, 0, min(self.file.start + _HEAD_BYTES, self.file.size or 0))
         for split in [head] * self.can_seek + [Split(self.file)]:
             for text in islice(self.read(split), _SEARCHED_RUNS):
                 lines = text[: text.find(b"\n", _HEAD_BYTES) + 1 or None].decode("latin-1").split("\n")
-                if place := places.settle(lines, self.latest):
+                if place := detection.settle(lines, self.latest):
                     return place
         return None
 
@@ -75,12 +75,14 @@ class FileStamps:
     def first_year(self) -> int | None:
         """The year of the first stamp that has none, or None if all are in the year up to `latest`."""
         walls = self._walls(self._probes())
-        if not (turns.needs_counting(walls, self.latest) or turns.may_hide_a_year(walls, self.latest)):
+        if not (
+            rollovers.needs_counting(walls, self.latest) or rollovers.may_hide_a_year(walls, self.latest)
+        ):
             return None
         walls = self._walls(self.read(Split(self.file)))
-        if not turns.needs_counting(walls, self.latest):
+        if not rollovers.needs_counting(walls, self.latest):
             return None
-        return int(forms.year_up_to(walls[-1], self.latest) - turns.new_years(walls, walls[0])[-1])
+        return int(forms.year_up_to(walls[-1], self.latest) - rollovers.new_years(walls, walls[0])[-1])
 
     @cached_property
     def starts_late(self) -> bool:
@@ -93,7 +95,7 @@ class FileStamps:
             if not found[-1][1].all():
                 break
         times, repeats = np.hstack([*found, np.array([[self.latest - DAY], [0]])])
-        return turns.starts_late(times, repeats)
+        return rollovers.starts_late(times, repeats)
 
     def decisions(self) -> dict[str, int]:
         """Return a checksum of each thing that has had to be settled so far."""
@@ -108,7 +110,7 @@ class FileStamps:
 
     def _decision(self, name: str) -> int:
         value = getattr(self, name)
-        value = value._replace(width=0) if isinstance(value, places.Place) else value
+        value = value._replace(width=0) if isinstance(value, detection.Place) else value
         return zlib.crc32(repr(value).encode())
 
     def texts(self, text: bytes) -> pa.Array:
@@ -216,7 +218,7 @@ class Clock:
             last, passes = int(times[rows[-1]]), np.zeros(1, np.int64)
             if repeats.any():
                 hour = self.state.hour or (int(times[rows[0]]), self.stamps.starts_late)
-                passes = turns.second_passes(times[rows], repeats[rows], hour)
+                passes = rollovers.second_passes(times[rows], repeats[rows], hour)
                 times[rows] += passes * repeats[rows]
             self.state = self.state._replace(hour=(last, bool(passes[-1] and repeats[rows[-1]])))
             self._is_sure |= not repeats[rows].all()
@@ -228,6 +230,6 @@ class Clock:
             return
         walls = stamps.wall[rows]
         previous, year = self.state.year or (int(walls[0]), first)
-        years = year + turns.new_years(walls, previous)
+        years = year + rollovers.new_years(walls, previous)
         stamps.set_years(rows, years)
         self.state = self.state._replace(year=(int(walls[-1]), int(years[-1])))

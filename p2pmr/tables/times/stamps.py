@@ -19,8 +19,8 @@ import pyarrow.compute as pc
 from p2pmr.tables.formats import TIMESTAMP, Mask, mask_of
 from p2pmr.tables.numbers import offsets_of
 from p2pmr.tables.times import forms
+from p2pmr.tables.times.detection import MARGIN, Place
 from p2pmr.tables.times.forms import DAY, SECOND, DateOrder
-from p2pmr.tables.times.places import MARGIN, Place
 from p2pmr.tables.times.zones import offsets
 
 Integers = npt.NDArray[np.int64]

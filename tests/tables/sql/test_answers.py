@@ -11,7 +11,7 @@ from sql_peers import NOW, ask, planned
 
 from p2pmr.errors import BadInput
 from p2pmr.tables import sql
-from p2pmr.tables.sql import groups, running
+from p2pmr.tables.sql import execution, groups
 
 SEEDS = int(os.environ.get("P2PMR_SQL_SEEDS", 80))
 PEERS = spread(random.Random(31), 4)
@@ -31,7 +31,7 @@ def test_a_random_query(seed, monkeypatch):
     rng = random.Random(seed)
     peers = spread(rng)
     query, ordered = make_query(rng)
-    monkeypatch.setattr(running, "SMALL_ROWS", rng.choice([0, running.SMALL_ROWS]))
+    monkeypatch.setattr(execution, "SMALL_ROWS", rng.choice([0, execution.SMALL_ROWS]))
     check(query, peers, ordered=ordered, rng=rng)
 
 
@@ -115,7 +115,7 @@ LATEST = "OVER (PARTITION BY path ORDER BY took DESC, id)"
     ],
 )
 def test_the_first_rows_for_each_key_are_chosen_on_the_peers(query, ranked, monkeypatch):
-    monkeypatch.setattr(running, "SMALL_ROWS", 0)
+    monkeypatch.setattr(execution, "SMALL_ROWS", 0)
     check(query)
     plan = planned(fill(query, "logfmt('a')", "logfmt('b')"), tables={"owners": OWNERS})
     assert any("QUALIFY" in step.map for step in plan.steps) == ranked
@@ -136,7 +136,7 @@ def test_an_interval_of_centuries_keeps_its_length():
 
 
 def test_every_aggregate_that_travels_as_a_state(monkeypatch):
-    monkeypatch.setattr(running, "SMALL_ROWS", 0)
+    monkeypatch.setattr(execution, "SMALL_ROWS", 0)
     by_order = {"first", "last", "any_value", "arbitrary", "list", "array_agg"}
     by_order |= {"string_agg", "group_concat", "listagg", "approx_quantile", "approx_top_k"}
     inputs = {"count_star": "", "count_if": "ok", "countif": "ok", "bool_and": "ok", "bool_or": "ok"}

@@ -10,7 +10,7 @@ from sql_peers import NOW, batches, planned
 from p2pmr.errors import BadInput
 from p2pmr.tables import sql
 from p2pmr.tables.source import TooNarrow
-from p2pmr.tables.sql import running
+from p2pmr.tables.sql import execution
 
 ROWS = pa.table(
     {
@@ -165,7 +165,7 @@ def test_folds_stay_small():
     folded = part = mapped(step)[0]
     for _ in range(20):
         folded = sql.run_reduce(step, [folded, part])
-        assert len(folded) <= running.SMALL_ROWS
+        assert len(folded) <= execution.SMALL_ROWS
 
 
 def test_states_of_other_types_or_versions_are_refused():

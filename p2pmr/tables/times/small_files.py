@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from p2pmr.tables.formats import Mask, mask_of
-from p2pmr.tables.times import places, turns
+from p2pmr.tables.times import detection, rollovers
 from p2pmr.tables.times.clock import FileStamps, inherited
 from p2pmr.tables.times.stamps import Integers, Stamps, in_cells, in_lines
 
@@ -34,7 +34,7 @@ def read_together(
         is_alone |= stamps.has_epochs  # whether a number is a time depends on the file's other lines
     if len(rows := np.flatnonzero(stamps.lacks_year & stamps.is_valid)):
         stamps.set_years_by_age(np.array([each.latest for each in files])[owners])
-        goes_back = (np.diff(stamps.wall[rows]) < -turns.LATE_DAYS) & (np.diff(owners[rows]) == 0)
+        goes_back = (np.diff(stamps.wall[rows]) < -rollovers.LATE_DAYS) & (np.diff(owners[rows]) == 0)
         is_alone[owners[rows[1:]][goes_back]] = True
     times, repeats = stamps.times(model.zone)
     is_alone[owners[repeats > 0]] = True
@@ -49,11 +49,11 @@ def _are_like_the_first(lines: pa.Array, edges: Integers, is_found: Mask) -> Mas
     starts = edges[:-1]
     is_like = is_found[starts] & (np.add.reduceat(is_found, starts, dtype=np.int64) * 2 > np.diff(edges))
     if len(rest := np.flatnonzero(~is_found)):  # such a line may have a second kind of stamp
-        has_clock = pc.match_substring_regex(lines.take(rest), rf"^(?:\S.*)?(?:{places.ANY_CLOCK})")
+        has_clock = pc.match_substring_regex(lines.take(rest), rf"^(?:\S.*)?(?:{detection.ANY_CLOCK})")
         is_like[edges.searchsorted(rest[mask_of(has_clock)], side="right") - 1] = False
     lasts = np.maximum.accumulate(np.where(is_found, np.arange(len(lines)), 0))[edges[1:] - 1]
     firsts, others = (lines.take(rows).view(pa.binary()).to_pylist() for rows in (starts, lasts))
-    model = places.first_stamp(firsts[0])
+    model = detection.first_stamp(firsts[0])
     for number in np.flatnonzero(is_like).tolist():
-        is_like[number] = all(places.first_stamp(each[number]) == model for each in (firsts, others))
+        is_like[number] = all(detection.first_stamp(each[number]) == model for each in (firsts, others))
     return np.asarray(is_like & is_like[0])

@@ -15,8 +15,8 @@ from p2pmr.files.text import codec_name
 from p2pmr.tables.formats import TIMESTAMP, Parser, Read, Rows, TextFormat, taken
 from p2pmr.tables.times import zone_named
 from p2pmr.tables.times.clock import Clock, FileStamps
+from p2pmr.tables.times.small_files import read_together
 from p2pmr.tables.times.stamps import as_arrow
-from p2pmr.tables.times.together import read_together
 
 
 def time_names(format: TextFormat) -> list[str]:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 import p2pmr
 from p2pmr import values
-from p2pmr.builtin.sql import settling
+from p2pmr.builtin.sql import pool_schemas
 from p2pmr.errors import BadInput
 from p2pmr.files.patterns import NoMatch
 from p2pmr.tables import ipc, sql
@@ -34,7 +34,7 @@ class Part(Struct, omit_defaults=True):
     tables: list[bytes] = []
     """The encoded result of each step of the plan."""
     account: Account = field(default_factory=Account)
-    widening: settling.Widening | None = None
+    widening: pool_schemas.Widening | None = None
     refusal: str = ""
     """What is wrong with the query."""
 
@@ -64,17 +64,17 @@ def warm_up() -> None:
 def own_part(ctx: p2pmr.Context) -> Any:
     """Return this peer's saved Part."""
     try:
-        plan = settling.plan_of(ctx)
-    except settling.NeedsWholeFiles:
-        return Part(widening=settling.widened(ctx)).saved()
+        plan = pool_schemas.plan_of(ctx)
+    except pool_schemas.NeedsWholeFiles:
+        return Part(widening=pool_schemas.widened(ctx)).saved()
     except BadInput as error:
         return Part(refusal=with_options(str(error))).saved()
     try:
         return (Part() if ctx.map_arg.explain else _mapped(ctx, plan)).saved()
     except TooNarrow as error:
-        return Part(widening=settling.widened(ctx, str(error))).saved()
+        return Part(widening=pool_schemas.widened(ctx, str(error))).saved()
     except BadInput as error:
-        if not settling.statement_of(ctx).is_about_its_text(error):
+        if not pool_schemas.statement_of(ctx).is_about_its_text(error):
             raise
         return Part(refusal=str(error)).saved()
     finally:
@@ -90,7 +90,7 @@ def merge_parts(ctx: p2pmr.Context, acc: Any, value: Any) -> Any:
         return Part(widening=a.widening.merged(b.widening)).saved()
     if a.widening or b.widening or not a.tables:
         return Part(widening=a.widening or b.widening).saved()
-    pairs = zip(settling.plan_of(ctx).steps, a.tables, b.tables, strict=True)
+    pairs = zip(pool_schemas.plan_of(ctx).steps, a.tables, b.tables, strict=True)
     tables = [sql.run_reduce(step, list(map(ipc.table_from, both))) for step, *both in pairs]
     if sum(table.nbytes for table in tables) > (limit := _max_bytes(ctx)):
         raise sql.TooLarge(
@@ -105,9 +105,9 @@ def answer(ctx: p2pmr.Context, acc: Any) -> dict[str, Any] | p2pmr.Again:
     if part.refusal:
         raise p2pmr.BadArgument(part.refusal)
     if part.widening:
-        return settling.again_with(part.widening)
+        return pool_schemas.again_with(part.widening)
     try:
-        plan = settling.plan_of(ctx)
+        plan = pool_schemas.plan_of(ctx)
         if args.explain:
             table = pa.table({"plan": sql.explain(plan).splitlines()})
         else:
