@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO, NamedTuple, TypeVar, cast
 import msgspec
 
 from p2pmr.errors import BadInput
+from p2pmr.files import partial_outputs
 from p2pmr.files.access import Access
 from p2pmr.files.disk import Disk
 from p2pmr.files.file import File
@@ -181,7 +182,10 @@ class Reader:
             raise BadInput("this peer serves no files: it needs --data-dir")
         patterns, exclude = key_of(patterns, exclude)
         bases = self.base_groups()
-        return list_files(self._fs, patterns, bases, exclude, all_must_match=False, with_hidden=with_hidden)
+        found = list_files(self._fs, patterns, bases, exclude, all_must_match=False, with_hidden=with_hidden)
+        if not with_hidden:  # or else the marker is among the files
+            found.unreadable.extend(partial_outputs.objections(self._fs, found.files))
+        return found
 
     def readers_of(self, key: Key, reals: list[str]) -> list[tuple[str, ...]]:
         """Return for each resolved path the peers that could read it, or none if only this one could."""

@@ -41,6 +41,8 @@ class StepPlan(NamedTuple):
     """The words of each `_cmd` and `_pre_filter`, by its name."""
     config: Mapping[str, Any] = {}
     """The fields of Streaming's `JobConfig`, if the program has commands or Hadoop's properties."""
+    written: tuple[str, ...] = ()
+    """What tells the internal and the output protocol from others."""
 
     @property
     def shuffles(self) -> bool:
@@ -110,12 +112,16 @@ def renewed(launch: Launch, source: loading.SourceFile) -> Launch:
         raise BadInput(loading.explain(error)) from None
     if list(map(_shape, plans)) != list(map(_shape, launch.plans)):
         raise BadInput("the program now has other steps or properties; remove its output and run it again")
+    if launch.plans[0].written not in ((), plans[0].written):  # finished tasks wrote by the old ones
+        raise BadInput(
+            "the program now has another internal or output protocol; remove its output and run it again"
+        )
     plans = [old._replace(commands=new.commands) for old, new in zip(launch.plans, plans, strict=True)]
     return launch._replace(load=load, plans=plans)
 
 
 def _shape(plan: StepPlan) -> StepPlan:
-    return plan._replace(reducers=None, config={}, commands={name: [] for name in plan.commands})
+    return plan._replace(reducers=None, config={}, written=(), commands={name: [] for name in plan.commands})
 
 
 def protocols(job: JobDefinition, plans: Sequence[StepPlan], step: int, role: str) -> tuple[Any, Any]:
@@ -176,7 +182,18 @@ def _plan(job: JobDefinition, steps: Sequence[MRStep], number: int, properties: 
         environment=compat.variables(properties) | job.options.cmdenv,
         reads_files=bool(step["mapper_raw"]),
         commands=step.commands(),
+        written=(_identity(job.internal_protocol()), _identity(job.output_protocol())),
     )
+
+
+def _identity(protocol: Any) -> str:
+    """Return a protocol's name, and for the program's own the code with which it writes."""
+    kind = type(protocol)
+    code = getattr(getattr(protocol, "write", None), "__code__", None)
+    if not code or protocol.write.__module__.startswith("p2pmr."):
+        return kind.__name__
+    texts = [each for each in code.co_consts if isinstance(each, str | bytes | int)]
+    return f"{kind.__name__} {code.co_code.hex()} {code.co_names} {texts}"
 
 
 def _files(job: JobDefinition) -> tuple[dict[str, str], dict[str, str]]:

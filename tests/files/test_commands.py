@@ -31,6 +31,18 @@ def test_a_damaged_file_gives_a_partial_value_unless_it_is_excluded(run, tmp_pat
         assert ["b.log.gz: damaged" in why for why in answer["failed"].values()] == [True] * status
 
 
+@pytest.mark.parametrize("words", [("grep", "ERROR", "runs/*/part-*"), ("wordcount", "runs")])
+def test_a_jobs_partial_output_gives_no_whole_answer(run, tmp_path, words):
+    for day in range(5):
+        (tmp_path / f"runs/day={day}").mkdir(parents=True)
+        (tmp_path / f"runs/day={day}/part-00000").write_text("ERROR\n")
+    (marker := tmp_path / "runs/day=2/_PARTIAL").touch()
+    done = run(*words)
+    assert done.returncode == 1 and "day=2 is the partial output of a job" in done.stderr
+    marker.unlink()
+    assert run(*words).returncode == 0
+
+
 def test_grep_exits_with_1_if_it_prints_fewer_lines_than_were_asked_for(run):
     cut = run("grep", "ERROR", "logs")
     assert (cut.returncode, cut.stdout.count("ERROR")) == (1, 1000) and "see --limit" in cut.stderr

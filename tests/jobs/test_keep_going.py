@@ -176,6 +176,13 @@ def test_an_mrjob_program_is_read_anew():
     assert "needs -o" in subprocess.run(words, capture_output=True, text=True).stderr
     first = subprocess.run([*words, "-o", "out"], capture_output=True, text=True)
     assert first.returncode == 1 and "is partial" in first.stderr
-    write("sums.py", MRJOB.replace("DIVISOR", "(int(line) or 60)"))
+    mended = MRJOB.replace("DIVISOR", "(int(line) or 60)")
+    for name in ("INTERNAL", "OUTPUT"):
+        other = f"(MRJob):\n    from p2pmr.mrjob.protocol import ReprProtocol as {name}_PROTOCOL"
+        write("sums.py", mended.replace("(MRJob):", other))
+        assert (
+            "another internal or output protocol" in command(f"job retry {p2pmr.list_jobs()[0].id}", 2).stderr
+        )
+    write("sums.py", mended)
     assert "older code" in command(f"job retry {p2pmr.list_jobs()[0].id}").stderr
     assert lines() == [f'"sum"\t{6000 * 61}']

@@ -65,7 +65,7 @@ def _names(code: CodeType) -> list[str]:
 
 def in_several(items: Sequence[Any]) -> list[Any]:
     """Return the generators that several items are, or hold as one of their members."""
-    kinds, found, times = _kinds(), {}, Counter[int]()
+    kinds, found, times = _kinds(), dict[int, Any](), Counter[int]()
     for item in items:
         is_group = isinstance(item, tuple | list | dict) and len(item) <= _MOST_ARGUMENTS
         members = (item.values() if isinstance(item, dict) else item) if is_group else (item,)
@@ -77,7 +77,7 @@ def in_several(items: Sequence[Any]) -> list[Any]:
 
 def draw(generator: Any) -> bytes:
     """Return some bytes from a generator, which moves it on."""
-    return generator.randbytes(16) if isinstance(generator, random.Random) else generator.bytes(16)  # type: ignore[no-any-return]
+    return generator.randbytes(16) if isinstance(generator, random.Random) else generator.bytes(16)
 
 
 def seeder(generators: Sequence[Any]) -> Callable[[bytes], None]:

@@ -39,7 +39,7 @@ def changed(modules: Collection[ModuleType]) -> pickles.Variables:
 
     One that cannot, such as a connection that is opened on first use, is left for the worker to make.
     """
-    found = []
+    found: pickles.Variables = []
     for module in modules:
         with suppress(OSError, SyntaxError):  # the worker's import says what is wrong
             path = str(module.__file__)

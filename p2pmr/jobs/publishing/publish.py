@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from p2pmr.errors import BadInput
+from p2pmr.files.partial_outputs import PARTIAL as PARTIAL
 from p2pmr.jobs.state.records import Blob, Commit, Phase, Publication, Settings
 
 SUCCESS = "_SUCCESS"
-PARTIAL = "_PARTIAL"
 """Stands in place of `_SUCCESS` if tasks failed, and lists them."""
 MARKERS = (SUCCESS, PARTIAL)
 STAGING = ".p2pmr-"

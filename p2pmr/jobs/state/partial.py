@@ -64,7 +64,8 @@ def older_code_note(stages: Sequence[Stage], phase: Phase) -> str:
 def report(job: str, failed: Sequence[FailedTask], *, in_full: bool = False) -> str:
     """Return which tasks failed, on which input and why, and what to do."""
     shown = failed if in_full else failed[:SHOWN_TASKS]
-    lines = [f"{len(failed):,} task{'s' * (len(failed) != 1)} failed, and the output lacks their results:"]
+    tasks, their = ("1 task", "its") if len(failed) == 1 else (f"{len(failed):,} tasks", "their")
+    lines = [f"{tasks} failed, and the output lacks {their} results:"]
     lines += (f"  {task.title}: {task.cause}" for task in shown)
     if len(shown) < len(failed):
         lines.append(f"  and {len(failed) - len(shown):,} more, which the output's _PARTIAL lists")
