@@ -2,168 +2,33 @@
 
 import asyncio
 import contextlib
-import copy
-import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, Unpack
-
-from msgspec.structs import replace
 
 from p2pmr.common import addresses
 from p2pmr.common.python_options import public
-from p2pmr.errors import Unsigned
-from p2pmr.queries.client import detached, discovery, request, sql
+from p2pmr.queries.client import detached, request
+from p2pmr.queries.client.base import BaseClient
 from p2pmr.queries.client.copying import Copy, SourcePaths
 from p2pmr.queries.client.detached import Command, Report, Started
 from p2pmr.queries.client.request import Notes, Options, Presence, Runnable, Target
 from p2pmr.queries.client.sql import Params, SqlOptions, SqlResult
 from p2pmr.queries.client.streams import AsyncStream, Item, Stream
-from p2pmr.queries.execution import catalog
 from p2pmr.queries.execution.payload import payload_of
-from p2pmr.queries.net import encoding
-from p2pmr.queries.net import mapreduce_pb2 as wire
-from p2pmr.queries.net.connection import AsyncConnection, BlockingConnection, Connection, complete
+from p2pmr.queries.net.connection import AsyncConnection, BlockingConnection, complete
 from p2pmr.queries.net.encoding import TaskDescription
-from p2pmr.queries.net.failover import PATIENCE_SECONDS, Failover
 from p2pmr.queries.net.item_queue import ItemQueue
-from p2pmr.queries.net.stopper import Progress, Stopper
-from p2pmr.queries.net.supply import LocalSupply, Supply
-from p2pmr.queries.node.ask import Ask
+from p2pmr.queries.net.stopper import Stopper
 from p2pmr.queries.node.query import MAX_TIMEOUT
 from p2pmr.queries.result import MemberInfo, Result
-from p2pmr.queries.trust.credentials import Credentials
 
 if TYPE_CHECKING:
     from p2pmr.queries.client.following import Following
 
-LONE_PATIENCE_SECONDS = 8.0
-"""How long a silent peer is waited for when there is no other to move to."""
-
-
-@public()
-class _Base:
-    """The logic of both clients, as coroutines. Over blocking connections they need no event loop."""
-
-    _connection_type: type[Connection]
-
-    def __init__(
-        self,
-        address: str | Iterable[str] | None = None,
-        *,
-        bundle: addresses.PathLike | None = None,
-        insecure: bool = False,
-    ) -> None:
-        """Find the pool. With several addresses, a call moves on if its peer dies; nothing runs twice."""
-        found, own = discovery.addresses_and_credentials(address, bundle, insecure)
-        self.credentials: Credentials | None = own
-        self._peers = self._failover(found)
-        self._signed_tasks: set[str] = {"exec", "copy", catalog.INSTALL, *detached.TASKS}
-        """The tasks whose queries are signed. A check costs every peer time, so others join when refused."""
-
-    def through(self, entries: Iterable[str]) -> Self:
-        """Return a new client with the same credentials, which tries these addresses first."""
-        other = copy.copy(self)
-        other._peers = self._failover(list(dict.fromkeys([*entries, *self._peers.addresses])))
-        return other
-
-    def _blocking(self, spares: Sequence[str] = ()) -> "Client":
-        """Return a new blocking client with the same credentials, which tries these addresses last."""
-        other = Client.__new__(Client)
-        vars(other).update(vars(self))
-        other._peers = other._failover(list(dict.fromkeys([*self._peers.addresses, *spares])))
-        return other
-
-    def _following(
-        self, map_arg: Any, options: Options, presence: Presence | None, notes: Notes | None
-    ) -> "Following":
-        from p2pmr.queries.client.following import Following
-
-        return Following(self._blocking, map_arg, options, presence, notes)
-
-    def _failover(self, peers: list[str]) -> Failover:
-        patience = PATIENCE_SECONDS if len(peers) > 1 else LONE_PATIENCE_SECONDS
-        kind, own = self._connection_type, self.credentials
-        return Failover(peers, lambda address: kind(address, own, patience))
-
-    async def _run(
-        self,
-        task: Runnable,
-        map_arg: Any,
-        options: Options,
-        items: ItemQueue | None = None,
-        follow: bool = False,
-    ) -> Result:
-        payload = payload_of(options.get("payload"))
-        ask = request.ask_for(task, map_arg, options, items is not None, follow, payload)
-        progress, stopper = options.get("progress"), options.get("stopper") or Stopper()
-        if payload is None:
-            result = await self._ask(ask, progress, stopper, items, None)
-        else:
-            supply = LocalSupply(payload, inner := Stopper())  # the caller's stopper may serve other queries
-            with contextlib.ExitStack() as cleanup:
-                cleanup.callback(stopper.listen(inner.stop))
-                result = await self._ask(ask, progress, inner, items, supply)
-            if supply.error:
-                raise supply.error
-        return dataclasses.replace(result, form=ask.form, partial=options.get("partial", False))
-
-    async def _ask(
-        self,
-        ask: Ask,
-        progress: Progress | None,
-        stopper: Stopper,
-        items: ItemQueue | None,
-        supply: Supply | None,
-    ) -> Result:
-        """Run a query, and sign it if it needs that."""
-        if ask.query.code or ask.query.task in self._signed_tasks:
-            ask = request.signed(ask, self.credentials)
-        try:
-            return await self._peers.run(ask, progress, stopper, items=items, supply=supply)
-        except Unsigned as refusal:
-            if ask.signature or ask.query.code:
-                raise
-            self._signed_tasks.add(ask.query.task)
-            ask = request.signed(replace(ask, resumed=refusal.resumed), self.credentials)
-            return await self._peers.run(ask, progress, stopper, items=items, supply=supply)
-
-    async def _sql(self, query: str, params: Params, options: SqlOptions) -> SqlResult:
-        return SqlResult.of(await self._run("sql", *sql.split(query, params, options)))
-
-    async def _copy(self, prepared: Copy, options: Options) -> Result:
-        timeout = prepared.timeout if (given := options.get("timeout")) is None else given
-        return await self._run(
-            "copy", prepared.args, {**options, "timeout": timeout, "payload": prepared.payload}
-        )
-
-    async def _detach(self, command: Command, options: Options) -> Started:
-        members = await self._members(options.get("on"), bool(options.get("alive")), "")
-        return await detached.start(self._run, members, command, {"partial": True, **options})
-
-    async def _detached(self, timeout: float | None) -> Result:
-        members = await self._members(None, False, catalog.DETACHED)
-        return await detached.recent(self._run, members, {"partial": True, "timeout": timeout})
-
-    async def _members(self, on: Target, alive: bool, task: str) -> list[MemberInfo]:
-        asked = wire.MembersRequest(on=request.target(on), alive=alive, task=request.text(task))
-        return [
-            MemberInfo(
-                m.name, m.address, m.status, dict(sorted(m.tags.items())), m.ring_address, m.certificate
-            )
-            for m in (await self._peers.call("Members", asked)).members
-        ]
-
-    async def _tasks(self, name: str) -> list[TaskDescription]:
-        reply = await self._peers.call("Tasks", wire.TasksRequest(name=request.text(name)))
-        return sorted(map(encoding.task_from_wire, reply.tasks), key=lambda task: task.name)
-
-    async def _forget(self, names: Sequence[str]) -> None:
-        await self._peers.call("Forget", wire.ForgetRequest(names=map(request.text, names)))
-
 
 @public(of_tasks=True)
-class Client(_Base):
+class Client(BaseClient):
     """Runs queries on a pool, and blocks until they answer. One client can serve several threads."""
 
     _connection_type = BlockingConnection
@@ -192,7 +57,7 @@ class Client(_Base):
         `notes` is for grep's `follow`, which tells it of truncated files and of gaps.
         """
         if request.follows_logs(task, map_arg):
-            return self._following(map_arg, options, presence, notes)
+            return _following(self, map_arg, options, presence, notes)
         return self._stream(task, map_arg, options, follow, presence)
 
     def _stream(
@@ -276,7 +141,7 @@ class Client(_Base):
 
 
 @public(of_tasks=True)
-class AsyncClient(_Base):
+class AsyncClient(BaseClient):
     """Does what `Client` does, on one asyncio event loop. Cancelling `run` stops the query on every peer."""
 
     _connection_type = AsyncConnection
@@ -297,7 +162,7 @@ class AsyncClient(_Base):
         if request.follows_logs(task, map_arg):
             from p2pmr.queries.client.following import AsyncFollowing
 
-            return AsyncFollowing(self._following(map_arg, options, presence, notes))
+            return AsyncFollowing(_following(self, map_arg, options, presence, notes))
         return AsyncStream(functools.partial(self._run, task, map_arg, follow=follow), options, presence)
 
     async def _run(
@@ -344,7 +209,7 @@ class AsyncClient(_Base):
             options["stopper"] = stopper
 
             def run() -> Result:
-                with self._blocking() as client:
+                with _blocking(self) as client:
                     return client.fetch(paths, folder, overwrite=overwrite, exclude=exclude, **options)
 
             return await asyncio.to_thread(run)
@@ -378,3 +243,19 @@ class AsyncClient(_Base):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+def _blocking(client: BaseClient, spares: Sequence[str] = ()) -> Client:
+    """Return a new blocking client with the same credentials, which tries these addresses last."""
+    other = Client.__new__(Client)
+    vars(other).update(vars(client))
+    other._peers = other._failover(list(dict.fromkeys([*client._peers.addresses, *spares])))
+    return other
+
+
+def _following(
+    client: BaseClient, map_arg: Any, options: Options, presence: Presence | None, notes: Notes | None
+) -> "Following":
+    from p2pmr.queries.client.following import Following
+
+    return Following(functools.partial(_blocking, client), map_arg, options, presence, notes)
