@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+from following import Follow
 from prometheus_client.parser import text_string_to_metric_families
 from rpc_calls import connect
 from support import cli, cli_json, need, one_line_error, wait_until
@@ -347,8 +348,21 @@ def test_peers_behind_nat_are_queried_through_others_and_survive_the_loss_of_one
         )
         for n in (1, 2, 3)
     ]
+    served = [here / f"served{n}" for n in (0, 1)]
+    for folder in served:
+        folder.mkdir()
     hidden = [
-        boot(fleet, "grid.toml", here / f"disk{n}", "--name", f"nat{n}", listen=None, prefix=site)
+        boot(
+            fleet,
+            "grid.toml",
+            here / f"disk{n}",
+            "--name",
+            f"nat{n}",
+            "--data-dir",
+            served[n],
+            listen=None,
+            prefix=site,
+        )
         for n, site in enumerate(sites)
     ]
     assert all(peer.said("cannot be dialled at 192.168.7.2:7470") for peer in hidden)
@@ -365,6 +379,17 @@ def test_peers_behind_nat_are_queried_through_others_and_survive_the_loss_of_one
         )
         for name in ("nat0", "nat1"):
             assert [line for line in lines if name in line] == [f"{name}: {n}" for n in range(1, 200_001)]
+    # From behind one NAT to behind the other, and back.
+    (here / "sent").write_bytes(data := os.urandom(3_000_000))
+    other = ("--peer", "127.0.0.1:7470", "--on", "nat1")
+    cli("copy", *other, "sent", served[1] / "copied", prefix=sites[0])
+    cli("fetch", *other, served[1] / "copied", "fetched", prefix=sites[0])
+    assert [path.read_bytes() for path in here.glob("fetched/nat1/**/copied")] == [data]
+    with Follow(here, "127.0.0.1:7470", "--on", "nat*", "news", "*.log", prefix=sites[0]) as follow:
+        for folder in served:
+            (folder / "app.log").write_text("news\n")
+        assert sorted(follow.lines(2)) == [f"nat{n}: {served[n]}/app.log: news" for n in (0, 1)]
+        assert follow.end() == 0
     (script := here / "where.sh").write_text('echo "$1 $P2PMR_PEER_NAME"')
     detach = ("--on", "nat*", "--detach", "--script", script, "at")
     command_id = cli("exec", "--peer", gates[2].address, *detach, prefix=public).stdout.strip()
