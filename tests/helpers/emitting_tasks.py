@@ -42,6 +42,16 @@ class AsyncNumbers(Numbers):
         return ctx.map_arg["count"]
 
 
+class SurveyedNumbers(Numbers):
+    name = "surveyed-numbers"
+
+    def survey(self, ctx):
+        return 1
+
+    def reduce_survey(self, ctx, acc, value):
+        return acc + value
+
+
 class Greet(p2pmr.Task):
     name = "greet"
 

@@ -20,7 +20,7 @@ from p2pmr.errors import BadInput, Unreachable
 from p2pmr.queries.client.request import Notes, Options, Presence
 from p2pmr.queries.client.streams import AsyncStream, Item, Stream
 from p2pmr.queries.net.stopper import Stopper
-from p2pmr.queries.node import coverage, runs
+from p2pmr.queries.node import coverage, runs, survey
 from p2pmr.queries.node.query import MAX_TIMEOUT
 from p2pmr.queries.result import Result
 
@@ -30,7 +30,7 @@ SILENCE_SECONDS = 3.0
 FOLLOWING = "following"
 MAX_ENTRIES = 8
 MAX_GAPS_KEPT = 5
-_MAY_RETURN = (runs.RESTARTED, coverage.KNOWN_DEAD, coverage.PEER_STOPPED)
+_MAY_RETURN = (runs.RESTARTED, coverage.KNOWN_DEAD, coverage.PEER_STOPPED, survey.SILENT)
 _ENDED_AS_ASKED = (coverage.STOPPED, coverage.OUT_OF_TIME)
 _NOT_FAILURES = (*_MAY_RETURN[1:], *_ENDED_AS_ASKED, coverage.NO_ANSWER, coverage.NOT_A_MEMBER)
 

@@ -74,6 +74,7 @@ def ask_from_wire(envelope: wire.AskEnvelope, sent: float, sender: Caller) -> As
         via=sender if is_from_peer else None,
         can_sign=not ask.forwarded,
         cancel_stops=not ask.outlives_run,
+        again=b"",
     )
 
 

@@ -34,6 +34,8 @@ class ItemQueue:
         self._probes: dict[tuple[str, str], Chunk] = {}
         self._absent: Reasons = ()
         self._absent_taken: Reasons = ()
+        self._taken: dict[tuple[str, str], tuple[int, int]] = {}
+        """For each source, the highest offset and turn among the chunks that were taken."""
 
     def put(self, chunks: Sequence[Chunk], absent: Reasons | None = None) -> None:
         if not chunks and absent in (None, self._absent):
@@ -50,10 +52,22 @@ class ItemQueue:
         self.put(delivery.chunks, delivery.absent)
 
     def credit_encoded(self, data: bytes) -> None:
+        """Pass on a caller's credits, but for no more than it was given, or the queue would have no bound."""
         try:
-            self.credit(_decode_credits(data))
+            credits = {(credit.peer, credit.run): credit for credit in _decode_credits(data)}
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise BadInput(f"damaged credits: {error}") from None
+        earned = []
+        for key, credit in credits.items():
+            if key in self._taken and credit.offset is not None:
+                offset, turn = self._taken[key]
+                lost_in = credit.lost_in if (credit.lost_in or 0) <= turn else None
+                earned.append(Credit(*key, min(credit.offset, offset), lost_in))
+        self.credit(earned)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._chunks, self._probes = [], {}
 
     def take(self) -> Iterator[Delivery]:
         """Yield all that waits now, in deliveries of about `DELIVERY_BYTES` at most."""
@@ -65,8 +79,10 @@ class ItemQueue:
         while waiting:
             chunks, size = [], 0
             while waiting and size < DELIVERY_BYTES:
-                chunks.append(waiting.pop())
-                size += len(chunks[-1].data)
+                chunks.append(chunk := waiting.pop())
+                size += len(chunk.data)
+                offset, turn = self._taken.get(key := (chunk.peer, chunk.run), (0, 0))
+                self._taken[key] = max(offset, chunk.offset + len(chunk.data)), max(turn, chunk.turn)
             yield Delivery(chunks)
         if absent is not None:
             yield Delivery([], absent)

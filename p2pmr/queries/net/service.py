@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import urllib.parse
 from collections.abc import AsyncIterator, Callable, Sequence
 from time import monotonic
@@ -22,7 +23,7 @@ from p2pmr.queries.net.stopper import Progress, Stopper
 from p2pmr.queries.net.supply import LocalSupply, RemoteSupply, Spool, Supply
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.blocks import PayloadInfo
-from p2pmr.queries.node.query import Query
+from p2pmr.queries.node.query import Query, decode_query
 from p2pmr.queries.node.receiver import Delivery, Receiver
 from p2pmr.queries.result import MemberInfo, Result
 from p2pmr.queries.trust.callers import Caller
@@ -30,6 +31,7 @@ from p2pmr.queries.trust.roles import Action, Identity, authorize
 
 CHUNK_BYTES = 1 << 20
 ASK_SECONDS = 60.0
+_NOT_THE_SIGNED_PAYLOAD = "a signed payload goes with Send, and must be the file that was signed"
 
 
 class Backend(Protocol):
@@ -44,6 +46,9 @@ class Backend(Protocol):
         supply: Supply | None = None,
     ) -> Result:
         """Run a query. Cancelling this leaves it running; only the stopper stops it."""
+
+    def check(self, ask: Ask) -> None:
+        """Raise the error, if any, with which `run` would refuse the caller or the task."""
 
     async def tasks(self, name: str, forwarded: bool) -> Sequence[TaskDescription]: ...
     async def add_handler(self, request: wire.AddHandlerRequest) -> None: ...
@@ -90,25 +95,39 @@ class MapReduceService:
         await context.write(wire.StreamEvent(reply=_json_reply(with_gaps(result, receiver))))
 
     async def Send(self, _requests: Any, context: Any) -> wire.StartReply:
-        first = await context.read()
+        first = await _read(context)
         if not (isinstance(first, wire.SendRequest) and first.HasField("start")):
             raise BadInput("the first message of Send must have `start`")
-        async with self._spool.keeping(_pieces(first, context)) as payload:
-            caller, stopper = self._identify(context), Stopper()
-            ask = _ask_of_start(first.start, caller, context.time_remaining(), False, payload.info)
-            return _json_reply(
-                await self._run(context, ask, None, stopper, None, LocalSupply(payload, stopper))
-            )
+        start, stopper = first.start, Stopper()
+
+        def ask_with(payload: PayloadInfo | None) -> Ask:
+            return _ask_of_start(start, self._identify(context), context.time_remaining(), False, payload)
+
+        signed = encoding.checked(decode_query(start.signed_query)).payload if start.signed_query else None
+        self._backend.check(ask_with(signed))  # before a byte is kept
+        most = signed.size if signed else 0 if start.signed_query else math.inf
+        async with self._spool.keeping(self._pieces(first.data, most, context)) as payload:
+            supply = LocalSupply(payload, stopper)
+            return _json_reply(await self._run(context, ask_with(payload.info), None, stopper, None, supply))
+
+    async def _pieces(self, piece: bytes, most: float, context: Any) -> AsyncIterator[bytes]:
+        """Yield the pieces of the payload of a `Send`, starting with this one."""
+        while True:
+            self._identify(context)
+            if (most := most - len(piece)) < 0:
+                raise BadInput(_NOT_THE_SIGNED_PAYLOAD)
+            yield piece
+            if not isinstance(request := await _read(context), wire.SendRequest):
+                break
+            if request.HasField("start"):
+                raise BadInput("only the first message of Send may have `start`")
+            piece = request.data
 
     async def Run(self, _requests: Any, context: Any) -> None:
         # The caller speaks only after this, so `ready` holds even if this process freezes meanwhile.
         ready = monotonic()
         await context.write(wire.RunEvent(ready=True))
-        try:
-            async with asyncio.timeout(ASK_SECONDS):
-                request = await context.read()
-        except TimeoutError:
-            raise BadInput("no query came") from None
+        request = await _read(context)
         if not isinstance(request, wire.RunRequest) or not request.HasField("ask"):
             raise BadInput("the first message of Run must be `ask`")
         ask = encoding.ask_from_wire(request.ask, ready, self._identify(context))
@@ -119,7 +138,11 @@ class MapReduceService:
                 await context.write(event)
 
         async def write_items(delivery: Delivery) -> None:
-            self._identify(context)
+            try:
+                self._identify(context)
+            except Refused:  # even a query that outlives its call, or it would wait for ever for credits
+                stopper.stop()
+                raise
             await write(wire.RunEvent(items=msgspec.msgpack.encode(delivery)))
 
         def progress(answered: int, expected: int) -> None:
@@ -232,7 +255,7 @@ def _ask_of_start(
                 "a query for Stream is signed with `p2pmr sign --stream`, and one for Start without"
             )
         if ask.query.payload != payload:
-            raise BadInput("a signed payload goes with Send, and must be the file that was signed")
+            raise BadInput(_NOT_THE_SIGNED_PAYLOAD)
     else:
         timeout = request.timeout or encoding.DEFAULT_TIMEOUT
         query = Query(
@@ -266,12 +289,12 @@ def _argument(name: str, text: str) -> bytes:
         raise BadInput(f"{name}: {error}") from None
 
 
-async def _pieces(first: wire.SendRequest, context: Any) -> AsyncIterator[bytes]:
-    yield first.data
-    while isinstance(request := await context.read(), wire.SendRequest):
-        if request.HasField("start"):
-            raise BadInput("only the first message of Send may have `start`")
-        yield request.data
+async def _read(context: Any) -> Any:
+    try:
+        async with asyncio.timeout(ASK_SECONDS):
+            return await context.read()
+    except TimeoutError:
+        raise BadInput(f"the caller sent nothing for {ASK_SECONDS:.0f} s") from None
 
 
 async def _read_requests(

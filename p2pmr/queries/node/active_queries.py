@@ -1,7 +1,6 @@
 """Holds all the queries in flight on one peer: gives each request a computation, and shares map runs."""
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Self
 
 import msgspec
@@ -10,10 +9,10 @@ from msgspec.structs import replace
 from rpds import HashTrieMap
 
 from p2pmr.errors import BadInput, Error, Overloaded
-from p2pmr.queries.node import roster, runs, survey, trees
+from p2pmr.queries.node import limits, progress, roster, runs, survey, trees
 from p2pmr.queries.node.block_cache import CACHE_BLOCKS, BlockCache
-from p2pmr.queries.node.computation import MapReduceComputation, map_deadline
-from p2pmr.queries.node.coverage import NOBODY, OUT_OF_TIME, Coverage, Part, Reasons, failed, missing, skipped
+from p2pmr.queries.node.computation import Computations, MapReduceComputation, map_deadline
+from p2pmr.queries.node.coverage import NOBODY, OUT_OF_TIME, Coverage, Part, failed, missing, skipped
 from p2pmr.queries.node.events import (
     UNSIGNED,
     Beat,
@@ -23,7 +22,6 @@ from p2pmr.queries.node.events import (
     MapFinished,
     QueryAsked,
     Reject,
-    ReportProgress,
     RunMap,
     Send,
     Traits,
@@ -37,18 +35,11 @@ from p2pmr.queries.node.survey import SecondRound
 from p2pmr.queries.node.table import Contact, Member, Table
 from p2pmr.values import NONE
 
-MAX_COMPUTATIONS = 4096
-MAX_QUERY_BYTES = 256 << 20
-"""The limit on the arguments of all the requests in flight on one peer."""
-MAX_HELD_BYTES = 1 << 30
-"""The limit on the values that wait to be folded on one peer."""
-SMALL_BYTES = 64 << 10
-"""Anything smaller is not added up, as the limit on the number of requests bounds it."""
 EXPIRE_EVERY_BEATS = 20
 NO_EXEC = "it runs no commands or shipped code, as it was started without --allow-exec"
 
 Transition = Callable[[MapReduceComputation], MapReduceComputation]
-_NO_COMPUTATIONS: "HashTrieMap[int, MapReduceComputation]" = HashTrieMap()
+_NO_COMPUTATIONS: Computations = HashTrieMap()
 _NO_TASKS: "HashTrieMap[str, Traits]" = HashTrieMap()
 _NO_SOURCES: "HashTrieMap[str, Source]" = HashTrieMap()
 _NO_CACHES: "HashTrieMap[str, BlockCache]" = HashTrieMap()
@@ -62,7 +53,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
     next_id: int
     """The next computation's id. Ids start at random, so a reply to an earlier process matches nothing."""
     tasks: "HashTrieMap[str, Traits]" = _NO_TASKS
-    computations: "HashTrieMap[int, MapReduceComputation]" = _NO_COMPUTATIONS
+    computations: Computations = _NO_COMPUTATIONS
     fanout: int = trees.FANOUT
     allows_exec: bool = False
     beats: int = 0
@@ -70,7 +61,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
     """The items of the running maps, by query id. `streams.py` moves them."""
     max_window: int = MAX_WINDOW
     caches: "HashTrieMap[str, BlockCache]" = _NO_CACHES
-    """The blocks of payloads, by query id. `payloads.py` moves them."""
+    """The blocks of payloads, by `Query.payload_id`. `payloads.py` moves them."""
     cache_blocks: int = CACHE_BLOCKS
 
     @classmethod
@@ -81,7 +72,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         """Become the root of a caller's query. `peer/entry.py` has checked its task and arguments."""
         ask, query = asked.ask, asked.ask.query
         try:
-            if self._is_full(len(ask.encoded) + len(ask.gen_arg)):
+            if limits.is_full(self.computations, len(ask.encoded) + len(ask.gen_arg)):
                 raise Overloaded(f"{self.name} has too many queries in flight; try again")
             expected = roster.expect(table, self.name, query.on, query.alive_only, ask.resumed)
         except Error as error:
@@ -137,7 +128,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         served = ((each.parent, each.request.call) for each in self.computations.values())
         if query.follows and (parent, request.call) in served:  # the parent repeats it without end
             return self
-        if self._is_full(_size(request)):
+        if limits.is_full(self.computations, limits.size_of(request)):
             return self._decline(parent, request, "overloaded: too many queries in flight", out)
         task = self._task_for(query, request.terms)
         if task is None and request.terms.own_tree:  # without the task, it cannot know the routes
@@ -154,31 +145,12 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         kept, waiting = self.runs.finish(event.query_id, self.name, own, outcome.used_share, outcome.kept)
         return replace(self, runs=kept)._deliver(waiting, now, out)
 
-    def within_memory(self, reply: Reply) -> Reply:
-        """Return the reply, with each value that there is no room for turned into failures of its peers."""
-        if len(reply.parts) == 1 and len(reply.parts[0].value or b"") <= SMALL_BYTES:
-            return reply
-        return replace(reply, parts=tuple(map(self._within_memory, reply.parts)))
-
-    def _within_memory(self, part: Part) -> Part:
-        size = len(part.value or b"")
-        if size <= SMALL_BYTES or size + self._held_bytes() <= MAX_HELD_BYTES:
-            return part
-        why = (
-            f"overloaded: {self.name} holds {MAX_HELD_BYTES >> 20} MiB of other values that wait to be folded"
-        )
-        return Part(None, part.coverage.without_value(failed(part.coverage.answered, why)))
-
-    def _held_bytes(self) -> int:
-        return sum(each.held_bytes() for each in self.computations.values())
-
-    def children_working(self, working: Working, now: float, out: Effects) -> Self:
+    def children_working(self, sender: Contact, working: Working, now: float, out: Effects) -> Self:
         queries, absent = self, dict(working.absent)
         for call, answered in working.calls:
             if each := queries.computations.get(call.computation):
-                queries = queries._store(
-                    each.child_working(call.child, answered, absent.get(call, ())), now, out
-                )
+                each = each.child_working(sender, call.child, answered, absent.get(call, ()))
+                queries = queries._store(each, now, out)
         return queries
 
     def stop(self, ticket: int, now: float, out: Effects) -> Self:
@@ -188,23 +160,16 @@ class ActiveQueries(Struct, frozen=True, gc=False):
     def beat(self, beat: Beat, patience: float, now: float, out: Effects) -> Self:
         """Let each computation watch its children, report progress upwards, and drop expired runs."""
         queries = self.update_all(lambda each: each.beat(beat, patience, now, out), now, out)
-        working: defaultdict[Contact, list[tuple[CallId, int]]] = defaultdict(list)
-        absences: defaultdict[Contact, list[tuple[CallId, Reasons]]] = defaultdict(list)
-        for _, each in sorted(queries.computations.items()):
-            if each.beats < 2:  # most are over before anyone wonders
-                continue
-            absent = each.absent(patience) if each.query.streams else ()
-            if isinstance(each.parent, Contact):
-                working[each.parent].append((each.request.call, each.answered()))
-                absences[each.parent] += [(each.request.call, absent)] if absent else []
-            elif each.parent is not None:
-                answered = 0 if each.second_round else each.answered()
-                out.append(ReportProgress(each.parent, answered, each.request.terms.count, absent))
-        out.extend(
-            Send(parent, Working(tuple(calls), tuple(absences[parent]))) for parent, calls in working.items()
-        )
+        progress.report(queries.computations, patience, out)
         kept = queries.runs if self.beats % EXPIRE_EVERY_BEATS else queries.runs.expire(now)
         return replace(queries, runs=kept, beats=self.beats + 1)
+
+    def routes_of(self, query_id: str) -> Iterator[MapReduceComputation]:
+        """Yield the computations that wait for a map. After a repair, only one leads to the caller."""
+        run = self.runs.by_query.get(query_id)
+        for key, _ in run.waiting if run else ():
+            if each := self.computations.get(key):
+                yield each
 
     def update(self, key: int, transition: Transition, now: float, out: Effects) -> Self:
         """Apply a transition to one computation, unless that is over."""
@@ -293,8 +258,10 @@ class ActiveQueries(Struct, frozen=True, gc=False):
             return replace(self, computations=self.computations.insert(computation.id, computation))
         queries = replace(self, computations=self.computations.discard(computation.id))
         if second := computation.second_round:
-            request, absent = survey.second_round(second, computation.fold(), computation.stopped)
             ticket, query, began = computation.parent, computation.query, computation.began
+            request, absent = survey.second_round(
+                second, computation.fold(), computation.stopped, query.follows
+            )
             return queries._open(
                 ticket, request, query, second.task, began, second.deadline, now, out, second.verdict, absent
             )
@@ -308,7 +275,8 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         queries = self
         for key, own in deliveries:
             if each := queries.computations.get(key):
-                queries = queries._store(each.map_finished(queries._within_memory(own), out), now, out)
+                own = limits.part_within_memory(queries.computations, own, self.name)
+                queries = queries._store(each.map_finished(own, out), now, out)
         return queries
 
     def _start_stop(self, root: MapReduceComputation, others: Roster, now: float, out: Effects) -> Self:
@@ -345,7 +313,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
                 out.append(CancelMap(first.id))
         queries = replace(self, runs=kept)._open(parent, request, query, None, now, deadline, now, out)
         for _, each in sorted(queries.computations.items()):
-            if each.query.id == query.id and not each.request.terms.stop:
+            if (each.query.id, each.query.task) == (query.id, query.task) and not each.request.terms.stop:
                 queries = queries.update(each.id, lambda current: current.wind_up(now, out), now, out)
         return queries._deliver(waiting, now, out)
 
@@ -369,13 +337,3 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         if task is None:
             return f"it has no task named {query.task!r}"
         return f"it has version {task.version!r} of {query.task!r}, and the entry peer has {terms.version!r}"
-
-    def _is_full(self, size: int) -> bool:
-        if size > SMALL_BYTES:
-            size += sum(_size(each.request) for each in self.computations.values())
-        return len(self.computations) >= MAX_COMPUTATIONS or size > MAX_QUERY_BYTES
-
-
-def _size(request: Request) -> int:
-    survey = (request.survey and request.survey.value) or b""
-    return len(request.query) + len(request.gen_arg) + len(request.terms.again) + len(survey)

@@ -32,6 +32,7 @@ class Reader(Struct, frozen=True, gc=False):
 
 
 class BlockCache(Struct, frozen=True, gc=False):
+    query_id: str
     capacity: int
     route: Contact | int
     """The parent that is asked, or the caller by its ticket: the last that answered."""

@@ -7,10 +7,11 @@ relays. If a child is lost, that is all of its peers, and the child is then aske
 import math
 from collections.abc import Iterable
 from operator import attrgetter
-from typing import Self
+from typing import Self, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
+from rpds import HashTrieMap
 
 from p2pmr.queries.node import replies, trees
 from p2pmr.queries.node.coverage import (
@@ -108,6 +109,16 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         until = self.request.terms.survey_until
         return map_deadline(self.query, self.began) if until is None else self.began + until
 
+    @property
+    def follows(self) -> bool:
+        """Whether silent peers are waited for. In a survey they are not, since no map could begin."""
+        return self.query.follows and self.request.terms.survey_until is None
+
+    def open_child(self, index: int, sender: Contact) -> Child | None:
+        """Return the child that still owes this reply, if that is the sender."""
+        child = self.state.tree[index] if self.state.is_open(index) else None
+        return child if child and child.roster[0].name == sender.name else None
+
     def start(self, absent: Coverage, now: float, out: Effects) -> Self:
         """Send the request on to the rest of the roster. `absent` are expected peers that nobody need ask."""
         state = self.state if absent is NOBODY else update_tree(self.state, (), (), absent)
@@ -138,8 +149,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         return self._advance(self._delegate(self.state, arc, children, now, out, left_out), out)
 
     def child_replied(self, sender: Contact, reply: Reply, now: float, out: Effects) -> Self:
-        index = reply.call.child
-        if not self.state.is_open(index) or (child := self.state.tree[index]).roster[0].name != sender.name:
+        if not (child := self.open_child(index := reply.call.child, sender)):
             return self
         parts, rest = reply.parts, replies.unaccounted(child.roster, reply.parts)
         if rest is None:
@@ -153,17 +163,19 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
 
     def child_handed_back(self, sender: Contact, message: HandBack, now: float, out: Effects) -> Self:
         index, names = message.call.child, set(message.names) - {sender.name}
-        if not self.state.is_open(index) or (child := self.state.tree[index]).roster[0].name != sender.name:
+        if not (child := self.open_child(index, sender)):
             return self
         kept = replace(child, roster=tuple(each for each in child.roster if each.name not in names))
         state = replace(self.state, tree=self.state.tree.set(index, kept))
         rest = tuple(participant for participant in child.roster if participant.name in names)
         return self._advance(self._plan(state, rest, now, out), out)
 
-    def child_working(self, index: int, answered: int, absent: Reasons = ()) -> Self:
-        if not self.state.is_open(index):
+    def child_working(self, sender: Contact, index: int, answered: int, absent: Reasons) -> Self:
+        if not (child := self.open_child(index, sender)):
             return self
-        child = replace(self.state.tree[index], unmentioned=0, answered=answered, absent=absent)
+        if absent and not set(_names(child.roster)).issuperset(name for name, _ in absent):
+            absent = ()
+        child = replace(child, unmentioned=0, answered=answered, absent=absent)
         return replace(self, state=replace(self.state, tree=self.state.tree.set(index, child)))
 
     def link_lost(self, contact: Contact, now: float, out: Effects) -> Self:
@@ -303,7 +315,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         """Give up on a request to a child: send its peers to other relays, and perhaps ask it alone."""
         child = state.tree[index]
         head, rest = child.roster[:1], child.roster[1:]
-        if self.query.follows or (ask_again and child.attempt + 1 < MAX_ATTEMPTS):
+        if self.follows or (ask_again and child.attempt + 1 < MAX_ATTEMPTS):
             alone = Child(head, child.gen_arg, now, child.attempt + 1, child.silent)
             state = self._delegate(add_child_result(state, index, ()), head, [alone], now, out)
         else:
@@ -313,7 +325,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
 
     def _waits_for(self, child: Child) -> bool:
         """Return whether the child is never given up: the query follows, and no peer is behind the child."""
-        return self.query.follows and len(child.roster) == 1
+        return self.follows and len(child.roster) == 1
 
     def _keep_asking(
         self, index: int, child: Child, beat: Beat, patience: float, now: float, out: Effects
@@ -371,6 +383,10 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
     def _wake_if_due(self, now: float, out: Effects) -> None:
         if self.deadline - now < 2 * BEAT:
             out.append(Wake(self.id, self.deadline))
+
+
+Computations: TypeAlias = "HashTrieMap[int, MapReduceComputation]"
+"""The computations on a peer, by their ids."""
 
 
 def _names(roster: Roster) -> list[str]:

@@ -147,7 +147,7 @@ class Credits(Message, frozen=True):
 class Want(Message, frozen=True):
     """Asks a parent for these blocks of a query's payload. With none it is a probe, and asks for an Echo."""
 
-    run: str
+    payload_id: str
     numbers: tuple[int, ...]
     turn: int = -1
     """Set in a probe, and in the repeat that follows its echo."""
@@ -156,7 +156,7 @@ class Want(Message, frozen=True):
 class Block(Message, frozen=True):
     """Carries a block of a payload one hop down."""
 
-    run: str
+    payload_id: str
     number: int
     data: bytes
 
@@ -164,7 +164,7 @@ class Block(Message, frozen=True):
 class Echo(Message, frozen=True):
     """Answers a probe. It travels behind the blocks, so one that was sent and has not come is lost."""
 
-    run: str
+    payload_id: str
     turn: int
     unheard: int = 0
     """The beats for which the sender has had no sign of a caller."""

@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from p2pmr.errors import NotReady
-from p2pmr.queries.node import events, joining, messages, outbound, payloads, streams
+from p2pmr.queries.node import events, joining, limits, messages, outbound, payloads, streams
 from p2pmr.queries.node.active_queries import ActiveQueries
 from p2pmr.queries.node.events import Effects, Event
 from p2pmr.queries.node.joining import Joining
@@ -47,10 +47,11 @@ def _step_queries(node: Node, event: Event, now: float, out: Effects) -> ActiveQ
         if isinstance(message, Request):
             return queries.serve(sender, message, event.sent, now, out, event.verdict)
         if isinstance(message, Reply):
-            key, message = message.call.computation, queries.within_memory(message)
+            key = message.call.computation
+            message = limits.reply_within_memory(queries.computations, message, queries.name)
             return queries.update(key, lambda each: each.child_replied(sender, message, now, out), now, out)
         if isinstance(message, Working):
-            return queries.children_working(message, now, out)
+            return queries.children_working(sender, message, now, out)
         if isinstance(message, Items):
             streams.relay(queries, sender, message, out)
             return queries

@@ -46,6 +46,11 @@ class Query(Record, frozen=True):
     """Whether a peer that falls silent is waited for until the deadline, instead of being given up."""
     payload: PayloadInfo | None = None
 
+    @property
+    def payload_id(self) -> str:
+        """The name of its payload between peers, or "". Logs show the id, so that must not be enough."""
+        return f"{self.id}/{self.payload.digests[:16].hex()}" if self.payload else ""
+
     def run_again(self, value: bytes) -> Self:
         """Return the query that runs after an `Again` with this value, or with none the query itself.
 

@@ -31,6 +31,7 @@ _NO_RUNS: "HashTrieMap[str, Run]" = HashTrieMap()
 class Run(Struct, frozen=True, gc=False):
     seen: float
     keep_until: float
+    task: str
     fingerprint: int | None
     """A hash of the task and its arguments, or None if the query was stopped before its map began."""
     share: Share | None
@@ -78,7 +79,8 @@ class Runs(Struct, frozen=True, gc=False):
                 return self, _failure(name, RESTARTED), False
             if began <= self.forgotten_until:
                 return self, _failure(name, FORGOTTEN), False
-            run = Run(now, now + query.timeout, fingerprint, share, None, ((waiter, share),), digest, survey)
+            until, waiting = now + query.timeout, ((waiter, share),)
+            run = Run(now, until, query.task, fingerprint, share, None, waiting, digest, survey)
             return self._add(query.id, run), None, True
         if run.fingerprint not in (None, fingerprint):
             return self, _failure(name, OTHER_QUERY), False
@@ -117,8 +119,11 @@ class Runs(Struct, frozen=True, gc=False):
 
     def stop(self, query: Query, name: str, now: float) -> tuple[Self, Deliveries]:
         """End a running map, or make sure that one which has not started never will."""
-        if query.id not in self.by_query:
-            return self._add(query.id, Run(now, now + query.timeout, None, None, _stopped(name))), []
+        if (run := self.by_query.get(query.id)) is None:
+            run = Run(now, now + query.timeout, query.task, None, None, _stopped(name))
+            return self._add(query.id, run), []
+        if run.task != query.task:  # or a reader could stop a command, by a query with its id
+            return self, []
         return self.finish(query.id, name, _stopped(name), used_share=False)
 
     def expire(self, now: float) -> Self:

@@ -5,7 +5,7 @@ items, so a peer whose items are cut short is failed or missing like any other.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -32,6 +32,8 @@ PROBE_BEATS = 2
 """How often a source asks about chunks that the caller has not taken."""
 FOLLOW_BEATS = 6
 """How often the source of a query that follows shows that it is there, when it has nothing to send."""
+STOPPED_BEATS = 4
+"""How long the last output of a command that was stopped waits for a caller that takes none."""
 COMMAND_WAIT_SECONDS = 8.0
 """How long a command's output waits for a lost caller. After that it is dropped, and the command runs on."""
 MAP_WAIT_SECONDS = 300.0
@@ -52,10 +54,13 @@ def map_finished(queries: ActiveQueries, event: MapFinished, now: float, out: Ef
 
 
 def relay(queries: ActiveQueries, sender: Contact, items: Items, out: Effects) -> None:
-    """Pass a child's chunk up, unless that child has been retired."""
-    each, index = queries.computations.get(items.call.computation), items.call.child
-    if each and each.state.is_open(index) and each.state.tree[index].roster[0].name == sender.name:
-        _send_up(each, items.chunk, out)
+    """Pass a child's chunk up, unless that child has been retired, or the chunk is not of its roster."""
+    each, chunk = queries.computations.get(items.call.computation), items.chunk
+    if each is None or chunk.run != each.query.id:
+        return
+    child = each.open_child(items.call.child, sender)
+    if child and any(peer.name == chunk.peer for peer in child.roster):
+        _send_up(each, chunk, out)
 
 
 def credited(
@@ -80,7 +85,7 @@ def credited(
             out.append(Send(child.roster[0].contact, Credits(CallId(each.id, index), theirs)))
     for credit in own:
         source = queries.sources.get(credit.run)
-        if source and any(route is each for route in _routes(queries, credit.run)):
+        if source and any(route is each for route in queries.routes_of(credit.run)):
             chunks: list[Chunk] = []
             queries = _advance(queries, source.credited(credit, each.id, chunks), chunks, now, out)
     return queries
@@ -88,21 +93,23 @@ def credited(
 
 def beat(queries: ActiveQueries, beat: Beat, patience: float, now: float, out: Effects) -> ActiveQueries:
     """Have each source that waits send a probe by every route, and give up on a caller that is gone."""
-    following = {each.query.id for each in queries.computations.values() if each.query.follows}
+    following = {each.query.id for each in queries.computations.values() if each.follows}
     for run_id in sorted({*queries.sources, *following}):
         run = queries.runs.by_query.get(run_id)
         source = queries.sources.get(run_id) or _new_source(queries, run_id)
         if source is None or run is None or run.result is not None:  # it was stopped
             queries = replace(queries, sources=queries.sources.discard(run_id))
             continue
-        routes = list(_routes(queries, run_id))
+        routes = list(queries.routes_of(run_id))
         if source.sent or run_id in following:
             source = replace(source, idle=source.idle + 1, unheard=source.unheard + beat.counts)
             if not source.is_dropping and source.idle % (PROBE_BEATS if source.sent else FOLLOW_BEATS) == 0:
                 for route in routes:
                     _send_up(route, source.probe(), out)
         waited = source.unheard * BEAT / patience
-        if waited >= COMMAND_WAIT_SECONDS and any(e.task and e.task.runs_code for e in routes):
+        is_command = any(each.task and each.task.runs_code for each in routes)
+        is_stopped = source.outcome and all(each.stopped for each in routes)
+        if is_command and (waited >= COMMAND_WAIT_SECONDS or (is_stopped and source.idle >= STOPPED_BEATS)):
             source = source.drop()
         elif waited >= MAP_WAIT_SECONDS or now >= run.keep_until:
             out.append(CancelMap(run_id))
@@ -123,14 +130,6 @@ def _new_source(queries: ActiveQueries, run_id: str) -> Source | None:
         return None
     route, share = run.waiting[-1]
     return Source(queries.name, run_id, min(queries.max_window, window_for(share.count)), route)
-
-
-def _routes(queries: ActiveQueries, run_id: str) -> Iterator[MapReduceComputation]:
-    """Yield the computations that wait for a map. After a repair, only one of them leads to the caller."""
-    run = queries.runs.by_query.get(run_id)
-    for key, _ in run.waiting if run else ():
-        if each := queries.computations.get(key):
-            yield each
 
 
 def _advance(

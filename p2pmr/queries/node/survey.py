@@ -10,7 +10,16 @@ A peer whose map has begun answers a later survey with that fold, which the new 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from p2pmr.queries.node.coverage import OUT_OF_TIME, STOPPED, Coverage, Part, Survey, failed, missing
+from p2pmr.queries.node.coverage import (
+    NO_ANSWER,
+    OUT_OF_TIME,
+    STOPPED,
+    Coverage,
+    Part,
+    Survey,
+    failed,
+    missing,
+)
 from p2pmr.queries.node.events import Traits, Verdict
 from p2pmr.queries.node.messages import RELAY_ONLY, Request
 from p2pmr.queries.node.query import Query
@@ -21,6 +30,7 @@ ROUND_SHARE = 0.5
 """The fraction of the time left that the whole round may take, with its folds."""
 
 TIMED_OUT = "out of time in the survey"
+SILENT = "no answer in the survey"
 MISSED = "it missed the survey, which an earlier entry peer ran"
 
 
@@ -49,14 +59,18 @@ def first_round(second: SecondRound, began: float, now: float) -> tuple[Request,
     return replace(second.request, terms=terms), now + ROUND_SHARE * left
 
 
-def second_round(second: SecondRound, surveyed: Part, stopped: bool) -> tuple[Request, Coverage]:
+def second_round(
+    second: SecondRound, surveyed: Part, stopped: bool, follows: bool
+) -> tuple[Request, Coverage]:
     """Return the request for the maps, and the expected peers that it leaves out."""
     coverage = surveyed.coverage
     survey = coverage.settled or Survey(surveyed.value, coverage.answered)
     reached = {*coverage.answered, *coverage.skipped}
     going_on = set() if stopped else reached.intersection(survey.peers)
     others = sorted(reached - going_on)
-    silent = tuple((name, TIMED_OUT if why == OUT_OF_TIME else why) for name, why in coverage.missing)
+    # One who follows takes NO_ANSWER to mean that the peer is still waited for.
+    reasons = {OUT_OF_TIME: TIMED_OUT, NO_ANSWER: SILENT if follows else NO_ANSWER}
+    silent = tuple((name, reasons.get(why, why)) for name, why in coverage.missing)
     absent = second.absent.merge(Coverage(failed=coverage.failed, missing=silent, notes=coverage.notes))
     absent = absent.merge(missing(others, STOPPED) if stopped else failed(others, MISSED))
     entry, *rest = second.request.roster

@@ -118,8 +118,8 @@ class Admission:
         except Error as error:
             logs.warning("refused", **_named(query), caller=str(caller.identity)[:200], why=str(error))
             raise
-        has_arguments = (query.map_arg != NONE or query.reduce_arg != NONE) and not query.task.startswith(".")
-        if not (self._audit.is_kept and (runs_code or has_arguments)):
+        has_arguments = query.map_arg != NONE or query.reduce_arg != NONE or query.payload
+        if not (self._audit.is_kept and (runs_code or (has_arguments and not query.task.startswith(".")))):
             return
         arguments = audit.arguments_of(query, run.task)
         code = {"code": hashlib.sha256(query.code).hexdigest()} if query.code else {}

@@ -21,17 +21,17 @@ from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.item_queue import ItemQueue
 from p2pmr.queries.net.stopper import Progress, Stopper
 from p2pmr.queries.net.supply import Supply
-from p2pmr.queries.node import events, ring, roster, streams
-from p2pmr.queries.node.active_queries import MAX_QUERY_BYTES
+from p2pmr.queries.node import events, ring, roster
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.computation import map_deadline
 from p2pmr.queries.node.events import Traits, Verdict
-from p2pmr.queries.node.messages import Block, Credit, Echo, Want
+from p2pmr.queries.node.limits import MAX_QUERY_BYTES
 from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query
 from p2pmr.queries.node.table import Member, Status
 from p2pmr.queries.peer.batching import Batcher
-from p2pmr.queries.peer.driver import CallerEffect, Driver
+from p2pmr.queries.peer.call_handle import CallHandle
+from p2pmr.queries.peer.driver import Driver
 from p2pmr.queries.peer.forwarding import Forwarder
 from p2pmr.queries.peer.registry import Registry
 from p2pmr.queries.result import MemberInfo, Result
@@ -63,25 +63,43 @@ class Entry:
         supply: Supply | None = None,
     ) -> Result:
         """Run a caller's query, and log and count its outcome."""
-        query, outcome, details = ask.query, "cancelled", dict[str, object]()
         try:
-            result = await self._run_or_forward(ask, progress, stopper, items, supply)
-            outcome = "complete" if result.complete else "incomplete"
-            details.update(answered=result.answered, failed=len(result.failed), missing=len(result.missing))
-            return result
-        except Error as error:
-            outcome = "refused" if isinstance(error, Refused) else "error"
-            may_quote_arguments = not isinstance(error, Refused | Unreachable)
-            details = {"why": type(error).__name__ if may_quote_arguments else str(error)[:500]}
-            if may_quote_arguments:
-                self._driver.admission.record_failure(query, False, str(error))
+            result = await self._run_or_forward(
+                ask, CallHandle(self._driver, progress, stopper, items, supply)
+            )
+        except BaseException as error:
+            self._log_failure(ask, error)
             raise
-        finally:
-            seconds = round(monotonic() - ask.began, 4)
-            self.observe(query.task, outcome, seconds)
-            caller = str(ask.caller.identity)[:200] + (f" via {ask.via.identity.name}" if ask.via else "")
-            asked = {"query": query.id, "task": query.task[:200], "caller": caller}
-            logs.info("asked", **asked, outcome=outcome, seconds=seconds, **details)
+        outcome, missing = "complete" if result.complete else "incomplete", len(result.missing)
+        self._log(ask, outcome, answered=result.answered, failed=len(result.failed), missing=missing)
+        return result
+
+    def check(self, ask: Ask) -> None:
+        """Raise the error, if any, with which `run` would refuse the caller or the task."""
+        try:
+            self._require_ready()
+            self._verdict(ask)
+            if not self._executor_for(ask.query):
+                self._forwarder.candidates(ask.query.task, False, ask.query)
+        except Error as error:
+            self._log_failure(ask, error)
+            raise
+
+    def _log_failure(self, ask: Ask, error: BaseException) -> None:
+        if not isinstance(error, Error):
+            self._log(ask, "cancelled")
+        elif isinstance(error, Refused | Unreachable):
+            self._log(ask, "refused" if isinstance(error, Refused) else "error", why=str(error)[:500])
+        else:  # its text may quote the arguments
+            self._driver.admission.record_failure(ask.query, False, str(error))
+            self._log(ask, "error", why=type(error).__name__)
+
+    def _log(self, ask: Ask, outcome: str, **details: object) -> None:
+        query, seconds = ask.query, round(monotonic() - ask.began, 4)
+        self.observe(query.task, outcome, seconds)
+        caller = str(ask.caller.identity)[:200] + (f" via {ask.via.identity.name}" if ask.via else "")
+        asked = {"query": query.id, "task": query.task[:200], "caller": caller}
+        logs.info("asked", **asked, outcome=outcome, seconds=seconds, **details)
 
     async def run_own(self, task: str, on: str, timeout: float, map_arg: bytes = NONE) -> Result:
         """Run a query that this peer itself asks."""
@@ -89,14 +107,7 @@ class Entry:
         ask = encoding.new_ask(Query(encoding.new_id(), task, timeout, map_arg, on=on), caller=caller)
         return await self.run(ask, None, Stopper())
 
-    async def _run_or_forward(
-        self,
-        ask: Ask,
-        progress: Progress | None,
-        stopper: Stopper,
-        items: ItemQueue | None,
-        supply: Supply | None,
-    ) -> Result:
+    async def _run_or_forward(self, ask: Ask, handle: CallHandle) -> Result:
         """Check the limits and the caller's rights, then run the query here or forward it."""
         self._require_ready()
         if ask.origin not in (0, self._driver.node.membership.me.origin):
@@ -106,19 +117,17 @@ class Entry:
             raise Overloaded(f"{self._driver.node.queries.name} has too many queries in flight; try again")
         self.in_flight, self._bytes_in_flight = self.in_flight + 1, self._bytes_in_flight + size
         if not ask.resumable:
-            self._unresumable.add(stopper)
+            self._unresumable.add(handle.stopper)
         try:
-            if query.task == catalog.INSTALL_RECORDS:  # they hold code, which is not for readers
-                authorize(ask.caller.identity, Action.LINK)
             verdict = self._verdict(ask)
             executor = self._executor_for(query)
             if executor and (ask.forwarded or not self._forwarder.should_forward(query)):
-                return await self._run_here(ask, verdict, executor, progress, stopper, items, supply)
+                return await self._run_here(ask, verdict, executor, handle)
             passed_on = replace(ask, caller=self._vouched(ask, verdict).caller)
-            return await self._forwarder.run(passed_on, progress, stopper, items, supply)
+            return await self._forwarder.run(passed_on, handle)
         finally:
             self.in_flight, self._bytes_in_flight = self.in_flight - 1, self._bytes_in_flight - size
-            self._unresumable.discard(stopper)
+            self._unresumable.discard(handle.stopper)
 
     async def tasks(self, name: str, forwarded: bool) -> Sequence[TaskDescription]:
         named = self._registry.by_name.items()
@@ -173,41 +182,23 @@ class Entry:
                 )
         self._driver.handle(events.ForgetAsked(tuple(names)))
 
-    async def _run_here(
-        self,
-        ask: Ask,
-        verdict: Verdict,
-        executor: Executor,
-        progress: Progress | None,
-        stopper: Stopper,
-        items: ItemQueue | None,
-        supply: Supply | None,
-    ) -> Result:
+    async def _run_here(self, ask: Ask, verdict: Verdict, executor: Executor, handle: CallHandle) -> Result:
         """Run the query, and again for as long as its `finish` asks for that."""
         started, again = monotonic(), b""
         for _ in range(convert.MAX_RUNS):
             this_run = ask if ask.again == again else replace(ask, again=again)
-            answer, finished = await self._run_once(
-                this_run, verdict, executor, progress, stopper, items, supply
-            )
+            answer, finished = await self._run_once(this_run, verdict, executor, handle)
             if not (again := finished.again):
                 break
-            if stopper.stopped:
+            if handle.stopper.stopped:
                 raise QueryFailed("the query was stopped when its task was about to run it again")
-            if items and items.had_items:  # they would repeat
+            if handle.items and handle.items.had_items:  # they would repeat
                 raise QueryFailed("a query that has emitted items cannot run again")
         root = self._driver.node.queries.name if ask.trace else None
         return convert.result_of(answer, finished, monotonic() - started, root)
 
     async def _run_once(
-        self,
-        ask: Ask,
-        verdict: Verdict,
-        executor: Executor,
-        progress: Progress | None,
-        stopper: Stopper,
-        items: ItemQueue | None,
-        supply: Supply | None,
+        self, ask: Ask, verdict: Verdict, executor: Executor, handle: CallHandle
     ) -> tuple[events.Answer, Outcome]:
         """Check the arguments, run the query on the tree, and finish its value."""
         query, task = ask.query, executor.task
@@ -225,15 +216,8 @@ class Entry:
             if self._driver.node.membership.behind:
                 await self._catch_up(min(CATCH_UP_SECONDS, query.timeout / 4))
             async with self._batchers.setdefault(executor, Batcher()).turn(query.timeout):
-                answer = await self._run_on_tree(
-                    ask,
-                    verdict,
-                    convert.traits_of(task, executor, ask.trace),
-                    progress,
-                    stopper,
-                    items,
-                    supply,
-                )
+                traits = convert.traits_of(task, executor, ask.trace)
+                answer = await self._run_on_tree(ask, verdict, traits, handle)
             call = replace(call, deadline=ask.deadline, form=ask.form)
             last = convert.finish_call(answer, task, call)
             return answer, await executor.call(last) if isinstance(last, Call) else last
@@ -256,6 +240,8 @@ class Entry:
 
     def _verdict(self, ask: Ask) -> Verdict:
         query, me = ask.query, self._driver.node.membership.me
+        if query.task == catalog.INSTALL_RECORDS:  # they hold code, which is not for readers
+            authorize(ask.caller.identity, Action.LINK)
         runs_code = self._driver.runs_code(query)
         if runs_code and not ask.signature:  # so that one who cannot sign is told why
             authorize(ask.caller.identity, Action.RUN_CODE)
@@ -277,61 +263,13 @@ class Entry:
         return self._registry.shipped(query.code) if self._driver.node.queries.allows_exec else None
 
     async def _run_on_tree(
-        self,
-        ask: Ask,
-        verdict: Verdict,
-        task: Traits,
-        progress: Progress | None,
-        stopper: Stopper,
-        items: ItemQueue | None,
-        supply: Supply | None,
+        self, ask: Ask, verdict: Verdict, task: Traits, handle: CallHandle
     ) -> events.Answer:
-        """Hand the query to the node, where `ActiveQueries.enter` takes it, and wait for the answer."""
-        if stopper.stopped and not ask.resumed:
+        if handle.stopper.stopped and not ask.resumed:
             raise QueryFailed("the query was stopped before it began")
-        driver, ticket = self._driver, next(self._tickets)
-        future: asyncio.Future[events.Answer] = asyncio.get_running_loop().create_future()
-
-        def on_effect(effect: CallerEffect) -> None:
-            if future.done():
-                return
-            if isinstance(effect, events.Deliver):
-                if items:
-                    items.put([chunk := effect.chunk])
-                    if not chunk.data:  # a caller that is slow, or paused, is still there
-                        items.credit([Credit(chunk.peer, chunk.run)])
-            elif isinstance(effect, events.AskCaller):
-                self._ask_caller(ticket, effect.want, supply)
-            elif isinstance(effect, events.Answer):
-                if items:
-                    items.put(streams.last_probes(effect, ask.query.id))
-                future.set_result(effect)
-            elif isinstance(effect, events.Reject):
-                future.set_exception(effect.error)
-            else:
-                if items:
-                    items.put((), effect.absent)
-                if progress:
-                    progress(effect.answered, effect.expected)
-
-        if items:
-            items.credit = lambda credits: driver.handle(events.Credited(ticket, credits))
-        driver.callers[ticket] = on_effect
-        try:
-            driver.handle(events.QueryAsked(ticket, ask, task, self._vouched(ask, verdict)))
-            stopper.listen(lambda: driver.handle(events.StopAsked(ticket)))
-            return await future
-        finally:
-            del driver.callers[ticket]
-
-    def _ask_caller(self, ticket: int, want: Want, supply: Supply | None) -> None:
-        def report(message: Block | Echo) -> None:
-            self._driver.handle(events.Supplied(ticket, message))
-
-        if supply and want.numbers:
-            supply(want.numbers, lambda number, data: report(Block(want.run, number, data)))
-        elif supply:
-            report(Echo(want.run, want.turn))
+        return await handle.run(
+            events.QueryAsked(next(self._tickets), ask, task, self._vouched(ask, verdict))
+        )
 
     def _require_ready(self) -> None:
         if error := self._driver.node.not_ready():

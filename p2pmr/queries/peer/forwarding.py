@@ -12,14 +12,12 @@ from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net.connection import AsyncConnection
 from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.failover import PATIENCE_SECONDS, Failover
-from p2pmr.queries.net.item_queue import ItemQueue
-from p2pmr.queries.net.stopper import Progress, Stopper
-from p2pmr.queries.net.supply import Supply
 from p2pmr.queries.node import roster
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.membership import Membership
 from p2pmr.queries.node.query import Query
 from p2pmr.queries.node.table import Member, Status
+from p2pmr.queries.peer.call_handle import CallHandle
 from p2pmr.queries.peer.registry import Registry
 from p2pmr.queries.result import Result
 from p2pmr.queries.trust.keyring import Keyring
@@ -39,23 +37,23 @@ class Forwarder:
         unfit = self._membership().me.is_outbound or self._may_differ_from_target(query)
         return unfit and bool(self._holders(query.task, query))
 
-    async def run(
-        self,
-        ask: Ask,
-        progress: Progress | None,
-        stopper: Stopper,
-        items: ItemQueue | None,
-        supply: Supply | None,
-    ) -> Result:
+    async def run(self, ask: Ask, handle: CallHandle) -> Result:
         """Run the query through the best of the peers that can be its entry."""
-        holders = self._candidates(ask.query.task, ask.forwarded, ask.query)
+        holders = self.candidates(ask.query.task, ask.forwarded, ask.query)
         async with self._failover(holders) as peers:
             origins = [holder.origin for holder in holders]
-            return await peers.run(replace(ask, forwarded=True), progress, stopper, origins, items, supply)
+            return await peers.run(
+                replace(ask, forwarded=True),
+                handle.progress,
+                handle.stopper,
+                origins,
+                handle.items,
+                handle.supply,
+            )
 
     async def tasks(self, name: str, forwarded: bool) -> list[TaskDescription]:
         """Return the description of a task, from a peer that has it."""
-        async with self._failover(self._candidates(name, forwarded)) as peers:
+        async with self._failover(self.candidates(name, forwarded)) as peers:
             reply = await peers.call("Tasks", wire.TasksRequest(name=name, forwarded=True))
         return [encoding.task_from_wire(task) for task in reply.tasks]
 
@@ -65,7 +63,7 @@ class Forwarder:
 
         return contextlib.aclosing(Failover([each.address for each in holders], connect, (Unreachable,)))
 
-    def _candidates(self, task: str, forwarded: bool, query: Query | None = None) -> list[Member]:
+    def candidates(self, task: str, forwarded: bool, query: Query | None = None) -> list[Member]:
         """Return the peers to forward to, or raise the reason why there are none."""
         if not forwarded and (holders := self._holders(task, query)):
             return holders[:MAX_CANDIDATES]

@@ -47,9 +47,9 @@ class Payloads:
                 self.broken.append(f"{name} did not get the blocks of {effect.query_id} once and in order")
             world.after(world.random.random() ** 8 / 4, self._read, process, effect.query_id)
         elif isinstance(effect, events.AskCaller):
-            want = effect.want
-            blocks = [Block(want.run, number, _block(want.run, number)) for number in want.numbers]
-            for message in blocks if want.numbers else (Echo(want.run, want.turn),):
+            want, query_id = effect.want, world.tickets[effect.ticket]
+            blocks = [Block(want.payload_id, number, _block(query_id, number)) for number in want.numbers]
+            for message in blocks if want.numbers else (Echo(want.payload_id, want.turn),):
                 world.after(
                     world.network.latency, world.tell, process, events.Supplied(effect.ticket, message)
                 )

@@ -117,6 +117,15 @@ def test_a_stream_that_follows_says_who_drops_out_and_goes_on_when_it_is_back(ow
     assert stream.result.value == 10 * len(NAMES)
 
 
+def test_a_stream_that_follows_does_not_wait_for_a_peer_that_is_silent_in_the_survey(own_pool):
+    with p2pmr.Client(own_pool.addresses[0]) as client:
+        hit(own_pool, relay := relay_of(client), signal.SIGSTOP)
+        stream = client.stream("surveyed-numbers", {"count": 3}, follow=True, timeout=100)
+        assert numbers_in(stream) == {name: [0, 1, 2] for name in NAMES if name != relay}
+        hit(own_pool, relay, signal.SIGCONT)
+    assert stream.result.why_missing == {relay: "no answer in the survey"}
+
+
 def test_a_caller_that_takes_no_items_loses_none_in_silence(client):
     result = client.run("numbers", {"count": 1}, partial=True)
     assert sorted(result.failed) == NAMES

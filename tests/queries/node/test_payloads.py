@@ -25,13 +25,13 @@ def after_beats(cache, count):
 
 @pytest.mark.parametrize(("per_beat", "window"), [(0, MIN_WINDOW), (5, 10), (12, 24), (500, 32)])
 def test_no_more_is_on_a_link_than_it_carries_in_two_beats(per_beat, window):
-    cache = BlockCache(CACHE_BLOCKS, 0, arrivals=(0, per_beat, per_beat)).want(None, range(100), 0)
+    cache = BlockCache("q", CACHE_BLOCKS, 0, arrivals=(0, per_beat, per_beat)).want(None, range(100), 0)
     assert cache.to_ask() == tuple(range(window))
     assert replace(cache, asked=frozenset(range(window))).to_ask() == ()
 
 
 def test_a_reader_waits_for_one_that_lags_but_not_for_one_that_has_stalled():
-    cache = replace(BlockCache(CACHE_BLOCKS, 0).want(CHILD, [0], 1), asked=frozenset([0]))
+    cache = replace(BlockCache("q", CACHE_BLOCKS, 0).want(CHILD, [0], 1), asked=frozenset([0]))
     cache = cache.want(None, [CACHE_BLOCKS], 0)
     assert after_beats(cache, block_cache.PACE_BEATS - 1).to_ask() == ()
     assert after_beats(cache, block_cache.PACE_BEATS).to_ask() == (CACHE_BLOCKS,)

@@ -1,14 +1,27 @@
 """A map runs at most once, in bounded memory; and what a peer refuses."""
 
 import msgspec
+import pytest
 
 from p2pmr import Overloaded
-from p2pmr.queries.node import active_queries, runs
+from p2pmr.queries.node import limits, payloads, runs, streams
 from p2pmr.queries.node.active_queries import ActiveQueries
 from p2pmr.queries.node.ask import Ask
+from p2pmr.queries.node.blocks import BLOCK_BYTES, PayloadInfo
 from p2pmr.queries.node.coverage import Coverage, Part
-from p2pmr.queries.node.events import QueryAsked, Reject, RunMap, Traits
-from p2pmr.queries.node.messages import CallId, Participant, Reply, Request, Terms
+from p2pmr.queries.node.events import CancelMap, QueryAsked, Reject, RunMap, Traits
+from p2pmr.queries.node.messages import (
+    Block,
+    CallId,
+    Chunk,
+    Items,
+    Participant,
+    Reply,
+    Request,
+    Terms,
+    Want,
+    Working,
+)
 from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query, Share
 from p2pmr.queries.node.runs import Runs
@@ -90,7 +103,7 @@ def test_a_request_that_waited_past_its_deadline_does_not_run():
 
 def test_past_the_limit_of_requests_a_peer_refuses_at_once():
     state = idle()
-    for number in range(active_queries.MAX_COMPUTATIONS):
+    for number in range(limits.MAX_COMPUTATIONS):
         state, (effect,) = serve(state, f"q{number}")
         assert isinstance(effect, RunMap)
     same, (effect,) = serve(state, "one more")
@@ -107,7 +120,7 @@ def test_past_the_limit_of_requests_a_peer_refuses_at_once():
 
 
 def test_arguments_in_flight_are_bounded(monkeypatch):
-    monkeypatch.setattr(active_queries, "MAX_QUERY_BYTES", 1 << 20)
+    monkeypatch.setattr(limits, "MAX_QUERY_BYTES", 1 << 20)
     state = idle()
     for number in range(10):
         state, _ = serve(state, f"q{number}", map_arg=bytes(300_000))
@@ -115,7 +128,7 @@ def test_arguments_in_flight_are_bounded(monkeypatch):
 
 
 def test_values_that_wait_to_be_folded_are_bounded(monkeypatch):
-    monkeypatch.setattr(active_queries, "MAX_HELD_BYTES", 1 << 20)
+    monkeypatch.setattr(limits, "MAX_HELD_BYTES", 1 << 20)
     state, fates = idle(), []
     for number in range(5):
         query = msgspec.msgpack.encode(Query(f"q{number}", "t", 60))
@@ -127,7 +140,8 @@ def test_values_that_wait_to_be_folded_are_bounded(monkeypatch):
             10,
             out,
         )
-        reply = state.within_memory(Reply(out[0].message.call, (Part(bytes(300_000), Coverage(("child",))),)))
+        reply = Reply(out[0].message.call, (Part(bytes(300_000), Coverage(("child",))),))
+        reply = limits.reply_within_memory(state.computations, reply, "me")
         state = state.update(
             reply.call.computation,
             lambda c, r=reply, s=roster[1]: c.child_replied(s.contact, r, 10, []),
@@ -136,3 +150,75 @@ def test_values_that_wait_to_be_folded_are_bounded(monkeypatch):
         )
         fates.append(reply.parts[0].coverage.failed[0][1][:10] if reply.parts[0].value is None else "held")
     assert fates == ["held"] * 3 + ["overloaded"] * 2
+
+
+def relaying(**fields):
+    """A peer that has sent a request on to `child`, with `behind` behind it, and to `other`."""
+    names, out = ["me", "child", "behind", "other", "last"], []
+    roster = tuple(Participant(name, f"{name}:1", 5, index) for index, name in enumerate(names))
+    query = msgspec.msgpack.encode(Query("q", "t", 60, **fields))
+    request = Request(CallId(1, 0), query, Terms("", 5), roster, 0, 60)
+    state = msgspec.structs.replace(idle(), fanout=2).serve(
+        Contact("parent", "parent:1"), request, 10, 10, out
+    )
+    assert [each.name for each in out[0].message.roster] == ["child", "behind"]
+    return state, out[0].to, out[0].message.call
+
+
+@pytest.mark.parametrize(
+    ("peer", "run", "passed"), [("child", "q", 1), ("behind", "q", 1), ("other", "q", 0), ("child", "x", 0)]
+)
+def test_a_child_sends_items_only_for_its_own_roster_and_query(peer, run, passed):
+    (state, child, call), out = relaying(streams=True), []
+    streams.relay(state, child, Items(call, Chunk(peer, run, 0, 0, 0, b"x")), out)
+    assert len(out) == passed
+
+
+def test_a_child_reports_only_its_own_peers_as_absent():
+    state, child, call = relaying(streams=True)
+
+    def absent(sender, name):
+        working = Working(((call, 0),), ((call, ((name, "gone"),)),))
+        return state.children_working(sender, working, 10, []).computations[call.computation].absent(1)
+
+    assert absent(child, "behind") == (("behind", "gone"),)
+    assert absent(child, "other") == absent(Contact("other", "other:1"), "behind") == ()
+
+
+def test_the_id_of_a_query_does_not_fetch_its_payload():
+    payload = PayloadInfo(1, b"s" * 32)
+    state, child, _ = relaying(payload=payload)
+    stranger, own = Contact("stranger", "stranger:1"), Query("q", "t", 60, payload=PayloadInfo(1, b"x" * 32))
+    key = Query("q", "t", 60, payload=payload).payload_id
+    state = payloads.child_wants(state, child, Want(key, (0,)), [])
+    state = payloads.supplied(state, Contact("parent", "parent:1"), Block(key, 0, b"secret"), [])
+    roster = (Participant("me", "me:1", 5, 0), Participant("stranger", "stranger:1", 5, 1))
+    request = Request(CallId(2, 0), msgspec.msgpack.encode(own), Terms("", 2), roster, 0, 60)
+    state = state.serve(stranger, request, 10, 10, [])
+
+    def blocks_for(sender, *keys):
+        out = []
+        for each in keys:
+            payloads.child_wants(state, sender, Want(each, (0, 0)), out)
+        return [effect.message.data for effect in out if isinstance(effect.message, Block)]
+
+    assert blocks_for(child, key) == [b"secret"]
+    assert blocks_for(stranger, "q", own.payload_id, key) == []
+
+
+def test_a_block_that_is_too_large_is_not_kept():
+    state, child, _ = relaying(payload=(payload := PayloadInfo(1, bytes(32))))
+    key = Query("q", "t", 60, payload=payload).payload_id
+    state = payloads.child_wants(state, child, Want(key, (0,)), [])
+    state = payloads.supplied(state, Contact("parent", "parent:1"), Block(key, 0, bytes(BLOCK_BYTES + 1)), [])
+    assert state.caches[key].blocks == {0: b""}
+
+
+@pytest.mark.parametrize(("task", "is_stopped"), [("t", True), ("count", False)])
+def test_a_query_of_another_task_cannot_stop_one_with_its_id(task, is_stopped):
+    (state, _), out = serve(idle(), "q"), []
+    query, roster = msgspec.msgpack.encode(Query("q", task, 60)), (Participant("me", "me:1", 5, 0),)
+    stop = Request(CallId(2, 0), query, Terms("", 0, stop=True), roster, 0, 60)
+    state = state.serve(Contact("other", "other:1"), stop, 10, 10, out)
+    assert (CancelMap("q") in out) == is_stopped
+    assert [each.stopped for each in state.computations.values()] == [False] * (not is_stopped)

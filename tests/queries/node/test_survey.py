@@ -169,10 +169,8 @@ def test_the_simulator_catches_planted_maps_that_mix_two_surveys(monkeypatch):
 def test_the_simulator_catches_a_planted_map_on_a_peer_that_missed_the_survey(monkeypatch):
     second_round = survey.second_round
 
-    def asks_everyone(second, surveyed, stopped):
-        return replace(
-            second_round(second, surveyed, stopped)[0], roster=second.request.roster
-        ), second.absent
+    def asks_everyone(second, surveyed, *rest):
+        return replace(second_round(second, surveyed, *rest)[0], roster=second.request.roster), second.absent
 
     monkeypatch.setattr(survey, "second_round", asks_everyone)
     assert any("missed the survey" in what for seed in range(100) for what in trial.run(seed).broken)
