@@ -105,8 +105,9 @@ def helpers_of(pool: p2pmr.LocalPool) -> list[psutil.Process]:
 
 
 def peak_of(pool: p2pmr.LocalPool) -> int:
-    """The highest resident size, in MiB, that any of a pool's helpers has reached."""
-    statuses = [Path(f"/proc/{child.pid}/status").read_text() for child in helpers_of(pool)]
+    """The highest resident size, in MiB, that any of a pool's task processes has reached."""
+    leaves = [each for each in helpers_of(pool) if not each.children()]
+    statuses = [Path(f"/proc/{child.pid}/status").read_text() for child in leaves]
     return max(int(text.split("VmHWM:")[1].split()[0]) for text in statuses if "VmHWM:" in text) >> 10
 
 

@@ -9,6 +9,7 @@ size of the access log, and the other formats hold the same requests.
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -65,6 +66,7 @@ def requests_file(megabytes: float, suffix: str) -> Path:
     }
     DATA.mkdir(exist_ok=True)
     with duckdb.connect() as database:
+        database.sql("SET enable_progress_bar = false")
         database.register("drawn", pa.table(drawn))
         database.sql(f"""CREATE VIEW requests AS SELECT
             printf('10.%d.%d.%d', ip >> 16, ip >> 8 & 255, ip & 255) AS client,
@@ -97,7 +99,8 @@ def pool_of(size: int) -> Iterator[tuple[p2pmr.LocalPool, p2pmr.Client]]:
 def formats(megabytes: float, scratch: Path) -> None:
     names = {".log": "access log", ".csv": "CSV", ".jsonl": "JSON Lines", ".parquet": "Parquet"}
     rows: list[Comparison] = []
-    with pool_of(PEERS) as (_, client):
+    # Spark starts first, since its fork would not survive a process that has used gRPC.
+    with sql_rivals.spark_session(), pool_of(PEERS) as (_, client):
         for suffix, name in names.items():
             file = requests_file(megabytes, suffix)
             expected, query = sql_rivals.duckdb_call(file)(), QUERY.format(table_of(file))
@@ -120,16 +123,33 @@ def formats(megabytes: float, scratch: Path) -> None:
 
 
 def hour(megabytes: float, scratch: Path) -> None:
-    log, since = requests_file(megabytes, ".log"), "time >= '2026-03-01 23:00:00Z'"
+    log = Path(shutil.copy(requests_file(megabytes, ".log"), scratch))
+    since = "time >= '2026-03-01 23:00:00Z'"
     with duckdb.connect() as database:
         database.sql("SET TimeZone = 'UTC'")
         in_hour = f"(FROM '{requests_file(megabytes, '.parquet')}' WHERE {since})"
         expected = sorted(database.sql(QUERY.format(in_hour)).fetchall())
     query = QUERY.format(table_of(log))
     with pool_of(PEERS) as (_, client):
+
+        def last_hour() -> Rows:
+            return rows_of(client, query.replace("WHERE", f"WHERE {since} AND"))
+
+        def after_append() -> Rows:
+            with log.open("a") as file:
+                file.write('10.0.0.1 - - [01/Mar/2026:23:59:59 +0000] "GET / HTTP/1.1" 200 1 "-" "-" 0.001\n')
+            return last_hour()
+
         whole = warm_seconds(lambda: rows_of(client, query), rows_of(client, query))
-        again = warm_seconds(lambda: rows_of(client, query.replace("WHERE", f"WHERE {since} AND")), expected)
-    print_comparisons([("the last hour of a day's log, asked again", again, "p2pmr's full scan", whole)])
+        works = {
+            "the last hour of a day's log, asked again": last_hour,
+            "after the log has grown": after_append,
+        }
+        rows = [
+            (work, warm_seconds(call, expected), "p2pmr's full scan", whole) for work, call in works.items()
+        ]
+    log.unlink()
+    print_comparisons(rows)
 
 
 def top(megabytes: float, scratch: Path) -> None:
@@ -163,9 +183,17 @@ def peers(megabytes: float, scratch: Path) -> None:
             found = client.run("top", asked, timeout=600).value["top"]
             return sorted((row["value"], row["count"]) for row in found)
 
-        expected = by_top()
-        theirs, ours = (warm_seconds(call, expected) for call in (by_top, lambda: rows_of(client, query)))
-    print_comparisons([(f"{MANY_PEERS} peers, {GROUPS:,} groups", ours, "p2pmr's `top`", theirs)])
+        calls, answers = (by_top, lambda: rows_of(client, query)), []
+        assert client.run("count").value == MANY_PEERS  # so that neither pays for opening the links
+        their_first, our_first = (median_seconds(lambda c=c: answers.append(c()) or True) for c in calls)
+        theirs, ours = (warm_seconds(call, answers[0]) for call in calls)
+        assert answers[0] == answers[1]
+    print_comparisons(
+        [
+            (f"{MANY_PEERS} peers, {GROUPS:,} groups", ours, "p2pmr's `top`", theirs),
+            ("the first such query on the pool", our_first, "p2pmr's first `top`", their_first),
+        ]
+    )
 
 
 def interfaces(megabytes: float, scratch: Path) -> None:
@@ -222,7 +250,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=list(parts))
     given = parser.parse_args()
     with fair_environment() as scratch:
-        for name in given.parts:
+        for name in sorted(given.parts, key=list(parts).index):
             parts[name](given.megabytes, scratch)
             print(flush=True)
 

@@ -18,15 +18,21 @@ def duckdb_call(file: Path) -> Callable[[], Rows]:
         parts = f"SELECT regexp_extract(line, '{_REQUEST}', ['path', 'status', 'bytes']) AS r FROM {lines}"
         table = f"(SELECT r.path AS path, r.status::INT AS status, r.bytes::BIGINT AS bytes FROM ({parts}))"
     database = duckdb.connect()
+    database.sql("SET enable_progress_bar = false")  # it would be printed among the figures
     return lambda: sorted(database.sql(QUERY.format(table)).fetchall())
 
 
-def spark_call(file: Path) -> Callable[[], Rows]:
-    """Spark infers the types once, before the timing."""
+def spark_session():
     from jobs_others import _spark
 
     spark = _spark()
     spark.sparkContext.setLogLevel("ERROR")
+    return spark
+
+
+def spark_call(file: Path) -> Callable[[], Rows]:
+    """Spark infers the types once, before the timing."""
+    spark = spark_session()
     kind = {".csv": "csv", ".jsonl": "json", ".parquet": "parquet"}[file.suffix]
     spark.read.load(str(file), kind, header=True, inferSchema=True).createOrReplaceTempView("requests")
     return lambda: sorted(map(tuple, spark.sql(QUERY.format("requests")).collect()))
