@@ -22,6 +22,8 @@ from support import cli
 
 import p2pmr
 from p2pmr.jobs.calls.digests import Digests
+from p2pmr.jobs.calls.offers import Offers
+from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.mapping.batches import batches
 from p2pmr.jobs.stores import open_stores
 
@@ -251,6 +253,35 @@ def test_a_bad_item_costs_only_itself():
     assert "signal 11" in str(failed[20]) and "in risky" in str(failed[20])
     assert "status 3" in str(failed[30]) and "signal 9" in str(failed[40])
     assert str(pickle.loads(pickle.dumps(failed[10]))) == str(failed[10])
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_an_idle_worker_takes_the_items_behind_a_slow_one(crashes):
+    first = batches(400, 2)[0]
+
+    def meet(x):
+        if x in (first[1], first[-1]):  # neither ends before the other has begun
+            Path(f"here-{x}").touch()
+            while len(list(Path().glob("here-*"))) < 2:
+                time.sleep(0.01)
+        if crashes and x == first[3]:
+            os._exit(1)
+        return -x
+
+    found = p2pmr.map(noting(meet), range(400), workers=2, retries=1, timeout=60, on_error="record")
+    failed = [first[3]] * crashes
+    assert [x for x in range(400) if found[x] != -x] == failed
+    assert calls() == {str(x): 1 + (x in failed) for x in range(400)}
+    assert_is_empty()
+
+
+def test_a_piece_stays_with_its_task_through_all_attempts(store):
+    job = StoredJob(open_stores(store), "job")
+    Offers(job, 0).make([5, 6, 7], batch_bytes=1)
+    assert next(Offers(job, 1).taken()) == (0, [5])
+    assert Offers(job, 0).offered() == {5, 6, 7}
+    assert list(Offers(job, 0).taken()) == [(0, [6]), (0, [7])]
+    assert list(Offers(job, 1).taken()) == [(0, [5])]
 
 
 def test_the_error_is_also_of_its_causes_type():

@@ -24,7 +24,9 @@ from p2pmr.process.channel import Channel
 from p2pmr.process.children import parent_channel, prepare_for_user_code
 
 CRASH_NAME = "crash"
-READY, BROKEN, RESULT, RAISED, UNSENDABLE, OPENED = (bytes([kind]) for kind in range(6))
+PAUSE_NAME = "pause"
+"""While a file of this name exists, the child begins no further item of its batch, and sends PAUSED."""
+READY, BROKEN, RESULT, RAISED, UNSENDABLE, OPENED, PAUSED = (bytes([kind]) for kind in range(7))
 """The first byte of a message. A batch gets BROKEN, or READY and then an answer for each item.
 
 OPENED lists files that the function has used, before the answer that rests on them. Answers are stored.
@@ -91,6 +93,7 @@ def _serve(parent: Channel) -> None:
     watcher = Watcher(spec, scratch)
     watcher.begin()
     sent, function, names = parent.receive(), None, pickles.Names()
+    pause = os.fsencode(scratch / PAUSE_NAME)
     while True:
         keys: dict[int, bytes] = pickle.loads(parent.receive())
         batch = parent.receive()
@@ -110,12 +113,15 @@ def _serve(parent: Channel) -> None:
         del batch
         parent.send(READY)
         watcher.begin()
-        for answer in answers(function, _seeded(items, keys, seed), names):
+        for count, answer in enumerate(answers(function, _seeded(items, keys, seed), names), 1):
             with contextlib.suppress(OSError, ValueError):
                 sys.stdout.flush()
             if watcher.has_news:
                 parent.send(OPENED, dump(watcher.end()))
             parent.send(answer)
+            if count < len(keys) and os.access(pause, os.F_OK):
+                parent.send(PAUSED)
+                break
 
 
 def _seeded(items: Sequence[Any], keys: dict[int, bytes], seed: Callable[[bytes], None]) -> Iterator[Any]:

@@ -39,6 +39,8 @@ class Call(Struct, frozen=True, kw_only=True):
     timeout: float | None
     results: str
     """The table and the folder for the results."""
+    batches: int
+    """How many of the tasks have items."""
 
 
 class Batch(Struct, frozen=True, array_like=True):

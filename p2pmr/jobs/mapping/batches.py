@@ -17,6 +17,7 @@ def batches(count: int, workers: int) -> list[list[int]]:
     Batches get smaller, so that workers end together. Each is an even sample of the whole list, since slow
     items tend to stand together or at regular distances. Steps of the golden ratio keep neighbours apart,
     and a random start for each run of them keeps any one distance from gathering in a batch.
+    The last batches are empty. Their workers take over items from those that are still busy.
     """
     chance = random.Random(0)
     starts = [chance.random() for _ in range(0, count, _RUN)]
@@ -26,4 +27,5 @@ def batches(count: int, workers: int) -> list[list[int]]:
         size = max(1, (count - start) // (_SHARES * workers), count // (_SMALLEST * workers))
         found.append(sorted(order[start : start + size]))
         start += size
-    return sorted(found, key=lambda batch: (-len(batch), batch[0]))
+    found.sort(key=lambda batch: (-len(batch), batch[0]))
+    return found + [[] for _ in range(workers - 1) if len(found) < count]

@@ -33,6 +33,9 @@ class _InlineCalls:
             if self._watch:
                 self._watch()
 
+    def pause(self) -> None:
+        """Do nothing, since a job with one batch has no task that would ask for work."""
+
     def take_log(self) -> bytes:
         return b""
 

@@ -137,7 +137,14 @@ def submit(
 
     pickled = map(noted, function.pickles(items for _, items in batches))
     stores.open_files(os.fsdecode(files_url)).put(pickles_name(job.id), pickled)
-    call = Call(function=parts[0], code=function.versions, retries=retries, timeout=timeout, results=results)
+    call = Call(
+        function=parts[0],
+        code=function.versions,
+        retries=retries,
+        timeout=timeout,
+        results=results,
+        batches=sum(bool(keys) for keys, _ in batches),
+    )
     code = replace(function.code, body=dump(call))
     spec = Spec(
         id=job.id,

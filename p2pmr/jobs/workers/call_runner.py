@@ -11,15 +11,18 @@ import shutil
 import socket
 import tempfile
 import time
-from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing, suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
 from p2pmr.common import home
 from p2pmr.errors import BadInput, StoreError
 from p2pmr.jobs.calls import child as answers
+from p2pmr.jobs.calls.offers import Offers
 from p2pmr.jobs.calls.records import Batch, Call
 from p2pmr.jobs.calls.results import Results
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
@@ -46,10 +49,13 @@ class Calls(Protocol):
     """A place where the function is called."""
 
     def answers(self, job: StoredJob, call: Call, batch: Batch, positions: list[int]) -> Answers:
-        """Yield the answers for these items in order, as they come, and nothing now and then.
+        """Yield the answers for these items in order, as they come, and nothing while none comes.
 
-        It may end after a failure, before the last item. Raises BadInput if nothing can be called.
+        It may end early, after a failure or a pause. Raises BadInput if nothing can be called.
         """
+
+    def pause(self) -> None:
+        """Begin no further item of those that `answers` was given."""
 
     def take_log(self) -> bytes: ...
 
@@ -84,11 +90,34 @@ class CallRunner:
         self._calls.close()
 
     def _answer_all(self, job: StoredJob, task: int, batch: Batch, go_on: Callable[[str], bool]) -> bool:
-        """Save an answer for each item that an earlier attempt has not. Return False if stopped first."""
+        """Answer the task's own items, and then any that are offered. Return False if stopped first."""
         earlier = self._results.saved(f"{job.id}/{task}/").values()
         answered = {key for saved in earlier for key in self._results.answers(saved)}
-        waiting = deque(position for position, key in enumerate(batch.keys) if key not in answered)
-        failures, unsaved, size = [0] * len(batch.keys), dict[bytes, bytes](), 0
+
+        def answer(batch: Batch, positions: Iterable[int], offers: Offers | None) -> bool:
+            waiting = deque(position for position in positions if batch.keys[position] not in answered)
+            return self._answer(job, task, batch, waiting, offers, go_on)
+
+        offers = Offers(job, task)
+        if not batch.keys:
+            offers.ask(self._call.batches, partial(go_on, "asking for items"))
+        offered = offers.offered()
+        return answer(batch, (at for at in range(len(batch.keys)) if at not in offered), offers) and all(
+            answer(load(job.inputs[other].items or b"", Batch), piece, None)
+            for other, piece in offers.taken()
+        )
+
+    def _answer(
+        self,
+        job: StoredJob,
+        task: int,
+        batch: Batch,
+        waiting: deque[int],
+        offers: Offers | None,
+        go_on: Callable[[str], bool],
+    ) -> bool:
+        """Save an answer for each waiting item, or offer it. Return False if stopped first."""
+        failures, unsaved, size, is_paused = Counter[int](), dict[bytes, bytes](), 0, False
 
         def is_wanted() -> bool:
             return go_on(f"{len(waiting):,} of {len(batch.keys):,} items left")
@@ -100,6 +129,16 @@ class CallRunner:
                 self._results.save(job.spec, task, self._call.code, unsaved, is_wanted)
                 self._saved = time.monotonic()
                 unsaved.clear()
+
+        def offer_if_paused() -> None:
+            """Offer all but the first item, which may be running, and those that have failed here."""
+            nonlocal is_paused
+            if offers and is_paused:
+                offers.make([at for at in islice(waiting, 1, None) if not failures[at]], batch.items.size)
+                offered, is_paused = offers.offered(), False
+                kept = [at for number, at in enumerate(waiting) if not (number and at in offered)]
+                waiting.clear()
+                waiting.extend(kept)
 
         try:
             while waiting:
@@ -115,12 +154,18 @@ class CallRunner:
                                 waiting.append(position)
                             else:
                                 unsaved[batch.keys[position]], size = answer, size + len(answer)
+                        if not some:  # so no answer is on its way
+                            offer_if_paused()
+                        if offers and offers.is_due():
+                            self._calls.pause()
+                            is_paused = True
                         now = time.monotonic()
                         if size > SAVED_BYTES or now - self._saved > save_interval(now - self._began):
                             save()
                             size = 0
                         if not is_wanted():
                             return False
+                offer_if_paused()
         finally:
             save()
         return True
@@ -137,6 +182,7 @@ class ChildCalls:
         if self._child and self._child.has_exited():
             self._end()
         child, items = self._child or self._start(job, call), batch.items.read(job.files, job.id)
+        self._pause_file.unlink(missing_ok=True)
         with suppress(ConnectionError):  # it is found dead below
             child.channel.send(pickle.dumps({position: batch.keys[position] for position in positions}))
             child.channel.send(items)
@@ -165,13 +211,24 @@ class ChildCalls:
                 yield [answers.RAISED + answers.failure(text, [pickle.dumps(TimeoutError(text))])]
                 return
             left -= sum(answer[:1] != answers.OPENED for answer in some)
-            yield some
+            if some[-1:] == [answers.PAUSED]:
+                left, some = 0, some[:-1]
+            if some or not is_sending:
+                yield some
         else:
             return
         text = f"its process {self._end()}"
         if not is_ready:
             raise BadInput(f"a worker cannot load the function or its items: {text}")
         yield [answers.RAISED + answers.failure(text)]
+
+    def pause(self) -> None:
+        self._pause_file.touch()
+
+    @property
+    def _pause_file(self) -> Path:
+        assert self._scratch
+        return self._scratch / answers.PAUSE_NAME
 
     def take_log(self) -> bytes:
         return take_log(self._scratch / LOG_NAME) if self._scratch else b""
