@@ -37,8 +37,7 @@ def run_map(
     try:
         with session(step.context) as engine:
             for scan, feed in zip(step.scans, feeds, strict=True):
-                engine.register(f"{scan.name}_rows", feed.reader())
-                engine.run(scan.view(f"{scan.name}_rows", peer))
+                engine.run(scan.view(_registered(engine, scan, feed.reader()), peer))
             result, passed = _collect(step, engine, max_bytes)
     except BadInput:
         if not any(feed.error for feed in feeds):
@@ -47,6 +46,17 @@ def run_map(
         if feed.error:
             raise feed.error
     return _signed(step, result), passed
+
+
+def _registered(engine: Session, scan: Scan, rows: pa.RecordBatchReader) -> str:
+    """Give `rows` to the engine, and return the table that has them."""
+    engine.register(name := f"{scan.name}_rows", rows)
+    if not scan.is_joined:
+        return name
+    # DuckDB takes a stream for one row, and so would hold it in a join's hash table. This adds no row, but
+    # makes it look large.
+    engine.register(f"{name}_none", rows.schema.empty_table())
+    return f"(FROM {name} UNION ALL SELECT e.* FROM {name}_none e, range(1_000_000_000))"
 
 
 def _collect(step: Step, engine: Session, max_bytes: int | None) -> tuple[pa.Table, int]:
@@ -90,7 +100,13 @@ def run_finish(plan: Plan, tables: Sequence[pa.Table | None], *, max_bytes: int 
             create_table(engine, step, table)
         for statement in plan.setup:
             engine.run(statement)
-        return _table(engine, plan.finish, max_bytes, _TOO_LARGE_AN_ANSWER)
+        answer = _table(engine, plan.finish, max_bytes, _TOO_LARGE_AN_ANSWER)
+    for name, column in zip(answer.column_names, answer.columns, strict=True):
+        try:
+            column.validate(full=column.type == pa.decimal128(38, 0))  # how a HUGEINT comes
+        except pa.ArrowInvalid:
+            raise BadInput(f"{name} has a number of over 38 digits; cast it to VARCHAR or DOUBLE") from None
+    return answer
 
 
 def create_table(engine: Session, step: Step, rows: pa.Table | None = None) -> None:

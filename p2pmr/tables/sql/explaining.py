@@ -40,4 +40,6 @@ def _reading(scan: Scan, zone: str) -> list[str]:
 def _merging(step: Step) -> str:
     if step.grouped:
         return "merge equal groups"
-    return "pass the rows on" if step.limit is None else f"keep the first {step.limit} rows"
+    if step.limit is not None:
+        return f"keep the first {step.limit} rows"
+    return "keep the rows up to that rank" if step.reduce else "pass the rows on"

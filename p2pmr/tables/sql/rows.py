@@ -12,6 +12,8 @@ from p2pmr.tables.sql.steps import COPY, COUNT, PASSED, Step
 from p2pmr.tables.sql.syntax import Node
 from p2pmr.tables.sql.wording import listed, notes_on
 
+_ANY_ORDER = "true, 'ASC NULLS LAST'"
+
 
 def push_rows(
     query: Node,
@@ -87,7 +89,7 @@ def push_rows(
     if ranking:
         each = listed(list(map(syntax.text_of, ranking.keys)))
         by = listed([syntax.text_of(order["expression"]) for order in ranking.orders])
-        what = f"the first {ranking.last} rows{each and ' for each ' + each}{by and ' by ' + by}"
+        what = f"the rows up to rank {ranking.last}{each and ' for each ' + each}{by and ' by ' + by}"
     used = [i for i in sent if i < len(names) and (wanted is None or names[i] in wanted)]
     shown = listed([columns[index][0] for index in used]) or "no columns"
     step = Step(
@@ -97,7 +99,7 @@ def push_rows(
         map=mapping,
         reduce=reduce if distinct or counted or tail else None,
         grouped=bool(distinct or counted),
-        limit=ranking.last if ranking else count,
+        limit=count,
         notes=(*notes, f"send {what}, with {shown}"),
     )
     orders = [key | {"expression": syntax.column(name, f"__c{index}")} for index, key in keys]
@@ -120,8 +122,9 @@ def _qualify(ranking: Ranking, first: int) -> str:
     """Return the clause that keeps a ranking's rows. Its expressions are the columns from `first` on."""
     ordered = first + len(ranking.keys)
     keys = ", ".join(f"__c{index}" for index in range(first, ordered))
-    by = ", ".join(f"__c{index} {direction(order)}" for index, order in enumerate(ranking.orders, ordered))
-    window = f"{keys and 'PARTITION BY ' + keys} {by and 'ORDER BY ' + by}"
+    by = ", ".join(f"__c{i}, '{direction(order)}'" for i, order in enumerate(ranking.orders, ordered))
+    # With a single key to sort by, DuckDB holds only the best rows for row_number, and not all of them.
+    window = f"{keys and 'PARTITION BY ' + keys} ORDER BY create_sort_key({by or _ANY_ORDER})"
     return f" QUALIFY {ranking.function}() OVER ({window}) <= {ranking.last}"
 
 

@@ -35,8 +35,8 @@ def narrowed(query: Node, wanted: Wanted, binder: Binder, prefix: str) -> tuple[
     """Return `query` with a name of its own for each scan, since each is read once, and those scans."""
     scans: list[Scan] = []
     nodes = list(syntax.walk(query))
-    multiplies = any(node.get("type") == "JOIN" or is_unnest(node) for node in nodes)
-    must_count = multiplies and any(node.get("where_clause") for node in nodes)
+    has_join = any(node.get("type") == "JOIN" for node in nodes)
+    must_count = (has_join or any(map(is_unnest, nodes))) and any(node.get("where_clause") for node in nodes)
     filters: dict[int, list[Node]] = {}
 
     def in_query(query: Node, wanted: Wanted, bounds: list[Bound]) -> Node:
@@ -72,7 +72,7 @@ def narrowed(query: Node, wanted: Wanted, binder: Binder, prefix: str) -> tuple[
         table = syntax.table(scans[-1].name, source)
         return _counting(table, filters.get(id(source), [])) if must_count else table
 
-    return in_query(query, wanted, []), tuple(scans)
+    return in_query(query, wanted, []), tuple(replace(scan, is_joined=has_join) for scan in scans)
 
 
 def _counting(table: Node, filters: list[Node]) -> Node:

@@ -53,6 +53,8 @@ class Scan:
     """The query asks for every column, so one that the schema lacks would be missed."""
     by_peer: bool = False
     """The query reads the column `peer`."""
+    is_joined: bool = False
+    """The peers join it with tables that they all have."""
     needed: tuple[str, ...] = ()
     """The columns that some line must have, or the answer would pass over all lines in silence."""
     bounds: tuple[Bound, ...] = ()

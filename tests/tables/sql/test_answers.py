@@ -235,6 +235,7 @@ def test_an_unknown_column_is_named_with_the_nearest(query, message):
         ("FROM lines(current_date::VARCHAR)", "must be constants or parameters"),
         ("SELECT 'é', 1\nFORM x y", 'near "x"\n  FORM x y\n       ^'),
         ("SELECT path, size FROM 'a.csv' GROUP BY 1", "must appear in the GROUP BY clause"),
+        ("SELECT 17::HUGEINT * ('1' || repeat('0', 37))::HUGEINT AS n", "n has a number"),
         ("SELECT sum(path::INT) FROM 'a.csv'", "Could not convert string"),
         ("SELECT $1", "no value was given for the parameter $1"),
     ],

@@ -10,7 +10,7 @@ from sql_peers import NOW, batches, planned
 from p2pmr.errors import BadInput
 from p2pmr.tables import sql
 from p2pmr.tables.source import TooNarrow
-from p2pmr.tables.sql import execution
+from p2pmr.tables.sql import engine, execution
 
 ROWS = pa.table(
     {
@@ -149,6 +149,24 @@ def test_too_many_rows_are_refused_before_all_are_read():
     with pytest.raises(sql.TooLarge, match="add a LIMIT"):
         sql.run_map(step, [stream], peer="p", max_bytes=100_000)
     assert len(list(stream)) > 5000
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT team, sum(id) FROM LOG JOIN owners USING (path) GROUP BY 1",
+        "SELECT team, sum(id) FROM owners RIGHT JOIN LOG USING (path) WHERE id >= 0 GROUP BY 1",
+        "SELECT DISTINCT ON (path) path, id FROM LOG ORDER BY path, time DESC, id",
+    ],
+)
+def test_a_peer_does_not_hold_its_rows(query):
+    (step,) = plan_of(query).steps
+    stream = ROWS.select(step.scans[0].schema.names).to_batches() * 1500
+    sql.limit_memory(20 << 20)
+    try:
+        assert len(sql.run_map(step, [stream], peer="p")[0]) <= 4
+    finally:
+        sql.limit_memory(engine.DEFAULT_MEMORY)
 
 
 def test_a_readers_error_comes_through_as_it_is():
