@@ -12,6 +12,11 @@ _INDEXED_BYTES, _INDEXED_WORDS = 16 << 20, 200_000
 """About the most that a map task of `index` holds."""
 
 
+def _place(job: p2pmr.Job, path: bytes) -> bytes:
+    """Return a file's path, after its peer's name if it has one, since two hosts may have the same path."""
+    return b"%s:%s" % (job.peer.encode(), path) if job.peer else path
+
+
 class WordCount(p2pmr.Job):
     """Each word and its count. Words are split at ASCII whitespace, and case is kept."""
 
@@ -45,7 +50,7 @@ class Grep(p2pmr.Job):
         owners, lines = matching_lines(block, self._pattern)
         self.increment_counter("grep", "matching lines", len(lines))
         if len(lines):
-            paths = pa.array([split.file.path for split, _ in block.parts], pa.binary())
+            paths = pa.array([_place(self, split.file.path) for split, _ in block.parts], pa.binary())
             yield paths.take(owners).view("string"), lines.view("string")
 
 
@@ -61,7 +66,7 @@ class Index(p2pmr.Job):
     def batch_mapper(self, block: Block) -> Columns:
         paths = self._paths
         for split, text in block.texts():
-            path, words = split.file.path, set(text.split())
+            path, words = _place(self, split.file.path), set(text.split())
             for word in words:
                 paths[word].append(path)
             self._size += len(words) * len(path)

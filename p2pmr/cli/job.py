@@ -32,7 +32,8 @@ def run(as_json: bool, **definition: Any) -> NoReturn:
 
     If the same job was begun before and did not finish, this resumes it.
     """
-    run_and_exit(_take_placement(definition), lambda: _submit(attended=True, **definition), as_json)
+    placement = _take_placement(definition).reading(definition["inputs"])
+    run_and_exit(placement, lambda: _submit(attended=True, **definition), as_json)
 
 
 @job.command()
@@ -43,7 +44,8 @@ def submit(as_json: bool, **definition: Any) -> None:
     from p2pmr.cli import job_output
     from p2pmr.jobs import launch
 
-    handle = launch.start(_take_placement(definition), lambda: _submit(attended=False, **definition))
+    placement = _take_placement(definition).reading(definition["inputs"])
+    handle = launch.start(placement, lambda: _submit(attended=False, **definition))
     if as_json:
         job_output.show_json(handle.status())
     else:
@@ -94,14 +96,19 @@ def wait(id: str, store: str | None, as_json: bool, timeout: float | None) -> in
 
 @job.command()
 @job_id
+@job_options.changed_patience
 @store
 @job_options.engine
 @options.as_json
-def resume(id: str, store: str | None, as_json: bool, **where: Any) -> int:
+def resume(id: str, store: str | None, as_json: bool, **given: Any) -> int:
     """Finish a job, with the code that it was submitted with."""
     handle = _handle(id, store)
+    where = _take_placement(given).resuming(handle.stored_job)._asdict()
     return follow(
-        handle, as_json, lambda watch: handle.resume(**where, watch=watch), where["engine"] != "local"
+        handle,
+        as_json,
+        lambda watch: handle.resume(**where, **given, watch=watch),
+        where["engine"] != "local",
     )
 
 
@@ -126,7 +133,8 @@ def retry(id: str, name: str | None, store: str | None, as_json: bool, **given: 
             retrying.retry(handle.stored_job, name, given, partial(click.echo, err=True))
         return handle
 
-    run_and_exit(_take_placement(given), retried, as_json)
+    placement = _take_placement(given)
+    run_and_exit(placement.resuming(_handle(id, store).stored_job), retried, as_json, by_fork=False)
 
 
 @job.command()

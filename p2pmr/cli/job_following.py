@@ -49,15 +49,17 @@ def follow(
     return 0
 
 
-def run_and_exit(placement: "Placement", submit: Callable[[], "JobHandle"], as_json: bool) -> NoReturn:
-    """Submit a job, follow it to its end, and exit the process."""
+def run_and_exit(
+    placement: "Placement", submit: Callable[[], "JobHandle"], as_json: bool, *, by_fork: bool = True
+) -> NoReturn:
+    """Submit a job, follow it to its end, and exit the process. `by_fork` is as for `Engine.warm`."""
     from p2pmr.jobs import launch
 
     def finish(handle: "JobHandle", engine: "Engine") -> None:
         handle.releases_output = False
         follow(handle, as_json, lambda watch: handle.finish_with(engine, watch), engine.is_remote)
 
-    handle = launch.run(placement, submit, finish, by_fork=True)
+    handle = launch.run(placement, submit, finish, by_fork=by_fork)
     # Once the output is released the same command is refused, so the exit must follow at once.
     atexit._run_exitfuncs()
     sys.stdout.flush()

@@ -29,7 +29,8 @@ definition = _all(
         metavar="INPUT",
         multiple=True,
         required=True,
-        help="A file, folder or glob, also in s3://; or job:ID for a job's output. May repeat.",
+        help="A file, folder or glob, also in s3://; pool:PATH for each peer's own; "
+        "or job:ID for a job's output. May repeat.",
     ),
     click.option(
         "--exclude",
@@ -51,13 +52,21 @@ definition = _all(
     click.option(
         "--input-format",
         metavar="NAME",
-        help="lines, files, bytes, jsonl, csv, parquet, blocks, or auto for each file by its suffix. "
-        "[default: the job's]",
+        help="lines, files, bytes, jsonl, csv, parquet, blocks, or auto for each file by its suffix; "
+        "for a log's rows: access, syslog, logfmt, regex or entries. [default: the job's]",
     ),
     click.option(
         "--encoding", metavar="NAME", default="utf-8", help="Of the input, such as utf-16 or cp1252."
     ),
     click.option("--delimiter", metavar="CHAR", help="Of CSV input, such as ';' or tab. [default: found]"),
+    click.option(
+        "--log-format", metavar="TEXT", help="Of an access log: nginx's log_format or Apache's LogFormat."
+    ),
+    click.option("--log-pattern", metavar="RE2", help="Of any log: a named group for each column."),
+    click.option("--zone", metavar="NAME", help="Of a log's times that name none. [default: its host's]"),
+    click.option(
+        "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="Of a log's dates, if unclear."
+    ),
     click.option(
         "--skip-bad-records",
         is_flag=True,
@@ -109,6 +118,15 @@ definition = _all(
     click.option(
         "--keep-going", is_flag=True, help="If tasks fail, publish the others' results, for `job retry`."
     ),
+    click.option("--alive", is_flag=True, help="Go on without the pool: input of peers that are gone."),
+    click.option(
+        "--peer-wait",
+        metavar="SECONDS",
+        type=float,
+        default=60,
+        show_default=True,
+        help="How long to wait for a peer whose files are input.",
+    ),
     click.option(
         "--files",
         metavar="URL",
@@ -118,8 +136,14 @@ definition = _all(
     options.as_json,
 )
 
-changed_limits = _all(
+changed_patience = _all(
     click.option("--keep-going/--no-keep-going", default=None, help="[default: as before]"),
+    click.option("--alive/--no-alive", default=None, help="[default: as before]"),
+    click.option("--peer-wait", metavar="SECONDS", type=float, help="[default: as before]"),
+)
+
+changed_limits = _all(
+    changed_patience,
     click.option("--attempts", metavar="N", type=int, help="[default: as before]"),
     click.option("--task-timeout", metavar="SECONDS", type=float, help="[default: as before]"),
     click.option("--memory", metavar="BYTES", help="[default: as before]"),
@@ -130,7 +154,7 @@ engine = _all(
         "--engine",
         type=click.Choice(["local", "pool", "ray", "dask"]),
         default="local",
-        help="Where the workers run. [default: local]",
+        help="Where the workers run. [default: local, or with a pool: input the pool]",
     ),
     click.option(
         "--workers",
@@ -146,6 +170,6 @@ engine = _all(
         help="A peer of the pool, Ray's head or Dask's scheduler. "
         "[default: as for `p2pmr run`; RAY_ADDRESS; DASK_SCHEDULER_ADDRESS]",
     ),
-    options.target("The peers to work on. [default: all that allow exec]"),
+    options.target("The peers to work on, and to read pool: inputs from. [default: all]"),
     options.bundle,
 )

@@ -52,6 +52,10 @@ def show_status(found: status.JobStatus, in_full: bool) -> None:
         ["phase", "tasks", "records in", "records out", "largest/mean", "attempts"],
         [_phase_row(phase, tally) for phase, tally in zip(found.phases, outcomes, strict=True)],
     )
+    _section(
+        ["peer", "state", "maps", "why"],
+        [[p.name, p.state, f"{p.done}/{p.tasks}", p.why] for p in found.peers],
+    )
     for phase in _working_phases(found):
         tasks, unit = phase.done, "partition" if phase.name.startswith("reduce") else "task"
         if len(tasks) > SHOWN_ROWS and not in_full:

@@ -19,7 +19,7 @@ def streaming(words: tuple[str, ...]) -> int:
     """Run a Hadoop Streaming command line, in place of `hadoop jar hadoop-streaming.jar`.
 
     \b
-      -input PATH...        Files, folders or globs. May repeat.
+      -input PATH...        Files, folders or globs, or pool:PATH. May repeat.
       -output FOLDER        Must not exist.
       -mapper COMMAND       Runs with no shell, as do the next two.
       -combiner COMMAND
@@ -35,7 +35,8 @@ def streaming(words: tuple[str, ...]) -> int:
       -lazyOutput           Leave out empty parts.
       -background           Print the job's id and return while it runs.
       --workers, --memory, --store, --encoding, --overwrite, --keep-going,
-      --no-second-attempts, --engine, --address, --on, --bundle: as for `p2pmr job run`.
+      --no-second-attempts, --engine, --address, --on, --bundle, --alive,
+      --peer-wait: as for `p2pmr job run`.
 
     Exit status: 1 failed job or bad usage; 3 bad configuration; 4 the output exists; 5 other launch errors.
     """
@@ -68,6 +69,7 @@ def _run(words: tuple[str, ...]) -> int:
     workers = int(count) if count else None
     addresses, on = given.given["address"] + given.given["peer"], given.one("on") or None
     placement = Placement(given.one("engine", "local"), workers, addresses, on, given.one("bundle") or None)
+    placement = placement.reading(path for text in given.given["input"] for path in flags.patterns(text))
 
     def submit() -> "JobHandle":
         from p2pmr.jobs.streaming import shipping, submitting, translation

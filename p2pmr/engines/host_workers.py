@@ -1,18 +1,22 @@
 """The workers that one host of a cluster runs for one job. A peer starts this as a program."""
 
+import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 import msgspec
 
 from p2pmr.common import logs
 from p2pmr.engines.job_reference import JobReference, resolve
 from p2pmr.errors import Error, UnknownJob
-from p2pmr.jobs.state.records import load
+from p2pmr.files.access import Access
+from p2pmr.jobs.state.records import HostPeer, load
 from p2pmr.jobs.workers.attempt_loop import Timing
 from p2pmr.jobs.workers.engine import Watch, most_workers
 from p2pmr.jobs.workers.local import TIMING, LocalWorkers
+from p2pmr.process.budget import NICENESS
 from p2pmr.process.children import parent_channel
 from p2pmr.process.resources import cores
 
@@ -27,11 +31,15 @@ def problem_with(reference: bytes) -> str:
 
 
 def serve(
-    reference: bytes, workers: int, watch: Watch = None, begun: Callable[[], None] | None = None
+    reference: bytes,
+    workers: int,
+    watch: Watch = None,
+    begun: Callable[[], None] | None = None,
+    peer: HostPeer | None = None,
 ) -> str:
     """Work until the job ends. Return the error that stopped the work, or ""."""
     try:
-        with LocalWorkers(workers) as local:
+        with LocalWorkers(workers, peer) as local:
             local.warm()
             if job := resolve(load(reference, JobReference)):
                 if begun:
@@ -53,8 +61,16 @@ def _main() -> None:
     logs.configure_as_parent()
     logs.leave_out("error")  # it may quote the job's arguments or data, and readers may see a peer's log
     peer = parent_channel()
-    reference, workers, sharers = msgspec.msgpack.decode(peer.receive())
-    problem = serve(reference, workers or max(1, cores() // sharers), begun=lambda: peer.send(b"begun"))
+    reference, workers, sharers, name, access = msgspec.msgpack.decode(
+        peer.receive(), type=tuple[bytes, int | None, int, str, Access]
+    )
+    host = None
+    with suppress(Error):  # `serve` meets it again, and reports it
+        if load(reference, JobReference).reads_peers:
+            host = HostPeer(name, access)
+            os.nice(NICENESS)
+    count = workers or max(1, cores() // sharers)
+    problem = serve(reference, count, begun=lambda: peer.send(b"begun"), peer=host)
     peer.send(problem.encode(errors="backslashreplace") or b"over")
 
 

@@ -26,6 +26,8 @@ class JobReference(Struct, frozen=True, kw_only=True):
     """The store's address with its password, so a reference is never shown or stored."""
     digest: bytes
     """A hash of the job's code, options, inputs and side files."""
+    reads_peers: bool = False
+    """Whether it reads the peers' own files, and so runs on hosts that have other work."""
 
     def __repr__(self) -> str:
         return f"JobReference({self.job})"
@@ -47,7 +49,9 @@ def refer_to(job: StoredJob) -> JobReference | None:
         return None
     job.mark_for_cluster()
     store = os.fsencode(job.stores.address)
-    return JobReference(id=os.urandom(8).hex(), job=job.id, store=store, digest=expected)
+    return JobReference(
+        id=os.urandom(8).hex(), job=job.id, store=store, digest=expected, reads_peers=bool(job.spec.pool)
+    )
 
 
 def resolve(reference: JobReference) -> StoredJob | None:
@@ -96,7 +100,7 @@ def _check(reference: JobReference, job: StoredJob) -> None:
 
 def _some_files(tasks: Sequence[MapInput]) -> list[Piece]:
     """Return a sample of the input files, spread over their folders. Each attempt checks its own too."""
-    files = {piece.file.real: piece for task in tasks for piece in task.pieces}
+    files = {piece.file.real: piece for task in tasks if not task.peer for piece in task.pieces}
     by_folder = {os.path.dirname(path): path for path in files}
     chosen = [
         path

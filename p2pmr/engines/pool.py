@@ -8,9 +8,12 @@ import msgspec
 from p2pmr.common import addresses as network
 from p2pmr.common import names
 from p2pmr.engines.job_reference import JobReference
-from p2pmr.engines.remote import RemoteEngine
-from p2pmr.errors import BadInput, Refused
+from p2pmr.engines.pool_listing import WHY_NOT, PoolLister
+from p2pmr.engines.remote import RemoteEngine, summary
+from p2pmr.errors import BadInput, Refused, StoreError
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
+from p2pmr.jobs.peer_inputs import Lister
+from p2pmr.jobs.state import pinning
 from p2pmr.jobs.state.records import dump
 from p2pmr.jobs.workers.engine import MAX_WORKERS, OneOrMore
 from p2pmr.queries.client import Client
@@ -20,12 +23,13 @@ from p2pmr.queries.trust import signing
 
 REQUEST_SECONDS = 7 * 24 * 3600.0
 """How long a work request is valid, so that a peer that hears of it late still joins in."""
-_WHY_NOT = {
-    "unable": "it was not started with --allow-exec",
-    "dead": "it is dead",
-    "stopped": "it is stopped",
-    "unknown": "the pool has no such peer",
-}
+_OUT_OF_REACH = ("--store", "--files", "s3://")
+"""A peer's refusal has one of these words if it cannot reach the job's data."""
+_WHAT_TO_START = (
+    "The peers need a store and a bucket that they all reach. Start Redis, and use S3 or start a server for "
+    "it such as SeaweedFS. Then give --store redis://HOST:6379/0 and --files s3://BUCKET/scratch, and put "
+    "the output in s3:// too."
+)
 
 
 class PoolEngine(RemoteEngine):
@@ -52,10 +56,13 @@ class PoolEngine(RemoteEngine):
     def __exit__(self, *_: object) -> None:
         self._client.close()
 
+    def lister(self) -> Lister:
+        return PoolLister(self._client, self._on)
+
     def start(self, job: StoredJob, reference: JobReference) -> Mapping[str, str]:
         """Send the work request only to the peers that can use it, since it may hold a password."""
         chosen = members(self._client, self._on)
-        problems = {m.name: _WHY_NOT[m.status] for m in chosen if m.status in _WHY_NOT}
+        problems = {m.name: WHY_NOT[m.status] for m in chosen if m.status in WHY_NOT}
         if not (on := names.as_target(member.name for member in able(chosen))):
             return problems
         signed = msgspec.msgpack.encode(
@@ -67,7 +74,27 @@ class PoolEngine(RemoteEngine):
             job_supervisor.TASK, announcement, on=on, timeout=job_supervisor.ANSWER_SECONDS, partial=True
         )
         asked_for = problems if self._on else {}
-        return dict.fromkeys(result.value or (), "") | result.failed | result.why_missing | asked_for
+        answers = dict.fromkeys(result.value or (), "") | result.failed | result.why_missing | asked_for
+        if not (pool := job.spec.pool):
+            return answers
+        awaited = _awaited(job, result.failed)
+        # The job does not go on without these peers, or it has said already that it does.
+        told = {*awaited, *pool.unlisted, *pool.left_out} - result.failed.keys()
+        return {name: why for name, why in answers.items() if not (why and name in told)}
+
+
+def _awaited(job: StoredJob, refusals: Mapping[str, str]) -> set[str]:
+    """Return the peers whose files are still to be read. Raises StoreError if the job cannot spare one."""
+    phase = job.phase()
+    awaited = set(pinning.awaited(job.spec, phase, job.committed(phase)))
+    refusing = {name: why for name, why in refusals.items() if name in awaited}
+    is_unreachable = any(word in why for why in refusing.values() for word in _OUT_OF_REACH)
+    can_spare = phase.limits.keep_going and awaited - refusing.keys() - {""}
+    if refusing and phase.state == "running" and not can_spare:
+        job.cancel(f"{names.as_target(refusing)} could not work on it")
+        remedy = f"{_WHAT_TO_START}\n" * is_unreachable
+        raise StoreError(f"{remedy}These peers cannot work on job {job.id}: {summary(refusing)}")
+    return awaited
 
 
 def members(client: Client, on: str | None = None) -> list[MemberInfo]:
@@ -76,4 +103,4 @@ def members(client: Client, on: str | None = None) -> list[MemberInfo]:
 
 def able(chosen: Sequence[MemberInfo]) -> list[MemberInfo]:
     """Return the members that can work on jobs."""
-    return [member for member in chosen if member.status not in _WHY_NOT]
+    return [member for member in chosen if member.status not in WHY_NOT]

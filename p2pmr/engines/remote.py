@@ -5,6 +5,7 @@ import time
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import ClassVar, cast
 
 from p2pmr import values
@@ -58,7 +59,9 @@ class RemoteEngine(Engine):
                         job.id,
                         self.host,
                     )
-                    self._start_or_fail(job, reference)
+                    # While peers' files are awaited, the end of that wait names the peers.
+                    with suppress(*[Error] * bool(job.spec.pool and not job.phase().stage)):
+                        self._start_or_fail(job, reference)
                     worker_seen, patience = time.monotonic(), min(2 * patience, 300.0)
             time.sleep(min(0.2, 0.01 + (now - began) / 100))
 
@@ -80,11 +83,11 @@ class RemoteEngine(Engine):
         elif job.phase().state != "running":
             return
         elif all(problems.values()):
-            raise StoreError(f"no {self.host} can work on job {job.id}: {_summary(problems)}")
+            raise StoreError(f"no {self.host} can work on job {job.id}: {summary(problems)}")
         elif any(problems.values()):
             _log.warning(
                 "%s",
-                values.printable(f"job {job.id} goes on without some {self.host}s: {_summary(problems)}"),
+                values.printable(f"job {job.id} goes on without some {self.host}s: {summary(problems)}"),
             )
 
 
@@ -106,7 +109,7 @@ def host_function(function: str, reference: job_reference.JobReference) -> Calla
     return p2pmr_worker
 
 
-def _summary(problems: Mapping[str, str]) -> str:
+def summary(problems: Mapping[str, str]) -> str:
     hosts = defaultdict(list)
     for host, problem in problems.items():
         if problem:

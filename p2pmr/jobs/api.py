@@ -12,7 +12,7 @@ from p2pmr.jobs import launch
 from p2pmr.jobs.handle import JobHandle
 from p2pmr.jobs.items import listed
 from p2pmr.jobs.lifecycle import submit
-from p2pmr.jobs.lifecycle.job_request import Paths, Request
+from p2pmr.jobs.lifecycle.job_request import Paths, Request, as_list
 from p2pmr.jobs.lifecycle.stored_job import job_ids
 from p2pmr.jobs.options import KINDS, Options
 from p2pmr.jobs.programs import code
@@ -40,8 +40,9 @@ def run_job(
     The options are those of `p2pmr job run --help`, with underscores. Raises JobFailed, or with `keep_going`
     JobPartial, whose `job` is the handle.
     """
+    inputs = None if inputs is None else as_list(inputs)
     return launch.run(
-        Placement(engine, workers, address, on, bundle),
+        Placement(engine, workers, address, on, bundle).reading(inputs or ()),
         lambda: store_job(job, inputs, items, output, store, Options(**options), attended=True),
     )
 
@@ -62,8 +63,9 @@ def submit_job(
     **options: Any,
 ) -> JobHandle:
     """Store a job for `p2pmr worker` or `JobHandle.resume` to do, or hand it to a cluster, and return."""
+    inputs = None if inputs is None else as_list(inputs)
     return launch.start(
-        Placement(engine, workers, address, on, bundle),
+        Placement(engine, workers, address, on, bundle).reading(inputs or ()),
         lambda: store_job(job, inputs, items, output, store, Options(**options), attended=False),
     )
 

@@ -23,8 +23,8 @@ class Edited(BadInput):
 
 
 def can_be_edited(task: MapInput) -> list[Piece]:
-    """Return the task's pieces that are on a disk. An object's version shows every change to it."""
-    return [piece for piece in task.pieces if piece.file.size and not piece.file.is_object]
+    """Return the task's pieces on a disk that all workers see. An object's version shows every change."""
+    return [piece for piece in task.pieces if piece.file.size and not (piece.file.is_object or piece.peer)]
 
 
 def stamp(task: MapInput) -> int | None:

@@ -17,6 +17,7 @@ from p2pmr.jobs.options import KINDS
 from p2pmr.jobs.signals import exiting_on_signals
 from p2pmr.jobs.state import partial
 from p2pmr.jobs.stores import Location, Stores, open_stores
+from p2pmr.jobs.workers.absent_peers import AbsentPeers
 from p2pmr.jobs.workers.engine import Bundle, Engine, OneOrMore, Placement, Watch
 
 if TYPE_CHECKING:
@@ -84,6 +85,9 @@ class JobHandle(JobTable):
         self,
         workers: int | None = None,
         *,
+        keep_going: bool | None = None,
+        alive: bool | None = None,
+        peer_wait: float | None = None,
         engine: str = "local",
         address: OneOrMore = None,
         on: OneOrMore = None,
@@ -93,10 +97,12 @@ class JobHandle(JobTable):
         """Work on the job until it ends. Tasks that are committed are not done again."""
 
         def resumed() -> JobHandle:
-            resuming.resume(self.stored_job)
+            resuming.resume(
+                self.stored_job, {"keep_going": keep_going, "alive": alive, "peer_wait": peer_wait}
+            )
             return self
 
-        placement = Placement(engine, workers, address, on, bundle)
+        placement = Placement(engine, workers, address, on, bundle).resuming(self.stored_job)
         return launch.run(placement, resumed, lambda _, chosen: self.finish_with(chosen, watch), warm=0)
 
     def retry(
@@ -131,7 +137,7 @@ class JobHandle(JobTable):
             retrying.retry(self.stored_job, job, limits, logs.warning)
             return self
 
-        placement = Placement(engine, workers, address, on, bundle)
+        placement = Placement(engine, workers, address, on, bundle).resuming(self.stored_job)
         launch.run(placement, retried, lambda _, chosen: self.finish_with(chosen, watch))
         if note := partial.older_code_note(self.stored_job.spec.stages, self.stored_job.phase()):
             logs.warning(f"job {self.id}: {note}")
@@ -156,6 +162,7 @@ class JobHandle(JobTable):
     def _with_warnings(self, watch: Watch, *, if_no_worker: bool = False) -> Callable[[], None]:
         """Return `watch` with warnings added, so that a job that nobody can do does not hang in silence."""
         looked = worker_seen = time.monotonic()
+        absent = AbsentPeers(self.stored_job)
 
         def watch_and_warn_once() -> None:
             nonlocal looked, worker_seen
@@ -163,7 +170,7 @@ class JobHandle(JobTable):
                 watch()
             if time.monotonic() - looked > LOOK_SECONDS:
                 looked = time.monotonic()
-                self._warn_once(self.stored_job.refusals())
+                self._warn_once(self.stored_job.refusals() + absent.look(self.stored_job.phase()))
                 if not if_no_worker or self.stored_job.workers():
                     worker_seen = looked
                 elif looked - worker_seen > DESERTED_SECONDS:

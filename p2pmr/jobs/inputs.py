@@ -6,18 +6,21 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache
-from itertools import islice, pairwise
+from functools import cache, lru_cache, partial
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
+from msgspec import UNSET
 from msgspec.structs import astuple, replace
 
 from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.files import compression, urls
+from p2pmr.files.access import Access
+from p2pmr.files.disk import Disk
 from p2pmr.files.file import File
 from p2pmr.files.listing import list_files, matches, unfinished_notes
 from p2pmr.files.paths_and_urls import PathsAndUrls
@@ -26,7 +29,7 @@ from p2pmr.files.rotated import rotation
 from p2pmr.files.splits import Split, can_cut, weight
 from p2pmr.files.text import first_lines, read_range, read_split
 from p2pmr.jobs.state.plan import MAX_TASKS
-from p2pmr.jobs.state.records import InputFormat, MapInput, Piece, Settings
+from p2pmr.jobs.state.records import LOG_FORMATS, InputFormat, MapInput, Piece, Settings
 
 if TYPE_CHECKING:
     from p2pmr.tables.parquet.file import ParquetFile
@@ -49,6 +52,7 @@ _SUFFIXES: dict[str, InputFormat] = {
     ".txt": "lines",
     ".log": "lines",
 }
+_TABLES = ("csv", "jsonl", "parquet")
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _NOT_QUOTE_OR_END = bytes(set(range(256)) - set(b'"\n'))
 
@@ -56,6 +60,34 @@ _NOT_QUOTE_OR_END = bytes(set(range(256)) - set(b'"\n'))
 @cache
 def disk() -> PathsAndUrls:
     return PathsAndUrls()
+
+
+_served: dict[str, Disk] = {}
+
+
+def serve(peer: str, access: Access) -> None:
+    """Let this process read the pieces of its peer, as far as that peer serves them."""
+    _served[peer] = Disk(access)
+
+
+def disk_of(piece: Piece) -> Disk:
+    if piece.peer and piece.peer not in _served:
+        raise BadInput(f"only {piece.peer} can read its {piece.file.name}")
+    return _served[piece.peer] if piece.peer else disk()
+
+
+def name_of(piece: Piece) -> str:
+    """Return the piece's file as messages name it."""
+    return f"{piece.peer}:{piece.file.name}" if piece.peer else piece.file.name
+
+
+def split_of(piece: Piece) -> Split:
+    return Split(file_of(piece), piece.start, piece.end)
+
+
+def reader_of(piece: Piece, settings: Settings) -> Callable[[Split], Iterator[bytes]]:
+    """Return a function that gives the text of any part of the piece's file."""
+    return partial(read_split, disk_of(piece), codec=settings_for(piece, settings).encoding)
 
 
 def listed(
@@ -67,24 +99,33 @@ def listed(
         listing = list_files(disk(), patterns, [[os.getcwd()]], exclude, each)
     if listing.unreadable:
         raise BadInput(listing.unreadable[0])
-    files = listing.files
-    if settings.input_format != "auto":
-        pieces, notes = _pieces(files, patterns, settings)
-        return pieces, listing.notes + notes
+    pieces, notes = as_pieces(listing.files, patterns, settings, [os.getcwd()])
+    return pieces, listing.notes + unfinished_notes(piece.file for piece in pieces) + notes
+
+
+def as_pieces(
+    files: list[File], patterns: Sequence[str], settings: Settings, bases: Sequence[str], peer: str = ""
+) -> tuple[list[Piece], list[str]]:
+    """Return a piece for each file, and notes on them. Relative patterns started in `bases`."""
+    if settings.input_format not in ("auto", *LOG_FORMATS):
+        return _pieces(files, patterns, settings, bases, peer)
     by_format: dict[InputFormat, list[File]] = {}
     for file in files:
-        by_format.setdefault(_format_by_suffix(file.name), []).append(file)
+        by_format.setdefault(_format_by_suffix(file.name, settings.input_format), []).append(file)
     found: dict[bytes, Piece] = {}
-    notes = listing.notes
+    notes: list[str] = []
     for kind, some in by_format.items():
-        pieces, more = _pieces(some, patterns, replace(settings, input_format=kind))
+        pieces, more = _pieces(some, patterns, replace(settings, input_format=kind), bases, peer)
         found |= {piece.file.path: replace(piece, format=kind) for piece in pieces}
         notes = notes + more
     return [found[file.path] for file in files], notes
 
 
-def _format_by_suffix(path: str) -> InputFormat:
+def _format_by_suffix(path: str, asked: InputFormat) -> InputFormat:
+    """Return a file's format under `auto`, or beside logs, with which a job may join a table."""
     suffix = os.path.splitext(compression.without_suffix(path.lower()))[1]
+    if asked != "auto":
+        return _SUFFIXES[suffix] if _SUFFIXES.get(suffix) in _TABLES and suffix != ".json" else asked
     if suffix not in _SUFFIXES:
         raise BadInput(
             f"--input-format auto knows no format for {path}: a name must end in {', '.join(_SUFFIXES)}, "
@@ -105,17 +146,19 @@ def format_of(piece: Piece, settings: Settings) -> InputFormat:
     return piece.format or settings.input_format
 
 
-def _pieces(files: list[File], patterns: Sequence[str], settings: Settings) -> tuple[list[Piece], list[str]]:
+def _pieces(
+    files: list[File], patterns: Sequence[str], settings: Settings, bases: Sequence[str], peer: str
+) -> tuple[list[Piece], list[str]]:
     if settings.input_format in ("parquet", "bytes"):
         files = [replace(file, is_unfinished=False) for file in files]
     elif other := next((file for file in files if file.other_format), None):
         if other.other_format == "Parquet":
             raise BadInput(f"{other.name} is a Parquet file; give --input-format parquet")
         raise unreadable(other.name, compression.not_text(other.other_format))
-    pieces = [Piece(file, file.modified, file.tail_checksum or 0) for file in files]
-    if settings.input_format in ("csv", "jsonl", "parquet"):
-        pieces = _with_folder_columns(pieces, patterns)
-    notes = unfinished_notes(files)
+    pieces = [Piece(file, file.modified, file.tail_checksum or 0, peer=peer) for file in files]
+    if settings.input_format in _TABLES:
+        pieces = _with_folder_columns(pieces, patterns, bases)
+    notes: list[str] = []
     if settings.input_format == "csv" and pieces:
         from p2pmr.tables import strays
 
@@ -125,11 +168,45 @@ def _pieces(files: list[File], patterns: Sequence[str], settings: Settings) -> t
     return pieces, notes
 
 
-def _with_folder_columns(pieces: list[Piece], patterns: Sequence[str]) -> list[Piece]:
+def _with_folder_columns(pieces: list[Piece], patterns: Sequence[str], bases: Sequence[str]) -> list[Piece]:
     from p2pmr.tables import hive
 
-    folders = hive.Folders(patterns, [os.getcwd()])
-    texts = [folders.texts(piece.file.name) for piece in pieces]
+    folders = hive.Folders(patterns, bases)
+    return _with_columns(pieces, [folders.texts(piece.file.name) for piece in pieces])
+
+
+def with_same_folder_columns(pieces: list[Piece]) -> list[Piece]:
+    """Return the pieces of several listings, with the folder columns that one listing would give them."""
+    texts = [{name: text for name, text, _ in piece.folder_columns} for piece in pieces]
+    alike = _with_columns(pieces, texts) if any(texts) else pieces
+    return [new if old.format in (None, *_TABLES) else old for old, new in zip(pieces, alike, strict=True)]
+
+
+def log_columns(pieces: Sequence[Piece], settings: Settings) -> bytes:
+    """Return the schema of the pieces' rows, if they are in a log format whose types follow from the values.
+
+    It reads them through, since a key that was a number in one task and text in another would be two keys.
+    """
+    if not (pieces := [piece for piece in pieces if format_of(piece, settings) in ("logfmt", "regex")]):
+        return b""
+    from p2pmr.jobs import log_rows
+
+    each = (log_rows.batches(settings, reader_of(piece, settings), split_of(piece)) for piece in pieces)
+    return log_rows.columns(chain.from_iterable(each), settings)
+
+
+def with_log_columns(settings: Settings, schemas: Iterable[bytes]) -> Settings:
+    """Return the settings with columns that hold the rows of these schemas too."""
+    if settings.log is UNSET or not (known := list(filter(None, [settings.log.columns, *schemas]))):
+        return settings
+    from p2pmr.jobs import log_rows
+
+    return replace(settings, log=replace(settings.log, columns=log_rows.merged(known)))
+
+
+def _with_columns(pieces: list[Piece], texts: list[dict[str, str | None]]) -> list[Piece]:
+    from p2pmr.tables import hive
+
     kinds = hive.kinds(texts).items()
     return [
         replace(piece, folder_columns=tuple((name, own.get(name), kind) for name, kind in kinds))
@@ -166,15 +243,17 @@ def refuse_subfolders(pattern: str, remedy: str) -> None:
 
 
 def check_same(piece: Piece) -> None:
-    """Raise unless the listed bytes are to be found, under any name and with anything after them."""
-    if piece.file.size is not None:
+    """Raise unless the listed bytes are to be found, under any name and with anything after them.
+
+    A piece on another peer passes, since its own attempts check it.
+    """
+    if piece.file.size is not None and (not piece.peer or piece.peer in _served):
         opened(piece).close()
 
 
 def texts_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
     """Yield the piece's text, a run of lines at a time."""
-    split = Split(file_of(piece), piece.start, piece.end)
-    texts = read_split(disk(), split, settings_for(piece, settings).encoding)
+    texts = reader_of(piece, settings)(split_of(piece))
     try:
         yield from texts if piece.lines is None else _some_lines(texts, *piece.lines)
     except BadInput as error:
@@ -200,11 +279,11 @@ def bytes_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
 
         place = byte_range(parquet_footer(piece).row_group(piece.start))
         start, end = place.start, min(file.size or 0, place.stop)
-    with noticing_changes(file), rotation.opened(disk(), file) as stream:
+    with noticing_changes(file), rotation.opened(disk_of(piece), file) as stream:
         yield from read_range(stream, start, end)
 
 
-def comparable(tasks: Sequence[MapInput], version: int) -> list[MapInput]:
+def comparable(tasks: Sequence[MapInput], version: int) -> list[Any]:
     """Return the tasks as this version's fingerprint has them. An inode may differ by host or mount."""
 
     @cache
@@ -219,7 +298,10 @@ def comparable(tasks: Sequence[MapInput], version: int) -> list[MapInput]:
         fields = astuple(piece)[1 : Piece.__struct_fields__.index("folder_columns")]
         return (bare(piece.file), *fields, *([] if piece.schema is None else [piece.schema]))
 
-    return [replace(task, pieces=list(map(counted, task.pieces))) for task in tasks]
+    return [
+        (list(map(counted, task.pieces)), task.items, task.first_item, *filter(None, [task.peer]))
+        for task in tasks
+    ]
 
 
 def opened(piece: Piece) -> BinaryIO:
@@ -227,8 +309,8 @@ def opened(piece: Piece) -> BinaryIO:
     file = file_of(piece)
     with noticing_changes(file):
         if file.size in (None, file.start) or file.is_object:
-            return cast(BinaryIO, rotation.opened(disk(), file))
-        return rotation.find(disk(), file).stream
+            return cast(BinaryIO, rotation.opened(disk_of(piece), file))
+        return rotation.find(disk_of(piece), file).stream
 
 
 @contextlib.contextmanager
@@ -261,12 +343,17 @@ def prefetch(task: MapInput, settings: Settings) -> None:
                 if length > 0:
                     os.posix_fadvise(stream.fileno(), piece.start, length, os.POSIX_FADV_WILLNEED)
 
-    if hasattr(os, "posix_fadvise") and pieces and not any(p.file.is_object for p in pieces):
+    if hasattr(os, "posix_fadvise") and pieces and not any(p.file.is_object or p.peer for p in pieces):
         threading.Thread(target=advise, daemon=True).start()
 
 
 def total_weight(files: Iterable[Piece]) -> int:
-    return sum(weight(piece.file) for piece in files)
+    return sum(map(weight_of, files))
+
+
+def weight_of(piece: Piece) -> int:
+    """Return about how many bytes a listed piece has. A peer that shares a file lists only a range of it."""
+    return piece.weight or (weight(piece.file) if piece.end is None else max(1, piece.end - piece.start))
 
 
 def by_size(files: Sequence[Piece], size: int, settings: Settings) -> list[MapInput]:
@@ -277,7 +364,7 @@ def by_size(files: Sequence[Piece], size: int, settings: Settings) -> list[MapIn
         room = size
         for whole in files:
             for piece, load in _cut(whole, size, settings):
-                if pieces and load > 2 * room:
+                if pieces and (load > 2 * room or piece.peer != pieces[0].peer):
                     yield MapInput(pieces)
                     pieces, room = [], size
                 pieces.append(piece)
@@ -290,24 +377,34 @@ def by_size(files: Sequence[Piece], size: int, settings: Settings) -> list[MapIn
 def _cut(piece: Piece, size: int, settings: Settings) -> Iterator[tuple[Piece, int]]:
     """Yield the pieces of one file, with their weights."""
     file = piece.file
-    if format_of(piece, settings) == "parquet":
-        metadata = parquet_footer(piece)
-        for group in range(metadata.num_row_groups):
-            yield replace(piece, start=group, end=group + 1), metadata.row_group(group).total_byte_size
+    if piece.weight or format_of(piece, settings) == "parquet":
+        yield from ((part, part.weight) for part in in_row_groups(piece, settings))
         return
-    length = (file.size or 0) - file.start
-    if length <= size or not _can_cut(piece, settings):
-        yield piece, weight(file)
+    first = max(piece.start, file.start)
+    length = (piece.end or file.size or 0) - first
+    if length <= size or not can_be_cut(piece, settings):
+        yield piece, weight_of(piece)
         return
     count = math.ceil(length / size)
-    edges = [file.start + length * part // count for part in range(1, count + 1)]
-    for start, end in pairwise([0, *edges]):
+    edges = [first + length * part // count for part in range(1, count + 1)]
+    for start, end in pairwise([piece.start, *edges]):
         yield replace(piece, start=start, end=end), size
 
 
-def _can_cut(piece: Piece, settings: Settings) -> bool:
+def in_row_groups(piece: Piece, settings: Settings) -> list[Piece]:
+    """Return a piece for each row group of a whole Parquet file. Any other piece stays as it is."""
+    if piece.weight or format_of(piece, settings) != "parquet":
+        return [piece]
+    footer = parquet_footer(piece)
+    return [
+        replace(piece, start=group, end=group + 1, weight=max(1, footer.row_group(group).total_byte_size))
+        for group in range(footer.num_row_groups)
+    ]
+
+
+def can_be_cut(piece: Piece, settings: Settings) -> bool:
     settings = settings_for(piece, settings)
-    in_lines = settings.input_format not in ("files", "bytes") and piece.one_line_records
+    in_lines = settings.input_format not in ("files", "bytes", "parquet") and piece.one_line_records
     return in_lines and can_cut(piece.file) and settings.encoding == "utf-8"
 
 
@@ -327,7 +424,7 @@ def csv_source(settings: Settings) -> "Source":
 def head_of(piece: Piece, settings: Settings) -> bytes:
     """Return the first lines of the piece's file, from which a CSV file's dialect is found."""
     with noticing_changes(piece.file):
-        return first_lines(read_split(disk(), Split(file_of(piece)), settings.encoding))
+        return first_lines(read_split(disk_of(piece), Split(file_of(piece)), settings.encoding))
 
 
 def _header_lines(piece: Piece, settings: Settings) -> int:
@@ -345,7 +442,7 @@ def _has_one_line_records(piece: Piece, settings: Settings) -> bool:
     from p2pmr.tables.csv.dialect import DELIMITERS
 
     nothing = f' \t"{settings.delimiter or DELIMITERS}'.encode()
-    for number, text in enumerate(read_split(disk(), Split(piece.file), settings.encoding)):
+    for number, text in enumerate(read_split(disk_of(piece), Split(piece.file), settings.encoding)):
         if not number and not text[: text.find(b"\n")].strip(nothing):
             return False
         if b'"' in text and b'"' in text.translate(None, _NOT_QUOTE_OR_END).replace(b'""', b""):
@@ -354,7 +451,7 @@ def _has_one_line_records(piece: Piece, settings: Settings) -> bool:
 
 
 def parquet_footer(piece: Piece) -> Any:
-    return _footer(replace(piece, start=0, end=None))
+    return _footer(replace(piece, start=0, end=None, weight=0))
 
 
 @lru_cache(1)
@@ -378,20 +475,23 @@ def open_parquet(piece: Piece, footer: Any = None) -> Iterator["ParquetFile"]:
 def by_lines(files: Sequence[Piece], lines: int, settings: Settings) -> list[MapInput]:
     """Return tasks of `lines` lines. None spans two files, and a CSV header is not counted."""
     for piece in files:
-        if format_of(piece, settings) in ("files", "bytes", "parquet"):
+        if format_of(piece, settings) in ("files", "bytes", "parquet", *LOG_FORMATS):
             what = "another job's table" if piece.schema else f"the input format {format_of(piece, settings)}"
             raise BadInput(f"--lines-per-task does not apply to {what}")
-    if total_weight(files) > MAX_COUNTED_BYTES:
+    if total_weight(piece for piece in files if not piece.weight) > MAX_COUNTED_BYTES:
         raise BadInput(
             f"--lines-per-task is for inputs of up to {MAX_COUNTED_BYTES >> 20} MiB; use --split-size"
         )
 
     def tasks() -> Iterator[MapInput]:
         for piece in files:
+            if piece.weight:  # its peer has counted the lines
+                yield MapInput([piece])
+                continue
             file = piece.file
             header = _header_lines(piece, settings) if format_of(piece, settings) == "csv" else 0
-            if _can_cut(piece, settings):
-                with noticing_changes(file), rotation.opened(disk(), file) as stream:
+            if can_be_cut(piece, settings):
+                with noticing_changes(file), rotation.opened(disk_of(piece), file) as stream:
                     stream.seek(file.start)
                     data = stream.read((file.size or 0) - file.start)
                 starts = (file.start + line.start() for line in _LINE.finditer(data))
@@ -400,7 +500,7 @@ def by_lines(files: Sequence[Piece], lines: int, settings: Settings) -> list[Map
                     MapInput([replace(piece, start=start, end=end)]) for start, end in pairwise(edges)
                 )
             else:
-                count = sum(text.count(b"\n") for text in read_split(disk(), Split(file), settings.encoding))
+                count = sum(text.count(b"\n") for text in reader_of(piece, settings)(Split(file)))
                 edges = [0, *range(lines + header, count, lines)[: MAX_TASKS + 1], count]
                 yield from (MapInput([replace(piece, lines=span)]) for span in pairwise(edges))
 
@@ -426,8 +526,8 @@ def bounded(tasks: Iterator[MapInput], option: str) -> list[MapInput]:
 
 def describe(task: MapInput, settings: Settings) -> str:
     if not task.pieces:
-        return f"the list from item {task.first_item}"
-    first, names = task.pieces[0], list(dict.fromkeys(piece.file.name for piece in task.pieces))
+        return f"the files of {task.peer}" if task.peer else f"the list from item {task.first_item}"
+    first, names = task.pieces[0], list(dict.fromkeys(map(name_of, task.pieces)))
     if len(names) > 1:
         return ", ".join(names) if len(names) <= 3 else f"{len(names):,} files from {names[0]} to {names[-1]}"
     if first.lines:

@@ -147,6 +147,10 @@ class Job:
     """
 
     input_format: str = "lines"
+    log_format: str | None = None
+    """For the input format access: nginx's `log_format` or Apache's `LogFormat`."""
+    log_pattern: str | None = None
+    """For the input format regex: RE2, with a named group for each column."""
     sorted: bool = False
     """Whether the job always runs as with --sorted."""
     inputs_as_given: bool = False
@@ -160,6 +164,8 @@ class Job:
     """The number of this map task or partition, the same on every retry."""
     source: str | None = None
     """The path of the file that is being read."""
+    peer: str | None = None
+    """The peer whose file is being read, if the input is `pool:`."""
     reducers: int = 0
     """The number of partitions of this step."""
     seed: int = 0

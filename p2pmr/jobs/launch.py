@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 
 from p2pmr.errors import BadInput, needing
+from p2pmr.jobs import peer_inputs
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.workers.engine import Engine, Placement
 from p2pmr.jobs.workers.local import LocalWorkers
@@ -41,7 +42,8 @@ def run(
     """Submit a job and work on it until it ends. `warm` and `by_fork` are as for `Engine.warm`."""
     with _choose(placement) as engine:
         engine.warm(warm, by_fork=by_fork)
-        handle = submit()
+        with peer_inputs.listing_by(engine.lister()):
+            handle = submit()
         finish(handle, engine)
     return handle
 
@@ -62,7 +64,7 @@ def _choose(placement: Placement) -> Engine:
     addresses = [address] if isinstance(address, str) else list(address or ())
     cluster = None if name == "local" else _cluster_engine(name)
     if (on, bundle) != (None, None) and name != "pool":
-        raise BadInput("--on and --bundle are about peers, so they need --engine pool")
+        raise BadInput("--on and --bundle are about peers, so they need --engine pool, or a pool: input")
     if cluster is None:
         if addresses:
             raise BadInput("--address names a cluster, so it needs --engine pool, ray or dask")

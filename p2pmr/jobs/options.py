@@ -6,13 +6,25 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal, get_args
 
+from msgspec import UNSET, UnsetType
+from msgspec.structs import asdict
+
 from p2pmr import values
 from p2pmr.common import python_options
 from p2pmr.common.config import size
 from p2pmr.errors import BadInput
 from p2pmr.files import codec_name
 from p2pmr.jobs.job import Job
-from p2pmr.jobs.state.records import Compression, InputFormat, Limits, OutputFormat, Settings
+from p2pmr.jobs.state.records import (
+    LOG_FORMATS,
+    Compression,
+    DateOrder,
+    InputFormat,
+    Limits,
+    LogOptions,
+    OutputFormat,
+    Settings,
+)
 
 MIN_MEMORY = 1 << 20
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -30,6 +42,10 @@ class Options:
     exclude: str | Sequence[str] = ()
     encoding: str = "utf-8"
     delimiter: str | None = None
+    log_format: str | None = None
+    log_pattern: str | None = None
+    zone: str | None = None
+    date_order: str | None = None
     skip_bad_records: bool = False
     format: str = "text"
     compress: str | None = None
@@ -41,6 +57,8 @@ class Options:
     task_timeout: float = 600.0
     second_attempts: bool = True
     keep_going: bool = False
+    alive: bool = False
+    peer_wait: float = 60.0
     files: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
@@ -52,6 +70,8 @@ class Options:
                 raise BadInput(f"--{name.replace('_', '-')} must be a whole number, {least} or more")
         if not self.task_timeout >= 0:
             raise BadInput("--task-timeout must be a number of seconds, or 0 for none")
+        if not self.peer_wait >= 0:
+            raise BadInput("--peer-wait must be a number of seconds, 0 or more")
 
     def limits(self) -> Limits:
         memory = size(self.memory, "--memory")
@@ -64,7 +84,12 @@ class Options:
             overwrite=bool(self.overwrite),
             second_attempts=bool(self.second_attempts),
             keep_going=bool(self.keep_going),
+            alive=bool(self.alive),
+            peer_wait=float(self.peer_wait),
         )
+
+    def excluded(self) -> tuple[str, ...]:
+        return (self.exclude,) if isinstance(self.exclude, str) else tuple(self.exclude)
 
     def partition_columns(self) -> tuple[str, ...]:
         names = (self.partition_by,) if isinstance(self.partition_by, str) else tuple(self.partition_by or ())
@@ -78,7 +103,8 @@ class Options:
             raise BadInput("--delimiter must be one ASCII character, or the word tab")
         if self.format == "parquet" and self.compress == "bzip2":
             raise BadInput("Parquet has no bzip2; use gzip or zstd")
-        input_format = self.input_format or job.input_format
+        implied = "access" if self.log_format else "regex" if self.log_pattern else None
+        input_format = self.input_format or implied or job.input_format
         if job.input_format == "blocks" and input_format not in ("lines", "blocks"):
             raise BadInput(f"this job reads only lines, not {input_format}")
         return Settings(
@@ -92,7 +118,38 @@ class Options:
             compress=_one_of(self.compress, Compression, "compression") if self.compress else None,
             seed=self.seed,
             args=encoded_arguments(job, self.args),
+            log=self._log_options(job, input_format),
         )
+
+    def _log_options(self, job: type[Job], input_format: str) -> LogOptions | UnsetType:
+        uses = {
+            "log_format": ["access"],
+            "log_pattern": ["regex"],
+            "zone": LOG_FORMATS,
+            "date_order": LOG_FORMATS,
+        }
+        for name, formats in uses.items():
+            if getattr(self, name) is not None and input_format not in formats:
+                raise BadInput(
+                    f"--{name.replace('_', '-')} is only for the input format {', '.join(formats)}"
+                )
+        if input_format not in LOG_FORMATS:
+            return UNSET
+        pattern = (self.log_pattern or job.log_pattern) if input_format == "regex" else None
+        if input_format == "regex" and not pattern:
+            raise BadInput("the input format regex needs --log-pattern, with a named group for each column")
+        return LogOptions(
+            log_format=(self.log_format or job.log_format) if input_format == "access" else None,
+            pattern=pattern,
+            zone=self.zone,
+            date_order=_one_of(self.date_order, DateOrder, "date order") if self.date_order else None,
+        )
+
+
+def changed_limits(limits: Limits, changes: Mapping[str, Any]) -> Limits:
+    """Return the limits with the options in `changes` that are not None."""
+    given = {name: value for name, value in changes.items() if value is not None}
+    return Options(**asdict(limits) | given).limits()
 
 
 KINDS = {each.name: each.annotation for each in python_options.parameters(Options)} | {

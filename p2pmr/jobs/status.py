@@ -2,15 +2,16 @@
 
 import os
 import time
-from collections.abc import Iterable
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal
 
 from msgspec import Struct, to_builtins
 
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.state import partial
-from p2pmr.jobs.state.records import Attempt, Commit, FailedTask, State
+from p2pmr.jobs.state.records import Attempt, Commit, FailedTask, PoolInput, State
 
 
 class TaskStatus(Struct):
@@ -34,6 +35,16 @@ class WorkerStatus(Struct):
     seconds: float
 
 
+class PeerStatus(Struct):
+    """A peer whose own files are input."""
+
+    name: str
+    state: Literal["done", "working", "absent", "not listed", "given up", "left out"]
+    tasks: int
+    done: int
+    why: str = ""
+
+
 class JobStatus(Struct):
     id: str
     state: State
@@ -55,6 +66,8 @@ class JobStatus(Struct):
     """Says which results a retry kept from older code, if any."""
     tables: dict[str, int]
     """The number of parts of each side output by name, and under "" of the output if it has rows."""
+    peers: list[PeerStatus] = []
+    """Who is in a job over the peers' own files, and who is not."""
 
     def as_dict(self) -> dict[str, Any]:
         """Return the status as plain dicts and lists, as `p2pmr job status --json` prints it."""
@@ -112,8 +125,25 @@ def status(job: StoredJob) -> JobStatus:
         tables={
             table.name: len(table.parts) for commit in commits[-1].values() for table in commit.published
         },
+        peers=list(_peers(spec.pool, commits[0], {w.peer for w in workers})) if spec.pool else [],
         older_code=partial.older_code_note(spec.stages, phase),
     )
+
+
+def _peers(pool: PoolInput, maps: Mapping[int, Commit], present: set[str]) -> Iterator[PeerStatus]:
+    totals = Counter(filter(None, pool.peers))
+    done = Counter(pool.peers[task] for task, commit in maps.items() if not commit.failed)
+    given_up = {pool.peers[task]: commit.failed.cause for task, commit in maps.items() if commit.failed}
+    for name in dict.fromkeys([*pool.folders, *totals]):
+        if name in pool.unlisted:
+            yield PeerStatus(name, "not listed", 0, 0, pool.unlisted[name])
+        elif name in given_up:
+            yield PeerStatus(name, "given up", totals[name], done[name], given_up[name])
+        elif done[name] == totals[name]:
+            yield PeerStatus(name, "done", totals[name], done[name])
+        else:
+            yield PeerStatus(name, "working" if name in present else "absent", totals[name], done[name])
+    yield from (PeerStatus(name, "left out", 0, 0, why) for name, why in pool.left_out.items())
 
 
 def _task(task: int, commit: Commit) -> TaskStatus:

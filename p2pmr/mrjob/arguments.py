@@ -2,7 +2,8 @@
 
 import argparse
 import os
-from typing import NoReturn
+from contextlib import suppress
+from typing import Any, NoReturn
 
 from p2pmr.errors import BadInput
 
@@ -34,6 +35,20 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--no-conf", action="store_true", help="run although there is an mrjob.conf, which is never read")
     add("-q", "--quiet", action="store_true", help="report only errors")
     add("-v", "--verbose", action="store_true", help="report the job's id too")
+
+
+def declare_for_pool(parser: argparse.ArgumentParser) -> None:
+    """Add the options of a job on a pool, but for those whose names the program has taken for its own."""
+    options: dict[str, dict[str, Any]] = {
+        "on": {"metavar": "TARGET", "help": "the peers to work on, and to read pool:PATH from"},
+        "peer": {"metavar": "HOST:PORT", "help": "a peer of the pool"},
+        "alive": {"action": "store_true", "help": "go on without the files of peers that are gone"},
+        "peer-wait": {"metavar": "SECONDS", "type": float, "help": "how long to wait for one (default: 60)"},
+    }
+    for name, details in options.items():
+        parser.set_defaults(**{(dest := f"_pool_{name.replace('-', '_')}"): None})
+        with suppress(argparse.ArgumentError):
+            parser.add_argument(f"--{name}", dest=dest, **details)
 
 
 def refuse_configuration_file() -> None:

@@ -51,6 +51,7 @@ class JobDefinition:
         parser = argparse.ArgumentParser if args is None else arguments.RaisingParser
         self.arg_parser = parser(usage="%(prog)s [options] [INPUT ...]")
         self.configure_args()
+        arguments.declare_for_pool(self.arg_parser)
         self.load_args(self._command_line)
 
     def configure_args(self) -> None:

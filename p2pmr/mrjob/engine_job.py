@@ -66,6 +66,9 @@ class EngineJob(low_level_job.LowLevelJob):
             args,
         )
 
+    def lines_per_task(self) -> int:
+        return int(self.launch.plans[0].config.get("lines_per_map", 0))
+
     def map_inputs(self, files: Sequence[Piece], settings: Settings) -> list[MapInput]:
         """Return the input of each map task.
 

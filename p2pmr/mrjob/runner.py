@@ -51,7 +51,10 @@ class Runner:
         if self._options.keep_going and not self._options.output_dir:
             raise BadInput("--keep-going needs -o FOLDER, which keeps the job for `p2pmr job retry`")
         engine = "local" if self._options.runner in (None, "inline") else self._options.runner
-        handle = launch_job(Placement(engine, self._options.num_cores), self._submit, self._finish, warm=2)
+        placement = Placement(
+            engine, self._options.num_cores, self._options._pool_peer, self._options._pool_on
+        )
+        handle = launch_job(placement.reading(self._options.args), self._submit, self._finish, warm=2)
         if self._options.output_dir:  # until now it was kept, for the same command to resume
             self._cleanup.callback(handle.remove)
 
@@ -96,8 +99,9 @@ class Runner:
 
     def _submit(self) -> "JobHandle":
         # Imported while the workers start.
-        from p2pmr.jobs import api
+        from p2pmr.jobs import api, peer_inputs
         from p2pmr.jobs.inputs import listed, total_weight
+        from p2pmr.jobs.lifecycle import pool_input
         from p2pmr.jobs.options import Options
         from p2pmr.jobs.publishing.publish import OutputExists
         from p2pmr.jobs.state.records import Settings
@@ -112,11 +116,13 @@ class Runner:
             raise BadInput(f"cannot write {error.filename or 'a temporary file'}: {error.strerror}") from None
         workers = self._options.num_cores or cores()
         form: Any = "bytes" if self._launch.plans[0].reads_files else "lines"
-        size = total_weight(listed(inputs, Settings(input_format=form))[0])
         defaults: dict[str, Any] = {
             "task_timeout": 0,
             "second_attempts": not self._options.no_second_attempts,
+            "alive": bool(self._options._pool_alive),
         }
+        if self._options._pool_peer_wait is not None:
+            defaults["peer_wait"] = self._options._pool_peer_wait
         options = Options(
             sorted=last.shuffles and not self._launch.in_lines,
             side_files=side_files,
@@ -124,6 +130,13 @@ class Runner:
             keep_going=self._options.keep_going,
             **{**defaults, **self._prepared.options},
         )
+        here, settings = (
+            [path for path in inputs if not peer_inputs.is_on_peers(path)],
+            Settings(input_format=form),
+        )
+        size = total_weight(listed(here, settings)[0]) if here else 0
+        if on_peers := peer_inputs.patterns_in(inputs):
+            size += total_weight(pool_input.listed(on_peers, settings, options, 0).pieces)
         if ignored := self._prepared.ignored:
             self._tell(f"ignored, as they only tune Hadoop: {', '.join(ignored)}")
         # In the program's module, so that the engine takes along the modules that it imports.

@@ -93,6 +93,17 @@ def _default_limit() -> int:
     return min(DEFAULT_BYTES, resources.memory(resources.Memory(of_host, of_host)).total // 2)
 
 
+def resident_bytes_of_tree(pid: int) -> int:
+    """Return the resident memory of a process and its descendants."""
+    import psutil
+
+    try:
+        below = psutil.Process(pid).children(recursive=True)
+    except psutil.Error:
+        return 0
+    return sum(map(_resident_bytes, [pid, *(process.pid for process in below)]))
+
+
 def _resident_bytes(pid: int) -> int:
     """Return a process's resident memory, less the libraries' pages that all children share."""
     import psutil

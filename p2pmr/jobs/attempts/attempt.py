@@ -58,6 +58,8 @@ def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -
             job = program.instance(job_class, values.decode(context.settings.args), side_files)
             context.workspace = job._workspace
             job.task_id, job.reducers = context.assignment.task, stage.partitions
+            if task and task.peer:
+                job.peer = task.peer
             identity = f"{context.settings.seed}/{stage.step}/{stage.kind}/{job.task_id}"
             job.seed = int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4])
             job.random.seed(identity)

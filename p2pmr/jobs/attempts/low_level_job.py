@@ -24,6 +24,10 @@ class LowLevelJob(Job):
         """Return the class, the code and the arguments that run the user's program as it is now."""
         return cls, code, args
 
+    def lines_per_task(self) -> int:
+        """Return the number of lines at which `map_inputs` cuts its files, or 0 if it cuts by size."""
+        return 0
+
     def map_inputs(self, files: Sequence[Piece], settings: Settings) -> list[MapInput]:
         """Return the input of each map task."""
         raise NotImplementedError

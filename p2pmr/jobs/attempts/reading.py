@@ -18,7 +18,7 @@ from p2pmr.jobs.adapters.buffer import decode_all
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts import csv_rows, folder_columns, job_parts, outputs
 from p2pmr.jobs.shuffle import arrow_types, segments, sorting
-from p2pmr.jobs.state.records import Piece
+from p2pmr.jobs.state.records import LOG_FORMATS, Piece
 
 if TYPE_CHECKING:
     from p2pmr.tables.csv.format import Csv
@@ -116,7 +116,8 @@ def texts_of(context: Context, piece: Piece) -> Iterator[bytes]:
 def _lines_before(piece: Piece) -> int:
     if not piece.start:
         return piece.lines[0] if piece.lines else 0
-    return sum(text.count(b"\n") for text in read_split(inputs.disk(), Split(piece.file, 0, piece.start)))
+    texts = read_split(inputs.disk_of(piece), Split(piece.file, 0, piece.start))
+    return sum(text.count(b"\n") for text in texts)
 
 
 def _line_namer(piece: Piece) -> Callable[[int], str]:
@@ -125,7 +126,7 @@ def _line_namer(piece: Piece) -> Callable[[int], str]:
     The lines before the piece are counted only when it is called.
     """
     before = cache(partial(_lines_before, piece))
-    return lambda line: f"{piece.file.name}, line {before() + line + 1}"
+    return lambda line: f"{inputs.name_of(piece)}, line {before() + line + 1}"
 
 
 def _among(name: Callable[[int], str], lines: Any) -> Callable[[int], str]:
@@ -202,7 +203,7 @@ def _csv_rows(context: Context, piece: Piece) -> Iterator[tuple[pa.RecordBatch, 
     from p2pmr.tables.csv.records import OPEN_QUOTE
 
     file, settings = inputs.file_of(piece), context.settings
-    read = partial(read_split, inputs.disk(), codec=settings.encoding)
+    read = inputs.reader_of(piece, settings)
     parser = _csv_format(inputs.csv_source(settings)).settle(file, inputs.head_of(piece, settings))
     header, first = parser.dialect.header, 0
     csv_rows.check_header(file.name, header)
@@ -212,7 +213,7 @@ def _csv_rows(context: Context, piece: Piece) -> Iterator[tuple[pa.RecordBatch, 
     before = cache(lambda: max(_lines_before(piece), parser.dialect.header_lines) + parser.lines_left_out)
 
     def name(line: int) -> str:
-        return f"{file.name}, line {before() + line + 1}"
+        return f"{inputs.name_of(piece)}, line {before() + line + 1}"
 
     for text in filter(
         None, parser.records(read, Split(file, piece.start, piece.end), texts_of(context, piece))
@@ -237,6 +238,21 @@ def _csv(context: Context, piece: Piece) -> Iterator[Chunk]:
 
 def _csv_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
     return (batch for batch, _ in _csv_rows(context, piece))
+
+
+def _log_rows(context: Context, piece: Piece) -> Iterator[tuple[pa.RecordBatch, Callable[[int], str]]]:
+    from p2pmr.jobs.attempts import log_input
+
+    return log_input.rows(context, piece, _line_namer(piece))
+
+
+def _log(context: Context, piece: Piece) -> Iterator[Chunk]:
+    for batch, name in _log_rows(context, piece):
+        yield Chunk(piece.file.name, None, arrow_types.to_dicts(batch), name)
+
+
+def _log_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
+    return (batch for batch, _ in _log_rows(context, piece))
 
 
 def _parquet_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
@@ -278,7 +294,7 @@ def _of_pairs(source: str | None, names: list[Any], items: list[Any]) -> Chunk:
 def _as_dicts(piece: Piece, found: Iterator[pa.RecordBatch]) -> Iterator[Chunk]:
     def name(row: int) -> str:
         before = sum(inputs.parquet_footer(piece).row_group(group).num_rows for group in range(piece.start))
-        return f"{piece.file.name}, row {before + row + 1}"
+        return f"{inputs.name_of(piece)}, row {before + row + 1}"
 
     first = 0
     for batch in found:
@@ -295,5 +311,7 @@ _CHUNKS = {
     "jsonl": _jsonl,
     "csv": _csv,
     "parquet": _parquet,
+    **dict.fromkeys(LOG_FORMATS, _log),
 }
 _BATCHES = {"jsonl": _jsonl_batches, "csv": _csv_batches, "parquet": _parquet_batches}
+_BATCHES |= dict.fromkeys(LOG_FORMATS, _log_batches)

@@ -17,10 +17,10 @@ from p2pmr.common import home, loading
 from p2pmr.common.config import size
 from p2pmr.errors import BadInput
 from p2pmr.files import urls
-from p2pmr.jobs import inputs
+from p2pmr.jobs import inputs, peer_inputs
 from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.job import Job, Step, check_spelling, checked_steps
-from p2pmr.jobs.lifecycle import compatibility, partial_inputs
+from p2pmr.jobs.lifecycle import compatibility, partial_inputs, pool_input
 from p2pmr.jobs.lifecycle.job_table import JobTable
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.options import Options
@@ -28,9 +28,19 @@ from p2pmr.jobs.programs import code, imports, packages, program, side_files
 from p2pmr.jobs.programs.side_files import SideFiles
 from p2pmr.jobs.publishing import open_output
 from p2pmr.jobs.publishing.publish import Output
-from p2pmr.jobs.state import plan
+from p2pmr.jobs.state import pinning, plan
 from p2pmr.jobs.state.job_records import new_job_id
-from p2pmr.jobs.state.records import FORMAT, Code, MapInput, Piece, Settings, Spec, digest
+from p2pmr.jobs.state.records import (
+    FORMAT,
+    LOG_FORMATS,
+    Code,
+    MapInput,
+    Piece,
+    PoolInput,
+    Settings,
+    Spec,
+    digest,
+)
 from p2pmr.jobs.stores import Stores, files_location
 
 JOB_PREFIX = "job:"
@@ -58,14 +68,22 @@ class PlannedJob(NamedTuple):
     """Returns the fingerprint that the job would have at a given version of the format."""
 
 
+class Listing(NamedTuple):
+    """A job's input files, and the settings with all that was learnt from them."""
+
+    files: list[Piece]
+    notes: list[str]
+    settings: Settings
+    pool: PoolInput | None = None
+
+
 def check_and_plan(stores: Stores, request: Request, *, attended: bool) -> tuple[PlannedJob, Output]:
     """Return the planned job and its output, or raise BadInput. Nothing is stored yet."""
     if not os.fspath(request.output):
         raise BadInput("the output needs a name")
     _check_class(request.job)
     if (given := request.inputs) is not None:
-        several = [given] if isinstance(given, str | os.PathLike | JobTable) else given
-        request = request._replace(inputs=[_as_input(stores, each) for each in several])
+        request = request._replace(inputs=[_as_input(stores, each) for each in as_list(given)])
     output = open_output(urls.resolved(request.output))
     planned = _planned(stores, request, output.location, attended)
     output.check_holds_none_of(
@@ -73,6 +91,10 @@ def check_and_plan(stores: Stores, request: Request, *, attended: bool) -> tuple
     )
     output.check_usable()
     return planned, output
+
+
+def as_list(given: Paths) -> list[Input]:
+    return [given] if isinstance(given, str | os.PathLike | JobTable) else list(given)
 
 
 def _as_input(stores: Stores, given: Input) -> str | JobTable:
@@ -107,7 +129,9 @@ def _planned(stores: Stores, request: Request, output: str, attended: bool) -> P
     steps = steps_of(request.job, settings, shipped)
     if settings.input_format == "blocks" and (request.items is not None or not steps[0].batch_mapper):
         raise BadInput("the input format blocks needs a batch mapper, and files as input")
-    tasks, weight, notes = _tasks(request, settings)
+    listing = listed(request, settings)
+    _, notes, settings, pool = listing
+    tasks, weight = _tasks(request, listing)
     reducers = options.reducers if options.reducers is not None else request.job.reducers or None
     is_sorted = options.sorted or request.job.sorted
     stages = plan.stages(steps, len(tasks), reducers, weight, is_sorted)
@@ -118,7 +142,7 @@ def _planned(stores: Stores, request: Request, output: str, attended: bool) -> P
     @cache
     def fingerprint(version: int) -> str:
         is_cut_otherwise = version == 1 and settings.input_format == "csv" and request.inputs is not None
-        cut = _tasks(request, settings, version)[0] if is_cut_otherwise else tasks
+        cut = _tasks(request, listing, version)[0] if is_cut_otherwise else tasks
         shaping = [
             replace(request.code, body=request.code.digest or request.code.body),
             [(name, blob.size, blob.checksum) for name, blob in blobs.items()] + [*shipped.folders],
@@ -147,6 +171,7 @@ def _planned(stores: Stores, request: Request, output: str, attended: bool) -> P
         side_digests=digests,
         host=socket.gethostname(),
         partition_by=options.partition_columns(),
+        pool=pool and replace(pool, peers=pinning.peers_of(tasks)),
         side_folders=shipped.folders,
         side_paths={os.fsencode(name): os.fsencode(path) for name, path in given.items()},
         given_args=list(options.args),
@@ -199,41 +224,73 @@ def steps_of(job: type[Job], settings: Settings, shipped: SideFiles) -> Sequence
         raise BadInput(loading.explain(error)) from None
 
 
-def _tasks(
-    request: Request, settings: Settings, version: int = FORMAT
-) -> tuple[list[MapInput], int, list[str]]:
-    """Return the map tasks, about how many bytes they read, and notes on what they leave out."""
-    options, given = request.options, request.inputs
+def listed(request: Request, settings: Settings) -> Listing:
+    """Return the files of a request. It has none if it gives items."""
+    job, options, given = request.job, request.options, request.inputs
     if (given is None) == (request.items is None):
         raise BadInput("a job needs either inputs, which are paths, or items, which are records")
     if given is None:
-        tasks = inputs.of_items(list(request.items or ()), options.lines_per_task)
-        return tasks, sum(len(task.items or b"") for task in tasks), []
+        return Listing([], [], settings)
     if not (several := cast(list[str | JobTable], given)):
         raise BadInput("a job needs at least one input")
-    exclude = [options.exclude] if isinstance(options.exclude, str) else options.exclude
+    if settings.input_format in LOG_FORMATS:
+        from p2pmr.jobs import log_rows
+
+        log_rows.text_format(settings)  # which checks its options
+    on_peers, exclude = peer_inputs.patterns_in(several), options.excluded()
+    several = [each for each in several if not peer_inputs.is_on_peers(each)]
     listings: list[tuple[list[Piece], list[str]]] = []
     patterns = [each for each in several if isinstance(each, str)]
-    if patterns and not request.job.inputs_as_given:
+    if patterns and not job.inputs_as_given:
         listings.append(partial_inputs.listed_if_whole(patterns, settings, exclude))
     for each in several:
         if isinstance(each, JobTable):
-            listings.append((each.pieces(settings, as_text=issubclass(request.job, LowLevelJob)), []))
-        elif request.job.inputs_as_given:
+            listings.append((each.pieces(settings, as_text=issubclass(job, LowLevelJob)), []))
+        elif job.inputs_as_given:
             listings.append(partial_inputs.listed_if_whole([each], settings, exclude))
+    columns, pool = [inputs.log_columns([file for found, _ in listings for file in found], settings)], None
+    if on_peers:
+        adapter = _adapter(job, settings)
+        lines = adapter.lines_per_task() if adapter else options.lines_per_task or 0
+        pool, pieces, said, more = pool_input.listed(on_peers, settings, options, lines)
+        listings.append((pieces, said))
+        columns += more
     files = [file for found, _ in listings for file in found]
     notes = [values.printable(note, keep="") for _, found in listings for note in found]
-    weight = inputs.total_weight(files)
-    if issubclass(request.job, LowLevelJob):
-        adapter = program.instance(request.job, values.decode(settings.args), {})
-        return cast(LowLevelJob, adapter).map_inputs(files, settings), weight, notes
-    if options.lines_per_task:
-        return inputs.by_lines(files, options.lines_per_task, settings), weight, notes
-    if version == 1:
+    return Listing(files, notes, inputs.with_log_columns(settings, columns), pool)
+
+
+def _tasks(request: Request, listing: Listing, version: int = FORMAT) -> tuple[list[MapInput], int]:
+    """Return the map tasks, and about how many bytes they read."""
+    options, (files, _, settings, pool) = request.options, listing
+    if request.inputs is None:
+        tasks = inputs.of_items(list(request.items or ()), options.lines_per_task)
+        return tasks, sum(len(task.items or b"") for task in tasks)
+    if version == 1 and not (options.lines_per_task or pool):
         files = [inputs.as_version_1_cut(file, settings) for file in files]
-    asked = options.split_size
-    split = plan.default_split_size(weight) if asked is None else size(asked, "--split-size")
-    return inputs.by_size(files, split, settings), weight, notes
+    split = None if options.split_size is None else size(options.split_size, "--split-size")
+    tasks = map_tasks(request.job, files, settings, options.lines_per_task, split)
+    stand_ins = [MapInput(peer=peer) for peer in (pool.unlisted if pool else ())]
+    return tasks + stand_ins, inputs.total_weight(files)
+
+
+def map_tasks(
+    job: type[Job] | None, files: list[Piece], settings: Settings, lines: int | None, split: int | None = None
+) -> list[MapInput]:
+    """Return tasks of so many lines or bytes, unless the job is one that cuts its own input."""
+    if adapter := _adapter(job, settings):
+        tasks = adapter.map_inputs(files, settings)
+    elif lines:
+        tasks = inputs.by_lines(files, lines, settings)
+    else:
+        tasks = inputs.by_size(files, split or plan.default_split_size(inputs.total_weight(files)), settings)
+    return [replace(task, peer=task.pieces[0].peer) if task.pieces else task for task in tasks]
+
+
+def _adapter(job: type[Job] | None, settings: Settings) -> LowLevelJob | None:
+    if job and issubclass(job, LowLevelJob):
+        return cast(LowLevelJob, program.instance(job, values.decode(settings.args), {}))
+    return None
 
 
 def declared_side_files(job: type[Job]) -> dict[str, Path]:

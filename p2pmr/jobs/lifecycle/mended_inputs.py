@@ -15,7 +15,7 @@ def renewed(
     tasks: Sequence[MapInput], done: Collection[int], settings: Settings, tell: Callable[[str], object]
 ) -> list[MapInput]:
     """Return the tasks, with each changed file listed again if just one task, not yet `done`, reads it."""
-    readers = Counter(path for task in tasks for path in {piece.file.path for piece in task.pieces})
+    readers = Counter(path for task in tasks if not task.peer for path in {p.file.path for p in task.pieces})
     result = list(tasks)
     for number in sorted(set(range(len(tasks))) - set(done)):
         pieces: list[Piece] = []

@@ -1,20 +1,25 @@
 """Resuming a stored job by its id."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from p2pmr.common import logs
 from p2pmr.errors import BadInput
 from p2pmr.jobs import edits, inputs
 from p2pmr.jobs.lifecycle import compatibility, overwriting
 from p2pmr.jobs.lifecycle.stored_job import StoredJob, output_holder
+from p2pmr.jobs.options import changed_limits
 from p2pmr.jobs.programs import opened_files, packages
 from p2pmr.jobs.state.job_records import MissingRecord
 from p2pmr.jobs.state.records import MapInput, Phase
 
 
-def resume(job: StoredJob) -> None:
-    """Let workers go on with a job, using its stored code. Raises BadInput if its inputs have changed."""
+def resume(job: StoredJob, changes: Mapping[str, Any] | None = None) -> None:
+    """Let workers go on with a job, using its stored code. Raises BadInput if its inputs have changed.
+
+    `changes` has the options that are to change.
+    """
     phase = job.phase()
     if phase.state == "done":
         return
@@ -23,8 +28,13 @@ def resume(job: StoredJob) -> None:
     if file := opened_files.changed_since(job.opened(), job.spec.created):
         raise BadInput(f"{file} has changed since the job's code read it; run the job again")
     installed = _packages_to_adopt(job, phase)
+    limits, revision = changed_limits(phase.limits, changes or {}), None
+    if job.spec.pool:
+        from p2pmr.jobs.lifecycle import late_peers  # which imports all that plans a job
+
+        revision = late_peers.added(job, limits)
     job.claim_output()
-    job.activate(installed=installed)
+    job.activate(limits, installed, revision)
 
 
 def check_output(job: StoredJob) -> None:
@@ -39,7 +49,7 @@ def check_output(job: StoredJob) -> None:
 
 def check_inputs(job: StoredJob, tasks: Sequence[MapInput]) -> None:
     """Raise BadInput if the files of these tasks have changed."""
-    for piece in {piece.file.real: piece for task in tasks for piece in task.pieces}.values():
+    for piece in {(piece.peer, piece.file.real): piece for task in tasks for piece in task.pieces}.values():
         inputs.check_same(piece)
     check_committed(job, tasks)
 

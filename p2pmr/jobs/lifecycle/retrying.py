@@ -8,18 +8,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from p2pmr import values
 from p2pmr.common import helper_modules
 from p2pmr.errors import BadInput
 from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.job import Job
-from p2pmr.jobs.lifecycle import job_request, mended_inputs, resuming
+from p2pmr.jobs.lifecycle import job_request, late_peers, mended_inputs, resuming
 from p2pmr.jobs.lifecycle.stored_job import Revision, StoredJob
-from p2pmr.jobs.options import Options, encoded_arguments
+from p2pmr.jobs.options import changed_limits, encoded_arguments
 from p2pmr.jobs.programs import code, opened_files, program, side_files
-from p2pmr.jobs.state.records import Code, Limits, Spec, digest
+from p2pmr.jobs.state.records import Code, Spec, digest
 
 Tell = Callable[[str], object]
 
@@ -37,7 +37,7 @@ def retry(job: StoredJob, named: code.Named | None, limits: dict[str, Any], tell
         raise BadInput(f"job {job.id} is a `p2pmr.map`; call that again to run its failed items")
     if phase.state == "running" and job.workers():
         raise BadInput(f"job {job.id} is still running; wait for it or cancel it")
-    new_limits = _changed(phase.limits, limits)
+    new_limits = changed_limits(phase.limits, limits)
     resuming.check_output(job)
     tasks = mended_inputs.renewed(job.inputs, job.succeeded(phase, 0), job.spec.settings, tell)
     resuming.check_inputs(job, tasks)
@@ -50,12 +50,7 @@ def retry(job: StoredJob, named: code.Named | None, limits: dict[str, Any], tell
     job.claim_output()
     if tasks != job.inputs:
         job.replace_inputs(tasks)
-    job.activate(new_limits, revision=revision)
-
-
-def _changed(limits: Limits, changes: dict[str, Any]) -> Limits:
-    given = {name: value for name, value in changes.items() if value is not None}
-    return Options(**asdict(limits) | given).limits()
+    job.activate(new_limits, revision=late_peers.added(job, new_limits, revision))
 
 
 def _present_code(spec: Spec) -> code.Named | None:

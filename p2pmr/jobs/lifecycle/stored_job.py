@@ -10,7 +10,7 @@ from typing import NamedTuple
 from p2pmr.errors import BadInput, UnknownJob
 from p2pmr.jobs.lifecycle import overwriting, visibility
 from p2pmr.jobs.publishing import open_output, publish, using_output
-from p2pmr.jobs.state import partial, plan
+from p2pmr.jobs.state import partial, pinning, plan
 from p2pmr.jobs.state.job_records import JobRecords, spec_key
 from p2pmr.jobs.state.records import Limits, MapInput, Phase, Published, Spec, dump, load
 from p2pmr.jobs.stores import StoreFull, Stores
@@ -42,7 +42,7 @@ def output_key(output: bytes) -> str:
 
 
 class Revision(NamedTuple):
-    """The code that a retry brings."""
+    """The code that a retry brings, or the tasks of peers that came late."""
 
     spec: Spec
     is_other_code: bool
@@ -93,7 +93,7 @@ class StoredJob(JobRecords):
         else:
             for worker in self.live_and_vanished()[1]:  # so that no number of resumes fails a job
                 self.leave(worker.name)
-            self.stores.queue.drop(self.id)
+            self.drop_queues()
             self.queue_tickets(phase, sorted(set(phase.open_tasks) - self.committed(phase)))
 
     def _resumed(
@@ -107,6 +107,8 @@ class StoredJob(JobRecords):
             resumed = partial.with_code(resumed, revision.spec.revision, revision.is_other_code)
             again |= {stage: range(self.spec.stages[stage].tasks) for stage in revision.unlike_stages}
         resumed = partial.reopened(self.spec.stages, resumed, again)
+        if revision:
+            resumed = pinning.widened_phase(revision.spec.stages, resumed)
         if resumed.publication != phase.publication:
             self._end_publication(phase)
         return resumed
@@ -139,7 +141,7 @@ class StoredJob(JobRecords):
             try:
                 self.end(phase, "cancelled", why)
             except StoreFull:  # the record grows with the tasks, and their tickets make room for it
-                self.stores.queue.drop(self.id)
+                self.drop_queues()
                 self.end(phase, "cancelled", why)
         self.clean_up()
 
@@ -157,7 +159,7 @@ class StoredJob(JobRecords):
         phase = self.phase()
         if (state := phase.state) == "running":
             return
-        self.stores.queue.drop(self.id)
+        self.drop_queues()
         visibility.unmark(self)
         if state == "done":
             self._delete_data(is_done=True)
@@ -226,7 +228,7 @@ class StoredJob(JobRecords):
         if "spec" in vars(self):
             visibility.unmark(self)
             self._delete_data()
-        self.stores.queue.drop(self.id)
+        self.drop_queues()
         self._status.delete(INDEX, f"active/{self.id}/")
         self._status.delete(self.id, "")
 

@@ -31,7 +31,7 @@ def problem(job: JobRecords) -> str:
         return str(error)
     if not _is_home(job) and not job.phase().stage:
         for piece in (piece for task in (job.inputs[0], job.inputs[-1]) for piece in task.pieces[:1]):
-            if not (scheme_of(piece.file.real) or _has_input(piece)):
+            if not (piece.peer or scheme_of(piece.file.real) or _has_input(piece)):
                 return f"its input {piece.file.name} is not here; {REMEDY}"
     return ""
 

@@ -4,6 +4,7 @@ import os
 import socket
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -11,7 +12,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from p2pmr.errors import StoreError, UnknownJob
-from p2pmr.jobs.state import leases, partial, plan
+from p2pmr.jobs.state import leases, partial, pinning, plan
 from p2pmr.jobs.state.records import (
     Attempt,
     Commit,
@@ -123,14 +124,31 @@ class JobRecords:
         put = self._status.put_if_absent if proposed.state == "running" else self._status.put_even_if_full
         won = put(self.id, f"phase/{proposed.number:06}", record) == record
         if won and proposed.state == "running":
+            if proposed.revision != self._revision:  # whose spec says where its tickets go
+                self.phase()
             self.queue_tickets(proposed, proposed.open_tasks)
 
     def end(self, phase: Phase, state: State, error: str = "") -> None:
         self.open_phase(plan.ended(phase, self.committed(phase), state, error, self.now()))
 
     def queue_tickets(self, phase: Phase, tasks: Iterable[int], *, second: bool = False) -> None:
-        if tickets := [dump(Ticket(phase.number, task, second)) for task in tasks]:
-            self.stores.queue.send(self.id, tickets)
+        by_peer: dict[str, list[bytes]] = {}
+        for task in tasks:
+            peer = pinning.peer_of(self.spec, phase.stage, task)
+            by_peer.setdefault(peer, []).append(dump(Ticket(phase.number, task, second)))
+        for peer, tickets in by_peer.items():
+            self.stores.queue.send(self.queue_of(peer), tickets)
+
+    def queue_of(self, peer: str) -> str:
+        """Return the queue of the tasks that only this peer can do, or for "" that of all others."""
+        return f"{self.id}@{peer}" if peer else self.id
+
+    def drop_queues(self) -> None:
+        pool = None
+        with suppress(MissingRecord, UnknownJob):
+            pool = self.spec.pool
+        for peer in {"", *(pool.peers if pool else ())}:
+            self.stores.queue.drop(self.queue_of(peer))
 
     def claim_second_attempt(self, phase: Phase, task: int, worker: str) -> bool:
         return self._claim(f"second/{phase.number}/{task}", worker)

@@ -4,14 +4,16 @@ Records of every earlier version are still read, so a new field needs a default 
 """
 
 import hashlib
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from p2pmr.common.formats import check_version
 from p2pmr.errors import StoreError
+from p2pmr.files.access import Access
 from p2pmr.files.file import File
+from p2pmr.files.shared.folders import Folder
 
 FORMAT = 2
 SKIPPED = ("p2pmr", "skipped records")
@@ -19,9 +21,23 @@ SKIPPED = ("p2pmr", "skipped records")
 T = TypeVar("T")
 
 State = Literal["running", "done", "partial", "failed", "cancelled"]
-InputFormat = Literal["lines", "files", "bytes", "jsonl", "csv", "parquet", "blocks", "auto"]
+LogFormat = Literal["access", "syslog", "logfmt", "regex", "entries"]
+LOG_FORMATS = get_args(LogFormat)
+InputFormat = Literal["lines", "files", "bytes", "jsonl", "csv", "parquet", "blocks", "auto", LogFormat]
+DateOrder = Literal["dmy", "mdy", "ymd"]
 OutputFormat = Literal["text", "csv", "jsonl", "parquet"]
 Compression = Literal["gzip", "bzip2", "zstd"]
+
+
+class LogOptions(Struct, frozen=True, kw_only=True):
+    """How a log is read as rows."""
+
+    log_format: str | None = None
+    pattern: str | None = None
+    zone: str | None = None
+    date_order: DateOrder | None = None
+    columns: bytes = b""
+    """The schema of all the job's rows, where the types follow from the values."""
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -35,6 +51,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     compress: Compression | None = None
     seed: int = 0
     args: bytes = b"\x80"
+    log: LogOptions | UnsetType = UNSET
+    """Unset, it is not encoded, so other jobs keep the fingerprints that they had."""
 
     @property
     def table_format(self) -> str:
@@ -51,6 +69,39 @@ class Limits(Struct, frozen=True, kw_only=True):
     overwrite: bool = False
     second_attempts: bool = True
     keep_going: bool = False
+    alive: bool = False
+    peer_wait: float = 60.0
+
+
+class PoolRequest(Struct, frozen=True):
+    """What each peer is asked to list."""
+
+    patterns: tuple[str, ...]
+    exclude: tuple[str, ...]
+    settings: Settings
+    lines_per_task: int
+
+
+class PoolInput(Struct, frozen=True):
+    """Which peers are in a job over their own files."""
+
+    request: PoolRequest
+    on: str | None
+    peers: list[str]
+    """For each of the first maps, the peer that must do it, or "" if any worker can."""
+    unlisted: dict[str, str]
+    """Why each of these peers has not listed its files. One task with no pieces stands for it."""
+    left_out: dict[str, str]
+    """Why --alive left each of these peers out."""
+    folders: dict[str, tuple[Folder, ...]] = {}
+    """The served folders that hold each peer's files."""
+
+
+class HostPeer(Struct, frozen=True):
+    """The peer under which a worker runs, and what it serves."""
+
+    name: str
+    access: Access
 
 
 class Code(Struct, frozen=True, kw_only=True):
@@ -146,6 +197,7 @@ class Spec(Struct, frozen=True, kw_only=True):
     """For each step, a hash of what decides the form of its shuffle's rows."""
     partition_by: tuple[str, ...] = ()
     """The columns that become Hive's folders."""
+    pool: PoolInput | None = None
 
     @property
     def is_map(self) -> bool:
@@ -170,6 +222,10 @@ class Piece(Struct, frozen=True, array_like=True):
     """Its own format, where the job's inputs differ."""
     schema: bytes | None = None
     """For a part of another job's output: the schema of that table, or nothing if the part has pairs."""
+    peer: str = ""
+    """The peer on whose disk it lies. No other host may look for it, since its path may mean another file."""
+    weight: int = 0
+    """About how many bytes it has, if its peer has cut it already."""
 
 
 class MapInput(Struct, frozen=True, array_like=True):
@@ -177,6 +233,8 @@ class MapInput(Struct, frozen=True, array_like=True):
     items: bytes | None = None
     """An encoded part of a Python list, for a job that reads no files."""
     first_item: int = 0
+    peer: str = ""
+    """The peer of all its pieces."""
 
 
 class Segment(Struct, frozen=True, array_like=True):
@@ -348,6 +406,7 @@ class Presence(Struct, frozen=True, kw_only=True):
     task: int | None = None
     since: float = 0.0
     activity: str = "idle"
+    peer: str = ""
 
 
 class Publication(Struct, frozen=True):

@@ -20,9 +20,9 @@ _ONE_VALUE = {
     *("output", "mapper", "combiner", "reducer", "numReduceTasks", "partitioner", "inputformat"),
     *("outputformat", "io", "files", "archives", "cacheFile", "cacheArchive", "cmdenv", "D", "jobconf", "fs"),
     *("workers", "store", "memory", "encoding"),
-    *("engine", "address", "peer", "on", "bundle"),
+    *("engine", "address", "peer", "on", "bundle", "peer-wait"),
 }
-_NO_VALUE = {"lazyOutput", "overwrite", "background", "keep-going", "no-second-attempts"}
+_NO_VALUE = {"lazyOutput", "overwrite", "background", "keep-going", "no-second-attempts", "alive"}
 _REPEATING = {"D", "jobconf", "cmdenv", "files", "archives", "cacheFile", "cacheArchive", *_MANY_VALUES}
 _REPEATING |= {"address", "peer"}
 _TUNING_WITH_VALUE = {"jt", "libjars", "mapdebug", "reducedebug", "tokenCacheFile", "cluster"}
@@ -47,6 +47,12 @@ class Flags:
 
     def one(self, name: str, default: str = "") -> str:
         return self.given[name][0] if self.given[name] else default
+
+    def seconds(self, name: str, default: float) -> float:
+        try:
+            return float(self.one(name, str(default)))
+        except ValueError:
+            raise Usage(f"--{name} must be a number of seconds, not {self.one(name)!r}") from None
 
 
 def parse(words: Sequence[str]) -> Flags:

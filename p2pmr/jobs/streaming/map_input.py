@@ -21,7 +21,7 @@ from p2pmr.jobs.streaming.rows import Records
 
 def records(context: Context, config: JobConfig, pieces: Iterable[Piece]) -> Iterator[Records]:
     for piece in pieces:
-        offsets = line_offsets(inputs.disk(), Split(piece.file, piece.start))
+        offsets = line_offsets(inputs.disk_of(piece), Split(piece.file, piece.start))
         offsets = islice(offsets, piece.lines[0] if piece.lines else 0, None)
         for text in filter(None, _texts(context, [piece])):
             if config.input_cut:

@@ -37,6 +37,9 @@ class Streaming(LowLevelJob):
         found = {path: os.stat(path) for path, *_ in args["unshipped"] if os.path.exists(path)}
         return cls, code, args | {"unshipped": [(p, s.st_size, s.st_mtime_ns) for p, s in found.items()]}
 
+    def lines_per_task(self) -> int:
+        return self.config.lines_per_map
+
     def map_inputs(self, files: Sequence[Piece], settings: Settings) -> list[MapInput]:
         return map_inputs(self.config, files, settings)
 
@@ -56,7 +59,7 @@ def map_inputs(config: JobConfig, files: Sequence[Piece], settings: Settings) ->
         raise BadInput("byte offsets as keys need UTF-8 input; give -D stream.map.input.ignoreKey=true")
     if config.lines_per_map:
         return inputs.by_lines(files, config.lines_per_map, settings)
-    total = sum(piece.file.size or 0 for piece in files)
+    total = sum((piece.end or piece.file.size or 0) - piece.start for piece in files)
     size = min(total // config.maps, _LARGEST_SPLIT) if config.maps else plan.default_split_size(total)
     size = max(size, config.least_split, 1)
     if config.packs_files:
@@ -71,10 +74,13 @@ def map_inputs(config: JobConfig, files: Sequence[Piece], settings: Settings) ->
 
 
 def _splits(piece: Piece, size: int, settings: Settings) -> Iterator[Piece]:
-    length = piece.file.size or 0
+    first, last = piece.start, piece.end or piece.file.size or 0
     if not can_cut(piece.file) or settings.encoding != "utf-8":
         yield piece
         return
     # One byte on: in Hadoop, the line that starts at a split's end belongs to that split.
-    edges = range(size + 1, min(math.ceil(length - size * (_SLOP - 1)) + 1, length), size)[: plan.MAX_TASKS]
-    yield from (replace(piece, start=start, end=end) for start, end in pairwise([0, *edges, length]))
+    edges = range(first + size + 1, min(math.ceil(last - size * (_SLOP - 1)) + 1, last), size)
+    yield from (
+        replace(piece, start=start, end=end)
+        for start, end in pairwise([first, *edges[: plan.MAX_TASKS], last])
+    )

@@ -23,6 +23,8 @@ def task_properties(context: Context) -> dict[str, str]:
         "mapreduce.task.ismap": str(is_map).lower(),
         "mapreduce.output.fileoutputformat.outputdir": qualified(os.fsdecode(spec.output)),
     }
+    if spec.pool:
+        found["p2pmr.peer"] = assignment.input.peer if assignment.input else ""
     return {name: str(value) for name, value in found.items()}
 
 

@@ -75,6 +75,8 @@ def translate(flags: Flags, shipped_files: ShippedFiles, nodes: int = 1) -> Tran
         overwrite=bool(flags.one("overwrite")),
         second_attempts=given.second_attempts() and not flags.one("no-second-attempts"),
         keep_going=bool(flags.one("keep-going")),
+        alive=bool(flags.one("alive")),
+        peer_wait=flags.seconds("peer-wait", Options.peer_wait),
     )
     inputs = [local_path(pattern) for text in flags.given["input"] for pattern in words.patterns(text)]
     recursive = given.flag("mapreduce.input.fileinputformat.input.dir.recursive", False)

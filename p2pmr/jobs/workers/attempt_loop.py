@@ -52,8 +52,15 @@ class AttemptLoop:
     """Runs one worker's attempts in one job, and tells the other workers what it is doing."""
 
     def __init__(
-        self, job: StoredJob, worker: str, runner: Runner, timing: Timing, stop: threading.Event
+        self,
+        job: StoredJob,
+        worker: str,
+        runner: Runner,
+        timing: Timing,
+        stop: threading.Event,
+        peer: str = "",
     ) -> None:
+        self._peer = peer
         self._job, self._worker, self._runner, self._timing, self._stop = job, worker, runner, timing, stop
         self.has_attempted = self._has_succeeded = False
         self._failures_in_a_row = 0
@@ -163,6 +170,7 @@ class AttemptLoop:
                 pid=os.getpid(),
                 expires=expires,
                 lease=self._timing.lease,
+                peer=self._peer,
                 **doing,
             )
         )

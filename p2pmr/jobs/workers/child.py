@@ -12,7 +12,7 @@ from typing import NoReturn
 import msgspec
 
 from p2pmr.common import lazy_pandas
-from p2pmr.jobs.state.records import Assignment, Commit, Failure, Spec
+from p2pmr.jobs.state.records import Assignment, Commit, Failure, HostPeer, Spec
 from p2pmr.process import collector
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import parent_channel, prepare_for_user_code
@@ -28,6 +28,7 @@ class Setup(msgspec.Struct):
 
     spec: Spec
     scratch: bytes
+    peer: HostPeer | None = None
 
 
 class Report(msgspec.Struct):
@@ -50,6 +51,7 @@ def _serve(parent: Channel) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # there is a worker for each core already
     collector.collect_rarely()
     lazy_pandas.install()
+    from p2pmr.jobs import inputs
     from p2pmr.jobs.attempt_context import Context
     from p2pmr.jobs.attempts import attempt
     from p2pmr.jobs.programs.opened_files import Watcher
@@ -60,6 +62,8 @@ def _serve(parent: Channel) -> None:
 
     setup = msgspec.msgpack.decode(parent.receive(), type=Setup)
     spec, scratch = setup.spec, Path(os.fsdecode(setup.scratch))
+    if setup.peer:
+        inputs.serve(setup.peer.name, setup.peer.access)
     log = _print_to(scratch / LOG_NAME)
     files = open_files(os.fsdecode(spec.files_url))
     program, watcher = Program(spec, files, scratch), Watcher(spec, scratch)

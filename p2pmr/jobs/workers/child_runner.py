@@ -14,13 +14,16 @@ import msgspec
 from p2pmr.common import home
 from p2pmr.errors import StoreError
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
-from p2pmr.jobs.state.records import Assignment, Commit, Failure
+from p2pmr.jobs.state.records import Assignment, Commit, Failure, HostPeer, Limits
 from p2pmr.jobs.workers.attempt_loop import Outcome, Runner
 from p2pmr.jobs.workers.child import LOG_NAME, Report, Setup, serve, take_log
 from p2pmr.process.children import Child
 from p2pmr.process.forked import ForkedChild
 
 _POLL_SECONDS = 0.05
+_MEASURE_SECONDS = 0.25
+_INTERPRETER_BYTES = 256 << 20
+"""What a task on a peer's own files may take beyond --memory, for Python and its libraries."""
 _START_SECONDS = 60.0
 """A new child's imports, which are slow on a busy host, do not count against a shorter --task-timeout."""
 
@@ -31,7 +34,8 @@ class ChildRunner:
     So the modules of two jobs never meet in one process.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, peer: HostPeer | None = None) -> None:
+        self._peer = peer
         self._child: Child | None = None
         self._job = ""
         self._scratch: Path | None = None
@@ -72,9 +76,11 @@ class ChildRunner:
         with suppress(ConnectionError):  # `_watch` finds it dead
             if not self._job:
                 self._job = identity
-                child.channel.send(msgspec.msgpack.encode(Setup(job.spec, os.fsencode(self._scratch or ""))))
+                child.channel.send(
+                    msgspec.msgpack.encode(Setup(job.spec, os.fsencode(self._scratch or ""), self._peer))
+                )
             child.channel.send(msgspec.msgpack.encode(assignment))
-        result = self._watch(child, assignment.limits.task_timeout, go_on)
+        result = self._watch(child, assignment.limits, go_on)
         assert self._scratch
         log = take_log(self._scratch / LOG_NAME)
         if not isinstance(result, Commit):
@@ -93,9 +99,9 @@ class ChildRunner:
         self._child, self._job, self._scratch, self._calls = None, "", None, None
         self._has_started = False
 
-    def _watch(self, child: Child, timeout: float, go_on: Callable[[str], bool]) -> Commit | Failure | None:
+    def _watch(self, child: Child, limits: Limits, go_on: Callable[[str], bool]) -> Commit | Failure | None:
         """Wait for the attempt's result. Return None if `go_on` stopped it."""
-        activity, silence = "starting", 0.0
+        activity, silence, timeout, measured = "starting", 0.0, limits.task_timeout, time.monotonic()
         readable = select.poll()
         readable.register(child.socket, select.POLLIN)
         while go_on(activity):
@@ -113,6 +119,10 @@ class ChildRunner:
                     self._has_started = True
             elif child.has_exited():  # something that it forked holds the socket open
                 break
+            if self._peer and began - measured > _MEASURE_SECONDS:
+                measured = began
+                if failure := _over_memory(child, limits.memory):
+                    return failure
             # Time for which this process was itself stopped does not count against the task.
             silence += min(time.monotonic() - began, 1.0)
             if timeout and silence > (timeout if self._has_started else max(timeout, _START_SECONDS)):
@@ -120,3 +130,15 @@ class ChildRunner:
         else:
             return None
         return Failure(f"its process {child.end()}")
+
+
+def _over_memory(child: Child, memory: int) -> Failure | None:
+    """Return a failure if the child and its scripts hold more than a peer's host is asked to spare."""
+    from p2pmr.process.budget import resident_bytes_of_tree
+
+    if (used := resident_bytes_of_tree(child.pid)) <= memory + _INTERPRETER_BYTES:
+        return None
+    return Failure(
+        f"it took {used >> 20:,} MiB, and a task on a peer may take {_INTERPRETER_BYTES >> 20} MiB more than "
+        f"--memory, which is {memory >> 20:,} MiB; hold less in memory, or raise that"
+    )

@@ -5,7 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import ClassVar, NamedTuple, Self
 
+from p2pmr.errors import BadInput
+from p2pmr.jobs import peer_inputs
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
+from p2pmr.jobs.state import pinning
 
 MAX_WORKERS = 1024
 """The most workers on one host."""
@@ -25,12 +28,35 @@ class Placement(NamedTuple):
     on: OneOrMore = None
     bundle: Bundle = None
 
+    def reading(self, inputs: Iterable[object]) -> "Placement":
+        """Return the placement of a new job, which is the pool if any input is on the peers' disks."""
+        return self._in_pool() if any(map(peer_inputs.is_on_peers, inputs)) else self
+
+    def resuming(self, job: StoredJob) -> "Placement":
+        """Return the placement of a stored job, which is its own peers while it has their files to read."""
+        if not (pool := job.spec.pool):
+            return self
+        is_read = set(job.succeeded(job.phase(), 0)).issuperset(pinning.pinned_tasks(pool))
+        if is_read and self.engine != "pool" and not (self.address or self.on or self.bundle):
+            return self
+        chosen = self if is_read and self.engine != "local" else self._in_pool()
+        return chosen._replace(on=self.on or pool.on) if chosen.engine == "pool" else chosen
+
+    def _in_pool(self) -> "Placement":
+        if self.engine not in ("local", "pool"):
+            raise BadInput(f"only the peers can read their own files, and --engine {self.engine} cannot")
+        return self._replace(engine="pool")
+
 
 class Engine(ABC):
     """Starts workers. Entering it connects to its cluster, so that a wrong address stores no job."""
 
     is_remote: ClassVar[bool] = False
     """Whether the workers that `run` starts go on without this process."""
+
+    def lister(self) -> peer_inputs.Lister | None:
+        """Return the function that lists the files on its hosts' own disks, if it has one."""
+        return None
 
     def __enter__(self) -> Self:
         return self

@@ -13,6 +13,7 @@ import msgspec
 from p2pmr.common import home
 from p2pmr.errors import BadInput, StoreError, UnknownJob
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
+from p2pmr.jobs.state.records import HostPeer
 from p2pmr.jobs.stores import Stores, open_stores
 from p2pmr.jobs.workers.attempt_loop import Timing
 from p2pmr.jobs.workers.child_runner import ChildRunner
@@ -25,11 +26,13 @@ TIMING = Timing(idle=0.03)
 
 
 class LocalWorkers(Engine):
-    def __init__(self, count: int | None) -> None:
+    def __init__(self, count: int | None, peer: HostPeer | None = None) -> None:
+        """With `peer`, the workers read that peer's files, and their tasks are held to --memory."""
+        self._peer = peer.name if peer else ""
         self._count = cores() if count is None else count
         if not 0 <= self._count <= MAX_WORKERS:
             raise BadInput(f"--workers must be between 0 and {MAX_WORKERS}")
-        self._runners = [ChildRunner() for _ in range(self._count)]
+        self._runners = [ChildRunner(peer) for _ in range(self._count)]
 
     def __exit__(self, *_: object) -> None:
         for runner in self._runners:
@@ -70,7 +73,7 @@ class LocalWorkers(Engine):
             return
         with ThreadPoolExecutor(len(runners)) as threads:
             try:
-                workers = [Worker(stores, runner, timing, stop) for runner in runners]
+                workers = [Worker(stores, runner, timing, stop, self._peer) for runner in runners]
                 loops = [threads.submit(worker.work, job, until_idle=until_idle) for worker in workers]
                 while not wait(loops, 0.1 if watch else None, FIRST_COMPLETED).done:
                     if watch:

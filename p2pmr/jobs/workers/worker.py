@@ -12,7 +12,10 @@ from p2pmr.jobs.workers.worker_in_job import Turn, WorkerInJob
 
 
 class Worker:
-    def __init__(self, stores: Stores, runner: Runner, timing: Timing, stop: threading.Event) -> None:
+    def __init__(
+        self, stores: Stores, runner: Runner, timing: Timing, stop: threading.Event, peer: str = ""
+    ) -> None:
+        self._peer = peer
         self.name = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
         self._stores, self._runner, self._timing, self._stop = stores, runner, timing, stop
         self._jobs: dict[str, WorkerInJob] = {}
@@ -51,7 +54,9 @@ class Worker:
         for job in active:
             if job not in self._jobs:
                 stored_job = StoredJob(self._stores, job)
-                self._jobs[job] = WorkerInJob(stored_job, self.name, self._runner, self._timing, self._stop)
+                self._jobs[job] = WorkerInJob(
+                    stored_job, self.name, self._runner, self._timing, self._stop, self._peer
+                )
             in_job, told = self._jobs[job], self._jobs[job].refusal
             best = max(best, in_job.turn())
             if in_job.refusal not in ("", told) and not only:

@@ -13,11 +13,12 @@ from p2pmr.common import logs
 from p2pmr.errors import Error, UnknownJob
 from p2pmr.jobs.lifecycle import compatibility, visibility
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
-from p2pmr.jobs.state import plan
+from p2pmr.jobs.state import pinning, plan
 from p2pmr.jobs.state.job_records import MissingRecord
 from p2pmr.jobs.state.records import Phase, Presence, Ticket, load
 from p2pmr.jobs.stores import Lease
 from p2pmr.jobs.workers import transitions
+from p2pmr.jobs.workers.absent_peers import AbsentPeers
 from p2pmr.jobs.workers.attempt_loop import AttemptLoop, Runner, Timing
 from p2pmr.jobs.workers.monitor import ByTask, Monitor, others_by_task
 
@@ -36,11 +37,19 @@ class Turn(IntEnum):
 
 class WorkerInJob:
     def __init__(
-        self, job: StoredJob, worker: str, runner: Runner, timing: Timing, stop: threading.Event
+        self,
+        job: StoredJob,
+        worker: str,
+        runner: Runner,
+        timing: Timing,
+        stop: threading.Event,
+        peer: str = "",
     ) -> None:
-        self._job, self._worker, self._timing = job, worker, timing
-        self._attempts = AttemptLoop(job, worker, runner, timing, stop)
+        self._job, self._worker, self._timing, self._peer = job, worker, timing, peer
+        self._attempts = AttemptLoop(job, worker, runner, timing, stop, peer)
         self._monitor = Monitor(job, worker, timing)
+        self._absent = AbsentPeers(job)
+        self._stage = 0
         self.has_joined = False
         self.refusal = ""
         """Why this host leaves the job to others, if it does."""
@@ -54,8 +63,9 @@ class WorkerInJob:
             if not (self.has_joined or self._join()):
                 return Turn.OVER_OR_REFUSED
             is_paused = time.monotonic() < self._attempts.paused_until
-            lease = None if is_paused else job.stores.queue.receive(job.id, self._timing.lease)
+            lease = None if is_paused else self._receive()
             phase = job.phase()  # read second, so that it is no older than the ticket
+            self._stage = phase.stage
             if phase.state != "running":
                 self._clean_up(phase)
                 return Turn.OVER_OR_REFUSED
@@ -79,6 +89,16 @@ class WorkerInJob:
 
     def leave(self) -> None:
         self._job.leave(self._worker)
+
+    def _receive(self) -> Lease | None:
+        """Return a ticket. Those that only this worker's peer can use come first."""
+        job, seconds = self._job, self._timing.lease
+        has_own = self._peer and self._stage == 0 and job.spec.pool
+        own = job.stores.queue.receive(job.queue_of(self._peer), seconds) if has_own else None
+        return own or job.stores.queue.receive(job.id, seconds)
+
+    def _may_take(self, phase: Phase, task: int) -> bool:
+        return pinning.may_take(self._job.spec, phase.stage, task, self._peer)
 
     def _join(self) -> bool:
         """Return whether to go on with the job. A host that lacks its data or packages records why not."""
@@ -123,7 +143,7 @@ class WorkerInJob:
     def _use_ticket(self, phase: Phase, lease: Lease) -> None:
         job, ticket = self._job, load(lease.body, Ticket)
         is_current = ticket.phase == phase.number and ticket.task < len(phase.winners[phase.stage])
-        if is_current and not job.is_committed(phase, ticket.task):
+        if is_current and self._may_take(phase, ticket.task) and not job.is_committed(phase, ticket.task):
             running, vanished = (
                 others_by_task(phase, workers, self._worker) for workers in job.live_and_vanished()
             )
@@ -143,7 +163,8 @@ class WorkerInJob:
         if sum(map(len, vanished.values())) < plan.MAX_VANISHED:
             return None
         for task in sorted(vanished.keys() - running.keys(), key=lambda task: -len(vanished[task])):
-            if (case := (phase.number, task, len(vanished[task]))) not in self._considered:
+            case = phase.number, task, len(vanished[task])
+            if case not in self._considered and self._may_take(phase, task):
                 self._considered.add(case)
                 job = self._job
                 if not job.is_committed(phase, task) and job.claim_takeover(phase, *case[1:], self._worker):
@@ -170,4 +191,6 @@ class WorkerInJob:
             transitions.after_completion(self._job, phase)
             return Turn.WORKED
         self._attempts.note_idle()
+        self._absent.look(phase)
+        waiting = {task for task in waiting if self._may_take(phase, task)}
         return Turn.WORKED if self._monitor.requeue(phase, waiting) else Turn.WAITED

@@ -18,6 +18,7 @@ import msgspec
 from p2pmr import values
 from p2pmr.common import logs, names
 from p2pmr.errors import Error, Failed, Refused
+from p2pmr.files.access import Access
 from p2pmr.process.children import Child
 from p2pmr.process.loop_channel import LoopChannel
 from p2pmr.queries.node import targets
@@ -72,7 +73,10 @@ class _Job:
 
 
 class JobSupervisor:
-    def __init__(self, verifier: Verifier, membership: Callable[[], Membership], entry: Entry) -> None:
+    def __init__(
+        self, verifier: Verifier, membership: Callable[[], Membership], entry: Entry, access: Access
+    ) -> None:
+        self._access = access
         self._verifier, self._membership, self._entry = verifier, membership, entry
         self._jobs: dict[str, _Job] = {}
         self._is_leaving = False
@@ -165,7 +169,8 @@ class JobSupervisor:
             with contextlib.ExitStack() as stack:
                 channel = LoopChannel(process.channel, replies.put_nowait, lambda: replies.put_nowait(None))
                 stack.callback(channel.detach)
-                channel.send(msgspec.msgpack.encode([request.payload, request.workers, sharers or 1]))
+                work = [request.payload, request.workers, sharers or 1, me.name, self._access]
+                channel.send(msgspec.msgpack.encode(work))
                 while (reply := await replies.get()) is not None:
                     if (report := reply.decode()) != BEGUN:
                         return report

@@ -98,7 +98,9 @@ class RunningPeer:
         self.driver: Driver = Driver(node, settings, keyring, admission, self.registry.shipped)
         self._entry = Entry(self.driver, self.registry, keyring)
         self._installer = Installer(installed, self.registry, self.driver, self._entry, keyring.backlog)
-        self._jobs = JobSupervisor(keyring.verifier, lambda: self.driver.node.membership, self._entry)
+        self._jobs = JobSupervisor(
+            keyring.verifier, lambda: self.driver.node.membership, self._entry, settings.access
+        )
         self._detached = Supervisor(table_file and home.folder() / "detached" / table_file.stem, keyring)
         self.bootstrap = Bootstrap(settings, self._server.port, keyring, self.driver)
         self.ready, self.ended = asyncio.Event(), asyncio.Event()

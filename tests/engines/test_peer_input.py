@@ -1,0 +1,272 @@
+"""Jobs over the peers' own files: what is read, by whom, and what a missing peer does."""
+
+import gzip
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from job_helpers import job_file, lines, listing, write
+from msgspec.structs import replace
+from support import Fleet, cli, cli_json, statuses, wait_until
+
+import p2pmr
+from p2pmr.files.access import Access
+from p2pmr.jobs import inputs
+from p2pmr.jobs.state.records import Settings
+
+ECHO = """
+def mapper(self, key, value):
+    yield self.peer or "elsewhere", value.decode() if isinstance(value, bytes) else value
+"""
+HELD = """
+def mapper(self, _, line):
+    Path(self.args["folder"], f"begun-{self.peer}").touch()
+    while self.peer == "b" and not Path(self.args["folder"], "go").exists():
+        time.sleep(0.02)
+    yield line, 1
+
+aggregate = "sum"
+"""
+
+
+class Web:
+    """Peers with a folder each, but `s1` and `s2` serve the same one."""
+
+    def __init__(self, fleet, root, names):
+        self.fleet, self.root, self.peers = fleet, root, {}
+        for name in names:
+            self.start(name)
+
+    def start(self, name):
+        folder = self.root / name.rstrip("12")
+        folder.mkdir(exist_ok=True)
+        join = ["--join", self.address] if self.peers else []
+        self.peers[name] = self.fleet.start(name, "--allow-exec", "--data-dir", folder, *join)
+
+    @property
+    def address(self):
+        return self.peers["a"].address
+
+    def status_of(self, name):
+        with p2pmr.Client(self.address) as client:
+            return statuses(client)[name]
+
+    def put(self, files):
+        for path, content in files.items():
+            write(self.root / path, content)
+
+    def run(self, job, given, on="a,b", output="out", **options):
+        return p2pmr.run_job(job, given, output, address=self.address, on=on, workers=1, **options)
+
+    def words(self, on="a,b"):
+        return "--peer", self.address, "--on", on, "--workers", 1
+
+
+@pytest.fixture(scope="module")
+def shared_web(tmp_path_factory):
+    root = tmp_path_factory.mktemp("web")
+    with pytest.MonkeyPatch.context() as patch, Fleet() as fleet:
+        patch.setenv("P2PMR_HOME", str(root / "home"))
+        yield Web(fleet, root, ["a", "b", "s1", "s2"])
+
+
+@pytest.fixture
+def web(shared_web, monkeypatch):
+    monkeypatch.setenv("P2PMR_HOME", str(shared_web.root / "home"))
+    return shared_web
+
+
+@pytest.fixture
+def own_web(fleet, tmp_path):
+    web = Web(fleet, tmp_path, ["a", "b"])
+    web.put({"a/log": "x\ny\n", "b/log": "y\nz\n", "b/log.1": "z\n"})
+    return web
+
+
+def pairs(handle):
+    return sorted(handle.output(), key=repr)
+
+
+def peers_in(handle):
+    return {peer.name: peer.state for peer in handle.status().peers}
+
+
+def test_tables_of_every_format_are_read_on_their_peers_beside_an_ordinary_input(web):
+    web.put({"a/t/day=1/x.csv": "n\n1\n", "b/t/day=x/y.jsonl.gz": gzip.compress(b'{"n": 2}\n')})
+    web.put({"a/t/z.txt": "3\n", "b/t/day=1/w.csv": "n\n7\n"})
+    pq.write_table(pa.table({"n": [4, 5]}), web.root / "b/t/p.parquet", row_group_size=1)
+    given = ["pool:t", write("local.csv", "n\n6\n")]
+    handle = web.run(job_file(ECHO), given, input_format="auto", format="jsonl", split_size=1)
+    found = [
+        (peer, row if isinstance(row, str) else (row["n"], row.get("day"))) for peer, row in pairs(handle)
+    ]
+    assert Counter(found) == Counter(
+        [
+            ("a", "3"),
+            ("a", ("1", "1")),
+            ("b", ("7", "1")),
+            ("b", (2, "x")),
+            ("b", (4, None)),
+            ("b", (5, None)),
+            ("elsewhere", ("6", None)),
+        ]
+    )
+    assert peers_in(handle) == {"a": "done", "b": "done"}
+
+
+@pytest.mark.parametrize(
+    ("options", "tasks"),
+    [({"split_size": 2000}, 6), ({"lines_per_task": 500}, 5), ({"input_format": "bytes"}, 1)],
+)
+def test_peers_that_serve_one_folder_read_each_line_once(web, options, tasks):
+    text = "".join(f"{n}\n" for n in range(2500))
+    web.put({"s/numbers": text})
+    handle = web.run(job_file(ECHO), "pool:numbers", "s[1-2]", format="jsonl", **options)
+    found = list(handle.output())
+    assert sorted(word for _, value in found for word in value.split()) == sorted(text.split())
+    assert handle.status().phases[0].total in (tasks, tasks + 1)
+    assert "split_size" not in options or {peer for peer, _ in found} == {"s1", "s2"}
+
+
+def test_a_log_is_joined_with_a_table_and_a_bad_line_is_named_with_its_peer(web):
+    line = '1.2.3.4 - {} [01/Mar/2026:12:00:00 +0000] "GET / HTTP/1.1" 200 {}\n'.format
+    web.put({"a/access.log": line("ann", 5), "b/access.log": line("ann", 6) + "rubbish\n"})
+    job = job_file(
+        """
+        input_format = "access"
+        def mapper(self, _, row):
+            yield row["user"], row["bytes"] if self.peer else row["city"]
+        def reducer(self, user, values):
+            city, *sizes = values
+            yield city, sum(sizes)
+        """
+    )
+    given = ["pool:access.log", write("users.csv", "user,city\nann,Oslo\n")]
+    with pytest.raises(
+        p2pmr.JobFailed, match=r"b:\S+/access.log, line 2: not in the format access \('rubbish"
+    ):
+        web.run(job, given, attempts=1)
+    handle = web.run(job, given, skip_bad_records=True)
+    assert lines() == ["Oslo\t11"] and handle.counters() == {"p2pmr": {"skipped records": 1}}
+
+
+def test_the_types_of_a_log_are_the_same_on_all_peers(web):
+    web.put({"a/kv": "id=7 n=1\n", "b/kv": "id=x7 n=2\n"})
+    handle = web.run(job_file(ECHO), "pool:kv", input_format="logfmt", format="jsonl")
+    assert pairs(handle) == [("a", {"id": "7", "n": 1}), ("b", {"id": "x7", "n": 2})]
+
+
+def test_built_ins_streaming_and_mrjob_know_the_peer(web):
+    web.put({"a/w": "one two\n", "b/w": "two\n", "s/w": "six\n" * 9000})
+    cli("job", "run", "grep", "--arg", "pattern=one", "-i", "pool:w", "-o", "out", *web.words())
+    assert lines() == [f"a:{web.root}/a/w\tone two"]
+
+    mapper = write("map.sh", '#!/bin/sh\nwhile read line; do echo "$p2pmr_peer $line"; done\n')
+    os.chmod(mapper, 0o755)
+    scripts = "-mapper", mapper, "-file", mapper, "-reducer", "uniq -c", "-D", "mapreduce.job.maps=5"
+    cli("streaming", *scripts, "-input", "pool:w", "-output", "streamed", *web.words("a,b,s1,s2"))
+    found = [line.split() for line in lines("streamed")]
+    assert found[:2] == [["1", "a", "one", "two"], ["1", "b", "two"]]
+    assert [peer for _, peer, _ in found[2:]] == ["s1", "s2"] and sum(int(n) for n, *_ in found[2:]) == 9000
+
+    program = """
+from p2pmr.mrjob.compat import jobconf_from_env
+from p2pmr.mrjob.job import MRJob
+class Hosts(MRJob):
+    def mapper(self, _, line):
+        for word in line.split():
+            yield word, jobconf_from_env("p2pmr.peer")
+    def reducer(self, word, peers):
+        yield word, list(peers)
+if __name__ == "__main__":
+    Hosts.run()
+"""
+    command = [sys.executable, write("hosts_of.py", program), "pool:w", "--peer", web.address, "--on", "a,b"]
+    assert subprocess.check_output(command, text=True) == '"one"\t["a"]\n"two"\t["a", "b"]\n'
+
+
+def test_only_what_a_peer_serves_is_listed_or_read(web):
+    secret = Path(write("secret", "s\n")).resolve()
+    web.put({"a/only-a": "x\n"})
+    (web.root / "a/link").symlink_to(secret)
+    for pattern in (secret, "../home", "link"):
+        with pytest.raises(p2pmr.BadInput, match="cannot read the input on a"):
+            web.run("wordcount", f"pool:{pattern}", "a")
+    with pytest.raises(p2pmr.BadInput, match=r"cannot read the input on b \(.*only-a"):
+        web.run("wordcount", "pool:only-a")
+    with pytest.raises(p2pmr.BadInput, match="only the peers can read"):
+        p2pmr.run_job("wordcount", "pool:only-a", "out", engine="dask")
+
+    piece = replace(inputs.listed([str(secret)], Settings())[0][0], peer="here")
+    with pytest.raises(p2pmr.BadInput, match="only here can read"):
+        list(inputs.texts_of(piece, Settings()))
+    inputs.serve("here", Access((bytes(web.root / "a"),)))
+    with pytest.raises(p2pmr.BadInput, match="secret"):
+        list(inputs.texts_of(piece, Settings()))
+
+
+def test_tasks_run_at_low_priority_and_within_memory(web):
+    web.put({"a/size": "400\n"})
+    job = job_file(
+        """
+        def mapper(self, _, line):
+            held = b"x" * (int(line) << 20)
+            time.sleep(self.args["pause"])
+            yield os.nice(0), len(held) >> 20
+        """
+    )
+    with pytest.raises(p2pmr.JobFailed, match="may take 256 MiB more than"):
+        web.run(job, "pool:size", "a", memory="16MiB", attempts=1, args={"pause": 60})
+    web.run(job, "pool:size", "a", args={"pause": 0.5})
+    assert lines() == [f"{min(19, os.nice(0) + 10)}\t400"]
+
+
+def test_a_peer_that_is_missing_at_the_start_is_named_and_added_by_a_resume(own_web):
+    web, job = own_web, ("job", "run", "wordcount", "-i", "pool:log*")
+    web.peers["b"].process.terminate()
+    wait_until(lambda: web.status_of("b") == "stopped")
+
+    found = cli_json(*job, "-o", "alive", "--alive", *web.words())
+    assert lines("alive") == ["x\t1", "y\t1"] and "files of b (it is stopped)" in found["notes"][0]
+    assert [(peer["name"], peer["state"]) for peer in found["peers"]] == [("a", "done"), ("b", "left out")]
+
+    failed = cli(*job, "-o", "out", "--peer-wait", 0.5, "--json", *web.words(), status=1)
+    assert "waiting 0.5 s for b (it is stopped)" in failed.stderr
+    assert "lacks files of b (it is stopped)" in failed.stderr
+    streaming = "streaming", "-input", "pool:log*", "-mapper", "cat", "-numReduceTasks", 0
+    partial = cli(*streaming, "-output", "some", "--keep-going", *web.words(), status=1)
+    assert "b: it is stopped" in partial.stderr and "_PARTIAL" in listing("some")
+
+    web.start("b")
+    write(web.root / "a/log", "not listed\n" * 3)  # its maps have committed
+    for handle in p2pmr.list_jobs():
+        cli("job", "resume", handle.id, "--peer", web.address, "--workers", 1)
+    assert lines() == ["x\t1", "y\t2", "z\t2"]
+    assert sorted(line.strip() for line in lines("some")) == ["x", "y", "y", "z", "z"]
+    assert peers_in(p2pmr.JobHandle(json.loads(failed.stdout)["id"])) == {"a": "done", "b": "done"}
+
+
+def test_a_lost_peer_fails_the_job_after_the_wait_and_no_other_worker_takes_its_maps(own_web):
+    web, here = own_web, Path.cwd()
+    options = {"address": web.address, "workers": 1, "peer_wait": 0.5, "args": {"folder": str(here)}}
+    handle = p2pmr.submit_job(job_file(HELD), "pool:log*", "out", **options)
+    wait_until(lambda: (here / "begun-b").exists() and peers_in(handle)["a"] == "done")
+    web.peers["b"].process.kill()
+    write("go", "")
+    cli("worker", "--until-idle")  # it sees b's folder under the same path
+    with pytest.raises(p2pmr.JobFailed, match=r"lacks files of b \(it had no worker on the job for 0.5 s"):
+        handle.wait()
+    assert peers_in(handle) == {"a": "done", "b": "absent"}
+
+    web.start("b")
+    (web.root / "a/log").unlink()
+    with (web.root / "b/log").open("a") as log:
+        log.write("later\n")
+    handle.resume(1, address=web.address)
+    assert lines() == ["x\t1", "y\t2", "z\t2"]
