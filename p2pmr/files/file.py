@@ -1,8 +1,11 @@
 """One file as it was when it was listed."""
 
+import os
 import sys
 
 import msgspec
+
+from p2pmr.files.access import stamp_of
 
 _NAME_ENCODING = sys.getfilesystemencoding()
 
@@ -40,3 +43,10 @@ class File(msgspec.Struct, frozen=True, array_like=True, gc=False, omit_defaults
     def is_object(self) -> bool:
         """Whether it is in an object store. A path on a disk is absolute, and a URL is not."""
         return not self.real.startswith(b"/")
+
+    def version(self) -> tuple[int, ...] | None:
+        """Return a value that is the same only while the file is in its place and unchanged, or else None."""
+        stamp = stamp_of(os.fsdecode(self.real))
+        if stamp is None or (stamp[0], stamp[2]) != (self.inode, self.size):
+            return None
+        return *stamp, self.modified, int(self.is_unfinished)

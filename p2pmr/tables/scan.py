@@ -5,12 +5,14 @@ from contextlib import suppress
 from functools import reduce
 from itertools import islice
 
+import cachetools
 import pyarrow as pa
 
 from p2pmr.errors import BadInput
 from p2pmr.files.reader import Reader
+from p2pmr.files.splits import Split
 from p2pmr.tables.account import USED, Account
-from p2pmr.tables.formats import Format, Limit, TextFormat
+from p2pmr.tables.formats import Format, Limit, Read, TextFormat
 from p2pmr.tables.path_columns import WITH_FOLDER_COLUMNS, PathColumns
 from p2pmr.tables.reading import Batch, batches, runs, share
 from p2pmr.tables.schemas import merge_schemas
@@ -28,6 +30,7 @@ REMEDIES = {
     "duration": "give the server's format string as log_format",
 }
 """The columns of a log that are null where they cannot be read, and what to say if they always are."""
+_samples: cachetools.LRUCache[object, pa.Schema] = cachetools.LRUCache(32)
 
 
 def describe(reader: Reader, source: Source, *, whole: bool = False) -> pa.Schema:
@@ -35,19 +38,35 @@ def describe(reader: Reader, source: Source, *, whole: bool = False) -> pa.Schem
     format = format_of(source)
     if isinstance(format, Format):
         return format.describe(reader, whole)
-    sample = batches(reader, format, None, Account()) if whole else _sample(reader, format)
-    schema = reduce(merge_schemas, map(_schema, sample), format.schema)
+    read, splits = share(reader, format)
+    if whole:
+        schema = _merged_schema(format, batches(reader, format, None, Account()))
+    else:
+        schema = _sampled_schema(format, read, tuple(splits[:: len(splits) // SAMPLE_FILES + 1]))
     if source.format not in WITH_FOLDER_COLUMNS:
         return schema
-    return PathColumns(reader, source).added_to(schema, (split.file for split in share(reader, format)[1]))
+    return PathColumns(reader, source).added_to(schema, (split.file for split in splits))
 
 
-def _sample(reader: Reader, format: TextFormat) -> Iterator[Batch]:
-    """Yield the first rows of a few files, from all over the list."""
-    read, splits = share(reader, format)
+def _merged_schema(format: TextFormat, found: Iterator[Batch]) -> pa.Schema:
+    return reduce(merge_schemas, map(_schema, found), format.schema)
+
+
+def _sampled_schema(format: TextFormat, read: Read, splits: tuple[Split, ...]) -> pa.Schema:
+    """Return the schema of these files' first rows. It is kept while none of them changes."""
+    versions = tuple(split.file.version() for split in splits)
+    key = format.source, splits, versions
+    if (schema := _samples.get(key)) is None:
+        schema = _merged_schema(format, _sample(format, read, splits))
+        if all(versions):
+            _samples[key] = schema
+    return schema
+
+
+def _sample(format: TextFormat, read: Read, splits: Sequence[Split]) -> Iterator[Batch]:
     is_typed = format.other_columns is not None and pa.null() not in format.schema.types
     size = NAMES_SAMPLE_BYTES if is_typed else SAMPLE_BYTES
-    for split in splits[:: len(splits) // SAMPLE_FILES + 1]:
+    for split in splits:
         with suppress(BadInput):  # the scan meets it again, and names it
             for run in islice(runs(format, read, split), 1):
                 start = run.text[: run.text.find(b"\n", size) + 1]

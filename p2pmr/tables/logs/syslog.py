@@ -10,6 +10,7 @@ from p2pmr.tables.formats import TIMESTAMP, Parser, Rows, TextFormat, mask_of, t
 from p2pmr.tables.logs.entries import EntryParser, EntryRows
 from p2pmr.tables.logs.patterns import extract, null_if, without_noise
 from p2pmr.tables.logs.words import word_of
+from p2pmr.tables.numbers import bytes_of
 
 _PRIORITY = r"<(?P<priority>\d{1,3})>"
 _TIMES = [
@@ -22,16 +23,17 @@ _SINCE_BOOT = r"\[ *\d+\.\d+(?: <[ \d.*]*>)? *\]"
 _START = rf"(?s)^(?:{_PRIORITY})?(?:(?:[A-Z][a-z][a-z] )??(?P<time>{'|'.join(_TIMES)})|{_SINCE_BOOT}) +"
 _HOST = r"(?P<host>[^ ]*[^ :]) +"
 _PID = r"\[(?P<pid>\d{1,18})\]"
-_MESSAGE = r"(?: (?P<message>.*))?$"
+_REST = r"\C*"  # any bytes, which RE2 takes at once, while it steps through any characters
+_MESSAGE = rf"(?: (?P<message>{_REST}))?$"
 _DATA = r'(?:\[(?:[^\]"]|"(?:[^"\\]|\\.)*")*\])+'
 _PATTERNS = [
     rf"{_START}(?:{_HOST})?(?P<program>[^ :\[]+)(?:{_PID}|\[[^ \]]*\])?:{_MESSAGE}",
-    rf"{_START}{_HOST}(?P<program>[^ :\[]+){_PID} (?P<message>[^(].*)$",  # rsyslog's form of RFC 5424
+    rf"{_START}{_HOST}(?P<program>[^ :\[]+){_PID} (?P<message>[^(]{_REST})$",  # rsyslog's form of RFC 5424
     rf"(?s)^(?:\d+ )?(?:{_PRIORITY})?1 (?P<time>\d{{4}}-[^ ]+|-) (?P<host>[^ ]+) (?P<program>[^ ]+) "
     rf"(?:(?P<pid>\d{{1,18}})|[^ ]+) (?P<msgid>[^ ]+) (?P<structured_data>-|{_DATA})"
-    r"(?:  ?\x{feff}?(?P<message>.*))?$",
+    rf"(?:  ?\x{{feff}}?(?P<message>{_REST}))?$",
     # macOS has spaces in programs' names, and a service in brackets after them.
-    rf"{_START}{_HOST}(?P<program>[^:\[]{{1,64}}){_PID}(?: \(.*?\))?: ?(?P<message>.*)$",
+    rf"{_START}{_HOST}(?P<program>[^:\[]{{1,64}}){_PID}(?: \(.*?\))?: ?(?P<message>{_REST})$",
     rf"{_START}(?P<host>[^ ]+){_MESSAGE}",
 ]
 _JOURNAL_NOTE = r"^-- .* --$"
@@ -67,7 +69,7 @@ class SyslogRows(EntryRows):
         if (cells := self._groups.get("priority" if name in _OF_PRIORITY else name)) is None:
             return word_of(self, name)
         if name == "message":
-            return pc.replace_substring_regex(cells, r"\n +", "\n") if b"\n " in self.text else cells
+            return pc.replace_substring_regex(cells, r"\n +", "\n") if b"\n" in bytes_of(cells) else cells
         cells = null_if(cells, "", "-")
         if name not in _OF_PRIORITY:
             return cells

@@ -20,7 +20,6 @@ from isal.isal_zlib import crc32
 from msgspec.structs import replace
 
 from p2pmr.files.access import stamp_of
-from p2pmr.files.file import File
 from p2pmr.files.reader import Reader
 from p2pmr.files.splits import Split, weight
 from p2pmr.files.text import read_range
@@ -81,7 +80,7 @@ class BlockScan:
             yield Part(Block(), iter(self._records(self._split)))
             return
         path = cache.path_of((file.device, file.inode, file.start, self._options, _rules(self._stamps)))
-        known, learned, version = cache.load(path), {}, _version(file)
+        known, learned, version = cache.load(path), {}, file.version()
         for piece, is_block in _ranges(self._split, self._stamps.can_seek):
             start, end = max(piece.start, file.start), piece.end or file.size or 0
             old = known.get(start)
@@ -146,14 +145,6 @@ def _ranges(split: Split, can_seek: bool) -> Iterator[tuple[Split, bool]]:
             Split(file, start, end),
             (start == file.start or not start % step) and (end == size or not end % step),
         )
-
-
-def _version(file: File) -> tuple[int, ...] | None:
-    """Return a value that is the same only while the listed file is in its place and unchanged."""
-    stamp = stamp_of(os.fsdecode(file.real))
-    if stamp is None or (stamp[0], stamp[2]) != (file.inode, file.size):
-        return None
-    return *stamp, file.modified, int(file.is_unfinished)
 
 
 def _rules(stamps: FileStamps) -> object:
