@@ -2,6 +2,7 @@ import inspect
 import pydoc
 import subprocess
 import sys
+import time
 from dataclasses import fields
 
 import pytest
@@ -49,6 +50,17 @@ def test_each_interface_names_its_own_options(home, tmp_path, monkeypatch):
     assert "--workers must be between" in command(f"job resume {job.id} --workers -1", 2).stderr
     with pytest.raises(p2pmr.BadInput, match=r"^insecure=True is accepted on loopback only"):
         p2pmr.Peer("0.0.0.0:0", insecure=True)
+
+
+def test_a_status_names_the_options_of_its_interface(home, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    hangs = job_with(mapper=lambda key, value: time.sleep(600))
+    job = p2pmr.submit_job(hangs, items=[1], output="out", task_timeout=0.3, attempts=1)
+    with pytest.raises(p2pmr.JobFailed):
+        job.resume(1)
+    found = job.status()
+    assert "see `task_timeout`" in found.error and "see `task_timeout`" in found.attempts[0].error
+    assert "see --task-timeout" in command(f"job status {job.id}").stdout
 
 
 def test_a_query_names_the_arguments_of_its_task_but_not_a_peers_flags():

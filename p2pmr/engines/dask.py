@@ -69,6 +69,10 @@ class DaskEngine(RemoteEngine):
     def __exit__(self, *_: object) -> None:
         self._own.close()
 
+    def size(self) -> int:
+        with self._reaching():
+            return self._workers or sum(self._client.nthreads().values())
+
     def start(self, job: StoredJob, reference: JobReference) -> Mapping[str, str]:
         with self._reaching():
             threads, unlike = self._client.nthreads(), self._with_another_python()

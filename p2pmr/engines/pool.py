@@ -16,6 +16,7 @@ from p2pmr.jobs.peer_inputs import Lister
 from p2pmr.jobs.state import pinning
 from p2pmr.jobs.state.records import dump
 from p2pmr.jobs.workers.engine import MAX_WORKERS, OneOrMore
+from p2pmr.process.resources import cores
 from p2pmr.queries.client import Client
 from p2pmr.queries.peer import job_supervisor
 from p2pmr.queries.result import MemberInfo
@@ -55,6 +56,10 @@ class PoolEngine(RemoteEngine):
 
     def __exit__(self, *_: object) -> None:
         self._client.close()
+
+    def size(self) -> int:
+        """Return the number of workers, taking each peer to have as many cores as this host."""
+        return len(able(members(self._client, self._on))) * (self._workers or cores())
 
     def lister(self) -> Lister:
         return PoolLister(self._client, self._on)

@@ -51,6 +51,9 @@ class RayEngine(RemoteEngine):
         self._is_connected = False
         self._connection.close()
 
+    def size(self) -> int:
+        return self._workers or sum(_cpus(node) for node in ray.nodes() if node["Alive"])
+
     def start(self, job: StoredJob, reference: JobReference) -> Mapping[str, str]:
         """Start the actors, and then disconnect while the job runs, since that takes a while."""
         with self:

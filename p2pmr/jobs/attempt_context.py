@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from p2pmr.errors import BadInput
 from p2pmr.jobs.edits import Checksums
 from p2pmr.jobs.job import Workspace
-from p2pmr.jobs.state.records import SKIPPED, Assignment, Commit, Spec
+from p2pmr.jobs.state.progress import Assignment
+from p2pmr.jobs.state.records import SKIPPED, Commit, Spec
 from p2pmr.jobs.stores import Files
 from p2pmr.jobs.transfers import Upload, read_ahead
 

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from p2pmr import values
 from p2pmr.common import logs
-from p2pmr.common.python_options import public
-from p2pmr.errors import JobFailed
+from p2pmr.common.python_options import public, reworded
+from p2pmr.errors import Error, JobFailed
 from p2pmr.jobs import launch, status
 from p2pmr.jobs.lifecycle import resuming
 from p2pmr.jobs.lifecycle.job_table import JobTable
@@ -50,7 +52,12 @@ class JobHandle(JobTable):
 
     def status(self) -> "status.JobStatus":
         """Return the job's state, phases, workers, attempts, counters and timers."""
-        return status.status(self.stored_job)
+        found = status.status(self.stored_job)
+        if not Error.names_flags:
+            found.error = reworded(found.error, KINDS)
+            found.attempts = [replace(each, error=reworded(each.error, KINDS)) for each in found.attempts]
+            found.failed = [replace(each, error=reworded(each.error, KINDS)) for each in found.failed]
+        return found
 
     def counters(self) -> dict[str, dict[str, int | float]]:
         """Return the counters of the tasks that are committed so far, by group and name."""

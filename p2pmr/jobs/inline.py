@@ -21,7 +21,8 @@ from p2pmr.jobs.lifecycle.job_table import as_data_frame
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.options import KINDS, Options
 from p2pmr.jobs.programs import code, side_files
-from p2pmr.jobs.state.records import Assignment, Code
+from p2pmr.jobs.state.progress import Assignment
+from p2pmr.jobs.state.records import Code
 from p2pmr.jobs.stores import open_stores
 from p2pmr.jobs.transfers import Damaged
 from p2pmr.jobs.workers.attempt_loop import Outcome, Timing

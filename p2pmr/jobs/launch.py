@@ -40,7 +40,7 @@ def run(
     by_fork: bool = False,
 ) -> Handle:
     """Submit a job and work on it until it ends. `warm` and `by_fork` are as for `Engine.warm`."""
-    with _choose(placement) as engine:
+    with choose(placement) as engine:
         engine.warm(warm, by_fork=by_fork)
         with peer_inputs.listing_by(engine.lister()):
             handle = submit()
@@ -58,7 +58,7 @@ def start(placement: Placement, submit: Callable[[], Handle], *, also_locally: b
     return run(placement, submit, detach, warm=0)
 
 
-def _choose(placement: Placement) -> Engine:
+def choose(placement: Placement) -> Engine:
     """Return the engine for a placement, not yet connected. Raises BadInput if its options do not fit."""
     name, workers, address, on, bundle = placement
     addresses = [address] if isinstance(address, str) else list(address or ())

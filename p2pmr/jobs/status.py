@@ -11,7 +11,8 @@ from msgspec import Struct, to_builtins
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.state import partial
-from p2pmr.jobs.state.records import Attempt, Commit, FailedTask, PoolInput, State
+from p2pmr.jobs.state.progress import Attempt
+from p2pmr.jobs.state.records import Commit, FailedTask, PoolInput, State
 
 
 class TaskStatus(Struct):

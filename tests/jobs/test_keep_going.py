@@ -186,3 +186,10 @@ def test_an_mrjob_program_is_read_anew():
     write("sums.py", mended)
     assert "older code" in command(f"job retry {p2pmr.list_jobs()[0].id}").stderr
     assert lines() == [f'"sum"\t{6000 * 61}']
+
+
+def test_an_mrjob_program_that_hangs_is_told_of_hadoops_property():
+    write("sums.py", MRJOB.replace("DIVISOR", "__import__('time').sleep(600)"))
+    options = "--no-conf -D mapreduce.task.timeout=300 -D mapreduce.map.maxattempts=1"
+    done = subprocess.run([sys.executable, "sums.py", *options.split()], input=b"1\n", capture_output=True)
+    assert done.returncode == 1 and b"see mapreduce.task.timeout" in done.stderr

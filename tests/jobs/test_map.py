@@ -158,8 +158,8 @@ def test_workers_see_what_was_set_in_the_users_modules():
         print(p2pmr.map(model.f, [0]))
     """)
     assert out == "[(7, 7, 7, 'b', 7, 'new', None, True)]\n['edited']\n"
-    older, edited = err.splitlines()
-    assert "came from older code" in older and "model.py was edited after its import" in edited
+    assert "workers have config.lock as its file sets it: cannot pickle" in err
+    assert err.count("came from older code") == err.count("model.py was edited after its import") == 1
 
 
 def test_items_that_share_a_generator_draw_other_numbers_whatever_the_workers():

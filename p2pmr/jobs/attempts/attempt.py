@@ -26,7 +26,8 @@ from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.job import Job, Method, Step
 from p2pmr.jobs.programs import program, stored_names
 from p2pmr.jobs.publishing import open_output, publish
-from p2pmr.jobs.state.records import Commit, Failure
+from p2pmr.jobs.state.progress import Failure
+from p2pmr.jobs.state.records import Commit
 from p2pmr.jobs.transfers import Damaged, file_checksum
 
 _MAY_CHANGE = (list, dict, set, tuple, bytearray, np.ndarray)

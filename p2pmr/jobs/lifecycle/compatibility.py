@@ -5,7 +5,8 @@ import sys
 from functools import lru_cache
 
 from p2pmr.jobs.programs import packages
-from p2pmr.jobs.state.records import Phase, Spec
+from p2pmr.jobs.state.progress import Phase
+from p2pmr.jobs.state.records import Spec
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 

@@ -16,7 +16,8 @@ from p2pmr.files import compression
 from p2pmr.files.patterns import unreadable
 from p2pmr.jobs import inputs
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
-from p2pmr.jobs.state.records import InputFormat, Phase, Piece, Published, Settings
+from p2pmr.jobs.state.progress import Phase
+from p2pmr.jobs.state.records import InputFormat, Piece, Published, Settings
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -12,7 +12,8 @@ from p2pmr.jobs.lifecycle.stored_job import StoredJob, output_holder
 from p2pmr.jobs.options import changed_limits
 from p2pmr.jobs.programs import opened_files, packages
 from p2pmr.jobs.state.job_records import MissingRecord
-from p2pmr.jobs.state.records import MapInput, Phase
+from p2pmr.jobs.state.progress import Phase
+from p2pmr.jobs.state.records import MapInput
 
 
 def resume(job: StoredJob, changes: Mapping[str, Any] | None = None) -> None:

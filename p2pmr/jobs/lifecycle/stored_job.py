@@ -12,7 +12,8 @@ from p2pmr.jobs.lifecycle import overwriting, visibility
 from p2pmr.jobs.publishing import open_output, publish, using_output
 from p2pmr.jobs.state import partial, pinning, plan
 from p2pmr.jobs.state.job_records import JobRecords, spec_key
-from p2pmr.jobs.state.records import Limits, MapInput, Phase, Published, Spec, dump, load
+from p2pmr.jobs.state.progress import Phase
+from p2pmr.jobs.state.records import Limits, MapInput, Published, Spec, dump, load
 from p2pmr.jobs.stores import StoreFull, Stores
 from p2pmr.jobs.stores.folder import FolderFiles
 

@@ -37,7 +37,8 @@ def loaded(files: Collection[bytes]) -> dict[str, ModuleType]:
 def changed(modules: Collection[ModuleType]) -> pickles.Variables:
     """Return each variable that has another value than its file gives it, and that can be pickled.
 
-    One that cannot, such as a connection that is opened on first use, is left for the worker to make.
+    One that cannot, such as a connection that is opened on first use, is left for the worker to make, with a
+    warning.
     """
     found: pickles.Variables = []
     for module in modules:
@@ -69,9 +70,14 @@ def _mark(name: str, value: Any) -> tuple[int, str]:
 
 
 def _can_be_sent(variable: tuple[str, str, Any]) -> bool:
-    with suppress(Exception):
-        return bool(pickles.sent(variable))
-    return False
+    owner, name, value = variable
+    try:
+        return bool(pickles.sent(value))
+    except Exception as error:
+        logs.warning(
+            f"workers have {owner.replace(':', '.').rstrip('.')}.{name} as its file sets it: {error}"
+        )
+        return False
 
 
 def _is_outdated(module: ModuleType, code: CodeType) -> bool:

@@ -30,10 +30,9 @@ from p2pmr.jobs.state.records import digest
 from p2pmr.jobs.stores import Location, files_location, open_stores
 from p2pmr.jobs.workers.call_runner import AWAITED
 from p2pmr.jobs.workers.engine import Placement
-from p2pmr.process.resources import cores
 
 CLUSTER_WORKERS = 32
-"""Batches are cut for at least this many workers on a cluster, whose size may change."""
+"""Batches are cut for at least this many workers on a cluster, since it may grow."""
 
 
 class Sweep:
@@ -122,17 +121,21 @@ class Sweep:
             self._name.renew()
             bar.update()
 
-        submit = partial(self._submit, job, placement, retries, timeout if timeout != math.inf else None)
+        submit = partial(self._submit, job, retries, timeout if timeout != math.inf else None)
         AWAITED.add(job.id)
         with closing(bar):
             if placement.engine == "inline":
-                handle = submit()
+                handle = submit([list(range(len(self.missing)))])
                 inline.run(job, self._f, {key: self._items[at] for key, at in self.missing.items()}, watch)
                 handle.wait()
             else:
-                launch.run(
-                    placement, submit, lambda handle, engine: handle.finish_with(engine, watch), warm=0
-                )
+                with launch.choose(placement) as engine:
+                    is_spread = engine.is_remote or placement.workers == 0
+                    handle = submit(
+                        batches(len(self.missing), max(engine.size(), CLUSTER_WORKERS * is_spread))
+                    )
+                    self._has_other_workers = is_spread
+                    handle.finish_with(engine, watch)
         for printed in job.logs().values():  # by workers in other processes
             print(printed.decode(errors="replace"), end="", file=sys.stderr)
         self._take_answers()
@@ -152,14 +155,10 @@ class Sweep:
             if not (may_get_more or self._results.saved() or self._name.other_calls()):
                 self._name.remove()
 
-    def _submit(self, job: StoredJob, placement: Placement, retries: int, timeout: float | None) -> JobHandle:
-        keys, workers = list(self.missing), placement.workers
-        if placement.engine == "inline":
-            groups = [list(range(len(keys)))]
-        elif placement.engine == "local" and workers != 0:
-            groups = batches(len(keys), workers or cores())
-        else:
-            groups = batches(len(keys), max(workers or 0, CLUSTER_WORKERS))
+    def _submit(
+        self, job: StoredJob, retries: int, timeout: float | None, groups: list[list[int]]
+    ) -> JobHandle:
+        keys = list(self.missing)
         items = [self._items[index] for index in self.missing.values()]
         work = [([keys[at] for at in group], [items[at] for at in group]) for group in groups]
         submitting.submit(
@@ -171,7 +170,6 @@ class Sweep:
             retries=retries,
             timeout=timeout,
         )
-        self._has_other_workers = placement.engine not in ("local", "inline") or workers == 0
         return JobHandle(job.id, self._stores)
 
     def _count(self) -> tuple[int, int]:

@@ -21,7 +21,8 @@ from typing import Any
 
 from p2pmr import values
 from p2pmr.common import PACKAGE_FOLDER
-from p2pmr.jobs.state.records import Assignment, Opened, Spec
+from p2pmr.jobs.state.progress import Assignment
+from p2pmr.jobs.state.records import Opened, Spec
 
 MAX_FILES = 10_000
 """The most files that are recorded for one attempt."""

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from p2pmr.errors import BadInput
 from p2pmr.files.partial_outputs import PARTIAL as PARTIAL
-from p2pmr.jobs.state.records import Blob, Commit, Phase, Publication, Settings
+from p2pmr.jobs.state.progress import Phase, Publication
+from p2pmr.jobs.state.records import Blob, Commit, Settings
 
 SUCCESS = "_SUCCESS"
 """Stands in place of `_SUCCESS` if tasks failed, and lists them."""

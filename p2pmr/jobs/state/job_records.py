@@ -13,18 +13,15 @@ from msgspec.structs import replace
 
 from p2pmr.errors import StoreError, UnknownJob
 from p2pmr.jobs.state import leases, partial, pinning, plan
+from p2pmr.jobs.state.progress import Attempt, Phase, Presence, Ticket
 from p2pmr.jobs.state.records import (
-    Attempt,
     Commit,
     FailedTask,
     MapInput,
     Opened,
-    Phase,
-    Presence,
     Segment,
     Spec,
     State,
-    Ticket,
     digest,
     dump,
     load,

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from p2pmr.jobs.state.records import Presence
+from p2pmr.jobs.state.progress import Presence
 
 _SLACK_SECONDS = 2.0
 """How far two readings of the store's clock may differ."""

@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from p2pmr.jobs.state.records import Commit, FailedTask, Phase, Stage
+from p2pmr.jobs.state.progress import Phase
+from p2pmr.jobs.state.records import Commit, FailedTask, Stage
 
 SHOWN_TASKS = 10
 

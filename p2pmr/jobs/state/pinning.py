@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from p2pmr.common.names import as_target
-from p2pmr.jobs.state.records import MapInput, Phase, PoolInput, Spec, Stage
+from p2pmr.jobs.state.progress import Phase
+from p2pmr.jobs.state.records import MapInput, PoolInput, Spec, Stage
 
 STARTING_SECONDS = 10.0
 """The least wait for a peer whose workers have not been seen yet, and may be starting."""

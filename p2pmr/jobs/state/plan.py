@@ -14,7 +14,8 @@ from msgspec.structs import replace
 
 from p2pmr.errors import BadInput
 from p2pmr.jobs.job import Step
-from p2pmr.jobs.state.records import SKIPPED, Attempt, Commit, Limits, Phase, Presence, Stage, State, digest
+from p2pmr.jobs.state.progress import Attempt, Phase, Presence
+from p2pmr.jobs.state.records import SKIPPED, Commit, Limits, Stage, State, digest
 
 MAX_TASKS = 100_000
 MAX_PARTITIONS = 10_000

@@ -8,7 +8,7 @@ import time
 from p2pmr import values
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.state import pinning
-from p2pmr.jobs.state.records import Phase
+from p2pmr.jobs.state.progress import Phase
 from p2pmr.jobs.workers import transitions
 
 NAMED_AFTER_SECONDS = 3.0

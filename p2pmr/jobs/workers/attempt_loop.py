@@ -12,7 +12,8 @@ from p2pmr.jobs import inputs
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.job_records import process_space
-from p2pmr.jobs.state.records import Assignment, Attempt, Commit, Failure, Phase, Presence
+from p2pmr.jobs.state.progress import Assignment, Attempt, Failure, Phase, Presence
+from p2pmr.jobs.state.records import Commit
 from p2pmr.jobs.stores import Lease
 from p2pmr.jobs.workers import transitions
 

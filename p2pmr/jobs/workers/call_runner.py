@@ -27,7 +27,8 @@ from p2pmr.jobs.calls.records import Batch, Call
 from p2pmr.jobs.calls.results import Results
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.programs import program
-from p2pmr.jobs.state.records import Assignment, Commit, Failure, Opened, dump, load
+from p2pmr.jobs.state.progress import Assignment, Failure
+from p2pmr.jobs.state.records import Commit, Opened, dump, load
 from p2pmr.jobs.workers.attempt_loop import Outcome
 from p2pmr.jobs.workers.child import LOG_NAME, take_log
 from p2pmr.process.children import Child

@@ -12,7 +12,8 @@ from typing import NoReturn
 import msgspec
 
 from p2pmr.common import lazy_pandas
-from p2pmr.jobs.state.records import Assignment, Commit, Failure, HostPeer, Spec
+from p2pmr.jobs.state.progress import Assignment, Failure
+from p2pmr.jobs.state.records import Commit, HostPeer, Spec
 from p2pmr.process import collector
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import parent_channel, prepare_for_user_code

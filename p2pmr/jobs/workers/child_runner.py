@@ -14,7 +14,8 @@ import msgspec
 from p2pmr.common import home
 from p2pmr.errors import StoreError
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
-from p2pmr.jobs.state.records import Assignment, Commit, Failure, HostPeer, Limits
+from p2pmr.jobs.state.progress import Assignment, Failure
+from p2pmr.jobs.state.records import Commit, HostPeer, Limits, Spec
 from p2pmr.jobs.workers.attempt_loop import Outcome, Runner
 from p2pmr.jobs.workers.child import LOG_NAME, Report, Setup, serve, take_log
 from p2pmr.process.children import Child
@@ -80,7 +81,7 @@ class ChildRunner:
                     msgspec.msgpack.encode(Setup(job.spec, os.fsencode(self._scratch or ""), self._peer))
                 )
             child.channel.send(msgspec.msgpack.encode(assignment))
-        result = self._watch(child, assignment.limits, go_on)
+        result = self._watch(child, job.spec, assignment.limits, go_on)
         assert self._scratch
         log = take_log(self._scratch / LOG_NAME)
         if not isinstance(result, Commit):
@@ -99,7 +100,9 @@ class ChildRunner:
         self._child, self._job, self._scratch, self._calls = None, "", None, None
         self._has_started = False
 
-    def _watch(self, child: Child, limits: Limits, go_on: Callable[[str], bool]) -> Commit | Failure | None:
+    def _watch(
+        self, child: Child, spec: Spec, limits: Limits, go_on: Callable[[str], bool]
+    ) -> Commit | Failure | None:
         """Wait for the attempt's result. Return None if `go_on` stopped it."""
         activity, silence, timeout, measured = "starting", 0.0, limits.task_timeout, time.monotonic()
         readable = select.poll()
@@ -126,7 +129,8 @@ class ChildRunner:
             # Time for which this process was itself stopped does not count against the task.
             silence += min(time.monotonic() - began, 1.0)
             if timeout and silence > (timeout if self._has_started else max(timeout, _START_SECONDS)):
-                return Failure(f"it made no progress for {timeout:g} s ({activity}); see --task-timeout")
+                option = "mapreduce.task.timeout" if spec.is_low_level else "--task-timeout"
+                return Failure(f"it made no progress for {timeout:g} s ({activity}); see {option}")
         else:
             return None
         return Failure(f"its process {child.end()}")

@@ -54,6 +54,10 @@ class Engine(ABC):
     is_remote: ClassVar[bool] = False
     """Whether the workers that `run` starts go on without this process."""
 
+    @abstractmethod
+    def size(self) -> int:
+        """Return about how many workers it would start now."""
+
     def lister(self) -> peer_inputs.Lister | None:
         """Return the function that lists the files on its hosts' own disks, if it has one."""
         return None

@@ -38,6 +38,9 @@ class LocalWorkers(Engine):
         for runner in self._runners:
             runner.close()
 
+    def size(self) -> int:
+        return self._count
+
     def warm(self, count: int = 1, *, by_fork: bool = False) -> None:
         for runner in self._runners[:count]:
             runner.warm(by_fork)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.state import plan
-from p2pmr.jobs.state.records import Phase, Presence
+from p2pmr.jobs.state.progress import Phase, Presence
 from p2pmr.jobs.workers.attempt_loop import Timing
 
 ByTask = defaultdict[int, list[Presence]]

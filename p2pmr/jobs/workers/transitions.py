@@ -14,7 +14,8 @@ from p2pmr.jobs.programs import opened_files
 from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.state import partial, plan
 from p2pmr.jobs.state.job_records import MissingRecord
-from p2pmr.jobs.state.records import Assignment, Commit, FailedTask, Failure, Phase, Presence, Publication
+from p2pmr.jobs.state.progress import Assignment, Failure, Phase, Presence, Publication
+from p2pmr.jobs.state.records import Commit, FailedTask
 
 SHOWN_LOG_BYTES = 2000
 

@@ -15,7 +15,8 @@ from p2pmr.jobs.lifecycle import compatibility, visibility
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.state import pinning, plan
 from p2pmr.jobs.state.job_records import MissingRecord
-from p2pmr.jobs.state.records import Phase, Presence, Ticket, load
+from p2pmr.jobs.state.progress import Phase, Presence, Ticket
+from p2pmr.jobs.state.records import load
 from p2pmr.jobs.stores import Lease
 from p2pmr.jobs.workers import transitions
 from p2pmr.jobs.workers.absent_peers import AbsentPeers

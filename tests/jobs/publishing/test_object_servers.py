@@ -18,7 +18,7 @@ import p2pmr
 from p2pmr.files import urls
 from p2pmr.files.cloud import aws_client, objects, s3_requests
 from p2pmr.jobs.publishing import open_output
-from p2pmr.jobs.state.records import Publication
+from p2pmr.jobs.state.progress import Publication
 
 S3FS = {"ContentType": "application/x-directory"}
 

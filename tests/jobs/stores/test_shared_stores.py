@@ -22,7 +22,7 @@ from jobs.workers.test_crashes import WORDS, Frequencies
 from p2pmr.jobs.inline import InlineRunner
 from p2pmr.jobs.lifecycle import resuming
 from p2pmr.jobs.programs import code
-from p2pmr.jobs.state.records import Presence
+from p2pmr.jobs.state.progress import Presence
 from p2pmr.jobs.stores import open_stores
 from p2pmr.jobs.workers.attempt_loop import Timing
 from p2pmr.jobs.workers.worker import Worker

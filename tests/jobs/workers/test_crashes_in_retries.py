@@ -17,7 +17,7 @@ from p2pmr.jobs.lifecycle import job_request, retrying, submit
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.options import Options
 from p2pmr.jobs.programs import code
-from p2pmr.jobs.state.records import Failure
+from p2pmr.jobs.state.progress import Failure
 from p2pmr.jobs.stores import open_stores
 from p2pmr.jobs.workers.attempt_loop import Outcome
 from p2pmr.jobs.workers.worker import Worker

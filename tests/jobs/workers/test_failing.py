@@ -27,7 +27,7 @@ from p2pmr.jobs.inline import InlineRunner
 from p2pmr.jobs.lifecycle import resuming
 from p2pmr.jobs.state import plan
 from p2pmr.jobs.state.job_records import process_space
-from p2pmr.jobs.state.records import Failure, Presence
+from p2pmr.jobs.state.progress import Failure, Presence
 from p2pmr.jobs.workers.attempt_loop import Outcome, Timing
 from p2pmr.jobs.workers.worker import Worker
 

@@ -11,7 +11,7 @@ import p2pmr
 from p2pmr.jobs.inline import InlineRunner
 from p2pmr.jobs.programs import code
 from p2pmr.jobs.state.leases import sighted
-from p2pmr.jobs.state.records import Presence
+from p2pmr.jobs.state.progress import Presence
 from p2pmr.jobs.workers.attempt_loop import Timing
 from p2pmr.jobs.workers.worker_in_job import Turn, WorkerInJob
 

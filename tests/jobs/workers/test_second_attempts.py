@@ -5,7 +5,8 @@ from job_helpers import echo, job_with
 
 import p2pmr
 from p2pmr.jobs.state.job_records import process_space
-from p2pmr.jobs.state.records import Commit, Presence, Ticket, load
+from p2pmr.jobs.state.progress import Presence, Ticket
+from p2pmr.jobs.state.records import Commit, load
 from p2pmr.jobs.streaming import flags, shipping, translation
 from p2pmr.jobs.workers.attempt_loop import Timing
 from p2pmr.jobs.workers.monitor import Monitor
