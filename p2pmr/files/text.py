@@ -55,7 +55,7 @@ def read_split(fs: Disk, split: Split, codec: str = "utf-8") -> Iterator[bytes]:
                 yield text
             return
         with rotation.opened(fs, file) as stream:
-            chunks = _chunks(stream, split)
+            chunks = stored_lines(stream, split)
             if file.compression:
                 chunks = compression.decompress(file.compression, chunks, CHUNK_BYTES)
                 chunks = _checked_content(chunks, fs.is_served)
@@ -95,7 +95,8 @@ def _clean_text(data: bytes, file: File) -> bytes:
     return text[: text.rfind(b"\n") + 1] if file.is_unfinished else text + b"\n"
 
 
-def _chunks(stream: BinaryIO, split: Split) -> Iterator[bytes]:
+def stored_lines(stream: BinaryIO, split: Split) -> Iterator[bytes]:
+    """Yield the bytes of a split's lines, as they are stored."""
     file = split.file
     start = _next_line_start(stream, file, split.start)
     end = file.size if split.end is None else _next_line_start(stream, file, split.end)

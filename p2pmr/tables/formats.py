@@ -120,6 +120,8 @@ class Parser:
     """What the caller should know about the file."""
     header_bytes = 0
     """The length of the lines at the start of the file that hold no rows."""
+    spans_lines = False
+    """Whether a record can have several lines."""
     decisions: object = None
     """What was settled from the file's name or from `Source.named`. Cached times are kept by its repr."""
 

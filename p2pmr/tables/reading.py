@@ -67,7 +67,8 @@ def runs(format: TextFormat, read: Read, split: Split, skipping: Skipping | None
         )
         return
     options = replace(format.source, paths=(), exclude=(), named=None)
-    scan = BlockScan(skipping.reader, clock, split, records, options, (crc32(head), parser.decisions))
+    settled = crc32(head), parser.decisions
+    scan = BlockScan(skipping.reader, clock, split, records, options, settled, parser.spans_lines)
     for part in scan.parts(skipping.window):
         if part.is_skipped:
             skipping.account.add(FILTERED, part.block.rows)

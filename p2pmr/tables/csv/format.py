@@ -79,6 +79,7 @@ def _has_own_ways(head: bytes, dialect: Dialect) -> bool:
 
 
 class CsvParser(Parser):
+    spans_lines = True
     _last: "Quotes | None" = None
     """Each text is framed and then parsed. One cache for all parsers holds only one text."""
 

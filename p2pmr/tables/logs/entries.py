@@ -53,6 +53,7 @@ class EntryParser(Parser):
 
     place: Place | None = None
     """Where the lines that begin an entry have their stamp. If None, they are those that are not indented."""
+    spans_lines = True
 
     def begins(self, lines: pa.Array) -> Mask:
         """Return which lines begin an entry."""

@@ -9,10 +9,11 @@ A block is skipped only if reading it again would give the same times:
 import os
 import time
 import zoneinfo
-from collections import deque
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import reduce
+from itertools import chain, pairwise
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,7 +23,7 @@ from msgspec.structs import replace
 from p2pmr.files.access import stamp_of
 from p2pmr.files.reader import Reader
 from p2pmr.files.splits import Split, weight
-from p2pmr.files.text import read_range
+from p2pmr.files.text import read_range, stored_lines
 from p2pmr.tables.times import cache
 from p2pmr.tables.times.bounds import Window
 from p2pmr.tables.times.cache import Block
@@ -59,6 +60,7 @@ class BlockScan:
 
     `records` gives the text that is parsed for any range of the file. The reprs of `options` and `parser`
     stand for all else that the rows depend on: what the caller asked for, and what this file settled.
+    If a record `spans_lines`, that text depends on the lines around the range too.
     """
 
     def __init__(
@@ -69,16 +71,22 @@ class BlockScan:
         records: Read,
         options: object,
         parser: object = None,
+        spans_lines: bool = False,
     ) -> None:
         self._reader, self._clock, self._split, self._records = reader, clock, split, records
         self._stamps, self._options, self._parser = clock.stamps, options, crc32(ascii(parser).encode())
+        self._spans_lines = spans_lines
 
     def parts(self, window: Window | None) -> Iterator[Part]:
         """Yield the parts of the split, and at the end store what was learned of them."""
-        file, clock = self._split.file, self._clock
         if not is_worth_caching(self._split):
             yield Part(Block(), iter(self._records(self._split)))
             return
+        with self._reader.open(self._split.file) as stream:
+            yield from self._blocks(window, stream)
+
+    def _blocks(self, window: Window | None, stream: BinaryIO) -> Iterator[Part]:
+        file, clock = self._split.file, self._clock
         path = cache.path_of((file.device, file.inode, file.start, self._options, _rules(self._stamps)))
         known, learned, version = cache.load(path), {}, file.version()
         for piece, is_block in _ranges(self._split, self._stamps.can_seek):
@@ -86,7 +94,12 @@ class BlockScan:
             old = known.get(start)
             old = old if old and (old.end, old.parser) == (end, self._parser) else None
             is_current = bool(old and version and old.version == version)
-            if old and window and old.is_outside(window) and (is_current or self._is_same(piece, old)):
+            if (
+                old
+                and window
+                and old.is_outside(window)
+                and (is_current or self._is_same(piece, old, stream))
+            ):
                 yield Part(old, self._texts(piece, Block()), is_skipped=True)
                 clock.state = old.after
                 if version and not is_current:
@@ -96,7 +109,7 @@ class BlockScan:
             if self._stamps.can_seek:
                 yield Part(block, self._texts(piece, block))
             else:
-                block.checksum = None if is_current else self._stored_checksum()
+                block.checksum = None if is_current else self._stored_checksum(stream)
                 yield Part(block, iter(self._records(piece)))
             if is_block and not is_current:
                 block.after, block.decisions = clock.state, self._stamps.decisions()
@@ -109,26 +122,30 @@ class BlockScan:
             block.checksum = crc32(text, block.checksum or 0)
             yield text
 
-    def _is_same(self, piece: Split, old: Block) -> bool:
+    def _is_same(self, piece: Split, old: Block, stream: BinaryIO) -> bool:
         """Say whether a block of a file that has changed would be read as it was before."""
         if not self._stamps.can_seek:
-            return old.checksum is not None and old.checksum == self._stored_checksum()
+            return old.checksum is not None and old.checksum == self._stored_checksum(stream)
         if self._clock.state != old.before or not self._stamps.still_holds(old.decisions, old.span):
             return False
-        deque(self._texts(piece, now := Block()), maxlen=0)
-        return now.checksum == old.checksum
+        with suppress(OSError):  # reading the text meets it again
+            # Most logs' text is their stored bytes, and then it need not be cleaned to be compared.
+            if not self._spans_lines and _checksum(stored_lines(stream, piece)) == old.checksum:
+                return True
+        return _checksum(self._records(piece)) == old.checksum
 
-    def _stored_checksum(self) -> int | None:
+    def _stored_checksum(self, stream: BinaryIO) -> int | None:
         """Return a checksum of the file's stored bytes, and of the time from which its years are counted."""
         file = self._split.file
-        checksum = crc32(repr((file.modified, file.is_unfinished)).encode())
+        written = repr((file.modified, file.is_unfinished)).encode()
         try:
-            with self._reader.open(file) as stream:
-                for chunk in read_range(stream, 0, file.size):
-                    checksum = crc32(chunk, checksum)
+            return _checksum(chain([written], read_range(stream, 0, file.size)))
         except OSError:
             return None
-        return int(checksum)
+
+
+def _checksum(chunks: Iterable[bytes]) -> int:
+    return reduce(lambda total, chunk: int(crc32(chunk, total)), chunks, 0)
 
 
 def _ranges(split: Split, can_seek: bool) -> Iterator[tuple[Split, bool]]:
