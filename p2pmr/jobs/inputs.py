@@ -29,7 +29,7 @@ from p2pmr.files.rotated import rotation
 from p2pmr.files.splits import Split, can_cut, weight
 from p2pmr.files.text import first_lines, read_range, read_split
 from p2pmr.jobs.state.plan import MAX_TASKS
-from p2pmr.jobs.state.records import LOG_FORMATS, InputFormat, MapInput, Piece, Settings
+from p2pmr.jobs.state.records import LOG_FORMATS, UNTYPED_LOGS, InputFormat, MapInput, Piece, Settings
 
 if TYPE_CHECKING:
     from p2pmr.tables.parquet.file import ParquetFile
@@ -187,7 +187,7 @@ def log_columns(pieces: Sequence[Piece], settings: Settings) -> bytes:
 
     It reads them through, since a key that was a number in one task and text in another would be two keys.
     """
-    if not (pieces := [piece for piece in pieces if format_of(piece, settings) in ("logfmt", "regex")]):
+    if not (pieces := [piece for piece in pieces if format_of(piece, settings) in UNTYPED_LOGS]):
         return b""
     from p2pmr.jobs import log_rows
 

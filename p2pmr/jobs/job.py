@@ -151,6 +151,8 @@ class Job:
     """For the input format access: nginx's `log_format` or Apache's `LogFormat`."""
     log_pattern: str | None = None
     """For the input format regex: RE2, with a named group for each column."""
+    log_columns: Sequence[str] = ()
+    """The only columns of a log to parse, which saves time."""
     sorted: bool = False
     """Whether the job always runs as with --sorted."""
     inputs_as_given: bool = False

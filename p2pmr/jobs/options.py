@@ -142,6 +142,7 @@ class Options:
             log_format=(self.log_format or job.log_format) if input_format == "access" else None,
             pattern=pattern,
             zone=self.zone,
+            names=(job.log_columns,) if isinstance(job.log_columns, str) else tuple(job.log_columns),
             date_order=_one_of(self.date_order, DateOrder, "date order") if self.date_order else None,
         )
 

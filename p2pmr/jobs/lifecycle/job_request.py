@@ -233,10 +233,7 @@ def listed(request: Request, settings: Settings) -> Listing:
         return Listing([], [], settings)
     if not (several := cast(list[str | JobTable], given)):
         raise BadInput("a job needs at least one input")
-    if settings.input_format in LOG_FORMATS:
-        from p2pmr.jobs import log_rows
-
-        log_rows.text_format(settings)  # which checks its options
+    _check_log_options(settings)
     on_peers, exclude = peer_inputs.patterns_in(several), options.excluded()
     several = [each for each in several if not peer_inputs.is_on_peers(each)]
     listings: list[tuple[list[Piece], list[str]]] = []
@@ -257,7 +254,15 @@ def listed(request: Request, settings: Settings) -> Listing:
         columns += more
     files = [file for found, _ in listings for file in found]
     notes = [values.printable(note, keep="") for _, found in listings for note in found]
-    return Listing(files, notes, inputs.with_log_columns(settings, columns), pool)
+    _check_log_options(settings := inputs.with_log_columns(settings, columns))  # now that all are known
+    return Listing(files, notes, settings, pool)
+
+
+def _check_log_options(settings: Settings) -> None:
+    if settings.input_format in LOG_FORMATS:
+        from p2pmr.jobs import log_rows
+
+        log_rows.check(settings)
 
 
 def _tasks(request: Request, listing: Listing, version: int = FORMAT) -> tuple[list[MapInput], int]:

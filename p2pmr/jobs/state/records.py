@@ -23,6 +23,8 @@ T = TypeVar("T")
 State = Literal["running", "done", "partial", "failed", "cancelled"]
 LogFormat = Literal["access", "syslog", "logfmt", "regex", "entries"]
 LOG_FORMATS = get_args(LogFormat)
+UNTYPED_LOGS = ("logfmt", "regex")
+"""Their types follow from the values."""
 InputFormat = Literal["lines", "files", "bytes", "jsonl", "csv", "parquet", "blocks", "auto", LogFormat]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 OutputFormat = Literal["text", "csv", "jsonl", "parquet"]
@@ -36,6 +38,8 @@ class LogOptions(Struct, frozen=True, kw_only=True):
     pattern: str | None = None
     zone: str | None = None
     date_order: DateOrder | None = None
+    names: tuple[str, ...] = ()
+    """The columns that the job wants, if not all."""
     columns: bytes = b""
     """The schema of all the job's rows, where the types follow from the values."""
 
