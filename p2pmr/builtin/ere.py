@@ -67,6 +67,8 @@ class Pattern(NamedTuple):
     """Together these match all that `rough` does, and are the quickest way to rule a long text out."""
     is_plain: bool = False
     """It matches only printable ASCII, wherever that stands, so text needs no checking or cutting."""
+    is_inverted: bool = False
+    """The lines that it does not match are the ones that count."""
 
 
 class _Token(NamedTuple):

@@ -49,7 +49,7 @@ class Grep(p2pmr.Task):
         paths: p2pmr.Paths
         ignore_case: Annotated[bool, _short("i", "Match upper and lower case alike.")] = False
         fixed_strings: Annotated[bool, _short("F", "The pattern is plain text.")] = False
-        count: Annotated[bool, Meta(description="Only count the matching lines.")] = False
+        count: Annotated[bool, _short("c", "Only count the matching lines.")] = False
         first: Annotated[bool, Meta(description="Stop every peer at the first match on any.")] = False
         limit: Annotated[
             Annotated[int, Meta(ge=0, le=MAX_LIMIT)] | None,
@@ -75,6 +75,7 @@ class Grep(p2pmr.Task):
         follow: Annotated[bool, _short("f", "Print new matching lines as they come, as tail -F does.")] = (
             False
         )
+        invert_match: Annotated[bool, _short("v", "Take the lines that do not match.")] = False
 
         def __post_init__(self) -> None:
             codec_name(self.encoding)
@@ -111,6 +112,7 @@ class Grep(p2pmr.Task):
     def map(self, ctx: p2pmr.Context) -> dict[str, Any] | p2pmr.Done:
         args = ctx.map_arg
         pattern = compiled(args.pattern, args.ignore_case, args.fixed_strings)
+        pattern = pattern._replace(is_inverted=args.invert_match)
         if args.follow:
             from p2pmr.builtin.following import follow
 
@@ -150,9 +152,11 @@ class Grep(p2pmr.Task):
         if value.get("only") == "count" and "no_time" not in value:
             return str(value["count"])
         kind = CutTable if "cut_by" in value or "no_time" in value else p2pmr.Table
+        timed = ["time"] if matches and "time" in matches[0] else []
         if matches and "line" in matches[0]:
-            return kind(["peer", "path", "line", "text"], list(rows_with_context(matches)), note)
-        columns = ["peer", "path", "text"]
+            rows = [row if timed else row[1:] for row in rows_with_context(matches)]
+            return kind([*timed, "peer", "path", "line", "text"], rows, note)
+        columns = [*timed, "peer", "path", "text"]
         return kind(columns, [[match[name] for name in columns] for match in matches], note)
 
 

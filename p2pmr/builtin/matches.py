@@ -61,7 +61,10 @@ def _decoded(text: bytes) -> str:
 
 
 def rows_with_context(matches: list[dict[str, Any]]) -> Iterator[list[str]]:
-    """Yield each line once, marked as grep does: `12:` matches, `13-` is context, and `--` is a gap."""
+    """Yield each line once, marked as grep does: `12:` matches, `13-` is context, and `--` is a gap.
+
+    A row starts with the time, which only a match has.
+    """
     shown = {(match["peer"], match["path"], match["line"]) for match in matches}
     last = None
     for match in matches:
@@ -73,6 +76,7 @@ def rows_with_context(matches: list[dict[str, Any]]) -> Iterator[list[str]]:
                     break
                 continue
             if last not in (None, (peer, path, number - 1)):
-                yield ["", "", "--", ""]
+                yield ["", "", "", "--", ""]
             shown.add(last := (peer, path, number))
-            yield [peer, path, f"{number}{':' if number == line else '-'}", text]
+            time, mark = (match.get("time") or "", ":") if number == line else ("", "-")
+            yield [time, peer, path, f"{number}{mark}", text]

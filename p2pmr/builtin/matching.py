@@ -25,6 +25,9 @@ def check(pattern: ere.Pattern) -> None:
 
 def matching_rows(text: bytes, pattern: ere.Pattern) -> npt.NDArray[np.intp]:
     """Return the numbers, from 0, of the matching lines of `text`. Each line must end in a line feed."""
+    if pattern.is_inverted:
+        others = matching_rows(text, pattern._replace(is_inverted=False))
+        return np.delete(np.arange(text.count(b"\n")), others)
     text = text if pattern.is_plain else with_strays_as_characters(text)
     whole = one_value(text).view(pa.string())
     if not any(_matches(whole, probe)[0] for probe in pattern.probes):
@@ -44,6 +47,8 @@ def matching_lines(block: Block, pattern: ere.Pattern) -> tuple[npt.NDArray[np.i
 
 
 def count_matching(text: bytes, pattern: ere.Pattern) -> int:
+    if pattern.is_inverted:
+        return text.count(b"\n") - count_matching(text, pattern._replace(is_inverted=False))
     if pattern.is_plain and len(pattern.probes) == 1 and not _matches_empty(pattern.exact):
         if not _matches(one_value(text), pattern.probes[0])[0]:
             return 0

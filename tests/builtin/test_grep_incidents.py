@@ -81,7 +81,7 @@ def test_context_is_that_of_gnu_grep(tmp_path, context):
     expected = subprocess.check_output(["grep", "-n", f"-C{context}", "hit", path], text=True).splitlines()
     for options in {}, {"by_time": True}:
         rows = Grep().render(grep("hit", [path], 2, context=context, **options)).rows
-        assert [number + text for _, _, number, text in rows] == expected
+        assert [number + text for *_, number, text in rows] == expected
 
 
 def test_context_comes_from_blocks_that_are_skipped(tmp_path):
@@ -114,3 +114,20 @@ def test_short_options(words, expected):
 def test_bad_options_are_refused_before_anything_runs(options):
     with pytest.raises(BadInput):
         Grep.Args("x", ["a"], **options)
+
+
+def test_the_table_by_time_starts_with_the_time(tmp_path):
+    (path := tmp_path / "a").write_text("01/Mar/2026:01:00:05 +0100 hit\nunder it\n")
+    table = Grep().render(grep("hit", [path], by_time=True))
+    assert (table.columns[0], [row[0] for row in table.rows]) == ("time", [at(5)])
+    table = Grep().render(grep("hit", [path], by_time=True, context=1))
+    assert (table.columns[0], [row[0] for row in table.rows]) == ("time", [at(5), ""])
+
+
+@pytest.mark.parametrize("pattern", ["7", "absent", "^$", r"\b1[0-9]$"])
+@pytest.mark.parametrize("options", [{}, {"count": True}, {"since": at(0)}, {"context": 1}])
+def test_inverted_matches_are_those_of_gnu_grep(tmp_path, pattern, options):
+    (path := tmp_path / "a").write_text("".join(f"{at(n)} {n}\n\n" for n in range(40)))
+    expected = subprocess.check_output(["grep", "-vE", pattern, path], text=True).splitlines()
+    value = grep(pattern, [path], 2, invert_match=True, **options)
+    assert (value["count"], texts(value)) == (len(expected), [] if "count" in options else expected)
