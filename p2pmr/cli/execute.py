@@ -40,9 +40,9 @@ class _Exec(click.Command):
 @click.option("--shell", is_flag=True, help="Join the words, and give them to /bin/sh.")
 @click.option(
     "--script",
-    type=click.Path(dir_okay=False),
+    type=click.Path(dir_okay=False, allow_dash=True),
     metavar="FILE",
-    help="Run this local file, of up to 15 MiB, with the words as its arguments.",
+    help="Run this local file, or with - the input, of up to 15 MiB, with the words as its arguments.",
 )
 @click.option(
     "--stdin/--no-stdin",
@@ -90,9 +90,11 @@ def execute(
     if script is not None:
         if args["shell"]:
             raise BadInput("a script runs by its #! line or by sh, so --script takes no --shell")
+        if script == "-" and pass_stdin:
+            raise BadInput("--script - takes the input for the script, so it takes no --stdin")
         args.update(
             script=_read_script(script, MAX_INPUT_BYTES + 1),
-            command=[os.path.basename(script), *args["command"]],
+            command=["script" if script == "-" else os.path.basename(script), *args["command"]],
         )
     if not args["command"]:
         raise BadInput("missing argument: give a COMMAND, or --script FILE")
@@ -169,7 +171,7 @@ def _refuse_with_detach(**given: object) -> None:
 
 def _read_script(path: str, size: int) -> bytes:
     try:
-        with open(path, "rb") as file:
-            return file.read(size)
+        with click.open_file(path, "rb") as file:
+            return bytes(file.read(size))
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,12 +25,13 @@ class LinePrinter:
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
         self._unended: defaultdict[tuple[str, str], bytearray] = defaultdict(bytearray)
+        self._after_return: set[tuple[str, str]] = set()
 
     def __call__(self, items: Sequence[tuple[str, Any]]) -> None:
         texts = [
             (stream == "stderr" and not self._as_json, self._shown(peer, stream, lines))
             for peer, (stream, data) in items
-            if (lines := self._ended(self._unended[peer, stream], data)) is not None
+            if (lines := self._lines((peer, stream), data)) is not None
         ]
         for is_error, some in groupby(texts, key=itemgetter(0)):
             write(sys.stderr if is_error else sys.stdout, "".join(text for _, text in some))
@@ -38,6 +40,21 @@ class LinePrinter:
         """Print the last lines of the peers that were cut off in the middle of one."""
         with contextlib.suppress(BrokenPipeError):
             self([(peer, (stream, b"")) for peer, stream in self._unended])
+
+    def _lines(self, source: tuple[str, str], data: bytes) -> str | None:
+        """Return the lines that the data ends. Outside JSON, a carriage return after text ends one too."""
+        unended = self._unended[source]
+        if self._as_json or not (data and (b"\r" in data or source in self._after_return)):
+            return self._ended(unended, data)
+        if source in self._after_return:
+            if not (data := data.lstrip(b"\r")):
+                return None
+            data = data.removeprefix(b"\n")
+            self._after_return.discard(source)
+        data = re.sub(rb"\n\r+", b"\n", data if unended else data.lstrip(b"\r"))
+        if data.endswith(b"\r"):
+            self._after_return.add(source)
+        return self._ended(unended, re.sub(rb"\r+\n?", b"\n", data)) if data else None
 
     @staticmethod
     def _ended(unended: bytearray, data: bytes) -> str | None:

@@ -8,13 +8,18 @@ import os
 import time
 
 import pytest
+from google.protobuf import json_format
 from hypothesis import given
 from hypothesis import strategies as st
+from rpc_calls import connect
 from support import cli, cli_json, is_running, one_line_error, statuses, wait_until
 
 import p2pmr
+from p2pmr.queries.net.mapreduce_pb2 import StartRequest
+from p2pmr.queries.net.mapreduce_pb2_grpc import MapReduceStub
 from p2pmr.queries.peer.detached import records
 from p2pmr.queries.peer.detached.records import Excerpt, Record, Records
+from p2pmr.queries.trust import credentials
 
 RULE, DAY = "-" * 15, 24 * 3600
 
@@ -229,3 +234,19 @@ def test_what_is_kept_expires_by_age_size_and_number(tmp_path, monkeypatch):
     assert {path.stem for path in tmp_path.glob("*.output")} == {"running", "new", "small"}
     assert "upgrade p2pmr" in again.unreadable["later"]
     assert records.past_limits([old := again.by_id["old"]], time.time() + 23 * DAY) == ([], [old])
+
+
+def test_the_tasks_by_a_raw_start(pool):
+    def start(task, *options, **args):
+        signed = cli("sign", *options, "--map-arg", json.dumps(args), task).stdout
+        return json.loads(stub.Start(json_format.Parse(signed, StartRequest())).value_json)
+
+    id_ = os.urandom(12).hex()
+    with connect(pool.addresses[0], *credentials.load("client")) as channel:
+        stub = MapReduceStub(channel)
+        start("exec.detach", "--on", "p[1-2]", id=id_, command=sh("echo hi; sleep 600"))
+        report = start("exec.result", id=id_, wait=1)
+        assert (report["state"], report["targets"]) == ("running", "p[1-2]")
+        assert id_ in [each["id"] for each in start("exec.list")]
+        groups = start("exec.stop", id=id_)["groups"]
+        assert [(group["peers"], group["state"]) for group in groups] == [(["p1", "p2"], "stopped")]

@@ -111,3 +111,11 @@ def test_live_needs_a_stream(pool):
     with p2pmr.Client(pool.addresses[0]) as client:
         result = client.run("exec", {"command": ["true"], "live": True}, on="p1", partial=True)
     assert "client.stream" in result.failed["p1"]
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 100])
+def test_a_carriage_return_ends_a_line_however_the_bytes_come(capfd, size):
+    data, printer = b"\r1%\r2%\r\r\n\r\ndos\r\n\n\r3%\r", live.LinePrinter(as_json=False)
+    for start in range(0, len(data), size):
+        printer([("a", ("stdout", data[start : start + size]))])
+    assert capfd.readouterr().out == "".join(f"a: {line}\n" for line in ["1%", "2%", "", "dos", "", "3%"])

@@ -110,3 +110,10 @@ for script in (b'#!/bin/sh\\necho $1', open(shutil.which('echo'), 'rb').read()):
     mounted = f'mount -t tmpfs -o {mount} none "$P2PMR_HOME" && TMPDIR=$P2PMR_HOME exec "$@"'
     words = ["unshare", "--mount", "sh", "-c", mounted, "sh", sys.executable, "-c", program]
     assert subprocess.check_output(words) == b"hi\nhi\n"
+
+
+def test_a_script_from_a_pipe_whose_equal_errors_are_one_group(pool):
+    command = [*P2PMR, "exec", "--peer", pool.addresses[0], "--json", "--script", "-", "x"]
+    done = subprocess.run(command, input='echo "$0: no $1" >&2', text=True, capture_output=True)
+    [group] = json.loads(done.stdout)["value"]
+    assert (done.returncode, len(group["peers"]), group["stderr"]) == (0, 4, "script: no x\n")

@@ -1,6 +1,7 @@
 """What `exec` and detached commands share: the arguments, the way to run them, and the groups of outcomes."""
 
 import contextlib
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
@@ -57,12 +58,16 @@ class Command(msgspec.Struct):
 
         words = ["/bin/sh", "-c", " ".join(self.command)] if self.shell else self.command
         with contextlib.ExitStack() as cleanup:
+            folder = b""
             if self.script is not None:
                 from p2pmr.process import scripts
 
-                words = [*cleanup.enter_context(scripts.command_for(self.script, words[0])), *words[1:]]
+                start = cleanup.enter_context(scripts.command_for(self.script, words[0]))
+                words, folder = [*start, *words[1:]], os.fsencode(os.path.dirname(start[-1]) + "/")
             env = {"P2PMR_PEER_NAME": peer}
-            return await run_command(words, return_on_cancel=True, stdin=self.stdin, env=env, **options)
+            ran = await run_command(words, return_on_cancel=True, stdin=self.stdin, env=env, **options)
+        # A script's folder has a random name, which would keep equal errors apart.
+        return ran._replace(stderr=ran.stderr.replace(folder, b"")) if folder else ran
 
 
 class DetachedCommand(Command, kw_only=True):
