@@ -3,8 +3,10 @@
 import contextlib
 import os
 import signal
+import stat
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 import msgspec
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from p2pmr.queries.execution.payload_file import PayloadFile
 
 MAX_LISTED = 1000
+MAX_NOTES = 5
 COUNTS = ("created", "updated", "mode", "same", "bytes")
 
 Outcomes = dict[tuple[tuple[int, ...], tuple[tuple[str, str], ...]], list[str]]
@@ -73,6 +76,8 @@ class Copy(p2pmr.Task):
             has_changed = any(step.change != "same" and step.entry.kind != "folder" for step in done)
             why = f"cannot copy to {show(error.path)}: {error.why}"
             raise p2pmr.Failed(why, outcomes(done) if has_changed else None) from None
+        for step in islice(filter(_surprise, steps), MAX_NOTES):
+            ctx.note(f"{show(step.entry.path)}: {_surprise(step)}")
         return outcomes(steps)
 
     def reduce(self, ctx: p2pmr.Context, acc: Outcomes, value: Outcomes) -> Outcomes:
@@ -88,6 +93,18 @@ class Copy(p2pmr.Task):
             {"peers": peers, **dict(zip(COUNTS, counts, strict=True)), "changes": changes}
             for peers, counts, changes in groups
         ]
+
+
+def _surprise(step: Step) -> str:
+    """Return what an update changes beside a file's bytes, or nothing."""
+    if not (step.change == "updated" and step.entry.kind == "file" and step.old):
+        return ""
+    if stat.S_ISLNK(step.old.st_mode):
+        return "the file takes the place of a link"
+    mode = stat.S_IMODE(step.old.st_mode)
+    return (
+        "" if mode == step.entry.mode else f"its mode goes from {mode:o} to the source's {step.entry.mode:o}"
+    )
 
 
 def _path_of(dest: str, ctx: p2pmr.Context) -> bytes:

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Annotated
 
 import msgspec
@@ -13,8 +14,9 @@ from msgspec import Meta
 import p2pmr
 from p2pmr.files import private
 from p2pmr.files.access import Private
-from p2pmr.files.copying.fetching import Begin, Data, End, Kept, Listed, Record, Total
+from p2pmr.files.copying.fetching import Begin, Data, End, Folder, Kept, Listed, Record, Total
 from p2pmr.files.file import File
+from p2pmr.files.listing import Listing
 from p2pmr.files.patterns import shortener, unreadable
 from p2pmr.files.reader import Exclude, Reader
 from p2pmr.files.rotated import rotation
@@ -23,6 +25,7 @@ from p2pmr.files.text import joined_head, read_range
 ALL_ITEMS_BYTES = 8 << 20
 """The caller holds an unfinished item of each peer, so they divide this."""
 ITEM_BYTES = (32 << 10, 1 << 20)
+MAX_LINKED_NAMES = 1_000_000
 _RECORD_BYTES = 100
 
 
@@ -43,8 +46,10 @@ class Fetch(p2pmr.Task):
     def map(self, ctx: p2pmr.Context) -> int:
         least, most = ITEM_BYTES
         limit = min(max(ALL_ITEMS_BYTES // ctx.pool_size, least), most)
-        files, batch, size = _listed(ctx), list[Record](), 0
-        for record in _records(ctx, files, limit):
+        (files, folders), batch, size = _listed(ctx), list[Record](), 0
+        for record in chain(
+            () if ctx.map_arg.list_only else map(Folder, folders), _records(ctx, files, limit)
+        ):
             batch.append(record)
             size += len(record.data) if isinstance(record, Data) else _RECORD_BYTES
             if size >= limit:
@@ -57,18 +62,43 @@ class Fetch(p2pmr.Task):
         return acc + value
 
 
-def _listed(ctx: p2pmr.Context) -> list[tuple[bytes, File]]:
-    """Return each file with its path in the caller's folder for this peer."""
+def _listed(ctx: p2pmr.Context) -> tuple[list[tuple[bytes, File]], list[bytes]]:
+    """Return each file with its path in the caller's folder for this peer, and the paths of the folders."""
     reader, args = ctx.reader, ctx.map_arg
     listing = reader.listing(args.paths, args.exclude, with_hidden=True)
     reader.notes += listing.notes
     reader.unreadable += [*listing.unreadable, *listing.unmatched.values()]
-    shorts = list(map(shortener(args.paths, reader.bases()), (file.name for file in listing.files)))
-    uses = Counter(shorts)  # two data directories may have the same name
-    return [
-        (os.fsencode(os.path.normpath(short if uses[short] == 1 else file.name)).lstrip(b"/"), file)
-        for short, file in zip(shorts, listing.files, strict=True)
-    ]
+    named, shorten = _by_every_name(listing), shortener(args.paths, reader.bases())
+    uses = Counter(shorten(os.fsdecode(path)) for path, file in named if file)
+    files, folders = [], []
+    for path, file in named:
+        if file:  # two data directories may have the same name
+            short = shorten(name := os.fsdecode(path))
+            files.append((_relative(short if uses[short] == 1 else name), file))
+        else:
+            folders.append(_relative(shorten(os.path.join(os.fsdecode(path), ""))))
+    return files, folders
+
+
+def _relative(path: str) -> bytes:
+    return os.fsencode(os.path.normpath(path)).lstrip(b"/")
+
+
+def _by_every_name(listing: Listing) -> list[tuple[bytes, File | None]]:
+    """Return each path with its file, or None for a folder. Links add their own names."""
+    named = [*dict.fromkeys(listing.folders).items(), *((file.path, file) for file in listing.files)]
+    paths, most = dict(named), len(named) + MAX_LINKED_NAMES
+    files_first = sorted(listing.aliases.items(), key=lambda pair: paths.get(pair[1]) is None)
+    for alias, first in files_first:
+        if alias.startswith(inside := os.path.join(first, b"")):  # a loop
+            continue
+        found = [first] if paths.get(first) else [p for p in paths if p == first or p.startswith(inside)]
+        more = {new: paths[path] for path in found if (new := alias + path[len(first) :]) not in paths}
+        paths |= more
+        named += more.items()
+        if len(named) > most:
+            raise p2pmr.BadInput(f"links give the files over {MAX_LINKED_NAMES:,} more names; see --exclude")
+    return named
 
 
 def _records(ctx: p2pmr.Context, files: list[tuple[bytes, File]], limit: int) -> Iterator[Record]:

@@ -9,6 +9,7 @@ import click
 
 from p2pmr.cli.query_options import QueryOptions, query_options
 from p2pmr.common import names
+from p2pmr.errors import BadInput
 
 
 @click.command()
@@ -18,13 +19,11 @@ from p2pmr.common import names
     "--exclude", metavar="GLOB", multiple=True, help="Leave out such files and folders. May repeat."
 )
 @click.option("--timeout", type=float, metavar="SECONDS", help="[default: 7 days]")
-@click.option("-r", "-R", "-p", "-a", "--recursive", is_flag=True, hidden=True, expose_value=False)
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@click.argument("folder")
+@click.option("-r", "-R", "-p", "-a", "-v", "--recursive", is_flag=True, hidden=True, expose_value=False)
+@click.argument("words", metavar="PATH... FOLDER", nargs=-1, required=True)
 def fetch(
     opts: QueryOptions,
-    paths: tuple[str, ...],
-    folder: str,
+    words: tuple[str, ...],
     overwrite: bool,
     exclude: tuple[str, ...],
     timeout: float | None,
@@ -45,6 +44,9 @@ def fetch(
             prepared.report = bar.bytes
             yield bar.peers
 
+    *paths, folder = words
+    if not paths:
+        raise BadInput(f"missing argument: after {folder}, give FOLDER, where the files are to go")
     resources.allow_most_open_files()
     prepared = Fetch(paths, folder, overwrite, exclude)
     with opts.client() as client:

@@ -45,6 +45,9 @@ class Listing(msgspec.Struct, frozen=True):
     """When it was begun, in nanoseconds."""
     renamed: int = 0
     """When a name last came or went in one of its folders."""
+    aliases: dict[bytes, bytes] = {}
+    folders: list[bytes] = []
+    """These two are as in `Matches`, and are given only `with_hidden`."""
 
 
 Each = Callable[[Callable[[Entry], Any], list[Entry]], Iterable[Any]]
@@ -76,7 +79,7 @@ def list_files(
             latest = expand(fs, patterns, bases, exclude, False, with_hidden)
     files = sorted(without_copies(fs, lister.files, changed), key=lambda file: file.name)
     notes, unreadable_files = _notes(found.left_out), list(found.unreadable.values())
-    if not files:
+    if not (files or found.folders):
         why = "--exclude leaves no file to read" if exclude else "no such file"
         raise BadInput(_some(unreadable_files, "; ") or " ".join(notes) or f"{', '.join(patterns)}: {why}")
     return Listing(  # a name that is not UTF-8 is escaped, so that the listing can be stored and sent
@@ -86,6 +89,8 @@ def list_files(
         {place: printable(why) for place, why in found.unmatched.items() if place in latest.unmatched},
         began,
         time.time_ns() if changed else max((stamp[1] for stamp in found.stamps.values() if stamp), default=0),
+        {os.fsencode(path): os.fsencode(first) for path, first in found.aliases.items() if with_hidden},
+        list(map(os.fsencode, found.folders)),
     )
 
 

@@ -15,11 +15,11 @@ from p2pmr.errors import BadInput
 from p2pmr.files import urls
 from p2pmr.files.access import Outside, Private, Stamp, stamp_of
 from p2pmr.files.disk import Disk
+from p2pmr.files.exclusions import Exclusions, names_in
 
 MAX_GLOB_CHARS = 4096
 """No path is longer, and `fnmatch` takes quadratic time to translate some globs."""
 _WILDCARD = re.compile(r"[*?\[]")
-_BRACES = re.compile(r"(?<!\[)\{[^{},]*,[^{}]*\}")
 _HIDDEN = (".", "_")
 # What Hadoop, Spark, desktops and p2pmr itself leave beside data. Nobody misses these.
 _MARKER = re.compile(
@@ -60,6 +60,19 @@ class Matches:
         """The message for each pattern that matches nothing, by its place."""
         self.stamps: dict[str, Stamp] = {}
         """Of each folder, from before it was looked into."""
+        self.aliases: dict[str, str] = {}
+        """For each further path that links give a file or a folder, its first path."""
+        self.folders: list[str] = []
+        """The paths of the folders that match and of those in them, if the search is `with_hidden`."""
+
+    def keep_first(self, entries: dict[str, Entry], entry: Entry) -> bool:
+        """Add an entry under its resolved path, and say whether it is the first there."""
+        if entry.real not in entries:
+            entries[entry.real] = entry
+            return True
+        if (first := entries[entry.real]).path != entry.path:
+            self.aliases[entry.path] = first.path
+        return False
 
     def changed_folders(self) -> set[str]:
         """Return the folders in which a name may have come or gone since they were listed."""
@@ -78,11 +91,11 @@ def expand(
 
     A relative pattern is matched in all folders of the first group of `bases` that has a match. Raises
     BadInput if a pattern matches nothing, or without `all_must_match`, if none matches anything.
-    `with_hidden` keeps the names that start with . or _ in a folder.
+    `with_hidden` keeps the names that start with . or _ in a folder, and takes an empty folder as a match.
     """
     if any(len(glob) > MAX_GLOB_CHARS for glob in (*patterns, *exclude)):
         raise BadInput(f"a path or a glob may have at most {MAX_GLOB_CHARS:,} characters")
-    found, excluded = Matches(), _Exclusions(exclude, bases)
+    found, excluded = Matches(), Exclusions(exclude, bases)
     for place, pattern in enumerate(patterns):
         if not pattern or "\0" in pattern:
             raise BadInput(f"{pattern!r} is not a path")
@@ -98,7 +111,7 @@ def expand(
             if not _WILDCARD.search(pattern):
                 _blame_link(found, pattern, bases[0] if bases else ())
         for entry in entries or ():
-            found.files.setdefault(entry.real, entry)
+            found.keep_first(found.files, entry)
     if hidden := {path for path, why in found.left_out.items() if why == _HIDDEN_NAME}:
         for path in (entry.path for entry in found.files.values()):  # another pattern may have named it
             while "/." in path or "/_" in path:
@@ -117,55 +130,9 @@ def _blame_link(found: Matches, pattern: str, roots: Sequence[str]) -> None:
             found.unreadable[path] = f"cannot read {path}: it is {found.left_out.pop(path)}"
 
 
-class _Exclusions:
-    """The globs of --exclude. Each matches any run of names in a path, or if absolute, its start."""
-
-    def __init__(self, globs: Sequence[str], bases: Sequence[Sequence[str]]) -> None:
-        self._bases = [os.path.join(folder, "") for folders in bases for folder in folders]
-        for glob in filter(_BRACES.search, globs):
-            raise BadInput(
-                f"--exclude {glob}: a glob has no {{a,b}}; repeat --exclude, or write [{{] for a brace"
-            )
-        self.globs = [(glob.startswith("/") or "://" in glob, _names(glob)) for glob in globs]
-        if not all(names for _, names in self.globs):
-            raise BadInput("--exclude needs a name or a glob, such as '*.gz'")
-
-    def cover(self, path: str, is_spelt_out: bool) -> bool:
-        """Say whether `path` is left out. It `is_spelt_out` if the caller's pattern was absolute."""
-        # The names of the folders above a --data-dir are not the caller's concern.
-        below = next((path[len(base) :] for base in self._bases if f"{path}/".startswith(base)), path)
-        whole, depth = _names(path), len(_names(below))
-        for is_absolute, names in self.globs:
-            # A glob may begin in a folder that the caller spelt out, if it ends below the --data-dir.
-            above = len(names) - 1 if is_spelt_out and "**" not in names else 0
-            run = whole if is_absolute else whole[max(0, len(whole) - depth - above) :]
-            if _starts_with(run, names if is_absolute else ["**", *names]):
-                return True
-        return False
-
-
-def _names(path: str) -> list[str]:
-    return [name for name in path.split("/") if name not in ("", ".")]
-
-
-def _starts_with(names: Sequence[str], globs: Sequence[str]) -> bool:
-    """Say whether the first `names` match `globs`, one each, where `**` matches any number."""
-    places = [0]
-    for glob in globs:
-        if glob == "**":
-            places = list(range(places[0], len(names) + 1))
-        elif not (places := [at + 1 for at in places if at < len(names) and _is_like(names[at], glob)]):
-            return False
-    return True
-
-
-def _is_like(name: str, glob: str) -> bool:
-    return name == glob or fnmatch.fnmatchcase(name, glob)
-
-
 class _Search:
     def __init__(
-        self, fs: Disk, pattern: str, found: Matches, excluded: _Exclusions, with_hidden: bool
+        self, fs: Disk, pattern: str, found: Matches, excluded: Exclusions, with_hidden: bool
     ) -> None:
         self._hidden = () if with_hidden else _HIDDEN
         self._fs = fs
@@ -178,7 +145,7 @@ class _Search:
 
     def files(self, rest: str, bases: Sequence[Sequence[str]]) -> list[Entry] | None:
         """Return the files that the pattern matches, or None if it matches nothing."""
-        parts = _names(rest)
+        parts = names_in(rest)
         for folders in bases:
             entries = [Entry(folder, folder, "unknown") for folder in folders]
             for part in parts:
@@ -192,6 +159,9 @@ class _Search:
             for entry in self._walk(entries):
                 if entry.kind == "file":
                     files.append(entry)
+                elif entry.kind == "directory" and not self._hidden:
+                    self._found.folders.append(entry.path)
+                    self._has_match = True
                 elif entry.kind in _NOT_READ:
                     self._leave_out(entry, _NOT_READ[entry.kind])
             if files or self._has_match:
@@ -210,7 +180,7 @@ class _Search:
         if part == "**":
             return list(self._walk(self._folders(entries), are_files_wanted=self._pattern.endswith("**")))
         matches = re.compile(fnmatch.translate(part)).match
-        reached = {}
+        reached: dict[str, Entry] = {}
         for entry in self._wanted(entries):
             literal = _child(entry, part)
             # A root's own path may hold wildcard characters, so above the roots they are plain text.
@@ -222,7 +192,7 @@ class _Search:
                     if part == "*" and name.startswith("_") and self._hidden:
                         self._hide(name, child)
                     elif matches(name) and (part.startswith(".") or not name.startswith(".")):
-                        reached.setdefault(child.real, child)
+                        self._found.keep_first(reached, child)
         return list(reached.values())
 
     def _exists_or_is_outside(self, entry: Entry) -> bool:
@@ -263,12 +233,11 @@ class _Search:
 
     def _walk(self, entries: list[Entry], *, are_files_wanted: bool = True) -> Iterator[Entry]:
         """Yield `entries` and all that is visible below them, each once even if links loop."""
-        seen = set()
+        seen: dict[str, Entry] = {}
         stack = entries[::-1]
         while stack:
-            if (entry := stack.pop()).real in seen:
+            if not self._found.keep_first(seen, entry := stack.pop()):
                 continue
-            seen.add(entry.real)
             yield entry
             if entry.kind == "directory":
                 visible = []
@@ -306,7 +275,7 @@ class _Search:
             self._found.left_out.setdefault(entry.path, _HIDDEN_NAME)
 
     def _leave_out(self, entry: Entry, why: str) -> None:
-        is_named = ("/" + entry.path).endswith("/" + "/".join(_names(self._pattern)))
+        is_named = ("/" + entry.path).endswith("/" + "/".join(names_in(self._pattern)))
         self.why_none = why if is_named else f"no file to read, as {entry.path} is {why}"
         if "/../" not in entry.path:  # what is outside one root may be in another
             self._found.left_out[entry.path] = why

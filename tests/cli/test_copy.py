@@ -288,3 +288,48 @@ def test_ctrl_c_ends_a_copy_and_leaves_nothing(pool):
         assert "the query was stopped" in process.stderr.read()
     assert process.returncode == 1
     wait_until(lambda: os.listdir() == ["big"])
+
+
+def test_excluded_names_are_not_sent(pool, client):
+    for name in ".git/HEAD", "a/x.pyc", "a/x.py", "a/cache/y", "cache/y":
+        make(f"app/{name}")
+    os.mkfifo("app/pipe")
+    globs = [".git/", "*.pyc", "/cache", "pipe"]
+    cli(
+        "copy",
+        "--peer",
+        pool.addresses[0],
+        "--on=p0",
+        "-av",
+        *(f"--exclude={x}" for x in globs),
+        "app/",
+        "out",
+    )
+    assert client.copy("app/", "again", exclude=globs, on="p0").complete
+    for out in Path("out"), Path("again"):
+        assert {str(path.relative_to(out)) for path in out.rglob("*")} == {
+            "a",
+            "a/x.py",
+            "a/cache",
+            "a/cache/y",
+        }
+    assert "give DEST" in one_line_error("copy", "app")
+
+
+def test_an_update_that_changes_a_mode_or_replaces_a_link_says_so(pool):
+    sources = make("secret", b"new"), make("site", b"new")
+    make("etc/secret", b"old", 0o600)
+    os.symlink("secret", "etc/site")
+    said = cli("copy", "--peer", pool.addresses[0], "--on=p0", "-n", *sources, "etc").stderr
+    assert "etc/secret: its mode goes from 600 to the source's 644" in said
+    assert "etc/site: the file takes the place of a link" in said
+
+
+def test_a_failed_copy_removes_a_parent_that_another_peer_leaves_later(monkeypatch):
+    other = Tree(b"parent/b")
+    monkeypatch.setattr("time.sleep", lambda _: other.close(tidy=True))
+    with pytest.raises(SystemExit), Tree(b"parent/a") as tree:
+        tree.make_top()
+        other.make_top()
+        raise SystemExit
+    assert os.listdir() == []

@@ -218,3 +218,20 @@ def test_a_reader_gets_what_a_peer_behind_nat_serves_and_no_more(fleet, home, tm
     assert (
         cli_json(*fetch, ".", "/etc/passwd", "--exclude", "out", "out", status=1)["value"]["nat"]["same"] == 1
     )
+
+
+def test_every_name_arrives_and_so_do_empty_folders(pool):
+    make("data", {"v1/a.log": b"a"})
+    os.mkdir("data/v1/empty")
+    for link, target in {"current": "v1", "v1/newest": "a.log", "v1/up": ".."}.items():
+        os.symlink(target, f"data/{link}")
+    fetch = "fetch", "--peer", pool.addresses[0], "--on", "p0"
+    for pattern, out in {"data": "whole", "data/*": "glob"}.items():
+        cli(*fetch, pattern, "--exclude", "up" if out == "glob" else "none", out)
+        expected = {f"{folder}/{name}": b"a" for folder in ("v1", "current") for name in ("a.log", "newest")}
+        assert contents(f"{out}/p0/data") == expected
+        assert os.listdir(f"{out}/p0/data/v1/empty") == os.listdir(f"{out}/p0/data/current/empty") == []
+    cli(*fetch, "data/v1/newest", "data/v1/a.log", "named")
+    assert contents("named/p0/data/v1") == {"newest": b"a", "a.log": b"a"}
+    cli(*fetch, "data/v1/empty", "bare")
+    assert os.listdir("bare/p0/data/v1/empty") == []

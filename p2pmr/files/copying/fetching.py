@@ -11,9 +11,10 @@ from typing import Annotated, BinaryIO
 import msgspec
 
 from p2pmr.files.copying.receiving import digest_of
-from p2pmr.files.copying.tree import Tree, is_inside
+from p2pmr.files.copying.tree import TOP, Tree, is_inside
 
 CONFLICT = "another file is there; give --overwrite to replace it"
+_OUTSIDE = "the name leads outside the peer's folder"
 DIFFERS = b""
 """Stands for the digest of a file that the caller has in another size."""
 
@@ -33,6 +34,12 @@ class Total(_Record):
     """The bytes of all the files that follow."""
 
     size: Size
+
+
+class Folder(_Record):
+    """A folder, which is made even if it stays empty."""
+
+    path: bytes
 
 
 class Begin(_Record):
@@ -60,7 +67,7 @@ class Kept(_Record):
     is_same: bool
 
 
-Record = Listed | Total | Begin | Data | End | Kept
+Record = Listed | Total | Folder | Begin | Data | End | Kept
 decode = msgspec.msgpack.Decoder(list[Record]).decode
 
 
@@ -94,6 +101,9 @@ class PeerFolder:
                     self._end(record.digest, *self._open)
         elif isinstance(record, Total):
             self.total = record.size
+        elif isinstance(record, Folder):
+            with self._blaming(record.path):
+                self._keep_folder(record.path)
         elif isinstance(record, Listed):
             with contextlib.suppress(OSError):  # it is named when the file comes
                 self._compare(record)
@@ -114,8 +124,9 @@ class PeerFolder:
         self._tree.close(tidy=True)
 
     def _local(self, path: bytes) -> bytes:
-        if b"/" in self._name or not is_inside(local := self._name + b"/" + path):
-            raise OSError(errno.EINVAL, "the name leads outside the peer's folder")
+        local = self._name if path == TOP else self._name + b"/" + path
+        if b"/" in self._name or not is_inside(local):
+            raise OSError(errno.EINVAL, _OUTSIDE)
         return local
 
     def _compare(self, listed: Listed) -> None:
@@ -130,7 +141,15 @@ class PeerFolder:
             raise FileExistsError(errno.EEXIST, CONFLICT)
         self.same += 1
 
+    def _keep_folder(self, path: bytes) -> None:
+        self._make(local := self._local(path))
+        if not ((status := self._tree.status(local)) and stat.S_ISDIR(status.st_mode)):
+            raise NotADirectoryError
+        self._tree.keep(local)
+
     def _begin(self, begin: Begin) -> None:
+        if begin.path == TOP:
+            raise OSError(errno.EINVAL, _OUTSIDE)
         self._make(os.path.dirname(local := self._local(begin.path)))
         writing = self._tree.writing(local, begin.mode & 0o777, begin.size or 0, replace=self._overwrite)
         self._open = begin, self._writing.enter_context(writing), hashlib.sha256()

@@ -11,6 +11,7 @@ import msgspec
 from p2pmr.errors import BadInput
 from p2pmr.files.copying.sources import Sources, status_of, unreadable
 from p2pmr.files.copying.tree import TOP
+from p2pmr.files.exclusions import Exclusions
 
 READ_BYTES = 1 << 20
 
@@ -29,7 +30,7 @@ encode = msgspec.msgpack.encode
 decode = msgspec.msgpack.Decoder(list[Entry]).decode
 
 
-def scan(source: bytes, name: bytes, files: Sources) -> Iterator[Entry]:
+def scan(source: bytes, name: bytes, files: Sources, excluded: Exclusions) -> Iterator[Entry]:
     """Yield the entries of a source that is to be called `name`, and add its files to `files`.
 
     The source itself is followed if it is a link. The links in a folder are not.
@@ -37,6 +38,8 @@ def scan(source: bytes, name: bytes, files: Sources) -> Iterator[Entry]:
     waiting = [(source, name)]
     while waiting:
         path, relative = waiting.pop()
+        if excluded.globs and relative != TOP and excluded.cover(os.fsdecode(relative), False):
+            continue
         status = status_of(path, follow=path is source)
         mode = stat.S_IMODE(status.st_mode)
         try:

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import BinaryIO, Self
@@ -12,6 +13,7 @@ TOP = b"."
 """The path of the folder itself."""
 LARGE_BYTES = 1 << 20
 """A file of this size is worth asking about free space, and waiting for the disk."""
+TIDY_SECONDS = 0.5
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
 _OWN_FILES = "/proc/self/fd"
@@ -33,7 +35,7 @@ class Tree:
         self._open: dict[bytes, int] = {}
         """The descriptors of the top, and of the folder that was last used."""
         self._made_above: list[bytes] = []
-        self._made: list[bytes] = []
+        self._made: dict[bytes, None] = {}
         self._has_nameless_files = hasattr(os, "O_TMPFILE") and os.path.isdir(_OWN_FILES)
 
     def __enter__(self) -> Self:
@@ -41,6 +43,19 @@ class Tree:
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self.close(tidy=failure is not None)
+        if failure:
+            self._remove_after_others()
+
+    def _remove_after_others(self) -> None:
+        """Remove the folders above the top once peers that share the disk have taken theirs out of them."""
+        deadline = time.monotonic() + TIDY_SECONDS
+        for path in reversed(self._made_above):
+            while os.path.isdir(path) and time.monotonic() < deadline:
+                if any(files for _, _, files in os.walk(path)):
+                    return
+                time.sleep(0.02)
+                with contextlib.suppress(OSError):
+                    os.rmdir(path)
 
     def close(self, tidy: bool) -> None:
         """With `tidy`, remove the folders that it made, where they are empty."""
@@ -96,7 +111,11 @@ class Tree:
         folder, name = self._locate(path)
         with contextlib.suppress(FileExistsError):  # a peer that shares the disk was first
             os.mkdir(name, mode, dir_fd=folder)
-            self._made.append(path)
+            self._made[path] = None
+
+    def keep(self, path: bytes) -> None:
+        """Leave a folder in place even if it stays empty."""
+        self._made.pop(path, None)
 
     def make_link(self, path: bytes, target: bytes) -> None:
         folder, name = self._locate(path)

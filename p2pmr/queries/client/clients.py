@@ -71,10 +71,11 @@ class Client(BaseClient):
         dest: addresses.PathLike,
         *,
         dry_run: bool = False,
+        exclude: SourcePaths = (),
         **options: Unpack[Options],
     ) -> Result:
         """Copy files and folders to the peers. The value groups the peers on which the same changed."""
-        result = complete(self._copy(prepared := Copy(sources, dest, dry_run), options))
+        result = complete(self._copy(prepared := Copy(sources, dest, dry_run, exclude), options))
         prepared.files.require_unchanged()
         return result
 
@@ -187,9 +188,11 @@ class AsyncClient(BaseClient):
         dest: addresses.PathLike,
         *,
         dry_run: bool = False,
+        exclude: SourcePaths = (),
         **options: Unpack[Options],
     ) -> Result:
-        result = await self._copy(prepared := await asyncio.to_thread(Copy, sources, dest, dry_run), options)
+        prepared = await asyncio.to_thread(Copy, sources, dest, dry_run, exclude)
+        result = await self._copy(prepared, options)
         await asyncio.to_thread(prepared.files.require_unchanged)
         return result
 

@@ -11,6 +11,7 @@ from p2pmr.errors import BadInput
 from p2pmr.files.copying import manifest
 from p2pmr.files.copying.sources import Sources
 from p2pmr.files.copying.tree import TOP
+from p2pmr.files.exclusions import Exclusions
 from p2pmr.queries.execution.payload import Payload, Report
 from p2pmr.queries.node.query import MAX_TIMEOUT
 
@@ -26,12 +27,17 @@ class Copy:
     """A copy that can be sent any number of times. Making one reads the sources, for their digests."""
 
     def __init__(
-        self, sources: SourcePaths, dest: PathLike, dry_run: bool, hashed: Report | None = None
+        self,
+        sources: SourcePaths,
+        dest: PathLike,
+        dry_run: bool,
+        exclude: SourcePaths = (),
+        hashed: Report | None = None,
     ) -> None:
-        paths = [os.fsencode(p) for p in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+        paths = list(map(os.fsencode, texts_of(sources)))
         dest = _checked(paths, os.fspath(dest))
         self.files = files = Sources()
-        entries, shape, top_mode = _entries(paths, dest, files)
+        entries, shape, top_mode = _entries(paths, dest, files, Exclusions(texts_of(exclude), []))
         report, total = hashed or (lambda done, total: None), files.size * (1 if dry_run else 2)
         manifest.add_digests(entries, files, lambda done: report(done, total))
         listing = manifest.encode(entries)
@@ -55,6 +61,10 @@ class Copy:
         """The default, which is enough on a very slow link and disk."""
 
 
+def texts_of(paths: SourcePaths) -> list[str]:
+    return [os.fspath(each) for each in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
 def _checked(sources: list[bytes], dest: str) -> str:
     if not (sources and dest and all(sources)) or "\0" in dest or any(b"\0" in path for path in sources):
         raise BadInput("a copy needs one or more sources and a destination, each a path that is not empty")
@@ -66,7 +76,9 @@ def _checked(sources: list[bytes], dest: str) -> str:
     return dest
 
 
-def _entries(sources: list[bytes], dest: str, files: Sources) -> tuple[list[manifest.Entry], str, int]:
+def _entries(
+    sources: list[bytes], dest: str, files: Sources, excluded: Exclusions
+) -> tuple[list[manifest.Entry], str, int]:
     """Return the manifest, the task's `shape`, and the mode for DEST if that has to be made."""
     entries, top_mode = list[manifest.Entry](), 0o777
     may_be_new_name = len(sources) == 1 and os.path.basename(dest) not in ("", ".", "..")
@@ -74,11 +86,14 @@ def _entries(sources: list[bytes], dest: str, files: Sources) -> tuple[list[mani
         name = os.path.basename(source)
         is_contents = name in (b"", b".", b"..")
         is_dest = may_be_new_name and os.fsdecode(name) == os.path.basename(dest) and os.path.isdir(source)
-        found = manifest.scan(source, TOP if is_contents or is_dest else name, files)
-        first = next(found)
+        found = manifest.scan(source, TOP if is_contents or is_dest else name, files, excluded)
+        if (first := next(found, None)) is None:
+            continue
         if first.path == TOP:
             top_mode &= first.mode
         entries += [*([] if is_contents else [first]), *found]
+    if excluded.globs and not entries:
+        raise BadInput("--exclude leaves nothing to copy")
     if twice := [path for path, count in Counter(entry.path for entry in entries).items() if count > 1]:
         raise BadInput(f"two sources would both be copied to {os.path.join(dest, os.fsdecode(twice[0]))}")
     return entries, "file" if may_be_new_name and not os.path.isdir(sources[0]) else "into", top_mode

@@ -15,7 +15,7 @@ from p2pmr.errors import BadInput
 from p2pmr.files.copying import fetching
 from p2pmr.files.copying.fetching import PeerFolder
 from p2pmr.files.copying.tree import Tree
-from p2pmr.queries.client.copying import SourcePaths
+from p2pmr.queries.client.copying import SourcePaths, texts_of
 from p2pmr.queries.execution.payload import Report
 from p2pmr.queries.node.coverage import STOPPED
 from p2pmr.queries.result import Result
@@ -28,7 +28,7 @@ RunStream = Callable[..., Result]
 
 class Fetch:
     def __init__(self, paths: SourcePaths, folder: PathLike, overwrite: bool, exclude: SourcePaths) -> None:
-        self._args = {"paths": _texts(paths), "exclude": _texts(exclude), "overwrite": overwrite}
+        self._args = {"paths": texts_of(paths), "exclude": texts_of(exclude), "overwrite": overwrite}
         self._folder, self._overwrite = os.fsencode(folder), overwrite
         if not (self._args["paths"] and self._folder):
             raise BadInput("a fetch needs one or more paths, and a folder to put them in")
@@ -103,7 +103,3 @@ class Fetch:
             data=values.encode(value),
             form="value",
         )
-
-
-def _texts(patterns: SourcePaths) -> list[str]:
-    return [os.fspath(each) for each in ([patterns] if isinstance(patterns, str | os.PathLike) else patterns)]
