@@ -47,7 +47,7 @@ def share_out(files: Sequence[File], count: int, *, cut: bool) -> list[list[Spli
             room -= end - start
             start = end
         room -= _OPENING_WEIGHT
-    return [sorted(share, key=attrgetter("file.name")) for share in shares]
+    return [sorted(share, key=attrgetter("file.path")) for share in shares]
 
 
 def can_cut(file: File) -> bool:

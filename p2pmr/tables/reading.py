@@ -62,9 +62,9 @@ def runs(format: TextFormat, read: Read, split: Split, skipping: Skipping | None
         return filter(None, parser.records(escaped, piece, escaped(piece)))
 
     if not (skipping and is_worth_caching(split) and (clock := clocks.for_head(head))):
-        yield from (
-            Run(split, parser, text, clocks) for text in parser.records(escaped, split, texts) if text
-        )
+        for text in parser.records(escaped, split, texts):
+            if text:
+                yield Run(split, parser, text, clocks)
         return
     options = replace(format.source, paths=(), exclude=(), named=None)
     settled = crc32(head), parser.decisions
@@ -190,7 +190,8 @@ def _without_rows(batch: Batch) -> Iterator[tuple[File, str]]:
 
 
 def _can_join(before: Run, after: Run) -> bool:
-    return before.parser == after.parser and after.parser.can_join(before.text, after.text)
+    is_equal = before.parser is after.parser or before.parser == after.parser
+    return is_equal and after.parser.can_join(before.text, after.text)
 
 
 def _grouped(runs: Iterable[Run]) -> Iterator[list[Run]]:

@@ -128,7 +128,7 @@ class SharingReader(Reader):
             splits = self._by_whole_files(key, groups := self._by_folder(key, identities), cut, identities)
         if not self._local_pool:
             self._say_what_is_shared(groups, identities)
-        return sorted(splits, key=lambda split: split.file.name)
+        return sorted(splits, key=lambda split: split.file.path)
 
     def _by_bytes(self, key: Key, groups: Groups, cut: bool) -> list[Split]:
         """Return this peer's part by bytes, of files on whose sizes their readers agree."""

@@ -22,6 +22,7 @@ from p2pmr.tables.times import TIME_NAMES
 MAX_COLUMNS = 2000
 
 _JOURNAL_TIMES = ("__REALTIME_TIMESTAMP", "_SOURCE_REALTIME_TIMESTAMP")
+_JOURNAL_KEY = b"__REALTIME_TIMESTAMP"
 _SAMPLE_BYTES = 1 << 12
 _TIME_KEY = re.compile('"({})"'.format("|".join(TIME_NAMES)).encode())
 
@@ -33,12 +34,22 @@ class Json(TextFormat):
         super().__init__(source)
         self._with_points = replace(source, decimal="point")
         self._likely: dict[str, type | None] = {}
+        self._of_texts: dict[object, JsonParser] = {}
 
     def settle(self, file: File, head: bytes) -> Parser:
         times = frozenset(_TIME_KEY.findall(head, 0, head.find(b"\n")))
-        is_journal = b"__REALTIME_TIMESTAMP" in head[:_SAMPLE_BYTES] or b"__REALTIME_TIMESTAMP" in times
-        alone = file if not self.source.all_varchar and may_have_local_dates(head[:_SAMPLE_BYTES]) else None
-        return JsonParser(times, is_journal, alone, FileColumns(file.name, self._with_points), self._likely)
+        sample = head[:_SAMPLE_BYTES]
+        is_journal = _JOURNAL_KEY in sample or _JOURNAL_KEY in times
+        if not self.source.all_varchar:
+            return self._parser(times, is_journal, file if may_have_local_dates(sample) else None, file.name)
+        if (key := (times, is_journal)) not in self._of_texts:  # with no casts, no file needs its own
+            self._of_texts[key] = self._parser(*key, None, ", ".join(self.source.paths))
+        return self._of_texts[key]
+
+    def _parser(
+        self, times: frozenset[bytes], is_journal: bool, alone: File | None, name: str
+    ) -> "JsonParser":
+        return JsonParser(times, is_journal, alone, FileColumns(name, self._with_points), self._likely)
 
 
 @dataclass
@@ -57,9 +68,8 @@ class JsonParser(Parser):
         return {name for name in TIME_NAMES if name.encode() not in self.times}
 
     def records(self, read: Read, split: Split, texts: Iterator[bytes]) -> Iterator[bytes]:
-        whole = Split(split.file)
         self.columns.all_cells = lambda name: (
-            Objects(text, keys_of(name)).named(name).text() for text in read(whole)
+            Objects(text, keys_of(name)).named(name).text() for text in read(Split(split.file))
         )
         return texts
 
