@@ -19,8 +19,9 @@ def make_inputs(orders: Path, customers: Path, rows: int) -> None:
     """Orders of 40 products in 12 regions, and a customer for every 50 orders in one of 20 countries."""
     people = max(1, rows // 50)
     duckdb.sql(f"""COPY (
-        SELECT i AS id, (hash(i, 'c') % {people})::BIGINT AS customer, 'product ' || hash(i * 3 + 1) % 40 AS product,
-            'region' || hash(i * 5 + 2) % 12 AS region, DATE '2026-01-01' + (i * 365 // {rows})::INT AS day,
+        SELECT i AS id, (hash(i, 'c') % {people})::BIGINT AS customer,
+            'product ' || hash(i * 3 + 1) % 40 AS product, 'region' || hash(i * 5 + 2) % 12 AS region,
+            DATE '2026-01-01' + (i * 365 // {rows})::INT AS day,
             (hash(i * 7 + 3) % 100000)::BIGINT AS cents, (1 + hash(i * 11 + 4) % 9)::BIGINT AS quantity
         FROM range({rows}) t(i)) TO '{orders}'""")
     duckdb.sql(f"""COPY (
@@ -45,6 +46,7 @@ def main(rows: int) -> None:
                 found = fingerprint(f"FROM '{target}/*/*.parquet'", answer[1])
                 assert found == fingerprint(*answer), f"a wrong answer from {command}"
                 shutil.rmtree(target)
+                print(f"{times[-1]:.2f} s: {' '.join(map(str, command))}", file=sys.stderr, flush=True)
             return statistics.median(times)
 
         def ours(job: str, column: str, *more: str | Path) -> list[str | Path]:

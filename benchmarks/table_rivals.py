@@ -2,6 +2,7 @@
 
 import csv
 import sys
+import tempfile
 import time
 from operator import add
 
@@ -15,10 +16,15 @@ def _write_totals(pairs, target):
     rows.toDF("country string, product string, cents long").write.partitionBy("country").parquet(target)
 
 
+def _orders(spark, path):
+    """Only the columns that the joins use, since each costs Spark a trip to Python."""
+    return spark.read.parquet(path).select("customer", "product", "cents").rdd
+
+
 def shuffle_join(orders, customers, target):
-    read = _spark().read
-    left = read.parquet(orders).rdd.map(lambda row: (row.customer, (row.product, row.cents)))
-    right = read.csv(customers, header=True).rdd.map(lambda row: (int(row.customer), row.country))
+    spark = _spark()
+    left = _orders(spark, orders).map(lambda row: (row[0], (row[1], row[2])))
+    right = spark.read.csv(customers, header=True).rdd.map(lambda row: (int(row[0]), row[2]))
     _write_totals(left.join(right).map(lambda pair: ((pair[1][1], pair[1][0][0]), pair[1][0][1])), target)
 
 
@@ -28,14 +34,16 @@ def lookup_join(orders, customers, target):
         found = spark.sparkContext.broadcast(
             {int(row["customer"]): row["country"] for row in csv.DictReader(file)}
         )
-    rows = spark.read.parquet(orders).rdd
-    _write_totals(rows.map(lambda row: ((found.value[row.customer], row.product), row.cents)), target)
+    _write_totals(_orders(spark, orders).map(lambda row: ((found.value[row[0]], row[1]), row[2])), target)
 
 
 def spark_sql(orders, _, target):
-    """Prints its seconds after the session has started."""
-    spark, began = _spark(), time.perf_counter()
-    spark.sql(REPARTITION.format(f"parquet.`{orders}`")).write.partitionBy("region").parquet(target)
+    """Prints its seconds after the session has started, and has loaded its classes on a few rows."""
+    spark, query = _spark(), REPARTITION.format(f"parquet.`{orders}`")
+    with tempfile.TemporaryDirectory() as folder:
+        spark.sql(query).limit(1000).write.partitionBy("region").parquet(f"{folder}/out")
+    began = time.perf_counter()
+    spark.sql(query).write.partitionBy("region").parquet(target)
     print(time.perf_counter() - began)
 
 
