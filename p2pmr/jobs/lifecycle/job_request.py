@@ -141,7 +141,9 @@ def _planned(stores: Stores, request: Request, output: str, attended: bool) -> P
 
     @cache
     def fingerprint(version: int) -> str:
-        is_cut_otherwise = version == 1 and settings.input_format == "csv" and request.inputs is not None
+        is_cut_otherwise = (
+            version == 1 and settings.input_format in ("csv", "parquet") and request.inputs is not None
+        )
         cut = _tasks(request, listing, version)[0] if is_cut_otherwise else tasks
         shaping = [
             replace(request.code, body=request.code.digest or request.code.body),
@@ -271,9 +273,10 @@ def _tasks(request: Request, listing: Listing, version: int = FORMAT) -> tuple[l
     if request.inputs is None:
         tasks = inputs.of_items(list(request.items or ()), options.lines_per_task)
         return tasks, sum(len(task.items or b"") for task in tasks)
+    split = None if options.split_size is None else size(options.split_size, "--split-size")
     if version == 1 and not (options.lines_per_task or pool):
         files = [inputs.as_version_1_cut(file, settings) for file in files]
-    split = None if options.split_size is None else size(options.split_size, "--split-size")
+        split = split or plan.default_split_size(inputs.total_weight(files))
     tasks = map_tasks(request.job, files, settings, options.lines_per_task, split)
     stand_ins = [MapInput(peer=peer) for peer in (pool.unlisted if pool else ())]
     return tasks + stand_ins, inputs.total_weight(files)
@@ -288,6 +291,8 @@ def map_tasks(
     elif lines:
         tasks = inputs.by_lines(files, lines, settings)
     else:
+        # Row groups weigh their bytes before compression, so the total must too.
+        files = [group for file in files for group in inputs.in_row_groups(file, settings)]
         tasks = inputs.by_size(files, split or plan.default_split_size(inputs.total_weight(files)), settings)
     return [replace(task, peer=task.pieces[0].peer) if task.pieces else task for task in tasks]
 
