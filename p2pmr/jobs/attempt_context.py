@@ -38,6 +38,8 @@ class Context:
         """A function that names the current record, for error messages."""
         self.headers: dict[str, list[str]] = {}
         """The header of each CSV file that was opened, by path, for error messages."""
+        self.input_columns: dict[str, None] = {}
+        """The names in the first row of each chunk that a mapper got."""
         self._records: Iterator[Any] = iter(())
         self._ticks, self._uploads = 0, count(1)
 

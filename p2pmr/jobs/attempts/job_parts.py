@@ -21,7 +21,7 @@ def rows(context: Context, piece: Piece, parquet: Iterator[pa.RecordBatch]) -> I
     schema, file = columns_of_rows.stored_schema(piece.schema), piece.file
     texts, batches = {name: text for name, text, _ in piece.folder_columns}, parquet
     if piece.format != "parquet":
-        kind = compression.without_suffix(file.name).rpartition(".")[2]
+        kind = compression.without_suffix(file.name).rpartition(".")[2].lower()
         stored = partitions.without(schema, list(texts))
         batches = table_files.read_text(
             file.name, context.checksums.read(piece), stored, kind, file.compression

@@ -52,11 +52,14 @@ def chunks(context: Context) -> Iterator[Chunk]:
     if task.items is not None:
         yield Chunk(None, None, values.decode(task.items), lambda index: f"item {task.first_item + index}")
     for piece in task.pieces:
-        if piece.schema is not None:
-            yield from _job_part(context, piece)
-            continue
-        for chunk in _CHUNKS[inputs.format_of(piece, context.settings)](context, piece):
-            folder_columns.add_to_records(chunk.values, piece)
+        is_part = piece.schema is not None
+        for chunk in (_job_part if is_part else _CHUNKS[inputs.format_of(piece, context.settings)])(
+            context, piece
+        ):
+            if not is_part:
+                folder_columns.add_to_records(chunk.values, piece)
+            if chunk.keys is None and chunk.values and isinstance(chunk.values[0], dict):
+                context.input_columns |= dict.fromkeys(chunk.values[0])
             yield chunk
 
 

@@ -69,7 +69,9 @@ class Results:
     def finish(self) -> None:
         context = self._context
         context.commit.has_pairs = bool(self._pairs)
-        if not (self._pairs or self._add_rows) and (names := _columns_in_source(self._step)):
+        if not (self._pairs or self._add_rows) and (
+            names := _columns_in_source(self._step, context.input_columns)
+        ):
             self._tables.outputs().main().add([{name: pa.nulls(0) for name in names}])
         if self._add_rows or context.spec.partition_by or context.settings.format == "csv":
             self._tables.outputs().main()  # so that the publisher knows of the table, even if it has no rows
@@ -94,14 +96,24 @@ class Results:
         return outputs.LinesOutput(context)
 
 
-def _columns_in_source(step: Step) -> list[str]:
-    """Return the names in each `yield {"name": ...}` of a step, which are the header if no task has a row."""
-    names = []
+def _columns_in_source(step: Step, input_columns: Iterable[str]) -> list[str]:
+    """Return the names in each `yield {"name": ...}` of a step, which are the header if no task has a row.
+
+    A mapper that yields the row that it was given, alone or as `{**row}`, has the `input_columns`.
+    """
+    names: list[Any] = []
     for method in filter(inspect.isgeneratorfunction, vars(step).values()):
         with suppress(OSError, SyntaxError, TypeError):  # its source may be unknown
+            given = list(inspect.signature(method).parameters)[-1:] if method == step.mapper else []
             for row in _yielded(ast.parse(textwrap.dedent(inspect.getsource(method))).body[0]):
-                keys = row.keys if isinstance(row, ast.Dict) else ()
-                names += [key.value for key in keys if isinstance(key, ast.Constant)]
+                entries = (
+                    zip(row.keys, row.values, strict=True) if isinstance(row, ast.Dict) else [(None, row)]
+                )
+                for key, value in entries:
+                    if isinstance(key, ast.Constant):
+                        names.append(key.value)
+                    elif key is None and isinstance(value, ast.Name) and value.id in given:
+                        names += input_columns
     return [name for name in names if isinstance(name, str)]
 
 

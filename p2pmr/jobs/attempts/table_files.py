@@ -23,8 +23,14 @@ _NEEDS_QUOTES = r'[",;|\t\r\n]|^[ #\x{feff}]|^$'
 """More than RFC 4180 asks for, since readers guess at delimiters, comments and padding."""
 
 
-def write(context: Context, file: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
-    """Write the batches in the job's format, with the columns and types of `schema`."""
+def write(
+    context: Context, file: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch], has_empty: bool = False
+) -> None:
+    """Write the batches in the job's format, with the columns and types of `schema`.
+
+    Readers drop an empty line, so in a CSV of one column a null is `""`. If that column `has_empty` text,
+    `""` stands for that instead, and needless quotes around the header's name say so.
+    """
     kind = context.settings.table_format
     conformed = (each for b in batches for each in columns_of_rows.conformed(b, schema).to_batches())
     if kind == "parquet":
@@ -38,10 +44,17 @@ def write(context: Context, file: Any, schema: pa.Schema, batches: Iterable[pa.R
         context.tick()
 
     if kind == "csv" and schema.names:
-        put(_csv_lines([pa.array([name], pa.string()) for name in schema.names]))
+        has_empty = has_empty and len(schema) == 1 and not _is_odd(pa.array(schema.names)).true_count
+        header = [f'"{schema.names[0]}"\n'] if has_empty else None
+        put(pa.array(header) if header else _csv_lines([pa.array([name]) for name in schema.names]))
     try:
         for batch in _in_blocks(conformed):
             if kind == "csv":
+                if len(schema) == 1 and (batch[0].null_count if has_empty else has_empty_cell(batch[0])):
+                    raise BadInput(
+                        f"a CSV file whose only column is {schema.names[0]!r} cannot tell empty text from "
+                        "null; yield `text or None`, add a column, or give --format jsonl or parquet"
+                    )
                 put(_csv_lines(batch.columns))
             else:
                 put(joined(cell_texts.json_objects(schema.names, batch.columns), "\n"))
@@ -50,6 +63,16 @@ def write(context: Context, file: Any, schema: pa.Schema, batches: Iterable[pa.R
     if not file.tell():
         file.write(compress(b""))  # an empty file is not valid gzip
     return None
+
+
+def has_empty_cell(column: pa.Array | pa.ChunkedArray) -> bool:
+    """Say whether a column has text or bytes of no length."""
+    has_length = arrow_types.is_text(column.type) or arrow_types.is_bytes(column.type)
+    return has_length and pc.min(pc.binary_length(column)).as_py() == 0
+
+
+def _is_odd(text: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(text, _NEEDS_QUOTES)
 
 
 def _repeating_columns(batch: pa.RecordBatch) -> list[str] | bool:
@@ -76,7 +99,7 @@ def _csv_lines(columns: list[pa.Array]) -> pa.Array:
     for column in columns:
         text = cell_texts.to_text(column)
         is_plain = pa.types.is_primitive(column.type)
-        if not is_plain and (is_odd := pc.match_substring_regex(text, _NEEDS_QUOTES)).true_count:
+        if not is_plain and (is_odd := _is_odd(text)).true_count:
             text = pc.if_else(is_odd, joined('"', pc.replace_substring(text, '"', '""'), '"'), text)
         pieces += text.fill_null("" if len(columns) > 1 else '""'), ","  # readers drop an empty line
     return joined(*pieces[:-1], "\n")
@@ -101,10 +124,13 @@ def read_text(
     """Yield the rows of a part in CSV or JSON Lines, from its bytes."""
     if compress:
         chunks = compression.decompress(compress, chunks, _BLOCK_BYTES)
+    quoted_is_null = len(schema) == 1
     try:
         for number, text in enumerate(_whole_rows(chunks, is_csv=kind == "csv")):
             if kind == "csv":
-                yield from _parsed_csv(text, schema, has_header=not number)
+                if quoted_is_null and not number and text.startswith(b'"'):  # as `write` explains
+                    quoted_is_null = bool(_is_odd(pa.array(schema.names)).true_count)
+                yield from _parsed_csv(text, schema, quoted_is_null, has_header=not number)
             else:
                 rows = cell_texts.parse_json("[" + text[:-1].decode().replace("\n", ",") + "]")
                 yield pa.RecordBatch.from_struct_array(cell_texts.from_json(rows, pa.struct(schema)))
@@ -129,7 +155,9 @@ def _whole_rows(chunks: Iterator[bytes], *, is_csv: bool) -> Iterator[bytes]:
         raise ValueError("it ends in the middle of a row")
 
 
-def _parsed_csv(text: bytes, schema: pa.Schema, *, has_header: bool) -> Iterator[pa.RecordBatch]:
+def _parsed_csv(
+    text: bytes, schema: pa.Schema, quoted_is_null: bool, *, has_header: bool
+) -> Iterator[pa.RecordBatch]:
     from pyarrow import csv
 
     cells = csv.read_csv(
@@ -140,7 +168,7 @@ def _parsed_csv(text: bytes, schema: pa.Schema, *, has_header: bool) -> Iterator
             column_types=dict.fromkeys(schema.names, pa.string()),
             null_values=[""],
             strings_can_be_null=True,
-            quoted_strings_can_be_null=len(schema) == 1,
+            quoted_strings_can_be_null=quoted_is_null,
         ),
     )
     for batch in cells.slice(int(has_header)).to_batches():

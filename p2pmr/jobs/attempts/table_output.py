@@ -83,6 +83,7 @@ class TableOutput:
         self._spilled: dict[str, list[tuple[pa.Schema, int, int]]] = {}
         """For each folder, the schema, place and size of its batches in the scratch file."""
         self.size = self.rows = 0
+        self._has_empty = False
 
     def add(self, items: Iterable[Any]) -> None:
         """Take rows and tables. A row is encoded at once, since its maker may go on to change it."""
@@ -125,6 +126,8 @@ class TableOutput:
         if table.schema != self._schema:
             self._schema = columns_of_rows.common_schema([self._schema, table.schema])
         self._held.append(table)
+        own = [name for name in table.column_names if name not in self._partition_by]
+        self._has_empty |= len(own) == 1 and table_files.has_empty_cell(table[own[0]])
         self.size += table.get_total_buffer_size() + 16 * len(table) + 1024 * table.num_columns
         self.rows += len(table)
         self._context.tick()
@@ -156,7 +159,7 @@ class TableOutput:
                 for kind, start, size in self._spilled.get(folder, ())
             )
             with context.uploading() as upload:
-                table_files.write(context, upload, schema, chain(spilled, held[folder]))
+                table_files.write(context, upload, schema, chain(spilled, held[folder]), self._has_empty)
                 return upload.finish()
 
         # Many small parts would each wait for an object store's reply.

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from p2pmr.errors import BadInput
 from p2pmr.jobs.attempt_context import Context
-from p2pmr.jobs.attempts import columns_of_rows, partitions, table_files
+from p2pmr.jobs.attempts import columns_of_rows, partitions, reader_hints, table_files
 from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.publishing.publish import Part
-from p2pmr.jobs.state.records import Published, Written
+from p2pmr.jobs.state.records import Blob, Published, Written
 
 
 def planned(context: Context) -> dict[str, Part]:
@@ -47,20 +47,33 @@ def _of_table(context: Context, name: str, tables: Sequence[tuple[int, Written]]
         raise BadInput(
             f"--partition-by: no row has the column {unknown[0]!r}; they have {schema.names!s:.300}"
         )
-    partitions.check_count(len({folder for _, table in tables for folder in table.files}))
+    folders = {folder for _, table in tables for folder in table.files}
+    partitions.check_count(len(folders))
     schema = pa.schema([*schema, *(pa.field(column, pa.null()) for column in unknown)])
-    common, parts = partitions.without(schema, partition_by), {}
+    common, stored = partitions.without(schema, partition_by), dict[str, tuple[Blob | None, pa.Schema]]()
+    path_of = partial(publish.table_part, name, settings=context.settings)
     for number, table in tables:
         own = partitions.without(parse(table.schema), partition_by)
-        finish = None if _reads_as(context, own, common) else partial(_rewrite, context, own, common)
-        for folder, blob in table.files.items():
-            parts[publish.table_part(name, folder, number, context.settings)] = Part(blob, finish)
-    if not parts:  # readers refuse a folder with no file
-        parts[publish.table_part(name, "", 0, context.settings)] = Part(
-            None, partial(_write, context, schema, ())
-        )
+        stored |= {path_of(folder, number): (blob, own) for folder, blob in table.files.items()}
+    if not stored:  # readers refuse a folder with no file
+        stored[path_of("", 0)] = None, (common := schema)
+    if empty_folder := reader_hints.text_folder(schema, folders):
+        folders.add(empty_folder)
+        stored[path_of(empty_folder, 0)] = None, common
+    parts = {path: _part(context, *each, common) for path, each in stored.items()}
+    if context.settings.table_format == "parquet" and (hint := reader_hints.pandas_metadata(schema, folders)):
+        for path in reader_hints.read_first(stored):
+            parts[path] = _part(context, *stored[path], common.with_metadata(hint))
     context.commit.published.append(Published(name, schema.serialize().to_pybytes(), sorted(parts)))
     return parts
+
+
+def _part(context: Context, blob: Blob | None, own: pa.Schema, common: pa.Schema) -> Part:
+    """Return a part that was stored with the schema `own`, or with no blob an empty one, as `common`."""
+    if blob is None:
+        return Part(None, partial(_write, context, common, ()))
+    is_ready = not common.metadata and _reads_as(context, own, common)
+    return Part(blob, None if is_ready else partial(_rewrite, context, own, common))
 
 
 def _reads_as(context: Context, own: pa.Schema, common: pa.Schema) -> bool:

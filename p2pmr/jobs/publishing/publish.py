@@ -178,6 +178,10 @@ def parts_by_name(commits: Iterable[Commit], settings: Settings) -> dict[str, Co
 
 
 def table_part(table: str, folder: str, number: int, settings: Settings) -> str:
-    """Return the path in the output of a part with rows. `table` is the name of a side output, or empty."""
+    """Return the path in the output of a part with rows. `table` is the name of a side output, or empty.
+
+    A side output's format is in capitals, so that a glob such as `out/**/*.parquet` passes over it.
+    """
+    kind = settings.table_format.upper() if table else settings.table_format
     suffix = "" if settings.format == "parquet" else _SUFFIXES[settings.compress]
-    return f"{table and f'_{table}/'}{folder}part-{number:05}.{settings.table_format}{suffix}"
+    return f"{table and f'_{table}/'}{folder}part-{number:05}.{kind}{suffix}"

@@ -145,6 +145,52 @@ def test_a_null_in_the_only_column_is_still_a_row():
     assert by_duckdb("out/*.csv")["n"].to_pylist() == handle.to_arrow()["n"].to_pylist() == [1, None]
 
 
+def test_empty_text_in_the_only_column_is_no_null():
+    rows = [{"v": "a"}, {"v": ""}, {"v": "b"}, {"v": None}]
+    handle = written(rows, each=2, format="csv")
+    assert list(handle.output()) == p2pmr.run_inline(Rows, inputs=handle).output == rows
+    assert len(pd.read_csv("out/part-00000.csv")) == 2
+    assert len(by_duckdb("out/*.csv")) == 4
+    wider = written([{"v": ""}, {"v": "a", "n": 1}], "wider", format="csv")
+    assert list(wider.output()) == [{"v": "", "n": None}, {"v": "a", "n": 1}]
+    with pytest.raises(p2pmr.BadInput, match="cannot tell empty text from null"):
+        written(rows, "both", each=4, format="csv")
+
+
+@every_format
+def test_a_filter_that_keeps_nothing_has_the_columns_of_its_input(format):
+    def mapper(_, row):
+        if row["n"] > 5:
+            yield row
+        elif row["n"] < 0:
+            yield {**row, "why": "negative"}
+
+    pq.write_table(pa.table({"id": ["a"], "n": [1]}), "in.parquet")
+    handle = run_here(job_with(mapper=mapper), "in.parquet", input_format="parquet", format=format)
+    assert listing() == ["_SUCCESS", f"part-00000.{format}"]
+    assert handle.to_arrow().to_pydict() == {"id": [], "n": [], "why": []}
+
+
+@pytest.mark.parametrize("key", ["no", 7, 2**40, True, date(2026, 1, 2), 0.5])
+def test_pandas_reads_a_null_partition(key):
+    rows = [{"year": 1, "k": key, "n": 0}, {"year": 2, "k": key, "n": 1}, {"year": 2, "k": None, "n": 2}]
+    written(rows, format="parquet", partition_by=["year", "k"])
+    assert pd.read_parquet("out").sort_values("n")["k"].tolist()[:2] == [key, key]
+    found = pd.read_parquet("out/year=2").sort_values("n")["k"].tolist()
+    assert found[0] == key and found[1] is pd.NA
+
+
+@every_format
+def test_folders_of_text_keep_their_leading_zeros_in_other_readers(format):
+    rows = [{"zip": "00501", "n": 1}, {"zip": "501", "n": 2}]
+    handle = written(rows, format=format, partition_by="zip")
+    assert listing() == ["_SUCCESS", "zip=00501", "zip=501", "zip=__TEXT__"]
+    assert list(handle.output()) == p2pmr.run_inline(Rows, inputs=handle).output == rows
+    assert by_duckdb(f"out/*/*.{format}").to_pylist() == rows
+    if format == "parquet":
+        assert pq.read_table("out").to_pylist() == pd.read_parquet("out").to_dict("records") == rows
+
+
 @pytest.mark.parametrize("each", [1, 2])
 @pytest.mark.parametrize(
     "cells",
@@ -223,6 +269,12 @@ def test_a_job_that_yields_nothing_has_the_columns_that_its_code_names(format):
     assert not len(by_duckdb(f"out/*.{format}"))
     found = p2pmr.run_inline(job_with(mapper=mapper), [1, 2], format=format)
     assert found.output == [{"n": 2, "twice": 4}]
+
+
+def test_compression_of_parquet_makes_no_more_tasks():
+    table = pa.table({"text": [f"{n:0200}" for n in range(32_000)]})
+    pq.write_table(table, "in.parquet", row_group_size=1000, compression="zstd")
+    assert len(run_here(Tables, "in.parquet", input_format="parquet", format="parquet").parts()) == 8
 
 
 def test_only_columns_that_repeat_get_a_dictionary():
@@ -355,7 +407,8 @@ class Checked(p2pmr.Job):
 def test_every_stage_writes_side_outputs_and_a_skipped_record_none(format):
     handle = run_here(Checked, items=[1, 0, 2, 3], format=format, skip_bad_records=True)
     assert handle.side_outputs() == ["last", "seen"]
-    seen = by_duckdb(f"out/_seen/*.{format.replace('text', 'jsonl')}")
+    seen = by_duckdb(f"out/_seen/*.{format.replace('text', 'jsonl').upper()}")
+    assert by_duckdb(f"out/**/*.{format.replace('text', 'jsonl')}")["total"].to_pylist() == [6, 16]
     assert seen.to_pydict() == {"n": [1, 2, 3, None, None], "key": [None, None, None, 0, 1]}
     assert handle.side_output("seen").to_arrow() == seen
     assert p2pmr.run_inline(Rows, inputs=handle.side_output("last")).output == [{"total": 6}, {"total": 16}]
@@ -370,7 +423,7 @@ def test_a_side_output_leaves_pairs_as_they_are():
             yield n, n
 
     run_here(Both, items=[1])
-    assert files() == ["_SUCCESS", "_copies/part-00000.jsonl", "part-00000"]
+    assert files() == ["_SUCCESS", "_copies/part-00000.JSONL", "part-00000"]
     assert Path("out/part-00000").read_text() == "1\t1\n"
     found = p2pmr.run_inline(Both, [1])
     assert (found.output, found.side_outputs) == ([(1, 1)], {"copies": [{"n": 1}]})
@@ -519,5 +572,14 @@ def test_the_command_prints_one_safe_csv_and_feeds_sql_and_the_next_job():
     assert second["tables"] == {"": 2, "loaded": 1}
     typo = command(f"job output {second['id']} --side-output laoded")
     assert (typo.stdout, "it has: loaded" in typo.stderr) == ("", True)
+    side = [
+        "sql",
+        "--local",
+        "1",
+        "--format",
+        "csv",
+        "SELECT count(*) AS n FROM read_parquet('next/_loaded')",
+    ]
+    assert command(side).stdout == "n\n2\n"
     query = "SELECT k, twice FROM read_parquet('next') ORDER BY k"
     assert command(["sql", "--local", "1", "--format", "csv", query]).stdout == "k,twice\na,-2\nb,4\n"
