@@ -108,6 +108,16 @@ def test_start_needs_a_signature_only_at_an_invited_peer(mixed, entry, signs, se
     assert (sorted(json.loads(reply.value_json)), reply.complete) == (served, served == EVERYONE)
 
 
+@pytest.mark.parametrize("entry", ["db", "lab1"])
+@pytest.mark.parametrize(("who", "served"), [("grid1", ["grid1", "grid2"]), ("rd", EVERYONE)])
+def test_items_and_payloads_have_the_same_limits(mixed, who, served, entry, monkeypatch, tmp_path):
+    with client_of(mixed, who, entry, monkeypatch) as client:
+        for _ in range(2):  # the second time, a payload says which files are here
+            result = client.fetch("a.log", tmp_path / "got", partial=True)
+            assert served_by(result) == sorted(path.name for path in tmp_path.glob("got/*")) == served
+    assert [counts["same"] for counts in result.value.values()] == [1] * len(served)
+
+
 def test_a_query_s_id_does_not_fetch_the_value_that_another_caller_got(mixed, monkeypatch):
     with client_of(mixed, "rd", "db", monkeypatch) as client:
         assert client.run("names", on="db", query_id="seen").value == ["db"]
