@@ -13,7 +13,6 @@ from p2pmr.queries.node.receiver import Delivery, Receiver
 from p2pmr.queries.result import Result
 
 DELIVERY_BYTES = 1 << 20
-GAP = "some of its items went to another caller, which used the same query id"
 
 _decode_delivery = msgspec.msgpack.Decoder(Delivery).decode
 _decode_credits = msgspec.msgpack.Decoder(list[Credit]).decode
@@ -90,6 +89,6 @@ class ItemQueue:
 
 def with_gaps(result: Result, receiver: Receiver) -> Result:
     """Return the result in which each peer has failed whose items the receiver did not all get."""
-    gaps = sorted(receiver.lost.difference(result.failed, result.why_missing, result.skipped))
-    failed = result.failed | dict.fromkeys(gaps, GAP)
+    gaps = sorted(set(receiver.lost).difference(result.failed, result.why_missing, result.skipped))
+    failed = result.failed | {peer: receiver.lost[peer] for peer in gaps}
     return dataclasses.replace(result, answered=result.answered - len(gaps), failed=failed)

@@ -122,6 +122,8 @@ class MapReduceService:
             if request.HasField("start"):
                 raise BadInput("only the first message of Send may have `start`")
             piece = request.data
+        # gRPC ends the messages of a call that was cut off as it does those of a whole one. This write fails.
+        await context.send_initial_metadata(())
 
     async def Run(self, _requests: Any, context: Any) -> None:
         # The caller speaks only after this, so `ready` holds even if this process freezes meanwhile.

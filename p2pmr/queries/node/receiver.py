@@ -8,6 +8,9 @@ from p2pmr.queries.node.coverage import Reasons
 from p2pmr.queries.node.messages import Chunk, Credit
 from p2pmr.queries.node.query import Record
 
+GAP = "some of its items went to another caller, which used the same query id"
+TWO_RUNS = "it had emitted items before the query ran again"
+
 _LENGTH = struct.Struct("!I")
 
 
@@ -56,8 +59,9 @@ class Parser:
 
 class Receiver:
     def __init__(self) -> None:
-        self.lost: set[str] = set()
-        """The peers that had given some items to another caller, which used the same query id."""
+        self.lost: dict[str, str] = {}
+        """The peers whose items cannot be given once and in order, each with the reason."""
+        self._runs: dict[str, str] = {}
         self._streams: dict[tuple[str, str], Parser] = {}
         self._absent: dict[str, str] = {}
         self._dropped_out: dict[str, str] = {}
@@ -76,8 +80,11 @@ class Receiver:
                 del self._dropped_out[peer]
                 received.changes.append((peer, None))
             stream = self._streams.setdefault(key, Parser())
+            # An entry peer that took over may not know of the items that a first run gave.
+            if chunk.data and self._runs.setdefault(peer, chunk.run) != chunk.run:
+                self.lost.setdefault(peer, TWO_RUNS)
             if chunk.acked > stream.offset or peer in self.lost:
-                self.lost.add(peer)
+                self.lost.setdefault(peer, GAP)
                 stream.offset = max(stream.offset, chunk.offset + len(chunk.data))
             elif chunk.offset == stream.offset:
                 received.items.extend((peer, item) for item in stream.add(chunk.data))

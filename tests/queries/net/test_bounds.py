@@ -6,6 +6,7 @@ import os
 import queue
 import subprocess
 import time
+from unittest import mock
 
 import grpc
 import msgspec
@@ -22,8 +23,11 @@ from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net import supply
 from p2pmr.queries.net.item_queue import ItemQueue
 from p2pmr.queries.net.mapreduce_pb2_grpc import MapReduceStub
+from p2pmr.queries.net.service import MapReduceService
 from p2pmr.queries.node.messages import Chunk, Credit
+from p2pmr.queries.node.receiver import TWO_RUNS, Delivery, Receiver, framed
 from p2pmr.queries.trust import bundles
+from p2pmr.queries.trust.callers import UNKNOWN
 
 
 @pytest.fixture
@@ -82,7 +86,16 @@ def test_an_upload_that_is_cut_off_or_revoked_runs_nothing_and_leaves_nothing(pe
         messages.put(wire.SendRequest(data=b"y"))
         assert call.code() == grpc.StatusCode.PERMISSION_DENIED
     wait_until(lambda: spooled(peer) == before)
-    assert not peer.said('task="digest"')
+    assert not peer.said('task="digest"|Traceback')
+
+
+def test_the_end_of_a_call_that_was_cut_off_is_not_the_end_of_its_payload():
+    call, backend = mock.AsyncMock(time_remaining=lambda: None), mock.Mock()
+    call.read.side_effect = [wire.SendRequest(start={"task_name": "digest"}, data=b"half"), grpc.aio.EOF]
+    call.send_initial_metadata.side_effect = grpc.aio.InternalError
+    with pytest.raises(grpc.aio.InternalError):
+        asyncio.run(MapReduceService(backend, None, lambda _: UNKNOWN).Send(None, call))
+    assert (backend.check.called, backend.run.called) == (True, False)
 
 
 def test_the_spool_limits_its_calls_and_leaves_room_on_the_disk(monkeypatch):
@@ -111,6 +124,13 @@ def test_a_caller_gets_no_credit_for_what_it_has_not_taken():
     for credits in ([Credit("a", "q", 12, 1), Credit("b", "q", 7)], [Credit("a", "q", 5, 0)] * 2):
         items.credit_encoded(msgspec.msgpack.encode(credits))
     assert passed == [Credit("a", "q", 5), Credit("a", "q", 5, 0)]
+
+
+def test_a_caller_takes_a_peer_s_items_from_one_run_only():
+    receiver = Receiver()
+    chunks = [Chunk("a", run, 0, 0, 0, framed(b"item")) for run in ("q", "q/again")]
+    assert receiver.take(Delivery(chunks)).items == [("a", b"item")]
+    assert receiver.lost == {"a": TWO_RUNS}
 
 
 def test_a_caller_that_is_revoked_while_a_command_prints_is_told_so(peer, tmp_path):
