@@ -7,7 +7,7 @@ from harness import COMPARISON_COLUMNS, tables_in
 
 # The first pattern that fits what p2pmr was timed beside gives its row.
 ROWS = {
-    "p2pmr, called another way": "p2pmr",
+    "p2pmr, called another way": "p2pmr|the same job|and the job",
     "PySpark": "Spark",
     "Dask": "Dask",
     "Ray": "Ray",

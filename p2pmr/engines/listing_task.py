@@ -4,6 +4,8 @@ It is shipped, so it takes an operator and peers that allow exec, as the job its
 """
 
 import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
@@ -12,6 +14,13 @@ from p2pmr.files.reader import Exclude
 from p2pmr.files.shared.mounts import Mounts
 from p2pmr.jobs import inputs, peer_inputs
 from p2pmr.jobs.state.records import PoolRequest, dump, load
+from p2pmr.process.budget import NICENESS
+
+
+def _lower_priority() -> None:
+    """Lower this thread's priority where threads have their own. The process serves later queries too."""
+    if sys.platform == "linux":
+        os.nice(NICENESS)
 
 
 class ListJobInput(p2pmr.Task):
@@ -33,7 +42,10 @@ class ListJobInput(p2pmr.Task):
         served = Mounts.here(ctx.peer.name).served(reader.access.tops, reader.access.shared)
         holding = {os.path.dirname(split.file.real) + b"/" for split in splits}
         folders = tuple(each for top, each in served.items() if any(f.startswith(top) for f in holding))
-        part = peer_inputs.own_part(request, ctx.peer.name, splits, reader.bases(), folders)
+        with ThreadPoolExecutor(1, initializer=_lower_priority) as thread:  # it may read every file through
+            part = thread.submit(
+                peer_inputs.own_part, request, ctx.peer.name, splits, reader.bases(), folders
+            ).result()
         return {ctx.peer.name: dump(msgspec.structs.replace(part, notes=reader.notes + part.notes))}
 
     def reduce(self, ctx: p2pmr.Context, acc: dict[str, bytes], value: dict[str, bytes]) -> dict[str, bytes]:

@@ -29,7 +29,7 @@ _OUT_OF_REACH = ("--store", "--files", "s3://")
 _WHAT_TO_START = (
     "The peers need a store and a bucket that they all reach. Start Redis, and use S3 or start a server for "
     "it such as SeaweedFS. Then give --store redis://HOST:6379/0 and --files s3://BUCKET/scratch, and put "
-    "the output in s3:// too."
+    "the output in s3:// too. For streaming and mrjob, set P2PMR_STORE and P2PMR_FILES instead."
 )
 
 

@@ -270,3 +270,20 @@ def test_a_lost_peer_fails_the_job_after_the_wait_and_no_other_worker_takes_its_
         log.write("later\n")
     handle.resume(1, address=web.address)
     assert lines() == ["x\t1", "y\t2", "z\t2"]
+
+
+def test_a_reader_may_not_run_one_and_a_peer_without_exec_is_named(own_web):
+    own_web.fleet.start("c", "--join", own_web.address, "--data-dir", own_web.root / "a")
+    with pytest.raises(p2pmr.BadInput, match=r"on c \(it was not started with --allow-exec"):
+        own_web.run("wordcount", "pool:log", None)
+    cli("credentials", "issue", "viewer", "--role", "reader")
+    with pytest.raises(p2pmr.Refused, match="operator"):
+        own_web.run("wordcount", "pool:log", bundle="viewer.toml")
+    assert not p2pmr.list_jobs()
+
+
+def test_the_peers_of_a_local_pool_share_out_the_callers_files():
+    write("words", "a b\n" * 5000)
+    with p2pmr.LocalPool(2) as pool:
+        handle = p2pmr.run_job("wordcount", "pool:words", "out", address=pool.addresses[0])
+    assert lines() == ["a\t5000", "b\t5000"] and peers_in(handle) == {"p0": "done", "p1": "done"}

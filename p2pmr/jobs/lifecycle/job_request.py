@@ -293,7 +293,8 @@ def map_tasks(
     else:
         # Row groups weigh their bytes before compression, so the total must too.
         files = [group for file in files for group in inputs.in_row_groups(file, settings)]
-        tasks = inputs.by_size(files, split or plan.default_split_size(inputs.total_weight(files)), settings)
+        usual = plan.default_split_size(inputs.total_weight(files), on_peers=any(file.peer for file in files))
+        tasks = inputs.by_size(files, split or usual, settings)
     return [replace(task, peer=task.pieces[0].peer) if task.pieces else task for task in tasks]
 
 

@@ -17,6 +17,7 @@ BLOCK_BYTES = 128 << 10
 KEY_PREFIX_BYTES = 256
 """How much of a key an index or a sample keeps."""
 SORT = "sort"
+_CODEC = pa.Codec("zstd", 1)
 
 
 class Block(msgspec.Struct, array_like=True, gc=False):
@@ -26,6 +27,12 @@ class Block(msgspec.Struct, array_like=True, gc=False):
     rows: int
     checksum: int
     first: bytes
+    unpacked: int = 0
+    """Its size in memory, if it is compressed."""
+
+    @property
+    def memory(self) -> int:
+        return self.unpacked or self.size
 
 
 class Index(msgspec.Struct, array_like=True):
@@ -45,8 +52,8 @@ class Run(NamedTuple):
 
 
 class SegmentWriter:
-    def __init__(self, upload: Upload, schema: pa.Schema) -> None:
-        self._upload, self._schema = upload, schema
+    def __init__(self, upload: Upload, schema: pa.Schema, *, compress: bool = False) -> None:
+        self._upload, self._schema, self._compress = upload, schema, compress
         self._blocks: list[Block] = []
 
     def write(self, table: pa.Table, partitions: sorting.Integers | None = None) -> None:
@@ -60,10 +67,12 @@ class SegmentWriter:
         keys = batch[SORT] if SORT in batch.schema.names else None
         for start, end in pairwise(edges):
             data = batch.slice(start, end - start).serialize()
+            unpacked = len(data) if self._compress else 0
+            data = _CODEC.compress(data) if unpacked else data
             partition = 0 if partitions is None else int(partitions[start])
             first = b"" if keys is None else keys[start].as_py()[:KEY_PREFIX_BYTES]
             self._blocks.append(
-                Block(partition, self._upload.tell(), len(data), end - start, checksum(data), first)
+                Block(partition, self._upload.tell(), len(data), end - start, checksum(data), first, unpacked)
             )
             self._upload.write(data)
 
@@ -98,10 +107,13 @@ def open_run(files: Files, segment: Segment) -> Run:
 def read_run(files: Files, run: Run, size: int) -> Iterator[pa.Table]:
     """Yield the run's rows, reading about `size` bytes at a time. Raises Damaged if a checksum is wrong."""
     groups: list[list[Block]] = []
+    held = 0
     for block in run.blocks:
-        if not groups or block.start + block.size - groups[-1][0].start > size:
+        if not groups or held + block.memory > size:
             groups.append([])
+            held = 0
         groups[-1].append(block)
+        held += block.memory
     if not groups:
         return
     reads = files.read_on(
@@ -113,7 +125,8 @@ def read_run(files: Files, run: Run, size: int) -> Iterator[pa.Table]:
             piece = data[block.start - start : block.start - start + block.size]
             if len(piece) != block.size or checksum(piece) != block.checksum:
                 raise Damaged(run.name)
-            batches.append(pa.ipc.read_record_batch(pa.py_buffer(piece), run.schema))
+            stored = _CODEC.decompress(piece, block.unpacked) if block.unpacked else pa.py_buffer(piece)
+            batches.append(pa.ipc.read_record_batch(stored, run.schema))
             if len(batches[-1]) != block.rows:
                 raise Damaged(run.name)
         yield pa.Table.from_batches(batches)

@@ -52,7 +52,7 @@ def write(
             partitions = np.where(partitions < 0, sorting.partitions(groups, stage.partitions), partitions)
         order = order[np.argsort(partitions[order].astype(np.uint16), kind="stable")]
         partitions = partitions[order]
-    writer = SegmentWriter(context.upload(), rows.schema)
+    writer = SegmentWriter(context.upload(), rows.schema, compress=bool(context.spec.pool))
     step = max(1, len(rows) * ROUND_BYTES // (rows.nbytes + 1))
     for start in range(0, len(rows), step):
         piece = slice(start, start + step)
@@ -94,7 +94,7 @@ def _within_memory(runs: Sequence[Run], memory: int) -> list[list[Run]]:
     groups: list[list[Run]] = [[]]
     needed = 0
     for run in runs:
-        largest = max((block.size for block in run.blocks), default=0)
+        largest = max((block.memory for block in run.blocks), default=0)
         if needed + largest > memory and len(groups[-1]) > 1:
             groups.append([])
             needed = 0

@@ -27,11 +27,14 @@ MAX_PAUSE = 30.0
 STRAGGLER_RATIO = 3
 
 
-def default_split_size(total: int) -> int:
-    """Return the bytes for each map task. It ignores the number of workers, so results do too."""
+def default_split_size(total: int, *, on_peers: bool = False) -> int:
+    """Return the bytes for each map task. It ignores the number of workers, so results do too.
+
+    Tasks on peers are larger, since each sends every key that it meets across the network.
+    """
     if total <= 1 << 20:
         return 1 << 20
-    tasks = 8 * math.ceil(total / (8 * 32 << 20))
+    tasks = 8 * math.ceil(total / (8 * (128 if on_peers else 32) << 20))
     return max(1 << 19, math.ceil(total / min(tasks, MAX_TASKS // 4)))
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from p2pmr.common import logs
 from p2pmr.jobs import inputs
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
-from p2pmr.jobs.state import plan
+from p2pmr.jobs.state import pinning, plan
 from p2pmr.jobs.state.job_records import process_space
 from p2pmr.jobs.state.progress import Assignment, Attempt, Failure, Phase, Presence
 from p2pmr.jobs.state.records import Commit
@@ -74,7 +74,7 @@ class AttemptLoop:
         """
         while self._attempt(phase, task, lease, busy_tasks):
             pause = plan.retry_pause(self._timing.retry, self._failures_in_a_row)
-            hands_over = self._stop.is_set() or self._may_be_at_fault(phase)
+            hands_over = self._stop.is_set() or self._may_be_at_fault(phase, task)
             go_on = self._renewer(phase, task, lease, self._job.now())
             until = time.monotonic() + (self._timing.retry if hands_over else pause)
             while (is_wanted := go_on("waiting to try again")) and time.monotonic() < until:
@@ -86,9 +86,9 @@ class AttemptLoop:
                 return
         self._note()
 
-    def _may_be_at_fault(self, phase: Phase) -> bool:
+    def _may_be_at_fault(self, phase: Phase, task: int) -> bool:
         """Return whether nothing has succeeded in this process, while another is idle or has committed."""
-        if self._has_succeeded:
+        if self._has_succeeded or pinning.peer_of(self._job.spec, phase.stage, task):  # no other can do it
             return False
         others = [w for w in self._job.workers() if (w.host, w.pid) != (process_space(), os.getpid())]
         return any(w.task is None for w in others) or bool(others and self._job.committed(phase))
