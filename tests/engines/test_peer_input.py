@@ -277,7 +277,7 @@ def test_a_reader_may_not_run_one_and_a_peer_without_exec_is_named(own_web):
     with pytest.raises(p2pmr.BadInput, match=r"on c \(it was not started with --allow-exec"):
         own_web.run("wordcount", "pool:log", None)
     cli("credentials", "issue", "viewer", "--role", "reader")
-    with pytest.raises(p2pmr.Refused, match="operator"):
+    with pytest.raises(p2pmr.Refused, match="may not run"):
         own_web.run("wordcount", "pool:log", bundle="viewer.toml")
     assert not p2pmr.list_jobs()
 
