@@ -1,10 +1,12 @@
 """One peer's part in `grep --follow`.
 
-Each item is a map with one key: `started`; `lines`, with `path`; `note` or `gap`; or `relies_on`, the peer to
-which it leaves a shared file. `queries.client.following` is the other end.
+Each item is a map: `started`, with what came of resuming; `lines`, with their `path` and the `place` after
+them; all `places`; a `note` or a `gap`; or `relies_on`, the peer to which it leaves a shared file.
+`queries.client.following` is the other end.
 """
 
 import contextlib
+import time
 from collections import deque
 from collections.abc import Sequence
 
@@ -14,6 +16,7 @@ import p2pmr
 from p2pmr.builtin import ere
 from p2pmr.files.file import File
 from p2pmr.files.following.follower import Follower, Notice
+from p2pmr.files.following.places import Places, places_of, resume
 from p2pmr.files.following.tail import Tail
 from p2pmr.files.reader import key_of
 from p2pmr.files.splits import Split
@@ -22,6 +25,8 @@ from p2pmr.process import resources
 
 LAST_SECONDS = 0.3
 """The map ends so long before its deadline, so that its last lines still arrive."""
+PLACES_SECONDS = 2.0
+"""How often the caller is told the places of files in which nothing matched."""
 LINES_BYTES = 256 << 10
 LONGEST_LINE_BYTES = 15 << 20
 MATCH, CONTEXT, BREAK = ":", "-", "--"
@@ -34,8 +39,12 @@ class Rejoining(msgspec.Struct):
     """The `reduce_arg` of a query that adds peers to those that follow already."""
 
     starting: list[str]
+    """The first of these that sees a shared file takes it, if nobody follows it."""
     following: list[str]
     """The peers that follow all the shared files that they see, or leave them to one that does."""
+    places: dict[str, Places] = {}
+    sharers: dict[str, list[str]] = {}
+    """For a starting peer, those whose shared files it may have to take over."""
 
 
 class Surroundings:
@@ -88,28 +97,41 @@ class _Following:
         ctx, with_past = self._ctx, self._args.since is not None and not self._rejoining
         with contextlib.closing(Follower(ctx.reader, self._key, self._own)) as follower:
             started = follower.start(with_past)
+            is_whole, used = self._resume(follower)
             # Only now, since lines that come while Arrow loads should count as new.
             from p2pmr.builtin.matching import matching_rows
 
             matching_rows(b"\n", self._pattern)
-            ctx.emit({"started": True})
+            ctx.emit({"started": True, "is_whole": is_whole, "used": used})
             for file, tail in started:
                 tail.state = Surroundings(self._args.context)
                 if with_past:
                     self._past(file, tail)
                 if self._args.context and not (tail.is_silent or tail.state.has_lines):
                     tail.state.marked(self._as_utf8(tail.lines_before(CHUNK_BYTES)), ())
+            told, tell_at = None, 0.0
             while True:
+                if time.monotonic() >= tell_at:
+                    tell_at = time.monotonic() + PLACES_SECONDS * (1 + len(follower.tails) / 100)
+                    if (places := places_of(follower.tails)) != told:
+                        ctx.emit({"places": (told := places)})
                 is_last = ctx.time_left < LAST_SECONDS
                 for event in follower.poll():
                     if isinstance(event, Notice):
                         ctx.emit({"gap" if event.is_gap else "note": event.text})
                         continue
                     tail, text = event[0], self._as_utf8(event[1])
-                    self._emit(tail, text, matching_rows(text, self._pattern).tolist())
+                    self._emit(tail, text, matching_rows(text, self._pattern).tolist(), is_new=True)
                 if is_last:
                     return self._count
                 follower.pause()
+
+    def _resume(self, follower: Follower) -> tuple[bool, list[tuple[str, str]]]:
+        own, rejoining = self._ctx.peer.name, self._rejoining
+        if not rejoining or own not in rejoining.places:
+            return False, []
+        known = {name: rejoining.places.get(name, {}) for name in (own, *rejoining.sharers.get(own, ()))}
+        return resume(follower.tails, known, own, follower.origins)
 
     def _own(self, reals: list[str]) -> list[str]:
         """Return the files that are this peer's. A shared folder goes whole, so no rotation leaves it."""
@@ -123,7 +145,8 @@ class _Following:
     def _owner(self, readers: Sequence[str]) -> str:
         if rejoining := self._rejoining:
             able = set(readers)
-            readers = [*(able.intersection(rejoining.following) or able.intersection(rejoining.starting))]
+            first = [name for name in rejoining.starting if name in able][:1]
+            readers = [*(able.intersection(rejoining.following) or first)]
         return min(readers, default=self._ctx.peer.name)
 
     def _past(self, file: File, tail: Tail) -> None:
@@ -144,7 +167,7 @@ class _Following:
             return text
         return text.decode(self._codec, "surrogateescape").encode(errors="surrogateescape")
 
-    def _emit(self, tail: Tail, text: bytes, rows: list[int]) -> None:
+    def _emit(self, tail: Tail, text: bytes, rows: list[int], is_new: bool = False) -> None:
         if not (rows or self._args.context):
             return
         tail.state = tail.state or Surroundings(self._args.context)
@@ -161,4 +184,5 @@ class _Following:
             batch.append((mark, line))
             size += len(line) + 8
         if batch:
-            self._ctx.emit({"path": tail.path, "lines": batch})
+            place = places_of([tail]) if is_new else None
+            self._ctx.emit({"path": tail.path, "lines": batch, "place": place})

@@ -131,13 +131,20 @@ def test_a_relay_is_killed_and_restarts_beside_a_peer_behind_nat(fleet, tmp_path
         # The one at its old address, and the reader of the shared folder at a new one.
         for name, listen in {relay: peers[relay].address, "e": "127.0.0.1:0"}.items():
             peers[name].process.kill()
-            write(f"without {name}", but=folders[name])
+            add(tmp_path / folders[name] / "log", late := f"while {name} is down")
+            expected += [late] * (name == "e")  # which f takes over
+            write(f"without {name}", but=None if name == "e" else name)
             follow.says(f"{name} dropped out")
             start(name, *joining, listen=listen)
             follow.says(f"{name} is back")
-            follow.says(f"{name}: gap: its lines from about")
+            expected += [late] * (name != "e")
             write(f"with {name}")
-        assert follow.end() == 1
+        follow.says("f: takes over the files that it shares with e")
+        folders["g"] = "g"
+        start("g", *joining)
+        follow.says("g: has joined")
+        write("with g")
+        assert follow.end() == 0
         assert len(follow.lines(0)) == len(expected)
 
 
@@ -148,7 +155,13 @@ def test_it_outlives_its_only_peer(fleet, tmp_path):
         peer.process.terminate()
         peer.process.wait()
         follow.says("a dropped out")
-        fleet.start("a", "--data-dir", data, listen=peer.address)
-        follow.says("a is back")
         add(data / "new.log", "x")
+        peer = fleet.start("a", "--data-dir", data, listen=peer.address)
+        follow.says("a is back")
         assert follow.lines(1) == [f"a: {data}/new.log: x"]
+        peer.process.kill()
+        peer.process.wait()
+        (data / "new.log").write_text("another x\n")
+        fleet.start("a", "--data-dir", data, listen=peer.address)
+        follow.says("a: gap: its lines from about")
+        assert follow.end() == 1

@@ -13,8 +13,9 @@ from support import need
 from p2pmr.builtin.following import Surroundings
 from p2pmr.errors import BadInput
 from p2pmr.files import Access, Reader
-from p2pmr.files.following import follower
+from p2pmr.files.following import follower, places
 from p2pmr.files.following.follower import Follower, Notice
+from p2pmr.queries.client import followers
 from p2pmr.queries.trust import bundles
 
 PATTERNS = pytest.mark.parametrize("pattern", ["app.log", "app.log*", "."])
@@ -210,3 +211,46 @@ def test_context_is_that_of_grep_however_the_lines_come(seed):
         shown += [text or mark.encode() for mark, text in surroundings.marked(b"\n".join([*run, b""]), rows)]
     grep = subprocess.run(["grep", f"-C{context}", "x"], input=b"\n".join(lines), capture_output=True)
     assert shown == grep.stdout.splitlines()
+
+
+@PATTERNS
+@pytest.mark.parametrize("meanwhile", ["nothing", "rename", "copytruncate", "compress"])
+def test_a_second_follower_goes_on_from_the_places_or_says_that_it_cannot(log, watch, pattern, meanwhile):
+    log.with_name("app.log.9.gz").write_bytes(gzip.compress(b"older\n"))
+    first = watch(pattern)
+    add(log, "1\n2 is ")
+    assert first.lines() == ["1"]
+    known = {"a": places.places_of(first.follower.tails)}
+    add(log, "cut\n")
+    if meanwhile == "copytruncate":
+        shutil.copy(log, f"{log}.1")
+        os.truncate(log, 0)
+    elif meanwhile != "nothing":
+        log.rename(f"{log}.1")
+    if meanwhile == "compress":
+        subprocess.run(["gzip", f"{log}.1"], check=True)
+    add(log, "3\n")
+    second = watch(pattern)
+    is_whole, _ = places.resume(second.follower.tails, known, "a", second.follower.origins)
+    add(log, "4\n")
+    expected = (True, ["2 is cut", "3", "4"]) if meanwhile in ("nothing", "rename") else (False, ["4"])
+    assert (is_whole, second.lines()) == expected
+
+
+def test_no_place_opens_a_file_that_is_not_served(log, watch):
+    add(bundle := log.with_name("app.log.1"), bundles.text_of(issued("peer", "a", YEAR)))
+    watcher = watch("app.log")
+    known = {"a": {"key": places.Place(bundle.stat().st_ino, 0, 0)}}
+    assert places.resume(watcher.follower.tails, known, "a", watcher.follower.origins) == (False, [])
+    assert watcher.lines() == []
+
+
+def test_peers_that_leave_files_to_a_lost_one_start_again_together():
+    peers = {
+        "a": followers.Follower(why_absent="no answer"),
+        "b": followers.Follower(relies_on={("a", 0)}),
+        "c": followers.Follower(relies_on={("b", 0)}),
+        "d": followers.Follower(),
+    }
+    assert followers.orphans(peers) == ["b", "c"]
+    assert followers.rejoining(peers, ["b", "c"])["following"] == ["d"]

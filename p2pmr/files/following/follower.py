@@ -101,6 +101,10 @@ class Follower:
         self._look(is_first=True)
         return started
 
+    @property
+    def tails(self) -> list[Tail]:
+        return list(self._tails.values())
+
     def poll(self) -> Iterator[Event]:
         """Yield what has happened since the last poll."""
         now = time.monotonic()
@@ -164,7 +168,7 @@ class Follower:
     def _after_emptying(self, tail: Tail) -> Iterator[Event]:
         """Yield the lines that only the file's copy still has, and go back to its start."""
         try:
-            if not tail.is_silent and (tail.mark.offset or not self._origins(tail)):
+            if not tail.is_silent and (tail.mark.offset or not self.origins(tail)):
                 yield from self._rest_in_copy(tail)
         finally:
             self._marks.append((tail.mark, tail.mark.head))
@@ -180,7 +184,7 @@ class Follower:
                         return
         if line := tail.last_line():
             yield tail, line
-        if not self._origins(tail):
+        if not self.origins(tail):
             is_gap = bool(tail.mark.head) and tail.size_known > tail.mark.offset
             rest = "before all of it was read" if is_gap else "and is followed from its start"
             self._say(f"{tail.path} was truncated {rest}", is_gap)
@@ -212,7 +216,7 @@ class Follower:
             others = (each for each in self._tails.values() if each is not tail and family(each.real) == kin)
             heads = chain((head for _, head in self._marks), (each.content_head() for each in others))
             if not any(map(Mark("", head=head).starts_like, heads)):
-                self._say(f"{tail.path} is new and compressed, so it is not read", bool(self._origins(tail)))
+                self._say(f"{tail.path} is new and compressed, so it is not read", bool(self.origins(tail)))
             tail.is_silent = True
             return False
         if kind := compression.other_format(head):
@@ -232,7 +236,7 @@ class Follower:
             for mark, _ in self._marks
         )
 
-    def _origins(self, tail: Tail) -> set[str]:
+    def origins(self, tail: Tail) -> set[str]:
         """Return the followed files in its folder of which this one is named like a rotation."""
         folder = os.path.dirname(tail.real)
         return {name for name in _originals(tail.real) if os.path.join(folder, name) in self._paths}

@@ -143,6 +143,17 @@ class Tail:
         self.mark, self.seen, self.is_silent = Mark(self.mark.name), (0, 0), False
         self._past_end = self.size_known = 0
 
+    @property
+    def unended_bytes(self) -> int:
+        return len(self._unended)
+
+    def go_to(self, mark: Mark, unended_bytes: int) -> None:
+        """Go on from where an earlier reader stood, so many bytes into a line."""
+        self.start_again()
+        self.mark, self._after_return = mark, mark.last.endswith(b"\r")
+        length = min(unended_bytes, mark.offset)
+        self._unended = bytearray(self.read(mark.offset - length, length))
+
     def _ended(self, data: bytes, offset: int) -> bytes:
         """Take the next bytes, and return the lines that they end."""
         mark = self.mark

@@ -1,11 +1,10 @@
-"""The caller's side of `grep --follow`, which is one query and then one more for each peer that restarts.
+"""The caller's side of `grep --follow`, which is one query, and one more whenever a peer restarts or joins.
 
 A map never runs twice, so a peer whose map is lost can only join by a new query.
 """
 
 import asyncio
 import contextlib
-import dataclasses
 import logging
 import queue
 import threading
@@ -17,6 +16,8 @@ from typing import Any
 from p2pmr import values
 from p2pmr.common.names import as_target
 from p2pmr.errors import BadInput, Unreachable
+from p2pmr.queries.client import followers
+from p2pmr.queries.client.followers import Follower
 from p2pmr.queries.client.request import Notes, Options, Presence
 from p2pmr.queries.client.streams import AsyncStream, Item, Stream
 from p2pmr.queries.net.stopper import Stopper
@@ -25,6 +26,8 @@ from p2pmr.queries.node.query import MAX_TIMEOUT
 from p2pmr.queries.result import Result
 
 RETRY_SECONDS = 1.0
+JOIN_SECONDS = 2.0
+"""How often the pool is asked for peers that have joined."""
 SILENCE_SECONDS = 3.0
 """About how long it takes to notice that a peer is lost."""
 FOLLOWING = "following"
@@ -33,20 +36,6 @@ MAX_GAPS_KEPT = 5
 _MAY_RETURN = (runs.RESTARTED, coverage.KNOWN_DEAD, coverage.PEER_STOPPED, survey.SILENT)
 _ENDED_AS_ASKED = (coverage.STOPPED, coverage.OUT_OF_TIME)
 _NOT_FAILURES = (*_MAY_RETURN[1:], *_ENDED_AS_ASKED, coverage.NO_ANSWER, coverage.NOT_A_MEMBER)
-
-
-@dataclasses.dataclass
-class _Peer:
-    address: str = ""
-    run: int = 0
-    """The query whose items count."""
-    has_started: bool = False
-    why_absent: str = ""
-    absent_since: str = "the start"
-    may_rejoin: bool = False
-    relies_on: set[tuple[str, int]] = dataclasses.field(default_factory=set)
-    """The peers to which it leaves shared files, each with the query that it was in."""
-    gaps: list[str] = dataclasses.field(default_factory=list)
 
 
 class Following(Stream):
@@ -65,10 +54,10 @@ class Following(Stream):
         self._options, self._presence = options, presence
         self._notes = notes or _log
         self._stopper, self._events = Stopper(), queue.Queue[partial[Any]](2)
-        self._peers: dict[str, _Peer] = {}
+        self._peers: dict[str, Follower] = {}
         self._running: set[int] = set()
         self._runs = self._count = self._height = 0
-        self._began = self._deadline = self._late_at = self._retry_at = 0.0
+        self._began = self._deadline = self._late_at = self._retry_at = self._look_at = 0.0
         self._is_announced = False
         self._result: Result | None = None
 
@@ -88,7 +77,7 @@ class Following(Stream):
         with contextlib.ExitStack() as cleanup:
             with self._new_client(()) as client:
                 members = client.members(self._options.get("on"), self._options.get("alive", False))
-            self._peers = {member.name: _Peer(member.address) for member in members}
+            self._peers = {member.name: Follower(member.address) for member in members}
             spares = [member.address for member in members if member.status == "alive" and member.address]
             self._client = cleanup.enter_context(self._new_client(spares[:MAX_ENTRIES]))
             if theirs := self._options.get("stopper"):
@@ -136,38 +125,55 @@ class Following(Stream):
         threading.Thread(target=read, name="p2pmr follow", daemon=True).start()
 
     def _rejoin(self) -> None:
-        """Start a query for the lost peers that are alive again."""
+        """Start a query for the peers that are new or back, and those that must take over shared files."""
         peers = self._peers
-        absent = [
-            name for name, peer in peers.items() if peer.may_rejoin or peer.why_absent == coverage.NO_ANSWER
-        ]
-        try:
-            members = self._client.members(absent) if absent else []
-        except Unreachable:
+        if not self._is_announced or any(peer.is_starting for peer in peers.values()):
+            return  # until then it is not known who follows what
+        if not (starting := self._newcomers() + followers.orphans(peers)):
             return
-        alive = {member.name: member.address for member in members if member.status == "alive"}
-        # A silent peer is called at its old address for ever.
-        starting = [name for name in alive if peers[name].may_rejoin or peers[name].address != alive[name]]
-        if not starting:
-            return
-        live = {(name, peer.run) for name, peer in self._peers.items() if not peer.why_absent}
-        following = [name for name, _ in live if self._peers[name].relies_on <= live]
-        for name in starting:
-            peer = peers[name]
-            peer.address = alive[name]
+        for peer in peers.values():
+            if peer.why_absent == coverage.NO_ANSWER:  # its old map could repeat what another now takes over
+                peer.run, peer.may_rejoin = -1, True
+        argument = followers.rejoining(peers, starting)
+        for peer in (peers[name] for name in starting):
+            if not peer.why_absent:
+                peer.absent_since = f"about {_clock(-SILENCE_SECONDS)}"
             peer.run, peer.has_started, peer.may_rejoin, peer.relies_on = self._runs, False, False, set()
+            peer.is_starting = True
         self._start(
             {
-                "on": starting + following,
+                "on": starting + argument["following"],
                 "alive": False,
                 "query_id": None,
-                "reduce_arg": {"starting": starting, "following": following},
+                "reduce_arg": argument,
                 "timeout": max(self._deadline - time.monotonic(), RETRY_SECONDS),
             }
         )
 
-    def _member(self, run: int, name: str) -> _Peer | None:
-        peer = self._peers.setdefault(name, _Peer())
+    def _newcomers(self) -> list[str]:
+        """Return the lost peers that are alive again, and those that have joined the target."""
+        peers, members = self._peers, list[Any]()
+        absent = [
+            name for name, peer in peers.items() if peer.may_rejoin or peer.why_absent == coverage.NO_ANSWER
+        ]
+        with contextlib.suppress(Unreachable):
+            members += self._client.members(absent) if absent else []
+            if time.monotonic() >= self._look_at:
+                self._look_at = time.monotonic() + JOIN_SECONDS
+                with contextlib.suppress(BadInput):  # the target names a peer that has left
+                    members += [
+                        m for m in self._client.members(self._options.get("on")) if m.name not in peers
+                    ]
+        arrived = []
+        for member in (member for member in members if member.status == "alive"):
+            peer = peers.setdefault(member.name, Follower(is_new=True, may_rejoin=True))
+            if peer.may_rejoin or peer.address != member.address:  # a silent one is called at its old address
+                peer.address = member.address
+                arrived.append(member.name)
+        return arrived
+
+    def _member(self, run: int, name: str) -> Follower | None:
+        peer = self._peers.setdefault(name, Follower())
         return peer if peer.run == run else None
 
     def _lines_in(self, run: int, batch: list[Item]) -> list[Item]:
@@ -178,21 +184,38 @@ class Following(Stream):
             if "lines" in item:
                 found += [(name, _line(item["path"], mark, text)) for mark, text in item["lines"]]
                 self._count += sum(mark == ":" for mark, _ in item["lines"])
+                peer.is_between_places = not item.get("place")
+                if peer.places is not None:
+                    peer.places |= item.get("place") or {}
+            elif "places" in item:
+                peer.places, peer.is_between_places = item["places"], False
             elif "relies_on" in item:
                 peer.relies_on.add((item["relies_on"], self._peers.get(item["relies_on"], peer).run))
+                peer.sharers = {other for other, _ in peer.relies_on}
             elif "started" in item:
-                self._started(name, peer)
+                self._started(name, peer, item["is_whole"], item["used"])
             elif "gap" in item:
                 self._gap(name, peer, item["gap"])
             else:
                 self._notes(name, item["note"])
         return found
 
-    def _started(self, name: str, peer: _Peer) -> None:
-        peer.has_started = True
+    def _started(self, name: str, peer: Follower, is_whole: bool, used: list[tuple[str, str]]) -> None:
+        peer.has_started, peer.is_starting, peer.places = True, False, None
+        peer.sharers = {other for other, _ in peer.relies_on}
+        for owner, key in used:
+            if owner != name:
+                self._peers[owner].sharers.add(name)
+                (self._peers[owner].places or {}).pop(key, None)
+        for owner in sorted({owner for owner, _ in used} - {name}):
+            self._notes(name, f"takes over the files that it shares with {owner}")
         if peer.run:
             self._set_absent(name, peer, "")
-            self._gap(name, peer, f"its lines from {peer.absent_since} to {_clock()} are not shown")
+            if peer.is_new:
+                self._notes(name, "has joined, and is followed from now on")
+            elif not is_whole:
+                self._gap(name, peer, f"its lines from {peer.absent_since} to {_clock()} may be missing")
+        peer.is_new = False
         self._announce()
 
     def _announce(self) -> None:
@@ -203,13 +226,14 @@ class Following(Stream):
             if following := [name for name, peer in peers.items() if not peer.why_absent]:
                 self._notes(as_target(following), FOLLOWING)
 
-    def _gap(self, name: str, peer: _Peer, text: str) -> None:
+    def _gap(self, name: str, peer: Follower, text: str) -> None:
         peer.gaps += [text] * (len(peer.gaps) < MAX_GAPS_KEPT)
         self._notes(name, f"gap: {text}")
 
     def _changed(self, run: int, name: str, why: str | None) -> None:
         if not (peer := self._member(run, name)):
             return
+        peer.is_starting &= why is None
         if why in _ENDED_AS_ASKED:
             if self._stopper.stopped or time.monotonic() > self._late_at:
                 return
@@ -220,7 +244,7 @@ class Following(Stream):
             self._set_absent(name, peer, why or "")
         self._announce()
 
-    def _set_absent(self, name: str, peer: _Peer, why: str) -> None:
+    def _set_absent(self, name: str, peer: Follower, why: str) -> None:
         is_news = bool(why) != bool(peer.why_absent) or (
             why not in ("", peer.why_absent) and not peer.may_rejoin
         )
@@ -232,11 +256,14 @@ class Following(Stream):
 
     def _ended(self, run: int, result: Result) -> None:
         self._running.discard(run)
+        for each in self._peers.values():
+            each.is_starting &= each.run != run
         self._height = max(self._height, result.height)
         for name, why in (result.failed | result.why_missing).items():
             self._changed(run, name, why)
             if (peer := self._member(run, name)) and not (peer.has_started or peer.why_absent):
                 peer.why_absent = why
+        self._announce()
 
     def _broke(self, run: int, error: Exception) -> None:
         self._running.discard(run)
@@ -246,7 +273,8 @@ class Following(Stream):
         for name, peer in self._peers.items():
             if peer.run == run:
                 self._set_absent(name, peer, peer.why_absent or coverage.NO_ANSWER)
-                peer.may_rejoin = True
+                peer.may_rejoin, peer.is_starting = True, False
+        self._announce()
 
     def _finish(self) -> None:
         self._stopper.stop()
