@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import pkgutil
 import subprocess
 import sys
 from datetime import UTC, datetime
@@ -14,6 +15,8 @@ from issuing import issued
 from support import Fleet, wait_until
 
 import p2pmr
+from p2pmr.builtin.questions.question import Question
+from p2pmr.builtin.sql import Sql
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
 from p2pmr.queries.trust import bundles
@@ -248,6 +251,11 @@ def test_a_local_pool_lives_through_a_query_that_wants_too_much():
                 "SELECT md5(repeat('x', 1_500_000_000 + range)) FROM range(3)"
             )  # DuckDB counts none of it
         assert rows(client.sql("SELECT 1")) == [(1,)]
+
+
+@pytest.mark.parametrize("task", [Sql, Question])
+def test_what_a_fork_server_preloads_runs(task):
+    assert pkgutil.resolve_name(task.preload)() is None  # the server itself would pass over an error
 
 
 def test_help_the_catalog_and_an_idle_peer_load_no_duckdb(home):

@@ -125,7 +125,7 @@ class Question(p2pmr.Task):
 
 def preload() -> None:
     """Import what every map needs."""
-    import numpy.ma  # noqa: F401
+    import numpy.ma  # noqa: F401 (Arrow imports it for its first array from NumPy)
 
     from p2pmr.builtin.questions import gathering, picking  # noqa: F401
 

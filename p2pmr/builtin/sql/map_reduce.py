@@ -51,7 +51,7 @@ class Reading(NamedTuple):
 
 def warm_up() -> None:
     """Start the engine and run a query, which loads what every query needs."""
-    import numpy.ma  # noqa: F401
+    import numpy.ma  # noqa: F401 (Arrow imports it for its first array from NumPy)
 
     rows = pa.record_batch({"path": ["/"], "bytes": [1]})
     statement = sql.parse("SELECT path, sum(bytes) FROM access_log('none') GROUP BY path")
