@@ -16,7 +16,7 @@ from p2pmr.jobs.adapters import column_keys
 from p2pmr.jobs.adapters.reductions import ROWS_HINT, Pairs, is_rows
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.job import Aggregate, Step
-from p2pmr.jobs.shuffle import arrow_types, shuffle, sorting
+from p2pmr.jobs.shuffle import arrow_types, common_types, shuffle, sorting
 from p2pmr.jobs.shuffle.segments import SORT
 
 KEY, VALUE = "key", "value"
@@ -103,7 +103,7 @@ class ColumnShuffle:
     def finish(self) -> None:
         if not self._buffer:
             return
-        rows = self._combined() if self._aggregates else arrow_types.concatenated(self._buffer)
+        rows = self._combined() if self._aggregates else common_types.concatenated(self._buffer)
         self._buffer, self._size = [], 0
         key = rows[KEY]
         is_text = column_keys.is_text_or_bytes(key.type)
@@ -118,7 +118,7 @@ class ColumnShuffle:
         )
 
     def _combined(self) -> pa.Table:
-        rows = arrow_types.concatenated(self._buffer)
+        rows = common_types.concatenated(self._buffer)
         keys = _leaves(rows[KEY])
         keys, results = _aggregated(keys, rows, self._aggregates)
         return pa.table({KEY: _from_leaves(rows[KEY].type, iter(keys)), **results})
@@ -207,7 +207,7 @@ def reduced(context: Context, step: Step) -> Iterator[tuple[pa.Array, pa.Array]]
     for table in context.read_ahead(shuffle.read(context)):
         context.commit.records_in += len(table)
         if step.aggregate:  # the last key may go on in the next table
-            table = _folded(arrow_types.concatenated([*last, table]), step.aggregates)
+            table = _folded(common_types.concatenated([*last, table]), step.aggregates)
             table, last = table.slice(0, len(table) - 1), [table.slice(len(table) - 1)]
         if len(table):
             yield _columns(table, step.aggregates)

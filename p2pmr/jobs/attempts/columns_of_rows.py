@@ -12,7 +12,7 @@ import pyarrow as pa
 from p2pmr.errors import BadInput
 from p2pmr.jobs.adapters import columns
 from p2pmr.jobs.attempts import parquet
-from p2pmr.jobs.shuffle import arrow_types
+from p2pmr.jobs.shuffle import arrow_types, common_types
 from p2pmr.jobs.state.records import Settings
 
 _PLAINER = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
@@ -107,7 +107,7 @@ def conformed(rows: pa.Table | pa.RecordBatch, schema: pa.Schema) -> pa.Table:
     found = []
     for field in schema:
         with _naming(field.name):
-            found += arrow_types.conformed(table, pa.schema([field])).columns
+            found += common_types.conformed(table, pa.schema([field])).columns
     return pa.table(found, schema=schema)
 
 

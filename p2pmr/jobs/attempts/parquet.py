@@ -16,7 +16,7 @@ from p2pmr.errors import BadInput
 from p2pmr.jobs.adapters.buffer import decode_all
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts.outputs import EncodingSink
-from p2pmr.jobs.shuffle import arrow_types
+from p2pmr.jobs.shuffle import arrow_types, common_types
 from p2pmr.jobs.state.records import Settings
 
 ROW_GROUP_BYTES = 16 << 20
@@ -116,7 +116,7 @@ def _needs_care(items: Sequence[Any]) -> bool:
 def storable(column: pa.Array, settings: Settings) -> pa.Array:
     """Return a column in types that other programs read."""
     is_text = settings.input_format in ("csv", "auto") and settings.encoding == "utf-8"
-    return _valid(arrow_types.retyped(column, arrow_types.as_in_files), is_text)
+    return _valid(arrow_types.retyped(column, common_types.as_in_files), is_text)
 
 
 def _valid(column: pa.Array, is_text: bool) -> pa.Array:
@@ -154,7 +154,7 @@ def schema_of_all(schemas: Iterable[bytes]) -> pa.Schema:
 
 
 def common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
-    return pa.schema([each.with_type(_with_maps(each.type)) for each in arrow_types.common_schema(schemas)])
+    return pa.schema([each.with_type(_with_maps(each.type)) for each in common_types.common_schema(schemas)])
 
 
 def _with_maps(kind: pa.DataType) -> pa.DataType:
@@ -165,7 +165,7 @@ def _with_maps(kind: pa.DataType) -> pa.DataType:
         return kind
     if kind.num_fields > MAX_FIELDS and not arrow_types.is_tuple(kind):
         with suppress(BadInput):
-            return arrow_types.as_map(kind)
+            return common_types.as_map(kind)
     return pa.struct([field.with_type(_with_maps(field.type)) for field in kind])
 
 
@@ -195,7 +195,7 @@ def _row_groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterato
     group: list[pa.Table] = []
     size = 0
     for batch in batches:
-        group.append(arrow_types.conformed(pa.table(batch), schema))
+        group.append(common_types.conformed(pa.table(batch), schema))
         size += batch.nbytes
         if size >= ROW_GROUP_BYTES:
             yield pa.concat_tables(group)

@@ -16,7 +16,7 @@ import pyarrow as pa
 from p2pmr.errors import BadInput
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.shuffle import segments, sorting
-from p2pmr.jobs.shuffle.arrow_types import common_schema, conformed
+from p2pmr.jobs.shuffle.common_types import common_schema, conformed
 from p2pmr.jobs.shuffle.segments import KEY_PREFIX_BYTES, SORT, Run, SegmentWriter
 
 MIN_SAMPLES = 128
