@@ -11,6 +11,7 @@ from click.core import ParameterSource
 from p2pmr.cli.query_options import QueryOptions, query_options
 from p2pmr.cli.signals import on_signals
 from p2pmr.common import names
+from p2pmr.common.command_outputs import ending
 from p2pmr.errors import BadInput
 
 if TYPE_CHECKING:
@@ -126,7 +127,7 @@ def _show_states(report: "Report") -> None:
     from p2pmr.cli import output
 
     states = {
-        peer: _state(group) + (f" ({group['why']})" if group["why"] else "")
+        peer: ending(group) + (f" ({group['why']})" if group["why"] else "")
         for group in report["groups"]
         for peer in group["peers"]
     }
@@ -134,12 +135,8 @@ def _show_states(report: "Report") -> None:
     output.say("\n".join(lines), err=True)
 
 
-def _state(group: dict[str, Any]) -> str:
-    return f"exited with {group['exit_code']}" if group["state"] == "exited" else str(group["state"])
-
-
 def _counts(report: "Report") -> str:
     counts: defaultdict[str, int] = defaultdict(int)
     for group in report["groups"]:
-        counts[_state(group)] += len(group["peers"])
+        counts[ending(group)] += len(group["peers"])
     return ", ".join(f"{count} {state}" for state, count in counts.items())

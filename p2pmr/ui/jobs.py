@@ -1,46 +1,57 @@
-"""Jobs for the page, through `JobHandle`. Passwords are hidden in all text from a store."""
+"""Jobs for the page, through `JobHandle`. The store's password is hidden in all text from it."""
 
 import asyncio
 import contextlib
 import os
 import re
-import statistics
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import cached_property
 from typing import Any
+from urllib.parse import unquote
 
 from p2pmr import values
-from p2pmr.errors import BadInput, Error
+from p2pmr.errors import BadInput, Error, StoreError
 from p2pmr.jobs import status
 from p2pmr.jobs.handle import JobHandle
 from p2pmr.jobs.lifecycle import stored_job
 from p2pmr.jobs.stores import Stores, open_stores
-from p2pmr.ui import showing
+from p2pmr.ui import showing, skew
 
 MAX_JOBS = 200
-MAX_BARS = 100
 MAX_LISTED = 200
 """The most workers, attempts or counters that are shown of a job."""
 MAX_OUTPUT_LINES = 1000
 _SPARE_CHARS = 4096
 """Read past a limit, so that no cut falls inside a password before it is hidden."""
-_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+(?=@)|([?&]password=)[^\s&'\"]+")
+_LEAST_BARE_CHARS = 8
+"""A shorter password is hidden only in a URL, since elsewhere it is likely to be some other word."""
 
 
 class Jobs:
     def __init__(self, store: str | None) -> None:
-        self._store = store
-        # A password that was not percent-encoded may hold what ends one for the pattern.
-        given = re.search(r"://[^:]*(:.+@)", store or os.environ.get("P2PMR_STORE", ""), re.S)
-        self._own_password = given[1] if given else ""
+        self._store, self._stopping = store, asyncio.Event()
+        self._password = _password_pattern(store or os.environ.get("P2PMR_STORE", ""))
 
     async def ask(self, method: Callable[..., Any], *arguments: str) -> Any:
-        """Call one of the methods below in a thread, and hide passwords in its errors."""
+        """Call one of the methods below in a thread, and hide the password in its errors."""
+        answer, stopping = _in_daemon_thread(method, *arguments), asyncio.create_task(self._stopping.wait())
         try:
-            return await asyncio.to_thread(method, *arguments)
+            await asyncio.wait([answer, stopping], return_when=asyncio.FIRST_COMPLETED)
+            if not answer.done():
+                raise StoreError("the dashboard has ended")
+            return answer.result()
         except Error as error:
             error.args = (self._hide(str(error)),)
             raise
+        finally:
+            answer.cancel()
+            stopping.cancel()
+
+    def stop_waiting(self) -> None:
+        """End the calls that wait for the store, which takes a minute to give up."""
+        self._stopping.set()
 
     def newest(self) -> dict[str, Any]:
         ids, jobs = stored_job.job_ids(self._stores), []
@@ -48,12 +59,15 @@ class Jobs:
             with contextlib.suppress(BadInput):  # removed just now
                 job = JobHandle(id, self._stores).stored_job
                 summary = {key: self._text(str(text)) for key, text in status.summary(job).items()}
+                if summary["state"] == "running" and not job.workers():
+                    summary["state"] = "no workers"
                 phase, done, total = status.progress(job)[-1]
                 jobs.append(summary | {"phase": self._text(phase), "done": done, "total": total})
         return {"jobs": jobs, "total": len(ids)}
 
     def details(self, id: str) -> dict[str, Any]:
-        found, text = JobHandle(id, self._stores).status(), self._text
+        job = JobHandle(id, self._stores)
+        found, now, text = job.status(), job.stored_job.now(), self._text
         counters = [(group, *item) for group, counts in found.counters.items() for item in counts.items()]
         setbacks = [each for each in reversed(found.attempts) if each.outcome not in ("won", "running")]
         return {
@@ -63,7 +77,13 @@ class Jobs:
             "elapsed": found.elapsed,
             "error": showing.end_of(self._hide(found.error)),
             "notes": [text(note) for note in (*found.notes[:10], found.older_code) if note],
-            "phases": [{"name": text(phase.name), **phase_figures(phase)} for phase in found.phases],
+            "phases": [
+                {
+                    "name": text(phase.name),
+                    **skew.figures(phase, [a for a in found.attempts if a.stage == stage], now),
+                }
+                for stage, phase in enumerate(found.phases)
+            ],
             "workers": _listed(found.workers, lambda w: [text(w.name), text(w.activity), f"{w.seconds:.1f}"]),
             "setbacks": _listed(
                 setbacks,
@@ -110,31 +130,33 @@ class Jobs:
         return showing.start_of(self._hide(text), 1000)
 
     def _hide(self, text: str) -> str:
-        return _PASSWORD.sub(
-            r"\1\2***", text.replace(self._own_password, ":***@") if self._own_password else text
-        )
+        return self._password.sub("***", text) if self._password else text
 
 
-def phase_figures(phase: status.PhaseStatus) -> dict[str, Any]:
-    return {
-        "done": len(phase.done),
-        "total": phase.total,
-        "records_in": sum(task.records_in for task in phase.done),
-        "records_out": sum(task.records_out for task in phase.done),
-        "records": _bars({task.task: task.records_in for task in phase.done}, phase.total),
-        "seconds": _bars({task.task: task.seconds for task in phase.done}, phase.total),
-    }
-
-
-def _bars(by_task: dict[int, float], total: int) -> dict[str, Any] | None:
-    """Return the bars of a chart. With many tasks, each is the largest of a run, so that outliers show."""
-    if not any(by_task.values()):
+def _password_pattern(store: str) -> re.Pattern[str] | None:
+    """Return a pattern for the password in a store's URL, as it is written there and decoded."""
+    given = re.search(r"://[^:]*:(.+)@|[?&]password=([^&]+)", store, re.S)
+    if not given:
         return None
-    step = -(-total // MAX_BARS)
-    runs = ([t for t in range(start, start + step) if t in by_task] for start in range(0, total, step))
-    largest = (max(run, key=by_task.__getitem__, default=None) for run in runs)
-    bars = [None if task is None else (task, by_task[task]) for task in largest]
-    return {"bars": bars, "step": step, "mean": statistics.fmean(by_task.values())}
+    written = given[1] or given[2]
+    either = f"(?:{re.escape(written)}|{re.escape(unquote(written))})"
+    is_long = len(unquote(written)) >= _LEAST_BARE_CHARS
+    return re.compile(either if is_long else f"(?<=:){either}(?=@)|(?<=password=){either}")
+
+
+def _in_daemon_thread(function: Callable[..., Any], *arguments: str) -> asyncio.Future[Any]:
+    """Start a call that, unlike one of `asyncio.to_thread`, does not hold up the end of the process."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def call() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    return asyncio.wrap_future(future)
 
 
 def _listed(items: list[Any], row: Callable[[Any], list[str]]) -> dict[str, Any]:

@@ -10,25 +10,11 @@ import msgspec
 from p2pmr.common import names
 from p2pmr.errors import BadInput, Refused, Unreachable
 from p2pmr.queries.client import AsyncClient
-from p2pmr.queries.execution import argument_text, shipping
-from p2pmr.queries.net.encoding import DEFAULT_TIMEOUT, TaskDescription
+from p2pmr.queries.execution import argument_text
 from p2pmr.queries.net.stopper import Stopper
-from p2pmr.ui import showing
+from p2pmr.ui import forms, showing
 
 T = TypeVar("T")
-
-
-class Form(msgspec.Struct, forbid_unknown_fields=True):
-    """A query as it was typed into the page. The three arguments are JSON text."""
-
-    task: str
-    fields: dict[str, str] = {}
-    map_arg: str = ""
-    gen_arg: str = ""
-    reduce_arg: str = ""
-    on: str = ""
-    alive: bool = False
-    timeout: float = DEFAULT_TIMEOUT
 
 
 @dataclass
@@ -43,32 +29,42 @@ class _Running:
 
 class Pool:
     def __init__(self, connect: Callable[[], AsyncClient]) -> None:
-        self._connect, self._client = connect, connect()
+        self._connect, self.client = connect, connect()
         self._running: dict[str, _Running] = {}
 
     async def members(self) -> list[dict[str, Any]]:
-        members = await self._polled(self._client.members())
+        members = await self._polled(self.client.members())
         return [showing.member(each) for each in sorted(members, key=lambda m: names.order_key(m.name))]
 
     async def target(self, on: str, alive: bool, task: str) -> dict[str, Any]:
         """Return how many peers would run the task and which are absent, as `--dry-run` does."""
-        members = await self._client.members(on or None, alive, task)
+        members = await self.client.members(on or None, alive, task)
         absent = {each.name: each.status for each in members if each.status not in ("alive", "suspect")}
-        return {"count": len(members) - len(absent), "absent": showing.by_reason(absent)}
+        return {
+            "names": [each.name for each in members],
+            "count": len(members) - len(absent),
+            "absent": showing.by_reason(absent),
+        }
 
     async def tasks(self, name: str) -> list[dict[str, Any]]:
-        return [msgspec.to_builtins(task._asdict()) for task in await self._polled(self._client.tasks(name))]
+        if name:
+            forms.check_name(name)
+        found = await self._polled(self.client.tasks(name))
+        offered = (forms.offered(task) for task in found if task.name not in forms.OTHER_CALLERS)
+        return [msgspec.to_builtins(task._asdict()) for task in offered]
 
-    async def run(self, id: str, form: Form) -> dict[str, Any]:
-        if not form.task or shipping.is_file(form.task):
-            raise BadInput("the dashboard runs a task by its name; to ship a file, use `p2pmr run`")
+    async def run(self, id: str, form: forms.Form) -> dict[str, Any]:
+        forms.check_name(form.task)
+        if form.task == "exec":
+            raise BadInput("a command is not run as a query, which a reload would end")
         if id in self._running:
             raise BadInput("this query is running already")
         running = self._running[id] = _Running()
         try:
-            result = await self._client.run(
+            map_arg = forms.map_arg((await self.client.tasks(form.task))[0], form)
+            result = await self.client.run(
                 form.task,
-                _map_arg((await self._client.tasks(form.task))[0], form),
+                map_arg,
                 gen_arg=argument_text.from_json("gen_arg", form.gen_arg or None),
                 reduce_arg=argument_text.from_json("reduce_arg", form.reduce_arg or None),
                 on=form.on or None,
@@ -83,7 +79,8 @@ class Pool:
             )
         finally:
             del self._running[id]
-        return await asyncio.to_thread(showing.result, result, form.task)
+        measure = (map_arg.get("rank") or "mean") if form.task == "top" and map_arg.get("by") else "count"
+        return await asyncio.to_thread(showing.result, result) | {"measure": measure}
 
     async def progress(self, id: str) -> dict[str, int] | None:
         running = self._running.get(id)
@@ -98,27 +95,12 @@ class Pool:
             running.stopper.stop()
 
     async def close(self) -> None:
-        await self._client.close()
+        await self.client.close()
 
     async def _polled(self, call: Awaitable[T]) -> T:
         """Await a call, and make a new client if it fails, which finds a new pool or a renewed bundle."""
         try:
             return await call
         except (Unreachable, Refused):
-            self._client = self._connect()  # queries under way keep the old one
+            self.client = self._connect()  # queries under way keep the old one
             raise
-
-
-def _map_arg(task: TaskDescription, form: Form) -> Any:
-    given = argument_text.from_json("map_arg", form.map_arg or None)
-    if not form.fields:
-        return given
-    if not isinstance(given, dict | None):
-        raise BadInput("beside the fields, map_arg must be a JSON object")
-    declared, given = {each.name: each for each in task.fields or ()}, given or {}
-    for name, text in form.fields.items():
-        if name not in declared:
-            raise BadInput(f"{task.name} has no argument {name!r} now; choose the task again")
-        lines = [line for line in text.split("\n") if line]
-        given[name] = argument_text.convert(declared[name], lines if declared[name].many else text)
-    return given

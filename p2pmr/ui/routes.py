@@ -16,19 +16,25 @@ from starlette.types import ASGIApp
 
 from p2pmr.errors import BadInput, Error
 from p2pmr.ui import guard, showing
+from p2pmr.ui.commands import Commands
+from p2pmr.ui.forms import Form
 from p2pmr.ui.jobs import Jobs
-from p2pmr.ui.pool import Form, Pool
+from p2pmr.ui.pool import Pool
 
 STATIC = Path(__file__).with_name("static")
 
 
 def application(pool: Pool, jobs: Jobs, token: str) -> ASGIApp:
+    commands = Commands(pool)
+
+    async def plan(request: Request) -> Any:
+        return await commands.plan(await _form(request))
+
+    async def start(request: Request) -> None:
+        await commands.start(request.path_params["id"], await _form(request))
+
     async def run(request: Request) -> Any:
-        try:
-            form = msgspec.json.decode(await request.body(), type=Form)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise BadInput(f"bad form: {error}") from None
-        query = asyncio.create_task(pool.run(request.path_params["id"], form))
+        query = asyncio.create_task(pool.run(request.path_params["id"], await _form(request)))
         hang_up = asyncio.ensure_future(request.receive())
         try:
             await asyncio.wait([query, hang_up], return_when=asyncio.FIRST_COMPLETED)
@@ -47,12 +53,17 @@ def application(pool: Pool, jobs: Jobs, token: str) -> ASGIApp:
     routes = [
         Route("/", lambda _: FileResponse(STATIC / "index.html")),
         Mount("/static", StaticFiles(directory=STATIC)),
+        _api("GET /token", lambda _: asyncio.sleep(0)),  # the guard has checked it
         _api("GET /members", lambda _: pool.members()),
         _api("GET /target", target),
         _api("GET /tasks", lambda request: pool.tasks(request.query_params.get("name", ""))),
         _api("POST /queries/{id}", run),
         _api("GET /queries/{id}", lambda request: pool.progress(request.path_params["id"])),
         _api("DELETE /queries/{id}", lambda request: pool.stop(request.path_params["id"])),
+        _api("POST /plans", plan),
+        _api("POST /commands/{id}", start),
+        _api("GET /commands/{id}", lambda request: commands.report(request.path_params["id"])),
+        _api("DELETE /commands/{id}", lambda request: commands.stop(request.path_params["id"])),
         _api("GET /jobs", of_job(jobs.newest)),
         _api("GET /jobs/{id}", of_job(jobs.details)),
         _api("GET /jobs/{id}/logs", of_job(jobs.logs)),
@@ -60,6 +71,13 @@ def application(pool: Pool, jobs: Jobs, token: str) -> ASGIApp:
         _api("POST /jobs/{id}/cancel", of_job(jobs.cancel)),
     ]
     return guard.guarded(Starlette(routes=routes), token)
+
+
+async def _form(request: Request) -> Form:
+    try:
+        return msgspec.json.decode(await request.body(), type=Form)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise BadInput(f"bad form: {error}") from None
 
 
 def _api(name: str, answer: Callable[[Request], Awaitable[Any]]) -> Route:

@@ -39,16 +39,17 @@ def serve(
     announce: Callable[[str], None],
 ) -> None:
     """Serve the dashboard until SIGTERM or Ctrl-C. `announce` gets the link with its token."""
-    token, pool = secrets.token_urlsafe(32), Pool(connect)
+    token, pool, jobs = secrets.token_urlsafe(32), Pool(connect), Jobs(store)
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             pool.stop_all()
+            jobs.stop_waiting()
             await super().shutdown(sockets)
             await pool.close()
 
     config = uvicorn.Config(
-        routes.application(pool, Jobs(store), token),
+        routes.application(pool, jobs, token),
         log_level="error",
         lifespan="off",
         ws="none",

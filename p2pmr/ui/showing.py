@@ -42,9 +42,9 @@ def member(info: MemberInfo) -> dict[str, Any]:
     }
 
 
-def result(found: Result, task: str) -> dict[str, Any]:
+def result(found: Result) -> dict[str, Any]:
     return {
-        "value": _value(found, task),
+        "value": _value(found),
         "complete": found.complete,
         "answered": found.answered,
         "expected": found.answered + len(found.failed) + len(found.missing) + len(found.skipped),
@@ -102,7 +102,7 @@ def table(given: Table) -> dict[str, Any]:
     rows: list[list[str]] = []
     room = MAX_TABLE_CHARS
     for row in given.rows[:MAX_ROWS]:
-        rows.append([_cell(item) for item in row[:MAX_COLUMNS]])
+        rows.append([cell(item) for item in row[:MAX_COLUMNS]])
         if (room := room - sum(map(len, rows[-1]))) < 0:
             break
     kept = given.rows[: len(rows)]
@@ -113,7 +113,7 @@ def table(given: Table) -> dict[str, Any]:
         if shown < total
     ]
     return {
-        "columns": [_cell(name).strip() for name in given.columns[:MAX_COLUMNS]],
+        "columns": [cell(name).strip() for name in given.columns[:MAX_COLUMNS]],
         "numeric": [_is_numeric(kept, place) for place in range(min(width, MAX_COLUMNS))],
         "rows": rows,
         "note": start_of(str(given.note)),
@@ -121,18 +121,16 @@ def table(given: Table) -> dict[str, Any]:
     }
 
 
-def _value(found: Result, task: str) -> dict[str, Any] | None:
+def _value(found: Result) -> dict[str, Any] | None:
     value = found.value
     if isinstance(value, str):
         return {"text": start_of(value, MAX_TEXT_CHARS)}
     if not found.answered and value.rows == [[None]]:
         return None
-    if task == "exec":  # its first column lists peers
-        value = value._replace(rows=[[names.as_target(peers), *rest] for peers, *rest in value.rows])
     return table(value)
 
 
-def _cell(item: Any) -> str:
+def cell(item: Any) -> str:
     if isinstance(item, bytes):
         item = item[: 4 * MAX_CELL_CHARS + 1].decode(errors="surrogateescape")
     return start_of(item if isinstance(item, str) else values.cell(item))

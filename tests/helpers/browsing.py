@@ -8,7 +8,7 @@ import subprocess
 import urllib.parse
 from dataclasses import dataclass
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 from support import P2PMR
 
 # These keep Chromium off the network.
@@ -88,3 +88,13 @@ def run_task(page, task, **typed):
     for label, text in typed.items():
         page.get_by_label(label, exact=True).fill(text)
     page.get_by_role("button", name="Run", exact=True).click()
+
+
+def rows(page, label):
+    found = page.get_by_role("region", name=label, exact=True).locator("tbody tr")
+    expect(found.first).to_be_visible()
+    return [row.split("\t") for row in found.all_inner_texts()]
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)

@@ -1,87 +1,19 @@
 """The dashboard in headless Chromium, against real peers and jobs."""
 
-import contextlib
 import json
 import re
 import subprocess
 import time
 
 import pytest
-from browsing import chromium, dashboard, run_task
+from browsing import button, dashboard, rows, run_task
 from crowd import Crowd, serving
 from playwright.sync_api import Error, expect
-from support import P2PMR, TASKS, is_running, need, started, wait_until
+from support import P2PMR, TASKS, is_running, started, wait_until
 
 import p2pmr
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-expect.set_options(timeout=40_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    need("chromium")
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    return tmp_path_factory.mktemp("store")
-
-
-@pytest.fixture(scope="module")
-def ui(pool, store):
-    with dashboard("--peer", pool.addresses[0], "--store", store) as ui:
-        yield ui
-
-
-@pytest.fixture(scope="module")
-def tab(browser):
-    """One for all tests, as a new one starts a process. The page polls more often in it."""
-    with browser.new_context() as context:
-        context.add_init_script("""{
-            const after = setTimeout;
-            window.setTimeout = (work, ms) => after(work, ms >= 1000 ? ms / 5 : ms);
-        }""")
-        yield context.new_page()
-
-
-@pytest.fixture
-def blank(tab):
-    """No script may fail or break the policy, nothing may come from elsewhere, and no text may be markup."""
-    faults, hosts = [], set()
-    listeners = {
-        "pageerror": lambda error: faults.append(error),
-        "console": lambda said: "Failed to load resource" in said.text or faults.append(said.text),
-        "request": lambda request: hosts.add(request.url.split("/")[2]),
-    }
-    with contextlib.ExitStack() as afterwards:
-        afterwards.callback(tab.goto, "about:blank")
-        afterwards.callback(tab.evaluate, "localStorage.clear()")
-        afterwards.callback(tab.emulate_media, color_scheme="light")
-        for event, listener in listeners.items():
-            tab.on(event, listener)
-            afterwards.callback(tab.remove_listener, event, listener)
-        yield tab
-        assert (faults, hosts) == ([], {tab.url.split("/")[2]})
-        assert tab.locator("main img").count() == 0
-
-
-@pytest.fixture
-def page(blank, ui):
-    blank.goto(ui.link)
-    return blank
-
-
-def rows(page, label):
-    found = page.get_by_role("region", name=label, exact=True).locator("tbody tr")
-    expect(found.first).to_be_visible()
-    return [row.split("\t") for row in found.all_inner_texts()]
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def test_the_token_leaves_the_address_and_is_needed(blank, ui):
@@ -111,7 +43,12 @@ def test_members_come_and_go_and_a_dead_one_is_missing(blank, fleet):
         second = fleet.start("second", "--join", first.address)
         expect(blank.get_by_role("log")).to_contain_text("joinedsecond")
         expect(button(blank, "first")).to_be_focused()
+        blank.get_by_role("link", name="Query").click()
+        expect(blank.locator(".who")).to_have_text("2 peers would run")
         second.process.kill()
+        expect(blank.locator(".who")).to_have_text("1 peer would run; dead: second")
+        blank.get_by_role("link", name="Pool").click()
+        expect(blank.get_by_role("log")).to_contain_text("deadsecond")
         expect(blank.locator(".dot[data-state=dead]")).to_have_text("second: dead")
         run_task(blank, "count")
         expect(blank.locator(".absent")).to_have_text("missingsecondknown to be dead")
@@ -185,11 +122,6 @@ def test_a_failed_peer_is_named_with_its_traceback(page):
     expect(page.get_by_label("Error")).to_contain_text("in raises")
     expect(page.locator("[data-fate=failed]")).to_contain_text(re.compile("p5.*KeyError"))
     assert len(rows(page, "Value")) == 7
-
-
-def test_a_command_runs_and_its_output_stays_text(page):
-    run_task(page, "exec", command=f"printf\n{MARKUP}\\033[2J", Target="p[1-3]")
-    assert rows(page, "Value") == [["p[1-3]", "0", MARKUP + r"\x1b[2J", "", "false"]]
 
 
 def test_a_long_query_shows_progress_and_stops(page, tmp_path):
@@ -312,6 +244,7 @@ def test_a_job_is_cancelled_and_a_failed_one_says_why(page, store, tmp_path):
     assert rows(page, "Attempts that did not count")[0][2] == "failed"
     job.remove()
     expect(page.get_by_role("alert")).to_contain_text("no job")
+    expect(page.locator("h2 .badge")).to_be_hidden()
 
 
 def test_a_partial_job_says_what_its_output_lacks(page, store, tmp_path):

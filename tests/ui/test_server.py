@@ -17,7 +17,8 @@ from support import ROOT, TASKS, cli, is_running, one_line_error, started, wait_
 
 import p2pmr
 from p2pmr.jobs.status import PhaseStatus, TaskStatus
-from p2pmr.ui import jobs, routes, showing
+from p2pmr.jobs.stores import open_stores
+from p2pmr.ui import jobs, routes, showing, skew
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +87,9 @@ def test_bad_requests_get_a_reason(ui):
         ("typed", {"fields": {"word": "w", "times": "many"}}, "bad argument times"),
         ("typed", {"fields": {"gone": "w"}}, "no argument 'gone'"),
         ("echo", {"map_arg": "{"}, "map_arg: not valid JSON"),
+        *((task, {}, "cannot run") for task in ("copy", "fetch", "exec.detach", "exec.list", "exec.stop")),
+        ("exec", {"fields": {"command": "true"}}, "not run as a query"),
+        ("grep", {"map_arg": '{"pattern": "a", "paths": ["a"], "follow": true}'}, "with follow"),
         ("count", {"timeout": 0}, "timeout"),
         ("count", {"on": "role=none"}, "role=none"),
         ("count", {"on": " "}, "no peer matched"),
@@ -109,8 +113,23 @@ def test_with_a_readers_bundle_it_asks_but_runs_no_command(fleet, tmp_path):
     cli("credentials", "issue", "watcher", "--role", "reader", "--join", peer.address, "--out", bundle)
     with dashboard("--bundle", bundle) as ui:
         assert run(ui, "count")["value"]["rows"] == [["1"]]
-        assert "may not run" in run(ui, "exec", 503, fields={"command": f"touch\n{tmp_path}/ran"})["error"]
+        form = {"task": "exec", "fields": {"command": f"touch\n{tmp_path}/ran"}}
+        assert "may not run" in ui.api(f"commands/{'a' * 24}", form, 503)["error"]
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_command_starts_once_and_those_of_others_are_out_of_reach(ui, client, tmp_path):
+    form = {
+        "task": "exec",
+        "on": "p1",
+        "fields": {"command": f"cat >> {tmp_path}/ran", "shell": "true", "stdin": '"1"'},
+    }
+    for _ in range(2):
+        ui.api(f"commands/{'b' * 24}", form)
+    wait_until(lambda: ui.api(f"commands/{'b' * 24}")["state"] == "succeeded")
+    assert (tmp_path / "ran").read_text() == '"1"'
+    other = client.detach(["true"], on="p1").id
+    assert [ui.fetch(f"/api/commands/{other}", None, method)[0] for method in ("GET", "DELETE")] == [400, 400]
 
 
 def test_closing_the_page_stops_its_query(ui, tmp_path):
@@ -171,20 +190,30 @@ def test_a_thousand_reasons_name_every_peer_in_few_groups():
 
 def test_one_large_task_among_many_keeps_its_bar():
     tasks = [TaskStatus(task, 900 if task == 54_321 else 1, 0, 0.0) for task in range(99_000)]
-    figures = jobs.phase_figures(PhaseStatus("map", 100_000, tasks))
+    figures = skew.figures(PhaseStatus("map", 100_000, tasks), [], 0)
     bars = figures["records"]["bars"]
-    assert (len(bars), bars[54], bars[-1], figures["seconds"]) == (100, (54_321, 900), None, None)
+    assert (len(bars), bars[54], bars[-1], figures["seconds"]) == (100, (54_321, 900, True), None, None)
+
+
+def test_the_larger_of_two_partitions_stands_out_and_milliseconds_do_not():
+    figures = skew.figures(
+        PhaseStatus("reduce", 2, [TaskStatus(0, 900, 0, 0.009), TaskStatus(1, 100, 0, 0.001)]), [], 0
+    )
+    assert [[bar[2] for bar in figures[chart]["bars"]] for chart in ("records", "seconds")] == [
+        [True, False],
+        [False, False],
+    ]
 
 
 @pytest.mark.parametrize("url", ["nosuch://me:s3cr/e@t@127.0.0.1/0", "nosuch://127.0.0.1/0?password=s3cr"])
 def test_a_password_in_an_error_is_hidden(url):
     def fail():
-        raise p2pmr.StoreError(f"cannot use {url}, nor other://:s3cr@127.0.0.1")
+        raise p2pmr.StoreError(f"cannot use {url}, nor other://:else@127.0.0.1")
 
     with pytest.raises(p2pmr.StoreError) as error:
         uvloop.run(jobs.Jobs(url).ask(fail))
     assert "s3cr" not in str(error.value)
-    assert str(error.value).endswith("nor other://:***@127.0.0.1")
+    assert str(error.value).endswith("nor other://:else@127.0.0.1")
 
 
 def test_long_logs_and_output_are_cut_and_hide_passwords(tmp_path):
@@ -194,7 +223,8 @@ def test_long_logs_and_output_are_cut_and_hide_passwords(tmp_path):
             yield number, "redis://:s3cr@store " * 3000
 
     job = p2pmr.run_job(Chatty, items=range(6), output=tmp_path / "out", store=tmp_path / "store", workers=1)
-    reader = jobs.Jobs(str(tmp_path / "store"))
+    reader = jobs.Jobs("redis://:s3cr@store")
+    reader._stores = open_stores(tmp_path / "store")
     logs, output = reader.logs(job.id), reader.output(job.id)
     assert logs["text"].splitlines()[-1].split()[-2] == "end"
     assert output["text"].startswith("0\tredis://:***@store ")

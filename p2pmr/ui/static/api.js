@@ -1,16 +1,25 @@
 // Calls to the dashboard's server.
 
 const POLL_MS = 1000;
+const LONGEST_PAUSE_MS = 3000;
+const PATIENCE_MS = 4000;
+let tokenChecked;
+
+const bearing = (token) => ({ Authorization: `Bearer ${token}` });
 
 // Storage is kept apart by port. A cookie would go to every other server on this machine.
 export function takeToken() {
   if (!location.hash.startsWith("#token=")) return;
-  localStorage.token = location.hash.slice("#token=".length);
+  const token = location.hash.slice("#token=".length);
   history.replaceState(null, "", "#pool");
+  // That of an earlier start must not replace the one that other tabs use.
+  tokenChecked = fetch("/api/token", { headers: bearing(token) }).then(({ ok }) => ok && (localStorage.token = token), () => {});
 }
 
+// An error is `refused` if asking again would not help.
 async function fetchText(path, { method, body, signal }) {
-  const headers = { Authorization: `Bearer ${localStorage.token}` };
+  await tokenChecked;
+  const headers = bearing(localStorage.token);
   let response, text;
   try {
     response = await fetch(`/api/${path}`, { method, headers, signal, body: body && JSON.stringify(body) });
@@ -20,7 +29,8 @@ async function fetchText(path, { method, body, signal }) {
   }
   if (response.ok) return text;
   const explained = response.headers.get("Content-Type") === "application/json";
-  throw new Error(explained ? JSON.parse(text).error : `the dashboard answered with status ${response.status}`);
+  const error = new Error(explained ? JSON.parse(text).error : `the dashboard answered with status ${response.status}`);
+  throw Object.assign(error, { refused: response.status === 400 });
 }
 
 export async function call(path, options = {}) {
@@ -29,19 +39,26 @@ export async function call(path, options = {}) {
 
 // Until the signal aborts, show each answer that differs from the last. `complain` gets an error or null.
 export async function watch(path, signal, show, complain, pause = POLL_MS) {
-  let last;
+  let last, took = 0;
   while (!signal.aborted) {
     const began = performance.now();
     let wait = pause;
     if (!document.hidden) {
+      const late = new Error("the answer is overdue, so what is shown may be old; still trying");
+      const overdue = setInterval(complain, Math.max(PATIENCE_MS, 2 * took), late);
       try {
         const text = await fetchText(path, { signal });
-        wait = Math.max(pause, 3 * (performance.now() - began)); // what is slow to answer is asked less often
+        if (signal.aborted) return;
+        took = performance.now() - began;
+        wait = Math.max(pause, Math.min(3 * took, LONGEST_PAUSE_MS)); // what is slow to answer is asked less often
         complain(null);
         if (text !== last) show(JSON.parse(text));
         last = text;
       } catch (error) {
+        last = null;
         if (!signal.aborted) complain(error);
+      } finally {
+        clearInterval(overdue);
       }
     }
     await new Promise((resolve) => setTimeout(resolve, wait));

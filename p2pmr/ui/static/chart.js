@@ -3,13 +3,14 @@
 import { fill, h, number, percent } from "./dom.js";
 
 const MOST_BARS = 100;
+const MOST_LACKING = 3;
 
 export const canChart = (columns, rows) => rows.length > 1 && columns.some(({ numeric }) => numeric);
 
-export function chart(columns, rows) {
+export function chart(columns, rows, measure) {
   const all = columns.map((column, place) => ({ ...column, place, name: column.title || `column ${place + 1}` }));
   const numeric = all.filter((column) => column.numeric);
-  const size = numeric.find(({ title }) => title === "count") ?? numeric.at(-1);
+  const size = numeric.findLast(({ title }) => title === measure) ?? numeric.at(-1);
   const name = all.findLast((column) => column.title && !column.numeric) ?? all.find((column) => column !== size) ?? size;
   const picker = (some, chosen) =>
     h("select", { onchange: draw }, some.map((each) => h("option", { value: each.place, selected: each === chosen }, each.name)));
@@ -37,18 +38,22 @@ export function chart(columns, rows) {
   return h("div.chart", bars, h("div.pager", cut, h("label", "Bars ", sizes), h("label", "Labels ", names)));
 }
 
-// `bars` has [task, size], or null where no task is done.
-export function skew({ bars, step, mean }, unit, measure, format) {
-  const [task, largest] = bars.filter(Boolean).reduce((a, b) => (b[1] > a[1] ? b : a));
+// `bars` has [task, size, whether it stands out], or null where nothing is known. `unfinished` has tasks' states.
+export function skew({ bars, step, mean }, unfinished, unit, measure, format) {
+  const [task, largest, hot] = bars.filter(Boolean).reduce((a, b) => (b[1] > a[1] ? b : a));
   const column = (bar) =>
     bar
-      ? h("i", { title: `${unit} ${bar[0]}: ${format(bar[1])}`, class: bar[1] > 2 * mean && "outlier", style: { height: percent(bar[1] / largest) } })
+      ? h("i", { title: `${unit} ${bar[0]}: ${format(bar[1])}`, class: bar[2] && "outlier", style: { height: percent(bar[1] / largest) } })
       : h("i.pending");
   const ratio = `${(largest / mean).toFixed(1)}× the mean`;
-  const summary = `The largest is ${unit} ${task}, with ${format(largest)}.`;
+  const lacking = Object.entries(unfinished).filter(([other]) => !bars[Math.floor(other / step)]);
+  const summary = [
+    `The largest${bars.includes(null) ? " so far" : ""} is ${unit} ${task}${unfinished[task] ? ` (${unfinished[task]})` : ""}, with ${format(largest)}.`,
+    ...lacking.slice(0, MOST_LACKING).map(([other, state]) => `Not counted: ${unit} ${other} (${state}).`),
+  ].join(" ");
   return h(
     "figure.skew",
-    h("figcaption.bar", h("span", `${measure} by ${unit}`), h("strong", { "data-state": largest > 2 * mean && "suspect" }, ratio)),
+    h("figcaption.bar", h("span", `${measure} by ${unit}`), h("strong", { "data-state": hot && "suspect" }, ratio)),
     h("div.columns", { role: "img", "aria-label": summary }, bars.map(column), h("b", { style: { bottom: percent(mean / largest) } })),
     h("small", summary, step > 1 && ` A bar is the largest of ${number(step)}.`),
   );

@@ -27,6 +27,13 @@ export function fill(element, ...children) {
   return element;
 }
 
+// As `fill`, but a child that is as it was stays, and with it what the user has selected. For parts with no listeners.
+export function refill(element, ...children) {
+  const [old, fresh] = [[...element.childNodes], [...fill(h("div"), children).childNodes]];
+  fresh.forEach((child, place) => (old[place] ? old[place].isEqualNode(child) || old[place].replaceWith(child) : element.append(child)));
+  for (const child of old.slice(fresh.length)) child.remove();
+}
+
 export const card = (title, ...children) => h("section.card", h("h2", title), children);
 export const badge = (state) => h("span.badge", { "data-state": state }, state);
 export const empty = (text) => h("p.empty", text);
@@ -35,10 +42,11 @@ export const figure = (label, value, state) =>
   h("div.figure", { "data-state": state }, h("strong", value), h("span", label));
 export const meter = (done, total, label) => h("progress", { value: done, max: total || 1, "aria-label": label });
 
-// A place for one error. `show(null)` clears it.
-export function complaint() {
+// A place for one error. `show(null)` clears it. While it shows, `content` is marked as old.
+export function complaint(content) {
   const element = h("p.complaint", { role: "alert" });
   const show = (error) => {
+    content?.classList.toggle("stale", Boolean(error));
     const text = error?.message ?? "";
     if (element.textContent !== text) element.textContent = text;
   };

@@ -4,6 +4,10 @@ import { h } from "./dom.js";
 
 const MOST_IN_VIEW = 4;
 const KINDS = { int: "A whole number.", float: "A number.", json: "JSON, or plain text." };
+const COMMAND_HELP = {
+  command: "One word on each line; or, with shell, one command on each.",
+  shell: "Give the lines to /bin/sh.",
+};
 let made = 0;
 
 export function labelled(name, input, help = "") {
@@ -26,9 +30,13 @@ export function folded(title, ...children) {
   return details;
 }
 
-export function argumentInputs(fields) {
+export function argumentInputs(fields, texts = {}) {
   const inputs = fields.map((field) => ({ field, input: inputFor(field) }));
-  const draw = (some) => some.map(({ field, input }) => labelled(field.name, input, helpFor(field)));
+  for (const { field, input } of inputs.filter(({ field }) => Object.hasOwn(texts, field.name))) {
+    if (input.type === "checkbox") input.checked = texts[field.name] === "true";
+    else input.value = texts[field.name];
+  }
+  const draw = (some) => some.map(({ field, input }) => labelled(field.name, input, helpFor(field, fields)));
   const [needed, optional] = [true, false].map((wanted) => inputs.filter(({ field }) => field.required === wanted));
   const folds = needed.length > 0 && optional.length > MOST_IN_VIEW; // or the form would look empty
   return {
@@ -43,16 +51,19 @@ function typed(input) {
   return input.checked === input.defaultChecked ? "" : String(input.checked);
 }
 
-function inputFor({ kind, many, required, choices, default: fallback }) {
+function inputFor({ name, kind, many, required, choices, default: fallback }) {
   const placeholder = ["()", "[]", "b''"].includes(fallback) ? null : fallback;
   if (many) return h("textarea", { rows: 2, required, placeholder });
+  // An input of one line would join the lines that are pasted into it.
+  if (kind === "json" || name === "query") return h("textarea", { rows: 1, required, placeholder });
   if (kind === "bool" && fallback) return h("input", { type: "checkbox", checked: fallback === "True" });
   if (kind !== "bool" && !choices.length) return h("input", { type: "text", required, placeholder });
   const options = (kind === "bool" ? ["true", "false"] : choices).map((value) => h("option", { value }, value));
   return h("select", { required }, h("option", { value: "" }, fallback && `${fallback} (default)`), options);
 }
 
-function helpFor({ help, kind, many, choices }) {
+function helpFor({ name, help, kind, many, choices }, fields) {
+  if (Object.hasOwn(COMMAND_HELP, name) && fields.some((each) => each.name === "shell")) return COMMAND_HELP[name];
   const listed = many && `One on each line${choices.length ? `, of: ${choices.join(", ")}` : ""}.`;
   return [help || KINDS[kind], listed].filter(Boolean).join(" ");
 }

@@ -5,7 +5,6 @@ import { badge, card, complaint, empty, h, meter, number } from "./dom.js";
 import { table } from "./table.js";
 
 export function jobsView() {
-  const problem = complaint();
   const progress = (text, { job }) => !["done", "partial"].includes(job.state) && h("div.progress", meter(job.done, job.total, text), text);
   const list = table("Jobs", [
     { title: "id", draw: (id) => h("a", { href: `#jobs/${encodeURIComponent(id)}` }, id) },
@@ -17,6 +16,7 @@ export function jobsView() {
   ]);
   const [none, cut] = [empty("The store has no jobs. Start one with `p2pmr job run`."), h("p.note")];
   const content = Object.assign(card("Jobs", list.element, none, cut), { hidden: true });
+  const problem = complaint(content);
 
   function show({ jobs, total }) {
     const cells = (job) => [job.id, job.job, job.state, `${job.phase} ${number(job.done)}/${number(job.total)}`, job.created, job.output];

@@ -6,6 +6,8 @@ import { jobsView } from "./jobs.js";
 import { poolView } from "./pool.js";
 import { queryView } from "./query.js";
 
+takeToken();
+
 // Each has `element`, and `enter(signal, rest)`. The signal aborts when the user leaves.
 const views = { pool: poolView(), query: queryView(), jobs: jobsView() };
 let visit = new AbortController();
@@ -38,6 +40,14 @@ function offerThemes(button) {
   apply(themes.includes(localStorage.theme) ? localStorage.theme : "system");
 }
 
+// A double click or a held key runs nothing twice, however quick the first run was.
+function ignoreRepeats(event) {
+  if (!(event.type === "click" ? event.detail > 1 && event.target.closest(".primary") : event.repeat && event.key === "Enter")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
+for (const type of ["click", "keydown"]) addEventListener(type, ignoreRepeats, { capture: true });
 offerThemes(document.querySelector("#theme"));
 addEventListener("hashchange", route);
 route();

@@ -9,13 +9,13 @@ const RADIUS = 165;
 const MOST_NAMED = 48;
 const LEAST_GAP = 1 / 60;
 const MOST_CHANGES = 50;
+const TARGET_SYNTAX = /[=*?[,("]|\b(and|or|not)\s/;
 
 export function poolView() {
-  let members = null, chosen = null;
-  const problem = complaint();
+  let members = null, chosen = null, targeted = null, filtering = new AbortController();
   const [figures, ring, about] = [h("div.figures"), h("div"), h("div.about", { "aria-live": "polite" })];
   const changes = h("ol.changes", { role: "log", tabindex: 0, "aria-label": "Changes" });
-  const filter = h("input", { type: "search", placeholder: "Filter", "aria-label": "Filter members", oninput: draw });
+  const filter = h("input", { type: "search", placeholder: "Words, or a target", "aria-label": "Filter members", oninput: refilter });
   const none = empty("No member matches.");
   const list = table("Members", [
     { title: "name", draw: (name) => h("button.link", { type: "button", onclick: () => choose(name) }, name) },
@@ -33,6 +33,20 @@ export function poolView() {
       h("section.card.tall", h("div.bar", h("h2", "Members"), filter), list.element, none),
     ),
   );
+  const problem = complaint(content);
+
+  // A target is left to the pool, so that it means what it does in a query.
+  function refilter() {
+    filtering.abort();
+    filtering = new AbortController();
+    const narrow = (names, why = "No member matches.") => {
+      [targeted, none.textContent] = [names && new Set(names), why];
+      draw();
+    };
+    if (!TARGET_SYNTAX.test(filter.value)) return narrow(null);
+    const path = `target?${new URLSearchParams({ on: filter.value })}`;
+    watch(path, filtering.signal, ({ names }) => narrow(names), (error) => error && narrow([], error.message));
+  }
 
   function choose(name) {
     chosen = name === chosen ? null : name;
@@ -42,7 +56,8 @@ export function poolView() {
   function draw() {
     const words = filter.value.toLowerCase().split(/\s+/);
     const row = (member) => Object.assign([member.name, member.status, member.address, member.tags.join(" ")], { member });
-    const rows = members.map(row).filter((cells) => words.every((word) => cells.join(" ").toLowerCase().includes(word)));
+    const matches = (cells) => targeted?.has(cells[0]) ?? words.every((word) => cells.join(" ").toLowerCase().includes(word));
+    const rows = members.map(row).filter(matches);
     const count = (status) => members.filter((member) => member.status === status).length;
     const tally = (status) => figure(status, number(count(status)), count(status) > 0 && status);
     const member = members.find(({ name }) => name === chosen);
@@ -64,15 +79,9 @@ export function poolView() {
     draw();
   }
 
-  function complain(error) {
-    problem.show(error);
-    content.classList.toggle("stale", Boolean(error));
-  }
-
-  return {
-    element: h("div.stack", problem.element, content),
-    enter: (signal) => watch("members", signal, show, complain),
-  };
+  // In every view, so that no change is missed.
+  watch("members", new AbortController().signal, show, problem.show);
+  return { element: h("div.stack", problem.element, content), enter() {} };
 }
 
 const tags = (member) => member.tags.map((tag) => h("span.tag", tag));
@@ -138,6 +147,6 @@ function drawRing(members, matching, chosen, alive, choose) {
     svg("text.total", { y: 4 }, number(alive)),
     svg("text.caption", { y: 32 }, `of ${number(members.length)} alive`),
     dots,
-    labels(named, RADIUS + 14),
+    labels(named, RADIUS + 14, members),
   );
 }

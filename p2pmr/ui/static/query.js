@@ -1,15 +1,15 @@
 // The form for any task, and its run.
 
 import { call, watch } from "./api.js";
-import { card, complaint, counted, duration, empty, fill, h, meter, number } from "./dom.js";
+import { complaint, counted, fill, h } from "./dom.js";
 import { argumentInputs, folded, labelled } from "./form.js";
-import { resultOf } from "./result.js";
+import { keep, kept } from "./memory.js";
+import { outcomeView } from "./outcome.js";
 
-const PROGRESS_MS = 250;
 const TYPING_MS = 200;
 
 export function queryView() {
-  let tasks = [], task = null, inputs = argumentInputs([]), previewing = new AbortController(), typing;
+  let tasks = [], task = null, inputs = argumentInputs([]), previewing = new AbortController(), visit, typing;
   const problem = complaint();
   const chooser = h("select", { onchange: choose });
   const otherName = h("input", { type: "text", onchange: choose });
@@ -22,10 +22,10 @@ export function queryView() {
   const mapArg = labelled("map_arg", json.map_arg, "JSON.");
   const more = folded("JSON arguments", ["gen_arg", "reduce_arg"].map((name) => labelled(name, json[name], "JSON.")));
   const start = h("button.primary", { type: "submit" }, "Run");
-  const outcome = h("div.stack.outcome", card("Result", empty("Choose a task and run it. Its value and its tree appear here.")));
+  const outcome = outcomeView();
   const form = h(
     "form.card.fields",
-    { onsubmit: submit, onkeydown: (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && submit(event) },
+    { onsubmit: submit, oninput: remember, onkeydown: (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && submit(event) },
     labelled("Task", chooser),
     other,
     help,
@@ -36,7 +36,22 @@ export function queryView() {
     more,
     h("div.launch", who, start),
   );
+  const before = kept("form") ?? { chosen: "count", otherName: "", on: "", timeout: "", alive: false };
+  [otherName.value, on.value, timeout.value, alive.checked] = [before.otherName, before.on, before.timeout, before.alive];
   other.hidden = true;
+  start.ariaDisabled = true;
+  outcome.restored.then(() => (start.ariaDisabled = false));
+
+  function typedArguments() {
+    const texts = Object.entries(json).map(([name, input]) => [name, input.value.trim()]);
+    return { fields: inputs.read(), ...Object.fromEntries(texts) };
+  }
+
+  function remember() {
+    const chosen = tasks.length ? chooser.value : before.chosen;
+    keep("form", { chosen, otherName: otherName.value, on: on.value, timeout: timeout.value, alive: alive.checked });
+    if (task) keep(`arguments/${task.name}`, typedArguments());
+  }
 
   async function choose() {
     other.hidden = chooser.value !== "";
@@ -54,8 +69,9 @@ export function queryView() {
   function show(chosen) {
     task = chosen;
     problem.show(null);
-    inputs = argumentInputs(task?.fields ?? []);
-    for (const input of Object.values(json)) input.value = "";
+    const typed = kept(`arguments/${task?.name}`) ?? {};
+    inputs = argumentInputs(task?.fields ?? [], typed.fields);
+    for (const [name, input] of Object.entries(json)) input.value = typed[name] ?? "";
     help.textContent = task?.help.split("\n\n")[0] ?? "";
     fill(fields, inputs.elements);
     if (task && !task.fields) fields.append(mapArg);
@@ -69,74 +85,46 @@ export function queryView() {
     typing = setTimeout(preview, TYPING_MS);
   }
 
-  async function preview() {
+  function preview() {
     previewing.abort();
-    const { signal } = (previewing = new AbortController());
+    previewing = new AbortController();
     const asked = new URLSearchParams({ on: on.value, alive: alive.checked, task: task?.name ?? "" });
-    try {
-      const { count, absent } = await call(`target?${asked}`, { signal });
-      who.textContent = [`${counted(count, "peer")} would run`, ...absent.map(({ why, peers }) => `${why}: ${peers}`)].join("; ");
-    } catch (error) {
-      if (!signal.aborted) who.textContent = error.message;
-    }
+    const showWho = ({ count, absent }) =>
+      fill(who, [`${counted(count, "peer")} would run`, ...absent.map(({ why, peers }) => `${why}: ${peers}`)].join("; "));
+    watch(`target?${asked}`, AbortSignal.any([visit, previewing.signal]), showWho, (error) => error && fill(who, error.message));
   }
 
   async function submit(event) {
     event.preventDefault();
     if (!task || start.ariaDisabled === "true" || !form.reportValidity()) return;
-    const texts = Object.fromEntries(Object.entries(json).map(([name, input]) => [name, input.value.trim()]));
     start.ariaDisabled = true;
     const target = { on: on.value, alive: alive.checked, timeout: timeout.value ? timeout.valueAsNumber : undefined };
-    await run({ task: task.name, fields: inputs.read(), ...texts, ...target }, outcome);
+    await outcome.run({ task: task.name, ...typedArguments(), ...target });
     start.ariaDisabled = false;
     if (document.activeElement === document.body) start.focus({ preventScroll: true });
-    preview();
   }
 
   function showTasks(fresh) {
-    const chosen = tasks.length ? chooser.value : "count";
+    const chosen = tasks.length ? chooser.value : before.chosen;
     tasks = fresh;
     fill(chooser, tasks.map(({ name }) => h("option", { value: name }, name)), h("option", { value: "" }, "another task…"));
     chooser.value = chosen;
     // What was typed stays, unless the task itself has changed.
-    if (chosen && JSON.stringify(tasks.find(({ name }) => name === chosen)) !== JSON.stringify(task)) choose();
+    if (!task || (chosen && JSON.stringify(tasks.find(({ name }) => name === chosen)) !== JSON.stringify(task))) choose();
   }
 
   const unreachable = complaint();
   return {
-    element: h("div.stack", unreachable.element, problem.element, h("div.workbench", form, outcome)),
+    element: h("div.stack", unreachable.element, problem.element, h("div.workbench", form, outcome.element)),
     enter(signal, peer) {
-      if (peer) on.value = `"${decodeURIComponent(peer)}"`;
+      visit = signal;
+      if (peer) {
+        on.value = `"${decodeURIComponent(peer)}"`;
+        remember();
+        history.replaceState(null, "", "#query"); // or Back and a reload would set the target again
+      }
       if (task) preview();
       watch("tasks", signal, showTasks, unreachable.show, 3000);
     },
   };
-}
-
-async function run(body, outcome) {
-  const id = crypto.randomUUID().replaceAll("-", "");
-  const [path, began, running] = [`queries/${id}`, performance.now(), new AbortController()];
-  const [progress, clock] = [h("div.progress", h("progress", { "aria-label": "Progress" })), h("span.note")];
-  const stop = h("button", { type: "button", disabled: true }, "Stop");
-  const problem = complaint();
-  stop.onclick = () => {
-    stop.textContent = "Stopping…";
-    call(path, { method: "DELETE" }).catch(problem.show);
-  };
-  const showProgress = (now) => {
-    stop.disabled = !now;
-    if (now?.expected) fill(progress, meter(now.answered, now.expected, "Progress"), `${number(now.answered)} of ${counted(now.expected, "peer")}`);
-  };
-  fill(outcome, h("section.card", h("div.bar", h("h2", `Running ${body.task}`), clock, stop), progress), problem.element);
-  outcome.scrollIntoView({ block: "nearest" });
-  const answer = call(path, { method: "POST", body });
-  watch(path, running.signal, showProgress, () => (clock.textContent = duration((performance.now() - began) / 1000)), PROGRESS_MS);
-  try {
-    fill(outcome, resultOf(body.task, id, await answer));
-  } catch (error) {
-    fill(outcome, problem.element);
-    problem.show(error);
-  } finally {
-    running.abort();
-  }
 }

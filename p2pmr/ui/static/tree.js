@@ -98,6 +98,6 @@ function draw(order, find) {
     `The tree, with ${order[0].name} in the middle`,
     order.slice(1).map(edge),
     troubleFirst.toReversed().map(drawn),
-    labels(named, RADIUS + 13),
+    labels(named, RADIUS + 13, order),
   );
 }

@@ -1,0 +1,71 @@
+// Running what the form asks. The last answer stays until there is a new one, also over a reload.
+
+import { call, watch } from "./api.js";
+import { agreed, commandCard } from "./command.js";
+import { card, complaint, counted, duration, empty, fill, h, meter, number } from "./dom.js";
+import { keep, kept } from "./memory.js";
+import { resultOf } from "./result.js";
+
+const PROGRESS_MS = 250;
+
+const newId = () => Array.from(crypto.getRandomValues(new Uint8Array(12)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+
+// `run(form)` settles when the run has ended, and `restored` when the one from before a reload has.
+export function outcomeView() {
+  const place = h("div.stack");
+  const problem = complaint(place);
+  const element = h("div.stack.outcome", problem.element, place);
+
+  function show(last) {
+    const command = last?.plan && commandCard(last);
+    if (last) fill(place, command ? command.element : resultOf(last));
+    else fill(place, card("Result", empty("Choose a task and run it. Its value and its tree appear here.")));
+    return command?.ended;
+  }
+
+  async function command(id, form) {
+    const plan = await call("plans", { method: "POST", body: form });
+    if (plan.names.length > 1 && !(await agreed(plan))) return null;
+    keep("last", { id, plan }); // before it starts, so that no reload loses it
+    fill(place, card("Starting the command", h("progress", { "aria-label": "Progress" })));
+    await call(`commands/${id}`, { method: "POST", body: { ...form, on: plan.on } });
+    return { id, plan };
+  }
+
+  async function run(form) {
+    const [id, before, shown] = [newId(), kept("last"), [...place.children]];
+    problem.show(null);
+    element.scrollIntoView({ block: "nearest" });
+    try {
+      const last = form.task === "exec" ? await command(id, form) : { id, form, result: await query(id, form, place) };
+      if (!last) return;
+      keep("last", last);
+      await show(last);
+    } catch (error) {
+      keep("last", before);
+      fill(place, shown);
+      problem.show(error);
+    }
+  }
+
+  return { element, run, restored: Promise.resolve(show(kept("last"))) };
+}
+
+async function query(id, body, place) {
+  const [path, began, running] = [`queries/${id}`, performance.now(), new AbortController()];
+  const [progress, clock] = [h("div.progress", h("progress", { "aria-label": "Progress" })), h("span.note")];
+  const stop = h("button", { type: "button", disabled: true }, "Stop");
+  const problem = complaint();
+  stop.onclick = () => {
+    stop.textContent = "Stopping…";
+    call(path, { method: "DELETE" }).catch(problem.show);
+  };
+  const showProgress = (now) => {
+    stop.disabled = !now;
+    if (now?.expected) fill(progress, meter(now.answered, now.expected, "Progress"), `${number(now.answered)} of ${counted(now.expected, "peer")}`);
+  };
+  fill(place, h("section.card", h("div.bar", h("h2", `Running ${body.task}`), clock, stop), progress), problem.element);
+  const answer = call(path, { method: "POST", body });
+  watch(path, running.signal, showProgress, () => (clock.textContent = duration((performance.now() - began) / 1000)), PROGRESS_MS);
+  return answer.finally(() => running.abort());
+}
