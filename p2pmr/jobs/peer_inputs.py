@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from p2pmr.errors import BadInput
 from p2pmr.files.shared.folders import Folder
 from p2pmr.files.splits import Split
-from p2pmr.jobs import inputs
+from p2pmr.jobs import inputs, splitting
 from p2pmr.jobs.state.records import Limits, Piece, PoolRequest
 
 PREFIX = "pool:"
@@ -85,7 +85,7 @@ def own_part(
     pieces: list[Piece] = []
     for whole, (file, start, end) in zip(wholes, splits, strict=True):
         is_first = start <= file.start
-        if not inputs.can_be_cut(whole, settings) or request.lines_per_task:
+        if not splitting.can_be_cut(whole, settings) or request.lines_per_task:
             pieces += [whole] * is_first  # of the peers that share it, the one with its start
         else:
             pieces.append(
@@ -93,7 +93,7 @@ def own_part(
             )
     columns = inputs.log_columns(pieces, settings)
     if request.lines_per_task:
-        pieces = [task.pieces[0] for task in inputs.by_lines(pieces, request.lines_per_task, settings)]
+        pieces = [task.pieces[0] for task in splitting.by_lines(pieces, request.lines_per_task, settings)]
         pieces = [replace(piece, weight=inputs.weight_of(piece)) for piece in pieces]
-    pieces = [part for piece in pieces for part in inputs.in_row_groups(piece, settings)]
+    pieces = [part for piece in pieces for part in splitting.in_row_groups(piece, settings)]
     return Listed(pieces, notes, columns, folders)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import msgspec
 
 from p2pmr.common import loading
-from p2pmr.jobs import inputs
+from p2pmr.jobs import inputs, splitting
 from p2pmr.jobs.attempts import low_level_job
 from p2pmr.jobs.job import Job, Step
 from p2pmr.jobs.programs import imports, pickling
@@ -77,7 +77,7 @@ class EngineJob(low_level_job.LowLevelJob):
         """
         first, size = self.launch.plans[0], inputs.total_weight(files)
         if first.reads_files:  # a small file may be much work
-            return inputs.by_size(files, math.ceil(size / (self.workers * _RESUMABLE_ROUNDS)), settings)
+            return splitting.by_size(files, math.ceil(size / (self.workers * _RESUMABLE_ROUNDS)), settings)
         if any(map(first.config.get, _OF_SPLITS)):
             from p2pmr.jobs.streaming import job_config, streaming_job
 
@@ -87,7 +87,7 @@ class EngineJob(low_level_job.LowLevelJob):
         busy = busy_workers(size, self.workers)
         rounds = max(math.ceil(size / (busy * _LARGEST_SPLIT)), _RESUMABLE_ROUNDS if self.is_resumable else 1)
         tasks = min(busy * rounds, plan.MAX_TASKS // 4)
-        return inputs.by_size(files, max(_SMALLEST_SPLIT, math.ceil(size / tasks)), settings)
+        return splitting.by_size(files, max(_SMALLEST_SPLIT, math.ceil(size / tasks)), settings)
 
     def attempt(self, context: "Context") -> None:
         if self.launch.runs_scripts:

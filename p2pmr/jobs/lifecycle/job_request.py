@@ -17,7 +17,7 @@ from p2pmr.common import home, loading
 from p2pmr.common.config import size
 from p2pmr.errors import BadInput
 from p2pmr.files import urls
-from p2pmr.jobs import inputs, peer_inputs
+from p2pmr.jobs import inputs, peer_inputs, splitting
 from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.job import Job, Step, check_spelling, checked_steps
 from p2pmr.jobs.lifecycle import compatibility, partial_inputs, pool_input
@@ -271,11 +271,11 @@ def _tasks(request: Request, listing: Listing, version: int = FORMAT) -> tuple[l
     """Return the map tasks, and about how many bytes they read."""
     options, (files, _, settings, pool) = request.options, listing
     if request.inputs is None:
-        tasks = inputs.of_items(list(request.items or ()), options.lines_per_task)
+        tasks = splitting.of_items(list(request.items or ()), options.lines_per_task)
         return tasks, sum(len(task.items or b"") for task in tasks)
     split = None if options.split_size is None else size(options.split_size, "--split-size")
     if version == 1 and not (options.lines_per_task or pool):
-        files = [inputs.as_version_1_cut(file, settings) for file in files]
+        files = [splitting.as_version_1_cut(file, settings) for file in files]
         split = split or plan.default_split_size(inputs.total_weight(files))
     tasks = map_tasks(request.job, files, settings, options.lines_per_task, split)
     stand_ins = [MapInput(peer=peer) for peer in (pool.unlisted if pool else ())]
@@ -289,12 +289,12 @@ def map_tasks(
     if adapter := _adapter(job, settings):
         tasks = adapter.map_inputs(files, settings)
     elif lines:
-        tasks = inputs.by_lines(files, lines, settings)
+        tasks = splitting.by_lines(files, lines, settings)
     else:
         # Row groups weigh their bytes before compression, so the total must too.
-        files = [group for file in files for group in inputs.in_row_groups(file, settings)]
+        files = [group for file in files for group in splitting.in_row_groups(file, settings)]
         usual = plan.default_split_size(inputs.total_weight(files), on_peers=any(file.peer for file in files))
-        tasks = inputs.by_size(files, split or usual, settings)
+        tasks = splitting.by_size(files, split or usual, settings)
     return [replace(task, peer=task.pieces[0].peer) if task.pieces else task for task in tasks]
 
 

@@ -4,7 +4,7 @@ import os
 
 from msgspec.structs import replace
 
-from p2pmr.jobs import inputs
+from p2pmr.jobs import splitting
 from p2pmr.jobs.lifecycle import job_request, pool_input
 from p2pmr.jobs.lifecycle.stored_job import Revision, StoredJob
 from p2pmr.jobs.programs import program
@@ -36,7 +36,7 @@ def added(job: StoredJob, limits: Limits, revision: Revision | None = None) -> R
             tasks[tasks.index(stand_in)] = task
         else:
             tasks.append(task)
-    job.replace_inputs(inputs.bounded(iter(tasks), "--split-size"))
+    job.replace_inputs(splitting.bounded(iter(tasks), "--split-size"))
     name = os.urandom(6).hex()
     spec = replace(
         spec,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from msgspec.structs import replace
 
 from p2pmr.errors import BadInput
-from p2pmr.jobs import inputs
+from p2pmr.jobs import inputs, splitting
 from p2pmr.jobs.state.records import MapInput, Piece, Settings
 
 
@@ -45,5 +45,5 @@ def _if_changed(piece: Piece, settings: Settings) -> list[Piece]:
         if piece.schema is None:  # another job's part must go with the rest of that job's output
             (whole,) = inputs.listed([glob.escape(piece.file.name)], inputs.settings_for(piece, settings))[0]
             whole = replace(whole, folder_columns=piece.folder_columns, format=piece.format)
-            return inputs.by_size([whole], 1 << 62, settings)[0].pieces
+            return splitting.by_size([whole], 1 << 62, settings)[0].pieces
     return []

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from p2pmr.errors import BadInput
 from p2pmr.files.splits import Split, can_cut
 from p2pmr.files.text import read_split
-from p2pmr.jobs import inputs
+from p2pmr.jobs import inputs, splitting
 from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.job import Job
 from p2pmr.jobs.state import plan
@@ -58,18 +58,19 @@ def map_inputs(config: JobConfig, files: Sequence[Piece], settings: Settings) ->
     if config.sends_key and not config.input_cut and settings.encoding != "utf-8":
         raise BadInput("byte offsets as keys need UTF-8 input; give -D stream.map.input.ignoreKey=true")
     if config.lines_per_map:
-        return inputs.by_lines(files, config.lines_per_map, settings)
+        return splitting.by_lines(files, config.lines_per_map, settings)
     total = sum((piece.end or piece.file.size or 0) - piece.start for piece in files)
     size = min(total // config.maps, _LARGEST_SPLIT) if config.maps else plan.default_split_size(total)
     size = max(size, config.least_split, 1)
     if config.packs_files:
-        return inputs.by_size(files, size, settings)
+        return splitting.by_size(files, size, settings)
     splits = (MapInput([split]) for piece in files for split in _splits(piece, size, settings))
-    tasks = inputs.bounded(splits, "mapreduce.input.fileinputformat.split.minsize, or CombineTextInputFormat")
-    if len(tasks) < config.nodes and inputs.total_weight(files) <= inputs.MAX_COUNTED_BYTES:
+    remedy = "mapreduce.input.fileinputformat.split.minsize, or CombineTextInputFormat"
+    tasks = splitting.bounded(splits, remedy)
+    if len(tasks) < config.nodes and inputs.total_weight(files) <= splitting.MAX_COUNTED_BYTES:
         texts = (text for piece in files for text in read_split(inputs.disk(), Split(piece.file)))
         lines = sum(text.count(b"\n") for text in texts)
-        return inputs.by_lines(files, max(1, lines // config.nodes), settings)
+        return splitting.by_lines(files, max(1, lines // config.nodes), settings)
     return tasks
 
 

@@ -24,7 +24,7 @@ from job_helpers import (
 )
 
 import p2pmr
-from p2pmr.jobs import inputs
+from p2pmr.jobs import inputs, splitting
 from p2pmr.jobs.attempts import outputs
 from p2pmr.jobs.options import Options
 
@@ -212,10 +212,10 @@ def test_csv_is_cut_unread_but_as_before_for_a_stored_job_of_version_1():
     settings = Options(input_format="csv").settings(p2pmr.Job)
     for content, tasks_before in [("a,b\n" + "1,2\n" * 99, 4), ("a,b\n" + '"\n",2\n' * 66, 1)]:
         files, _ = inputs.listed([write("in", content)], settings)
-        as_before = [inputs.as_version_1_cut(file, settings) for file in files]
+        as_before = [splitting.as_version_1_cut(file, settings) for file in files]
         os.remove("in")
-        assert len(inputs.by_size(files, 100, settings)) == 4
-        assert len(inputs.by_size(as_before, 100, settings)) == tasks_before
+        assert len(splitting.by_size(files, 100, settings)) == 4
+        assert len(splitting.by_size(as_before, 100, settings)) == tasks_before
 
 
 def test_csv_in_another_encoding_is_not_written_as_binary_columns():
