@@ -76,6 +76,8 @@ def test_every_rpc_refuses_whoever_may_not_call_it(host, tmp_path, monkeypatch):
 
     reading = {
         "Start",
+        "Stream",
+        "Send",
         "Run",
         "Members",
         "Tasks",
