@@ -29,7 +29,8 @@ class Form(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def check_name(task: str) -> None:
-    if task in OTHER_CALLERS:
+    is_internal = task.startswith(".") and not shipping.is_file(task)  # these administer peers
+    if is_internal or task in OTHER_CALLERS:
         raise BadInput(f"the dashboard cannot run {task}; use the command line")
     if not task or shipping.is_file(task):
         raise BadInput("the dashboard runs a task by its name; to ship a file, use `p2pmr run`")

@@ -88,6 +88,7 @@ def test_bad_requests_get_a_reason(ui):
         ("typed", {"fields": {"gone": "w"}}, "no argument 'gone'"),
         ("echo", {"map_arg": "{"}, "map_arg: not valid JSON"),
         *((task, {}, "cannot run") for task in ("copy", "fetch", "exec.detach", "exec.list", "exec.stop")),
+        (".install", {}, "cannot run"),
         ("exec", {"fields": {"command": "true"}}, "not run as a query"),
         ("grep", {"map_arg": '{"pattern": "a", "paths": ["a"], "follow": true}'}, "with follow"),
         ("count", {"timeout": 0}, "timeout"),
