@@ -46,9 +46,9 @@ class PoolEngine(RemoteEngine):
 
     def __enter__(self) -> Self:
         try:
-            if not able(members(self._client, self._on)):
+            if not able(chosen := members(self._client, self._on)):
                 which = " of that target" * bool(self._on)
-                raise Refused(f"no live peer{which} runs jobs; start them with --allow-exec")
+                raise Refused(f"no live peer{which} runs jobs: {pinning.named(_problems(chosen))}")
         except BaseException:
             self._client.close()
             raise
@@ -67,7 +67,7 @@ class PoolEngine(RemoteEngine):
     def start(self, job: StoredJob, reference: JobReference) -> Mapping[str, str]:
         """Send the work request only to the peers that can use it, since it may hold a password."""
         chosen = members(self._client, self._on)
-        problems = {m.name: WHY_NOT[m.status] for m in chosen if m.status in WHY_NOT}
+        problems = _problems(chosen)
         if not (on := names.as_target(member.name for member in able(chosen))):
             return problems
         signed = msgspec.msgpack.encode(
@@ -100,6 +100,11 @@ def _awaited(job: StoredJob, refusals: Mapping[str, str]) -> set[str]:
         remedy = f"{_WHAT_TO_START}\n" * is_unreachable
         raise StoreError(f"{remedy}These peers cannot work on job {job.id}: {summary(refusing)}")
     return awaited
+
+
+def _problems(chosen: Sequence[MemberInfo]) -> dict[str, str]:
+    """Return the members that cannot work on jobs, with the reason."""
+    return {member.name: WHY_NOT[member.status] for member in chosen if member.status in WHY_NOT}
 
 
 def members(client: Client, on: str | None = None) -> list[MemberInfo]:

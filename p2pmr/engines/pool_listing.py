@@ -6,7 +6,8 @@ from pathlib import Path
 
 from p2pmr import values
 from p2pmr.common import logs, names
-from p2pmr.errors import NoPeerMatched
+from p2pmr.errors import BadInput, NoPeerMatched
+from p2pmr.files.shared.input_reports import MATCHES_NOWHERE
 from p2pmr.jobs.peer_inputs import Listed, PoolListing
 from p2pmr.jobs.state import pinning
 from p2pmr.jobs.state.records import Limits, PoolRequest, dump, load
@@ -40,13 +41,17 @@ class PoolLister:
             }
             failed |= {name: WHY_NOT[s] for name, s in statuses.items() if s in ("unable", "unknown")}
             absent = silent | gone
-            if failed and not (limits.keep_going or peers):
-                return PoolListing(self._on, {}, {}, failed)
-            if absent and self._waits_for(absent, limits):
+            asked = statuses.keys() - absent.keys() - failed.keys()
+            if asked and failed and not (limits.keep_going or peers):
+                raise BadInput(
+                    f"cannot read the input on {pinning.named(failed)}. "
+                    "Choose the peers with --on, or go on without some with --keep-going"
+                )
+            if absent and (peers or not failed) and self._waits_for(absent, limits):
                 time.sleep(LOOK_SECONDS)
                 silent = {}
                 continue
-            if not (asked := statuses.keys() - absent.keys() - failed.keys()):
+            if not asked:
                 return PoolListing(self._on, {}, absent, failed)
             result = self._client.run(
                 _TASK,
@@ -55,11 +60,17 @@ class PoolLister:
                 timeout=MAX_TIMEOUT,
                 partial=True,
             )
-            if result.complete:
+            # Peers that come late may lack a pattern, since each has matched on those listed before.
+            faults = {
+                name: why
+                for name, why in result.failed.items()
+                if not (peers and why.endswith(MATCHES_NOWHERE))
+            }
+            if not (faults or result.why_missing):
                 listed = {name: load(part, Listed) for name, part in result.value.items()}
                 return PoolListing(self._on, listed, absent, failed)
             # The others are asked again, since they may have left shared files to these.
-            failed |= {name: why.strip().rpartition("\n")[2] for name, why in result.failed.items()}
+            failed |= {name: why.strip().rpartition("\n")[2] for name, why in faults.items()}
             silent |= result.why_missing
 
     def _statuses(self, peers: Sequence[str]) -> dict[str, str]:

@@ -252,6 +252,32 @@ def test_a_peer_that_is_missing_at_the_start_is_named_and_added_by_a_resume(own_
     assert peers_in(p2pmr.JobHandle(json.loads(failed.stdout)["id"])) == {"a": "done", "b": "done"}
 
 
+def test_a_peer_that_comes_late_need_not_have_every_pattern(own_web):
+    web = own_web
+    web.put({"a/extra": "x\n", "b/only-b": "w\n"})
+    web.peers["b"].process.terminate()
+    wait_until(lambda: web.status_of("b") == "stopped")
+    with pytest.raises(p2pmr.Refused, match=r"runs jobs: b \(it is stopped\)$"):
+        web.run("wordcount", "pool:log*", "b")
+    with pytest.raises(p2pmr.BadInput, match=r"on a \(only-b: .*\); b \(it is stopped\)$"):
+        web.run("wordcount", ["pool:log*", "pool:only-b"], peer_wait=0)
+    with pytest.raises(p2pmr.JobFailed, match="lacks files of b"):
+        web.run("wordcount", ["pool:log*", "pool:extra"], peer_wait=0)
+
+    web.start("b")
+    [handle] = p2pmr.list_jobs()
+    handle.resume(1, address=web.address, peer_wait=60)
+    assert lines() == ["x\t2", "y\t2", "z\t2"]
+
+
+def test_going_on_without_peers_is_advised_only_if_some_are_left(web):
+    web.put({"a/just-a": "x\n"})
+    with pytest.raises(p2pmr.BadInput, match=r"on b \(just-a: no such file\)\. Choose the peers"):
+        web.run("wordcount", "pool:just-a")
+    with pytest.raises(p2pmr.BadInput, match=r"on a,b \(nowhere: no such file\)$"):
+        web.run("wordcount", "pool:nowhere")
+
+
 def test_a_lost_peer_fails_the_job_after_the_wait_and_no_other_worker_takes_its_maps(own_web):
     web, here = own_web, Path.cwd()
     options = {"address": web.address, "workers": 1, "peer_wait": 0.5, "args": {"folder": str(here)}}

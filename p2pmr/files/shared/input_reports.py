@@ -8,6 +8,7 @@ from msgspec import Struct
 from p2pmr.common.names import as_target
 from p2pmr.files.shared.folders import Folder, sharers_among
 
+MATCHES_NOWHERE = "it matches on no peer"
 T = TypeVar("T", bound=Hashable)
 Names = tuple[str, ...]
 Calls = dict[Names, set[tuple[str, int]]]
@@ -54,7 +55,7 @@ class Inputs(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True)
         faults = dict.fromkeys(twice, why)
         for (digest, error), names in sorted(self.unmatched, key=lambda entry: entry[0][1]):
             if digest not in self.matched:
-                faults = dict.fromkeys(names, f"{error}; it matches on no peer") | faults
+                faults = dict.fromkeys(names, f"{error}; {MATCHES_NOWHERE}") | faults
         callers = grouped(
             ((reliance.readers, call), names) for reliance, names in self.reliances for call in reliance.calls
         )

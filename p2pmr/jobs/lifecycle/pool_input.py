@@ -29,11 +29,6 @@ def listed(patterns: Sequence[str], settings: Settings, options: Options, lines_
     reading = replace(settings, args=b"")
     request = PoolRequest(tuple(patterns), options.excluded(), reading, lines_per_task)
     listing = peer_inputs.ask(request, limits)
-    if listing.failed and not limits.keep_going:
-        raise BadInput(
-            f"cannot read the input on {pinning.named(listing.failed)}. "
-            "Choose the peers with --on, or go on without some with --keep-going"
-        )
     if not listing.listed:
         raise BadInput(f"cannot read the input on {pinning.named(listing.failed | listing.absent)}")
     left_out = listing.absent if limits.alive else {}

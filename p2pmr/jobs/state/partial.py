@@ -70,5 +70,5 @@ def report(job: str, failed: Sequence[FailedTask], *, in_full: bool = False) -> 
     lines += (f"  {task.title}: {task.cause}" for task in shown)
     if len(shown) < len(failed):
         lines.append(f"  and {len(failed) - len(shown):,} more, which the output's _PARTIAL lists")
-    lines.append(f"`p2pmr job logs {job}` has the tracebacks; `p2pmr job retry {job}` runs these tasks again")
+    lines.append(f"`p2pmr job logs {job}` has any tracebacks; `p2pmr job retry {job}` runs these tasks again")
     return "\n".join(lines)
