@@ -99,9 +99,9 @@ def beside_shared_input(scratch: Path) -> list[tuple[str, float, str, float]]:
     with hosts_on_a_switch(1) as (host,), Fleet(scratch) as fleet:
         pool = start_peers(fleet, host, [host] * HOSTS, [f"127.0.0.1:{7470 + n}" for n in range(HOSTS)])
         for column, work in WORK.items():
-            ours, answer = time_job(host, column, "-i", "pool:access.log", "-o", "own", *pool)
+            ours, answer = time_job(host, column, "-i", "pool:access.log", "-o", "own", *pool, runs=3)
             shared = "-i", "web*/access.log", "-o", "shared", "--engine", "pool"
-            theirs, expected = time_job(host, column, *shared, *pool)
+            theirs, expected = time_job(host, column, *shared, *pool, runs=3)
             assert answer and answer == expected
             rows.append((work, ours, "the same job on shared input", theirs))
     return rows
