@@ -22,7 +22,6 @@ from typing import Protocol
 from p2pmr.common import home
 from p2pmr.errors import BadInput, StoreError
 from p2pmr.jobs.calls import child as answers
-from p2pmr.jobs.calls.offers import Offers
 from p2pmr.jobs.calls.records import Batch, Call
 from p2pmr.jobs.calls.results import Results
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
@@ -31,6 +30,7 @@ from p2pmr.jobs.state.progress import Assignment, Failure
 from p2pmr.jobs.state.records import Commit, Opened, dump, load
 from p2pmr.jobs.workers.attempt_loop import Outcome
 from p2pmr.jobs.workers.child import LOG_NAME, take_log
+from p2pmr.jobs.workers.offers import Offers
 from p2pmr.process.children import Child
 
 SAVED_BYTES = 32 << 20
