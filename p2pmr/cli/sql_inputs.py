@@ -56,7 +56,8 @@ def tables(given: Sequence[str]) -> dict[str, "pa.Table"]:
 
 def known_tables() -> list[dict[str, Any]]:
     """Return each table that a query can name, with its columns."""
-    from p2pmr.tables.source import FILENAME, Source, format_of
+    from p2pmr.tables.registry import format_of
+    from p2pmr.tables.source import FILENAME, Source
     from p2pmr.tables.sql import sources
 
     listed: dict[str, dict[str, Any]] = {}

@@ -12,9 +12,10 @@ from p2pmr.files.splits import Split
 from p2pmr.jobs.state.records import UNTYPED_LOGS, LogOptions, Settings
 from p2pmr.tables.formats import Read, TextFormat
 from p2pmr.tables.reading import Batch, runs
+from p2pmr.tables.registry import format_of
 from p2pmr.tables.scan import _schema as schema_of
 from p2pmr.tables.schemas import merge_schemas
-from p2pmr.tables.source import Source, format_of
+from p2pmr.tables.source import Source
 from p2pmr.tables.times import zone_named
 
 

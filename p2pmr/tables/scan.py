@@ -15,8 +15,9 @@ from p2pmr.tables.account import USED, Account
 from p2pmr.tables.formats import Format, Limit, Read, TextFormat
 from p2pmr.tables.path_columns import WITH_FOLDER_COLUMNS, PathColumns
 from p2pmr.tables.reading import Batch, batches, runs, share
+from p2pmr.tables.registry import format_of
 from p2pmr.tables.schemas import merge_schemas
-from p2pmr.tables.source import FILENAME, Source, TooNarrow, format_of
+from p2pmr.tables.source import FILENAME, Source, TooNarrow
 from p2pmr.tables.system.table import NOBODY, Peer, SystemTable
 from p2pmr.tables.times import Window
 

@@ -15,7 +15,8 @@ from p2pmr.files.splits import Split
 from p2pmr.tables.account import Account
 from p2pmr.tables.csv import format as csv_format
 from p2pmr.tables.reading import Batch, batches, runs
-from p2pmr.tables.source import Source, format_of
+from p2pmr.tables.registry import format_of
+from p2pmr.tables.source import Source
 
 
 @pytest.fixture

@@ -13,7 +13,8 @@ from table_files import table_of
 from p2pmr.files.file import File
 from p2pmr.tables import strays
 from p2pmr.tables.json.lines import decode
-from p2pmr.tables.source import Source, TooNarrow, format_of
+from p2pmr.tables.registry import format_of
+from p2pmr.tables.source import Source, TooNarrow
 
 
 @pytest.fixture

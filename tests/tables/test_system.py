@@ -17,8 +17,9 @@ import pytest
 from p2pmr.files.access import Access
 from p2pmr.files.reader import Reader
 from p2pmr.tables.account import Account
+from p2pmr.tables.registry import format_of
 from p2pmr.tables.scan import describe, scan
-from p2pmr.tables.source import Source, format_of
+from p2pmr.tables.source import Source
 from p2pmr.tables.system import files, host, packages
 from p2pmr.tables.system.table import Peer
 from p2pmr.tables.system.versions import version_key

@@ -13,7 +13,8 @@ from p2pmr.tables.account import Account
 from p2pmr.tables.formats import TIMESTAMP, Format, Mask, Numbers, taken
 from p2pmr.tables.numbers import DecimalMark
 from p2pmr.tables.path_columns import WITH_FOLDER_COLUMNS, PathColumns
-from p2pmr.tables.source import FILENAME, Source, format_of
+from p2pmr.tables.registry import format_of
+from p2pmr.tables.source import FILENAME, Source
 from p2pmr.tables.times import TIME_NAMES, Window, zone_named
 
 

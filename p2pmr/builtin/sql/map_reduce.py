@@ -17,8 +17,9 @@ from p2pmr.errors import BadInput
 from p2pmr.files.patterns import NoMatch
 from p2pmr.tables import ipc, sql
 from p2pmr.tables.account import FILTERED, USED, Account
+from p2pmr.tables.registry import format_of
 from p2pmr.tables.scan import scan
-from p2pmr.tables.source import Source, TooNarrow, format_of
+from p2pmr.tables.source import Source, TooNarrow
 from p2pmr.tables.sql.sources import with_options
 from p2pmr.tables.system.table import Peer
 

@@ -17,9 +17,10 @@ import p2pmr
 from p2pmr.errors import BadInput
 from p2pmr.files.patterns import NoMatch
 from p2pmr.tables import ipc, sql
+from p2pmr.tables.registry import format_of
 from p2pmr.tables.scan import describe
 from p2pmr.tables.schemas import merge_schemas
-from p2pmr.tables.source import Source, format_of
+from p2pmr.tables.source import Source
 from p2pmr.tables.system.table import SystemTable
 from p2pmr.tables.times import zone_named
 

@@ -7,7 +7,7 @@ import msgspec
 import pyarrow as pa
 
 from p2pmr.tables.formats import TextFormat
-from p2pmr.tables.source import format_of
+from p2pmr.tables.registry import format_of
 from p2pmr.tables.sql import scopes, syntax
 from p2pmr.tables.sql.binder import Binder
 from p2pmr.tables.sql.filters import place_filters

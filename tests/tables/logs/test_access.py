@@ -6,7 +6,8 @@ import pytest
 
 from p2pmr.errors import BadInput
 from p2pmr.tables.logs.byte_text import ByteText
-from p2pmr.tables.source import Source, format_of
+from p2pmr.tables.registry import format_of
+from p2pmr.tables.source import Source
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 STAMP = "[01/Mar/2026:12:00:00 +0000]"
