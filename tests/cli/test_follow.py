@@ -13,6 +13,7 @@ from support import P2PMR, one_line_error, relay_of, statuses, wait_until
 
 import p2pmr
 from p2pmr.process import warm
+from p2pmr.queries.peer import running_peer
 
 
 def add(path, *lines):
@@ -165,3 +166,13 @@ def test_it_outlives_its_only_peer(fleet, tmp_path):
         fleet.start("a", "--data-dir", data, listen=peer.address)
         follow.says("a: gap: its lines from about")
         assert follow.end() == 1
+
+
+def test_a_peer_that_stops_does_not_wait_for_it(home, tmp_path, monkeypatch):
+    (data := tmp_path / "data").mkdir()
+    with p2pmr.Peer("127.0.0.1:0", name="a") as entry, contextlib.ExitStack() as following:
+        with p2pmr.Peer("127.0.0.1:0", name="b", join=[entry.address], data_dirs=[data]):
+            follow = following.enter_context(Follow(tmp_path, entry.address, "--on", "b", "x", "log"))
+            monkeypatch.setattr(running_peer, "DRAIN_SECONDS", 10**6)
+        monkeypatch.setattr(running_peer, "DRAIN_SECONDS", 0)
+        follow.says("b dropped out")

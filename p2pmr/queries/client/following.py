@@ -15,7 +15,7 @@ from typing import Any
 
 from p2pmr import values
 from p2pmr.common.names import as_target
-from p2pmr.errors import BadInput, Unreachable
+from p2pmr.errors import BadInput, NoPeerMatched, Unreachable
 from p2pmr.queries.client import followers
 from p2pmr.queries.client.followers import Follower
 from p2pmr.queries.client.request import Notes, Options, Presence
@@ -152,18 +152,14 @@ class Following(Stream):
 
     def _newcomers(self) -> list[str]:
         """Return the lost peers that are alive again, and those that have joined the target."""
-        peers, members = self._peers, list[Any]()
+        peers = self._peers
         absent = [
             name for name, peer in peers.items() if peer.may_rejoin or peer.why_absent == coverage.NO_ANSWER
         ]
-        with contextlib.suppress(Unreachable):
-            members += self._client.members(absent) if absent else []
-            if time.monotonic() >= self._look_at:
-                self._look_at = time.monotonic() + JOIN_SECONDS
-                with contextlib.suppress(BadInput):  # the target names a peer that has left
-                    members += [
-                        m for m in self._client.members(self._options.get("on")) if m.name not in peers
-                    ]
+        members = self._members(absent) if absent else []
+        if time.monotonic() >= self._look_at:
+            self._look_at = time.monotonic() + JOIN_SECONDS
+            members += [each for each in self._members(self._options.get("on")) if each.name not in peers]
         arrived = []
         for member in (member for member in members if member.status == "alive"):
             peer = peers.setdefault(member.name, Follower(is_new=True, may_rejoin=True))
@@ -171,6 +167,12 @@ class Following(Stream):
                 peer.address = member.address
                 arrived.append(member.name)
         return arrived
+
+    def _members(self, target: Any) -> list[Any]:
+        try:
+            return list(self._client.members(target))
+        except (Unreachable, NoPeerMatched, BadInput):  # the peers that it names may have left
+            return []
 
     def _member(self, run: int, name: str) -> Follower | None:
         peer = self._peers.setdefault(name, Follower())
@@ -268,7 +270,7 @@ class Following(Stream):
     def _broke(self, run: int, error: Exception) -> None:
         self._running.discard(run)
         has_begun = run > 0 or any(peer.has_started for peer in self._peers.values())
-        if not (has_begun and isinstance(error, Unreachable)):
+        if not (has_begun and isinstance(error, Unreachable | NoPeerMatched)):
             raise error
         for name, peer in self._peers.items():
             if peer.run == run:

@@ -170,8 +170,13 @@ class RunningPeer:
 
     async def _drain(self, seconds: float) -> None:
         deadline = monotonic() + seconds
-        while (self.driver.node.queries.computations or self._entry.in_flight) and monotonic() < deadline:
+        while self._has_work() and monotonic() < deadline:
             await asyncio.sleep(0.02)
+
+    def _has_work(self) -> bool:
+        """Say whether a query is worth waiting for. One that follows goes on until its caller ends it."""
+        computations = self.driver.node.queries.computations.values()
+        return bool(self._entry.in_flight) or not all(each.follows for each in computations)
 
     def end_work(self) -> None:
         self.driver.close()
