@@ -23,6 +23,7 @@ from p2pmr.files.listing import list_files, matches, unfinished_notes
 from p2pmr.files.paths_and_urls import PathsAndUrls
 from p2pmr.files.patterns import unreadable
 from p2pmr.files.rotated import rotation
+from p2pmr.files.rotated.copies import ROTATED_SUFFIX
 from p2pmr.files.splits import Split, weight
 from p2pmr.files.text import first_lines, read_range, read_split
 from p2pmr.jobs.state.records import LOG_FORMATS, UNTYPED_LOGS, InputFormat, MapInput, Piece, Settings
@@ -114,9 +115,13 @@ def as_pieces(
 
 def _format_by_suffix(path: str, asked: InputFormat) -> InputFormat:
     """Return a file's format under `auto`, or beside logs, with which a job may join a table."""
-    suffix = os.path.splitext(compression.without_suffix(path.lower()))[1]
+    name = compression.without_suffix(path.lower())
+    suffix = os.path.splitext(name)[1]
     if asked != "auto":
         return _SUFFIXES[suffix] if _SUFFIXES.get(suffix) in _TABLES and suffix != ".json" else asked
+    # Not for CSV, since numbered parts of one may lack its header.
+    if (rotated := _SUFFIXES.get(os.path.splitext(ROTATED_SUFFIX.sub("", name))[1])) in ("lines", "jsonl"):
+        return rotated
     if suffix not in _SUFFIXES:
         raise BadInput(
             f"--input-format auto knows no format for {path}: a name must end in {', '.join(_SUFFIXES)}, "

@@ -4,6 +4,7 @@ The job half knows no pool. An engine that has one lends its `Lister` while a jo
 """
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -47,6 +48,7 @@ _lister: ContextVar[Lister | None] = ContextVar("lister", default=None)
 
 
 def is_on_peers(given: object) -> bool:
+    given = os.fspath(given) if isinstance(given, os.PathLike) else given
     return isinstance(given, str) and given.startswith(PREFIX) and not os.path.lexists(given)
 
 
@@ -64,10 +66,14 @@ def listing_by(lister: Lister | None) -> Iterator[None]:
 
 
 def ask(request: PoolRequest, limits: Limits, peers: Sequence[str] = ()) -> PoolListing:
-    if not all(request.patterns):
-        raise BadInput(f"{PREFIX} needs a file, folder or glob after it, as in {PREFIX}nginx/access.log*")
+    if not all(request.patterns) or any(re.match("//[^/]", each) for each in request.patterns):
+        raise BadInput(
+            f"{PREFIX} needs a file, folder or glob right after it, as in {PREFIX}nginx/access.log*"
+        )
     if (lister := _lister.get()) is None:
-        raise BadInput(f"{PREFIX}{request.patterns[0]} is on the peers' disks, so it needs --engine pool")
+        raise BadInput(
+            f"{PREFIX}{request.patterns[0]} is on the peers' disks, which only a job on the pool reads"
+        )
     return lister(request, limits, peers)
 
 

@@ -264,8 +264,12 @@ def test_a_peer_that_comes_late_need_not_have_every_pattern(own_web):
     with pytest.raises(p2pmr.JobFailed, match="lacks files of b"):
         web.run("wordcount", ["pool:log*", "pool:extra"], peer_wait=0)
 
+    (web.root / "b").rename(web.root / "away")
     web.start("b")
     [handle] = p2pmr.list_jobs()
+    with pytest.raises(p2pmr.JobFailed, match=r"lacks files of b \(.*no such file"):
+        handle.resume(1, address=web.address, peer_wait=60)
+    web.put({"b/log": "y\nz\nz\n"})
     handle.resume(1, address=web.address, peer_wait=60)
     assert lines() == ["x\t2", "y\t2", "z\t2"]
 
@@ -275,7 +279,15 @@ def test_going_on_without_peers_is_advised_only_if_some_are_left(web):
     with pytest.raises(p2pmr.BadInput, match=r"on b \(just-a: no such file\)\. Choose the peers"):
         web.run("wordcount", "pool:just-a")
     with pytest.raises(p2pmr.BadInput, match=r"on a,b \(nowhere: no such file\)$"):
-        web.run("wordcount", "pool:nowhere")
+        web.run("wordcount", Path("pool:nowhere"))
+
+
+@pytest.mark.parametrize(
+    ("given", "why"), [("pool://nginx/log", "right after it"), ("pool:log", "only a job on the pool")]
+)
+def test_input_that_cannot_be_asked_for_is_refused_with_the_reason(given, why):
+    with pytest.raises(p2pmr.BadInput, match=why):
+        p2pmr.run_inline("wordcount", inputs=given)
 
 
 def test_a_lost_peer_fails_the_job_after_the_wait_and_no_other_worker_takes_its_maps(own_web):

@@ -21,7 +21,7 @@ from p2pmr.files.rotated import open_files, rotation
 
 _SETTLING_SECONDS = 0.5
 """From the end of a copy to the emptying or deleting of its original, at most."""
-_ROTATED_SUFFIX = re.compile(r"[._-]\d[\d_-]*$")
+ROTATED_SUFFIX = re.compile(r"[._-]\d[\d_-]*$")
 
 
 def without_copies(fs: Disk, files: Sequence[File], changed: set[str]) -> list[File]:
@@ -92,7 +92,7 @@ def _fresh_pairs(files: Sequence[File]) -> Iterator[tuple[File, File]]:
     for copy in fresh:
         folder, _, name = os.fsdecode(copy.real).rpartition("/")
         stem = compression.without_suffix(name)
-        for earlier in {stem, _ROTATED_SUFFIX.sub("", stem)} - {name}:
+        for earlier in {stem, ROTATED_SUFFIX.sub("", stem)} - {name}:
             for place in (folder, os.path.dirname(folder)):
                 if original := plain.get(os.fsencode(f"{place}/{earlier}")):
                     yield original, copy

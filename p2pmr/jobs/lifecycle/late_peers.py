@@ -27,7 +27,7 @@ def added(job: StoredJob, limits: Limits, revision: Revision | None = None) -> R
     ]
     earlier = [piece for task in tasks if task.peer for piece in task.pieces]
     found = pool_input.of_latecomers(spec.pool, spec.settings, earlier, limits)
-    if found.pool.unlisted.keys() == spec.pool.unlisted.keys():
+    if found.pool.unlisted == spec.pool.unlisted:  # with the reasons, which a failure repeats
         return revision
     job_class = program.load(spec.code) if spec.is_low_level else None
     lines = spec.pool.request.lines_per_task
@@ -41,7 +41,8 @@ def added(job: StoredJob, limits: Limits, revision: Revision | None = None) -> R
     spec = replace(
         spec,
         revision=name,
-        fingerprint=name,  # no command gives files that were listed at two times
+        # No command gives files that were listed at two times.
+        fingerprint=spec.fingerprint if found.pool.unlisted.keys() == spec.pool.unlisted.keys() else name,
         pool=replace(found.pool, peers=pinning.peers_of(tasks)),
         stages=pinning.widened_stages(spec.stages, len(tasks)),
         notes=spec.notes + found.notes,

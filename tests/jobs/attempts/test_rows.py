@@ -527,6 +527,23 @@ def test_a_lost_part_is_noticed():
             use()
 
 
+def test_a_rotated_log_has_the_format_of_its_first_name():
+    write("in/a.log-20260301", "1\n")
+    write("in/a.log.2.gz", gzip.compress(b"2\n"))
+    write("in/b.jsonl.1", '{"n": 3}\n')
+
+    class Records(p2pmr.Job):
+        input_format = "auto"
+
+        def mapper(self, _, record):
+            yield "record", record
+
+    assert [record for _, record in p2pmr.run_inline(Records, inputs="in").output] == ["1", "2", {"n": 3}]
+    write("in/c.csv.001", "4\n")
+    with pytest.raises(p2pmr.BadInput, match=r"knows no format for .*c\.csv\.001"):
+        p2pmr.run_inline(Records, inputs="in")
+
+
 def test_one_job_reads_each_file_by_its_suffix():
     write("in/a.CSV.gz", gzip.compress(b"n\n1\n"))
     write("in/b.jsonl", '{"n": 2}\n')
