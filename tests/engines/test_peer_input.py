@@ -296,6 +296,7 @@ def test_a_lost_peer_fails_the_job_after_the_wait_and_no_other_worker_takes_its_
     handle = p2pmr.submit_job(job_file(HELD), "pool:log*", "out", **options)
     wait_until(lambda: (here / "begun-b").exists() and peers_in(handle)["a"] == "done")
     web.peers["b"].process.kill()
+    wait_until(lambda: peers_in(handle)["b"] == "absent")  # or its worker might still commit
     write("go", "")
     cli("worker", "--until-idle")  # it sees b's folder under the same path
     with pytest.raises(p2pmr.JobFailed, match=r"lacks files of b \(it had no worker on the job for 0.5 s"):
