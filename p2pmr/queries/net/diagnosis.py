@@ -78,5 +78,5 @@ def _why_no_handshake(connection: socket.socket, own: Credentials) -> str:
     except (ssl.SSLEOFError, ConnectionError):  # as when the peer is stopping
         return ""
     except ssl.SSLError:
-        return "it runs with --insecure, or is no p2pmr peer"
+        return "it runs with `--insecure`, or is no p2pmr peer"
     return "these credentials have expired" if holder_of(own).expires < time.time() else ""
