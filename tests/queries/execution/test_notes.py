@@ -76,4 +76,4 @@ def test_notes_reach_every_interface_as_text(address):
     assert list(reply.notes) == [wire.Note(text=text, peers=["a"])]
     with p2pmr.Client(address, insecure=True) as client:
         result = client.run("noting", json.loads(given), form="rendered", trace=True)
-    assert showing.result(result, "noting")["notes"] == [{"peers": "a", "why": text}]
+    assert showing.result(result)["notes"] == [{"peers": "a", "why": text}]
