@@ -156,6 +156,14 @@ def test_files_that_are_merely_alike_all_count(log):
         assert sorted(read(readers(log), ".")) == sorted(LINES * 4 + OLD)
 
 
+def test_a_compressed_file_beside_its_plain_name_is_noted(log):
+    beside(log, ".gz").write_bytes(gzip.compress(log.read_bytes()))
+    [reader] = readers(log)
+    assert sorted(reader.lines("app.log*")) == sorted(LINES * 2 + OLD)
+    [note] = reader.notes
+    assert note.startswith("Read app.log.gz as well as the plain file of that name.")
+
+
 def test_a_task_that_opens_files_itself_gets_their_present_names(log):
     [reader] = readers(log)
     reader.check("app.log*")
