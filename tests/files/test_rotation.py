@@ -161,7 +161,7 @@ def test_a_compressed_file_beside_its_plain_name_is_noted(log):
     [reader] = readers(log)
     assert sorted(reader.lines("app.log*")) == sorted(LINES * 2 + OLD)
     [note] = reader.notes
-    assert note.startswith("Read app.log.gz as well as the plain file of that name.")
+    assert note.startswith(f"Read {log}.gz as well as the plain file of that name.")
 
 
 def test_a_task_that_opens_files_itself_gets_their_present_names(log):
