@@ -26,10 +26,11 @@ def job_file(body, name="job.py"):
     return write(name, f"{head}class Mine(p2pmr.Job):{body}")
 
 
-def command(line, status=0, **options):
+def command(line, status=0, prefix=(), **options):
+    """Set up the child with a `prefix`: a `preexec_fn` forks gRPC's threads, which may abort."""
     words = line.split() if isinstance(line, str) else line
     done = subprocess.run(
-        [*COMMAND, *words], capture_output=True, errors="surrogateescape", timeout=60, **options
+        [*prefix, *COMMAND, *words], capture_output=True, errors="surrogateescape", timeout=60, **options
     )
     assert done.returncode == status, done.stderr
     return done

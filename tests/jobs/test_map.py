@@ -45,10 +45,10 @@ def calls():
     return found
 
 
-def script(text, *arguments, **options):
+def script(text, *arguments, prefix=(), **options):
     Path("sweep.py").write_text(textwrap.dedent(text))
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
-    return subprocess.Popen([sys.executable, "sweep.py", *arguments], **options)
+    return subprocess.Popen([*prefix, sys.executable, "sweep.py", *arguments], **options)
 
 
 def printed(text, *arguments, **options):
@@ -406,7 +406,7 @@ def test_an_interrupted_call_resumes(how, by_command):
 
         print(p2pmr.map(f, range(5), workers=1))
     """
-    first = script(text, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    first = script(text, prefix=["env", "--default-signal=INT"])
     while [kept.results for kept in p2pmr.list_kept()] != [3]:
         assert first.poll() is None, first.communicate()
         time.sleep(0.02)

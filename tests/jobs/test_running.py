@@ -2,7 +2,6 @@
 
 import os
 import pty
-import resource
 import signal
 import subprocess
 import sys
@@ -329,9 +328,7 @@ def test_a_full_disk_is_an_error_and_the_old_output_stays():
         write("out/_SUCCESS", ""),
     )
     line = "job run sort -i in -o out --overwrite --split-size 9MB --attempts 1"
-    failed = command(
-        line, status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20,) * 2)
-    )
+    failed = command(line, status=1, prefix=["prlimit", f"--fsize={1 << 20}"])
     assert "cannot write to" in failed.stderr and "File too large" in failed.stderr
     assert lines() == ["old"]
     assert "resuming" in command(line).stderr

@@ -46,11 +46,8 @@ PROGRAM = [sys.executable, "-c", "import p2pmr; p2pmr.run_job('job.py', 'in', 'o
 
 
 def interrupt(words, number, when=Path("waiting").exists):
-    def as_in_a_terminal():
-        for each in (signal.SIGINT, signal.SIGHUP):
-            signal.signal(each, signal.SIG_DFL)
-
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal) as process:
+    as_in_a_terminal = ["env", "--default-signal=INT,HUP", *words]
+    with subprocess.Popen(as_in_a_terminal, stderr=subprocess.PIPE, text=True) as process:
         try:
             wait_until(when, 60)
             process.send_signal(number)

@@ -1,7 +1,5 @@
 """The child that `job run` forks is like any other."""
 
-import signal
-
 from job_helpers import command, job_file, lines, write
 
 
@@ -19,5 +17,5 @@ def test_it_has_neither_the_arguments_nor_the_files_of_the_command():
 
 def test_the_caller_may_ignore_its_own_children():
     write("in", "b\na\n")
-    command("job run sort -i in -o out", preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
+    command("job run sort -i in -o out", prefix=["env", "--ignore-signal=CHLD"])
     assert lines() == ["a", "b"]
