@@ -6,7 +6,7 @@ Names load on first use, so that a task's process does not pay for gRPC.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from p2pmr.common import names
+from p2pmr.common import VERSION, names
 from p2pmr.errors import (
     BadArgument,
     BadInput,
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from p2pmr.queries.result import Result
     from p2pmr.queries.task import Again, Context, Done, Edge, Failure, Paths, PeerInfo, Route, Table, Task
 
+__version__ = VERSION
 __all__ = [
     "Again",
     "AsyncClient",

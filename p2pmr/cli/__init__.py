@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from p2pmr.common import lazy_pandas
+from p2pmr.common import VERSION, lazy_pandas
 from p2pmr.errors import Error
 from p2pmr.process import collector
 
@@ -51,7 +51,7 @@ class _Commands(dict[str, Any]):
     commands=_Commands(_COMMANDS),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@click.version_option(package_name="p2pmr")
+@click.version_option(VERSION)
 def commands() -> None:
     """MapReduce with no master. Try: p2pmr run --local 8 wordcount FILE...
 

@@ -8,7 +8,7 @@ from p2pmr.cli.query_options import QueryOptions, query_options
 @click.command()
 @query_options("on", "as_json")
 def members(opts: QueryOptions) -> None:
-    """List the peers that a query expects."""
+    """List the peers that a query expects, and the version of p2pmr that each runs."""
     from p2pmr.cli import output
     from p2pmr.common import names
 
@@ -17,8 +17,10 @@ def members(opts: QueryOptions) -> None:
     if opts.as_json:
         output.show_json([member._asdict() for member in found])
     else:
-        rows = [[m.name, m.address, m.status, " ".join(map("=".join, m.tags.items()))] for m in found]
-        output.show_table(["name", "address", "status", "tags"], rows)
+        rows = [
+            [m.name, m.address, m.status, m.version, " ".join(map("=".join, m.tags.items()))] for m in found
+        ]
+        output.show_table(["name", "address", "status", "version", "tags"], rows)
 
 
 @click.command()

@@ -20,6 +20,8 @@ class MemberInfo(NamedTuple):
     ring_address: str
     certificate: str = ""
     """The name in its certificate, by which it is revoked."""
+    version: str = ""
+    """The version of p2pmr that it runs, or last ran. A record that 0.1.0 wrote has none."""
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,13 @@ class BaseClient:
         asked = wire.MembersRequest(on=request.target(on), alive=alive, task=request.text(task))
         return [
             MemberInfo(
-                m.name, m.address, m.status, dict(sorted(m.tags.items())), m.ring_address, m.certificate
+                m.name,
+                m.address,
+                m.status,
+                dict(sorted(m.tags.items())),
+                m.ring_address,
+                m.certificate,
+                m.version,
             )
             for m in (await self._peers.call("Members", asked)).members
         ]

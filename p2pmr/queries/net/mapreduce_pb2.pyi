@@ -193,7 +193,7 @@ class MembersReply(_message.Message):
     def __init__(self, members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ...) -> None: ...
 
 class Member(_message.Message):
-    __slots__ = ("name", "address", "status", "tags", "ring_address", "certificate")
+    __slots__ = ("name", "address", "status", "tags", "ring_address", "certificate", "version")
     class TagsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -207,13 +207,15 @@ class Member(_message.Message):
     TAGS_FIELD_NUMBER: _ClassVar[int]
     RING_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     name: str
     address: str
     status: str
     tags: _containers.ScalarMap[str, str]
     ring_address: str
     certificate: str
-    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., status: _Optional[str] = ..., tags: _Optional[_Mapping[str, str]] = ..., ring_address: _Optional[str] = ..., certificate: _Optional[str] = ...) -> None: ...
+    version: str
+    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., status: _Optional[str] = ..., tags: _Optional[_Mapping[str, str]] = ..., ring_address: _Optional[str] = ..., certificate: _Optional[str] = ..., version: _Optional[str] = ...) -> None: ...
 
 class TasksRequest(_message.Message):
     __slots__ = ("name", "forwarded")

@@ -69,6 +69,8 @@ class Member(Struct, frozen=True, gc=False, array_like=True):
     origin: int = 0
     """Tells it from a peer of another pool with the same name; see `pools`. In a local pool it is 0."""
     folders: tuple[Folder, ...] = ()
+    version: str = ""
+    """The version of p2pmr that it runs."""
 
     @property
     def is_outbound(self) -> bool:

@@ -7,10 +7,9 @@ import os
 import socket
 import time
 from collections.abc import Iterator, Mapping
-from importlib import metadata
 from typing import Any, Literal, NamedTuple
 
-from p2pmr.common import addresses, home
+from p2pmr.common import VERSION, addresses, home
 from p2pmr.common.addresses import Address
 from p2pmr.errors import BadInput, Error, Refused
 from p2pmr.queries.execution import catalog
@@ -155,8 +154,7 @@ def _check_reply(seed: str, reply: ExamineReply, now: float) -> Iterator[Finding
     if mismatch := protocol.mismatch(reply.protocol, reply.name, "this host"):
         yield Finding("problem", "version", mismatch)
     else:
-        own = metadata.version("p2pmr")
-        yield Finding("ok", "version", f"{reply.name} has p2pmr {reply.version}, and this host {own}")
+        yield Finding("ok", "version", f"{reply.name} has p2pmr {reply.version}, and this host {VERSION}")
     if (apart := abs(now - reply.clock)) < CLOCK_SECONDS:
         yield Finding("ok", "clock", f"it agrees with that of {reply.name}")
     else:

@@ -156,7 +156,9 @@ class Entry:
 
         return [
             *(
-                MemberInfo(m.name, m.address, status(m), dict(m.tags), ring_address(m.name), m.certificate)
+                MemberInfo(
+                    m.name, m.address, status(m), dict(m.tags), ring_address(m.name), m.certificate, m.version
+                )
                 for m in members
             ),
             *(MemberInfo(name, "", "unknown", {}, ring_address(name)) for name in unknown),

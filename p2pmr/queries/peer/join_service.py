@@ -2,7 +2,7 @@
 
 import time
 
-from p2pmr.common import logs
+from p2pmr.common import VERSION, logs
 from p2pmr.errors import BadInput, Error
 from p2pmr.queries.net import protocol, seed_calls
 from p2pmr.queries.net.mapreduce_pb2 import ExamineReply
@@ -18,15 +18,13 @@ class JoinService:
 
     async def examine(self, dial_back: str) -> ExamineReply:
         """Describe this peer, and say who answers at the address `dial_back`, if one is given."""
-        from importlib import metadata
-
         node = self._driver.node
         reply = ExamineReply(
             name=node.membership.me.name,
             address=node.membership.me.address,
             boot=node.membership.me.boot,
             protocol=protocol.VERSION,
-            version=metadata.version("p2pmr"),
+            version=VERSION,
             not_ready=str(node.not_ready() or ""),
             registrar=self._keyring.registrar is not None,
         )

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from p2pmr.common import home, logs
+from p2pmr.common import VERSION, home, logs
 from p2pmr.errors import Error
 from p2pmr.files.shared import mounts
 from p2pmr.process.budget import Budget
@@ -80,6 +80,7 @@ class RunningPeer:
             allows_exec=settings.allow_exec,
             certificate=certified,
             folders=mounts.served(self.name, settings.access.tops, settings.access.shared),
+            version=VERSION,
         )
         if not settings.local_pool:
             me = replace(me, origin=pools.origin_for(me, self._saved, self._seeds))

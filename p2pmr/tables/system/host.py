@@ -6,12 +6,12 @@ import stat
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from importlib import metadata
 from typing import Any
 
 import psutil
 import pyarrow as pa
 
+from p2pmr.common import VERSION
 from p2pmr.files.reader import Reader
 from p2pmr.process import resources
 from p2pmr.tables.formats import TIMESTAMP
@@ -50,7 +50,7 @@ class Peers(SystemTable):
             "tags": peer.tags,
             "hostname": socket.gethostname(),
         }
-        yield own | {"version": metadata.version("p2pmr")} | machine.measure("/")
+        yield own | {"version": VERSION} | machine.measure("/")
 
 
 class Processes(SystemTable):

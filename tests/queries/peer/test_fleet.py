@@ -33,7 +33,10 @@ def test_peers_join_through_any_member_and_leave_cleanly(fleet):
     for peer in (a, b, c):
         sees(peer, a="alive", b="alive", c="alive")
     rows = [line.split() for line in cli("members", "--peer", c.address).stdout.splitlines()]
-    assert rows[:2] == [["name", "address", "status", "tags"], ["a", a.address, "alive", "role=web"]]
+    assert rows[:2] == [
+        ["name", "address", "status", "version", "tags"],
+        ["a", a.address, "alive", p2pmr.__version__, "role=web"],
+    ]
     assert [peer["name"] for peer in run(b, "list", on="role=web").value] == ["a", "c"]
     b.process.terminate()
     assert b.process.wait() == 0
