@@ -43,7 +43,7 @@ class SendRequest(_message.Message):
     def __init__(self, start: _Optional[_Union[StartRequest, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class StartReply(_message.Message):
-    __slots__ = ("value_json", "complete", "answered", "missing", "failed", "skipped", "stopped_early", "height", "elapsed", "why_missing", "notes", "tree")
+    __slots__ = ("value_json", "complete", "answered", "missing", "failed", "skipped", "stopped_early", "height", "elapsed", "why_missing", "notes", "scope", "tree")
     class FailedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -69,6 +69,7 @@ class StartReply(_message.Message):
     ELAPSED_FIELD_NUMBER: _ClassVar[int]
     WHY_MISSING_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
     TREE_FIELD_NUMBER: _ClassVar[int]
     value_json: str
     complete: bool
@@ -81,8 +82,9 @@ class StartReply(_message.Message):
     elapsed: float
     why_missing: _containers.ScalarMap[str, str]
     notes: _containers.RepeatedCompositeFieldContainer[Note]
+    scope: str
     tree: _containers.RepeatedCompositeFieldContainer[Edge]
-    def __init__(self, value_json: _Optional[str] = ..., complete: _Optional[bool] = ..., answered: _Optional[int] = ..., missing: _Optional[_Iterable[str]] = ..., failed: _Optional[_Mapping[str, str]] = ..., skipped: _Optional[_Iterable[str]] = ..., stopped_early: _Optional[bool] = ..., height: _Optional[int] = ..., elapsed: _Optional[float] = ..., why_missing: _Optional[_Mapping[str, str]] = ..., notes: _Optional[_Iterable[_Union[Note, _Mapping]]] = ..., tree: _Optional[_Iterable[_Union[Edge, _Mapping]]] = ...) -> None: ...
+    def __init__(self, value_json: _Optional[str] = ..., complete: _Optional[bool] = ..., answered: _Optional[int] = ..., missing: _Optional[_Iterable[str]] = ..., failed: _Optional[_Mapping[str, str]] = ..., skipped: _Optional[_Iterable[str]] = ..., stopped_early: _Optional[bool] = ..., height: _Optional[int] = ..., elapsed: _Optional[float] = ..., why_missing: _Optional[_Mapping[str, str]] = ..., notes: _Optional[_Iterable[_Union[Note, _Mapping]]] = ..., scope: _Optional[str] = ..., tree: _Optional[_Iterable[_Union[Edge, _Mapping]]] = ...) -> None: ...
 
 class StreamEvent(_message.Message):
     __slots__ = ("peer", "item_json", "dropped_out", "returned", "reply")
@@ -153,20 +155,22 @@ class AskEnvelope(_message.Message):
     def __init__(self, age: _Optional[float] = ..., protocol: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
 
 class RunEvent(_message.Message):
-    __slots__ = ("ready", "progress", "reply", "items", "wanted", "chunk")
+    __slots__ = ("ready", "progress", "reply", "items", "wanted", "chunk", "confined")
     READY_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     REPLY_FIELD_NUMBER: _ClassVar[int]
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     WANTED_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CONFINED_FIELD_NUMBER: _ClassVar[int]
     ready: bool
     progress: Progress
     reply: StartReply
     items: bytes
     wanted: WantedBlocks
     chunk: bytes
-    def __init__(self, ready: _Optional[bool] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., reply: _Optional[_Union[StartReply, _Mapping]] = ..., items: _Optional[bytes] = ..., wanted: _Optional[_Union[WantedBlocks, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    confined: str
+    def __init__(self, ready: _Optional[bool] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., reply: _Optional[_Union[StartReply, _Mapping]] = ..., items: _Optional[bytes] = ..., wanted: _Optional[_Union[WantedBlocks, _Mapping]] = ..., chunk: _Optional[bytes] = ..., confined: _Optional[str] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("answered", "expected")
@@ -187,10 +191,12 @@ class MembersRequest(_message.Message):
     def __init__(self, on: _Optional[str] = ..., alive: _Optional[bool] = ..., task: _Optional[str] = ...) -> None: ...
 
 class MembersReply(_message.Message):
-    __slots__ = ("members",)
+    __slots__ = ("members", "scope")
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
     members: _containers.RepeatedCompositeFieldContainer[Member]
-    def __init__(self, members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ...) -> None: ...
+    scope: str
+    def __init__(self, members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ..., scope: _Optional[str] = ...) -> None: ...
 
 class Member(_message.Message):
     __slots__ = ("name", "address", "status", "tags", "ring_address", "certificate", "version")
@@ -260,7 +266,7 @@ class ExamineRequest(_message.Message):
     def __init__(self, dial_back: _Optional[str] = ...) -> None: ...
 
 class ExamineReply(_message.Message):
-    __slots__ = ("name", "boot", "protocol", "version", "clock", "not_ready", "registrar", "dialled_boot", "dial_error", "address")
+    __slots__ = ("name", "boot", "protocol", "version", "clock", "not_ready", "registrar", "dialled_boot", "dial_error", "address", "caller_has_old_key")
     NAME_FIELD_NUMBER: _ClassVar[int]
     BOOT_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
@@ -271,6 +277,7 @@ class ExamineReply(_message.Message):
     DIALLED_BOOT_FIELD_NUMBER: _ClassVar[int]
     DIAL_ERROR_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    CALLER_HAS_OLD_KEY_FIELD_NUMBER: _ClassVar[int]
     name: str
     boot: int
     protocol: int
@@ -281,7 +288,8 @@ class ExamineReply(_message.Message):
     dialled_boot: int
     dial_error: str
     address: str
-    def __init__(self, name: _Optional[str] = ..., boot: _Optional[int] = ..., protocol: _Optional[int] = ..., version: _Optional[str] = ..., clock: _Optional[float] = ..., not_ready: _Optional[str] = ..., registrar: _Optional[bool] = ..., dialled_boot: _Optional[int] = ..., dial_error: _Optional[str] = ..., address: _Optional[str] = ...) -> None: ...
+    caller_has_old_key: bool
+    def __init__(self, name: _Optional[str] = ..., boot: _Optional[int] = ..., protocol: _Optional[int] = ..., version: _Optional[str] = ..., clock: _Optional[float] = ..., not_ready: _Optional[str] = ..., registrar: _Optional[bool] = ..., dialled_boot: _Optional[int] = ..., dial_error: _Optional[str] = ..., address: _Optional[str] = ..., caller_has_old_key: _Optional[bool] = ...) -> None: ...
 
 class EnrolRequest(_message.Message):
     __slots__ = ("public_key",)
