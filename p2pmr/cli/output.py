@@ -12,8 +12,7 @@ import click
 
 from p2pmr import values
 from p2pmr.common.names import as_target, in_order
-from p2pmr.queries.result import Result
-from p2pmr.queries.task import Edge
+from p2pmr.queries.result import Result, json_of
 
 MAX_PADDED_WIDTH = 60
 """The most that a column is padded to, so that one long cell does not widen all of it."""
@@ -29,21 +28,7 @@ def show_json(value: Any) -> None:
 
 def show_result(result: Result, as_json: bool) -> None:
     if as_json:
-        fields = (
-            "complete",
-            "answered",
-            "missing",
-            "failed",
-            "skipped",
-            "stopped_early",
-            "height",
-            "elapsed",
-            "notes",
-        )
-        tree = {"tree": [_edge_json(edge) for edge in result.tree]} if result.tree else {}
-        rest = values.to_json({name: getattr(result, name) for name in fields} | tree)
-        value = result.value if result.form == "json" else values.to_json(result.value)
-        say(f'{{"value": {value}, {rest[1:]}')
+        say(json_of(result))
         return
     if isinstance(result.value, str):
         say(result.value)
@@ -59,10 +44,6 @@ def show_peers(result: Result) -> None:
     if result.tree:
         say("\n".join(_tree_lines(result)), err=True)
     show_summary(result)
-
-
-def _edge_json(edge: Edge) -> dict[str, Any]:
-    return edge._asdict() | {"seconds": edge.seconds if edge.seconds < math.inf else None}
 
 
 def _tree_lines(result: Result) -> Iterator[str]:

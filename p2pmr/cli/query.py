@@ -71,7 +71,7 @@ def run(opts: QueryOptions, trace: bool, wants_help: bool, words: tuple[str, ...
                 ) from None
     typed = click.get_current_context().meta["typed"]
     after_name = typed[typed.index(name) + 1 :] if name in typed else []
-    late_flags = task_arguments.RUN_FLAGS.intersection(word.partition("=")[0] for word in after_name)
+    late_flags = argument_text.RUN_FLAGS.intersection(word.partition("=")[0] for word in after_name)
     with opts.client() as client:
         if words or late_flags or opts.dry_run:
             described = shipped or client.tasks(name)[0]

@@ -74,7 +74,10 @@ def sql(opts: QueryOptions, list_tables: bool, watch: float | None, **given: Any
     from p2pmr.cli import output, sql_inputs
 
     if list_tables:
-        output.show_records(sql_inputs.known_tables(), opts.as_json)
+        from p2pmr.tables.sql.listing import known_tables
+
+        listed = [{"table": each.call, "columns": each.columns_text()} for each in known_tables()]
+        output.show_records(listed, opts.as_json)
         return 0
     if given["fail_if_rows"] and (watch or given["explain"]):
         raise BadInput("--fail-if-rows goes with neither --watch nor --explain")

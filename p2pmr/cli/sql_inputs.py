@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from p2pmr import values
 from p2pmr.errors import BadInput
@@ -52,24 +52,6 @@ def tables(given: Sequence[str]) -> dict[str, "pa.Table"]:
             raise BadInput(f"--with takes NAME=FILE, with each name once, not {word!r}")
         found[name] = _read(path)
     return found
-
-
-def known_tables() -> list[dict[str, Any]]:
-    """Return each table that a query can name, with its columns."""
-    from p2pmr.tables.registry import format_of
-    from p2pmr.tables.source import FILENAME, Source
-    from p2pmr.tables.sql import sources
-
-    listed: dict[str, dict[str, Any]] = {}
-    for name, format in (sources.FILE_TABLES | {name: name for name in sources.SYSTEM_TABLES}).items():
-        is_regex, has_files = format == "regex", name in sources.FILE_TABLES
-        reader = format_of(Source(format=format, pattern="(?P<GROUPS>)" if is_regex else None))
-        schema = getattr(reader, "schema", None)
-        names = schema.names if schema else ["THE FILES' OWN"]
-        columns = dict.fromkeys([*names, sources.PEER, *[FILENAME] * has_files])
-        call = f"{name}(paths{', pattern' * is_regex})" if has_files else name
-        listed.setdefault(format, {"table": call, "columns": ", ".join(columns)})
-    return list(listed.values())
 
 
 def _read(path: str) -> "pa.Table":

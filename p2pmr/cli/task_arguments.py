@@ -9,12 +9,8 @@ import click
 from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.queries.execution import argument_text, arguments
+from p2pmr.queries.execution.argument_text import flag_of
 from p2pmr.queries.execution.calls import Field
-
-RUN_FLAGS = frozenset({"--peer", "--local", "--tasks", "--on", "--alive", "--dry-run", "--timeout", "--json"})
-RUN_FLAGS |= {"--insecure", "--bundle", "--map-arg", "--gen-arg", "--reduce-arg", "--trace", "--help"}
-RUN_FLAGS |= {"--payload-file"}
-"""The options of `run`. A task's field with one of these names gets the flag --task-NAME."""
 
 
 class Described(Protocol):
@@ -48,20 +44,12 @@ def parse(task: Described, words: Sequence[str], map_arg: Any) -> dict[str, Any]
             text = texts[field.name]
             if isinstance(text, tuple) and not field.many:
                 if len(text) > 1:
-                    raise BadInput(f"{_flag(field)} is given twice")
+                    raise BadInput(f"{flag_of(field)} is given twice")
                 text = text[0]
             given[field.name] = argument_text.convert(field, text)
-    return _with_own_zone(task.fields, given)
+    from p2pmr.queries.client.sql import with_own_zone
 
-
-def _with_own_zone(fields: Sequence[Field], given: dict[str, Any]) -> dict[str, Any]:
-    """Return the arguments with this machine's zone for their times, as in `p2pmr sql`, if they name none."""
-    needs_zone = given.keys() & {"since", "until", "every"} and not given.keys() & {"zone", "query_zone"}
-    if not needs_zone or all(field.name != "query_zone" for field in fields):
-        return given
-    from p2pmr.queries.client.sql import local_zone
-
-    return given | {"query_zone": local_zone()}
+    return with_own_zone(task.fields, given)
 
 
 def _spelled_out(fields: Sequence[Field], words: Sequence[str]) -> list[str]:
@@ -70,13 +58,13 @@ def _spelled_out(fields: Sequence[Field], words: Sequence[str]) -> list[str]:
     Click would also take their letters out of a bare word such as '-1 item'.
     """
     short = {field.short: field for field in fields if field.short}
-    with_value = {_flag(field) for field in fields if field.kind != "bool"}
+    with_value = {flag_of(field) for field in fields if field.kind != "bool"}
     spelled: list[str] = []
     for word in words:
         match = re.fullmatch(r"-([A-Za-z]+)([0-9]*)", word)
         is_value = "--" in spelled or (spelled and spelled[-1] in with_value)
         if match and not is_value and set(match[1]) <= set(short):
-            spelled += [_flag(short[letter]) for letter in match[1]]
+            spelled += [flag_of(short[letter]) for letter in match[1]]
             spelled[-1] += f"={match[2]}" if match[2] else ""
         else:
             spelled.append(word)
@@ -85,7 +73,7 @@ def _spelled_out(fields: Sequence[Field], words: Sequence[str]) -> list[str]:
 
 def refuse_ambiguous(task: Described, flags: Set[str]) -> None:
     """Refuse any of `flags`, the options of `run` after the task's name, that is also a task's field."""
-    for flag in flags & {_flag(field) for field in task.fields or ()}:
+    for flag in flags & {flag_of(field) for field in task.fields or ()}:
         raise BadInput(
             f"{flag} could be for run or for {task.name}: put it before the task, or use --task-{flag[2:]}"
         )
@@ -106,7 +94,7 @@ def _command(task: Described) -> click.Command:
 
 
 def _option(place: int, field: Field) -> click.Option:
-    flag = f"--task-{_flag(field)[2:]}" if _flag(field) in RUN_FLAGS else _flag(field)
+    flag = argument_text.own_flag(field)
     text = f"{field.help} [default: {field.default}]" if field.default not in ("", "False") else field.help
     text += f" [short: -{field.short}]" if field.short else ""
     if field.kind == "bool" and not field.many:
@@ -115,10 +103,6 @@ def _option(place: int, field: Field) -> click.Option:
         field.kind, field.kind.upper()
     )
     return click.Option([_key(place), flag], multiple=True, metavar=metavar, help=text.strip())
-
-
-def _flag(field: Field) -> str:
-    return f"--{field.name.replace('_', '-')}"
 
 
 def _key(place: int) -> str:

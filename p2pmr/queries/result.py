@@ -1,5 +1,6 @@
 """The answers that a caller gets: a query's result, and the pool's members."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -68,3 +69,16 @@ class Result:
         if self.form != "rendered" or isinstance(value, str):
             return value
         return (CutTable if value[3:] else Table)(*value[:3])
+
+
+def json_of(result: Result) -> str:
+    """Return the value and who is in it as one JSON object, which is what `--json` prints."""
+    fields = ("complete", "answered", "missing", "failed", "skipped", "stopped_early", "height", "elapsed")
+    tree = {"tree": [_edge_json(edge) for edge in result.tree]} if result.tree else {}
+    rest = values.to_json({name: getattr(result, name) for name in (*fields, "notes")} | tree)
+    value = result.value if result.form == "json" else values.to_json(result.value)
+    return f'{{"value": {value}, {rest[1:]}'
+
+
+def _edge_json(edge: Edge) -> dict[str, Any]:
+    return edge._asdict() | {"seconds": edge.seconds if edge.seconds < math.inf else None}

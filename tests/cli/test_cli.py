@@ -15,7 +15,8 @@ import psutil
 import pytest
 from support import P2PMR, ROOT, TASKS, cli, cli_json, is_running, one_line_error, started, wait_until
 
-from p2pmr.cli import query, task_arguments
+from p2pmr.cli import query
+from p2pmr.queries.execution import argument_text
 
 
 @pytest.fixture
@@ -94,7 +95,7 @@ def test_args_of_other_types_and_awkward_names(at):
     assert cli_json("run", *at, "awkward", "--either", 7)["value"] == ["", None, 7, 3]
     assert "--task-timeout" in one_line_error("run", *at, "awkward", "--timeout", 9)
     flags = {flag for option in query.run.params for flag in option.opts if flag.startswith("--")}
-    assert flags == task_arguments.RUN_FLAGS
+    assert flags == argument_text.RUN_FLAGS
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from typing import Any, Self
 from p2pmr import values
 from p2pmr.errors import BadInput
 from p2pmr.queries.client.request import Options
+from p2pmr.queries.execution.calls import Field
 from p2pmr.queries.result import Result
 
 Params = Sequence[Any] | Mapping[str, Any] | None
@@ -68,6 +69,14 @@ def split(query: str, params: Params, given: SqlOptions) -> tuple[dict[str, Any]
         "output": "arrow" if options.get("form", "value") == "value" else "rows",
     }
     return argument, options
+
+
+def with_own_zone(fields: Sequence[Field], given: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments with this machine's zone for their times, as in `p2pmr sql`, if they name none."""
+    needs_zone = given.keys() & {"since", "until", "every"} and not given.keys() & {"zone", "query_zone"}
+    if not needs_zone or all(field.name != "query_zone" for field in fields):
+        return given
+    return given | {"query_zone": local_zone()}
 
 
 def local_zone() -> str:

@@ -16,7 +16,7 @@ from p2pmr.queries.node import events
 from p2pmr.queries.node.coverage import Coverage
 from p2pmr.queries.node.events import Event, Traits, Work
 from p2pmr.queries.node.outcome import Outcome
-from p2pmr.queries.node.query import Query
+from p2pmr.queries.node.query import RENDERING_FORMS, Query
 from p2pmr.queries.result import Result
 from p2pmr.queries.task import Edge
 
@@ -103,7 +103,7 @@ def finish_call(answer: events.Answer, task: TaskInfo, call: Call) -> Call | Out
         raise QueryFailed(answer.abort + _absent(answer))
     value = answer.part.value
     failures = _failures(answer.unhandled) if "on_error" in task.overrides else ()
-    methods = task.overrides & ({"finish", "render"} if call.form == "rendered" else {"finish"})
+    methods = task.overrides & ({"finish", "render"} if call.form in RENDERING_FORMS else {"finish"})
     if not failures and (value is None or not methods):
         data = value or values.NONE
         if call.form == "value":

@@ -21,6 +21,7 @@ from p2pmr.queries.execution.calls import Call, Host, TaskInfo
 from p2pmr.queries.execution.outlet import MapOutlet
 from p2pmr.queries.execution.runner import Runner
 from p2pmr.queries.node.outcome import OUT_OF_TIME, Outcome
+from p2pmr.queries.node.query import RENDERING_FORMS
 from p2pmr.queries.task import Task
 
 Done = Callable[[Outcome], None]
@@ -117,7 +118,7 @@ class PythonExecutor(Executor):
     def _is_inline(self, call: Call) -> bool:
         inline = self.task.inline
         if call.method == "finish":
-            needed = {"finish", "render"} if call.form == "rendered" else {"finish"}
+            needed = {"finish", "render"} if call.form in RENDERING_FORMS else {"finish"}
             return (needed | {"on_error"} if call.failures else needed) <= inline
         return ("map" if call.method == "check" else call.method) in inline
 

@@ -5,7 +5,7 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Coroutine, MutableMapping
+from collections.abc import Callable, Coroutine, MutableMapping
 from functools import cached_property
 from time import monotonic
 from typing import Any
@@ -119,7 +119,7 @@ class Runner:
         if isinstance(value, Again):
             why = "finish kept returning Again"  # it is shown if no further run is allowed
             return Outcome(error=why, again=values.encode(value.value, values.MAX_ARGUMENT_BYTES))
-        return Outcome(present(task.render(value) if call.form == "rendered" else value, call.form))
+        return Outcome(present(value, call.form, task.render))
 
     @cached_property
     def _has_survey(self) -> bool:
@@ -173,12 +173,15 @@ def _failure(error: BaseException, call: Call, ctx: CallContext) -> Outcome:
     return ctx.outcome(partial, loading.explain(error))
 
 
-def present(value: Any, form: Form) -> bytes:
+def present(value: Any, form: Form, render: Callable[[Any], Any] = lambda value: value) -> bytes:
     """Return the bytes that the caller gets.
 
     A rendered value is text, or a list of columns, rows, a note and, if the table is cut, true.
     """
-    if form == "rendered" and not isinstance(value, str):
+    if form == "both":
+        whole = present(value, "value")  # first, since `render` may change the value
+        return values.encode([present(value, "rendered", render), whole])
+    if form == "rendered" and not isinstance(value := render(value), str):
         table = value if isinstance(value, Table) else Table(*values.tabulate(value))
         value = [list(table.columns), [list(row) for row in table.rows], table.note]
         value += [True] * isinstance(table, CutTable)

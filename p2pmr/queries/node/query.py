@@ -14,8 +14,9 @@ from p2pmr.values import NONE
 MAX_TIMEOUT = 7 * 24 * 3600.0
 
 Seconds = Annotated[float, Meta(ge=-10 * MAX_TIMEOUT, le=10 * MAX_TIMEOUT)]
-Form = Literal["value", "json", "rendered"]
-"""The form in which a caller wants the value."""
+Form = Literal["value", "json", "rendered", "both"]
+"""The form in which a caller wants the value. "both" is the encoded rendering and the encoded value."""
+RENDERING_FORMS = ("rendered", "both")
 
 
 class Record(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):

@@ -26,8 +26,7 @@ Series = dict[int, float | None]
 def draw(table: pa.Table, width: int = 80) -> str:
     """Return a chart of `width` columns. Raises BadInput if the table has no shape that can be drawn."""
     kinds = table.schema.types
-    times = [at for at, kind in enumerate(kinds) if pa.types.is_timestamp(kind) or pa.types.is_date(kind)]
-    numbers = [at for at, kind in enumerate(kinds) if cells.is_number(kind)]
+    times, numbers = times_and_numbers(table)
     if not numbers or len(kinds) < 2:
         raise BadInput(
             "a chart needs a label or a time, and a number, as in: SELECT path, count(*) ... GROUP BY path; "
@@ -43,6 +42,19 @@ def draw(table: pa.Table, width: int = 80) -> str:
     measures = [at for at in numbers if at > last_label] or numbers
     labels = _labels(table, [at for at in range(len(kinds)) if at not in measures])
     return "\n\n".join("\n".join(_bars(table, at, labels, width)) for at in measures)
+
+
+def times_and_numbers(table: pa.Table) -> tuple[list[int], list[int]]:
+    """Return the places of the dates and timestamps, and those of the numbers."""
+    kinds = table.schema.types
+    times = [at for at, kind in enumerate(kinds) if pa.types.is_timestamp(kind) or pa.types.is_date(kind)]
+    return times, [at for at, kind in enumerate(kinds) if cells.is_number(kind)]
+
+
+def ticks_of(table: pa.Table, time: int) -> list[int]:
+    """Return a column of times as integers, in the unit of its type."""
+    column = table.column(time).combine_chunks()
+    return list(column.view(pa.int32() if column.type.bit_width == 32 else pa.int64()).to_pylist())
 
 
 def _bars(table: pa.Table, measure: int, labels: list[str], width: int) -> list[str]:
@@ -69,9 +81,8 @@ def _over_time(table: pa.Table, time: int, numbers: list[int], width: int) -> li
         table = table.filter(table.column(time).is_valid())
     if not len(table):
         raise BadInput(f"no chart: {table.column_names[time]} is NULL in every row")
-    column = table.column(time).combine_chunks()
-    ticks = column.view(pa.int32() if column.type.bit_width == 32 else pa.int64()).to_pylist()
-    groups, measures = _groups(table, time, numbers, ticks)
+    ticks = ticks_of(table, time)
+    groups, measures = groups_of(table, time, numbers, ticks)
     if len(set(groups)) * len(measures) > MAX_SERIES:
         raise BadInput(f"a chart has room for {MAX_SERIES} series; keep fewer groups with WHERE or HAVING")
     slots = _slots(sorted(set(ticks)))
@@ -86,7 +97,9 @@ def _over_time(table: pa.Table, time: int, numbers: list[int], width: int) -> li
     return lines + [f"{undated:,} of the rows have no time, and are not drawn"] * bool(undated)
 
 
-def _groups(table: pa.Table, time: int, numbers: list[int], ticks: list[int]) -> tuple[list[str], list[int]]:
+def groups_of(
+    table: pa.Table, time: int, numbers: list[int], ticks: list[int]
+) -> tuple[list[str], list[int]]:
     """Return each row's group, and the columns to draw. Numbers group too, until no time is repeated."""
     for count in range(len(numbers)):
         measures = numbers[count:]
