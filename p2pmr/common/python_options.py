@@ -1,19 +1,18 @@
 """Shows Python's options in the errors and the help of the Python interface.
 
-Messages name options as the command line does, since a worker or a peer that writes one cannot know who will
-read it. They are reworded as they leave a function that is marked `public`.
+They are reworded as they leave a function that is marked `public`.
 """
 
 import dataclasses
 import functools
 import inspect
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from inspect import Parameter
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, Unpack, cast, get_args, get_origin
 
+from p2pmr.common import flags
 from p2pmr.errors import Error
 
 T = TypeVar("T", bound=Callable[..., Any])
@@ -22,39 +21,27 @@ Kinds = Mapping[str, Any]
 
 _QUOTE = "'"
 _OF_A_PEER = ("allow_exec", "data_dir", "shared_dir", "reader_memory", "join", "json", "payload_file")
-_QUOTED_OR_FLAG = re.compile(
-    r"""(?<!\w)(?:`[^`]*`|'[^'\n]*'|"[^"\n]*")
-    | (?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)(?![\w/=-]|\.\w)
-      (?:\ (?P<value>'[^'\n]*'|[\w/](?:[^\s,;()]*[^\s,;:.()])?(?:\.\.\.)?)
-        (?=(?P<last>$|[,;.)\n]|\ or\ )?))?""",
-    re.VERBOSE,
-)
-_USERS_TEXT = re.compile(r"Traceback \(most recent|It last printed:|\b\w+(?:Error|Exception): ")
 
 
 def reworded(message: str, kinds: Kinds, *, of_tasks: bool = False) -> str:
-    """Return a message with Python's names for the options in `kinds`, and with `of_tasks` for a task's too.
+    """Return a message with Python's names for the options in `kinds`, and with `of_tasks` a task's too."""
 
-    Quoted text stays as it is, and so does all from a user's exception or output on.
-    """
-
-    def reword(match: re.Match[str]) -> str:
-        flag, value = (match["flag"] or "").replace("-", "_"), match["value"] or ""
+    def spell(found: flags.Flag) -> str | None:
+        flag, value = found.name, found.word
         name = next((each for each in (flag, f"{flag}s", flag.removeprefix("no_")) if each in kinds), "")
-        if not (name or (flag and of_tasks and flag not in _OF_A_PEER)):
-            return match[0]
-        name, rest = name or flag.removeprefix("no_"), f" {value}" * bool(value)
+        if not (name or (of_tasks and flag not in _OF_A_PEER)):
+            return None
+        name = name or flag.removeprefix("no_")
         parts = _parts(kinds.get(name))
         if flag == f"no_{name}" or bool in parts:
-            return f"{name}={flag != f'no_{name}'}{rest}"
+            return f"{name}={flag != f'no_{name}'}{found.rest}"
         if name == "args" and "=" in value:
             return f"args={{{value.partition('=')[0]!r}: ...}}"
-        if value and (value in parts or not value.isalpha() or match["last"] is not None):
+        if value and (value in parts or not value.isalpha() or found.ends_clause):
             return f"{name}={value if value.isdecimal() or value[0] == _QUOTE else repr(value)}"
-        return f"`{name}`{rest}"
+        return f"`{name}`{found.rest}"
 
-    end = found.start() if (found := _USERS_TEXT.search(message)) else len(message)
-    return _QUOTED_OR_FLAG.sub(reword, message[:end]) + message[end:]
+    return flags.respelled(message, spell)
 
 
 def _parts(kind: Any) -> list[Any]:

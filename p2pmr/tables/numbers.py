@@ -94,8 +94,7 @@ class DecimalMark:
 
     def _unclear(self, cell: str, problem: str) -> UnclearNumber:
         return UnclearNumber(
-            f"{self._place}: the number {cell!r} {problem}. "
-            "Give --decimal point or --decimal comma, or in SQL decimal := 'point' or 'comma'"
+            f"{self._place}: the number {cell!r} {problem}. Give --decimal point or --decimal comma"
         )
 
 

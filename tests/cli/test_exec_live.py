@@ -9,6 +9,7 @@ from support import P2PMR, cli, is_running, wait_until
 
 import p2pmr
 from p2pmr.cli import live
+from p2pmr.common import output_lines
 
 RULE = "-" * 15
 
@@ -65,7 +66,7 @@ def test_odd_lines_stay_text(pool):
 def test_a_very_long_line_comes_in_parts_of_whole_characters(pool):
     parts = lines_of("p1", cli(*words(pool, "yes € | head -n 900000 | tr -d '\n'", "--on", "p1")).stdout)
     assert "".join(parts) == "€" * 900_000
-    assert max(len(part.encode()) for part in parts) < 1.2 * live.MAX_LINE_BYTES
+    assert max(len(part.encode()) for part in parts) < 1.2 * output_lines.MAX_LINE_BYTES
 
 
 def test_a_program_that_is_not_found_is_named(pool):

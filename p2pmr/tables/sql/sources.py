@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from p2pmr.common import flags
 from p2pmr.errors import BadInput
 from p2pmr.files import codec_name
 from p2pmr.tables.source import FILENAME, Source
@@ -31,6 +32,7 @@ FILE_TABLES = {
     **dict.fromkeys(["read_json", "read_json_auto", "read_ndjson", "read_ndjson_auto"], "json"),
     **dict.fromkeys(["read_parquet", "parquet_scan"], "parquet"),
 }
+_TABLE_OF = {format: name for name, format in reversed(FILE_TABLES.items())}
 _READ = ("csv", "json", "parquet")
 _SUFFIXES = {
     "csv": "csv",
@@ -140,13 +142,21 @@ def unknown_table(name: str, others: Iterable[str] = ()) -> BadInput:
     return BadInput(f"unknown table {name!r}{nearest(name, known)} The tables: {', '.join(shown)}.")
 
 
-def with_options(message: str) -> str:
+def with_options(message: str, typed: Iterable[str] = ()) -> str:
     """Return a reader's message with its flags, such as --encoding utf-16, as the options of a table."""
 
-    def option(flag: re.Match[str]) -> str:
-        return f"{flag[1]} := '{value}'" if (value := flag[2] or flag[3]) else f"the option {flag[1]}"
+    def spell(flag: flags.Flag) -> str | None:
+        if flag.name == "no_header":
+            return f"header := false{flag.rest}"
+        if flag.name == "format" and flag.word in _TABLE_OF:
+            return f"the table {_TABLE_OF[flag.word]}"
+        if not any(flag.name in names for names in _OPTIONS.values()):
+            return None
+        if flag.word and flag.ends_clause:
+            return f"{flag.name} := " + (flag.word if flag.word[0] == "'" else f"'{flag.word}'")
+        return f"the option {flag.name}{flag.rest}"
 
-    return re.sub(r"(?<!\S)--(delimiter|encoding|exclude|time)\b(?: '([^']+)'| (utf-16))?", option, message)
+    return flags.respelled(message, spell, typed)
 
 
 def nearest(name: str, known: Collection[str]) -> str:

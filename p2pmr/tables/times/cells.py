@@ -58,9 +58,7 @@ def only_order(readings: Iterable[dict[DateOrder, Stamps]], where: str) -> DateO
     if is_ambiguous:
         cause = "can be read in several ways" if orders else "and the other dates fit no one order"
         options = " or ".join(orders or ORDERS)
-        raise BadInput(
-            f"{where}: the date {example!r} {cause}: give --date-order {options} (date_order in SQL)"
-        )
+        raise BadInput(f"{where}: the date {example!r} {cause}: give --date-order {options}")
     return orders[0] if example else None
 
 
