@@ -202,9 +202,9 @@ class JobHandle(JobTable):
         self.stored_job.remove()
 
     def logs(self) -> str:
-        """Return what each attempt printed, and why it failed."""
+        """Return what each attempt has printed, and why it failed. Those that still run come last."""
         printed, stages, lines = self.stored_job.logs(), self.stored_job.spec.stages, []
-        for attempt in self.status().attempts:
+        for attempt in sorted(self.status().attempts, key=lambda each: each.outcome == "running"):
             if attempt.id in printed or attempt.error:
                 lines.append(
                     f"== {stages[attempt.stage].title}, task {attempt.task}, "

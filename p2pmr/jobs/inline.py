@@ -73,6 +73,9 @@ class InlineRunner:
                     error.add_note(f"at {context.where()}")
                 raise
 
+    def read_log(self, most: int) -> bytes:
+        return b""
+
     def close(self) -> None:
         pass
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from p2pmr.jobs.calls import child
@@ -23,6 +24,8 @@ def run(job: StoredJob, function: Any, items: Mapping[bytes, Any], watch: Watch)
 
 
 class _InlineCalls:
+    scratch: Path | None = None
+
     def __init__(self, function: Any, items: Mapping[bytes, Any], watch: Watch) -> None:
         self._function, self._items, self._watch = function, items, watch
 
@@ -35,9 +38,6 @@ class _InlineCalls:
 
     def pause(self) -> None:
         """Do nothing, since a job with one batch has no task that would ask for work."""
-
-    def take_log(self) -> bytes:
-        return b""
 
     def close(self) -> None:
         pass

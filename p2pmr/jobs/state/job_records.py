@@ -251,11 +251,14 @@ class JobRecords:
 
     def note_attempt(self, phase: Phase, attempt: Attempt, log: bytes = b"") -> None:
         if log:
-            self._status.put(self.id, f"log/{attempt.id}", dump(log))
+            self.note_log(attempt, log)
         if attempt.outcome == "failed":
             last = attempt.error.strip().rpartition("\n")[2][:200]
             self._status.put(self.id, f"failure/{phase.number}/{attempt.id}", dump(last))
         self._status.put(self.id, f"attempt/{phase.number}/{attempt.task}/{attempt.id}", dump(attempt))
+
+    def note_log(self, attempt: Attempt, log: bytes) -> None:
+        self._status.put(self.id, f"log/{attempt.id}", dump(log))
 
     def failures(self, phase: Phase) -> list[str]:
         """Return the last line of each failed attempt's error. This costs far less than `attempts`."""

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from p2pmr.common import logs
@@ -16,6 +17,7 @@ from p2pmr.jobs.state.progress import Assignment, Attempt, Failure, Phase, Prese
 from p2pmr.jobs.state.records import Commit
 from p2pmr.jobs.stores import Lease
 from p2pmr.jobs.workers import transitions
+from p2pmr.jobs.workers.live_log import LiveLog
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,9 @@ class Runner(Protocol):
 
     def run(self, job: StoredJob, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:
         """Run one attempt. It calls `go_on` often with its activity, and stops if that returns False."""
+
+    def read_log(self, most: int) -> bytes:
+        """Return the last bytes that the running attempt has printed."""
 
     def close(self) -> None: ...
 
@@ -93,8 +98,10 @@ class AttemptLoop:
         others = [w for w in self._job.workers() if (w.host, w.pid) != (process_space(), os.getpid())]
         return any(w.task is None for w in others) or bool(others and self._job.committed(phase))
 
-    def _renewer(self, phase: Phase, task: int, lease: Lease, since: float) -> Callable[[str], bool]:
-        """Return a function that renews the lease, and says whether the task is still wanted."""
+    def _renewer(
+        self, phase: Phase, task: int, lease: Lease, since: float, live: LiveLog | None = None
+    ) -> Callable[[str], bool]:
+        """Return a function that renews the lease, saves the log, and says whether the task is wanted."""
         job, renewed = self._job, time.monotonic()
         title = transitions.task_title(job, phase, task)
 
@@ -106,6 +113,8 @@ class AttemptLoop:
                 self._note(phase=phase.number, task=task, since=since, activity=f"{title}: {activity}")
                 if job.phase().number != phase.number or job.is_committed(phase, task):
                     return False
+                if live:
+                    live.save_if_due()
             return not self._stop.is_set()
 
         return go_on
@@ -117,7 +126,8 @@ class AttemptLoop:
             id=os.urandom(6).hex(), stage=phase.stage, task=task, worker=self._worker, began=job.now()
         )
         title, began = transitions.task_title(job, phase, task), time.monotonic()
-        go_on = self._renewer(phase, task, lease, attempt.began)
+        live = LiveLog(self._runner.read_log, partial(job.note_log, attempt))
+        go_on = self._renewer(phase, task, lease, attempt.began, live)
 
         # The store may have fallen back to a snapshot, and the output must not mix results of two runs.
         if stage.kind == "publish" and job.redo_what_is_lost(phase, phase.stage):

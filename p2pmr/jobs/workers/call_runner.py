@@ -29,7 +29,7 @@ from p2pmr.jobs.programs import program
 from p2pmr.jobs.state.progress import Assignment, Failure
 from p2pmr.jobs.state.records import Commit, Opened, dump, load
 from p2pmr.jobs.workers.attempt_loop import Outcome
-from p2pmr.jobs.workers.child import LOG_NAME, take_log
+from p2pmr.jobs.workers.child import LOG_NAME, read_log, take_log
 from p2pmr.jobs.workers.offers import Offers
 from p2pmr.process.children import Child
 
@@ -49,6 +49,9 @@ def save_interval(worked: float) -> float:
 class Calls(Protocol):
     """A place where the function is called."""
 
+    scratch: Path | None
+    """The folder with the log of what the calls print, if they have one."""
+
     def answers(self, job: StoredJob, call: Call, batch: Batch, positions: list[int]) -> Answers:
         """Yield the answers for these items in order, as they come, and nothing while none comes.
 
@@ -57,8 +60,6 @@ class Calls(Protocol):
 
     def pause(self) -> None:
         """Begin no further item of those that `answers` was given."""
-
-    def take_log(self) -> bytes: ...
 
     def close(self) -> None: ...
 
@@ -80,12 +81,15 @@ class CallRunner:
                 self.close()
                 return Outcome(None)
         except (BadInput, StoreError) as error:
-            log = self._calls.take_log()
+            log = take_log(self._calls.scratch)
             self.close()
             return Outcome(Failure(str(error)), log)
         count, seconds = len(batch.keys), time.monotonic() - began
         commit = Commit(attempt=assignment.attempt, records_in=count, records_out=count, seconds=seconds)
-        return Outcome(commit, self._calls.take_log())
+        return Outcome(commit, take_log(self._calls.scratch))
+
+    def read_log(self, most: int) -> bytes:
+        return read_log(self._calls.scratch, most)
 
     def close(self) -> None:
         self._calls.close()
@@ -177,7 +181,7 @@ class ChildCalls:
 
     def __init__(self) -> None:
         self._child: Child | None = None
-        self._scratch: Path | None = None
+        self.scratch: Path | None = None
 
     def answers(self, job: StoredJob, call: Call, batch: Batch, positions: list[int]) -> Answers:
         if self._child and self._child.has_exited():
@@ -228,23 +232,20 @@ class ChildCalls:
 
     @property
     def _pause_file(self) -> Path:
-        assert self._scratch
-        return self._scratch / answers.PAUSE_NAME
-
-    def take_log(self) -> bytes:
-        return take_log(self._scratch / LOG_NAME) if self._scratch else b""
+        assert self.scratch
+        return self.scratch / answers.PAUSE_NAME
 
     def close(self) -> None:
         if self._child:
             self._child.end()
-        if self._scratch:
-            shutil.rmtree(self._scratch, ignore_errors=True)
-        self._child = self._scratch = None
+        if self.scratch:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+        self._child = self.scratch = None
 
     def _start(self, job: StoredJob, call: Call) -> Child:
         spec, is_awaited = job.spec, job.id in AWAITED
         try:
-            scratch = self._scratch = self._scratch or Path(
+            scratch = self.scratch = self.scratch or Path(
                 tempfile.mkdtemp(dir=home.make_private(job.scratch))
             )
             child = self._child = Child(answers.__name__, shares_stdout=is_awaited)
@@ -261,8 +262,8 @@ class ChildCalls:
 
     def _end(self) -> str:
         """End the child and all that it started, and say how it ended, and where if it crashed."""
-        assert self._child and self._scratch
+        assert self._child and self.scratch
         child, self._child = self._child, None
-        how, stack = child.end(), take_log(self._scratch / answers.CRASH_NAME).decode(errors="replace")
+        how, stack = child.end(), take_log(self.scratch / answers.CRASH_NAME).decode(errors="replace")
         theirs = stack.partition(f'  File "{answers.__file__}"')[0]
         return f"{how}\n{theirs}".strip()

@@ -112,16 +112,25 @@ def _serve(parent: Channel) -> None:
             is_first = False
 
 
-def take_log(path: Path) -> bytes:
-    """Return the end of what a child has printed to a file, and empty the file."""
+def read_log(scratch: Path | None, most: int) -> bytes:
+    """Return the last bytes that a child with this folder has printed."""
+    if scratch is None:
+        return b""
     try:
-        with path.open("r+b") as log:
-            cut = log.seek(max(0, log.seek(0, os.SEEK_END) - KEPT_LOG_BYTES))
-            text = log.read(KEPT_LOG_BYTES)
-            log.truncate(0)
+        with (scratch / LOG_NAME).open("rb") as log:
+            cut = log.seek(max(0, log.seek(0, os.SEEK_END) - most))
+            text = log.read(most)
     except OSError:
         return b""
     return b"[cut]\n" + text if cut else text
+
+
+def take_log(scratch: Path | None) -> bytes:
+    """Return the end of what a child has printed, and empty its file."""
+    if (log := read_log(scratch, KEPT_LOG_BYTES)) and scratch:
+        with contextlib.suppress(OSError):
+            os.truncate(scratch / LOG_NAME, 0)
+    return log
 
 
 def _print_to(path: Path) -> int:

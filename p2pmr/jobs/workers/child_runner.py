@@ -17,7 +17,7 @@ from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.state.progress import Assignment, Failure
 from p2pmr.jobs.state.records import Commit, HostPeer, Limits, Spec
 from p2pmr.jobs.workers.attempt_loop import Outcome, Runner
-from p2pmr.jobs.workers.child import LOG_NAME, Report, Setup, serve, take_log
+from p2pmr.jobs.workers.child import Report, Setup, read_log, serve, take_log
 from p2pmr.process.children import Child
 from p2pmr.process.forked import ForkedChild
 
@@ -82,13 +82,15 @@ class ChildRunner:
                 )
             child.channel.send(msgspec.msgpack.encode(assignment))
         result = self._watch(child, job.spec, assignment.limits, go_on)
-        assert self._scratch
-        log = take_log(self._scratch / LOG_NAME)
+        log = take_log(self._scratch)
         if not isinstance(result, Commit):
             child.stop()  # with all that the attempt started
             child.wait()
             self.close()
         return Outcome(result, log)
+
+    def read_log(self, most: int) -> bytes:
+        return self._calls.read_log(most) if self._calls else read_log(self._scratch, most)
 
     def close(self) -> None:
         if self._calls:
