@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,6 +13,7 @@ from p2pmr.cli.query_options import QueryOptions, query_options
 from p2pmr.errors import BadInput
 
 if TYPE_CHECKING:
+    from p2pmr.queries.client import Client
     from p2pmr.queries.result import Result
 
 
@@ -63,6 +65,11 @@ class _Exec(click.Command):
     help="Print an id for `result` and `stop`, and return once it has started. The timeout is then 7 days.",
 )
 @click.option("--diff", is_flag=True, help="Show how the odd outputs differ from the most common one.")
+@click.option(
+    "--restart",
+    is_flag=True,
+    help="Then restart each peer on which it succeeded, and wait for that to come back. Needs no COMMAND.",
+)
 @options.rolling
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
 def execute(
@@ -71,6 +78,7 @@ def execute(
     pass_stdin: bool | None,
     detach: bool,
     diff: bool,
+    restart: bool,
     batch: str | None,
     pause: float,
     stop_on_error: bool,
@@ -86,7 +94,9 @@ def execute(
 
     size = rolling.size_of(batch, pause, stop_on_error)
     if detach:
-        _refuse_with_detach(batch=size, live=args["live"], diff=diff, local=opts.local is not None)
+        _refuse_with_detach(
+            batch=size, live=args["live"], diff=diff, restart=restart, local=opts.local is not None
+        )
     if script is not None:
         if args["shell"]:
             raise BadInput("a script runs by its #! line or by sh, so --script takes no --shell")
@@ -96,6 +106,8 @@ def execute(
             script=_read_script(script, MAX_INPUT_BYTES + 1),
             command=["script" if script == "-" else os.path.basename(script), *args["command"]],
         )
+    if restart and not args["command"]:
+        args.update(command=[":"], shell=True)
     if not args["command"]:
         raise BadInput("missing argument: give a COMMAND, or --script FILE")
     if pass_stdin and not opts.dry_run:
@@ -137,7 +149,11 @@ def execute(
             from p2pmr.cli import detached
 
             return max(detached.start(opts, client, args), _report_late_input(has_stray_input()))
-        run = functools.partial(opts.run, client, "exec", args, stop_if_unread=True, show_items=printer)
+        run: Callable[..., Result] = functools.partial(
+            opts.run, client, "exec", args, stop_if_unread=True, show_items=printer
+        )
+        if restart:
+            run = functools.partial(_run_and_restart, run, client, opts.timeout)
         if size:
             if args["max_output"] is None and batches:  # one cut for all, or equal outputs would differ
                 args["max_output"] = default_max_output(len(batches[0]))
@@ -151,6 +167,12 @@ def execute(
     return _report_late_input(has_stray_input()) or rolling.exit_status(result, live)
 
 
+def _run_and_restart(run: Callable[..., "Result"], client: "Client", timeout: float, **more: Any) -> "Result":
+    from p2pmr.queries.client.restarting import Restart, after_command
+
+    return after_command(run(**more), functools.partial(Restart, client.run, client.credentials), timeout)
+
+
 def _report_late_input(has_come: bool) -> int:
     if has_come:
         click.echo(f"p2pmr: input came late, and the command ran without it; {_CHOICES}", err=True)
@@ -162,6 +184,7 @@ def _refuse_with_detach(**given: object) -> None:
         "batch": "nobody would stay to start the later batches",
         "live": "`p2pmr result` shows the output so far",
         "diff": "give that to `p2pmr result`",
+        "restart": "nobody would stay to see the peers come back",
         "local": "those peers end with this command; start a pool with `p2pmr pool up`",
     }
     for option, is_given in given.items():

@@ -10,18 +10,23 @@ from p2pmr.process import collector
 
 @click.command()
 @peer_options.declare()
-def peer(**given: Any) -> None:
+@click.option(
+    "--check", is_flag=True, help="Only load the settings and the tasks, and exit with 0 if they are good."
+)
+def peer(check: bool, **given: Any) -> None:
     """Run a peer until SIGTERM or Ctrl-C. The pool then expects it back, unless it is --ephemeral.
 
     Each setting comes from its flag, else a variable such as P2PMR_JOIN, else --config, else --bundle.
     """
     import asyncio
     import signal
+    import sys
 
     import uvloop
 
     from p2pmr.common import logs
-    from p2pmr.queries.peer import Peer
+    from p2pmr.queries.peer import Peer, restarting
+    from p2pmr.queries.peer.peer import RestartablePeer
     from p2pmr.queries.peer.settings import with_bundle
 
     async def serve(peer: Peer) -> None:
@@ -31,7 +36,8 @@ def peer(**given: Any) -> None:
         logs.info(f"{peer.name} is ready")
         await peer.serve_forever()
 
-    async def serve_until_told(peer: Peer) -> None:
+    async def serve_until_told(peer: Peer) -> bool:
+        """Serve until the peer ends, and return whether a signal told it to."""
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -42,9 +48,17 @@ def peer(**given: Any) -> None:
         await peer.__aexit__()
         if not serving.cancelled():
             serving.result()
+        return stop.is_set()
 
+    restarter = restarting.Restarter([sys.executable, *sys.orig_argv[1:]])
     collector.stay_small()
     options = with_bundle(peer_options.with_config(given))
     logs.configure(options.pop("log_format", "text"), options.pop("log_level", "info"))
     options.setdefault("ephemeral", "bundle" in options and options["bundle"].is_invitation)
-    uvloop.run(serve_until_told(Peer(join_timeout=None, **options)))
+    own = RestartablePeer(restarter, **options)
+    if options.get("allow_exec"):
+        restarting.load_what_a_restart_needs()
+    if check:
+        click.echo(restarting.CHECKED)
+    elif not uvloop.run(serve_until_told(own)):
+        restarter.restart_if_asked()

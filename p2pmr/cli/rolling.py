@@ -83,6 +83,9 @@ def combined(results: list[Result], skipped: list[str]) -> Result:
     for group in (group for result in results for group in result.value or ()):
         outcome = values.encode({**group, "peers": None})
         groups.setdefault(outcome, {**group, "peers": []})["peers"] += group["peers"]
+    notes: dict[str, list[str]] = {}
+    for text, peers in (note for result in results for note in result.notes.items()):
+        notes.setdefault(text, []).extend(peers)
     return _Combined(
         answered=sum(result.answered for result in results),
         failed={name: why for result in results for name, why in result.failed.items()},
@@ -92,5 +95,6 @@ def combined(results: list[Result], skipped: list[str]) -> Result:
         height=max((result.height for result in results), default=0),
         elapsed=sum(result.elapsed for result in results),
         data=values.encode(sorted(groups.values(), key=lambda group: -len(group["peers"])), limit=1 << 62),
+        notes=notes,
         partial=True,
     )

@@ -51,7 +51,7 @@ class BaseClient:
         found, own = discovery.addresses_and_credentials(address, bundle, insecure)
         self.credentials: Credentials | None = own
         self._peers = self._failover(found)
-        self._signed_tasks: set[str] = {"exec", "copy", catalog.INSTALL, *detached.TASKS}
+        self._signed_tasks: set[str] = {"exec", "copy", catalog.INSTALL, catalog.RESTART, *detached.TASKS}
         """The tasks whose queries are signed. A check costs every peer time, so others join when refused."""
 
     def through(self, entries: Iterable[str]) -> Self:

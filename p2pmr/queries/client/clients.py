@@ -17,7 +17,7 @@ from p2pmr.queries.client.sql import Params, SqlOptions, SqlResult
 from p2pmr.queries.client.streams import AsyncStream, Item, Stream
 from p2pmr.queries.execution.payload import payload_of
 from p2pmr.queries.net.connection import AsyncConnection, BlockingConnection, complete
-from p2pmr.queries.net.encoding import TaskDescription
+from p2pmr.queries.net.encoding import DEFAULT_TIMEOUT, TaskDescription
 from p2pmr.queries.net.item_queue import ItemQueue
 from p2pmr.queries.net.stopper import Stopper
 from p2pmr.queries.node.query import MAX_TIMEOUT
@@ -118,6 +118,13 @@ class Client(BaseClient):
     def detached(self, *, timeout: float | None = None) -> Result:
         """Return a Result whose value lists the recent detached commands, without their output."""
         return complete(self._detached(timeout))
+
+    def restart(self, on: Target = None, *, alive: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Result:
+        """Restart peers in place, and wait for them. The value has the version of each that is back."""
+        from p2pmr.queries.client.restarting import Restart
+
+        peers = [member.name for member in self.members(on, alive)]
+        return Restart(self.run, self.credentials, peers).run(timeout)
 
     def members(self, on: Target = None, alive: bool = False, task: str = "") -> list[MemberInfo]:
         """Return the peers that a query with this target expects. Any that cannot run `task` is "unable"."""
@@ -228,6 +235,12 @@ class AsyncClient(BaseClient):
 
     async def detached(self, *, timeout: float | None = None) -> Result:
         return await self._detached(timeout)
+
+    async def restart(
+        self, on: Target = None, *, alive: bool = False, timeout: float = DEFAULT_TIMEOUT
+    ) -> Result:
+        with _blocking(self) as client:
+            return await asyncio.to_thread(client.restart, on, alive=alive, timeout=timeout)
 
     async def members(self, on: Target = None, alive: bool = False, task: str = "") -> list[MemberInfo]:
         return await self._members(on, alive, task)

@@ -17,6 +17,7 @@ from p2pmr.queries.task import Task
 LOAD_SECONDS = 120
 LIST, INSTALL, INSTALL_RECORDS, LATEST_INSTALL = ".tasks", ".install", ".orders", ".latest-order"
 CERTIFICATES, RENEW, REVOKE = ".certificates", ".renew", ".revoke"
+RESTART = ".restart"
 """The peers' own tasks. No user's has a name that starts with a dot."""
 DETACH, RESULT, STOP, DETACHED = "exec.detach", "exec.result", "exec.stop", "exec.list"
 """The tasks of detached commands, which a peer defines itself, since they keep state."""

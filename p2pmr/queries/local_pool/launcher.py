@@ -80,7 +80,7 @@ def _start_peers(
         from p2pmr.queries.trust.keyring import Keyring
 
         keyring = Keyring(credentials.load("peer"))
-        settings = peer_process.settings_for(pool_id, [os.fsdecode(folder) for folder in plan.data_dirs])
+        settings = peer_process.settings_for(pool_id, plan)
         tasks = collect()
     collector.stay_small()
     channels = []
@@ -88,7 +88,7 @@ def _start_peers(
         # A fork closes the originals.
         with plain[index // PEERS_PER_FORK_SERVER].dup() as own, preloading.dup() as shared:
             servers = peer_process.ForkServers(own, shared)
-            serve = partial(peer_process.main, settings, keyring, f"p{index}", tasks, servers, owner)
+            serve = partial(peer_process.main, plan, settings, keyring, f"p{index}", tasks, servers, owner)
             channels.append(forks.start(serve))
     try:
         members = [msgspec.msgpack.decode(channel.receive(), type=Member) for channel in channels]

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from p2pmr import values
-from p2pmr.common import logs, names
+from p2pmr.common import installation, logs, names
 from p2pmr.errors import Error, Failed, Refused
 from p2pmr.files.access import Access
 from p2pmr.process.children import Child
@@ -160,6 +160,8 @@ class JobSupervisor:
         """Run the workers' process once, and return its last report."""
         request, me = job.request, self._membership().me
         sharers = sum(member.shares_disk for member in self._chosen(request.on)) if me.shares_disk else 1
+        if installation.is_replaced():
+            return installation.REPLACED
         try:
             job.process = process = Child(_workers_module())
         except OSError as error:

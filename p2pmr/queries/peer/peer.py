@@ -12,6 +12,7 @@ from p2pmr.common.python_options import public
 from p2pmr.errors import BadInput, NotReady
 from p2pmr.queries.execution import catalog
 from p2pmr.queries.peer import bootstrap, seeds
+from p2pmr.queries.peer.restarting import Restarter
 from p2pmr.queries.peer.running_peer import RunningPeer
 from p2pmr.queries.peer.settings import settings_from, with_bundle
 from p2pmr.queries.task import Task
@@ -29,6 +30,8 @@ class Peer:
     until the peer has joined, for at most `join_timeout` seconds; with None it does not wait. Unlike the
     command, it leaves the pool for good when it stops, unless `ephemeral` is False.
     """
+
+    _restarter: Restarter | None = None
 
     def __init__(
         self,
@@ -95,7 +98,9 @@ class Peer:
                 keyring = await bootstrap.keyring_for(self._settings, self._bundle)
                 self._loop, listen = asyncio.get_running_loop(), self._settings.listen
                 resolved = await seeds.resolve(self._settings.seeds, listen) if listen.is_wildcard else ()
-                self._running = RunningPeer(self._settings, keyring, self._bundle, resolved)
+                self._running = RunningPeer(
+                    self._settings, keyring, self._bundle, resolved, restarter=self._restarter
+                )
                 for task in self._catalog.values():
                     self._running.registry.add_class(task, self._classes.get(task.name))
                 await self._running.start()
@@ -136,6 +141,14 @@ class Peer:
                 wait.cancel()
         if running.error:
             raise running.error
+
+
+class RestartablePeer(Peer):
+    """The peer of `p2pmr peer`. It has its process to itself, and so can restart that."""
+
+    def __init__(self, restarter: Restarter, **options: Any) -> None:
+        super().__init__(join_timeout=None, **options)
+        self._restarter = restarter
 
 
 def _in_background(coroutine: Coroutine[Any, Any, T]) -> T:

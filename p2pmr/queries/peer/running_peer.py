@@ -22,7 +22,7 @@ from p2pmr.queries.node.active_queries import ActiveQueries
 from p2pmr.queries.node.membership import Membership
 from p2pmr.queries.node.node import Node
 from p2pmr.queries.node.table import Member, Table
-from p2pmr.queries.peer import credential_updates, folder_watch, table_store
+from p2pmr.queries.peer import credential_updates, folder_watch, restarting, table_store
 from p2pmr.queries.peer.admission import Admission
 from p2pmr.queries.peer.audit import Audit
 from p2pmr.queries.peer.bootstrap import Bootstrap
@@ -58,18 +58,23 @@ class RunningPeer:
         bundle: Bundle | None = None,
         seed_addresses: Sequence[str] = (),
         spawn: Spawn | None = None,
+        restarter: restarting.Restarter | None = None,
     ) -> None:
         """`seed_addresses` tell a host with several addresses which one to give."""
         certified = keyring.holder.identity.name if keyring.holder else ""
         if bundle:
             settings = dataclasses.replace(settings, name=settings.name or certified)
         self._settings, self._keyring, self._bundle = settings, keyring, bundle
-        self._server = Server(settings.listen, keyring)
+        self._restarter, handover = restarter, restarter.handover if restarter else None
+        port = settings.listen.port or (handover.port if handover else 0)
+        self._server = Server(settings.listen._replace(port=port), keyring)
         self.name = settings.name_at(self._server.port)
         address = str(settings.address(self._server.port, seed_addresses))
         table_file = self._table_file = table_store.path_for(self.name) if settings.remembers else None
         self._seeds = tuple(map(str, settings.seeds))
         self._saved = table_store.load(table_file, self._seeds, address) if table_file else Table()
+        if handover:
+            self._saved = Table().put(handover.members)
         tags = tuple(sorted(settings.tags.items()))
         me = Member(
             self.name,
@@ -119,6 +124,7 @@ class RunningPeer:
                 *self._installer.tasks(),
                 *credential_updates.tasks(self._keyring),
                 self._jobs.task(),
+                restarting.task(self._restarter, self.driver.node.membership.me.boot, self.ended.set),
                 *detached_tasks.tasks(self._detached, self.driver),
             ]
         )
@@ -147,7 +153,8 @@ class RunningPeer:
 
     async def leave(self) -> None:
         """Tell the pool, finish the queries in flight, and stop."""
-        self.driver.handle(events.LeaveAsked(for_good=self._settings.ephemeral))
+        restarts = bool(self._restarter and self._restarter.is_asked)
+        self.driver.handle(events.LeaveAsked(for_good=self._settings.ephemeral and not restarts))
         farewell_ends = monotonic() + FAREWELL_SECONDS
         detached_end = asyncio.create_task(self._detached.leave(DRAIN_SECONDS))
         await self._server.set_ready(False)
@@ -163,6 +170,9 @@ class RunningPeer:
         await asyncio.gather(*self._background_tasks, return_exceptions=True)
         if self.ready.is_set() and not self.error:  # otherwise the file may be another peer's
             await self._save()
+        if self._restarter:
+            members = tuple(self.driver.node.membership.table.members.values())
+            self._restarter.handover = restarting.Handover(self._server.port, members)
         self.end_work()
         await self.driver.links.close(FLUSH_SECONDS)
         await self._server.stop(FLUSH_SECONDS / 4)
@@ -215,7 +225,9 @@ class RunningPeer:
                 self._journal.start()
                 if self._settings.allow_exec:
                     self._spawn(self._detached.keep_tidy())
-                if self._settings.allow_exec and not self._settings.local_pool:
+                # The peers of a new local pool all begin with no installed task.
+                is_restarted = self._restarter and self._restarter.handover
+                if self._settings.allow_exec and (is_restarted or not self._settings.local_pool):
                     self._spawn(self._installer.sync())
             await self._server.set_ready(True)
             await self._save()
