@@ -139,7 +139,7 @@ def test_past_the_exact_size_answers_keep_their_stated_bounds(client, tmp_path):
     quantiles = ask(client, "quantiles", path, percent=[0, 50, 100])
     least, median, most = (row["value"] for row in quantiles["quantiles"])
     assert (least, most, quantiles["exact"]) == (0, 329_999, False)
-    # The library seeds itself, so allow twice the bound that holds 99 times in 100.
+    # The sketch tosses coins, so allow twice the bound that holds 99 times in 100.
     assert abs((median + 8000) / len(numbers) - 0.5) < 2 * quantiles["rank_error"] < 0.001
     rendered = client.run("histogram", {"paths": [str(path)]}, form="rendered").value
     assert sum(row[2] for row in rendered.rows) == len(numbers)

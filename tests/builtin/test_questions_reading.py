@@ -318,7 +318,7 @@ def test_tasks_and_the_check_of_plain_arguments_import_nothing_heavy():
     modules = "p2pmr.builtin.facts, p2pmr.builtin.questions.measuring, p2pmr.builtin.grep as g"
     checks = "q.Top.Args(['a'], format='access', column='url'); g.Grep.Args('a.*b', ['a'])"
     code = f"import sys, {modules}, p2pmr.builtin.questions.counting as q; {checks}"
-    code += "; print({'numpy', 'pyarrow', 'datasketches', 'psutil'} & set(sys.modules))"
+    code += "; print({'numpy', 'pyarrow', 'psutil'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

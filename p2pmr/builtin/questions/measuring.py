@@ -84,7 +84,7 @@ class Quantiles(Ranking):
             ranks = [max(1, math.ceil(share * total)) for share in shares]
             found = map(plain, numbers.at(ranks)) if total else [None] * len(ranks)
             quantiles = [{"percent": p, "value": v} for p, v in zip(percents, found, strict=True)]
-            error = numbers.error(of_ranges=False)
+            error = numbers.error and numbers.error / total
             yield {"quantiles": quantiles, "exact": not error, "rank_error": error}
 
     def table(self, answer: Answer, used: int) -> p2pmr.Table:
@@ -139,7 +139,7 @@ class Histogram(Ranking):
                 for (low, high), (before, after) in zip(bounds, running, strict=True)
                 if after > before or None not in (low, high)
             ]
-            error = math.ceil(numbers.error(of_ranges=True) * total)
+            error = math.ceil(numbers.error)
             yield {"bins": bins, "exact": not error, "error": error}
 
     def table(self, answer: Answer, used: int) -> p2pmr.Table:

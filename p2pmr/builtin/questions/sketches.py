@@ -1,20 +1,16 @@
 """For `distinct`, `quantiles` and `histogram`: counts that give way to HLL and KLL sketches."""
 
-from collections import deque
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
-import datasketches as ds  # type: ignore[import-untyped]
 import numpy as np
 import pyarrow as pa
 
+from p2pmr.builtin.questions import hll
 from p2pmr.builtin.questions.counts import Counts
-from p2pmr.builtin.questions.summary import (
-    Indexes,
-    exactly,
-    rows_of,
-)
+from p2pmr.builtin.questions.kll import Kll
+from p2pmr.builtin.questions.summary import Indexes, exactly, rows_of
 
 FULL_SIZE_SKETCHES = 128
 """Each time that the number of sketches doubles past this, their size halves."""
@@ -35,23 +31,22 @@ class Sketched(Counts):
         if not sketched:
             return
         halvings, leaving = _halvings(len(sketched)), np.isin(groups, list(sketched))
-        for group in sketched:
-            if group not in self.by_group:
-                self.by_group[group] = self._joined(halvings)
-            elif self._is_too_large(self.by_group[group], halvings):
-                self.by_group[group] = self._joined(halvings, self.by_group[group])
         for group, rows in rows_of(groups, leaving):
-            self._update(self.by_group[group], self.table.take(rows))
+            if group not in self.by_group:
+                self.by_group[group] = self._new(halvings)
+            self._add_to(self.by_group[group], self.table.take(rows))
+        self.by_group = {group: self._joined(halvings, sketch) for group, sketch in self.by_group.items()}
         self.table = self.table.filter(~leaving)
 
-    def _joined(self, halvings: int, *sketches: Any) -> Any:
-        """Return one sketch of all these, whose full size is halved so many times."""
+    def _new(self, halvings: int) -> Any:
+        """Return an empty sketch, whose full size is halved so many times."""
         raise NotImplementedError
 
-    def _is_too_large(self, sketch: Any, halvings: int) -> bool:
+    def _add_to(self, sketch: Any, table: pa.Table) -> None:
         raise NotImplementedError
 
-    def _update(self, sketch: Any, table: pa.Table) -> None:
+    def _joined(self, halvings: int, sketch: Any, *others: Any) -> Any:
+        """Return one sketch of all these, within that size. It may be the first of them."""
         raise NotImplementedError
 
 
@@ -60,28 +55,22 @@ def _halvings(sketch_count: int) -> int:
 
 
 class Different(Sketched):
-    _LG_SIZE = 17
-    _DEVIATIONS = 3
+    _SIZE = 1 << hll.INDEX_BITS
 
-    def _joined(self, halvings: int, *sketches: Any) -> Any:
-        if not sketches:
-            return ds.hll_sketch(self._LG_SIZE - halvings, ds.tgt_hll_type.HLL_8)
-        union = ds.hll_union(self._LG_SIZE - halvings)
-        for sketch in sketches:
-            union.update(sketch)
-        return union.get_result(ds.tgt_hll_type.HLL_8)
+    def _new(self, halvings: int) -> hll.Registers:
+        return hll.union(self._SIZE >> halvings)
 
-    def _is_too_large(self, sketch: Any, halvings: int) -> bool:
-        return bool(sketch.lg_config_k > self._LG_SIZE - halvings)
+    def _add_to(self, sketch: hll.Registers, table: pa.Table) -> None:
+        hll.add(sketch, table["value"])
 
-    def _update(self, sketch: Any, table: pa.Table) -> None:
-        deque(map(sketch.update, table["value"].to_numpy()), 0)
+    def _joined(self, halvings: int, sketch: hll.Registers, *others: hll.Registers) -> hll.Registers:
+        return hll.union(self._SIZE >> halvings, sketch, *others)
 
-    def _saved(self, kept: Any) -> bytes:
-        return bytes(kept.serialize_compact())
+    def _saved(self, kept: hll.Registers) -> bytes:
+        return kept.tobytes()
 
-    def _loaded(self, saved: bytes) -> Any:
-        return ds.hll_sketch.deserialize(saved)
+    def _loaded(self, saved: bytes) -> hll.Registers:
+        return np.frombuffer(saved, np.uint8).copy()
 
     def estimates(self, group_count: int) -> Iterator[dict[str, Any]]:
         """Yield each group's number of different values, and its bounds at 99% confidence or more."""
@@ -90,83 +79,64 @@ class Different(Sketched):
             if (sketch := self.by_group.get(group)) is None:
                 yield {"distinct": size, "exact": True, "low": size, "high": size}
             else:
-                low, high = sketch.get_lower_bound(self._DEVIATIONS), sketch.get_upper_bound(self._DEVIATIONS)
-                estimate = round(sketch.get_estimate())
-                yield {"distinct": estimate, "exact": False, "low": int(low), "high": int(np.ceil(high))}
+                estimate, low, high = hll.estimate(sketch)
+                yield {"distinct": estimate, "exact": False, "low": low, "high": high}
 
 
-class ExactRanks(NamedTuple):
+class Ranks(NamedTuple):
     """The numbers of one group, rising, and how many come before each and before the end."""
 
     numbers: Any
     running: Indexes
+    error: float = 0.0
+    """How far off a rank, or the count of a range, may be at 99% confidence."""
 
     def total(self) -> int:
         return int(self.running[-1])
 
-    def error(self, *, of_ranges: bool) -> float:
-        """Return how far off a rank may be, as a fraction of the total, at 99% confidence."""
-        return 0.0
-
     def at(self, ranks: list[int]) -> list[float]:
         """Return the numbers at these places in sorted order, from 1."""
-        return list(self.numbers[self.running.searchsorted(ranks) - 1].tolist())
+        places = self.running.searchsorted(ranks) - 1
+        places[np.equal(ranks, 1)], places[np.equal(ranks, self.total())] = 0, -1
+        return list(self.numbers[places].tolist())
 
     def below(self, edges: list[float]) -> list[int]:
         """Return how many numbers are less than each edge."""
         return list(self.running[self.numbers.searchsorted(edges)].tolist())
 
 
-class SketchedRanks(NamedTuple):
-    """As `ExactRanks`, within the error. The first and the last number are not estimates."""
-
-    sketch: Any
-
-    def total(self) -> int:
-        return int(self.sketch.n)
-
-    def error(self, *, of_ranges: bool) -> float:
-        return float(self.sketch.normalized_rank_error(of_ranges))
-
-    def at(self, ranks: list[int]) -> list[float]:
-        ends = {1: self.sketch.get_min_value(), self.sketch.n: self.sketch.get_max_value()}
-        return [ends.get(rank, self.sketch.get_quantile(rank / self.sketch.n, True)) for rank in ranks]
-
-    def below(self, edges: list[float]) -> list[int]:
-        return [round(self.sketch.get_rank(edge, False) * self.sketch.n) for edge in edges]
+def _ranks_of(sketch: Kll) -> Ranks:
+    """Return a sketch's ranks. The least and the greatest number stand at the ends, with no weight."""
+    numbers, weights = sketch.weighted()
+    running = np.concatenate([[0, 0], weights, [0]]).cumsum()
+    return Ranks(np.concatenate([[sketch.least], numbers, [sketch.most]]), running, sketch.error())
 
 
 class Ranked(Sketched):
     schema = pa.schema(
         {"group": pa.int32(), "number": pa.float64(), "rest": pa.float64(), "count": pa.int64()}
     )
-    _SIZE = 16384
+    _SIZE = 3 << 14
 
-    def _joined(self, halvings: int, *sketches: Any) -> Any:
-        joined = ds.kll_doubles_sketch(self._SIZE >> halvings)
-        for sketch in sketches:
-            joined.merge(sketch)
-        return joined
+    def _new(self, halvings: int) -> Kll:
+        return Kll()
 
-    def _is_too_large(self, sketch: Any, halvings: int) -> bool:
-        return bool(sketch.k > self._SIZE >> halvings)
+    def _add_to(self, sketch: Kll, table: pa.Table) -> None:
+        sketch.add(table["number"].to_numpy(), table["count"].to_numpy())
 
-    def _update(self, sketch: Any, table: pa.Table) -> None:
-        """The sketch takes no weights, so they are added a bit at a time, and doubled in between."""
-        numbers, counts = table["number"].to_numpy(), table["count"].to_numpy()
-        weighted = ds.kll_doubles_sketch(sketch.k)
-        for bit in reversed(range(int(counts.max()).bit_length())):
-            weighted.merge(self._loaded(weighted.serialize()))
-            weighted.update(numbers[counts >> bit & 1 == 1])
-        sketch.merge(weighted)
+    def _joined(self, halvings: int, sketch: Kll, *others: Kll) -> Kll:
+        for other in others:
+            sketch.merge(other)
+        sketch.shrink(self._SIZE >> halvings)
+        return sketch
 
-    def _saved(self, kept: Any) -> bytes:
-        return bytes(kept.serialize())
+    def _saved(self, kept: Kll) -> list[Any]:
+        return kept.save()
 
-    def _loaded(self, saved: bytes) -> Any:
-        return ds.kll_doubles_sketch.deserialize(saved)
+    def _loaded(self, saved: list[Any]) -> Kll:
+        return Kll().load(saved)
 
-    def ranks(self, group_count: int) -> Iterator[ExactRanks | SketchedRanks]:
+    def ranks(self, group_count: int) -> Iterator[Ranks]:
         """Yield the numbers of each group, to be asked about by rank."""
         groups, numbers, rests, counts = (column.to_numpy() for column in self.table.columns)
         rests = np.nan_to_num(rests)
@@ -177,6 +147,6 @@ class Ranked(Sketched):
         starts = groups[order].searchsorted(np.arange(group_count + 1)).tolist()
         for group, (start, end) in enumerate(pairwise(starts)):
             if group in self.by_group:
-                yield SketchedRanks(self.by_group[group])
+                yield _ranks_of(self.by_group[group])
             else:
-                yield ExactRanks(numbers[start:end], running[start : end + 1] - running[start])
+                yield Ranks(numbers[start:end], running[start : end + 1] - running[start])
