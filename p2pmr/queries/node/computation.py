@@ -166,7 +166,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         if not (child := self.open_child(index, sender)):
             return self
         kept = replace(child, roster=tuple(each for each in child.roster if each.name not in names))
-        state = replace(self.state, tree=self.state.tree.set(index, kept))
+        state = self.state.with_child(index, kept)
         rest = tuple(participant for participant in child.roster if participant.name in names)
         return self._advance(self._plan(state, rest, now, out), out)
 
@@ -176,7 +176,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         if absent and not set(_names(child.roster)).issuperset(name for name, _ in absent):
             absent = ()
         child = replace(child, unmentioned=0, answered=answered, absent=absent)
-        return replace(self, state=replace(self.state, tree=self.state.tree.set(index, child)))
+        return replace(self, state=self.state.with_child(index, child))
 
     def link_lost(self, contact: Contact, now: float, out: Effects) -> Self:
         state = self.state
@@ -196,7 +196,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
                 silent=0 if contact in beat.heard else child.silent + beat.counts,
                 unmentioned=0 if contact in beat.transferring else child.unmentioned + beat.counts,
             )
-            state = replace(state, tree=state.tree.set(index, child))
+            state = state.with_child(index, child)
             is_relay = len(child.roster) > 1
             holds_others_up = is_relay and min(child.silent * BEAT, now - child.sent) >= reroute
             if self._waits_for(child):

@@ -13,7 +13,7 @@ from typing import Self
 
 from msgspec import Struct
 from msgspec.structs import replace
-from pyrsistent import PMap, pmap
+from rpds import HashTrieMap
 
 from p2pmr.errors import NameInUse
 from p2pmr.queries.node.events import Beat, Disconnect, Effects, Quit, Send
@@ -31,7 +31,7 @@ MAX_CONTESTS = 4
 MAX_ACCUSED = 16
 """How many reports of death one sync follows up, so that a healed partition does not open every link."""
 
-_NO_AGES: PMap[str, int] = pmap()
+_NO_AGES: "HashTrieMap[str, int]" = HashTrieMap()
 
 
 class Membership(Struct, frozen=True, gc=False):
@@ -39,9 +39,9 @@ class Membership(Struct, frozen=True, gc=False):
     table: Table
     seeds: tuple[str, ...] = ()
     """The seeds that never answered. They may belong to a part of the pool that this peer has not met."""
-    unanswered: PMap[str, int] = _NO_AGES
+    unanswered: "HashTrieMap[str, int]" = _NO_AGES
     """The beats since each probed peer was last heard of."""
-    down_for: PMap[str, int] = _NO_AGES
+    down_for: "HashTrieMap[str, int]" = _NO_AGES
     forget_after_beats: int | None = None
     news: tuple[Member, ...] = ()
     shortcuts: tuple[Contact, ...] = ()
@@ -100,7 +100,7 @@ class Membership(Struct, frozen=True, gc=False):
             return self
         if member.is_outbound and self.me.is_outbound:
             return self
-        return replace(self, unanswered=self.unanswered.set(member.name, -1))
+        return replace(self, unanswered=self.unanswered.insert(member.name, -1))
 
     def receive(
         self, sender: Contact, message: Ping | Ack | PingForMe | Vouch | Gossip | Sync, out: Effects
@@ -221,7 +221,7 @@ class Membership(Struct, frozen=True, gc=False):
         )
         if not stalled:
             return replace(self, behind=self.behind - 1)
-        unanswered = pmap(dict.fromkeys(self.unanswered, -1))
+        unanswered = HashTrieMap(dict.fromkeys(self.unanswered, -1))
         return replace(self, behind=CATCH_UP_BEATS if neighbours else 0, unanswered=unanswered)
 
     def _check_dependents(self, beat: Beat) -> Self:
@@ -273,7 +273,7 @@ class Membership(Struct, frozen=True, gc=False):
         if target is None or target.name in self.unanswered:
             return self
         out.append(Send(target.contact, Ping(self.table.digest)))
-        return replace(self, unanswered=self.unanswered.set(target.name, 0))
+        return replace(self, unanswered=self.unanswered.insert(target.name, 0))
 
     def _probe_unreachable(self, turn: int, out: Effects) -> None:
         """Call one silent seed, or one of the down peers that follow this one on the ring."""
@@ -303,7 +303,7 @@ class Membership(Struct, frozen=True, gc=False):
                 helpers = self._helpers(beats // PROBE_BEATS, name) if beats else ()
                 out.extend(Send(helper.contact, PingForMe(member.contact)) for helper in helpers)
         hears_others = self.beats - self.last_heard <= 2 * PROBE_BEATS
-        return replace(self, unanswered=pmap(unanswered)).learn(dead, out, pass_on_deaths=hears_others)
+        return replace(self, unanswered=HashTrieMap(unanswered)).learn(dead, out, pass_on_deaths=hears_others)
 
     def _helpers(self, turn: int, suspect: str) -> Iterable[Member]:
         others = [member for member in self.table.neighbours(self.me.name) if member.name != suspect]
@@ -317,7 +317,7 @@ class Membership(Struct, frozen=True, gc=False):
         down = (member.name for member in self.table.expected() if member.is_down)
         down_for = {name: self.down_for.get(name, 0) + PROBE_BEATS for name in down}
         expired = [name for name, beats in down_for.items() if beats > self.forget_after_beats]
-        return replace(self, down_for=pmap(down_for)).forget(expired, out)
+        return replace(self, down_for=HashTrieMap(down_for)).forget(expired, out)
 
 
 def name_clash(me: Member, other_address: str) -> Quit:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
-from pyrsistent import PVector, pvector
+from rpds import HashTrieMap
 
 from p2pmr.queries.node.coverage import NOBODY, Coverage, Part, Reasons, failed
 from p2pmr.queries.node.messages import Roster
@@ -36,12 +36,13 @@ class Child(Struct, frozen=True, gc=False):
     """Which of them were absent then, if the query streams."""
 
 
-_NO_CHILDREN: PVector[Child] = pvector()
+_NO_CHILDREN: "HashTrieMap[int, Child]" = HashTrieMap()
 
 
 class State(Struct, frozen=True, gc=False):
     map_result: Part | None = None
-    tree: PVector[Child] = _NO_CHILDREN
+    tree: "HashTrieMap[int, Child]" = _NO_CHILDREN
+    """The children, by their indexes from 0."""
     unplanned: tuple[Roster, ...] = ()
     """The arcs for which the task's `generate_tree` has not returned yet."""
     child_reductions: frozenset[int] = frozenset()
@@ -56,10 +57,13 @@ class State(Struct, frozen=True, gc=False):
     done: bool = False
 
     def open_children(self) -> list[tuple[int, Child]]:
-        return [(index, child) for index, child in enumerate(self.tree) if index not in self.child_reductions]
+        return [(n, self.tree[n]) for n in range(len(self.tree)) if n not in self.child_reductions]
 
     def is_open(self, index: int) -> bool:
         return 0 <= index < len(self.tree) and index not in self.child_reductions
+
+    def with_child(self, index: int, child: Child) -> "State":
+        return replace(self, tree=self.tree.insert(index, child))
 
     def unfolded(self) -> list[Part]:
         return [self.reducing, *self.pending] if self.reducing else list(self.pending)
@@ -75,7 +79,7 @@ def update_tree(state: State, arc: Roster, children: Iterable[Child], left_out: 
     """Return the state with the arc handed to these children, except for the peers in `left_out`."""
     return replace(
         state,
-        tree=state.tree.extend(children),
+        tree=state.tree.update(dict(enumerate(children, len(state.tree)))),
         unplanned=tuple([other for other in state.unplanned if other != arc]),
         pending=state.pending if left_out is NOBODY else (*state.pending, Part(None, left_out)),
     )
