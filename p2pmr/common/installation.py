@@ -5,7 +5,7 @@ import sys
 
 from p2pmr import common
 
-REPLACED = "p2pmr was replaced on its disk after the peer started; restart it, as by `p2pmr exec --restart`"
+REPLACED = "p2pmr was replaced on disk after the peer started; restart the peer, as by `p2pmr exec --restart`"
 
 
 def _stamp() -> tuple[int, int] | None:

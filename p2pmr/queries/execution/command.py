@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -64,7 +65,7 @@ class Command(msgspec.Struct):
 
                 start = cleanup.enter_context(scripts.command_for(self.script, words[0]))
                 words, folder = [*start, *words[1:]], os.fsencode(os.path.dirname(start[-1]) + "/")
-            env = {"P2PMR_PEER_NAME": peer}
+            env = {"P2PMR_PEER_NAME": peer, "P2PMR_PYTHON": sys.executable}
             ran = await run_command(words, return_on_cancel=True, stdin=self.stdin, env=env, **options)
         # A script's folder has a random name, which would keep equal errors apart.
         return ran._replace(stderr=ran.stderr.replace(folder, b"")) if folder else ran

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from p2pmr import values
-from p2pmr.common import logs
+from p2pmr.common import installation, logs
 from p2pmr.process.budget import Budget
 from p2pmr.process.children import Child
 from p2pmr.process.warm import Crash, WarmPool
@@ -92,6 +92,9 @@ class PythonExecutor(Executor):
 
     def start(self, call: Call, done: Done, outlet: MapOutlet | None = None) -> Cancel | None:
         if not self._is_inline(call):
+            if installation.is_replaced():  # a child would run code that this peer does not
+                done(Outcome(error=installation.REPLACED))
+                return None
             pending = self._children.submit(
                 _encode(call),
                 call.deadline,

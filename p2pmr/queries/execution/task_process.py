@@ -8,6 +8,7 @@ from functools import cache
 
 import msgspec
 
+from p2pmr.common import installation
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import parent_channel
 from p2pmr.process.warm_child import Parts, serve
@@ -24,6 +25,7 @@ class _WithoutPandas:
 
 
 def main(parent: Channel) -> None:
+    installation.guard_imports()
     serve(parent, _prepare)
 
 
