@@ -1,5 +1,7 @@
 """`p2pmr ui`."""
 
+import os
+
 import click
 
 from p2pmr.cli import job_options
@@ -26,9 +28,21 @@ def ui(opts: QueryOptions, store: str | None, listen: str) -> None:
         server.serve(
             listener,
             lambda: AsyncClient(entries, bundle=opts.bundle, insecure=opts.insecure),
+            _pool_options(opts),
             store,
             _announce,
         )
+
+
+def _pool_options(opts: QueryOptions) -> list[str]:
+    """Return the options by which another command reaches the same pool, or starts one like it."""
+    pairs = [
+        *(("--peer", address) for address in opts.peers),
+        *([("--bundle", os.path.abspath(opts.bundle))] if opts.bundle else []),
+        *([("--local", str(opts.local))] if opts.local else []),
+        *(("--tasks", os.path.abspath(path)) for path in opts.tasks),
+    ]
+    return [word for pair in pairs for word in pair] + ["--insecure"] * opts.insecure
 
 
 def _announce(link: str) -> None:

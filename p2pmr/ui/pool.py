@@ -1,7 +1,7 @@
 """Members, tasks and queries for the page, through `AsyncClient`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -10,9 +10,13 @@ import msgspec
 from p2pmr.common import names
 from p2pmr.errors import BadInput, Refused, Unreachable
 from p2pmr.queries.client import AsyncClient
+from p2pmr.queries.client.sql import with_own_zone
 from p2pmr.queries.execution import argument_text
+from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.stopper import Stopper
-from p2pmr.ui import forms, showing
+from p2pmr.queries.result import Result
+from p2pmr.ui import answers, forms, showing, sql_results
+from p2pmr.ui.command_line import command_line
 
 T = TypeVar("T")
 
@@ -28,8 +32,10 @@ class _Running:
 
 
 class Pool:
-    def __init__(self, connect: Callable[[], AsyncClient]) -> None:
-        self._connect, self.client = connect, connect()
+    def __init__(self, connect: Callable[[], AsyncClient], options: Sequence[str] = ()) -> None:
+        """`options` are the words that name this pool on a command line."""
+        self._connect, self.client, self._options = connect, connect(), options
+        self.answers = answers.Answers()
         self._running: dict[str, _Running] = {}
 
     async def members(self) -> list[dict[str, Any]]:
@@ -61,17 +67,18 @@ class Pool:
             raise BadInput("this query is running already")
         running = self._running[id] = _Running()
         try:
-            map_arg = forms.map_arg((await self.client.tasks(form.task))[0], form)
+            task, map_arg = await self._asked(form)
+            is_sql = task.name == "sql" and isinstance(map_arg, dict)
             result = await self.client.run(
                 form.task,
-                map_arg,
+                map_arg | {"output": "arrow"} if is_sql else map_arg,
                 gen_arg=argument_text.from_json("gen_arg", form.gen_arg or None),
                 reduce_arg=argument_text.from_json("reduce_arg", form.reduce_arg or None),
                 on=form.on or None,
                 alive=form.alive,
                 timeout=form.timeout,
                 query_id=id,
-                form="rendered",
+                form="value" if is_sql else "both",
                 partial=True,
                 trace=True,
                 progress=running.note,
@@ -80,7 +87,14 @@ class Pool:
         finally:
             del self._running[id]
         measure = (map_arg.get("rank") or "mean") if form.task == "top" and map_arg.get("by") else "count"
-        return await asyncio.to_thread(showing.result, result) | {"measure": measure}
+        shown, answer = await asyncio.to_thread(_split, result, is_sql)
+        self.answers.keep(id, answer)
+        return shown | {"measure": measure}
+
+    async def command_line(self, form: forms.Form) -> str:
+        forms.check_name(form.task)
+        task, map_arg = await self._asked(form)
+        return command_line(self._options, task, form, map_arg)
 
     async def progress(self, id: str) -> dict[str, int] | None:
         running = self._running.get(id)
@@ -97,6 +111,12 @@ class Pool:
     async def close(self) -> None:
         await self.client.close()
 
+    async def _asked(self, form: forms.Form) -> tuple[TaskDescription, Any]:
+        """Return a form's task and its `map_arg`, which is the one that the command line would send."""
+        task = (await self.client.tasks(form.task))[0]
+        map_arg = forms.map_arg(task, form)
+        return task, with_own_zone(task.fields or (), map_arg) if form.fields else map_arg
+
     async def _polled(self, call: Awaitable[T]) -> T:
         """Await a call, and make a new client if it fails, which finds a new pool or a renewed bundle."""
         try:
@@ -104,3 +124,13 @@ class Pool:
         except (Unreachable, Refused):
             self.client = self._connect()  # queries under way keep the old one
             raise
+
+
+def _split(result: Result, is_sql: bool) -> tuple[dict[str, Any], answers.Answer]:
+    """Return a result as the page shows it, and as it downloads."""
+    if is_sql:
+        value, answer = sql_results.split(result)
+    else:
+        rendered, answer = answers.split(result)
+        value = showing.value_of(rendered)
+    return showing.result(result) | {"value": value}, answer

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from starlette.applications import Starlette
@@ -15,12 +15,14 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from p2pmr.errors import BadInput, Error
-from p2pmr.ui import guard, showing
+from p2pmr.ui import guard, showing, sql_editing, sql_results
 from p2pmr.ui.commands import Commands
 from p2pmr.ui.forms import Form
+from p2pmr.ui.history import History
 from p2pmr.ui.jobs import Jobs
 from p2pmr.ui.pool import Pool
 
+T = TypeVar("T")
 STATIC = Path(__file__).with_name("static")
 
 
@@ -60,6 +62,8 @@ def application(pool: Pool, jobs: Jobs, token: str) -> ASGIApp:
         _api("POST /queries/{id}", run),
         _api("GET /queries/{id}", lambda request: pool.progress(request.path_params["id"])),
         _api("DELETE /queries/{id}", lambda request: pool.stop(request.path_params["id"])),
+        *_sql_routes(pool),
+        *_keeping_routes(pool, History()),
         _api("POST /plans", plan),
         _api("POST /commands/{id}", start),
         _api("GET /commands/{id}", lambda request: commands.report(request.path_params["id"])),
@@ -73,9 +77,57 @@ def application(pool: Pool, jobs: Jobs, token: str) -> ASGIApp:
     return guard.guarded(Starlette(routes=routes), token)
 
 
+def _sql_routes(pool: Pool) -> list[Route]:
+    async def columns(request: Request) -> Any:
+        return await sql_editing.columns(pool.client, await _body(request, sql_editing.Named))
+
+    async def places(request: Request) -> Any:
+        return await asyncio.to_thread(sql_editing.places, await _body(request, sql_editing.Refusal))
+
+    async def rows(request: Request) -> Any:
+        answer, wanted = pool.answers[request.path_params["id"]], await _body(request, sql_results.Page)
+        return await asyncio.to_thread(lambda: sql_results.page(answer.table(), wanted))
+
+    return [
+        _api("GET /sql/vocabulary", lambda _: asyncio.to_thread(sql_editing.vocabulary)),
+        _api("POST /sql/columns", columns),
+        _api("POST /sql/places", places),
+        _api("POST /sql/rows/{id}", rows),
+    ]
+
+
+def _keeping_routes(pool: Pool, history: History) -> list[Route]:
+    async def download(request: Request) -> Response:
+        answer = pool.answers[request.path_params["id"]]
+        data = await asyncio.to_thread(answer.file, request.path_params["kind"])
+        return Response(data, media_type="application/octet-stream")
+
+    async def command_line(request: Request) -> str:
+        return await pool.command_line(await _form(request))
+
+    async def add(request: Request) -> None:
+        await asyncio.to_thread(history.add, await _form(request))
+
+    def remove(request: Request) -> Awaitable[None]:
+        return asyncio.to_thread(history.remove, request.path_params.get("id"))
+
+    return [
+        _api("GET /answers/{id}/{kind}", download),
+        _api("POST /command-line", command_line),
+        _api("GET /history", lambda _: asyncio.to_thread(history.entries)),
+        _api("POST /history", add),
+        _api("DELETE /history", remove),
+        _api("DELETE /history/{id}", remove),
+    ]
+
+
 async def _form(request: Request) -> Form:
+    return await _body(request, Form)
+
+
+async def _body(request: Request, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(await request.body(), type=Form)
+        return msgspec.json.decode(await request.body(), type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise BadInput(f"bad form: {error}") from None
 
@@ -86,6 +138,8 @@ def _api(name: str, answer: Callable[[Request], Awaitable[Any]]) -> Route:
             body, status = await answer(request), 200
         except Error as error:
             body, status = {"error": showing.start_of(str(error))}, 503 if error.exit_status == 3 else 400
+        if isinstance(body, Response):
+            return body
         return Response(json.dumps(body, separators=(",", ":")), status, media_type="application/json")
 
     method, path = name.split()

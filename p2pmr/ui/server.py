@@ -4,7 +4,7 @@ import os
 import secrets
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import uvicorn
 import uvloop
@@ -35,11 +35,12 @@ def listen(text: str) -> socket.socket:
 def serve(
     listener: socket.socket,
     connect: Callable[[], AsyncClient],
+    pool_options: Sequence[str],
     store: str | None,
     announce: Callable[[str], None],
 ) -> None:
     """Serve the dashboard until SIGTERM or Ctrl-C. `announce` gets the link with its token."""
-    token, pool, jobs = secrets.token_urlsafe(32), Pool(connect), Jobs(store)
+    token, pool, jobs = secrets.token_urlsafe(32), Pool(connect, pool_options), Jobs(store)
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -43,8 +43,8 @@ def member(info: MemberInfo) -> dict[str, Any]:
 
 
 def result(found: Result) -> dict[str, Any]:
+    """Return who is in a result, without its value."""
     return {
-        "value": _value(found),
         "complete": found.complete,
         "answered": found.answered,
         "expected": found.answered + len(found.failed) + len(found.missing) + len(found.skipped),
@@ -99,11 +99,11 @@ def tree(found: Result) -> list[dict[str, Any]]:
 
 
 def table(given: Table) -> dict[str, Any]:
-    rows: list[list[str]] = []
+    rows: list[list[str | None]] = []
     room = MAX_TABLE_CHARS
     for row in given.rows[:MAX_ROWS]:
-        rows.append([cell(item) for item in row[:MAX_COLUMNS]])
-        if (room := room - sum(map(len, rows[-1]))) < 0:
+        rows.append([None if item is None else cell(item) for item in row[:MAX_COLUMNS]])
+        if (room := room - sum(len(text or "") for text in rows[-1])) < 0:
             break
     kept = given.rows[: len(rows)]
     width = max([len(given.columns), *map(len, kept)])
@@ -117,11 +117,11 @@ def table(given: Table) -> dict[str, Any]:
         "numeric": [_is_numeric(kept, place) for place in range(min(width, MAX_COLUMNS))],
         "rows": rows,
         "note": start_of(str(given.note)),
-        "cut": f"Only {' and '.join(left_out)} are here; `p2pmr run --json` gives all." if left_out else "",
+        "cut": f"Only {' and '.join(left_out)} are here; a download has all." if left_out else "",
     }
 
 
-def _value(found: Result) -> dict[str, Any] | None:
+def value_of(found: Result) -> dict[str, Any] | None:
     value = found.value
     if isinstance(value, str):
         return {"text": start_of(value, MAX_TEXT_CHARS)}
