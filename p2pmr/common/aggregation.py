@@ -10,7 +10,7 @@ def by_key(rows: pa.RecordBatchReader, keys: Sequence[str], functions: Mapping[s
 
     The rows are streamed, so memory grows only with the keys. Sums of integers wrap around in silence.
     """
-    from pyarrow import acero  # which takes 60 ms
+    from pyarrow import _acero as acero  # the public module adds only datasets, which take 60 ms to import
 
     aggregates = [(name, f"hash_{function}", None, name) for name, function in functions.items()]
     steps = [

@@ -8,14 +8,15 @@ read again and compared. So a job whose input is left alone reads it once.
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 from p2pmr.errors import BadInput
 from p2pmr.jobs import inputs
 from p2pmr.jobs.state.records import Commit, MapInput, Piece, Settings
 from p2pmr.jobs.transfers import checksum
 
-Suspect = tuple[MapInput, int]
-"""A task's input that may have been edited, and the checksum that it had."""
+Suspect = tuple[MapInput, int, frozenset[str] | None]
+"""A task's input that may have been edited, the checksum that it had, and the columns that were used."""
 
 
 class Edited(BadInput):
@@ -47,12 +48,14 @@ class Checksums:
     def __init__(self, settings: Settings, tick: Callable[[], None] = lambda: None) -> None:
         self._settings, self._tick = settings, tick
         self._of_piece: dict[Piece, int] = {}
+        self.columns: frozenset[str] | None = None
+        """The only columns of a Parquet file that count."""
 
     def read(self, piece: Piece) -> Iterator[bytes]:
         """Yield the piece's text, or its bytes in a binary format, and keep their checksum."""
         is_text = inputs.format_of(piece, self._settings) not in ("bytes", "parquet")
-        total = 0
-        for data in (inputs.texts_of if is_text else inputs.bytes_of)(piece, self._settings):
+        read, total = inputs.texts_of if is_text else partial(inputs.bytes_of, columns=self.columns), 0
+        for data in read(piece, self._settings):
             total = checksum(data, total)
             yield data
         self._of_piece[piece] = total
@@ -72,7 +75,7 @@ class Checksums:
 def suspects(tasks: Sequence[MapInput], commits: Mapping[int, Commit]) -> list[Suspect]:
     """Return the committed tasks whose files have changed in any way since they were read."""
     return [
-        (tasks[number], commit.input_checksum)
+        (tasks[number], commit.input_checksum, commit.used_columns)
         for number, commit in commits.items()
         if commit.input_checksum is not None
         and (commit.input_stamp is None or commit.input_stamp != stamp(tasks[number]))
@@ -81,9 +84,11 @@ def suspects(tasks: Sequence[MapInput], commits: Mapping[int, Commit]) -> list[S
 
 def check(found: Iterable[Suspect], settings: Settings, tick: Callable[[], None] = lambda: None) -> None:
     """Raise BadInput if a suspect's input now has another checksum. Input that is gone passes."""
-    for task, before in found:
+    for task, before, columns in found:
+        checksums = Checksums(settings, tick)
+        checksums.columns = columns
         try:
-            now = Checksums(settings, tick).of_task(task)
+            now = checksums.of_task(task)
         except BadInput:
             continue
         if now != before:

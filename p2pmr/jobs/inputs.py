@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache, partial
 from itertools import chain
@@ -266,17 +266,18 @@ def _some_lines(texts: Iterable[bytes], start: int, end: int) -> Iterator[bytes]
             break
 
 
-def bytes_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
-    """Yield the raw bytes of the piece's whole file, or of its Parquet row group."""
+def bytes_of(piece: Piece, settings: Settings, columns: Collection[str] | None = None) -> Iterator[bytes]:
+    """Yield the raw bytes of the piece's whole file, or of its Parquet row group with all or some columns."""
     file = file_of(piece)
-    start, end = 0, file.size
+    places = [(0, file.size)]
     if format_of(piece, settings) == "parquet":
-        from p2pmr.tables.parquet.file import byte_range
+        from p2pmr.tables.parquet.file import byte_ranges
 
-        place = byte_range(parquet_footer(piece).row_group(piece.start))
-        start, end = place.start, min(file.size or 0, place.stop)
+        found = byte_ranges(parquet_footer(piece).row_group(piece.start), columns)
+        places = [(place.start, min(file.size or 0, place.stop)) for place in found]
     with noticing_changes(file), rotation.opened(disk_of(piece), file) as stream:
-        yield from read_range(stream, start, end)
+        for start, end in places:
+            yield from read_range(stream, start, end)
 
 
 def comparable(tasks: Sequence[MapInput], version: int) -> list[Any]:

@@ -115,6 +115,19 @@ def test_an_edit_that_keeps_size_and_time_is_noticed(input_format):
     assert again.id != handle.id and sorted(lines()) == ["new\t2", "old\t1998"]
 
 
+def test_an_edit_to_the_one_column_that_a_job_reads_is_noticed():
+    def mapper(_, row):
+        if row["line"] == "old 01999":
+            edit()
+        yield row["line"], None
+
+    write(LOG, "")
+    table = pa.table({"number": range(2000), "line": TEXT.splitlines()})
+    pq.write_table(table, LOG, row_group_size=400, compression="none", write_statistics=False)
+    with pytest.raises(p2pmr.BadInput, match=r"app\.log.* has changed since"):
+        run_here(job_with(mapper=mapper), LOG, input_format="parquet", split_size=4000)
+
+
 @pytest.mark.parametrize("reducers", [0, 1, 3])
 def test_an_edit_to_a_growing_file_fails_a_running_job(reducers):
     def mapper(_, line):

@@ -20,6 +20,7 @@ from p2pmr.jobs.shuffle import arrow_types, common_types, shuffle, sorting
 from p2pmr.jobs.shuffle.segments import SORT
 
 KEY, VALUE = "key", "value"
+_CACHED_BYTES = 4 << 20
 
 
 def stays_in_arrow(step: Step) -> bool:
@@ -76,6 +77,7 @@ class ColumnShuffle:
         self._size = 0
         # Sorting holds three copies of the rows, and a hash table of distinct keys more.
         self._limit = context.memory // (10 if step.aggregate else 5)
+        self._combined_size = 0
 
     def add(self, pairs: Pairs) -> None:
         raise AssertionError("a step that stays in Arrow makes only columns")
@@ -93,12 +95,13 @@ class ColumnShuffle:
             columns[VALUE] = value
         self._buffer.append(pa.table(columns))
         self._size += _weight(self._buffer[-1])
-        if self._size > self._limit:
-            if self._aggregates:
-                self._buffer = [self._combined()]
-                self._size = _weight(self._buffer[0])
-            if self._size > self._limit // 2:
-                self.finish()
+        is_full = self._size > self._limit
+        # Rows with few keys are combined while they are still in the processor's cache.
+        if self._aggregates and (is_full or self._size > max(_CACHED_BYTES, 16 * self._combined_size)):
+            self._buffer = [self._combined()]
+            self._size = self._combined_size = _weight(self._buffer[0])
+        if is_full and self._size > self._limit // 2:
+            self.finish()
 
     def finish(self) -> None:
         if not self._buffer:

@@ -17,11 +17,11 @@ import numpy as np
 from p2pmr import values
 from p2pmr.common import loading
 from p2pmr.errors import BadInput, StoreError
-from p2pmr.jobs import edits, inputs
+from p2pmr.jobs import edits
 from p2pmr.jobs.adapters import columns, pairs, reductions
 from p2pmr.jobs.adapters.reductions import Pairs, Sink, as_pair, as_pairs, generating, is_rows, optional
 from p2pmr.jobs.attempt_context import BadRecord, Context
-from p2pmr.jobs.attempts import outputs, reading, results
+from p2pmr.jobs.attempts import outputs, reading, results, used_columns
 from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.job import Job, Method, Step
 from p2pmr.jobs.programs import program, stored_names
@@ -46,12 +46,6 @@ def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -
     edits.check(context.assignment.suspects, context.settings, context.tick)
     if task := context.assignment.input:
         commit.input_stamp = edits.stamp(task)
-        # Arrow reads Parquet, so it cannot be summed on the way.
-        context.checksums.read_through(
-            piece
-            for piece in edits.can_be_edited(task)
-            if inputs.format_of(piece, context.settings) == "parquet"
-        )
     with context.cleanup:
         if stage.kind == "publish":
             _publish(context)
@@ -127,6 +121,10 @@ def _map(context: Context, job: Job, step: Step, tables: results.Tables) -> None
         sink = columns.ColumnShuffle(context, step)
     else:
         sink = pairs.PairShuffle(context, step, reductions.reduction(step))
+    task, mapper = context.assignment.input, step.batch_mapper or step.mapper
+    if task and mapper and all(piece.schema is None for piece in task.pieces):  # none is another job's part
+        used = used_columns.of(mapper, 0 if step.batch_mapper else 1)
+        context.commit.used_columns = context.checksums.columns = used
     if step.batch_mapper:
         calls = _batch_calls(context, job, generating(step.batch_mapper))
     else:

@@ -1,6 +1,7 @@
 """Reads a map task's input as Python records or as Arrow batches. All text comes from the one file reader."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache, partial
 from itertools import groupby, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,12 +14,12 @@ from p2pmr.files import arrow
 from p2pmr.files.reader import in_blocks
 from p2pmr.files.splits import Split
 from p2pmr.files.text import read_split
-from p2pmr.jobs import inputs, keys
+from p2pmr.jobs import edits, inputs, keys
 from p2pmr.jobs.adapters.buffer import decode_all
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts import csv_rows, folder_columns, job_parts, outputs
 from p2pmr.jobs.shuffle import arrow_types, segments, sorting
-from p2pmr.jobs.state.records import LOG_FORMATS, Piece
+from p2pmr.jobs.state.records import LOG_FORMATS, MapInput, Piece
 
 if TYPE_CHECKING:
     from p2pmr.tables.csv.format import Csv
@@ -165,32 +166,63 @@ def _whole_file(context: Context, piece: Piece) -> Iterator[Chunk]:
 
 
 def _jsonl(context: Context, piece: Piece) -> Iterator[Chunk]:
-    from p2pmr.tables.json.lines import decode
-
     name, first = _line_namer(piece), 0
     for text in texts_of(context, piece):
-        decoded = decode(text)
-        for index, problem in decoded.problems.items():
-            if problem:
-                context.bad_record(partial(name, first + index), f"not a line of JSON ({problem})")
-        yield Chunk(piece.file.name, None, decoded.values, _among(name, decoded.lines() + first))
-        first += len(decoded.values) + len(decoded.problems)
+        chunk, lines = _json_chunk(context, piece, text, name, first)
+        yield chunk
+        first += lines
+
+
+def _json_chunk(
+    context: Context, piece: Piece, text: bytes, name: Callable[[int], str], first: int
+) -> tuple[Chunk, int]:
+    """Return the records in a text that starts at the line `first`, and the number of its lines."""
+    from p2pmr.tables.json.lines import decode
+
+    decoded = decode(text)
+    for index, problem in decoded.problems.items():
+        if problem:
+            context.bad_record(partial(name, first + index), f"not a line of JSON ({problem})")
+    chunk = Chunk(piece.file.name, None, decoded.values, _among(name, decoded.lines() + first))
+    return chunk, len(decoded.values) + len(decoded.problems)
 
 
 def _jsonl_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
-    for chunk in _jsonl(context, piece):
-        records = []
-        for index, record in enumerate(chunk.values):
-            if type(record) is dict:
-                records.append(record)
-            else:
-                context.bad_record(partial(chunk.name, index), "a batch needs a JSON object on each line")
-        if records:
-            # Not Arrow's own parser: that turns text into dates, and long integers into floats.
-            try:
-                yield pa.RecordBatch.from_struct_array(arrow_types.from_python(records))
-            except BadInput as error:
-                raise BadInput(f"{chunk.name(0)} and on: {error}") from None
+    """Yield batches. Arrow's own parser would turn text into dates, and long integers into floats."""
+    name, first, used = _line_namer(piece), 0, context.commit.used_columns
+    for text in texts_of(context, piece):
+        if batch := used and _some_keys(text, used):
+            lines = len(batch)
+        else:
+            chunk, lines = _json_chunk(context, piece, text, name, first)
+            batch = _objects_as_batch(context, chunk, used)
+        if batch:
+            yield batch
+        first += lines
+
+
+def _some_keys(text: bytes, keys: frozenset[str]) -> pa.RecordBatch | None:
+    """Return a row for each line, or None if a line is unusual or a key has no value, so may be absent."""
+    from p2pmr.tables.json.lines import values_of
+
+    with suppress(BadInput):
+        columns = {key: arrow_types.from_python(items) for key, items in values_of(text, keys).items()}
+        if columns and all(column.null_count < len(column) for column in columns.values()):
+            return pa.record_batch(columns)
+    return None
+
+
+def _objects_as_batch(context: Context, chunk: Chunk, keys: frozenset[str] | None) -> pa.RecordBatch | None:
+    records = []
+    for index, record in enumerate(chunk.values):
+        if type(record) is dict:
+            records.append({key: record[key] for key in keys if key in record} if keys else record)
+        else:
+            context.bad_record(partial(chunk.name, index), "a batch needs a JSON object on each line")
+    try:
+        return pa.RecordBatch.from_struct_array(arrow_types.from_python(records)) if records else None
+    except BadInput as error:
+        raise BadInput(f"{chunk.name(0)} and on: {error}") from None
 
 
 @lru_cache(1)
@@ -211,6 +243,9 @@ def _csv_rows(context: Context, piece: Piece) -> Iterator[tuple[pa.RecordBatch, 
     header, first = parser.dialect.header, 0
     csv_rows.check_header(file.name, header)
     context.headers[file.name] = list(header)
+    used = {name.casefold() for name in context.commit.used_columns or ()}
+    titles = [title for title in header if title.casefold() in used] or header
+    places = list(map(header.index, titles))
     if piece.lines and piece.lines[0]:  # the header is in the first task
         parser.header_bytes = 0
     before = cache(lambda: max(_lines_before(piece), parser.dialect.header_lines) + parser.lines_left_out)
@@ -221,14 +256,16 @@ def _csv_rows(context: Context, piece: Piece) -> Iterator[tuple[pa.RecordBatch, 
     for text in filter(
         None, parser.records(read, Split(file, piece.start, piece.end), texts_of(context, piece))
     ):
-        records = parser.parse(text, None).records
+        records = parser.parse_places(text, places).records
         for line, problem in records.reasons.items():
             if problem == OPEN_QUOTE:  # skipping would lose an unknown number of records
                 raise BadInput(f"{name(first + line)}: {problem}")
             context.bad_record(partial(name, first + line), problem)
         if len(records.starts):
-            columns = list(map(records.column, range(len(header))))
-            yield pa.record_batch(columns, header), _among(name, records.starts + first)
+            yield (
+                pa.record_batch(list(map(records.column, places)), titles),
+                _among(name, records.starts + first),
+            )
         first += records.line_count
 
 
@@ -259,8 +296,12 @@ def _log_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
 
 
 def _parquet_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
+    # Arrow reads the file, so it cannot be summed on the way.
+    context.checksums.read_through(edits.can_be_edited(MapInput([piece])))
+    used = context.commit.used_columns or ()
     with inputs.open_parquet(piece, inputs.parquet_footer(piece)) as file:
-        yield from file.batches(piece.start, nanoseconds=True)
+        names = [name for name in dict.fromkeys(file.schema.names) if name in used] or None
+        yield from file.batches(piece.start, names, nanoseconds=True)
     inputs.check_same(piece)
 
 

@@ -110,7 +110,7 @@ class Assignment(Struct, frozen=True, kw_only=True):
     upstream: list[Commit] = []
     side_outputs: list[Written] = []
     """For the publisher, what the stages before `upstream` wrote."""
-    suspects: list[tuple[MapInput, int]] = []
+    suspects: list[tuple[MapInput, int, frozenset[str] | None]] = []
     """Inputs of committed map tasks, which must still have these checksums."""
     ranges: list[bytes] = []
     publication: Publication = Publication()

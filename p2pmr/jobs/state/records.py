@@ -317,6 +317,8 @@ class Commit(Struct, kw_only=True):
     input_stamp: int | None = None
     input_checksum: int | None = None
     """With `input_stamp`, tells whether what a map task read was edited later."""
+    used_columns: frozenset[str] | None = None
+    """The only columns that the mapper uses, and so all that the checksum covers in a Parquet file."""
     records_in: int = 0
     records_failed: int = 0
     """Those of `records_in` on which the mapper raised, and which were skipped."""

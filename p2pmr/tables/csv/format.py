@@ -123,7 +123,10 @@ class CsvParser(Parser):
 
     def parse(self, text: bytes, names: Sequence[str] | None) -> "CsvRows":
         places = range(self.dialect.width) if names is None else map(self.place, names)
-        return CsvRows(self, self._quotes(text), [place for place in places if place is not None])
+        return self.parse_places(text, [place for place in places if place is not None])
+
+    def parse_places(self, text: bytes, places: Sequence[int]) -> "CsvRows":
+        return CsvRows(self, self._quotes(text), places)
 
     def end_of_records(self, text: bytes) -> int:
         return self._quotes(text).end_of_records()

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -39,6 +41,24 @@ def all_objects(text: bytes, decoder: "msgspec.json.Decoder[Any]") -> list[Any]:
             if len(objects := decoder.decode_lines(text)) == len(ends):
                 return objects
     return []
+
+
+def values_of(text: bytes, keys: frozenset[str]) -> dict[str, list[Any]]:
+    """Return each key's value on every line, or None where it is absent. It is empty as `all_objects` is."""
+    decoder, fields = _decoder_of(keys)
+    objects = all_objects(text, decoder) if decoder else []
+    return {key: list(map(attrgetter(field), objects)) for field, key in fields.items() if objects}
+
+
+@lru_cache(4)
+def _decoder_of(keys: frozenset[str]) -> tuple["msgspec.json.Decoder[Any] | None", dict[str, str]]:
+    """Return a decoder that skips all other keys, and the key in each field of its objects."""
+    fields = {f"key{number}": key for number, key in enumerate(keys)}
+    try:
+        kind = msgspec.defstruct("Some", [(field, Any, None) for field in fields], rename=fields, gc=False)
+        return msgspec.json.Decoder(kind), fields
+    except ValueError:  # a key with a quote in it
+        return None, fields
 
 
 def decode(

@@ -178,6 +178,18 @@ def _has_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
 
 def byte_range(group: pq.RowGroupMetaData) -> range:
     """Return where a row group lies in its file."""
-    chunks = [group.column(place) for place in range(group.num_columns)]
+    return _span([group.column(place) for place in range(group.num_columns)])
+
+
+def byte_ranges(group: pq.RowGroupMetaData, names: Collection[str] | None) -> list[range]:
+    """Return where a row group lies in its file, or where its columns with these names do."""
+    if names is None:
+        return [byte_range(group)]
+    starts = tuple(f"{name}." for name in names)
+    chunks = map(group.column, range(group.num_columns))
+    return [_span([chunk]) for chunk in chunks if f"{chunk.path_in_schema}.".startswith(starts)]
+
+
+def _span(chunks: Sequence[pq.ColumnChunkMetaData]) -> range:
     start = min((chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks), default=0)
     return range(start, start + sum(chunk.total_compressed_size for chunk in chunks))
