@@ -15,6 +15,7 @@ Words = npt.NDArray[np.uint64]
 _WORD = 8
 _FIRST_BYTES = np.array([(1 << 8 * length) - 1 for length in range(_WORD + 1)], "<u8")
 _HASHED_AT_ONCE = 1 << 19
+_PAST_THE_END = 1 << 40
 
 
 def binary(items: Sequence[bytes]) -> pa.Array:
@@ -92,7 +93,10 @@ def order(keys: pa.Array) -> Integers:
     tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
     if len(tied):
         again = rows[tied]
-        rows[tied] = again[np.from_dlpack(pc.sort_indices(take(keys, again))).view(np.int64)]
+        # With the integer as the first key, Arrow compares a string only with those that it ties with.
+        ties = pa.record_batch({"head": integers(heads[tied].view(np.int64)), "key": take(keys, again)})
+        by = [(name, "ascending") for name in ties.column_names]
+        rows[tied] = again[np.from_dlpack(pc.sort_indices(ties, by)).view(np.int64)]
     return rows
 
 
@@ -142,5 +146,10 @@ def _words(data: npt.NDArray[np.uint8], starts: Integers, lengths: Integers) -> 
 
 def joined(*pieces: pa.Array | bytes) -> pa.Array:
     """Concatenate the pieces row by row. Arrays are large binary, and plain bytes go into every row."""
+    match pieces:  # these take a third of the time
+        case bytes(prefix), pa.Array() as column:
+            return pc.binary_replace_slice(column, 0, 0, prefix)
+        case pa.Array() as column, bytes(suffix):
+            return pc.binary_replace_slice(column, _PAST_THE_END, _PAST_THE_END, suffix)
     columns = [binary([piece])[0] if isinstance(piece, bytes) else piece for piece in (*pieces, b"")]
     return pc.binary_join_element_wise(*columns)
