@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import re
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -71,6 +72,15 @@ class Excerpt:
     def _cut(self) -> None:
         middle = self._limit // 2
         del self._data[middle : middle + len(self._data) - self._limit]
+
+
+def pieces(kept: bytes, digest: str) -> list[tuple[int, bytes]]:
+    """Return the parts of a stream that `Excerpt.kept` gave, each after its offset in the whole stream."""
+    for gap in re.finditer(rb"\n\[p2pmr: ([0-9,]+) bytes were cut here\](?=\n)", kept) if digest else ():
+        start, end = kept[: gap.start()], kept[gap.end() + 1 :]
+        if len(start) == (len(start) + len(end)) // 2:  # elsewhere, the command itself has printed it
+            return [(0, start), (len(start) + int(gap[1].replace(b",", b"")), end)]
+    return [(0, kept)]
 
 
 def past_limits(records: Iterable[Record], now: float) -> tuple[list[Record], list[Record]]:

@@ -11,7 +11,7 @@ from p2pmr.errors import BadArgument, Failed
 from p2pmr.queries.execution import catalog, command
 from p2pmr.queries.execution.context import CallContext
 from p2pmr.queries.node import roster, targets
-from p2pmr.queries.peer.detached import records
+from p2pmr.queries.peer.detached import records, watching
 from p2pmr.queries.peer.detached.records import NO_OUTPUT, Output, Record
 from p2pmr.queries.peer.detached.supervisor import END_SECONDS, Supervisor
 from p2pmr.queries.peer.driver import Driver
@@ -46,6 +46,10 @@ class _Id(msgspec.Struct):
 class _ResultArgs(_Id):
     wait: Annotated[float, msgspec.Meta(ge=0, description="The seconds to wait for its end.")] = 0
     locate: Annotated[bool, msgspec.Meta(description="Return only its targets, from any peer.")] = False
+    seen: Annotated[
+        dict[str, dict[str, int]] | None,
+        msgspec.Meta(description="Emit the output in place of returning it, past these bytes of each peer."),
+    ] = None
 
 
 class _Reporting(AdminTask):
@@ -90,6 +94,10 @@ def tasks(supervisor: Supervisor, driver: Driver) -> list[type[Task]]:
         name, Args = catalog.RESULT, cast(Any, _ResultArgs)
 
         async def map(self, ctx: Context) -> Findings | Done:
+            if ctx.map_arg.seen is not None:
+                record = await watching.emit_output(ctx, supervisor)
+                found = _findings(record, NO_OUTPUT, ctx.peer.name) if record else {}
+                return found | {(_ANSWERED,): [ctx.peer.name]}
             if not ctx.map_arg.locate:
                 return await self.report(ctx, ctx.map_arg.wait)
             if record := supervisor.record(ctx.map_arg.id):  # peers that are no targets may relay this
