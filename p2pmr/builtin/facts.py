@@ -104,7 +104,9 @@ class Facts(p2pmr.Task):
 
 
 class Find(p2pmr.Task):
-    """Find peers whose machines meet conditions, as in: find 'memory_free>=4GiB' --limit 3
+    """Find peers whose machines meet conditions, such as memory_free>=4GiB.
+
+    For example: find 'memory_free>=4GiB' --limit 3
 
     With --limit alone, the first peers to answer are taken and the query stops early.
     With --most or --least, every peer is asked and the best are taken.

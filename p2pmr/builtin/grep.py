@@ -24,10 +24,10 @@ MAX_CONTEXT = 1000
 _SURELY_SMALL = 200
 _NOT_WHILE_FOLLOWING = {
     "count": "the count would never be final",
-    "first": "pipe the lines to `head -1`",
-    "limit": "pipe the lines to `head`",
+    "first": "it goes on until it is stopped; in a shell, pipe the lines to `head -1`",
+    "limit": "it goes on until it is stopped; in a shell, pipe the lines to `head`",
     "until": "end it with --timeout",
-    "by_time": "lines are printed as they come; sort the past with --since and --by-time alone",
+    "by_time": "lines are shown as they come; sort the past with --since and --by-time alone",
 }
 
 
@@ -53,7 +53,7 @@ class Grep(p2pmr.Task):
         first: Annotated[bool, Meta(description="Stop every peer at the first match on any.")] = False
         limit: Annotated[
             Annotated[int, Meta(ge=0, le=MAX_LIMIT)] | None,
-            Meta(description="The most lines to return. Without it, more than 1,000 give exit status 1."),
+            Meta(description="The most lines to return. Without it, past 1,000 the answer is incomplete."),
         ] = None
         encoding: Encoding = "utf-8"
         exclude: Exclude = []
@@ -72,9 +72,7 @@ class Grep(p2pmr.Task):
             int, Meta(ge=0, le=MAX_CONTEXT), _short("C", "Also show this many lines around each match.")
         ] = 0
         by_time: Annotated[bool, Meta(description="Merge the matches of all files in order of time.")] = False
-        follow: Annotated[bool, _short("f", "Print new matching lines as they come, as tail -F does.")] = (
-            False
-        )
+        follow: Annotated[bool, _short("f", "Show new matching lines as they come, as tail -F does.")] = False
         invert_match: Annotated[bool, _short("v", "Take the lines that do not match.")] = False
 
         def __post_init__(self) -> None:

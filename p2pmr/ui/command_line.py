@@ -6,6 +6,7 @@ from typing import Any
 
 from p2pmr import values
 from p2pmr.errors import BadInput
+from p2pmr.queries.client.request import follows_logs
 from p2pmr.queries.execution import argument_text
 from p2pmr.queries.execution.calls import Field
 from p2pmr.queries.net.encoding import DEFAULT_TIMEOUT, TaskDescription
@@ -14,11 +15,12 @@ from p2pmr.ui.forms import Form
 
 def command_line(pool: Sequence[str], task: TaskDescription, form: Form, map_arg: Any) -> str:
     """Return one line for a POSIX shell. `pool` has the options that name the pool."""
+    default = None if follows_logs(task.name, map_arg) else DEFAULT_TIMEOUT
     options = [
         *pool,
         *(["--on", form.on] if form.on else []),
         *["--alive"] * form.alive,
-        *(["--timeout", f"{form.timeout:.15g}"] if form.timeout not in (None, DEFAULT_TIMEOUT) else []),
+        *(["--timeout", f"{form.timeout:.15g}"] if form.timeout not in (None, default) else []),
     ]
     others = {"--gen-arg": form.gen_arg, "--reduce-arg": form.reduce_arg}
     names = set(map_arg) if isinstance(map_arg, dict) and not any(others.values()) else set()

@@ -7,12 +7,12 @@ import msgspec
 from p2pmr.errors import BadInput
 from p2pmr.queries.client import detached
 from p2pmr.queries.execution import argument_text, shipping
-from p2pmr.queries.net.encoding import DEFAULT_TIMEOUT, TaskDescription
+from p2pmr.queries.net.encoding import TaskDescription
 
 OTHER_CALLERS = ("copy", "fetch", *detached.TASKS)
 """The tasks that need a caller of their own, which the page is not."""
-_HIDDEN_FIELDS = {"exec": "live", "grep": "follow", "sql": "output"}
-"""These ask for a stream, or for a value that is not for people."""
+_HIDDEN_FIELDS = {"exec": "live", "sql": "output"}
+"""The page sets the first itself, and the second asks for a value that is not for people."""
 
 
 class Form(msgspec.Struct, forbid_unknown_fields=True):
@@ -25,7 +25,8 @@ class Form(msgspec.Struct, forbid_unknown_fields=True):
     reduce_arg: str = ""
     on: str = ""
     alive: bool = False
-    timeout: float = DEFAULT_TIMEOUT
+    timeout: float | None = None
+    """By default a minute, and for following logs no end."""
 
 
 def check_name(task: str) -> None:

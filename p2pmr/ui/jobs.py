@@ -17,7 +17,7 @@ from p2pmr.jobs import status
 from p2pmr.jobs.handle import JobHandle
 from p2pmr.jobs.lifecycle import stored_job
 from p2pmr.jobs.stores import Stores, open_stores
-from p2pmr.ui import showing, skew
+from p2pmr.ui import showing, skew, wording
 
 MAX_JOBS = 200
 MAX_LISTED = 200
@@ -43,7 +43,7 @@ class Jobs:
                 raise StoreError("the dashboard has ended")
             return answer.result()
         except Error as error:
-            error.args = (self._hide(str(error)),)
+            error.args = (wording.OF_JOBS(self._hide(str(error))),)
             raise
         finally:
             answer.cancel()
@@ -68,6 +68,7 @@ class Jobs:
     def details(self, id: str) -> dict[str, Any]:
         job = JobHandle(id, self._stores)
         found, now, text = job.status(), job.stored_job.now(), self._text
+        reworded = wording.OF_JOBS
         counters = [(group, *item) for group, counts in found.counters.items() for item in counts.items()]
         setbacks = [each for each in reversed(found.attempts) if each.outcome not in ("won", "running")]
         return {
@@ -75,8 +76,8 @@ class Jobs:
             "state": found.state,
             "output": text(found.output),
             "elapsed": found.elapsed,
-            "error": showing.end_of(self._hide(found.error)),
-            "notes": [text(note) for note in (*found.notes[:10], found.older_code) if note],
+            "error": showing.end_of(self._hide(reworded(found.error))),
+            "notes": [text(reworded(note)) for note in (*found.notes[:10], found.older_code) if note],
             "phases": [
                 {
                     "name": text(phase.name),
@@ -92,7 +93,7 @@ class Jobs:
                     text(a.worker),
                     a.outcome,
                     f"{a.seconds:.2f}",
-                    text(a.error.rstrip().rpartition("\n")[2]),
+                    text(reworded(a.error).rstrip().rpartition("\n")[2]),
                 ],
             ),
             "counters": _listed(counters, lambda c: [text(c[0]), text(c[1]), values.cell(c[2])]),

@@ -15,8 +15,9 @@ from p2pmr.queries.execution import argument_text
 from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.stopper import Stopper
 from p2pmr.queries.result import Result
-from p2pmr.ui import answers, forms, showing, sql_results
+from p2pmr.ui import answers, forms, showing, sql_results, wording
 from p2pmr.ui.command_line import command_line
+from p2pmr.ui.streams import Streams
 
 T = TypeVar("T")
 
@@ -36,6 +37,7 @@ class Pool:
         """`options` are the words that name this pool on a command line."""
         self._connect, self.client, self._options = connect, connect(), options
         self.answers = answers.Answers()
+        self.streams = Streams(self.answers)
         self._running: dict[str, _Running] = {}
 
     async def members(self) -> list[dict[str, Any]]:
@@ -44,7 +46,8 @@ class Pool:
 
     async def target(self, on: str, alive: bool, task: str) -> dict[str, Any]:
         """Return how many peers would run the task and which are absent, as `--dry-run` does."""
-        members = await self.client.members(on or None, alive, task)
+        with wording.OF_TARGETS.errors():
+            members = await self.client.members(on or None, alive, task)
         absent = {each.name: each.status for each in members if each.status not in ("alive", "suspect")}
         return {
             "names": [each.name for each in members],
@@ -57,7 +60,7 @@ class Pool:
             forms.check_name(name)
         found = await self._polled(self.client.tasks(name))
         offered = (forms.offered(task) for task in found if task.name not in forms.OTHER_CALLERS)
-        return [msgspec.to_builtins(task._asdict()) for task in offered]
+        return [msgspec.to_builtins(wording.described(task)._asdict()) for task in offered]
 
     async def run(self, id: str, form: forms.Form) -> dict[str, Any]:
         forms.check_name(form.task)
@@ -69,9 +72,13 @@ class Pool:
         try:
             task, map_arg = await self._asked(form)
             is_sql = task.name == "sql" and isinstance(map_arg, dict)
-            result = await self.client.run(
+            reworded = wording.of_task(task, form)
+            result = await self.streams.run(
+                self.client,
+                id,
                 form.task,
                 map_arg | {"output": "arrow"} if is_sql else map_arg,
+                reworded,
                 gen_arg=argument_text.from_json("gen_arg", form.gen_arg or None),
                 reduce_arg=argument_text.from_json("reduce_arg", form.reduce_arg or None),
                 on=form.on or None,
@@ -89,6 +96,8 @@ class Pool:
         measure = (map_arg.get("rank") or "mean") if form.task == "top" and map_arg.get("by") else "count"
         shown, answer = await asyncio.to_thread(_split, result, is_sql)
         self.answers.keep(id, answer)
+        if shown["value"] and "note" in shown["value"]:
+            shown["value"]["note"] = reworded(shown["value"]["note"])
         return shown | {"measure": measure}
 
     async def command_line(self, form: forms.Form) -> str:

@@ -48,6 +48,12 @@ def application(pool: Pool, jobs: Jobs, token: str) -> ASGIApp:
     def of_job(method: Callable[..., Any]) -> Callable[[Request], Awaitable[Any]]:
         return lambda request: jobs.ask(method, *request.path_params.values())
 
+    async def lines(request: Request) -> Any:
+        seen = request.query_params.get("seen", "")
+        return pool.streams.feeds.after(
+            request.path_params["id"], int(seen[:18]) if seen.isdecimal() else None
+        )
+
     def target(request: Request) -> Awaitable[Any]:
         given = request.query_params
         return pool.target(given.get("on", ""), given.get("alive") == "true", given.get("task", ""))
@@ -62,6 +68,7 @@ def application(pool: Pool, jobs: Jobs, token: str) -> ASGIApp:
         _api("POST /queries/{id}", run),
         _api("GET /queries/{id}", lambda request: pool.progress(request.path_params["id"])),
         _api("DELETE /queries/{id}", lambda request: pool.stop(request.path_params["id"])),
+        _api("GET /lines/{id}", lines),
         *_sql_routes(pool),
         *_keeping_routes(pool, History()),
         _api("POST /plans", plan),

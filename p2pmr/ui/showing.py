@@ -37,6 +37,7 @@ def member(info: MemberInfo) -> dict[str, Any]:
         "name": start_of(info.name),
         "address": start_of(info.address),
         "status": info.status,
+        "version": start_of(info.version),
         "tags": [start_of(f"{key}={value}") for key, value in info.tags.items()],
         "ring": info.ring_address,
     }
@@ -58,7 +59,7 @@ def result(found: Result) -> dict[str, Any]:
             {"peers": start_of(names.as_target(peers)), "why": start_of(text)}
             for text, peers in found.notes.items()
         ],
-        "tree": tree(found),
+        "tree": tree(found) if found.tree else [],
     }
 
 

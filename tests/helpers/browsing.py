@@ -90,6 +90,19 @@ def run_task(page, task, **typed):
     page.get_by_role("button", name="Run", exact=True).click()
 
 
+def type_command(page, text, target):
+    page.get_by_role("link", name="Query").click()
+    page.get_by_label("Task", exact=True).select_option("exec")
+    page.get_by_label("command", exact=True).fill(text)
+    page.get_by_label("shell", exact=True).check()
+    page.get_by_label("Target").fill(target)
+
+
+def open_job(page, job):
+    page.get_by_role("link", name="Jobs").click()
+    page.get_by_role("link", name=job.id).click()
+
+
 def rows(page, label):
     found = page.get_by_role("region", name=label, exact=True).locator("tbody tr")
     expect(found.first).to_be_visible()

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support import wait_until
+from support import need, wait_until
 
 # So that no client looks for the instance metadata service, for the user's own keys, or for real AWS.
 NO_REAL_CLOUD = {
@@ -79,6 +79,24 @@ class RedisServer(Server):
 
         with redis.Redis("127.0.0.1", self.port) as client:
             return client.execute_command(*command)
+
+
+def tls_options(folder):
+    """A port, the path of a new certificate, and the options with which a RedisServer serves TLS there."""
+    need("openssl")
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key -out cert"
+    subprocess.run(
+        [*request.split(), "-addext", "subjectAltName=IP:127.0.0.1"],
+        check=True,
+        capture_output=True,
+        cwd=folder,
+    )
+    port, cert, key = free_port(), folder / "cert", folder / "key"
+    return (
+        port,
+        cert,
+        ["--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no"],
+    )
 
 
 class MotoServer(Server):

@@ -1,17 +1,9 @@
 """Commands in the dashboard, in headless Chromium."""
 
 import pytest
-from browsing import button, run_task
+from browsing import button, run_task, type_command
 from playwright.sync_api import expect
 from support import wait_until
-
-
-def type_command(page, text, target):
-    page.get_by_role("link", name="Query").click()
-    page.get_by_label("Task", exact=True).select_option("exec")
-    page.get_by_label("command", exact=True).fill(text)
-    page.get_by_label("shell", exact=True).check()
-    page.get_by_label("Target").fill(target)
 
 
 def expect_state(page, state):

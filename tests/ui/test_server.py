@@ -90,7 +90,11 @@ def test_bad_requests_get_a_reason(ui):
         *((task, {}, "cannot run") for task in ("copy", "fetch", "exec.detach", "exec.list", "exec.stop")),
         (".install", {}, "cannot run"),
         ("exec", {"fields": {"command": "true"}}, "not run as a query"),
-        ("grep", {"map_arg": '{"pattern": "a", "paths": ["a"], "follow": true}'}, "with follow"),
+        (
+            "grep",
+            {"map_arg": '{"pattern": "a", "paths": ["a"], "follow": true, "count": true}'},
+            "“follow” takes no “count”",
+        ),
         ("count", {"timeout": 0}, "timeout"),
         ("count", {"on": "role=none"}, "role=none"),
         ("count", {"on": " "}, "no peer matched"),

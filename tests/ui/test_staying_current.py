@@ -5,7 +5,7 @@ import subprocess
 import time
 
 import pytest
-from browsing import button, dashboard, rows, run_task
+from browsing import button, dashboard, open_job, rows, run_task
 from crowd import Crowd, serving
 from playwright.sync_api import expect
 from support import P2PMR
@@ -13,17 +13,12 @@ from support import P2PMR
 import p2pmr
 
 
-def open_job(page, job):
-    page.get_by_role("link", name="Jobs").click()
-    page.get_by_role("link", name=job.id).click()
-
-
 def test_only_what_the_page_can_run_is_offered(page):
     run_task(page, "sql", query="select 6 * 7 as n -- a comment\n, 1 as m")
     assert rows(page, "Value") == [["42", "1"]]
     offered = page.get_by_label("Task", exact=True).locator("option").all_inner_texts()
     assert [name for name in offered if name.startswith(("exec", "copy", "fetch"))] == ["exec"]
-    for task, field in {"sql": "output", "grep": "follow", "exec": "live"}.items():
+    for task, field in {"sql": "output", "exec": "live"}.items():
         page.get_by_label("Task", exact=True).select_option(task)
         assert page.get_by_label(field, exact=True).count() == 0
 

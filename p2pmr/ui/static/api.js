@@ -38,19 +38,20 @@ export async function call(path, options = {}) {
 }
 
 // Until the signal aborts, show each answer that differs from the last. `complain` gets an error or null.
+// The path may be a function that gives it. A pause of 0 is for an answer that the server holds back until it is due.
 export async function watch(path, signal, show, complain, pause = POLL_MS) {
   let last, took = 0;
   while (!signal.aborted) {
     const began = performance.now();
-    let wait = pause;
+    let wait = pause || POLL_MS;
     if (!document.hidden) {
       const late = new Error("the answer is overdue, so what is shown may be old; still trying");
       const overdue = setInterval(complain, Math.max(PATIENCE_MS, 2 * took), late);
       try {
-        const text = await fetchText(path, { signal });
+        const text = await fetchText(path.call?.() ?? path, { signal });
         if (signal.aborted) return;
         took = performance.now() - began;
-        wait = Math.max(pause, Math.min(3 * took, LONGEST_PAUSE_MS)); // what is slow to answer is asked less often
+        wait = pause && Math.max(pause, Math.min(3 * took, LONGEST_PAUSE_MS)); // what is slow to answer is asked less often
         complain(null);
         if (text !== last) show(JSON.parse(text));
         last = text;

@@ -1,10 +1,9 @@
-// A command: the question before it runs, and its peers' outputs.
+// A command: the question before it runs, its lines as they come, and then its peers' outputs in groups.
 
 import { call, watch } from "./api.js";
 import { badge, card, complaint, counted, h, number, preformatted, refill } from "./dom.js";
+import { linesPanel } from "./lines.js";
 import { absence } from "./result.js";
-
-const LOOK_MS = 250;
 
 const whatRuns = ({ parts }) => parts.map(([title, text]) => h("div.field", h("small", title), preformatted(text, `${title} to run`)));
 
@@ -36,6 +35,7 @@ export function agreed(plan) {
 export function commandCard({ id, plan }) {
   const [path, following, problem, refused] = [`commands/${id}`, new AbortController(), complaint(), complaint()];
   const [title, counts, groups] = [h("h2", "exec"), h("span.note.account", { role: "status" }), h("div.stack")];
+  const lines = linesPanel(id);
   const stop = h("button", { type: "button", onclick: () => call(path, { method: "DELETE" }).catch(refused.show) }, "Stop");
 
   function show(report) {
@@ -56,12 +56,11 @@ export function commandCard({ id, plan }) {
     if (error?.refused) following.abort();
   }
 
-  watch(path, following.signal, show, complain, LOOK_MS);
+  watch(path, following.signal, show, complain, 0);
   const where = h("p.note.asked", `On ${plan.on}. `, h("code", `p2pmr result ${id}`), " shows it too.");
-  return {
-    element: h("section.card.result", h("div.bar", title, counts, stop), problem.element, refused.element, whatRuns(plan), where, groups),
-    ended: new Promise((resolve) => (following.signal.onabort = resolve)).then(() => stop.remove()),
-  };
+  const ended = new Promise((resolve) => (following.signal.onabort = resolve)).then(() => (stop.remove(), lines.finish()));
+  const head = h("section.card.result", h("div.bar", title, counts, stop), problem.element, refused.element, whatRuns(plan), where, groups);
+  return { element: [head, lines.element], ended };
 }
 
 function group({ peers, state, ending, why, stdout, stderr, truncated }) {

@@ -44,20 +44,21 @@ export function jobView(id) {
     const current = (reading = new AbortController());
     if (name === "Progress") return fill(body, progress);
     if (name === "Output" && state !== "done" && state !== "partial") return fill(body, card(name, empty("A job has output once it is done.")));
-    const [what, failure, text, note] = [name.toLowerCase(), complaint(), preformatted("", name), h("p.note")];
+    const words = new Text();
+    const [what, failure, text, note] = [name.toLowerCase(), complaint(), preformatted(words, name), h("p.note")];
     const show = (found) => {
       const follows = what === "logs" && text.scrollTop + text.clientHeight >= text.scrollHeight - 2;
-      [text.hidden, text.textContent] = [!found.text, found.text];
+      text.hidden = !found.text;
+      rewrite(words, found.text);
       if (follows) text.scrollTop = text.scrollHeight;
       const cut = `This is only the ${what === "logs" ? "end" : "start"}; \`p2pmr job ${what} ${id}\` gives all.`;
-      note.textContent = found.cut ? cut : found.text ? "" : "There is none.";
-      if (state === "running") note.append(" What a task prints appears when it ends.");
-      else current.abort();
+      note.textContent = found.cut ? cut : found.text ? "" : state === "running" ? "No task has printed anything yet." : "There is none.";
+      if (state !== "running") current.abort();
     };
     text.hidden = true;
     const lacking = name === "Output" && state === "partial" && h("p.hint", "This output is partial: it lacks the results of the failed tasks.");
     fill(body, card(name, failure.element, lacking, text, note));
-    watch(`${path}/${what}`, current.signal, show, failure.show, 2000);
+    watch(`${path}/${what}`, current.signal, show, failure.show, 1500);
   }
 
   function show(job) {
@@ -93,6 +94,14 @@ export function jobView(id) {
       watch(path, signal, show, complain);
     },
   };
+}
+
+// Replace only from where the texts differ, so that what the user has selected above stays.
+function rewrite(node, text) {
+  const old = node.data;
+  let same = 0;
+  while (same < old.length && old[same] === text[same]) same++;
+  node.replaceData(same, old.length, text.slice(same));
 }
 
 function phase({ name, done, total, unfinished, records_in, records_out, records, seconds }) {

@@ -3,12 +3,13 @@
 import { call, watch } from "./api.js";
 import { agreed, commandCard } from "./command.js";
 import { card, complaint, counted, duration, empty, fill, h, meter, number } from "./dom.js";
+import { linesPanel } from "./lines.js";
 import { keep, kept } from "./memory.js";
-import { resultOf } from "./result.js";
+import { asked, resultOf } from "./result.js";
 
 const PROGRESS_MS = 250;
 
-const newId = () => Array.from(crypto.getRandomValues(new Uint8Array(12)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+export const newId = () => Array.from(crypto.getRandomValues(new Uint8Array(12)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 
 // `run(form)` settles when the run has ended, and `restored` when the one from before a reload has.
 export function outcomeView() {
@@ -16,11 +17,22 @@ export function outcomeView() {
   const problem = complaint(place);
   const element = h("div.stack.outcome", problem.element, place);
 
-  function show(last) {
+  function show(last, lines) {
     const command = last?.plan && commandCard(last);
-    if (last) fill(place, command ? command.element : resultOf(last));
+    if (command) fill(place, command.element);
+    else if (last) answer(last, lines ?? linesPanel(last.id));
     else fill(place, card("Result", empty("Choose a task and run it. Its value and its tree appear here.")));
     return command?.ended;
+  }
+
+  // The lines stay in the page, since moving them would lose their scroll position.
+  function answer(last, lines) {
+    const [value, ...rest] = resultOf(last);
+    if (!place.contains(lines.element)) fill(place, lines.element);
+    for (const child of [...place.children]) if (child !== lines.element) child.remove();
+    place.prepend(value);
+    place.append(...rest.filter(Boolean));
+    lines.finish();
   }
 
   async function command(id, form) {
@@ -34,14 +46,16 @@ export function outcomeView() {
 
   async function run(form) {
     const [id, before, shown] = [newId(), kept("last"), [...place.children]];
+    const lines = form.task === "exec" ? null : linesPanel(id);
     problem.show(null);
     element.scrollIntoView({ block: "nearest" });
     try {
-      const last = form.task === "exec" ? await command(id, form) : { id, form, result: await query(id, form, place) };
+      const last = form.task === "exec" ? await command(id, form) : { id, form, result: await query(id, form, place, lines.element) };
       if (!last) return;
       keep("last", last);
-      await show(last);
+      await show(last, lines);
     } catch (error) {
+      lines?.finish();
       keep("last", before);
       fill(place, shown);
       problem.show(error);
@@ -51,8 +65,10 @@ export function outcomeView() {
   return { element, run, restored: Promise.resolve(show(kept("last"))) };
 }
 
-async function query(id, body, place) {
+// Run a query, with its progress and a way to stop it in `place`, and give its result.
+export async function query(id, body, place, below) {
   const [path, began, running] = [`queries/${id}`, performance.now(), new AbortController()];
+  const follows = body.task === "grep" && body.fields?.follow === "true";
   const [progress, clock] = [h("div.progress", h("progress", { "aria-label": "Progress" })), h("span.note")];
   const stop = h("button", { type: "button", disabled: true }, "Stop");
   const problem = complaint();
@@ -64,7 +80,8 @@ async function query(id, body, place) {
     stop.disabled = !now;
     if (now?.expected) fill(progress, meter(now.answered, now.expected, "Progress"), `${number(now.answered)} of ${counted(now.expected, "peer")}`);
   };
-  fill(place, h("section.card", h("div.bar", h("h2", `Running ${body.task}`), clock, stop), progress), problem.element);
+  const [title, about] = follows ? ["Following logs", h("p.note.lines.asked", asked(body))] : [`Running ${body.task}`, progress];
+  fill(place, h("section.card", h("div.bar", h("h2", title), clock, stop), about), problem.element, below);
   const answer = call(path, { method: "POST", body });
   watch(path, running.signal, showProgress, () => (clock.textContent = duration((performance.now() - began) / 1000)), PROGRESS_MS);
   return answer.finally(() => running.abort());

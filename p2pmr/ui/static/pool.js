@@ -20,6 +20,7 @@ export function poolView() {
   const list = table("Members", [
     { title: "name", draw: (name) => h("button.link", { type: "button", onclick: () => choose(name) }, name) },
     { title: "status", draw: badge },
+    { title: "version" },
     { title: "address" },
     { title: "tags", draw: (_, row) => tags(row.member) },
   ]);
@@ -55,7 +56,7 @@ export function poolView() {
 
   function draw() {
     const words = filter.value.toLowerCase().split(/\s+/);
-    const row = (member) => Object.assign([member.name, member.status, member.address, member.tags.join(" ")], { member });
+    const row = (member) => Object.assign([member.name, member.status, member.version, member.address, member.tags.join(" ")], { member });
     const matches = (cells) => targeted?.has(cells[0]) ?? words.every((word) => cells.join(" ").toLowerCase().includes(word));
     const rows = members.map(row).filter(matches);
     const count = (status) => members.filter((member) => member.status === status).length;

@@ -25,11 +25,11 @@ export function resultOf({ id, form, result }) {
       absent.length > 0 && h("ul.absent", absent),
       shown,
     ),
-    card(["Tree ", h("span.note", `height ${result.height} · query `, h("code", id))], tree(result.tree)),
+    result.tree.length > 0 && card(["Tree ", h("span.note", `height ${result.height} · query `, h("code", id))], tree(result.tree)),
   ];
 }
 
-function asked({ fields, map_arg, gen_arg, reduce_arg, on, alive }) {
+export function asked({ fields, map_arg, gen_arg, reduce_arg, on, alive }) {
   const given = Object.entries({ ...fields, map_arg, gen_arg, reduce_arg }).filter(([, text]) => text);
   return [...given.map(([name, text]) => `${name}: ${text.trim()}`), `on ${on || "every peer"}${alive ? ", if alive" : ""}`].join(" · ");
 }

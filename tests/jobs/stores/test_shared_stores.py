@@ -14,7 +14,7 @@ import psutil
 import pytest
 from job_helpers import background, command, finish_inline, job_file, lines, objects_in, parts, upload, write
 from proxy import xml_reply
-from servers import RedisServer, SeaweedServer, free_port, new_bucket
+from servers import RedisServer, SeaweedServer, free_port, new_bucket, tls_options
 from support import cli, need, one_line_error, wait_until
 
 import p2pmr
@@ -214,13 +214,7 @@ def test_all_that_a_job_needs_comes_from_the_stores(redis_server, bucket, monkey
 
 def test_a_password_and_tls_work_and_the_password_is_never_told(tmp_path):
     need("redis-server")
-    need("openssl")
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key -out cert"
-    subprocess.run(
-        [*request.split(), "-addext", "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True
-    )
-    port, cert, key = free_port(), os.path.abspath("cert"), os.path.abspath("key")
-    tls = ["--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no"]
+    port, cert, tls = tls_options(tmp_path)
     with RedisServer(tmp_path / "redis", "--requirepass", SECRET, "--rdbcompression", "no", *tls) as server:
         url = f"rediss://:{SECRET}@127.0.0.1:{port}/2?ssl_ca_certs={cert}"
         handle = p2pmr.submit_job("sort", write("in", "a\n"), "out", store=url)
