@@ -1,6 +1,5 @@
 """Makes certificates: the authority's own, and those that it or a registrar signs."""
 
-import hashlib
 import os
 import re
 import time
@@ -13,12 +12,15 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from p2pmr.errors import BadInput
 from p2pmr.queries.trust import certificates, keys
-from p2pmr.queries.trust.certificates import Holder
+from p2pmr.queries.trust.callers import NO_CLAIMS, Claims
+from p2pmr.queries.trust.certificates import AUTHORITY, Holder
 from p2pmr.queries.trust.roles import POOL_NAME, Identity, Role
 
 AUTHORITY_LIFE = timedelta(days=30 * 365)
 LIFE = timedelta(days=10 * 365)
 MAX_NAME_CHARS = 48
+MAX_CLAIMS_CHARS = 8000
+"""The most text of a target or of tags in a certificate, which every handshake and signature carries."""
 # Long ago, so that a host whose clock is behind still accepts a new certificate.
 _VALID_FROM = datetime(2000, 1, 1, tzinfo=UTC)
 _NAME = re.compile(rf"\w[\w.@-]{{0,{MAX_NAME_CHARS - 1}}}", re.ASCII)
@@ -31,32 +33,48 @@ class Pair(NamedTuple):
     key: bytes
 
 
-def create() -> Pair:
-    key, name = keys.generate(), certificates.subject(Identity("authority", os.urandom(4).hex()), now_ms())
+def create(name: x509.Name | None = None) -> Pair:
+    key = keys.generate()
+    name = name or certificates.subject(Identity(AUTHORITY, os.urandom(4).hex()), now_ms())
     builder = _builder(name, name, keys.private(key).public_key(), AUTHORITY_LIFE, levels_below=1)
     return Pair(builder.sign(keys.private(key), hashes.SHA256()).public_bytes(keys.PEM), key)
 
 
+def successor(old: Pair) -> tuple[Pair, bytes]:
+    """Return a new root for this authority, and the cross certificate in which the old key signs for it.
+
+    It keeps the name, since TLS then does not count the cross certificate against the length of a chain.
+    """
+    name = x509.load_pem_x509_certificate(old.certificate).subject
+    new = create(name)
+    return new, _certify(old, name, AUTHORITY, keys.private(new.key).public_key(), AUTHORITY_LIFE)
+
+
 def issue(signer: Pair, identity: Identity, life: timedelta = LIFE) -> Pair:
+    key = keys.generate()
+    return Pair(certify(signer, identity, keys.private(key).public_key(), life), key)
+
+
+def certify(
+    signer: Pair, identity: Identity, key: keys.PublicKey, life: timedelta, claims: Claims = NO_CLAIMS
+) -> bytes:
     if not _NAME.fullmatch(identity.name):
         raise BadInput(
             f"bad name {identity.name!r}: use up to {MAX_NAME_CHARS} ASCII letters, digits and any of _.@-"
         )
-    key = keys.generate()
-    name = certificates.subject(identity, now_ms())
-    return Pair(_certify(signer, name, identity.role, keys.private(key).public_key(), life), key)
+    return _certify(signer, certificates.subject(identity, now_ms(), None, claims), identity.role, key, life)
 
 
-def enrol(registrar: Pair, invitation: str, key: keys.PublicKey) -> bytes:
+def enrol(registrar: Pair, invitation: str, key: keys.PublicKey, claims: Claims = NO_CLAIMS) -> bytes:
     """Return an invited peer's certificate and the registrar's. Its name comes from its key, so is unique."""
-    name = f"{invitation}-{hashlib.sha256(keys.public_pem(key)).hexdigest()[:10]}"
-    subject = certificates.subject(Identity(Role.PEER, name), now_ms())
+    name = f"{invitation}-{keys.fingerprint(key)[:10]}"
+    subject = certificates.subject(Identity(Role.PEER, name), now_ms(), None, claims)
     return _certify(registrar, subject, Role.PEER, key, LIFE) + registrar.certificate
 
 
 def renew(authority: Pair, holder: Holder, life: timedelta = LIFE) -> bytes:
-    """Return a new certificate for the same key. Whatever revokes the old one revokes it too."""
-    subject = certificates.subject(holder.identity, holder.issued_ms, holder.registrar)
+    """Return a new certificate that says what `holder` does. Whatever revokes the old one revokes it too."""
+    subject = certificates.subject(holder.identity, holder.issued_ms, holder.registrar, holder.claims)
     return _certify(authority, subject, holder.identity.role, holder.key, life)
 
 
@@ -66,13 +84,15 @@ def _certify(signer: Pair, subject: x509.Name, role: str, key: keys.PublicKey, l
         issuer = x509.load_pem_x509_certificate(signer.certificate).subject
     except ValueError:
         raise BadInput("the authority's certificate is damaged") from None
+    if len(subject.public_bytes()) > MAX_CLAIMS_CHARS:
+        raise BadInput(f"a certificate holds at most {MAX_CLAIMS_CHARS:,} characters of a target or of tags")
     signing_key = keys.private(signer.key)
-    builder = _builder(subject, issuer, key, life, levels_below=0 if role == Role.REGISTRAR else None)
+    builder = _builder(subject, issuer, key, life, levels_below={AUTHORITY: 1, Role.REGISTRAR: 0}.get(role))
     builder = builder.add_extension(
         x509.AuthorityKeyIdentifier.from_issuer_public_key(signing_key.public_key()), False
     )
     uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
-    if role in (Role.PEER, Role.REGISTRAR):
+    if role in (Role.PEER, Role.REGISTRAR, AUTHORITY):
         uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
     if role == Role.PEER:
         builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(POOL_NAME)]), False)

@@ -43,6 +43,9 @@ class Bundle(NamedTuple):
         enrolled = credentials.read_texts(self._enrolment_path(), "certificate", "key")
         return credentials.renewed(Credentials(self.credentials.authority, *enrolled)) if enrolled else None
 
+    def registrar_in_use(self) -> Credentials | None:
+        return self.registrar and credentials.renewed(self.registrar)
+
     def again(self) -> "Bundle":
         """Return the bundle as its file is now, or unchanged if that is a pipe or has been removed."""
         return self if _stamp(self.path) in ((), self.stamp) else read(self.path)

@@ -1,7 +1,7 @@
 """The caller of a query, as its entry peer records it and passes it to every peer."""
 
 import re
-from typing import Self
+from typing import NamedTuple, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,7 +11,21 @@ from p2pmr.queries.trust.roles import Identity
 SEVERAL_INVITATIONS = "*"
 
 
-class Caller(Struct, frozen=True, gc=False, array_like=True):
+class Claims(NamedTuple):
+    """What a certificate says of its holder besides a role and a name."""
+
+    scope: str = ""
+    """The target to which a reader or an operator is limited."""
+    confined: bool = False
+    """Whether it is a peer that others take no query from, so that limited operators may run code on it."""
+    tags: tuple[tuple[str, str], ...] = ()
+    """A peer's tags, as the authority gave them."""
+
+
+NO_CLAIMS = Claims()
+
+
+class Caller(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     identity: Identity
     grants: tuple[tuple[str, int], ...] = ()
     """The names whose revocation shuts it out, each with its time of issue."""
@@ -19,6 +33,18 @@ class Caller(Struct, frozen=True, gc=False, array_like=True):
     """If set, only the peers of this invitation serve it."""
     signature: bytes = b""
     """The entry peer's signature over the other fields and the query."""
+    claims: Claims | None = None
+    """None if its certificate has none, which keeps most requests short."""
+    entry_pass: bytes = b""
+    """If the query entered at a confined peer, the proof that the caller chose that peer; see `passes`."""
+
+    @property
+    def scope(self) -> str:
+        return self.claims.scope if self.claims else ""
+
+    @property
+    def is_confined(self) -> bool:
+        return self.claims is not None and self.claims.confined
 
     def is_trusted_by(self, invitation: str) -> bool:
         """Return whether the peers of `invitation` ("" for the named peers) serve and believe it."""

@@ -1,4 +1,4 @@
-"""The credentials in a p2pmr home: its own authority's, made on first use, and renewed certificates."""
+"""The credentials in a home: its own authority's, made on first use, and renewed certificates and keys."""
 
 import hashlib
 import re
@@ -14,6 +14,7 @@ from p2pmr.queries.trust.roles import Identity, Role
 
 FORMAT = 1
 _MARKER = "format.json"
+_MAX_ROTATIONS = 100_000
 
 
 class LocalAddress(str):
@@ -51,13 +52,21 @@ def ensure() -> Path:
 
 
 def renewed(credentials: Credentials) -> Credentials:
-    """Return the credentials with the latest certificate that this home has for their key."""
-    record = read_texts(_renewal_path(credentials), "certificate")
-    return credentials._replace(certificate=record[0]) if record else credentials
+    """Return the latest credentials that this home has in place of these: a new certificate, or key too."""
+    for _ in range(_MAX_ROTATIONS):
+        path = _renewal_path(credentials)
+        record = home.read_record(path, FORMAT) or {}
+        names = [name for name in Credentials._fields if name in record or name == "certificate"]
+        if not (record and (texts := read_texts(path, *names))):
+            break
+        earlier, credentials = credentials, credentials._replace(**dict(zip(names, texts, strict=True)))
+        if credentials.key == earlier.key:
+            break
+    return credentials
 
 
-def keep_renewed(credentials: Credentials) -> None:
-    write_texts(_renewal_path(credentials), certificate=credentials.certificate)
+def keep_renewed(old: Credentials, new: Credentials) -> None:
+    write_texts(_renewal_path(old), **new._asdict())
 
 
 def read_texts(path: Path, *names: str) -> list[bytes] | None:

@@ -1,11 +1,13 @@
 """A running peer's credentials and list of revocations. Both may change while it runs."""
 
+import contextlib
 from collections.abc import Callable
 
 from p2pmr.common import logs
 from p2pmr.errors import BadInput, Refused
 from p2pmr.queries.trust import certificates, credentials, keys, revocations
 from p2pmr.queries.trust.backlog import Backlog
+from p2pmr.queries.trust.bundles import Bundle
 from p2pmr.queries.trust.certificates import Holder
 from p2pmr.queries.trust.credentials import Credentials
 from p2pmr.queries.trust.revocations import Revocations
@@ -14,6 +16,7 @@ from p2pmr.queries.trust.verifier import Verifier, spell_time
 
 RENEWAL, REVOCATIONS = "its renewed certificate", "the list of revocations"
 _PROOF_PREFIX = b"p2pmr link 1\n"
+_NEW_KEY_PREFIX = b"p2pmr new key 1\n"
 
 
 class Keyring:
@@ -26,10 +29,23 @@ class Keyring:
         self.backlog = Backlog()
         self.on_new_credentials: list[Callable[[], None]] = []
         self.on_new_revocations: list[Callable[[], None]] = []
+        self._next_keys: dict[bytes, bytes] = {}
+        """The keys that wait for a certificate, by the keys that they are to replace."""
         if own:
-            self.holder = holder_of(own)
-            self.verifier = Verifier(own.authority, revocations.load(own.authority))
+            self.holder, known = holder_of(own), revocations.load(own.authority)
+            self.credentials = own._replace(authority=known.trusted(own.authority))
+            self.verifier = Verifier(self.credentials.authority, known)
             self._require_usable(self.holder)
+
+    @property
+    def held(self) -> list[Credentials]:
+        """The peer's own credentials, and those with which it signs if it is a registrar."""
+        return [each for each in (self.credentials, self.registrar) if each]
+
+    @property
+    def confined_name(self) -> str:
+        """The name in this peer's certificate if that confines it, and else ""."""
+        return self.holder.identity.name if self.holder and self.holder.claims.confined else ""
 
     @property
     def invitation(self) -> str:
@@ -40,26 +56,49 @@ class Keyring:
         """Switch to new credentials of the same pool."""
         if self.credentials in (None, new):
             return
-        if new.authority != self.verifier.authority:
+        assert self.credentials and self.holder
+        if not certificates.is_same_pool(new.authority, self.credentials.authority):
             raise BadInput("they are another pool's; restart the peer to move it")
         holder = holder_of(new)
-        if self.holder and holder.key == self.holder.key and holder.expires < self.holder.expires:
+        if holder.key == self.holder.key and holder.expires < self.holder.expires:
             return  # the renewal that is in use has yet to be stored
         self._require_usable(holder)
-        self.credentials, self.holder = new, holder
-        logs.info("using a new certificate", expires=spell_time(holder.expires))
-        for listener in self.on_new_credentials:
-            listener()
+        if new.certificate != self.credentials.certificate:
+            what = "certificate" if holder.key == self.holder.key else "key"
+            logs.info(f"using a new {what}", expires=spell_time(holder.expires))
+        self._switch(new, holder)
 
-    def take_renewal(self, certificate: bytes) -> None:
+    def next_key(self, old: Credentials) -> tuple[bytes, bytes]:
+        """Return the public key that is to replace this one, and the old key's signature over it."""
+        key = self._next_keys.setdefault(old.key, keys.generate())
+        public = keys.public_pem(keys.private(key).public_key())
+        return public, keys.sign(old.key, new_key_bytes(public))
+
+    def take_renewal(self, certificate: bytes, authority: bytes = b"") -> None:
+        """Use the authority's new certificate for this peer's key, and trust the roots that came with it."""
         if self.credentials and self.holder:
-            renewed = self.credentials._replace(certificate=certificate)
-            if not certificates.is_renewal(renewed.authority, certificate, self.holder):
+            renewed = self._offered(old := self.credentials, certificate, authority or old.authority, old.key)
+            if not certificates.is_renewal(holder_of(renewed), self.holder):
                 raise Refused("access refused: that is not the authority's renewal of its certificate")
             if holder_of(renewed).expires < self.holder.expires:
                 raise BadInput("its certificate outlasts the renewed one")
             self.use(renewed)
-            self.backlog.write(RENEWAL, lambda: credentials.keep_renewed(renewed))
+            self.backlog.write(RENEWAL, lambda: credentials.keep_renewed(old, renewed))
+
+    def take_new_key(self, old: Credentials, certificate: bytes, authority: bytes) -> None:
+        """Use the key that `next_key` gave. It is stored first, or a restart might find a retired one."""
+        if (key := self._next_keys.get(old.key)) is None:
+            raise BadInput("it has restarted since it made its new key; run the command again")
+        new = self._offered(old, certificate, authority, key)
+        was, holder = holder_of(old), holder_of(new)
+        if not (holder.by_authority and holder.identity == was.identity):
+            raise Refused("access refused: that is not the authority's certificate for its new key")
+        credentials.keep_renewed(old, new)
+        del self._next_keys[old.key]
+        if old is self.registrar:
+            self.registrar = new
+        else:
+            self.use(new)
 
     def take_revocations(self, signed: bytes) -> None:
         authority = self.verifier.authority
@@ -69,10 +108,22 @@ class Keyring:
         if offered.version <= self.verifier.revocations.version:
             return
         earlier, self.verifier.revocations = self.verifier.revocations, offered
-        logs.info("revoked", names=sorted(name for name, _ in offered.names.items() - earlier.names.items()))
+        if names := sorted(name for name, _ in offered.names.items() - earlier.names.items()):
+            logs.info("revoked", names=names)
+        retired = sorted(name for name, _ in offered.retired.items() - earlier.retired.items())
+        if retired := retired + ["the authority"] * (offered.retired_roots != earlier.retired_roots):
+            logs.info("retired old keys", of=retired)
         for listener in self.on_new_revocations:
             listener()
         self.backlog.write(REVOCATIONS, lambda: revocations.save(authority, offered))
+        assert self.credentials and self.holder
+        self._switch(self.credentials, self.holder)
+
+    def take_list_of(self, bundle: Bundle) -> None:
+        """Take a bundle's revocations. Those that a retired key of the authority's signed are outdated."""
+        is_outdated = self.verifier.revocations.retired_roots
+        with contextlib.suppress(BadInput) if is_outdated else contextlib.nullcontext():
+            self.take_revocations(bundle.revocations)
 
     def proof_for(self, dialler: Holder) -> tuple[bytes, bytes]:
         """Return this peer's certificate, and a signature that proves to the dialler that it has the key.
@@ -90,6 +141,23 @@ class Keyring:
             raise Refused("it does not hold the certificate that it showed")
         self.verifier.admit(holder, Action.LINK)
         return holder
+
+    def _switch(self, new: Credentials, holder: Holder) -> None:
+        new = new._replace(authority=self.verifier.revocations.trusted(new.authority))
+        if new != self.credentials:
+            self.credentials, self.holder, self.verifier.authority = new, holder, new.authority
+            for listener in self.on_new_credentials:
+                listener()
+
+    def _offered(self, old: Credentials, certificate: bytes, authority: bytes, key: bytes) -> Credentials:
+        """Return credentials that came by a query. A new root counts only if a trusted one signed for it."""
+        trusted = self.verifier.authority or old.authority
+        root = certificates.verified(trusted, certificate).root
+        known = certificates.roots(trusted)
+        if root not in known and root not in certificates.roots(authority):
+            raise Refused("access refused: the authority's new root did not come with the certificate")
+        added = b"" if root in known else certificates.roots(authority)[root]
+        return Credentials(added + trusted, certificate, key)
 
     def _require_usable(self, holder: Holder) -> None:
         if holder.identity.role != Role.PEER:
@@ -109,6 +177,11 @@ def holder_of(own: Credentials) -> Holder:
     if keys.private(own.key).public_key() != holder.key:
         raise BadInput("the credentials are damaged: their key is not their certificate's")
     return holder
+
+
+def new_key_bytes(public_pem: bytes) -> bytes:
+    """Return what an old key signs to ask for a certificate for a new one."""
+    return _NEW_KEY_PREFIX + public_pem
 
 
 def _proved_bytes(dialler: Holder) -> bytes:

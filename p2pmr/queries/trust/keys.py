@@ -1,5 +1,6 @@
 """Keys and signatures. All are ECDSA P-256 with SHA-256, which every gRPC stack accepts."""
 
+import hashlib
 from functools import lru_cache
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -41,6 +42,10 @@ def public(pem: bytes) -> PublicKey:
 
 def public_pem(key: PublicKey) -> bytes:
     return key.public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+
+
+def fingerprint(key: PublicKey) -> str:
+    return hashlib.sha256(public_pem(key)).hexdigest()[:32]
 
 
 def sign(key: bytes, data: bytes) -> bytes:

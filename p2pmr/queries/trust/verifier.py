@@ -32,9 +32,15 @@ class Verifier:
 
     def __init__(self, authority: bytes | None, revocations: Revocations) -> None:
         self.authority, self.revocations = authority, revocations
+        self.last_used: dict[tuple[Identity, int], float] = {}
+        """When each key was last admitted, by its holder and its time of issue."""
 
     def objection(self, holder: Holder) -> str:
         """Return why the certificate is no longer valid, or "" if it is."""
+        return self.lapse(holder) or self.revocations.retirement(holder)
+
+    def lapse(self, holder: Holder) -> str:
+        """Return why the work that they have begun must end, or "". A retired key's may go on."""
         if holder.expires < time.time():
             return f"the certificate of {holder.identity} expired at {spell_time(holder.expires)}"
         return self.revocation(holder)
@@ -51,6 +57,15 @@ class Verifier:
         if objection := self.objection(holder):
             raise Refused(f"access refused: {objection}")
         authorize(holder.identity, action)
+        if action is Action.CHANGE_POOL and holder.claims.scope:
+            raise Refused(f"access refused: an operator who is limited to a target may not {action}")
+        self.last_used[holder.identity, holder.issued_ms] = time.time()
+
+    def knows_newer_key(self, holder: Holder) -> bool:
+        """Return whether the holder, or the authority that signed for it, is known to have a later key."""
+        older_roots = list(certificates.roots(self.authority))[1:] if self.authority else []
+        newer = (who == holder.identity and issued > holder.issued_ms for who, issued in self.last_used)
+        return holder.root in older_roots or any(newer)
 
     def check(
         self, purpose: str, payload: bytes, signature: bytes, action: Action = Action.RUN_CODE
