@@ -22,5 +22,6 @@ def input_is_waiting() -> bool:
 def output_is_closed() -> bool:
     """Return whether stdout is a pipe that nobody reads any more. A terminal that hung up is not."""
     poll = select.poll()
-    poll.register(1, 0)
-    return bool(poll.poll(0)) and stat.S_ISFIFO(os.fstat(1).st_mode)
+    poll.register(1, select.POLLOUT)  # macOS tells of no hang-up unless some event is awaited
+    is_closed = any(events & (select.POLLERR | select.POLLHUP) for _, events in poll.poll(0))
+    return is_closed and stat.S_ISFIFO(os.fstat(1).st_mode)

@@ -4,12 +4,12 @@ It is shipped, so it takes an operator and peers that allow exec, as the job its
 """
 
 import os
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
 import p2pmr
+from p2pmr.common.system import IS_MACOS
 from p2pmr.files.reader import Exclude
 from p2pmr.files.shared.mounts import Mounts
 from p2pmr.jobs import inputs, peer_inputs
@@ -19,7 +19,7 @@ from p2pmr.process.budget import NICENESS
 
 def _lower_priority() -> None:
     """Lower this thread's priority where threads have their own. The process serves later queries too."""
-    if sys.platform == "linux":
+    if not IS_MACOS:
         os.nice(NICENESS)
 
 

@@ -117,10 +117,10 @@ def _returned(code: CodeType) -> frozenset[str]:
         if end.opname == "RETURN_VALUE" and end.is_jump_target:
             return "other"
         maker = end if end.opname == "RETURN_CONST" else before
-        if not maker.opname.endswith("_CONST"):
+        if not maker.opname.endswith(("_CONST", "_CONSTANT")):
             return "pair" if (maker.opname, maker.argval) == ("BUILD_TUPLE", 2) else "other"
         is_pair = isinstance(maker.argval, tuple) and len(maker.argval) == 2
-        return "pair" if is_pair else "None" if maker.argval is None else "other"
+        return "pair" if is_pair else "None" if maker.argrepr == "None" else "other"
 
     steps = pairwise(dis.get_instructions(code))
     return frozenset(kind(*two) for two in steps if two[1].opname in ("RETURN_VALUE", "RETURN_CONST"))

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from typing import IO
 
+from p2pmr.process import resources
 from p2pmr.process.channel import Channel
 from p2pmr.process.process_tree import Process, ProcessTree
 
@@ -116,6 +117,8 @@ class Child:
 
 
 def parent_channel() -> Channel:
+    """Return a child's socket to its parent. Every child begins with this."""
+    resources.allow_open_files()
     sock = socket.socket(fileno=int(sys.argv.pop(1)))
     sock.set_inheritable(False)
     return Channel(sock)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from p2pmr.common.system import IS_MACOS
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child
 from p2pmr.process.ending import MARK
@@ -16,6 +17,8 @@ from p2pmr.process.process_tree import ProcessTree, new_mark
 from p2pmr.process.watchdog import watchdog
 
 Main = Callable[[Channel], None]
+MAY_RUN_USER_CODE = not IS_MACOS
+"""The system libraries of macOS crash in a fork, as when `urllib` asks them for the proxies."""
 
 
 class ForkedChild(Child):

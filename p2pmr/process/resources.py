@@ -17,6 +17,8 @@ _MEMORY_FILES = [
         "total_inactive_file",
     ),
 ]
+_MOST_OPEN_FILES_OF_MACOS = 10_240
+"""It says that there is no limit, and may refuse more than this."""
 
 
 class Memory(NamedTuple):
@@ -64,6 +66,13 @@ def _words(name: str) -> list[str]:
 
 def allow_most_open_files() -> None:
     """Raise this process's limit on open files as far as it may."""
-    with contextlib.suppress(ValueError, OSError):
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    allow_open_files(_MOST_OPEN_FILES_OF_MACOS)
+    allow_open_files(resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+
+
+def allow_open_files(count: int = 1024) -> None:
+    """Raise this process's limit on open files to `count`, if it may. macOS starts with 256."""
+    now, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if now < count:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (count, most))

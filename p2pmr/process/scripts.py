@@ -13,6 +13,7 @@ from p2pmr.errors import BadInput, Error
 
 _REMOVER = """exec 3<&0; { trap '' HUP INT TERM; read -r _; rm -rf -- "$1"; } <&3 &"""
 """Removes a folder once its input ends, as it does when this process is killed."""
+_CLOSE_ON_EXEC = 1
 
 
 @contextlib.contextmanager
@@ -29,9 +30,8 @@ def command_for(script: bytes, name: str) -> Iterator[list[str]]:
             if not (interpreter or os.access(path, os.X_OK)):
                 raise PermissionError(0, "it is mounted noexec")
         except (OSError, BadInput) as error:  # a full disk is just when an operator needs to run a script
-            if not hasattr(os, "memfd_create"):
+            if not (path := _in_memory(script, cleanup)):
                 raise Error(f"cannot run the script from the peer's home: {error}") from None
-            path = _in_memory(script, cleanup)
         yield [*interpreter, path]
 
 
@@ -82,7 +82,13 @@ def _in_home(script: bytes, name: str, cleanup: contextlib.ExitStack) -> str:
 
 
 def _in_memory(script: bytes, cleanup: contextlib.ExitStack) -> str:
-    with open(os.memfd_create("script"), "wb") as file:
+    """Return the path of a file in memory that holds the script, or "" if the system has no such files."""
+    import ctypes
+
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)  # conda's builds of `os` lack it
+    if not create or (descriptor := create(b"script", _CLOSE_ON_EXEC)) < 0:
+        return ""
+    with open(descriptor, "wb") as file:
         file.write(script)
         # The kernel runs no file that is open for writing.
         reading = os.open(f"/proc/self/fd/{file.fileno()}", os.O_RDONLY)

@@ -146,7 +146,7 @@ def test_no_name_that_a_task_sends_leads_outside(client, tmp_path, overwrite):
 def test_nor_does_a_peer_s_own_name(name):
     os.makedirs("out/a")
     os.symlink("..", "out/link")
-    folder = PeerFolder(b"out", name, True)
+    folder = PeerFolder(b"out", name, True, {})
     for record in records(b"x"):
         folder.take(record)
     folder.close()

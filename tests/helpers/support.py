@@ -17,6 +17,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from p2pmr.common import PACKAGE_FOLDER
+
 ROOT = Path(__file__).parents[2]
 TASKS = Path(__file__).parent / "sample_tasks.py"
 P2PMR = [sys.executable, "-m", "p2pmr"]
@@ -52,7 +54,7 @@ def cli(*words, status=0, prefix=(), **options):
     command = [*prefix, *P2PMR, *map(str, words)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
     assert status in (None, done.returncode), done.stderr
-    assert f"{ROOT}/p2pmr/" not in done.stderr, "a traceback of ours"
+    assert PACKAGE_FOLDER not in done.stderr, "a traceback of ours"
     return done
 
 

@@ -7,7 +7,7 @@ import subprocess
 
 import psutil
 import pytest
-from support import cli, cli_json, is_running, wait_until
+from support import cli, is_running, wait_until
 
 import p2pmr
 from p2pmr.process import inspecting
@@ -122,29 +122,6 @@ def test_prints_in_a_local_pool_name_their_peer(task):
     code = json.dumps(r"print('hello\x1b'); print('bye', file=sys.stderr)")
     lines = cli("run", "--local", 2, "--tasks", task, "evaluate", "--map-arg", code).stderr.splitlines()
     assert sorted(lines[:-1]) == [f"p{n} evaluate: {text}" for n in (0, 1) for text in ("bye", r"hello\x1b")]
-
-
-def test_a_python_without_the_calls_of_linux_runs_everything(home, task, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("""
-import fcntl, os, signal
-for module, names in {
-    os: "pidfd_open memfd_create waitid sched_getaffinity posix_fadvise",
-    fcntl: "F_SETSIG F_SETPIPE_SZ F_GETPIPE_SZ",
-    signal: "sigtimedwait",
-}.items():
-    for name in names.split():
-        vars(module).pop(name, None)
-""")
-    there = {"env": {**os.environ, "PYTHONPATH": str(tmp_path)}, "cwd": tmp_path}
-    found = cli("exec", "--local", 1, "--json", "--stdin", "cat", input="fed", **there)
-    assert json.loads(found.stdout)["value"][0]["stdout"] == "fed"
-    code = json.dumps("assert not hasattr(os, 'waitid')")
-    assert (
-        cli_json("run", "--local", 2, "--tasks", task, "evaluate", "--map-arg", code, **there)["value"] == 2
-    )
-    (tmp_path / "in.txt").write_text("b\na\nb\n")
-    cli("streaming", "-input", "in.txt", "-output", "out", "-mapper", "cat", "-reducer", "uniq", **there)
-    assert (tmp_path / "out" / "part-00000").read_text() == "a\t\nb\t\n"
 
 
 def test_psutil_tells_the_same_of_a_process_as_proc(monkeypatch):

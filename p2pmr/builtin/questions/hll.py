@@ -26,7 +26,8 @@ def add(registers: Registers, texts: pa.ChunkedArray) -> None:
 def union(size: int, *sketches: Registers) -> Registers:
     """Return one sketch of all these, with `size` registers or as few as the smallest has."""
     size = min([size, *map(len, sketches)])
-    return np.concatenate([np.zeros(size, np.uint8), *sketches]).reshape(-1, size).max(axis=0)
+    rows = np.concatenate([np.zeros(size, np.uint8), *sketches]).reshape(-1, size)
+    return np.asarray(rows.max(axis=0))
 
 
 def estimate(registers: Registers) -> tuple[int, int, int]:

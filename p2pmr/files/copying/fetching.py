@@ -11,7 +11,7 @@ from typing import Annotated, BinaryIO
 import msgspec
 
 from p2pmr.files.copying.receiving import digest_of
-from p2pmr.files.copying.tree import TOP, Tree, is_inside
+from p2pmr.files.copying.tree import TOP, Spellings, Tree, is_inside
 
 CONFLICT = "another file is there; give --overwrite to replace it"
 _OUTSIDE = "the name leads outside the peer's folder"
@@ -78,8 +78,8 @@ class _Abandoned(Exception):
 class PeerFolder:
     """Puts one peer's files into FOLDER/PEER. Nothing that the peer says is trusted, its name included."""
 
-    def __init__(self, folder: bytes, peer: str, overwrite: bool) -> None:
-        self._tree, self._name, self._overwrite = Tree(folder), os.fsencode(peer), overwrite
+    def __init__(self, folder: bytes, peer: str, overwrite: bool, spellings: Spellings) -> None:
+        self._tree, self._name, self._overwrite = Tree(folder, spellings), os.fsencode(peer), overwrite
         self._folder = folder
         self._made = {b""}
         self._writing = contextlib.ExitStack()
@@ -137,6 +137,7 @@ class PeerFolder:
 
     def _keep(self, kept: Kept) -> None:
         self.done += kept.size
+        self._tree.reserve(self._local(kept.path))
         if not (kept.is_same and self.have.get(kept.path)):
             raise FileExistsError(errno.EEXIST, CONFLICT)
         self.same += 1
@@ -175,11 +176,12 @@ class PeerFolder:
             raise OSError(errno.EIO, "it does not match its digest")
         file.flush()
         os.utime(file.fileno(), ns=(begin.modified, begin.modified))
+        self._tree.reserve(local := self._local(begin.path))
         self._open = None
         try:
             self._writing.close()
         except FileExistsError:
-            old = self._tree.status(local := self._local(begin.path))
+            old = self._tree.status(local)
             if not (old and stat.S_ISREG(old.st_mode) and digest_of(self._tree, local, old.st_size) == sent):
                 raise FileExistsError(errno.EEXIST, CONFLICT) from None
             self.same += 1

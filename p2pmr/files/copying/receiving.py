@@ -64,6 +64,7 @@ def apply(
         for step in steps:
             check()
             with _blaming(step.entry.path):
+                tree.reserve(step.entry.path)
                 if step.entry.kind == "folder" and not step.old:
                     tree.make_folder(step.entry.path, step.entry.mode | stat.S_IRWXU)
                     new_folders.append(step.entry)

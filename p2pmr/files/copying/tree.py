@@ -5,6 +5,7 @@ import errno
 import os
 import stat
 import time
+import unicodedata
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import BinaryIO, Self
@@ -18,6 +19,9 @@ TIDY_SECONDS = 0.5
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
 _OWN_FILES = "/proc/self/fd"
 
+Spellings = dict[str, bytes]
+"""The first path that was reserved, by its form without case."""
+
 
 def is_inside(path: bytes) -> bool:
     """Return whether the path is relative, and made of plain names."""
@@ -30,8 +34,9 @@ class Tree:
     If its `with` block fails, the folders that it made are removed again where they are empty.
     """
 
-    def __init__(self, top: bytes) -> None:
-        self._top = top
+    def __init__(self, top: bytes, spellings: Spellings | None = None) -> None:
+        """Trees that write to one folder together share their `spellings`."""
+        self._top, self._spellings = top, {} if spellings is None else spellings
         self._open: dict[bytes, int] = {}
         """The descriptors of the top, and of the folder that was last used."""
         self._made_above: list[bytes] = []
@@ -76,6 +81,20 @@ class Tree:
             return os.lstat(name, dir_fd=folder)
         except FileNotFoundError:
             return None
+
+    def reserve(self, path: bytes) -> None:
+        """Raise if the disk takes the path for another that was reserved, as a Mac's does `a` for `A`."""
+        caseless = unicodedata.normalize("NFD", os.fsdecode(path)).casefold()
+        if (first := self._spellings.setdefault(caseless, path)) == path:
+            return
+        one, other = self.status(first), self.status(path)
+        if (
+            one
+            and other
+            and os.path.samestat(one, other)
+            and (one.st_nlink == 1 or stat.S_ISDIR(one.st_mode))
+        ):
+            raise OSError(errno.EINVAL, f"this disk does not tell its name from {os.fsdecode(first)}")
 
     def leads_to_folder(self, path: bytes) -> bool:
         return os.path.isdir(os.path.join(self._top, path))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from p2pmr.common.system import boot_id
 from p2pmr.files.shared.folders import DECLARED, Folder
 
 Declared = Sequence[tuple[bytes, bytes]]
@@ -41,19 +42,18 @@ class Mounts:
 
     @staticmethod
     def here(peer: str) -> "Mounts":
+        # With no name for the boot nothing can be proved, so this peer's folders are like no other's.
+        boot = (boot_id() or peer.encode().hex()).encode()
         try:
-            with (
-                open("/proc/self/mountinfo", "rb") as mounts,
-                open("/proc/sys/kernel/random/boot_id") as boot,
-            ):
-                return _parsed(mounts.read(), boot.read().strip().encode())
-        except OSError:  # nothing can be proved, so this peer's folders are like no other's
-            return Mounts(b"", peer.encode().hex().encode())
+            with open("/proc/self/mountinfo", "rb") as mounts:
+                return _parsed(mounts.read(), boot)
+        except OSError:
+            return Mounts(b"", boot)
 
     def folder(self, real: bytes, is_root: bool = False) -> Folder:
         """Return the folder at a resolved path."""
         path = _slashed(real)
-        if (mount := self._holding(path)) is None:  # as in a chroot
+        if (mount := self._holding(path)) is None:  # as in a chroot, or on macOS
             top = os.stat("/")
             return Folder(b"%s:%d#%d%s" % (self._boot, top.st_dev, top.st_ino, path), is_root)
         rest = path[len(mount.point) :]

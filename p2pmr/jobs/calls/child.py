@@ -5,7 +5,6 @@ It answers each item at once, so the first item with no answer is the one that c
 
 import contextlib
 import decimal
-import faulthandler
 import functools
 import linecache
 import os
@@ -20,6 +19,7 @@ from p2pmr.common import loading
 from p2pmr.jobs.calls import generators, pickles
 from p2pmr.jobs.programs.opened_files import Watcher
 from p2pmr.jobs.state.records import Spec, dump, load
+from p2pmr.process import crashes
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import parent_channel, prepare_for_user_code
 
@@ -89,7 +89,7 @@ def _serve(parent: Channel) -> None:
         os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 1)
         os.dup2(1, 2)
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
-    faulthandler.enable(os.open(scratch / CRASH_NAME, os.O_WRONLY | os.O_CREAT, 0o600), all_threads=False)
+    crashes.report_to(os.open(scratch / CRASH_NAME, os.O_WRONLY | os.O_CREAT, 0o600), all_threads=False)
     watcher = Watcher(spec, scratch)
     watcher.begin()
     sent, function, names = parent.receive(), None, pickles.Names()

@@ -32,7 +32,7 @@ _TICK_NS = 10_000_000
 """The most by which a file's time may lag behind the clock."""
 _EVENTS = frozenset({"open", "os.rename", "sqlite3.connect", "subprocess.Popen", "os.system"})
 _PYTHON = tuple(os.path.join(os.path.realpath(root), "") for root in (sys.prefix, sys.base_prefix))
-_SYSTEM = ("/proc/", "/sys/", "/dev/", "/run/", "/etc/ssl/", "/bin/", "/usr/bin/", "/usr/lib/")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/run/", "/etc/ssl/", "/bin/", "/usr/bin/", "/usr/lib/", "/System/")
 
 _State = tuple[int, int, int]
 

@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, cached_property
-from pathlib import Path
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from p2pmr.common.system import boot_id
 from p2pmr.errors import StoreError, UnknownJob
 from p2pmr.jobs.state import leases, partial, pinning, plan
 from p2pmr.jobs.state.progress import Attempt, Phase, Presence, Ticket
@@ -42,9 +42,9 @@ def new_job_id() -> str:
 def process_space() -> str:
     """Return a name that is equal wherever a process id means the same process. A host name is not enough."""
     try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
+        return f"{boot_id() or socket.gethostname()}\n{os.readlink('/proc/self/ns/pid')}"
     except OSError:
-        return socket.gethostname()
+        return boot_id() + socket.gethostname()
 
 
 def may_exist(host: str, pid: int) -> bool:

@@ -112,9 +112,16 @@ def link(shipped: Sequence[Shipped], side_files: Mapping[str, str], shared: Path
 
 
 def _confined(member: tarfile.TarInfo, target: Path) -> tarfile.TarInfo:
-    member.name = member.name.lstrip("/")
-    if not (target / member.name).resolve().is_relative_to(target.resolve()):
-        raise tarfile.TarError(f"{member.name!r} would be extracted outside the destination")
+    """Return the member with a harmless mode, or raise if it would touch anything outside `target`.
+
+    A symbolic link may lead out, as that of a packed environment to its interpreter does.
+    """
+    member.name, member.mode = member.name.lstrip("/"), member.mode & 0o755
+    for name in (member.name, member.linkname) if member.islnk() else (member.name,):
+        if not Path(os.path.realpath(target / name)).is_relative_to(os.path.realpath(target)):
+            raise tarfile.TarError(f"{member.name!r} would be extracted outside the destination")
+    if member.ischr() or member.isblk():
+        raise tarfile.TarError(f"{member.name!r} is a device")
     return member
 
 
@@ -126,10 +133,7 @@ def unpack_archive(archive: str, item: Shipped, target: Path) -> None:
                 zipped.extractall(target)
         else:
             with tarfile.open(archive) as tar:
-                if hasattr(tarfile, "tar_filter"):
-                    # Not "data", which refuses the link to its interpreter that a packed environment has.
-                    tar.extractall(target, filter="tar")
-                else:  # before Python 3.11.4, as in Debian 12
-                    tar.extractall(target, (_confined(member, target) for member in tar))
+                tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # Debian 12's Python has none
+                tar.extractall(target, (_confined(member, target) for member in tar))
     except (zipfile.BadZipFile, tarfile.TarError, EOFError, OSError) as error:
         raise BadInput(f"cannot unpack the archive {item.name}: {error}") from None

@@ -1,7 +1,6 @@
 """The process in which a worker runs attempts, and the messages between the two."""
 
 import contextlib
-import faulthandler
 import os
 import sys
 import threading
@@ -14,7 +13,7 @@ import msgspec
 from p2pmr.common import lazy_pandas
 from p2pmr.jobs.state.progress import Assignment, Failure
 from p2pmr.jobs.state.records import Commit, HostPeer, Spec
-from p2pmr.process import collector
+from p2pmr.process import collector, crashes
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import parent_channel, prepare_for_user_code
 
@@ -139,7 +138,7 @@ def _print_to(path: Path) -> int:
     os.dup2(log, 1)
     os.dup2(log, 2)
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
-    faulthandler.enable()
+    crashes.report_to(2, all_threads=True)
     return log
 
 

@@ -19,7 +19,7 @@ from p2pmr.jobs.state.records import Commit, HostPeer, Limits, Spec
 from p2pmr.jobs.workers.attempt_loop import Outcome, Runner
 from p2pmr.jobs.workers.child import Report, Setup, read_log, serve, take_log
 from p2pmr.process.children import Child
-from p2pmr.process.forked import ForkedChild
+from p2pmr.process.forked import MAY_RUN_USER_CODE, ForkedChild
 
 _POLL_SECONDS = 0.05
 _MEASURE_SECONDS = 0.25
@@ -48,7 +48,8 @@ class ChildRunner:
     def warm(self, by_fork: bool = False) -> Child:
         """Start the child now, so that it imports its libraries while the job is still being planned."""
         if self._child is None:
-            self._child = ForkedChild(serve) if by_fork else Child("p2pmr.jobs.workers.child")
+            forks = by_fork and MAY_RUN_USER_CODE
+            self._child = ForkedChild(serve) if forks else Child("p2pmr.jobs.workers.child")
         return self._child
 
     def run(self, job: StoredJob, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:

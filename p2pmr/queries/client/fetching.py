@@ -14,7 +14,7 @@ from p2pmr.common.addresses import PathLike
 from p2pmr.errors import BadInput
 from p2pmr.files.copying import fetching
 from p2pmr.files.copying.fetching import PeerFolder
-from p2pmr.files.copying.tree import Tree
+from p2pmr.files.copying.tree import Spellings, Tree
 from p2pmr.queries.client.copying import SourcePaths, texts_of
 from p2pmr.queries.execution.payload import Report
 from p2pmr.queries.node.coverage import STOPPED
@@ -33,6 +33,7 @@ class Fetch:
         if not (self._args["paths"] and self._folder):
             raise BadInput("a fetch needs one or more paths, and a folder to put them in")
         self._peers: dict[str, PeerFolder] = {}
+        self._spellings: Spellings = {}
         self._done = self._total = 0
         self.report: Report = lambda done, total: None
         """Is told how many bytes have come, of how many."""
@@ -65,7 +66,7 @@ class Fetch:
     def _take(self, items: Sequence[tuple[str, Any]]) -> None:
         for name, item in items:
             if (peer := self._peers.get(name)) is None:
-                peer = self._peers[name] = PeerFolder(self._folder, name, self._overwrite)
+                peer = self._peers[name] = PeerFolder(self._folder, name, self._overwrite, self._spellings)
             done, total = peer.done, peer.total
             try:
                 for record in fetching.decode(item):

@@ -39,6 +39,7 @@ def main() -> None:
     except Error as error:
         owner.send(_encode(Launched(error=str(error).encode(errors="backslashreplace").decode())))
     else:
+        signal.signal(signal.SIGCHLD, lambda *_: None)  # with no handler, POSIX lets a system discard it
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGCHLD})
         owner.send(_encode(Launched(peers)))
         while forks.channels and signal.sigwait({signal.SIGTERM, signal.SIGCHLD}) == signal.SIGCHLD:

@@ -16,6 +16,7 @@ from p2pmr.common.addresses import Address
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import Child
 from p2pmr.process.fork_server import ForkServerChild
+from p2pmr.process.forked import MAY_RUN_USER_CODE
 from p2pmr.process.process_tree import await_stops
 from p2pmr.queries.execution import catalog
 from p2pmr.queries.execution.calls import TaskInfo
@@ -55,6 +56,8 @@ def main(
     """Run a peer that the launcher has forked."""
 
     def spawn(task: TaskInfo) -> Child:
+        if not MAY_RUN_USER_CODE:
+            return new_child()
         try:
             return ForkServerChild(
                 fork_servers.preloading if task.preload else fork_servers.plain, task.preload

@@ -2,17 +2,15 @@
 
 import os
 import time
-from pathlib import Path
 from typing import Any
 
+from p2pmr.common.system import boot_id
 from p2pmr.errors import BadInput
 from p2pmr.process import resources
 
 SIZES = ("memory", "memory_free", "swap_used", "disk", "disk_free")
 NUMBERS = ("cpus", "load", "load_per_cpu", *SIZES, "memory_used_percent", "disk_used_percent", "uptime_days")
 TEXTS = ("os", "kernel", "arch", "python")
-
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 def measure(mount: str) -> dict[str, Any]:
@@ -50,10 +48,10 @@ def measure(mount: str) -> dict[str, Any]:
 
 
 def identity() -> str:
-    """Return a name for this kernel's run, which containers share and cloned machines do not."""
+    """Return the name of this machine's boot, or if that is hidden, its host name."""
     import socket
 
-    return _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else socket.gethostname()
+    return boot_id() or socket.gethostname()
 
 
 def is_remote(device: str) -> bool:
