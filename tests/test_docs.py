@@ -53,7 +53,8 @@ def runnable(page):
 
 
 def pages_with(examples):
-    return pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+    pages = [page for page in PAGES if page.name != "cookbook.md" and examples(page)]  # it has its own tests
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
 def access_log(lines):

@@ -4,11 +4,11 @@ import contextlib
 import gzip
 import json
 import random
-import re
 import shutil
 import sys
 from pathlib import Path
 
+import recipes
 from hosts import Host, with_own
 from job_helpers import lines, write
 from support import P2PMR, ROOT, cli, cli_json, need, wait_until
@@ -40,8 +40,8 @@ def access_log(seed):
 
 def test_the_result_is_that_of_the_gathered_logs_despite_a_rotation_and_a_killed_host(monkeypatch, tmp_path):
     need("redis-server")
-    page = (ROOT / "docs/jobs-on-peers.md").read_text()
-    write("sessions.py", re.search(r"```python\n(.*?)```", page, re.S)[1]), write("held.py", HELD)
+    recipes.write_files((ROOT / "docs/cookbook.md").read_text(), Path())
+    write("held.py", HELD)
     for n in range(3):
         for folder in (f"disk{n}/logs", f"gathered/{n}"):
             write(f"{folder}/access.log", access_log(n))
