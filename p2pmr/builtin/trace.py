@@ -1,14 +1,14 @@
 """The `trace` task."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 import p2pmr
+from p2pmr.common import trees
 
-if TYPE_CHECKING:
-    import networkx as nx
+NodeLink = dict[str, Any]
 
 
 class Trace(p2pmr.Task):
@@ -20,7 +20,7 @@ class Trace(p2pmr.Task):
 
     name = "trace"
     record_tree = True
-    inline = frozenset({"map", "reduce", "generate_tree"})  # networkx stays out of the peer
+    inline = frozenset({"map", "reduce", "generate_tree"})
 
     class Args(msgspec.Struct):
         address: Annotated[str | None, msgspec.Meta(description="A ring address in hex, or any name.")] = None
@@ -39,39 +39,58 @@ class Trace(p2pmr.Task):
         return acc
 
     def finish(self, ctx: p2pmr.Context, acc: dict[str, str]) -> Any:
-        import networkx as nx
-
-        graph: nx.DiGraph[str] = nx.DiGraph(root=ctx.peer.name)
-        graph.add_node(ctx.peer.name)
-        graph.add_nodes_from((name, {"address": address}) for name, address in sorted(acc.items()))
-        graph.add_edges_from(
-            (edge.parent, edge.child, {"seconds": edge.seconds}) for edge in sorted(ctx.tree)
-        )
-        if ctx.map_arg.format == "dot":
-            return _dot(graph)
-        if ctx.map_arg.format == "graphml":
-            return "\n".join(nx.generate_graphml(graph))
-        data = nx.node_link_data(graph, edges="edges")
-        return (
-            msgspec.json.format(msgspec.json.encode(data)).decode() if ctx.map_arg.format == "json" else data
-        )
+        names = dict.fromkeys([ctx.peer.name, *sorted(acc)])
+        names |= dict.fromkeys(name for edge in sorted(ctx.tree) for name in (edge.parent, edge.child))
+        edges = {(edge.parent, edge.child): edge.seconds for edge in sorted(ctx.tree)}
+        graph = {
+            "directed": True,
+            "multigraph": False,
+            "graph": {"root": ctx.peer.name},
+            "nodes": [{"address": acc[name], "id": name} if name in acc else {"id": name} for name in names],
+            "edges": [{"seconds": seconds, "source": a, "target": b} for (a, b), seconds in edges.items()],
+        }
+        export = {"dot": _dot, "graphml": _graphml, "json": _json}.get(ctx.map_arg.format)
+        return export(graph) if export else graph
 
     def render(self, value: Any) -> str:
         if isinstance(value, str):
             return value
-        import networkx as nx
-
-        graph = nx.node_link_graph(value, edges="edges")
-        for _, child, edge in graph.edges(data=True):
-            graph.nodes[child]["label"] = f"{child}  {edge['seconds'] * 1000:.1f} ms"
-        return "\n".join(nx.generate_network_text(graph, sources=[graph.graph["root"]]))
+        edges = ((edge["source"], edge["target"], edge["seconds"]) for edge in value["edges"])
+        return "\n".join(line for _, line in trees.drawn(value["graph"]["root"], None, edges))
 
 
-def _dot(graph: "nx.DiGraph[str]") -> str:
+def _json(graph: NodeLink) -> str:
+    return msgspec.json.format(msgspec.json.encode(graph)).decode()
+
+
+def _dot(graph: NodeLink) -> str:
     """Return the graph in Graphviz's format. Names need no escaping: a peer's has no quote or backslash."""
-    nodes = [f'  "{name}";' for name in graph]
+    nodes = [f'  "{node["id"]}";' for node in graph["nodes"]]
     edges = [
-        f'  "{a}" -> "{b}" [label="{data["seconds"] * 1000:.1f} ms"];'
-        for a, b, data in graph.edges(data=True)
+        f'  "{edge["source"]}" -> "{edge["target"]}" [label="{edge["seconds"] * 1000:.1f} ms"];'
+        for edge in graph["edges"]
     ]
     return "\n".join(["digraph p2pmr {", *nodes, *edges, "}"])
+
+
+def _graphml(graph: NodeLink) -> str:
+    from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+    top = Element("graphml", xmlns="http://graphml.graphdrawing.org/xmlns")
+    for name, owner, kind in (
+        ("root", "graph", "string"),
+        ("address", "node", "string"),
+        ("seconds", "edge", "double"),
+    ):
+        SubElement(top, "key", {"id": name, "for": owner, "attr.name": name, "attr.type": kind})
+    inside = SubElement(top, "graph", edgedefault="directed")
+    SubElement(inside, "data", key="root").text = graph["graph"]["root"]
+    for node in graph["nodes"]:
+        element = SubElement(inside, "node", id=node["id"])
+        if "address" in node:
+            SubElement(element, "data", key="address").text = node["address"]
+    for edge in graph["edges"]:
+        element = SubElement(inside, "edge", source=edge["source"], target=edge["target"])
+        SubElement(element, "data", key="seconds").text = str(edge["seconds"])
+    indent(top)
+    return tostring(top, "unicode")

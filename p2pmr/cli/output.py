@@ -1,7 +1,6 @@
 """Prints results to stdout and all else to stderr. Text from a peer cannot control the terminal."""
 
 import contextlib
-import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 import click
 
 from p2pmr import values
+from p2pmr.common import trees
 from p2pmr.common.names import as_target, in_order
 from p2pmr.queries.result import Result, json_of
 
@@ -47,20 +47,10 @@ def show_peers(result: Result) -> None:
 
 
 def _tree_lines(result: Result) -> Iterator[str]:
-    children: defaultdict[str, dict[str, float]] = defaultdict(dict)
-    for edge in result.tree:
-        children[edge.parent][edge.child] = edge.seconds
     notes = dict.fromkeys(result.failed, "failed") | dict.fromkeys(result.missing, "missing")
-    root = result.tree[0]
-    waiting = [(root.child, root.seconds, "", "")]
-    while waiting:  # a task's own tree may be a chain, too deep for recursion
-        name, seconds, branch, below = waiting.pop()
-        time = f"{seconds * 1000:.1f} ms" if seconds < math.inf else "no reply"
-        yield f"{branch}{name}  {time}  {notes.get(name, '')}".rstrip()
-        called = children.pop(name, {})
-        for place, child in enumerate(reversed(in_order(called))):
-            twig, gap = ("├── ", "│   ") if place else ("└── ", "    ")
-            waiting.append((child, called[child], below + twig, below + gap))
+    edges = [(edge.parent, edge.child, edge.seconds) for edge in result.tree]
+    for name, line in trees.drawn(*edges[0][1:], edges):
+        yield f"{line}  {notes.get(name, '')}".rstrip()
 
 
 def show_summary(result: Result) -> int:

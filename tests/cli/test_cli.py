@@ -109,7 +109,10 @@ def test_output_that_cannot_be_written(redirect, status, stdout):
 def test_trace_is_drawn_and_exported(at):
     assert len(re.findall(r"p\d  [\d.]+ ms", cli("run", *at, "trace").stdout)) == 7
     assert cli("run", *at, "trace", "--format", "dot").stdout.count(" -> ") == 7
-    assert nx.is_arborescence(nx.parse_graphml(cli("run", *at, "trace", "--format", "graphml").stdout))
+    graph = nx.parse_graphml(cli("run", *at, "trace", "--format", "graphml").stdout)
+    assert nx.is_arborescence(graph) and graph.in_degree(graph.graph["root"]) == 0
+    assert [address.split(":")[0] for _, address in graph.nodes(data="address")] == ["127.0.0.1"] * 8
+    assert all(seconds > 0 for *_, seconds in graph.edges(data="seconds"))
     assert len(json.loads(cli("run", *at, "trace", "--format", "json").stdout)["edges"]) == 7
     assert "p5" in cli("run", *at, "trace", "p5").stdout.splitlines()[-1]
 
@@ -272,10 +275,10 @@ def test_a_standing_pool(home, tmp_path):
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
-        ("import p2pmr.cli", "grpc pyarrow networkx numpy"),
+        ("import p2pmr.cli", "grpc pyarrow numpy"),
         (
             "import p2pmr.queries.local_pool.peer_process, p2pmr.builtin.census, p2pmr.builtin.trace",
-            "pyarrow networkx numpy prometheus_client",
+            "pyarrow numpy prometheus_client",
         ),
         ("import p2pmr.queries.client.clients", "cryptography tomllib pyarrow"),
         ("import p2pmr.queries.execution.task_process", "grpc asyncio pyarrow numpy"),
