@@ -104,6 +104,8 @@ def test_a_waiting_job_keeps_the_selection_and_then_its_hot_partition_stands_out
             yield from ((f"key {n}", 1) for n in range(50))
 
         def reducer(self, key, ones):
+            if key == "key 0":
+                print("at the hot key")
             while key == "key 0" and not gate.exists():
                 time.sleep(0.02)
             yield key, line
@@ -121,6 +123,8 @@ def test_a_waiting_job_keeps_the_selection_and_then_its_hot_partition_stands_out
             expect(page.locator(".skew", has_text="Time by partition")).to_contain_text("(running)")
             expect(page.locator(".skew", has_text="Time by partition").locator(".outlier")).to_have_count(1)
             expect(page.locator(".skew", has_text="Records by partition")).to_contain_text("Not counted")
+            button(page, "Logs").click()
+            expect(page.get_by_label("Logs")).to_contain_text("at the hot key")  # its task still runs
         finally:
             gate.touch()
         button(page, "Output").click()
