@@ -44,8 +44,8 @@ async def keyring_for(settings: Settings, bundle: Bundle | None) -> Keyring:
         return Keyring(None)
     if bundle is None:
         return Keyring(credentials.load("peer"))
-    keyring = Keyring(bundle.in_use() or await _enrol(bundle, settings), bundle.registrar)
-    keyring.take_revocations(bundle.revocations)
+    keyring = Keyring(bundle.in_use() or await _enrol(bundle, settings), bundle.registrar_in_use())
+    keyring.take_list_of(bundle)
     return keyring
 
 
