@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from p2pmr.process.channel import Channel, frame
+from p2pmr.process.pipes import waiting_bytes
 
 
 class LoopChannel:
@@ -18,9 +19,17 @@ class LoopChannel:
         channel.socket.setblocking(False)
         self._loop.add_reader(self._fd, self._read)
 
-    def send(self, message: bytes) -> None:
-        self._unsent += frame(message)
-        self._write()
+    def send(self, *messages: bytes) -> None:
+        was_waiting = bool(self._unsent)
+        for message in messages:
+            self._unsent += frame(message)
+        if not (was_waiting or self._write()):
+            self._loop.add_writer(self._fd, self._on_writable)
+
+    def drain(self) -> None:
+        """Pass on all the messages that have arrived by now."""
+        while self._fd >= 0 and waiting_bytes(self._fd):
+            self._read()
 
     def pause(self) -> None:
         """Stop reading, so that the other end blocks once the socket is full."""
@@ -39,17 +48,19 @@ class LoopChannel:
         self._fd = -1
         self._unsent.clear()
 
-    def _write(self) -> None:
+    def _on_writable(self) -> None:
+        if self._write():
+            self._loop.remove_writer(self._fd)
+
+    def _write(self) -> bool:
+        """Send what the socket takes now, and return whether that was all."""
         try:
             del self._unsent[: self._channel.socket.send(self._unsent)]
         except BlockingIOError:
             pass
         except ConnectionError:  # `_read` reports the end
             self._unsent.clear()
-        if self._unsent:
-            self._loop.add_writer(self._fd, self._write)
-        else:
-            self._loop.remove_writer(self._fd)
+        return not self._unsent
 
     def _read(self) -> None:
         try:
@@ -59,4 +70,5 @@ class LoopChannel:
             self._ended()
         else:
             for message in messages:
-                self._received(message)
+                if self._fd >= 0:
+                    self._received(message)

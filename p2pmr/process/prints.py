@@ -22,18 +22,21 @@ Printed = Callable[[str, str], None]
 
 
 class Prints:
-    """Drains one child's pipe, so that the child never blocks on it."""
+    """Drains one child's pipe, so that the child never blocks on it. Each read comes after `catch_up`."""
 
-    def __init__(self, pipe: int, printed: Printed) -> None:
-        self._pipe, self._printed = pipe, printed
+    def __init__(self, pipe: int, printed: Printed, catch_up: Callable[[], None]) -> None:
+        self._pipe, self._printed, self._catch_up = pipe, printed, catch_up
         self._label, self._room, self._unended = "", MAX_CALL_BYTES, b""
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         os.set_blocking(pipe, False)
-        self._loop.add_reader(pipe, self._read)
+        self._loop.add_reader(pipe, self._on_readable)
 
-    def begin_call(self, label: str) -> None:
-        if self._unended or self._room != MAX_CALL_BYTES:
+    def begin_call(self, label: str, has_started: bool) -> None:
+        """Label what is read from now on. If the call has started, what waits in the pipe is its own."""
+        if has_started:
+            self._end_line()
+        elif self._unended or self._room != MAX_CALL_BYTES:
             self.flush()
         self._label, self._room = label, MAX_CALL_BYTES
 
@@ -41,6 +44,9 @@ class Prints:
         """Pass on all that has been printed so far, also a line with no end."""
         if self._pipe >= 0 and (size := waiting_bytes(self._pipe)):
             self._read(size)
+        self._end_line()
+
+    def _end_line(self) -> None:
         if self._unended:
             self._take(b"\n")
         if self._timer:
@@ -53,6 +59,11 @@ class Prints:
             self._loop.remove_reader(self._pipe)
             os.close(self._pipe)
         self._pipe = -1
+
+    def _on_readable(self) -> None:
+        self._catch_up()
+        if self._pipe >= 0:
+            self._read()
 
     def _read(self, size: int = _READ_BYTES) -> None:
         try:

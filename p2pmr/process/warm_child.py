@@ -4,15 +4,23 @@ import contextlib
 import os
 import resource
 import signal
+import struct
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
+from time import monotonic
 
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import prepare_for_user_code
+from p2pmr.process.pipes import waiting_bytes
 
-STAYS, HAS_FORKED, RETIRES = b"s", b"f", b"r"
-"""The first byte of a reply. A child that has forked stays too, but may have left a daemon behind."""
+BATCH = struct.Struct("!Id")
+"""The message before each batch of calls: their number, and the time after which only the first may start."""
+STAYS, HAS_PRINTED, HAS_FORKED, RETIRES = b"s", b"o", b"f", b"r"
+"""The first byte of a reply. All but STAYS end the batch. A child that has forked may have left a daemon."""
+HALTS = b"h"
+"""The message that the rest of a batch is dropped, since its time has passed."""
 PART = b"p"
 """The first byte of what a call sends before its reply."""
 QUESTION = b"q"
@@ -74,17 +82,35 @@ def serve(parent: Channel, prepare: Callable[[bytes], Callable[[bytes, Parts], b
         answer = prepare(parent.receive())
         parent.send(STAYS)
         while True:
-            reply = answer(parent.receive(), parts := Parts(parent))
-            if os.getpid() != pid:  # the call forked, and this is the copy
-                break
-            parts.close()
-            with contextlib.suppress(OSError, ValueError):
-                sys.stdout.flush()
-            signal.alarm(0)
-            leaked = parts.is_owed_answer or _peak_kib() > limit or _many_files_open() or _has_children()
-            parent.send(RETIRES if leaked else HAS_FORKED if _has_reaped() else STAYS, reply)
-            del reply  # or it stays while the child is idle, and during its next call
+            count, start_by = BATCH.unpack(parent.receive())
+            calls = deque([parent.receive() for _ in range(count)])
+            while True:
+                reply = answer(calls.popleft(), parts := Parts(parent))
+                if os.getpid() != pid:  # the call forked, and this is the copy
+                    os._exit(0)
+                parts.close()
+                parent.send(state := _state_after(parts, limit, count > 1), reply)
+                del reply  # or it stays while the child is idle, and during its next call
+                if state != STAYS or not calls:
+                    break
+                if monotonic() >= start_by:  # read after the reply has left, as the parent relies on that
+                    parent.send(HALTS)
+                    break
     os._exit(0)  # threads that a call left behind must not keep the process
+
+
+def _state_after(parts: Parts, peak_limit: int, in_batch: bool) -> bytes:
+    """Tidy up after a call, and return the first byte of its reply."""
+    has_printed = False
+    try:
+        sys.stdout.flush()
+        has_printed = in_batch and waiting_bytes(1) > 0  # unread, it would be taken for the next call's
+    except (OSError, ValueError):
+        pass
+    signal.alarm(0)
+    if parts.is_owed_answer or _peak_kib() > peak_limit or _many_files_open() or _has_children():
+        return RETIRES
+    return HAS_FORKED if _has_reaped() else HAS_PRINTED if has_printed else STAYS
 
 
 def _many_files_open() -> bool:

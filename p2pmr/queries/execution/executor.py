@@ -16,7 +16,8 @@ from p2pmr import values
 from p2pmr.common import installation, logs
 from p2pmr.process.budget import Budget
 from p2pmr.process.children import Child
-from p2pmr.process.warm import Crash, WarmPool
+from p2pmr.process.warm import WarmPool
+from p2pmr.process.warm_handle import Crash
 from p2pmr.queries.execution.calls import Call, Host, TaskInfo
 from p2pmr.queries.execution.outlet import MapOutlet
 from p2pmr.queries.execution.runner import Runner
