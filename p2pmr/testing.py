@@ -124,7 +124,7 @@ def check_reduce(
 
     def fold(acc: Any, value: Any) -> Any:
         returned = runner.run_blocking(
-            Call("reduce", math.inf, query, values.encode(acc), values.encode(value))
+            Call("reduce", math.inf, query, values.encode(acc), (values.encode(value),))
         )
         if returned.value is None:
             raise AssertionError(f"reduce({acc!r}, {value!r}) failed: {returned.error}")

@@ -6,6 +6,7 @@ Counter or set, or a numeric NumPy array. Task code only ever sees values that w
 """
 
 from p2pmr.values.binary_form import MAX_ARGUMENT_BYTES, MAX_VALUE_BYTES, NONE, decode, encode, encoder
+from p2pmr.values.copying import copied
 from p2pmr.values.display import cell, printable, tabulate
 from p2pmr.values.json_form import from_json, to_json, to_text
 from p2pmr.values.kinds import MAX_DEPTH, READERS, standard
@@ -17,6 +18,7 @@ __all__ = [
     "NONE",
     "READERS",
     "cell",
+    "copied",
     "decode",
     "encode",
     "encoder",

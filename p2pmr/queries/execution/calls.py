@@ -87,7 +87,8 @@ class Call(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     query: Query
     """The query as `convert.new_call` trims it."""
     acc: bytes | None = None
-    value: bytes = NONE
+    incoming: tuple[bytes, ...] = ()
+    """The values to fold into `acc`. The call folds at least the first."""
     share: Share | None = None
     listings: bytes = b""
     """In a local pool, the query's folder for file listings."""

@@ -52,7 +52,9 @@ def new_call(method: Method, deadline: float, query: Query, cwd: bytes = b"", **
 
     Shipped code is left out, since the task's process has it already.
     """
-    return Call(method, deadline, replace(query, code=b"", cwd=cwd), **inputs)
+    if query.code or query.cwd != cwd:
+        query = replace(query, code=b"", cwd=cwd)
+    return Call(method, deadline, query, **inputs)
 
 
 def call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
@@ -63,10 +65,10 @@ def call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
     elif isinstance(work, events.GenerateTree):
         arc = tuple(peer.name for peer in work.arc)
         call = new_call("generate_tree", *common, gen_arg=work.gen_arg, arc=arc)
-    elif work.part.value is not None:
-        call = new_call("reduce", *common, acc=work.acc, value=work.part.value)
+    elif incoming := tuple([part.value for part in work.parts if part.value is not None]):
+        call = new_call("reduce", *common, acc=work.acc, incoming=incoming)
     else:
-        call = new_call("on_error", *common, acc=work.acc, failures=_failures(work.part.coverage))
+        call = new_call("on_error", *common, acc=work.acc, failures=_failures(work.parts[0].coverage))
     return call if work.round is events.ONLY_ROUND else _in_round(call, work.round)
 
 
@@ -91,7 +93,7 @@ def event_for(work: Work, call: Call, outcome: Outcome, peer: str) -> Event:
     # This error is shown beside other peers' names, so it says where it arose.
     error = outcome.error and f"{call.method} failed on {peer}: {outcome.error}"
     if isinstance(work, events.RunReduce):
-        return events.ReduceFinished(work.computation, Outcome(outcome.value, error, outcome.final))
+        return events.ReduceFinished(work.computation, replace(outcome, error=error) if error else outcome)
     if outcome.value is None and not error:
         return events.Woken(work.computation, work.deadline)
     return events.TreeGenerated(work.computation, work.arc, outcome.routes, error)

@@ -23,6 +23,8 @@ from p2pmr.queries.node.query import Form
 from p2pmr.queries.task import Again, CutTable, Done, Failure, Route, Table, Task
 
 CACHE_ENTRIES = 64
+FOLD_SHARE = 0.1
+"""A reduce that has used this share of its time hands in what it has, which the deadline would void."""
 
 
 class Runner:
@@ -68,13 +70,16 @@ class Runner:
         try:
             if self._folder:  # the inline tasks of several folders share a process
                 helper_modules.use(self._folder)
-            ctx = CallContext(call, self._host, self.task.Args, lambda: self._cache, outlet)
+            ctx = self._context(call, outlet)
         except BaseException as error:  # the task does not load
             return Outcome(error=loading.explain(error))
         try:
             return self._call(call, ctx)
         except BaseException as error:
             return _failure(error, call, ctx)
+
+    def _context(self, call: Call, outlet: Outlet | None = None) -> CallContext:
+        return CallContext(call, self._host, self.task.Args, lambda: self._cache, outlet)
 
     def _call(self, call: Call, ctx: CallContext) -> Outcome | Coroutine[Any, Any, Outcome]:
         task = self.task
@@ -91,12 +96,9 @@ class Runner:
         if call.method == "check":
             ctx.check()
             return Outcome(values.NONE)
-        acc = values.decode(call.acc or values.NONE)
         if call.method == "reduce":
-            folded = task.reduce(ctx, acc, values.decode(call.value))
-            if folded is None and values.encode(acc) != values.encode(values.decode(call.acc or values.NONE)):
-                raise BadInput("reduce changed `acc` and returned None; end it with `return acc`")
-            return _outcome(folded, call, ctx)
+            return self._reduce(call, ctx)
+        acc = values.decode(call.acc or values.NONE)
         for failure in call.failures:
             acc = task.on_error(ctx, acc, Failure(*failure))
             if isinstance(acc, Done):
@@ -108,6 +110,22 @@ class Runner:
         if call.acc is None and acc is None:
             return Outcome(present(None, call.form))
         return self._finish(call, ctx, acc)
+
+    def _reduce(self, call: Call, ctx: CallContext) -> Outcome:
+        """Fold the incoming values in turn, each as if in a call of its own, while there is ample time."""
+        before, now = call.acc or values.NONE, monotonic()
+        acc, count, until = values.decode(before), 0, now + FOLD_SHARE * (call.deadline - now)
+        while True:
+            folded = self.task.reduce(ctx, acc, values.decode(call.incoming[count]))
+            # After the first value there is nothing to compare with, but a failure has each tried alone.
+            if folded is None and acc is not None and (count or _differs(acc, before)):
+                raise BadInput("reduce changed `acc` and returned None; end it with `return acc`")
+            count += 1
+            if count == len(call.incoming) or isinstance(folded, Done | Again) or monotonic() > until:
+                return msgspec.structs.replace(_outcome(folded, call, ctx), folded=count)
+            del acc  # so that no more than two folds exist at once
+            acc, ctx = values.copied(folded), self._context(call)
+            del folded
 
     def _finish(self, call: Call, ctx: CallContext, acc: Any) -> Outcome:
         task = self.task
@@ -133,7 +151,9 @@ class Runner:
         return msgspec.structs.replace(ctx.outcome(surveyed), error="", kept=kept)  # the map reports errors
 
     def _reduce_survey(self, call: Call, ctx: CallContext) -> Outcome:
-        acc, other = (msgspec.msgpack.decode(data or b"", type=Surveyed) for data in (call.acc, call.value))
+        acc, other = (
+            msgspec.msgpack.decode(data or b"", type=Surveyed) for data in (call.acc, call.incoming[0])
+        )
         value = values.NONE
         if self._has_survey:
             folded = self.task.reduce_survey(ctx, values.decode(acc.value), values.decode(other.value))
@@ -152,6 +172,10 @@ class Runner:
 def _outcome(value: Any, call: Call, ctx: CallContext) -> Outcome:
     final = isinstance(value, Done)
     return ctx.outcome(_encoded(value.value if final else value, call.method), final=final)
+
+
+def _differs(value: Any, encoded: bytes) -> bool:
+    return values.encode(value) != values.encode(values.decode(encoded))
 
 
 def _encoded(value: Any, method: str) -> bytes:

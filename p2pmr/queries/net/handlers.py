@@ -100,7 +100,7 @@ class Handler(Executor):
             reply = await self._stub.Map(mapped, timeout=timeout)
         else:
             folded = wire.ReduceRequest(
-                context=context, acc_json=_json(call.acc or values.NONE), value_json=_json(call.value)
+                context=context, acc_json=_json(call.acc or values.NONE), value_json=_json(call.incoming[0])
             )
             reply = await self._stub.Reduce(folded, timeout=timeout)
         return Outcome(values.encode(_value(reply.value_json)), final=reply.done, used_share=bool(call.share))

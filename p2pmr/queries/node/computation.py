@@ -96,6 +96,8 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
     fold_until: float = -math.inf
     """After a stop the entry peer soon gives up on its children, but may fold what it holds until then."""
     stopped: bool = False
+    is_hurried: bool = False
+    """Whether time is so short that a value must not wait a beat for others to be folded with."""
 
     @property
     def round(self) -> Round:
@@ -124,10 +126,10 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         state = self.state if absent is NOBODY else update_tree(self.state, (), (), absent)
         self._wake_if_due(now, out)
         state = self._plan(state, self.request.roster[1:], now, out)
-        return self if state is self.state else replace(self, state=state)
+        return replace(self, state=state, is_hurried=self._is_short_of_time(now))
 
     def map_finished(self, own: Part, out: Effects) -> Self:
-        return self._advance(update_map(self.state, own), out)
+        return self._advance(update_map(self.state, own), out, waits=not self.is_hurried)
 
     def reduce_finished(self, outcome: Outcome, out: Effects) -> Self:
         return self._advance(update_reduce(self.state, outcome), out)
@@ -159,7 +161,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         state = self._plan(add_child_result(self.state, index, parts, reply.abort), rest, now, out)
         if state.map_result is None and any(part.final for part in parts):
             state = update_map(state, Part(None, skipped(self._own_name())))
-        return self._advance(state, out)
+        return self._advance(state, out, waits=not self.is_hurried)
 
     def child_handed_back(self, sender: Contact, message: HandBack, now: float, out: Effects) -> Self:
         index, names = message.call.child, set(message.names) - {sender.name}
@@ -214,15 +216,16 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         if self.task and state.map_result is None and state.pending:
             out.append(WarmUp(self.query, self.task))
         self._wake_if_due(now, out)
-        return replace(self, beats=self.beats + 1)._advance(state, out)
+        is_hurried = self.is_hurried or self._is_short_of_time(now)
+        return replace(self, beats=self.beats + 1, is_hurried=is_hurried)._advance(state, out)
 
     def wind_up(self, now: float, out: Effects) -> Self:
         """Bring the deadline forward after a stop, leaving the children time to reply first."""
         deadline = min(self.deadline, now + WIND_UP_SECONDS * (self._height() + 1))
         fold_until = max(self.deadline, self.fold_until) if isinstance(self.parent, int) else -math.inf
-        hurried = replace(self, deadline=deadline, fold_until=fold_until, stopped=True)
+        hurried = replace(self, deadline=deadline, fold_until=fold_until, stopped=True, is_hurried=True)
         hurried._wake_if_due(now, out)
-        return hurried
+        return hurried._advance(self.state, out)
 
     def expire(self, deadline: float, out: Effects) -> Self:
         """Reply with what has been folded, now that the deadline has come."""
@@ -256,15 +259,15 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         """Return the value of a root that is done, with all its peers accounted for."""
         return replies.answer(0, *self._parts(self.state), "").part
 
-    def _advance(self, state: State, out: Effects) -> Self:
+    def _advance(self, state: State, out: Effects, waits: bool = False) -> Self:
         """Take this state, and start the next reduce or reply if either is due."""
         task = self.task
-        state, part = try_next_reduce(state, task is not None, task is not None and task.on_error)
+        state, parts = try_next_reduce(state, task is not None, task is not None and task.on_error, waits)
         if state.done:
             return self._reply(state, out)
-        if task and part and state.reduce_result is not None:
+        if task and parts and state.reduce_result is not None:
             deadline = max(self.deadline, self.fold_until)
-            out.append(RunReduce(self.id, self.query, task, state.reduce_result, part, deadline, self.round))
+            out.append(RunReduce(self.id, self.query, task, state.reduce_result, parts, deadline, self.round))
         return replace(self, state=state)
 
     def _plan(self, state: State, arc: Roster, now: float, out: Effects) -> State:
@@ -379,6 +382,9 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
 
     def _height(self) -> int:
         return trees.height(len(self.request.roster), self.fanout)
+
+    def _is_short_of_time(self, now: float) -> bool:
+        return min(self.work_deadline, self.deadline) - now < 4 * BEAT
 
     def _wake_if_due(self, now: float, out: Effects) -> None:
         if self.deadline - now < 2 * BEAT:

@@ -282,13 +282,13 @@ class GiveBlocks(Frozen, frozen=True):
 
 
 class RunReduce(Frozen, frozen=True):
-    """Fold the part into `acc`: its value with `reduce`, or else its failures with `on_error`."""
+    """Fold into `acc` one or more of these values with `reduce`, or a part's failures with `on_error`."""
 
     computation: int
     query: Query
     task: Traits
     acc: bytes
-    part: Part
+    parts: tuple[Part, ...]
     deadline: float
     round: Round = ONLY_ROUND
 

@@ -25,6 +25,8 @@ class Outcome(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True
     """The bytes of a map's items, which the node counts."""
     is_worded: bool = False
     """`finish` wrote the error for the caller, so it is shown as it is."""
+    folded: int = 1
+    """How many of a reduce's incoming values are in `value`, from the first on."""
 
 
 OUT_OF_TIME = Outcome()

@@ -12,11 +12,13 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
-from rpds import HashTrieMap
 
 from p2pmr.queries.node.coverage import NOBODY, Coverage, Part, Reasons, failed
 from p2pmr.queries.node.messages import Roster
 from p2pmr.queries.node.outcome import Outcome
+
+BATCH_BYTES = 8 << 20
+"""The most of several values that one reduce is given."""
 
 
 class Child(Struct, frozen=True, gc=False):
@@ -36,20 +38,18 @@ class Child(Struct, frozen=True, gc=False):
     """Which of them were absent then, if the query streams."""
 
 
-_NO_CHILDREN: "HashTrieMap[int, Child]" = HashTrieMap()
-
-
 class State(Struct, frozen=True, gc=False):
     map_result: Part | None = None
-    tree: "HashTrieMap[int, Child]" = _NO_CHILDREN
-    """The children, by their indexes from 0."""
+    tree: tuple[Child, ...] = ()
     unplanned: tuple[Roster, ...] = ()
     """The arcs for which the task's `generate_tree` has not returned yet."""
     child_reductions: frozenset[int] = frozenset()
     """The indexes of the children that have replied or were retired."""
     pending: tuple[Part, ...] = ()
     """The parts that wait to be folded."""
-    reducing: Part | None = None
+    reducing: tuple[Part, ...] = ()
+    folds_singly: bool = False
+    """Whether a reduce of several values has failed, so that each must be tried alone."""
     reduce_result: bytes | None = None
     coverage: Coverage = NOBODY
     final: bool = False
@@ -57,16 +57,16 @@ class State(Struct, frozen=True, gc=False):
     done: bool = False
 
     def open_children(self) -> list[tuple[int, Child]]:
-        return [(n, self.tree[n]) for n in range(len(self.tree)) if n not in self.child_reductions]
+        return [(index, child) for index, child in enumerate(self.tree) if index not in self.child_reductions]
 
     def is_open(self, index: int) -> bool:
         return 0 <= index < len(self.tree) and index not in self.child_reductions
 
     def with_child(self, index: int, child: Child) -> "State":
-        return replace(self, tree=self.tree.insert(index, child))
+        return replace(self, tree=(*self.tree[:index], child, *self.tree[index + 1 :]))
 
     def unfolded(self) -> list[Part]:
-        return [self.reducing, *self.pending] if self.reducing else list(self.pending)
+        return [*self.reducing, *self.pending]
 
 
 def update_map(state: State, own: Part) -> State:
@@ -79,8 +79,8 @@ def update_tree(state: State, arc: Roster, children: Iterable[Child], left_out: 
     """Return the state with the arc handed to these children, except for the peers in `left_out`."""
     return replace(
         state,
-        tree=state.tree.update(dict(enumerate(children, len(state.tree)))),
-        unplanned=tuple([other for other in state.unplanned if other != arc]),
+        tree=(*state.tree, *children),
+        unplanned=state.unplanned and tuple([other for other in state.unplanned if other != arc]),
         pending=state.pending if left_out is NOBODY else (*state.pending, Part(None, left_out)),
     )
 
@@ -97,39 +97,48 @@ def add_child_result(state: State, index: int, parts: Sequence[Part], abort: str
 
 
 def update_reduce(state: State, outcome: Outcome) -> State:
-    part = state.reducing
-    if part is None:
+    parts = state.reducing
+    if not parts:
         return state
     if outcome.value is not None:
+        coverage, count = state.coverage, outcome.folded
+        for part in parts[:count]:
+            coverage = coverage.merge(part.coverage)
         return replace(
             state,
-            reducing=None,
+            reducing=(),
+            pending=parts[count:] + state.pending,
             reduce_result=outcome.value,
-            coverage=state.coverage.merge(part.coverage),
-            final=outcome.final or part.final,
+            coverage=coverage,
+            final=outcome.final or parts[count - 1].final,
         )
     if not outcome.error:  # out of time, as the whole computation is about to be
         return state
+    if len(parts) > 1:
+        return replace(state, reducing=(), pending=parts + state.pending, folds_singly=True)
+    part = parts[0]
     if part.value is None:  # on_error raised
-        return replace(state, reducing=None, pending=(*state.pending, part), abort=outcome.error)
+        return replace(state, reducing=(), pending=(*state.pending, part), abort=outcome.error)
     lost = part.coverage.without_value(failed(part.coverage.answered, outcome.error))
-    return replace(state, reducing=None, pending=(*state.pending, Part(None, lost)))
+    return replace(state, reducing=(), pending=(*state.pending, Part(None, lost)))
 
 
-def try_next_reduce(state: State, folds: bool = True, on_error: bool = False) -> tuple[State, Part | None]:
-    """Fold in whatever needs no task code, and return the new state and the part to reduce next, if any.
+def try_next_reduce(
+    state: State, folds: bool = True, on_error: bool = False, waits: bool = False
+) -> tuple[State, tuple[Part, ...]]:
+    """Fold in whatever needs no task code, and return the new state and the parts to reduce next, if any.
 
     `folds` is False on a peer that lacks the task, which leaves the values pending for its parent.
+    With `waits`, values stay pending while more are to come that the same reduce could take.
     """
     if state.done:
-        return state, None
+        return state, ()
     if state.abort or state.final:
-        return replace(state, done=True), None
-    if state.map_result is None or state.reducing is not None:
-        return state, None
+        return replace(state, done=True), ()
+    if state.map_result is None or state.reducing:
+        return state, ()
 
-    acc, coverage, waiting, reducing = state.reduce_result, state.coverage, [], None
-    final = False
+    acc, coverage, waiting, final = state.reduce_result, state.coverage, [], False
     for part in state.pending:
         if part.value is None and not (on_error and (part.coverage.failed or part.coverage.missing)):
             coverage = coverage.merge(part.coverage)
@@ -137,18 +146,30 @@ def try_next_reduce(state: State, folds: bool = True, on_error: bool = False) ->
             acc, coverage, final = part.value, coverage.merge(part.coverage), part.final
         else:
             waiting.append(part)
+    all_have_come = not state.unplanned and len(state.child_reductions) == len(state.tree)
+    count = 0
     if not folds:
         final = any(part.final for part in waiting)
     elif waiting and acc is not None and not final:
-        reducing = waiting.pop(0)
-    complete = not (reducing or state.unplanned) and len(state.child_reductions) == len(state.tree)
+        count = 1 if state.folds_singly else _batch_size(waiting, waits and not all_have_come)
     state = replace(
         state,
-        pending=tuple(waiting),
-        reducing=reducing,
+        pending=tuple(waiting[count:]),
+        reducing=tuple(waiting[:count]),
         reduce_result=acc,
         coverage=coverage,
         final=final,
-        done=final or complete,
+        done=final or (all_have_come and not count),
     )
-    return state, reducing
+    return state, state.reducing
+
+
+def _batch_size(waiting: Sequence[Part], waits: bool) -> int:
+    """Return how many of these parts the next reduce takes: none, if it waits and has room for more."""
+    size = 0
+    for place, part in enumerate(waiting):
+        if part.value is None or (size := size + len(part.value)) > BATCH_BYTES:
+            return place or 1
+        if part.final:
+            return place + 1
+    return 0 if waits else len(waiting)

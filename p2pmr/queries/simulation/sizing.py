@@ -42,7 +42,7 @@ class _Count:
 
     def perform(self, peer: str, work: events.Work) -> tuple[events.Event, float]:
         if isinstance(work, events.RunReduce):
-            total = values.decode(work.acc) + values.decode(work.part.value or b"")
+            total = values.decode(work.acc) + values.decode(work.parts[0].value or b"")
             return events.ReduceFinished(work.computation, Outcome(values.encode(total))), 0.0
         return events.MapFinished(work.query.id, Outcome(values.encode(1))), 0.0
 

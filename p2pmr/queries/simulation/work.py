@@ -60,16 +60,20 @@ class RandomWork:
         return Outcome(error="the map failed"), seconds if luck < self.failure_rate else float("inf")
 
     def _reduce(self, effect: events.RunReduce) -> tuple[Outcome, float]:
-        seconds, part = self.random.random() * self.reduce_seconds, effect.part
+        seconds, part = self.random.random() * self.reduce_seconds, effect.parts[0]
         acc = values.decode(effect.acc)
         if part.value is None:
             absent = [HANDLED + name for name, _ in part.coverage.failed + part.coverage.missing]
             return Outcome(values.encode(acc + absent)), seconds
         if self.random.random() < self.failure_rate:
-            self.spoiled.update((effect.query.id, name) for name in part.coverage.answered)
+            if len(effect.parts) == 1:  # otherwise each is tried again
+                self.spoiled.update((effect.query.id, name) for name in part.coverage.answered)
             return Outcome(error="the reduce failed"), seconds
-        acc += values.decode(part.value)
-        return Outcome(values.encode(acc), final=effect.query.task == SEARCH and len(acc) >= 3), seconds
+        count = len(effect.parts) if self.random.random() < 0.8 else self.random.randint(1, len(effect.parts))
+        for part in effect.parts[:count]:
+            acc += values.decode(part.value or b"")
+        final = effect.query.task == SEARCH and len(acc) >= 3
+        return Outcome(values.encode(acc), final=final, folded=count), seconds
 
     def _generate_tree(self, peer: str, effect: events.GenerateTree) -> tuple[events.TreeGenerated, float]:
         """Return a careless tree, whose routes overlap, name non-members, and leave peers out."""

@@ -8,7 +8,7 @@ from p2pmr import values
 from p2pmr.queries.node import coverage
 from p2pmr.queries.node.computation import MapReduceComputation
 from p2pmr.queries.node.coverage import NOBODY, Coverage, Part
-from p2pmr.queries.node.events import RunReduce, Send, Traits, TreeGenerated
+from p2pmr.queries.node.events import Beat, RunReduce, Send, Traits, TreeGenerated
 from p2pmr.queries.node.messages import CallId, Participant, Reply, Request, Terms
 from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query
@@ -31,12 +31,16 @@ def begin(task, fanout=2):
 
 
 def reduce(effect, stop_at=None, fails_on=None):
-    acc, part = values.decode(effect.acc), effect.part
+    acc, part = values.decode(effect.acc), effect.parts[0]
     if part.value is None:
         return Outcome(values.encode(acc + [f"!{name}" for name in part.coverage.names()]))
-    if fails_on in part.coverage.answered:
-        return Outcome(error="no")
-    return Outcome(values.encode(acc + values.decode(part.value)), final=stop_at in part.coverage.answered)
+    for count, part in enumerate(effect.parts, 1):
+        if fails_on in part.coverage.answered:
+            return Outcome(error="no")
+        acc += values.decode(part.value)
+        if stop_at in part.coverage.answered:
+            return Outcome(values.encode(acc), final=True, folded=count)
+    return Outcome(values.encode(acc), folded=count)
 
 
 def causes(effect, reducer):
@@ -83,6 +87,10 @@ def expired(computation, out):
     return computation.expire(60, out)
 
 
+def beat(computation, out):
+    return computation.beat(Beat(), 1, 0.25, out)
+
+
 def lost_b(computation, out):
     return computation.link_lost(ROSTER[2].contact, 0, out)
 
@@ -92,7 +100,7 @@ def repeated_a(computation, out):
 
 
 @pytest.mark.parametrize(
-    ("extra", "fanout"), list(product([(), (repeated_a,), (lost_b,), (mapped,)], [2, 3]))
+    ("extra", "fanout"), list(product([(), (repeated_a,), (lost_b,), (mapped,), (beat,)], [2, 3]))
 )
 def test_one_reply_each_value_once_and_its_own_first(extra, fanout):
     replies = replies_of_every_order(Traits("t"), [mapped, *extra], fanout=fanout)
@@ -107,9 +115,25 @@ def test_one_reply_each_value_once_and_its_own_first(extra, fanout):
     assert len(folds) > 1, "the order of events did reach the fold"
 
 
+def test_values_wait_to_be_folded_together_until_a_beat_or_a_stop_or_unless_time_is_short():
+    def reduces(computation, *events):
+        out = []
+        for event in (mapped, *events):
+            computation = event(computation, out)
+        return [[part.coverage.answered for part in e.parts] for e in out if isinstance(e, RunReduce)]
+
+    computation, requests = begin(Traits("t"), 3)
+    a, b, c = (causes(request, reduce)[0] for request in requests)
+    assert reduces(computation, c, a) == []
+    assert reduces(computation, c, a, b) == [[("c",), ("a",), ("b",)]]
+    assert reduces(computation, c, a, beat) == [[("c",), ("a",)]]
+    assert reduces(computation, c, lambda each, out: each.wind_up(0, out)) == [[("c",)]]
+    assert reduces(computation.beat(Beat(), 1, 54.5, []), c) == [[("c",)]]
+
+
 def test_a_deadline_at_any_moment_keeps_value_and_coverage_together():
     sizes = set()
-    for reply in replies_of_every_order(Traits("t"), [mapped, expired, lost_b]):
+    for reply in replies_of_every_order(Traits("t"), [mapped, expired, lost_b, beat]):
         for part in reply.parts:
             assert (values.decode(part.value) if part.value else []) == list(part.coverage.answered)
         sizes.add(len(reply.parts[0].coverage.answered))
@@ -125,7 +149,9 @@ def test_a_failed_reduce_keeps_the_earlier_fold_and_fails_the_incoming_peers():
 
 def test_an_early_finish_skips_the_rest():
     skipped = set()
-    for reply in replies_of_every_order(Traits("t"), [mapped], lambda effect: reduce(effect, stop_at="a")):
+    for reply in replies_of_every_order(
+        Traits("t"), [mapped, beat], lambda effect: reduce(effect, stop_at="a")
+    ):
         assert reply.parts[0].final
         assert values.decode(reply.parts[0].value)[-1] == "a"
         assert not any(part.coverage.missing for part in reply.parts)
@@ -140,7 +166,7 @@ def test_on_error_sees_each_failure_once():
 
 def test_on_error_can_fail_the_query():
     def strict(effect):
-        return reduce(effect) if effect.part.value else Outcome(error="fatal")
+        return reduce(effect) if effect.parts[0].value else Outcome(error="fatal")
 
     assert {r.abort for r in replies_of_every_order(Traits("t", on_error=True), [map_failed], strict)} == {
         "fatal"

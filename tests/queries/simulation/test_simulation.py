@@ -28,7 +28,7 @@ def test_it_catches_a_planted_double_count(monkeypatch):
     def counts_twice(before, outcome):
         after = state.update_reduce(before, outcome)
         return (
-            state.replace(after, pending=(*after.pending, before.reducing))
+            state.replace(after, pending=(*after.pending, *before.reducing))
             if len(after.tree) > 4 and len(after.coverage.answered) == 2
             else after
         )
