@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from time import monotonic
 
+from p2pmr.common.system import IS_MACOS
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import prepare_for_user_code
 from p2pmr.process.pipes import waiting_bytes
@@ -136,4 +137,4 @@ def _has_reaped() -> bool:
 
 
 def _peak_kib() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (10 if IS_MACOS else 0)  # a Mac counts bytes
