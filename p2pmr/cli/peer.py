@@ -1,5 +1,6 @@
 """`p2pmr peer`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -18,6 +19,11 @@ def peer(check: bool, **given: Any) -> None:
 
     Each setting comes from its flag, else a variable such as P2PMR_JOIN, else --config, else --bundle.
     """
+    run(given, check)
+
+
+def run(given: dict[str, Any], check: bool = False, joined: Callable[[str], None] | None = None) -> None:
+    """Run a peer with these options. `joined` is given its address once it takes queries."""
     import asyncio
     import signal
     import sys
@@ -34,6 +40,8 @@ def peer(check: bool, **given: Any) -> None:
         logs.info(f"{peer.name} listens on {peer.address}")
         await peer.joined()
         logs.info(f"{peer.name} is ready")
+        if joined:
+            joined(peer.address)
         await peer.serve_forever()
 
     async def serve_until_told(peer: Peer) -> bool:

@@ -82,6 +82,11 @@ def own_host(seeds: Sequence[Address]) -> str:
                 probe.connect(remote)  # picks a route and sends nothing
                 if not Address(host := probe.getsockname()[0], 0).is_loopback:
                     return str(host)
+    return next(iter(own_hosts()), "127.0.0.1")
+
+
+def own_hosts() -> list[str]:
+    """Return this host's IP addresses, IPv4 first, but for those of loopback and of one link only."""
     import psutil
 
     running = {name for name, state in psutil.net_if_stats().items() if state.isup}
@@ -90,7 +95,7 @@ def own_host(seeds: Sequence[Address]) -> str:
     )
     routed = (e for e in entries if e.family in (socket.AF_INET, socket.AF_INET6) and "%" not in e.address)
     hosts = (entry.address for entry in sorted(routed, key=lambda entry: entry.family))
-    return next((host for host in hosts if not Address(host, 0).is_loopback), "127.0.0.1")
+    return [host for host in hosts if not Address(host, 0).is_loopback]
 
 
 def is_this_machine(ip: str) -> bool:

@@ -1,10 +1,11 @@
 """The user's p2pmr folder, and how files in it are written."""
 
+import fcntl
 import json
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from p2pmr.common.atomic import drafting
 from p2pmr.common.formats import check_version
@@ -17,6 +18,23 @@ def folder() -> Path:
     import platformdirs
 
     return platformdirs.user_data_path("p2pmr")
+
+
+def this_host() -> str:
+    """Return the host's name as part of a file name, for what hosts that share a home must keep apart."""
+    return "".join(c if c.isalnum() or c in "._-" else "_" for c in os.uname().nodename)
+
+
+def try_lock(file: IO[Any], wait: bool = False) -> bool:
+    """Lock a file until it is closed, and return False if another has it.
+
+    Some shared file systems have no locks. There this succeeds, since a peer must still be able to run.
+    """
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
 
 
 def make_private(path: Path) -> Path:

@@ -18,7 +18,7 @@ _BEGIN = b"-----BEGIN PRIVATE KEY-----"
 # Every P-256 key in PKCS #8, the one kind that p2pmr makes, starts with these characters.
 _KEY = re.compile(_BEGIN + rb".{0,200}?MIGHAgEAMBMGByqGSM49AgEGCCqGSM49AwEH", re.DOTALL)
 _KEY_FILE = re.compile(rb'\A\W{0,9}(?:-----BEGIN |\{"format": )|credentials\]|p2pmr bundle')
-_RECORD_FOLDERS = ("credentials", "peers", "installed", "enrolled", "renewed", "revoked")
+_RECORD_FOLDERS = ("credentials", "peers", "installed", "enrolled", "renewed", "revoked", "hosts")
 _RECORD = re.compile(rb'\{"format": \d+[,}]')
 _MEMORY = re.compile(r"/(environ|mem|kcore|\d+/cmdline)\Z")
 

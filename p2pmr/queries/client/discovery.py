@@ -13,7 +13,7 @@ MAX_SPARES = 8
 
 def has_pool() -> bool:
     """Return whether a client with no arguments would find a pool, and not just try the default address."""
-    return bool(_named_peers() or _names_bundle() or _local_peers())
+    return bool(_named_peers() or _names_bundle() or _kept_peers(dialling=False))
 
 
 def addresses_and_credentials(
@@ -25,7 +25,7 @@ def addresses_and_credentials(
     given = _named_peers() if address is None else addresses.several(address)
     takes_bundle = (bool(path) or _names_bundle()) and not insecure
     if not path and (takes_bundle or not given):
-        local = _local_peers()
+        local = _kept_peers(dialling=address is None and not given)
         given = given or (local if address is None else [])
         if given and all(isinstance(each, LocalAddress) or each in local for each in given):
             takes_bundle = False
@@ -48,8 +48,13 @@ def _names_bundle() -> bool:
     return bool(os.environ.get("P2PMR_BUNDLE"))
 
 
-def _local_peers() -> list[str]:
+def _kept_peers(dialling: bool) -> list[str]:
+    """Return the addresses of the pool of `pool up`. For `dialling` they may be those of a tunnel."""
+    from p2pmr.queries.host_pool import record, routes
     from p2pmr.queries.local_pool import detached
 
-    record = detached.current()
-    return [peer.address for peer in record.peers] if record else []
+    if local := detached.current():
+        return [peer.address for peer in local.peers]
+    if not (pool := record.current()):
+        return []
+    return routes.entries(pool) if dialling else [host.address for host in pool.members]

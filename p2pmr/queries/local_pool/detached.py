@@ -1,9 +1,5 @@
-"""The pool of `p2pmr pool up`, which stays until it is taken down."""
+"""The pool of `p2pmr pool up N`, which stays until it is taken down."""
 
-import contextlib
-import fcntl
-import re
-import time
 from pathlib import Path
 
 import msgspec
@@ -11,31 +7,40 @@ import psutil
 
 from p2pmr.common import home
 from p2pmr.errors import BadInput
+from p2pmr.process.daemons import Daemon
 from p2pmr.queries.local_pool import local
 from p2pmr.queries.local_pool.messages import Plan, PoolPeer
 
 FORMAT = 1
-_LAUNCHER = re.compile(r"p2pmr\.[\w.]*launcher")
+_LAUNCHER = r"p2pmr\.[\w.]*launcher"
+"""A word in the launcher's command line, whichever release started it."""
 
 
 class Record(msgspec.Struct, frozen=True):
     launcher: int
     started: float
-    """Seconds after boot. It tells the launcher from a later process with the same id."""
     peers: tuple[PoolPeer, ...]
+    host: str = ""
+
+    @property
+    def daemon(self) -> Daemon:
+        return Daemon(self.launcher, self.started)
 
 
 def up(plan: Plan) -> Record:
     folder = home.make_private(home.folder())
     with open(folder / "pool.lock", "wb") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        home.try_lock(lock, wait=True)
         if current():
             raise BadInput("a local pool is up already; `p2pmr pool down` ends it")
-        with open(folder / "pool.log", "wb") as log:
+        path = folder / "pool.json"
+        if not _is_this_hosts(_records().get(path)):
+            path = folder / f"pool-{home.this_host()}.json"
+        with open(path.with_suffix(".log"), "wb") as log:
             launcher, peers = local.launch(plan, log)
         try:
-            record = Record(launcher.pid, _started(psutil.Process(launcher.pid)), tuple(peers))
-            home.write_record(_record_path(), FORMAT, msgspec.to_builtins(record))
+            record = Record(*Daemon.of(launcher.pid), tuple(peers), home.this_host())
+            home.write_record(path, FORMAT, msgspec.to_builtins(record))
         except BaseException:
             launcher.end()
             raise
@@ -43,28 +48,18 @@ def up(plan: Plan) -> Record:
 
 
 def current() -> Record | None:
-    """Return the pool's record, if the pool is running."""
-    stored = home.read_record(_record_path(), FORMAT)
-    try:
-        record = None if stored is None else msgspec.convert(stored, Record)
-    except msgspec.ValidationError:
-        raise BadInput(f"{_record_path()} is damaged; remove it") from None
-    return record if record and _launcher_of(record) else None
+    """Return the record of the pool that runs on this host, whatever the host is called by now."""
+    return next(filter(_launcher_of, _records().values()), None)
 
 
 def down() -> Record | None:
     """End the pool, and return its record if it was running."""
-    record = current()
-    if record and (launcher := _launcher_of(record)):
-        deadline = time.monotonic() + local.END_SECONDS
-        with contextlib.suppress(psutil.NoSuchProcess):
-            launcher.terminate()
-            while _launcher_of(record):
-                time.sleep(0.01)
-                if time.monotonic() > deadline:
-                    launcher.kill()
-    _record_path().unlink(missing_ok=True)
-    return record
+    if running := current():
+        running.daemon.end(_LAUNCHER, local.END_SECONDS)
+    for path, record in _records().items():
+        if record == running or _is_this_hosts(record):
+            path.unlink(missing_ok=True)
+    return running
 
 
 def running_pids(record: Record) -> set[int]:
@@ -73,19 +68,21 @@ def running_pids(record: Record) -> set[int]:
     return children.intersection(peer.pid for peer in record.peers)
 
 
-def _record_path() -> Path:
-    return home.folder() / "pool.json"
+def _records() -> dict[Path, Record]:
+    """Return the records of all the hosts that share this home. The first of them has `pool.json`."""
+    records = {}
+    for path in [home.folder() / "pool.json", *home.folder().glob("pool-*.json")]:
+        try:
+            if (stored := home.read_record(path, FORMAT)) is not None:
+                records[path] = msgspec.convert(stored, Record)
+        except msgspec.ValidationError:
+            raise BadInput(f"{path} is damaged; remove it") from None
+    return records
+
+
+def _is_this_hosts(record: Record | None) -> bool:
+    return record is None or record.host in ("", home.this_host())
 
 
 def _launcher_of(record: Record) -> psutil.Process | None:
-    """Return the launcher if it still runs, whichever release started it."""
-    with contextlib.suppress(psutil.Error):
-        process = psutil.Process(record.launcher)
-        # After a reboot, another program may have both its id and its start time.
-        if abs(_started(process) - record.started) < 2 and any(map(_LAUNCHER.fullmatch, process.cmdline())):
-            return process
-    return None
-
-
-def _started(process: psutil.Process) -> float:
-    return process.create_time() - psutil.boot_time()
+    return record.daemon.find(_LAUNCHER)

@@ -1,7 +1,7 @@
-"""The calls that a host makes to a seed before it is a member."""
+"""The calls that a host makes to a seed without being a member."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from p2pmr.queries.net import mapreduce_pb2 as wire
@@ -26,6 +26,10 @@ async def enrol(address: str, invitation: Credentials, key: bytes) -> bytes:
 async def members(address: str, own: Credentials | None) -> Sequence[wire.Member]:
     reply: wire.MembersReply = await _call(address, own, "Members", wire.MembersRequest())
     return reply.members
+
+
+async def forget(address: str, own: Credentials | None, names: Iterable[str]) -> None:
+    await _call(address, own, "Forget", wire.ForgetRequest(names=names))
 
 
 async def _call(address: str, own: Credentials | None, method: str, request: Any) -> Any:

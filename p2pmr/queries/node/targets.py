@@ -86,7 +86,7 @@ class _Parser:
         room = MAX_NAMES
         for token in self._tokens:
             if "=" not in token and token not in KEYWORDS and token not in "(),":
-                self._expanded[token] = set(_expand(_unquote(token), room))
+                self._expanded[token] = set(expand(_unquote(token), room))
                 room -= len(self._expanded[token])
         named = (name for names in self._expanded.values() for name in names if not _is_glob(name))
         self._non_members = set(named) - self.known if strict else set()
@@ -245,7 +245,8 @@ def _unquote(token: str) -> str:
     return _QUOTED.sub(lambda match: match[1] or match[2] or "", token)
 
 
-def _expand(term: str, room: int) -> list[str]:
+def expand(term: str, room: int) -> list[str]:
+    """Return the names that a term with ranges stands for. Raises BadInput if there are over `room`."""
     pieces = _BRACKET.split(term)
     literals, brackets = pieces[::2], [_ranges(piece) for piece in pieces[1::2]]
     if any("[" in literal or "]" in literal for literal in literals):
