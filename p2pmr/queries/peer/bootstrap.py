@@ -1,6 +1,7 @@
 """Settles what a peer needs from its seeds before it joins: its certificate, and its own address."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Coroutine, Iterable, Sequence, Set
 from typing import Any
 
@@ -13,7 +14,7 @@ from p2pmr.queries.node.table import Contact, outbound_address
 from p2pmr.queries.peer import seeds, table_store
 from p2pmr.queries.peer.driver import Driver
 from p2pmr.queries.peer.settings import Settings
-from p2pmr.queries.trust import credentials, keys
+from p2pmr.queries.trust import host_keys, keys
 from p2pmr.queries.trust.bundles import Bundle
 from p2pmr.queries.trust.credentials import Credentials
 from p2pmr.queries.trust.keyring import Keyring, holder_of
@@ -38,20 +39,32 @@ class _FailureLog:
             logs.warning(f"{f'cannot link to {contact.name}' if contact.name else seed}: {error}")
 
 
+def own_bundle(bundle: Bundle | None) -> contextlib.AbstractContextManager[Bundle | None]:
+    """Return a context that yields the bundle as one peer is to use it."""
+    if not (bundle and bundle.is_invitation):
+        return contextlib.nullcontext(bundle)
+    return bundle.for_one_peer(can_enrol=not _objection(bundle))
+
+
 async def keyring_for(settings: Settings, bundle: Bundle | None) -> Keyring:
     """Return the peer's keyring. With an invitation that is not yet used here, wait for a registrar."""
     if settings.insecure:
         return Keyring(None)
     if bundle is None:
-        return Keyring(credentials.load("peer"))
+        return Keyring(host_keys.load())
     keyring = Keyring(bundle.in_use() or await _enrol(bundle, settings), bundle.registrar_in_use())
     keyring.take_list_of(bundle)
     return keyring
 
 
+def _objection(invitation: Bundle) -> str:
+    given = invitation.credentials
+    return Verifier(given.authority, Revocations()).objection(holder_of(given))
+
+
 async def _enrol(invitation: Bundle, settings: Settings) -> Credentials:
     given, key = invitation.credentials, keys.generate()
-    if objection := Verifier(given.authority, Revocations()).objection(holder_of(given)):
+    if objection := _objection(invitation):
         raise Refused(f"{objection}; make a new one with `p2pmr credentials invite`")
     if not settings.seeds:
         raise BadInput("an invitation needs a registrar among its seeds; give --join")

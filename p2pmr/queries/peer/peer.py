@@ -1,6 +1,7 @@
 """Defines `p2pmr.Peer`, a peer inside a user's own program."""
 
 import asyncio
+import contextlib
 import threading
 from collections.abc import Coroutine, Iterable, Mapping
 from functools import cache
@@ -62,6 +63,7 @@ class Peer:
         self._catalog = catalog.discover(addresses.several(options.get("tasks", ())))
         self._classes: dict[str, type[Task]] = {}
         self._join_timeout = join_timeout
+        self._claims = contextlib.ExitStack()
         self._running: RunningPeer | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
 
@@ -95,11 +97,12 @@ class Peer:
             raise BadInput("this peer is running already")
         try:
             async with asyncio.timeout(self._join_timeout):
-                keyring = await bootstrap.keyring_for(self._settings, self._bundle)
+                bundle = self._claims.enter_context(bootstrap.own_bundle(self._bundle))
+                keyring = await bootstrap.keyring_for(self._settings, bundle)
                 self._loop, listen = asyncio.get_running_loop(), self._settings.listen
                 resolved = await seeds.resolve(self._settings.seeds, listen) if listen.is_wildcard else ()
                 self._running = RunningPeer(
-                    self._settings, keyring, self._bundle, resolved, restarter=self._restarter
+                    self._settings, keyring, bundle, resolved, restarter=self._restarter
                 )
                 for task in self._catalog.values():
                     self._running.registry.add_class(task, self._classes.get(task.name))
@@ -117,8 +120,9 @@ class Peer:
 
     async def __aexit__(self, *_: object) -> None:
         running, self._running = self._running, None
-        if running:
-            await running.leave()
+        with self._claims:
+            if running:
+                await running.leave()
 
     def __enter__(self) -> Self:
         return _in_background(self.__aenter__())

@@ -1,17 +1,19 @@
 """Bundles: one TOML file with seeds, settings and credentials. An invitation is a bundle for many peers."""
 
+import contextlib
 import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from p2pmr.common import config, home
+from p2pmr.common import config
 from p2pmr.common.addresses import PathLike
 from p2pmr.common.formats import check_version
 from p2pmr.errors import BadInput
-from p2pmr.queries.trust import credentials
+from p2pmr.queries.trust import credentials, enrolments
 from p2pmr.queries.trust.credentials import Credentials
 from p2pmr.queries.trust.roles import Identity, Role
 
@@ -31,6 +33,8 @@ class Bundle(NamedTuple):
     """The file's inode, change time and size when it was read."""
     revocations: bytes = b""
     """The authority's signed list when it issued the bundle, if it had one."""
+    enrolment: Path | None = None
+    """The file of the invited peer that runs from it. Without one, this host's first is meant."""
 
     @property
     def is_invitation(self) -> bool:
@@ -48,15 +52,26 @@ class Bundle(NamedTuple):
 
     def again(self) -> "Bundle":
         """Return the bundle as its file is now, or unchanged if that is a pipe or has been removed."""
-        return self if _stamp(self.path) in ((), self.stamp) else read(self.path)
+        if _stamp(self.path) in ((), self.stamp):
+            return self
+        latest = read(self.path)
+        return latest._replace(enrolment=self.enrolment) if latest._name() == self._name() else latest
+
+    @contextlib.contextmanager
+    def for_one_peer(self, can_enrol: bool) -> Iterator["Bundle"]:
+        """Yield the invitation with an enrolment that no other peer of this home uses meanwhile."""
+        with enrolments.claimed(self._name(), can_enrol) as path:
+            yield self._replace(enrolment=path)
 
     def keep_enrolment(self, certificate: bytes, key: bytes) -> None:
         credentials.write_texts(self._enrolment_path(), certificate=certificate, key=key)
 
     def _enrolment_path(self) -> Path:
-        """Return the enrolment's file. It goes by name, so a later invitation keeps the host's identity."""
-        name = credentials.fingerprint(self.credentials.authority, self.identity.name.encode())
-        return home.folder() / "enrolled" / f"{name}.json"
+        return self.enrolment or enrolments.of_this_host(self._name())
+
+    def _name(self) -> str:
+        """Return what enrolments are filed under. A later invitation of the same name keeps them."""
+        return credentials.fingerprint(self.credentials.authority, self.identity.name.encode())
 
 
 class _Stored(msgspec.Struct, omit_defaults=True):

@@ -98,6 +98,13 @@ def export(credentials: Credentials, destination: Path) -> list[Path]:
     return [destination / name for name in files]
 
 
+def host_name() -> str:
+    """Return this host's name, as a certificate can have it."""
+    from p2pmr.queries.trust.authority import MAX_NAME_CHARS
+
+    return re.sub(r"^\W|[^\w.-]", "_", socket.gethostname() or "host", flags=re.ASCII)[:MAX_NAME_CHARS]
+
+
 def _renewal_path(credentials: Credentials) -> Path:
     return home.folder() / "renewed" / f"{fingerprint(credentials.key)}.json"
 
@@ -106,10 +113,9 @@ def _first_files() -> dict[str, bytes]:
     from p2pmr.queries.trust import authority
 
     root = authority.create()
-    host = re.sub(r"^\W|[^\w.-]", "_", socket.gethostname() or "host", flags=re.ASCII)
     files = {"ca.pem": root.certificate, "ca.key": root.key}
     for kind, role in (("peer", Role.PEER), ("client", Role.OPERATOR)):
-        identity = Identity(role, host[: authority.MAX_NAME_CHARS])
+        identity = Identity(role, host_name())
         files[f"{kind}.pem"], files[f"{kind}.key"] = authority.issue(root, identity)
     return files
 
