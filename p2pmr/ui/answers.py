@@ -46,6 +46,9 @@ class Answers:
     def keep(self, id: str, answer: Answer) -> None:
         self._kept[id] = answer
 
+    def __contains__(self, id: str) -> bool:
+        return id in self._kept
+
     def __getitem__(self, id: str) -> Answer:
         if id not in self._kept:
             raise BadInput("the dashboard no longer holds this answer; run the query again")

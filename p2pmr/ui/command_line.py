@@ -1,5 +1,6 @@
 """Writes the command line that asks what a form asks."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from typing import Any
@@ -34,7 +35,16 @@ def command_line(pool: Sequence[str], task: TaskDescription, form: Form, map_arg
         texts = {"--map-arg": "" if rest is None else values.to_json(rest)} | others
         given = [word for flag, text in texts.items() if text for word in (flag, text)]
         words = ["run", *options, *given, task.name, *flags]
-    return shlex.join(["p2pmr", *words])
+    return " ".join(map(_quoted, ["p2pmr", *words]))
+
+
+def _quoted(word: str) -> str:
+    """Quote a word, in double quotes if that keeps its single ones readable."""
+    if re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", word):
+        raise BadInput("there is no command line to paste: a terminal would act on a control character in it")
+    if "'" in word and not re.search(r"[$`\\!]", word):
+        return '"' + word.replace('"', r"\"") + '"'
+    return shlex.quote(word)
 
 
 def _flags(fields: Sequence[Field], map_arg: Any) -> tuple[list[str], Any]:

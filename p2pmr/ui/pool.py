@@ -98,7 +98,7 @@ class Pool:
         self.answers.keep(id, answer)
         if shown["value"] and "note" in shown["value"]:
             shown["value"]["note"] = reworded(shown["value"]["note"])
-        return shown | {"measure": measure}
+        return shown | {"measure": measure, "has_lines": f"{id}-lines" in self.answers}
 
     async def command_line(self, form: forms.Form) -> str:
         forms.check_name(form.task)

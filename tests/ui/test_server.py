@@ -267,4 +267,5 @@ def test_the_wheel_holds_the_page(tmp_path):
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
         packed = {name.removeprefix("p2pmr/ui/static/") for name in wheel.namelist() if "/static/" in name}
-    assert packed == {path.name for path in routes.STATIC.iterdir()} > {"index.html"}
+    files = {str(path.relative_to(routes.STATIC)) for path in routes.STATIC.rglob("*") if path.is_file()}
+    assert packed == files > {"index.html", "uplot/uPlot.esm.js", "uplot/LICENSE"}

@@ -17,25 +17,27 @@ export function takeToken() {
 }
 
 // An error is `refused` if asking again would not help.
-async function fetchText(path, { method, body, signal }) {
+async function request(path, { method, body, signal }, read = (response) => response.text()) {
   await tokenChecked;
   const headers = bearing(localStorage.token);
-  let response, text;
+  let response, content;
   try {
     response = await fetch(`/api/${path}`, { method, headers, signal, body: body && JSON.stringify(body) });
-    text = await response.text();
+    content = await (response.ok ? read(response) : response.text());
   } catch {
     throw new Error("the dashboard does not answer; is `p2pmr ui` still running?");
   }
-  if (response.ok) return text;
+  if (response.ok) return content;
   const explained = response.headers.get("Content-Type") === "application/json";
-  const error = new Error(explained ? JSON.parse(text).error : `the dashboard answered with status ${response.status}`);
+  const error = new Error(explained ? JSON.parse(content).error : `the dashboard answered with status ${response.status}`);
   throw Object.assign(error, { refused: response.status === 400 });
 }
 
 export async function call(path, options = {}) {
-  return JSON.parse(await fetchText(path, options));
+  return JSON.parse(await request(path, options));
 }
+
+export const fetchFile = (path) => request(path, {}, (response) => response.blob());
 
 // Until the signal aborts, show each answer that differs from the last. `complain` gets an error or null.
 // The path may be a function that gives it. A pause of 0 is for an answer that the server holds back until it is due.
@@ -48,7 +50,7 @@ export async function watch(path, signal, show, complain, pause = POLL_MS) {
       const late = new Error("the answer is overdue, so what is shown may be old; still trying");
       const overdue = setInterval(complain, Math.max(PATIENCE_MS, 2 * took), late);
       try {
-        const text = await fetchText(path.call?.() ?? path, { signal });
+        const text = await request(path.call?.() ?? path, { signal });
         if (signal.aborted) return;
         took = performance.now() - began;
         wait = pause && Math.max(pause, Math.min(3 * took, LONGEST_PAUSE_MS)); // what is slow to answer is asked less often

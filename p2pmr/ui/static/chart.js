@@ -7,16 +7,18 @@ const MOST_LACKING = 3;
 
 export const canChart = (columns, rows) => rows.length > 1 && columns.some(({ numeric }) => numeric);
 
-export function chart(columns, rows, measure) {
+// `total` counts also the rows that are not given. `state` keeps the columns that the user picks.
+export function chart(columns, rows, total, measure, state) {
   const all = columns.map((column, place) => ({ ...column, place, name: column.title || `column ${place + 1}` }));
   const numeric = all.filter((column) => column.numeric);
-  const size = numeric.findLast(({ title }) => title === measure) ?? numeric.at(-1);
-  const name = all.findLast((column) => column.title && !column.numeric) ?? all.find((column) => column !== size) ?? size;
+  const size = all[state.size] ?? numeric.findLast(({ title }) => title === measure) ?? numeric.at(-1);
+  const name = all[state.name] ?? all.findLast((column) => column.title && !column.numeric) ?? all.find((column) => column !== size) ?? size;
   const picker = (some, chosen) =>
     h("select", { onchange: draw }, some.map((each) => h("option", { value: each.place, selected: each === chosen }, each.name)));
   const [sizes, names, bars] = [picker(numeric, size), picker(all, name), h("div.bars", { tabindex: 0, role: "region", "aria-label": "Chart" })];
 
   function draw() {
+    [state.size, state.name] = [sizes.value, names.value];
     const shown = rows.slice(0, MOST_BARS);
     // Halved, so that the span of the largest doubles is one too.
     const lengths = shown.map((row) => row[sizes.value] / 2).map((length) => (Number.isFinite(length) ? length : 0));
@@ -34,7 +36,7 @@ export function chart(columns, rows, measure) {
   }
 
   draw();
-  const cut = rows.length > MOST_BARS && h("span", `the first ${MOST_BARS} rows`);
+  const cut = total > MOST_BARS && h("span", `the first ${MOST_BARS} rows`);
   return h("div.chart", bars, h("div.pager", cut, h("label", "Bars ", sizes), h("label", "Labels ", names)));
 }
 

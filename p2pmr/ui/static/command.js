@@ -4,6 +4,7 @@ import { call, watch } from "./api.js";
 import { badge, card, complaint, counted, h, number, preformatted, refill } from "./dom.js";
 import { linesPanel } from "./lines.js";
 import { absence } from "./result.js";
+import { takeAway } from "./takeaway.js";
 
 const whatRuns = ({ parts }) => parts.map(([title, text]) => h("div.field", h("small", title), preformatted(text, `${title} to run`)));
 
@@ -32,7 +33,7 @@ export function agreed(plan) {
 }
 
 // The card follows the command, and `ended` settles when there is no more to follow.
-export function commandCard({ id, plan }) {
+export function commandCard({ id, plan, form }) {
   const [path, following, problem, refused] = [`commands/${id}`, new AbortController(), complaint(), complaint()];
   const [title, counts, groups] = [h("h2", "exec"), h("span.note.account", { role: "status" }), h("div.stack")];
   const lines = linesPanel(id);
@@ -58,7 +59,7 @@ export function commandCard({ id, plan }) {
 
   watch(path, following.signal, show, complain, 0);
   const where = h("p.note.asked", `On ${plan.on}. `, h("code", `p2pmr result ${id}`), " shows it too.");
-  const ended = new Promise((resolve) => (following.signal.onabort = resolve)).then(() => (stop.remove(), lines.finish()));
+  const ended = new Promise((resolve) => (following.signal.onabort = resolve)).then(() => (stop.remove(), lines.finish(), head.append(takeAway({ id, form }))));
   const head = h("section.card.result", h("div.bar", title, counts, stop), problem.element, refused.element, whatRuns(plan), where, groups);
   return { element: [head, lines.element], ended };
 }

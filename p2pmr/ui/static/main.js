@@ -1,20 +1,22 @@
 // The views, and which one the address names.
 
 import { takeToken } from "./api.js";
+import { historyView } from "./history.js";
 import { jobView } from "./job.js";
 import { jobsView } from "./jobs.js";
 import { poolView } from "./pool.js";
 import { queryView } from "./query.js";
+import { sqlView } from "./sql.js";
 
 takeToken();
 
-// Each has `element`, and `enter(signal, rest)`. The signal aborts when the user leaves.
-const views = { pool: poolView(), query: queryView(), jobs: jobsView() };
+// Each has `element`, and `enter(signal, rest, search)` for the address #view/rest?search. The signal aborts when the user leaves.
+const views = { pool: poolView(), sql: sqlView(), query: queryView(), jobs: jobsView(), history: historyView() };
 let visit = new AbortController();
 
 function route() {
   takeToken();
-  const [asked, rest] = location.hash.slice(1).split("/");
+  const [, asked, rest, search] = /^#?([^/?]*)\/?([^?]*)\??(.*)/.exec(location.hash);
   const name = Object.hasOwn(views, asked) ? asked : "pool";
   const view = name === "jobs" && rest ? jobView(rest) : views[name];
   visit.abort();
@@ -24,10 +26,12 @@ function route() {
     if (link.ariaCurrent) document.title = `${link.textContent} · p2pmr`;
   }
   const main = document.querySelector("main");
-  const hadFocus = main.contains(document.activeElement);
-  main.replaceChildren(view.element);
-  if (hadFocus) Object.assign(view.element, { tabIndex: -1 }).focus();
-  view.enter(visit.signal, rest);
+  if (!main.contains(view.element)) {
+    const hadFocus = main.contains(document.activeElement);
+    main.replaceChildren(view.element);
+    if (hadFocus) Object.assign(view.element, { tabIndex: -1 }).focus();
+  }
+  view.enter(visit.signal, rest, search);
 }
 
 function offerThemes(button) {

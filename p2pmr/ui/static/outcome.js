@@ -3,6 +3,7 @@
 import { call, watch } from "./api.js";
 import { agreed, commandCard } from "./command.js";
 import { card, complaint, counted, duration, empty, fill, h, meter, number } from "./dom.js";
+import { recorder } from "./history.js";
 import { linesPanel } from "./lines.js";
 import { keep, kept } from "./memory.js";
 import { asked, resultOf } from "./result.js";
@@ -14,8 +15,8 @@ export const newId = () => Array.from(crypto.getRandomValues(new Uint8Array(12))
 // `run(form)` settles when the run has ended, and `restored` when the one from before a reload has.
 export function outcomeView() {
   const place = h("div.stack");
-  const problem = complaint(place);
-  const element = h("div.stack.outcome", problem.element, place);
+  const [problem, log] = [complaint(place), recorder()];
+  const element = h("div.stack.outcome", problem.element, log.element, place);
 
   function show(last, lines) {
     const command = last?.plan && commandCard(last);
@@ -38,19 +39,22 @@ export function outcomeView() {
   async function command(id, form) {
     const plan = await call("plans", { method: "POST", body: form });
     if (plan.names.length > 1 && !(await agreed(plan))) return null;
-    keep("last", { id, plan }); // before it starts, so that no reload loses it
+    const exact = { ...form, on: plan.on };
+    log.record(form);
+    keep("last", { id, plan, form: exact }); // before it starts, so that no reload loses it
     fill(place, card("Starting the command", h("progress", { "aria-label": "Progress" })));
-    await call(`commands/${id}`, { method: "POST", body: { ...form, on: plan.on } });
-    return { id, plan };
+    await call(`commands/${id}`, { method: "POST", body: exact });
+    return { id, plan, form: exact };
   }
 
   async function run(form) {
     const [id, before, shown] = [newId(), kept("last"), [...place.children]];
     const lines = form.task === "exec" ? null : linesPanel(id);
     problem.show(null);
+    if (lines) log.record(form);
     element.scrollIntoView({ block: "nearest" });
     try {
-      const last = form.task === "exec" ? await command(id, form) : { id, form, result: await query(id, form, place, lines.element) };
+      const last = form.task === "exec" ? await command(id, form) : { id, form, result: await query(id, form, place, lines.element), time: Date.now() };
       if (!last) return;
       keep("last", last);
       await show(last, lines);

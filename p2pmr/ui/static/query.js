@@ -1,74 +1,78 @@
 // The form for any task, and its run.
 
+import { addressKeeper, addressOf } from "./address.js";
 import { call, watch } from "./api.js";
-import { complaint, counted, fill, h } from "./dom.js";
+import { complaint, fill, h } from "./dom.js";
 import { argumentInputs, folded, labelled } from "./form.js";
 import { keep, kept } from "./memory.js";
 import { outcomeView } from "./outcome.js";
-
-const TYPING_MS = 200;
+import { isRunKey, targetInputs } from "./target.js";
 
 export function queryView() {
-  let tasks = [], task = null, inputs = argumentInputs([]), previewing = new AbortController(), visit, typing;
+  let tasks = [], task = null, inputs = argumentInputs([]), name = kept("form")?.task ?? "count";
   const problem = complaint();
-  const chooser = h("select", { onchange: choose });
-  const otherName = h("input", { type: "text", onchange: choose });
+  const chooser = h("select", { onchange: chosen });
+  const otherName = h("input", { type: "text", onchange: chosen });
   const other = labelled("Task name", otherName, "One that only other peers have.");
-  const [help, fields, who] = [h("p.note.help"), h("div.fields"), h("small.who", { "aria-live": "polite" })];
-  const on = h("input", { type: "text", placeholder: "every peer", oninput: previewSoon });
-  const timeout = h("input", { type: "number", placeholder: 60, min: 0, step: "any" });
-  const alive = h("input", { type: "checkbox", onchange: preview });
+  const [help, fields] = [h("p.note.help"), h("div.fields")];
+  const target = targetInputs(() => task?.name ?? "");
   const json = Object.fromEntries(["map_arg", "gen_arg", "reduce_arg"].map((name) => [name, h("textarea", { rows: 1 })]));
   const mapArg = labelled("map_arg", json.map_arg, "JSON.");
   const more = folded("JSON arguments", ["gen_arg", "reduce_arg"].map((name) => labelled(name, json[name], "JSON.")));
   const start = h("button.primary", { type: "submit" }, "Run");
   const outcome = outcomeView();
+  const address = addressKeeper("query", () => task && read());
   const form = h(
     "form.card.fields",
-    { onsubmit: submit, oninput: remember, onkeydown: (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && submit(event) },
+    { onsubmit: submit, oninput: () => (remember(), address.edited()), onkeydown: (event) => isRunKey(event) && submit(event) },
     labelled("Task", chooser),
     other,
     help,
     fields,
     h("hr"),
-    h("div.pair", labelled("Target", on), labelled("Timeout (s)", timeout)),
-    labelled("Leave out dead and stopped peers", alive),
+    h("div.pair", target.on, target.timeout),
+    target.alive,
     more,
-    h("div.launch", who, start),
+    h("div.launch", target.who, start),
   );
-  const before = kept("form") ?? { chosen: "count", otherName: "", on: "", timeout: "", alive: false };
-  [otherName.value, on.value, timeout.value, alive.checked] = [before.otherName, before.on, before.timeout, before.alive];
+  target.write(kept("form") ?? {});
   other.hidden = true;
   start.ariaDisabled = true;
   outcome.restored.then(() => (start.ariaDisabled = false));
 
-  function typedArguments() {
+  function read() {
     const texts = Object.entries(json).map(([name, input]) => [name, input.value.trim()]);
-    return { fields: inputs.read(), ...Object.fromEntries(texts) };
+    return { task: task.name, fields: inputs.read(), ...Object.fromEntries(texts), ...target.read() };
   }
 
   function remember() {
-    const chosen = tasks.length ? chooser.value : before.chosen;
-    keep("form", { chosen, otherName: otherName.value, on: on.value, timeout: timeout.value, alive: alive.checked });
-    if (task) keep(`arguments/${task.name}`, typedArguments());
+    keep("form", { task: name, ...target.read() });
+    if (task) keep(`arguments/${task.name}`, read());
   }
 
-  async function choose() {
+  async function chosen() {
+    name = chooser.value || otherName.value;
     other.hidden = chooser.value !== "";
-    const name = chooser.value || otherName.value;
-    show(tasks.find((each) => each.name === name));
-    if (task || !name) return;
+    keep("form", { task: name, ...target.read() });
+    await find();
+    address.edited();
+  }
+
+  // Show the form of the task that is named, which other peers may have to describe.
+  async function find() {
+    const wanted = name;
+    show(tasks.find((each) => each.name === wanted));
+    if (task || !wanted) return;
     try {
       const [found] = await call(`tasks?${new URLSearchParams({ name })}`);
-      if (name === (chooser.value || otherName.value)) show(found);
+      if (wanted === name) show(found);
     } catch (error) {
-      problem.show(error);
+      if (wanted === name) problem.show(error);
     }
   }
 
-  function show(chosen) {
-    task = chosen;
-    problem.show(null);
+  function show(found) {
+    task = found;
     const typed = kept(`arguments/${task?.name}`) ?? {};
     inputs = argumentInputs(task?.fields ?? [], typed.fields);
     for (const [name, input] of Object.entries(json)) input.value = typed[name] ?? "";
@@ -77,53 +81,66 @@ export function queryView() {
     if (task && !task.fields) fields.append(mapArg);
     else more.lastChild.prepend(mapArg);
     more.dispatchEvent(new Event("toggle"));
-    preview();
+    target.preview();
+    const unfit = Object.entries(typed.fields ?? {}).filter(([name, text]) => !holds(name, text));
+    problem.show(unfit.length ? { message: `The form has no place for ${unfit.map((pair) => pair.join(": ")).join(", ")}.` } : null);
   }
 
-  function previewSoon() {
-    clearTimeout(typing);
-    typing = setTimeout(preview, TYPING_MS);
-  }
-
-  function preview() {
-    previewing.abort();
-    previewing = new AbortController();
-    const asked = new URLSearchParams({ on: on.value, alive: alive.checked, task: task?.name ?? "" });
-    const showWho = ({ count, absent }) =>
-      fill(who, [`${counted(count, "peer")} would run`, ...absent.map(({ why, peers }) => `${why}: ${peers}`)].join("; "));
-    watch(`target?${asked}`, AbortSignal.any([visit, previewing.signal]), showWho, (error) => error && fill(who, error.message));
+  // A link may be older than the task's arguments. A checkbox that is at its default reads as nothing.
+  function holds(name, text) {
+    const field = task.fields?.find((each) => each.name === name);
+    return field && text === (inputs.read()[name] ?? (field.kind === "bool" ? field.default?.toLowerCase() : ""));
   }
 
   async function submit(event) {
     event.preventDefault();
     if (!task || start.ariaDisabled === "true" || !form.reportValidity()) return;
     start.ariaDisabled = true;
-    const target = { on: on.value, alive: alive.checked, timeout: timeout.value ? timeout.valueAsNumber : undefined };
-    await outcome.run({ task: task.name, ...typedArguments(), ...target });
+    address.ran();
+    await outcome.run(read());
     start.ariaDisabled = false;
     if (document.activeElement === document.body) start.focus({ preventScroll: true });
   }
 
+  function showName() {
+    const isListed = tasks.some((each) => each.name === name);
+    [chooser.value, other.hidden] = [isListed ? name : "", isListed];
+    if (!isListed && document.activeElement !== otherName) otherName.value = name;
+  }
+
   function showTasks(fresh) {
-    const chosen = tasks.length ? chooser.value : before.chosen;
     tasks = fresh;
     fill(chooser, tasks.map(({ name }) => h("option", { value: name }, name)), h("option", { value: "" }, "another task…"));
-    chooser.value = chosen;
+    showName();
     // What was typed stays, unless the task itself has changed.
-    if (!task || (chosen && JSON.stringify(tasks.find(({ name }) => name === chosen)) !== JSON.stringify(task))) choose();
+    if (!task || (chooser.value && JSON.stringify(tasks.find((each) => each.name === name)) !== JSON.stringify(task))) find();
+  }
+
+  // Fill in the form from an address. That of a command lacks the command, so the one in this tab stays.
+  function open(linked) {
+    const lacksCommand = linked.task === "exec" && !Object.keys(linked.fields).length && !linked.map_arg;
+    if (!lacksCommand) keep(`arguments/${linked.task}`, linked);
+    [name, task] = [linked.task, null];
+    target.write(linked);
+    remember();
+    if (linked.task === "exec") history.replaceState(null, "", addressOf(linked, "query"));
+    if (!tasks.length) return;
+    showName();
+    find();
   }
 
   const unreachable = complaint();
   return {
     element: h("div.stack", unreachable.element, problem.element, h("div.workbench", form, outcome.element)),
-    enter(signal, peer) {
-      visit = signal;
+    enter(signal, peer, search) {
       if (peer) {
-        on.value = `"${decodeURIComponent(peer)}"`;
+        target.write({ ...target.read(), on: `"${decodeURIComponent(peer)}"` });
         remember();
         history.replaceState(null, "", "#query"); // or Back and a reload would set the target again
       }
-      if (task) preview();
+      target.preview(signal);
+      const linked = address.entered(search);
+      if (linked) open(linked);
       watch("tasks", signal, showTasks, unreachable.show, 3000);
     },
   };

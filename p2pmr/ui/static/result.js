@@ -1,18 +1,23 @@
 // A query's answer: who is in it, its value, and its tree.
 
+import { call } from "./api.js";
 import { canChart, chart } from "./chart.js";
 import { badge, card, counted, duration, empty, fill, h, number, preformatted, switcher } from "./dom.js";
-import { table } from "./table.js";
+import { seriesChart } from "./series.js";
+import { pagedTable, table } from "./table.js";
+import { takeAway } from "./takeaway.js";
 import { tree } from "./tree.js";
 
 const LARGE_CHARS = 24;
 let preferred = "Table";
 
-export function resultOf({ id, form, result }) {
-  const [switches, shown] = valueOf(result);
+// `state` keeps how the user has sorted and drawn it, for the next answer of a refresh. `narrow` gets a drag across time.
+export function resultOf({ id, form, result, time }, state = {}, narrow = null) {
+  const [switches, shown] = valueOf(id, result, state, narrow);
   const account = [
     `${number(result.answered)} of ${counted(result.expected, "peer")} answered in ${duration(result.elapsed)}`,
     result.stopped_early && "stopped early",
+    time && `at ${new Date(time).toLocaleString("sv")}`,
   ];
   const absent = ["failed", "missing", "skipped"].flatMap((state) => result[state].map((group) => absence(state, group)));
   absent.push(...result.notes.map((note) => absence("note", note)));
@@ -22,6 +27,7 @@ export function resultOf({ id, form, result }) {
       "section.card.result",
       h("div.bar", title, h("span.note.account", { role: "status" }, account.filter(Boolean).join(", ")), switches),
       h("p.note.lines.asked", asked(form)),
+      takeAway({ id, form, complete: result.complete, hasLines: result.has_lines }),
       absent.length > 0 && h("ul.absent", absent),
       shown,
     ),
@@ -40,19 +46,33 @@ export function absence(state, { peers, why }) {
   return h("li", lines.length > 1 ? h("details", h("summary", line), preformatted(why, "Error")) : line);
 }
 
-function valueOf({ value, measure }) {
+function valueOf(id, { value, measure }, state, narrow) {
   if (!value) return [null, empty("No peer gave a value.")];
-  const notes = [value.note, value.cut].map((text) => text && h("p.note.lines", text));
+  const { series, total, unusable = [] } = value; // only SQL has these
+  const notes = [
+    unusable.map((text) => h("p.hint.lines", text)),
+    [value.note, value.cut, !series?.lines && series?.note].map((text) => text && h("p.note.lines", text)),
+  ];
   const alone = value.text ?? (!value.columns.length && value.rows.length === 1 && value.rows[0].length === 1 ? value.rows[0][0] : null);
   if (alone === "") return [null, [empty("The value is empty text."), notes]];
   if (alone !== null) {
     return [null, [alone.length <= LARGE_CHARS && !alone.includes("\n") ? h("p.large", alone) : preformatted(alone, "Value"), notes]];
   }
   if (!value.rows.length || !value.numeric.length) return [null, [empty("The value has no rows."), notes]];
-  const draw = (text) => (/^[█-▏]+ ?$/.test(text) ? h("span.drawn", text) : text?.includes("\n") ? h("code", text) : text);
+  const draw = total ? drawSqlCell : drawCell;
   const columns = value.numeric.map((numeric, place) => ({ title: value.columns[place] ?? "", numeric, draw }));
-  const asTable = table("Value", columns, value.rows).element;
+  const asTable = (total ? sqlTable(id, columns, value, state) : table("Value", columns, value.rows)).element;
+  if (series?.lines) return [null, [seriesChart(series, state, narrow), asTable, notes]];
   if (!canChart(columns, value.rows)) return [null, [asTable, notes]];
-  const [place, drawn] = [h("div"), { Table: asTable, Chart: chart(columns, value.rows, measure) }];
+  const [place, drawn] = [h("div"), { Table: asTable, Chart: chart(columns, value.rows, total ?? value.rows.length, measure, state) }];
   return [switcher("Show as", Object.keys(drawn), preferred, (name) => fill(place, drawn[(preferred = name)])), [place, notes]];
+}
+
+const drawCell = (text) => (/^[█-▏]+ ?$/.test(text) ? h("span.drawn", text) : text?.includes("\n") ? h("code", text) : text);
+const drawSqlCell = (text) => (text === null ? h("span.null", "NULL") : text === "" ? h("span.blank") : drawCell(text));
+
+// The dashboard's process holds all the rows, and sorts them by their types.
+function sqlTable(id, columns, { rows, total }, state) {
+  const rowsAt = (view) => (view.start === 0 && view.by === null ? rows : call(`sql/rows/${id}`, { method: "POST", body: { ...view } }));
+  return pagedTable("Value", columns, () => total, rowsAt, (state.view ??= { start: 0, by: null, descending: false }));
 }

@@ -11,7 +11,7 @@ const isTrouble = ({ state }) => state === "failed" || state === "missing";
 const time = ({ seconds, called }) => (seconds !== null ? duration(seconds) : called ? "no reply" : "not reached");
 
 export function tree(peers) {
-  const order = arrange(peers);
+  const order = arrange(structuredClone(peers)); // it links them, and the result must stay fit for JSON
   const rows = h("ol.calls", { tabindex: 0, "aria-label": "Calls, with the time from request to reply" });
   const longest = Math.max(...order.map(({ seconds }) => seconds ?? 0)) || 1;
 

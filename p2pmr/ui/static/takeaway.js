@@ -1,0 +1,48 @@
+// Taking an answer away: as a file, as a link, or as a command line.
+
+import { linkTo } from "./address.js";
+import { call, fetchFile } from "./api.js";
+import { complaint, fill, h, preformatted } from "./dom.js";
+
+const SAID_MS = 1500;
+const SAVING_MS = 60_000;
+
+export function takeAway({ id, form, complete, hasLines }) {
+  const [problem, line] = [complaint(), h("div.command-line")];
+  const action = (label, work) => h("button", { type: "button", onclick: (event) => attempt(event.target, work) }, label);
+
+  async function attempt(button, work) {
+    if (button.ariaDisabled === "true") return;
+    button.ariaDisabled = true;
+    await work(button).then(() => problem.show(null), problem.show);
+    button.ariaDisabled = false;
+  }
+
+  async function save(kind, part = "") {
+    const href = URL.createObjectURL(await fetchFile(`answers/${id}${part}/${kind}`));
+    // CSV has no place to say that peers are missing, so the name does.
+    h("a", { href, download: `${form.task}-${id.slice(0, 8)}${part}${complete === false ? "-incomplete" : ""}.${kind}` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), SAVING_MS);
+  }
+
+  const copying = (text) => async (button) => {
+    await navigator.clipboard.writeText(text);
+    button.classList.add("copied");
+    setTimeout(() => button.classList.remove("copied"), SAID_MS);
+  };
+
+  async function toggleLine(button) {
+    const text = !line.firstChild && (await call("command-line", { method: "POST", body: form }));
+    fill(line, text && [preformatted(text, "Equal command line"), action("Copy", copying(text))]);
+    button.ariaExpanded = Boolean(text);
+  }
+
+  const buttons = [
+    action("Download CSV", () => save("csv")),
+    action("Download JSON", () => save("json")),
+    hasLines && action("Download lines", () => save("csv", "-lines")),
+    action("Copy link", copying(`${location.origin}/${linkTo(form)}`)),
+    Object.assign(action("Command line", toggleLine), { ariaExpanded: false }),
+  ];
+  return h("div.takeaway", h("div.actions", { role: "group", "aria-label": "Take it away" }, buttons), problem.element, line);
+}

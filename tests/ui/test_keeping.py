@@ -1,0 +1,189 @@
+"""Links, the history, downloads and the equal command line, in headless Chromium."""
+
+import csv
+import io
+import json
+import os
+import shlex
+import subprocess
+
+import pytest
+from browsing import button, dashboard, rows, run_task, type_command
+from playwright.sync_api import expect
+from sql_page import ask, editor
+from support import P2PMR
+
+AWKWARD = """<img src=x> it's "$HOME" `id` !! \\ & a=b+c #1 100% é😀"""
+LITERAL = "'" + AWKWARD.replace("'", "''") + "'"
+
+
+def downloaded(page, name):
+    with page.expect_download() as download:
+        button(page, f"Download {name}").click()
+    return download.value.path().read_text()
+
+
+def downloaded_rows(page, name="CSV"):
+    return list(csv.reader(io.StringIO(downloaded(page, name))))
+
+
+def copied(page, name):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    button(page, name).click()
+    expect(page.locator(".copied")).to_have_text(name)
+    return page.evaluate("navigator.clipboard.readText()")
+
+
+def pasted(page):
+    """What the page's command line prints in a shell whose zone is not the query's."""
+    button(page, "Command line").click()
+    script = f'p2pmr() {{ {shlex.join(P2PMR)} "$@"; }}\n{copied(page, "Copy")}'
+    env = {**os.environ, "TZ": "America/Lima"}
+    return subprocess.run(["sh"], input=script, env=env, text=True, capture_output=True, check=True).stdout
+
+
+def posts_of(page):
+    found = []
+    page.on("request", lambda request: request.method == "POST" and found.append(request.url))
+    return found
+
+
+def test_a_link_holds_the_query_but_no_token_and_runs_nothing(page, ui):
+    query = f"SELECT {LITERAL} AS text,\n  peer FROM peers"
+    page.get_by_role("link", name="SQL").click()
+    page.get_by_label("Target").fill("p3")
+    ask(page, query, zone="Asia/Kathmandu")
+    link = copied(page, "Copy link")
+    assert link == page.url and ui.token not in link
+    page.reload()
+    assert rows(page, "Value") == [[AWKWARD, "p3"]]
+    with page.context.new_page() as other:
+        posts = posts_of(other)
+        other.goto(link)
+        expect(editor(other)).to_have_value(query)
+        expect(other.get_by_label("Time zone")).to_have_value("Asia/Kathmandu")
+        expect(other.locator(".who")).to_have_text("1 peer would run")
+        assert posts == []
+        button(other, "Run").click()
+        assert rows(other, "Value") == [[AWKWARD, "p3"]]
+
+
+def test_a_link_ends_a_refresh_and_what_was_typed_outlives_a_reload(page, ui):
+    ask(page, "SELECT 1 AS n")
+    page.get_by_label("Refresh").select_option("5 s")
+    page.goto(f"http://{ui.host}/#sql?query=SELECT+2")
+    expect(editor(page)).to_have_value("SELECT 2")
+    expect(page.get_by_label("Refresh")).to_have_value("0")
+    expect(page.locator(".outcome")).to_contain_text("Nothing runs until you press Run")
+    editor(page).fill("SELECT 3")
+    page.reload()
+    expect(editor(page)).to_have_value("SELECT 3")
+
+
+def test_a_link_fills_in_any_tasks_form_and_says_what_does_not_fit(page):
+    run_task(page, "typed", word=AWKWARD, Target="p1")
+    assert rows(page, "Value")[0] == ["word", AWKWARD]
+    with page.context.new_page() as other:
+        posts = posts_of(other)
+        other.goto(f"{page.url}&arg.loud=false&arg.mode=z&arg.gone=1")
+        expect(other.get_by_label("word")).to_have_value(AWKWARD)
+        expect(other.get_by_label("Target")).to_have_value("p1")
+        expect(other.get_by_role("alert")).to_have_text("The form has no place for mode: z, gone: 1.")
+        assert posts == []
+
+
+def test_a_linked_command_waits_for_run_and_leaves_the_address(page, ui, tmp_path):
+    page.goto(f"http://{ui.host}/#query?task=exec&on=p1&arg.shell=true&arg.command=echo+>>{tmp_path}/secret")
+    expect(page.get_by_label("command", exact=True)).to_have_value(f"echo >>{tmp_path}/secret")
+    expect(page.locator(".who")).to_have_text("1 peer would run")
+    button(page, "Run").click()
+    expect(page.locator("h2 .badge")).to_have_text("succeeded")
+    assert (tmp_path / "secret").read_text() == "\n"
+    assert "secret" not in page.url
+
+
+def test_the_history_outlives_the_dashboard_but_for_commands(blank, pool):
+    entries = blank.locator(".history a")
+    with dashboard("--peer", pool.addresses[0]) as ui:
+        ui.fetch("/api/history", method="DELETE")
+        blank.goto(ui.link)
+        ask(blank, f"SELECT {LITERAL} AS text")
+        type_command(blank, "echo secret", "p1")
+        button(blank, "Run").click()
+        expect(blank.locator("h2 .badge")).to_have_text("succeeded")
+        blank.get_by_label("command", exact=True).fill("other")
+        run_task(blank, "count")
+        blank.get_by_role("link", name="History").click()
+        expect(entries.locator("strong")).to_have_text(["count", "exec", "sql"])
+        entries.nth(1).click()
+        expect(blank.get_by_label("command", exact=True)).to_have_value("echo secret")
+        blank.evaluate("sessionStorage.clear()")
+        blank.goto("about:blank")
+    with dashboard("--peer", pool.addresses[0], "--listen", ui.host) as ui:
+        blank.goto(ui.link)
+        blank.get_by_role("link", name="History").click()
+        expect(entries.locator("strong")).to_have_text(["count", "sql"])
+        button(blank, "Remove").first.click()
+        expect(entries.locator("strong")).to_have_text(["sql"])
+        entries.click()
+        expect(editor(blank)).to_have_value(f"SELECT {LITERAL} AS text")
+
+
+def test_downloads_are_whole_and_exact_and_csv_holds_no_formula(page):
+    exact = f"{2**100 + 1} AS big, -0.10000000000000000001 AS share, TIMESTAMPTZ '2026-03-01 12:00:00Z' AS t"
+    ask(page, f"""SELECT unnest(range(2500)) AS n, '=1+1' AS "@sum", {exact}""", zone="Asia/Kathmandu")
+    head, *found = downloaded_rows(page)
+    assert head == ["n", "'@sum", "big", "share", "t"]
+    rest = ["'=1+1", str(2**100 + 1), "-0.10000000000000000001", "2026-03-01 17:45:00+05:45"]
+    assert found == [[str(n), *rest] for n in range(2500)]
+    whole = json.loads(downloaded(page, "JSON"))
+    assert len(whole["value"]["rows"]) == 2500
+    last = [2499, "=1+1", 2**100 + 1, {"$decimal": rest[2]}, "2026-03-01T17:45:00+05:45"]
+    assert whole["value"]["rows"][-1] == last
+
+
+def test_a_tasks_download_has_the_rows_that_the_page_leaves_out(page, tmp_path):
+    (tmp_path / "words").write_text(" ".join(f"=w{n}" for n in range(2500)))
+    run_task(page, "wordcount", paths=f"{tmp_path}/words")
+    assert sorted(downloaded_rows(page)[1:]) == sorted([f"'=w{n}", "1"] for n in range(2500))
+    assert json.loads(downloaded(page, "JSON"))["value"] == {f"=w{n}": 1 for n in range(2500)}
+
+
+def test_the_file_of_an_incomplete_answer_says_so(page):
+    run_task(page, "misbehave", map_arg=json.dumps({"peer": "p5", "how": "raises"}))
+    with page.expect_download() as download:
+        button(page, "Download CSV").click()
+    assert download.value.suggested_filename.endswith("-incomplete.csv")
+
+
+def test_the_command_line_of_sql_gives_the_same_rows(page):
+    page.get_by_role("link", name="SQL").click()
+    page.get_by_label("Target").fill("p[1-3] and not p2")
+    time = "TIMESTAMPTZ '2026-03-01 12:00:00' AS t"
+    ask(
+        page, f"-- first\nSELECT peer, {LITERAL} AS text, {time} FROM peers ORDER BY 1", zone="Asia/Kathmandu"
+    )
+    expected = [[peer, AWKWARD, "2026-03-01 12:00:00+05:45"] for peer in ("p1", "p3")]
+    assert rows(page, "Value") == expected
+    assert [line.split() for line in pasted(page).splitlines()[1:]] == [" ".join(r).split() for r in expected]
+
+
+@pytest.mark.parametrize("word", [AWKWARD, "--json", """it's "a" *"""])
+def test_the_command_line_of_a_task_gives_the_same_value(page, word):
+    run_task(page, "typed", word=word, times=str(2**60 + 1), Target="p1")
+    shown = rows(page, "Value")
+    assert shown[:2] == [["word", word], ["times", str(2**60 + 1)]]
+    assert [line.split(maxsplit=1) for line in pasted(page).splitlines()][-len(shown) :] == shown
+
+
+def test_a_command_line_holds_no_control_character(ui):
+    form = {"task": "sql", "fields": {"query": "SELECT '\x1b[201~\x03'"}}
+    assert "control character" in ui.api("command-line", form, status=400)["error"]
+
+
+def test_a_command_is_downloaded_and_its_command_line_does_the_same(page, tmp_path):
+    type_command(page, f"echo =$P2PMR_PEER_NAME\necho {shlex.quote(AWKWARD)} >>{tmp_path}/ran", "p1")
+    button(page, "Run").click()
+    assert downloaded_rows(page)[1][:4] == ["p1", "exited", "0", "'=p1\n"]
+    assert "=p1" in pasted(page)
+    assert (tmp_path / "ran").read_text() == f"{AWKWARD}\n" * 2
