@@ -15,7 +15,7 @@ from p2pmr.common import PACKAGE_FOLDER, home
 from p2pmr.errors import BadInput
 from p2pmr.queries.execution.calls import TaskInfo
 
-_FILE = "tasks.cache"
+FILE = "tasks.cache"
 
 
 def stamp() -> str:
@@ -33,7 +33,7 @@ def load(current: str) -> list[TaskInfo] | None:
     """Return the cached descriptions, or None unless they were stored with the `current` stamp."""
     with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
         kept, tasks = msgspec.msgpack.decode(
-            (home.folder() / _FILE).read_bytes(), type=tuple[str, list[TaskInfo]]
+            (home.folder() / FILE).read_bytes(), type=tuple[str, list[TaskInfo]]
         )
         return tasks if kept == current else None
     return None
@@ -43,4 +43,4 @@ def store(current: str, tasks: list[TaskInfo]) -> None:
     """Cache the descriptions, if all are of built-in tasks and the home folder exists."""
     if all(task.built_in for task in tasks):
         with contextlib.suppress(BadInput):
-            home.write_private(home.folder() / _FILE, msgspec.msgpack.encode((current, tasks)))
+            home.write_private(home.folder() / FILE, msgspec.msgpack.encode((current, tasks)))

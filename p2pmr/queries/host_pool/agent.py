@@ -19,6 +19,7 @@ import msgspec
 from p2pmr.common import addresses, config, home
 from p2pmr.errors import BadInput, Error
 from p2pmr.process import daemons
+from p2pmr.queries.execution import catalog_cache
 from p2pmr.queries.host_pool import messages
 from p2pmr.queries.host_pool.messages import (
     Failure,
@@ -118,6 +119,8 @@ class _Agent:
         own = Credentials(request.authority, request.certificate, self._key)
         bundle = bundles.Bundle(identity, own, options, revocations=request.revocations)
         home.write_private(self.bundle, bundles.text_of(bundle).encode())
+        if not (cache := self._folder / catalog_cache.FILE).exists():
+            home.write_private(cache, request.task_cache)
         source, sink = os.pipe()
         logged = self._log.stat().st_size if self._log.exists() else 0
         pid = daemons.fork(self._log)

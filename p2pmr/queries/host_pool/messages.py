@@ -80,6 +80,8 @@ class Start(Message, frozen=True):
     certified_name: str
     revocations: bytes
     options: dict[str, Any]
+    task_cache: bytes
+    """The caller's descriptions of the built-in tasks. They hold on a host that shares its installation."""
     settings: str
     seconds: float
     """How long the peer may take to join."""

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from p2pmr.common import addresses
+from p2pmr.common import addresses, home
 from p2pmr.common.addresses import Address
 from p2pmr.errors import Error
+from p2pmr.queries.execution import catalog, catalog_cache
 from p2pmr.queries.host_pool import reaching, record
 from p2pmr.queries.host_pool.messages import Opened, Prepare, Prepared, Probe, Probed, Start, Started
 from p2pmr.queries.host_pool.record import Host, Record
@@ -60,6 +61,13 @@ def certificate_name(peer: str, callers_name: str) -> str:
     return f"{fit[: MAX_NAME_CHARS - 7]}.{hashlib.sha256(peer.encode()).hexdigest()[:6]}"
 
 
+def _task_cache() -> bytes:
+    with contextlib.suppress(Error, OSError):
+        catalog.discover(())
+        return (home.folder() / catalog_cache.FILE).read_bytes()
+    return b""
+
+
 class _Start:
     def __init__(self, pool: Record, wheel: Wheel | None, seconds: float) -> None:
         self._pool, self._wheel, self._seconds, self._issuer = pool, wheel, seconds, Issuer()
@@ -73,6 +81,7 @@ class _Start:
         self._unheard: set[str] = set()
         self._heard = asyncio.Event()
         self._passed_over = 0
+        self._task_cache = asyncio.create_task(asyncio.to_thread(_task_cache))
 
     async def run(self, hosts: Sequence[Host]) -> Outcome:
         pool = self._pool
@@ -195,6 +204,7 @@ class _Start:
             name,
             issuer.verifier.revocations.signed,
             options,
+            await self._task_cache,
             self._digest(talk),
             self._seconds,
             stays=not host.ssh,
