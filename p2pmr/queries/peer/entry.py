@@ -52,6 +52,7 @@ class Entry:
         self._batchers: weakref.WeakKeyDictionary[Executor, Batcher] = weakref.WeakKeyDictionary()
         self._forwarder = Forwarder(lambda: driver.node.membership, registry, keyring)
         self._unresumable: set[Stopper] = set()
+        self._following: set[Stopper] = set()
         self.in_flight = self._bytes_in_flight = 0
 
     async def run(
@@ -118,6 +119,8 @@ class Entry:
         self.in_flight, self._bytes_in_flight = self.in_flight + 1, self._bytes_in_flight + size
         if not ask.resumable:
             self._unresumable.add(handle.stopper)
+        if query.follows:
+            self._following.add(handle.stopper)
         try:
             verdict = self._verdict(ask)
             executor = self._executor_for(query)
@@ -128,6 +131,7 @@ class Entry:
         finally:
             self.in_flight, self._bytes_in_flight = self.in_flight - 1, self._bytes_in_flight - size
             self._unresumable.discard(handle.stopper)
+            self._following.discard(handle.stopper)
 
     async def tasks(self, name: str, forwarded: bool) -> Sequence[TaskDescription]:
         named = self._registry.by_name.items()
@@ -166,6 +170,10 @@ class Entry:
 
     async def add_handler(self, request: wire.AddHandlerRequest) -> None:
         await self._registry.add_handler(request)
+
+    def owes_an_answer(self) -> bool:
+        """Say whether a caller's query will end by itself. One that follows must be stopped first."""
+        return self.in_flight > sum(not stopper.stopped for stopper in self._following)
 
     def stop_unresumable(self) -> None:
         """Stop the queries whose callers have no other entry peer, so they get an answer before it leaves."""

@@ -187,7 +187,7 @@ class RunningPeer:
     def _has_work(self) -> bool:
         """Say whether a query is worth waiting for. One that follows goes on until its caller ends it."""
         computations = self.driver.node.queries.computations.values()
-        return bool(self._entry.in_flight) or not all(each.follows for each in computations)
+        return self._entry.owes_an_answer() or not all(each.follows for each in computations)
 
     def end_work(self) -> None:
         self.driver.close()
