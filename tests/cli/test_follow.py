@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -176,3 +177,53 @@ def test_a_peer_that_stops_does_not_wait_for_it(home, tmp_path, monkeypatch):
             monkeypatch.setattr(running_peer, "DRAIN_SECONDS", 10**6)
         monkeypatch.setattr(running_peer, "DRAIN_SECONDS", 0)
         follow.says("b dropped out")
+
+
+@pytest.mark.parametrize("others", [0, 1])
+def test_an_entry_peer_that_stops_does_not_wait_for_it(home, tmp_path, monkeypatch, others):
+    (data := tmp_path / "data").mkdir()
+    add(data / "log", "before")
+    monkeypatch.setattr(running_peer, "DRAIN_SECONDS", 10**6)
+    monkeypatch.setattr(running_peer, "HURRY_SECONDS", 10**6)
+    with contextlib.ExitStack() as afterwards:
+        with p2pmr.Peer("127.0.0.1:0", name="a", data_dirs=[data], ephemeral=False) as entry:
+            if others:
+                afterwards.enter_context(
+                    p2pmr.Peer("127.0.0.1:0", name="b", join=[entry.address], data_dirs=[data])
+                )
+                with p2pmr.Client(entry.address) as client:
+                    wait_until(lambda: statuses(client).get("b") == "alive")
+            follow = afterwards.enter_context(Follow(tmp_path, entry.address, "x", "log"))
+        follow.says("a dropped out")
+        if others:
+            add(data / "log", "x")
+            assert follow.lines(1) == [f"b: {data}/log: x"]
+
+
+def test_no_line_repeats_when_every_reader_of_a_shared_folder_fails(fleet, tmp_path):
+    def kill(peer, name):
+        peer.process.kill()
+        follow.says(f"{name} dropped out")
+
+    def write_until_shown_by(name):
+        def is_shown():
+            add(data / "log", next(numbers))
+            return any(line.startswith(f"{name}: ") for line in follow.lines(0))
+
+        wait_until(is_shown)
+
+    (data := tmp_path / "data").mkdir()
+    entry, numbers = fleet.start("entry"), itertools.count()
+    options = "--join", entry.address, "--data-dir", data
+    a, b = (fleet.start(name, *options) for name in "ab")
+    with Follow(tmp_path, entry.address, "--on", "a,b", ".", "log") as follow:
+        kill(a, "a")  # before the log exists
+        write_until_shown_by("b")
+        kill(b, "b")
+        add(data / "log", next(numbers))
+        fleet.start("a", *options)
+        write_until_shown_by("a")
+        add(data / "log", last := next(numbers))
+        wait_until(lambda: follow.lines(0)[-1].endswith(f": {last}"))
+        shown = [int(line.split(": ")[-1]) for line in follow.lines(0)]
+        assert shown == list(range(shown[0], last + 1))

@@ -237,6 +237,28 @@ def test_a_second_follower_goes_on_from_the_places_or_says_that_it_cannot(log, w
     assert (is_whole, second.lines()) == expected
 
 
+def test_of_two_places_in_a_file_the_furthest_holds(log, watch):
+    first, known = watch("app.log"), {}
+    for name in "ab":
+        add(log, f"shown by {name}\n")
+        assert first.lines() == [f"shown by {name}"]
+        known[name] = places.places_of(first.follower.tails)
+    add(log, "new\n")
+    second = watch("app.log")
+    assert places.resume(second.follower.tails, known, "a", second.follower.origins)[0]
+    assert second.lines() == ["new"]
+
+
+def test_no_peer_resumes_behind_one_that_was_lost_between_its_places():
+    peers = {
+        "a": followers.Follower(why_absent="no answer", places={}, sharers={"b"}),
+        "b": followers.Follower(why_absent="no answer", places={}),
+    }
+    assert set(followers.rejoining(peers, ["a"])["places"]) == {"a", "b"}
+    peers["b"].is_between_places = True
+    assert followers.rejoining(peers, ["a"])["places"] == {}
+
+
 def test_no_place_opens_a_file_that_is_not_served(log, watch):
     add(bundle := log.with_name("app.log.1"), bundles.text_of(issued("peer", "a", YEAR)))
     watcher = watch("app.log")

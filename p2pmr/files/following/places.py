@@ -54,15 +54,16 @@ def resume(
     `known` has the places of this peer, which is `own`, and of those whose shared files it may take over.
     """
     by_inode = defaultdict(list)
-    for owner in sorted(known, key=lambda owner: owner != own):
-        for key, place in known[owner].items():
+    for owner, places in known.items():
+        for key, place in places.items():
             by_inode[place.inode].append((owner, key, place))
     used, unknown = [], []
     for tail in tails:
         status = tail.status()
-        fits = ((owner, key) for owner, key, place in by_inode[status.st_ino] if _go_to(tail, place))
-        if found := next(fits, None):
-            used.append(found)
+        # The furthest comes last and so holds, since the lines before it have been shown.
+        nearest_first = sorted(by_inode[status.st_ino], key=lambda each: each[2].offset)
+        if fits := [(owner, key) for owner, key, place in nearest_first if _go_to(tail, place)]:
+            used += fits
         elif status.st_size:
             unknown.append(tail)
     unused = {(own, key) for key, place in known[own].items() if place.checksum is not None}.difference(used)

@@ -23,7 +23,36 @@ class Follower:
     """How far each of its files has been shown."""
     is_between_places: bool = False
     sharers: set[str] = dataclasses.field(default_factory=set)
-    """The peers that last followed files which it sees too."""
+    """The peers that last followed files which it sees too, or may have taken over its own."""
+    shares_with: frozenset[str] = frozenset()
+    """All that are known to see one of its folders, or one of theirs."""
+
+    def has_places(self) -> bool:
+        """Say whether its places lie after all that it has shown."""
+        return self.places is not None and not self.is_between_places
+
+
+def note_reliance(peers: dict[str, Follower], name: str, owner: str) -> None:
+    """Record that a peer leaves shared files to `owner`."""
+    peer = peers[name]
+    peer.relies_on.add((owner, peers.get(owner, peer).run))
+    peer.sharers = {other for other, _ in peer.relies_on}
+    group = peer.shares_with | {name}
+    group |= peers[owner].shares_with | {owner} if owner in peers else set()
+    for each in group:
+        peers[each].shares_with = group
+
+
+def note_start(peers: dict[str, Follower], name: str, used: list[tuple[str, str]]) -> None:
+    """Record that a peer has begun, from the `used` places, each given by its owner and key."""
+    peer = peers[name]
+    peer.has_started, peer.is_starting, peer.places = True, False, None
+    peer.sharers = {other for other, _ in peer.relies_on}
+    absent = {other for other in peer.shares_with if peers[other].why_absent}
+    for other in absent.union(owner for owner, _ in used) - {name}:
+        peers[other].sharers.add(name)
+    for owner, key in used:
+        (peers[owner].places or {}).pop(key, None)
 
 
 def orphans(peers: dict[str, Follower]) -> list[str]:
@@ -39,10 +68,12 @@ def rejoining(peers: dict[str, Follower], starting: list[str]) -> dict[str, Any]
     """Return the `reduce_arg` that starts these peers, each from its places if those are known."""
     sharers = {name: sorted(peers[name].sharers) for name in starting}
     wanted = {name: peers[name] for name in set(starting).union(*sharers.values())}
+    # From its own places, a peer could repeat what a lost one has shown of their shared files.
+    unsure = {name for name, peer in wanted.items() if peer.why_absent and not peer.has_places()}
     places = {
         name: peer.places
         for name, peer in wanted.items()
-        if not (peer.places is None or peer.is_between_places)
+        if peer.has_places() and unsure.isdisjoint(sharers.get(name, ()))
     }
     return {
         # Whoever followed a shared file comes first, and so gets it again.

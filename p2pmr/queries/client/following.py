@@ -192,8 +192,7 @@ class Following(Stream):
             elif "places" in item:
                 peer.places, peer.is_between_places = item["places"], False
             elif "relies_on" in item:
-                peer.relies_on.add((item["relies_on"], self._peers.get(item["relies_on"], peer).run))
-                peer.sharers = {other for other, _ in peer.relies_on}
+                followers.note_reliance(self._peers, name, item["relies_on"])
             elif "started" in item:
                 self._started(name, peer, item["is_whole"], item["used"])
             elif "gap" in item:
@@ -203,12 +202,7 @@ class Following(Stream):
         return found
 
     def _started(self, name: str, peer: Follower, is_whole: bool, used: list[tuple[str, str]]) -> None:
-        peer.has_started, peer.is_starting, peer.places = True, False, None
-        peer.sharers = {other for other, _ in peer.relies_on}
-        for owner, key in used:
-            if owner != name:
-                self._peers[owner].sharers.add(name)
-                (self._peers[owner].places or {}).pop(key, None)
+        followers.note_start(self._peers, name, used)
         for owner in sorted({owner for owner, _ in used} - {name}):
             self._notes(name, f"takes over the files that it shares with {owner}")
         if peer.run:
