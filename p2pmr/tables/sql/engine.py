@@ -87,16 +87,33 @@ class Session:
         with _translated():
             return self._connection.execute(sql, values or self._used(sql)).fetchall()
 
-    def batches(self, sql: str) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-        """Return the schema of `sql`, and its rows as they come. The session is busy until they end."""
+    def batches(self, sql: str, is_sent: bool = False) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+        """Return the schema of `sql`, and its rows as they come. The session is busy until they end.
+
+        Rows that are sent to another peer have their intervals as text.
+        """
         with _translated():
-            reader = self._connection.sql(sql, params=self._used(sql) or None).to_arrow_reader(BATCH_ROWS)
+            rows = self._connection.sql(sql, params=self._used(sql) or None)
+            if is_sent and re.search("INTERVAL|AGGREGATE_STATE", str(rows.types)):
+                rows = self._with_text_for_intervals(rows)
+            reader = rows.to_arrow_reader(BATCH_ROWS)
 
         def read() -> Iterator[pa.RecordBatch]:
             with _translated():
                 yield from reader
 
         return reader.schema, read()
+
+    def _with_text_for_intervals(self, rows: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+        empty = rows.limit(0).to_arrow_table()  # only Arrow's types show what is inside a state
+        if "month_day_nano" not in str(empty.schema.types):
+            return rows
+        types = map(str, self._connection.from_arrow(empty).types)
+        items = (
+            f"{intervals_as_text(quoted(name), type)} AS {quoted(name)}"
+            for name, type in zip(rows.columns, types, strict=True)
+        )
+        return rows.project(", ".join(items))
 
     def register(self, name: str, rows: pa.Table | pa.RecordBatchReader) -> None:
         """Make `rows` a table of this session, without a copy."""
@@ -134,6 +151,12 @@ def limit_memory(size: int) -> None:
 def quoted(name: str) -> str:
     """Return `name` as an SQL identifier."""
     return '"' + name.replace('"', '""') + '"'
+
+
+def intervals_as_text(column: str, type: str) -> str:
+    """Return an expression for a column, with text for each interval. Arrow's wrap round after 292 years."""
+    textual = re.sub(r"\bINTERVAL(?=$|[,)\[])", "VARCHAR", type)
+    return column if textual == type else f"{column}::{type}::{textual}"
 
 
 def literal(text: str) -> str:

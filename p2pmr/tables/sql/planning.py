@@ -15,7 +15,7 @@ from p2pmr.errors import BadInput
 from p2pmr.tables.source import Source
 from p2pmr.tables.sql import parameters, preparing, scopes, syntax
 from p2pmr.tables.sql.binder import Binder, UnknownColumn, explained
-from p2pmr.tables.sql.engine import Context, quoted, session
+from p2pmr.tables.sql.engine import Context, intervals_as_text, quoted, session
 from p2pmr.tables.sql.execution import create_table
 from p2pmr.tables.sql.limits import with_limits
 from p2pmr.tables.sql.splitting import Reach, Splitter
@@ -158,4 +158,4 @@ def _for_arrow(column: str, type: str) -> str:
     if type == "INTERVAL":  # Arrow's nanoseconds wrap round after 292 years, so the hours become days
         days = f"(hour({column}) // 24 * (abs(hour({column})) > 2500000)::INT)"
         return f"{column} - to_hours({days} * 24) + to_days({days}::INT)"
-    return f"{column}::VARCHAR" if _AS_TEXT.search(type) else column
+    return f"{column}::VARCHAR" if _AS_TEXT.search(type) else intervals_as_text(column, type)

@@ -127,12 +127,28 @@ def test_whole_numbers_given_as_text_compare_as_numbers():
     assert [column[0].as_py() for column in got.columns] == [True, 10, 19, True, True, False]
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT max(i)::TEXT, min(-i)::TEXT, avg(i)::TEXT, arg_max(i, i)::TEXT FROM {}",
+        "SELECT i::TEXT, n FROM (SELECT i, count(*) n FROM {} GROUP BY i)",
+        "SELECT list_sort(list(i))::TEXT, max({{'a': [i]}})::TEXT, min((i, 1))::TEXT FROM {}",
+        "SELECT i::TEXT FROM (FROM {} ORDER BY i DESC LIMIT 2)",
+        "SELECT median(i)::TEXT, count(DISTINCT i) FROM {}",
+    ],
+)
+def test_centuries_of_hours_travel_between_peers(query, monkeypatch):
+    monkeypatch.setattr(execution, "SMALL_ROWS", 0)
+    check(query.format("(SELECT to_hours(3000000 + status) + INTERVAL '1 month 2 days' AS i FROM {a})"))
+
+
 def test_an_interval_of_centuries_keeps_its_length():
     got = ask("SELECT to_seconds(86400 * 200000::BIGINT + 1), to_hours(25)", PEERS)
     assert [tuple(column[0].as_py()) for column in got.columns] == [
         (0, 200_000, 10**9),
         (0, 0, 90_000 * 10**9),
     ]
+    assert ask("SELECT [to_hours(3000000)]", PEERS)[0].to_pylist() == [["3000000:00:00"]]
 
 
 def test_every_aggregate_that_travels_as_a_state(monkeypatch):
