@@ -175,6 +175,38 @@ def test_an_abbreviation_of_several_zones_is_not_guessed_at(times, name):
     assert times([f"2026-03-01 12:00:00 {name} x"]) == [None]
 
 
+@pytest.mark.parametrize("form", ["%F %T {} x", "%F %T{} x", "%a %b %e %T {} %Y x", "[%d-%b-%Y %T {}] x"])
+@pytest.mark.parametrize(
+    ("name", "zone", "hour"),
+    [("EAT", "Africa/Nairobi", 9), ("ICT", "Asia/Bangkok", 5), ("COT", "-05:00", 17)],
+)
+def test_a_rare_abbreviation_needs_its_zone(times, form, name, zone, hour):
+    lines = [NOON.strftime(form.format(name))]
+    assert times(lines) == times(lines, zone="Europe/Paris") == [None]
+    assert times(lines, zone=zone) == [NOON.replace(hour=hour)]
+
+
+def test_a_word_is_a_zone_only_where_no_other_word_can_stand(times):
+    assert times(["Sun Mar  1 12:00:00 GET 2026 x"]) == [None]
+    assert times(["Sun Mar  1 12:00:00 GET 2026 x"], zone="Asia/Tbilisi") == [NOON.replace(hour=8)]
+    for word in ("GET", "POST", "AUDIT", "CRIT"):
+        assert times([f"2026-03-01 12:00:00 {word} 2026"]) == times([f"Mar  1 12:00:00 {word} x"]) == [NOON]
+
+
+@pytest.mark.parametrize("peers", [1, 4])
+def test_a_year_that_the_samples_of_a_large_file_miss_is_refused(tmp_path, peers):
+    def busy(day, count):
+        return [utc(day) + timedelta(seconds=number) for number in range(count)]
+
+    moments = [*busy("2025-02-27", 9000), utc("2025-09-01"), utc("2026-01-01"), *busy("2026-03-01", 6000)]
+    path = write(tmp_path / "log", [each.strftime("%b %e %T host cron: a line") for each in moments], NOON)
+    with pytest.raises(BadInput, match=r"about a year passes .* split the file"):
+        scanned([path], peers)
+    stray = [*busy("2026-02-27", 9000), utc("2025-09-01"), *busy("2026-02-27 02:30", 6000)]
+    path = write(tmp_path / "log", [each.strftime("%b %e %T host cron: a line") for each in stray], NOON)
+    assert scanned([path], peers) == stray
+
+
 def test_a_year_that_passes_between_two_samples_is_counted(times):
     def busy(day):
         return [utc(day) + timedelta(seconds=number) for number in range(9000)]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from p2pmr.errors import BadInput
 from p2pmr.files.arrow import split_lines
 from p2pmr.files.file import File
 from p2pmr.files.splits import Split, can_cut
@@ -49,6 +50,7 @@ class FileStamps:
         self.read, self.file, self.zone, self.cells = read, file, zone, cells
         self._given_order, self.can_seek = order, can_seek and can_cut(file)
         self.latest = (file.modified // 1000 or int(time.time()) * SECOND) + DAY  # room for a wrong zone
+        self._seems_in_order = False
 
     @cached_property
     def place(self) -> detection.Place | None:
@@ -75,10 +77,21 @@ class FileStamps:
     def first_year(self) -> int | None:
         """The year of the first stamp that has none, or None if all are in the year up to `latest`."""
         walls = self._walls(self._probes())
-        if not (
-            rollovers.needs_counting(walls, self.latest) or rollovers.may_hide_a_year(walls, self.latest)
-        ):
-            return None
+        if rollovers.needs_counting(walls, self.latest) or rollovers.may_hide_a_year(walls, self.latest):
+            return self._counted_year
+        self._seems_in_order = not rollovers.goes_back(walls, self.latest)
+        return None
+
+    def check_years(self) -> None:
+        """Raise BadInput if the samples missed a year. This may read the whole file."""
+        if self._seems_in_order and self._counted_year is not None:
+            raise BadInput(
+                f"{self.file.name}: its stamps have no year, and about a year passes in a few of its lines; "
+                "split the file at those lines"
+            )
+
+    @cached_property
+    def _counted_year(self) -> int | None:
         walls = self._walls(self.read(Split(self.file)))
         if not rollovers.needs_counting(walls, self.latest):
             return None
@@ -227,6 +240,9 @@ class Clock:
     def _set_years(self, stamps: Stamps, rows: Integers) -> None:
         if (first := self.stamps.first_year) is None:
             stamps.set_years_by_age(self.stamps.latest)
+            walls = np.append(self.state.hour[:1] if self.state.hour else stamps.wall[:0], stamps.wall[rows])
+            if (np.diff(walls) < -rollovers.LATE_DAYS).any():
+                self.stamps.check_years()
             return
         walls = stamps.wall[rows]
         previous, year = self.state.year or (int(walls[0]), first)

@@ -59,6 +59,10 @@ EPOCH = r"(?P<epoch>\d{10})(?:(?P<part>\d{3}|\d{6}|\d{9})|\.(?P<fraction>\d+))?"
 _PLACE = r"(?:Africa|America|Antarctica|Asia|Atlantic|Australia|Europe|Indian|Pacific|Etc|US)/[A-Z][\w/+-]*"
 _OFFSET = r"(?:UTC|GMT)?(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?"
 _ZONE = rf"(?:{_OFFSET}|(?P<zone>z|{_PLACE}|{'|'.join(ABBREVIATIONS)}))\b"
+_ANY_ABBREVIATION = "[A-Z]{2,4}T"
+"""For the places where no other word stands."""
+_OTHER_ENDINGS = "|".join(name for name in ABBREVIATIONS if not re.fullmatch(_ANY_ABBREVIATION, name))
+_JOINED_ZONE = rf"(?:{_OFFSET}|(?P<zone>z|{_PLACE}|{_ANY_ABBREVIATION}|{_OTHER_ENDINGS}))\b"
 _HALF = r"(?: ?(?P<half>[AaPp])[Mm])?"
 
 
@@ -67,7 +71,7 @@ def expression(form: str, *, has_tail: bool) -> str:
     if form == "epoch":
         return rf"{EPOCH}\b"
     if not has_tail:
-        return rf"{STAMPS[form]}(?:{_ZONE}|\b|[A-Za-z_])"
+        return rf"{STAMPS[form]}(?:{_JOINED_ZONE}|\b|[A-Za-z_])"
     # A host named pm-1 is no time of day, and one named 2001:db8::1 no year.
     joining = ".:-" if form == "syslog" else ".-"
     word_end = rf"(?:[^\w{joining}]|[{joining}]\s|[{joining}]?$)"
@@ -75,7 +79,7 @@ def expression(form: str, *, has_tail: bool) -> str:
 
 
 def _late_year(form: str) -> str:
-    return rf"(?: {_YEAR})?" if form == "syslog" else ""
+    return rf"(?:(?: (?P<late_zone>{_ANY_ABBREVIATION}))? {_YEAR})?" if form == "syslog" else ""
 
 
 def cell_expressions(*, epochs: bool) -> list[str]:
@@ -151,7 +155,8 @@ def reading(
     is_valid = is_valid & (days < days_since_1970(year, month + 1, 1))
     is_valid = is_valid & (hour < 24) & (minute < 60) & (second <= 60)
     wall = days * DAY + ((hour * 60 + minute) * 60 + second - (second == 60)) * SECOND + micros
-    zone = "UTC" if "sign" in found or found.get("zone") in ("Z", "z") else found.get("zone", "")
+    written = found.get("zone") or found.get("late_zone", "")
+    zone = "UTC" if "sign" in found or written in ("Z", "z") else written
     return Reading(wall, is_valid, east, zone, has_year)
 
 

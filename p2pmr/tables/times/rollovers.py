@@ -44,8 +44,17 @@ def needs_counting(walls: Integers, latest: int) -> bool:
 
 def may_hide_a_year(walls: Integers, latest: int) -> bool:
     """Say whether samples of a file are in order, but so far apart that a year may lie between two."""
-    steps = np.diff(forms.in_year(walls, forms.year_up_to(walls, latest))[0])
-    return bool((steps > _LONG_GAP).any() and not (steps < -LATE_DAYS).any())
+    return bool((_steps(walls, latest) > _LONG_GAP).any()) and not goes_back(walls, latest)
+
+
+def goes_back(walls: Integers, latest: int) -> bool:
+    """Say whether a time is much older than the one above it, when all are in the year up to `latest`."""
+    return bool((_steps(walls, latest) < -LATE_DAYS).any())
+
+
+def _steps(walls: Integers, latest: int) -> Integers:
+    times: Integers = forms.in_year(walls, forms.year_up_to(walls, latest))[0]
+    return np.diff(times)
 
 
 def second_passes(times: Integers, repeats: Integers, previous: tuple[int, bool]) -> Integers:

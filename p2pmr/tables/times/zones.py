@@ -15,8 +15,16 @@ _NAMES_BY_HOURS_EAST = {
     11: "AEDT", 12: "NZST", 13: "NZDT",
 }  # fmt: skip
 _USUAL = {name: int(hours * 3600) for hours, names in _NAMES_BY_HOURS_EAST.items() for name in names.split()}
-ABBREVIATIONS = [*_USUAL, "AST", "ADT", "BST", "CST", "CDT", "IST", "PST", "PDT"]
-"""The last eight have no usual meaning. PST is also Manila's, and a log with PDT has PST in winter."""
+_AMBIGUOUS = ("AST", "ADT", "BST", "CST", "CDT", "IST", "PST", "PDT")
+"""PST is also Manila's, and a log with PDT has PST in winter."""
+_RARE = """ACT ACWST AFT ALMT AMST AMT ANAT AQTT ART AZOST AZOT AZST AZT BDT BNT BOT BRST BTT CAT CCT CHADT
+    CHAST CHUT CKT CLST CLT COT CVT CXT ChST EASST EAST EAT ECT EGST EGT FET FJST FJT FKST FKT FNT GALT GAMT
+    GFT GILT GST GYT HADT HAST HDT HOVT ICT IOT IRDT IRKT IRST KGT KOST KRAT LHDT LHST MAGT MART MESZ MEST MET
+    MEZ MHT MMT MSD MUT MVT MYT NCT NFT NOVT NPT NRT NUT OMST ORAT PET PETT PGT PMDT PMST PONT PWT PYST PYT
+    QYZT RET SAKT SAMT SBT SCT SLST SRET SRT SST TAHT TJT TKT TLT TMT TOT TRT TVT ULAT UYST UYT UZT VET VLAT
+    VOLT VUT WAKT WAST WFT WGST WGT WIT WSST WST YAKT YEKT"""
+"""Those of the zone database, of its older editions and of Java. GET is left to HTTP."""
+ABBREVIATIONS = [*_USUAL, *_AMBIGUOUS, *_RARE.split()]
 
 
 @lru_cache(maxsize=64)
@@ -39,17 +47,21 @@ def offsets(wall: int, written: str, zone: tzinfo | None) -> tuple[int, int] | N
     """Return the seconds east of UTC at the first and the last time that a clock shows `wall` seconds.
 
     `written` is the zone that the stamp names, if any. An abbreviation means what it does in `zone`, or else
-    what it usually does. Returns None if it has neither meaning.
+    what it usually does. A rare one stands for a given zone that has none of its own. Returns None if it has
+    no such meaning.
     """
     try:
         if "/" in written:
             zone, written = zone_named(written), ""
         shown = EPOCH + timedelta(seconds=wall)
         moments = [shown.replace(tzinfo=zone, fold=fold) for fold in (0, 1)]
+        is_rare = zone is not None and written not in _USUAL and written not in _AMBIGUOUS
         found = [
             wall - int(moment.timestamp())
             for moment in moments
-            if not written or written == (moment if zone else moment.astimezone()).tzname()
+            if not written
+            or written == (own := (moment if zone else moment.astimezone()).tzname() or "")
+            or (is_rare and not own.isalpha())
         ]
     except (ValueError, OverflowError, OSError, BadInput):
         return None
