@@ -20,7 +20,7 @@ from p2pmr.files.disk import Disk
 from p2pmr.files.file import File
 from p2pmr.files.patterns import Entry, Matches, expand, unreadable
 from p2pmr.files.rotated import rotation
-from p2pmr.files.rotated.copies import renamed_to, without_copies
+from p2pmr.files.rotated.copies import compressed_copies, renamed_to, without_copies
 from p2pmr.files.rotated.open_files import Writers
 from p2pmr.files.rotated.rotation import END_BYTES
 from p2pmr.values import printable
@@ -36,7 +36,7 @@ class Listing(msgspec.Struct, frozen=True):
     files: list[File]
     """In order of path."""
     notes: list[str] = []
-    """Sentences on what was left out by rule, or may be there twice."""
+    """Sentences on what was left out by rule."""
     unreadable: list[str] = []
     """A message for each file or folder that should have been read and cannot be."""
     unmatched: dict[int, str] = {}
@@ -78,8 +78,10 @@ def list_files(
         with suppress(BadInput):  # all that a pattern matched has been rotated away
             latest = expand(fs, patterns, bases, exclude, False, with_hidden)
     files = sorted(without_copies(fs, lister.files, changed), key=lambda file: file.name)
+    if not with_hidden and (copies := compressed_copies(fs, files)):
+        files = [file for file in files if file not in copies]
+        found.left_out.update({file.name: "a compressed copy of a file that is read" for file in copies})
     notes, unreadable_files = _notes(found.left_out), list(found.unreadable.values())
-    notes += [] if with_hidden else _twin_notes(files)
     if not (files or found.folders):
         why = "--exclude leaves no file to read" if exclude else "no such file"
         raise BadInput(_some(unreadable_files, "; ") or " ".join(notes) or f"{', '.join(patterns)}: {why}")
@@ -245,16 +247,6 @@ def _notes(left_out: dict[str, str]) -> list[str]:
     for path, why in sorted(left_out.items()):
         by_reason.setdefault(why, []).append(path)
     return [f"Left out {_some(paths)}: {why}." for why, paths in by_reason.items()]
-
-
-def _twin_notes(files: Sequence[File]) -> list[str]:
-    """Return a note that names the compressed files beside a plain one of their name, as `gzip -k` leaves."""
-    plain = {file.name for file in files if not file.compression}
-    paths = [
-        each.name for each in files if each.compression and compression.without_suffix(each.name) in plain
-    ]
-    remedy = "If it is a copy, leave it out with --exclude."
-    return [f"Read {_some(paths)} as well as the plain file of that name. {remedy}"] if paths else []
 
 
 def unfinished_notes(files: Iterable[File]) -> list[str]:

@@ -151,17 +151,33 @@ def test_a_copy_that_is_still_being_made_does_not_count(log, suffix):
 def test_files_that_are_merely_alike_all_count(log):
     shutil.copy(log, beside(log, ".2"))
     os.link(log, beside(log, ".3"))
-    beside(log, ".gz").write_bytes(gzip.compress(log.read_bytes()))
+    beside(log, ".4.gz").write_bytes(gzip.compress(log.read_bytes()))
     with beside(log, ".2").open("ab"):
         assert sorted(read(readers(log), ".")) == sorted(LINES * 4 + OLD)
 
 
-def test_a_compressed_file_beside_its_plain_name_is_noted(log):
+@pytest.mark.parametrize("later", [[], ["written since"]])
+def test_a_compressed_copy_beside_its_plain_name_is_left_out(log, later):
     beside(log, ".gz").write_bytes(gzip.compress(log.read_bytes()))
+    with log.open("a") as file:
+        file.writelines(f"{line}\n" for line in later)
+    assert sorted(read(readers(log, 2), "app.log*")) == sorted(LINES + later + OLD)
     [reader] = readers(log)
-    assert sorted(reader.lines("app.log*")) == sorted(LINES * 2 + OLD)
-    [note] = reader.notes
-    assert note.startswith(f"Read {log}.gz as well as the plain file of that name.")
+    assert len(list(reader.lines("app.log*"))) == len(LINES + later + OLD)
+    assert reader.notes == [f"Left out {log}.gz: a compressed copy of a file that is read."]
+
+
+def test_two_compressed_copies_count_once(log):
+    beside(log, ".gz").write_bytes(gzip.compress(log.read_bytes()))
+    beside(log, ".bz2").write_bytes(bz2.compress(log.read_bytes()))
+    log.unlink()
+    assert sorted(read(readers(log), "app.log*")) == sorted(LINES + OLD)
+
+
+@pytest.mark.parametrize("changed", [[*LINES, "more"], [*LINES[:-1], "other"], ["other", *LINES[1:]]])
+def test_a_compressed_file_of_that_name_with_any_other_line_counts(log, changed):
+    beside(log, ".gz").write_bytes(gzip.compress("".join(f"{line}\n" for line in changed).encode()))
+    assert sorted(read(readers(log), "app.log*")) == sorted(LINES + changed + OLD)
 
 
 def test_a_task_that_opens_files_itself_gets_their_present_names(log):

@@ -1,15 +1,15 @@
 """Counting a log once, though a listing caught it in the middle of its rotation.
 
 It may then be listed under its old name and its new one, or beside a copy that is about to replace it.
-Two files that are merely alike both count.
+A compressed copy may also stay beside it. Other files that are merely alike both count.
 """
 
 import os
 import re
 import time
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from typing import BinaryIO
 
 from msgspec.structs import replace
@@ -61,6 +61,49 @@ def without_copies(fs: Disk, files: Sequence[File], changed: set[str]) -> list[F
         file.real: file for file in kept if file not in gone and (file.device, file.inode) not in by_new_inode
     }
     return [*staying.values(), *by_new_inode.values(), *lost]
+
+
+def compressed_copies(fs: Disk, files: Sequence[File]) -> set[File]:
+    """Return the compressed files that hold all or the start of another of their name, as after `gzip -k`."""
+    by_name: dict[str, list[File]] = {
+        compression.without_suffix(file.name): [] for file in files if file.compression
+    }
+    for file in sorted(files, key=lambda file: bool(file.compression)) if by_name else ():
+        if file.size:
+            by_name.get(compression.without_suffix(file.name), []).append(file)
+    return {
+        file
+        for alike in by_name.values()
+        for place, file in enumerate(alike)
+        if file.compression and any(_starts_with(fs, other, file) for other in alike[:place])
+    }
+
+
+def _starts_with(fs: Disk, whole: File, part: File) -> bool:
+    try:
+        with closing(_content(fs, whole)) as chunks, closing(_content(fs, part)) as parts:
+            ahead = bytearray()
+            for wanted in parts:
+                while len(ahead) < len(wanted) and (chunk := next(chunks, b"")):
+                    ahead += chunk
+                if not ahead.startswith(wanted):
+                    return False
+                del ahead[: len(wanted)]
+            return True
+    except OSError:  # reading it will say so
+        return False
+
+
+def _content(fs: Disk, file: File) -> Generator[bytes, None, None]:
+    """Yield the listed content of a file, in chunks that are never empty."""
+    with rotation.opened(fs, file) as stream:
+        if file.compression:
+            yield from filter(None, rotation.content(stream, file.compression))
+            return
+        left = file.size or 0
+        while chunk := stream.read(min(left, 1 << 20)):
+            left -= len(chunk)
+            yield chunk
 
 
 def renamed_to(file: File, real: str) -> File:
