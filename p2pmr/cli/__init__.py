@@ -34,6 +34,7 @@ _COMMANDS = {
     "doctor": "doctor:doctor",
     "simulate": "simulate:simulate",
     "ui": "ui:ui",
+    "completion": "completion:completion",
 }
 
 

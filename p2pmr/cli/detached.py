@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from p2pmr.cli import suggestions
 from p2pmr.cli.query_options import QueryOptions, query_options
 from p2pmr.cli.signals import on_signals
 from p2pmr.common import names
@@ -43,7 +44,7 @@ def start(opts: QueryOptions, client: "Client", args: dict[str, Any]) -> int:
 @query_options("timeout", "as_json")
 @click.option("--wait", is_flag=True, help="Wait for its end; with --timeout, for that long at most.")
 @click.option("--diff", is_flag=True, help="Show how the odd outputs differ from the most common one.")
-@click.argument("command_id", metavar="[ID]", required=False)
+@click.argument("command_id", metavar="[ID]", required=False, shell_complete=suggestions.detached_id)
 def result(opts: QueryOptions, wait: bool, diff: bool, command_id: str | None) -> int:
     """Show the state and output of a detached command, or with no ID list the recent ones.
 
@@ -64,7 +65,7 @@ def result(opts: QueryOptions, wait: bool, diff: bool, command_id: str | None) -
 
 @click.command()
 @query_options("timeout", "as_json")
-@click.argument("command_id", metavar="ID")
+@click.argument("command_id", metavar="ID", shell_complete=suggestions.detached_id)
 def stop(opts: QueryOptions, command_id: str) -> int:
     """End a detached command and all that it started, with SIGTERM and 2 s later SIGKILL.
 

@@ -27,6 +27,8 @@ class _Exec(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         typed = list(args)
         rest = super().parse_args(ctx, args)
+        if ctx.resilient_parsing:  # Tab was pressed
+            return rest
         command = ctx.params["command"]
         ours = {flag for option in self.params for flag in option.opts if flag.startswith("--")}
         late = [word for word in command if word.partition("=")[0] in ours]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from p2pmr.cli import job_loading, job_options, options, peer_options
+from p2pmr.cli import job_loading, job_options, options, peer_options, suggestions
 from p2pmr.cli.job_following import follow, run_and_exit
 from p2pmr.cli.job_options import job_id, store
 from p2pmr.errors import BadInput, JobPartial
@@ -180,7 +180,7 @@ def cancel(id: str, store: str | None) -> None:
 
 
 @job.command()
-@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@click.argument("ids", metavar="ID...", nargs=-1, required=True, shell_complete=suggestions.job_id)
 @store
 def rm(ids: tuple[str, ...], store: str | None) -> None:
     """Stop jobs, and delete their records and intermediate data. Outputs stay."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from p2pmr.cli import options
+from p2pmr.cli import options, suggestions
 
 
 def _all(*chosen: Callable[..., Any]) -> Callable[..., Any]:
@@ -18,10 +18,10 @@ store = click.option(
     metavar="URL",
     help="A folder, redis://HOST:PORT/DB or aws://PREFIX. [default: P2PMR_STORE, then jobs in P2PMR_HOME]",
 )
-job_id = click.argument("id")
+job_id = click.argument("id", shell_complete=suggestions.job_id)
 
 definition = _all(
-    click.argument("name", metavar="JOB"),
+    click.argument("name", metavar="JOB", shell_complete=suggestions.job),
     click.option(
         "-i",
         "--input",

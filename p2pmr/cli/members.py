@@ -2,6 +2,7 @@
 
 import click
 
+from p2pmr.cli import suggestions
 from p2pmr.cli.query_options import QueryOptions, query_options
 
 
@@ -25,7 +26,7 @@ def members(opts: QueryOptions) -> None:
 
 @click.command()
 @query_options("peers")
-@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@click.argument("names", metavar="NAME...", nargs=-1, required=True, shell_complete=suggestions.peer)
 def forget(opts: QueryOptions, names: tuple[str, ...]) -> None:
     """Stop expecting dead or stopped peers. One that comes back is a member again."""
     with opts.client() as client:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
+from p2pmr.cli import suggestions
 from p2pmr.errors import BadInput
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -60,4 +61,11 @@ def target(help: str) -> Callable[[_Command], _Command]:
             raise BadInput("--on is given twice; join the targets with `and` or `or`")
         return given[0] if given else None
 
-    return click.option("--on", metavar="TARGET", multiple=True, callback=only_one, help=help)
+    return click.option(
+        "--on",
+        metavar="TARGET",
+        multiple=True,
+        callback=only_one,
+        help=help,
+        shell_complete=suggestions.target,
+    )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from p2pmr.cli import options
+from p2pmr.cli import options, suggestions
 from p2pmr.cli.query_options import QueryOptions, query_options
 from p2pmr.errors import BadInput, UnknownTask
 
@@ -31,7 +31,9 @@ class _KeepsSeparator(click.Command):
 @options.payload("A file of any size, which each map reads as ctx.payload.")
 @click.option("--trace", is_flag=True, help="Also show the query's tree, with a time for each peer.")
 @click.option("--help", "wants_help", is_flag=True, help="Show this message, or after TASK the task's own.")
-@click.argument("words", metavar="TASK [ARG]...", nargs=-1, type=click.UNPROCESSED)
+@click.argument(
+    "words", metavar="TASK [ARG]...", nargs=-1, type=click.UNPROCESSED, shell_complete=suggestions.task
+)
 def run(opts: QueryOptions, trace: bool, wants_help: bool, words: tuple[str, ...], **given: Any) -> int:
     """Run TASK on every peer and print the folded answer. Ctrl-C prints what is folded so far.
 

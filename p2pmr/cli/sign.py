@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from p2pmr.cli import options
+from p2pmr.cli import options, suggestions
 
 
 @click.command()
@@ -15,7 +15,7 @@ from p2pmr.cli import options
 @click.option("--reduce-arg", default="null", metavar="JSON")
 @click.option("--stream", is_flag=True, help="Sign it for the RPC Stream.")
 @options.payload("Sign it for the RPC Send, with the bytes of this file.")
-@click.argument("task")
+@click.argument("task", shell_complete=suggestions.task)
 def sign(
     bundle: str | None,
     on: str | None,

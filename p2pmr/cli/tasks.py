@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from p2pmr.cli import suggestions
 from p2pmr.cli.query_options import QueryOptions, query_options
 from p2pmr.common import names
 from p2pmr.errors import UnknownTask
@@ -61,7 +62,7 @@ def install(opts: QueryOptions, file: str) -> int:
 
 @task.command()
 @_install_options
-@click.argument("name")
+@click.argument("name", shell_complete=suggestions.task)
 def remove(opts: QueryOptions, name: str) -> int:
     """Remove an installed task. Queries that have begun go on."""
     from p2pmr.cli import output

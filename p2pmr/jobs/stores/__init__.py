@@ -20,11 +20,13 @@ __all__ = [
     "StoreFull",
     "Stores",
     "files_location",
+    "may_exist",
     "open_files",
     "open_stores",
 ]
 
 Location = str | os.PathLike[str]
+_DATABASE = "jobs.sqlite"
 _SERVER = re.compile(r"[^/]*:\d+(/\d*)?")
 
 
@@ -64,14 +66,27 @@ class Stores:
         return bool(urls.scheme_of(self.url))
 
 
+def may_exist(url: Location | None = None) -> bool:
+    """Return False if there is no such store yet, so that `open_stores` would make it."""
+    if (scheme := urls.scheme_of(address := _address(url))) == "aws":
+        from p2pmr.jobs.stores.aws import Resources
+
+        return Resources(address).bucket(create=False) is not None
+    return bool(scheme) or Path(address, _DATABASE).expanduser().exists()
+
+
 def open_stores(url: Location | None = None) -> Stores:
-    address = os.fspath(url or os.environ.get("P2PMR_STORE") or home.folder() / "jobs")
+    address = _address(url)
     scheme = urls.scheme_of(address)
     if scheme not in _OPENERS:
         raise BadInput(
             f"--store must be a folder, redis://, rediss:// or aws://; {scheme}:// is not supported"
         )
     return _OPENERS[scheme](address)
+
+
+def _address(url: Location | None) -> str:
+    return os.fspath(url or os.environ.get("P2PMR_STORE") or home.folder() / "jobs")
 
 
 def _embedded(folder: str) -> Stores:
@@ -84,7 +99,7 @@ def _embedded(folder: str) -> Stores:
         home.make_private(root)
     except BadInput as error:
         raise StoreError(str(error)) from None
-    database = Database(root / "jobs.sqlite")
+    database = Database(root / _DATABASE)
     queue, status = SqliteQueue(database), SqliteStatus(database)
     return Stores(str(root), str(root), queue, status, _files_or(root / "files"), root / "scratch")
 
