@@ -5,15 +5,13 @@ import json
 import os
 import re
 import shlex
-import shutil
-import sys
 from collections import defaultdict
 from pathlib import Path
 
 import pytest
 import yaml
-from containers import OFFLINE_PIP, Image, Network, build, copy, offline
-from support import ROOT, cli, cli_json, is_running, need, wait_until
+from containers import Image, Network, build, copy, folder, offline
+from support import ROOT, cli, cli_json, is_running, wait_until
 
 DEPLOY = ROOT / "deploy"
 STUCK_JOB = """
@@ -40,13 +38,6 @@ def image(tmp_path_factory):
 def network(namespaces, tmp_path):
     with Network(namespaces, tmp_path / "hosts") as network:
         yield network
-
-
-def folder(path, owner="0:0", mode=0o755):
-    path.mkdir(parents=True)
-    os.chown(path, *map(int, owner.split(":")))
-    path.chmod(mode)
-    return path
 
 
 def test_hadolint_accepts_the_dockerfile():
@@ -321,146 +312,3 @@ def test_the_workers_of_kubernetes_take_the_store_from_their_secret(
     pod.delete()  # in time, though the store is gone
     assert (tmp_path / "data/out/part-00000").read_text() == "one\t2\n"
     assert {event["job"] for event in pod.running.events() if event["message"] == "task done"} == {job}
-
-
-def settings_of(units):
-    """Each key of the unit and its drop-ins, with all its values."""
-    settings = defaultdict(list)
-    for file in [units / "p2pmr.service", *sorted(units.glob("p2pmr.service.d/*"))]:
-        for key, value in re.findall(r"^(\w+)=(.*)", file.read_text(), re.MULTILINE):
-            settings[key].append(value)
-    return settings
-
-
-@functools.cache
-def system_calls(name):
-    if not name.startswith("@"):
-        return {name}
-    return set().union(
-        *map(
-            system_calls,
-            re.findall(r"^ +([@\w]\S*)$", offline("systemd-analyze", "syscall-filter", name), re.MULTILINE),
-        )
-    )
-
-
-def start_unit(machine, network, host):
-    """With the unit's user, groups, variables, read-only root, system calls and memory protection."""
-    unit = settings_of(machine.path("etc/systemd/system"))
-    ids = {
-        file: {
-            line.split(":")[0]: line.split(":")[2]
-            for line in machine.path(f"etc/{file}").read_text().splitlines()
-        }
-        for file in ("passwd", "group")
-    }
-    user = ":".join(ids[file][unit["User"][-1]] for file in ids)
-    state = f"/var/lib/{unit['StateDirectory'][-1]}"
-    if not machine.path(state).exists():
-        folder(machine.path(state), user, int(unit["StateDirectoryMode"][-1], 8))
-    allowed, denied = (system_calls(name.lstrip("~")) for name in unit["SystemCallFilter"])
-    shutil.copy(ROOT / "tests/helpers/confine.py", machine.root)
-    confine = ["python3", "/confine.py", ",".join(allowed - denied), unit["MemoryDenyWriteExecute"][-1]]
-    return network.start(
-        host,
-        machine,
-        confine + shlex.split(unit["ExecStart"][-1]),
-        env=[pair.split("=") for pair in unit["Environment"]],
-        mounts=[(machine.path(path), path, False) for path in (state, "/tmp")],
-        user=user,
-        groups=[ids["group"][name] for name in unit["SupplementaryGroups"]],
-        caps=unit["CapabilityBoundingSet"][-1].split(),
-        read_only=unit["ProtectSystem"] == ["strict"],
-    )
-
-
-@pytest.mark.parametrize("drop_ins", [(), ("logs", "exec")])
-def test_systemd_accepts_the_unit_and_finds_it_well_confined(drop_ins, tmp_path):
-    units = tmp_path / "etc/systemd/system"
-    copy(DEPLOY / "systemd/p2pmr.service", units / "p2pmr.service")
-    for name in drop_ins:
-        copy(DEPLOY / f"systemd/{name}.conf", units / f"p2pmr.service.d/{name}.conf")
-    (units / "sysinit.target").write_text("[Unit]\n")
-    copy(Path(sys.executable).resolve(), tmp_path / "opt/p2pmr/bin/p2pmr")
-    assert offline("systemd-analyze", "verify", f"--root={tmp_path}", "p2pmr.service") == ""
-    unit = settings_of(units)
-    assert not (unit["ProtectProc"] or unit["ProcSubset"] or unit["PrivateNetwork"]), "SQL reads /proc"
-    assert unit["ProtectHome"] == ["read-only"], "SQL measures the mounts under /home"
-    offline(
-        "systemd-analyze",
-        "security",
-        "--offline=true",
-        "--threshold=20",
-        f"--root={tmp_path}",
-        "p2pmr.service",
-    )
-
-
-def test_cloud_init_accepts_the_user_data():
-    assert "Valid" in offline("cloud-init-schema", "--config-file", DEPLOY / "cloud-init.yaml")
-
-
-def test_an_appliance_boots_from_the_user_data(network, fleet, tmp_path):
-    (outside, gate), (host, _) = network.add_host(), network.add_host()
-    cli("credentials", "init")
-    cli("credentials", "issue", "gate", "--role", "registrar", "--out", tmp_path / "gate.toml")
-    cli("credentials", "invite", "grid", "--join", f"{gate}:7470", "--out", tmp_path / "grid.toml")
-    fleet.start(None, "--bundle", tmp_path / "gate.toml", listen=None, prefix=outside)
-
-    machine = Image(tmp_path / "machine")
-    machine.stub("systemctl")
-    need("git")
-    for name in ("pyproject.toml", "README.md", "p2pmr", "deploy", ".gitignore"):
-        copy(ROOT / name, machine.path(f"origin/{name}"))
-    commit = (
-        "cd /origin; git init; git add .; git -c user.name=test -c user.email=test@example.org commit -m all"
-    )
-    machine.run(["sh", "-ec", commit])
-    filled = re.sub(
-        r"( +)# Replace this line.*\n",
-        lambda match: "".join(
-            match[1] + line for line in (tmp_path / "grid.toml").read_text().splitlines(True)
-        ),
-        (DEPLOY / "cloud-init.yaml").read_text().replace("https://example.org/p2pmr.git", "file:///origin"),
-    )
-    user_data = yaml.safe_load(filled)
-    for file in user_data["write_files"]:
-        machine.path(file["path"]).parent.mkdir()
-        machine.path(file["path"]).write_text(file["content"])
-        machine.path(file["path"]).chmod(int(file["permissions"], 8))
-    sources = [(folder(machine.path("sources")), "/usr/local/src", False)]
-    for words in user_data["runcmd"]:
-        machine.run(words, env=OFFLINE_PIP, mounts=sources)
-    machine.borrow_libraries()
-    assert machine.path("var/log/systemctl").read_text().endswith("restart p2pmr.service\n")
-
-    def run(*words, **options):
-        return cli_json("run", "--peer", f"{gate}:7470", "--on", "grid-*", *words, prefix=outside, **options)
-
-    def boot():
-        peer = start_unit(machine, network, host)
-        wait_until(lambda: "is ready" in peer.said() or peer.process.poll() is not None)
-        assert peer.process.poll() is None, peer.said()
-        return peer
-
-    peer = boot()
-    script = "id -un; touch /opt/p2pmr/x /etc/p2pmr/bundle.toml 2>&1 | wc -l"
-    (group,) = run("--map-arg", json.dumps(["sh", "-c", script]), "exec")["value"]
-    assert group["stdout"] == "p2pmr\n2\n"
-    peer.terminate()
-    peer.output(int(settings_of(machine.path("etc/systemd/system"))["TimeoutStopSec"][-1]))
-
-    drop_ins = machine.path("etc/systemd/system/p2pmr.service.d")
-    (drop_ins / "exec.conf").unlink()
-    copy(DEPLOY / "systemd/logs.conf", drop_ins)
-    (log := machine.path("var/log/syslog")).write_text("booted\n")
-    os.chown(log, 0, 4)
-    log.chmod(0o640)
-    boot()
-    assert run("wordcount", "syslog")["value"] == {"booted": 1}
-    assert run("facts")["answered"] == 1
-    asked = ("sql", "--peer", f"{gate}:7470", "--on", "grid-*", "--format", "csv")
-    for table, condition in {"processes": "pid = 1", "ports": "port = 7470", "disks": "mount = '/'"}.items():
-        query = f"SELECT count(*) > 0 AS found FROM {table} WHERE {condition}"
-        assert cli(*asked, query, prefix=outside).stdout.split() == ["found", "true"]
-    assert "--allow-exec" in run("exec", "true", status=1)["failed"][group["peers"][0]]

@@ -97,6 +97,13 @@ def offline(*words, status=0, **options):
     return done.stdout + done.stderr
 
 
+def folder(path, owner="0:0", mode=0o755):
+    path.mkdir(parents=True)
+    os.chown(path, *map(int, owner.split(":")))
+    path.chmod(mode)
+    return path
+
+
 def copy(source, target):
     target.parent.mkdir(parents=True, exist_ok=True)
     subprocess.run(["cp", "-a", source, target], check=True)
