@@ -172,7 +172,14 @@ def test_the_order_of_lines_settles_the_year(times, days, written):
 
 @pytest.mark.parametrize("name", ["PST", "PDT", "CST"])
 def test_an_abbreviation_of_several_zones_is_not_guessed_at(times, name):
-    assert times([f"2026-03-01 12:00:00 {name} x"]) == [None]
+    with pytest.raises(BadInput, match=f"which zone {name} means: give --zone"):
+        times([f"2026-03-01 12:00:00 {name} x"])
+
+
+def test_small_files_that_are_read_together_refuse_it_too(tmp_path):
+    paths = [write(tmp_path / name, [f"2026-03-01 12:00:00 {name} x"], NOON) for name in ("CET", "ICT")]
+    with pytest.raises(BadInput, match="ICT: it is not sure which zone ICT means"):
+        scanned(paths)
 
 
 @pytest.mark.parametrize("form", ["%F %T {} x", "%F %T{} x", "%a %b %e %T {} %Y x", "[%d-%b-%Y %T {}] x"])
@@ -182,12 +189,13 @@ def test_an_abbreviation_of_several_zones_is_not_guessed_at(times, name):
 )
 def test_a_rare_abbreviation_needs_its_zone(times, form, name, zone, hour):
     lines = [NOON.strftime(form.format(name))]
-    assert times(lines) == times(lines, zone="Europe/Paris") == [None]
+    for other in ("UTC", "Europe/Paris"):
+        with pytest.raises(BadInput, match=f"which zone {name} means: give --zone"):
+            times(lines, zone=other)
     assert times(lines, zone=zone) == [NOON.replace(hour=hour)]
 
 
 def test_a_word_is_a_zone_only_where_no_other_word_can_stand(times):
-    assert times(["Sun Mar  1 12:00:00 GET 2026 x"]) == [None]
     assert times(["Sun Mar  1 12:00:00 GET 2026 x"], zone="Asia/Tbilisi") == [NOON.replace(hour=8)]
     for word in ("GET", "POST", "AUDIT", "CRIT"):
         assert times([f"2026-03-01 12:00:00 {word} 2026"]) == times([f"Mar  1 12:00:00 {word} x"]) == [NOON]

@@ -1,7 +1,7 @@
 """The process's one in-memory DuckDB, which can reach nothing outside itself, and sessions on it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -87,14 +87,14 @@ class Session:
         with _translated():
             return self._connection.execute(sql, values or self._used(sql)).fetchall()
 
-    def batches(self, sql: str, is_sent: bool = False) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    def batches(self, sql: str, as_text: Sequence[str] = ()) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         """Return the schema of `sql`, and its rows as they come. The session is busy until they end.
 
-        Rows that are sent to another peer have their intervals as text.
+        If a column's type holds one of the names `as_text`, all intervals come as text.
         """
         with _translated():
             rows = self._connection.sql(sql, params=self._used(sql) or None)
-            if is_sent and re.search("INTERVAL|AGGREGATE_STATE", str(rows.types)):
+            if any(name in str(rows.types) for name in as_text):
                 rows = self._with_text_for_intervals(rows)
             reader = rows.to_arrow_reader(BATCH_ROWS)
 
@@ -106,8 +106,6 @@ class Session:
 
     def _with_text_for_intervals(self, rows: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
         empty = rows.limit(0).to_arrow_table()  # only Arrow's types show what is inside a state
-        if "month_day_nano" not in str(empty.schema.types):
-            return rows
         types = map(str, self._connection.from_arrow(empty).types)
         items = (
             f"{intervals_as_text(quoted(name), type)} AS {quoted(name)}"

@@ -62,7 +62,7 @@ def _registered(engine: Session, scan: Scan, rows: pa.RecordBatchReader) -> str:
 def _collect(step: Step, engine: Session, max_bytes: int | None) -> tuple[pa.Table, int]:
     """Return the result of the map, and how many rows passed its filter."""
     counters = _create_counters(engine, step.map)
-    result = _table(engine, step.map, max_bytes, is_sent=True)
+    result = _table(engine, step.map, max_bytes, step)
     counts = [engine.run(f"SELECT nextval('{name}') - 1")[0][0] for name in counters]
     if PASSED not in counters:
         counts.append((pc.sum(result[COUNT]).as_py() or 0) if step.grouped else len(result))
@@ -100,7 +100,7 @@ def run_finish(plan: Plan, tables: Sequence[pa.Table | None], *, max_bytes: int 
             create_table(engine, step, table)
         for statement in plan.setup:
             engine.run(statement)
-        answer = _table(engine, plan.finish, max_bytes, is_sent=False)
+        answer = _table(engine, plan.finish, max_bytes)
     for name, column in zip(answer.column_names, answer.columns, strict=True):
         try:
             column.validate(full=column.type == pa.decimal128(38, 0))  # how a HUGEINT comes
@@ -124,18 +124,19 @@ def _merge(step: Step, rows: pa.Table) -> pa.Table:
     assert step.reduce
     with session(step.context) as engine:
         create_table(engine, step, rows)
-        return _signed(step, _table(engine, step.reduce, None, is_sent=True).cast(rows.schema))
+        return _signed(step, _table(engine, step.reduce, None, step).cast(rows.schema))
 
 
-def _table(engine: Session, sql: str, max_bytes: int | None, *, is_sent: bool) -> pa.Table:
-    """Return the rows of `sql`. Raises TooLarge as soon as they pass `max_bytes`."""
-    schema, batches = engine.batches(sql, is_sent)
+def _table(engine: Session, sql: str, max_bytes: int | None, step: Step | None = None) -> pa.Table:
+    """Return the rows of a step, or else of the answer. Raises TooLarge once they pass `max_bytes`."""
+    as_text = ["INTERVAL", *["AGGREGATE_STATE"] * step.has_intervals] if step else []
+    schema, batches = engine.batches(sql, as_text)
     kept, size = [], 0
     for batch in batches:
         kept.append(batch)
         size += batch.nbytes
         if max_bytes is not None and size > max_bytes:
-            raise TooLarge((_TOO_MUCH_TO_SEND if is_sent else _TOO_LARGE_AN_ANSWER).format(max_bytes))
+            raise TooLarge((_TOO_MUCH_TO_SEND if step else _TOO_LARGE_AN_ANSWER).format(max_bytes))
     return pa.Table.from_batches(kept, schema)
 
 

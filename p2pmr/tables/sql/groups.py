@@ -139,7 +139,10 @@ class _Groups:
         body, scans = narrowed(body, set(), self.binder, self.name)
         sql = syntax.sql_of(body)
         reduce = f"SELECT {', '.join(merges)} FROM {self.name} GROUP BY ALL HAVING count(*) > 0"
-        return Step(self.name, scans, template=sql, map=sql, reduce=reduce, grouped=True, notes=notes)
+        has_intervals = any("INTERVAL" in type for _, type in types)
+        return Step(
+            self.name, scans, sql, sql, reduce, grouped=True, has_intervals=has_intervals, notes=notes
+        )
 
     def _key_groups(self) -> None:
         """Add the query's own groups to the keys."""

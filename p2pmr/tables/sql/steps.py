@@ -88,6 +88,8 @@ class Step:
     """Makes several results smaller. With none, they are only put together."""
     grouped: bool = False
     """Each row stands for COUNT rows."""
+    has_intervals: bool = False
+    """Its states may hold intervals, which their types do not show."""
     limit: int | None = None
     """The most rows that `reduce` leaves."""
     notes: tuple[str, ...] = ()

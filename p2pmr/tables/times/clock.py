@@ -227,6 +227,11 @@ class Clock:
         if len(rows := np.flatnonzero(stamps.lacks_year & stamps.is_valid)):
             self._set_years(stamps, rows)
         times, repeats = stamps.times(self.stamps.zone)
+        if stamps.unknown_zone:
+            raise BadInput(
+                f"{self.stamps.file.name}: it is not sure which zone {stamps.unknown_zone} means: "
+                "give --zone, with a name such as Asia/Bangkok"
+            )
         if len(rows := np.flatnonzero(stamps.is_valid)):
             last, passes = int(times[rows[-1]]), np.zeros(1, np.int64)
             if repeats.any():

@@ -38,7 +38,7 @@ def read_together(
         is_alone[owners[rows[1:]][goes_back]] = True
     times, repeats = stamps.times(model.zone)
     is_alone[owners[repeats > 0]] = True
-    is_alone |= stamps.unordered is not None
+    is_alone |= stamps.unordered is not None or stamps.unknown_zone is not None
     if model.cells:
         return times, stamps.is_valid, is_alone
     return *inherited(times, stamps, None), is_alone

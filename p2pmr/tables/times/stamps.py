@@ -46,6 +46,8 @@ class Stamps:
     has_epochs: bool = False
     unordered: str | None = None
     """A stamp such as 01/03/2026, whose reading depends on the order of day, month and year."""
+    unknown_zone: str | None = None
+    """An abbreviation for which `times` found no meaning."""
 
     @classmethod
     def empty(cls, count: int) -> "Stamps":
@@ -91,6 +93,8 @@ class Stamps:
                 first, last, is_known = _offsets(self.wall[rows], name, zone)
                 times[rows] -= first * SECOND
                 repeats[rows], self.is_valid[rows] = (first - last) * SECOND, is_known
+                if name.isalpha() and not is_known.all():
+                    self.unknown_zone = name
         return times, repeats
 
 

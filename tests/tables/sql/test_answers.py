@@ -131,6 +131,7 @@ def test_whole_numbers_given_as_text_compare_as_numbers():
     "query",
     [
         "SELECT max(i)::TEXT, min(-i)::TEXT, avg(i)::TEXT, arg_max(i, i)::TEXT FROM {}",
+        "SELECT avg(i)::TEXT, first(i ORDER BY i)::TEXT FROM {}",
         "SELECT i::TEXT, n FROM (SELECT i, count(*) n FROM {} GROUP BY i)",
         "SELECT list_sort(list(i))::TEXT, max({{'a': [i]}})::TEXT, min((i, 1))::TEXT FROM {}",
         "SELECT i::TEXT FROM (FROM {} ORDER BY i DESC LIMIT 2)",
