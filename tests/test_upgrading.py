@@ -66,8 +66,14 @@ def test_a_pool_is_upgraded_by_the_manual_and_survives_what_goes_wrong(hosts):
     assert [peer.process.poll() for peer in peers.values()] == [None, None]
     assert cli_json("run", "grep", "-c", "^home", "pyvenv.cfg")["answered"] == 2
 
-    # A release that cannot start halts the rollout, and leaves its host within reach.
+    # A restart would end a detached command, which can still be stopped once p2pmr is replaced.
     stated = f"{PACKAGES}/p2pmr/common/__init__.py"
+    command = cli("exec", "--on", "a", "--detach", "--no-stdin", "sleep", 600).stdout.strip()
+    assert f"would end the detached command {command}" in roll(f"touch {stated}", status=1)["failed"]["a"]
+    assert cli_json("result", command, status=4)["state"] == "running"
+    cli("stop", command)
+
+    # A release that cannot start halts the rollout, and leaves its host within reach.
     halted = roll(f"cp {stated} kept; echo 'VERSION = \"9\"; import absent' >> {stated}", status=1)
     why = "not restarted, since it would not start again: ModuleNotFoundError: No module named 'absent'"
     assert (halted["failed"], halted["skipped"]) == ({"a": why}, ["b"])

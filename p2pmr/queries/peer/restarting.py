@@ -90,7 +90,11 @@ def load_what_a_restart_needs() -> None:
         import_module(f"p2pmr.{name}")
 
 
-def task(restarter: Restarter | None, boot: int, end_peer: Callable[[], None]) -> type[Task]:
+def task(
+    restarter: Restarter | None, boot: int, end_peer: Callable[[], None], detached: Callable[[], list[str]]
+) -> type[Task]:
+    """Return the task that restarts this peer. `detached` gives the ids of its running detached commands."""
+
     class Restart(AdminTask):
         """Takes one step of a restart. The argument has the boot of each peer that has passed its check.
 
@@ -106,6 +110,11 @@ def task(restarter: Restarter | None, boot: int, end_peer: Callable[[], None]) -
             old_boot, next_protocol = ctx.map_arg.get(ctx.peer.name), protocol.VERSION
             if old_boot is None:
                 next_protocol = await restarter.check(0.8 * ctx.time_left)
+                if ids := detached():
+                    raise Failed(
+                        f"not restarted, since that would end the detached command {ids[0]}; "
+                        "wait for it, or end it with `p2pmr stop`"
+                    )
             elif old_boot == boot:
                 restarter.ask()
                 end_peer()

@@ -124,7 +124,12 @@ class RunningPeer:
                 *self._installer.tasks(),
                 *credential_updates.tasks(self._keyring),
                 self._jobs.task(),
-                restarting.task(self._restarter, self.driver.node.membership.me.boot, self.ended.set),
+                restarting.task(
+                    self._restarter,
+                    self.driver.node.membership.me.boot,
+                    self.ended.set,
+                    self._detached.running,
+                ),
                 *detached_tasks.tasks(self._detached, self.driver),
             ]
         )

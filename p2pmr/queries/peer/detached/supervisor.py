@@ -87,6 +87,10 @@ class Supervisor:
         if run.why_unsaved:
             ctx.note(f"the result will not outlast a restart, since it cannot be saved: {run.why_unsaved}")
 
+    def running(self) -> list[str]:
+        """Return the ids of the commands that have not ended."""
+        return list(self._runs)
+
     def stop(self, command_id: str, why: str) -> None:
         if run := self._runs.get(command_id):
             run.end(records.STOPPED, why)
