@@ -1,5 +1,6 @@
 """`p2pmr pool` for peers on hosts. Each function imports what it needs, since a local pool needs none."""
 
+import contextlib
 import ipaddress
 import shlex
 from collections.abc import Mapping, Sequence
@@ -61,7 +62,9 @@ def up(
             host = pool.hosts.get(name) or Host(name, destination, () if slurm else ("ssh",))
             hosts.append(replace(host, destination=destination, options=host.options | options, **chosen))
         failures, entry = asyncio.run(starting.up(pool, hosts, wheel, timeout or SECONDS))
-    seen = _statuses(entry) if entry else {}
+    seen = {}
+    with contextlib.suppress(Error):  # each host is then named below
+        seen = _statuses(entry) if entry else {}
     for name in {host.name for host in hosts if seen.get(host.name) != "alive"} - failures.keys():
         failures[name] = "its peer was started, but does not answer the others"
     _show(pool, seen, as_json, failures)

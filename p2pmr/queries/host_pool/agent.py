@@ -19,7 +19,7 @@ import msgspec
 from p2pmr.common import addresses, config, home
 from p2pmr.errors import BadInput, Error
 from p2pmr.process import daemons
-from p2pmr.queries.execution import catalog_cache
+from p2pmr.queries.execution import catalog, catalog_cache
 from p2pmr.queries.host_pool import messages
 from p2pmr.queries.host_pool.messages import (
     Failure,
@@ -102,9 +102,14 @@ class _Agent:
     def prepare(self, port: int, options: config.Options) -> Prepared:
         from p2pmr.queries.peer.settings import settings_from
 
-        settings_from(_with_full_paths(options) | {"outbound_only": None})
-        self._stop()
+        options = _with_full_paths(options)
+        settings_from(options | {"outbound_only": None})
+        if tasks := options.get("tasks"):
+            catalog.discover(tasks)
         earlier = [addresses.parse(self._stored.address).port] if self._stored.address else []
+        if port and port not in earlier:
+            _reserve([port]).close()
+        self._stop()
         self._key, self._reserved = keys.generate(), _reserve([port] if port else [*earlier, *PORTS])
         return Prepared(
             keys.public_pem(keys.private(self._key).public_key()), self._reserved.getsockname()[1]

@@ -50,6 +50,13 @@ def candidates(opened: Opened, network: str) -> list[str]:
     raise Error(f"it has no address in {network}, only {', '.join(found) or 'loopback'}")
 
 
+def must_move(address: str, port: int, network: str) -> bool:
+    """Say whether a peer cannot keep its address, given the port and network that the user chose."""
+    now = addresses.parse(address)
+    is_outside = bool(network) and ipaddress.ip_address(now.host) not in ipaddress.ip_network(network)
+    return is_outside or port not in (0, now.port)
+
+
 def certificate_name(peer: str, callers_name: str) -> str:
     """Return the peer's name, or one like it if a certificate cannot have that.
 
@@ -85,7 +92,7 @@ class _Start:
 
     async def run(self, hosts: Sequence[Host]) -> Outcome:
         pool = self._pool
-        await self._find_seeds()
+        await self._find_seeds(hosts)
         new = [host for host in hosts if host.name not in pool.hosts]
         # Stored first, so that `pool down` finds each peer even if this command is killed.
         pool.hosts |= {host.name: host for host in new}
@@ -108,20 +115,25 @@ class _Start:
                 return Outcome(failures | dict.fromkeys(running, str(error)), "")
         return Outcome(failures, self._entry)
 
-    async def _find_seeds(self) -> None:
+    async def _find_seeds(self, hosts: Sequence[Host]) -> None:
         """Ask the pool which peers run, or else the hosts, so that no second pool is founded."""
-        pool = self._pool
+        pool, running, wanted = self._pool, {}, {host.name: host for host in hosts}
 
         async def look(host: Host) -> None:
             async with session(pool.id, host, self._seconds) as talk:
-                self._seeds += filter(None, [talk.opened.running])
+                running[host.name] = talk.opened.running
 
         try:
             self._entry, self._known = await reaching.statuses(pool)
             members = sorted(pool.members, key=lambda host: host.entry(pool.route) != self._entry)
-            self._seeds = [host.address for host in members if self._known.get(host.name) == "alive"]
+            running = {host.name: host.address for host in members if self._known.get(host.name) == "alive"}
         except Error:
-            await on_each([host for host in pool.hosts.values() if host.found_python], look)
+            await on_each(pool.hosts.values(), look)
+        self._seeds = [
+            address
+            for name, address in running.items()
+            if address and not (name in wanted and must_move(address, wanted[name].port, pool.network))
+        ]
 
     async def _bring_up(self, host: Host) -> None:
         try:
@@ -197,7 +209,8 @@ class _Start:
         options |= {"advertise": str(listen._replace(host=advertised))} if advertised else {}
         name = certificate_name(host.name, issuer.own_name)
         issued = issuer.certify(name, keys.public(prepared.public_key), options)
-        host.found_python, self._pool.hosts[host.name] = talk.opened.python, host
+        # The rest is stored once the peer runs, so that a plain `pool up` goes back to what worked.
+        self._pool.hosts[host.name].found_python = talk.opened.python
         start = Start(
             issued.authority,
             issued.certificate,

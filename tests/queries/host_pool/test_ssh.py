@@ -82,8 +82,9 @@ def test_a_pool_starts_mends_grows_and_ends(cluster, p2pmr, ask, monkeypatch):
     tags = {member["name"]: member["tags"] for member in ask("members")}
     assert tags == {"web01": {"role": "web"}, "web02": {"role": "web"}, "db-2222": {}}
 
-    failed = p2pmr("pool", "up", "--ssh", "web01", "--data-dir", "absent", status=1)
-    assert "absent" in failed.stderr and web1.peers() == [kept]
+    for option in ("--data-dir", "--tasks"):
+        failed = p2pmr("pool", "up", "--ssh", "web01", option, "absent.py", status=1)
+        assert "absent.py" in failed.stderr and web1.peers() == [kept]
     p2pmr("pool", "up", "--ssh", "web01", "--tag", "role=spare")
     assert ask("run", "--on", "role=spare", "count")["value"] == 1
     p2pmr("exec", "--no-stdin", "--restart", "--on", "web02")
@@ -175,6 +176,22 @@ def test_an_interrupted_start_is_mended_and_so_is_a_pool_that_lost_every_peer(cl
         [pid] = node.peers()
         os.kill(pid, signal.SIGKILL)
     assert [row["running"] for row in ask("pool", "up")] == [True] * 3
+
+
+def test_a_pool_moves_to_another_port_and_recovers_from_a_setting_that_fails(
+    cluster, p2pmr, ask, monkeypatch
+):
+    for name in "abc":
+        cluster.with_sshd(name)
+    use_config(cluster, monkeypatch)
+    p2pmr("pool", "up", "--ssh", "a,b,c")
+    assert "a,b,c: cannot listen on port 22" in p2pmr("pool", "up", "--port", 22, status=1).stderr
+    moved = ask("pool", "up", "--port", 8000)
+    assert [row["address"] for row in moved] == [f"10.78.0.{n}:8000" for n in (2, 3, 4)]
+    (config := cluster.folder / "peer.toml").write_text('metrics = "0.0.0.0:22"')
+    rows = ask("pool", "up", "--config", config, status=3)
+    assert [":22" in row["error"] for row in rows] == [True] * 3
+    assert ask("pool", "up") == moved
 
 
 def test_a_wheel_is_installed_once_for_hosts_that_share_a_home(cluster, p2pmr, ask, monkeypatch):
