@@ -16,6 +16,7 @@ import pytest
 from support import P2PMR, ROOT, cli, cli_json, need, wait_until
 
 SCRIPT = Path(sys.executable).with_name("p2pmr")
+slow = pytest.mark.skipif(not os.environ.get("P2PMR_TESTS_THOROUGH"), reason="set P2PMR_TESTS_THOROUGH")
 
 
 @pytest.fixture
@@ -71,7 +72,7 @@ def test_a_pool_starts_mends_grows_and_ends(cluster, p2pmr, ask, monkeypatch):
     visible = [
         Path(f"/proc/{pid}/{part}").read_text() for pid in web1.pids() for part in ("cmdline", "environ")
     ]
-    at_the_caller = [path.read_text() for path in cluster.login.home.rglob("*") if path.is_file()]
+    at_the_caller = [path.read_text("latin-1") for path in cluster.login.home.rglob("*") if path.is_file()]
     assert not any(key.splitlines()[2] in text for key in keys for text in visible + at_the_caller)
 
     [kept], [killed] = web1.peers(), web2.peers()
@@ -161,9 +162,10 @@ def test_peers_use_the_network_that_joins_them_and_the_caller_a_tunnel(cluster, 
     wait_until(lambda: len(cluster.login.pids()) == 1)
 
 
+@slow
 def test_an_interrupted_start_is_mended_and_so_is_a_pool_that_lost_every_peer(cluster, ask, monkeypatch):
     quick = [cluster.with_sshd(name) for name in ("a", "b")]
-    slow = cluster.with_sshd("c", f"ForceCommand test -e {cluster.folder}/go && exec sh; sleep 999")
+    late = cluster.with_sshd("c", f"ForceCommand test -e {cluster.folder}/go && exec sh; sleep 999")
     use_config(cluster, monkeypatch)
     with subprocess.Popen([*cluster.login.inside, *P2PMR, "pool", "up", "--ssh", "a,b,c"]) as command:
         wait_until(lambda: all(node.peers() for node in quick))
@@ -172,12 +174,13 @@ def test_an_interrupted_start_is_mended_and_so_is_a_pool_that_lost_every_peer(cl
     assert len(cluster.login.pids()) == 1
     (cluster.folder / "go").touch()
     assert [row["running"] for row in ask("pool", "up", "--ssh", "a,b,c")] == [True] * 3
-    for node in (*quick, slow):
+    for node in (*quick, late):
         [pid] = node.peers()
         os.kill(pid, signal.SIGKILL)
     assert [row["running"] for row in ask("pool", "up")] == [True] * 3
 
 
+@slow
 def test_a_pool_moves_to_another_port_and_recovers_from_a_setting_that_fails(
     cluster, p2pmr, ask, monkeypatch
 ):
