@@ -1,5 +1,6 @@
 """What the dashboard keeps, and what it follows, in headless Chromium."""
 
+import os
 import signal
 import subprocess
 import time
@@ -90,6 +91,8 @@ def test_a_stopped_store_is_noticed_and_does_not_hold_up_the_end(blank, redis_se
         redis_server.process.send_signal(signal.SIGSTOP)
         expect(blank.get_by_role("alert")).to_contain_text("overdue")
         expect(blank.locator(".stale")).to_be_visible()
+        if os.environ.get("P2PMR_TESTS_THOROUGH"):
+            blank.wait_for_timeout(30_000)  # long enough for retries to back off
         redis_server.process.send_signal(signal.SIGCONT)
         expect(blank.locator(".stale, .complaint:visible")).to_have_count(0)
         redis_server.kill()
@@ -129,6 +132,25 @@ def test_a_waiting_job_keeps_the_selection_and_then_its_hot_partition_stands_out
             gate.touch()
         button(page, "Output").click()
         expect(page.get_by_label("Output")).to_contain_text(line)
+
+
+def test_a_hot_partition_that_failed_stands_out(page, store, tmp_path):
+    class Hot(p2pmr.Job):
+        def mapper(self, key, number):
+            yield from ((f"key {n}", 1) for n in range(50))
+
+        def reducer(self, key, ones):
+            while key == "key 0":
+                time.sleep(0.02)
+            yield key, 1
+
+    options = {"store": store, "reducers": 2, "attempts": 1, "task_timeout": 4}
+    job = p2pmr.submit_job(Hot, items=[1], output=tmp_path / "out", **options)
+    with pytest.raises(p2pmr.JobFailed):
+        job.resume(2)
+    open_job(page, job)
+    expect(page.locator(".skew", has_text="Time by partition")).to_contain_text("(failed)")
+    expect(page.locator(".skew", has_text="Time by partition").locator(".outlier")).to_have_count(1)
 
 
 def test_logs_follow_a_resume_that_ends_between_two_looks(page, store, tmp_path):

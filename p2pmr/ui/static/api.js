@@ -42,17 +42,18 @@ export const fetchFile = (path) => request(path, {}, (response) => response.blob
 // Until the signal aborts, show each answer that differs from the last. `complain` gets an error or null.
 // The path may be a function that gives it. A pause of 0 is for an answer that the server holds back until it is due.
 export async function watch(path, signal, show, complain, pause = POLL_MS) {
-  let last, took = 0;
+  let last, took = 0, usual = 0;
   while (!signal.aborted) {
     const began = performance.now();
     let wait = pause || POLL_MS;
     if (!document.hidden) {
       const late = new Error("the answer is overdue, so what is shown may be old; still trying");
-      const overdue = setInterval(complain, Math.max(PATIENCE_MS, 2 * took), late);
+      const overdue = setInterval(complain, Math.max(PATIENCE_MS, 2 * usual), late);
       try {
         const text = await request(path.call?.() ?? path, { signal });
         if (signal.aborted) return;
-        took = performance.now() - began;
+        const elapsed = performance.now() - began;
+        [usual, took] = [Math.min(took, elapsed), elapsed]; // one long outage must not delay the notice of the next
         wait = pause && Math.max(pause, Math.min(3 * took, LONGEST_PAUSE_MS)); // what is slow to answer is asked less often
         complain(null);
         if (text !== last) show(JSON.parse(text));
