@@ -5,8 +5,15 @@ Counter or set, or a numeric NumPy array. Task code only ever sees values that w
 `decode`, so it cannot tell which crossed the wire.
 """
 
-from p2pmr.values.binary_form import MAX_ARGUMENT_BYTES, MAX_VALUE_BYTES, NONE, decode, encode, encoder
-from p2pmr.values.copying import copied
+from p2pmr.values.binary_form import (
+    MAX_ARGUMENT_BYTES,
+    MAX_VALUE_BYTES,
+    NONE,
+    copied,
+    decode,
+    encode,
+    encoder,
+)
 from p2pmr.values.display import cell, printable, tabulate
 from p2pmr.values.json_form import from_json, to_json, to_text
 from p2pmr.values.kinds import MAX_DEPTH, READERS, standard

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from copy import copy
 from functools import cache, partial
 from itertools import chain
 from typing import Any
@@ -28,6 +29,7 @@ NONE = b"\xc0"
 
 _BIG_INT, _ARRAY, _SET, _FROZENSET, _COUNTER = 1, 2, 3, 4, 5
 _READ_BY_CODE = {scalar.code: scalar.read for scalar in SCALARS.values()}
+_NATIVE = frozenset({type(None), bool, int, float, str, bytes})
 _SEQUENCES = (list, tuple, set, frozenset)
 
 
@@ -36,8 +38,10 @@ def encode(value: Any, limit: int = MAX_VALUE_BYTES, *, sort_sets: bool = False)
 
     With `sort_sets`, the bytes are the same in every process.
     """
+    order = sorted_members if sort_sets else list
     try:
-        data = _packed(value, sorted_members if sort_sets else list)
+        flat = _packed_flat(value, order) if _is_flat(value) else None
+        data = flat or _packed(value, order)
     except BadInput:
         raise
     except (ValueError, BufferError, RecursionError) as error:
@@ -45,9 +49,14 @@ def encode(value: Any, limit: int = MAX_VALUE_BYTES, *, sort_sets: bool = False)
         raise BadInput(f"not a value: {error}") from None
     if len(data) > limit:
         raise BadInput(f"a value of {len(data):,} bytes is past the limit of {limit >> 20} MiB")
-    if len(data) > MAX_DEPTH:  # every level costs a byte
+    if not flat and len(data) > MAX_DEPTH:  # every level costs a byte
         _check_depth(value)
     return data
+
+
+def copied(value: Any) -> Any:
+    """Return what `decode(encode(value))` would, but for the limit on its size."""
+    return copy(value) if _is_flat(value) else decode(encode(value))
 
 
 def encoder(*, plain: bool = False) -> Callable[[Any], bytes]:
@@ -80,6 +89,26 @@ def decode(data: bytes) -> Any:
         msgpack.UnpackException,
     ) as error:
         raise BadInput(f"damaged value: {str(error) or type(error).__name__}") from None
+
+
+def _is_flat(value: Any) -> bool:
+    """Return whether the value is one of MessagePack's own scalars, or holds only those."""
+    kind = type(value)
+    if kind is dict or kind is Counter:
+        return _NATIVE.issuperset(map(type, value.values())) and _NATIVE.issuperset(map(type, value))
+    return _NATIVE.issuperset(map(type, value)) if kind is list or kind is set else kind in _NATIVE
+
+
+def _packed_flat(value: Any, order: Callable[[Any], list[Any]]) -> bytes | None:
+    """Return what `_packed` would, five times sooner, or None if there is a surrogate or a long integer."""
+    kind = type(value)
+    try:
+        data = msgspec.msgpack.encode(order(value) if kind is set else value)
+    except (UnicodeEncodeError, OverflowError):
+        return None
+    if kind is set or kind is Counter:
+        return msgspec.msgpack.encode(msgspec.msgpack.Ext(_SET if kind is set else _COUNTER, data))
+    return data
 
 
 def _packed(value: Any, order: Callable[[Any], list[Any]], depth: int = 0) -> bytes:

@@ -51,6 +51,14 @@ def test_a_value_survives_the_wire_and_json_with_its_types(value):
     json.loads(text, parse_constant=pytest.fail)
 
 
+@given(st.lists(SCALARS | st.sampled_from([1 << 63, 1 << 64, -(1 << 63) - 1, "x" * 40, b"x" * 300])))
+def test_a_flat_value_has_the_same_bytes_inside_another_and_a_copy_is_what_the_wire_gives(items):
+    pairs = dict(zip(items, reversed(items), strict=True))
+    for value in (*items, items, set(items), pairs, collections.Counter(pairs)):
+        assert values.encode([[value]], sort_sets=True)[2:] == values.encode(value, sort_sets=True)
+        assert (type(copied := values.copied(value)), copied) == (type(value), wire(value))
+
+
 def test_near_values_become_plain():
     plain = wire([(1, 2), np.int32(3), np.float32(0.5), np.float64(2), np.bool_(True), bytearray(b"x")])
     assert repr(plain) == "[[1, 2], 3, 0.5, 2.0, True, b'x']"

@@ -125,6 +125,8 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         """Send the request on to the rest of the roster. `absent` are expected peers that nobody need ask."""
         state = self.state if absent is NOBODY else update_tree(self.state, (), (), absent)
         self._wake_if_due(now, out)
+        if state is self.state and len(self.request.roster) == 1:  # a leaf, as most peers are
+            return self
         state = self._plan(state, self.request.roster[1:], now, out)
         return replace(self, state=state, is_hurried=self._is_short_of_time(now))
 
