@@ -1,11 +1,11 @@
 """Predicts a pool's idle gossip, and the cost of one `count` just after some of its peers fail."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from random import Random
 from typing import NamedTuple
 
 import msgspec
-import networkx as nx
 
 from p2pmr import values
 from p2pmr.errors import BadInput
@@ -52,7 +52,7 @@ class _Meter:
         self._kinds = kinds
         self.messages = 0
         self.bytes_out: Counter[str] = Counter()
-        self.tree: nx.DiGraph[str] = nx.DiGraph()
+        self.children: defaultdict[str, set[str]] = defaultdict(set)
         self.answer: events.Answer | None = None
 
     def __call__(self, process: Process, effect: events.Effect) -> None:
@@ -62,7 +62,16 @@ class _Meter:
             self.messages += 1
             self.bytes_out[process.contact.name] += len(msgspec.msgpack.encode(effect.message))
             if isinstance(effect.message, Reply):
-                self.tree.add_edge(effect.to.name, process.contact.name)
+                self.children[effect.to.name].add(process.contact.name)
+
+
+def _hops(links: Mapping[str, Iterable[str]], root: str) -> int:
+    """Return how many links away from `root` the farthest peer is."""
+    hops, seen, layer = 0, {root}, {root}
+    while layer := {other for name in layer for other in links.get(name, ())} - seen:
+        hops += 1
+        seen |= layer
+    return hops
 
 
 def size(peers: int, fanout: int, latency: float, failure_rate: float, silent: bool, seed: int) -> Sizing:
@@ -76,9 +85,11 @@ def size(peers: int, fanout: int, latency: float, failure_rate: float, silent: b
     world.start_pool([world.member(f"node{n:05}", f"10.0.{n >> 8}.{n & 255}:7470") for n in range(peers)])
     entry, *others = world.processes.values()
     table, root = entry.node.membership.table, entry.contact.name
-    overlay: nx.Graph[str] = nx.from_dict_of_lists(
-        {name: [m.name for m in table.neighbours(name)] for name in table.ring}
-    )
+    overlay = {name: set[str]() for name in table.ring}
+    for name, links in overlay.items():
+        for other in table.neighbours(name):
+            links.add(other.name)
+            overlay[other.name].add(name)
 
     world.run(1.0 + latency)
     world.observers = [idle := _Meter((object,))]
@@ -92,19 +103,18 @@ def size(peers: int, fanout: int, latency: float, failure_rate: float, silent: b
     if not query.answer:
         world.run(TIMEOUT, until=lambda: query.answer)
     assert query.answer, "the reply comes by the deadline"
-    query.tree.add_node(root)
 
     return Sizing(
         peers=peers,
         answered=len(query.answer.part.coverage.answered),
         missing=len(query.answer.part.coverage.missing),
-        tree_height=nx.dag_longest_path_length(query.tree),
+        tree_height=_hops(query.children, root),
         latency_seconds=round(world.now - began, 4),
         query_messages=query.messages,
         busiest_peer_bytes_out=max(query.bytes_out.values(), default=0),
-        standing_links_per_peer=round(2 * overlay.number_of_edges() / peers, 1),
-        most_standing_links=max(degree for _, degree in overlay.degree),
-        overlay_hops_from_entry=len(list(nx.bfs_layers(overlay, root))) - 1,
+        standing_links_per_peer=round(sum(map(len, overlay.values())) / peers, 1),
+        most_standing_links=max(map(len, overlay.values())),
+        overlay_hops_from_entry=_hops(overlay, root),
         idle_messages_per_peer_second=round(idle.messages / peers / IDLE_SECONDS, 2),
         idle_bytes_per_peer_second=round(idle.bytes_out.total() / peers / IDLE_SECONDS, 1),
     )
