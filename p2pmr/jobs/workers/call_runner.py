@@ -264,6 +264,9 @@ class ChildCalls:
         """End the child and all that it started, and say how it ended, and where if it crashed."""
         assert self._child and self.scratch
         child, self._child = self._child, None
-        how, stack = child.end(), take_log(self.scratch / answers.CRASH_NAME).decode(errors="replace")
+        how, stack, report = child.end(), "", self.scratch / answers.CRASH_NAME
+        with suppress(OSError):  # it ended before it made the file
+            stack = report.read_text(errors="replace")
+            report.unlink()
         theirs = stack.partition(f'  File "{answers.__file__}"')[0]
         return f"{how}\n{theirs}".strip()
