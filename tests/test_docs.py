@@ -20,6 +20,7 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 # Of an example that needs other hosts, installs something or never ends, only the options are checked.
 NOT_HERE = re.compile(
     r"://|--join|--bundle|--ssh|docker|kubectl|systemctl|install|p2pmr ui|--watch|--follow|pytest|\.\.\."
+    r"|credentials rotate"
 )
 SCRIPTS = {
     "map.py": "import sys\nfor line in sys.stdin:\n    for word in line.split():\n        print(word)\n",

@@ -54,6 +54,14 @@ def test_a_pool_comes_back_with_all_that_it_knew(fleet, stored):
     start("new")
     wait_until(lambda: alive() == 4)
 
+    seed = stored.addresses[0]
+    cli("credentials", "rotate", "--authority", "--alive", "--peer", seed)
+    cli("credentials", "rotate", "--on", "db1", "--tag", "role=db", "--peer", seed)
+    cli("credentials", "issue", "ann", "--role", "reader", "--on", "role=db", "--join", seed)
+    assert cli_json("run", "hello", "--bundle", "ann.toml")["value"] == ["db1"]
+    assert cli_json("run", "count", "--alive", "--bundle", "audit.toml")["value"] == 4
+    assert "revoked" in cli("run", "count", "--bundle", "lost.toml", status=3).stderr
+
 
 def test_a_journal_still_refuses_what_it_has_run(stored):
     path = stored.root / "home-db1/journals/db1.jsonl"

@@ -25,6 +25,11 @@ _days = click.option(
     metavar="N",
     help="How long it lasts. [default: ten years]",
 )
+_confined = click.option(
+    "--confined",
+    is_flag=True,
+    help="Make the key good for the peer's own files only, so that limited operators may run code on it.",
+)
 _bundle_settings = peer_options.declare(
     "join",
     "listen",
@@ -40,7 +45,7 @@ _bundle_settings = peer_options.declare(
 
 @click.group()
 def credentials() -> None:
-    """Make a pool's authority, and issue, renew and revoke what it signs."""
+    """Make a pool's authority, and issue, renew, replace and revoke what it signs."""
 
 
 @credentials.command()
@@ -63,16 +68,39 @@ def init() -> None:
     help="A registrar is a peer that also enrols invited ones. A reader runs queries. "
     "An operator can also run commands, ship code, start jobs and forget peers.",
 )
+@click.option(
+    "--on",
+    "scope",
+    metavar="TARGET",
+    multiple=True,
+    help="Limit a reader or an operator to the peers whose certificates match this target.",
+)
+@_confined
 @_bundle_settings
 @_days
 @_out
-def issue(name: str, role: str, days: float, out: Path | None, **settings: Any) -> None:
+def issue(
+    name: str,
+    role: str,
+    scope: tuple[str, ...],
+    confined: bool,
+    days: float,
+    out: Path | None,
+    **settings: Any,
+) -> None:
     """Write a bundle for one peer or caller: a file with seeds, settings and credentials."""
-    _write_bundle(name, role, days, out, settings)
+    if scope and role not in ("reader", "operator"):
+        raise BadInput("--on limits a reader or an operator; give --role")
+    if not all(term.strip() for term in scope):
+        raise BadInput("the target is empty; leave out --on for credentials with no limit")
+    if confined and role != "peer":
+        raise BadInput(f"--confined is for a peer, not for the role {role}")
+    _write_bundle(name, role, days, out, settings, ",".join(scope), confined)
 
 
 @credentials.command()
 @click.argument("name")
+@_confined
 @_bundle_settings
 @click.option(
     "--hours",
@@ -83,9 +111,9 @@ def issue(name: str, role: str, days: float, out: Path | None, **settings: Any) 
     help="How long hosts can enrol with it. Those that have, stay.",
 )
 @_out
-def invite(name: str, hours: float, out: Path | None, **settings: Any) -> None:
+def invite(name: str, confined: bool, hours: float, out: Path | None, **settings: Any) -> None:
     """Write a bundle for any number of peers. Each gets a key, and a name that begins with NAME."""
-    _write_bundle(name, "invitation", hours / 24, out, settings)
+    _write_bundle(name, "invitation", hours / 24, out, settings, "", confined)
 
 
 @credentials.command("list")
@@ -102,6 +130,9 @@ def list_issued(as_json: bool) -> None:
             "role": holder.identity.role,
             "expires": spell_time(holder.expires),
             "revoked": bool(issuer.verifier.revocation(holder)),
+            "on": holder.claims.scope,
+            "tags": " ".join(map("=".join, holder.claims.tags)),
+            "confined": holder.claims.confined,
         }
         for holder in issuer.issued()
     ]
@@ -145,6 +176,53 @@ def renew(opts: QueryOptions, days: float) -> int:
 
 
 @credentials.command()
+@query_options("on", "alive", "timeout")
+@click.option("--authority", is_flag=True, help="First replace the authority's key, and this home's own.")
+@click.option("--tag", "tags", multiple=True, metavar="K=V", help="Add a tag to the new certificates.")
+@_confined
+def rotate(opts: QueryOptions, authority: bool, tags: tuple[str, ...], confined: bool) -> int:
+    """Have running peers make new keys and switch to them. The old ones stay good until `retire`."""
+    from p2pmr.cli import output
+    from p2pmr.queries import key_admin
+
+    if bad := [tag for tag in tags if not all(tag.partition("=")[:2])]:
+        raise BadInput(f"a tag is written K=V, not {bad[0]!r}")
+    if (tags or confined) and opts.on is None:
+        raise BadInput("--tag and --confined need --on, to say which peers")
+    change = key_admin.Change(dict(tag.partition("=")[::2] for tag in tags), confined, authority)
+    with opts.client() as client:
+        result = key_admin.rotate(
+            client, _issuer(), change, on=opts.on, alive=opts.alive, timeout=opts.timeout
+        )
+    status = output.show_summary(result)
+    first = "Issue new bundles to callers, and new invitations. Then" if authority else "Next"
+    if result.answered and (authority or not confined):
+        click.echo(f"{first} end the old keys with `p2pmr credentials retire`.", err=True)
+    return status
+
+
+@credentials.command()
+@query_options("timeout")
+@click.option("--force", is_flag=True, help="Retire them even if that cuts someone off.")
+@click.argument("names", metavar="[NAME...]", nargs=-1)
+def retire(opts: QueryOptions, names: tuple[str, ...], force: bool) -> int:
+    """End the keys that have been replaced, or only those of these names, if nobody still needs them."""
+    from p2pmr import values
+    from p2pmr.cli import output
+    from p2pmr.queries import key_admin
+
+    with opts.client() as client:
+        retired = key_admin.retire(client, _issuer(), names, force, opts.timeout)
+    for line in retired.notes:
+        click.echo(values.printable(line), err=True)
+    if retired.result is None:
+        click.echo("Nothing was retired. Mend these and run it again, or give --force.", err=True)
+        return 1
+    click.echo(values.printable(f"retired the old keys of {retired.whose}"))
+    return output.show_summary(retired.result)
+
+
+@credentials.command()
 @options.bundle
 @click.argument("folder", type=Path, default="p2pmr-credentials")
 def export(bundle: str | None, folder: Path) -> None:
@@ -178,7 +256,9 @@ def _life(days: float) -> timedelta:
     return timedelta(days=days)
 
 
-def _write_bundle(name: str, role: str, days: float, out: Path | None, given: dict[str, Any]) -> None:
+def _write_bundle(
+    name: str, role: str, days: float, out: Path | None, given: dict[str, Any], scope: str, confined: bool
+) -> None:
     from p2pmr.common import home
     from p2pmr.queries.trust import bundles
     from p2pmr.queries.trust.roles import Identity
@@ -189,8 +269,9 @@ def _write_bundle(name: str, role: str, days: float, out: Path | None, given: di
     if not os.access(out.parent, os.W_OK):  # or the authority would list what nobody has
         raise BadInput(f"cannot write {out}: its folder is absent, or not writable")
     issuer = _issuer()
+    remarks = _remarks_on_scope(issuer, role, scope) if scope else []
     is_repeat = any(holder.identity.name == name for holder in issuer.in_force())
-    bundle = issuer.bundle(Identity(role, name), _life(days), _checked(role, settings))
+    bundle = issuer.bundle(Identity(role, name), _life(days), _checked(role, settings), scope, confined)
     home.write_private(out, bundles.text_of(bundle).encode())
     click.echo(out)
     command = "members" if role in ("reader", "operator") else "peer"
@@ -198,11 +279,42 @@ def _write_bundle(name: str, role: str, days: float, out: Path | None, given: di
         f"It holds a private key. Where it is to be used: p2pmr {command} --bundle {shlex.quote(out.name)}",
         err=True,
     )
+    for remark in remarks:
+        click.echo(remark, err=True)
     if is_repeat:
         click.echo(
-            f"What was issued as {name} before stays good. To end that, revoke {name} and then issue again.",
+            f"What was issued as {name} before stays good until `p2pmr credentials retire {name}`. "
+            f"If it was stolen, revoke {name} and then issue again.",
             err=True,
         )
+
+
+def _remarks_on_scope(issuer: "Issuer", role: str, scope: str) -> list[str]:
+    """Say which of the issued peers are in a scope. Raise BadInput if it looks mistaken, as for a query."""
+    from p2pmr.common import names
+    from p2pmr.queries.node import targets
+    from p2pmr.queries.node.table import Member
+
+    suffixes = {"peer": "", "invitation": "-*"}
+    issued = [
+        Member(name + suffixes[kind], "", 0, tags=holder.claims.tags, confined=holder.claims.confined)
+        for holder in issuer.in_force()
+        for kind, name in [holder.identity]
+        if kind in suffixes
+    ]
+    if not (inside := targets.select(scope, issued).members):
+        return ["No certificate matches that target yet. `p2pmr credentials list` shows their tags."]
+    remarks = [
+        f"Of the peers issued so far, it is good for {_listed(names.in_order(m.name for m in inside))}."
+    ]
+    if role == "operator" and (free := names.in_order(m.name for m in inside if not m.confined)):
+        command = f"p2pmr credentials rotate --confined --on {shlex.quote(scope)}"
+        remarks.append(f"It runs no code on {_listed(free)} until they are confined: {command}")
+    return remarks
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:10]) + f" and {len(names) - 10} more" * (len(names) > 10)
 
 
 def _checked(role: str, settings: dict[str, Any]) -> dict[str, Any]:

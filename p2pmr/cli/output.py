@@ -62,6 +62,8 @@ def show_summary(result: Result) -> int:
         f"{result.answered} of {expected} peers answered in {result.elapsed:.3f} s",
         f"tree height {result.height}",
     ]
+    if result.scope:
+        parts.append(f"limited to {values.cell(result.scope)}")
     if result.failed:
         parts.append(f"failed: {as_target(result.failed)}")
     parts += [f"missing: {as_target(names)} ({why})" for why, names in grouped(result.why_missing)]

@@ -96,5 +96,6 @@ def combined(results: list[Result], skipped: list[str]) -> Result:
         elapsed=sum(result.elapsed for result in results),
         data=values.encode(sorted(groups.values(), key=lambda group: -len(group["peers"])), limit=1 << 62),
         notes=notes,
+        scope=results[0].scope if results else "",
         partial=True,
     )

@@ -17,7 +17,7 @@ from p2pmr.queries.client.request import Options
 from p2pmr.queries.execution import catalog
 from p2pmr.queries.node.table import OUTBOUND
 from p2pmr.queries.result import MemberInfo, Result
-from p2pmr.queries.trust import credentials
+from p2pmr.queries.trust import certificates, credentials
 from p2pmr.queries.trust.callers import invitation_in
 from p2pmr.queries.trust.issuing import Issuer
 from p2pmr.queries.trust.roles import Role
@@ -35,7 +35,7 @@ class Revoked(NamedTuple):
 
 def revoke(client: Client, issuer: Issuer, names: Sequence[str], timeout: float) -> Revoked:
     """Revoke the names and tell the pool. The outcome does not depend on the revoked peers."""
-    _require_own_pool(client, issuer)
+    require_own_pool(client, issuer)
     members = client.members()
     _check_names(issuer, names, members)
     shut_out = {member.name for member in members if member.certificate in names}
@@ -69,7 +69,7 @@ def revoke(client: Client, issuer: Issuer, names: Sequence[str], timeout: float)
 
 def renew(client: Client, issuer: Issuer, life: timedelta, **options: Unpack[Options]) -> Result:
     """Give each targeted peer a new certificate for the key that it has."""
-    _require_own_pool(client, issuer)
+    require_own_pool(client, issuer)
     options["partial"] = True
     found = client.run(catalog.CERTIFICATES, **options)
     renewals, failed = {}, dict[str, str]()
@@ -78,7 +78,7 @@ def renew(client: Client, issuer: Issuer, life: timedelta, **options: Unpack[Opt
             renewals[credentials.fingerprint(certificate)] = issuer.renewal(certificate, life)
         except (BadInput, Refused) as error:
             failed |= dict.fromkeys(peers, str(error))
-    result = client.run(catalog.RENEW, renewals, **options)
+    result = client.run(catalog.RENEW, {**renewals, "authority": issuer.authority}, **options)
     return dataclasses.replace(result, failed={**result.failed, **failed})
 
 
@@ -91,9 +91,9 @@ def _reported(result: Result, kind: str) -> dict[bytes, list[str]]:
     return {data: peers for (each, data), peers in found.items() if each == kind}
 
 
-def _require_own_pool(client: Client, issuer: Issuer) -> None:
+def require_own_pool(client: Client, issuer: Issuer) -> None:
     own = client.credentials
-    if own is None or credentials.fingerprint(own.authority) != credentials.fingerprint(issuer.authority):
+    if own is None or not certificates.is_same_pool(own.authority, issuer.authority):
         raise BadInput("this home's authority is not in use with --insecure, or with another pool's bundle")
 
 

@@ -44,6 +44,8 @@ class Result:
     """With `trace`: each peer that was called, once. The first is the entry peer, whose parent is ""."""
     notes: dict[str, list[str]] = field(default_factory=dict)
     """What maps said about their input without failing: each text, with the peers that said it."""
+    scope: str = ""
+    """The target to which the caller's credentials are limited, if they are. No other peer was asked."""
 
     @property
     def missing(self) -> list[str]:
@@ -75,7 +77,8 @@ def json_of(result: Result) -> str:
     """Return the value and who is in it as one JSON object, which is what `--json` prints."""
     fields = ("complete", "answered", "missing", "failed", "skipped", "stopped_early", "height", "elapsed")
     tree = {"tree": [_edge_json(edge) for edge in result.tree]} if result.tree else {}
-    rest = values.to_json({name: getattr(result, name) for name in (*fields, "notes")} | tree)
+    scope = {"scope": result.scope} if result.scope else {}
+    rest = values.to_json({name: getattr(result, name) for name in (*fields, "notes")} | scope | tree)
     value = result.value if result.form == "json" else values.to_json(result.value)
     return f'{{"value": {value}, {rest[1:]}'
 

@@ -50,6 +50,7 @@ def result(found: Result) -> dict[str, Any]:
         "answered": found.answered,
         "expected": found.answered + len(found.failed) + len(found.missing) + len(found.skipped),
         "stopped_early": found.stopped_early,
+        "scope": start_of(found.scope),
         "height": found.height,
         "elapsed": found.elapsed,
         "failed": by_reason(found.failed),

@@ -8,5 +8,5 @@ from p2pmr.queries.trust.roles import Identity
 YEAR = timedelta(days=365)
 
 
-def issued(role, name=None, life=YEAR, **options):
-    return Issuer().bundle(Identity(role, name or role), life, options)
+def issued(role, name=None, life=YEAR, scope="", confined=False, **options):
+    return Issuer().bundle(Identity(role, name or role), life, options, scope, confined)

@@ -21,7 +21,7 @@ from p2pmr.queries.client.followers import Follower
 from p2pmr.queries.client.request import Notes, Options, Presence
 from p2pmr.queries.client.streams import AsyncStream, Item, Stream
 from p2pmr.queries.net.stopper import Stopper
-from p2pmr.queries.node import coverage, runs, survey
+from p2pmr.queries.node import coverage, runs, scopes, survey
 from p2pmr.queries.node.query import MAX_TIMEOUT
 from p2pmr.queries.result import Result
 
@@ -35,7 +35,13 @@ MAX_ENTRIES = 8
 MAX_GAPS_KEPT = 5
 _MAY_RETURN = (runs.RESTARTED, coverage.KNOWN_DEAD, coverage.PEER_STOPPED, survey.SILENT)
 _ENDED_AS_ASKED = (coverage.STOPPED, coverage.OUT_OF_TIME)
-_NOT_FAILURES = (*_MAY_RETURN[1:], *_ENDED_AS_ASKED, coverage.NO_ANSWER, coverage.NOT_A_MEMBER)
+_NOT_FAILURES = (
+    *_MAY_RETURN[1:],
+    *_ENDED_AS_ASKED,
+    coverage.NO_ANSWER,
+    coverage.NOT_A_MEMBER,
+    scopes.UNKNOWN,
+)
 
 
 class Following(Stream):
@@ -57,6 +63,7 @@ class Following(Stream):
         self._peers: dict[str, Follower] = {}
         self._running: set[int] = set()
         self._runs = self._count = self._height = 0
+        self._scope = ""
         self._began = self._deadline = self._late_at = self._retry_at = self._look_at = 0.0
         self._is_announced = False
         self._result: Result | None = None
@@ -254,7 +261,7 @@ class Following(Stream):
         self._running.discard(run)
         for each in self._peers.values():
             each.is_starting &= each.run != run
-        self._height = max(self._height, result.height)
+        self._height, self._scope = max(self._height, result.height), result.scope
         for name, why in (result.failed | result.why_missing).items():
             self._changed(run, name, why)
             if (peer := self._member(run, name)) and not (peer.has_started or peer.why_absent):
@@ -290,6 +297,7 @@ class Following(Stream):
             skipped=[],
             stopped_early=False,
             height=self._height,
+            scope=self._scope,
             elapsed=time.monotonic() - self._began,
             data=values.encode({"count": self._count}),
             partial=self._options.get("partial", False),

@@ -17,6 +17,7 @@ from p2pmr.queries.task import Task
 LOAD_SECONDS = 120
 LIST, INSTALL, INSTALL_RECORDS, LATEST_INSTALL = ".tasks", ".install", ".orders", ".latest-order"
 CERTIFICATES, RENEW, REVOKE = ".certificates", ".renew", ".revoke"
+KEYS, NEXT_KEYS, ROTATE = ".keys", ".next-keys", ".rotate"
 RESTART = ".restart"
 """The peers' own tasks. No user's has a name that starts with a dot."""
 DETACH, RESULT, STOP, DETACHED = "exec.detach", "exec.result", "exec.stop", "exec.list"

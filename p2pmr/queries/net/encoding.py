@@ -106,6 +106,7 @@ def reply_from(result: Result) -> wire.StartReply:
         elapsed=result.elapsed,
         tree=[edge._asdict() for edge in result.tree],
         notes=[wire.Note(text=text, peers=peers) for text, peers in result.notes.items()],
+        scope=result.scope,
     )
 
 
@@ -121,6 +122,7 @@ def result_from(reply: wire.StartReply, data: bytes) -> Result:
         data=data,
         tree=[Edge(edge.parent, edge.child, edge.seconds) for edge in reply.tree],
         notes={note.text: list(note.peers) for note in reply.notes},
+        scope=reply.scope,
     )
 
 

@@ -2,6 +2,7 @@
 
 from p2pmr.queries.net.framing import LinkError
 from p2pmr.queries.net.mapreduce_pb2 import Notice
+from p2pmr.queries.node import scopes
 from p2pmr.queries.trust.callers import UNKNOWN
 from p2pmr.queries.trust.certificates import Holder
 from p2pmr.queries.trust.keyring import Keyring
@@ -39,6 +40,11 @@ class LinkAuth:
             raise LinkError("it did not show its certificate")
         if notice.revocations:
             self._keyring.take_revocations(notice.revocations)
+
+    def is_in(self, scope: str) -> bool:
+        """Return whether the other end's certificate is in the scope, whatever its member record says."""
+        other = self._other
+        return other is not None and scopes.matches(scope, other.identity.name, other.claims.tags)
 
     def objection(self) -> str:
         return self._keyring.verifier.objection(self._other) if self._other else ""

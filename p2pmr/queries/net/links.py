@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Any, Protocol
 
@@ -45,12 +45,20 @@ class _Link:
         self.contact, self.dialled, self.auth = contact, dialled, auth
         self.notice: Notice | None = None
         self.framer = Framer()
+        self.scopes: set[str] = set()
+        """The scopes of the requests that wait for the greeting. The other end must be in them all."""
         self.has_output = asyncio.Event()
         self.task: asyncio.Task[Any] | None = None
         self.greeted = self.closing = self.writing = False
         self.used = monotonic()
         self.waited = 0.0
         """The seconds spent waiting for the greeting, counted in beats."""
+
+
+def _require_in(scopes: Iterable[str], link: _Link) -> None:
+    """Keep a limited caller's query from a peer that only claims to be in the scope."""
+    if not all(map(link.auth.is_in, scopes)):
+        raise LinkError("its certificate does not have the name or the tags that it claims for it")
 
 
 class Links:
@@ -95,6 +103,11 @@ class Links:
         elif not (link.greeted or link.dialled) and isinstance(message, Request):
             self._report(LinkWanted(to))  # the first call for it may have gone to the wrong anchors
         try:
+            if isinstance(message, Request) and (scope := message.terms.caller.scope):
+                if link.greeted:
+                    _require_in([scope], link)
+                else:
+                    link.scopes.add(scope)
             link.framer.push(message, now)
         except LinkError as error:
             logs.warning(f"dropped the link to {to.name}: {error}")
@@ -217,7 +230,9 @@ class Links:
         link.auth.their_version = hello.revocations_version
         link.auth.hear(batch.notice)
         contact = Contact(hello.name, hello.address, hello.origin)
+        _require_in(link.scopes, link)
         if (held := self._current.get(contact)) and not (held.dialled or held.greeted):
+            _require_in(held.scopes, link)
             link.framer, held.contact = held.framer, Contact("", "")
             self._break(held)
         link.framer.feed(Batch(my_clock=batch.my_clock, your_clock=float("-inf")), monotonic())

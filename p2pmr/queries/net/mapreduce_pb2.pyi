@@ -155,22 +155,20 @@ class AskEnvelope(_message.Message):
     def __init__(self, age: _Optional[float] = ..., protocol: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
 
 class RunEvent(_message.Message):
-    __slots__ = ("ready", "progress", "reply", "items", "wanted", "chunk", "confined")
+    __slots__ = ("ready", "progress", "reply", "items", "wanted", "chunk")
     READY_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     REPLY_FIELD_NUMBER: _ClassVar[int]
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     WANTED_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
-    CONFINED_FIELD_NUMBER: _ClassVar[int]
     ready: bool
     progress: Progress
     reply: StartReply
     items: bytes
     wanted: WantedBlocks
     chunk: bytes
-    confined: str
-    def __init__(self, ready: _Optional[bool] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., reply: _Optional[_Union[StartReply, _Mapping]] = ..., items: _Optional[bytes] = ..., wanted: _Optional[_Union[WantedBlocks, _Mapping]] = ..., chunk: _Optional[bytes] = ..., confined: _Optional[str] = ...) -> None: ...
+    def __init__(self, ready: _Optional[bool] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., reply: _Optional[_Union[StartReply, _Mapping]] = ..., items: _Optional[bytes] = ..., wanted: _Optional[_Union[WantedBlocks, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("answered", "expected")
@@ -266,7 +264,7 @@ class ExamineRequest(_message.Message):
     def __init__(self, dial_back: _Optional[str] = ...) -> None: ...
 
 class ExamineReply(_message.Message):
-    __slots__ = ("name", "boot", "protocol", "version", "clock", "not_ready", "registrar", "dialled_boot", "dial_error", "address", "caller_has_old_key")
+    __slots__ = ("name", "boot", "protocol", "version", "clock", "not_ready", "registrar", "dialled_boot", "dial_error", "address")
     NAME_FIELD_NUMBER: _ClassVar[int]
     BOOT_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
@@ -277,7 +275,6 @@ class ExamineReply(_message.Message):
     DIALLED_BOOT_FIELD_NUMBER: _ClassVar[int]
     DIAL_ERROR_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
-    CALLER_HAS_OLD_KEY_FIELD_NUMBER: _ClassVar[int]
     name: str
     boot: int
     protocol: int
@@ -288,8 +285,7 @@ class ExamineReply(_message.Message):
     dialled_boot: int
     dial_error: str
     address: str
-    caller_has_old_key: bool
-    def __init__(self, name: _Optional[str] = ..., boot: _Optional[int] = ..., protocol: _Optional[int] = ..., version: _Optional[str] = ..., clock: _Optional[float] = ..., not_ready: _Optional[str] = ..., registrar: _Optional[bool] = ..., dialled_boot: _Optional[int] = ..., dial_error: _Optional[str] = ..., address: _Optional[str] = ..., caller_has_old_key: _Optional[bool] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., boot: _Optional[int] = ..., protocol: _Optional[int] = ..., version: _Optional[str] = ..., clock: _Optional[float] = ..., not_ready: _Optional[str] = ..., registrar: _Optional[bool] = ..., dialled_boot: _Optional[int] = ..., dial_error: _Optional[str] = ..., address: _Optional[str] = ...) -> None: ...
 
 class EnrolRequest(_message.Message):
     __slots__ = ("public_key",)

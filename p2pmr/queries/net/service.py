@@ -27,7 +27,7 @@ from p2pmr.queries.node.query import Query, decode_query
 from p2pmr.queries.node.receiver import Delivery, Receiver
 from p2pmr.queries.result import MemberInfo, Result
 from p2pmr.queries.trust.callers import Caller
-from p2pmr.queries.trust.roles import Action, Identity, authorize
+from p2pmr.queries.trust.roles import Action, authorize
 
 CHUNK_BYTES = 1 << 20
 ASK_SECONDS = 60.0
@@ -50,9 +50,9 @@ class Backend(Protocol):
     def check(self, ask: Ask) -> None:
         """Raise the error, if any, with which `run` would refuse the caller or the task."""
 
-    async def tasks(self, name: str, forwarded: bool) -> Sequence[TaskDescription]: ...
+    async def tasks(self, name: str, forwarded: bool, scope: str) -> Sequence[TaskDescription]: ...
     async def add_handler(self, request: wire.AddHandlerRequest) -> None: ...
-    def members(self, on: str | None, alive_only: bool, task: str) -> Sequence[MemberInfo]: ...
+    def members(self, on: str | None, alive_only: bool, task: str, scope: str) -> Sequence[MemberInfo]: ...
     def forget(self, names: Sequence[str]) -> None: ...
 
 
@@ -60,7 +60,7 @@ class Joining(Protocol):
     """The part of a peer that serves hosts which are not yet members."""
 
     async def examine(self, dial_back: str) -> wire.ExamineReply: ...
-    def enrol(self, invitation: Identity, public_key: bytes) -> bytes: ...
+    def enrol(self, invitation: Caller, public_key: bytes) -> bytes: ...
 
 
 class MapReduceService:
@@ -180,11 +180,10 @@ class MapReduceService:
         if items or supply:  # in gRPC's asyncio client, a write after the call's end would lose the reply
             await asyncio.wait([reading], timeout=ASK_SECONDS)
 
-    async def Members(self, request: wire.MembersRequest, _context: Any) -> wire.MembersReply:
-        members = self._backend.members(
-            request.on if request.HasField("on") else None, request.alive, request.task
-        )
-        return wire.MembersReply(members=[member._asdict() for member in members])
+    async def Members(self, request: wire.MembersRequest, context: Any) -> wire.MembersReply:
+        on, scope = request.on if request.HasField("on") else None, self._identify(context).scope
+        members = self._backend.members(on, request.alive, request.task, scope)
+        return wire.MembersReply(members=[member._asdict() for member in members], scope=scope)
 
     async def AddHandler(self, request: wire.AddHandlerRequest, context: Any) -> wire.AddHandlerReply:
         source = urllib.parse.unquote(context.peer().partition(":")[2])
@@ -194,8 +193,8 @@ class MapReduceService:
         logs.info("added a handler", task=request.task_name, caller=str(self._identify(context).identity))
         return wire.AddHandlerReply()
 
-    async def Tasks(self, request: wire.TasksRequest, _context: Any) -> wire.TasksReply:
-        tasks = await self._backend.tasks(request.name, request.forwarded)
+    async def Tasks(self, request: wire.TasksRequest, context: Any) -> wire.TasksReply:
+        tasks = await self._backend.tasks(request.name, request.forwarded, self._identify(context).scope)
         return wire.TasksReply(tasks=map(encoding.task_to_wire, tasks))
 
     async def Forget(self, request: wire.ForgetRequest, context: Any) -> wire.ForgetReply:
@@ -205,11 +204,12 @@ class MapReduceService:
 
     async def Examine(self, request: wire.ExamineRequest, context: Any) -> wire.ExamineReply:
         if request.dial_back:
-            authorize(self._identify(context).identity, Action.DIAL_BACK)
+            caller = self._identify(context)
+            authorize(caller.identity, Action.DIAL_BACK, caller.scope)
         return await self._joining.examine(request.dial_back)
 
     async def Enrol(self, request: wire.EnrolRequest, context: Any) -> wire.EnrolReply:
-        invitation = self._identify(context).identity
+        invitation = self._identify(context)
         return wire.EnrolReply(certificate=self._joining.enrol(invitation, request.public_key))
 
     async def _run(

@@ -33,6 +33,7 @@ from p2pmr.queries.node.runs import Deliveries, Runs
 from p2pmr.queries.node.source import MAX_WINDOW, Source
 from p2pmr.queries.node.survey import SecondRound
 from p2pmr.queries.node.table import Contact, Member, Table
+from p2pmr.queries.trust.callers import Caller
 from p2pmr.values import NONE
 
 EXPIRE_EVERY_BEATS = 20
@@ -70,11 +71,11 @@ class ActiveQueries(Struct, frozen=True, gc=False):
 
     def enter(self, asked: QueryAsked, table: Table, now: float, out: Effects) -> Self:
         """Become the root of a caller's query. `peer/entry.py` has checked its task and arguments."""
-        ask, query = asked.ask, asked.ask.query
+        ask, query, scope = asked.ask, asked.ask.query, asked.verdict.caller.scope
         try:
             if limits.is_full(self.computations, len(ask.encoded) + len(ask.gen_arg)):
                 raise Overloaded(f"{self.name} has too many queries in flight; try again")
-            expected = roster.expect(table, self.name, query.on, query.alive_only, ask.resumed)
+            expected = roster.expect(table, self.name, query.on, query.alive_only, ask.resumed, scope)
         except Error as error:
             out.append(Reject(asked.ticket, error))
             return self
@@ -230,7 +231,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
             return self.runs, Part(None, failed([self.name], verdict.map_refusal))
         share, round_ = Share(participant.index, terms.count, terms.sharers), computation.round
         if round_.is_survey:
-            if past := self.runs.past_survey(query, task.version, self.name):
+            if past := self.runs.past_survey(query, task.version, self.name, terms.caller.identity):
                 return self.runs, past
             query = survey.query_for(query)
         elif round_.survey:
@@ -245,6 +246,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
             participant.boot == self.boot,
             now,
             request.survey,
+            terms.caller.identity,
         )
         if is_new:
             deadline = min(computation.work_deadline, computation.deadline)
@@ -285,9 +287,8 @@ class ActiveQueries(Struct, frozen=True, gc=False):
             root.query, map_arg=NONE, reduce_arg=NONE, code=b"", again=b"", follows=False, payload=None
         )
         participants = (root.request.roster[0], *others)
-        request = Request(
-            CallId(0, 0), msgspec.msgpack.encode(query), Terms("", 0, stop=True), participants, 0, 0
-        )
+        terms = Terms("", 0, stop=True, caller=Caller(root.request.terms.caller.identity))
+        request = Request(CallId(0, 0), msgspec.msgpack.encode(query), terms, participants, 0, 0)
         return self._serve_stop(None, request, query, root.deadline, now, out)
 
     def _serve_stop(
@@ -300,20 +301,22 @@ class ActiveQueries(Struct, frozen=True, gc=False):
         out: Effects,
     ) -> Self:
         """End the query's work on this peer, and pass the stop on to the rest of the roster."""
-        kept, waiting = self.runs.stop(query, self.name, now)
+        owner = request.terms.caller.identity
+        kept, waiting = self.runs.stop(query, self.name, now, owner)
         if waiting and (task := self.tasks.get(query.task)) and task.reports_stop:
             kept, waiting = self.runs, []
             out.append(InterruptMap(query.id))
         elif waiting:
             out.append(CancelMap(query.id))
         if (first := survey.query_for(query)).id in kept.by_query:
-            kept, surveying = kept.stop(first, self.name, now)
+            kept, surveying = kept.stop(first, self.name, now, owner)
             waiting += surveying
             if surveying:
                 out.append(CancelMap(first.id))
         queries = replace(self, runs=kept)._open(parent, request, query, None, now, deadline, now, out)
         for _, each in sorted(queries.computations.items()):
-            if (each.query.id, each.query.task) == (query.id, query.task) and not each.request.terms.stop:
+            terms, is_same = each.request.terms, (each.query.id, each.query.task) == (query.id, query.task)
+            if is_same and terms.caller.identity == owner and not terms.stop:
                 queries = queries.update(each.id, lambda current: current.wind_up(now, out), now, out)
         return queries._deliver(waiting, now, out)
 

@@ -13,6 +13,7 @@ from rpds import HashTrieMap
 from p2pmr.queries.node.coverage import OUT_OF_TIME, STOPPED, Coverage, Part, Survey, failed, missing
 from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query, Share
+from p2pmr.queries.trust.callers import UNKNOWN
 
 MAX_RUNS = 20_000
 MAX_KEPT_BYTES = 256 << 20
@@ -21,9 +22,12 @@ RESTARTED = "outcome unknown: the peer restarted since the query began"
 FORGOTTEN = "outcome unknown: the peer has served too many queries since this one began"
 DROPPED = "the map ran, but its value was dropped to bound memory"
 OTHER_QUERY = "this query id was already used with another task or argument"
+OTHER_CALLER = "this query id was already used by another caller"
 OTHER_SHARE = "the map already ran with another share of the work"
 OTHER_SURVEY = "the map already ran with the survey of another entry peer"
 
+Owner = tuple[str, str]
+"""A caller's role and name."""
 Deliveries = list[tuple[int, Part]]
 _NO_RUNS: "HashTrieMap[str, Run]" = HashTrieMap()
 
@@ -32,6 +36,8 @@ class Run(Struct, frozen=True, gc=False):
     seen: float
     keep_until: float
     task: str
+    owner: Owner
+    """Whose query it is. Logs show the id, so nobody else may join or stop the run by that."""
     fingerprint: int | None
     """A hash of the task and its arguments, or None if the query was stopped before its map began."""
     share: Share | None
@@ -67,6 +73,7 @@ class Runs(Struct, frozen=True, gc=False):
         same_boot: bool,
         now: float,
         survey: Survey | None = None,
+        owner: Owner = UNKNOWN.identity,
     ) -> tuple[Self, Part | None, bool]:
         """Return the new runs, the peer's own part if it is known, and whether the map must now be started.
 
@@ -74,14 +81,16 @@ class Runs(Struct, frozen=True, gc=False):
         """
         fingerprint, digest = _fingerprint(query, version), hash(survey)
         run = self.by_query.get(query.id)
-        if run is None:
+        if run is None or (run.fingerprint is None and run.owner != owner):
             if began <= self.born and not same_boot:
                 return self, _failure(name, RESTARTED), False
             if began <= self.forgotten_until:
                 return self, _failure(name, FORGOTTEN), False
             until, waiting = now + query.timeout, ((waiter, share),)
-            run = Run(now, until, query.task, fingerprint, share, None, waiting, digest, survey)
+            run = Run(now, until, query.task, owner, fingerprint, share, None, waiting, digest, survey)
             return self._add(query.id, run), None, True
+        if run.owner != owner:
+            return self, _failure(name, OTHER_CALLER), False
         if run.fingerprint not in (None, fingerprint):
             return self, _failure(name, OTHER_QUERY), False
         if run.fingerprint is not None and run.survey_digest != digest:
@@ -91,12 +100,14 @@ class Runs(Struct, frozen=True, gc=False):
         run = replace(run, waiting=(*run.waiting, (waiter, share)))
         return replace(self, by_query=self.by_query.insert(query.id, run)), None, False
 
-    def past_survey(self, query: Query, version: str, name: str) -> Part | None:
+    def past_survey(self, query: Query, version: str, name: str, owner: Owner) -> Part | None:
         """Return the peer's part in a survey of a query whose map has begun here already, or was stopped."""
         run = self.by_query.get(query.id)
-        if run and run.survey and run.fingerprint == _fingerprint(query, version):
+        if run is None or run.owner != owner:
+            return None
+        if run.survey and run.fingerprint == _fingerprint(query, version):
             return Part(None, Coverage(skipped=(name,), settled=run.survey))
-        return run.result if run and run.fingerprint is None else None
+        return run.result if run.fingerprint is None else None
 
     def kept_by(self, query_id: str) -> bytes:
         return run.kept if (run := self.by_query.get(query_id)) else b""
@@ -117,12 +128,14 @@ class Runs(Struct, frozen=True, gc=False):
         deliveries = [(waiter, finished.result_for(share, name) or own) for waiter, share in run.waiting]
         return (runs._drop_values() if runs.kept_bytes > runs.max_kept_bytes else runs), deliveries
 
-    def stop(self, query: Query, name: str, now: float) -> tuple[Self, Deliveries]:
+    def stop(
+        self, query: Query, name: str, now: float, owner: Owner = UNKNOWN.identity
+    ) -> tuple[Self, Deliveries]:
         """End a running map, or make sure that one which has not started never will."""
         if (run := self.by_query.get(query.id)) is None:
-            run = Run(now, now + query.timeout, query.task, None, None, _stopped(name))
+            run = Run(now, now + query.timeout, query.task, owner, None, None, _stopped(name))
             return self._add(query.id, run), []
-        if run.task != query.task:  # or a reader could stop a command, by a query with its id
+        if (run.task, run.owner) != (query.task, owner):
             return self, []
         return self.finish(query.id, name, _stopped(name), used_share=False)
 

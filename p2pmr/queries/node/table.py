@@ -71,6 +71,9 @@ class Member(Struct, frozen=True, gc=False, array_like=True):
     folders: tuple[Folder, ...] = ()
     version: str = ""
     """The version of p2pmr that it runs."""
+    certified_tags: tuple[tuple[str, str], ...] = ()
+    """The tags in its certificate. Like `certificate`, this is its own word until a link proves it."""
+    confined: bool = False
 
     @property
     def is_outbound(self) -> bool:

@@ -3,11 +3,12 @@
 A peer takes the word of a named peer, or of one of its own invitation, on who the caller is. From any other
 peer it wants the signature of the caller or of the entry peer. Without one it takes the query for the
 sender's own, and passes it on as such. So signatures are checked only where a query leaves an invitation.
+A confined peer counts as an invitation of its own.
 """
 
 import hashlib
 from functools import lru_cache
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 from p2pmr.common import logs
 from p2pmr.errors import BadInput, Error, Refused, Unsigned
 from p2pmr.queries.execution import catalog
-from p2pmr.queries.node import events, targets
+from p2pmr.queries.node import events, scopes, targets
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.events import UNSIGNED, Verdict
 from p2pmr.queries.node.query import Query
@@ -53,12 +54,21 @@ def open_signed(
     signer = verifier.check(purpose, payload, signature)
     work = msgspec.msgpack.decode(payload, type=kind)
     _require_in_target(work.on, me)
+    if objection := scopes.objection(signer.caller.scope, me, runs_code=True):
+        raise OutsideTarget(f"access refused: {objection}")
     return work, signer
 
 
 class Admission:
     def __init__(self, keyring: Keyring, journal: Journal, records: audit.Audit) -> None:
         self.verifier, self._keyring, self._journal, self._audit = keyring.verifier, keyring, journal, records
+
+    def certified(self) -> dict[str, Any]:
+        """Return the fields of the peer's member record that come from its certificate."""
+        if (holder := self._keyring.holder) is None:
+            return {}
+        name, claims = holder.identity.name, holder.claims
+        return {"certificate": name, "certified_tags": claims.tags, "confined": claims.confined}
 
     def verdict(
         self,
@@ -71,6 +81,25 @@ class Admission:
         me: Member,
     ) -> Verdict:
         """Decide whether this peer may map, and run code, for a query that `sender` says is from `caller`."""
+        verdict = self._by_signatures(query, encoded, signature, runs_code, caller, sender, me)
+        if not (objection := scopes.objection(verdict.caller.scope, me, runs_code)):
+            return verdict
+        refusal = f"access refused: {objection}"
+        # A shipped task's other methods are the caller's code too.
+        return replace(
+            verdict, map_refusal=refusal, code_refusal=verdict.code_refusal or refusal * bool(query.code)
+        )
+
+    def _by_signatures(
+        self,
+        query: Query,
+        encoded: bytes,
+        signature: bytes,
+        runs_code: bool,
+        caller: Caller,
+        sender: Caller,
+        me: Member,
+    ) -> Verdict:
         refusal, doubt, mine = UNSIGNED.code_refusal, "", self._keyring.invitation
         if runs_code:
             try:
@@ -100,7 +129,9 @@ class Admission:
             return caller
         if (mine := self._keyring.invitation) and caller.invitation != mine:
             if ask.can_sign:
-                raise Unsigned("access refused: an invited peer needs the caller's signature on this query")
+                raise Unsigned(
+                    "access refused: an invited or confined peer needs the caller's signature on this query"
+                )
             caller = caller.limited_to(mine)
         payload = _vouched_bytes(caller, ask.encoded)
         signature = signing.sign(self._keyring.credentials, signing.ENTRY, payload, ask.query.timeout)
@@ -159,7 +190,7 @@ class Admission:
 
 
 _ONLY_OPEN_TASKS = (
-    f"access refused: for an invited peer it runs only {', '.join(OPEN_TASKS)}; "
+    f"access refused: for an invited or confined peer it runs only {', '.join(OPEN_TASKS)}; "
     "call as a reader or an operator, and sign the query or send it to a named peer"
 )
 
@@ -192,5 +223,5 @@ def _is_in(on: str | None, me: Member) -> bool:
 
 @lru_cache(maxsize=4)
 def _has_invited_peers(table: Table) -> bool:
-    """Return whether any member is invited. One that hides it gains nothing, as it then gets no signature."""
-    return any(invitation_in(member.certificate) for member in table.expected())
+    """Return whether any member is invited or confined. One that hides it only goes without a signature."""
+    return any(member.confined or invitation_in(member.certificate) for member in table.expected())

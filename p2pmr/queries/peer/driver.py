@@ -91,6 +91,8 @@ class Driver:
             events.ReportProgress: self._tell_caller,
             events.Quit: lambda effect: self.on_quit(effect.error),
         }
+        keyring.on_new_credentials.append(self._record_certificate)
+        self._record_certificate()
 
     def start(self, first_event: Event) -> None:
         self._beat_at = monotonic()
@@ -150,7 +152,7 @@ class Driver:
         """Return the event with the admission's verdict, and with the caller that the admission found."""
         caller = request.terms.caller
         is_plain = not (request.signature or caller.signature or caller.invitation or sender.invitation)
-        if is_plain and self.admission.verifier.authority:
+        if is_plain and not caller.scope and self.admission.verifier.authority:
             return replace(event, verdict=events.Verdict(events.UNSIGNED.code_refusal, caller=caller))
         try:
             query, me = decode_query(request.query), self.node.membership.me
@@ -162,6 +164,9 @@ class Driver:
         if verdict.caller is not caller:
             request = replace(request, terms=replace(request.terms, caller=verdict.caller))
         return replace(event, message=request, verdict=verdict)
+
+    def _record_certificate(self) -> None:
+        self.handle(events.RecordChanged(self.admission.certified()))
 
     def _end_revoked_work(self) -> None:
         for query_id, (_, caller) in list(self._maps.items()):

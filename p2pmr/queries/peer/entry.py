@@ -1,6 +1,7 @@
 """Serves callers as the entry peer: checks a query, has the node run it, and finishes its value."""
 
 import asyncio
+import dataclasses
 import itertools
 import os
 import shutil
@@ -35,7 +36,7 @@ from p2pmr.queries.peer.driver import Driver
 from p2pmr.queries.peer.forwarding import Forwarder
 from p2pmr.queries.peer.registry import Registry
 from p2pmr.queries.result import MemberInfo, Result
-from p2pmr.queries.trust.callers import Caller
+from p2pmr.queries.trust.callers import Caller, Claims
 from p2pmr.queries.trust.keyring import Keyring
 from p2pmr.queries.trust.roles import Action, Identity, Role, authorize
 from p2pmr.values import NONE
@@ -79,9 +80,8 @@ class Entry:
         """Raise the error, if any, with which `run` would refuse the caller or the task."""
         try:
             self._require_ready()
-            self._verdict(ask)
-            if not self._executor_for(ask.query):
-                self._forwarder.candidates(ask.query.task, False, ask.query)
+            if not self._executor_for(ask.query, verdict := self._verdict(ask)):
+                self._forwarder.candidates(ask.query.task, False, ask.query, verdict.caller.scope)
         except Error as error:
             self._log_failure(ask, error)
             raise
@@ -102,9 +102,12 @@ class Entry:
         asked = {"query": query.id, "task": query.task[:200], "caller": caller}
         logs.info("asked", **asked, outcome=outcome, seconds=seconds, **details)
 
-    async def run_own(self, task: str, on: str, timeout: float, map_arg: bytes = NONE) -> Result:
+    async def run_own(
+        self, task: str, on: str, timeout: float, map_arg: bytes = NONE, scope: str = ""
+    ) -> Result:
         """Run a query that this peer itself asks."""
-        caller = Caller(Identity(Role.PEER, self._driver.node.membership.me.name))
+        me = Identity(Role.PEER, self._driver.node.membership.me.name)
+        caller = Caller(me, claims=Claims(scope) if scope else None)
         ask = encoding.new_ask(Query(encoding.new_id(), task, timeout, map_arg, on=on), caller=caller)
         return await self.run(ask, None, Stopper())
 
@@ -123,9 +126,10 @@ class Entry:
             self._following.add(handle.stopper)
         try:
             verdict = self._verdict(ask)
-            executor = self._executor_for(query)
-            if executor and (ask.forwarded or not self._forwarder.should_forward(query)):
-                return await self._run_here(ask, verdict, executor, handle)
+            executor, scope = self._executor_for(query, verdict), verdict.caller.scope
+            if executor and (ask.forwarded or not self._forwarder.should_forward(query, scope)):
+                result = await self._run_here(ask, verdict, executor, handle)
+                return dataclasses.replace(result, scope=scope) if scope else result
             passed_on = replace(ask, caller=self._vouched(ask, verdict).caller)
             return await self._forwarder.run(passed_on, handle)
         finally:
@@ -133,18 +137,18 @@ class Entry:
             self._unresumable.discard(handle.stopper)
             self._following.discard(handle.stopper)
 
-    async def tasks(self, name: str, forwarded: bool) -> Sequence[TaskDescription]:
+    async def tasks(self, name: str, forwarded: bool, scope: str) -> Sequence[TaskDescription]:
         named = self._registry.by_name.items()
         here = [each.task for known, each in named if name in ("", known) and not known.startswith(".")]
         if here or not name:
             return [TaskDescription(task.name, task.version, task.help, task.fields) for task in here]
         self._require_ready()
-        return await self._forwarder.tasks(name, forwarded)
+        return await self._forwarder.tasks(name, forwarded, scope)
 
-    def members(self, on: str | None, alive_only: bool, task: str) -> Sequence[MemberInfo]:
+    def members(self, on: str | None, alive_only: bool, task: str, scope: str) -> Sequence[MemberInfo]:
         self._require_ready()
         membership = self._driver.node.membership
-        members, unknown = roster.targeted(membership.table, on, alive_only)
+        members, unknown = roster.targeted(membership.table, on, alive_only, scope)
         suspects, here = membership.suspects(), self._registry.by_name.get(task)
 
         def status(member: Member) -> str:
@@ -252,14 +256,18 @@ class Entry:
         query, me = ask.query, self._driver.node.membership.me
         if query.task == catalog.INSTALL_RECORDS:  # they hold code, which is not for readers
             authorize(ask.caller.identity, Action.LINK)
+        if query.task in (catalog.KEYS, catalog.NEXT_KEYS):
+            authorize(ask.caller.identity, Action.CHANGE_POOL, ask.caller.scope)
         runs_code = self._driver.runs_code(query)
         if runs_code and not ask.signature:  # so that one who cannot sign is told why
             authorize(ask.caller.identity, Action.RUN_CODE)
         verdict = self._driver.admission.verdict(
             query, ask.encoded, ask.signature, runs_code, ask.caller, ask.via or ask.caller, me
         )
-        if runs_code and verdict.code_refusal:
+        if runs_code and verdict.signer is None:
             raise (Refused if ask.signature else Unsigned)(verdict.code_refusal)
+        if ask.caller.scope not in ("", verdict.caller.scope):
+            raise Refused("access refused: a caller who is limited to a target must sign its own queries")
         return verdict
 
     def _vouched(self, ask: Ask, verdict: Verdict) -> Verdict:
@@ -267,10 +275,11 @@ class Entry:
         caller = self._driver.admission.vouched(ask, verdict.caller, self._driver.node.membership.table)
         return verdict if caller is verdict.caller else replace(verdict, caller=caller)
 
-    def _executor_for(self, query: Query) -> Executor | None:
+    def _executor_for(self, query: Query, verdict: Verdict) -> Executor | None:
         if not query.code:
             return self._registry.by_name.get(query.task)
-        return self._registry.shipped(query.code) if self._driver.node.queries.allows_exec else None
+        may_run = self._driver.node.queries.allows_exec and not verdict.code_refusal
+        return self._registry.shipped(query.code) if may_run else None
 
     async def _run_on_tree(
         self, ask: Ask, verdict: Verdict, task: Traits, handle: CallHandle

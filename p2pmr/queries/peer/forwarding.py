@@ -12,7 +12,7 @@ from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net.connection import AsyncConnection
 from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.failover import PATIENCE_SECONDS, Failover
-from p2pmr.queries.node import roster
+from p2pmr.queries.node import roster, scopes
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.membership import Membership
 from p2pmr.queries.node.query import Query
@@ -29,17 +29,17 @@ class Forwarder:
     def __init__(self, membership: Callable[[], Membership], registry: Registry, keyring: Keyring) -> None:
         self._membership, self._registry, self._keyring = membership, registry, keyring
 
-    def should_forward(self, query: Query) -> bool:
+    def should_forward(self, query: Query, scope: str) -> bool:
         """Return whether to forward a query although this peer has its task.
 
         A peer that cannot be dialled cannot reach others like it, so it lets another be the root.
         """
-        unfit = self._membership().me.is_outbound or self._may_differ_from_target(query)
-        return unfit and bool(self._holders(query.task, query))
+        unfit = self._membership().me.is_outbound or self._may_differ_from_target(query, scope)
+        return unfit and bool(self._holders(query.task, query, scope))
 
     async def run(self, ask: Ask, handle: CallHandle) -> Result:
         """Run the query through the best of the peers that can be its entry."""
-        holders = self.candidates(ask.query.task, ask.forwarded, ask.query)
+        holders = self.candidates(ask.query.task, ask.forwarded, ask.query, ask.caller.scope)
         async with self._failover(holders) as peers:
             origins = [holder.origin for holder in holders]
             return await peers.run(
@@ -51,9 +51,9 @@ class Forwarder:
                 handle.supply,
             )
 
-    async def tasks(self, name: str, forwarded: bool) -> list[TaskDescription]:
+    async def tasks(self, name: str, forwarded: bool, scope: str) -> list[TaskDescription]:
         """Return the description of a task, from a peer that has it."""
-        async with self._failover(self.candidates(name, forwarded)) as peers:
+        async with self._failover(self.candidates(name, forwarded, None, scope)) as peers:
             reply = await peers.call("Tasks", wire.TasksRequest(name=name, forwarded=True))
         return [encoding.task_from_wire(task) for task in reply.tasks]
 
@@ -63,46 +63,51 @@ class Forwarder:
 
         return contextlib.aclosing(Failover([each.address for each in holders], connect, (Unreachable,)))
 
-    def candidates(self, task: str, forwarded: bool, query: Query | None = None) -> list[Member]:
+    def candidates(self, task: str, forwarded: bool, query: Query | None, scope: str) -> list[Member]:
         """Return the peers to forward to, or raise the reason why there are none."""
-        if not forwarded and (holders := self._holders(task, query)):
+        if not forwarded and (holders := self._holders(task, query, scope)):
             return holders[:MAX_CANDIDATES]
-        if not forwarded and self._holders(task, query, even_outbound=True):
+        if not forwarded and self._holders(task, query, scope, even_outbound=True):
             what = "allows shipped code" if query and query.code else f"has the task {task!r}"
             raise BadInput(f"no peer that can be dialled {what}, and the others need one to fold for them")
+        live = [m for m in scopes.inside(scope, self._membership().table) if m.status is Status.ALIVE]
         if query and query.code:
+            if scope and not any(member.confined for member in live):
+                raise Refused(f"access refused: {scopes.NOT_CONFINED}")
             raise Refused("access refused: no peer runs shipped code; start them with --allow-exec")
-        live = (m for m in self._membership().table.expected() if m.status is Status.ALIVE)
         raise catalog.unknown_task(
             task, {*self._registry.by_name, *(t for m in live for t in m.tasks)} - {task}
         )
 
-    def _holders(self, task: str, query: Query | None, even_outbound: bool = False) -> list[Member]:
+    def _holders(
+        self, task: str, query: Query | None, scope: str, even_outbound: bool = False
+    ) -> list[Member]:
         """Return the other live peers that could be the entry of this task, the best first."""
         membership, here = self._membership(), self._registry.by_name.get(task)
-        shipped, targeted = bool(query and query.code), self._targeted(query)
+        shipped, targeted = bool(query and query.code), self._targeted(query, scope)
         able = (
             member
             for member in membership.table.walk(membership.me.name)
             if member.status is Status.ALIVE and (even_outbound or not member.is_outbound)
             if (member.allows_exec if shipped else task in member.tasks or (here and here.task.built_in))
+            if not scopes.objection(scope, member, shipped)
         )
         return sorted(able, key=lambda m: (m.name not in targeted, m.name in membership.unanswered))
 
-    def _may_differ_from_target(self, query: Query) -> bool:
+    def _may_differ_from_target(self, query: Query, scope: str) -> bool:
         """Return whether the targeted peers may have another version of the task than this peer has.
 
         A query runs its entry peer's version, so a trial of a new version needs an entry peer in the target.
         """
-        if query.on is None or query.code or query.task not in self._registry.installed:
+        if (query.on is None and not scope) or query.code or query.task not in self._registry.installed:
             return False
-        targeted = self._targeted(query)
+        targeted = self._targeted(query, scope)
         return self._membership().me.name not in targeted and any(
             query.task in m.tasks for m in targeted.values()
         )
 
-    def _targeted(self, query: Query | None) -> dict[str, Member]:
-        if query is None or query.on is None:
+    def _targeted(self, query: Query | None, scope: str) -> dict[str, Member]:
+        if query is None or (query.on is None and not scope):
             return {}
-        members = roster.targeted(self._membership().table, query.on, False).members
+        members = roster.targeted(self._membership().table, query.on, False, scope).members
         return {member.name: member for member in members if member.status is Status.ALIVE}

@@ -21,7 +21,7 @@ from p2pmr.errors import Error, Failed, Refused
 from p2pmr.files.access import Access
 from p2pmr.process.children import Child
 from p2pmr.process.loop_channel import LoopChannel
-from p2pmr.queries.node import targets
+from p2pmr.queries.node import scopes, targets
 from p2pmr.queries.node.membership import Membership
 from p2pmr.queries.node.table import Member, Status
 from p2pmr.queries.peer.admission import open_signed
@@ -109,7 +109,7 @@ class JobSupervisor:
             raise Refused("access refused: the peer was not started with --allow-exec")
         if self._is_leaving:
             raise Refused("the peer is leaving")
-        told = {member.boot for member in self._chosen(announcement.sent_to)}
+        told = {member.boot for member in self._chosen(announcement.sent_to, signer)}
         if (job := self._jobs.get(request.job)) is None:
             job = self._jobs[request.job] = _Job(announcement, request, signer)
             job.supervision = asyncio.create_task(self._supervise(job))
@@ -159,7 +159,11 @@ class JobSupervisor:
     async def _run_workers(self, job: _Job) -> str:
         """Run the workers' process once, and return its last report."""
         request, me = job.request, self._membership().me
-        sharers = sum(member.shares_disk for member in self._chosen(request.on)) if me.shares_disk else 1
+        sharers = (
+            sum(member.shares_disk for member in self._chosen(request.on, job.signer))
+            if me.shares_disk
+            else 1
+        )
         if installation.is_replaced():
             return installation.REPLACED
         try:
@@ -203,26 +207,27 @@ class JobSupervisor:
         process.terminate()
 
     async def _announce(self, job: _Job) -> None:
-        members = self._chosen(job.request.on)
+        members = self._chosen(job.request.on, job.signer)
         on = names.as_target(member.name for member in members)
         argument = values.encode(list(job.announcement._replace(sent_to=on)))
         told, silent = set(job.told), {member.name for member in members}
         with contextlib.suppress(Error):
-            silent = set((await self._entry.run_own(TASK, on, ANSWER_SECONDS, argument)).missing)
+            result = await self._entry.run_own(TASK, on, ANSWER_SECONDS, argument, job.signer.caller.scope)
+            silent = set(result.missing)
         # This peer received the announcement too, and `hear` marked all its targets as told.
         job.told = told | {member.boot for member in members if member.name not in silent}
 
     def _has_untold_peers(self, job: _Job) -> bool:
-        return any(member.boot not in job.told for member in self._chosen(job.request.on))
+        return any(member.boot not in job.told for member in self._chosen(job.request.on, job.signer))
 
-    def _chosen(self, on: str | None) -> list[Member]:
-        """Return the live members that allow exec and are in the target."""
-        members = self._membership().table.expected()
+    def _chosen(self, on: str | None, signer: Signer) -> list[Member]:
+        """Return the live members that allow exec, and are in the target and in the signer's scope."""
+        members = scopes.inside(signer.caller.scope, self._membership().table)
         able = [member for member in members if member.status is Status.ALIVE and member.allows_exec]
         return able if on is None else targets.among(on, able)
 
     def _objection(self, job: _Job) -> str:
-        return self._verifier.objection(job.signer.holder) if job.signer.holder else ""
+        return self._verifier.lapse(job.signer.holder) if job.signer.holder else ""
 
 
 @cache

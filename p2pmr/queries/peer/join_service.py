@@ -8,8 +8,8 @@ from p2pmr.queries.net import protocol, seed_calls
 from p2pmr.queries.net.mapreduce_pb2 import ExamineReply
 from p2pmr.queries.peer.driver import Driver
 from p2pmr.queries.trust import keys
+from p2pmr.queries.trust.callers import NO_CLAIMS, Caller
 from p2pmr.queries.trust.keyring import Keyring
-from p2pmr.queries.trust.roles import Identity
 
 
 class JoinService:
@@ -36,7 +36,7 @@ class JoinService:
         reply.clock = time.time()
         return reply
 
-    def enrol(self, invitation: Identity, public_key: bytes) -> bytes:
+    def enrol(self, invitation: Caller, public_key: bytes) -> bytes:
         """Return a peer certificate, with its chain, for the holder of an invitation."""
         from p2pmr.queries.trust import authority, certificates
 
@@ -45,9 +45,10 @@ class JoinService:
             raise BadInput(
                 f"{self._driver.node.queries.name} is not a registrar, so it cannot take an invitation"
             )
-        chain = authority.enrol(authority.Pair(*registrar[1:]), invitation.name, keys.public(public_key))
+        name, claims = invitation.identity.name, invitation.claims or NO_CLAIMS
+        chain = authority.enrol(authority.Pair(*registrar[1:]), name, keys.public(public_key), claims)
         holder = certificates.verified(registrar.authority, chain)
         if objection := self._keyring.verifier.objection(holder):
             raise BadInput(objection)
-        logs.info("enrolled", peer=holder.identity.name, invitation=invitation.name)
+        logs.info("enrolled", peer=holder.identity.name, invitation=name)
         return chain

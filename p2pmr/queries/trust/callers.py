@@ -17,7 +17,7 @@ class Claims(NamedTuple):
     scope: str = ""
     """The target to which a reader or an operator is limited."""
     confined: bool = False
-    """Whether it is a peer that others take no query from, so that limited operators may run code on it."""
+    """Whether it is a peer that is trusted as if it were alone in an invitation of its own."""
     tags: tuple[tuple[str, str], ...] = ()
     """A peer's tags, as the authority gave them."""
 
@@ -35,16 +35,10 @@ class Caller(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True)
     """The entry peer's signature over the other fields and the query."""
     claims: Claims | None = None
     """None if its certificate has none, which keeps most requests short."""
-    entry_pass: bytes = b""
-    """If the query entered at a confined peer, the proof that the caller chose that peer; see `passes`."""
 
     @property
     def scope(self) -> str:
         return self.claims.scope if self.claims else ""
-
-    @property
-    def is_confined(self) -> bool:
-        return self.claims is not None and self.claims.confined
 
     def is_trusted_by(self, invitation: str) -> bool:
         """Return whether the peers of `invitation` ("" for the named peers) serve and believe it."""

@@ -27,7 +27,7 @@ _LIMITED_ROLES: dict[str, str] = {
     Role.READER: "only-reader",
     Role.OPERATOR: "only-operator",
     Role.INVITATION: "only-invitation",
-    Role.PEER: "leaf",
+    Role.PEER: "only-peer",
 }
 """The roles of limited and confined holders. A release that knows no limits gives these no rights."""
 _PLAIN_ROLES = {limited: role for role, limited in _LIMITED_ROLES.items()}
@@ -64,6 +64,8 @@ class Holder(NamedTuple):
     def caller(self) -> Caller:
         name = self.identity.name
         invitation = (invitation_in(name) or name) if self.registrar else ""
+        if self.claims.confined:
+            invitation = f"={name}"  # no invitation can have this name
         return Caller(
             self.identity, self.grants, invitation, claims=self.claims if any(self.claims) else None
         )

@@ -139,13 +139,17 @@ class Issuer:
                 credentials.keep_renewed(own, own._replace(authority=trusted))
         return extended
 
-    def record(self, certificate: bytes) -> None:
+    def record(self, certificate: bytes, replaces: bytes = b"") -> None:
         """Keep a certificate as the latest of its role and name, with the one whose key it replaces."""
         holder = certificates.verified(self.authority, certificate)
+        if holder.identity.name == self.own_name:  # its keys are replaced with the authority's
+            return
         path = self._path(holder.identity)
         if (latest := self._latest(holder.identity)) and latest.key != holder.key:
-            home.write_private(home.make_private(path.parent / "replaced") / path.name, path.read_bytes())
+            replaces = path.read_bytes()
         home.make_private(path.parent)
+        if replaces:  # an invited peer's first certificate is on no record
+            home.write_private(home.make_private(path.parent / "replaced") / path.name, replaces)
         home.write_private(path, certificate)
 
     def _issue(self, identity: Identity, life: timedelta, claims: Claims) -> Credentials:

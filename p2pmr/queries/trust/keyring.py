@@ -43,14 +43,9 @@ class Keyring:
         return [each for each in (self.credentials, self.registrar) if each]
 
     @property
-    def confined_name(self) -> str:
-        """The name in this peer's certificate if that confines it, and else ""."""
-        return self.holder.identity.name if self.holder and self.holder.claims.confined else ""
-
-    @property
     def invitation(self) -> str:
-        """The invitation that this peer enrolled with, if any."""
-        return self.holder.caller.invitation if self.holder and self.holder.registrar else ""
+        """The invitation that this peer enrolled with, if any. A confined peer has one of its own."""
+        return self.holder.caller.invitation if self.holder else ""
 
     def use(self, new: Credentials) -> None:
         """Switch to new credentials of the same pool."""
@@ -87,9 +82,7 @@ class Keyring:
 
     def take_new_key(self, old: Credentials, certificate: bytes, authority: bytes) -> None:
         """Use the key that `next_key` gave. It is stored first, or a restart might find a retired one."""
-        if (key := self._next_keys.get(old.key)) is None:
-            raise BadInput("it has restarted since it made its new key; run the command again")
-        new = self._offered(old, certificate, authority, key)
+        new = self._offered(old, certificate, authority, self._next_keys[old.key])
         was, holder = holder_of(old), holder_of(new)
         if not (holder.by_authority and holder.identity == was.identity):
             raise Refused("access refused: that is not the authority's certificate for its new key")

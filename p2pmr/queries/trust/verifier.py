@@ -56,16 +56,8 @@ class Verifier:
         """Raise Refused unless the certificate is still valid, and its role may do `action`."""
         if objection := self.objection(holder):
             raise Refused(f"access refused: {objection}")
-        authorize(holder.identity, action)
-        if action is Action.CHANGE_POOL and holder.claims.scope:
-            raise Refused(f"access refused: an operator who is limited to a target may not {action}")
+        authorize(holder.identity, action, holder.claims.scope)
         self.last_used[holder.identity, holder.issued_ms] = time.time()
-
-    def knows_newer_key(self, holder: Holder) -> bool:
-        """Return whether the holder, or the authority that signed for it, is known to have a later key."""
-        older_roots = list(certificates.roots(self.authority))[1:] if self.authority else []
-        newer = (who == holder.identity and issued > holder.issued_ms for who, issued in self.last_used)
-        return holder.root in older_roots or any(newer)
 
     def check(
         self, purpose: str, payload: bytes, signature: bytes, action: Action = Action.RUN_CODE

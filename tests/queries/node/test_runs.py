@@ -26,6 +26,8 @@ from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query, Share
 from p2pmr.queries.node.runs import Runs
 from p2pmr.queries.node.table import Contact, Member, Table
+from p2pmr.queries.trust.callers import UNKNOWN, Caller
+from p2pmr.queries.trust.roles import Identity
 
 SHARE = Share(0, 2)
 ME = Member("me", "me:1", 5)
@@ -214,11 +216,14 @@ def test_a_block_that_is_too_large_is_not_kept():
     assert state.caches[key].blocks == {0: b""}
 
 
-@pytest.mark.parametrize(("task", "is_stopped"), [("t", True), ("count", False)])
-def test_a_query_of_another_task_cannot_stop_one_with_its_id(task, is_stopped):
+@pytest.mark.parametrize(
+    ("task", "caller", "is_stopped"),
+    [("t", UNKNOWN, True), ("count", UNKNOWN, False), ("t", Caller(Identity("reader", "eve")), False)],
+)
+def test_a_query_of_another_task_or_caller_cannot_stop_one_with_its_id(task, caller, is_stopped):
     (state, _), out = serve(idle(), "q"), []
     query, roster = msgspec.msgpack.encode(Query("q", task, 60)), (Participant("me", "me:1", 5, 0),)
-    stop = Request(CallId(2, 0), query, Terms("", 0, stop=True), roster, 0, 60)
+    stop = Request(CallId(2, 0), query, Terms("", 0, stop=True, caller=caller), roster, 0, 60)
     state = state.serve(Contact("other", "other:1"), stop, 10, 10, out)
     assert (CancelMap("q") in out) == is_stopped
     assert [each.stopped for each in state.computations.values()] == [False] * (not is_stopped)

@@ -10,13 +10,14 @@ from p2pmr.common import names
 from p2pmr.errors import BadArgument, Failed
 from p2pmr.queries.execution import catalog, command
 from p2pmr.queries.execution.context import CallContext
-from p2pmr.queries.node import roster, targets
+from p2pmr.queries.node import roster, scopes, targets
 from p2pmr.queries.peer.detached import records, watching
 from p2pmr.queries.peer.detached.records import NO_OUTPUT, Output, Record
 from p2pmr.queries.peer.detached.supervisor import END_SECONDS, Supervisor
 from p2pmr.queries.peer.driver import Driver
 from p2pmr.queries.peer.registry import AdminTask
 from p2pmr.queries.task import Context, Done, Failure, Task
+from p2pmr.queries.trust.callers import Caller
 
 UNREACHABLE, NO_RECORD = "unreachable", "no record"
 _NOT_KNOWN = NO_RECORD, "it never started there, or its record is gone"
@@ -64,6 +65,24 @@ def tasks(supervisor: Supervisor, driver: Driver) -> list[type[Task]]:
         """Return the peers that do not allow exec, and so run no command, whether or not they answer."""
         return {member.name for member in driver.node.membership.table.expected() if not member.allows_exec}
 
+    def caller(ctx: Context) -> Caller:
+        return driver.caller_of(cast(CallContext, ctx).query)
+
+    def targets_of(ctx: Context, record: Record) -> str:
+        """Return those of the command's targets that are in the caller's scope."""
+        if not (scope := caller(ctx).scope):
+            return record.targets
+        members = targets.among(record.targets, scopes.inside(scope, driver.node.membership.table))
+        return names.as_target(member.name for member in members)
+
+    def findings(ctx: Context, record: Record, output: Output) -> Findings:
+        started = int(record.started * 10) * 100
+        about = _About(started, record.id, record.operator, record.command, targets_of(ctx, record))
+        return {
+            (_ABOUT, *about): [],
+            (_STATE, record.id, record.exit_code, *output, record.state, record.why): [ctx.peer.name],
+        }
+
     class Detach(Task):
         """Start a command that goes on after the query, and return the peers that have started it.
 
@@ -73,10 +92,10 @@ def tasks(supervisor: Supervisor, driver: Driver) -> list[type[Task]]:
         name, runs_code, Args = catalog.DETACH, True, command.DetachedCommand
 
         async def map(self, ctx: Context) -> list[str]:
-            query = cast(CallContext, ctx).query
-            members, unknown = roster.targeted(driver.node.membership.table, query.on, query.alive_only)
+            query, table = cast(CallContext, ctx).query, driver.node.membership.table
+            members, unknown = roster.targeted(table, query.on, query.alive_only, caller(ctx).scope)
             targeted = names.as_target([ctx.peer.name, *(member.name for member in members), *unknown])
-            await supervisor.start(ctx, ctx.map_arg, driver.caller_of(query), targeted)
+            await supervisor.start(ctx, ctx.map_arg, caller(ctx), targeted)
             return [ctx.peer.name]
 
         def reduce(self, ctx: Context, acc: list[str], value: list[str]) -> list[str]:
@@ -96,18 +115,18 @@ def tasks(supervisor: Supervisor, driver: Driver) -> list[type[Task]]:
         async def map(self, ctx: Context) -> Findings | Done:
             if ctx.map_arg.seen is not None:
                 record = await watching.emit_output(ctx, supervisor)
-                found = _findings(record, NO_OUTPUT, ctx.peer.name) if record else {}
+                found = findings(ctx, record, NO_OUTPUT) if record else {}
                 return found | {(_ANSWERED,): [ctx.peer.name]}
             if not ctx.map_arg.locate:
                 return await self.report(ctx, ctx.map_arg.wait)
             if record := supervisor.record(ctx.map_arg.id):  # peers that are no targets may relay this
-                return Done({(_ABOUT, 0, record.id, "", "", record.targets): []})
+                return Done({(_ABOUT, 0, record.id, "", "", targets_of(ctx, record)): []})
             return {}
 
         async def report(self, ctx: Context, wait: float) -> Findings:
             await supervisor.wait(ctx.map_arg.id, min(wait, 0.9 * ctx.time_left))
             record = supervisor.record(ctx.map_arg.id)
-            found = _findings(record, await supervisor.output(record), ctx.peer.name) if record else {}
+            found = findings(ctx, record, await supervisor.output(record)) if record else {}
             return found | {(_ANSWERED,): [ctx.peer.name]}
 
         def finish(self, ctx: Context, acc: Findings) -> Any:
@@ -128,8 +147,7 @@ def tasks(supervisor: Supervisor, driver: Driver) -> list[type[Task]]:
         name, Args = catalog.STOP, _Id
 
         async def map(self, ctx: Context) -> Findings:
-            operator = driver.caller_of(cast(CallContext, ctx).query).identity.name
-            supervisor.stop(ctx.map_arg.id, f"by {operator}")
+            supervisor.stop(ctx.map_arg.id, f"by {caller(ctx).identity.name}")
             return await self.report(ctx, 2 * END_SECONDS)
 
     class List(_Reporting):
@@ -137,10 +155,10 @@ def tasks(supervisor: Supervisor, driver: Driver) -> list[type[Task]]:
 
         name = catalog.DETACHED
 
-        def map(self, ctx: Context) -> Findings:
+        async def map(self, ctx: Context) -> Findings:
             found: Findings = {(_ANSWERED,): [ctx.peer.name]}
             for record in supervisor.records.by_id.values():
-                found |= _findings(record, NO_OUTPUT, ctx.peer.name)
+                found |= findings(ctx, record, NO_OUTPUT)
             return found
 
         def finish(self, ctx: Context, acc: Findings) -> list[dict[str, Any]]:
@@ -189,12 +207,4 @@ def _described(
         "started": datetime.fromtimestamp(min(abouts).started / 1000, UTC),
         "targets": names.as_target(targeted),
         "groups": groups,
-    }
-
-
-def _findings(record: Record, output: Output, peer: str) -> Findings:
-    about = _About(int(record.started * 10) * 100, record.id, record.operator, record.command, record.targets)
-    return {
-        (_ABOUT, *about): [],
-        (_STATE, record.id, record.exit_code, *output, record.state, record.why): [peer],
     }
