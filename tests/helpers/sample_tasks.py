@@ -115,6 +115,14 @@ class BadReduce(Names):
         return acc
 
 
+class CrashingReduce(Names):
+    name = "crashing-reduce"
+
+    def reduce(self, ctx, acc, value):
+        acc += value
+        return os._exit(7) if ctx.reduce_arg in value else acc
+
+
 class Tolerant(Misbehave):
     name = "tolerant"
 

@@ -182,9 +182,13 @@ def test_one_peer_outlasts_the_deadline(client, folder, slow):
     wait_until(lambda: not is_running(int(started(folder)[slow][-1])))
 
 
-def test_a_failed_reduce_fails_only_the_incoming_peers(client):
-    result = client.run("bad-reduce", reduce_arg="p6", partial=True)
-    assert "cannot take that one" in result.failed["p6"]
+@pytest.mark.parametrize(
+    ("task", "why"), [("bad-reduce", "cannot take that one"), ("crashing-reduce", "exited with status 7")]
+)
+def test_a_failed_reduce_fails_only_the_incoming_peers(client, task, why):
+    result = client.run(task, reduce_arg="p6", partial=True)
+    assert why in result.failed["p6"]
+    assert len(result.failed) <= 2, "p6, and any peer behind it"
     assert sorted([*result.value, *result.failed]) == EVERYONE
 
 
