@@ -11,7 +11,7 @@ import pytest
 from browsing import button, dashboard, rows, run_task, type_command
 from playwright.sync_api import expect
 from sql_page import ask, editor
-from support import P2PMR
+from support import P2PMR, ROOT
 
 AWKWARD = """<img src=x> it's "$HOME" `id` !! \\ & a=b+c #1 100% é😀"""
 LITERAL = "'" + AWKWARD.replace("'", "''") + "'"
@@ -93,8 +93,11 @@ def test_a_link_fills_in_any_tasks_form_and_says_what_does_not_fit(page):
 
 
 def test_a_linked_command_waits_for_run_and_leaves_the_address(page, ui, tmp_path):
-    page.goto(f"http://{ui.host}/#query?task=exec&on=p1&arg.shell=true&arg.command=echo+>>{tmp_path}/secret")
+    arguments = f"arg.shell=true&arg.stdin=unread&arg.command=echo+>>{tmp_path}/secret"
+    page.goto(f"http://{ui.host}/#query?task=exec&on=p1&gen_arg=null&{arguments}")
     expect(page.get_by_label("command", exact=True)).to_have_value(f"echo >>{tmp_path}/secret")
+    expect(page.get_by_label("stdin", exact=True)).to_be_visible()
+    expect(page.get_by_label("gen_arg")).to_be_visible()
     expect(page.locator(".who")).to_have_text("1 peer would run")
     button(page, "Run").click()
     expect(page.locator("h2 .badge")).to_have_text("succeeded")
@@ -147,6 +150,13 @@ def test_a_tasks_download_has_the_rows_that_the_page_leaves_out(page, tmp_path):
     run_task(page, "wordcount", paths=f"{tmp_path}/words")
     assert sorted(downloaded_rows(page)[1:]) == sorted([f"'=w{n}", "1"] for n in range(2500))
     assert json.loads(downloaded(page, "JSON"))["value"] == {f"=w{n}": 1 for n in range(2500)}
+
+
+def test_a_tasks_items_download_as_lines(blank):
+    with dashboard("--local", 1, "--tasks", ROOT / "tests/helpers/emitting_tasks.py") as ui:
+        blank.goto(ui.link)
+        run_task(blank, "greet")
+        assert downloaded_rows(blank, "latest lines")[-1][:3] == ["p0", "line", '{"from": "p0"}']
 
 
 def test_the_file_of_an_incomplete_answer_says_so(page):

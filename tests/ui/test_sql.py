@@ -119,6 +119,22 @@ def test_dragging_narrows_the_query_and_back_and_widen_undo_it(page, per_minute)
     assert rows(page, "Value") == whole
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [
+        """DATE '2026-03-27' + n::INT AS "the ""day"" <b>", n""",
+        "TIMESTAMPTZ '2026-10-25 00:00:00Z' + to_minutes(30 * n) AS time, n",  # 02:00 comes twice
+        "make_timestamp_ns(1772366400000000001 + n * 1000000000) AS n, n",
+    ],
+)
+def test_a_drag_takes_exactly_the_covered_rows_of_any_kind_of_time(page, columns):
+    ask(page, f"WITH t AS (SELECT unnest(range(5)) AS n) SELECT {columns} FROM t ORDER BY 2", "Europe/Berlin")
+    whole = rows(page, "Value")
+    drag(page, 0.5 / 4, 2.5 / 4)
+    expect(page.locator("tbody tr")).to_have_count(2)
+    assert rows(page, "Value") == whole[1:3]
+
+
 def test_a_refresh_repeats_what_ran_and_keeps_the_order_and_the_draft(page, tmp_path):
     def save(text):
         (tmp_path / "new").write_text(text)
@@ -127,6 +143,7 @@ def test_a_refresh_repeats_what_ran_and_keeps_the_order_and_the_draft(page, tmp_
     save("n\n1\n2\n")
     ask(page, f"FROM '{tmp_path}/a.csv' ORDER BY n")
     button(page.locator("thead"), "n").click()
+    button(page, "Command line").click()
     editor(page).fill("SELECT 'half typed")
     page.get_by_label("Refresh").select_option("5 s")
     save("n\n1\n2\n3\n")
@@ -137,4 +154,5 @@ def test_a_refresh_repeats_what_ran_and_keeps_the_order_and_the_draft(page, tmp_
     save("n\n4\n")
     expect(page.locator("td")).to_have_text(["4"])
     expect(page.locator(".stale")).to_have_count(0)
+    expect(page.get_by_label("Equal command line")).to_contain_text("a.csv")
     expect(editor(page)).to_have_value("SELECT 'half typed")

@@ -11,10 +11,10 @@ FROM disks WHERE NOT duplicate ORDER BY used_percent DESC LIMIT 20`,
 FROM processes WHERE NOT duplicate ORDER BY memory DESC LIMIT 20`,
   "Process starts over time": `SELECT date_trunc('minute', started) AS minute, peer, count(*) AS started
 FROM processes WHERE NOT duplicate
-GROUP BY ALL ORDER BY minute`,
+GROUP BY ALL ORDER BY minute, peer`,
   "Errors in access.log": `SELECT time_bucket(INTERVAL 1 MINUTE, time) AS minute, peer, count(*) FILTER (status >= 500) AS errors
 FROM access_log('access.log*') WHERE time > now() - INTERVAL 3 HOUR
-GROUP BY ALL ORDER BY minute`,
+GROUP BY ALL ORDER BY minute, peer`,
   "Slow URLs in access.log": `SELECT path, count(*) AS requests, approx_quantile(duration, 0.99) AS p99
 FROM access_log('access.log*')
 GROUP BY path ORDER BY p99 DESC LIMIT 10`,

@@ -80,7 +80,10 @@ export function queryView() {
     fill(fields, inputs.elements);
     if (task && !task.fields) fields.append(mapArg);
     else more.lastChild.prepend(mapArg);
-    more.dispatchEvent(new Event("toggle"));
+    for (const fold of form.querySelectorAll("details")) {
+      fold.dispatchEvent(new Event("toggle"));
+      fold.open ||= typed.isLinked && fold.querySelector("summary small").textContent; // a link hides nothing in a fold
+    }
     target.preview();
     const unfit = Object.entries(typed.fields ?? {}).filter(([name, text]) => !holds(name, text));
     problem.show(unfit.length ? { message: `The form has no place for ${unfit.map((pair) => pair.join(": ")).join(", ")}.` } : null);
@@ -119,7 +122,7 @@ export function queryView() {
   // Fill in the form from an address. That of a command lacks the command, so the one in this tab stays.
   function open(linked) {
     const lacksCommand = linked.task === "exec" && !Object.keys(linked.fields).length && !linked.map_arg;
-    if (!lacksCommand) keep(`arguments/${linked.task}`, linked);
+    if (!lacksCommand) keep(`arguments/${linked.task}`, { ...linked, isLinked: true });
     [name, task] = [linked.task, null];
     target.write(linked);
     remember();

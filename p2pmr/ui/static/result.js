@@ -17,7 +17,7 @@ export function resultOf({ id, form, result, time }, state = {}, narrow = null) 
   const account = [
     `${number(result.answered)} of ${counted(result.expected, "peer")} answered in ${duration(result.elapsed)}`,
     result.stopped_early && "stopped early",
-    time && `at ${new Date(time).toLocaleString("sv")}`,
+    time && `at ${new Date(time).toLocaleString("sv", { timeZoneName: "short" })}`,
   ];
   const absent = ["failed", "missing", "skipped"].flatMap((state) => result[state].map((group) => absence(state, group)));
   absent.push(...result.notes.map((note) => absence("note", note)));
@@ -27,7 +27,7 @@ export function resultOf({ id, form, result, time }, state = {}, narrow = null) 
       "section.card.result",
       h("div.bar", title, h("span.note.account", { role: "status" }, account.filter(Boolean).join(", ")), switches),
       h("p.note.lines.asked", asked(form)),
-      takeAway({ id, form, complete: result.complete, hasLines: result.has_lines }),
+      takeAway({ id, form, complete: result.complete, hasLines: result.has_lines }, state),
       absent.length > 0 && h("ul.absent", absent),
       shown,
     ),
@@ -68,7 +68,11 @@ function valueOf(id, { value, measure }, state, narrow) {
   return [switcher("Show as", Object.keys(drawn), preferred, (name) => fill(place, drawn[(preferred = name)])), [place, notes]];
 }
 
-const drawCell = (text) => (/^[█-▏]+ ?$/.test(text) ? h("span.drawn", text) : text?.includes("\n") ? h("code", text) : text);
+function drawCell(text) {
+  if (/^[█-▏]+ ?$/.test(text)) return h("span.drawn", text);
+  return text?.includes("\n") ? h("code", text) : /^ +\S+$/.test(text) ? h("span.padded", text) : text;
+}
+
 const drawSqlCell = (text) => (text === null ? h("span.null", "NULL") : text === "" ? h("span.blank") : drawCell(text));
 
 // The dashboard's process holds all the rows, and sorts them by their types.

@@ -7,7 +7,8 @@ import { complaint, fill, h, preformatted } from "./dom.js";
 const SAID_MS = 1500;
 const SAVING_MS = 60_000;
 
-export function takeAway({ id, form, complete, hasLines }) {
+// `state.line` is the command line while it is open.
+export function takeAway({ id, form, complete, hasLines }, state = {}) {
   const [problem, line] = [complaint(), h("div.command-line")];
   const action = (label, work) => h("button", { type: "button", onclick: (event) => attempt(event.target, work) }, label);
 
@@ -31,18 +32,20 @@ export function takeAway({ id, form, complete, hasLines }) {
     setTimeout(() => button.classList.remove("copied"), SAID_MS);
   };
 
-  async function toggleLine(button) {
-    const text = !line.firstChild && (await call("command-line", { method: "POST", body: form }));
+  function showLine(text) {
+    state.line = text;
     fill(line, text && [preformatted(text, "Equal command line"), action("Copy", copying(text))]);
-    button.ariaExpanded = Boolean(text);
+    toggle.ariaExpanded = Boolean(text);
   }
 
+  const toggle = action("Command line", async () => showLine(!state.line && (await call("command-line", { method: "POST", body: form }))));
+  showLine(state.line);
   const buttons = [
     action("Download CSV", () => save("csv")),
     action("Download JSON", () => save("json")),
-    hasLines && action("Download lines", () => save("csv", "-lines")),
+    hasLines && action("Download latest lines", () => save("csv", "-lines")),
     action("Copy link", copying(`${location.origin}/${linkTo(form)}`)),
-    Object.assign(action("Command line", toggleLine), { ariaExpanded: false }),
+    toggle,
   ];
   return h("div.takeaway", h("div.actions", { role: "group", "aria-label": "Take it away" }, buttons), problem.element, line);
 }
