@@ -45,7 +45,8 @@ class Crowd(stubs.MapReduceServicer):
             height=trees.height(len(self.names)),
             tree=self._calls("", self.names),
         )
-        yield wire.RunEvent(reply=reply, chunk=values.encode([["name", "place"], rows, ""]))
+        both = [values.encode([["name", "place"], rows, ""]), values.encode(rows)]  # rendering and value
+        yield wire.RunEvent(reply=reply, chunk=values.encode(both))
 
     def _calls(self, parent, arc):
         yield wire.Edge(
