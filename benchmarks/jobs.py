@@ -1,37 +1,30 @@
-"""Bulk jobs beside PySpark, Dask, DuckDB and mrjob: whole commands, with their outputs compared.
+"""Jobs beside their rivals: whole commands, each the median of three, with every answer compared.
 
-python benchmarks/jobs.py [words] [sort] [small] [memory]
+python benchmarks/jobs.py [words] [join] [sort] [sums] [mrjob] [small]
+
+The first run makes 4 GB of inputs in benchmarks/data, and installs Daft there, since it pins an older Arrow.
 """
 
 import hashlib
 import os
-import re
 import shutil
 import statistics
 import subprocess
 import sys
 import time
-import zlib
-from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-import psutil
-from harness import P2PMR, fair_environment, print_comparisons, print_table, real_text, time_command
+import duckdb
+import mrjob_programs
+from harness import DATA, P2PMR, fair_environment, print_comparisons, real_text, time_command
+from job_inputs import ROWS_IN_A_GIGABYTE, clean_text, customers, orders
+from logs import access_log
 
 HERE = Path(__file__).parent
 PYTHON_JOB = HERE.parent / "tasks" / "word_frequency.py"
-BUDGET_MIB = 256
-ONE_KEY = """
-import p2pmr, zlib
-
-class OneKey(p2pmr.Job):
-    def mapper(self, _, line):
-        yield "all", line
-
-    def reducer(self, key, lines):
-        yield key, sum(zlib.crc32(line.encode()) for line in lines)
-"""
+PROGRAMS = HERE / "job_programs.py"
+RUNS = 3
+JOINED_ROWS = 2_000_000
 
 
 def parts(folder):
@@ -49,161 +42,139 @@ def as_digest(folder):
     return digest.digest()
 
 
+def as_totals(folder):
+    query = f"SELECT country, product, cents::BIGINT FROM '{folder}/*/*.parquet' ORDER BY ALL"
+    return duckdb.sql(query).fetchall()
+
+
 def ours(job, source, scratch, *options):
     return [*P2PMR, "job", "run", job, "-i", source, "-o", scratch / "out", *options]
 
 
 def theirs(name, source, scratch):
-    return [sys.executable, HERE / "jobs_others.py", name, source, scratch / "out"]
+    python = daft_python() if name.endswith("daft") else sys.executable
+    return [python, HERE / "job_rivals.py", name, source, scratch / "out"]
 
 
-def timed(command, scratch, read, runs):
-    """The median seconds, and the output as `read` sees it."""
-    times = []
+def daft_python():
+    folder = DATA / "daft"
+    if not (folder / "bin" / "daft").exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin" / "pip", "install", "--quiet", "daft"], check=True, stdout=sys.stderr)
+    return folder / "bin" / "python"
+
+
+def each_run(command, scratch, read, runs=RUNS):
+    """Yield each run's seconds and its output as `read` sees it. What it printed is left in `stdout`."""
     for _ in range(runs):
         shutil.rmtree(scratch / "out", ignore_errors=True)
-        times.append(time_command(command, scratch / "stdout", runs=1))
-    return statistics.median(times), read(scratch / "out")
+        os.sync()  # or one run waits for what the last one wrote
+        yield time_command(command, scratch / "stdout", runs=1), read(scratch / "out")
 
 
-def clean_text(scratch):
-    """Without the few stray bytes and rare spaces, on which the tools disagree, so outputs can be equal."""
-    text = real_text().read_bytes().decode(errors="replace")
-    for rare in {*filter(str.isspace, map(chr, range(0x3001))), "\x01"} - set(" \t\n"):
-        text = text.replace(rare, " ")
-    (scratch / "text").write_text(text)
-    return scratch / "text"
+def timed(command, scratch, read, runs=RUNS):
+    """The median seconds, and the output, which every run must give."""
+    times, outputs = zip(*each_run(command, scratch, read, runs), strict=True)
+    assert outputs[0] and outputs.count(outputs[0]) == runs, f"runs differ, or are empty: {command}"
+    return statistics.median(times), outputs[0]
 
 
-def random_lines(path, megabytes):
-    """Lines of 99 random letters. Gives the sum of their checksums, which no order changes."""
-    random, total = np.random.default_rng(megabytes), 0
-    letters = bytes(97 + code % 26 for code in range(256))
-    with path.open("wb") as file:
-        for _ in range(megabytes // 10):
-            text = bytearray(random.bytes(10_000_000).translate(letters))
-            text[99::100] = b"\n" * 100_000
-            total += sum(map(zlib.crc32, bytes(text).split()))
-            file.write(text)
-    return total
+def timed_spark(name, command, scratch, read, expected):
+    """Spark's median seconds with its start, and for the same work again in the running session."""
+    cold, warm = [], []
+    for seconds, output in each_run(command, scratch, read):
+        assert output == expected, f"{name} and p2pmr disagree"
+        again = float((scratch / "stdout").read_text().split()[-1])
+        cold.append(seconds - again)
+        warm.append(again)
+    return {f"{name}, with its start": statistics.median(cold), f"{name}, running": statistics.median(warm)}
 
 
-def compared(works, others, source, scratch, read):
-    """Rows for each of our `works` beside those of `others` that it is measured against."""
-    results = {
-        name: timed(theirs(function, source, scratch), scratch, read, runs)
-        for name, (function, runs) in others.items()
-    }
-    rows = []
-    for work, (job, against) in works.items():
-        seconds, output = timed(ours(job, source, scratch), scratch, read, 3)
-        for name in against or others:
-            assert output and results[name][1] == output, f"{name} and p2pmr disagree on: {work}"
-            rows.append((work, seconds, name, results[name][0]))
-    return rows
+def compared(works, rivals, scratch, read=as_lines):
+    """Rows for each of our commands in `works` beside each of those in `rivals`."""
+    our_times, their_times, expected = {}, {}, None
+    for work, command in works.items():
+        our_times[work], output = timed(command, scratch, read)
+        expected = expected or output
+        assert output == expected, f"our jobs disagree on: {work}"
+    for name, command in rivals.items():
+        if "Spark" in name:
+            their_times |= timed_spark(name, command, scratch, read, expected)
+        else:
+            their_times[name], output = timed(command, scratch, read)
+            assert output == expected, f"{name} and p2pmr disagree"
+    return [(*our, *their) for our in our_times.items() for their in their_times.items()]
+
+
+def named(functions, source, scratch):
+    return {name: theirs(function, source, scratch) for name, function in functions.items()}
 
 
 def words(scratch):
-    dask, counter = "Dask Bag, `frequencies`", "Dask Bag, a `Counter` per partition"
-    others = {
-        "PySpark RDD": ("count_pyspark_rdd", 1),
-        "Spark SQL": ("count_spark_sql", 1),
-        dask: ("count_dask_bag", 1),
-        counter: ("count_dask_counter", 1),
-        "DuckDB": ("count_duckdb", 3),
-    }
+    text = clean_text(100)
     works = {
-        "word count as a Python job, 200 MB": (PYTHON_JOB, ["PySpark RDD", dask, counter]),
-        "built-in `wordcount`, 200 MB": ("wordcount", ["Spark SQL", dask, counter, "DuckDB"]),
+        "word count as a Python job, 100 MB": ours(PYTHON_JOB, text, scratch),
+        "built-in `wordcount`, 100 MB": ours("wordcount", text, scratch),
     }
-    return compared(works, others, clean_text(scratch), scratch, as_lines)
+    rivals = {"PySpark RDD": "count_spark", "Dask Bag": "count_dask", "Daft": "count_daft"}
+    rivals |= {"Polars": "count_polars", "DuckDB": "count_duckdb"}
+    return compared(works, named(rivals, text, scratch), scratch)
+
+
+def join(scratch):
+    source, work = orders(JOINED_ROWS, "parquet"), f"a Python job joins {JOINED_ROWS:,} rows with a CSV"
+    output = "--format", "parquet", "--partition-by", "country"
+    works = {
+        f"{work}, {how}": ours(f"{PROGRAMS}:{job}", source, scratch, option, customers(), *output)
+        for how, job, option in (
+            ("through the shuffle", "ShuffleJoin", "-i"),
+            ("by a lookup", "LookupJoin", "--side-file"),
+        )
+    }
+    rivals = {"PySpark RDD": "join_spark", "Spark SQL": "join_spark_sql", "Dask DataFrame": "join_dask"}
+    rivals |= {"Daft": "join_daft", "Polars": "join_polars"}
+    commands = {name: [*command, customers()] for name, command in named(rivals, source, scratch).items()}
+    rows = compared(works, commands, scratch, as_totals)
+    # Spark's RDDs join through the shuffle, so they are no fair rival of a lookup.
+    return [row for row in rows if not ("lookup" in row[0] and "RDD" in row[2])]
 
 
 def sort(scratch):
-    random_lines(scratch / "lines", 400)
-    others = {"Spark SQL": ("sort_spark_sql", 1), "DuckDB": ("sort_duckdb", 3)}
-    return compared(
-        {"built-in `sort`, 400 MB": ("sort", None)}, others, scratch / "lines", scratch, as_digest
-    )
+    script = 'mkdir "$1" && LC_ALL=C sort "$0" -o "$1/part-0"'
+    for what, source in {"text": real_text(), "access log": access_log(200, 2)}.items():
+        work = {f"built-in `sort`, 200 MB of {what}": ours("sort", source, scratch)}
+        yield from compared(
+            work, {"GNU sort": ["sh", "-c", script, source, scratch / "out"]}, scratch, as_digest
+        )
+
+
+def sums(scratch):
+    for form, what in {"csv": "CSV", "jsonl": "JSON Lines", "parquet": "Parquet"}.items():
+        source = orders(ROWS_IN_A_GIGABYTE[form], form)
+        work = {f"sums by city in batches, 1 GB of {what}": ours(f"{PROGRAMS}:Revenue", source, scratch)}
+        rivals = named({"DuckDB": "sum_duckdb", "Polars": "sum_polars"}, source, scratch)
+        yield from compared(work, rivals, scratch)
+
+
+def mrjob(scratch):
+    return mrjob_programs.compared(scratch, ["tuple", "RawProtocol"])
 
 
 def small(scratch):
-    with real_text().open("rb") as text:
-        (scratch / "small").write_bytes(re.sub(rb"[^ -~\n]", b" ", text.read(1000)))
-    others = {"PySpark RDD": ("count_pyspark_rdd", 1), "mrjob, inline": ("count_mrjob", 3)}
-    return compared(
-        {"a Python job on 1 KB": (PYTHON_JOB, None)}, others, scratch / "small", scratch, as_lines
-    )
-
-
-def with_peak_memory(command):
-    """Seconds, and the MiB of the command's own peak RSS plus that of its largest child. Linux only."""
-    start, peaks = time.perf_counter(), {}
-    process = psutil.Popen(command, stderr=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.Error, OSError):
-            for each in (process, *process.children()):
-                if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{each.pid}/status").read_text()):
-                    peaks[each.pid] = int(found[1]) / 1024
-        time.sleep(0.05)
-    assert process.returncode == 0, f"{command} failed"
-    return time.perf_counter() - start, round(peaks.pop(process.pid) + max(peaks.values()))
-
-
-def check_sorted(folder, expected):
-    total, last = 0, b""
-    for part in parts(folder):
-        with part.open("rb") as file:
-            while lines := file.read(10_000_000).split():
-                assert last <= lines[0] and lines == sorted(lines), "the output is out of order"
-                total, last = total + sum(map(zlib.crc32, lines)), lines[-1]
-    assert total == expected, "the output has other lines than the input"
-
-
-def check_one_key(folder, expected):
-    assert as_lines(folder) == [f"all\t{expected}".encode()]
-
-
-def memory(scratch):
-    (scratch / "one_key.py").write_text(ONE_KEY)
-    rows = []
-    for work, job, megabytes, check in (
-        ("`sort`", "sort", 4000, check_sorted),
-        ("one key's values", scratch / "one_key.py", 1000, check_one_key),
-    ):
-        times, copies = [], []
-        for size in (megabytes // 10, megabytes):
-            # Pages that were just freed are quicker to fill, which would favour the run that fits in them.
-            shutil.rmtree(scratch / "out", ignore_errors=True)
-            (scratch / "lines").unlink(missing_ok=True)
-            expected = random_lines(scratch / "lines", size)
-            os.sync()
-            command = ours(job, scratch / "lines", scratch, "--memory", f"{BUDGET_MIB}MiB")
-            seconds, peak = with_peak_memory(command)
-            check(scratch / "out", expected)
-            times.append(seconds)
-            copies.append(time_command(["cat", scratch / "lines"], scratch / "out" / "copy", runs=1))
-            growth = f"{seconds / times[0]:.1f}x"
-            rows.append([f"{work}, {size:,} MB", seconds, growth, peak, copies[-1]])
-    return rows
-
-
-def main(chosen):
-    with fair_environment() as scratch:
-        rows = [row for work in (words, sort, small) if work.__name__ in chosen for row in work(scratch)]
-        if rows:
-            print_comparisons(rows)
-            print(flush=True)
-        if "memory" in chosen:
-            columns = [
-                f"At `--memory {BUDGET_MIB}MiB`",
-                "Seconds",
-                "Over the smaller",
-                "A worker's peak RSS, MiB",
-                "A plain copy, s",
-            ]
-            print_table(columns, memory(scratch))
+    text = clean_text(0.001)
+    work = {"a Python job on 1 KB": ours(PYTHON_JOB, text, scratch)}
+    return compared(work, named({"mrjob, inline": "count_mrjob"}, text, scratch), scratch)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["words", "sort", "small", "memory"])
+    known = {work.__name__: work for work in (words, join, sort, sums, mrjob, small)}
+    if unknown := set(sys.argv[1:]) - set(known):
+        sys.exit(f"no work is called {min(unknown)}; there are: {', '.join(known)}")
+    found = []
+    try:
+        with fair_environment() as folder:
+            for chosen in sys.argv[1:] or known:
+                print(f"{time.strftime('%X')} {chosen}", file=sys.stderr, flush=True)
+                found.extend(known[chosen](folder))
+    finally:
+        print_comparisons(found)

@@ -1,6 +1,6 @@
 """Programs under mrjob's local runner and under p2pmr.mrjob: whole commands, with their lines compared.
 
-python benchmarks/mrjob_programs.py
+python benchmarks/mrjob_programs.py [WORD]...    runs the rows whose names hold one of the words
 """
 
 import gzip
@@ -9,6 +9,7 @@ import shutil
 import sys
 
 from harness import fair_environment, print_comparisons, real_text, time_command
+from job_inputs import start_of
 from logs import access_log
 
 HEAD = """
@@ -103,14 +104,9 @@ FILTERED_SUMS = """
 PICKLED = "    INTERNAL_PROTOCOL = protocol.PickleProtocol\n"
 
 
-def start_of(path, megabytes):
-    with path.open("rb") as file:
-        return file.read(int(megabytes * 1_000_000)) + file.readline()
-
-
 def works():
     """Each has a title, the program, its files' contents, and the runner of mrjob's that it is beside."""
-    text = real_text(40)
+    text = real_text()
     lines = start_of(text, 1).splitlines(keepends=True)
     small = [b"".join(lines[20 * number : 20 * number + 20]) for number in range(30)]
     return [
@@ -135,31 +131,30 @@ def works():
     ]
 
 
-def timed(package, body, runner, scratch, runs):
-    """The median seconds, and the printed lines. mrjob prints its parts in no set order."""
+def timed(package, body, runner, scratch):
+    """The median seconds of three runs, and the printed lines. mrjob prints its parts in no set order."""
     program = scratch / "program.py"
     program.write_text(HEAD.format(package=package) + body + TAIL)
     command = [sys.executable, program, "-r", runner, "--no-conf", *sorted((scratch / "input").iterdir())]
     os.sync()  # or one contestant waits for what the other wrote
-    seconds = time_command(command, scratch / "stdout", runs)
+    seconds = time_command(command, scratch / "stdout")
     return seconds, sorted((scratch / "stdout").read_bytes().splitlines())
 
 
-def main():
-    rows = []
-    with fair_environment() as scratch:
-        for work, body, contents, runner in works():
+def compared(scratch, words):
+    """Yield a row for each work whose name holds one of the words."""
+    for work, body, contents, runner in works():
+        if any(word in work for word in words):
             (scratch / "input").mkdir()
             for number, content in enumerate(contents):
                 (scratch / "input" / f"{number}.{'gz' if 'gzip' in work else 'txt'}").write_bytes(content)
-            runs = 3 if work.endswith("1 KB") else 1
-            theirs, expected = timed("mrjob", body, runner, scratch, runs)
-            ours, lines = timed("p2pmr.mrjob", body, runner, scratch, runs)
+            theirs, expected = timed("mrjob", body, runner, scratch)
+            ours, lines = timed("p2pmr.mrjob", body, runner, scratch)
             assert lines and lines == expected, f"mrjob and p2pmr disagree on: {work}"
-            rows.append((work, ours, f"mrjob, `-r {runner}`", theirs))
+            yield work, ours, f"mrjob, `-r {runner}`", theirs
             shutil.rmtree(scratch / "input")
-    print_comparisons(rows)
 
 
 if __name__ == "__main__":
-    main()
+    with fair_environment() as folder:
+        print_comparisons(list(compared(folder, sys.argv[1:] or [""])))

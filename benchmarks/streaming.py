@@ -11,7 +11,9 @@ import subprocess
 import sys
 
 from harness import P2PMR, fair_environment, print_comparisons, print_table, time_command
-from jobs import BUDGET_MIB, as_lines, clean_text, theirs, timed, with_peak_memory
+from job_inputs import clean_text
+from job_memory import BUDGET_MIB, with_peak_memory
+from jobs import as_lines, theirs, timed
 from logs import access_log
 
 PIPELINE = "the pipeline"
@@ -176,7 +178,7 @@ def main(chosen):
         for name, code in SCRIPTS.items():
             (scratch / name).write_text(code)
         if works := [work for work in (words, shapes, pyspark, appscale) if work.__name__ in chosen]:
-            text = clean_text(scratch)
+            text = clean_text()
             print_comparisons([row for work in works for row in work(text, scratch)])
             print(flush=True)
         if "memory" in chosen:
