@@ -13,6 +13,7 @@ from job_helpers import command, finish_inline, job_with, lines, records_of, rep
 
 import p2pmr
 from p2pmr.jobs import inputs
+from p2pmr.jobs.attempts import used_columns
 from p2pmr.jobs.lifecycle import resuming
 
 TEXT = "".join(f"old {number:05}\n" for number in range(2000))
@@ -115,7 +116,9 @@ def test_an_edit_that_keeps_size_and_time_is_noticed(input_format):
     assert again.id != handle.id and sorted(lines()) == ["new\t2", "old\t1998"]
 
 
-def test_an_edit_to_the_one_column_that_a_job_reads_is_noticed():
+def test_an_edit_to_the_one_column_that_a_job_reads_is_noticed(monkeypatch):
+    monkeypatch.setattr(used_columns, "of", lambda *_: frozenset(["line"]))  # or `edit` would widen them
+
     def mapper(_, row):
         if row["line"] == "old 01999":
             edit()

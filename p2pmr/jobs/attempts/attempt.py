@@ -121,15 +121,12 @@ def _map(context: Context, job: Job, step: Step, tables: results.Tables) -> None
         sink = columns.ColumnShuffle(context, step)
     else:
         sink = pairs.PairShuffle(context, step, reductions.reduction(step))
-    task, mapper = context.assignment.input, step.batch_mapper or step.mapper
-    if task and mapper and all(piece.schema is None for piece in task.pieces):  # none is another job's part
-        used = used_columns.of(mapper, 0 if step.batch_mapper else 1)
-        context.commit.used_columns = context.checksums.columns = used
     if step.batch_mapper:
         calls = _batch_calls(context, job, generating(step.batch_mapper))
     else:
         calls = _mapper_calls(context, job, step)
-    emitted = chain.from_iterable(chain([optional(step.mapper_init)], calls, [optional(step.mapper_final)]))
+    first = [optional(step.mapper_init), _choose_columns(context, step)]
+    emitted = chain.from_iterable(chain(first, calls, [optional(step.mapper_final)]))
     if step.batch_mapper:
         for item in emitted:
             if isinstance(sink, results.Results) and is_rows(item):
@@ -139,6 +136,15 @@ def _map(context: Context, job: Job, step: Step, tables: results.Tables) -> None
     else:
         sink.add(emitted if isinstance(sink, results.Results) else as_pairs(emitted))
     sink.finish()
+
+
+def _choose_columns(context: Context, step: Step) -> Pairs:
+    """Note which columns to parse. This follows `mapper_init`, which may give the mapper more to call."""
+    task, mapper = context.assignment.input, step.batch_mapper or step.mapper
+    if task and mapper and all(piece.schema is None for piece in task.pieces):  # none is another job's part
+        used = used_columns.of(mapper, 0 if step.batch_mapper else 1)
+        context.commit.used_columns = context.checksums.columns = used
+    yield from ()
 
 
 def _mapper_calls(context: Context, job: Job, step: Step) -> Iterator[Pairs]:

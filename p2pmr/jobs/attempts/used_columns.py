@@ -1,14 +1,23 @@
-"""Finds the columns that a mapper uses by reading its bytecode, so that the others need not be parsed."""
+"""Finds the columns that a mapper uses by reading its bytecode, so that the others need not be parsed.
+
+Code that a mapper calls can also find its argument by name, as DuckDB does for `FROM batch`. So columns are
+left out only if the mapper reaches nothing but plain data and libraries that are known not to do that.
+"""
 
 import dis
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from types import CodeType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any
 
-from p2pmr.jobs.job import Method
+from p2pmr.jobs.job import Job, Method
 
-_REACH_VARIABLES = {"locals", "vars", "eval", "exec", "breakpoint", "set_trace", "f_locals"}
+_REACH_VARIABLES = {"locals", "vars", "dir", "eval", "exec", "query", "breakpoint", "f_locals"}
+_REACH_ANYTHING = {"getattr", "globals", "__import__", "__getattribute__", "__dict__", "__class__"}
+_UNSAFE_NAMES = _REACH_VARIABLES | _REACH_ANYTHING
+_LIBRARIES = {"builtins", "collections", "datetime", "decimal", "json", "math", "numpy", "pyarrow", "re"}
+_SCALARS = {type(None), bool, int, float, str, bytes}
 _GETTERS = ("get", "column")
 
 
@@ -17,14 +26,53 @@ def of(mapper: Method, place: int) -> frozenset[str] | None:
 
     Every use of the argument must be `row["name"]`, `row.get("name")` or `batch.column("name")`.
     """
+    owner = None
     if inspect.ismethod(mapper):
-        mapper, place = mapper.__func__, place + 1
-    return _in_code(mapper.__code__, place) if inspect.isfunction(mapper) else None
+        owner, mapper, place = mapper.__self__, mapper.__func__, place + 1
+    if not (inspect.isfunction(mapper) and (names := _in_code(mapper.__code__, place))):
+        return None
+    try:
+        return names if all(map(_is_plain, _within_reach(mapper, owner))) else None
+    except ValueError:  # a variable of an outer function has no value yet
+        return None
+
+
+def _within_reach(function: FunctionType, owner: object) -> Iterator[object]:
+    """Yield whatever the names in a function may stand for, on `self` too."""
+    yield function.__defaults__, function.__kwdefaults__
+    yield from (cell.cell_contents for cell in function.__closure__ or ())
+    codes = [function.__code__]
+    for code in codes:
+        codes += filter(inspect.iscode, code.co_consts)
+        for name in (*code.co_names, "__getattr__"):
+            yield function.__globals__.get(name)
+            if owner is not None:
+                yield inspect.getattr_static(owner, name, None)
+        imports = (step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
+        yield from map(ModuleType, imports)
+
+
+def _is_plain(thing: Any, depth: int = 3) -> bool:
+    """Say whether something is data, or belongs to `Job` or to one of the known libraries."""
+    if isinstance(thing, dict | list | tuple | set | frozenset):
+        members = [*thing, *thing.values()] if isinstance(thing, dict) else thing
+        if not _SCALARS.issuperset(map(type, members)) and not (
+            depth and all(_is_plain(member, depth - 1) for member in members)
+        ):
+            return False
+    if isinstance(thing, BuiltinFunctionType):
+        return thing.__name__ not in _UNSAFE_NAMES and _is_plain(thing.__self__)
+    if isinstance(thing, ModuleType):
+        return thing.__name__.partition(".")[0] in _LIBRARIES
+    # A property or a bound method is of a built-in type, whatever code it holds.
+    is_code = callable(thing) or hasattr(thing, "__get__")
+    module = str(getattr(thing, "__module__", "") if is_code else type(thing).__module__)
+    return module == Job.__module__ or module.partition(".")[0] in _LIBRARIES
 
 
 @lru_cache(16)
 def _in_code(code: CodeType, place: int) -> frozenset[str] | None:
-    if place >= code.co_argcount or _REACH_VARIABLES.intersection(code.co_names):
+    if place >= code.co_argcount or _UNSAFE_NAMES.intersection(code.co_names):
         return None
     if (variable := code.co_varnames[place]) in code.co_cellvars:  # an inner function uses it
         return None

@@ -2,12 +2,16 @@
 
 import functools
 import json
+import re
+import sys
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from job_helpers import job_with, output_of, write
 
+import p2pmr
 from p2pmr.jobs.attempts import used_columns
 from p2pmr.tables.parquet.file import byte_ranges
 
@@ -95,3 +99,58 @@ def test_the_checksum_of_parquet_covers_the_used_columns_and_their_fields():
     group = pq.read_metadata("in").row_group(0)
     sizes = [group.column(place).total_compressed_size for place in (0, 1, 3)]
     assert list(map(len, byte_ranges(group, {"a", "c"}))) == sizes
+
+
+class ByName(p2pmr.Job):
+    """DuckDB finds `batch` among the mapper's variables, where the bytecode shows no use of it."""
+
+    aggregate = "max"
+
+    def mapper_init(self):
+        self.ask = duckdb.connect().sql
+
+    def batch_mapper(self, batch):
+        ((distinct,),) = self.ask("SELECT count(*) FROM (SELECT DISTINCT * FROM batch)").fetchall()
+        yield batch["city"], [distinct] * 2
+
+
+def test_a_library_that_finds_the_batch_by_its_name_gets_every_column():
+    write("in", "city,cents\na,1\na,2\n")
+    assert output_of(ByName, inputs="in", input_format="csv") == [("a", 2)]
+
+
+def width_of_row():
+    return len(sys._getframe(1).f_locals["row"])
+
+
+def imports(_, row):
+    from duckdb import table
+
+    yield row["a"], table("row")
+
+
+def holding(thing):
+    return lambda _, row: (row["a"], thing)
+
+
+@pytest.mark.parametrize(
+    "mapper",
+    [
+        lambda _, row: (row["a"], width_of_row()),
+        lambda _, row: (row["a"], [width_of_row() for _ in "a"]),
+        lambda _, row, width=width_of_row: (row["a"], width()),
+        lambda _, row: (row["a"], duckdb.table("row")),
+        imports,
+        holding({"width": [width_of_row]}),
+        holding(eval),
+    ],
+)
+def test_a_mapper_that_can_reach_unknown_code_gets_every_column(mapper):
+    assert used_columns.of(mapper, 1) is None
+
+
+@pytest.mark.parametrize(
+    "thing", [pa, pa.array, pa.array([1]), int, {1: ("b", 2.5)}, re.compile("a").findall]
+)
+def test_plain_data_and_known_libraries_leave_the_columns_narrow(thing):
+    assert used_columns.of(holding(thing), 1) == {"a"}
