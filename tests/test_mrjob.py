@@ -357,6 +357,9 @@ ODD = {
         b"\n",
         None,
         (1, "a"),
+        (2**70, -0.0),
+        (True, 2),
+        (),
         {3: 4},
         [b"x"],
     ],
@@ -378,7 +381,7 @@ ODD = {
 
 
 @pytest.mark.parametrize("sort_values", [False, True])
-@pytest.mark.parametrize(("internal", "keys"), [(protocol.PickleProtocol, 12), (protocol.RawProtocol, 10)])
+@pytest.mark.parametrize(("internal", "keys"), [(protocol.PickleProtocol, 15), (protocol.RawProtocol, 10)])
 def test_the_other_shortcuts_agree_with_their_protocols(internal, keys, sort_values):
     odd = ODD[internal]
 

@@ -149,15 +149,17 @@ class TextCodec(_DirectCodec):
 class PickleCodec:
     """The codec for PickleProtocol.
 
-    Pickles travel unescaped, and the commonest keys and values, text and ints, as they are.
+    Pickles travel unescaped. Text keys, and values that are ints or tuples of numbers, need none.
     """
 
     decode_all = staticmethod(buffer.decode_all)
 
     def written(self, pairs: Pairs) -> Pairs:
-        dumps = pickle.dumps
+        dumps, are_numbers = pickle.dumps, {int, float}.issuperset
         for key, value in pairs:
-            yield key if type(key) is str else dumps(key), value if type(value) is int else dumps(value)
+            if (kind := type(value)) is not int and not (kind is tuple and are_numbers(map(type, value))):
+                value = dumps(value)
+            yield key if type(key) is str else dumps(key), value
 
     def sort_keys(self, names: list[Any]) -> list[str]:
         keys = (_canonical(pickle.loads(name)) if type(name) is bytes else name for name in names)
@@ -170,7 +172,8 @@ class PickleCodec:
         return [pickle.loads(protocols.unescaped(text.encode())) for text in texts]
 
     def sort_values(self, items: list[Any]) -> list[bytes]:
-        return [protocols.escaped(item if type(item) is bytes else pickle.dumps(item)) for item in items]
+        pickles = (item if type(item) is bytes else pickle.dumps(*_unpickled([item])) for item in items)
+        return list(map(protocols.escaped, pickles))
 
     def mapped(self, mapper: Method, keys: Iterable[Any], items: Iterable[Any]) -> Iterator[Pairs]:
         return map(mapper, keys, _unpickled(items))
@@ -211,8 +214,10 @@ def _canonical(key: Any) -> Any:
 
 
 def _unpickled(items: Iterable[Any]) -> Iterator[Any]:
+    """Yield what was written. A tuple has travelled as a list."""
     loads = pickle.loads
-    return (loads(item) if type(item) is bytes else item for item in items)
+    for item in items:
+        yield tuple(item) if (kind := type(item)) is list else loads(item) if kind is bytes else item
 
 
 class LineCodec:

@@ -150,6 +150,11 @@ def _line_encoder(protocol: Any) -> Callable[[Any, Any], Any]:
         return lambda key, value: encode([key, value])
     if type(protocol) is protocols.JSONValueProtocol:
         return lambda _, value: encode(value)
+    if type(protocol) is protocols.TextProtocol:
+        write = protocol.write
+        return lambda key, value: (
+            f"{key}\t{value}".encode() if type(key) is type(value) is str else write(key, value)
+        )
     return cast(Callable[[Any, Any], bytes], protocol.write)
 
 

@@ -108,7 +108,10 @@ class EncodedPairs:
 
     def close(self) -> sorting.Integers:
         owners = np.frombuffer(self._owners, np.uint32)
-        self._order = np.argsort(owners, kind="stable")
+        # Several times quicker than a stable `argsort`.
+        self._order = owners.astype(np.int64) << 32 | np.arange(len(owners))
+        self._order.sort()
+        self._order &= (1 << 32) - 1
         return np.bincount(owners)
 
     def values_by_key(
