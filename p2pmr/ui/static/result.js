@@ -17,6 +17,7 @@ export function resultOf({ id, form, result, time }, state = {}, narrow = null) 
   const account = [
     `${number(result.answered)} of ${counted(result.expected, "peer")} answered in ${duration(result.elapsed)}`,
     result.stopped_early && "stopped early",
+    result.scope && `limited to ${result.scope}`,
     time && `at ${new Date(time).toLocaleString("sv", { timeZoneName: "short" })}`,
   ];
   const absent = ["failed", "missing", "skipped"].flatMap((state) => result[state].map((group) => absence(state, group)));
