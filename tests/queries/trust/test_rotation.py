@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from issuing import YEAR, issued
-from support import TASKS, cli, statuses, wait_until
+from support import TASKS, cli, started, statuses, wait_until
 
 import p2pmr
 from p2pmr.errors import Error, Refused
@@ -75,9 +75,25 @@ def asking(site, bundle):
         assert rounds.result() > 0
 
 
+@contextlib.contextmanager
+def holding(site, bundle, folder):
+    """Keeps one query running on all peers, which must end whole, with no map run twice."""
+    folder.mkdir()
+    with p2pmr.Client(site.peers["db"].address, bundle=bundle) as client, ThreadPoolExecutor() as threads:
+        running = threads.submit(client.run, "hold", {"folder": str(folder)}, timeout=170)
+        try:
+            wait_until(lambda: len(started(folder)) == len(site.peers))
+            yield
+        finally:
+            folder.with_suffix(".go").touch()
+        assert sorted(running.result().value) == sorted(site.peers)
+        assert all(len(processes) == 1 for processes in started(folder).values())
+
+
 def test_the_keys_of_peers_and_of_a_reader_are_replaced_with_no_outage(site, tmp_path):
     old_ann = site.issue("reader", "ann", "old-ann")
-    with asking(site, site.issue("reader", "watcher")):
+    watcher = site.issue("reader", "watcher")
+    with asking(site, watcher), holding(site, watcher, tmp_path / "held"):
         assert "4 of 4 peers" in site.admin("rotate").stderr
         assert site.names(tmp_path / "db.toml")  # this home knows only the key in the file
         new_ann = site.issue("reader", "ann")

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import msgspec
 import pytest
+from browsing import dashboard
 from issuing import issued
 from rpc_calls import code_of, connect
 from support import TASKS, Fleet, cli, cli_json, one_line_error, started, statuses, wait_until
@@ -120,6 +121,11 @@ def test_the_commands_and_the_rpcs_say_what_the_scope_is(site):
             assert code_of(call, refused) == "PERMISSION_DENIED"
 
 
+def test_the_dashboard_shows_the_scope_alone(site):
+    with dashboard(*site.words("rd")) as ui:
+        assert sorted(peer["name"] for peer in ui.api("members")) == WEB
+
+
 def test_a_limited_operator_s_code_runs_in_its_scope_alone(site, tmp_path):
     (marks := tmp_path / "marks").mkdir()
     (tmp_path / "marking.py").write_text(MARKING)
@@ -213,14 +219,18 @@ def test_a_peer_that_misreports_its_certificate_is_not_sent_the_query(site, tmp_
 
 def test_a_query_s_id_lets_no_other_reader_join_or_stop_it(site, tmp_path):
     held = {"folder": str(tmp_path)}
-    options, stopper = {"on": "web1", "query_id": "known", "partial": True}, Stopper()
+    options = {"on": "web1", "query_id": "known", "partial": True}
     with site.client("all") as owner, site.client("rd") as other, ThreadPoolExecutor() as threads:
-        running = threads.submit(owner.run, "hold", held, stopper=stopper, **options)
+        running = threads.submit(owner.run, "hold", held, **options)
         wait_until(lambda: started(tmp_path))
-        assert "another caller" in other.run("hold", held, **options).failed["web1"]
-        assert not running.done()
+        wider = options | {"on": WEB, "stopper": (stopper := Stopper())}
+        intruding = threads.submit(other.run, "hold", held, **wider)
+        wait_until(lambda: "web2" in started(tmp_path))
         stopper.stop()
-        assert running.result().missing == ["web1"]
+        assert "another caller" in intruding.result().failed["web1"]
+        assert not running.done()
+        tmp_path.with_suffix(".go").touch()
+        assert running.result().value == ["web1"]
 
 
 def test_a_peer_with_no_certified_tags_is_not_in_a_scope_that_leaves_out_its_tag():
