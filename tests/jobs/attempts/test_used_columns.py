@@ -48,7 +48,7 @@ class Job:
         (lambda key, row: row[key], None),
         (lambda key, row: row["a" if key else "b"], None),
         (lambda key, row: row.get("a" + key), None),
-        (lambda key, row: (row if key else key)["a"], None),
+        (lambda key, row: (row or key)["a"], None),
         (lambda _, row: (row["a"], row.pop("b")), None),
         (lambda _, row: (row["a"], lambda: row), None),
         (lambda _, row: (row["a"], locals()), None),
