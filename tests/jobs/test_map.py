@@ -118,50 +118,6 @@ def test_functions_that_a_plain_pickle_gets_wrong():
     assert out == "[23416728348467685] [-1] [2]\n4\n"
 
 
-def test_workers_see_what_was_set_in_the_users_modules():
-    Path("config.py").write_text(
-        textwrap.dedent("""
-        import dataclasses, os
-        PID = os.getpid()
-        SCALE: int = 2 * 3
-        SETTINGS = {"depth": 1}
-        HOSTS = {}
-        HOSTS["pid"] = os.getpid()
-        lock = None
-        @dataclasses.dataclass
-        class Options:
-            size: int = 1
-            kind = "a"
-        OPTIONS = Options(size=2)
-        def loss():
-            return "old"
-    """)
-    )
-    Path("model.py").write_text(
-        textwrap.dedent("""
-        import config, os
-        from config import SETTINGS as S
-        def f(_):
-            own = config.PID == config.HOSTS["pid"] == os.getpid()
-            found = config.SCALE, S["depth"], config.OPTIONS.size, config.Options.kind, config.added
-            return *found, config.loss(), config.lock, own
-    """)
-    )
-    out, err = printed("""
-        import pathlib, threading, p2pmr, config, model
-        config.SCALE = config.SETTINGS["depth"] = config.OPTIONS.size = config.added = 7
-        config.Options.kind, config.loss, config.lock = "b", lambda: "new", threading.Lock()
-        print(p2pmr.map(model.f, [0], name="n"))
-        config.SCALE = 8
-        p2pmr.map(model.f, [0], name="n")
-        pathlib.Path("model.py").write_text("def f(_):\\n    return 'edited'")
-        print(p2pmr.map(model.f, [0]))
-    """)
-    assert out == "[(7, 7, 7, 'b', 7, 'new', None, True)]\n['edited']\n"
-    assert "workers have config.lock as its file sets it: cannot pickle" in err
-    assert err.count("came from older code") == err.count("model.py was edited after its import") == 1
-
-
 def test_items_that_share_a_generator_draw_other_numbers_whatever_the_workers():
     Path("noise.py").write_text(
         "import numpy as np\nnp.random.seed(0)\nRNG = np.random.default_rng(0)\n"

@@ -11,12 +11,11 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pkgutil import resolve_name
 from types import CoroutineType
 from typing import Any
 
 from p2pmr.common import loading
-from p2pmr.jobs.calls import generators, pickles
+from p2pmr.jobs.calls import generators, pickles, variables
 from p2pmr.jobs.programs.opened_files import Watcher
 from p2pmr.jobs.state.records import Spec, dump, load
 from p2pmr.process import crashes
@@ -99,10 +98,7 @@ def _serve(parent: Channel) -> None:
         batch = parent.receive()
         try:
             if function is None:
-                given, context, shared, variables, common = _loaded(sent, names, ())
-                for owner, name, value in variables:
-                    setattr(resolve_name(owner), name, value)
-                decimal.setcontext(context)
+                given, shared, common = _prepared(sent, names)
                 function, sent = made(given), b""
                 seed = generators.seeder(common)
                 generators.seed_pythons_and_numpys()
@@ -122,6 +118,16 @@ def _serve(parent: Channel) -> None:
             if count < len(keys) and os.access(pause, os.F_OK):
                 parent.send(PAUSED)
                 break
+
+
+def _prepared(sent: bytes, names: pickles.Names) -> tuple[Any, list[Any], list[Any]]:
+    """Adopt the caller's variables. Return the function, what items refer to, and the random generators."""
+    files, groups, places, function = pickle.loads(sent)
+    values = variables.adopt(files, groups, lambda data: _loaded(data, names, ()))
+    named = [values[place] for place in places]
+    given, context, shared, common = _loaded(function, names, named)
+    decimal.setcontext(context)
+    return given, named + shared, generators.in_variables([*common, *values.values()], {"__main__", *files})
 
 
 def _seeded(items: Sequence[Any], keys: dict[int, bytes], seed: Callable[[bytes], None]) -> Iterator[Any]:

@@ -18,10 +18,8 @@ import cloudpickle
 
 Names = dict[type, str]
 """The MODULE:NAME by which the caller finds each class that it sent by value."""
-Variables = list[tuple[str, str, Any]]
-"""Values to set in a worker, each after its "MODULE:" or "MODULE:CLASS" and its name."""
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
-_CACHED = type(lru_cache(id))
+CACHED = type(lru_cache(id))
 _GENERATORS = {"Random": "random", "RandomState": "numpy.random"}
 
 
@@ -36,7 +34,7 @@ def name_of(kind: type) -> str | None:
 def sent(value: Any, shared: Sequence[Any] = ()) -> bytes:
     """Return the bytes that `received` reads. Both are given the `shared` objects, which are left out."""
     file = io.BytesIO()
-    pickler = _SharingSender(file, shared) if shared else _Sender(file)
+    pickler = _SharingSender(file, shared) if shared else Sender(file)
     pickler.dump(value)
     pickler.dump((pickler.names, pickler.sources))
     return file.getvalue()
@@ -58,7 +56,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, item: Any) -> Any:
         kind = type(item)
-        if kind is _CACHED and (item.__module__ == "__main__" or "<locals>" in item.__qualname__):
+        if kind is CACHED and (item.__module__ == "__main__" or "<locals>" in item.__qualname__):
             return _cached, (item.__wrapped__, item.cache_parameters())
         # After `from random import random`, each worker would get a copy of one state, and the same numbers.
         if (module := _GENERATORS.get(kind.__name__)) and module in sys.modules:
@@ -72,7 +70,9 @@ def _cached(function: Any, parameters: dict[str, Any]) -> Any:
     return lru_cache(**parameters)(function)
 
 
-class _Sender(Pickler):
+class Sender(Pickler):
+    """Notes the classes and the source files that `received` returns with the value."""
+
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.names, self.sources = Names(), dict[str, list[str]]()
@@ -88,7 +88,7 @@ class _Sender(Pickler):
         return reduced
 
 
-class _SharingSender(_Sender):
+class _SharingSender(Sender):
     def __init__(self, file: io.BytesIO, shared: Sequence[Any]) -> None:
         super().__init__(file)
         self._numbers = {id(item): number for number, item in enumerate(shared)}

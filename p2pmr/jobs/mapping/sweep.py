@@ -74,15 +74,20 @@ class Sweep:
         return self._name.results
 
     def _changed_since_interrupted(self) -> str:
-        """Return a file or a package that earlier results rest on and that has changed, if there is one."""
+        """Return a variable, file or package that earlier results rest on and that has changed, if any."""
         if not (jobs := {saved.job: saved.time for saved in self._results.saved().values()}):
             return ""
         upgraded = packages.changed(self._name.entry.installed, self._function.code.packages)
-        return next(filter(None, chain(upgraded, starmap(self._results.changed_file, jobs.items()))), "")
+        now = self._function.versions | self._function.variable_versions
+        then = (saved.code for saved in self._results.saved().values())
+        changed = (min((name for name, _ in code.items() ^ now.items()), default="") for code in then)
+        files = starmap(self._results.changed_file, jobs.items())
+        return next(filter(None, chain(changed, upgraded, files)), "")
 
     def take_earlier_results(self) -> None:
         """Fill in the results that the store has, and say what the user would not expect."""
-        older, of_job, versions = 0, Counter[tuple[str, float]](), self._function.versions
+        older, of_job = 0, Counter[tuple[str, float]]()
+        versions = self._function.versions | self._function.variable_versions
         for saved in self._results.saved().values():
             before = len(self.missing)
             for key, answer in self._results.answers(saved).items() if self.missing else ():
@@ -99,7 +104,7 @@ class Sweep:
             return
         files = {job: file for job in +of_job if (file := self._results.changed_file(*job, quickly=True))}
         for count, why in (
-            (older, "older code"),
+            (older, "older code or other values of its variables"),
             (
                 sum(of_job[job] for job in files),
                 f"a call that read an older {min(files.values(), default='')}",
