@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 from textwrap import dedent
-from urllib.parse import DefragResult
+from urllib.robotparser import RequestRate
 
 import pytest
 from hypothesis import given, settings
@@ -422,7 +422,7 @@ def test_equal_keys_with_different_pickles_are_one_key():
                 for key in (
                     pair,
                     [pair, (word, word)],
-                    DefragResult(*pair),
+                    RequestRate(*pair),
                     frozenset(numbers),
                     (set(numbers),),
                 ):
@@ -432,7 +432,7 @@ def test_equal_keys_with_different_pickles_are_one_key():
             yield None, (type(key).__name__, len(key), sum(ones))
 
     assert sorted(printed(Equal, "語 語 0 8\n語 語 8 0\n".encode()).decode().splitlines()) == [
-        "('DefragResult', 2, 4)",
+        "('RequestRate', 2, 4)",
         "('frozenset', 2, 4)",
         "('list', 2, 4)",
         "('tuple', 1, 4)",
