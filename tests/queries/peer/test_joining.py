@@ -434,7 +434,7 @@ def test_a_registrar_takes_a_new_bundle_whole(here, fleet):
     cli("credentials", "invite", "grid", "--join", gate.address)
     cli("credentials", "issue", "gate", "--role", "registrar", "--out", "new.toml")
     (here / "new.toml").replace(here / "gate.toml")
-    wait_until(lambda: gate.said("using a new certificate"))
+    wait_until(lambda: gate.said("using a new key"))
     assert findings("--bundle", "grid.toml", status=0)
 
 
