@@ -13,7 +13,7 @@ import time
 from types import SimpleNamespace
 
 LINUX_ONLY = {
-    os: """pidfd_open memfd_create waitid sched_getaffinity sched_setaffinity process_cpu_count posix_fadvise
+    os: """pidfd_open memfd_create waitid sched_getaffinity sched_setaffinity posix_fadvise
         posix_fallocate fdatasync pipe2 eventfd splice copy_file_range getxattr setxattr listxattr removexattr
         getrandom getresuid setresuid unshare setns timerfd_create O_PATH O_TMPFILE O_NOATIME O_DIRECT""",
     fcntl: "F_SETSIG F_SETLEASE F_SETPIPE_SZ F_GETPIPE_SZ F_ADD_SEALS FICLONE",
@@ -79,6 +79,8 @@ def pretend():
     for module, names in LINUX_ONLY.items():
         for name in names.split():
             vars(module).pop(name, None)
+    if sys.version_info >= (3, 13):
+        os.process_cpu_count = os.cpu_count
     sys.addaudithook(audit)
     os.stat, os.lstat, os.readlink = map(guarded, (os.stat, os.lstat, os.readlink))
     darwin = os.uname_result(("Darwin", *os.uname()[1:]))
