@@ -108,7 +108,7 @@ def resume(id: str, store: str | None, as_json: bool, **given: Any) -> int:
         handle,
         as_json,
         lambda watch: handle.resume(**where, **given, watch=watch),
-        where["engine"] != "local",
+        where["engine"] not in (None, "local"),
     )
 
 

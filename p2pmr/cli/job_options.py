@@ -153,7 +153,6 @@ engine = _all(
     click.option(
         "--engine",
         type=click.Choice(["local", "pool", "ray", "dask"]),
-        default="local",
         help="Where the workers run. [default: local, or with a pool: input the pool]",
     ),
     click.option(

@@ -68,7 +68,7 @@ def _run(words: tuple[str, ...]) -> int:
         raise flags.Usage(f"--workers must be a whole number, not {count!r}")
     workers = int(count) if count else None
     addresses, on = given.given["address"] + given.given["peer"], given.one("on") or None
-    placement = Placement(given.one("engine", "local"), workers, addresses, on, given.one("bundle") or None)
+    placement = Placement(given.one("engine") or None, workers, addresses, on, given.one("bundle") or None)
     placement = placement.reading(path for text in given.given["input"] for path in flags.patterns(text))
 
     def submit() -> "JobHandle":

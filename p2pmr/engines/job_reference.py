@@ -37,6 +37,10 @@ class CannotWork(StoreError):
     """This host cannot work on the job. The message has the remedy."""
 
 
+class OutOfReach(CannotWork):
+    """This host does not reach the job's store, files, input or output."""
+
+
 def refer_to(job: StoredJob) -> JobReference | None:
     """Return a new reference to a job, or None if the job is over."""
     if job.phase().state != "running":
@@ -61,7 +65,7 @@ def resolve(reference: JobReference) -> StoredJob | None:
         _check(reference, job)
     except Error as error:
         if job.phase().state == "running":  # or else its marks went with it
-            raise CannotWork(str(error)) from None
+            raise error if isinstance(error, CannotWork) else CannotWork(str(error)) from None
     if job.phase().state == "running":
         return job
     job.clean_up()
@@ -71,28 +75,30 @@ def resolve(reference: JobReference) -> StoredJob | None:
 def _found(reference: JobReference) -> StoredJob:
     store = os.fsdecode(reference.store)
     if os.path.isabs(store) and not os.path.isdir(store):  # opening it would make one
-        raise CannotWork(f"the store {store} is a folder on another host; {_SHARE_STORE}")
+        raise OutOfReach(f"the store {store} is a folder on another host; {_SHARE_STORE}")
     try:
         job = StoredJob(open_stores(store), reference.job)
         job.phase()
         job.follows_retries = False  # or code could change after it was verified
     except UnknownJob:
-        raise CannotWork(f"the store {job.stores.url} is another one here; {_SHARE_STORE}") from None
+        raise OutOfReach(f"the store {job.stores.url} is another one here; {_SHARE_STORE}") from None
     except Error as error:
-        raise CannotWork(f"{error}; {_SHARE_STORE}") from None
+        raise OutOfReach(f"{error}; {_SHARE_STORE}") from None
     return job
 
 
 def _check(reference: JobReference, job: StoredJob) -> None:
     if _digest(job) != reference.digest:
         raise CannotWork("the stored job is not what was submitted, or the host has another version of p2pmr")
-    if problem := visibility.problem(job) or compatibility.problem(job.spec, job.phase()):
+    if problem := visibility.problem(job):
+        raise OutOfReach(problem)
+    if problem := compatibility.problem(job.spec, job.phase()):
         raise CannotWork(problem)
     for piece in () if job.phase().stage else _some_files(job.inputs):
         try:
             inputs.check_same(piece)
         except Error as error:
-            raise CannotWork(
+            raise OutOfReach(
                 f"its input {piece.file.name} cannot be used ({error}); "
                 f"if it is another file here, {visibility.REMEDY}"
             ) from None

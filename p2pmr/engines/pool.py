@@ -1,6 +1,6 @@
 """--engine pool: a signed work request goes down the tree, and each chosen peer starts workers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Self
 
 import msgspec
@@ -24,8 +24,6 @@ from p2pmr.queries.trust import signing
 
 REQUEST_SECONDS = 7 * 24 * 3600.0
 """How long a work request is valid, so that a peer that hears of it late still joins in."""
-_OUT_OF_REACH = ("--store", "--files", "s3://")
-"""A peer's refusal has one of these words if it cannot reach the job's data."""
 _WHAT_TO_START = (
     "The peers need a store and a bucket that they all reach. Start Redis, and use S3 or start a server for "
     "it such as SeaweedFS. Then give --store redis://HOST:6379/0 and --files s3://BUCKET/scratch, and put "
@@ -79,25 +77,26 @@ class PoolEngine(RemoteEngine):
             job_supervisor.TASK, announcement, on=on, timeout=job_supervisor.ANSWER_SECONDS, partial=True
         )
         asked_for = problems if self._on else {}
-        answers = dict.fromkeys(result.value or (), "") | result.failed | result.why_missing | asked_for
+        heard: dict[str, str] = result.value or {}
+        answers = heard | result.failed | result.why_missing | asked_for
         if not (pool := job.spec.pool):
             return answers
-        awaited = _awaited(job, result.failed)
+        out_of_reach = {name: why for name, why in heard.items() if why}
+        awaited = _awaited(job, refusals := result.failed | out_of_reach, out_of_reach)
         # The job does not go on without these peers, or it has said already that it does.
-        told = {*awaited, *pool.unlisted, *pool.left_out} - result.failed.keys()
+        told = {*awaited, *pool.unlisted, *pool.left_out} - refusals.keys()
         return {name: why for name, why in answers.items() if not (why and name in told)}
 
 
-def _awaited(job: StoredJob, refusals: Mapping[str, str]) -> set[str]:
+def _awaited(job: StoredJob, refusals: Mapping[str, str], out_of_reach: Collection[str]) -> set[str]:
     """Return the peers whose files are still to be read. Raises StoreError if the job cannot spare one."""
     phase = job.phase()
     awaited = set(pinning.awaited(job.spec, phase, job.committed(phase)))
     refusing = {name: why for name, why in refusals.items() if name in awaited}
-    is_unreachable = any(word in why for why in refusing.values() for word in _OUT_OF_REACH)
     can_spare = phase.limits.keep_going and awaited - refusing.keys() - {""}
     if refusing and phase.state == "running" and not can_spare:
         job.cancel(f"{names.as_target(refusing)} could not work on it")
-        remedy = f"{_WHAT_TO_START}\n" * is_unreachable
+        remedy = f"{_WHAT_TO_START}\n" * any(name in out_of_reach for name in refusing)
         raise StoreError(f"{remedy}These peers cannot work on job {job.id}: {summary(refusing)}")
     return awaited
 

@@ -247,6 +247,14 @@ def check_same(piece: Piece) -> None:
         opened(piece).close()
 
 
+def has_changed(piece: Piece) -> bool:
+    try:
+        check_same(piece)
+    except BadInput:
+        return True
+    return False
+
+
 def texts_of(piece: Piece, settings: Settings) -> Iterator[bytes]:
     """Yield the piece's text, a run of lines at a time."""
     texts = reader_of(piece, settings)(split_of(piece))

@@ -61,6 +61,7 @@ def start(placement: Placement, submit: Callable[[], Handle], *, also_locally: b
 def choose(placement: Placement) -> Engine:
     """Return the engine for a placement, not yet connected. Raises BadInput if its options do not fit."""
     name, workers, address, on, bundle = placement
+    name = "local" if name is None else name
     addresses = [address] if isinstance(address, str) else list(address or ())
     cluster = None if name == "local" else _cluster_engine(name)
     if (on, bundle) != (None, None) and name != "pool":

@@ -86,6 +86,8 @@ def own_part(
 ) -> Listed:
     """Return this peer's part, with all that the submitter could learn only by reading the files."""
     settings = request.settings
+    same = {piece.file.path for piece in request.known if not inputs.has_changed(piece)}
+    splits = [split for split in splits if split.file.path not in same]
     files = [split.file for split in splits]
     wholes, notes = inputs.as_pieces(files, request.patterns, settings, bases, peer)
     pieces: list[Piece] = []

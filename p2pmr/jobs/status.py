@@ -133,8 +133,8 @@ def status(job: StoredJob) -> JobStatus:
 
 def _peers(pool: PoolInput, maps: Mapping[int, Commit], present: set[str]) -> Iterator[PeerStatus]:
     totals = Counter(filter(None, pool.peers))
-    done = Counter(pool.peers[task] for task, commit in maps.items() if not commit.failed)
-    given_up = {pool.peers[task]: commit.failed.cause for task, commit in maps.items() if commit.failed}
+    done = Counter(pool.peers[task] for task, commit in maps.items() if not commit.failures)
+    given_up = {pool.peers[task]: each.cause for task, commit in maps.items() for each in commit.failures}
     for name in dict.fromkeys([*pool.folders, *totals]):
         if name in pool.unlisted:
             yield PeerStatus(name, "not listed", 0, 0, pool.unlisted[name])

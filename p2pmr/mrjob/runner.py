@@ -50,7 +50,7 @@ class Runner:
             raise BadInput("this runner has run already")
         if self._options.keep_going and not self._options.output_dir:
             raise BadInput("--keep-going needs -o FOLDER, which keeps the job for `p2pmr job retry`")
-        engine = "local" if self._options.runner in (None, "inline") else self._options.runner
+        engine = "local" if self._options.runner == "inline" else self._options.runner
         placement = Placement(
             engine, self._options.num_cores, self._options._pool_peer, self._options._pool_on
         )

@@ -6,6 +6,8 @@ from typing import Any
 import msgspec
 
 USED, FILTERED, MALFORMED = "used", "filtered", "malformed"
+AT_MOST = "used_at_most"
+"""In a report, says that a join may have dropped some of the lines that count as used."""
 EXAMPLE_CHARACTERS = 200
 FAULTS = {MALFORMED: "not in the format"}
 
@@ -54,7 +56,10 @@ class Account(msgspec.Struct):
 def sentences(lines: dict[str, Any], faults: Mapping[str, str] = FAULTS) -> list[str]:
     """Return a report as people read it: one sentence on the lines used, and one for each kind of fault."""
     filtered = f"; {lines[FILTERED]:,} filtered out" if lines[FILTERED] else ""
-    said = [f"Used {lines[USED]:,} of {lines['read']:,} lines{filtered}."]
+    used = f"{lines[USED]:,} of {lines['read']:,} lines"
+    if lines.get(AT_MOST):
+        used = f"at most {used}, as a join may drop some"
+    said = [f"Used {used}{filtered}."]
     for kind, count in lines["unusable"].items():
         example = lines["examples"].get(kind, "").replace("\n", r"\n")
         said.append(

@@ -20,6 +20,7 @@ from p2pmr.builtin.sql import Sql
 from p2pmr.queries.net import mapreduce_pb2 as wire
 from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
 from p2pmr.queries.trust import bundles
+from p2pmr.tables.account import sentences
 
 MANY = 40_000  # rows, which is more than a sample
 LOG = "access_log('app.log')"
@@ -304,6 +305,18 @@ def test_a_parameter_that_is_text_is_never_rounded(client, query, value, expecte
 def test_each_line_is_in_the_account_once(client, query, used, filtered):
     result = client.sql(query.replace("LOG", LOG), on="a")
     assert [result.lines[key] for key in ("read", "used", "filtered")] == [3, used, filtered]
+
+
+@pytest.mark.parametrize(
+    ("query", "said"),
+    [
+        ("SELECT count(*) FROM LOG", "Used 2 of 3 lines."),
+        ("SELECT count(*) FROM LOG a JOIN LOG b ON a.status < b.status", "Used at most 2 of 3 lines, as a"),
+        ("SELECT count(*) FROM LOG WHERE status IN (SELECT max(status) FROM LOG)", "Used at most 2 of 3"),
+    ],
+)
+def test_the_account_does_not_claim_the_lines_that_a_join_may_drop(client, query, said):
+    assert sentences(client.sql(query.replace("LOG", LOG), on="a").lines)[0].startswith(said)
 
 
 @pytest.mark.parametrize(

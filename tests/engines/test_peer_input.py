@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from support import Fleet, cli, cli_json, statuses, wait_until
 
 import p2pmr
+from p2pmr.engines import job_reference
 from p2pmr.files.access import Access
 from p2pmr.jobs import inputs
 from p2pmr.jobs.state.records import Settings
@@ -326,3 +327,61 @@ def test_the_peers_of_a_local_pool_share_out_the_callers_files():
     with p2pmr.LocalPool(2) as pool:
         handle = p2pmr.run_job("wordcount", "pool:words", "out", address=pool.addresses[0])
     assert lines() == ["a\t5000", "b\t5000"] and peers_in(handle) == {"p0": "done", "p1": "done"}
+
+
+NUMBERS = """
+def mapper(self, _, line):
+    yield self.peer, int(line)
+
+aggregate = "sum"
+"""
+
+
+@pytest.mark.parametrize("options", [{}, {"lines_per_task": 5}])
+def test_a_retry_reads_a_file_that_was_mended_on_a_peer(web, options):
+    web.put({"a/n/1": "1\n", "b/n/1": "oops\n", "b/n/[2]": "20\n"})
+    with pytest.raises(p2pmr.JobPartial, match=r"\(b:\S*/n/1\).*ValueError") as raised:
+        web.run(job_file(NUMBERS), "pool:n", attempts=1, keep_going=True, **options)
+    assert pairs(raised.value.job.accept_partial()) == ["a\t1", "b\t20"]
+    web.put({"b/n/1": "300\n4000\n", "b/n/new": "50000\n"})
+    with (web.root / "b/n/[2]").open("a") as log:
+        log.write("600000\n")
+    done = cli("job", "retry", raised.value.job.id, *web.words())
+    (web.root / "b/n/new").unlink()
+    assert done.stderr.count("has changed") == 1 and f"b:{web.root}/b/n/1 has changed" in done.stderr
+    assert lines() == ["a\t1", "b\t4320"] and "_SUCCESS" in listing()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "job run wordcount -i pool:log -o out",
+        "job submit wordcount -i pool:log -o out",
+        "streaming -mapper cat -input pool:log -output out",
+    ],
+)
+def test_the_local_engine_is_refused_if_it_is_asked_for(words):
+    done = subprocess.run(
+        [sys.executable, "-m", "p2pmr", *words.split(), "--engine", "local"], capture_output=True, text=True
+    )
+    assert done.returncode and "their own files, and --engine local cannot" in done.stderr
+
+
+def test_the_peers_files_are_read_with_a_store_on_aws(aws, bucket, own_web):
+    handle = own_web.run("wordcount", "pool:log*", output=f"{bucket}/out", store=aws, files=f"{bucket}/files")
+    assert pairs(handle) == ["x\t1", "y\t2", "z\t2"]
+    assert peers_in(handle) == {"a": "done", "b": "done"}
+
+
+def test_a_shared_store_is_advised_only_if_the_peers_cannot_reach_the_job(web, monkeypatch):
+    web.put({"a/far": "x\n", "b/far": "x\n"})
+
+    def refusal(**changes):
+        monkeypatch.setattr(job_reference, "refer_to", lambda job: replace(refer_to(job), **changes))
+        with pytest.raises(p2pmr.StoreError, match="These peers cannot work") as raised:
+            web.run("wordcount", "pool:far")
+        return str(raised.value)
+
+    refer_to = job_reference.refer_to
+    assert "Start Redis" in refusal(store=os.fsencode(Path("gone").absolute()))
+    assert "Start Redis" not in refusal(digest=b"another")

@@ -193,3 +193,29 @@ def test_an_mrjob_program_that_hangs_is_told_of_hadoops_property():
     options = "--no-conf -D mapreduce.task.timeout=300 -D mapreduce.map.maxattempts=1"
     done = subprocess.run([sys.executable, "sums.py", *options.split()], input=b"1\n", capture_output=True)
     assert done.returncode == 1 and b"see mapreduce.task.timeout" in done.stderr
+
+
+@pytest.mark.parametrize("shuffles", [True, False])
+def test_only_the_bad_files_of_a_task_are_lost(shuffles):
+    for number in range(1, 12):
+        write(f"in/{number:02}", f"{number}\n" + "oops\n" * (number in (3, 10)))
+    first = p2pmr.Step(mapper=lambda _, line: iter([("sum", int(line))]))
+    second = p2pmr.Step(aggregate="sum") if shuffles else p2pmr.Step(mapper=lambda *pair: iter([pair]))
+    numbers = job_with(steps=lambda: [first, second])
+
+    def total():
+        return sum(int(line.split()[1]) for line in Path("out/part-00000").read_text().splitlines())
+
+    with pytest.raises(p2pmr.JobPartial, match="2 files failed") as raised:
+        p2pmr.run_job(numbers, "in", "out", attempts=1, workers=1, keep_going=True)
+    job = raised.value.job
+    assert total() == 66 - 3 - 10 and job.status().phases[0].total == 1
+    assert [each.title[-6:] for each in job.status().failed] == ["in/03)", "in/10)"]
+    assert "in/03, line 2" in Path("out/_PARTIAL").read_text()
+    write("in/03", "3\n")
+    with pytest.raises(p2pmr.JobPartial, match="1 file failed"):
+        job.retry(numbers, workers=1)
+    assert total() == 66 - 10
+    write("in/10", "10\n")
+    job.retry(numbers, workers=1)
+    assert total() == 66 and "_SUCCESS" in listing()

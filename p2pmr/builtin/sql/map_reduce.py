@@ -16,7 +16,7 @@ from p2pmr.builtin.sql import pool_schemas
 from p2pmr.errors import BadInput
 from p2pmr.files.patterns import NoMatch
 from p2pmr.tables import ipc, sql
-from p2pmr.tables.account import FILTERED, USED, Account
+from p2pmr.tables.account import AT_MOST, FILTERED, USED, Account
 from p2pmr.tables.registry import format_of
 from p2pmr.tables.scan import scan
 from p2pmr.tables.source import Source, TooNarrow
@@ -117,7 +117,8 @@ def answer(ctx: p2pmr.Context, acc: Any) -> dict[str, Any] | p2pmr.Again:
         raise
     except BadInput as error:
         raise p2pmr.BadArgument(str(error)) from None
-    return {"columns": table.column_names, **_rows(table, args.output), "lines": part.account.report()}
+    lines = part.account.report() | ({AT_MOST: True} if plan.has_join else {})
+    return {"columns": table.column_names, **_rows(table, args.output), "lines": lines}
 
 
 def _mapped(ctx: p2pmr.Context, plan: sql.Plan) -> Part:

@@ -187,14 +187,14 @@ class JobRecords:
         return [file for files in self._all(f"opened{self._revision}/", list[Opened]) for file in files]
 
     def given_up(self, phase: Phase) -> dict[int, list[int]]:
-        """Return the tasks of each stage whose commit is a failure."""
+        """Return the tasks of each stage that were given up, wholly or in part."""
         return {
-            stage: [task for task, commit in self._surviving(phase, stage).items() if commit.failed]
+            stage: [task for task, commit in self._surviving(phase, stage).items() if commit.failures]
             for stage in range(phase.stage + 1)
         }
 
     def succeeded(self, phase: Phase, stage: int) -> list[int]:
-        return [task for task, commit in self._surviving(phase, stage).items() if not commit.failed]
+        return [task for task, commit in self._surviving(phase, stage).items() if not commit.failures]
 
     def failed_tasks(self, phase: Phase) -> list[FailedTask]:
         stages = (self._surviving(phase, stage).values() for stage in range(phase.stage + 1))

@@ -4,6 +4,7 @@ With --keep-going, such a task commits its error in place of a result, and the j
 or a retry is a phase that opens those tasks again, with all that depends on them.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ SHOWN_TASKS = 10
 
 def failed_tasks(commits: Iterable[Commit]) -> list[FailedTask]:
     """Return the tasks that failed themselves, without those that only lacked their input."""
-    return [commit.failed for commit in commits if commit.failed and commit.failed.error]
+    return [failure for commit in commits for failure in commit.failures if failure.error]
 
 
 def reopened(stages: Sequence[Stage], resumed: Phase, again: Mapping[int, Collection[int]]) -> Phase:
@@ -65,8 +66,9 @@ def older_code_note(stages: Sequence[Stage], phase: Phase) -> str:
 def report(job: str, failed: Sequence[FailedTask], *, in_full: bool = False) -> str:
     """Return which tasks failed, on which input and why, and what to do."""
     shown = failed if in_full else failed[:SHOWN_TASKS]
-    tasks, their = ("1 task", "its") if len(failed) == 1 else (f"{len(failed):,} tasks", "their")
-    lines = [f"{tasks} failed, and the output lacks {their} results:"]
+    kinds = Counter("file" if each.is_file else "task" for each in failed)
+    what = " and ".join(f"{count:,} {kind}{'s' * (count > 1)}" for kind, count in kinds.items())
+    lines = [f"{what} failed, and the output lacks {'its' if len(failed) == 1 else 'their'} results:"]
     lines += (f"  {task.title}: {task.cause}" for task in shown)
     if len(shown) < len(failed):
         lines.append(f"  and {len(failed) - len(shown):,} more, which the output's _PARTIAL lists")

@@ -88,7 +88,7 @@ def after_completion(stages: Sequence[Stage], phase: Phase, commits: Sequence[Co
         winners=[*done.winners, following],
         later=later,
         ranges=ranges,
-        failed=[*failed, any(commit.failed for commit in commits)],
+        failed=[*failed, any(commit.failures for commit in commits)],
     )
 
 

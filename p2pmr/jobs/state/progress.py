@@ -114,3 +114,5 @@ class Assignment(Struct, frozen=True, kw_only=True):
     """Inputs of committed map tasks, which must still have these checksums."""
     ranges: list[bytes] = []
     publication: Publication = Publication()
+    only: frozenset[bytes] | None = None
+    """The paths of the files in `input`, if it has only some of the task's."""

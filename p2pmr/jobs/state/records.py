@@ -84,6 +84,8 @@ class PoolRequest(Struct, frozen=True):
     exclude: tuple[str, ...]
     settings: Settings
     lines_per_task: int
+    known: "tuple[Piece, ...]" = ()
+    """Files that were listed before. Those that have not changed are left out."""
 
 
 class PoolInput(Struct, frozen=True):
@@ -240,6 +242,11 @@ class MapInput(Struct, frozen=True, array_like=True):
     peer: str = ""
     """The peer of all its pieces."""
 
+    def only(self, paths: frozenset[bytes] | None) -> "MapInput":
+        """Return the input with only the files at these paths, or with None all of it."""
+        pieces = [piece for piece in self.pieces if paths is None or piece.file.path in paths]
+        return msgspec.structs.replace(self, pieces=pieces)
+
 
 class Segment(Struct, frozen=True, array_like=True):
     """A file of blocks. Its index, at the end, has the partition, count and checksum of each."""
@@ -287,6 +294,8 @@ class FailedTask(Struct, frozen=True):
     """Its name, and for the first maps its input."""
     error: str
     """Empty if it only lacked its input, since the task before it failed."""
+    is_file: bool = False
+    """Only the file in its title was given up, and the task's other files were mapped."""
 
     @property
     def cause(self) -> str:
@@ -331,6 +340,13 @@ class Commit(Struct, kw_only=True):
     """The files that the job's code opened. They are stored apart from the commit."""
     failed: FailedTask | None = None
     """Stands in place of a result."""
+    left_out: list[FailedTask] = []
+    """The files of the task that its result lacks."""
+
+    @property
+    def failures(self) -> list[FailedTask]:
+        """What was given up: the task, some of its files, or nothing."""
+        return [self.failed] if self.failed else self.left_out
 
 
 def dump(record: Any) -> bytes:

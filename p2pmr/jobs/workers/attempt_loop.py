@@ -16,7 +16,7 @@ from p2pmr.jobs.state.job_records import process_space
 from p2pmr.jobs.state.progress import Assignment, Attempt, Failure, Phase, Presence
 from p2pmr.jobs.state.records import Commit
 from p2pmr.jobs.stores import Lease
-from p2pmr.jobs.workers import transitions
+from p2pmr.jobs.workers import bad_files, transitions
 from p2pmr.jobs.workers.live_log import LiveLog
 
 
@@ -119,8 +119,10 @@ class AttemptLoop:
 
         return go_on
 
-    def _attempt(self, phase: Phase, task: int, lease: Lease, busy_tasks: int) -> bool:
-        """Run the task once, and return whether it must be tried again."""
+    def _attempt(
+        self, phase: Phase, task: int, lease: Lease, busy_tasks: int, *, sparing: bool = False
+    ) -> bool:
+        """Run the task once, with `sparing` without its bad files. Return whether it must be tried again."""
         job, stage = self._job, self._job.spec.stages[phase.stage]
         attempt = Attempt(
             id=os.urandom(6).hex(), stage=phase.stage, task=task, worker=self._worker, began=job.now()
@@ -147,7 +149,8 @@ class AttemptLoop:
                 inputs.prefetch(upcoming, job.spec.settings)
 
         objection = transitions.objection_to_publishing(job, phase) if stage.kind == "publish" else None
-        result, log = Outcome(objection) if objection else self._runner.run(job, assignment, go_on)
+        run = self._run_without_bad_files if sparing else self._runner.run
+        result, log = Outcome(objection) if objection else run(job, assignment, go_on)
 
         attempt.seconds = time.monotonic() - began
         if isinstance(result, Commit):
@@ -164,8 +167,23 @@ class AttemptLoop:
         _log_end(job, title, attempt)
         if isinstance(result, Failure) and attempt.outcome == "failed":
             self._failures_in_a_row += 1
+            if not sparing and transitions.may_spare_files(job, phase, assignment, result):
+                return self._attempt(phase, task, lease, busy_tasks, sparing=True)
             return transitions.after_failure(job, phase, assignment, result, log)
         return result is None and self._stop.is_set()
+
+    def _run_without_bad_files(
+        self, job: StoredJob, whole: Assignment, go_on: Callable[[str], bool]
+    ) -> Outcome:
+        last = Outcome(None)
+
+        def run(part: Assignment) -> Commit | Failure | None:
+            nonlocal last
+            last = self._runner.run(job, part, go_on) if go_on("looking for its bad files") else Outcome(None)
+            return last.result
+
+        result = bad_files.map_without(job, whole, run)
+        return Outcome(result, last.log)
 
     def note_idle(self) -> None:
         """Renew the record that shows this worker as alive, if that is due."""

@@ -58,7 +58,8 @@ class ChildRunner:
                 raise StoreError(f"job {job.id} was retried with code that these workers were not given")
             job = self.pinned
             if assignment.stage == 0:
-                assignment = msgspec.structs.replace(assignment, input=job.inputs[assignment.task])
+                verified = job.inputs[assignment.task].only(assignment.only)
+                assignment = msgspec.structs.replace(assignment, input=verified)
         identity = job.id + job.spec.revision
         if self._job not in ("", identity) or (self._child and self._child.has_exited()):
             self.close()

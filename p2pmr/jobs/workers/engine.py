@@ -22,7 +22,8 @@ Bundle = str | os.PathLike[str] | None
 class Placement(NamedTuple):
     """Where a job's workers run, as --engine and its related options say."""
 
-    engine: str = "local"
+    engine: str | None = None
+    """None stands for this host, or for the pool if the job reads the peers' files."""
     workers: int | None = None
     address: OneOrMore = None
     on: OneOrMore = None
@@ -37,14 +38,15 @@ class Placement(NamedTuple):
         if not (pool := job.spec.pool):
             return self
         is_read = set(job.succeeded(job.phase(), 0)).issuperset(pinning.pinned_tasks(pool))
-        if is_read and self.engine != "pool" and not (self.address or self.on or self.bundle):
-            return self
-        chosen = self if is_read and self.engine != "local" else self._in_pool()
+        is_settled = is_read and (self.engine or not (self.address or self.on or self.bundle))
+        chosen = self if is_settled else self._in_pool()
         return chosen._replace(on=self.on or pool.on) if chosen.engine == "pool" else chosen
 
     def _in_pool(self) -> "Placement":
-        if self.engine not in ("local", "pool"):
-            raise BadInput(f"only the peers can read their own files, and --engine {self.engine} cannot")
+        if self.engine not in (None, "pool"):
+            raise BadInput(
+                f"only the peers can read their own files, and --engine {self.engine} cannot; leave it out"
+            )
         return self._replace(engine="pool")
 
 

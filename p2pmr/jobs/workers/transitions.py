@@ -15,7 +15,7 @@ from p2pmr.jobs.publishing import publish
 from p2pmr.jobs.state import partial, plan
 from p2pmr.jobs.state.job_records import MissingRecord
 from p2pmr.jobs.state.progress import Assignment, Failure, Phase, Presence, Publication
-from p2pmr.jobs.state.records import Commit, FailedTask
+from p2pmr.jobs.state.records import Commit, FailedTask, MapInput
 
 SHOWN_LOG_BYTES = 2000
 
@@ -86,7 +86,9 @@ def _for_readers(commit: Commit, kind: str) -> Commit:
     segments = [replace(segment, samples=[]) for segment in commit.segments]
     tables = commit.tables if kind == "publish" else []
     failed = commit.failed and replace(commit.failed, title="", error="")
-    return replace(commit, segments=segments, counters={}, timers={}, tables=tables, failed=failed)
+    return replace(
+        commit, segments=segments, counters={}, timers={}, tables=tables, failed=failed, left_out=[]
+    )
 
 
 def objection_to_publishing(job: StoredJob, phase: Phase) -> Failure | None:
@@ -135,6 +137,22 @@ def after_completion(job: StoredJob, phase: Phase) -> None:
     job.open_phase(following)
 
 
+def files_of(task: MapInput) -> list[bytes]:
+    return list(dict.fromkeys(piece.file.path for piece in task.pieces))
+
+
+def may_spare_files(job: StoredJob, phase: Phase, assignment: Assignment, failure: Failure) -> bool:
+    """Return whether a task is about to be given up though only some of its files may be bad."""
+    task = assignment.input
+    if not (task and _keeps_going(job, phase)) or failure.is_fatal or len(files_of(task)) < 2:
+        return False
+    return _failures(job, phase, assignment.task) >= phase.limits.attempts
+
+
+def _failures(job: StoredJob, phase: Phase, task: int) -> int:
+    return sum(attempt.outcome == "failed" for attempt in job.attempts(f"{phase.number}/{task}/"))
+
+
 def after_failure(job: StoredJob, phase: Phase, assignment: Assignment, failure: Failure, log: bytes) -> bool:
     """Return whether to try a failed task again. If not, redo what was damaged or fail the job."""
     task = assignment.task
@@ -149,8 +167,7 @@ def after_failure(job: StoredJob, phase: Phase, assignment: Assignment, failure:
                     plan.after_damage(phase, job.committed(phase), stage, maker, failure.message, job.now())
                 )
                 return False
-    failures = sum(attempt.outcome == "failed" for attempt in job.attempts(f"{phase.number}/{task}/"))
-    if failures < phase.limits.attempts:
+    if (failures := _failures(job, phase, task)) < phase.limits.attempts:
         return True
     if _keeps_going(job, phase) and not failure.is_fatal:
         give_up(job, phase, task, failure.message)
@@ -178,8 +195,12 @@ def task_title(job: StoredJob, phase: Phase, task: int) -> str:
 
 
 def _described(job: StoredJob, phase: Phase, task: int) -> str:
-    what = task_title(job, phase, task)
-    return what if phase.stage else f"{what} ({inputs.describe(job.inputs[task], job.spec.settings)})"
+    return task_title(job, phase, task) if phase.stage else with_input(job, task, job.inputs[task])
+
+
+def with_input(job: StoredJob, task: int, given: MapInput) -> str:
+    """Return the title of one of the first maps, with what it reads."""
+    return f"{job.spec.stages[0].title}, task {task} ({inputs.describe(given, job.spec.settings)})"
 
 
 def _with_log(error: str, log: bytes) -> str:

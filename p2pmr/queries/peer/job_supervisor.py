@@ -37,8 +37,8 @@ POLL_SECONDS = 0.2
 """How often the table is checked for new peers while a job runs."""
 RESTARTS = 12
 """Enough restarts for a task that kills its workers' process to reach the limit that fails its job."""
-BEGUN, OVER = "begun", "over"
-"""What the workers' process reports. Any other text says why it cannot work."""
+BEGUN, OVER, OUT_OF_REACH = "begun", "over", "out of reach"
+"""What the workers' process reports. Any other text says why it cannot work, and may follow OUT_OF_REACH."""
 
 
 class WorkRequest(msgspec.Struct, frozen=True):
@@ -67,6 +67,8 @@ class _Job:
     """The boots of the members that know of the job."""
     answered: asyncio.Event = field(default_factory=asyncio.Event)
     problem: str = ""
+    is_out_of_reach: bool = False
+    """The problem is that this host does not reach the job's data."""
     has_begun: bool = False
     process: Child | None = None
     supervision: "asyncio.Task[None] | None" = None
@@ -85,24 +87,26 @@ class JobSupervisor:
         supervisor = self
 
         class Work(Task):
-            """Starts work on a job. Its value is the names of the peers that work on it."""
+            """Starts work on a job. Its value has what `hear` returned on each peer, by name."""
 
             name, inline = TASK, True
 
             async def map(self, ctx: Context) -> Any:
                 try:
-                    await supervisor.hear(msgspec.convert(ctx.map_arg, Announcement))
+                    return {ctx.peer.name: await supervisor.hear(msgspec.convert(ctx.map_arg, Announcement))}
                 except msgspec.DecodeError:
                     raise Failed("that is not a work request") from None
-                return [ctx.peer.name]
 
-            def reduce(self, ctx: Context, acc: list[str], value: list[str]) -> list[str]:
-                return acc + value
+            def reduce(self, ctx: Context, acc: dict[str, str], value: dict[str, str]) -> dict[str, str]:
+                return acc | value
 
         return Work
 
-    async def hear(self, announcement: Announcement) -> None:
-        """Return once this peer works on the job, or finds it over. Raise if it may not or cannot work."""
+    async def hear(self, announcement: Announcement) -> str:
+        """Return "" once this peer works on the job or finds it over, or why it cannot reach the job's data.
+
+        Raises if it may not work, or cannot for another reason.
+        """
         me, (payload, signature, _) = self._membership().me, announcement
         request, signer = open_signed(self._verifier, PURPOSE, payload, signature, WorkRequest, me)
         if not me.allows_exec:
@@ -117,8 +121,9 @@ class JobSupervisor:
             job.announcement, job.request, job.signer = announcement, request, signer
         job.told |= told | {me.boot}
         await job.answered.wait()
-        if job.problem:
+        if job.problem and not job.is_out_of_reach:
             raise Failed(job.problem)
+        return job.problem
 
     async def hand_back(self) -> None:
         """Have the workers return their tasks, so that others need not wait for the leases to end."""
@@ -158,7 +163,7 @@ class JobSupervisor:
 
     async def _run_workers(self, job: _Job) -> str:
         """Run the workers' process once, and return its last report."""
-        request, me = job.request, self._membership().me
+        request, me, job.is_out_of_reach = job.request, self._membership().me, False
         sharers = (
             sum(member.shares_disk for member in self._chosen(request.on, job.signer))
             if me.shares_disk
@@ -178,7 +183,10 @@ class JobSupervisor:
                 work = [request.payload, request.workers, sharers or 1, me.name, self._access]
                 channel.send(msgspec.msgpack.encode(work))
                 while (reply := await replies.get()) is not None:
-                    if (report := reply.decode()) != BEGUN:
+                    if (report := reply.decode()) == OUT_OF_REACH:
+                        job.is_out_of_reach = True
+                        continue
+                    if report != BEGUN:
                         return report
                     logs.info("working", job=request.job, operator=job.signer.identity.name)
                     job.problem, job.has_begun = "", True

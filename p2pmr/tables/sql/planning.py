@@ -72,11 +72,18 @@ def _plan(key: Any, statement: Statement, schemas: Sequence[pa.Schema], context:
         for reach in sorted(Reach, reverse=True):
             try:
                 made = _split(inlined if reach else query, columns, binder, reach)
-                return replace(made, context=Context(context.params))
+                return replace(made, context=Context(context.params), has_join=_has_join(statement.tree))
             except BadInput:
                 if not reach:
                     raise
     raise AssertionError
+
+
+def _has_join(tree: Node) -> bool:
+    nodes = syntax.walk(tree)
+    return any(
+        node.get("type") == "JOIN" or node.get("subquery_type", "SCALAR") != "SCALAR" for node in nodes
+    )
 
 
 def _bound(statement: Statement, schemas: Mapping[Source, pa.Schema], binder: Binder) -> tuple[Node, Columns]:

@@ -109,4 +109,6 @@ class Plan:
     """Statements that `finish` needs first."""
     notes: tuple[str, ...] = ()
     """What the entry peer does, in words."""
+    has_join: bool = False
+    """A join or a test against a subquery may drop rows that the steps have counted as used."""
     context: Context = field(default_factory=Context)
