@@ -340,7 +340,7 @@ aggregate = "sum"
 @pytest.mark.parametrize("options", [{}, {"lines_per_task": 5}])
 def test_a_retry_reads_a_file_that_was_mended_on_a_peer(web, options):
     web.put({"a/n/1": "1\n", "b/n/1": "oops\n", "b/n/[2]": "20\n"})
-    with pytest.raises(p2pmr.JobPartial, match=r"\(b:\S*/n/1\).*ValueError") as raised:
+    with pytest.raises(p2pmr.JobPartial, match=r"\(b:\S*/n/1(, bytes 0 to 5)?\).*ValueError") as raised:
         web.run(job_file(NUMBERS), "pool:n", attempts=1, keep_going=True, **options)
     assert pairs(raised.value.job.accept_partial()) == ["a\t1", "b\t20"]
     web.put({"b/n/1": "300\n4000\n", "b/n/new": "50000\n"})
