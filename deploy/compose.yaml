@@ -1,4 +1,4 @@
-# Three peers, two workers and Valkey on one host. See docs/deploy.md.
+# Three peers, two workers and Valkey on one host. See docs/services.md.
 name: p2pmr
 
 x-store: &store redis://:${VALKEY_PASSWORD:?put VALKEY_PASSWORD in deploy/.env}@valkey:6379/0

@@ -126,7 +126,7 @@ def test_the_compose_pool_works_and_its_members_leave_cleanly(compose):
         return [event for event in running[name].events() if event["message"] == message]
 
     copy(ROOT / "README.md", compose.disk / "input/README.md")
-    for line in re.findall(r"run --rm cli (.*)", (ROOT / "docs/deploy.md").read_text()):
+    for line in re.findall(r"run --rm cli (.*)", (ROOT / "docs/services.md").read_text()):
         compose.ask(line).output()
     assert (data / "counts/_SUCCESS").exists()
 

@@ -1,4 +1,4 @@
-# kubectl apply -k deploy/kubernetes, once the namespace and the secrets of docs/deploy.md are there.
+# kubectl apply -k deploy/kubernetes, once the namespace and the secrets of docs/services.md are there.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: p2pmr
