@@ -7,15 +7,17 @@ from harness import COMPARISON_COLUMNS, tables_in
 
 # The first pattern that fits what p2pmr was timed beside gives its row.
 ROWS = {
-    "p2pmr, called another way": "p2pmr|the same job|and the job",
     "PySpark": "Spark",
     "Dask": "Dask",
     "Ray": "Ray",
     "mrjob": "mrjob",
     "joblib": "joblib",
     "clush": "clush",
+    "Salt": "(?i)salt",
+    "Daft": "Daft",
+    "Polars": "Polars",
     "DuckDB": "DuckDB",
-    "Unix tools": "GNU|grep|awk|sort|pipeline|wc|shuf",
+    "Unix tools": "GNU|grep|awk|sort|pipeline|`tar`",
     "floors, and plain Python": "",
 }
 
@@ -23,11 +25,12 @@ ROWS = {
 def ratios(page: str) -> dict[str, list[float]]:
     found: dict[str, list[float]] = {row: [] for row in ROWS}
     for table in tables_in(page):
-        header, _, *rows = [line.strip("| ").split(" | ") for line in table.splitlines()]
+        header, _, *rows = [line[2:-2].split(" | ") for line in table.splitlines()]
         if header == COMPARISON_COLUMNS:
-            for _, _, other, _, ratio in rows:
-                row = next(row for row, pattern in ROWS.items() if re.search(pattern, other))
-                found[row].append(float(ratio.removesuffix("x")))
+            for _, _, rival, _, ratio, others in rows:
+                for times, other in re.findall(r"([\d.]+)x ([^;]+)", f"{ratio} {rival}; {others}"):
+                    row = next(row for row, pattern in ROWS.items() if re.search(pattern, other))
+                    found[row].append(float(times))
     return {row: each for row, each in found.items() if each}
 
 

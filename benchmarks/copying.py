@@ -12,12 +12,22 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import psutil
 from fleet import Fleet, wait_until
-from harness import P2PMR, fair_environment, helpers_of, print_comparisons, print_table, time_command
+from harness import (
+    FLOOR,
+    P2PMR,
+    fair_environment,
+    helpers_of,
+    interleaved,
+    print_comparisons,
+    print_table,
+    time_command,
+)
 from wan import ip
 
 import p2pmr
@@ -89,7 +99,17 @@ def time_plain(caller: list[str], host: list[str], source: Path) -> float:
         return float(subprocess.check_output([*caller, sys.executable, "-c", SENDER, address(1), source]))
 
 
-def time_ours(caller: list[str], hosts: list[list[str]], source: Path) -> float:
+def time_copy(command: list[str | Path], source: Path, folder: Path) -> float:
+    """Checks every host's copy and removes it, so that the next run sends the whole file again."""
+    seconds = time_command(command, source.parent / "output", runs=1)
+    require_copies(source, folder, HOSTS)
+    for copy in folder.glob(f"*/{source.name}"):
+        copy.unlink()
+    return seconds
+
+
+@contextlib.contextmanager
+def by_p2pmr(caller: list[str], hosts: list[list[str]], source: Path) -> Iterator[Callable[[], float]]:
     scratch, entry = source.parent, f"{address(1)}:7470"
     with Fleet(scratch) as fleet:
         for number, host in enumerate(hosts, 1):
@@ -99,12 +119,11 @@ def time_ours(caller: list[str], hosts: list[list[str]], source: Path) -> float:
         wait_until(lambda: all(map(fleet.is_ready, fleet.processes)))
         wait_until(lambda: subprocess.check_output(members).count(b"alive") == len(hosts))
         command = [*caller, *P2PMR, "copy", "--peer", entry, source, f"{scratch}/ours/{{peer}}/"]
-        seconds = time_command(command, scratch / "output", runs=1)
-    require_copies(source, scratch / "ours", len(hosts))
-    return seconds
+        yield partial(time_copy, command, source, scratch / "ours")
 
 
-def time_clush(caller: list[str], hosts: list[list[str]], source: Path) -> float:
+@contextlib.contextmanager
+def by_clush(caller: list[str], hosts: list[list[str]], source: Path) -> Iterator[Callable[[], float]]:
     scratch = source.parent
     key, dest, server, client = (scratch / name for name in ("key", "dest", "sshd_config", "ssh_config"))
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
@@ -125,9 +144,7 @@ def time_clush(caller: list[str], hosts: list[list[str]], source: Path) -> float
         clush = [Path(sys.executable).with_name("clush"), "-S", "-o", f"-F {client}"]
         targets = ",".join(address(number + 1) for number in range(len(hosts)))
         command = [*caller, *clush, "-w", targets, "--copy", source, "--dest", dest]
-        seconds = time_command(command, scratch / "output", runs=1)
-    require_copies(source, scratch / "theirs", len(hosts))
-    return seconds
+        yield partial(time_copy, command, source, scratch / "theirs")
 
 
 def peaks_during(verb: str, source: Path, pool: p2pmr.LocalPool) -> dict[str, int]:
@@ -169,22 +186,36 @@ def time_small_files(scratch: Path) -> tuple[str, float, str, float]:
     for number in range(SMALL_FILES):
         (folder := scratch / "small" / str(number // 100)).mkdir(parents=True, exist_ok=True)
         (folder / str(number)).write_bytes(os.urandom(2000))
+
+    def seconds(command: list[str | Path], copy: Path) -> float:
+        took = time_command(command, scratch / "output", runs=1)
+        subprocess.run(["diff", "-r", small, copy], check=True)
+        shutil.rmtree(fetched)
+        return took
+
+    small, fetched = scratch / "small", scratch / "fetched"
     with p2pmr.LocalPool(1) as pool:
-        fetch = [*P2PMR, "fetch", "--peer", pool.addresses[0], scratch / "small", scratch / "fetched"]
-        ours = time_command(fetch, scratch / "output", runs=1)
-    tar = f"cd {scratch} && mkdir untarred && tar c small | tar x -C untarred"
-    theirs = time_command(["sh", "-c", tar], scratch / "output", runs=1)
-    for copy in (f"{scratch}/fetched/p0{scratch}/small", scratch / "untarred/small"):
-        subprocess.run(["diff", "-r", scratch / "small", copy], check=True)
+        fetch = [*P2PMR, "fetch", "--peer", pool.addresses[0], small, fetched]
+        tar = ["sh", "-c", f"cd {scratch} && mkdir fetched && tar c small | tar x -C fetched"]
+        ours, theirs = interleaved(
+            {
+                "fetch": partial(seconds, fetch, Path(f"{fetched}/p0{small}")),
+                "tar": partial(seconds, tar, fetched / "small"),
+            }
+        ).values()
     return f"`fetch` of {SMALL_FILES:,} files of 2 kB", ours, "`tar` into `tar`, with no network", theirs
 
 
-def main(megabytes: int = 25, large_megabytes: int = 2000) -> None:
+def main(megabytes: int = 10, large_megabytes: int = 1000) -> None:
     with fair_environment() as scratch:
         source = random_file(scratch / "file", megabytes)
-        with hosts_on_a_switch(1 + HOSTS) as (caller, *hosts):
-            plain = time_plain(caller, hosts[0], source)
-            ours, theirs = time_ours(caller, hosts, source), time_clush(caller, hosts, source)
+        with (
+            hosts_on_a_switch(1 + HOSTS) as (caller, *hosts),
+            by_p2pmr(caller, hosts, source) as copy,
+            by_clush(caller, hosts, source) as clush,
+        ):
+            tcp = partial(time_plain, caller, hosts[0], source)
+            ours, theirs, plain = interleaved({"copy": copy, "clush": clush, "tcp": tcp}).values()
         files = random_file(scratch / "empty", 0), random_file(scratch / "large", large_megabytes)
         peaks = []
         for verb, count in (("copy", 3), ("fetch", 2)):
@@ -197,7 +228,7 @@ def main(megabytes: int = 25, large_megabytes: int = 2000) -> None:
         small = time_small_files(scratch)
     work = f"`copy` of {megabytes} MB to {HOSTS} hosts"
     print_comparisons(
-        [(work, ours, "`clush --copy`", theirs), (work, ours, "one plain TCP transfer", plain), small]
+        [(work, ours, "`clush --copy`", theirs), (work, ours, f"{FLOOR}, one TCP transfer", plain), small]
     )
     print()
     print_table(

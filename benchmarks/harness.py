@@ -97,6 +97,12 @@ def time_command(command: Sequence[str | Path], output: Path, runs: int = 3) -> 
     return statistics.median(times)
 
 
+def interleaved(contestants: dict[str, Callable[[], float]], runs: int = 3) -> dict[str, float]:
+    """Each contestant's median seconds. They take turns, so that a slow minute falls on all alike."""
+    rounds = [{name: run() for name, run in contestants.items()} for _ in range(runs)]
+    return {name: statistics.median(times[name] for times in rounds) for name in contestants}
+
+
 def helpers_of(pool: p2pmr.LocalPool) -> list[psutil.Process]:
     """The processes of a pool other than its peers: those that run tasks, and those that start them."""
     peers = {peer.pid for peer in pool.peers}
@@ -123,10 +129,28 @@ def print_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
         )
 
 
-COMPARISON_COLUMNS = ["Work", "p2pmr, s", "Beside", "Its time, s", "p2pmr is faster by"]
+COMPARISON_COLUMNS = [
+    "Work",
+    "p2pmr, s",
+    "Strongest rival",
+    "Its time, s",
+    "p2pmr is faster by",
+    "Beside others",
+]
+FLOOR = "the floor"
 
 
 def print_comparisons(rows: Sequence[tuple[str, float, str, float]]) -> None:
-    """Each row is the work, our seconds, the peer or the floor, and its seconds."""
-    table = [(work, ours, other, theirs, f"{theirs / ours:.2f}x") for work, ours, other, theirs in rows]
+    """Prints a line for each work, with its quickest rival first.
+
+    Each row is the work, our seconds, a rival, and its seconds. A name that starts with FLOOR goes last.
+    """
+    works: dict[tuple[str, float], list[tuple[str, float]]] = {}
+    for work, ours, other, theirs in sorted(rows, key=lambda row: (row[2].startswith(FLOOR), row[3])):
+        works.setdefault((work, ours), []).append((other, theirs))
+    table = []
+    for work, ours in dict.fromkeys(row[:2] for row in rows):
+        (rival, seconds), *rest = works[work, ours]
+        others = "; ".join(f"{theirs / ours:.2f}x {other}" for other, theirs in rest)
+        table.append((work, ours, rival, seconds, f"{seconds / ours:.2f}x", others))
     print_table(COMPARISON_COLUMNS, table)

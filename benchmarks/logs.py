@@ -1,19 +1,33 @@
-"""`grep` and `top` on 1 GB of access log, as whole commands, against GNU grep and an awk pipeline.
+"""`top` and `grep` on 1 GB of access log, as whole commands, beside awk, DuckDB and GNU grep.
+
+python benchmarks/logs.py [--megabytes 1000] [top] [grep] [memory]
 
 The log is made up, with a fixed seed, and lies in the page cache. It is in two files, so that the other
 tools can use both cores too.
 """
 
+import argparse
 import json
 import shlex
 import subprocess
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import DATA, P2PMR, fair_environment, peak_of, print_comparisons, print_table, time_command
+from harness import (
+    DATA,
+    P2PMR,
+    fair_environment,
+    interleaved,
+    median_seconds,
+    peak_of,
+    print_comparisons,
+    print_table,
+)
 
 import p2pmr
 
@@ -30,6 +44,14 @@ PATTERNS = [
     ("ignoring case", "ITEM/31337 http", True),
     ("1 line in 3", "Firefox/[0-9]+", False),
 ]
+TOP = 10
+IN_DUCKDB = """
+import duckdb, sys
+duckdb.sql("SET enable_progress_bar = false")
+for row in duckdb.sql(sys.argv[1]).fetchall():
+    print(*row)
+"""
+Command = list[str | Path]
 
 
 def access_log(megabytes: int, seed: int) -> Path:
@@ -57,47 +79,101 @@ def access_log(megabytes: int, seed: int) -> Path:
     return path.with_suffix(".part").rename(path)
 
 
-def shell(script: str) -> list[str]:
-    return ["bash", "-o", "pipefail", "-c", script]
+def shell(script: str) -> Command:
+    return ["env", "LC_ALL=C", "sh", "-c", script]
 
 
-def time_ours(address: str, work: str, words: list[str | Path], output: Path) -> list[tuple[str, float]]:
-    """On a running pool, and with a pool started for the one command."""
-    pools = {work: ["--peer", address], f"{work}, with `--local {PEERS}`": ["--local", str(PEERS)]}
-    return [
-        (title, time_command([*P2PMR, "run", *pool, "--json", *words], output))
-        for title, pool in pools.items()
-    ]
+def turn(command: Command, check: Callable[[str], bool]) -> Callable[[], float]:
+    return partial(median_seconds, partial(subprocess.check_output, command, text=True), check)
 
 
-def compare_grep(address: str, logs: list[Path], output: Path) -> None:
+def compare_grep(address: str, logs: list[Path]) -> list[tuple]:
     rows = []
     for name, pattern, ignore_case in PATTERNS:
-        words = ["grep", pattern, *logs, "--count", *["--ignore-case"] * ignore_case]
-        ours = time_ours(address, f"`grep --count`: {name}", words, output)
-        count = json.loads(output.read_bytes())["value"]["count"]
         each = [shlex.join(["grep", "-cE" + "i" * ignore_case, pattern, str(log)]) for log in logs]
-        theirs = time_command(shell(" & ".join([*each, "wait"])), output)
-        assert sum(map(int, output.read_bytes().split())) == count > 0
-        rows += [(*way, "two GNU greps at once", theirs) for way in ours]
-    print_comparisons(rows)
+        greps = shell(" & ".join([*each, "wait"]))
+        count = sum(map(int, subprocess.check_output(greps).split()))
+        words = ["grep", pattern, *logs, "--count", *["--ignore-case"] * ignore_case]
+        command = [*P2PMR, "run", "--peer", address, "--json", *words]
+        ours, theirs = interleaved(
+            {
+                "p2pmr": turn(command, lambda out, n=count: json.loads(out)["value"]["count"] == n),
+                "grep": turn(greps, lambda out, n=count: sum(map(int, out.split())) == n),
+            }
+        ).values()
+        rows.append((f"`grep --count`: {name}", ours, "two GNU greps at once", theirs))
+    return rows
 
 
-def compare_top(address: str, logs: list[Path], output: Path) -> None:
-    rows = []
-    for name, column in [("50,000 URLs", 7), ("a million clients", 1)]:
-        ours = time_ours(address, f"`top` of {name}", ["top", *logs, "--column", str(column)], output)
-        answer = json.loads(output.read_bytes())["value"]
-        awk = shlex.join(["awk", f"{{print ${column}}}", *map(str, logs)])
-        theirs = time_command(shell(f"{awk} | sort | uniq -c | sort -rn"), output, runs=1)
-        counts = Counter({word: int(n) for n, word in map(str.split, output.read_text().splitlines())})
-        assert answer["lines"]["used"] == counts.total()
-        for row, (_, true_count) in zip(answer["top"], counts.most_common(10), strict=True):
-            assert row["count"] <= counts[row["value"]] <= row["count"] + answer["error"]
-            assert row["count"] <= true_count <= row["count"] + answer["error"]
-        bound = f" (counts within {answer['error']})" * bool(answer["error"])
-        rows += [(work + bound, seconds, "the awk pipeline", theirs) for work, seconds in ours]
-    print_comparisons(rows)
+def awk_ways(column: int, logs: list[Path], scratch: Path) -> dict[str, Command]:
+    """An array in mawk and in gawk: one process for all files, or one for each and another to add up."""
+    end, best = "END { for (key in n) print n[key], key }", f"sort -rn | head -{TOP}"
+    ways = {}
+    for awk in ("mawk", "gawk"):
+        count = f"{awk} '{{ n[${column}]++ }} {end}'"
+        each = "".join(f"{count} {shlex.quote(str(log))} > {scratch}/{log.name}.n & " for log in logs)
+        add = f"{awk} '{{ n[$2] += $1 }} {end}' {scratch}/*.n"
+        ways[f"{awk} with an array"] = shell(f"{count} {shlex.join(map(str, logs))} | {best}")
+        ways[f"two {awk}s with arrays, at once"] = shell(f"{each} wait; {add} | {best}")
+    return ways
+
+
+def duckdb_ways(column: int, logs: list[Path]) -> list[Command]:
+    """The lines read as columns between spaces, or read whole and then split."""
+    read = f"read_csv({list(map(str, logs))}, quote='', auto_detect=false"
+    columns = {f"c{number + 1}": "VARCHAR" for number in range(30)}
+    sources = [
+        f"c{column} FROM {read}, delim=' ', columns={columns}, null_padding=true)",
+        f"split_part(line, ' ', {column}) FROM {read}, delim='\x01', columns={{'line': 'VARCHAR'}})",
+    ]
+    query = f"SELECT count(*) AS n, {{}} GROUP BY ALL ORDER BY n DESC LIMIT {TOP}"
+    return [[sys.executable, "-c", IN_DUCKDB, query.format(source)] for source in sources]
+
+
+def top_of(name: str, column: int, field: str, address: str, logs: list[Path], scratch: Path) -> list[tuple]:
+    cut = subprocess.check_output(["cut", "-d ", f"-f{column}", *logs], text=True)
+    counts, errors = Counter(cut.split()), []
+    highest = [count for _, count in counts.most_common(TOP)]
+
+    def exact(rows: list[list]) -> bool:
+        return [int(n) for n, _ in rows] == [counts[value] for _, value in rows] == highest
+
+    def printed_exactly(out: str) -> bool:
+        return exact([line.split() for line in out.splitlines()])
+
+    def within_its_bound(out: str) -> bool:
+        answer = json.loads(out)["value"]
+        errors.append(answer["error"])
+        return answer["lines"]["used"] == counts.total() and all(
+            0 <= true - row["count"] <= answer["error"]
+            for row, count in zip(answer["top"], highest, strict=True)
+            for true in (count, counts[row["value"]])
+        )
+
+    # One trial picks the quickest way to use each rival.
+    awks = {way: turn(command, printed_exactly) for way, command in awk_ways(column, logs, scratch).items()}
+    awk = min(awks, key=lambda way: awks[way]())
+    ducks = [turn(command, printed_exactly) for command in duckdb_ways(column, logs)]
+    rivals = {awk: awks[awk], "DuckDB": min(ducks, key=lambda way: way())}
+
+    top = ["--json", "top", *logs, "--column", str(column)]
+    table = f"access_log({list(map(str, logs))})"
+    query = f"SELECT count(*) AS n, {field} FROM {table} GROUP BY ALL ORDER BY n DESC LIMIT {TOP}"
+    sql = [*P2PMR, "sql", "--peer", address, "--json", query]
+    ours = {
+        f"`top` of {name}": turn([*P2PMR, "run", "--peer", address, *top], within_its_bound),
+        f"`top` of {name}, with the pool's start": turn(
+            [*P2PMR, "run", "--local", str(PEERS), *top], within_its_bound
+        ),
+        f"the same ten of {name}, by `sql`": turn(sql, lambda out: exact(json.loads(out)["value"]["rows"])),
+    }
+    times = interleaved(ours | rivals)
+    bound = f" (not exact: counts within {max(errors)})" * any(errors)
+    return [
+        (work + bound * work.startswith("`top`"), times[work], rival, times[rival])
+        for work in ours
+        for rival in rivals
+    ]
 
 
 def peak_mebibytes(task: str, args: dict[str, object], logs: list[Path]) -> int:
@@ -118,21 +194,28 @@ def compare_memory(small: list[Path], large: list[Path]) -> None:
     rows = [
         [name, *(peak_mebibytes(*ask, logs) for logs in (small, large))] for name, ask in questions.items()
     ]
-    print_table(["Peak memory of a task's process", "200 MB, MiB", "1 GB, MiB"], rows)
+    sizes = (sum(log.stat().st_size for log in logs) / 1e6 for logs in (small, large))
+    print_table(["Peak memory of a task's process", *(f"{size:,.0f} MB, MiB" for size in sizes)], rows)
 
 
 def main() -> None:
-    parts = sys.argv[1:] or ["grep", "top", "memory"]
-    logs = [access_log(500, seed) for seed in range(PEERS)]
-    subprocess.run(["cat", *logs], stdout=subprocess.DEVNULL, check=True)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--megabytes", type=int, default=1000)
+    parser.add_argument("parts", nargs="*", default=["top", "grep", "memory"])
+    given, rows = parser.parse_args(), []
+    logs = [access_log(given.megabytes // PEERS, seed) for seed in range(PEERS)]
     with fair_environment() as scratch:
         with p2pmr.LocalPool(PEERS) as pool:
-            for name, compare in [("grep", compare_grep), ("top", compare_top)]:
-                if name in parts:
-                    compare(pool.addresses[0], logs, scratch / "output")
-                    print()
-        if "memory" in parts:
-            compare_memory([access_log(200, PEERS)], logs)
+            if "top" in given.parts:
+                for asked in (("50,000 URLs", 7, "path"), ("a million clients", 1, "client")):
+                    rows += top_of(*asked, pool.addresses[0], logs, scratch)
+            if "grep" in given.parts:
+                rows += compare_grep(pool.addresses[0], logs)
+        if rows:
+            print_comparisons(rows)
+            print()
+        if "memory" in given.parts:
+            compare_memory([access_log(given.megabytes // 5, PEERS)], logs)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """A filtered GROUP BY on a running pool of two, beside warm rivals; and SQL's other figures.
 
-python benchmarks/sql.py [--megabytes 500] [formats] [hour] [top] [peers] [interfaces] [memory]
+python benchmarks/sql.py [--megabytes 500] [formats] [hour] [peers] [interfaces] [memory]
 
 The requests are made up, with a fixed seed. They fill a day, and lie in the page cache. `--megabytes` is the
 size of the access log, and the other formats hold the same requests.
@@ -8,12 +8,12 @@ size of the access log, and the other formats hold the same requests.
 
 import argparse
 import json
-import os
+import operator
 import shutil
 import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -21,7 +21,16 @@ import grpc
 import numpy as np
 import pyarrow as pa
 import sql_rivals
-from harness import DATA, P2PMR, fair_environment, median_seconds, peak_of, print_comparisons, print_table
+from harness import (
+    DATA,
+    P2PMR,
+    fair_environment,
+    interleaved,
+    median_seconds,
+    peak_of,
+    print_comparisons,
+    print_table,
+)
 from logs import AGENTS
 from sql_rivals import QUERY, Rows
 
@@ -31,13 +40,6 @@ from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
 
 PEERS, MANY_PEERS, GROUPS = 2, 64, 1000
 REQUESTS_PER_MEGABYTE = 6200
-FIRST_RELEASE = "717ac46"
-TIME_TOP = """
-import json, statistics, sys, p2pmr
-with p2pmr.LocalPool(2) as pool, p2pmr.Client(pool.addresses[0]) as client:
-    results = [client.run("top", json.loads(sys.argv[1]), timeout=600) for _ in range(4)]
-print(json.dumps([statistics.median(each.elapsed for each in results[1:]), results[0].value["top"]]))
-"""
 _LINES = """SELECT printf('%s - - [%s] "GET %s HTTP/1.1" %d %d "-" "%s" %.3f',
     client, strftime(time, '%d/%b/%Y:%H:%M:%S +0000'), path, status, bytes, agent, duration) FROM requests"""
 _WRITTEN_AS = {
@@ -86,8 +88,8 @@ def rows_of(client: p2pmr.Client, query: str) -> Rows:
     return sorted(zip(*result.value.to_pydict().values(), strict=True))
 
 
-def warm_seconds(call: Callable[[], object], expected: object, runs: int = 3) -> float:
-    return median_seconds(call, lambda answer: answer == expected, warm_ups=1, runs=runs, seconds=1)
+def warm_seconds(call: Callable[[], object], expected: object) -> float:
+    return median_seconds(call, lambda answer: answer == expected, warm_ups=1, runs=3, seconds=1)
 
 
 @contextmanager
@@ -105,7 +107,6 @@ def formats(megabytes: float, scratch: Path) -> None:
             file = requests_file(megabytes, suffix)
             expected, query = sql_rivals.duckdb_call(file)(), QUERY.format(table_of(file))
             assert client.sql(query).lines["read"] == int(megabytes * REQUESTS_PER_MEGABYTE)
-            ours = warm_seconds(lambda query=query: rows_of(client, query), expected)
             rivals = {"DuckDB with `regexp_extract`": sql_rivals.duckdb_call}
             if suffix != ".log":
                 rivals = {
@@ -114,11 +115,12 @@ def formats(megabytes: float, scratch: Path) -> None:
                     "Dask": sql_rivals.dask_call,
                 }
             work = f"{name}, {file.stat().st_size / 1e6:.0f} MB"
-            for rival, call in rivals.items():
-                runs = (
-                    1 if (rival, suffix) == ("Dask", ".jsonl") else 3
-                )  # that one takes a quarter of a minute
-                rows.append((work, ours, rival, warm_seconds(call(file), expected, runs)))
+            calls = {"p2pmr": partial(rows_of, client, query)}
+            calls |= {rival: call(file) for rival, call in rivals.items()}
+            assert all(call() == expected for call in calls.values())  # and now each is warm
+            turn = partial(median_seconds, check=partial(operator.eq, expected), seconds=0.5)
+            times = interleaved({name: partial(turn, call) for name, call in calls.items()})
+            rows += [(work, times["p2pmr"], rival, times[rival]) for rival in rivals]
     print_comparisons(rows)
 
 
@@ -150,26 +152,6 @@ def hour(megabytes: float, scratch: Path) -> None:
         ]
     log.unlink()
     print_comparisons(rows)
-
-
-def top(megabytes: float, scratch: Path) -> None:
-    """Beside the first release, which is installed from this repository's history."""
-    source, installed = scratch / "source", scratch / "first-release"
-    source.mkdir()
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=Path(__file__).parents[1])
-    subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
-    install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--target", installed, source]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-    log = str(requests_file(megabytes, ".log"))
-    asked = {"paths": [log], "format": "access", "column": "path", "by": "bytes", "where": ["status>=500"]}
-    command = [sys.executable, "-c", TIME_TOP, json.dumps(asked)]
-    earlier = {"PYTHONPATH": str(installed), "P2PMR_HOME": str(scratch / "first-home")}
-    (ours, answer), (theirs, expected) = (
-        json.loads(subprocess.check_output(command, cwd=scratch, env=os.environ | env))
-        for env in ({}, earlier)
-    )
-    assert answer == expected
-    print_comparisons([("`top --by` on that log", ours, f"p2pmr at {FIRST_RELEASE}", theirs)])
 
 
 def peers(megabytes: float, scratch: Path) -> None:
@@ -244,7 +226,7 @@ def memory(megabytes: float, scratch: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (formats, hour, top, peers, interfaces, memory)}
+    parts = {part.__name__: part for part in (formats, hour, peers, interfaces, memory)}
     parser = argparse.ArgumentParser()
     parser.add_argument("--megabytes", type=float, default=500)
     parser.add_argument("parts", nargs="*", default=list(parts))

@@ -23,7 +23,7 @@ def duckdb_call(file: Path) -> Callable[[], Rows]:
 
 
 def spark_session():
-    from jobs_others import _spark
+    from job_rivals import _spark
 
     spark = _spark()
     spark.sparkContext.setLogLevel("ERROR")

@@ -4,10 +4,12 @@ python benchmarks/sweeps.py [--scale 0.1]
 """
 
 import argparse
+import hashlib
 import sys
+from functools import partial
 from pathlib import Path
 
-from harness import fair_environment, print_comparisons, time_command
+from harness import fair_environment, interleaved, print_comparisons, time_command
 
 PROGRAM = """
 import hashlib, os, time
@@ -45,25 +47,24 @@ CALLS = {
 
 
 def main(scale: float, scratch: Path) -> None:
-    def seconds(call: str, function: str, count: int) -> tuple[float, bytes]:
+    def seconds(call: str, function: str, count: int) -> float:
         program, output = scratch / "sweep.py", scratch / "output"
         program.write_text(PROGRAM.format(function=function, count=count, call=CALLS[call]))
-        runs = 1 if "Dask" in call or "Memory" in call or function == "slow" else 3
-        return time_command([sys.executable, program], output, runs), output.read_bytes()
+        took = time_command([sys.executable, program], output, runs=1)
+        squares = hashlib.sha256(repr([x * x for x in range(count)]).encode()).hexdigest()
+        assert output.read_text().strip() == squares, f"{call} gives other results"
+        return took
 
-    many, few, rows = round(20_000 * scale), round(200 * scale), []
+    many, few, rows = round(10_000 * scale), round(100 * scale), []
     pool = "`multiprocessing.Pool`"
     for work, function, count, call, others in (
         ("quick items", "quick", many, "p2pmr", ["Dask's `Client.map`", "joblib", pool]),
         ("quick items, with a `name`", "quick", many, "named", ["joblib with `Memory`"]),
         ("items of 50 ms", "slow", few, "p2pmr", [pool, "joblib"]),
-        ("items, the first 0.5% of 50 ms", "uneven", many, "p2pmr", [pool]),
+        ("items, the first 0.5% of 50 ms", "uneven", many, "p2pmr", [pool, "joblib"]),
     ):
-        ours, answer = seconds(call, function, count)
-        for other in others:
-            theirs, their_answer = seconds(other, function, count)
-            assert answer == their_answer, f"{other} gives other results"
-            rows.append((f"`map` of {count:,} {work}", ours, other, theirs))
+        times = interleaved({each: partial(seconds, each, function, count) for each in (call, *others)})
+        rows += [(f"`map` of {count:,} {work}", times[call], other, times[other]) for other in others]
     print_comparisons(rows)
 
 
