@@ -74,7 +74,7 @@ def main() -> None:
         error.show()
         sys.exit(2)
     except click.ClickException as error:
-        _fail(" ".join(error.format_message().split()), 2)
+        _fail(_task_hint() or " ".join(error.format_message().split()), 2)
     except Error as error:
         _fail(str(error), error.exit_status)
     except OSError as error:
@@ -82,6 +82,15 @@ def main() -> None:
         _fail(f"{error.filename or 'cannot write'}: {error.strerror or error}", 1)
     except (click.Abort, KeyboardInterrupt):
         sys.exit(128 + signal.SIGINT)
+
+
+def _task_hint() -> str:
+    """Return how to run a task, if one was given in place of a command."""
+    from importlib.metadata import entry_points
+
+    word = "".join(sys.argv[1:2])
+    is_task = word not in _COMMANDS and word in entry_points(group="p2pmr.tasks").names
+    return f"{word} is a task, so write `p2pmr run {word}`" if is_task else ""
 
 
 def _open_closed_streams() -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from p2pmr.cli import options, peer_options
+from p2pmr.cli import options, peer_options, suggestions
 from p2pmr.cli.query_options import QueryOptions, query_options
 from p2pmr.common import addresses
 from p2pmr.errors import BadInput
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from p2pmr.queries.trust.issuing import Issuer
 
 _MAX_DAYS = 10 * 365
+_MAX_SEEDS = 8
 _out = click.option("--out", type=Path, metavar="FILE", help="The file to write. [default: NAME.toml]")
 _days = click.option(
     "--days",
@@ -141,7 +142,7 @@ def list_issued(as_json: bool) -> None:
 
 @credentials.command()
 @query_options("timeout")
-@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@click.argument("names", metavar="NAME...", nargs=-1, required=True, shell_complete=suggestions.issued_name)
 def revoke(opts: QueryOptions, names: tuple[str, ...]) -> int:
     """Shut out all that has been issued under these names. Peers that miss it hear it from the others."""
     from p2pmr import values
@@ -204,7 +205,7 @@ def rotate(opts: QueryOptions, authority: bool, tags: tuple[str, ...], confined:
 @credentials.command()
 @query_options("timeout")
 @click.option("--force", is_flag=True, help="Retire them even if that cuts someone off.")
-@click.argument("names", metavar="[NAME...]", nargs=-1)
+@click.argument("names", metavar="[NAME...]", nargs=-1, shell_complete=suggestions.issued_name)
 def retire(opts: QueryOptions, names: tuple[str, ...], force: bool) -> int:
     """End the keys that have been replaced, or only those of these names, if nobody still needs them."""
     from p2pmr import values
@@ -270,6 +271,9 @@ def _write_bundle(
         raise BadInput(f"cannot write {out}: its folder is absent, or not writable")
     issuer = _issuer()
     remarks = _remarks_on_scope(issuer, role, scope) if scope else []
+    if role in ("reader", "operator") and "join" not in settings and (seeds := _seeds_of_host_pool(scope)):
+        settings["join"] = seeds
+        remarks.append(f"It calls the pool of `pool up`, at {_listed(seeds)}.")
     is_repeat = any(holder.identity.name == name for holder in issuer.in_force())
     bundle = issuer.bundle(Identity(role, name), _life(days), _checked(role, settings), scope, confined)
     home.write_private(out, bundles.text_of(bundle).encode())
@@ -289,15 +293,33 @@ def _write_bundle(
         )
 
 
+def _seeds_of_host_pool(scope: str) -> list[str]:
+    """Return addresses of the pool of `pool up` on hosts: those in the scope, if it has any."""
+    from p2pmr.queries.host_pool import record
+    from p2pmr.queries.node import scopes
+
+    if not (pool := record.current()):
+        return []
+    inside = [
+        host
+        for host in pool.members
+        if scope and scopes.matches(scope, host.name, tuple(host.options.get("tags", {}).items()))
+    ]
+    return [host.entry(pool.route) for host in (inside or pool.members)[:_MAX_SEEDS]]
+
+
 def _remarks_on_scope(issuer: "Issuer", role: str, scope: str) -> list[str]:
     """Say which of the issued peers are in a scope. Raise BadInput if it looks mistaken, as for a query."""
     from p2pmr.common import names
     from p2pmr.queries.node import targets
     from p2pmr.queries.node.table import Member
+    from p2pmr.queries.trust.callers import peer_in
 
     suffixes = {"peer": "", "invitation": "-*"}
     issued = [
-        Member(name + suffixes[kind], "", 0, tags=holder.claims.tags, confined=holder.claims.confined)
+        Member(
+            peer_in(name) + suffixes[kind], "", 0, tags=holder.claims.tags, confined=holder.claims.confined
+        )
         for holder in issuer.in_force()
         for kind, name in [holder.identity]
         if kind in suffixes

@@ -32,6 +32,7 @@ def up(
     port: int | None,
     network: str | None,
     timeout: float | None,
+    confined: bool,
     **settings: Any,
 ) -> int:
     import asyncio
@@ -52,7 +53,8 @@ def up(
         raise BadInput("a local pool is up already; `p2pmr pool down` ends it")
     wheel, options = Wheel.read(install) if install else None, _checked(settings)
     command, network = _words(ssh_command), _network(network)
-    chosen = {key: value for key, value in (("ssh", command), ("python", python), ("port", port)) if value}
+    given: dict[str, Any] = {"ssh": command, "python": python, "port": port, "confined": confined}
+    chosen = {key: value for key, value in given.items() if value}
     with record.changing(allocation) as pool:
         if slurm:  # a job that was requeued has its old id, and other nodes
             pool.hosts = {name: host for name, host in pool.hosts.items() if name in named}
@@ -61,15 +63,21 @@ def up(
         for name, destination in (named or {name: h.destination for name, h in pool.hosts.items()}).items():
             host = pool.hosts.get(name) or Host(name, destination, () if slurm else ("ssh",))
             hosts.append(replace(host, destination=destination, options=host.options | options, **chosen))
-        failures, entry = asyncio.run(starting.up(pool, hosts, wheel, timeout or SECONDS))
+        failures, entry, outdated = asyncio.run(starting.up(pool, hosts, wheel, timeout or SECONDS))
     seen = {}
     with contextlib.suppress(Error):  # each host is then named below
         seen = _statuses(entry) if entry else {}
     for name in {host.name for host in hosts if seen.get(host.name) != "alive"} - failures.keys():
         failures[name] = "its peer was started, but does not answer the others"
     _show(pool, seen, as_json, failures)
-    _show_failures(failures, f"{len(hosts) - len(failures)} of {len(hosts)} hosts are up")
-    return 0 if not failures else 1 if len(failures) < len(hosts) or seen else 3
+    summary = f"{len(hosts) - len(failures)} of {len(hosts)} hosts are up"
+    if left_out := failures.keys() - pool.hosts.keys():
+        summary += f"; the pool will not expect {names.as_target(left_out)} until you repeat this command"
+    if problem := outdated and _retire(entry, outdated):
+        command_line = shlex.join(["p2pmr", "credentials", "retire", *outdated])
+        summary += f"; the old keys stay good until `{command_line}`: {problem}"
+    _show_failures(failures, summary)
+    return int(bool(problem)) if not failures else 1 if len(failures) < len(hosts) or seen else 3
 
 
 def status(pool: Record, as_json: bool) -> int:
@@ -120,6 +128,23 @@ def _statuses(entry: str) -> dict[str, str]:
         m.name: "alive" if m.name not in silent else m.status if m.status in ("dead", "stopped") else "silent"
         for m in members
     }
+
+
+def _retire(entry: str, certificates: list[str]) -> str:
+    """Retire the earlier keys, by which a peer could return to a scope. Return why not, if that fails."""
+    from p2pmr.queries import key_admin
+    from p2pmr.queries.client import Client
+    from p2pmr.queries.trust.credentials import LocalAddress
+    from p2pmr.queries.trust.issuing import Issuer
+
+    if not entry:
+        return "no peer answers"
+    try:
+        with Client(LocalAddress(entry)) as client:
+            retired = key_admin.retire(client, Issuer(), certificates, False, QUERY_SECONDS)
+    except Error as error:
+        return str(error)
+    return "" if retired.result is not None else "; ".join(retired.notes)
 
 
 def _named(ssh: Sequence[str], hostfile: Path | None) -> dict[str, str]:

@@ -14,7 +14,8 @@ def members(opts: QueryOptions) -> None:
     from p2pmr.common import names
 
     with opts.client() as client:
-        found = sorted(client.members(opts.on), key=lambda member: names.order_key(member.name))
+        listed = client.members(opts.on)
+    found = sorted(listed, key=lambda member: names.order_key(member.name))
     if opts.as_json:
         output.show_json([member._asdict() for member in found])
     else:
@@ -22,6 +23,8 @@ def members(opts: QueryOptions) -> None:
             [m.name, m.address, m.status, m.version, " ".join(map("=".join, m.tags.items()))] for m in found
         ]
         output.show_table(["name", "address", "status", "version", "tags"], rows)
+    if listed.scope:
+        output.say(output.limit(listed.scope), err=True)
 
 
 @click.command()

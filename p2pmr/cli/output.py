@@ -63,7 +63,7 @@ def show_summary(result: Result) -> int:
         f"tree height {result.height}",
     ]
     if result.scope:
-        parts.append(f"limited to {values.cell(result.scope)}")
+        parts.append(limit(result.scope))
     if result.failed:
         parts.append(f"failed: {as_target(result.failed)}")
     parts += [f"missing: {as_target(names)} ({why})" for why, names in grouped(result.why_missing)]
@@ -150,3 +150,7 @@ def _width(text: str) -> int:
     from rich.cells import cell_len
 
     return cell_len(text)
+
+
+def limit(scope: str) -> str:
+    return f"limited to {values.cell(scope)}"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from p2pmr.cli import options, peer_options
+from p2pmr.cli import options, peer_options, suggestions
 from p2pmr.errors import BadInput, Unreachable
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ def pool() -> None:
 @click.option(
     "--allow-exec/--no-allow-exec", default=None, help="Let operators run commands and jobs. [default: yes]"
 )
+@click.option("--confined", is_flag=True, help="Give the peers keys on which limited operators may run code.")
 @_timeout
 @options.as_json
 def up(size: int | None, as_json: bool, **given: Any) -> int:
@@ -82,7 +83,13 @@ def status(as_json: bool) -> int:
 
 
 @pool.command()
-@click.option("--ssh", metavar="HOSTS", multiple=True, help="Take only these hosts out of the pool.")
+@click.option(
+    "--ssh",
+    metavar="HOSTS",
+    multiple=True,
+    shell_complete=suggestions.host,
+    help="Take only these hosts out of the pool.",
+)
 @_hostfile
 @click.option("--force", is_flag=True, help="Forget the hosts that cannot be reached.")
 @_timeout

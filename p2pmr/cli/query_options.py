@@ -132,7 +132,8 @@ class QueryOptions:
             output.say(names.as_target(would_run))
             groups = output.grouped(absent)
             notes = (f"; {with_cause(status, task)}: {names.as_target(some)}" for status, some in groups)
-            output.say(f"{len(would_run)} would run{''.join(notes)}", err=True)
+            limit = f"; {output.limit(members.scope)}" if members.scope else ""
+            output.say(f"{len(would_run)} would run{limit}{''.join(notes)}", err=True)
         return int(bool(absent))
 
 

@@ -39,6 +39,22 @@ def peer(ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionI
     return [*_matching(typed, {name: statuses[name] for name in names.in_order(statuses)}), NO_FILES]
 
 
+def host(_ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
+    """Complete a host of the pool of `pool up --ssh`."""
+    from p2pmr.queries.host_pool import record
+
+    hosts = _in_time(lambda: pool.hosts.values() if (pool := record.current()) else ())
+    return [*_matching(typed, dict.fromkeys(names.in_order(h.destination for h in hosts), "")), NO_FILES]
+
+
+def issued_name(_ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
+    from p2pmr.queries.trust import credentials
+    from p2pmr.queries.trust.issuing import Issuer
+
+    holders = _in_time(lambda: Issuer().in_force() if credentials.exist() else ())
+    return [*_matching(typed, {each.identity.name: each.identity.role for each in holders}), NO_FILES]
+
+
 def task(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
     """Complete a task of the pool, or with no pool one that is installed here."""
     if param.nargs < 0 and ctx.params.get(param.name or ""):  # these are the task's own arguments
@@ -90,10 +106,15 @@ def _from_pool(ctx: click.Context, ask: Callable[["Client"], Iterable[Any]]) -> 
     given = ctx.params
     if given.get("local") is not None:
         return []
-    from p2pmr.queries.client import Client
+    from p2pmr.queries.client import Client, discovery
 
     options: dict[str, Any] = {"bundle": given.get("bundle"), "insecure": bool(given.get("insecure"))}
-    return _in_time(lambda: ask(Client(given.get("peers") or None, **options)))
+
+    def answer() -> Iterable[Any]:
+        can_call = options["insecure"] or discovery.has_credentials(options["bundle"])
+        return ask(Client(given.get("peers") or None, **options)) if can_call else ()
+
+    return _in_time(answer)
 
 
 def _in_time(ask: Callable[[], Iterable[Any]]) -> list[Any]:

@@ -75,7 +75,7 @@ class PoolLister:
 
     def _statuses(self, peers: Sequence[str]) -> dict[str, str]:
         try:
-            members = self._client.members(names.as_target(peers) or self._on, task="exec")
+            members = list(self._client.members(names.as_target(peers) or self._on, task="exec"))
         except NoPeerMatched:
             if not peers:
                 raise

@@ -103,8 +103,10 @@ def _check_names(issuer: Issuer, names: Sequence[str], members: Sequence[MemberI
     known.discard("")
     by_name = {member.name: member for member in members}
     for name in names:
-        if name == issuer.own_name:
+        if name == issuer.own_name and name not in by_name:
             raise BadInput(f"{name} has this home's own certificate, which cannot be revoked")
+        if name == issuer.own_name:
+            raise BadInput(f"{name} was not revoked: {_what_to_revoke(issuer, by_name[name])}")
         if name not in known and name in by_name:
             raise BadInput(f"nothing was issued as {name}: {_what_to_revoke(issuer, by_name[name])}")
         if name not in known and invitation_in(name) not in known:

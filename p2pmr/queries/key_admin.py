@@ -110,7 +110,7 @@ def _claims_after(change: Change, holder: Holder, on: str | None, issuer: Issuer
         raise BadInput("it has a key that signs for others, so it cannot be confined")
     if role == Role.REGISTRAR:
         return claims
-    if change.tags and not (on and scopes.matches(on, name, claims.tags)):
+    if change.tags and not (on and scopes.matches_certificate(on, name, claims.tags)):
         raise BadInput(f"its certificate is that of {name}, which the target does not select; name the peer")
     tags = tuple(sorted({**dict(claims.tags), **change.tags}.items()))
     return claims._replace(tags=tags, confined=claims.confined or change.confined)

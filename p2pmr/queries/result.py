@@ -25,6 +25,13 @@ class MemberInfo(NamedTuple):
     """The version of p2pmr that it runs, or last ran. A record that 0.1.0 wrote has none."""
 
 
+class Members(list[MemberInfo]):
+    """A list of peers."""
+
+    scope = ""
+    """The target to which the caller's credentials, and so this list, are limited, if they are."""
+
+
 @dataclass(frozen=True)
 class Result:
     """A query's answer. Each peer counts in exactly one of `answered`, `failed`, `missing` and `skipped`."""

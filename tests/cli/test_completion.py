@@ -131,3 +131,13 @@ def test_tab_makes_no_store(aws, tmp_path):
 def test_the_completion_of_click_works_too(named):
     asked = {"_P2PMR_COMPLETE": "bash_complete", "COMP_WORDS": "p2pmr exec --on w", "COMP_CWORD": "3"}
     assert cli(env=os.environ | asked).stdout.startswith("plain,web01\n")
+
+
+def test_tab_stores_no_credentials(tmp_path):
+    for line in ("p2pmr exec --on ", "p2pmr credentials revoke "):
+        assert offers(line, P2PMR_HOME=str(tmp_path)) == []
+    assert not (tmp_path / "credentials").exists()
+
+
+def test_a_task_in_place_of_a_command_leads_to_run():
+    assert "`p2pmr run top`" in cli("top", "access.log", status=2).stderr

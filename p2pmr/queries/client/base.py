@@ -27,7 +27,7 @@ from p2pmr.queries.net.item_queue import ItemQueue
 from p2pmr.queries.net.stopper import Progress, Stopper
 from p2pmr.queries.net.supply import LocalSupply, Supply
 from p2pmr.queries.node.ask import Ask
-from p2pmr.queries.result import MemberInfo, Result
+from p2pmr.queries.result import MemberInfo, Members, Result
 from p2pmr.queries.trust.credentials import Credentials
 
 LONE_PATIENCE_SECONDS = 8.0
@@ -124,9 +124,10 @@ class BaseClient:
         members = await self._members(None, False, catalog.DETACHED)
         return await detached.recent(self._run, members, {"partial": True, "timeout": timeout})
 
-    async def _members(self, on: Target, alive: bool, task: str) -> list[MemberInfo]:
+    async def _members(self, on: Target, alive: bool, task: str) -> Members:
         asked = wire.MembersRequest(on=request.target(on), alive=alive, task=request.text(task))
-        return [
+        reply = await self._peers.call("Members", asked)
+        members = Members(
             MemberInfo(
                 m.name,
                 m.address,
@@ -136,8 +137,10 @@ class BaseClient:
                 m.certificate,
                 m.version,
             )
-            for m in (await self._peers.call("Members", asked)).members
-        ]
+            for m in reply.members
+        )
+        members.scope = reply.scope
+        return members
 
     async def _tasks(self, name: str) -> list[TaskDescription]:
         reply = await self._peers.call("Tasks", wire.TasksRequest(name=request.text(name)))

@@ -21,7 +21,7 @@ from p2pmr.queries.net.encoding import DEFAULT_TIMEOUT, TaskDescription
 from p2pmr.queries.net.item_queue import ItemQueue
 from p2pmr.queries.net.stopper import Stopper
 from p2pmr.queries.node.query import MAX_TIMEOUT
-from p2pmr.queries.result import MemberInfo, Result
+from p2pmr.queries.result import Members, Result
 
 if TYPE_CHECKING:
     from p2pmr.queries.client.following import Following
@@ -126,7 +126,7 @@ class Client(BaseClient):
         peers = [member.name for member in self.members(on, alive)]
         return Restart(self.run, self.credentials, peers).run(timeout)
 
-    def members(self, on: Target = None, alive: bool = False, task: str = "") -> list[MemberInfo]:
+    def members(self, on: Target = None, alive: bool = False, task: str = "") -> Members:
         """Return the peers that a query with this target expects. Any that cannot run `task` is "unable"."""
         return complete(self._members(on, alive, task))
 
@@ -242,7 +242,7 @@ class AsyncClient(BaseClient):
         with _blocking(self) as client:
             return await asyncio.to_thread(client.restart, on, alive=alive, timeout=timeout)
 
-    async def members(self, on: Target = None, alive: bool = False, task: str = "") -> list[MemberInfo]:
+    async def members(self, on: Target = None, alive: bool = False, task: str = "") -> Members:
         return await self._members(on, alive, task)
 
     async def tasks(self, name: str = "") -> list[TaskDescription]:

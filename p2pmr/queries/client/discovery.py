@@ -5,10 +5,15 @@ from collections.abc import Iterable
 
 from p2pmr.common import addresses
 from p2pmr.errors import BadInput
-from p2pmr.queries.trust import bundles
+from p2pmr.queries.trust import bundles, credentials
 from p2pmr.queries.trust.credentials import Credentials, LocalAddress
 
 MAX_SPARES = 8
+
+
+def has_credentials(path: addresses.PathLike | None) -> bool:
+    """Return whether a client has credentials to call with. Without any, it would make an authority."""
+    return bool(path) or _names_bundle() or credentials.exist()
 
 
 def has_pool() -> bool:
@@ -24,12 +29,16 @@ def addresses_and_credentials(
         raise BadInput("a bundle holds credentials, so it cannot go with --insecure")
     given = _named_peers() if address is None else addresses.several(address)
     takes_bundle = (bool(path) or _names_bundle()) and not insecure
+    is_kept = False
     if not path and (takes_bundle or not given):
-        local = _kept_peers(dialling=address is None and not given)
-        given = given or (local if address is None else [])
-        if given and all(isinstance(each, LocalAddress) or each in local for each in given):
-            takes_bundle = False
+        kept = _kept_peers(dialling=address is None and not given)
+        given = given or (kept if address is None else [])
+        local = {each for each in (*kept, *given) if isinstance(each, LocalAddress)}
+        takes_bundle &= not (given and local.issuperset(given))
+        is_kept = bool(given) and {*local, *kept}.issuperset(given)
     bundle = bundles.named(path) if takes_bundle else None
+    if bundle and is_kept and not _is_of_own_authority(bundle):
+        bundle = None
     if address is None and not given:
         given = (bundle.options.get("join") if bundle else None) or [addresses.DEFAULT]
     if not given:
@@ -38,6 +47,12 @@ def addresses_and_credentials(
     # gRPC keeps to the first of a name's addresses that connects, even if that peer is not ready.
     spares = [spare for each in parsed if len(found := each.resolved()) > 1 for spare in found[:MAX_SPARES]]
     return list(dict.fromkeys(map(str, parsed + spares))), None if insecure else bundles.for_caller(bundle)
+
+
+def _is_of_own_authority(bundle: bundles.Bundle) -> bool:
+    from p2pmr.queries.trust import certificates
+
+    return certificates.is_same_pool(bundle.credentials.authority, bundles.for_caller(None).authority)
 
 
 def _named_peers() -> list[str]:
@@ -54,7 +69,7 @@ def _kept_peers(dialling: bool) -> list[str]:
     from p2pmr.queries.local_pool import detached
 
     if local := detached.current():
-        return [peer.address for peer in local.peers]
+        return [LocalAddress(peer.address) for peer in local.peers]
     if not (pool := record.current()):
         return []
     return routes.entries(pool) if dialling else [host.address for host in pool.members]

@@ -51,6 +51,7 @@ class Restart:
         """The addresses of the peers that will speak another protocol, which no query then reaches."""
         self._failed: dict[str, str] = {}
         self._versions: dict[str, str] = {}
+        self._scope = ""
 
     def run(self, timeout: float) -> Result:
         """Return a Result whose value has the version of each peer that is back. The others have failed."""
@@ -68,7 +69,9 @@ class Restart:
             apart = "; it speaks another protocol now" * (name in self._leaving_protocol)
             notes.setdefault(f"restarted, with p2pmr {self._versions[name]}{apart}", []).append(name)
         elapsed, data = time.monotonic() - began, values.encode(self._versions)
-        return Result(len(self._versions), self._failed, {}, [], False, 0, elapsed, data, notes=notes)
+        return Result(
+            len(self._versions), self._failed, {}, [], False, 0, elapsed, data, notes=notes, scope=self._scope
+        )
 
     def _ask(self, timeout: float) -> None:
         options: Options = {"on": names.as_target(self._waiting), "timeout": timeout, "partial": True}
@@ -80,6 +83,7 @@ class Restart:
                 self._waiting.clear()
             self._waiting = dict.fromkeys(self._waiting, str(error))
             return
+        self._scope = result.scope
         self._waiting |= result.why_missing | result.failed
         for name in result.failed.keys() - self._old_boots:
             self._failed[name] = self._waiting.pop(name)

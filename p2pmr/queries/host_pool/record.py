@@ -32,6 +32,7 @@ class Host(Struct):
     port: int = 0
     """The port that the user chose."""
     options: dict[str, Any] = {}
+    confined: bool = False
     address: str = ""
     """Where the other peers reach it. Without one it is no part of the pool, but may have a peer to stop."""
     ssh_address: str = ""

@@ -19,7 +19,7 @@ from p2pmr.queries.host_pool.record import Host, Record
 from p2pmr.queries.host_pool.scripts import Wheel
 from p2pmr.queries.host_pool.session import Session, on_each, session
 from p2pmr.queries.net import protocol
-from p2pmr.queries.trust import keys
+from p2pmr.queries.trust import callers, keys
 from p2pmr.queries.trust.authority import MAX_NAME_CHARS
 from p2pmr.queries.trust.issuing import Issuer
 
@@ -33,6 +33,8 @@ class Outcome(NamedTuple):
     """Why each host failed that did."""
     entry: str
     """The address of a peer that answers, if any does."""
+    outdated: list[str]
+    """The names of the certificates whose earlier keys have other tags, or are not confined."""
 
 
 async def up(pool: Record, hosts: Sequence[Host], wheel: Wheel | None, seconds: float) -> Outcome:
@@ -65,7 +67,7 @@ def certificate_name(peer: str, callers_name: str) -> str:
     fit = peer.replace(":", "_")[:MAX_NAME_CHARS]
     if fit == peer != callers_name:
         return peer
-    return f"{fit[: MAX_NAME_CHARS - 7]}.{hashlib.sha256(peer.encode()).hexdigest()[:6]}"
+    return callers.with_suffix(fit[: MAX_NAME_CHARS - 7], peer)
 
 
 def _task_cache() -> bytes:
@@ -88,6 +90,7 @@ class _Start:
         self._unheard: set[str] = set()
         self._heard = asyncio.Event()
         self._passed_over = 0
+        self._outdated: list[str] = []
         self._task_cache = asyncio.create_task(asyncio.to_thread(_task_cache))
 
     async def run(self, hosts: Sequence[Host]) -> Outcome:
@@ -112,8 +115,8 @@ class _Start:
                 self._entry = await reaching.choose_route(pool)
                 await reaching.await_statuses(self._entry, running, alive=True)
             except Error as error:
-                return Outcome(failures | dict.fromkeys(running, str(error)), "")
-        return Outcome(failures, self._entry)
+                return Outcome(failures | dict.fromkeys(running, str(error)), "", self._outdated)
+        return Outcome(failures, self._entry, self._outdated)
 
     async def _find_seeds(self, hosts: Sequence[Host]) -> None:
         """Ask the pool which peers run, or else the hosts, so that no second pool is founded."""
@@ -208,7 +211,9 @@ class _Start:
         }
         options |= {"advertise": str(listen._replace(host=advertised))} if advertised else {}
         name = certificate_name(host.name, issuer.own_name)
-        issued = issuer.certify(name, keys.public(prepared.public_key), options)
+        before = issuer.claims_of_peer(name) if host.found_python else None
+        confined = host.confined or bool(before and before.confined)  # as by `credentials rotate`
+        issued = issuer.certify(name, keys.public(prepared.public_key), options, confined)
         # The rest is stored once the peer runs, so that a plain `pool up` goes back to what worked.
         self._pool.hosts[host.name].found_python = talk.opened.python
         start = Start(
@@ -223,6 +228,8 @@ class _Start:
             stays=not host.ssh,
         )
         self._keep(talk, (await talk.ask(start, Started, more_seconds=20)).address)
+        if before and before != issuer.claims_of_peer(name):
+            self._outdated.append(name)
         if start.stays:
             talk.dialogue.let_go()
 
@@ -235,5 +242,12 @@ class _Start:
     def _digest(self, talk: Session) -> str:
         """Return a digest of all that a running peer must be restarted for."""
         host = talk.host
-        settings = [host.options, host.port, host.wheel, talk.opened.python, self._pool.network]
+        settings = [
+            host.options,
+            host.port,
+            host.wheel,
+            talk.opened.python,
+            self._pool.network,
+            host.confined,
+        ]
         return hashlib.sha256(msgspec.json.encode(settings, order="sorted")).hexdigest()

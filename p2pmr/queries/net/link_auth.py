@@ -44,7 +44,7 @@ class LinkAuth:
     def is_in(self, scope: str) -> bool:
         """Return whether the other end's certificate is in the scope, whatever its member record says."""
         other = self._other
-        return other is not None and scopes.matches(scope, other.identity.name, other.claims.tags)
+        return other is not None and scopes.matches_certificate(scope, other.identity.name, other.claims.tags)
 
     def objection(self) -> str:
         return self._keyring.verifier.objection(self._other) if self._other else ""

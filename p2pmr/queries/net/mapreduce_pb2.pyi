@@ -258,13 +258,15 @@ class ForgetReply(_message.Message):
     def __init__(self) -> None: ...
 
 class ExamineRequest(_message.Message):
-    __slots__ = ("dial_back",)
+    __slots__ = ("dial_back", "prove")
     DIAL_BACK_FIELD_NUMBER: _ClassVar[int]
+    PROVE_FIELD_NUMBER: _ClassVar[int]
     dial_back: str
-    def __init__(self, dial_back: _Optional[str] = ...) -> None: ...
+    prove: bool
+    def __init__(self, dial_back: _Optional[str] = ..., prove: _Optional[bool] = ...) -> None: ...
 
 class ExamineReply(_message.Message):
-    __slots__ = ("name", "boot", "protocol", "version", "clock", "not_ready", "registrar", "dialled_boot", "dial_error", "address")
+    __slots__ = ("name", "boot", "protocol", "version", "clock", "not_ready", "registrar", "dialled_boot", "dial_error", "address", "certificate", "proof")
     NAME_FIELD_NUMBER: _ClassVar[int]
     BOOT_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
@@ -275,6 +277,8 @@ class ExamineReply(_message.Message):
     DIALLED_BOOT_FIELD_NUMBER: _ClassVar[int]
     DIAL_ERROR_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    PROOF_FIELD_NUMBER: _ClassVar[int]
     name: str
     boot: int
     protocol: int
@@ -285,7 +289,9 @@ class ExamineReply(_message.Message):
     dialled_boot: int
     dial_error: str
     address: str
-    def __init__(self, name: _Optional[str] = ..., boot: _Optional[int] = ..., protocol: _Optional[int] = ..., version: _Optional[str] = ..., clock: _Optional[float] = ..., not_ready: _Optional[str] = ..., registrar: _Optional[bool] = ..., dialled_boot: _Optional[int] = ..., dial_error: _Optional[str] = ..., address: _Optional[str] = ...) -> None: ...
+    certificate: bytes
+    proof: bytes
+    def __init__(self, name: _Optional[str] = ..., boot: _Optional[int] = ..., protocol: _Optional[int] = ..., version: _Optional[str] = ..., clock: _Optional[float] = ..., not_ready: _Optional[str] = ..., registrar: _Optional[bool] = ..., dialled_boot: _Optional[int] = ..., dial_error: _Optional[str] = ..., address: _Optional[str] = ..., certificate: _Optional[bytes] = ..., proof: _Optional[bytes] = ...) -> None: ...
 
 class EnrolRequest(_message.Message):
     __slots__ = ("public_key",)

@@ -41,7 +41,7 @@ class Server:
             ) from None
 
     async def start(self, backend: Backend, joining: Joining, links: Links) -> None:
-        service = MapReduceService(backend, joining, self.guard.identify)
+        service = MapReduceService(backend, joining, self.guard.identify, self.guard.holder)
         stubs.add_MapReduceServicer_to_server(service, self._server)  # type: ignore[no-untyped-call]
         stubs.add_OverlayServicer_to_server(_OverlayService(links, self.guard), self._server)  # type: ignore[no-untyped-call]
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)

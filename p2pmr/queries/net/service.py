@@ -27,6 +27,7 @@ from p2pmr.queries.node.query import Query, decode_query
 from p2pmr.queries.node.receiver import Delivery, Receiver
 from p2pmr.queries.result import MemberInfo, Result
 from p2pmr.queries.trust.callers import Caller
+from p2pmr.queries.trust.certificates import Holder
 from p2pmr.queries.trust.roles import Action, authorize
 
 CHUNK_BYTES = 1 << 20
@@ -59,13 +60,19 @@ class Backend(Protocol):
 class Joining(Protocol):
     """The part of a peer that serves hosts which are not yet members."""
 
-    async def examine(self, dial_back: str) -> wire.ExamineReply: ...
+    async def examine(self, dial_back: str, prove_to: Holder | None) -> wire.ExamineReply: ...
     def enrol(self, invitation: Caller, public_key: bytes) -> bytes: ...
 
 
 class MapReduceService:
-    def __init__(self, backend: Backend, joining: Joining, identify: Callable[[Any], Caller]) -> None:
-        self._backend, self._joining, self._identify = backend, joining, identify
+    def __init__(
+        self,
+        backend: Backend,
+        joining: Joining,
+        identify: Callable[[Any], Caller],
+        holder: Callable[[Any], Holder | None] = lambda _: None,
+    ) -> None:
+        self._backend, self._joining, self._identify, self._holder = backend, joining, identify, holder
         self._spool = Spool()
 
     async def Start(self, request: wire.StartRequest, context: Any) -> wire.StartReply:
@@ -206,7 +213,9 @@ class MapReduceService:
         if request.dial_back:
             caller = self._identify(context)
             authorize(caller.identity, Action.DIAL_BACK, caller.scope)
-        return await self._joining.examine(request.dial_back)
+        return await self._joining.examine(
+            request.dial_back, self._holder(context) if request.prove else None
+        )
 
     async def Enrol(self, request: wire.EnrolRequest, context: Any) -> wire.EnrolReply:
         invitation = self._identify(context)

@@ -9,6 +9,7 @@ from functools import lru_cache
 from p2pmr.errors import BadInput
 from p2pmr.queries.node import targets
 from p2pmr.queries.node.table import Member, Table
+from p2pmr.queries.trust.callers import peer_in
 
 Tags = tuple[tuple[str, str], ...]
 
@@ -32,13 +33,19 @@ def matches(target: str, name: str, tags: Tags) -> bool:
         return False
 
 
+@lru_cache(maxsize=16384)
+def matches_certificate(target: str, name: str, tags: Tags) -> bool:
+    """Return whether the target selects the peer that a certificate with this name and these tags is for."""
+    return matches(target, peer_in(name), tags)
+
+
 def objection(scope: str, peer: Member, runs_code: bool = False) -> str:
     """Return why this peer does no work for a caller with this scope, or "" if it does."""
     if not scope:
         return ""
     if not matches(scope, peer.name, peer.tags):
         return f"the peer is {OUTSIDE}"
-    if not matches(scope, peer.certificate, peer.certified_tags):
+    if not matches_certificate(scope, peer.certificate, peer.certified_tags):
         return NOT_CERTIFIED
     return NOT_CONFINED if runs_code and not peer.confined else ""
 

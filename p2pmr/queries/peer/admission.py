@@ -23,7 +23,7 @@ from p2pmr.queries.node.query import Query
 from p2pmr.queries.node.table import Member, Table
 from p2pmr.queries.peer import audit
 from p2pmr.queries.peer.journal import Journal
-from p2pmr.queries.trust import signing
+from p2pmr.queries.trust import nearby_keys, signing
 from p2pmr.queries.trust.callers import Caller, invitation_in
 from p2pmr.queries.trust.keyring import Keyring
 from p2pmr.queries.trust.roles import Action
@@ -54,9 +54,16 @@ def open_signed(
     signer = verifier.check(purpose, payload, signature)
     work = msgspec.msgpack.decode(payload, type=kind)
     _require_in_target(work.on, me)
-    if objection := scopes.objection(signer.caller.scope, me, runs_code=True):
+    if objection := _objection(verifier, signer.caller.scope, me, runs_code=True):
         raise OutsideTarget(f"access refused: {objection}")
     return work, signer
+
+
+def _objection(verifier: Verifier, scope: str, me: Member, runs_code: bool) -> str:
+    """Return why this peer does no such work for a caller with this scope, or "" if it does."""
+    if objection := scopes.objection(scope, me, runs_code):
+        return objection
+    return nearby_keys.objection(verifier.authority) if scope and runs_code and verifier.authority else ""
 
 
 class Admission:
@@ -82,7 +89,7 @@ class Admission:
     ) -> Verdict:
         """Decide whether this peer may map, and run code, for a query that `sender` says is from `caller`."""
         verdict = self._by_signatures(query, encoded, signature, runs_code, caller, sender, me)
-        if not (objection := scopes.objection(verdict.caller.scope, me, runs_code)):
+        if not (objection := _objection(self.verifier, verdict.caller.scope, me, runs_code)):
             return verdict
         refusal = f"access refused: {objection}"
         # A shipped task's other methods are the caller's code too.

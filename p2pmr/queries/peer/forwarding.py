@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -9,9 +10,10 @@ from p2pmr.errors import BadInput, Refused, Unreachable
 from p2pmr.queries.execution import catalog
 from p2pmr.queries.net import encoding
 from p2pmr.queries.net import mapreduce_pb2 as wire
-from p2pmr.queries.net.connection import AsyncConnection
+from p2pmr.queries.net.connection import AsyncConnection, Conversation
 from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.failover import PATIENCE_SECONDS, Failover
+from p2pmr.queries.net.stopper import Stopper
 from p2pmr.queries.node import roster, scopes
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.membership import Membership
@@ -23,6 +25,34 @@ from p2pmr.queries.result import Result
 from p2pmr.queries.trust.keyring import Keyring
 
 MAX_CANDIDATES = 8
+
+
+class _ScopedConnection(AsyncConnection):
+    """Sends nothing until the peer has proved that its certificate is in the caller's scope.
+
+    A member record is the peer's own word, and the root of a query sees all its values.
+    """
+
+    def __init__(self, address: str, keyring: Keyring, scope: str) -> None:
+        super().__init__(address, keyring.credentials, PATIENCE_SECONDS)
+        self._keyring, self._me, self._scope = keyring, keyring.holder, scope
+
+    async def call(self, method: str, request: Any) -> Any:
+        await self._require_in_scope()
+        return await super().call(method, request)
+
+    async def run(self, conversation: Conversation, stopper: Stopper) -> Result:
+        await self._require_in_scope()
+        return await super().run(conversation, stopper)
+
+    async def _require_in_scope(self) -> None:
+        assert self._me
+        reply = await super().call("Examine", wire.ExamineRequest(prove=True))
+        with contextlib.suppress(Refused):
+            other = self._keyring.prover(self._me, reply.certificate, reply.proof)
+            if scopes.matches_certificate(self._scope, other.identity.name, other.claims.tags):
+                return
+        raise Unreachable(f"the peer at {self.address} did not show a certificate that is in the scope")
 
 
 class Forwarder:
@@ -40,7 +70,7 @@ class Forwarder:
     async def run(self, ask: Ask, handle: CallHandle) -> Result:
         """Run the query through the best of the peers that can be its entry."""
         holders = self.candidates(ask.query.task, ask.forwarded, ask.query, ask.caller.scope)
-        async with self._failover(holders) as peers:
+        async with self._failover(holders, ask.caller.scope) as peers:
             origins = [holder.origin for holder in holders]
             return await peers.run(
                 replace(ask, forwarded=True),
@@ -53,12 +83,14 @@ class Forwarder:
 
     async def tasks(self, name: str, forwarded: bool, scope: str) -> list[TaskDescription]:
         """Return the description of a task, from a peer that has it."""
-        async with self._failover(self.candidates(name, forwarded, None, scope)) as peers:
+        async with self._failover(self.candidates(name, forwarded, None, scope), scope) as peers:
             reply = await peers.call("Tasks", wire.TasksRequest(name=name, forwarded=True))
         return [encoding.task_from_wire(task) for task in reply.tasks]
 
-    def _failover(self, holders: list[Member]) -> contextlib.aclosing[Failover]:
+    def _failover(self, holders: list[Member], scope: str) -> contextlib.aclosing[Failover]:
         def connect(address: str) -> AsyncConnection:
+            if scope:
+                return _ScopedConnection(address, self._keyring, scope)
             return AsyncConnection(address, self._keyring.credentials, PATIENCE_SECONDS)
 
         return contextlib.aclosing(Failover([each.address for each in holders], connect, (Unreachable,)))

@@ -9,6 +9,7 @@ from p2pmr.queries.net.mapreduce_pb2 import ExamineReply
 from p2pmr.queries.peer.driver import Driver
 from p2pmr.queries.trust import keys
 from p2pmr.queries.trust.callers import NO_CLAIMS, Caller
+from p2pmr.queries.trust.certificates import Holder
 from p2pmr.queries.trust.keyring import Keyring
 
 
@@ -16,7 +17,7 @@ class JoinService:
     def __init__(self, driver: Driver, keyring: Keyring) -> None:
         self._driver, self._keyring = driver, keyring
 
-    async def examine(self, dial_back: str) -> ExamineReply:
+    async def examine(self, dial_back: str, prove_to: Holder | None) -> ExamineReply:
         """Describe this peer, and say who answers at the address `dial_back`, if one is given."""
         node = self._driver.node
         reply = ExamineReply(
@@ -28,6 +29,8 @@ class JoinService:
             not_ready=str(node.not_ready() or ""),
             registrar=self._keyring.registrar is not None,
         )
+        if prove_to:
+            reply.certificate, reply.proof = self._keyring.proof_for(prove_to)
         try:
             if dial_back:
                 reply.dialled_boot = (await seed_calls.examine(dial_back, self._keyring.credentials)).boot

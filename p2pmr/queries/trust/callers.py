@@ -1,5 +1,6 @@
 """The caller of a query, as its entry peer records it and passes it to every peer."""
 
+import hashlib
 import re
 from typing import NamedTuple, Self
 
@@ -58,3 +59,14 @@ def invitation_in(name: str) -> str:
     """Return the invitation that a certificate's name seems to come from, or nothing."""
     match = re.fullmatch(r"(.+)-[0-9a-f]{10}", name)
     return match[1] if match else ""
+
+
+def with_suffix(start: str, peer: str) -> str:
+    """Return a name for the certificate of a peer that cannot have its own name there."""
+    return f"{start}.{hashlib.sha256(peer.encode()).hexdigest()[:6]}"
+
+
+def peer_in(name: str) -> str:
+    """Return the peer's name that a certificate's name stands for."""
+    start = name.rpartition(".")[0]
+    return start if start and name == with_suffix(start, start) else name

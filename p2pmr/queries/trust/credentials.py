@@ -51,10 +51,10 @@ def ensure() -> Path:
     return folder()
 
 
-def renewed(credentials: Credentials) -> Credentials:
+def renewed(credentials: Credentials, in_home: Path | None = None) -> Credentials:
     """Return the latest credentials that this home has in place of these: a new certificate, or key too."""
     for _ in range(_MAX_ROTATIONS):
-        path = _renewal_path(credentials)
+        path = _renewal_path(credentials, in_home)
         record = home.read_record(path, FORMAT) or {}
         names = [name for name in Credentials._fields if name in record or name == "certificate"]
         if not (record and (texts := read_texts(path, *names))):
@@ -105,8 +105,8 @@ def host_name() -> str:
     return re.sub(r"^\W|[^\w.-]", "_", socket.gethostname() or "host", flags=re.ASCII)[:MAX_NAME_CHARS]
 
 
-def _renewal_path(credentials: Credentials) -> Path:
-    return home.folder() / "renewed" / f"{fingerprint(credentials.key)}.json"
+def _renewal_path(credentials: Credentials, in_home: Path | None = None) -> Path:
+    return (in_home or home.folder()) / "renewed" / f"{fingerprint(credentials.key)}.json"
 
 
 def _first_files() -> dict[str, bytes]:

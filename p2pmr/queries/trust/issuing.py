@@ -50,11 +50,16 @@ class Issuer:
         return Bundle(holder, own, options, registrar, revocations=self.verifier.revocations.signed)
 
     def certify(
-        self, name: str, key: keys.PublicKey, options: config.Options, life: timedelta = authority.LIFE
+        self, name: str, key: keys.PublicKey, options: config.Options, confined: bool = False
     ) -> Credentials:
         """Return a peer's credentials, but for the private key, which stays on the host that made it."""
-        certificate = self._certify(Identity(Role.PEER, name), key, life, Claims(tags=_tags(options)))
+        claims = Claims(confined=confined, tags=_tags(options))
+        certificate = self._certify(Identity(Role.PEER, name), key, authority.LIFE, claims)
         return Credentials(self.authority, certificate, b"")
+
+    def claims_of_peer(self, name: str) -> Claims:
+        """Return what the latest certificate of a peer says, if it has one."""
+        return latest.claims if (latest := self._latest(Identity(Role.PEER, name))) else NO_CLAIMS
 
     def issued(self) -> list[Holder]:
         """Return the holder of the latest certificate of each role and name."""

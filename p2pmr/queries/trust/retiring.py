@@ -37,7 +37,10 @@ def cut_off(retiring: Revocations, in_force: Sequence[Holder], seen: KeysInUse) 
             if holder.identity not in seen.last_used:
                 found[name] = f"no peer has seen this {role}'s new key; have them call with the new bundle"
             elif seen.last_used[holder.identity] < holder.issued_ms:
-                found[name] = f"this {role} last called with an old key; have them use the new bundle"
+                found[name] = (
+                    f"this {role} last called with an old key; have them use the new bundle, "
+                    "also in any dashboard or --follow that still runs"
+                )
     registrar_changes = any(Identity.of(each).role == Role.REGISTRAR for each in retiring.retired)
     for peer, name in seen.silent.items():
         is_affected = str(Identity(Role.PEER, name)) in retiring.retired or retiring.retired_roots

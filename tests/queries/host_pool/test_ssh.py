@@ -16,6 +16,7 @@ import pytest
 from support import P2PMR, ROOT, cli, cli_json, need, wait_until
 
 SCRIPT = Path(sys.executable).with_name("p2pmr")
+AS_BOB = "exec", "--json", "--no-stdin", "--bundle", "bob.toml", "true"
 slow = pytest.mark.skipif(not os.environ.get("P2PMR_TESTS_THOROUGH"), reason="set P2PMR_TESTS_THOROUGH")
 
 
@@ -130,7 +131,10 @@ def test_each_host_that_fails_is_named_with_the_cause(cluster, p2pmr, ask):
     assert why["stranger"].startswith("its host key is not known")
     assert why["closed"].endswith("Connection refused")
     said = p2pmr("pool", "up", "--ssh", "hangs", "--timeout", 1, *ssh, status=1).stderr
-    assert said == "hangs: no answer in 1 s\n0 of 1 hosts are up\n"
+    assert said == (
+        "hangs: no answer in 1 s\n"
+        "0 of 1 hosts are up; the pool will not expect hangs until you repeat this command\n"
+    )
     assert [row["name"] for row in ask("pool", "status")] == ["good"]
 
     p2pmr("credentials", "revoke", "good", status=None)
@@ -139,6 +143,48 @@ def test_each_host_that_fails_is_named_with_the_cause(cluster, p2pmr, ask):
     good.sshd.wait()
     p2pmr("pool", "down", "--force")
     p2pmr("pool", "status", status=3)
+
+
+def test_limited_callers_get_their_own_hosts_whatever_pool_up_does_later(cluster, p2pmr, ask, monkeypatch):
+    """The peer `login` runs in the home of the authority."""
+    web, home = cluster.with_sshd("web"), cluster.login.home
+    cluster.login.serve("/usr/sbin/sshd", "-D", "-e", "-f", cluster.folder / "web.sshd", until="listening")
+    use_config(cluster, monkeypatch)
+    monkeypatch.chdir(cluster.folder)
+    p2pmr("pool", "up", "--ssh", "login,web", "--tag", "role=web", "--confined")
+    p2pmr("credentials", "issue", "ann", "--role", "reader", "--on", "login")
+    p2pmr("credentials", "issue", "bob", "--role", "operator", "--on", "role=web")
+    assert [member["name"] for member in ask("members", "--bundle", "ann.toml")] == ["login"]
+    as_ann = os.environ | {"P2PMR_BUNDLE": "ann.toml"}
+    assert "access refused" in p2pmr("exec", "--no-stdin", "true", env=as_ann, status=3).stderr
+    assert "revoke login." in p2pmr("credentials", "revoke", "login", status=2).stderr
+    assert p2pmr("completion", "bash", "--line", "p2pmr pool down --ssh w").stdout.split()[1:] == ["eb"]
+    assert p2pmr("completion", "bash", "--line", "p2pmr credentials revoke a").stdout.split()[1:] == ["nn"]
+
+    ran = json.loads(p2pmr(*AS_BOB, status=1).stdout)
+    assert [group["peers"] for group in ran["value"]] == [["web"]]
+    assert "the authority's key is in this peer's home" in ran["failed"]["login"]
+
+    [bundle] = web.home.glob(".local/share/p2pmr/hosts/*/web/peer.toml")
+    shutil.copy(bundle, home / "old.toml")
+    p2pmr("members", "--bundle", home / "old.toml", "--peer", "10.78.0.1:7470")
+    p2pmr("pool", "up", "--ssh", "web", "--tag", "role=db")
+    refused = p2pmr("members", "--bundle", home / "old.toml", "--peer", "10.78.0.1:7470", status=3)
+    assert "is retired" in refused.stderr
+    assert [member["name"] for member in ask("members", "--bundle", "bob.toml")] == ["login"]
+
+
+def test_a_peer_that_rotate_has_confined_stays_so_but_not_beside_another(cluster, p2pmr, monkeypatch):
+    cluster.with_sshd("b", home=cluster.with_sshd("a").home)
+    use_config(cluster, monkeypatch)
+    monkeypatch.chdir(cluster.folder)
+    p2pmr("pool", "up", "--ssh", "a")
+    p2pmr("credentials", "rotate", "--on", "a", "--confined")
+    p2pmr("credentials", "issue", "bob", "--role", "operator", "--on", "a")
+    p2pmr("pool", "up", "--tag", "zone=x")
+    p2pmr(*AS_BOB)
+    p2pmr("pool", "up", "--ssh", "b")
+    assert "another peer's key" in json.loads(p2pmr(*AS_BOB, status=1).stdout)["failed"]["a"]
 
 
 def test_peers_use_the_network_that_joins_them_and_the_caller_a_tunnel(cluster, p2pmr, ask, monkeypatch):

@@ -99,6 +99,8 @@ def test_a_limited_reader_s_pool_is_its_scope(site, entry, tmp_path):
 
 def test_the_commands_and_the_rpcs_say_what_the_scope_is(site):
     assert cli_json("run", "count", *site.words("rd"))["scope"] == SCOPE
+    assert cli("members", *site.words("rd")).stderr == "limited to role=web\n"
+    assert "2 would run; limited to role=web" in cli("run", "count", "--dry-run", *site.words("rd")).stderr
     said = cli("run", "count", *site.words("rd")).stderr
     assert (
         "2 of 2 peers answered" in said and "limited to role=web" in said and "liar: note: left out" in said
@@ -135,7 +137,8 @@ def test_a_limited_operator_s_code_runs_in_its_scope_alone(site, tmp_path):
         assert sorted(path.name for path in marks.iterdir()) == WEB  # not even `finish` ran on the entry peer
         copied = client.copy(tmp_path / "marking.py", str(tmp_path / "copy.py"), on="db,web1", partial=True)
         assert (copied.answered, copied.missing) == (1, ["db"])
-        assert client.restart("role=db or web2").value.keys() == {"web2"}
+        restarted = client.restart("role=db or web2")
+        assert (restarted.value.keys(), restarted.scope) == ({"web2"}, SCOPE)
     with site.client("dba") as client:
         assert client.run("names").value == ["db"]
         assert "confined peers only" in client.run("exec", ["true"], partial=True).failed["db"]
@@ -208,12 +211,17 @@ def test_a_peer_that_misreports_its_certificate_is_not_sent_the_query(site, tmp_
     monkeypatch.setattr(Admission, "certified", lambda self: claimed)
     (path := tmp_path / "forger.toml").write_text(bundles.text_of(issued("peer", "forger", confined=True)))
     options = {"name": "web3", "listen": "127.0.0.1:0", "tags": {"role": "web"}}
+    (bait := tmp_path / "bait.py").write_text(MARKING.replace('"marking"', '"bait"'))
+    options["tasks"] = [bait]
     with site.client("rd") as limited, site.client("all") as full:
         with p2pmr.Peer(bundle=path, join=site.peers["db"].address, **options):
             wait_until(lambda: statuses(limited).get("web3") == "alive")
             assert full.run("count").value == 5
             result = limited.run("count", partial=True)
             assert (result.value, result.missing) == (2, ["web3"])
+            with pytest.raises(p2pmr.Error, match="did not show a certificate that is in the scope"):
+                limited.run("bait", str(tmp_path))  # only web3 has it, so it would be forwarded there
+            assert not (tmp_path / "web3").exists()
         wait_until(lambda: "web3" not in statuses(limited))
 
 
