@@ -1,5 +1,7 @@
 import os
+import shutil
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -31,6 +33,12 @@ def session_home(tmp_path_factory):
             patch.delenv(name, raising=False)
         yield
     wait_until(lambda: not [child for child in psutil.Process().children() if is_running(child.pid)])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_remembered_members(session_home):
+    """A peer does not expect the members that an earlier module's peer of the same name knew."""
+    shutil.rmtree(Path(os.environ["P2PMR_HOME"], "peers"), ignore_errors=True)
 
 
 @pytest.fixture

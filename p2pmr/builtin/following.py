@@ -1,8 +1,8 @@
 """One peer's part in `grep --follow`.
 
-Each item is a map: `started`, with what came of resuming; `lines`, with their `path` and the `place` after
-them; all `places`; a `note` or a `gap`; or `relies_on`, the peer to which it leaves a shared file.
-`queries.client.following` is the other end.
+Each item is a map: the places at which it `started`, with what came of resuming; `lines`, with their `path`
+and the `place` after them; all `places`; a `note` or a `gap`; or `relies_on`, the peer to which it leaves a
+shared file. `queries.client.following` is the other end.
 """
 
 import contextlib
@@ -102,14 +102,16 @@ class _Following:
             from p2pmr.builtin.matching import matching_rows
 
             matching_rows(b"\n", self._pattern)
-            ctx.emit({"started": True, "is_whole": is_whole, "used": used})
+            # With the places, so that another can take over as soon as the caller has said "following".
+            told = None if with_past else places_of(follower.tails)
+            ctx.emit({"started": told, "is_whole": is_whole, "used": used})
             for file, tail in started:
                 tail.state = Surroundings(self._args.context)
                 if with_past:
                     self._past(file, tail)
                 if self._args.context and not (tail.is_silent or tail.state.has_lines):
                     tail.state.marked(self._as_utf8(tail.lines_before(CHUNK_BYTES)), ())
-            told, tell_at = None, 0.0
+            tell_at = 0.0
             while True:
                 if time.monotonic() >= tell_at:
                     tell_at = time.monotonic() + PLACES_SECONDS * (1 + len(follower.tails) / 100)

@@ -46,7 +46,7 @@ def note_reliance(peers: dict[str, Follower], name: str, owner: str) -> None:
 def note_start(peers: dict[str, Follower], name: str, used: list[tuple[str, str]]) -> None:
     """Record that a peer has begun, from the `used` places, each given by its owner and key."""
     peer = peers[name]
-    peer.has_started, peer.is_starting, peer.places = True, False, None
+    peer.has_started, peer.is_starting = True, False
     peer.sharers = {other for other, _ in peer.relies_on}
     absent = {other for other in peer.shares_with if peers[other].why_absent}
     for other in absent.union(owner for owner, _ in used) - {name}:

@@ -202,6 +202,7 @@ class Following(Stream):
                 followers.note_reliance(self._peers, name, item["relies_on"])
             elif "started" in item:
                 self._started(name, peer, item["is_whole"], item["used"])
+                peer.places, peer.is_between_places = item["started"], False
             elif "gap" in item:
                 self._gap(name, peer, item["gap"])
             else:
