@@ -55,6 +55,6 @@ _ALLOWED: dict[str, set[Action]] = {
 
 def authorize(identity: Identity, action: Action, scope: str = "") -> None:
     if action not in _ALLOWED.get(identity.role, ()):
-        raise Refused(f"access refused: the role {identity.role!r} may not {action}")
+        raise Refused(f"access refused: the role '{identity.role}' may not {action}")
     if scope and action in (Action.CHANGE_POOL, Action.DIAL_BACK):
         raise Refused(f"access refused: an operator who is limited to a target may not {action}")
