@@ -60,8 +60,10 @@ def up(
             pool.hosts = {name: host for name, host in pool.hosts.items() if name in named}
             asyncio.run(stopping.remove_ended_allocations())
         pool.network, hosts = network or pool.network, []
+        commands = {host.ssh for host in pool.hosts.values()}
+        usual_ssh = commands.pop() if len(commands) == 1 else ("ssh",)
         for name, destination in (named or {name: h.destination for name, h in pool.hosts.items()}).items():
-            host = pool.hosts.get(name) or Host(name, destination, () if slurm else ("ssh",))
+            host = pool.hosts.get(name) or Host(name, destination, () if slurm else usual_ssh)
             hosts.append(replace(host, destination=destination, options=host.options | options, **chosen))
         failures, entry, outdated = asyncio.run(starting.up(pool, hosts, wheel, timeout or SECONDS))
     seen = {}

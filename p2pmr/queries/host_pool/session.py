@@ -6,15 +6,20 @@ import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import TypeVar
 
+from p2pmr.common import addresses
 from p2pmr.errors import Error, Unreachable
 from p2pmr.process.dialogue import Dialogue, dialogue
 from p2pmr.queries.host_pool import launchers, messages, scripts
-from p2pmr.queries.host_pool.messages import Failure, Hello, Installed, Message, Open, Opened
+from p2pmr.queries.host_pool.messages import Failure, Hello, Installed, Message, Open, Opened, Probe, Probed
 from p2pmr.queries.host_pool.record import Host
 
 INSTALL_SECONDS = 1800.0
 ATTEMPTS = 5
 HOSTS_AT_ONCE = 64
+STRAY_PEER = (
+    "its peer's port is still in use, but p2pmr's home there has no record of the peer; "
+    "bring that home back, or end the process that has the port"
+)
 M = TypeVar("M", bound=Message)
 
 
@@ -40,6 +45,12 @@ class Session:
     async def ask(self, request: Message, kind: type[M], more_seconds: float = 0) -> M:
         self.dialogue.writer.write(messages.line_of(request))
         return await self._receive(kind, self._seconds + more_seconds)
+
+    async def has_stray_peer(self, address: str) -> bool:
+        """Return whether the peer's address is in use, though the agent finds no record of the peer."""
+        if self.opened.settings or not address or addresses.parse(address).host not in self.opened.addresses:
+            return False
+        return bool((await self.ask(Probe([address]), Probed, more_seconds=2)).address)
 
     async def _receive(self, kind: type[M], seconds: float) -> M:
         try:

@@ -17,7 +17,7 @@ from p2pmr.queries.host_pool import reaching, record
 from p2pmr.queries.host_pool.messages import Opened, Prepare, Prepared, Probe, Probed, Start, Started
 from p2pmr.queries.host_pool.record import Host, Record
 from p2pmr.queries.host_pool.scripts import Wheel
-from p2pmr.queries.host_pool.session import Session, on_each, session
+from p2pmr.queries.host_pool.session import STRAY_PEER, Session, on_each, session
 from p2pmr.queries.net import protocol
 from p2pmr.queries.trust import callers, keys
 from p2pmr.queries.trust.authority import MAX_NAME_CHARS
@@ -158,6 +158,8 @@ class _Start:
         host, opened = talk.host, talk.opened
         if talk.hello.protocol != protocol.VERSION:
             raise Error(f"{opened.python} has a p2pmr with another protocol; give --install WHEEL")
+        if await talk.has_stray_peer(host.address):
+            raise Error(STRAY_PEER)
         host.wheel = self._wheel.digest if self._wheel else host.wheel
         is_heard = not self._known or self._known.get(host.name) == "alive"
         if opened.running and is_heard and opened.settings == self._digest(talk):
@@ -215,7 +217,7 @@ class _Start:
         confined = host.confined or bool(before and before.confined)  # as by `credentials rotate`
         issued = issuer.certify(name, keys.public(prepared.public_key), options, confined)
         # The rest is stored once the peer runs, so that a plain `pool up` goes back to what worked.
-        self._pool.hosts[host.name].found_python = talk.opened.python
+        (stored := self._pool.hosts[host.name]).found_python = talk.opened.python
         start = Start(
             issued.authority,
             issued.certificate,
@@ -228,7 +230,9 @@ class _Start:
             stays=not host.ssh,
         )
         self._keep(talk, (await talk.ask(start, Started, more_seconds=20)).address)
-        if before and before != issuer.claims_of_peer(name):
+        # A start that failed has left a certificate with the new claims, so the record is compared too.
+        has_changed = (stored.options.get("tags"), stored.confined) != (options.get("tags"), host.confined)
+        if before and (has_changed or before != issuer.claims_of_peer(name)):
             self._outdated.append(name)
         if start.stays:
             talk.dialogue.let_go()

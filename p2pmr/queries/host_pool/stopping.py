@@ -11,16 +11,20 @@ from p2pmr.process.dialogue import dialogue
 from p2pmr.queries.host_pool import reaching, record, tunnel
 from p2pmr.queries.host_pool.messages import Stop, Stopped
 from p2pmr.queries.host_pool.record import Host, Record
-from p2pmr.queries.host_pool.session import on_each, session
+from p2pmr.queries.host_pool.session import STRAY_PEER, on_each, session
 from p2pmr.queries.net import seed_calls
 from p2pmr.queries.trust import credentials
 
 
 async def down(pool: Record, hosts: Sequence[Host], seconds: float, force: bool) -> dict[str, str]:
     """Stop the peers of these hosts. Return why each failed; those stay on record, unless `force`."""
+    addresses = {host.name: host.address for host in hosts}
 
     async def stop(host: Host) -> None:
         async with session(pool.id, host, seconds) as talk:
+            if await talk.has_stray_peer(addresses[host.name]):
+                host.address = addresses[host.name]
+                raise Error(STRAY_PEER)
             await talk.ask(Stop(), Stopped, more_seconds=15)
         del pool.hosts[host.name]
 

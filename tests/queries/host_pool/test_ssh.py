@@ -130,12 +130,17 @@ def test_each_host_that_fails_is_named_with_the_cause(cluster, p2pmr, ask):
     assert why["asks"].startswith("ssh cannot log in without asking (Permission denied")
     assert why["stranger"].startswith("its host key is not known")
     assert why["closed"].endswith("Connection refused")
-    said = p2pmr("pool", "up", "--ssh", "hangs", "--timeout", 1, *ssh, status=1).stderr
+    said = p2pmr("pool", "up", "--ssh", "hangs", "--timeout", 1, status=1).stderr
     assert said == (
         "hangs: no answer in 1 s\n"
         "0 of 1 hosts are up; the pool will not expect hangs until you repeat this command\n"
     )
     assert [row["name"] for row in ask("pool", "status")] == ["good"]
+
+    (good.home / ".bashrc").write_text("export PATH=~/tools:$PATH P2PMR_HOME=~/elsewhere")
+    for command in ("down", "up"):
+        assert "good: its peer's port is still in use" in p2pmr("pool", command, status=1).stderr
+    assert len(good.peers()) == 1
 
     p2pmr("credentials", "revoke", "good", status=None)
     assert "good: it is revoked" in p2pmr("pool", "up", status=None).stderr
@@ -156,7 +161,7 @@ def test_limited_callers_get_their_own_hosts_whatever_pool_up_does_later(cluster
     p2pmr("credentials", "issue", "bob", "--role", "operator", "--on", "role=web")
     assert [member["name"] for member in ask("members", "--bundle", "ann.toml")] == ["login"]
     as_ann = os.environ | {"P2PMR_BUNDLE": "ann.toml"}
-    assert "access refused" in p2pmr("exec", "--no-stdin", "true", env=as_ann, status=3).stderr
+    assert "the role 'reader' may not" in p2pmr("exec", "--no-stdin", "true", env=as_ann, status=3).stderr
     assert "revoke login." in p2pmr("credentials", "revoke", "login", status=2).stderr
     assert p2pmr("completion", "bash", "--line", "p2pmr pool down --ssh w").stdout.split()[1:] == ["eb"]
     assert p2pmr("completion", "bash", "--line", "p2pmr credentials revoke a").stdout.split()[1:] == ["nn"]
@@ -168,6 +173,8 @@ def test_limited_callers_get_their_own_hosts_whatever_pool_up_does_later(cluster
     [bundle] = web.home.glob(".local/share/p2pmr/hosts/*/web/peer.toml")
     shutil.copy(bundle, home / "old.toml")
     p2pmr("members", "--bundle", home / "old.toml", "--peer", "10.78.0.1:7470")
+    Path("failing.toml").write_text('metrics = "0.0.0.0:22"')
+    p2pmr("pool", "up", "--ssh", "web", "--tag", "role=db", "--config", "failing.toml", status=1)
     p2pmr("pool", "up", "--ssh", "web", "--tag", "role=db")
     refused = p2pmr("members", "--bundle", home / "old.toml", "--peer", "10.78.0.1:7470", status=3)
     assert "is retired" in refused.stderr
