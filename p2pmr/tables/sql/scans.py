@@ -1,17 +1,20 @@
 """Finds what each scan of a local query must read: which columns, and within which bounds."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
 import pyarrow as pa
 
+from p2pmr.errors import BadInput
 from p2pmr.tables.formats import TextFormat
 from p2pmr.tables.registry import format_of
 from p2pmr.tables.sql import scopes, syntax
 from p2pmr.tables.sql.binder import Binder
+from p2pmr.tables.sql.engine import session
 from p2pmr.tables.sql.filters import place_filters
-from p2pmr.tables.sql.functions import is_constant, is_unnest, name_of
+from p2pmr.tables.sql.functions import is_constant, is_unnest, name_of, reads_clock
 from p2pmr.tables.sql.limits import INSTANT
 from p2pmr.tables.sql.scopes import Wanted
 from p2pmr.tables.sql.sources import PEER
@@ -148,4 +151,16 @@ def _unrounded(expression: Node) -> tuple[Node, float]:
         unit, time = syntax.arguments(expression)
         if slack := _UNITS.get(unit.get("literal", {}).get("text", "").lower()):
             return time, slack
+    if name_of(expression) == "time_bucket" and len(expression["arguments"]) == 2:
+        width, time = syntax.arguments(expression)
+        if (seconds := _seconds_of(width)) > 0:
+            return time, 1 + 2 * seconds  # days and months differ in length
     return expression, Bound.slack
+
+
+def _seconds_of(interval: Node) -> float:
+    """Return the length of an interval, or 0 if the query's text alone does not give it."""
+    if is_constant(interval) and not reads_clock(interval):
+        with suppress(BadInput), session() as engine:
+            return float(engine.run(f"SELECT epoch(({syntax.text_of(interval)})::INTERVAL)")[0][0] or 0)
+    return 0

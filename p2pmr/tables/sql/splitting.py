@@ -14,6 +14,7 @@ from p2pmr.tables.sql.scopes import Wanted
 from p2pmr.tables.sql.steps import Step
 from p2pmr.tables.sql.summaries import summary
 from p2pmr.tables.sql.syntax import CTE, SCAN, Node
+from p2pmr.tables.sql.time_filters import with_time_filters_inside
 
 
 class Reach(IntEnum):
@@ -50,6 +51,8 @@ class Splitter:
         return entry | {"value": cte | {"query_node": self.query(cte["query_node"], wanted)}}
 
     def _body(self, query: Node, wanted: Wanted) -> Node:
+        if self._reach >= Reach.ROWS:
+            query = with_time_filters_inside(query, self._binder)
         pushed = push_rows(query, wanted, self._binder, self._name()) if self._reach >= Reach.ROWS else None
         if not pushed and self._reach >= Reach.GROUPS:
             pushed = push_groups(query, self._binder, self._name(), self._reach >= Reach.STATES)
