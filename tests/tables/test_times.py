@@ -172,7 +172,7 @@ def test_the_order_of_lines_settles_the_year(times, days, written):
 
 @pytest.mark.parametrize("name", ["PST", "PDT", "CST"])
 def test_an_abbreviation_of_several_zones_is_not_guessed_at(times, name):
-    with pytest.raises(BadInput, match=f"which zone {name} means: give --zone"):
+    with pytest.raises(BadInput, match=f"which zone {name} means: name it, as in --zone"):
         times([f"2026-03-01 12:00:00 {name} x"])
 
 
@@ -190,7 +190,7 @@ def test_small_files_that_are_read_together_refuse_it_too(tmp_path):
 def test_a_rare_abbreviation_needs_its_zone(times, form, name, zone, hour):
     lines = [NOON.strftime(form.format(name))]
     for other in ("UTC", "Europe/Paris"):
-        with pytest.raises(BadInput, match=f"which zone {name} means: give --zone"):
+        with pytest.raises(BadInput, match=f"which zone {name} means: name it, as in --zone"):
             times(lines, zone=other)
     assert times(lines, zone=zone) == [NOON.replace(hour=hour)]
 

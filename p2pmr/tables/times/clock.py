@@ -230,7 +230,7 @@ class Clock:
         if stamps.unknown_zone:
             raise BadInput(
                 f"{self.stamps.file.name}: it is not sure which zone {stamps.unknown_zone} means: "
-                "give --zone, with a name such as Asia/Bangkok"
+                "name it, as in --zone Asia/Bangkok"
             )
         if len(rows := np.flatnonzero(stamps.is_valid)):
             last, passes = int(times[rows[-1]]), np.zeros(1, np.int64)
