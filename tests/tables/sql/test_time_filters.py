@@ -79,6 +79,9 @@ def test_a_random_filter_keeps_just_its_rows_of_the_whole_answer(seed, monkeypat
         "FROM (SELECT time::DATE AS time, time AS t, count(*) FROM LOG GROUP BY time) WHERE t NIGHT",
         "FROM (SELECT * REPLACE (time + INTERVAL 2 HOUR AS time) FROM (SELECT time FROM LOG) ORDER BY 1) "
         "WHERE time NIGHT",
+        "FROM (SELECT *, time AS t FROM (SELECT id, time + to_hours(2) AS u, time FROM LOG) ORDER BY id) "
+        "WHERE u NIGHT",
+        "FROM (SELECT max(time) AS u, u AS t FROM LOG GROUP BY id) WHERE t NIGHT",
         "FROM (SELECT unnest({'a': id, 't': time + to_hours(2)}), time FROM LOG ORDER BY id) WHERE t NIGHT",
         "FROM (SELECT s::TIMESTAMP AS t, count(*) FROM (SELECT if(ok, time::VARCHAR, 'no') s, ok FROM LOG) "
         "WHERE s.starts_with('2') GROUP BY 1) WHERE t NIGHT",
@@ -130,3 +133,4 @@ def test_the_peers_read_little_more_than_the_hour_that_is_asked_for(time, rest):
 )
 def test_what_is_random_is_not_drawn_twice(query):
     assert rows_used(query) == (len(whole(PEERS, "a")),) * 2
+    assert planned(query.replace("LOG", LOG)).finish.count("random()") == query.count("random()")
