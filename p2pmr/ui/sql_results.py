@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import replace
+from itertools import pairwise
 from typing import Annotated, Any
 
 import pyarrow as pa
@@ -25,6 +26,7 @@ MAX_SERIES = 24
 MAX_POINTS = 200_000
 _LEAST_CELL_CHARS = 500
 _LABEL_CHARS = 200
+_MOSTLY = 0.9
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _LAST_SECOND = 253_402_300_800
 """The end of the year 9999. Times past it, such as `infinity`, have no place on an axis."""
@@ -104,8 +106,8 @@ def over_time(table: pa.Table) -> dict[str, Any] | None:
         groups, measures = chart.groups_of(table, time, numbers, ticks)
     except BadInput as error:
         return {"note": showing.start_of(f"No chart: {error}.")}
-    if not ticks or (len(set(groups)) == len(table) > MAX_SERIES):
-        return None  # each row is a thing of its own, such as a process with its start
+    if not ticks or len(set(groups)) > max(MAX_SERIES, _MOSTLY * len(table)):
+        return None  # nearly each row is a thing of its own, such as a process with its start
     stamps = dict(sorted(zip(ticks, cells.texts(table.column(time), field), strict=True)))
     lines = _lines(table, groups, measures, ticks)
     kept = sorted(sorted(lines, key=lambda key: -_size(lines[key]))[:MAX_SERIES])
@@ -120,6 +122,7 @@ def over_time(table: pa.Table) -> dict[str, Any] | None:
             f"{group} {title}".strip() if len(measures) > 1 else group or title, _LABEL_CHARS
         )
 
+    per_second = _PER_SECOND[field.type.unit] if pa.types.is_timestamp(field.type) else 0
     is_unique = [name.lower() for name in table.column_names].count(field.name.lower()) == 1
     return {
         "column": quoted(field.name) if is_unique else f"#{time + 1}",
@@ -127,9 +130,20 @@ def over_time(table: pa.Table) -> dict[str, Any] | None:
         "zone": getattr(field.type, "tz", None),
         "times": [_seconds(tick, field.type) for tick in stamps],
         "stamps": list(stamps.values()),
+        "has_buckets": has_buckets(list(stamps), [sorted(lines[key]) for key in kept], per_second),
         "lines": [{"name": name(*key), "values": list(map(lines[key].get, stamps))} for key in kept],
         "note": " ".join(filter(None, notes)),
     }
+
+
+def has_buckets(ticks: list[int], lines: list[list[int]], per_second: int) -> bool:
+    """Return whether sorted times lie on a grid, so that a missing one is a gap.
+
+    Logs stamp whole seconds, so a grid as fine as that shows only by lines that mostly fill it.
+    """
+    grid = math.gcd(*(later - earlier for earlier, later in pairwise(ticks)))
+    steps = [later - earlier for line in lines for earlier, later in pairwise(line)]
+    return grid > per_second or 2 * steps.count(grid) >= len(steps)
 
 
 def _lines(

@@ -101,6 +101,26 @@ def test_each_group_has_a_line_with_exact_readings_in_the_querys_zone(page, per_
     expect(legend.locator("[aria-pressed=true]")).to_contain_text(["west"])
 
 
+@pytest.mark.parametrize(
+    ("seconds", "is_joined"),
+    [([0, 7, 20, 21, 50, 100], True), ([0, 60, 120, 540, 600], False), ([0, 1, 2, 3, 10], False)],
+)
+def test_a_line_joins_irregular_times_and_breaks_at_a_missing_bucket(page, seconds, is_joined):
+    ask(page, f"SELECT to_timestamp(1772366400 + unnest({seconds})) AS time, 1 AS n")
+    has_colour_at_three_quarters = """canvas => {
+        const { data } = canvas.getContext("2d").getImageData(0.75 * canvas.width, 0, 1, canvas.height);
+        return data.some((blue, at) => at % 4 === 2 && blue > 220 && data[at + 1] > 100);
+    }"""
+    assert page.locator(".plot canvas").evaluate(has_colour_at_three_quarters) == is_joined
+
+
+def test_rows_that_form_no_lines_are_not_drawn_over_time(page):
+    numbers = "SELECT unnest(range(100)) AS n"
+    ask(page, f"SELECT to_timestamp(n) AS time, 'request ' || n % 98 AS request, n FROM ({numbers})")
+    assert len(rows(page, "Value")) == 100
+    expect(page.locator(".series")).to_have_count(0)
+
+
 def test_dragging_narrows_the_query_and_back_and_widen_undo_it(page, per_minute):
     ask(page, per_minute, zone="Asia/Kathmandu")
     whole = rows(page, "Value")

@@ -19,9 +19,9 @@ const TICKS = [
 const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 6 });
 
 // `state.only` names the one line that is shown, if any. `narrow` gets the first and the last time that a drag covers.
-export function seriesChart({ title, zone, times, stamps, lines, note }, state, narrow) {
+export function seriesChart({ title, zone, times, stamps, has_buckets: hasBuckets, lines, note }, state, narrow) {
   let plot;
-  const places = withGaps(times);
+  const places = hasBuckets ? withGaps(times) : [...times.keys()];
   const data = [
     places.map((place, at) => (place === null ? (times[places[at - 1]] + times[places[at + 1]]) / 2 : times[place])),
     ...lines.map(({ values }) => places.map((place) => (Number.isFinite(Number(values[place] ?? NaN)) ? Number(values[place]) : null))),
@@ -72,7 +72,7 @@ export function seriesChart({ title, zone, times, stamps, lines, note }, state, 
       y: { range: (_, low, high) => uPlot.rangeNum(Math.min(0, low), Math.max(0, high) || Number(!low), 0.1, true) },
     },
     axes: [{ ...AXIS, values: TICKS, space: 80, size: 44 }, { ...AXIS, size: 58, values: (_, ticks) => ticks.map(compact.format) }],
-    series: [{}, ...lines.map((line, at) => ({ show: isShown(line), stroke: colour(at), dash: dash(at), width: 1.6, points: { size: 5, fill: colour(at), filter: alone } }))],
+    series: [{}, ...lines.map((line, at) => ({ show: isShown(line), spanGaps: !hasBuckets, stroke: colour(at), dash: dash(at), width: 1.6, points: { size: 5, fill: colour(at), filter: alone } }))],
     hooks: { setCursor: [({ cursor }) => read(cursor.idx)], setSelect: narrow ? [select] : [] },
   });
 
