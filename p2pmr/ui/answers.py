@@ -14,6 +14,7 @@ from p2pmr.queries.result import Result, json_of
 from p2pmr.queries.task import Table
 from p2pmr.tables.strays import escape_text
 from p2pmr.tables.writers.formats import write_csv
+from p2pmr.ui.feeds import Line, Recording
 
 MAX_BYTES = 256 << 20
 MAX_ANSWERS = 200
@@ -46,9 +47,6 @@ class Answers:
     def keep(self, id: str, answer: Answer) -> None:
         self._kept[id] = answer
 
-    def __contains__(self, id: str) -> bool:
-        return id in self._kept
-
     def __getitem__(self, id: str) -> Answer:
         if id not in self._kept:
             raise BadInput("the dashboard no longer holds this answer; run the query again")
@@ -66,6 +64,17 @@ def split(both: Result) -> tuple[Result, Answer]:
         lambda: text_table(*whole_rows(replace(rendered).value, values.decode(data))),
         len(rendering) + len(data),
     )
+
+
+def of_lines(result: Result, recording: Recording) -> Answer:
+    """Return the answer that holds a run's lines. Its JSON has them beside the result's other keys."""
+    rest = replace(result, tree=[])
+
+    def as_json() -> str:
+        lines = {"lines": [line._asdict() for line in recording.lines], "lines_left_out": recording.dropped}
+        return f"{json_of(rest)[:-1]}, {values.to_json(lines)[1:]}"
+
+    return Answer(as_json, lambda: text_table(Line._fields, recording.lines), recording.size)
 
 
 def whole_rows(rendering: Table | str, value: Any) -> tuple[Sequence[str], Sequence[Sequence[Any]]]:

@@ -42,7 +42,7 @@ def _quoted(word: str) -> str:
     """Quote a word, in double quotes if that keeps its single ones readable."""
     if re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", word):
         raise BadInput("there is no command line to paste: a terminal would act on a control character in it")
-    if "'" in word and not re.search(r"[$`\\!]", word):
+    if "'" in word and not re.search(r"[$`\\]|!(?!=)", word):
         return '"' + word.replace('"', r"\"") + '"'
     return shlex.quote(word)
 

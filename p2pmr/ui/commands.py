@@ -133,6 +133,8 @@ def shown(report: Report, unstarted: dict[str, str], reworded: wording.Wording) 
     diff = "\n".join(reworded(line) if line.startswith("@@") else line for line in lines)
     return {
         "state": report["state"],
+        "complete": not unstarted
+        and all(each["state"] == "exited" and not each["truncated"] for each in groups),
         "counts": ", ".join(f"{count} {ending}" for ending, count in counts.items()),
         "unstarted": showing.by_reason(unstarted),
         "groups": [_group(group | {"why": reworded(group["why"])}, most) for group in groups[:MAX_GROUPS]],

@@ -4,15 +4,16 @@ from collections import deque
 from itertools import islice
 from typing import Any, NamedTuple
 
-from p2pmr import values
 from p2pmr.common.output_lines import LineSplitter
 from p2pmr.ui import showing
-from p2pmr.ui.answers import Answer, text_table
 
 MAX_LINES = 2000
 MAX_CHARS = 500_000
 MAX_FEEDS = 20
 """Older feeds lose their lines."""
+MAX_RECORDED_BYTES = 64 << 20
+_BYTES_PER_LINE = 200
+"""About what Python needs for a line, beside its texts."""
 
 
 class Line(NamedTuple):
@@ -23,16 +24,39 @@ class Line(NamedTuple):
     path: str = ""
 
 
+class Recording:
+    """A run's lines at their full length, to download. The oldest make room."""
+
+    def __init__(self, most_bytes: int = MAX_RECORDED_BYTES) -> None:
+        self.lines, self.size, self.dropped, self._most = deque[Line](), 0, 0, most_bytes
+
+    def add(self, line: Line) -> None:
+        self.lines.append(line)
+        self.size += _size(line)
+        while self.size > self._most:
+            self.size -= _size(self.lines.popleft())
+            self.dropped += 1
+
+
+def _size(line: Line) -> int:
+    return _BYTES_PER_LINE + len(line.text) + len(line.path)
+
+
 class Feed:
     def __init__(self) -> None:
         self._lines, self._chars = deque[Line](), 0
         self.total = 0
+        self._notes = 0
+        self.recording: Recording | None = None
         self._lost: dict[str, str] = {}
         self._gaps: dict[str, str] = {}
 
     def add(self, peer: str, kind: str, text: str, path: str = "") -> None:
+        if self.recording:
+            self.recording.add(Line(peer, kind, text, path))
         self._lines.append(line := Line(peer, kind, text[: showing.MAX_CELL_CHARS + 1], path))
         self.total += 1
+        self._notes += kind in ("note", "gap", "lost")
         self._chars += len(line.text)
         while len(self._lines) > MAX_LINES or self._chars > MAX_CHARS:
             self._chars -= len(self._lines.popleft().text)
@@ -59,18 +83,10 @@ class Feed:
         return {
             "lines": [[showing.cell(part) for part in line] for line in fresh],
             "total": self.total,
+            "notes": self._notes,
             "lost": showing.by_reason(self._lost),
             "gaps": showing.by_reason(self._gaps),
         }
-
-    def answer(self) -> Answer:
-        """Return the lines that are kept now, to download."""
-        lines, total = list(self._lines), self.total
-        return Answer(
-            lambda: values.to_json({"lines": [line._asdict() for line in lines], "total": total}),
-            lambda: text_table(Line._fields, lines),
-            self._chars,
-        )
 
 
 class Transcript:
@@ -116,9 +132,11 @@ class Feeds:
         return self._by_id.setdefault(id, Feed())
 
     def close(self, id: str) -> None:
-        """Forget a run that has ended with no line, as most do."""
-        if id in self._by_id and not self._by_id[id].total:
-            del self._by_id[id]
+        """End a run's recording, and forget a run that had no line, as most have."""
+        if feed := self._by_id.get(id):
+            feed.recording = None
+            if not feed.total:
+                del self._by_id[id]
 
     def after(self, id: str, seen: int | None) -> dict[str, Any]:
         return self._by_id.get(id, Feed()).after(seen)

@@ -26,7 +26,7 @@ class Form(msgspec.Struct, forbid_unknown_fields=True):
     on: str = ""
     alive: bool = False
     timeout: float | None = None
-    """By default a minute, and for following logs no end."""
+    """By default a minute, and for following logs 7 days."""
 
 
 def check_name(task: str) -> None:

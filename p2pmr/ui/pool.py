@@ -2,21 +2,25 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import msgspec
 
+from p2pmr import values
 from p2pmr.common import names
 from p2pmr.errors import BadInput, Refused, Unreachable
 from p2pmr.queries.client import AsyncClient
+from p2pmr.queries.client.request import follows_logs
 from p2pmr.queries.client.sql import with_own_zone
 from p2pmr.queries.execution import argument_text
 from p2pmr.queries.net.encoding import TaskDescription
 from p2pmr.queries.net.stopper import Stopper
 from p2pmr.queries.result import Result
+from p2pmr.queries.task import CutTable
 from p2pmr.ui import answers, forms, showing, sql_results, wording
 from p2pmr.ui.command_line import command_line
+from p2pmr.ui.feeds import Recording
 from p2pmr.ui.streams import Streams
 
 T = TypeVar("T")
@@ -37,12 +41,14 @@ class Pool:
         """`options` are the words that name this pool on a command line."""
         self._connect, self.client, self._options = connect, connect(), options
         self.answers = answers.Answers()
-        self.streams = Streams(self.answers)
+        self.streams = Streams()
         self._running: dict[str, _Running] = {}
 
-    async def members(self) -> list[dict[str, Any]]:
-        members = await self._polled(self.client.members())
-        return [showing.member(each) for each in sorted(members, key=lambda m: names.order_key(m.name))]
+    async def members(self) -> dict[str, Any]:
+        """Return the members that the caller may see, and the target to which it is limited, if any."""
+        found = await self._polled(self.client.members())
+        members = sorted(found, key=lambda member: names.order_key(member.name))
+        return {"members": list(map(showing.member, members)), "scope": showing.start_of(found.scope)}
 
     async def target(self, on: str, alive: bool, task: str) -> dict[str, Any]:
         """Return how many peers would run the task and which are absent, as `--dry-run` does."""
@@ -72,8 +78,8 @@ class Pool:
         try:
             task, map_arg = await self._asked(form)
             is_sql = task.name == "sql" and isinstance(map_arg, dict)
-            reworded = wording.of_task(task, form)
-            result = await self.streams.run(
+            follows, reworded = follows_logs(task.name, map_arg), wording.of_task(task, form)
+            result, lines = await self.streams.run(
                 self.client,
                 id,
                 form.task,
@@ -85,7 +91,7 @@ class Pool:
                 alive=form.alive,
                 timeout=form.timeout,
                 query_id=id,
-                form="value" if is_sql else "both",
+                form="value" if is_sql or follows else "both",
                 partial=True,
                 trace=True,
                 progress=running.note,
@@ -94,11 +100,23 @@ class Pool:
         finally:
             del self._running[id]
         measure = (map_arg.get("rank") or "mean") if form.task == "top" and map_arg.get("by") else "count"
-        shown, answer = await asyncio.to_thread(_split, result, is_sql)
+        if follows:
+            shown, answer = _followed(result, lines)
+        else:
+            shown, answer = await asyncio.to_thread(_split, result, is_sql)
+            if lines.lines:
+                self.answers.keep(
+                    f"{id}-lines", answers.of_lines(replace(result, form="value", data=values.NONE), lines)
+                )
         self.answers.keep(id, answer)
         if shown["value"] and "note" in shown["value"]:
             shown["value"]["note"] = reworded(shown["value"]["note"])
-        return shown | {"measure": measure, "has_lines": f"{id}-lines" in self.answers}
+        downloads = {
+            "csv": "lines" if follows else "rows" if is_sql else "rendering",
+            "lines": len(lines.lines),
+            "dropped": lines.dropped,
+        }
+        return shown | {"measure": measure, "downloads": downloads}
 
     async def command_line(self, form: forms.Form) -> str:
         forms.check_name(form.task)
@@ -139,7 +157,14 @@ def _split(result: Result, is_sql: bool) -> tuple[dict[str, Any], answers.Answer
     """Return a result as the page shows it, and as it downloads."""
     if is_sql:
         value, answer = sql_results.split(result)
-    else:
-        rendered, answer = answers.split(result)
-        value = showing.value_of(rendered)
-    return showing.result(result) | {"value": value}, answer
+        return showing.result(result) | {"value": value}, answer
+    rendered, answer = answers.split(result)
+    complete = result.complete and not isinstance(rendered.value, CutTable)
+    return showing.result(result) | {"value": showing.value_of(rendered), "complete": complete}, answer
+
+
+def _followed(result: Result, lines: Recording) -> tuple[dict[str, Any], answers.Answer]:
+    """Return the result of following logs as the page shows it, and its lines as the download."""
+    count = result.value["count"]
+    value = {"text": f"{count:,} line{'s' * (count != 1)} matched"}
+    return showing.result(result) | {"value": value}, answers.of_lines(result, lines)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 from collections.abc import Callable
 from typing import Any, Unpack
 
@@ -11,9 +10,7 @@ from p2pmr.errors import BadInput
 from p2pmr.queries.client import AsyncClient
 from p2pmr.queries.client.request import Options, follows_logs
 from p2pmr.queries.result import Result
-from p2pmr.ui import showing
-from p2pmr.ui.answers import Answers
-from p2pmr.ui.feeds import Feeds
+from p2pmr.ui.feeds import Feeds, Recording
 from p2pmr.ui.wording import Wording
 
 MAX_FOLLOWS = 3
@@ -21,8 +18,8 @@ MAX_FOLLOWS = 3
 
 
 class Streams:
-    def __init__(self, answers: Answers) -> None:
-        self.feeds, self._follows, self._answers = Feeds(), set[str](), answers
+    def __init__(self) -> None:
+        self.feeds, self._follows = Feeds(), set[str]()
 
     async def run(
         self,
@@ -32,13 +29,14 @@ class Streams:
         map_arg: Any,
         reworded: Wording,
         **options: Unpack[Options],
-    ) -> Result:
-        """Run a query, and return its result. Cancelling this stops the query on every peer."""
+    ) -> tuple[Result, Recording]:
+        """Run a query, and return its result and lines. Cancelling this stops the query on every peer."""
         if follows := follows_logs(task, map_arg):
             if len(self._follows) >= MAX_FOLLOWS:
                 raise BadInput(f"{MAX_FOLLOWS} tabs are following logs already; stop one of them first")
             self._follows.add(id)
         feed, loop = self.feeds.open(id), asyncio.get_running_loop()
+        recording = feed.recording = Recording()
 
         def on_loop(tell: Callable[[str, Any], None]) -> Callable[[str, Any], object]:
             return lambda peer, text: loop.call_soon_threadsafe(tell, peer, text and reworded(text))
@@ -59,13 +57,11 @@ class Streams:
                 async with contextlib.aclosing(stream.batches()) as batches:
                     async for batch in batches:
                         for peer, item in batch:
-                            feed.add(peer, *(_log_line(item) if follows else ("line", showing.cell(item))))
+                            feed.add(peer, *(_log_line(item) if follows else ("line", _text(item))))
         finally:
             self._follows.discard(id)
             self.feeds.close(id)
-        if feed.total:
-            self._answers.keep(f"{id}-lines", feed.answer())
-        return reworded.result(_counted(stream.result) if follows else stream.result)
+        return reworded.result(stream.result), recording
 
 
 def _log_line(line: dict[str, Any]) -> tuple[str, str, str]:
@@ -74,10 +70,7 @@ def _log_line(line: dict[str, Any]) -> tuple[str, str, str]:
     return "context" if "context" in line else "line", line["text"], line["path"]
 
 
-def _counted(followed: Result) -> Result:
-    """Return the result of following logs, with a sentence as its rendering."""
-    count = followed.value["count"]
-    text = f"{count:,} line{'s' * (count != 1)} matched"
-    return dataclasses.replace(
-        followed, form="both", data=values.encode([values.encode(text), followed.data])
-    )
+def _text(item: Any) -> str:
+    if isinstance(item, bytes):
+        return item.decode(errors="surrogateescape")
+    return item if isinstance(item, str) else values.cell(item)

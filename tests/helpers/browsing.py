@@ -111,3 +111,11 @@ def rows(page, label):
 
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
+
+
+def follow(page, pattern, paths, target=""):
+    page.get_by_role("link", name="Query").click()
+    page.get_by_label("Task", exact=True).select_option("grep")
+    page.get_by_label("follow", exact=True).check()
+    run_task(page, "grep", pattern=pattern, paths=str(paths), Target=target)
+    expect(page.locator(".feed [data-kind=note]")).to_contain_text(["following"])

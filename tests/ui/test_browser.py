@@ -9,7 +9,7 @@ import pytest
 from browsing import button, dashboard, rows, run_task
 from crowd import Crowd, serving
 from playwright.sync_api import Error, expect
-from support import P2PMR, TASKS, is_running, started, wait_until
+from support import P2PMR, TASKS, cli, is_running, started, wait_until
 
 import p2pmr
 
@@ -34,11 +34,27 @@ def test_the_browser_itself_refuses_to_make_markup_of_text(browser, ui):
             page.evaluate("document.body.innerHTML = '<p>'")
 
 
+def test_a_limited_caller_sees_its_limit_in_every_view(blank, fleet, tmp_path):
+    own, bundle = tmp_path / "db1.toml", tmp_path / "ann.toml"
+    cli("credentials", "issue", "db1", "--tag", "role=db", "--out", own)
+    peer = fleet.start("db1", "--bundle", own)
+    limits = ("--role", "reader", "--on", "role=db")
+    cli("credentials", "issue", "ann", *limits, "--join", peer.address, "--out", bundle)
+    with dashboard("--bundle", bundle) as ui:
+        blank.goto(ui.link)
+        expect(blank.get_by_text("Limited to role=db")).to_be_visible()
+        assert [row[0] for row in rows(blank, "Members")] == ["db1"]
+        blank.get_by_role("link", name="SQL").click()
+        blank.reload()
+        expect(blank.get_by_text("Limited to role=db")).to_be_visible()
+
+
 def test_members_come_and_go_and_a_dead_one_is_missing(blank, fleet):
     first = fleet.start("first", "--tag", f"note={MARKUP}")
     with dashboard("--peer", first.address) as ui:
         blank.goto(ui.link)
         expect(blank.locator(".tag")).to_have_text(f"note={MARKUP}")
+        expect(blank.get_by_text("Limited to")).to_be_hidden()
         button(blank, "first").focus()
         second = fleet.start("second", "--join", first.address)
         expect(blank.get_by_role("log")).to_contain_text("joinedsecond")

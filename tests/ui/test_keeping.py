@@ -8,10 +8,12 @@ import shlex
 import subprocess
 
 import pytest
-from browsing import button, dashboard, rows, run_task, type_command
+from browsing import button, dashboard, follow, rows, run_task, type_command
 from playwright.sync_api import expect
 from sql_page import ask, editor
 from support import P2PMR, ROOT
+
+from p2pmr.ui import feeds
 
 AWKWARD = """<img src=x> it's "$HOME" `id` !! \\ & a=b+c #1 100% é😀"""
 LITERAL = "'" + AWKWARD.replace("'", "''") + "'"
@@ -21,6 +23,12 @@ def downloaded(page, name):
     with page.expect_download() as download:
         button(page, f"Download {name}").click()
     return download.value.path().read_text()
+
+
+def file_name(page, name="CSV"):
+    with page.expect_download() as download:
+        button(page, f"Download {name}").click()
+    return download.value.suggested_filename
 
 
 def downloaded_rows(page, name="CSV"):
@@ -78,6 +86,23 @@ def test_a_link_ends_a_refresh_and_what_was_typed_outlives_a_reload(page, ui):
     editor(page).fill("SELECT 3")
     page.reload()
     expect(editor(page)).to_have_value("SELECT 3")
+
+
+def test_a_shared_link_outlives_signing_in(blank, ui):
+    blank.goto(f"http://{ui.host}/#sql?query=SELECT+2")
+    expect(blank.get_by_role("alert").first).to_contain_text("open the link that")
+    blank.goto(ui.link)
+    expect(blank.locator(".who")).to_contain_text("peers would run")
+    expect(editor(blank)).to_have_value("SELECT 2")
+    assert ui.token not in blank.url
+
+
+def test_a_refresh_goes_on_after_a_reload(page):
+    ask(page, "SELECT uuid()::TEXT AS id")
+    page.get_by_label("Refresh").select_option("5 s")
+    page.reload()
+    expect(page.get_by_label("Refresh")).to_have_value("5")
+    expect(page.locator("td")).not_to_have_text(page.locator("td").inner_text())
 
 
 def test_a_link_fills_in_any_tasks_form_and_says_what_does_not_fit(page):
@@ -156,14 +181,62 @@ def test_a_tasks_items_download_as_lines(blank):
     with dashboard("--local", 1, "--tasks", ROOT / "tests/helpers/emitting_tasks.py") as ui:
         blank.goto(ui.link)
         run_task(blank, "greet")
-        assert downloaded_rows(blank, "latest lines")[-1][:3] == ["p0", "line", '{"from": "p0"}']
+        assert downloaded_rows(blank, "lines")[-1][:3] == ["p0", "line", '{"from": "p0"}']
+
+
+def test_a_followed_log_downloads_with_all_its_lines_at_full_length(page, tmp_path):
+    (log := tmp_path / "app.log").touch()
+    follow(page, "hit", log, "p1")
+    expect(page.get_by_label("Timeout")).to_have_attribute("placeholder", "7 days")
+    texts = ["hit " + "é" * 20_000, *(f"hit {n}" for n in range(3000))]
+    log.write_text("".join(f"{text}\n" for text in texts))
+    expect(page.get_by_text("2,000 of 3,001 lines")).to_be_visible()
+    button(page, "Stop").click()
+    assert [text for _, kind, text, _ in downloaded_rows(page) if kind == "line"] == texts
+    assert "incomplete" not in file_name(page)
+    whole = json.loads(downloaded(page, "JSON"))
+    assert [line["text"] for line in whole["lines"] if line["kind"] == "line"] == texts
+    assert (whole["value"], whole["lines_left_out"]) == ({"count": 3001}, 0)
+    page.get_by_label("follow", exact=True).uncheck()
+    expect(page.get_by_label("Timeout")).to_have_attribute("placeholder", "60")
+
+
+def test_a_full_recording_drops_its_oldest_lines_and_counts_them():
+    recording = feeds.Recording(most_bytes=25_000)
+    for letter in "abcde":
+        recording.add(feeds.Line("p1", "line", letter * 10_000))
+    assert ([line.text[0] for line in recording.lines], recording.dropped) == (["d", "e"], 3)
+
+
+@pytest.mark.skipif(not os.environ.get("P2PMR_TESTS_THOROUGH"), reason="set P2PMR_TESTS_THOROUGH=1")
+def test_a_download_that_lacks_the_first_lines_says_so(page, tmp_path):
+    (log := tmp_path / "app.log").touch()
+    follow(page, "hit", log, "p1")
+    count = feeds.MAX_RECORDED_BYTES // 10**5 + 10
+    log.write_text(f"hit {'x' * 10**5}\n" * count + "hit last\n")
+    expect(page.locator(".feed .line").last).to_contain_text("hit last")
+    button(page, "Stop").click()
+    expect(page.get_by_text("A download has only the last")).to_be_visible()
+    assert file_name(page).endswith("-incomplete.csv")
 
 
 def test_the_file_of_an_incomplete_answer_says_so(page):
     run_task(page, "misbehave", map_arg=json.dumps({"peer": "p5", "how": "raises"}))
-    with page.expect_download() as download:
-        button(page, "Download CSV").click()
-    assert download.value.suggested_filename.endswith("-incomplete.csv")
+    assert file_name(page).endswith("-incomplete.csv")
+
+
+def test_a_grep_that_left_out_lines_is_incomplete(page, tmp_path):
+    (tmp_path / "app.log").write_text("hit\n" * 1001)
+    run_task(page, "grep", pattern="hit", paths=f"{tmp_path}/app.log")
+    expect(page.locator("h2 .badge")).to_have_text("incomplete")
+    expect(page.locator(".takeaway")).to_contain_text("The JSON has all of it")
+    assert file_name(page).endswith("-incomplete.csv")
+
+
+@pytest.mark.parametrize(("most", "is_cut"), [("10", True), ("1000", False)])
+def test_the_file_of_a_command_says_whether_its_output_was_cut(page, most, is_cut):
+    run_task(page, "exec", command="seq\n100", max_output=most, Target="p1")
+    assert file_name(page).endswith("-incomplete.csv") == is_cut
 
 
 def test_the_command_line_of_sql_gives_the_same_rows(page):
@@ -178,7 +251,27 @@ def test_the_command_line_of_sql_gives_the_same_rows(page):
     assert [line.split() for line in pasted(page).splitlines()[1:]] == [" ".join(r).split() for r in expected]
 
 
-@pytest.mark.parametrize("word", [AWKWARD, "--json", """it's "a" *"""])
+def test_parameters_are_asked_for_and_go_with_the_link_and_the_command_line(page):
+    params = page.get_by_label("Parameters")
+    ask(page, "SELECT $n + 1 AS n, $word AS word")
+    expect(page.get_by_role("alert")).to_contain_text("no value was given for the parameter $n, $word")
+    params.fill("n=5")
+    button(page, "Run").click()
+    expect(page.get_by_role("alert")).to_contain_text("params")
+    params.fill(given := json.dumps({"n": 2**60, "word": "it's"}))
+    button(page, "Run").click()
+    assert rows(page, "Value") == [[str(2**60 + 1), "it's"]]
+    assert pasted(page).split() == ["n", "word", str(2**60 + 1), "it's"]
+    link = page.url
+    ask(page, "SELECT 'why? $5' AS text")
+    expect(page.locator("td")).to_have_text("why? $5")
+    expect(params).to_be_hidden()
+    page.reload()
+    page.goto(link)
+    expect(params).to_have_value(given)
+
+
+@pytest.mark.parametrize("word", [AWKWARD, "--json", """it's "a" != *"""])
 def test_the_command_line_of_a_task_gives_the_same_value(page, word):
     run_task(page, "typed", word=word, times=str(2**60 + 1), Target="p1")
     shown = rows(page, "Value")

@@ -7,7 +7,7 @@ import uuid
 
 import psutil
 import pytest
-from browsing import button, dashboard, run_task, type_command
+from browsing import button, dashboard, follow, run_task, type_command
 from playwright.sync_api import expect
 from support import ROOT, wait_until
 
@@ -24,15 +24,6 @@ def lines(page, kind="line"):
 def append(path, text):
     with path.open("a") as log:
         log.write(text)
-
-
-def follow(page, pattern, paths, target=""):
-    page.get_by_role("link", name="Query").click()
-    page.get_by_label("Task", exact=True).select_option("grep")
-    page.get_by_text("Options").click()
-    page.get_by_label("follow", exact=True).check()
-    run_task(page, "grep", pattern=pattern, paths=str(paths), Target=target)
-    expect(lines(page, "note")).to_contain_text(["following"])
 
 
 def test_a_commands_lines_come_as_it_runs_and_once_each_after_a_reload(page, tmp_path):
@@ -88,7 +79,7 @@ def test_following_pauses_on_scrolling_keeps_the_latest_of_a_flood_and_stops(pag
     button(page, "Resume").click()
     expect(lines(page).last).to_have_text(f"p1 {log} hit 20098")
     assert lines(page).count() == feeds.MAX_LINES
-    expect(page.locator(".skipped")).to_have_text("18,000 earlier lines not kept")
+    expect(page.locator(".skipped")).to_have_text("18,000 earlier lines not shown")
     button(page, "Stop").click()
     expect(page.locator(".large")).to_have_text("20,100 lines matched")
     expect(page.locator("h2 .badge")).to_have_text("complete")
@@ -111,7 +102,7 @@ def test_following_names_a_lost_peer_and_any_task_shows_its_items(blank, fleet, 
         second.process.kill()
         expect(lines(blank, "lost")).to_contain_text("second dropped out")
         append(tmp_path / "first/app.log", "hit\n" * 3000)
-        expect(blank.get_by_text("2,000 of 3,002 lines")).to_be_visible()
+        expect(blank.get_by_text("2,000 of 3,000 lines")).to_be_visible()
         expect(blank.locator(".absent")).to_contain_text("lostsecond")
         button(blank, "Stop").click()
         expect(blank.locator("h2 .badge")).to_have_text("incomplete")

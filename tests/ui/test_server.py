@@ -158,11 +158,11 @@ def test_it_follows_a_new_pool_up(home):
     try:
         cli("pool", "up", 1)
         with dashboard() as ui:
-            assert len(ui.api("members")) == 1
+            assert len(ui.api("members")["members"]) == 1
             cli("pool", "down")
             cli("pool", "up", 2)
             ui.api("members", status=503)
-            assert len(ui.api("members")) == 2
+            assert len(ui.api("members")["members"]) == 2
     finally:
         cli("pool", "down", status=None)
 

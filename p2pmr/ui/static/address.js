@@ -3,7 +3,7 @@
 import { keep, kept } from "./memory.js";
 
 const PLAIN = ["on", "timeout", "map_arg", "gen_arg", "reduce_arg"];
-const SQL_FIELDS = ["query", "query_zone"];
+const SQL_FIELDS = ["query", "query_zone", "params"];
 const FIELD = "arg.";
 const TYPING_MS = 200;
 

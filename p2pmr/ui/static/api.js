@@ -8,10 +8,11 @@ let tokenChecked;
 const bearing = (token) => ({ Authorization: `Bearer ${token}` });
 
 // Storage is kept apart by port. A cookie would go to every other server on this machine.
-export function takeToken() {
+// The page stays at `before`, so that a shared link that was opened too early is not lost.
+export function takeToken(before) {
   if (!location.hash.startsWith("#token=")) return;
   const token = location.hash.slice("#token=".length);
-  history.replaceState(null, "", "#pool");
+  history.replaceState(null, "", before || "#pool");
   // That of an earlier start must not replace the one that other tabs use.
   tokenChecked = fetch("/api/token", { headers: bearing(token) }).then(({ ok }) => ok && (localStorage.token = token), () => {});
 }

@@ -37,9 +37,11 @@ export function commandCard({ id, plan, form }) {
   const [path, following, problem, refused] = [`commands/${id}`, new AbortController(), complaint(), complaint()];
   const [title, counts, groups] = [h("h2", "exec"), h("span.note.account", { role: "status" }), h("div.stack")];
   const lines = linesPanel(id);
+  let complete = false;
   const stop = h("button", { type: "button", onclick: () => call(path, { method: "DELETE" }).catch(refused.show) }, "Stop");
 
   function show(report) {
+    complete = report.complete;
     refill(title, "exec ", badge(report.state));
     refill(counts, report.counts);
     refill(
@@ -59,7 +61,7 @@ export function commandCard({ id, plan, form }) {
 
   watch(path, following.signal, show, complain, 0);
   const where = h("p.note.asked", `On ${plan.on}. `, h("code", `p2pmr result ${id}`), " shows it too.");
-  const ended = new Promise((resolve) => (following.signal.onabort = resolve)).then(() => (stop.remove(), lines.finish(), head.append(takeAway({ id, form }))));
+  const ended = new Promise((resolve) => (following.signal.onabort = resolve)).then(() => (stop.remove(), lines.finish(), head.append(takeAway({ id, form, complete }))));
   const head = h("section.card.result", h("div.bar", title, counts, stop), problem.element, refused.element, whatRuns(plan), where, groups);
   return { element: [head, lines.element], ended };
 }

@@ -37,7 +37,8 @@ export function argumentInputs(fields, texts = {}) {
     else input.value = texts[field.name];
   }
   const draw = (some) => some.map(({ field, input }) => labelled(field.name, input, helpFor(field, fields)));
-  const [needed, optional] = [true, false].map((wanted) => inputs.filter(({ field }) => field.required === wanted));
+  const isMain = ({ field }) => field.required || field.name === "follow";
+  const [needed, optional] = [true, false].map((wanted) => inputs.filter((each) => isMain(each) === wanted));
   const folds = needed.length > 0 && optional.length > MOST_IN_VIEW; // or the form would look empty
   return {
     elements: [draw(needed), folds ? folded("Options", draw(optional)) : draw(optional)],

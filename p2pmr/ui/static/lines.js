@@ -12,7 +12,7 @@ const row = ([peer, kind, text, path]) => h("div.line", { "data-kind": kind }, h
 
 // It is hidden until a line comes. `finish()` makes it ask for the last ones, and then no more.
 export function linesPanel(id) {
-  let seen = 0, total = 0, chars = 0, paused = false, finished = false, looking;
+  let seen = 0, total = 0, notes = 0, chars = 0, paused = false, finished = false, looking;
   const list = h("div.feed", { role: "log", "aria-live": "off", "aria-label": "Lines", tabindex: 0, onscroll: () => pause(!isAtEnd()) });
   const [count, absent, problem] = [h("span.note"), h("div"), complaint(list)];
   const resume = h("button", { type: "button", hidden: true, onclick: () => (toEnd(), pause(false), list.focus()) }, "Resume");
@@ -29,14 +29,14 @@ export function linesPanel(id) {
 
   function describe() {
     resume.hidden = !paused || (finished && seen === total);
-    const kept = list.querySelectorAll(".line").length;
+    const kept = list.querySelectorAll("[data-kind=line], [data-kind=stderr], [data-kind=context]").length;
     if (!resume.hidden) refill(count, `Paused; ${counted(total - seen, "new line")}`);
-    else refill(count, kept < total && `${number(kept)} of ${counted(total, "line")}`);
+    else refill(count, kept < total - notes && `${number(kept)} of ${counted(total - notes, "line")}`);
   }
 
   function append(lines) {
     const missed = total - seen - lines.length;
-    if (missed > 0) list.append(h("div.skipped", `${counted(missed, "earlier line")} not kept`));
+    if (missed > 0) list.append(h("div.skipped", `${counted(missed, "earlier line")} not shown`));
     list.append(...lines.map(row));
     [seen, chars] = [total, list.textContent.length];
     for (let extra = list.childElementCount - MOST_LINES - 1; extra > 0 || chars > MOST_CHARS; extra--) {
@@ -53,7 +53,7 @@ export function linesPanel(id) {
     const path = () => ((isPeek = paused) ? `lines/${id}` : `lines/${id}?seen=${seen}`);
     const show = (found) => {
       const rows = [...found.lost.map((each) => absence("lost", each)), ...found.gaps.map((each) => absence("gap", each))];
-      [total, element.hidden] = [found.total, !found.total];
+      [total, notes, element.hidden] = [found.total, found.notes, !found.total];
       refill(absent, rows.length > 0 && h("ul.absent", rows));
       if (!isPeek && !paused && total > seen) append(found.lines);
       describe();

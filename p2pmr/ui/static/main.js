@@ -11,11 +11,11 @@ import { sqlView } from "./sql.js";
 takeToken();
 
 // Each has `element`, and `enter(signal, rest, search)` for the address #view/rest?search. The signal aborts when the user leaves.
-const views = { pool: poolView(), sql: sqlView(), query: queryView(), jobs: jobsView(), history: historyView() };
+const views = { pool: poolView(showScope), sql: sqlView(), query: queryView(), jobs: jobsView(), history: historyView() };
 let visit = new AbortController();
 
-function route() {
-  takeToken();
+function route(event) {
+  takeToken(event && new URL(event.oldURL).hash.replace(/^#token=.*/, ""));
   const [, asked, rest, search] = /^#?([^/?]*)\/?([^?]*)\??(.*)/.exec(location.hash);
   const name = Object.hasOwn(views, asked) ? asked : "pool";
   const view = name === "jobs" && rest ? jobView(rest) : views[name];
@@ -32,6 +32,10 @@ function route() {
     if (hadFocus) Object.assign(view.element, { tabIndex: -1 }).focus();
   }
   view.enter(visit.signal, rest, search);
+}
+
+function showScope(scope) {
+  Object.assign(document.querySelector("#scope"), { textContent: `Limited to ${scope}`, hidden: !scope });
 }
 
 function offerThemes(button) {

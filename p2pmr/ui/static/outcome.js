@@ -12,6 +12,8 @@ const PROGRESS_MS = 250;
 
 export const newId = () => Array.from(crypto.getRandomValues(new Uint8Array(12)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 
+export const followsLogs = ({ task, fields }) => task === "grep" && fields?.follow === "true";
+
 // `run(form)` settles when the run has ended, and `restored` when the one from before a reload has.
 export function outcomeView() {
   const place = h("div.stack");
@@ -72,7 +74,6 @@ export function outcomeView() {
 // Run a query, with its progress and a way to stop it in `place`, and give its result.
 export async function query(id, body, place, below) {
   const [path, began, running] = [`queries/${id}`, performance.now(), new AbortController()];
-  const follows = body.task === "grep" && body.fields?.follow === "true";
   const [progress, clock] = [h("div.progress", h("progress", { "aria-label": "Progress" })), h("span.note")];
   const stop = h("button", { type: "button", disabled: true }, "Stop");
   const problem = complaint();
@@ -84,7 +85,7 @@ export async function query(id, body, place, below) {
     stop.disabled = !now;
     if (now?.expected) fill(progress, meter(now.answered, now.expected, "Progress"), `${number(now.answered)} of ${counted(now.expected, "peer")}`);
   };
-  const [title, about] = follows ? ["Following logs", h("p.note.lines.asked", asked(body))] : [`Running ${body.task}`, progress];
+  const [title, about] = followsLogs(body) ? ["Following logs", h("p.note.lines.asked", asked(body))] : [`Running ${body.task}`, progress];
   fill(place, h("section.card", h("div.bar", h("h2", title), clock, stop), about), problem.element, below);
   const answer = call(path, { method: "POST", body });
   watch(path, running.signal, showProgress, () => (clock.textContent = duration((performance.now() - began) / 1000)), PROGRESS_MS);

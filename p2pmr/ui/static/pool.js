@@ -11,7 +11,8 @@ const LEAST_GAP = 1 / 60;
 const MOST_CHANGES = 50;
 const TARGET_SYNTAX = /[=*?[,("]|\b(and|or|not)\s/;
 
-export function poolView() {
+// `showScope` gets the target to which the caller is limited, or "".
+export function poolView(showScope) {
   let members = null, chosen = null, targeted = null, filtering = new AbortController();
   const [figures, ring, about] = [h("div.figures"), h("div"), h("div.about", { "aria-live": "polite" })];
   const changes = h("ol.changes", { role: "log", tabindex: 0, "aria-label": "Changes" });
@@ -69,7 +70,8 @@ export function poolView() {
     fill(about, member ? describe(member) : h("p.note", "Each peer sits at the hash of its name. Choose one for more."));
   }
 
-  function show(fresh) {
+  function show({ members: fresh, scope }) {
+    showScope(scope);
     const time = new Date().toLocaleTimeString("en-GB");
     for (const [what, names] of members ? differences(members, fresh) : []) {
       changes.prepend(h("li", h("time", time), badge(what), names.length > 8 ? counted(names.length, "peer") : names.join(", ")));

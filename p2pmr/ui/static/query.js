@@ -5,7 +5,7 @@ import { call, watch } from "./api.js";
 import { complaint, fill, h } from "./dom.js";
 import { argumentInputs, folded, labelled } from "./form.js";
 import { keep, kept } from "./memory.js";
-import { outcomeView } from "./outcome.js";
+import { followsLogs, outcomeView } from "./outcome.js";
 import { isRunKey, targetInputs } from "./target.js";
 
 export function queryView() {
@@ -24,7 +24,7 @@ export function queryView() {
   const address = addressKeeper("query", () => task && read());
   const form = h(
     "form.card.fields",
-    { onsubmit: submit, oninput: () => (remember(), address.edited()), onkeydown: (event) => isRunKey(event) && submit(event) },
+    { onsubmit: submit, oninput: edited, onkeydown: (event) => isRunKey(event) && submit(event) },
     labelled("Task", chooser),
     other,
     help,
@@ -43,6 +43,16 @@ export function queryView() {
   function read() {
     const texts = Object.entries(json).map(([name, input]) => [name, input.value.trim()]);
     return { task: task.name, fields: inputs.read(), ...Object.fromEntries(texts), ...target.read() };
+  }
+
+  function edited() {
+    remember();
+    address.edited();
+    showTimeout();
+  }
+
+  function showTimeout() {
+    target.followsLogs(task && followsLogs(read()));
   }
 
   function remember() {
@@ -85,6 +95,7 @@ export function queryView() {
       fold.open ||= typed.isLinked && fold.querySelector("summary small").textContent; // a link hides nothing in a fold
     }
     target.preview();
+    showTimeout();
     const unfit = Object.entries(typed.fields ?? {}).filter(([name, text]) => !holds(name, text));
     problem.show(unfit.length ? { message: `The form has no place for ${unfit.map((pair) => pair.join(": ")).join(", ")}.` } : null);
   }

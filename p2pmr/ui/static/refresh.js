@@ -2,6 +2,7 @@
 
 import { fill, h } from "./dom.js";
 import { labelled } from "./form.js";
+import { keep, kept } from "./memory.js";
 
 const SECONDS = { off: 0, "5 s": 5, "15 s": 15, "1 min": 60, "5 min": 300 };
 const LOOK_MS = 200;
@@ -10,11 +11,13 @@ const LOOK_MS = 200;
 export function refresher(place, again) {
   let timer, visit, isPressed = false;
   const menu = h("select", { onchange: restart }, Object.entries(SECONDS).map(([label, value]) => h("option", { value }, label)));
+  menu.value = kept("refresh") ?? 0;
   place.addEventListener("pointerdown", () => (isPressed = true));
   for (const type of ["pointerup", "pointercancel", "blur"]) addEventListener(type, () => (isPressed = false));
 
   function restart() {
     clearTimeout(timer);
+    keep("refresh", menu.value);
     if (Number(menu.value) && !visit.aborted) timer = setTimeout(tick, 1000 * menu.value);
   }
 

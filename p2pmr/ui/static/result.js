@@ -9,6 +9,7 @@ import { takeAway } from "./takeaway.js";
 import { tree } from "./tree.js";
 
 const LARGE_CHARS = 24;
+const MOMENT = new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "long" });
 let preferred = "Table";
 
 // `state` keeps how the user has sorted and drawn it, for the next answer of a refresh. `narrow` gets a drag across time.
@@ -18,7 +19,7 @@ export function resultOf({ id, form, result, time }, state = {}, narrow = null) 
     `${number(result.answered)} of ${counted(result.expected, "peer")} answered in ${duration(result.elapsed)}`,
     result.stopped_early && "stopped early",
     result.scope && `limited to ${result.scope}`,
-    time && `at ${new Date(time).toLocaleString("sv", { timeZoneName: "short" })}`,
+    time && `at ${MOMENT.format(time)}`,
   ];
   const absent = ["failed", "missing", "skipped"].flatMap((state) => result[state].map((group) => absence(state, group)));
   absent.push(...result.notes.map((note) => absence("note", note)));
@@ -28,7 +29,7 @@ export function resultOf({ id, form, result, time }, state = {}, narrow = null) 
       "section.card.result",
       h("div.bar", title, h("span.note.account", { role: "status" }, account.filter(Boolean).join(", ")), switches),
       h("p.note.lines.asked", asked(form)),
-      takeAway({ id, form, complete: result.complete, hasLines: result.has_lines }, state),
+      takeAway({ id, form, complete: result.complete, downloads: result.downloads }, state),
       absent.length > 0 && h("ul.absent", absent),
       shown,
     ),

@@ -12,7 +12,7 @@ import { keep, kept } from "./memory.js";
 import { newId, query } from "./outcome.js";
 import { refresher } from "./refresh.js";
 import { resultOf } from "./result.js";
-import { narrowed, narrowing } from "./sqltext.js";
+import { hasParameters, narrowed, narrowing } from "./sqltext.js";
 import { isRunKey, targetInputs } from "./target.js";
 
 const MOST_ANSWERS = 10;
@@ -27,6 +27,8 @@ export function sqlView() {
   const guide = newGuide(editor, completer, editor.replace);
   const zone = h("input", { type: "text", placeholder: OWN_ZONE, list: "zones" });
   const zones = h("datalist", { id: "zones" }, ["UTC", ...Intl.supportedValuesOf("timeZone")].map((value) => h("option", { value })));
+  const params = h("textarea", { rows: 1 });
+  const paramsField = labelled("Parameters", params, 'JSON: {"least": 500} for $least, or [500] for ? and $1.');
   const [place, progress, range, age] = [h("div.stack.outcome"), h("div.stack.running"), h("div.narrowed"), h("p.note.age")];
   const [problem, unreachable, log] = [complaint(place), complaint(), recorder()];
   const start = h("button.primary", { type: "submit", title: "Ctrl+Enter" }, "Run");
@@ -38,17 +40,21 @@ export function sqlView() {
     editor.element,
     problem.element,
     range,
+    paramsField,
     h("div.settings", target.on, labelled("Time zone", zone), zones, target.timeout, refresh.element, start),
     h("div.bar", target.alive, target.who, h("small.keys", "Ctrl+Space completes, Ctrl+Enter runs")),
   );
 
   function read() {
-    return { task: "sql", fields: { query: editor.input.value, query_zone: zone.value.trim() || OWN_ZONE }, ...target.read() };
+    const fields = { query: editor.input.value, query_zone: zone.value.trim() || OWN_ZONE };
+    if (params.value.trim() && hasParameters(fields.query)) fields.params = params.value;
+    return { task: "sql", fields, ...target.read() };
   }
 
   function write({ fields, ...rest }) {
     editor.write(fields.query ?? "");
     zone.value = fields.query_zone ?? OWN_ZONE;
+    params.value = fields.params ?? "";
     target.write(rest);
     changed();
   }
@@ -68,6 +74,7 @@ export function sqlView() {
   function changed() {
     const [typed, parts] = [read(), narrowing(editor.input.value)];
     keep("sql", typed);
+    paramsField.hidden = !hasParameters(editor.input.value);
     guide.update();
     const widen = () => ask(parts.wide);
     fill(range, parts && [h("span", `Narrowed to ${parts.first} – ${parts.last}`), h("button", { type: "button", onclick: widen }, "Widen")]);

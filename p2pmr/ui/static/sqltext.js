@@ -24,6 +24,8 @@ export const tokensOf = (sql) =>
 
 const codeOf = (sql) => tokensOf(sql).filter(({ kind }) => kind !== "comment");
 
+export const hasParameters = (sql) => codeOf(sql).some(({ text }) => text === "$" || text === "?");
+
 // The tables that a query names, each with its text. `known` has the entry of each name, and a quoted path has none.
 export function tablesIn(sql, known) {
   const tokens = codeOf(sql);

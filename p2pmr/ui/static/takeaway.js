@@ -2,13 +2,13 @@
 
 import { linkTo } from "./address.js";
 import { call, fetchFile } from "./api.js";
-import { complaint, fill, h, preformatted } from "./dom.js";
+import { complaint, counted, fill, h, number, preformatted } from "./dom.js";
 
 const SAID_MS = 1500;
 const SAVING_MS = 60_000;
 
-// `state.line` is the command line while it is open.
-export function takeAway({ id, form, complete, hasLines }, state = {}) {
+// `downloads` says what the CSV holds, and how many lines are kept and dropped. `state.line` is the command line while it is open.
+export function takeAway({ id, form, complete, downloads: { csv, lines, dropped } = {} }, state = {}) {
   const [problem, line] = [complaint(), h("div.command-line")];
   const action = (label, work) => h("button", { type: "button", onclick: (event) => attempt(event.target, work) }, label);
 
@@ -21,8 +21,9 @@ export function takeAway({ id, form, complete, hasLines }, state = {}) {
 
   async function save(kind, part = "") {
     const href = URL.createObjectURL(await fetchFile(`answers/${id}${part}/${kind}`));
-    // CSV has no place to say that peers are missing, so the name does.
-    h("a", { href, download: `${form.task}-${id.slice(0, 8)}${part}${complete === false ? "-incomplete" : ""}.${kind}` }).click();
+    // CSV has no place to say that something is missing, so the name does.
+    const isWhole = complete && !(dropped && (part || csv === "lines"));
+    h("a", { href, download: `${form.task}-${id.slice(0, 8)}${part}${isWhole ? "" : "-incomplete"}.${kind}` }).click();
     setTimeout(() => URL.revokeObjectURL(href), SAVING_MS);
   }
 
@@ -43,9 +44,13 @@ export function takeAway({ id, form, complete, hasLines }, state = {}) {
   const buttons = [
     action("Download CSV", () => save("csv")),
     action("Download JSON", () => save("json")),
-    hasLines && action("Download latest lines", () => save("csv", "-lines")),
+    lines > 0 && csv !== "lines" && action("Download lines", () => save("csv", "-lines")),
     action("Copy link", copying(`${location.origin}/${linkTo(form)}`)),
     toggle,
   ];
-  return h("div.takeaway", h("div.actions", { role: "group", "aria-label": "Take it away" }, buttons), problem.element, line);
+  const limits = [
+    csv === "rendering" && h("small", "The CSV has the value as the task lays it out, which may round it or leave parts out. The JSON has all of it."),
+    dropped > 0 && h("p.hint", `A download has only the last ${number(lines)} of ${counted(lines + dropped, "line")}.`),
+  ];
+  return h("div.takeaway", h("div.actions", { role: "group", "aria-label": "Take it away" }, buttons), limits, problem.element, line);
 }

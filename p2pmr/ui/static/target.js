@@ -5,11 +5,12 @@ import { counted, fill, h } from "./dom.js";
 import { labelled } from "./form.js";
 
 const TYPING_MS = 200;
+const DEFAULT_TIMEOUT = 60;
 
 export function targetInputs(taskName) {
   let previewing = new AbortController(), visit, typing;
   const on = h("input", { type: "text", placeholder: "every peer", oninput: previewSoon });
-  const timeout = h("input", { type: "number", placeholder: 60, min: 0, step: "any" });
+  const timeout = h("input", { type: "number", placeholder: DEFAULT_TIMEOUT, min: 0, step: "any" });
   const alive = h("input", { type: "checkbox", onchange: () => preview() });
   const who = h("small.who", { "aria-live": "polite" });
 
@@ -35,6 +36,7 @@ export function targetInputs(taskName) {
     alive: labelled("Leave out dead and stopped peers", alive),
     who,
     preview,
+    followsLogs: (follows) => (timeout.placeholder = follows ? "7 days" : DEFAULT_TIMEOUT),
     read: () => ({ on: on.value, alive: alive.checked, timeout: timeout.value ? timeout.valueAsNumber : undefined }),
     write(form) {
       [on.value, timeout.value, alive.checked] = [form.on ?? "", form.timeout ?? "", Boolean(form.alive)];
