@@ -3,7 +3,9 @@ import contextlib
 import pytest
 from browsing import chromium, dashboard
 from playwright.sync_api import expect
-from support import need
+from support import TASKS, need
+
+import p2pmr
 
 expect.set_options(timeout=40_000)
 
@@ -15,12 +17,19 @@ def browser():
         yield browser
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
+def pool():
+    """As in other tests, but shared by these modules, since starting it takes longer than most of them."""
+    with p2pmr.LocalPool(8, tasks=[TASKS]) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="package")
 def store(tmp_path_factory):
     return tmp_path_factory.mktemp("store")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def ui(pool, store):
     with dashboard("--peer", pool.addresses[0], "--store", store) as ui:
         yield ui
