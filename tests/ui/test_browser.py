@@ -36,6 +36,7 @@ def test_the_browser_itself_refuses_to_make_markup_of_text(browser, ui):
 
 def test_a_limited_caller_sees_its_limit_in_every_view(blank, fleet, tmp_path):
     own, bundle = tmp_path / "db1.toml", tmp_path / "ann.toml"
+    cli("credentials", "init")
     cli("credentials", "issue", "db1", "--tag", "role=db", "--out", own)
     peer = fleet.start("db1", "--bundle", own)
     limits = ("--role", "reader", "--on", "role=db")
