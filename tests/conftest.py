@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from issuing import YEAR, issued
 from proxy import Proxy
 from servers import MotoServer, RedisServer, keep_off_the_cloud, new_bucket
-from support import TASKS, Fleet, Namespaces, is_running, need, wait_until
+from support import TASKS, Fleet, Namespaces, is_running, need, own_home, wait_until
 
 import p2pmr
 from p2pmr.queries.trust import bundles
@@ -55,7 +55,7 @@ def host(fleet, tmp_path):
     def start(name, *options, life=YEAR, **more):
         if not (path := tmp_path / f"{name}.toml").exists():
             path.write_text(bundles.text_of(issued("peer", name, life)))
-        return fleet.start(name, "--bundle", path, *options, env={"P2PMR_HOME": f"{tmp_path}/{name}"}, **more)
+        return fleet.start(name, "--bundle", path, *options, env=own_home(tmp_path / name), **more)
 
     return start
 

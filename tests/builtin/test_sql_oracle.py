@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from msgspec import convert
 from sql_cases import OWNERS, ZONE, assert_same, fill, make_query, oracle, spread, whole
-from support import Fleet, wait_until
+from support import THOROUGH, Fleet, wait_until
 
 import p2pmr
 from p2pmr import testing
@@ -61,7 +61,7 @@ def compare(pool, rng, **options):
 
 def test_the_answer_is_duckdbs(pool):
     rng = random.Random(1)
-    assert all(compare(pool, rng).complete for _ in range(20))
+    assert all(compare(pool, rng).complete for _ in range(20 if THOROUGH else 6))
 
 
 def test_it_is_also_when_peers_are_killed_in_mid_query(pool):

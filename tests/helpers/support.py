@@ -1,6 +1,7 @@
 """Real processes for the tests."""
 
 import contextlib
+import functools
 import importlib.util
 import json
 import os
@@ -22,6 +23,7 @@ from p2pmr.common import PACKAGE_FOLDER
 ROOT = Path(__file__).parents[2]
 TASKS = Path(__file__).parent / "sample_tasks.py"
 P2PMR = [sys.executable, "-m", "p2pmr"]
+THOROUGH = bool(os.environ.get("P2PMR_TESTS_THOROUGH"))
 
 
 def wait_until(condition, seconds=40):
@@ -117,6 +119,23 @@ class Namespaces(contextlib.ExitStack):
     def run(self, host, *lines):
         for line in lines:
             subprocess.run([*host, *shlex.split(line)], check=True)
+
+
+@functools.cache
+def _task_cache():
+    with tempfile.TemporaryDirectory() as home:
+        script = "from p2pmr.queries.execution import catalog; catalog.discover(())"
+        subprocess.run([sys.executable, "-c", script], env=os.environ | {"P2PMR_HOME": home}, check=True)
+        return Path(home, "tasks.cache").read_bytes()
+
+
+def own_home(folder):
+    """The variables for a peer with this home. It gets the cache of tasks, which halves the peer's start."""
+    if not folder.exists():
+        folder.mkdir(0o700)
+        (folder / "tasks.cache").write_bytes(_task_cache())
+        (folder / "tasks.cache").chmod(0o600)
+    return {"P2PMR_HOME": str(folder)}
 
 
 class Fleet(contextlib.ExitStack):

@@ -13,11 +13,11 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from support import P2PMR, ROOT, cli, cli_json, need, wait_until
+from support import P2PMR, ROOT, THOROUGH, cli, cli_json, need, wait_until
 
 SCRIPT = Path(sys.executable).with_name("p2pmr")
 AS_BOB = "exec", "--json", "--no-stdin", "--bundle", "bob.toml", "true"
-slow = pytest.mark.skipif(not os.environ.get("P2PMR_TESTS_THOROUGH"), reason="set P2PMR_TESTS_THOROUGH")
+slow = pytest.mark.skipif(not THOROUGH, reason="set P2PMR_TESTS_THOROUGH")
 
 
 @pytest.fixture

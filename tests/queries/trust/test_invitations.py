@@ -8,7 +8,7 @@ import msgspec
 import pytest
 from issuing import issued
 from rpc_calls import connect
-from support import TASKS, Fleet, cli, is_running, started, statuses, wait_until
+from support import TASKS, THOROUGH, Fleet, cli, is_running, own_home, started, statuses, wait_until
 
 import p2pmr
 from p2pmr.queries.client import request
@@ -24,6 +24,7 @@ from p2pmr.queries.trust.keyring import Keyring, holder_of
 
 BUNDLES = {"gate": "gate", "db": "db", "grid1": "grid", "grid2": "grid", "lab1": "lab", "lab2": "lab"}
 EVERYONE = sorted(BUNDLES)
+ENTRIES = EVERYONE if THOROUGH else ["db", "gate", "grid2", "lab1"]
 SURVEYING = """
 import os, pathlib, time, p2pmr
 class Surveying(p2pmr.Task):
@@ -54,7 +55,7 @@ def mixed(tmp_path_factory):
             (data / "a.log").write_text("secret\n")
             options = ["--bundle", folder / f"{bundle}.toml", "--data-dir", data, "--tasks", TASKS]
             options += ["--fanout", 2, *(("--join", peers["gate"].address) if peers else ())]
-            peers[name] = fleet.start(name, *options, env={"P2PMR_HOME": str(folder / name)})
+            peers[name] = fleet.start(name, *options, env=own_home(folder / name))
         for peer in peers.values():
             with p2pmr.Client(peer.address) as client:
                 wait_until(lambda: [*statuses(client).values()] == ["alive"] * len(peers))
@@ -72,7 +73,7 @@ def served_by(result):
     return [name for name in EVERYONE if name not in result.failed]
 
 
-@pytest.mark.parametrize("entry", EVERYONE)
+@pytest.mark.parametrize("entry", ENTRIES)
 def test_an_invited_peer_is_served_by_its_own_invitation_alone(mixed, entry, monkeypatch):
     with client_of(mixed, "grid1", entry, monkeypatch) as client:
         found = client.run("grep", {"pattern": "secret", "paths": ["a.log"]}, partial=True, form="json")
@@ -82,7 +83,7 @@ def test_an_invited_peer_is_served_by_its_own_invitation_alone(mixed, entry, mon
             assert client.run(task).answered == len(EVERYONE)
 
 
-@pytest.mark.parametrize("entry", EVERYONE)
+@pytest.mark.parametrize("entry", ENTRIES)
 @pytest.mark.parametrize("who", ["rd", "db"])
 def test_whoever_the_authority_issued_is_served_through_any_entry_and_relays(mixed, who, entry, monkeypatch):
     with client_of(mixed, who, entry, monkeypatch) as client:
@@ -191,7 +192,7 @@ def small_pool(fleet, folder, tasks, invited, *options):
     for name in ("gate", *invited):
         given = ["--bundle", folder / f"{BUNDLES[name]}.toml", "--tasks", tasks]
         given += [*options, "--join", peers["gate"].address] if peers else []
-        peers[name] = fleet.start(name, *given, env={"P2PMR_HOME": str(folder / name)})
+        peers[name] = fleet.start(name, *given, env=own_home(folder / name))
     return SimpleNamespace(folder=folder, peers=peers)
 
 

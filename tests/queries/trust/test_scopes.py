@@ -9,7 +9,7 @@ import pytest
 from browsing import dashboard
 from issuing import issued
 from rpc_calls import code_of, connect
-from support import TASKS, Fleet, cli, cli_json, one_line_error, started, statuses, wait_until
+from support import TASKS, Fleet, cli, cli_json, one_line_error, own_home, started, statuses, wait_until
 
 import p2pmr
 from p2pmr.errors import NoPeerMatched, Refused
@@ -63,7 +63,7 @@ def site(tmp_path_factory):
             options = ["--bundle", folder / f"{name}.toml", "--data-dir", data, "--tasks", TASKS]
             options += ["--allow-exec", *(("--join", peers["db"].address) if peers else ())]
             options += ["--tag", SCOPE] * (name == "liar")
-            peers[name] = fleet.start(name, *options, env={"P2PMR_HOME": str(folder / name)})
+            peers[name] = fleet.start(name, *options, env=own_home(folder / name))
         for peer in peers.values():
             with p2pmr.Client(peer.address) as client:
                 wait_until(lambda: [*statuses(client).values()] == ["alive"] * len(peers))
