@@ -74,11 +74,12 @@ class Checksums:
 
 def suspects(tasks: Sequence[MapInput], commits: Mapping[int, Commit]) -> list[Suspect]:
     """Return the committed tasks whose files have changed in any way since they were read."""
+    read = ((tasks[number].only(commit.only), commit) for number, commit in commits.items())
     return [
-        (tasks[number], commit.input_checksum, commit.used_columns)
-        for number, commit in commits.items()
+        (task, commit.input_checksum, commit.used_columns)
+        for task, commit in read
         if commit.input_checksum is not None
-        and (commit.input_stamp is None or commit.input_stamp != stamp(tasks[number]))
+        and (commit.input_stamp is None or commit.input_stamp != stamp(task))
     ]
 
 

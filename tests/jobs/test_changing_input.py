@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from job_helpers import command, finish_inline, job_with, lines, records_of, report, run_here, write
+from job_helpers import command, finish_inline, job_file, job_with, lines, records_of, report, run_here, write
 
 import p2pmr
 from p2pmr.jobs import inputs
@@ -184,3 +184,25 @@ def test_a_hole_makes_no_tasks(option):
         stream.write(TEXT.encode())
     assert run_here("sort", "app.log", **option).status().phases[0].total == 5
     assert lines() == TEXT.splitlines()
+
+
+def test_an_edit_is_noticed_in_a_task_that_left_out_a_bad_file():
+    write(LOG, TEXT), write("logs/b.log", "bad\n"), write("logs/c.log", "last\n" * 2000)
+    job_file("""
+        def mapper(self, _, line):
+            assert line != "bad"
+            if self.task_id and os.path.exists("edit"):
+                os.remove("edit")
+                before = os.stat("logs/app.log")
+                with open("logs/app.log", "r+") as file:
+                    file.seek(10_000), file.write("new")
+                os.utime("logs/app.log", ns=(before.st_atime_ns, before.st_mtime_ns))
+            yield line[:3], None
+    """)
+    options = {"split_size": len(TEXT) + 100, "workers": 1, "attempts": 1, "keep_going": True}
+    with pytest.raises(p2pmr.JobPartial):
+        p2pmr.run_job("job.py", "logs", "unedited", **options)
+    write("edit", "")
+    with pytest.raises(p2pmr.JobFailed, match=r"app\.log.* has changed since"):
+        p2pmr.run_job("job.py", "logs", "out", **options)
+    assert not os.path.exists("out/_PARTIAL")

@@ -128,7 +128,7 @@ def test_a_path_beside_a_module_follows_the_workers_copy():
         files, groups = {"paths": paths.__file__}, variables.Snapshot(["paths"]).groups
         sys.path[0] = os.path.abspath("worker")
         del sys.modules["paths"]
-        found = variables.adopt(files, groups, lambda data: pickles.received(data)[0])
-        print(*map(os.path.relpath, found.values()))
+        sent = files, groups, [("paths", "DATA"), ("paths", "OUT")]
+        print(*map(os.path.relpath, variables.adopt(sent, lambda data: pickles.received(data)[0])))
     """)
     assert out == "worker/data elsewhere\n"

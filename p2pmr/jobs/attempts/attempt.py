@@ -3,7 +3,7 @@
 import hashlib
 import pickle
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
@@ -38,7 +38,12 @@ class Outdated(BadInput):
     """The task cannot go on from what an earlier release committed."""
 
 
-def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -> Commit:
+def run(
+    context: Context,
+    job_class: type[Job],
+    side_files: Mapping[str, str],
+    reseed: Callable[[bytes], None] = lambda key: None,
+) -> Commit:
     """Run the attempt, and return what the worker is to commit. `workers/child.py` calls this."""
     began, stage, commit = time.perf_counter(), context.stage, context.commit
     if any(made.version == 1 for made in context.assignment.upstream):
@@ -58,6 +63,7 @@ def run(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -
             identity = f"{context.settings.seed}/{stage.step}/{stage.kind}/{job.task_id}"
             job.seed = int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4])
             job.random.seed(identity)
+            reseed(identity.encode())
             tables = results.Tables(context)
             context.workspace.write = tables.write
             if isinstance(job, LowLevelJob):

@@ -101,7 +101,8 @@ def _serve(parent: Channel) -> None:
                 given, shared, common = _prepared(sent, names)
                 function, sent = made(given), b""
                 seed = generators.seeder(common)
-                generators.seed_pythons_and_numpys()
+                for generator in generators.pythons_and_numpys():
+                    generator.seed()
             items = _loaded(batch, names, shared)
         except BaseException as error:
             parent.send(BROKEN, loading.explain(error).encode())
@@ -122,12 +123,11 @@ def _serve(parent: Channel) -> None:
 
 def _prepared(sent: bytes, names: pickles.Names) -> tuple[Any, list[Any], list[Any]]:
     """Adopt the caller's variables. Return the function, what items refer to, and the random generators."""
-    files, groups, places, function = pickle.loads(sent)
-    values = variables.adopt(files, groups, lambda data: _loaded(data, names, ()))
-    named = [values[place] for place in places]
+    own, function = pickle.loads(sent)
+    named = variables.adopt(own, lambda data: _loaded(data, names, ()))
     given, context, shared, common = _loaded(function, names, named)
     decimal.setcontext(context)
-    return given, named + shared, generators.in_variables([*common, *values.values()], {"__main__", *files})
+    return given, named + shared, generators.in_variables([*common, *named], {"__main__", *own[0]})
 
 
 def _seeded(items: Sequence[Any], keys: dict[int, bytes], seed: Callable[[bytes], None]) -> Iterator[Any]:

@@ -97,7 +97,7 @@ def seeder(generators: Sequence[Any]) -> Callable[[bytes], None]:
     return seed
 
 
-def seed_pythons_and_numpys() -> None:
-    """Seed the global generators afresh, which an import or a model may have seeded alike in all workers."""
-    for module in filter(None, map(sys.modules.get, ("random", "numpy.random"))):
-        module.seed()
+def pythons_and_numpys() -> list[Any]:
+    """Return the global generators, which an import or a model may have seeded alike in all workers."""
+    modules = filter(None, map(sys.modules.get, ("random", "numpy.random")))
+    return [module.random.__self__ for module in modules]

@@ -19,10 +19,17 @@ from pkgutil import resolve_name
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+import p2pmr
 from p2pmr.jobs.calls import pickles
+from p2pmr.jobs.programs import stored_names
 
 Place = tuple[str, str]
 """The name of a module, or of a class, function or closure in one, and the name of an attribute of that."""
+Sent = tuple[dict[str, str], list[tuple[list[Place], bytes, bytes]], list[Place]]
+"""The caller's modules with their paths, its groups, and the variables that other pickles refer to.
+
+Jobs store it, so it has no class of ours.
+"""
 _CONSTANTS = pickles.SCALARS | {tuple, frozenset, CodeType}
 _DEFINITIONS = (type, FunctionType, BuiltinFunctionType, ModuleType)
 _WRAPPERS = (staticmethod, classmethod, property)
@@ -61,7 +68,7 @@ class Snapshot:
                     self._note_function(f"{title}.{name}", inner)
                 elif not isinstance(inner, EnumType):
                     self._note(f"{title}.{name}", inner, module, f"{prefix}{name}.")
-            elif type(value) is ModuleType and value.__name__ == name:
+            elif type(value) is ModuleType and value.__name__ in (name, f"{module}.{name}"):
                 continue
             elif not name.startswith(("__", "_abc_")) and not (prefix and _is_field(value)):
                 self.values[title, name] = value
@@ -107,19 +114,20 @@ class Snapshot:
         return Group(places, digest, file.getvalue())
 
 
-def adopt(files: dict[str, str], groups: list[Group], load: Callable[[bytes], Any]) -> dict[Place, Any]:
-    """Give this process the caller's variables, and return them. `files` has its modules' paths."""
+def adopt(sent: Sent, load: Callable[[bytes], Any]) -> list[Any]:
+    """Give this process the caller's variables, and return those that other pickles refer to."""
+    files, groups, shared = sent
     own = Snapshot(files, with_data=False)
     equal = {group.digest for group in own.groups}
     # All are loaded before any is set, since a pickle may name a function that another one replaces.
-    for places, values in [(each.places, load(each.data)) for each in groups if each.digest not in equal]:
+    for places, values in [(places, load(data)) for places, digest, data in groups if digest not in equal]:
         for (title, name), value in zip(places, values, strict=True):
             if title not in own.owners:
                 raise LookupError(f"{title} is defined otherwise in the caller than in its file")
             owner = own.owners[title]
             if not (title in files and _is_moved(value, files[title], vars(owner).get(name), owner.__file__)):
                 setattr(owner, name, value)
-    return {place: getattr(own.owners[place[0]], place[1]) for group in groups for place in group.places}
+    return [getattr(own.owners[title], name) for title, name in shared]
 
 
 def has_identity(value: Any) -> bool:
@@ -160,7 +168,7 @@ class _HashingFile(io.BytesIO):
 
 
 class _Sender(pickles.Sender):
-    """Sends a lock as a new lock, and the environment and a library's sentinel by name."""
+    """Sends a lock as a new lock, and the environment, a library's sentinel and our own classes by name."""
 
     def __init__(self, file: io.BytesIO, modules: Collection[str]) -> None:
         super().__init__(file)
@@ -171,6 +179,8 @@ class _Sender(pickles.Sender):
             return resolve_name(maker), ()
         if item is os.environ:
             return resolve_name, ("os:environ",)
+        if isinstance(item, type | FunctionType) and (name := stored_names.name_of(item)) in p2pmr.__all__:
+            return resolve_name, (f"p2pmr:{name}",)
         if type(item) is object and (name := min(self._names_in_libraries(item), default=None)):
             return resolve_name, (name,)
         return super().reducer_override(item)

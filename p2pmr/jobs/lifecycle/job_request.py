@@ -146,7 +146,7 @@ def _planned(stores: Stores, request: Request, output: str, attended: bool) -> P
         )
         cut = _tasks(request, listing, version)[0] if is_cut_otherwise else tasks
         shaping = [
-            replace(request.code, body=request.code.digest or request.code.body),
+            request.code.comparable,
             [(name, blob.size, blob.checksum) for name, blob in blobs.items()] + [*shipped.folders],
             settings,
             plan.stages(steps, len(cut), reducers, weight, is_sorted),

@@ -73,4 +73,5 @@ def _packages_to_adopt(job: StoredJob, phase: Phase) -> list[str] | None:
 def check_committed(job: StoredJob, tasks: Sequence[MapInput]) -> None:
     """Raises BadInput if the input of a committed map task has been edited since."""
     with suppress(MissingRecord):  # workers redo what the store has lost, and check again
-        edits.check(edits.suspects(tasks, job.commits(job.phase(), 0)), job.spec.settings)
+        kept = {task: commit for task, commit in job.commits(job.phase(), 0).items() if not commit.failures}
+        edits.check(edits.suspects(tasks, kept), job.spec.settings)

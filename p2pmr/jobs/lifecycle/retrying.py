@@ -41,11 +41,17 @@ def retry(job: StoredJob, named: code.Named | None, limits: dict[str, Any], tell
     resuming.check_output(job)
     tasks = mended_inputs.renewed(job.inputs, job.succeeded(phase, 0), job.spec.settings, tell)
     resuming.check_inputs(job, tasks)
-    named = named or _present_code(job.spec)
+    was_named, named = bool(named), named or _present_code(job.spec)
     root = os.fsdecode(job.spec.code.root)
     modules = helper_modules.fresh(root) if root and not named else code.with_own_modules(named or "")
     with modules, tempfile.TemporaryDirectory() as scratch:
         found = code.capture(named) if named else (program.load(job.spec.code), job.spec.code)
+        if isinstance(named, str) and not was_named and (lost := code.lost_variables(job.spec.code, *found)):
+            raise BadInput(
+                f"the job was submitted with another value of {', '.join(lost)} than its files now give; "
+                f"call `retry({job.spec.code.name})` in a program that sets it, "
+                f"or take the files as they are with `p2pmr job retry {job.id} {named}`"
+            )
         revision = _revision(job, *found, Path(scratch), tell)
     job.claim_output()
     if tasks != job.inputs:
@@ -137,5 +143,4 @@ def _side_files(job: StoredJob, job_class: type[Job], scratch: Path, tell: Tell)
 
 
 def _identity(spec: Spec) -> bytes:
-    found = replace(spec.code, body=spec.code.digest or spec.code.body, spares={})
-    return digest([found, spec.side_digests, spec.settings.args])
+    return digest([spec.code.comparable, spec.side_digests, spec.settings.args])

@@ -8,24 +8,22 @@ import reprlib
 import socket
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from msgspec.structs import replace
 
 from p2pmr import values
-from p2pmr.common import logs
 from p2pmr.errors import BadInput
-from p2pmr.jobs.calls import generators, pickles, variables
+from p2pmr.jobs.calls import generators, pickles
 from p2pmr.jobs.calls.digests import Digests
 from p2pmr.jobs.calls.records import Batch, Call, Part, Versions, pickles_name
 from p2pmr.jobs.lifecycle import compatibility
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
-from p2pmr.jobs.mapping import own_modules
-from p2pmr.jobs.programs import imports, packages, pickling
+from p2pmr.jobs.programs import imports, own_modules, packages, pickling
+from p2pmr.jobs.programs.own_variables import OwnVariables
 from p2pmr.jobs.state.records import Code, Limits, MapInput, Settings, Spec, Stage, digest, dump
 
 _NO_FOLDER = Path(os.devnull)
@@ -40,8 +38,7 @@ class Function:
         self.title = values.printable(str(getattr(inner, "__name__", type(inner).__name__)), keep="")
         self._code = cache(partial(imports.with_modules, Code(kind="pickle", name=self.title), _NO_FOLDER))
         self._function, self._shared = function, list[Any]()
-        self._files: dict[str, str] = {}
-        self._variables = variables.Snapshot(())
+        self._variables = OwnVariables({}, ())
         self.generators: list[Any] = []
         """The random generators that all items draw from."""
         self.modules: set[str] = set()
@@ -64,55 +61,30 @@ class Function:
 
     def include(self, items: Sequence[Any], digests: Digests) -> None:
         """Add what the items refer to or share, and the variables of the user's modules."""
-        own: dict[str, ModuleType] = {}
         with self._pickling():
             for name, each in digests.named.items():
                 self._add(name, each)
-            while (found := own_modules.loaded(self.code.borrowed)) != own:  # a variable may bring in more
-                self._add_variables(own := found)
-        for name in own.keys() - self._files.keys() - {*self._by_value}:
-            logs.warning(
-                f"{own[name].__file__} was edited after its import; workers use the file as it is now"
-            )
-        for place, error in self._variables.unsendable.items():
-            logs.warning(f"workers have {'.'.join(place)} as its file sets it: {error}")
+            # A variable may bring in more modules.
+            while (own := own_modules.loaded(self.code.borrowed)) != self._variables.modules:
+                self._variables = found = OwnVariables(own, self._by_value)
+                needed = {name: self._version(needs) for name, needs in found.needs.items()}
+                self.variable_versions = {
+                    name: digest([version, needed[name]])[:16] for name, version in found.versions.items()
+                }
+        self._variables.warn()
         of_items = generators.in_several(items)
-        roots = [self._function, *of_items, *self._variables.values.values()]
+        roots = [self._function, *of_items, *self._variables.values]
         self.generators = generators.in_variables(roots, {"__main__", *own, *self._by_value})
         self._shared = digests.shared + of_items
 
-    def _add_variables(self, modules: dict[str, ModuleType]) -> None:
-        self._files = {
-            name: str(module.__file__)
-            for name, module in modules.items()
-            if name not in self._by_value and not own_modules.was_edited(module)
-        }
-        self._variables, self.variable_versions = (found := variables.Snapshot(self._files)), {}
-        for places, exact, _ in found.groups:
-            held, given = found.held[exact], [found.values[place] for place in places]
-            homes = {_module_of(each) for each in held} & sys.modules.keys()
-            by_value = homes & {"__main__", *self._by_value}
-            code = [each for each in held if type(each) is CodeType]
-            imported = self._version([code, [sys.modules[name] for name in sorted(homes - by_value)]])
-            # Their pickles differ between processes. The hash that does not is slower, and takes no lock.
-            if code or by_value or not {set, frozenset}.isdisjoint(map(type, held)):
-                with suppress(Exception):
-                    exact = Digests(by_name=False).of(given)
-            if not any(map(generators.is_generator, given)):  # with no seed, it is another in each process
-                self.variable_versions[".".join(places[0])] = digest([exact, imported])[:16]
-
     def pickles(self, batches: Iterable[list[Any]]) -> Iterator[bytes]:
         """Yield the pickle of the variables and the function, and then that of each batch of items."""
-        found = self._variables
-        places = [
-            p for group in found.groups for p in group.places if variables.has_identity(found.values[p])
-        ]
-        named = [found.values[place] for place in places]
+        named = self._variables.shared
         with self._pickling():
             function = pickles.sent(
                 (self._function, decimal.getcontext(), self._shared, self.generators), named
             )
-            yield pickle.dumps((self._files, found.groups, places, function))
+            yield pickle.dumps((self._variables.sent, function))
             yield from (pickles.sent(items, named + self._shared) for items in batches)
 
     def _pickling(self) -> ExitStack:
@@ -133,13 +105,6 @@ class Function:
 
 class _ModuleFinder(pickles.Pickler, pickling.ModuleFinder):
     pass
-
-
-def _module_of(value: Any) -> str:
-    """Return the name of a module, or of the one that defines a class or function, or else ""."""
-    if issubclass(type(value), type | FunctionType):
-        return str(value.__module__)
-    return value.__name__ if type(value) is ModuleType else ""
 
 
 def _no_import_finds(name: str) -> bool:

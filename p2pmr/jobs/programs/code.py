@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import pickle
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -12,7 +14,10 @@ from p2pmr.common import helper_modules, loading
 from p2pmr.errors import BadInput
 from p2pmr.jobs.job import Job
 from p2pmr.jobs.programs import imports, packages, program, stored_names
-from p2pmr.jobs.state.records import Code
+from p2pmr.jobs.state.records import Code, Variables, digest
+
+if TYPE_CHECKING:
+    from p2pmr.jobs.programs.own_variables import OwnVariables
 
 ENTRY_POINTS = "p2pmr.jobs"
 
@@ -95,9 +100,54 @@ def _pickled(job: type[Job]) -> Code:
             code = imports.with_imports(code, root, loading.read(path).code, package)
             stack.enter_context(pickling.by_value(module))
         try:
-            return replace(code, body=pickling.pickled(job), digest=pickling.digest(job))
+            own = _own_variables(job, code)
+            code = replace(code, body=pickling.pickled(job, own.shared), digest=pickling.digest(job))
         except Exception as error:
             raise BadInput(f"{job.__name__} cannot be sent to workers: {error}") from None
+    own.warn()
+    if not own.values:
+        return code
+    variables = Variables(pickle.dumps(own.sent), own.versions)
+    return replace(code, variables=variables, digest=digest([code.digest, own.versions]))
+
+
+def _own_variables(job: type[Job], code: Code) -> "OwnVariables":
+    """Return the variables of the user's modules that the class uses, directly or not."""
+    from p2pmr.jobs.programs import own_modules, pickling
+    from p2pmr.jobs.programs.own_variables import OwnVariables
+
+    root, own = Path(os.fsdecode(code.root) or os.devnull), OwnVariables({}, ())
+    names = pickling.modules(job)
+    while True:  # a variable may bring in more modules
+        paths = module_paths(imports.with_modules(code, root, names))
+        if (modules := own_modules.loaded(set(map(os.fsencode, paths)))) == own.modules:
+            return own
+        own = OwnVariables(modules, [job.__module__] if code.root else [])
+        names |= pickling.modules(own.needs)
+
+
+def lost_variables(stored: Code, job: type[Job], found: Code) -> list[str]:
+    """Return the variables that a class, loaded from its file, has otherwise than when it was submitted.
+
+    Those of a module that was edited since are left out, since the edit explains them.
+    """
+    if not stored.variables:
+        return []
+    from p2pmr.jobs.programs import pickling
+
+    with pickling.by_value(sys.modules[job.__module__]):
+        own = _own_variables(job, found)
+    same = replace(
+        found,
+        modules=dict(found.modules.items() & stored.modules.items()),
+        borrowed=dict(found.borrowed.items() & stored.borrowed.items()),
+    )
+    paths = set(map(os.path.realpath, module_paths(same)))
+    unedited = tuple(
+        f"{name}." for name, each in own.modules.items() if os.path.realpath(str(each.__file__)) in paths
+    )
+    was = stored.variables.versions
+    return [name for name in was if name.startswith(unedited) and own.versions.get(name) != was[name]]
 
 
 def imports_of_class(job: type[Job], code: Code) -> list[str]:

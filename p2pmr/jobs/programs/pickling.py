@@ -8,7 +8,7 @@ import io
 import marshal
 import pickle
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
@@ -31,9 +31,9 @@ def by_value(module: ModuleType) -> Iterator[None]:
         yield
 
 
-def pickled(job: type) -> bytes:
-    """Return the class, and after it the caller's decimal context if that is not Python's own."""
-    _WithFileNames(file := io.BytesIO()).dump(job)
+def pickled(job: type, shared: Sequence[Any] = ()) -> bytes:
+    """Return the class without the `shared` objects, and then any decimal context that the caller has set."""
+    _WithFileNames(file := io.BytesIO(), shared).dump(job)
     return file.getvalue() + _decimal_context()
 
 
@@ -53,9 +53,9 @@ def digest(job: type) -> bytes:
     return hashlib.sha256(body).digest()
 
 
-def modules(job: type) -> set[str]:
-    """Return the top-level modules that a worker imports to load the class and to run its functions."""
-    return ModuleFinder().of(job)
+def modules(value: object) -> set[str]:
+    """Return the top-level modules that a worker imports to load a value and to run its functions."""
+    return ModuleFinder().of(value)
 
 
 class _Stored(cloudpickle.Pickler):  # type: ignore[misc]
@@ -84,6 +84,13 @@ class _Stored(cloudpickle.Pickler):  # type: ignore[misc]
 
 class _WithFileNames(_Stored):
     """Keeps the file of each function, which tracebacks need and cloudpickle drops."""
+
+    def __init__(self, file: io.BytesIO, shared: Sequence[Any]) -> None:
+        super().__init__(file)
+        self._numbers = {id(item): number for number, item in enumerate(shared)}
+
+    def persistent_id(self, item: Any) -> Any:
+        return self._numbers.get(id(item), super().persistent_id(item))
 
     def reducer_override(self, item: Any) -> Any:
         if isinstance(item, CodeType):

@@ -2,18 +2,28 @@
 
 import contextlib
 import os
+import pickle
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from p2pmr.common import loading
 from p2pmr.errors import BadInput
+from p2pmr.jobs.calls import generators
 from p2pmr.jobs.job import Job
-from p2pmr.jobs.programs import side_files, stored_names
+from p2pmr.jobs.programs import own_modules, side_files, stored_names
 from p2pmr.jobs.state.records import Code, Spec
 from p2pmr.jobs.stores import Files
 from p2pmr.jobs.transfers import file_checksum
+
+
+class Prepared(NamedTuple):
+    job: type[Job]
+    side_files: dict[str, str]
+    """Their paths by name."""
+    reseed: Callable[[bytes], None]
+    """Gives the code's own random generators the stream of the task with this key."""
 
 
 class Program:
@@ -21,17 +31,29 @@ class Program:
 
     def __init__(self, spec: Spec, files: Files, scratch: Path) -> None:
         self._spec, self._files, self._scratch = spec, files, scratch
-        self._prepared: tuple[type[Job], dict[str, str]] | None = None
+        self._prepared: Prepared | None = None
 
-    def prepare(self) -> tuple[type[Job], dict[str, str]]:
-        """Return the job's class and the paths of its side files by name."""
+    def prepare(self) -> Prepared:
         if self._prepared is None:
             before, after = module_folders(self._spec, self._scratch)
             sys.path[:] = [*before, *sys.path, *(path for path in after if path not in sys.path)]
             with contextlib.suppress(OSError):
                 os.chdir(self._spec.cwd)
-            self._prepared = load(self._spec.code), side_files.fetch(self._spec, self._files, self._scratch)
+            job = load(self._spec.code)
+            paths = side_files.fetch(self._spec, self._files, self._scratch)
+            self._prepared = Prepared(
+                job, paths, generators.seeder(_generators(job, self._spec.code, self._scratch))
+            )
         return self._prepared
+
+
+def _generators(job: type[Job], code: Code, scratch: Path) -> list[Any]:
+    """Return the global random generators, and those that the job's class or the user's modules hold."""
+    copies = (os.path.join(os.fsencode(scratch), b"modules", name) for name in code.modules)
+    own = own_modules.loaded({*copies, *code.borrowed})
+    values = [value for module in own.values() for value in vars(module).values()]
+    roots = [*values, job, *generators.pythons_and_numpys()]
+    return generators.in_variables(roots, {"__main__", job.__module__, *own})
 
 
 def module_folders(spec: Spec, scratch: Path) -> tuple[list[str], list[str]]:
@@ -45,7 +67,7 @@ def module_folders(spec: Spec, scratch: Path) -> tuple[list[str], list[str]]:
 
 def load(code: Code) -> type[Job]:
     if code.kind == "pickle":
-        return cast(type[Job], stored_names.unpickled(code.body))
+        return cast(type[Job], stored_names.unpickled(code.body, _adopted(code)))
     if code.kind == "installed":
         return cast(type[Job], stored_names.find(code.name))
     module, path = loading.run(loading.SourceFile(code.path, code.body)), os.fsdecode(code.path)
@@ -60,6 +82,15 @@ def load(code: Code) -> type[Job]:
     if len({jobs[name] for name in own}) > 1:
         raise BadInput(f"{path} has several jobs: {', '.join(own)}; name one, as in {path}:{own[-1]}")
     return jobs[own[0]]
+
+
+def _adopted(code: Code) -> list[Any]:
+    """Take over the submitter's variables, and return the objects among them that the class refers to."""
+    if not code.variables:
+        return []
+    from p2pmr.jobs.calls import pickles, variables
+
+    return variables.adopt(pickle.loads(code.variables.pickled), lambda data: pickles.received(data)[0])
 
 
 def instance(job_class: type[Job], args: Mapping[str, Any], side_files: Mapping[str, str]) -> Job:

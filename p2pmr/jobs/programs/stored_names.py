@@ -6,6 +6,7 @@ A stored job outlives releases, so it names no module of ours. The table is `p2p
 import decimal
 import io
 import pickle
+from collections.abc import Sequence
 from pkgutil import resolve_name
 from typing import Any
 
@@ -32,15 +33,15 @@ def find(name: str) -> Any:
     return getattr(p2pmr, name) if name in p2pmr.__all__ else resolve_name(p2pmr.STORED_NAMES.get(name, name))
 
 
-def unpickled(body: bytes) -> Any:
-    """Return a stored class, and adopts the decimal context that may follow it."""
+def unpickled(body: bytes, shared: Sequence[Any] = ()) -> Any:
+    """Return a stored class, and adopt the decimal context that may follow it."""
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, name: str | int) -> Any:
+            return shared[name] if isinstance(name, int) else find(name)
+
     # The store is trusted: it is where a job's code comes from.
-    job = _Unpickler(file := io.BytesIO(body)).load()
+    job = Unpickler(file := io.BytesIO(body)).load()
     if context := file.read():
         decimal.setcontext(pickle.loads(context))
     return job
-
-
-class _Unpickler(pickle.Unpickler):
-    def persistent_load(self, name: str) -> Any:
-        return find(name)

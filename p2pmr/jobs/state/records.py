@@ -110,6 +110,14 @@ class HostPeer(Struct, frozen=True):
     access: Access
 
 
+class Variables(Struct, frozen=True):
+    """The variables of a class's helper modules, as the program that submitted it had them."""
+
+    pickled: bytes
+    versions: dict[str, bytes]
+    """A hash of each group of them, by the name of one."""
+
+
 class Code(Struct, frozen=True, kw_only=True):
     """A job's program as it was when submitted."""
 
@@ -118,7 +126,7 @@ class Code(Struct, frozen=True, kw_only=True):
     path: bytes = b""
     body: bytes = b""
     digest: bytes = b""
-    """A hash that replaces a pickled body when jobs are compared."""
+    """A hash that replaces a pickled body and its variables when jobs are compared."""
     modules: dict[bytes, bytes] = {}
     """Helper modules, by their path in `root`."""
     root: bytes = b""
@@ -128,6 +136,13 @@ class Code(Struct, frozen=True, kw_only=True):
     """Their content by module path, for a host that lacks them."""
     packages: list[str] = []
     """The modules that it imports from installed packages."""
+    variables: Variables | UnsetType = UNSET
+    """Unset, it is not encoded, so other jobs keep the fingerprints that they had."""
+
+    @property
+    def comparable(self) -> "Code":
+        """The code without the bytes that differ between processes."""
+        return msgspec.structs.replace(self, body=self.digest or self.body, spares={}, variables=UNSET)
 
 
 class Blob(Struct, frozen=True, array_like=True):
@@ -326,6 +341,8 @@ class Commit(Struct, kw_only=True):
     input_stamp: int | None = None
     input_checksum: int | None = None
     """With `input_stamp`, tells whether what a map task read was edited later."""
+    only: frozenset[bytes] | None = None
+    """The paths of the files that it read, if it left some out."""
     used_columns: frozenset[str] | None = None
     """The only columns that the mapper uses, and so all that the checksum covers in a Parquet file."""
     records_in: int = 0

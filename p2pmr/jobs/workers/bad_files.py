@@ -40,10 +40,10 @@ def map_without(job: StoredJob, assignment: Assignment, run: Callable[[Assignmen
     result = run(_only(assignment, task, good))
     if isinstance(result, Commit):
         result.opened += opened
+        result.only = frozenset(good) if bad else None
         for path, failure in bad.items():
             title = transitions.with_input(job, assignment.task, task.only(frozenset([path])))
             result.left_out.append(FailedTask(0, assignment.task, title, failure.message, is_file=True))
-            result.input_checksum = None  # which is not that of the whole task
     return result
 
 

@@ -87,7 +87,14 @@ def _for_readers(commit: Commit, kind: str) -> Commit:
     tables = commit.tables if kind == "publish" else []
     failed = commit.failed and replace(commit.failed, title="", error="")
     return replace(
-        commit, segments=segments, counters={}, timers={}, tables=tables, failed=failed, left_out=[]
+        commit,
+        segments=segments,
+        counters={},
+        timers={},
+        tables=tables,
+        failed=failed,
+        left_out=[],
+        only=None,
     )
 
 

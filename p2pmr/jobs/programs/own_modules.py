@@ -11,13 +11,20 @@ from typing import Any
 
 def loaded(files: Collection[bytes]) -> dict[str, ModuleType]:
     """Return the modules that this process has imported from these files, by name."""
+    names = set(map(os.path.basename, files))
+
+    def is_one(path: bytes) -> bool:
+        return os.path.basename(path) in names and (
+            os.path.abspath(path) in files or os.path.realpath(path) in files
+        )
+
     return {
         name: module
         for name, module in sorted(sys.modules.copy().items() if files else ())
         if type(module) is ModuleType
-        and type(loader := vars(module).get("__loader__")) is SourceFileLoader
+        and isinstance(loader := vars(module).get("__loader__"), SourceFileLoader)
         and name != "__main__"
-        and os.fsencode(os.path.abspath(loader.path)) in files
+        and is_one(os.fsencode(loader.path))
     }
 
 
