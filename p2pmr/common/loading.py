@@ -9,6 +9,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
@@ -104,8 +105,13 @@ def files_of(root: Path, name: str) -> list[Path]:
     return list(filter(Path.is_file, found))
 
 
-def imported(source: bytes) -> Iterator[str]:
-    """Yield the first name of each module that `source` imports anywhere."""
+@lru_cache(512)
+def imported(source: bytes) -> tuple[str, ...]:
+    """Return the first name of each module that `source` imports anywhere. A job asks several times."""
+    return tuple(_imports(source))
+
+
+def _imports(source: bytes) -> Iterator[str]:
     with contextlib.suppress(SyntaxError, ValueError):  # importing it will say so
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Import):

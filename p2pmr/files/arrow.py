@@ -28,14 +28,6 @@ def pieces(text: bytes, starts: npt.NDArray[np.integer], ends: npt.NDArray[np.in
     return pa.Array.from_buffers(pa.binary(), 2 * len(starts), buffers).take(np.arange(len(starts)) * 2)
 
 
-def strings(texts: Sequence[str | None], errors: str = "surrogateescape") -> pa.Array:
-    try:
-        return pa.array(texts, pa.string())
-    except UnicodeEncodeError:
-        encoded = [None if text is None else text.encode(errors=errors) for text in texts]
-        return pa.array(encoded, pa.binary()).view(pa.string())
-
-
 def batch(text: bytes, paths: Sequence[bytes], line_counts: Sequence[int]) -> pa.RecordBatch:
     numbers = np.repeat(np.arange(len(paths), dtype=np.int32), line_counts)
     path = pa.DictionaryArray.from_arrays(numbers, pa.array(paths, pa.binary()))

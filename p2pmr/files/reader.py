@@ -51,9 +51,6 @@ class Block(NamedTuple):
             yield split, self.text[start : start + length]
             start += length
 
-    def by_file(self) -> Iterator["Block"]:
-        return (Block(text, [(split, len(text))]) for split, text in self.texts())
-
     def owners(self, lines: "npt.NDArray[np.intp]") -> "npt.NDArray[np.intp]":
         """Return the number of the part that holds each of these lines. Both count from 0."""
         import numpy as np

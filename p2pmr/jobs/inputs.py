@@ -157,10 +157,14 @@ def _pieces(
     notes: list[str] = []
     if settings.input_format == "csv" and pieces:
         from p2pmr.tables import strays
+        from p2pmr.tables.csv.dialect import dialect_of
 
-        notes += filter(
-            None, [strays.encoding_note(files[0].name, strays.escape(head_of(pieces[0], settings)))]
-        )
+        head = head_of(pieces[0], settings)
+        notes += filter(None, [strays.encoding_note(files[0].name, strays.escape(head))])
+        with contextlib.suppress(BadInput):  # its task fails, and says why
+            header = tuple(dialect_of(files[0].name, head, csv_source(settings)).header)
+            if all(map(str.isprintable, header)):
+                pieces[0] = replace(pieces[0], header=header)
     return pieces, notes
 
 

@@ -21,7 +21,7 @@ from p2pmr.jobs import edits
 from p2pmr.jobs.adapters import columns, pairs, reductions
 from p2pmr.jobs.adapters.reductions import Pairs, Sink, as_pair, as_pairs, generating, is_rows, optional
 from p2pmr.jobs.attempt_context import BadRecord, Context
-from p2pmr.jobs.attempts import outputs, reading, results, used_columns
+from p2pmr.jobs.attempts import csv_rows, outputs, reading, results, used_columns
 from p2pmr.jobs.attempts.low_level_job import LowLevelJob
 from p2pmr.jobs.job import Job, Method, Step
 from p2pmr.jobs.programs import program, stored_names
@@ -162,7 +162,10 @@ def _mapper_calls(context: Context, job: Job, step: Step) -> Iterator[Pairs]:
         for chunk in context.read_ahead(chunks):
             job.source = chunk.source
             context.commit.records_in += len(chunk.values)
-            records = context.track(chunk.values, chunk.name)
+            names = _spellings(context, chunk.source)
+            records = context.track(
+                csv_rows.renamed(chunk.values, names) if names else chunk.values, chunk.name
+            )
             if mapper is None:
                 yield iter([zip(chunk.all_keys(), records, strict=False)])
             elif context.settings.skip_bad_records:
@@ -231,8 +234,23 @@ def _batch_calls(context: Context, job: Job, mapper: Method) -> Iterator[Pairs]:
         context.commit.records_in += batch.records
         context.tick()
         context.where = (lambda: f"a batch from {job.source}") if batch.source else None
-        yield mapper(batch.data)
+        data = batch.data
+        if names := _spellings(context, batch.source):
+            data = data.rename_columns([names.get(name, name) for name in data.column_names])
+        yield mapper(data)
         context.where = None
+
+
+def _spellings(context: Context, source: str | None) -> dict[str, str]:
+    """Return the names to give to those columns of a CSV file that the first file has in another case."""
+    header = context.headers.get(source or "", [])
+    for path, first in context.spec.csv_headers.items() if header else ():
+        if names := csv_rows.spellings(header, first):
+            context.headers[path] = list(first)
+            return names
+        if set(header) == set(first):
+            break
+    return {}
 
 
 def _reduce(context: Context, step: Step, tables: results.Tables) -> None:

@@ -1,7 +1,7 @@
 """The rows of a CSV file as a job gets them: every cell is text, with its stray bytes as they are."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +20,24 @@ def check_header(path: str, header: Sequence[str]) -> None:
             )
         if any("\udc80" <= letter <= "\udcff" for letter in title):
             raise BadInput(f"{path}: its header is not UTF-8; give --encoding, such as cp1252 for Excel")
+
+
+def spellings(header: Sequence[str], first: Sequence[str]) -> dict[str, str]:
+    """Return how the `first` header spells each name that this one has in another case.
+
+    Nothing is returned for another table, in which each header has a name that the other lacks, nor if case
+    tells two columns of one header apart.
+    """
+    own, usual = ({title.casefold(): title for title in each} for each in (header, first))
+    is_same_table = own.keys() <= usual.keys() or usual.keys() <= own.keys()
+    if not is_same_table or len(own) < len(header) or len(usual) < len(first):
+        return {}
+    return {title: usual[name] for name, title in own.items() if usual.get(name, title) != title}
+
+
+def renamed(rows: Sequence[dict[str, Any]], names: Mapping[str, str]) -> list[dict[str, Any]]:
+    titles = tuple(names.get(title, title) for title in rows[0]) if rows else ()
+    return [_row_class(titles)(dict(zip(titles, row.values(), strict=True))) for row in rows]
 
 
 def to_dicts(batch: pa.RecordBatch) -> list[dict[str, Any]]:

@@ -178,6 +178,9 @@ def _planned(stores: Stores, request: Request, output: str, attended: bool) -> P
         side_paths={os.fsencode(name): os.fsencode(path) for name, path in given.items()},
         given_args=list(options.args),
         layout=layout,
+        csv_headers={
+            values.printable(inputs.name_of(file)): file.header for file in listing.files if file.header
+        },
         shuffles=shuffles,
         **code_fields(request.job, request.code, stores),
     )

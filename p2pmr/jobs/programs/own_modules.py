@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -32,8 +33,13 @@ def was_edited(module: ModuleType) -> bool:
     """Say whether the module's file has other functions now than when it was imported."""
     with suppress(OSError, SyntaxError):  # the worker's import says what is wrong
         source = SourceFileLoader("", path := str(module.__file__)).get_data(path)
-        return _is_outdated(module, compile(source, path, "exec", dont_inherit=True))
+        return _is_outdated(module, _compiled(source, path))
     return False
+
+
+@lru_cache(512)
+def _compiled(source: bytes, path: str) -> CodeType:
+    return compile(source, path, "exec", dont_inherit=True)
 
 
 def _is_outdated(module: ModuleType, code: CodeType) -> bool:

@@ -214,6 +214,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     """Where each side file came from, but for those that the class names."""
     layout: bytes = b""
     """A hash of all in the class that decided the stages."""
+    csv_headers: dict[str, tuple[str, ...]] = {}
+    """The header of the first CSV file, here and on each peer, by the file's name in messages."""
     shuffles: list[bytes] = []
     """For each step, a hash of what decides the form of its shuffle's rows."""
     partition_by: tuple[str, ...] = ()
@@ -247,6 +249,8 @@ class Piece(Struct, frozen=True, array_like=True):
     """The peer on whose disk it lies. No other host may look for it, since its path may mean another file."""
     weight: int = 0
     """About how many bytes it has, if its peer has cut it already."""
+    header: tuple[str, ...] = ()
+    """The names of its columns, if it is the first CSV file of a listing."""
 
 
 class MapInput(Struct, frozen=True, array_like=True):

@@ -64,6 +64,23 @@ def test_a_mapper_finds_a_column_in_any_case():
     ]
 
 
+@pytest.mark.parametrize("lines_per_task", [None, 2])
+def test_headers_that_differ_in_case_give_the_first_file_s_columns(lines_per_task):
+    def rows(**members):
+        return output_of(job_with(**members), inputs="in", input_format="csv", lines_per_task=lines_per_task)
+
+    write("in/1", "City,Cents\nOslo,5\n"), write("in/2", "cents,CITY,note\n7,Bern,x\n")
+    both = [{"City": "Oslo", "Cents": "5", "note": None}, {"City": "Bern", "Cents": "7", "note": "x"}]
+    assert rows(batch_mapper=lambda batch: [batch]) == rows(mapper=lambda _, row: [row]) == both
+    assert dict(rows(batch_mapper=lambda batch: [(batch["City"], batch["Cents"])])) == {
+        "Oslo": "5",
+        "Bern": "7",
+    }
+
+    write("in/2", "city,mayor\nBern,x\n")  # another table
+    assert list(rows(batch_mapper=lambda batch: [batch])[0]) == ["City", "Cents", "city", "mayor"]
+
+
 def test_a_header_in_another_case_is_named_as_the_cause_in_a_batch():
     write("in", "City,Cents\nOslo,5\n")
     job_file("\ndef batch_mapper(self, row):\n    yield row['city'], None")
