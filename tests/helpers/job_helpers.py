@@ -1,16 +1,24 @@
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
+import pytest
 from servers import client
 
 import p2pmr
 
 EXAMPLES = Path(__file__).parents[2] / "tasks"
 COMMAND = [sys.executable, "-m", "p2pmr"]
+
+
+def thorough(*values):
+    """A variant of a slow test, which the default run skips."""
+    is_wanted = os.environ.get("P2PMR_TESTS_THOROUGH")
+    return pytest.param(*values, marks=pytest.mark.skipif(not is_wanted, reason="set P2PMR_TESTS_THOROUGH"))
 
 
 def write(name, content):

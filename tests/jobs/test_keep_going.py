@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from job_helpers import command, echo, job_file, job_with, lines, listing, objects_in, report, write
+from job_helpers import command, echo, job_file, job_with, lines, listing, objects_in, report, thorough, write
 
 import p2pmr
 
@@ -73,7 +73,9 @@ def label(version):
 
 
 @pytest.mark.parametrize(
-    ("store", "to_bucket"), [("embedded", False), ("redis+s3", True), ("aws", False)], indirect=["store"]
+    ("store", "to_bucket"),
+    [("embedded", False), ("redis+s3", True), thorough("aws", False)],
+    indirect=["store"],
 )
 def test_the_handle_retries_on_every_store_and_keeps_what_does_not_depend(store, to_bucket, request):
     output = f"{request.getfixturevalue('bucket')}/out" if to_bucket else "out"

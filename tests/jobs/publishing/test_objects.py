@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from job_helpers import command, echo, finish_inline, job_with, objects_in, run_here, upload, write
+from job_helpers import command, echo, finish_inline, job_with, objects_in, run_here, thorough, upload, write
 from proxy import xml_reply
 from servers import client
 
@@ -144,7 +144,7 @@ class Crash(BaseException):
     pass
 
 
-@pytest.mark.parametrize("after", ["dies", "wakes", "wakes after another job"])
+@pytest.mark.parametrize("after", ["dies", thorough("wakes"), "wakes after another job"])
 def test_a_publisher_that_dies_or_wakes_late_at_any_write_never_leaves_a_false_success(
     bucket, after, monkeypatch
 ):

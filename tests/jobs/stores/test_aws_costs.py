@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from billing import Meter, units_of_looks
-from job_helpers import lines, parts, run_here, write
+from job_helpers import lines, parts, run_here, thorough, write
 from proxy import json_error, json_reply
 
 import p2pmr
@@ -62,8 +62,9 @@ class SlowDeletion:
         return json_error("ResourceNotFoundException") if is_refused else request.forward()
 
 
-@pytest.mark.parametrize("answers", [True, False])
-@pytest.mark.parametrize("is_interrupted", [True, False])
+@pytest.mark.parametrize(
+    ("answers", "is_interrupted"), [(True, True), (False, True), thorough(True, False), (False, False)]
+)
 def test_a_job_just_after_the_store_was_removed(aws, proxy, monkeypatch, answers, is_interrupted):
     p2pmr.submit_job("wordcount", write("in", "a\n"), "old", store=aws).cancel()
     proxy.usual = deletion = SlowDeletion(answers)

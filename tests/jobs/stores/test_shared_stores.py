@@ -12,7 +12,18 @@ from pathlib import Path
 
 import psutil
 import pytest
-from job_helpers import background, command, finish_inline, job_file, lines, objects_in, parts, upload, write
+from job_helpers import (
+    background,
+    command,
+    finish_inline,
+    job_file,
+    lines,
+    objects_in,
+    parts,
+    thorough,
+    upload,
+    write,
+)
 from proxy import xml_reply
 from servers import RedisServer, SeaweedServer, free_port, new_bucket, tls_options
 from support import cli, need, one_line_error, wait_until
@@ -58,6 +69,7 @@ def test_a_job_gives_the_same_bytes_on_every_store(store):
     assert sorted(os.listdir()) == ["in", "out"] + ["store"] * (store == "store")
 
 
+@pytest.mark.parametrize("store", ["embedded", "redis", thorough("redis+s3"), "aws"], indirect=True)
 def test_a_frozen_worker_s_task_is_taken_over(store):
     handle = gated_job(store)
     with background(f"worker --store {store} --lease 1 --until-idle") as frozen:

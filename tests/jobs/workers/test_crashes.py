@@ -11,7 +11,8 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from job_helpers import finish_inline, lines, listing, objects_in, write
+from job_helpers import finish_inline, lines, listing, objects_in, thorough, write
+from msgspec.structs import replace
 
 import p2pmr
 from p2pmr.jobs.inline import InlineRunner
@@ -135,7 +136,8 @@ POINTS = [f"before {call}" for call in CALLS] + [f"after {call}" for call in CAL
 
 @functools.cache
 def captured():
-    return code.capture(Frequencies)
+    job, found = code.capture(Frequencies)
+    return job, replace(found, packages=[])  # listing them would take a third of the time
 
 
 def dies_and_is_finished(opened, point, passes):
@@ -159,14 +161,19 @@ def dies_and_is_finished(opened, point, passes):
     return True
 
 
-@pytest.mark.parametrize("point", POINTS)
+# A death before a call leaves the stores as one after the last write does. Only the output may differ, which
+# is written before a commit.
+@pytest.mark.parametrize(
+    "point",
+    [each if each.startswith(("after", "before put_if_absent")) else thorough(each) for each in POINTS],
+)
 def test_the_same_command_finishes_whenever_the_last_one_died(point):
     stores = open_stores()
     deaths = next(passes for passes in itertools.count() if not dies_and_is_finished(stores, point, passes))
     assert deaths, "the job never made this call"
 
 
-@pytest.mark.parametrize("store", ["redis", "redis+s3", "aws"], indirect=True)
+@pytest.mark.parametrize("store", ["redis", thorough("redis+s3"), "aws"], indirect=True)
 @pytest.mark.parametrize(
     "point", POINTS if os.environ.get("P2PMR_TESTS_THOROUGH") else ["after put_if_absent"]
 )

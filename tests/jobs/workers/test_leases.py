@@ -46,6 +46,7 @@ def test_an_old_renewal_that_is_seen_late_gives_no_new_lease():
     assert sighted(noted(1001), first, store_time=1500, timer=550).ends == 61
 
 
+@pytest.mark.parametrize("store", ["embedded", "redis", "aws"], indirect=True)  # the files have no clock
 @pytest.mark.parametrize("step", [-3600, 3600])
 def test_a_frozen_worker_s_task_is_taken_over_after_a_step(store, step, monkeypatch):
     job = p2pmr.submit_job("wordcount", write("in", "a\n"), "out", store=store).stored_job
