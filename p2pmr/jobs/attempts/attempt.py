@@ -18,7 +18,7 @@ from p2pmr import values
 from p2pmr.common import loading
 from p2pmr.errors import BadInput, StoreError
 from p2pmr.jobs import edits
-from p2pmr.jobs.adapters import columns, pairs, reductions
+from p2pmr.jobs.adapters import columns, indexes, pairs, reductions
 from p2pmr.jobs.adapters.reductions import Pairs, Sink, as_pair, as_pairs, generating, is_rows, optional
 from p2pmr.jobs.attempt_context import BadRecord, Context
 from p2pmr.jobs.attempts import csv_rows, outputs, reading, results, used_columns
@@ -135,6 +135,7 @@ def _map(context: Context, job: Job, step: Step, tables: results.Tables) -> None
     emitted = chain.from_iterable(chain(first, calls, [optional(step.mapper_final)]))
     if step.batch_mapper:
         for item in emitted:
+            indexes.check(item)
             if isinstance(sink, results.Results) and is_rows(item):
                 sink.add([item])
             else:

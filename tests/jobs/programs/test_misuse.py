@@ -166,3 +166,17 @@ def test_the_caller_keeps_its_module_of_the_same_name(monkeypatch):
         assert output_of(program("one", "a"), [0]) == [("aaaaa", None)]
     finally:
         assert sys.modules.pop("helper") is own
+
+
+def test_pandas_columns_in_different_orders_are_refused():
+    def sums(values):
+        def mapper(batch):
+            numbers = batch.to_pandas()["value"]
+            yield numbers % 2, values(numbers)
+
+        return output_of(job_with(batch_mapper=mapper, aggregate="sum"), [2, 1], lines_per_task=2)
+
+    with pytest.raises(p2pmr.BadInput, match="rows are in different orders"):
+        sums(lambda numbers: numbers.sort_values())
+    assert sums(lambda numbers: numbers * 10) == [(0, 20), (1, 10)]
+    assert sums(lambda numbers: numbers.sort_values().to_numpy()) == [(0, 1), (1, 2)]
