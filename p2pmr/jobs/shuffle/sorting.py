@@ -16,6 +16,9 @@ _WORD = 8
 _FIRST_BYTES = np.array([(1 << 8 * length) - 1 for length in range(_WORD + 1)], "<u8")
 _HASHED_AT_ONCE = 1 << 19
 _PAST_THE_END = 1 << 40
+_LARGE_GROUP = 1000
+_DEEPEST = 96
+"""Keys that agree in this many bytes are compared."""
 
 
 def binary(items: Sequence[bytes]) -> pa.Array:
@@ -71,33 +74,53 @@ def order(keys: pa.Array) -> Integers:
     """Return the numbers of the rows in order of key, and of equal keys in the order in which they came.
 
     Sorting integers is many times faster than comparing strings. So the first bytes in which keys differ
-    share an integer with the row's number, and only rows that tie in those bytes are compared.
+    share an integer with the row's number. A large group that ties in those is sorted by its next bytes in
+    the same way, and only the rows of small groups are compared.
     """
-    count = len(keys)
-    if count < 2:
-        return np.arange(count)
     offsets, data = parts(keys)
-    starts, lengths = offsets[:-1], np.diff(offsets)
-    for skipped in range(0, 8 * _WORD, _WORD):
-        heads = _words(data, starts + skipped, lengths - skipped).byteswap()
-        if differing := int(heads.min() ^ heads.max()).bit_length():
-            if common := (64 - differing) // 8:
-                heads = _words(data, starts + skipped + common, lengths - skipped - common).byteswap()
-            break
-    bits = np.uint64((count - 1).bit_length())
-    packed = heads >> bits << bits | np.arange(count, dtype=np.uint64)
-    packed.sort()
-    heads = packed >> bits
-    rows = (packed - (heads << bits)).astype(np.int64)
-    same = heads[1:] == heads[:-1]
-    tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
-    if len(tied):
+    rows, all_lengths = np.arange(len(keys)), np.diff(offsets)
+    ties = np.zeros(len(keys) + 1, np.bool_)  # whether each row is yet to be compared with the one before
+    groups = [(0, len(keys), 0)] if len(keys) > 1 else []
+    while groups:
+        start, end, depth = groups.pop()
+        some = rows[start:end]
+        lengths = all_lengths[some]
+        heads, depth = _first_differences(data, offsets[some], lengths, depth)
+        if heads is None:
+            ties[start + 1 : end] = not lengths.min() == lengths.max() <= depth
+            continue
+        bits = np.uint64((end - start - 1).bit_length())
+        packed = heads >> bits << bits | np.arange(end - start, dtype=np.uint64)
+        packed.sort()
+        heads = packed >> bits
+        rows[start:end] = some[(packed - (heads << bits)).view(np.int64)]
+        ties[start + 1 : end] = heads[1:] == heads[:-1]
+        edges = np.flatnonzero(~ties[start : end + 1]) + start
+        large, depth = np.flatnonzero(np.diff(edges) >= _LARGE_GROUP), depth + (64 - int(bits)) // 8
+        groups += [(int(edges[at]), int(edges[at + 1]), depth) for at in large]
+    if len(tied := np.flatnonzero(ties[:-1] | ties[1:])):
         again = rows[tied]
-        # With the integer as the first key, Arrow compares a string only with those that it ties with.
-        ties = pa.record_batch({"head": integers(heads[tied].view(np.int64)), "key": take(keys, again)})
-        by = [(name, "ascending") for name in ties.column_names]
-        rows[tied] = again[np.from_dlpack(pc.sort_indices(ties, by)).view(np.int64)]
+        # With the group as the first key, Arrow compares a string only with those that it ties with.
+        rest = pa.record_batch({"group": integers(np.cumsum(~ties[tied])), "key": take(keys, again)})
+        by = [(name, "ascending") for name in rest.column_names]
+        rows[tied] = again[np.from_dlpack(pc.sort_indices(rest, by)).view(np.int64)]
     return rows
+
+
+def _first_differences(
+    data: npt.NDArray[np.uint8], starts: Integers, lengths: Integers, depth: int
+) -> tuple[Words | None, int]:
+    """Return 8 bytes of each string as an integer, and the place from `depth` on where they first differ.
+
+    If none is found, the integers are None, and the place is where the search ended.
+    """
+    while depth < min(lengths.max(), _DEEPEST):
+        heads = _words(data, starts + depth, lengths - depth).byteswap(inplace=True)
+        common = (64 - int(heads.min() ^ heads.max()).bit_length()) // 8
+        if not common:
+            return heads, depth
+        depth += common
+    return None, depth
 
 
 def partitions(keys: pa.Array, count: int) -> Integers:

@@ -1,4 +1,5 @@
 import math
+import random
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal, localcontext
 from itertools import pairwise
@@ -104,6 +105,17 @@ def test_the_sort_is_stable_and_by_bytes(prefix, pieces):
     items = [prefix + b"".join(piece) for piece in pieces]
     order = sorting.order(sorting.binary([b"outside the slice", *items])[1:])
     assert order.tolist() == sorted(range(len(items)), key=items.__getitem__)
+
+
+@pytest.mark.parametrize("prefix", [b"", b"\0" * 20, b"long " * 18, b"long " * 30])
+def test_large_groups_of_ties_are_sorted_stably(prefix):
+    draw = random.Random(0)
+    starts = [b"", b"same start", b"same start, and the same way on"]
+    ends = [b"", b"\0", b"\0" * 9, b"a", b"\xff"]
+    items = [prefix + draw.choice(starts) + b"".join(draw.choices(ends, k=2)) for _ in range(12_000)]
+    items += [prefix + b"equal keys", prefix + b"zero padded", prefix + b"zero padded\0"] * 1200
+    draw.shuffle(items)
+    assert sorting.order(sorting.binary(items)).tolist() == sorted(range(len(items)), key=items.__getitem__)
 
 
 def test_partitions_depend_on_the_key_alone_and_are_even():
