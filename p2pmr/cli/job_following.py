@@ -59,6 +59,7 @@ def run_and_exit(
         handle.releases_output = False
         follow(handle, as_json, lambda watch: handle.finish_with(engine, watch), engine.is_remote)
 
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would spin while the children start
     handle = launch.run(placement, submit, finish, by_fork=by_fork)
     # Once the output is released the same command is refused, so the exit must follow at once.
     atexit._run_exitfuncs()

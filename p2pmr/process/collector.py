@@ -4,7 +4,7 @@ import atexit
 import gc
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_LARGE_BYTES = 4 << 20
+_LARGE_BYTES, _REUSED_BYTES = 4 << 20, 16 << 20
 
 
 def collect_rarely() -> None:
@@ -18,14 +18,24 @@ def collect_rarely() -> None:
 
 def stay_small() -> None:
     """Keep a long-lived peer small: collect often, and give large blocks back to the system when freed."""
-    import ctypes
-
     # Left alone, glibc puts blocks of up to 32 MiB in its heap, where the gaps between kept values stay.
-    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
-        set_option(_M_MMAP_THRESHOLD, _LARGE_BYTES)
-        set_option(_M_TRIM_THRESHOLD, 2 * _LARGE_BYTES)
+    _keep_in_heap(_LARGE_BYTES)
     freeze()
     gc.set_threshold(2000, 10, 10)
+
+
+def reuse_memory() -> None:
+    """Have a job's child reuse freed blocks. Otherwise the system clears new pages for every batch."""
+    _keep_in_heap(_REUSED_BYTES)
+
+
+def _keep_in_heap(size: int) -> None:
+    """Have glibc take blocks of up to `size` from its heap, and keep twice that much of free space."""
+    import ctypes
+
+    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+        set_option(_M_MMAP_THRESHOLD, size)
+        set_option(_M_TRIM_THRESHOLD, 2 * size)
 
 
 def freeze() -> None:

@@ -50,6 +50,7 @@ def _serve(parent: Channel) -> None:
     prepare_for_user_code()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # there is a worker for each core already
     collector.collect_rarely()
+    collector.reuse_memory()
     lazy_pandas.install()
     from p2pmr.jobs import inputs
     from p2pmr.jobs.attempt_context import Context
