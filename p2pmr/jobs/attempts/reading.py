@@ -92,6 +92,10 @@ def _file_batches(context: Context, kind: str, pieces: Iterable[Piece]) -> Itera
                 paths = pa.DictionaryArray.from_arrays(paths.indices, paths.dictionary.view(pa.string()))
                 data = pa.record_batch({"path": paths, "line": lines.view(pa.string())})
             yield Batch(files[0].name, data, sum(counts))
+    elif kind == "parquet":
+        for _, (piece, *more) in groupby(pieces, lambda piece: (piece.file, piece.folder_columns)):
+            for data in _parquet_batches(context, piece, *more):
+                yield Batch(piece.file.name, folder_columns.added_to_batch(data, piece), len(data))
     else:
         for piece in pieces:
             for data in _BATCHES[kind](context, piece):
@@ -295,14 +299,16 @@ def _log_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
     return (batch for batch, _ in _log_rows(context, piece))
 
 
-def _parquet_batches(context: Context, piece: Piece) -> Iterator[pa.RecordBatch]:
-    # Arrow reads the file, so it cannot be summed on the way.
-    context.checksums.read_through(edits.can_be_edited(MapInput([piece])))
+def _parquet_batches(context: Context, *pieces: Piece) -> Iterator[pa.RecordBatch]:
+    """Yield the rows of some row groups of one file."""
     used = context.commit.used_columns or ()
-    with inputs.open_parquet(piece, inputs.parquet_footer(piece)) as file:
+    with inputs.open_parquet(pieces[0], inputs.parquet_footer(pieces[0])) as file:
         names = [name for name in dict.fromkeys(file.schema.names) if name in used] or None
-        yield from file.batches(piece.start, names, nanoseconds=True)
-    inputs.check_same(piece)
+        for piece in pieces:
+            # Arrow reads the file, so it cannot be summed on the way.
+            context.checksums.read_through(edits.can_be_edited(MapInput([piece])))
+            yield from file.batches(piece.start, names, nanoseconds=True)
+    inputs.check_same(pieces[0])
 
 
 def _parquet(context: Context, piece: Piece) -> Iterator[Chunk]:
@@ -357,5 +363,5 @@ _CHUNKS = {
     "parquet": _parquet,
     **dict.fromkeys(LOG_FORMATS, _log),
 }
-_BATCHES = {"jsonl": _jsonl_batches, "csv": _csv_batches, "parquet": _parquet_batches}
+_BATCHES = {"jsonl": _jsonl_batches, "csv": _csv_batches}
 _BATCHES |= dict.fromkeys(LOG_FORMATS, _log_batches)

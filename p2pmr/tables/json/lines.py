@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -47,7 +46,15 @@ def values_of(text: bytes, keys: frozenset[str]) -> dict[str, list[Any]]:
     """Return each key's value on every line, or None where it is absent. It is empty as `all_objects` is."""
     decoder, fields = _decoder_of(keys)
     objects = all_objects(text, decoder) if decoder else []
-    return {key: list(map(attrgetter(field), objects)) for field, key in fields.items() if objects}
+    return {key: _getter(field)(objects) for field, key in fields.items() if objects}
+
+
+@lru_cache(256)
+def _getter(field: str) -> Callable[[list[Any]], list[Any]]:
+    """Return a function that lists a field of many objects, in a third of the time of `attrgetter`."""
+    assert field.isidentifier()
+    getter: Callable[[list[Any]], list[Any]] = eval(f"lambda objects: [each.{field} for each in objects]")
+    return getter
 
 
 @lru_cache(4)
