@@ -35,7 +35,9 @@ def clean_text(megabytes: float = 200) -> Path:
 
 
 def _table(name: str, query: str) -> Path:
-    return cached(name, lambda path: duckdb.sql(f"COPY ({query}) TO '{path}'"))
+    return cached(
+        name, lambda path: duckdb.sql(f"SET enable_progress_bar = false; COPY ({query}) TO '{path}'")
+    )
 
 
 def orders(rows: int, form: str) -> Path:
