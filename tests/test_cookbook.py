@@ -13,8 +13,11 @@ import pyarrow.parquet as pq
 import pytest
 import recipes
 import shop
-from support import ROOT, Fleet
+from support import ROOT, Fleet, wait_until
 
+import p2pmr
+
+PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 RECIPES = recipes.sections(ROOT / "docs/cookbook.md")
 ERRORS = [request for request in shop.REQUESTS if request.status >= 500]
 LATE_ERRORS = [request for request in ERRORS if request.time >= shop.OUTAGE[0]]
@@ -41,7 +44,7 @@ def follow(hosts, tmp_path):
         shop.write_settings(folder / name, name)
     shop.write_own(tmp_path)
     env = os.environ | {"P2PMR_PEER": address, "P2PMR_STORE": str(tmp_path / "store"), "TZ": "UTC"}
-    env |= {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}", "PYTHONUNBUFFERED": "1"}
+    env |= {"PATH": PATH, "PYTHONUNBUFFERED": "1"}
 
     def follow(title):
         recipes.write_files(RECIPES[title], tmp_path)
@@ -54,6 +57,25 @@ def follow(hosts, tmp_path):
 
 def test_every_recipe_is_followed_here():
     assert re.findall(r'follow\("([\w ]+)"\)', Path(__file__).read_text()) == list(RECIPES)
+
+
+def test_the_readmes_example(fleet, tmp_path):
+    peers = []
+    for name in shop.HOSTS:
+        shop.write_host(tmp_path / name, name)
+        seed = ["--join", peers[0].address] if peers else []
+        peers.append(fleet.start(name, "--data-dir", tmp_path / name / "nginx", *seed))
+    with p2pmr.Client(peers[1].address) as client:
+        wait_until(lambda: len(client.members()) == len(peers))
+        peers[0].process.kill()
+        wait_until(lambda: client.members("web1")[0].status == "dead")
+    env = os.environ | {"P2PMR_PEER": peers[1].address, "PATH": PATH}
+    text = (ROOT / "README.md").read_text()
+    printed = list(recipes.transcript(text, tmp_path, env))
+    assert recipes.steady(printed) == recipes.steady(recipes.commands(text))
+    ((path, count),) = Counter(each.path for each in ERRORS if each.host != "web1").most_common(1)
+    requests = sum(each.host != "web1" and each.path == path for each in shop.REQUESTS)
+    assert printed[0][1].splitlines()[1].split() == [path, str(count), str(requests)]
 
 
 def test_an_incident(follow, hosts, tmp_path):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import click
 import pytest
+import recipes
 from support import ROOT, Fleet, cli, need
 
 from p2pmr.cli import commands
@@ -44,7 +45,7 @@ def shell_examples(page):
     for text in blocks(page, "sh", "console", ""):
         text = text.replace("\\\n", "").replace("./in-venv ", "")
         if text.startswith("$ "):
-            text = "\n".join(line[2:] for line in text.splitlines() if line.startswith("$ "))
+            text = "\n".join(command for command, _ in recipes.commands(f"```console\n{text}```"))
         if re.search(r"^p2pmr ", text, re.M):
             yield text
 
