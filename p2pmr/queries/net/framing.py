@@ -39,12 +39,16 @@ class Framer:
         self._large: deque[memoryview] = deque()
         self._waiting_bytes = 0
         self._chunks = bytearray()
-        self._had_chunk = False
+        self._had_chunk = self._must_confirm = False
         self._offset, self._offset_at = float("-inf"), 0.0
 
     @property
     def has_output(self) -> bool:
-        return bool(self._small or self._bulk or self._large or self._had_chunk)
+        return bool(self._small or self._bulk or self._large or self._must_confirm)
+
+    def confirm_chunks(self) -> None:
+        """Have a batch say that chunks have arrived, if any have since the last batch."""
+        self._must_confirm = self._had_chunk
 
     def push(self, message: AnyMessage, now: float) -> None:
         frame = _encode((now, message))
@@ -74,7 +78,7 @@ class Framer:
             if not batch.last_chunk:
                 self._large.appendleft(rest[CHUNK_BYTES:])
         if self._had_chunk:
-            batch.receiving, self._had_chunk = True, False
+            batch.receiving, self._had_chunk, self._must_confirm = True, False, False
         self._waiting_bytes -= size
         return batch
 

@@ -143,6 +143,11 @@ class Links:
         beat = Beat(self._heard, self._transferring, counts)
         self._heard, self._transferring = set(), set()
         now = monotonic()
+        if beat.transferring:  # once a beat, since a batch for each chunk would double the wake-ups
+            for link in self._all:
+                link.framer.confirm_chunks()
+                if link.framer.has_output:
+                    link.has_output.set()
         for link in [link for link in self._all if counts and not link.greeted]:
             link.waited += BEAT
             if link.waited > self._connect_seconds:
@@ -264,7 +269,6 @@ class Links:
             link.auth.hear(batch.notice)
         if transferring:
             self._transferring.add(link.contact)
-            link.has_output.set()
         for message, delay in messages:
             self._report(Received(link.contact, message, now - delay), link.auth.sender)
 

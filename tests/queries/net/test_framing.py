@@ -39,7 +39,12 @@ def test_small_frames_share_a_batch_and_overtake_a_large_one():
         assert transferring
         arrivals.append([message for message, _ in messages])
     assert arrivals == [[Ping(1), Ping(2)], [], [], [large]]
+    assert not far.has_output
+    far.confirm_chunks()
+    assert far.has_output
     assert near.feed(far.pull(SKEW + 1), 1) == ([], True), "the sender learns that its chunks arrive"
+    far.confirm_chunks()
+    assert not far.has_output
 
 
 @pytest.mark.parametrize(("queued", "frozen"), [(0, 0), (7, 0), (0, 30)])
