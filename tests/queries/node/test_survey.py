@@ -162,7 +162,8 @@ def test_after_a_stop_in_the_survey_no_map_runs():
 def test_the_simulator_catches_planted_maps_that_mix_two_surveys(monkeypatch):
     want_map = runs.Runs.want_map
     monkeypatch.setattr(runs.Runs, "want_map", lambda *given: want_map(*given[:-2], None, given[-1]))
-    broken = (what for seed in range(400) for what in trial.run(seed).broken)
+    seeds = 316, *range(400)  # few trials show it, so one that is known to goes first
+    broken = (what for seed in seeds for what in trial.run(seed).broken)
     assert any("maps ran with different surveys" in what for what in broken)
 
 

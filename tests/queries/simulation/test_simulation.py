@@ -19,8 +19,9 @@ def test_a_slow_map_behind_nat_does_not_hold_up_the_routes_that_it_hands_back():
     assert trial.run(9151).broken == []
 
 
-def first_complaint(containing):
-    found = (what for seed in range(60) for what in trial.run(seed).broken if containing in what)
+def first_complaint(containing, *likely_seeds):
+    seeds = *likely_seeds, *range(60)
+    found = (what for seed in seeds for what in trial.run(seed).broken if containing in what)
     return next(found, None)
 
 
@@ -83,7 +84,7 @@ def test_it_catches_a_planted_fault_in_a_payload(monkeypatch, spoil):
 
 def test_it_catches_a_payload_that_does_not_get_round_a_lost_relay(monkeypatch):
     monkeypatch.setattr("p2pmr.queries.node.payloads.streams", SimpleNamespace(PROBE_BEATS=10**9))
-    assert first_complaint("a lost relay cost more than its own value")
+    assert first_complaint("a lost relay cost more than its own value", 43)
 
 
 def test_it_catches_pools_that_merge_through_a_seed(monkeypatch):
