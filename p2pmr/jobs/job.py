@@ -17,7 +17,7 @@ import msgspec
 
 from p2pmr.common import misspelling
 from p2pmr.errors import BadInput
-from p2pmr.jobs import hooks
+from p2pmr.jobs import hooks, second_reads
 
 Method = Callable[..., Any]
 Aggregate = Literal["sum", "min", "max", "count"]
@@ -89,6 +89,12 @@ class Step:
                 raise BadInput(
                     f"the {part} both yields and has `return key, value`, which would drop that pair; "
                     "write `yield key, value` and then `return`"
+                )
+        for part in ("combiner", "reducer"):
+            if name := second_reads.name_read_twice(getattr(self, part)):
+                raise BadInput(
+                    f"the {part} reads `{name}` twice, and would get nothing the second time; "
+                    f"use one loop, or begin with `{name} = list({name})`"
                 )
         for name in self.aggregates.values():
             if name not in ("sum", "min", "max", "count"):
