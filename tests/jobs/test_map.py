@@ -21,9 +21,9 @@ import pytest
 from support import cli
 
 import p2pmr
-from p2pmr.jobs.calls.digests import Digests
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.mapping.batches import batches
+from p2pmr.jobs.programs.digests import Digests
 from p2pmr.jobs.stores import open_stores
 from p2pmr.jobs.workers.offers import Offers
 

@@ -121,7 +121,7 @@ def test_a_path_beside_a_module_follows_the_workers_copy():
         module(f"{folder}/paths.py", "import pathlib\nDATA = OUT = pathlib.Path(__file__).parent / 'data'")
     out, _ = printed("""
         import os, pathlib, sys
-        from p2pmr.jobs.calls import pickles, variables
+        from p2pmr.jobs.programs import pickles, variables
         sys.path.insert(0, os.path.abspath("caller"))
         import paths
         paths.OUT = pathlib.Path("elsewhere").absolute()

@@ -1,1 +1,1 @@
-"""What the caller of `p2pmr.map` and its workers share: the calls, their pickles and their results."""
+"""What the caller of `p2pmr.map` and its workers share: the calls and their results."""

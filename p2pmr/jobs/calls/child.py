@@ -15,7 +15,7 @@ from types import CoroutineType
 from typing import Any
 
 from p2pmr.common import loading
-from p2pmr.jobs.calls import generators, pickles, variables
+from p2pmr.jobs.programs import generators, pickles, variables
 from p2pmr.jobs.programs.opened_files import Watcher
 from p2pmr.jobs.state.records import Spec, dump, load
 from p2pmr.process import crashes

@@ -17,12 +17,11 @@ from msgspec.structs import replace
 
 from p2pmr import values
 from p2pmr.errors import BadInput
-from p2pmr.jobs.calls import generators, pickles
-from p2pmr.jobs.calls.digests import Digests
 from p2pmr.jobs.calls.records import Batch, Call, Part, Versions, pickles_name
 from p2pmr.jobs.lifecycle import compatibility
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
-from p2pmr.jobs.programs import imports, own_modules, packages, pickling
+from p2pmr.jobs.programs import generators, imports, own_modules, packages, pickles, pickling
+from p2pmr.jobs.programs.digests import Digests
 from p2pmr.jobs.programs.own_variables import OwnVariables
 from p2pmr.jobs.state.records import Code, Limits, MapInput, Settings, Spec, Stage, digest, dump
 

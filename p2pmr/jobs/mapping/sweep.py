@@ -14,9 +14,7 @@ from p2pmr import values
 from p2pmr.common import logs
 from p2pmr.errors import ItemError, StoreError
 from p2pmr.jobs import launch
-from p2pmr.jobs.calls import generators
 from p2pmr.jobs.calls.child import RESULT
-from p2pmr.jobs.calls.digests import Digests
 from p2pmr.jobs.calls.results import Results
 from p2pmr.jobs.handle import JobHandle
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
@@ -24,7 +22,8 @@ from p2pmr.jobs.mapping import failures, inline, submitting
 from p2pmr.jobs.mapping.batches import batches
 from p2pmr.jobs.mapping.kept import UNFINISHED, Name
 from p2pmr.jobs.mapping.progress import Bar
-from p2pmr.jobs.programs import packages
+from p2pmr.jobs.programs import generators, packages
+from p2pmr.jobs.programs.digests import Digests
 from p2pmr.jobs.state.job_records import new_job_id
 from p2pmr.jobs.state.records import digest
 from p2pmr.jobs.stores import Location, files_location, open_stores

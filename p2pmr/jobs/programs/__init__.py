@@ -1,1 +1,1 @@
-"""A job's code: found, copied, compared and loaded."""
+"""A job's code and variables: found, copied, compared and loaded."""

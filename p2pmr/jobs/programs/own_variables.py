@@ -7,9 +7,8 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from p2pmr.common import logs
-from p2pmr.jobs.calls import generators, variables
-from p2pmr.jobs.calls.digests import Digests
-from p2pmr.jobs.programs import own_modules
+from p2pmr.jobs.programs import generators, own_modules, variables
+from p2pmr.jobs.programs.digests import Digests
 
 
 class OwnVariables:

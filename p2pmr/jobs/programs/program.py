@@ -10,9 +10,8 @@ from typing import Any, NamedTuple, cast
 
 from p2pmr.common import loading
 from p2pmr.errors import BadInput
-from p2pmr.jobs.calls import generators
 from p2pmr.jobs.job import Job
-from p2pmr.jobs.programs import own_modules, side_files, stored_names
+from p2pmr.jobs.programs import generators, own_modules, side_files, stored_names
 from p2pmr.jobs.state.records import Code, Spec
 from p2pmr.jobs.stores import Files
 from p2pmr.jobs.transfers import file_checksum
@@ -88,7 +87,7 @@ def _adopted(code: Code) -> list[Any]:
     """Take over the submitter's variables, and return the objects among them that the class refers to."""
     if not code.variables:
         return []
-    from p2pmr.jobs.calls import pickles, variables
+    from p2pmr.jobs.programs import pickles, variables
 
     return variables.adopt(pickle.loads(code.variables.pickled), lambda data: pickles.received(data)[0])
 

@@ -20,8 +20,7 @@ from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import p2pmr
-from p2pmr.jobs.calls import pickles
-from p2pmr.jobs.programs import stored_names
+from p2pmr.jobs.programs import pickles, stored_names
 
 Place = tuple[str, str]
 """The name of a module, or of a class, function or closure in one, and the name of an attribute of that."""

@@ -1,4 +1,4 @@
-"""Gives each item its own stream of a random generator that all items use.
+"""Gives each item or task its own stream of a random generator that all of them use.
 
 Each worker has a copy of such a generator, so they would otherwise all draw the same numbers.
 """

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any, TypeVar
 
-from p2pmr.jobs.calls.pickles import SCALARS, Pickler, name_of
+from p2pmr.jobs.programs.pickles import SCALARS, Pickler, name_of
 from p2pmr.jobs.programs.pickling import RANDOM_ID
 
 _PROTOCOL = 4
