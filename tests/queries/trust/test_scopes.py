@@ -125,7 +125,7 @@ def test_the_commands_and_the_rpcs_say_what_the_scope_is(site):
 
 def test_the_dashboard_shows_the_scope_alone(site):
     with dashboard(*site.words("rd")) as ui:
-        assert sorted(peer["name"] for peer in ui.api("members")) == WEB
+        assert sorted(peer["name"] for peer in ui.api("members")["members"]) == WEB
 
 
 def test_a_limited_operator_s_code_runs_in_its_scope_alone(site, tmp_path):
