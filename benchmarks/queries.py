@@ -270,6 +270,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=64)
     parser.add_argument("--tasks", action="store_true", help="only a user's tasks on separate peers")
+    parser.add_argument("--no-dask", action="store_true", help="its idle workers can fill two cores")
     parser.add_argument("--only", choices=CONTESTANTS, help="measure one contestant, and print JSON")
     args = parser.parse_args()
     if args.only:
@@ -281,6 +282,7 @@ def main() -> None:
         found = {
             name: json.loads(subprocess.check_output([*command, name]).splitlines()[-1])
             for name in (("fleet", "ray") if args.tasks else CONTESTANTS)
+            if not (args.no_dask and name == "dask")
         }
     times = [row for row in TIMES if not args.tasks or (row[1] == "fleet" and row[2].startswith("task "))]
     print_comparisons(
