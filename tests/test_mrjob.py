@@ -83,6 +83,30 @@ def test_a_program_with_options_files_and_counters():
     assert b"Words" not in listed.stdout
 
 
+def test_no_task_counts_what_another_left_in_a_helper_module():
+    Path("app").mkdir()
+    Path("app/helper.py").write_text("seen = []")
+    Path("a").write_text("a\n"), Path("b").write_text("b\n")
+    source = """
+        from p2pmr.mrjob import MRJob
+        import helper
+
+        class Lines(MRJob):
+            def mapper(self, _, line):
+                helper.seen.append(line)
+
+            def mapper_final(self):
+                return [(line, 1) for line in helper.seen]
+
+            def reducer(self, line, ones):
+                yield line, sum(ones)
+
+        Lines.run()
+    """
+    done = command(source, "a", "b", "--num-cores", "1")
+    assert done.stdout == b'"a"\t1\n"b"\t1\n', done.stderr
+
+
 def test_the_same_command_resumes_a_job_that_has_an_output_folder():
     Path("a").write_text("a")
     source = """

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from p2pmr.common import logs
 from p2pmr.common.python_options import public
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts import attempt, parquet
@@ -20,7 +21,7 @@ from p2pmr.jobs.lifecycle.job_request import Paths, Request
 from p2pmr.jobs.lifecycle.job_table import as_data_frame
 from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.options import KINDS, Options
-from p2pmr.jobs.programs import code, side_files
+from p2pmr.jobs.programs import code, program, side_files
 from p2pmr.jobs.state.progress import Assignment
 from p2pmr.jobs.state.records import Code
 from p2pmr.jobs.stores import open_stores
@@ -101,7 +102,13 @@ def _run(
         stores = open_stores(Path(folder, "store"))
         request = Request(job_class, stub, inputs, records, Path(folder, "out"), Options(**options))
         stored_job = submit.submit(stores, request, attended=True).job
+        before = program.fingerprint(job_class, {})
         Worker(stores, InlineRunner(job_class), Timing(), threading.Event()).work(stored_job.id)
+        if program.fingerprint(job_class, {}) != before:
+            logs.warning(
+                f"{job_class.__name__} changed a class attribute or a variable outside it. Its tasks share "
+                "those only under run_inline; set what a task collects on `self`, in mapper_init"
+            )
         handle = JobHandle(stored_job.id, stores).wait()
         result = InlineResult(list(handle.output()), handle.counters())
         tables = {name: handle.side_output(name) for name in stored_job.tables(stored_job.phase())}

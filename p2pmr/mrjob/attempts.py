@@ -19,6 +19,7 @@ from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.attempts import outputs, reading
 from p2pmr.jobs.attempts.reporter import PREFIX, Reporter
 from p2pmr.jobs.job import Job
+from p2pmr.jobs.programs.program import helpers
 from p2pmr.jobs.state.records import Piece
 from p2pmr.jobs.streaming.task_properties import input_properties, task_properties
 from p2pmr.mrjob import compat, counters, pair_codecs, writers
@@ -224,8 +225,9 @@ class Attempt:
         launch = self._launch
         self._enter(role)
         if launch.is_imported and Attempt._module and not (role == "combiner" and self._plan.reduces):
-            # What an earlier task left in the program's globals or on its class must not count again.
-            sys.modules.pop(Attempt._module, None)
+            # What an earlier task left in the program's modules or on its class must not count again.
+            for name in (Attempt._module, *helpers(self._context.spec.code, self._context.scratch)):
+                sys.modules.pop(name, None)
         program: type[JobDefinition] = launch.load()
         Attempt._module = program.__module__
         return program()

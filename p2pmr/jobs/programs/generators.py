@@ -35,11 +35,12 @@ def in_variables(roots: Iterable[Any], modules: Collection[str]) -> list[Any]:
     while waiting:
         if id(value := waiting.pop()) not in seen:
             seen[id(value)] = value
-            waiting += _variables(value, modules)
+            waiting += variables(value, modules)
     return list(filter(is_generator, seen.values()))
 
 
-def _variables(value: Any, modules: Collection[str]) -> list[Any]:
+def variables(value: Any, modules: Collection[str]) -> list[Any]:
+    """Return what a function holds or names, or the attributes of a class of `modules` or of its object."""
     kind = type(value)
     if kind is functools.partial:
         return [value.func, *value.args, *value.keywords.values()]

@@ -6,12 +6,13 @@ import pickle
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple, cast
 
 from p2pmr.common import loading
 from p2pmr.errors import BadInput
 from p2pmr.jobs.job import Job
-from p2pmr.jobs.programs import generators, own_modules, side_files, stored_names
+from p2pmr.jobs.programs import fingerprints, generators, own_modules, side_files, stored_names
 from p2pmr.jobs.state.records import Code, Spec
 from p2pmr.jobs.stores import Files
 from p2pmr.jobs.transfers import file_checksum
@@ -31,6 +32,7 @@ class Program:
     def __init__(self, spec: Spec, files: Files, scratch: Path) -> None:
         self._spec, self._files, self._scratch = spec, files, scratch
         self._prepared: Prepared | None = None
+        self._as_loaded: object = None
 
     def prepare(self) -> Prepared:
         if self._prepared is None:
@@ -40,16 +42,37 @@ class Program:
                 os.chdir(self._spec.cwd)
             job = load(self._spec.code)
             paths = side_files.fetch(self._spec, self._files, self._scratch)
-            self._prepared = Prepared(
-                job, paths, generators.seeder(_generators(job, self._spec.code, self._scratch))
-            )
+            held = _generators(job, helpers(self._spec.code, self._scratch))
+            self._prepared = Prepared(job, paths, generators.seeder(held))
+            self._as_loaded = self._fingerprint()
         return self._prepared
 
+    def is_changed(self) -> bool:
+        """Say whether a task has left something in the user's classes or modules."""
+        return self._fingerprint() != self._as_loaded
 
-def _generators(job: type[Job], code: Code, scratch: Path) -> list[Any]:
-    """Return the global random generators, and those that the job's class or the user's modules hold."""
+    def _fingerprint(self) -> object:
+        if not self._prepared or self._spec.is_low_level:  # whose tasks load the user's code anew
+            return None
+        return fingerprint(self._prepared.job, helpers(self._spec.code, self._scratch))
+
+
+def fingerprint(job: type[Job], own: Mapping[str, ModuleType]) -> object:
+    """Return a value that stays equal while the variables of the job and of its `own` modules do."""
+    if stored_names.is_ours(job.__module__):
+        return None
+    reseeded = _generators(job, own)
+    return fingerprints.of([job, *own.values()], {"__main__", job.__module__, *own}, reseeded)
+
+
+def helpers(code: Code, scratch: Path) -> dict[str, ModuleType]:
+    """Return the user's own modules that this child has imported, by name."""
     copies = (os.path.join(os.fsencode(scratch), b"modules", name) for name in code.modules)
-    own = own_modules.loaded({*copies, *code.borrowed})
+    return own_modules.loaded({*copies, *code.borrowed})
+
+
+def _generators(job: type[Job], own: Mapping[str, ModuleType]) -> list[Any]:
+    """Return the global random generators, and those that the job's class or the user's modules hold."""
     values = [value for module in own.values() for value in vars(module).values()]
     roots = [*values, job, *generators.pythons_and_numpys()]
     return generators.in_variables(roots, {"__main__", job.__module__, *own})

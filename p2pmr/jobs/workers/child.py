@@ -37,6 +37,8 @@ class Report(msgspec.Struct):
     activity: str = ""
     commit: Commit | None = None
     failure: Failure | None = None
+    is_changed: bool = False
+    """Whether the task has changed the program's variables, so that the next one needs a new child."""
 
 
 def serve(parent: Channel) -> NoReturn:
@@ -101,9 +103,14 @@ def _serve(parent: Channel) -> None:
             return
         with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()
+        if isinstance(result, Commit):
+            report = Report(
+                commit=result, is_changed=context.stage.kind != "publish" and program.is_changed()
+            )
+        else:
+            report = Report(failure=result)
         with sending:
             current.clear()
-            report = Report(commit=result) if isinstance(result, Commit) else Report(failure=result)
             parent.send(msgspec.msgpack.encode(report))
         del context
         collector.collect()

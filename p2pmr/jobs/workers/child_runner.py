@@ -32,7 +32,8 @@ _START_SECONDS = 60.0
 class ChildRunner:
     """Sends attempts to `serve` in a child, which it replaces after a failure and for each new job.
 
-    So the modules of two jobs never meet in one process.
+    So the modules of two jobs never meet in one process. It also replaces a child in which a task has
+    changed the program's variables, so that no task sees what another has left.
     """
 
     def __init__(self, peer: HostPeer | None = None) -> None:
@@ -40,7 +41,7 @@ class ChildRunner:
         self._child: Child | None = None
         self._job = ""
         self._scratch: Path | None = None
-        self._has_started = False
+        self._has_started = self._is_changed = False
         self._calls: Runner | None = None
         self.pinned: StoredJob | None = None
         """The job as it was verified. What the store later says of its code and inputs is ignored."""
@@ -89,6 +90,10 @@ class ChildRunner:
             child.stop()  # with all that the attempt started
             child.wait()
             self.close()
+        elif self._is_changed:
+            self.close()
+            with suppress(OSError):  # the next task says so
+                self.warm()
         return Outcome(result, log)
 
     def read_log(self, most: int) -> bytes:
@@ -121,6 +126,7 @@ class ChildRunner:
                 for message in messages:
                     report = msgspec.msgpack.decode(message, type=Report)
                     if result := report.commit or report.failure:
+                        self._is_changed = report.is_changed
                         return result
                     activity, silence = report.activity, 0.0
                     self._has_started = True
