@@ -88,7 +88,11 @@ def test_an_interrupted_job_is_stopped_until_it_is_resumed(kind, number):
 
 def test_an_interrupted_wait_leaves_the_job_running():
     job = p2pmr.submit_job("sort", write("in", "a"), "out")
-    waiting = "import p2pmr.cli, p2pmr.jobs.handle as h\nh.time.sleep = lambda _: open('waiting', 'w')\n"
+    # The file is closed here, since its finalizer would swallow a KeyboardInterrupt.
+    waiting = (
+        "import p2pmr.cli, p2pmr.jobs.handle as h\n"
+        "h.time.sleep = lambda seconds, sleep=h.time.sleep: (open('waiting', 'w').close(), sleep(seconds))\n"
+    )
     said = interrupt(
         [sys.executable, "-c", waiting + "p2pmr.cli.main()", "job", "wait", job.id], signal.SIGINT
     )
