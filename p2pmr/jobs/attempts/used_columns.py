@@ -12,12 +12,12 @@ from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from p2pmr.jobs.job import Job, Method
+from p2pmr.jobs.programs.pickles import SCALARS
 
 _REACH_VARIABLES = {"locals", "vars", "dir", "eval", "exec", "query", "breakpoint", "f_locals"}
 _REACH_ANYTHING = {"getattr", "globals", "__import__", "__getattribute__", "__dict__", "__class__"}
 _UNSAFE_NAMES = _REACH_VARIABLES | _REACH_ANYTHING
 _LIBRARIES = {"builtins", "collections", "datetime", "decimal", "json", "math", "numpy", "pyarrow", "re"}
-_SCALARS = {type(None), bool, int, float, str, bytes}
 _GETTERS = ("get", "column")
 
 
@@ -56,7 +56,7 @@ def _is_plain(thing: Any, depth: int = 3) -> bool:
     """Say whether something is data, or belongs to `Job` or to one of the known libraries."""
     if isinstance(thing, dict | list | tuple | set | frozenset):
         members = [*thing, *thing.values()] if isinstance(thing, dict) else thing
-        if not _SCALARS.issuperset(map(type, members)) and not (
+        if not SCALARS.issuperset(map(type, members)) and not (
             depth and all(_is_plain(member, depth - 1) for member in members)
         ):
             return False

@@ -3,13 +3,11 @@
 import hashlib
 import pickle
 from collections.abc import Collection
-from functools import _lru_cache_wrapper
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from p2pmr.jobs.programs import generators
-
-_SCALARS = {type(None), bool, int, float, str, bytes}
+from p2pmr.jobs.programs.pickles import CACHED, SCALARS
 
 
 def of(roots: list[Any], modules: Collection[str], ignored: Collection[Any]) -> object:
@@ -48,18 +46,15 @@ class _Pickler(pickle.Pickler):
             inner = [*item.__bases__, *_members(item)] if item.__module__ in self.modules else []
         elif isinstance(item, FunctionType):
             inner = [*generators.variables(item, self.modules), *_members(item)]
-        elif isinstance(item, _lru_cache_wrapper) or id(item) in self.ignored:
+        elif isinstance(item, CACHED) or id(item) in self.ignored:
             inner = []
         else:
             try:
                 return reduced if isinstance(reduced := item.__reduce_ex__(5), tuple) else (int, (id(item),))
             except Exception:  # a lock, a file or a connection
                 inner = []
-        return (
-            int,
-            (id(item),),
-            list(map(self._unless_flat, inner)),
-        )  # as its state, which may lead back to it
+        # What it holds goes as its state, since only that may lead back to it.
+        return int, (id(item),), list(map(self._unless_flat, inner))
 
     def _unless_flat(self, value: Any) -> Any:
         """Return the value, or the id of a flat table, whose copy is far quicker to compare than to hash."""
@@ -67,7 +62,7 @@ class _Pickler(pickle.Pickler):
             if type(value) not in (dict, list, set, frozenset, tuple):
                 return value
             members = [*value, *value.values()] if type(value) is dict else list(value)
-            if not _SCALARS.issuperset(map(type, members)):
+            if not SCALARS.issuperset(map(type, members)):
                 return value
             self.copies[id(value)] = members
         return id(value)
