@@ -108,6 +108,7 @@ class _Connection(abc.ABC):
 
     async def _error(self, failure: Any, began: float, asked: bool = False) -> Error:
         """Return the error for a failed call. It looks for a cause only if that delays no failover."""
+        failure.__traceback__ = None  # gRPC raises the call itself, so its frames would be in a cycle
         if not failure.trailing_metadata():  # the next call should not wait out this channel's backoff
             self._connect()
         if not status.is_unexplained(failure):

@@ -81,7 +81,7 @@ class Failover:
             except Unsigned:  # the next peer would want the signature too
                 raise
             except self._moves_on as error:
-                errors.append(error)
+                errors.append(error.with_traceback(None))  # its frames would keep the next peer's value
             # A new list, since other calls may be going through the old one.
             self.addresses = [*(other for other in self.addresses if other != address), address]
             if monotonic() >= deadline:
