@@ -36,9 +36,10 @@ def session_home(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def no_remembered_members(session_home):
-    """A peer does not expect the members that an earlier module's peer of the same name knew."""
-    shutil.rmtree(Path(os.environ["P2PMR_HOME"], "peers"), ignore_errors=True)
+def no_remembered_peers(session_home):
+    """A peer has nothing of what an earlier module's peer of the same name stored."""
+    for stored in ("peers", "audit", "detached", "installed", "journals"):
+        shutil.rmtree(Path(os.environ["P2PMR_HOME"], stored), ignore_errors=True)
 
 
 @pytest.fixture
