@@ -9,10 +9,10 @@ import pickle
 import sys
 from collections.abc import Sequence
 from functools import lru_cache
-from operator import attrgetter
+from operator import attrgetter, call
 from pkgutil import resolve_name
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -57,7 +57,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, item: Any) -> Any:
         kind = type(item)
         if kind is CACHED and (item.__module__ == "__main__" or "<locals>" in item.__qualname__):
-            return _cached, (item.__wrapped__, item.cache_parameters())
+            return call, (_CacheDecorator(**item.cache_parameters()), item.__wrapped__)
         # After `from random import random`, each worker would get a copy of one state, and the same numbers.
         if (module := _GENERATORS.get(kind.__name__)) and module in sys.modules:
             name = f"{module}:random.__self__"
@@ -66,8 +66,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(item)
 
 
-def _cached(function: Any, parameters: dict[str, Any]) -> Any:
-    return lru_cache(**parameters)(function)
+class _CacheDecorator(NamedTuple):
+    """Unpickles as `lru_cache(maxsize, typed)`, so that a stored job names no module of ours."""
+
+    maxsize: int | None
+    typed: bool
+
+    def __reduce__(self) -> Any:
+        return lru_cache, tuple(self)
 
 
 class Sender(Pickler):

@@ -1,5 +1,6 @@
 """A stored job names no module of ours, so that it still opens once files have moved."""
 
+import functools
 import os
 import pickle
 import pickletools
@@ -18,7 +19,7 @@ import p2pmr
 from p2pmr import BadInput, KeyBuilder, Step
 from p2pmr.files import Block
 from p2pmr.files.file import File
-from p2pmr.jobs.programs import code, pickling, program, stored_names
+from p2pmr.jobs.programs import code, pickles, pickling, program, stored_names
 from p2pmr.jobs.state.records import MapInput, Piece, dump, load
 
 NAMES = (
@@ -62,6 +63,13 @@ def test_a_class_names_none_of_our_modules():
     stored = code.capture(job_with(mapper=mapper))[1]
     assert modules_in(stored.body) == []
     assert program.load(stored).mapper({}) == mapper({})
+
+
+def test_a_cached_function_names_none_of_our_modules():
+    body = pickles.sent(functools.lru_cache(7, typed=True)(lambda number: number + 1))
+    assert modules_in(body) == []
+    function = pickles.received(body)[0]
+    assert (function(1), function.cache_parameters()) == (2, {"maxsize": 7, "typed": True})
 
 
 def test_a_class_is_the_same_job_whatever_else_was_imported(monkeypatch):
