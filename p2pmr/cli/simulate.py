@@ -7,7 +7,7 @@ from p2pmr.cli import options
 
 @click.command()
 @click.option("--peers", default=1000, show_default=True, help="The size of the pool.")
-@click.option("--fanout", default=4, show_default=True, help="Children per peer.")
+@click.option("--fanout", type=int, help="Children per peer. [default: 4 to 8, as peers choose]")
 @click.option(
     "--latency", default=1.0, show_default=True, metavar="MS", help="One way, between any two peers."
 )
@@ -27,7 +27,7 @@ from p2pmr.cli import options
 @options.as_json
 def simulate(
     peers: int,
-    fanout: int,
+    fanout: int | None,
     latency: float,
     failure_rate: float,
     silent: bool,

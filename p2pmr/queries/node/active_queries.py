@@ -55,7 +55,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
     """The next computation's id. Ids start at random, so a reply to an earlier process matches nothing."""
     tasks: "HashTrieMap[str, Traits]" = _NO_TASKS
     computations: Computations = _NO_COMPUTATIONS
-    fanout: int = trees.FANOUT
+    fanout: int | None = None
     allows_exec: bool = False
     beats: int = 0
     sources: "HashTrieMap[str, Source]" = _NO_SOURCES
@@ -66,7 +66,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
     cache_blocks: int = CACHE_BLOCKS
 
     @classmethod
-    def of(cls, me: Member, now: float, fanout: int = trees.FANOUT) -> Self:
+    def of(cls, me: Member, now: float, fanout: int | None = None) -> Self:
         return cls(me.name, me.boot, Runs(born=now), me.boot, fanout=fanout, allows_exec=me.allows_exec)
 
     def enter(self, asked: QueryAsked, table: Table, now: float, out: Effects) -> Self:
@@ -202,7 +202,7 @@ class ActiveQueries(Struct, frozen=True, gc=False):
     ) -> Self:
         if task and request.terms.survey_until is not None:  # these methods belong to the maps' round
             task = replace(task, own_tree=False, on_error=False)
-        fanout = self.fanout
+        fanout = self.fanout or trees.default_fanout(request.terms.count)
         if query.payload and request.terms.survey_until is None:
             fanout = trees.fanout_for(query.payload.blocks, len(request.roster), fanout)
         computation = MapReduceComputation(

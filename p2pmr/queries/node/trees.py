@@ -9,11 +9,19 @@ from typing import TypeVar
 
 from p2pmr.queries.node import ring
 
-FANOUT = 4
+FANOUT, MAX_DEFAULT_FANOUT = 4, 8
 HOP_BLOCKS = 2
 """What one more level of a tree adds to the time of a payload, counted in blocks."""
 
 Item = TypeVar("Item")
+
+
+def default_fanout(size: int) -> int:
+    """Return the fan-out for a query of `size` peers: the least that keeps to two levels, within bounds.
+
+    Each level costs a round trip and a fold, but a wide tree brings more values to one peer.
+    """
+    return min(max(round(size**0.5), FANOUT), MAX_DEFAULT_FANOUT)
 
 
 def tile(arc: Sequence[Item], fanout: int = FANOUT) -> list[Sequence[Item]]:
@@ -47,7 +55,7 @@ def fanout_for(blocks: int, size: int, most: int) -> int:
 
 
 def greedy(here: str, arc: Sequence[str], address: int, fanout: int = FANOUT) -> list[Sequence[str]]:
-    """Return the slice of `tile` that holds the peer nearest to `address`, since its links are open."""
+    """Return the slice of `tile` that holds the peer nearest to `address`."""
     nearest = min([here, *arc], key=lambda name: (ring.distance(ring.position(name), address), name))
     return [part for part in tile(arc, fanout) if nearest in part]
 

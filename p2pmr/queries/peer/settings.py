@@ -11,7 +11,6 @@ from p2pmr.common import addresses, config, logs
 from p2pmr.common.addresses import Address, PathLike
 from p2pmr.errors import BadInput
 from p2pmr.files import Access
-from p2pmr.queries.node.trees import FANOUT
 from p2pmr.queries.trust import bundles
 
 MAX_TAG_CHARS = 4096
@@ -32,7 +31,7 @@ class Settings:
     access: Access = field(default_factory=Access)
     allow_exec: bool = False
     insecure: bool = False
-    fanout: int = FANOUT
+    fanout: int | None = None
     patience: float = 1.0
     forget_after: float | None = None
     reader_memory: int | None = None
@@ -53,7 +52,8 @@ class Settings:
                 )
         if sum(len(key) + len(value) for key, value in self.tags.items()) > MAX_TAG_CHARS:
             raise BadInput(f"a peer's tags may have at most {MAX_TAG_CHARS} characters in all")
-        if self.fanout < 2 or not 1 <= self.patience <= 1000 or not 0 <= (self.forget_after or 0) < 1e12:
+        is_narrow = self.fanout is not None and self.fanout < 2
+        if is_narrow or not 1 <= self.patience <= 1000 or not 0 <= (self.forget_after or 0) < 1e12:
             raise BadInput(
                 "the fan-out must be at least 2, patience from 1 to 1000, and forget-after not negative"
             )

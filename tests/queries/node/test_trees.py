@@ -25,6 +25,12 @@ def test_arcs_tile_and_the_height_is_logarithmic(size, fanout):
     assert max(depth for _, depth in reached) == trees.height(size, fanout) <= math.log(size, fanout) + 1
 
 
+def test_the_default_tree_is_the_narrowest_with_two_levels():
+    for size in range(1, 100):
+        least = next((fanout for fanout in range(4, 8) if trees.height(size + 1, fanout) <= 2), 8)
+        assert trees.default_fanout(size) == least
+
+
 @given(NAMES, st.integers(0, ring.SIZE - 1))
 def test_the_greedy_route_ends_at_the_nearest_peer(names, address):
     roster, hops = names, 0

@@ -123,7 +123,7 @@ def test_what_one_lost_relay_adds(silent, allowed):
 
 def test_height_and_links_grow_as_log_n_and_gossip_stays_flat():
     small, large = (cli_json("simulate", "--peers", peers) for peers in (64, 1024))
-    assert (small["tree_height"], large["tree_height"]) == (3, 5)
+    assert (small["tree_height"], large["tree_height"]) == (2, 4)
     assert (small["most_standing_links"], large["most_standing_links"]) == (11, 19)
     assert small["idle_messages_per_peer_second"] == large["idle_messages_per_peer_second"] == 2
     assert "simulate takes 1 to" in one_line_error("simulate", "--peers", 0)
