@@ -17,6 +17,8 @@ from support import ROOT, Fleet, wait_until
 
 import p2pmr
 
+pytestmark = pytest.mark.slow
+
 PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 RECIPES = recipes.sections(ROOT / "docs/cookbook.md")
 ERRORS = [request for request in shop.REQUESTS if request.status >= 500]

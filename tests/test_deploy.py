@@ -26,7 +26,7 @@ class Stuck(p2pmr.Job):
         yield line, 1
 """
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="making namespaces needs root")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.geteuid() != 0, reason="making namespaces needs root")]
 
 
 @pytest.fixture(scope="module")

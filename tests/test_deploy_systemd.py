@@ -19,7 +19,7 @@ from support import ROOT, cli, cli_json, need, wait_until
 
 DEPLOY = ROOT / "deploy"
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="making namespaces needs root")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.geteuid() != 0, reason="making namespaces needs root")]
 
 
 @pytest.fixture

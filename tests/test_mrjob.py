@@ -107,6 +107,7 @@ def test_no_task_counts_what_another_left_in_a_helper_module():
     assert done.stdout == b'"a"\t1\n"b"\t1\n', done.stderr
 
 
+@pytest.mark.slow
 def test_the_same_command_resumes_a_job_that_has_an_output_folder():
     Path("a").write_text("a")
     source = """
@@ -158,6 +159,7 @@ def test_an_interrupted_job_says_how_to_go_on_and_keeps_its_finished_maps():
     assert Path("mapped").read_text().split().count("0") == 1
 
 
+@pytest.mark.slow
 def test_a_failure_names_the_record_and_prints_no_output():
     Path("numbers").write_text("1\nx\n")
     source = """
@@ -175,6 +177,7 @@ def test_a_failure_names_the_record_and_prints_no_output():
     assert b"numbers, line 2" in done.stderr and b"int(line)" in done.stderr
 
 
+@pytest.mark.slow
 def test_counters_that_a_program_prints_count_and_a_failure_shows_them():
     source = """
         import io, sys

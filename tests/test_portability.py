@@ -16,6 +16,8 @@ from p2pmr.files.copying import receiving
 from p2pmr.files.copying.manifest import Entry
 from p2pmr.files.copying.tree import Tree
 
+pytestmark = pytest.mark.slow
+
 FEW_FILES = ("sh", "-c", 'ulimit -S -n 256 && exec "$@"', "sh")
 ALSO_LINUX_ONLY = r"""
     /proc/ /sys/ /dev/shm prctl renameat2 mallopt malloc_trim inotify_\w+ RLIMIT_AS SOCK_SEQPACKET

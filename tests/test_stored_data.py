@@ -12,6 +12,8 @@ import p2pmr
 from p2pmr.errors import Refused
 from p2pmr.queries.peer.journal import Journal
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def stored(tmp_path, monkeypatch):

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 import wheels
-from support import Fleet, cli, cli_json, one_line_error, statuses, wait_until
+from support import Fleet, cli, cli_json, one_line_error, statuses, thorough, wait_until
 
 import p2pmr
+
+pytestmark = pytest.mark.slow
 
 PACKAGES = '"$(echo "${P2PMR_PYTHON%/bin/*}"/lib/*/site-packages)"'
 PASSES_ONLY_THE_CHECK = """
@@ -83,7 +85,7 @@ def test_a_pool_is_upgraded_by_the_manual_and_survives_what_goes_wrong(hosts):
     assert roll(f"cp kept {stated}", "--on", "a", status=0)["notes"] == {"restarted, with p2pmr 0.2.1": ["a"]}
 
 
-@pytest.mark.skipif(not os.environ.get("P2PMR_TESTS_THOROUGH"), reason="slow")
+@thorough
 def test_with_another_protocol_the_halves_miss_each_other_until_the_last_peer_has_it(hosts):
     folder, _ = hosts
     change = f"sed -i.old 's/^VERSION = /VERSION = 10 + /' {PACKAGES}/p2pmr/queries/net/protocol.py"

@@ -54,7 +54,11 @@ _OPTIONS: dict[str, tuple[str, str, dict[str, Any]]] = {
     ),
     "tasks": ("--tasks FILE_OR_DIR", "Python files with task classes. May repeat.", _REPEATS),
     "allow_exec": ("--allow-exec/--no-allow-exec", "Let operators run commands and ship code here.", {}),
-    "fanout": ("--fanout K", "Children per peer in a query's tree. [default: 4 to 8, by the number of peers]", {"type": int}),
+    "fanout": (
+        "--fanout K",
+        "Children per peer in a query's tree. [default: 4 to 8, by the number of peers]",
+        {"type": int},
+    ),
     "patience": ("--patience X", "Wait this many times longer for silent peers.", {"type": float}),
     "forget_after": (
         "--forget-after SECONDS",

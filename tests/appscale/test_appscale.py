@@ -46,6 +46,7 @@ def test_the_example():
     assert done.stderr.count(b"drew the numbers") == len(os.sched_getaffinity(0))
 
 
+@pytest.mark.slow
 def test_a_job_outlives_its_starter_and_its_workers(monkeypatch):
     monkeypatch.setattr(appscale, "_UNATTENDED_SECONDS", 0.1)
     script("map.sh", 'echo $PPID > "$here/pid"; until test -e "$here/go"; do sleep 0.02; done; cat')
@@ -115,6 +116,7 @@ def test_mistakes_are_named():
         putMRInput(["a"], "in")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_a_job_keeps_its_input_and_no_location_harms_another(is_shared, request, monkeypatch):
     if is_shared:

@@ -201,6 +201,7 @@ def gnu_grep(*arguments, lines):
     )
 
 
+@pytest.mark.slow
 def test_random_patterns_agree_with_gnu_grep():
     if (
         "GNU grep)" not in gnu_grep("--version", lines=[]).stdout

@@ -212,6 +212,7 @@ def test_the_callers_tables_can_be_joined(client, address):
     ]
 
 
+@pytest.mark.slow
 def test_peers_that_share_a_folder_count_each_row_once(fleet, tmp_path):
     (shared := tmp_path / "shared").mkdir()
     (shared / "n.csv").write_text("n\n" + "".join(f"{n}\n" for n in range(200_000)) + "0.5\n")
@@ -226,6 +227,7 @@ def test_peers_that_share_a_folder_count_each_row_once(fleet, tmp_path):
                 assert client.sql("FROM 'n.csv' LIMIT 1").value.num_rows == 1
 
 
+@pytest.mark.slow
 def test_a_reader_is_audited_and_limited_and_the_peer_lives(fleet, home, tmp_path):
     (data := tmp_path / "data").mkdir()
     (data / "n.csv").write_text("n\n" + "".join(f"{n}\n" for n in range(100_000)))
@@ -245,6 +247,7 @@ def test_a_reader_is_audited_and_limited_and_the_peer_lives(fleet, home, tmp_pat
     assert len(record["arguments"]["tables"]["t"]) == 64
 
 
+@pytest.mark.slow
 def test_a_local_pool_lives_through_a_query_that_wants_too_much():
     with p2pmr.LocalPool(1) as pool, p2pmr.Client(pool.addresses[0]) as client:
         with pytest.raises(p2pmr.QueryFailed, match="ended at the peer's memory limit"):

@@ -16,6 +16,8 @@ from p2pmr.builtin.sql import Sql
 from p2pmr.builtin.sql.map_reduce import Part
 from p2pmr.tables import ipc
 
+pytestmark = pytest.mark.slow
+
 PEERS, SEEDS = 5, 3
 
 

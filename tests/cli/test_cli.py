@@ -45,6 +45,7 @@ def test_the_readme_s_first_command_counts_real_words():
     }
 
 
+@pytest.mark.slow
 def test_people_get_a_table_and_one_line_on_who_answered(at, tmp_path):
     (tmp_path / "a.txt.gz").write_bytes(gzip.compress(b"to be or not to be to \x1b[2J\xff\n"))
     done = cli("run", *at, "wordcount", "*.gz", cwd=tmp_path)
@@ -73,6 +74,7 @@ def test_a_late_peer_is_named_and_the_status_is_1(at, mode):
     assert '"missing": ["p2"]' in done.stdout if mode else "missing: p2 (out of time)" in done.stderr
 
 
+@pytest.mark.slow
 def test_args(at):
     def value(*words):
         return list(cli_json("run", *at, "typed", *words)["value"].values())
@@ -89,6 +91,7 @@ def test_args(at):
     assert "--encoding" in cli("run", "wordcount", "--help").stdout
 
 
+@pytest.mark.slow
 def test_args_of_other_types_and_awkward_names(at):
     words = ["a/b", "2020-02-03", "07", "--task-timeout", 9]
     assert cli_json("run", *at, "--timeout", 30, "awkward", *words)["value"] == ["b", 2020, "07", 9]

@@ -233,6 +233,7 @@ def test_a_rolling_copy_and_the_async_client(pool):
     assert not os.path.exists("out/p2")
 
 
+@pytest.mark.slow
 def test_a_killed_relay_costs_only_itself():
     make("big", DATA * 40)  # more than a relay keeps
     with p2pmr.LocalPool(4) as pool, p2pmr.Client(pool.addresses[0]) as client:
@@ -245,6 +246,7 @@ def test_a_killed_relay_costs_only_itself():
     assert contents("out") == {f"p{n}": (0o644, DATA * 40) for n in range(4) if f"p{n}" != edges["p0"]}
 
 
+@pytest.mark.slow
 def test_a_fleet_with_a_full_disk_a_peer_behind_nat_and_one_that_allows_no_exec(fleet, home, tmp_path):
     need("unshare")
     if subprocess.run(["unshare", "-rm", "true"]).returncode:

@@ -102,6 +102,7 @@ def test_stdin(at):
     assert answer(at, "true", "--stdin", input="x" * 3_000_000)["answered"] == 8
 
 
+@pytest.mark.slow
 def test_waiting_input_needs_a_choice_and_is_never_consumed(at, tmp_path):
     (conf := tmp_path / "app.conf").write_text("new\n")
     source, sink = os.pipe()
@@ -189,6 +190,7 @@ def test_a_closed_stdout_stops_the_command(at, tmp_path, options):
     assert pids_in(tmp_path / "pids", 2) == pids
 
 
+@pytest.mark.slow
 def test_the_next_batch_waits_until_a_command_that_timed_out_is_gone(at, tmp_path):
     script = (
         "if [ $P2PMR_PEER_NAME = p0 ]; then trap '' TERM; echo $$ > pid; exec sleep 60; fi; "
@@ -359,6 +361,7 @@ def test_the_first_ctrl_c_lets_the_batch_finish(at, tmp_path):
     assert "to go on: --on 'p[3-7]'" in stderr
 
 
+@pytest.mark.slow
 def test_only_operators_run_commands_and_only_where_that_is_allowed(fleet, tmp_path):
     closed = fleet.start("closed")
     fleet.start("open", "--allow-exec", "--join", closed.address)

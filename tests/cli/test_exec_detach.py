@@ -21,6 +21,8 @@ from p2pmr.queries.peer.detached import records
 from p2pmr.queries.peer.detached.records import Excerpt, Record, Records
 from p2pmr.queries.trust import credentials
 
+pytestmark = pytest.mark.slow
+
 RULE, DAY = "-" * 15, 24 * 3600
 
 

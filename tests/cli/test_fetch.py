@@ -199,6 +199,7 @@ def test_ctrl_c_leaves_no_part(pool):
     assert (process.returncode, os.listdir()) == (1, ["big"])
 
 
+@pytest.mark.slow
 def test_a_reader_gets_what_a_peer_behind_nat_serves_and_no_more(fleet, home, tmp_path):
     gate = fleet.start("gate")
     fleet.start("nat", "--outbound-only", "--join", gate.address, "--data-dir", tmp_path)

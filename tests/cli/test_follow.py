@@ -16,6 +16,8 @@ import p2pmr
 from p2pmr.process import warm
 from p2pmr.queries.peer import running_peer
 
+pytestmark = pytest.mark.slow
+
 
 def add(path, *lines):
     with open(path, "a") as file:

@@ -18,6 +18,8 @@ from hosts import DASK, RAY, RAY_SETTINGS, Host, dask_scheduler, dask_worker, ra
 from job_helpers import job_file, parts, write
 from support import P2PMR, cli, need_module, one_line_error
 
+pytestmark = pytest.mark.slow
+
 TEXT = "".join(f"w{n % 97} é{n % 13} x{n}\n" for n in range(3000))
 PROGRAM = """
 import sys, p2pmr

@@ -5,9 +5,12 @@ import json
 import sys
 from pathlib import Path
 
+import pytest
 from hosts import Host, with_own
 from job_helpers import job_file, parts, write
 from support import P2PMR, cli, need, wait_until
+
+pytestmark = pytest.mark.slow
 
 PUT_INPUT = """
 import boto3

@@ -21,6 +21,8 @@ from p2pmr.files.access import Access
 from p2pmr.jobs import inputs
 from p2pmr.jobs.state.records import Settings
 
+pytestmark = pytest.mark.slow
+
 ECHO = """
 def mapper(self, key, value):
     yield self.peer or "elsewhere", value.decode() if isinstance(value, bytes) else value

@@ -8,10 +8,13 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
 import recipes
 from hosts import Host, with_own
 from job_helpers import lines, write
 from support import P2PMR, ROOT, cli, cli_json, need, wait_until
+
+pytestmark = pytest.mark.slow
 
 SERVICES = "10.77.255.2"
 MAKE_BUCKET = """

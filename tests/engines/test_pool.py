@@ -23,6 +23,8 @@ from p2pmr.jobs.state.records import dump
 from p2pmr.queries.peer import job_supervisor
 from p2pmr.queries.trust import credentials, signing
 
+pytestmark = pytest.mark.slow
+
 IN_POOL = ("--engine", "pool", "--workers", "1")
 PRINT_THE_PEERS_ID = """
 cat > /dev/null

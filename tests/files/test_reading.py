@@ -226,6 +226,7 @@ def test_files_whose_size_is_made_up_are_read_whole(path):
         assert read(path, 3) == stream.read().splitlines() != []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 3])
 def test_the_line_limit_is_exact(tmp_path, count):
     path = saved(tmp_path, b"a\r\n" + b"x" * text.MAX_LINE_BYTES + b"\r\nb")

@@ -161,6 +161,7 @@ def test_targets_absolute_paths_and_a_file_that_only_the_outer_peer_matches(mixe
     assert (outer.value, list(outer.failed)) == (INNER, ["pd"])
 
 
+@pytest.mark.slow
 def test_built_in_tasks_share_a_large_file_by_bytes(mixed):
     on = "pa,pb,pc"
     found = mixed.run("grep", {"pattern": ".", "paths": ["x.log", "*.gz"], "limit": 6000}, on=on).value
@@ -344,6 +345,7 @@ def test_a_peer_that_joins_a_local_pool_shares_its_folder_and_may_have_the_only_
         assert client.run("grep", given, timeout=300).value["count"] == 11
 
 
+@pytest.mark.slow
 def test_equal_looking_folders_in_mount_namespaces_each_count_and_a_bind_mount_is_shared(fleet, tmp_path):
     need("unshare")
     if subprocess.run(["unshare", "--mount", "true"], check=False).returncode:

@@ -1,12 +1,12 @@
 import contextlib
 import json
-import os
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
+import support
 from servers import client
 
 import p2pmr
@@ -16,9 +16,8 @@ COMMAND = [sys.executable, "-m", "p2pmr"]
 
 
 def thorough(*values):
-    """A variant of a slow test, which the default run skips."""
-    is_wanted = os.environ.get("P2PMR_TESTS_THOROUGH")
-    return pytest.param(*values, marks=pytest.mark.skipif(not is_wanted, reason="set P2PMR_TESTS_THOROUGH"))
+    """A variant of a test that runs only with P2PMR_TESTS_THOROUGH."""
+    return pytest.param(*values, marks=support.thorough)
 
 
 def write(name, content):

@@ -24,6 +24,7 @@ ROOT = Path(__file__).parents[2]
 TASKS = Path(__file__).parent / "sample_tasks.py"
 P2PMR = [sys.executable, "-m", "p2pmr"]
 THOROUGH = bool(os.environ.get("P2PMR_TESTS_THOROUGH"))
+thorough = pytest.mark.skipif(not THOROUGH, reason="set P2PMR_TESTS_THOROUGH")
 
 
 def wait_until(condition, seconds=40):

@@ -186,6 +186,7 @@ def test_a_hole_makes_no_tasks(option):
     assert lines() == TEXT.splitlines()
 
 
+@pytest.mark.slow
 def test_an_edit_is_noticed_in_a_task_that_left_out_a_bad_file():
     write(LOG, TEXT), write("logs/b.log", "bad\n"), write("logs/c.log", "last\n" * 2000)
     job_file("""

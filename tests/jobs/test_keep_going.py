@@ -8,6 +8,8 @@ from job_helpers import command, echo, job_file, job_with, lines, listing, objec
 
 import p2pmr
 
+pytestmark = pytest.mark.slow
+
 BROKEN = """
     def mapper(self, _, line):
         self.increment_counter("code", "VERSION")

@@ -180,6 +180,7 @@ def test_bad_options_are_refused(option):
         p2pmr.map(str, [1], **option)
 
 
+@pytest.mark.slow
 def test_a_bad_item_costs_only_itself():
     def risky(x):
         if x == 10:

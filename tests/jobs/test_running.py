@@ -227,6 +227,7 @@ def test_a_file_that_dies_on_import_and_one_that_prints_a_lot():
     assert lines() == ["a\tfalse"]
 
 
+@pytest.mark.slow
 def test_one_worker_is_killed_and_one_frozen_past_the_end(home):
     job_file("""
         def mapper(self, _, line):

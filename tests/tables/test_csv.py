@@ -179,6 +179,7 @@ CELLS = [
 ]
 
 
+@pytest.mark.slow
 def test_rows_are_those_of_pythons_parser_however_the_file_is_cut(tmp_path, monkeypatch):
     monkeypatch.setattr(csv_format, "_LOOKS_BACK", (8, 16, 1 << 20))
     rng, path = random.Random(1), tmp_path / "t.csv"

@@ -13,6 +13,8 @@ from support import P2PMR, TASKS, cli, is_running, started, wait_until
 
 import p2pmr
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
 

@@ -5,6 +5,8 @@ from browsing import button, run_task, type_command
 from playwright.sync_api import expect
 from support import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def expect_state(page, state):
     expect(page.locator("h2 .badge")).to_have_text(state)

@@ -11,9 +11,11 @@ import pytest
 from browsing import button, dashboard, follow, rows, run_task, type_command
 from playwright.sync_api import expect
 from sql_page import ask, editor
-from support import P2PMR, ROOT
+from support import P2PMR, ROOT, thorough
 
 from p2pmr.ui import feeds
+
+pytestmark = pytest.mark.slow
 
 AWKWARD = """<img src=x> it's "$HOME" `id` !! \\ & a=b+c #1 100% é😀"""
 LITERAL = "'" + AWKWARD.replace("'", "''") + "'"
@@ -208,7 +210,7 @@ def test_a_full_recording_drops_its_oldest_lines_and_counts_them():
     assert ([line.text[0] for line in recording.lines], recording.dropped) == (["d", "e"], 3)
 
 
-@pytest.mark.skipif(not os.environ.get("P2PMR_TESTS_THOROUGH"), reason="set P2PMR_TESTS_THOROUGH=1")
+@thorough
 def test_a_download_that_lacks_the_first_lines_says_so(page, tmp_path):
     (log := tmp_path / "app.log").touch()
     follow(page, "hit", log, "p1")

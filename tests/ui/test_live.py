@@ -14,6 +14,8 @@ from support import ROOT, wait_until
 from p2pmr.queries.peer.detached import records
 from p2pmr.ui import feeds, streams
 
+pytestmark = pytest.mark.slow
+
 EMITTING = ROOT / "tests/helpers/emitting_tasks.py"
 
 

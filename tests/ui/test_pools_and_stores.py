@@ -1,11 +1,14 @@
 """The dashboard on a pool of 64 real peers, and on the shared stores."""
 
+import pytest
 from browsing import button, dashboard, open_job, rows, run_task, type_command
 from playwright.sync_api import expect
 from servers import RedisServer, tls_options
 from support import need
 
 import p2pmr
+
+pytestmark = pytest.mark.slow
 
 
 class Parity(p2pmr.Job):

@@ -113,6 +113,7 @@ def test_the_tree_tells_a_relay_from_a_peer_that_answered(ui):
     assert [peer["state"] for peer in run(ui, "count", on="p0")["tree"]] == ["answered"]
 
 
+@pytest.mark.slow
 def test_with_a_readers_bundle_it_asks_but_runs_no_command(fleet, tmp_path):
     peer, bundle = fleet.start("only", "--allow-exec"), tmp_path / "reader.toml"
     cli("credentials", "issue", "watcher", "--role", "reader", "--join", peer.address, "--out", bundle)
@@ -154,6 +155,7 @@ def test_ending_the_dashboard_stops_its_queries_and_answers_them(tmp_path):
     wait_until(lambda: not any(map(is_running, pids)))
 
 
+@pytest.mark.slow
 def test_it_follows_a_new_pool_up(home):
     try:
         cli("pool", "up", 1)
@@ -167,6 +169,7 @@ def test_it_follows_a_new_pool_up(home):
         cli("pool", "down", status=None)
 
 
+@pytest.mark.slow
 def test_a_large_value_is_cut_and_says_so(ui):
     value = run(ui, "bulk", map_arg="2000000")["value"]
     assert len(value["rows"]) == 8
@@ -258,6 +261,7 @@ def test_help_imports_nothing_of_the_dashboard():
     assert not any(name in imports for name in ("p2pmr.ui", "starlette", "uvicorn", "grpc"))
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_the_page(tmp_path):
     shutil.copytree(ROOT / "p2pmr", tmp_path / "p2pmr", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):

@@ -5,6 +5,8 @@ from browsing import button, dashboard, rows
 from playwright.sync_api import expect
 from sql_page import ask, editor, open_sql
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x>"
 
 

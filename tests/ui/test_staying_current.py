@@ -1,6 +1,5 @@
 """What the dashboard keeps, and what it follows, in headless Chromium."""
 
-import os
 import signal
 import subprocess
 import time
@@ -9,9 +8,11 @@ import pytest
 from browsing import button, dashboard, open_job, rows, run_task
 from crowd import Crowd, serving
 from playwright.sync_api import expect
-from support import P2PMR
+from support import P2PMR, THOROUGH
 
 import p2pmr
+
+pytestmark = pytest.mark.slow
 
 
 def test_only_what_the_page_can_run_is_offered(page):
@@ -91,7 +92,7 @@ def test_a_stopped_store_is_noticed_and_does_not_hold_up_the_end(blank, redis_se
         redis_server.process.send_signal(signal.SIGSTOP)
         expect(blank.get_by_role("alert")).to_contain_text("overdue")
         expect(blank.locator(".stale")).to_be_visible()
-        if os.environ.get("P2PMR_TESTS_THOROUGH"):
+        if THOROUGH:
             blank.wait_for_timeout(30_000)  # long enough for retries to back off
         redis_server.process.send_signal(signal.SIGCONT)
         expect(blank.locator(".stale, .complaint:visible")).to_have_count(0)

@@ -56,6 +56,7 @@ def test_flags_become_fields(client, task, typed, message, expected):
     assert reworded(message) == (expected or message)
 
 
+@pytest.mark.slow
 def test_errors_and_notes_name_fields_and_the_pattern_and_the_lines_stay(page, tmp_path):
     (tmp_path / "log").write_text("try --since\n" * 1001)
     run_task(page, "grep", pattern="--since", paths=f"{tmp_path}/log", Target="p1")
@@ -84,6 +85,7 @@ def test_a_commands_output_keeps_its_flags_where_the_diff_names_a_field(page):
     expect(page.get_by_label("Output", exact=True).first).to_contain_text("see --max-output --timeout")
 
 
+@pytest.mark.slow
 def test_a_jobs_error_names_its_option_and_its_log_stays(page, store, tmp_path):
     class Hangs(p2pmr.Job):
         def mapper(self, key, number):

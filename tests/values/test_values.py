@@ -198,6 +198,7 @@ def test_limits():
         values.encode(bytes(2 << 20), limit=1 << 20)
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.binary(max_size=30), VALUES | st.just(np.eye(2)), st.integers(0, 60))
 def test_any_bytes_give_a_value_or_a_clean_error(noise, value, place):

@@ -123,6 +123,7 @@ def test_a_later_step_takes_batches_of_key_and_value():
     assert output_of(job_with(steps=lambda: steps), list("abcabz")) == [(1, "z"), (2, "b")]
 
 
+@pytest.mark.slow
 def test_an_aggregate_of_very_many_narrow_keys_keeps_to_twice_its_budget():
     job_file("""
         aggregate = "sum"

@@ -452,6 +452,7 @@ def test_a_damaged_side_output_of_an_early_stage_is_made_again(home):
     assert handle.side_output("seen").to_arrow()["n"].drop_null().to_pylist() == [1, 2]
 
 
+@pytest.mark.slow
 def test_kills_and_second_attempts_write_each_row_once():
     write("in.txt", "".join(f"{n}\n" for n in range(12)))
     job_file("""
@@ -472,6 +473,7 @@ def test_kills_and_second_attempts_write_each_row_once():
     assert sorted(pq.read_table("out/_all")["n"].to_pylist()) == list(range(12))
 
 
+@pytest.mark.slow
 def test_overwrite_leaves_no_old_folder_in_a_bucket_or_on_disk(bucket):
     for output in ("out", f"{bucket}/out"):
         run_here(Checked, None, output, items=[1, 2], format="csv", partition_by="odd", compress="gzip")
@@ -571,6 +573,7 @@ def test_one_job_reads_each_file_by_its_suffix():
         p2pmr.run_inline(Sources, inputs="in")
 
 
+@pytest.mark.slow
 def test_the_command_prints_one_safe_csv_and_feeds_sql_and_the_next_job():
     handle = written(
         [{"k": "a", "text": "=1+1", "n": -1}, {"k": "b", "n": 2}], format="csv", partition_by="k"

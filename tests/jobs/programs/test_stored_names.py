@@ -80,6 +80,7 @@ def test_a_class_is_the_same_job_whatever_else_was_imported(monkeypatch):
     assert pickling.digest(job) == before
 
 
+@pytest.mark.slow
 def test_an_mrjob_program_names_none_of_our_modules():
     write("mine.py", MRJOB.format(ready=os.path.abspath("ready"))), write("in", "a\n")
     line = [sys.executable, "mine.py", "in", "--output-dir", "out", "--num-cores", "1"]

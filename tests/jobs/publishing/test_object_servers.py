@@ -86,6 +86,7 @@ def limited_to_team(request):
     return reply
 
 
+@pytest.mark.slow
 def test_a_login_limited_to_a_prefix_reads_and_writes_there(bucket, proxy, redis_server):
     put(bucket, "team/a.txt", b"a b a\n")
     put(bucket, "other/a.txt", b"secret\n")

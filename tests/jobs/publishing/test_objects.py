@@ -144,6 +144,7 @@ class Crash(BaseException):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("after", ["dies", thorough("wakes"), "wakes after another job"])
 def test_a_publisher_that_dies_or_wakes_late_at_any_write_never_leaves_a_false_success(
     bucket, after, monkeypatch

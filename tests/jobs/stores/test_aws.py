@@ -67,6 +67,7 @@ def test_a_dropped_queue_is_usable_at_once_under_a_new_name(stores, proxy, aws):
     assert wait_until(lambda: stores.queue.receive("q", 60)).body == b"new"
 
 
+@pytest.mark.slow
 def test_a_job_outlasts_empty_receives_throttling_and_lost_replies(aws, proxy):
     open_stores(aws)
     proxy.play("ReceiveMessage", lambda _: json_reply({}), 3)
@@ -213,6 +214,7 @@ def test_deleting_follows_pages_and_key_errors_and_aborts_uploads(stores, files,
     assert "Uploads" not in client("s3").list_multipart_uploads(Bucket=bucket)
 
 
+@pytest.mark.slow
 def test_a_command_removes_one_store_s_resources_and_no_other_s(aws):
     def resources():
         names = client("dynamodb").list_tables()["TableNames"]

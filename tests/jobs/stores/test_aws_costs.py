@@ -12,6 +12,8 @@ import p2pmr
 from p2pmr.jobs.stores import open_stores
 from p2pmr.jobs.stores.aws import Resources
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_look_at_a_sorted_job_does_not_pay_for_its_samples(aws, proxy):
     proxy.usual = meter = Meter()

@@ -26,7 +26,7 @@ from job_helpers import (
 )
 from proxy import xml_reply
 from servers import RedisServer, SeaweedServer, free_port, new_bucket, tls_options
-from support import cli, need, one_line_error, wait_until
+from support import THOROUGH, cli, need, one_line_error, wait_until
 
 import p2pmr
 from jobs.workers.test_crashes import WORDS, Frequencies
@@ -69,6 +69,7 @@ def test_a_job_gives_the_same_bytes_on_every_store(store):
     assert sorted(os.listdir()) == ["in", "out"] + ["store"] * (store == "store")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["embedded", "redis", thorough("redis+s3"), "aws"], indirect=True)
 def test_a_frozen_worker_s_task_is_taken_over(store):
     handle = gated_job(store)
@@ -196,6 +197,7 @@ def follows_this_store(process):
     )
 
 
+@pytest.mark.slow
 def test_all_that_a_job_needs_comes_from_the_stores(redis_server, bucket, monkeypatch):
     monkeypatch.setenv("P2PMR_STORE", redis_server.url)
     monkeypatch.setenv("P2PMR_FILES", f"{bucket}/files")
@@ -296,9 +298,7 @@ def test_a_missing_extra_says_how_to_install_it(library, option, extra):
     assert done.stderr.endswith(f"needs {library}: pip install 'p2pmr[{extra}]'\n")
 
 
-@pytest.mark.skipif(
-    not os.environ.get("P2PMR_TESTS_THOROUGH"), reason="set P2PMR_TESTS_THOROUGH, with weed on the PATH"
-)
+@pytest.mark.skipif(not THOROUGH, reason="set P2PMR_TESTS_THOROUGH, with weed on the PATH")
 def test_a_job_on_seaweedfs(redis_server, tmp_path, monkeypatch):
     need("weed")
     write("in/text", "".join(f"{number * 7919 % 400_009:099}\n" for number in range(400_000)))

@@ -192,6 +192,7 @@ def test_a_failure_shows_its_cause_and_leaves_no_output(script, cause):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_a_silent_script_is_ended_with_its_children_and_tried_again():
     write("in", "a\n")
     write(

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from job_helpers import finish_inline, lines, listing, objects_in, thorough, write
 from msgspec.structs import replace
+from support import THOROUGH
 
 import p2pmr
 from p2pmr.jobs.inline import InlineRunner
@@ -173,10 +174,9 @@ def test_the_same_command_finishes_whenever_the_last_one_died(point):
     assert deaths, "the job never made this call"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["redis", thorough("redis+s3"), "aws"], indirect=True)
-@pytest.mark.parametrize(
-    "point", POINTS if os.environ.get("P2PMR_TESTS_THOROUGH") else ["after put_if_absent"]
-)
+@pytest.mark.parametrize("point", POINTS if THOROUGH else ["after put_if_absent"])
 @pytest.mark.timeout(1200)
 def test_the_same_command_finishes_on_a_shared_store(store, point):
     """Where files are on moto, which is slow, it dies at every seventh pass."""

@@ -27,6 +27,7 @@ def test_the_store_is_written_at_a_bounded_rate(monkeypatch, rate, seconds, save
     assert sum(map(len, saved)) <= live_log.BYTES_PER_SECOND * seconds
 
 
+@pytest.mark.slow
 def test_job_logs_shows_a_running_task_last_and_each_line_once(tmp_path):
     gate, store = tmp_path / "go", tmp_path / "store"
 

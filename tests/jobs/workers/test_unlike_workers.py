@@ -57,6 +57,7 @@ def test_workers_that_differ_step_aside_and_are_named(rates, caplog, monkeypatch
     assert lines() == ["a\t1", "b\t1"]
 
 
+@pytest.mark.slow
 def test_a_resume_adopts_the_resumers_versions(rates):
     job = command(SUBMIT, env=having(rates=1)).stdout.strip()
     assert "lacks the module rates_module" in command(f"job resume {job}", status=3).stderr

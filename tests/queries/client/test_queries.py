@@ -90,6 +90,7 @@ def test_large_arguments_arrive_and_larger_ones_are_refused(client):
         client.run("echo", bytes(17 << 20))
 
 
+@pytest.mark.slow
 def test_a_merged_value_past_the_limit_fails_the_incoming_peer(client):
     result = client.run("bulk", 130 << 20, on="p3,p4", partial=True)
     assert "limit of 256 MiB" in result.failed["p4"]
@@ -313,6 +314,7 @@ def test_blocked_maps_of_one_task_run_side_by_side(client, folder):
     assert [query.result().value for query in queries] == [["p1"]] * 6
 
 
+@pytest.mark.slow
 def test_overload_refuses_callers_and_harms_no_answer(pool):
     async def main():
         stopper, refused = p2pmr.Stopper(), threading.Event()

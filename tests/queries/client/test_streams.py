@@ -81,6 +81,7 @@ def test_a_slow_caller_slows_the_maps_and_leaving_the_loop_stops_them(client, tm
     assert stream.result.why_missing == dict.fromkeys(["p0", "p1"], "the query was stopped")
 
 
+@pytest.mark.slow
 @SIGNALS
 @pytest.mark.parametrize("victim", ["relay", "entry"])
 def test_a_peer_lost_in_mid_stream_costs_only_its_own_items(own_pool, fault, victim):
@@ -98,6 +99,7 @@ def test_a_peer_lost_in_mid_stream_costs_only_its_own_items(own_pool, fault, vic
     assert (stream.result.missing, stream.result.failed) == ([lost], {})
 
 
+@pytest.mark.slow
 def test_a_stream_that_follows_says_who_drops_out_and_goes_on_when_it_is_back(own_pool, tmp_path):
     changes, items = [], []
     with p2pmr.Client(own_pool.addresses[0]) as client:
@@ -117,6 +119,7 @@ def test_a_stream_that_follows_says_who_drops_out_and_goes_on_when_it_is_back(ow
     assert stream.result.value == 10 * len(NAMES)
 
 
+@pytest.mark.slow
 def test_a_stream_that_follows_does_not_wait_for_a_peer_that_is_silent_in_the_survey(own_pool):
     with p2pmr.Client(own_pool.addresses[0]) as client:
         hit(own_pool, relay := relay_of(client), signal.SIGSTOP)

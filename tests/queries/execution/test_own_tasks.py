@@ -24,6 +24,8 @@ from p2pmr.queries.net.connection import BlockingConnection, complete
 from p2pmr.queries.peer import installer
 from p2pmr.queries.trust import bundles, credentials
 
+pytestmark = pytest.mark.slow
+
 
 def write_task(path, expression, name="mine"):
     path.write_text(f'''

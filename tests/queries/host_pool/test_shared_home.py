@@ -7,6 +7,8 @@ from support import cli, cli_json, need, one_line_error
 
 from p2pmr.queries.trust import enrolments
 
+pytestmark = pytest.mark.slow
+
 
 def on_host(name):
     need("unshare")

@@ -8,7 +8,10 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import pytest
 from support import ROOT, need, wait_until
+
+pytestmark = pytest.mark.slow
 
 HOLDING = """#!/bin/sh
 p2pmr pool up --slurm --json >other.json && touch other.up

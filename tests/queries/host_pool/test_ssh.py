@@ -13,11 +13,12 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from support import P2PMR, ROOT, THOROUGH, cli, cli_json, need, wait_until
+from support import P2PMR, ROOT, cli, cli_json, need, thorough, wait_until
+
+pytestmark = pytest.mark.slow
 
 SCRIPT = Path(sys.executable).with_name("p2pmr")
 AS_BOB = "exec", "--json", "--no-stdin", "--bundle", "bob.toml", "true"
-slow = pytest.mark.skipif(not THOROUGH, reason="set P2PMR_TESTS_THOROUGH")
 
 
 @pytest.fixture
@@ -215,7 +216,7 @@ def test_peers_use_the_network_that_joins_them_and_the_caller_a_tunnel(cluster, 
     wait_until(lambda: len(cluster.login.pids()) == 1)
 
 
-@slow
+@thorough
 def test_an_interrupted_start_is_mended_and_so_is_a_pool_that_lost_every_peer(cluster, ask, monkeypatch):
     quick = [cluster.with_sshd(name) for name in ("a", "b")]
     late = cluster.with_sshd("c", f"ForceCommand test -e {cluster.folder}/go && exec sh; sleep 999")
@@ -233,7 +234,7 @@ def test_an_interrupted_start_is_mended_and_so_is_a_pool_that_lost_every_peer(cl
     assert [row["running"] for row in ask("pool", "up")] == [True] * 3
 
 
-@slow
+@thorough
 def test_a_pool_moves_to_another_port_and_recovers_from_a_setting_that_fails(
     cluster, p2pmr, ask, monkeypatch
 ):

@@ -69,6 +69,7 @@ def test_a_survey_needs_its_reduce_and_cannot_end_the_query():
     assert "only map and reduce can end" in testing.run(early, peers=1).failed["p0"]
 
 
+@pytest.mark.slow
 def test_real_peers_run_it_loaded_or_shipped(home):
     with p2pmr.LocalPool(3, tasks=[__file__]) as pool, p2pmr.Client(pool.addresses[0]) as client:
         for task in ("widest", f"{__file__}:widest"):

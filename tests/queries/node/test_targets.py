@@ -201,6 +201,7 @@ def test_folding():
     assert names.as_target(given) == "db1,p[9-10],plain,r1n[1-2].x,web[08-10,12]"
 
 
+@pytest.mark.slow
 @given(
     st.sets(
         st.from_regex(r"(n|a1b|or)[0-9]{0,3}(\.x)?|9{17,20}|0*[0-9]", fullmatch=True), min_size=1, max_size=40

@@ -13,6 +13,8 @@ from support import TASKS, cli, cli_json, is_running, one_line_error, started, s
 
 import p2pmr
 
+pytestmark = pytest.mark.slow
+
 SIGNALS = pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 HOUR = 3600
 

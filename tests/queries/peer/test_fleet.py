@@ -10,6 +10,8 @@ from support import TASKS, cli, cli_json, one_line_error, started, statuses, wai
 
 import p2pmr
 
+pytestmark = pytest.mark.slow
+
 
 def free_address():
     with socket.create_server(("127.0.0.1", 0)) as holder:

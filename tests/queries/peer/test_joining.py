@@ -25,6 +25,8 @@ from p2pmr.queries.net import mapreduce_pb2_grpc as stubs
 from p2pmr.queries.trust import bundles, credentials
 from p2pmr.queries.trust.issuing import Issuer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def here(home, tmp_path, monkeypatch):

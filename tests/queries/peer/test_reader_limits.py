@@ -11,6 +11,8 @@ from support import TASKS, cli, is_running, one_line_error, started, wait_until
 import p2pmr
 from p2pmr.queries.trust import bundles
 
+pytestmark = pytest.mark.slow
+
 LOWER = min(19, os.nice(0) + 10)
 
 

@@ -58,6 +58,7 @@ def test_it_catches_a_planted_second_run(monkeypatch):
     assert first_complaint("ran 2 times")
 
 
+@pytest.mark.slow
 def test_it_catches_a_planted_duplicate_item(monkeypatch):
     add = receiver.Parser.add
     monkeypatch.setattr(

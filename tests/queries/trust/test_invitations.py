@@ -196,6 +196,7 @@ def small_pool(fleet, folder, tasks, invited, *options):
     return SimpleNamespace(folder=folder, peers=peers)
 
 
+@pytest.mark.slow
 def test_invited_peers_that_only_dial_out_serve_each_other_through_a_named_peer(fleet, tmp_path, monkeypatch):
     pool = small_pool(fleet, tmp_path, TASKS, ["grid1", "grid2"], "--outbound-only")
     for who, served in (("grid1", ["grid1", "grid2"]), ("rd", ["gate", "grid1", "grid2"])):
@@ -223,6 +224,7 @@ def test_a_survey_passes_the_guards_of_a_map(fleet, tmp_path, monkeypatch):
         assert "revoked" in str(asked.exception())
 
 
+@pytest.mark.slow
 def test_a_query_that_moves_to_an_invited_entry_peer_is_signed_and_runs_once(fleet, tmp_path):
     pool, held = small_pool(fleet, tmp_path, TASKS, ["grid1", "grid2"]), tmp_path / "held"
     held.mkdir()

@@ -16,6 +16,8 @@ from p2pmr.queries.trust.issuing import Issuer
 from p2pmr.queries.trust.keyring import Keyring
 from p2pmr.queries.trust.roles import Identity
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def site(fleet, tmp_path):

@@ -160,6 +160,7 @@ def test_a_limited_operator_sees_and_stops_its_part_of_a_detached_command(site):
         full.stop(wide)
 
 
+@pytest.mark.slow
 def test_a_limited_operator_s_job_reads_and_works_in_its_scope(site, tmp_path):
     job = "job", "run", "wordcount", "-i", "pool:a.csv", "-o", tmp_path / "out", "--workers", 1
     cli(*job, *site.words("op"))

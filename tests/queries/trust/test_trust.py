@@ -38,6 +38,8 @@ from p2pmr.queries.trust.issuing import Issuer
 from p2pmr.queries.trust.keyring import Keyring, holder_of
 from p2pmr.queries.trust.roles import Identity
 
+pytestmark = pytest.mark.slow
+
 
 def methods_by_reflection(channel):
     def ask(**request):
