@@ -20,8 +20,6 @@ from p2pmr.files.splits import Split, share_out
 from p2pmr.files.text import CHUNK_BYTES, codec_name, read_split
 
 if TYPE_CHECKING:
-    import numpy as np
-    import numpy.typing as npt
     import pyarrow as pa
 
 _T = TypeVar("_T")
@@ -50,12 +48,6 @@ class Block(NamedTuple):
         for split, length in self.parts:
             yield split, self.text[start : start + length]
             start += length
-
-    def owners(self, lines: "npt.NDArray[np.intp]") -> "npt.NDArray[np.intp]":
-        """Return the number of the part that holds each of these lines. Both count from 0."""
-        import numpy as np
-
-        return np.cumsum(self.line_counts()).searchsorted(lines, side="right")
 
     def line_counts(self) -> list[int]:
         """Return the number of lines in each part."""

@@ -26,6 +26,7 @@ CGROUP_1 = {
 }
 
 
+@pytest.mark.slow
 def test_containers_show_their_quotas_and_a_machine_counts_once(fleet, tmp_path):
     seeds = []
     for name, files in {"new": CGROUP_2, "old": CGROUP_1, "host": {"cpu.max": "max 100000"}}.items():

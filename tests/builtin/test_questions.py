@@ -46,6 +46,7 @@ def entry(url, status, age):
     return f'10.0.0.1 - - [{stamp}] "GET {url} HTTP/1.1" {status} 12 "-" "curl" {age / 1000:.3f}\n'
 
 
+@pytest.mark.slow
 def test_the_failing_and_the_slowest_urls_on_the_web_hosts(fleet, tmp_path):
     addresses = []
     for name, role in [("web1", "web"), ("web2", "web"), ("db1", "db")]:

@@ -9,7 +9,13 @@ def workplace(home, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "work")
 
 
-@pytest.fixture(params=["embedded", "redis", "redis+s3", "aws"])
+@pytest.fixture(
+    params=[
+        "embedded",
+        "redis",
+        *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("redis+s3", "aws")),
+    ]
+)
 def store(request, monkeypatch):
     """The URL of each kind of store in turn."""
     if request.param.endswith("+s3"):

@@ -20,6 +20,8 @@ from p2pmr.files.cloud import aws_client, objects, s3_requests
 from p2pmr.jobs.publishing import open_output
 from p2pmr.jobs.state.progress import Publication
 
+pytestmark = pytest.mark.slow
+
 S3FS = {"ContentType": "application/x-directory"}
 
 
@@ -86,7 +88,6 @@ def limited_to_team(request):
     return reply
 
 
-@pytest.mark.slow
 def test_a_login_limited_to_a_prefix_reads_and_writes_there(bucket, proxy, redis_server):
     put(bucket, "team/a.txt", b"a b a\n")
     put(bucket, "other/a.txt", b"secret\n")

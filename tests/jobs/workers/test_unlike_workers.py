@@ -13,6 +13,8 @@ from p2pmr.jobs import handle
 from p2pmr.jobs.lifecycle import compatibility
 from p2pmr.jobs.programs import packages
 
+pytestmark = pytest.mark.slow
+
 SUBMIT = "job submit job.py -i in -o out --attempts 1 --lines-per-task 1"
 SCRIPT = """
 import p2pmr, rates_module, plotting_module
@@ -57,7 +59,6 @@ def test_workers_that_differ_step_aside_and_are_named(rates, caplog, monkeypatch
     assert lines() == ["a\t1", "b\t1"]
 
 
-@pytest.mark.slow
 def test_a_resume_adopts_the_resumers_versions(rates):
     job = command(SUBMIT, env=having(rates=1)).stdout.strip()
     assert "lacks the module rates_module" in command(f"job resume {job}", status=3).stderr

@@ -8,7 +8,9 @@ from p2pmr.queries.node import block_cache, computation, events, pools, receiver
 from p2pmr.queries.simulation import sizing, trial
 
 
-@pytest.mark.parametrize("first", range(0, 300, 50))
+@pytest.mark.parametrize(
+    "first", [0, 50, *(pytest.param(first, marks=pytest.mark.slow) for first in range(100, 300, 50))]
+)
 def test_the_promises_hold_under_random_faults(first):
     reports = [trial.run(seed) for seed in range(first, first + 50)]
     assert {report.seed: report.broken for report in reports if report.broken} == {}

@@ -22,6 +22,8 @@ from p2pmr.queries.trust import authority, bundles, keys, signing
 from p2pmr.queries.trust.credentials import Credentials
 from p2pmr.queries.trust.keyring import Keyring, holder_of
 
+pytestmark = pytest.mark.slow
+
 BUNDLES = {"gate": "gate", "db": "db", "grid1": "grid", "grid2": "grid", "lab1": "lab", "lab2": "lab"}
 EVERYONE = sorted(BUNDLES)
 ENTRIES = EVERYONE if THOROUGH else ["db", "gate", "grid2", "lab1"]
@@ -196,7 +198,6 @@ def small_pool(fleet, folder, tasks, invited, *options):
     return SimpleNamespace(folder=folder, peers=peers)
 
 
-@pytest.mark.slow
 def test_invited_peers_that_only_dial_out_serve_each_other_through_a_named_peer(fleet, tmp_path, monkeypatch):
     pool = small_pool(fleet, tmp_path, TASKS, ["grid1", "grid2"], "--outbound-only")
     for who, served in (("grid1", ["grid1", "grid2"]), ("rd", ["gate", "grid1", "grid2"])):
@@ -224,7 +225,6 @@ def test_a_survey_passes_the_guards_of_a_map(fleet, tmp_path, monkeypatch):
         assert "revoked" in str(asked.exception())
 
 
-@pytest.mark.slow
 def test_a_query_that_moves_to_an_invited_entry_peer_is_signed_and_runs_once(fleet, tmp_path):
     pool, held = small_pool(fleet, tmp_path, TASKS, ["grid1", "grid2"]), tmp_path / "held"
     held.mkdir()

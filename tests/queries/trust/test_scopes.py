@@ -27,6 +27,8 @@ from p2pmr.queries.peer.journal import Journal
 from p2pmr.queries.trust import bundles, signing
 from p2pmr.queries.trust.keyring import Keyring, holder_of
 
+pytestmark = pytest.mark.slow
+
 SCOPE, WEB = "role=web", ["web1", "web2"]
 EVERYONE = ["db", "liar", *WEB]
 MARKING = """
@@ -160,7 +162,6 @@ def test_a_limited_operator_sees_and_stops_its_part_of_a_detached_command(site):
         full.stop(wide)
 
 
-@pytest.mark.slow
 def test_a_limited_operator_s_job_reads_and_works_in_its_scope(site, tmp_path):
     job = "job", "run", "wordcount", "-i", "pool:a.csv", "-o", tmp_path / "out", "--workers", 1
     cli(*job, *site.words("op"))
