@@ -81,7 +81,10 @@ def test_a_pool_is_upgraded_by_the_manual_and_survives_what_goes_wrong(hosts):
     assert (halted["failed"], halted["skipped"]) == ({"a": why}, ["b"])
     assert versions() == {"a": "0.2.1", "b": "0.2.1"}
     mixed = cli_json("run", "--peer", peers["b"].address, "grep", "-c", "^home", "pyvenv.cfg", status=1)
-    assert list(mixed["failed"]) == ["a"] and "restart the peer" in mixed["failed"]["a"]
+    assert list(mixed["failed"]) == ["a"] and "exec --restart --on a`" in mixed["failed"]["a"]
+    assert cli_json("run", "count")["value"] == 2
+    why = cli_json("run", "--peer", peers["b"].address, "trace", status=1)["failed"]["a"]
+    assert why == "p2pmr was replaced on disk after the peer started; restart the peer"
     assert roll(f"cp kept {stated}", "--on", "a", status=0)["notes"] == {"restarted, with p2pmr 0.2.1": ["a"]}
 
 

@@ -4,8 +4,13 @@ import os
 import sys
 
 from p2pmr import common
+from p2pmr.errors import Error
 
-REPLACED = "p2pmr was replaced on disk after the peer started; restart the peer, as by `p2pmr exec --restart`"
+REPLACED = "p2pmr was replaced on disk after the peer started; restart the peer"
+
+
+class _Replaced(Error, ImportError):
+    """An import that was refused. As one of our errors, it is shown with no traceback."""
 
 
 def _stamp() -> tuple[int, int] | None:
@@ -28,7 +33,7 @@ def is_replaced() -> bool:
 class _Guard:
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         if name.startswith("p2pmr.") and is_replaced():
-            raise ImportError(REPLACED, name=name)
+            raise _Replaced(REPLACED)
 
 
 def guard_imports() -> None:

@@ -82,7 +82,7 @@ class PythonExecutor(Executor):
         spawn: Spawn | None,
         budget: Budget | None = None,
     ) -> None:
-        self.task = task
+        self.task, self._peer = task, host.name
         self._runner = Runner(cls or task.source, host)
         self._children = WarmPool(
             partial(spawn, task) if spawn else new_child,
@@ -94,7 +94,8 @@ class PythonExecutor(Executor):
     def start(self, call: Call, done: Done, outlet: MapOutlet | None = None) -> Cancel | None:
         if not self._is_inline(call):
             if installation.is_replaced():  # a child would run code that this peer does not
-                done(Outcome(error=installation.REPLACED))
+                command = f"p2pmr exec --restart --on {self._peer}"
+                done(Outcome(error=f"{installation.REPLACED}, as by `{command}`"))
                 return None
             pending = self._children.submit(
                 _encode(call),

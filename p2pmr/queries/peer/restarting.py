@@ -83,10 +83,11 @@ class Restarter:
 
 
 def load_what_a_restart_needs() -> None:
-    """Import what `exec` and a restart use, so that both still work once p2pmr is replaced on disk."""
+    """Import what `count`, `exec` and a restart use, so that they work once p2pmr is replaced on disk."""
     from importlib import import_module
 
-    for name in ("builtin.execute", "process.commands", "process.scripts", "queries.execution.arguments"):
+    tasks = "builtin.census", "builtin.execute"
+    for name in (*tasks, "process.commands", "process.scripts", "queries.execution.arguments"):
         import_module(f"p2pmr.{name}")
 
 
