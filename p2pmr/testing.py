@@ -19,7 +19,7 @@ from p2pmr.queries.execution import catalog, convert
 from p2pmr.queries.execution.calls import Call, Host
 from p2pmr.queries.execution.payload import Payload, PayloadLike, payload_of
 from p2pmr.queries.execution.runner import Runner
-from p2pmr.queries.node import events, trees
+from p2pmr.queries.node import events
 from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query
 from p2pmr.queries.node.receiver import Parser
@@ -227,7 +227,7 @@ class _Pool:
 
 
 def _host(name: str, tags: Mapping[str, str]) -> Host:
-    return Host(name, f"{name}:1", dict(tags), Access(anywhere=True), trees.FANOUT)
+    return Host(name, f"{name}:1", dict(tags), Access(anywhere=True))
 
 
 def _rounding_in(value: Any) -> float:

@@ -74,7 +74,7 @@ class Host(Struct, frozen=True):
     address: str
     tags: dict[str, str]
     access: Access
-    fanout: int
+    fanout: int | None = None
     memory_limit: int | None = None
 
 
@@ -94,6 +94,8 @@ class Call(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     """In a local pool, the query's folder for file listings."""
     gen_arg: bytes = NONE
     arc: tuple[str, ...] = ()
+    count: int = 0
+    """For `generate_tree`, the number of peers in the query."""
     failures: tuple[tuple[str, str, bool], ...] = ()
     edges: tuple[tuple[str, str, float], ...] = ()
     form: Form = "value"

@@ -209,12 +209,15 @@ class CallContext(Context):
     def broadcast(self, fanout: int | None = None) -> list[Route]:
         if fanout is not None and fanout < 1:
             raise BadInput("a tree's fan-out must be at least 1")
-        return self._routes(trees.tile(self._call.arc, fanout or self._host.fanout))
+        return self._routes(trees.tile(self._call.arc, fanout or self._fanout()))
 
     def greedy(self, address: str) -> list[Route]:
         return self._routes(
-            trees.greedy(self._host.name, self._call.arc, ring.locate(address), self._host.fanout)
+            trees.greedy(self._host.name, self._call.arc, ring.locate(address), self._fanout())
         )
+
+    def _fanout(self) -> int:
+        return self._host.fanout or trees.default_fanout(self._call.count)
 
     def _inputs(self) -> Inputs | None:
         """Return what a map reports about the files that it read, now or through `cache`."""

@@ -64,7 +64,7 @@ def call_for(work: Work, cwd: bytes, listings: bytes) -> Call:
         call = new_call("map", *common, cwd, share=work.share, listings=listings)
     elif isinstance(work, events.GenerateTree):
         arc = tuple(peer.name for peer in work.arc)
-        call = new_call("generate_tree", *common, gen_arg=work.gen_arg, arc=arc)
+        call = new_call("generate_tree", *common, gen_arg=work.gen_arg, arc=arc, count=work.count)
     elif incoming := tuple([part.value for part in work.parts if part.value is not None]):
         call = new_call("reduce", *common, acc=work.acc, incoming=incoming)
     else:

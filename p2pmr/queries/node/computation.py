@@ -276,9 +276,11 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
         """Divide the arc among new children, or ask the task's `generate_tree` to do so."""
         if not arc:
             return state
-        gen_arg = self.request.gen_arg
+        gen_arg, count = self.request.gen_arg, self.request.terms.count
         if self.task and self.task.own_tree:
-            out.append(GenerateTree(self.id, self.query, self.task, arc, gen_arg, self.deadline, self.round))
+            out.append(
+                GenerateTree(self.id, self.query, self.task, arc, count, gen_arg, self.deadline, self.round)
+            )
             return replace(state, unplanned=(*state.unplanned, arc))
         children = [
             Child(tuple(part), gen_arg, now) for part in trees.tile_around(arc, _is_outbound, self.fanout)

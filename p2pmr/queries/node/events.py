@@ -298,6 +298,7 @@ class GenerateTree(Frozen, frozen=True):
     query: Query
     task: Traits
     arc: Roster
+    count: int
     gen_arg: bytes
     deadline: float
     round: Round = ONLY_ROUND

@@ -17,7 +17,7 @@ from p2pmr.process.budget import Budget
 from p2pmr.queries.execution.calls import Host, TaskInfo
 from p2pmr.queries.execution.executor import Spawn
 from p2pmr.queries.net.server import Server
-from p2pmr.queries.node import events, pools, trees
+from p2pmr.queries.node import events, pools
 from p2pmr.queries.node.active_queries import ActiveQueries
 from p2pmr.queries.node.membership import Membership
 from p2pmr.queries.node.node import Node
@@ -93,7 +93,7 @@ class RunningPeer:
         membership = Membership(me, self._saved, forget_after_beats=expiry)
         queries = ActiveQueries.of(me, monotonic(), settings.fanout)
         node = Node(membership, queries, patience=settings.patience)
-        host = Host(self.name, address, dict(tags), settings.access, settings.fanout or trees.FANOUT)
+        host = Host(self.name, address, dict(tags), settings.access, settings.fanout)
         installed = table_file and home.folder() / "installed" / table_file.name
         journal = table_file and home.folder() / "journals" / f"{table_file.stem}.jsonl"
         self._journal = Journal(journal, keyring.backlog)

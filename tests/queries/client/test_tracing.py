@@ -23,6 +23,14 @@ def test_a_traced_query_gives_its_own_tree_and_the_same_value(client):
     assert nx.dag_longest_path_length(graph) == traced.height
 
 
+def test_trace_shows_the_tree_of_other_queries_also_where_that_is_wider():
+    with p2pmr.LocalPool(21) as pool, p2pmr.Client(pool.addresses[0]) as client:
+        taken = {edge[:2] for edge in client.run("count", trace=True).tree[1:]}
+        shown = {(edge["source"], edge["target"]) for edge in client.run("trace").value["edges"]}
+    assert shown == taken
+    assert sum(parent == "p0" for parent, _ in taken) == 5
+
+
 def test_a_task_that_records_its_tree_sends_none_unless_asked(client):
     assert client.run("trace").tree == []
 
