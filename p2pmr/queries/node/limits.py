@@ -9,8 +9,8 @@ from p2pmr.queries.node.messages import Reply, Request
 MAX_COMPUTATIONS = 4096
 MAX_QUERY_BYTES = 256 << 20
 """The limit on the arguments of all the requests in flight on one peer."""
-MAX_HELD_BYTES = 1 << 30
-"""The limit on the values that wait to be folded on one peer."""
+MAX_HELD_BYTES = 2 << 30
+"""The limit on the values that wait to be folded on one peer: about the largest from each of 8 children."""
 SMALL_BYTES = 64 << 10
 """Anything smaller is not added up, as the limit on the number of requests bounds it."""
 
