@@ -105,7 +105,7 @@ def getMROutput(outputLoc: str) -> str:
             worker_seen = time.monotonic()
         elif time.monotonic() - worker_seen > _UNATTENDED_SECONDS:
             placement = nodes.placement(record.on, record.nodes)
-            launch.run(placement, lambda: handle, lambda _, engine: engine.run(handle.stored_job), warm=0)
+            launch.run(placement, lambda: handle, lambda _, engine: engine.run(handle.stored_job), warm=False)
 
     return b"".join(handle.wait(watch=take_over_if_abandoned).text()).decode(errors="surrogateescape")
 

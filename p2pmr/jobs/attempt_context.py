@@ -40,6 +40,8 @@ class Context:
         """The header of each CSV file that was opened, by path, for error messages."""
         self.input_columns: dict[str, None] = {}
         """The names in the first row of each chunk that a mapper got."""
+        self.coded_columns: frozenset[str] = frozenset()
+        """The columns that may stay dictionaries, since the mapper never looks into them."""
         self._records: Iterator[Any] = iter(())
         self._ticks, self._uploads = 0, count(1)
 

@@ -110,7 +110,7 @@ class JobHandle(JobTable):
             return self
 
         placement = Placement(engine, workers, address, on, bundle).resuming(self.stored_job)
-        return launch.run(placement, resumed, lambda _, chosen: self.finish_with(chosen, watch), warm=0)
+        return launch.run(placement, resumed, lambda _, chosen: self.finish_with(chosen, watch), warm=False)
 
     def retry(
         self,

@@ -36,12 +36,13 @@ def run(
     submit: Callable[[], Handle],
     finish: Callable[[Handle, Engine], object] = lambda handle, engine: handle.finish_with(engine),
     *,
-    warm: int = 1,
+    warm: bool = True,
     by_fork: bool = False,
 ) -> Handle:
-    """Submit a job and work on it until it ends. `warm` and `by_fork` are as for `Engine.warm`."""
+    """Submit a job and work on it until it ends. With `warm`, `Engine.warm` is called first."""
     with choose(placement) as engine:
-        engine.warm(warm, by_fork=by_fork)
+        if warm:
+            engine.warm(by_fork=by_fork)
         with peer_inputs.listing_by(engine.lister()):
             handle = submit()
         finish(handle, engine)
@@ -55,7 +56,7 @@ def start(placement: Placement, submit: Callable[[], Handle], *, also_locally: b
         if engine.is_remote or also_locally:
             engine.detach(handle.stored_job)
 
-    return run(placement, submit, detach, warm=0)
+    return run(placement, submit, detach, warm=False)
 
 
 def choose(placement: Placement) -> Engine:

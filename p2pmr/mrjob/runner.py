@@ -54,7 +54,7 @@ class Runner:
         placement = Placement(
             engine, self._options.num_cores, self._options._pool_peer, self._options._pool_on
         )
-        handle = launch_job(placement.reading(self._options.args), self._submit, self._finish, warm=2)
+        handle = launch_job(placement.reading(self._options.args), self._submit, self._finish)
         if self._options.output_dir:  # until now it was kept, for the same command to resume
             self._cleanup.callback(handle.remove)
 

@@ -1,7 +1,7 @@
-"""A process that has imported what a task needs, and forks task processes for a few peers of a local pool.
+"""A process that has imported what tasks need, and forks children for a local pool or a job's workers.
 
 Such a child starts in a millisecond, and shares its memory with all the others. The server is its parent,
-and reaps it. The peer that requested it is its owner, and ends it; if the owner dies, the server does.
+and reaps it. The process that requested it is its owner, and ends it; if the owner dies, the server does.
 
 A fork request is the child's mark and what to preload. It has three descriptors: the child's socket, its
 output, and a channel on which the server sends the owner the child's process id, and later its exit status.
@@ -25,17 +25,17 @@ _REQUEST_BYTES = 128
 
 
 class ForkServerChild(Child):
-    """A Child that a fork server starts. Its output is captured.
+    """A Child that a fork server starts.
 
     The server first calls its `preload` with the name given here, unless it has done so before.
     """
 
     process: "_ReportedProcess"
 
-    def __init__(self, server: socket.socket, preload: str = "") -> None:
+    def __init__(self, server: socket.socket, preload: str = "", *, capture: bool = True) -> None:
         ours, theirs = socket.socketpair()
         self.process, self._mark, self._is_ended = _ReportedProcess(Channel(ours)), new_mark(), False
-        with theirs, self._connecting(capture=True) as (channel, output):
+        with theirs, self._connecting(capture) as (channel, output):
             request = (self._mark + preload).encode().ljust(_REQUEST_BYTES)
             socket.send_fds(server, [request], [channel, output, theirs.fileno()])
 
@@ -117,11 +117,11 @@ class ForkServer:
         self._signal_source, self._signal_sink = socket.socketpair()
 
     def serve(self) -> None:
-        """Fork a child for each request, until all peers have disconnected and all children are reaped."""
+        """Fork a child for each request, until all owners are gone and all children are reaped."""
         self._signal_sink.setblocking(False)
         signal.set_wakeup_fd(self._signal_sink.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # it stays to reap what the peers end
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # it stays to reap what the owners end
         collector.freeze()
         while self._requests.fileno() >= 0 or self._children:
             ready = _readable(*self._sockets())

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from p2pmr.common import aggregation
 from p2pmr.errors import BadInput
-from p2pmr.jobs.adapters import column_keys
+from p2pmr.jobs.adapters import coded_keys, column_keys
 from p2pmr.jobs.adapters.reductions import ROWS_HINT, Pairs, is_rows
 from p2pmr.jobs.attempt_context import Context
 from p2pmr.jobs.job import Aggregate, Step
@@ -29,14 +29,15 @@ def stays_in_arrow(step: Step) -> bool:
     return bool(step.batch_mapper) and not any(in_python)
 
 
-def normalized(item: Any) -> tuple[pa.Array, pa.Array]:
-    """Return what a batch mapper yielded, as two arrays of one length."""
+def normalized(item: Any, *, coded: bool = False) -> tuple[pa.Array, pa.Array]:
+    """Return what a batch mapper yielded, as two arrays of one length. `coded` applies to the keys."""
     if not (isinstance(item, tuple) and len(item) == 2) or all(part is None for part in item):
         raise BadInput(
             f"a batch mapper yields a pair of columns, the keys and the values, not {item!r:.80}"
             + ROWS_HINT * is_rows(item)
         )
-    key, value = (None if part is None else as_array(part) for part in item)
+    key = None if item[0] is None else as_array(item[0], coded=coded)
+    value = None if item[1] is None else as_array(item[1])
     if key is None or value is None:
         nulls = pa.nulls(len(value if key is None else key))  # type: ignore[arg-type]
         key, value = nulls if key is None else key, nulls if value is None else value
@@ -45,10 +46,10 @@ def normalized(item: Any) -> tuple[pa.Array, pa.Array]:
     return _as_tuples(key), value
 
 
-def as_array(data: Any) -> pa.Array:
-    """Return one array for a column of any kind, or for several columns a struct."""
+def as_array(data: Any, *, coded: bool = False) -> pa.Array:
+    """Return one array for a column of any kind, or for several a struct. `coded` keeps text dictionaries."""
     if isinstance(data, tuple):
-        return arrow_types.tuples([as_array(part) for part in data])
+        return arrow_types.tuples([as_array(part, coded=coded) for part in data])
     if isinstance(data, pa.RecordBatch | pa.Table):
         data = dict(zip(data.column_names, data.columns, strict=True))
     elif hasattr(data, "itertuples"):  # a DataFrame of pandas
@@ -60,6 +61,11 @@ def as_array(data: Any) -> pa.Array:
     array = (
         sorting.whole(data) if isinstance(data, pa.Array | pa.ChunkedArray) else arrow_types.from_python(data)
     )
+    is_kept = coded and pa.types.is_dictionary(array.type) and arrow_types.is_text(array.type.value_type)
+    return array if is_kept else _decoded(array)
+
+
+def _decoded(array: pa.Array) -> pa.Array:
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
@@ -78,6 +84,7 @@ class ColumnShuffle:
         # Sorting holds three copies of the rows, and a hash table of distinct keys more.
         self._limit = context.memory // (10 if step.aggregate else 5)
         self._combined_size = 0
+        self.takes_coded_keys = bool(step.aggregate) and set(step.aggregates.values()) <= {"sum", "count"}
 
     def add(self, pairs: Pairs) -> None:
         raise AssertionError("a step that stays in Arrow makes only columns")
@@ -86,14 +93,13 @@ class ColumnShuffle:
         if not len(key):
             return
         self._context.commit.records_out += len(key)
-        columns = {KEY: key}
-        if self._aggregates:
-            columns |= {
-                f"of {field}": _operand(value, field, name) for field, name in self._aggregates.items()
-            }
-        elif not pa.types.is_null(value.type):
+        columns = {f"of {field}": _operand(value, field, name) for field, name in self._aggregates.items()}
+        if not (self._aggregates or pa.types.is_null(value.type)):
             columns[VALUE] = value
-        self._buffer.append(pa.table(columns))
+        if self.takes_coded_keys and any(pa.types.is_dictionary(leaf.type) for leaf in _leaves(key)):
+            leaves, columns = coded_keys.summed(_leaves(key), columns) or (_leaves(key), columns)
+            key = _from_leaves(key.type, map(_decoded, leaves))
+        self._buffer.append(pa.table({KEY: key, **columns}))
         self._size += _weight(self._buffer[-1])
         is_full = self._size > self._limit
         # Rows with few keys are combined while they are still in the processor's cache.

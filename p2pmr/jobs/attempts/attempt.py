@@ -17,6 +17,7 @@ import numpy as np
 from p2pmr import values
 from p2pmr.common import loading
 from p2pmr.errors import BadInput, StoreError
+from p2pmr.files import urls
 from p2pmr.jobs import edits
 from p2pmr.jobs.adapters import columns, indexes, pairs, reductions
 from p2pmr.jobs.adapters.reductions import Pairs, Sink, as_pair, as_pairs, generating, is_rows, optional
@@ -73,6 +74,7 @@ def run(
             else:
                 _reduce(context, job.steps()[stage.step], tables)
             tables.finish()
+            _prepare_export(context)
     if task:
         commit.input_checksum = context.checksums.of_task(task)
     for (group, name), count in context.workspace.counters.items():
@@ -83,6 +85,14 @@ def run(
     commit.timers = {_label(name): seconds for name, seconds in context.workspace.timers.items()}
     commit.seconds = time.perf_counter() - began
     return commit
+
+
+def _prepare_export(context: Context) -> None:
+    """Tell the store which of this task's files will be synced in the output's folder."""
+    if not urls.scheme_of(context.spec.output):
+        commit = context.commit
+        for blob in filter(None, chain([commit.part], *(table.files.values() for table in commit.tables))):
+            context.files.prepare_export(blob.name)
 
 
 def _refuse_older_forms(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -> None:
@@ -121,17 +131,19 @@ def _label(name: Any) -> str:
 def _map(context: Context, job: Job, step: Step, tables: results.Tables) -> None:
     context.activity = "mapping"
     sink: Sink
+    coded = False
     if not context.stage.partitions:
         sink = _result_sink(context, tables, step)
     elif columns.stays_in_arrow(step):
         sink = columns.ColumnShuffle(context, step)
+        coded = sink.takes_coded_keys
     else:
         sink = pairs.PairShuffle(context, step, reductions.reduction(step))
     if step.batch_mapper:
         calls = _batch_calls(context, job, generating(step.batch_mapper))
     else:
         calls = _mapper_calls(context, job, step)
-    first = [optional(step.mapper_init), _choose_columns(context, step)]
+    first = [optional(step.mapper_init), _choose_columns(context, step, coded)]
     emitted = chain.from_iterable(chain(first, calls, [optional(step.mapper_final)]))
     if step.batch_mapper:
         for item in emitted:
@@ -139,18 +151,20 @@ def _map(context: Context, job: Job, step: Step, tables: results.Tables) -> None
             if isinstance(sink, results.Results) and is_rows(item):
                 sink.add([item])
             else:
-                sink.add_columns(*columns.normalized(item))
+                sink.add_columns(*columns.normalized(item, coded=coded))
     else:
         sink.add(emitted if isinstance(sink, results.Results) else as_pairs(emitted))
     sink.finish()
 
 
-def _choose_columns(context: Context, step: Step) -> Pairs:
+def _choose_columns(context: Context, step: Step, coded: bool) -> Pairs:
     """Note which columns to parse. This follows `mapper_init`, which may give the mapper more to call."""
     task, mapper = context.assignment.input, step.batch_mapper or step.mapper
     if task and mapper and all(piece.schema is None for piece in task.pieces):  # none is another job's part
         used = used_columns.of(mapper, 0 if step.batch_mapper else 1)
         context.commit.used_columns = context.checksums.columns = used
+        if used and coded:
+            context.coded_columns = used_columns.only_yielded(mapper)
     yield from ()
 
 

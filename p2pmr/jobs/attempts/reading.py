@@ -1,5 +1,6 @@
 """Reads a map task's input as Python records or as Arrow batches. All text comes from the one file reader."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
@@ -7,6 +8,7 @@ from itertools import groupby, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from p2pmr import values
 from p2pmr.errors import BadInput
@@ -304,11 +306,29 @@ def _parquet_batches(context: Context, *pieces: Piece) -> Iterator[pa.RecordBatc
     used = context.commit.used_columns or ()
     with inputs.open_parquet(pieces[0], inputs.parquet_footer(pieces[0])) as file:
         names = [name for name in dict.fromkeys(file.schema.names) if name in used] or None
+        # A dictionary is always of `string`, and a name that the file has twice has no one type.
+        times = Counter(file.schema.names)
+        coded = [
+            field.name
+            for field in file.schema
+            if field.name in context.coded_columns and field.type == pa.string() and times[field.name] == 1
+        ]
         for piece in pieces:
             # Arrow reads the file, so it cannot be summed on the way.
             context.checksums.read_through(edits.can_be_edited(MapInput([piece])))
-            yield from file.batches(piece.start, names, nanoseconds=True)
+            for batch in file.batches(piece.start, names, nanoseconds=True, coded=coded):
+                yield from _small_when_decoded(batch) if coded else [batch]
     inputs.check_same(pieces[0])
+
+
+def _small_when_decoded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """Yield slices of a batch, since a few long texts in a dictionary may stand for gigabytes."""
+    from p2pmr.tables.parquet.file import WORST_BATCH_BYTES
+
+    texts = (column.dictionary for column in batch.columns if pa.types.is_dictionary(column.type))
+    longest = sum(pc.max(pc.binary_length(text)).as_py() or 0 for text in texts if text.type == pa.string())
+    rows = WORST_BATCH_BYTES // (longest + 1) + 1
+    return (batch.slice(start, rows) for start in range(0, len(batch), rows))
 
 
 def _parquet(context: Context, piece: Piece) -> Iterator[Chunk]:

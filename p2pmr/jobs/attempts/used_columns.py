@@ -19,6 +19,7 @@ _REACH_ANYTHING = {"getattr", "globals", "__import__", "__getattribute__", "__di
 _UNSAFE_NAMES = _REACH_VARIABLES | _REACH_ANYTHING
 _LIBRARIES = {"builtins", "collections", "datetime", "decimal", "json", "math", "numpy", "pyarrow", "re"}
 _GETTERS = ("get", "column")
+_PUSHES = ("LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_GLOBAL", "LOAD_DEREF")
 
 
 def of(mapper: Method, place: int) -> frozenset[str] | None:
@@ -29,12 +30,18 @@ def of(mapper: Method, place: int) -> frozenset[str] | None:
     owner = None
     if inspect.ismethod(mapper):
         owner, mapper, place = mapper.__self__, mapper.__func__, place + 1
-    if not (inspect.isfunction(mapper) and (names := _in_code(mapper.__code__, place))):
+    if not (inspect.isfunction(mapper) and (uses := _in_code(mapper.__code__, place))):
         return None
     try:
-        return names if all(map(_is_plain, _within_reach(mapper, owner))) else None
+        return frozenset(uses) if all(map(_is_plain, _within_reach(mapper, owner))) else None
     except ValueError:  # a variable of an outer function has no value yet
         return None
+
+
+def only_yielded(mapper: Method) -> frozenset[str]:
+    """Return the columns that a batch mapper only yields as they are. `of` must have found its columns."""
+    uses = _in_code(mapper.__code__, int(inspect.ismethod(mapper))) or {}
+    return frozenset(name for name, is_only_yielded in uses.items() if is_only_yielded)
 
 
 def _within_reach(function: FunctionType, owner: object) -> Iterator[object]:
@@ -71,13 +78,14 @@ def _is_plain(thing: Any, depth: int = 3) -> bool:
 
 
 @lru_cache(16)
-def _in_code(code: CodeType, place: int) -> frozenset[str] | None:
+def _in_code(code: CodeType, place: int) -> dict[str, bool] | None:
+    """Return the names that are looked up in an argument, each with whether it is only ever yielded."""
     if place >= code.co_argcount or _UNSAFE_NAMES.intersection(code.co_names):
         return None
     if (variable := code.co_varnames[place]) in code.co_cellvars:  # an inner function uses it
         return None
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    names = set()
+    uses: dict[str, bool] = {}
     for at, step in enumerate(steps):
         # From Python 3.13 one instruction may name two variables. It leaves the last on top of the stack.
         variables = step.argval if isinstance(step.argval, tuple) else (step.argval,)
@@ -85,8 +93,22 @@ def _in_code(code: CodeType, place: int) -> frozenset[str] | None:
             is_on_top = "LOAD_FAST" in step.opname and variable not in variables[:-1]
             if not is_on_top or (name := _looked_up(steps[at + 1 : at + 5])) is None:
                 return None
-            names.add(name)
-    return frozenset(names) or None
+            uses[name] = uses.get(name, True) and _is_yielded(steps[at:])
+    return uses
+
+
+def _is_yielded(steps: Sequence[dis.Instruction]) -> bool:
+    """Say whether the lookup that these instructions begin with goes straight into a tuple that is yielded."""
+    end = next(at for at, step in enumerate(steps) if step.opname in ("BINARY_SUBSCR", "BINARY_OP", "CALL"))
+    depth, is_packed = 1, False  # the place of the column, or of its tuple, from the top of the stack
+    for step in steps[end + 1 :]:
+        if step.opname == "BUILD_TUPLE" and step.argval >= depth:
+            depth, is_packed = 1, True
+        elif depth == 1 and not step.opname.startswith(_PUSHES):
+            return is_packed and step.opname == "YIELD_VALUE"
+        elif step.opcode in dis.hasjrel or (depth := depth + dis.stack_effect(step.opcode, step.arg)) <= 1:
+            break
+    return False
 
 
 def _looked_up(steps: Sequence[dis.Instruction]) -> str | None:

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from p2pmr.common.atomic import drafting
@@ -49,6 +50,12 @@ class FolderFiles(Files):
         except OSError as error:
             if error.errno not in _TRANSIENT:
                 raise StoreError(f"cannot delete all of {self._root / folder}: {error.strerror}") from None
+
+    def prepare_export(self, name: str) -> None:
+        """Have Linux begin to write the file to disk. Unlike a sync, this leaves errors for the publisher."""
+        if hasattr(os, "posix_fadvise"):
+            with suppress(OSError), open(self._root / name, "rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def export(self, name: str, path: Path, moved: Callable[[int], None] = lambda _: None) -> None:
         try:

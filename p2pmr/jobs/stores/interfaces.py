@@ -107,6 +107,10 @@ class Files(ABC):
         """Delete as `delete` does, and raise StoreError if anything cannot be deleted."""
         self.delete(folder)
 
+    def prepare_export(self, name: str) -> None:
+        """Begin any work that makes a later `export` of this file, and a sync of the result, quicker."""
+        return
+
     def export(self, name: str, path: Path, moved: Callable[[int], None] = lambda _: None) -> None:
         """Make a new local file with the same content. `moved` is told how many bytes it has so far."""
         with path.open("xb") as copy:

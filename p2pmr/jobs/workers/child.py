@@ -1,6 +1,7 @@
 """The process in which a worker runs attempts, and the messages between the two."""
 
 import contextlib
+import importlib
 import os
 import sys
 import threading
@@ -16,6 +17,8 @@ from p2pmr.jobs.state.records import Commit, HostPeer, Spec
 from p2pmr.process import collector, crashes
 from p2pmr.process.channel import Channel
 from p2pmr.process.children import parent_channel, prepare_for_user_code
+from p2pmr.process.fork_server import ForkServer
+from p2pmr.process.forked import MAY_RUN_USER_CODE
 
 LOG_NAME = "log"
 KEPT_LOG_BYTES = 64 << 10
@@ -41,7 +44,22 @@ class Report(msgspec.Struct):
     """Whether the task has changed the program's variables, so that the next one needs a new child."""
 
 
-def serve(parent: Channel) -> NoReturn:
+def main(parent: Channel) -> None:
+    """Import what attempts need, and fork a child for each request. If a fork is not safe, be that child."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # there is a worker for each core already
+    os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")  # a fork wants no thread
+    collector.collect_rarely()
+    collector.reuse_memory()
+    lazy_pandas.install()
+    for module in ("attempts.attempt", "programs.opened_files"):
+        importlib.import_module(f"p2pmr.jobs.{module}")
+    if MAY_RUN_USER_CODE:
+        ForkServer(_run, lambda name: None, parent.socket).serve()
+    else:
+        _run(parent)
+
+
+def _run(parent: Channel) -> NoReturn:
     with contextlib.suppress(EOFError, ConnectionError):
         _serve(parent)
     os._exit(0)  # threads that a task left behind must not keep the process
@@ -50,10 +68,6 @@ def serve(parent: Channel) -> NoReturn:
 def _serve(parent: Channel) -> None:
     pid = os.getpid()
     prepare_for_user_code()
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # there is a worker for each core already
-    collector.collect_rarely()
-    collector.reuse_memory()
-    lazy_pandas.install()
     from p2pmr.jobs import inputs
     from p2pmr.jobs.attempt_context import Context
     from p2pmr.jobs.attempts import attempt
@@ -151,4 +165,4 @@ def _print_to(path: Path) -> int:
 
 
 if __name__ == "__main__":
-    serve(parent_channel())
+    main(parent_channel())

@@ -17,9 +17,9 @@ from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.state.progress import Assignment, Failure
 from p2pmr.jobs.state.records import Commit, HostPeer, Limits, Spec
 from p2pmr.jobs.workers.attempt_loop import Outcome, Runner
-from p2pmr.jobs.workers.child import Report, Setup, read_log, serve, take_log
+from p2pmr.jobs.workers.child import Report, Setup, read_log, take_log
+from p2pmr.jobs.workers.child_factory import ChildFactory
 from p2pmr.process.children import Child
-from p2pmr.process.forked import MAY_RUN_USER_CODE, ForkedChild
 
 _POLL_SECONDS = 0.05
 _MEASURE_SECONDS = 0.25
@@ -30,14 +30,14 @@ _START_SECONDS = 60.0
 
 
 class ChildRunner:
-    """Sends attempts to `serve` in a child, which it replaces after a failure and for each new job.
+    """Sends attempts to a child, which it replaces after a failure and for each new job.
 
     So the modules of two jobs never meet in one process. It also replaces a child in which a task has
     changed the program's variables, so that no task sees what another has left.
     """
 
-    def __init__(self, peer: HostPeer | None = None) -> None:
-        self._peer = peer
+    def __init__(self, children: ChildFactory, peer: HostPeer | None = None) -> None:
+        self._children, self._peer = children, peer
         self._child: Child | None = None
         self._job = ""
         self._scratch: Path | None = None
@@ -45,13 +45,6 @@ class ChildRunner:
         self._calls: Runner | None = None
         self.pinned: StoredJob | None = None
         """The job as it was verified. What the store later says of its code and inputs is ignored."""
-
-    def warm(self, by_fork: bool = False) -> Child:
-        """Start the child now, so that it imports its libraries while the job is still being planned."""
-        if self._child is None:
-            forks = by_fork and MAY_RUN_USER_CODE
-            self._child = ForkedChild(serve) if forks else Child("p2pmr.jobs.workers.child")
-        return self._child
 
     def run(self, job: StoredJob, assignment: Assignment, go_on: Callable[[str], bool]) -> Outcome:
         if self.pinned:
@@ -72,7 +65,7 @@ class ChildRunner:
                 self._job, self._calls = identity, CallRunner(job, ChildCalls())
             return self._calls.run(job, assignment, go_on)
         try:
-            child = self.warm()
+            self._child = child = self._child or self._children.start()
             if not self._job:
                 self._scratch = Path(tempfile.mkdtemp(dir=home.make_private(job.scratch)))
         except OSError as error:
@@ -92,8 +85,6 @@ class ChildRunner:
             self.close()
         elif self._is_changed:
             self.close()
-            with suppress(OSError):  # the next task says so
-                self.warm()
         return Outcome(result, log)
 
     def read_log(self, most: int) -> bytes:
@@ -132,7 +123,7 @@ class ChildRunner:
                     self._has_started = True
             elif child.has_exited():  # something that it forked holds the socket open
                 break
-            if self._peer and began - measured > _MEASURE_SECONDS:
+            if self._peer and child.pid and began - measured > _MEASURE_SECONDS:
                 measured = began
                 if failure := _over_memory(child, limits.memory):
                     return failure

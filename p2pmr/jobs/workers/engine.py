@@ -70,8 +70,8 @@ class Engine(ABC):
     @abstractmethod
     def __exit__(self, *_: object) -> None: ...
 
-    def warm(self, count: int = 1, *, by_fork: bool = False) -> None:  # noqa: B027
-        """Get `count` workers ready while the job is still being planned.
+    def warm(self, *, by_fork: bool = False) -> None:  # noqa: B027
+        """Get workers ready while the job is still being planned.
 
         `by_fork` is quicker. It is for a command that has no thread, open store or user's code yet.
         """

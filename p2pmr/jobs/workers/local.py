@@ -16,6 +16,7 @@ from p2pmr.jobs.lifecycle.stored_job import StoredJob
 from p2pmr.jobs.state.records import HostPeer
 from p2pmr.jobs.stores import Stores, open_stores
 from p2pmr.jobs.workers.attempt_loop import Timing
+from p2pmr.jobs.workers.child_factory import ChildFactory
 from p2pmr.jobs.workers.child_runner import ChildRunner
 from p2pmr.jobs.workers.engine import MAX_WORKERS, Engine, Watch, most_workers
 from p2pmr.jobs.workers.worker import Worker
@@ -32,18 +33,20 @@ class LocalWorkers(Engine):
         self._count = cores() if count is None else count
         if not 0 <= self._count <= MAX_WORKERS:
             raise BadInput(f"--workers must be between 0 and {MAX_WORKERS}")
-        self._runners = [ChildRunner(peer) for _ in range(self._count)]
+        self._children = ChildFactory()
+        self._runners = [ChildRunner(self._children, peer) for _ in range(self._count)]
 
     def __exit__(self, *_: object) -> None:
         for runner in self._runners:
             runner.close()
+        self._children.close()
 
     def size(self) -> int:
         return self._count
 
-    def warm(self, count: int = 1, *, by_fork: bool = False) -> None:
-        for runner in self._runners[:count]:
-            runner.warm(by_fork)
+    def warm(self, *, by_fork: bool = False) -> None:
+        if self._runners:
+            self._children.warm(by_fork)
 
     def pin(self, job: StoredJob) -> None:
         """Have attempts use the code and inputs of `job` as they were read, whatever the store says later."""
