@@ -36,7 +36,7 @@ def with_peak_memory(command):
     process = psutil.Popen(command, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error, OSError):
-            for each in (process, *process.children()):
+            for each in (process, *process.children(recursive=True)):
                 if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{each.pid}/status").read_text()):
                     peaks[each.pid] = int(found[1]) / 1024
         time.sleep(0.05)

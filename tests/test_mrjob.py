@@ -134,14 +134,14 @@ def test_the_same_command_resumes_a_job_that_has_an_output_folder():
 def test_an_interrupted_job_says_how_to_go_on_and_keeps_its_finished_maps():
     Path("a").write_text("".join(f"{number:<99999}\n" for number in range(20)))
     source = """
-        import os, signal, time
+        import os, psutil, signal, time
         from p2pmr.mrjob import MRJob
 
         class Stops(MRJob):
             def mapper(self, _, line):
                 if int(line) == 19 and not os.path.exists("stopped"):
                     open("stopped", "w").close()
-                    os.kill(os.getppid(), signal.SIGINT)
+                    os.kill(psutil.Process().parent().ppid(), signal.SIGINT)
                     time.sleep(60)
                 open("mapped", "a").write(line.strip() + " ")
                 yield "sum", int(line)

@@ -16,6 +16,7 @@ from p2pmr.jobs.state.progress import Assignment
 from p2pmr.jobs.state.records import SKIPPED, Commit, Spec
 from p2pmr.jobs.stores import Files
 from p2pmr.jobs.transfers import Upload, read_ahead
+from p2pmr.process.resources import cores
 
 T = TypeVar("T")
 LOGGED_SKIPS = 10
@@ -59,7 +60,8 @@ class Context:
             upload.abandon()
 
     def read_ahead(self, items: Iterator[T]) -> Iterator[T]:
-        return self.cleanup.enter_context(closing(read_ahead(items)))
+        fetching = read_ahead(items, has_spare_core=self.stage.tasks < cores())
+        return self.cleanup.enter_context(closing(fetching))
 
     def track(self, records: Sequence[T], name: Callable[[int], str] | None = None) -> Iterator[T]:
         """Return an iterator over `records` whose position `where` and `progress` read when asked."""

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from p2pmr.jobs.stores import Files
 
 T = TypeVar("T")
 _FETCH_SECONDS = 0.001
+_LEAST_WAIT_SECONDS, _WAITING_SHARE = 0.02, 0.2
 _BATCH_BYTES = 1 << 20
 
 checksum = isal_zlib.crc32
@@ -40,8 +42,20 @@ def file_checksum(path: Path, moved: Callable[[int], None] = lambda _: None) -> 
         return file.tell(), found
 
 
-def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
-    """Yield the same items, each fetched in a thread while the one before it is in use."""
+def read_ahead(items: Iterator[T], *, has_spare_core: bool) -> Generator[T, None, None]:
+    """Yield the same items, each fetched in a thread while the one before it is in use.
+
+    With no core to spare, a thread gains only the time spent waiting for a disk or a network. So it is not
+    used until that is a fifth of the time.
+    """
+    began, waited = time.monotonic(), 0.0
+    while not has_spare_core and waited < _LEAST_WAIT_SECONDS + _WAITING_SHARE * (time.monotonic() - began):
+        off_core = time.monotonic() - time.thread_time()
+        fetched = list(islice(items, 1))
+        waited += time.monotonic() - time.thread_time() - off_core
+        if not fetched:
+            return
+        yield fetched.pop()
 
     def some() -> deque[T]:
         """Fetch the items that come within a millisecond.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import ROOT, is_running, need, wait_until
+from support import ROOT, is_running, need, wait_until, worker_of
 
 from p2pmr import BadInput, JobFailed, UnknownJob, appscale
 from p2pmr.appscale import getAllIPs, getMRLogs, getMROutput, locations, putMRInput, runMRJob, writeTempFile
@@ -57,7 +57,7 @@ def test_a_job_outlives_its_starter_and_its_workers(monkeypatch):
     subprocess.run([sys.executable, "-c", start], check=True, capture_output=True)
     assert ": running" in getMRLogs("out")
     child = int(wait_until(lambda: Path("pid").exists() and Path("pid").read_text()))
-    psutil.Process(child).parent().send_signal(signal.SIGKILL)
+    worker_of(psutil.Process(child)).send_signal(signal.SIGKILL)
     wait_until(lambda: not is_running(child))
     Path("go").touch()
     assert getMROutput("out") == "É\t1\n"

@@ -16,7 +16,7 @@ import pytest
 from held_jobs import HELD, finish_held_job, wait_for_holders, write_held_job
 from hosts import DASK, RAY, RAY_SETTINGS, Host, dask_scheduler, dask_worker, ray_node, with_own
 from job_helpers import job_file, parts, write
-from support import P2PMR, cli, need_module, one_line_error
+from support import P2PMR, cli, need_module, one_line_error, worker_of
 
 pytestmark = pytest.mark.slow
 
@@ -148,7 +148,7 @@ def test_workers_outlive_the_submitter_and_a_lost_one_is_replaced(cluster):
     assert submitter.pid not in [each.pid for each in lost.parents()]
     submitter.send_signal(signal.SIGKILL)
     submitter.wait()
-    lost.parent().kill()
+    worker_of(lost).kill()
     if cluster.engine != "dask":  # there the task may wait for the other worker's thread
         wait_for_holders(2, without=[lost])
     finish_held_job()

@@ -14,7 +14,7 @@ from job_helpers import write
 from msgspec.structs import replace
 from redis import Redis
 from servers import RedisServer
-from support import P2PMR, cli, is_running, need, one_line_error, wait_until
+from support import P2PMR, cli, is_running, need, one_line_error, wait_until, worker_of
 
 import p2pmr
 from p2pmr import appscale
@@ -29,7 +29,7 @@ IN_POOL = ("--engine", "pool", "--workers", "1")
 PRINT_THE_PEERS_ID = """
 cat > /dev/null
 parent() { cut -d ' ' -f 4 /proc/$1/stat; }
-parent $(parent $PPID)
+parent $(parent $(parent $PPID))
 """
 
 
@@ -39,7 +39,7 @@ def children_of(peer):
 
 def workplaces(processes):
     """The ids of the peers under which these tasks run."""
-    return {process.parent().ppid() for process in processes}
+    return {worker_of(process).ppid() for process in processes}
 
 
 def test_chosen_peers_work_and_later_ones_join_in_after_the_submitter_has_left(fleet):
@@ -60,7 +60,7 @@ def test_chosen_peers_work_and_later_ones_join_in_after_the_submitter_has_left(f
     assert workplaces(wait_for_holders(2)) == {first.process.pid, again.process.pid}
 
     (asked_to_stop,) = set(held) & set(holders())
-    workers = asked_to_stop.ppid()
+    workers = worker_of(asked_to_stop).pid
     first.process.send_signal(signal.SIGTERM)
     assert first.process.wait() == 0
     assert not is_running(workers) and not is_running(asked_to_stop.pid)
@@ -103,7 +103,7 @@ def test_a_peer_runs_only_what_an_operator_signed_for_it(fleet):
     wait_for_holders(1)
     assert len(children_of(peer)) == 1
     job.stored_job.files.put(spec.side_files[b"side"].name, [b"as submittee"])
-    holders()[0].parent().kill()
+    worker_of(holders()[0]).kill()
     with pytest.raises(p2pmr.JobFailed, match="side is damaged"):
         job.wait(40)
 
@@ -147,7 +147,7 @@ def test_a_password_is_shown_and_kept_nowhere(fleet, tmp_path):
         done = cli("job", "submit", *HELD, *IN_POOL, "--peer", peer.address, "--json", env=environment)
         (task,) = wait_for_holders(1)
         seen = [done.stdout, done.stderr]
-        seen += [str((each.cmdline(), each.environ())) for each in (task, task.parent())]
+        seen += [str((each.cmdline(), each.environ())) for each in (task, task.parent(), worker_of(task))]
         with Redis("127.0.0.1", redis.port, password=secret) as client:
             client.save()
         seen.append((tmp_path / "redis/dump.rdb").read_text("latin-1"))

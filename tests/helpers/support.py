@@ -159,3 +159,8 @@ class Fleet(contextlib.ExitStack):
         assert peer.process.poll() is None, peer.log.read_text()
         peer.address = peer.said(r'listens on ([^\s"]+)')[1]
         return peer
+
+
+def worker_of(task):
+    """Return the process of the worker whose fork server started a task's process."""
+    return task.parent().parent()

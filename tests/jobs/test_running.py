@@ -46,7 +46,7 @@ def kill_midway(extra=""):
     job_file(HELD), write("in", "a\nb\nwait\nc\n"), write("hold", "")
     with background(f"{RUN} --lines-per-task 1 --workers 1{extra}") as submitter:
         wait_until(lambda: "wait" in calls())
-        children = psutil.Process(submitter.pid).children()
+        children = psutil.Process(submitter.pid).children(recursive=True)
     wait_until(lambda: not any(is_running(child.pid) for child in children))
     os.unlink("hold")
 
@@ -234,7 +234,8 @@ def test_one_worker_is_killed_and_one_frozen_past_the_end(home):
             self.increment_counter("lines", "all")
             yield random.random(), line
             if os.path.exists("hold"):
-                Path(f"held{os.getppid()}").touch()
+                import psutil
+                Path(f"held{psutil.Process().parent().ppid()}").touch()
                 time.sleep(99) if line == "0" else None
                 while os.path.exists("hold"):
                     time.sleep(0.01)

@@ -37,7 +37,8 @@ def summed(
 
 def _codes(key: pa.Array) -> sorting.Integers:
     indices = key.indices.cast(pa.int64())
-    return np.from_dlpack(indices.fill_null(len(key.dictionary)) if key.null_count else indices)
+    codes = np.from_dlpack(indices.fill_null(len(key.dictionary)) if key.null_count else indices)
+    return codes.view(np.int64)
 
 
 def _can_sum(column: pa.Array) -> bool:

@@ -31,6 +31,7 @@ from p2pmr.jobs.state.progress import Failure
 from p2pmr.jobs.state.records import Commit
 from p2pmr.jobs.transfers import Damaged, file_checksum
 
+_LARGE_PART_BYTES = 4 << 20
 _MAY_CHANGE = (list, dict, set, tuple, bytearray, np.ndarray)
 """The types that a mapper may change after it has yielded them, which must therefore be copied."""
 
@@ -88,11 +89,12 @@ def run(
 
 
 def _prepare_export(context: Context) -> None:
-    """Tell the store which of this task's files will be synced in the output's folder."""
+    """Tell the store which large files of this task will be synced in the output's folder."""
     if not urls.scheme_of(context.spec.output):
         commit = context.commit
         for blob in filter(None, chain([commit.part], *(table.files.values() for table in commit.tables))):
-            context.files.prepare_export(blob.name)
+            if blob.size >= _LARGE_PART_BYTES:
+                context.files.prepare_export(blob.name)
 
 
 def _refuse_older_forms(context: Context, job_class: type[Job], side_files: Mapping[str, str]) -> None:

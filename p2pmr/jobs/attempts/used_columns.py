@@ -98,7 +98,7 @@ def _in_code(code: CodeType, place: int) -> dict[str, bool] | None:
 
 
 def _is_yielded(steps: Sequence[dis.Instruction]) -> bool:
-    """Say whether the lookup that these instructions begin with goes straight into a tuple that is yielded."""
+    """Say whether the lookup at the start of these instructions goes straight into a yielded tuple."""
     end = next(at for at, step in enumerate(steps) if step.opname in ("BINARY_SUBSCR", "BINARY_OP", "CALL"))
     depth, is_packed = 1, False  # the place of the column, or of its tuple, from the top of the stack
     for step in steps[end + 1 :]:

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +17,7 @@ _TRANSIENT = (errno.ENOENT, errno.ENOTDIR, errno.ENOTEMPTY, errno.EBUSY, errno.E
 
 
 class FolderFiles(Files):
-    """Keeps files in a folder. Nothing is synced: checksums catch what a power cut damages."""
+    """Keeps files in a folder. Nothing waits for a sync: checksums catch what a power cut damages."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -52,13 +53,25 @@ class FolderFiles(Files):
                 raise StoreError(f"cannot delete all of {self._root / folder}: {error.strerror}") from None
 
     def prepare_export(self, name: str) -> None:
-        """Have Linux begin to write the file to disk. Unlike a sync, this leaves errors for the publisher."""
+        """Have Linux write the file out, and the disk empty its cache, while the next task runs.
+
+        Only the folder is synced. A sync of the file would take any error away from the publisher's sync.
+        """
+        path = self._root / name
         if hasattr(os, "posix_fadvise"):
-            with suppress(OSError), open(self._root / name, "rb") as file:
+            with suppress(OSError, RuntimeError), path.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                folder = os.open(path.parent, os.O_RDONLY)
+                threading.Thread(target=_sync_and_close, args=(folder,), daemon=True).start()
 
     def export(self, name: str, path: Path, moved: Callable[[int], None] = lambda _: None) -> None:
         try:
             os.link(self._root / name, path)
         except OSError:  # another filesystem, or one without links
             super().export(name, path, moved)
+
+
+def _sync_and_close(descriptor: int) -> None:
+    with suppress(OSError):
+        os.fsync(descriptor)
+    os.close(descriptor)

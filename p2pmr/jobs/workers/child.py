@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import re
 import sys
 import threading
 import time
@@ -24,6 +25,8 @@ LOG_NAME = "log"
 KEPT_LOG_BYTES = 64 << 10
 MAX_LOG_BYTES = 16 << 20
 REPORT_SECONDS = 0.2
+_OUTER_FRAMES = re.compile(rb'  File "[^\n]*/workers/child\.py", line \d+ in _serve\n(?:  File [^\n]*\n)*')
+"""How the child was started, in the report of a crash. It would crowd out the job's own frames."""
 
 
 class Setup(msgspec.Struct):
@@ -48,6 +51,7 @@ def main(parent: Channel) -> None:
     """Import what attempts need, and fork a child for each request. If a fork is not safe, be that child."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # there is a worker for each core already
     os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")  # a fork wants no thread
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "1000")  # or Arrow gets fresh pages for each buffer
     collector.collect_rarely()
     collector.reuse_memory()
     lazy_pandas.install()
@@ -151,7 +155,7 @@ def take_log(scratch: Path | None) -> bytes:
     if (log := read_log(scratch, KEPT_LOG_BYTES)) and scratch:
         with contextlib.suppress(OSError):
             os.truncate(scratch / LOG_NAME, 0)
-    return log
+    return _OUTER_FRAMES.sub(b"", log)
 
 
 def _print_to(path: Path) -> int:

@@ -154,3 +154,45 @@ def test_a_mapper_that_can_reach_unknown_code_gets_every_column(mapper):
 )
 def test_plain_data_and_known_libraries_leave_the_columns_narrow(thing):
     assert used_columns.of(holding(thing), 1) == {"a"}
+
+
+def yields_both(batch):
+    yield batch["a"], batch.column("b")
+
+
+def casts_one(batch):
+    yield batch["a"], batch["b"].cast("int64")
+
+
+def yields_a_tuple_key(batch):
+    yield (batch["a"], len(batch["b"]), batch["c"]), {"sum": batch["d"]}
+
+
+def also_looks(batch):
+    yield batch["a"], pa.compute.utf8_length(batch["a"])
+
+
+def passes_on(batch):
+    yield max(batch["a"], 1), min((batch["b"], 1))
+    yield batch["c"] == batch["d"], batch["e"][0]
+    yield from (batch["f"], 1)
+
+
+def keeps(batch):
+    yield (key := batch["a"]), batch["b"] or key
+
+
+@pytest.mark.parametrize(
+    ("mapper", "names"),
+    [
+        (yields_both, "ab"),
+        (casts_one, "a"),
+        (yields_a_tuple_key, "ac"),
+        (also_looks, ""),
+        (passes_on, ""),
+        (keeps, ""),
+    ],
+)
+def test_a_column_is_only_yielded_if_nothing_else_can_see_it(mapper, names):
+    assert used_columns.of(mapper, 0)
+    assert used_columns.only_yielded(mapper) == set(names)

@@ -115,8 +115,15 @@ def test_lost_workers_do_not_count_once_another_task_has_committed():
     assert finish_inline(job, job_with(mapper=mapper)).status().state == "done"
 
 
+KILLS_ITS_WORKER = """
+    def mapper(self, *_):
+        import psutil
+        os.kill(psutil.Process().parent().ppid(), 9), os._exit(1)
+"""
+
+
 def test_a_task_that_takes_its_worker_down_fails_its_job_and_lets_the_next_one_run():
-    write("in", "a\n"), job_file("\ndef mapper(self, *_): os.kill(os.getppid(), 9), os._exit(1)")
+    write("in", "a\n"), job_file(KILLS_ITS_WORKER)
     deadly, later = p2pmr.submit_job("job.py", "in", "dead"), p2pmr.submit_job("sort", "in", "out")
     vanish(deadly, plan.MAX_VANISHED - 2)
     for status in (-9, -9, 0):
@@ -128,7 +135,7 @@ def test_a_task_that_takes_its_worker_down_fails_its_job_and_lets_the_next_one_r
 
 
 def test_a_job_whose_tasks_are_all_deadly_fails_without_trying_each_of_them():
-    write("in", "a\n" * 200), job_file("\ndef mapper(self, *_): os.kill(os.getppid(), 9), os._exit(1)")
+    write("in", "a\n" * 200), job_file(KILLS_ITS_WORKER)
     deadly = p2pmr.submit_job("job.py", "in", "dead", lines_per_task=1)
     vanish(deadly, plan.MAX_VANISHED - 2, task=150), vanish(deadly, 1, task=100)
     for status in (-9, -9, -9, 0):
@@ -145,3 +152,16 @@ def test_a_job_goes_on_after_many_workers_were_lost_at_once():
     finish_inline(job, ECHO)
     assert sorted(attempt.task for attempt in job.status().attempts if not attempt.stage) == [*range(12)]
     assert job.status().state == "done"
+
+
+def test_a_job_goes_on_when_its_fork_server_is_killed():
+    job_file("""
+        def mapper(self, _, line):
+            if line == "b" and not os.path.exists("killed"):
+                Path("killed").touch()
+                os.kill(os.getppid(), 9), os._exit(1)
+            yield line, 1
+    """)
+    write("in", "a\nb\nc\n")
+    handle = p2pmr.run_job("job.py", "in", "out", lines_per_task=1, workers=1)
+    assert os.path.exists("killed") and sorted(handle.output()) == [("a", 1), ("b", 1), ("c", 1)]
