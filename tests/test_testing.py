@@ -37,6 +37,10 @@ def test_a_task_runs_on_a_pool_in_this_process(tmp_path, monkeypatch):
         testing.run(sample_tasks.Names, on="nobody")
 
 
+def test_the_tree_is_as_wide_as_that_of_a_real_pool():
+    assert testing.run(sample_tasks.Names, peers=64).height == 2
+
+
 def test_the_laws_of_reduce():
     def task(reduce):
         return type("T", (sample_tasks.Names,), {"reduce": lambda self, ctx, a, b: reduce(a, b)})

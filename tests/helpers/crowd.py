@@ -42,7 +42,7 @@ class Crowd(stubs.MapReduceServicer):
             answered=len(rows),
             missing=self.dead,
             why_missing=dict.fromkeys(self.dead, "no answer"),
-            height=trees.height(len(self.names)),
+            height=trees.height(len(self.names), 4),
             tree=self._calls("", self.names),
         )
         both = [values.encode([["name", "place"], rows, ""]), values.encode(rows)]  # rendering and value
@@ -52,7 +52,7 @@ class Crowd(stubs.MapReduceServicer):
         yield wire.Edge(
             parent=parent, child=arc[0], seconds=math.inf if arc[0] in self.dead else len(arc) / 1e3
         )
-        for part in trees.tile(arc[1:]):
+        for part in trees.tile(arc[1:], 4):
             yield from self._calls(arc[0], part)
 
 

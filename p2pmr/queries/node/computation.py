@@ -88,7 +88,7 @@ class MapReduceComputation(Struct, frozen=True, gc=False):
     """None if this peer cannot run the task."""
     began: float
     deadline: float
-    fanout: int = trees.FANOUT
+    fanout: int
     second_round: SecondRound | None = None
     """At the root of a survey, the round of maps that follows it."""
     state: State = State()

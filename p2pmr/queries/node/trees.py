@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from p2pmr.queries.node import ring
 
-FANOUT, MAX_DEFAULT_FANOUT = 4, 8
+MIN_DEFAULT_FANOUT, MAX_DEFAULT_FANOUT = 4, 8
 HOP_BLOCKS = 2
 """What one more level of a tree adds to the time of a payload, counted in blocks."""
 
@@ -21,10 +21,10 @@ def default_fanout(size: int) -> int:
 
     Each level costs a round trip and a fold, but a wide tree brings more values to one peer.
     """
-    return min(max(round(size**0.5), FANOUT), MAX_DEFAULT_FANOUT)
+    return min(max(round(size**0.5), MIN_DEFAULT_FANOUT), MAX_DEFAULT_FANOUT)
 
 
-def tile(arc: Sequence[Item], fanout: int = FANOUT) -> list[Sequence[Item]]:
+def tile(arc: Sequence[Item], fanout: int) -> list[Sequence[Item]]:
     """Cut the arc into at most `fanout` slices of near-equal length, as in Brunet's bounded broadcast."""
     count = min(fanout, len(arc))
     cuts = [len(arc) * part // count for part in range(count)]
@@ -38,7 +38,7 @@ def tile_around(arc: Sequence[Item], is_leaf: Callable[[Item], bool], fanout: in
     return [arc[start:end] for start, end in pairwise([*cuts, len(arc)])]
 
 
-def height(size: int, fanout: int = FANOUT) -> int:
+def height(size: int, fanout: int) -> int:
     """Return the number of hops from the root to the deepest of `size` peers under bounded broadcast."""
     hops = 0
     while size > 1:
@@ -54,7 +54,7 @@ def fanout_for(blocks: int, size: int, most: int) -> int:
     return min(range(1, most + 1), key=lambda fanout: fanout * blocks + HOP_BLOCKS * height(size, fanout))
 
 
-def greedy(here: str, arc: Sequence[str], address: int, fanout: int = FANOUT) -> list[Sequence[str]]:
+def greedy(here: str, arc: Sequence[str], address: int, fanout: int) -> list[Sequence[str]]:
     """Return the slice of `tile` that holds the peer nearest to `address`."""
     nearest = min([here, *arc], key=lambda name: (ring.distance(ring.position(name), address), name))
     return [part for part in tile(arc, fanout) if nearest in part]

@@ -9,7 +9,7 @@ import msgspec
 
 from p2pmr import values
 from p2pmr.errors import BadInput
-from p2pmr.queries.node import events, trees
+from p2pmr.queries.node import events
 from p2pmr.queries.node.messages import Reply, Request, Working
 from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query
@@ -78,8 +78,8 @@ def size(
     peers: int, fanout: int | None, latency: float, failure_rate: float, silent: bool, seed: int
 ) -> Sizing:
     """Simulate a pool whose peers compute in no time, over open links with `latency` seconds one way."""
-    fanout = trees.default_fanout(max(peers, 1)) if fanout is None else fanout
-    if not (1 <= peers <= MAX_PEERS and fanout >= 2 and 0 <= latency <= 0.5 and 0 <= failure_rate < 1):
+    is_wide = fanout is None or fanout >= 2
+    if not (1 <= peers <= MAX_PEERS and is_wide and 0 <= latency <= 0.5 and 0 <= failure_rate < 1):
         raise BadInput(
             f"simulate takes 1 to {MAX_PEERS:,} peers, a fan-out of 2 or more, a latency of 0 to 500 ms, "
             "and a failure rate from 0 to below 1"

@@ -59,7 +59,8 @@ class _Trial:
         self.loss = random.choice([0.0, 0.0, 0.02, 0.2])
         self.work = work.RandomWork(random, random.choice([0.0, 0.05, 2.0]), random.choice([0.0, 0.02]))
         network = Network(random.choice([0.0005, 0.01, 0.05]), random.choice([0.0, 0.005, 0.05]))
-        self.world = World(random, network, self.work, random.choice([2, 2, 3, 4]))
+        self.fanout = random.choice([2, 2, 3, 4])
+        self.world = World(random, network, self.work, self.fanout)
         self.world.observers.append(self._observe)
         self.streams, self.payloads = Streams(self.world), Payloads(self.world)
         self.names = [f"n{index}" for index in range(random.randint(2, 20))]
@@ -72,7 +73,7 @@ class _Trial:
     def play(self) -> Iterator[str]:
         world, random = self.world, self.random
         self.world.say(
-            f"{len(self.names)} peers, fan-out {world.fanout}, {world.network}, later loss {self.loss}"
+            f"{len(self.names)} peers, fan-out {self.fanout}, {world.network}, later loss {self.loss}"
         )
         self.injector.start_everyone()
         yield from self._settle("start")
@@ -177,10 +178,10 @@ class _Trial:
         if task == work.SURVEYS:
             return 2 * self._seconds_without_faults(work.PLAIN)
         network, size = self.world.network, len(self.names)
-        hop = 2 * (network.latency + network.jitter) + (self.world.fanout + 3) * self.work.reduce_seconds
+        hop = 2 * (network.latency + network.jitter) + (self.fanout + 3) * self.work.reduce_seconds
         if self.outbound:  # a call back takes three more legs, and an anchor folds all of its dependents
             hop = 5 * (network.latency + network.jitter) + size * self.work.reduce_seconds
-        hops = size - 1 if task == work.OWN_TREE else max(trees.height(size, self.world.fanout), size // 2)
+        hops = size - 1 if task == work.OWN_TREE else max(trees.height(size, self.fanout), size // 2)
         return self.work.map_seconds + hop * hops + 0.01
 
     def _ask_someone(self) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from p2pmr.queries.node import events, pools, trees
+from p2pmr.queries.node import events, pools
 from p2pmr.queries.node.active_queries import ActiveQueries
 from p2pmr.queries.node.ask import Ask
 from p2pmr.queries.node.block_cache import CACHE_BLOCKS
@@ -66,8 +66,8 @@ class Process:
 
 
 class World:
-    def __init__(self, random: Random, network: Network, work: Work, fanout: int = trees.FANOUT) -> None:
-        self.random, self.network, self.work, self.fanout = random, network, work, fanout
+    def __init__(self, random: Random, network: Network, work: Work, fanout: int | None = None) -> None:
+        self.random, self.network, self.work, self._fanout = random, network, work, fanout
         self.now = 0.0
         self.max_window, self.cache_blocks = MAX_WINDOW, CACHE_BLOCKS
         self.defers: Callable[[Process, events.MapFinished], bool] = lambda process, finished: False
@@ -170,7 +170,7 @@ class World:
 
     def _boot(self, membership: Membership) -> Process:
         me, clock = membership.me, self.random.uniform(-1e5, 1e5)
-        queries = ActiveQueries.of(me, self.now + clock, self.fanout)
+        queries = ActiveQueries.of(me, self.now + clock, self._fanout)
         queries = replace(queries, max_window=self.max_window, cache_blocks=self.cache_blocks)
         for traits in self.work.tasks:
             queries = replace(queries, tasks=queries.tasks.insert(traits.name, traits))

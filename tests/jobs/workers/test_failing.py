@@ -164,4 +164,4 @@ def test_a_job_goes_on_when_its_fork_server_is_killed():
     """)
     write("in", "a\nb\nc\n")
     handle = p2pmr.run_job("job.py", "in", "out", lines_per_task=1, workers=1)
-    assert os.path.exists("killed") and sorted(handle.output()) == [("a", 1), ("b", 1), ("c", 1)]
+    assert os.path.exists("killed") and sorted(handle.output()) == ["a\t1", "b\t1", "c\t1"]

@@ -34,10 +34,10 @@ def test_the_default_tree_is_the_narrowest_with_two_levels():
 @given(NAMES, st.integers(0, ring.SIZE - 1))
 def test_the_greedy_route_ends_at_the_nearest_peer(names, address):
     roster, hops = names, 0
-    while step := trees.greedy(roster[0], roster[1:], address):
+    while step := trees.greedy(roster[0], roster[1:], address, 4):
         (roster,), hops = step, hops + 1
     assert roster[0] == min(names, key=lambda name: ring.distance(ring.position(name), address))
-    assert hops <= trees.height(len(names))
+    assert hops <= trees.height(len(names), 4)
 
 
 @given(NAMES, st.lists(NAMES, max_size=5))
