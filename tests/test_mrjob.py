@@ -437,6 +437,14 @@ def test_the_other_shortcuts_agree_with_their_protocols(internal, keys, sort_val
     assert printed(Quick, b"x") == expected
 
 
+@pytest.mark.parametrize("keys", [[], ["a", "é\n\\", "\u0100", ""], ["\\u0100", "a\\", "u0100"]])
+def test_pickled_keys_are_escaped_together_as_they_are_alone(keys):
+    codec = pair_codecs.PickleCodec()
+    texts = codec.sort_keys(keys)
+    assert texts == [protocol.PickleProtocol().write(key, 0).split(b"\t")[0].decode() for key in keys]
+    assert codec.read_keys(texts) == keys
+
+
 def test_equal_keys_with_different_pickles_are_one_key():
     class Equal(MRJob):
         INTERNAL_PROTOCOL, OUTPUT_PROTOCOL = protocol.PickleProtocol, protocol.ReprValueProtocol

@@ -26,6 +26,8 @@ from p2pmr.mrjob import protocol as protocols
 _dumps = json.JSONEncoder(check_circular=False).encode
 _KEY, _VALUE = itemgetter(0), itemgetter(1)
 _MARKER = "\x7f"
+_BREAK, _ESCAPED_BREAK = "\u0100", "\\u0100"
+"""A character that no byte stands for, and its escape."""
 _quick_loads = msgspec.json.Decoder().decode
 
 
@@ -155,21 +157,27 @@ class PickleCodec:
     decode_all = staticmethod(buffer.decode_all)
 
     def written(self, pairs: Pairs) -> Pairs:
-        dumps, are_numbers = pickle.dumps, {int, float}.issuperset
+        dumps = pickle.dumps
         for key, value in pairs:
-            if (kind := type(value)) is not int and not (kind is tuple and are_numbers(map(type, value))):
+            if type(value) is tuple:
+                for item in value:  # twice as quick as `all` or a set
+                    if type(item) is not int and type(item) is not float:
+                        value = dumps(value)
+                        break
+            elif type(value) is not int:
                 value = dumps(value)
             yield key if type(key) is str else dumps(key), value
 
     def sort_keys(self, names: list[Any]) -> list[str]:
-        keys = (_canonical(pickle.loads(name)) if type(name) is bytes else name for name in names)
-        return [protocols.escaped(pickle.dumps(key)).decode() for key in keys]
+        keys = [_canonical(pickle.loads(name)) if type(name) is bytes else name for name in names]
+        return _all_escaped(list(map(pickle.dumps, keys)))
 
     def own_keys(self, names: list[Any]) -> list[Any]:
         return list(_unpickled(names))
 
     def read_keys(self, texts: list[str]) -> list[Any]:
-        return [pickle.loads(protocols.unescaped(text.encode())) for text in texts]
+        fields = _ESCAPED_BREAK.join(texts).encode().decode("unicode_escape").split(_BREAK) if texts else []
+        return list(map(pickle.loads, map(str.encode, fields, repeat("latin-1"))))
 
     def sort_values(self, items: list[Any]) -> list[bytes]:
         pickles = (item if type(item) is bytes else pickle.dumps(*_unpickled([item])) for item in items)
@@ -183,6 +191,13 @@ class PickleCodec:
             yield from method(key, _unpickled(items))
 
         return reduce
+
+
+def _all_escaped(fields: list[bytes]) -> list[str]:
+    """Return `protocols.escaped` of each field as text, by escaping them together."""
+    joined = _BREAK.join(map(bytes.decode, fields, repeat("latin-1")))
+    texts = joined.encode("unicode_escape").decode().split(_ESCAPED_BREAK)
+    return texts if len(texts) == len(fields) else [protocols.escaped(field).decode() for field in fields]
 
 
 class _SortedSet:
