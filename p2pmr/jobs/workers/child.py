@@ -55,8 +55,9 @@ def main(parent: Channel) -> None:
     collector.collect_rarely()
     collector.reuse_memory()
     lazy_pandas.install()
-    for module in ("attempts.attempt", "programs.opened_files"):
-        importlib.import_module(f"p2pmr.jobs.{module}")
+    with contextlib.suppress(Exception):  # a child meets it again, and so fails as a task does
+        for module in ("attempts.attempt", "programs.opened_files"):
+            importlib.import_module(f"p2pmr.jobs.{module}")
     if MAY_RUN_USER_CODE:
         ForkServer(_run, lambda name: None, parent.socket).serve()
     else:

@@ -94,7 +94,8 @@ class ChildRunner:
         if self._calls:
             self._calls.close()
         if self._child:
-            self._child.end()
+            self._children.end(self._child)
+        self._children.close_if_idle()
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
         self._child, self._job, self._scratch, self._calls = None, "", None, None
