@@ -103,7 +103,7 @@ class EncodedPairs:
                 if size > room:
                     break
         if names:
-            self._keep(self._numbers_of(keys.for_dict(names)), pa.array(items, pa.large_binary()))
+            self._keep(self._numbers_of(keys.for_dict(names)), sorting.binary(items))
         return Taken(bool(names), size=size)
 
     def close(self) -> sorting.Integers:

@@ -37,7 +37,7 @@ from p2pmr.queries.trust.callers import Caller
 from p2pmr.values import NONE
 
 EXPIRE_EVERY_BEATS = 80
-"""Expiry reads every run, which under load is most of a beat's work."""
+"""Expiry reads every run, of which a busy peer has thousands."""
 NO_EXEC = "it runs no commands or shipped code, as it was started without --allow-exec"
 
 Transition = Callable[[MapReduceComputation], MapReduceComputation]
