@@ -40,7 +40,7 @@ class Terms(Record, frozen=True):
     """What the entry peer fixes for the whole tree."""
 
     version: str
-    count: int
+    count: Annotated[int, Meta(ge=0)]
     own_tree: bool = False
     on_error: bool = False
     record_tree: bool = False

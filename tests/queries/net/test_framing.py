@@ -11,7 +11,7 @@ from p2pmr.queries.net.framing import Framer, LinkError
 from p2pmr.queries.net.mapreduce_pb2 import Batch
 from p2pmr.queries.node import events
 from p2pmr.queries.node.coverage import Coverage, Part
-from p2pmr.queries.node.messages import CallId, Chunk, Items, Ping, Reply
+from p2pmr.queries.node.messages import CallId, Chunk, Items, Participant, Ping, Reply, Request, Terms
 from p2pmr.queries.node.outcome import Outcome
 from p2pmr.queries.node.query import Query
 from p2pmr.queries.simulation.work import PLAIN, RandomWork
@@ -102,6 +102,12 @@ def test_any_frame_gives_a_message_or_a_clean_error_and_the_node_lives(random):
     beats = world.processes["a"].node.queries.beats
     world.run(3)
     assert world.processes["a"].node.queries.beats > beats
+
+
+def test_a_request_for_fewer_than_no_peers_is_a_damaged_frame():
+    request = Request(CallId(1, 0), b"", Terms("", -1), (Participant("a", "a:1", 1, 0),), 0, 1)
+    with pytest.raises(LinkError, match="damaged frame"):
+        Framer().feed(Batch(frames=[msgspec.msgpack.encode((1.0, request))]), 1)
 
 
 def test_a_ping_does_not_wait_behind_a_window_of_items():
