@@ -34,6 +34,7 @@ GUARDED = {
     "jobs/inputs.py": "posix_fadvise",
     "jobs/programs/opened_files.py": "/proc/ /sys/",
     "jobs/state/job_records.py": "/proc/",
+    "jobs/stores/folder.py": "posix_fadvise",
     "process/children.py": "/proc/",
     "process/collector.py": "mallopt",
     "process/filters.py": "F_SETPIPE_SZ",
