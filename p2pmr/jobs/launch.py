@@ -39,7 +39,7 @@ def run(
     warm: bool = True,
     by_fork: bool = False,
 ) -> Handle:
-    """Submit a job and work on it until it ends. With `warm`, `Engine.warm` is called first."""
+    """Submit a job and work on it until it ends. With `warm`, `Engine.warm` first gets `by_fork`."""
     with choose(placement) as engine:
         if warm:
             engine.warm(by_fork=by_fork)

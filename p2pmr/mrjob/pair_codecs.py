@@ -160,7 +160,7 @@ class PickleCodec:
         dumps = pickle.dumps
         for key, value in pairs:
             if type(value) is tuple:
-                for item in value:  # twice as quick as `all` or a set
+                for item in value:  # twice as quick as asking a set of types
                     if type(item) is not int and type(item) is not float:
                         value = dumps(value)
                         break

@@ -124,6 +124,12 @@ def parent_channel() -> Channel:
     return Channel(sock)
 
 
+def prepare_for_forking() -> None:
+    """Keep NumPy and Arrow from starting threads as they are imported, since a fork wants none."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")
+
+
 def prepare_for_user_code() -> None:
     """Make this child the first to be killed when memory runs out, and its large allocations cheap."""
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:

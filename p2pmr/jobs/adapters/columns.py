@@ -96,8 +96,9 @@ class ColumnShuffle:
         columns = {f"of {field}": _operand(value, field, name) for field, name in self._aggregates.items()}
         if not (self._aggregates or pa.types.is_null(value.type)):
             columns[VALUE] = value
-        if self.takes_coded_keys and any(pa.types.is_dictionary(leaf.type) for leaf in _leaves(key)):
-            leaves, columns = coded_keys.summed(_leaves(key), columns) or (_leaves(key), columns)
+        leaves = _leaves(key) if self.takes_coded_keys else []
+        if any(pa.types.is_dictionary(leaf.type) for leaf in leaves):
+            leaves, columns = coded_keys.summed(leaves, columns) or (leaves, columns)
             key = _from_leaves(key.type, map(_decoded, leaves))
         self._buffer.append(pa.table({KEY: key, **columns}))
         self._size += _weight(self._buffer[-1])

@@ -17,7 +17,7 @@ from p2pmr.jobs.state.progress import Assignment, Failure
 from p2pmr.jobs.state.records import Commit, HostPeer, Spec
 from p2pmr.process import collector, crashes
 from p2pmr.process.channel import Channel
-from p2pmr.process.children import parent_channel, prepare_for_user_code
+from p2pmr.process.children import parent_channel, prepare_for_forking, prepare_for_user_code
 from p2pmr.process.fork_server import ForkServer
 from p2pmr.process.forked import MAY_RUN_USER_CODE
 
@@ -49,8 +49,7 @@ class Report(msgspec.Struct):
 
 def main(parent: Channel) -> None:
     """Import what attempts need, and fork a child for each request. If a fork is not safe, be that child."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # there is a worker for each core already
-    os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")  # a fork wants no thread
+    prepare_for_forking()
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "1000")  # or Arrow gets fresh pages for each buffer
     collector.collect_rarely()
     collector.reuse_memory()

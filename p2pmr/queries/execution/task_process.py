@@ -1,7 +1,6 @@
 """The main module of a task's warm child."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -10,7 +9,7 @@ import msgspec
 
 from p2pmr.common import installation
 from p2pmr.process.channel import Channel
-from p2pmr.process.children import parent_channel
+from p2pmr.process.children import parent_channel, prepare_for_forking
 from p2pmr.process.warm_child import Parts, serve
 from p2pmr.queries.execution.calls import Call, Host, Source
 from p2pmr.queries.execution.runner import Runner
@@ -40,8 +39,7 @@ def preload(name: str) -> None:
 
 @cache
 def _prepare_for_built_ins() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core
-    os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")  # a fork wants no thread
+    prepare_for_forking()
     sys.meta_path.insert(0, _WithoutPandas())
 
 
